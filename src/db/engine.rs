@@ -1,0 +1,195 @@
+//! What each kind of server must provide.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use super::error::DbResult;
+use super::layout::{Field, Layout};
+use super::row::Row;
+use super::table::{Column, Index, Reference, Table, TableName};
+use crate::model::filter::Syntax;
+use crate::model::span::Age;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// How long one statement may go unanswered.
+    pub deadline: Duration,
+    /// Leads every statement as a comment, so that the server's process list names the run.
+    pub label: String,
+    /// A name under which a later connection can end this one.
+    pub tag: Option<String>,
+    /// Keep the server's session settings, as for a user's own statements.
+    pub untouched: bool,
+    /// Treat a SQLite file that does not exist as empty, and create it on the first change.
+    pub may_be_missing: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            deadline: Duration::from_secs(60),
+            label: String::new(),
+            tag: None,
+            untouched: false,
+            may_be_missing: false,
+        }
+    }
+}
+
+/// Who a server says that it is.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Server {
+    /// Rows move only between servers of one family.
+    pub family: &'static str,
+    /// Such as "MariaDB 10.11.6".
+    pub version: String,
+    /// The same however the server was reached.
+    pub identity: String,
+    /// Shared by servers that hold the very same tables.
+    pub cluster: Option<String>,
+    pub endpoint: String,
+    pub thread: Option<u64>,
+    pub read_only: bool,
+    /// Settings under which a commit can be lost.
+    pub weak_commits: Option<String>,
+    /// A restart hands out the highest deleted AUTO_INCREMENT value again.
+    pub reuses_ids: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Cutoff {
+    /// On the server's clocks, as `2026-01-31 02:30:00`.
+    pub local: String,
+    pub zone: String,
+    pub unix: i64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct TableFacts {
+    pub database: String,
+    pub table: String,
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lock {
+    None,
+    /// Leave out rows that others have locked, where the server can.
+    SkipBusy,
+    /// Fail with `Busy`, at once where the server can, rather than miss a row.
+    All,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Privilege {
+    Select,
+    Insert,
+    Delete,
+    Create,
+}
+
+/// Receives each row of a result.
+pub type Sink<'a> = dyn FnMut(&[Option<&[u8]>]) + Send + 'a;
+
+/// How a server spells things.
+pub trait Dialect: Send + Sync {
+    fn quote(&self, name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    fn table(&self, name: &TableName) -> String {
+        format!("{}.{}", self.quote(&name.database), self.quote(&name.table))
+    }
+
+    fn syntax(&self) -> Syntax;
+    fn begin(&self) -> &'static str;
+    fn lock(&self, lock: Lock) -> &'static str;
+    fn using(&self, index: &Index) -> String;
+    /// Whether the planner needs `a >= x` beside `a > x OR (a = x AND b > y)` to seek.
+    fn seeks_by_plain_bounds(&self) -> bool;
+    /// How many terms a list of keys may have before the planner stops using the index.
+    fn terms_per_statement(&self) -> usize;
+    fn text(&self, text: &str) -> String;
+    /// Makes a SELECT join its tables in the order written.
+    fn in_written_order(&self, select: String) -> String;
+
+    /// The expression that reads a field exactly. `column` is its name as the statement spells it.
+    fn read(&self, column: &str, field: &Field) -> String;
+    /// Adds what that expression returned to a row, in a form that no server or setting changes.
+    fn decode(&self, field: &Field, cell: &[u8], row: &mut Row);
+    fn literal(&self, field: &Field, value: &[u8]) -> String;
+    /// `operator` is `=`, `<` or `>`, and also `<=` or `>=` for a dialect that seeks by plain bounds.
+    fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String;
+    /// Whether `=` on this field is plain enough for an IN list.
+    fn can_list(&self, field: &Field) -> bool;
+    /// The field as an index orders it.
+    fn in_index_order(&self, column: &Column) -> Field;
+    /// A value without its type tag.
+    fn content<'a>(&self, cell: &'a [u8]) -> &'a [u8];
+    /// Whether a value that was read back from `field` is the one that was written.
+    fn same_value(&self, field: &Field, written: &[u8], read: &[u8]) -> bool;
+
+    fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>>;
+    fn delete(&self, layout: &Layout, condition: &str) -> String;
+    /// The condition that a date column is before the cutoff, and is neither NULL nor zero.
+    fn before(&self, column: &Column, cutoff: &Cutoff) -> String;
+    fn create_marker_table(&self, name: &TableName) -> String;
+    fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String;
+
+    /// Whether every value of `from` fits in `to`.
+    fn fits(&self, from: &Column, to: &Column) -> bool;
+    /// Whether values that differ in `from` also compare as different in `to`.
+    fn tells_apart(&self, from: &Column, to: &Column) -> bool;
+}
+
+#[async_trait]
+pub trait Engine: Send {
+    fn server(&self) -> &Server;
+    fn dialect(&self) -> Arc<dyn Dialect>;
+
+    /// Runs SQL within the deadline, and returns the rows affected.
+    async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64>;
+    /// Runs DDL, which may take hours on a big table.
+    async fn change_schema(&mut self, sql: String) -> DbResult<()>;
+    /// Runs a user's statements with no deadline, and prints their results.
+    async fn run_script(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()>;
+
+    async fn use_database(&mut self, database: &str) -> DbResult<()>;
+    /// Gives filters the zone and SQL mode that the DBA's own client would have.
+    async fn read_filters_as_client(&mut self) -> DbResult<()>;
+    /// Keeps a foreign key that preflight could not see from deleting rows that were never copied.
+    async fn disable_cascades(&mut self) -> DbResult<()>;
+    /// Takes a lock that lasts as long as this connection, or names who holds it.
+    async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>>;
+    /// Ends the connection that was opened with `tag`, and whatever it is running.
+    async fn evict(&mut self, tag: &str) -> DbResult<()>;
+    /// Inside a transaction: holds the table's definition still, and returns it.
+    async fn hold_definition(&mut self, name: &TableName) -> DbResult<String>;
+
+    async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>>;
+    async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>>;
+    async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
+    /// What this account cannot see of other tables' foreign keys and of triggers, if anything.
+    async fn blind_spot(&mut self) -> DbResult<Option<String>>;
+    /// `event` is INSERT or DELETE.
+    async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>>;
+    /// The GRANT statement for those of `needed` that this account lacks.
+    async fn missing_grant(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>>;
+    /// Whether it receives another server's changes, as far as this account can tell.
+    async fn is_replica(&mut self) -> DbResult<bool>;
+    async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff>;
+    /// About how many entries of `index` meet `condition`, or `None` if the index cannot answer it by a range.
+    async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>>;
+    /// The statements that make `name` an archive of `source`: a new table, or `existing` with more room.
+    async fn archive_ddl(
+        &mut self,
+        source: &Table,
+        lookup: &[String],
+        name: &TableName,
+        existing: Option<&Table>,
+    ) -> DbResult<Vec<String>>;
+}

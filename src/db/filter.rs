@@ -1,0 +1,115 @@
+//! The condition that makes a row due: an age, a user's expression, or both.
+
+use jiff::civil::Date;
+
+use super::Db;
+use super::engine::Cutoff;
+use super::error::DbResult;
+use super::table::{Column, Kind, Table};
+use crate::model::Invalid;
+use crate::model::filter::{ColumnRange, Condition, Expression};
+use crate::model::step::ColumnFormat;
+
+/// 1980 and 2200, as Unix seconds. A number outside them is in some other unit, and is never taken as old.
+const PLAUSIBLE_SECONDS: std::ops::Range<i64> = 315_532_800..7_258_118_400;
+const SAMPLE_ROWS: usize = 10;
+
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub sql: String,
+    pub(super) conditions: Vec<Condition>,
+}
+
+impl Filter {
+    fn add(&mut self, conditions: Vec<Condition>) {
+        self.conditions.extend(conditions);
+        self.sql = joined(self.conditions.iter());
+    }
+
+    /// The columns that an index could narrow the search by, in the order that such an index should have.
+    pub fn ranged_columns(&self) -> Vec<String> {
+        let ranges = || self.conditions.iter().filter_map(|condition| condition.range.as_ref());
+        let mut columns: Vec<String> = ranges()
+            .filter(|range| range.equality)
+            .chain(ranges().find(|range| !range.equality))
+            .map(|range| range.column.clone())
+            .collect();
+        columns.dedup();
+        columns
+    }
+}
+
+pub(super) fn joined<'a>(conditions: impl Iterator<Item = &'a Condition>) -> String {
+    conditions.map(|condition| format!("({})", condition.sql)).collect::<Vec<_>>().join(" AND ")
+}
+
+fn fits(format: ColumnFormat, value: &str) -> bool {
+    let whole = value.split('.').next().and_then(|digits| digits.parse::<i64>().ok());
+    match format {
+        _ if matches!(value, "" | "0") || value.starts_with("0000-00-00") => true,
+        ColumnFormat::Seconds => whole.is_some_and(|seconds| PLAUSIBLE_SECONDS.contains(&seconds)),
+        ColumnFormat::Milliseconds => {
+            whole.is_some_and(|milliseconds| PLAUSIBLE_SECONDS.contains(&(milliseconds / 1000)))
+        }
+        ColumnFormat::Yyyymmdd => value.len() == 8 && Date::strptime("%Y%m%d", value).is_ok(),
+        ColumnFormat::Text => value.get(..10).is_some_and(|date| Date::strptime("%Y-%m-%d", date).is_ok()),
+    }
+}
+
+impl Db {
+    pub fn add_expression(&self, filter: &mut Filter, table: &Table, text: &str) -> Result<(), Invalid> {
+        let columns: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
+        filter.add(Expression::parse(text, self.engine.dialect().syntax())?.conditions(&columns));
+        Ok(())
+    }
+
+    pub fn add_age(&self, filter: &mut Filter, column: &Column, format: Option<ColumnFormat>, cutoff: &Cutoff) {
+        let dialect = self.engine.dialect();
+        let name = dialect.quote(&column.name);
+        let between = |low: String, high: String| format!("{name} >= {low} AND {name} < {high}");
+        let day = cutoff.local.get(..10).unwrap_or_default().replace('-', "");
+        let sql = match format {
+            None => dialect.before(column, cutoff),
+            Some(ColumnFormat::Seconds) => between(PLAUSIBLE_SECONDS.start.to_string(), cutoff.unix.to_string()),
+            Some(ColumnFormat::Milliseconds) => {
+                between((PLAUSIBLE_SECONDS.start * 1000).to_string(), (cutoff.unix * 1000).to_string())
+            }
+            Some(ColumnFormat::Yyyymmdd) if column.kind == Kind::Text => {
+                between(dialect.text("10000101"), dialect.text(&day))
+            }
+            Some(ColumnFormat::Yyyymmdd) => between("10000101".to_owned(), day),
+            // Text in another form, such as 01/02/2026, would sort among the old dates.
+            Some(ColumnFormat::Text) => {
+                between(dialect.text("1000-01-01"), dialect.text(&cutoff.local))
+                    + &format!(" AND {name} LIKE '____-__-__%'")
+            }
+        };
+        filter.add(vec![Condition { sql, range: Some(ColumnRange { column: column.name.clone(), equality: false }) }]);
+    }
+
+    /// A value from either end of the table that does not fit `format`.
+    pub async fn misfit(&mut self, table: &Table, column: &Column, format: ColumnFormat) -> DbResult<Option<String>> {
+        let dialect = self.engine.dialect();
+        let Some(key) = table.key() else { return Ok(None) };
+        for direction in ["ASC", "DESC"] {
+            let (name, from, first) =
+                (dialect.quote(&column.name), dialect.table(&table.name), dialect.quote(&key.parts[0].column));
+            let sample = self
+                .texts(format!(
+                    "SELECT {name} FROM {from} {} ORDER BY {first} {direction} LIMIT {SAMPLE_ROWS}",
+                    dialect.using(key)
+                ))
+                .await?;
+            if let Some(value) = sample.into_iter().flatten().find(|value| !fits(format, value)) {
+                return Ok(Some(value));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Has the server parse the filter and resolve its names, reading no row.
+    pub async fn try_filter(&mut self, table: &Table, filter: &Filter) -> DbResult<()> {
+        let from = self.engine.dialect().table(&table.name);
+        self.execute(format!("SELECT 1 FROM {from} WHERE {} LIMIT 0", filter.sql)).await.map(drop)
+    }
+}

@@ -1,0 +1,129 @@
+//! A table as one end of a move sees it. Both ends list the same fields in the same order, so that
+//! their rows compare byte for byte.
+
+use std::sync::Arc;
+
+use super::Db;
+use super::row::{Key, Row};
+use super::table::{Column, Index, Kind, Table, TableName};
+use crate::model::text::{clipped, one_line};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Field {
+    pub column: Column,
+    /// Text travels in production's character set. This names it where the column has another.
+    pub travels_in: Option<String>,
+    /// The table lacks the column, so it reads as NULL and only a NULL can arrive whole.
+    pub absent: bool,
+}
+
+impl Field {
+    pub fn of(column: &Column) -> Self {
+        Self { column: column.clone(), ..Self::default() }
+    }
+
+    pub fn is_written(&self) -> bool {
+        !self.absent && !self.column.generated
+    }
+}
+
+/// How a child table's rows name their parent.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Link {
+    /// The parent's place among the move's tables.
+    pub parent: usize,
+    pub columns: Vec<String>,
+    pub parent_columns: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub table: Arc<Table>,
+    pub fields: Vec<Field>,
+    /// Places in `fields`.
+    pub key: Vec<usize>,
+    /// The index that finds a row by its key.
+    pub index: Option<Index>,
+    pub link: Option<Link>,
+}
+
+impl Layout {
+    /// Lays `table` out by `columns`, which are production's where production has them.
+    pub fn new(table: &Table, columns: &[Column], key: &[String], link: Option<Link>) -> Self {
+        let field = |wanted: &Column| match table.column(&wanted.name) {
+            Some(own) => {
+                let differs = own.charset.is_some() && own.charset != wanted.charset;
+                Field { travels_in: wanted.charset.clone().filter(|_| differs), ..Field::of(own) }
+            }
+            None => Field { absent: true, ..Field::of(wanted) },
+        };
+        Self {
+            table: Arc::new(table.clone()),
+            fields: columns.iter().map(field).collect(),
+            key: key.iter().filter_map(|name| columns.iter().position(|column| column.name == *name)).collect(),
+            index: table.index_starting_with(key).cloned(),
+            link,
+        }
+    }
+
+    pub fn name(&self) -> &TableName {
+        &self.table.name
+    }
+
+    pub fn key_of(&self, row: &Row) -> Key {
+        Row::from_cells(self.key.iter().map(|place| row.cell(*place)))
+    }
+
+    pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
+        self.key.iter().map(|place| &self.fields[*place])
+    }
+
+    /// The same table with only its key, for look-ups that need no values.
+    pub fn keys_only(&self) -> Self {
+        Self { fields: self.key_fields().cloned().collect(), key: (0..self.key.len()).collect(), ..self.clone() }
+    }
+
+    /// The column that a server's error message names.
+    pub fn column_in(&self, message: &str) -> Option<String> {
+        let named = |name: &&String| {
+            [format!("'{name}'"), format!("`{name}` at")].iter().any(|form| message.contains(form))
+                || message.ends_with(&format!(".{name}"))
+        };
+        self.fields.iter().map(|field| &field.column.name).rfind(named).cloned()
+    }
+}
+
+impl Db {
+    /// A value for people: text where it is text, otherwise hexadecimal.
+    pub fn show(&self, field: &Field, cell: Option<&[u8]>) -> String {
+        let Some(content) = cell.map(|cell| self.engine.dialect().content(cell)) else {
+            return "NULL".to_owned();
+        };
+        let content = &content[..content.len().min(4096)];
+        let shown = match str::from_utf8(content) {
+            Ok(text) if field.column.kind != Kind::Binary || text.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                one_line(text)
+            }
+            _ => format!("0x{}", hex::encode(content)),
+        };
+        clipped(&shown, 200)
+    }
+
+    pub fn show_named<'a>(&self, fields: impl Iterator<Item = &'a Field>, values: &Row) -> String {
+        let pairs =
+            fields.zip(values.cells()).map(|(field, cell)| format!("{}={}", field.column.name, self.show(field, cell)));
+        pairs.collect::<Vec<_>>().join(", ")
+    }
+
+    /// The place of the first value in `read`, a row from `layout`, that is not the one in `written`.
+    pub fn difference(&self, layout: &Layout, written: &Row, read: &Row) -> Option<usize> {
+        if written == read {
+            return None;
+        }
+        let same = |field: &Field, pair: (Option<&[u8]>, Option<&[u8]>)| match pair {
+            (Some(written), Some(read)) => written == read || self.engine.dialect().same_value(field, written, read),
+            (written, read) => written == read,
+        };
+        layout.fields.iter().zip(written.cells().zip(read.cells())).position(|(field, pair)| !same(field, pair))
+    }
+}

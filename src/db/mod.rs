@@ -1,0 +1,79 @@
+//! All SQL and values for users' data. An [`Engine`] knows one kind of server; [`Db`] builds on it
+//! the statements that every kind shares.
+
+mod engine;
+mod error;
+mod filter;
+mod layout;
+mod marker;
+mod mysql;
+mod row;
+mod rows;
+mod sqlite;
+mod table;
+mod walk;
+
+pub use engine::{Cutoff, Engine, Lock, Options, Privilege, Server, TableFacts};
+pub use error::{DbError, DbResult, Failure};
+pub use filter::Filter;
+pub use layout::{Layout, Link};
+pub use marker::Marker;
+pub use row::{Key, PackedKeys, Row};
+pub use table::{Column, Index, Kind, Reference, Table, TableName};
+pub use walk::Walk;
+
+use crate::model::address::Address;
+
+/// One connection. After an error of the kind [`Failure::Lost`], or a dropped call, it only fails.
+pub struct Db {
+    pub engine: Box<dyn Engine>,
+}
+
+impl Db {
+    pub async fn connect(address: &Address, options: &Options) -> DbResult<Self> {
+        let engine: Box<dyn Engine> = match address {
+            Address::MySql(server) => Box::new(mysql::MySql::connect(server, address.endpoint(), options).await?),
+            Address::Sqlite(path) => Box::new(sqlite::Sqlite::connect(path, options).await?),
+        };
+        Ok(Self { engine })
+    }
+
+    pub fn server(&self) -> &Server {
+        self.engine.server()
+    }
+
+    pub async fn begin(&mut self) -> DbResult<()> {
+        self.execute(self.engine.dialect().begin().to_owned()).await.map(drop)
+    }
+
+    pub async fn commit(&mut self) -> DbResult<()> {
+        self.execute("COMMIT".to_owned()).await.map(drop)
+    }
+
+    pub async fn rollback(&mut self) -> DbResult<()> {
+        match self.execute("ROLLBACK".to_owned()).await {
+            // SQLite objects when an error has already ended the transaction.
+            Err(error) if error.failure == Failure::Other => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Keeps an idle connection from being ended by the server.
+    pub async fn ping(&mut self) -> DbResult<()> {
+        self.execute("SELECT 1".to_owned()).await.map(drop)
+    }
+
+    async fn execute(&mut self, sql: String) -> DbResult<u64> {
+        self.engine.run(sql, &mut |_| {}).await
+    }
+
+    /// A small result, as text. NULL reads as empty.
+    async fn texts(&mut self, sql: String) -> DbResult<Vec<Vec<String>>> {
+        let mut rows = Vec::new();
+        self.engine.run(sql, &mut |cells| rows.push(Row::from_cells(cells.iter().copied()))).await?;
+        let dialect = self.engine.dialect();
+        let text =
+            |cell: Option<&[u8]>| String::from_utf8_lossy(dialect.content(cell.unwrap_or_default())).into_owned();
+        Ok(rows.iter().map(|row| row.cells().map(text).collect()).collect())
+    }
+}

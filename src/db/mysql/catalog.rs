@@ -1,0 +1,190 @@
+//! What the server's catalog says about tables.
+
+use std::collections::BTreeMap;
+
+use super::session::{MySql, Record};
+use super::{Flavor, types};
+use crate::db::engine::{Dialect, TableFacts};
+use crate::db::error::{DbResult, Failure};
+use crate::db::table::{Index, IndexPart, OWN_MARK, Reference, Table, TableName};
+
+const SYSTEM_DATABASES: &str = "'mysql', 'information_schema', 'performance_schema', 'sys', 'metrics_schema'";
+const TRANSACTIONAL_ENGINES: [&str; 3] = ["innodb", "rocksdb", "tokudb"];
+
+fn unfitness(facts: &Record) -> Option<String> {
+    match (facts.text("table_type"), facts.text("engine")) {
+        ("BASE TABLE", engine) if TRANSACTIONAL_ENGINES.contains(&engine.to_lowercase().as_str()) => None,
+        ("BASE TABLE", engine) => Some(format!(
+            "uses the {engine} engine, which has no durable transactions; convert it with ALTER TABLE ... ENGINE=InnoDB"
+        )),
+        ("VIEW" | "SYSTEM VIEW", _) => Some("is a view; name the table beneath it".to_owned()),
+        ("SYSTEM VERSIONED", _) => {
+            Some("is system-versioned, so a delete only adds to its history; use DELETE HISTORY".to_owned())
+        }
+        (other, _) => Some(format!("is a {}, not a table", other.to_lowercase())),
+    }
+}
+
+fn indexes(parts: &[Record]) -> Vec<Index> {
+    let usable = |part: &Record| {
+        part.get("column_name").is_some()
+            && ["BTREE", "LSMTREE"].contains(&part.text("index_type"))
+            && part.text("visible") != "NO"
+            && part.text("ignored") != "YES"
+    };
+    let index = |parts: &[Record]| Index {
+        name: parts[0].text("key_name").to_owned(),
+        primary: parts[0].text("key_name") == "PRIMARY",
+        unique: parts[0].text("non_unique") == "0",
+        parts: parts
+            .iter()
+            .map(|part| IndexPart {
+                column: part.text("column_name").to_owned(),
+                prefix: part.text("sub_part").parse().ok(),
+                descending: part.text("collation") == "D",
+            })
+            .collect(),
+    };
+    let whole = parts.chunk_by(|a, b| a.text("key_name") == b.text("key_name"));
+    let mut indexes: Vec<Index> = whole.filter(|parts| parts.iter().all(usable)).map(index).collect();
+    indexes.sort_by_key(|index| !index.primary);
+    indexes
+}
+
+impl MySql {
+    pub(super) fn catalog_row(&self, database_column: &str, table_column: &str, name: &TableName) -> String {
+        format!(
+            "{database_column} = {} AND {table_column} = {}",
+            self.dialect.text(&name.database),
+            self.dialect.text(&name.table)
+        )
+    }
+
+    /// Some catalogs compare names without case even where `Orders` and `orders` are two tables.
+    fn is_named(&self, name: &TableName, database: &str, table: &str) -> bool {
+        let folds_case = self.variables.text("lower_case_table_names") != "0";
+        [(&name.database, database), (&name.table, table)]
+            .iter()
+            .all(|(a, b)| a == b || (folds_case && a.to_lowercase() == b.to_lowercase()))
+    }
+
+    pub(super) async fn list_tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>> {
+        let scope = database.map_or(format!("lower(table_schema) NOT IN ({SYSTEM_DATABASES})"), |name| {
+            format!("table_schema = {}", self.dialect.text(name))
+        });
+        let sql = format!(
+            "SELECT table_schema, table_name, table_rows, data_length + index_length AS bytes
+             FROM information_schema.tables WHERE {scope} AND table_type = 'BASE TABLE' ORDER BY bytes DESC, table_name"
+        );
+        let facts = |row: &Record| TableFacts {
+            database: row.text("table_schema").to_owned(),
+            table: row.text("table_name").to_owned(),
+            rows: row.number("table_rows"),
+            bytes: row.number("bytes"),
+        };
+        Ok(self.records(sql).await?.iter().map(facts).collect())
+    }
+
+    pub(super) async fn describe_table(&mut self, asked: &TableName) -> DbResult<Option<Table>> {
+        let this = self.catalog_row("table_schema", "table_name", asked);
+        let sql = format!(
+            "SELECT table_schema, table_name, table_type, engine, table_rows, table_comment FROM information_schema.tables WHERE {this}"
+        );
+        let mut found = self.records(sql).await?;
+        found.retain(|row| self.is_named(asked, row.text("table_schema"), row.text("table_name")));
+        let Some(facts) = found.pop() else { return Ok(None) };
+        let mut table = Table {
+            name: TableName {
+                database: facts.text("table_schema").to_owned(),
+                table: facts.text("table_name").to_owned(),
+            },
+            unfit: unfitness(&facts),
+            own_mark: facts.get("table_comment").filter(|comment| comment.starts_with(OWN_MARK)).map(str::to_owned),
+            estimated_rows: facts.number("table_rows"),
+            ..Table::default()
+        };
+        if table.unfit.is_some() {
+            return Ok(Some(table));
+        }
+        // Read first: if the table changes after this, the definition is stale and the next batch notices.
+        table.definition = self.definition(&table.name).await?;
+        let mut columns = self
+            .records(format!("SELECT * FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"))
+            .await?;
+        columns.retain(|row| self.is_named(asked, row.text("table_schema"), row.text("table_name")));
+        table.columns = columns.iter().map(|row| types::column(row, &self.dialect)).collect();
+        table.indexes = indexes(&self.records(format!("SHOW INDEX FROM {}", self.dialect.table(&table.name))).await?);
+        // The catalog leaves out the columns that an account may not read, and their values would be lost.
+        let defined = table.definition.lines().filter(|line| line.starts_with("  `")).count();
+        if defined > table.columns.len() {
+            table.unfit =
+                Some(format!("has columns that this account cannot see; {}", self.grant("SELECT", &table.name)));
+        }
+        Ok(Some(table))
+    }
+
+    /// The columns and keys, without the table's options: its AUTO_INCREMENT counter moves all the time.
+    pub(super) async fn definition(&mut self, name: &TableName) -> DbResult<String> {
+        let shown = self.record(format!("SHOW CREATE TABLE {}", self.dialect.table(name))).await?;
+        let lines = shown.text("create table").lines().take_while(|line| !line.starts_with(')'));
+        // Under ANSI_QUOTES the same table is shown with other quotes.
+        Ok(lines.collect::<Vec<_>>().join("\n").replace('"', "`"))
+    }
+
+    pub(super) async fn foreign_keys_to(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
+        let sql = format!(
+            "SELECT table_schema, table_name, constraint_name, column_name, referenced_table_schema, referenced_table_name, referenced_column_name
+             FROM information_schema.key_column_usage WHERE {} ORDER BY ordinal_position",
+            self.catalog_row("referenced_table_schema", "referenced_table_name", name)
+        );
+        let mut found: BTreeMap<[String; 3], Reference> = BTreeMap::new();
+        for row in self.records(sql).await? {
+            if self.is_named(name, row.text("referenced_table_schema"), row.text("referenced_table_name")) {
+                let id = ["table_schema", "table_name", "constraint_name"].map(|column| row.text(column).to_owned());
+                let from = TableName { database: id[0].clone(), table: id[1].clone() };
+                let reference =
+                    found.entry(id).or_insert(Reference { from, columns: Vec::new(), parent_columns: Vec::new() });
+                reference.columns.push(row.text("column_name").to_owned());
+                reference.parent_columns.push(row.text("referenced_column_name").to_owned());
+            }
+        }
+        let mut references: Vec<Reference> = found.into_values().collect();
+        // InnoDB's own list also has the tables on which this account has no privilege. It encodes unusual names.
+        for row in self
+            .innodb_foreign_keys(&format!(
+                "ref_name = {}",
+                self.dialect.text(&format!("{}/{}", name.database, name.table))
+            ))
+            .await?
+            .unwrap_or_default()
+        {
+            let (database, table) = row.text("for_name").split_once('/').unwrap_or_default();
+            let exact = row
+                .text("ref_name")
+                .split_once('/')
+                .is_some_and(|(database, table)| self.is_named(name, database, table));
+            if exact
+                && !row.text("for_name").contains('@')
+                && !references.iter().any(|known| self.is_named(&known.from, database, table))
+            {
+                let from = TableName { database: database.to_owned(), table: table.to_owned() };
+                references.push(Reference { from, columns: Vec::new(), parent_columns: Vec::new() });
+            }
+        }
+        Ok(references)
+    }
+
+    /// `None` when the account may not read the list.
+    pub(super) async fn innodb_foreign_keys(&mut self, condition: &str) -> DbResult<Option<Vec<Record>>> {
+        let view = match self.dialect.flavor {
+            Flavor::TiDb => return Ok(Some(Vec::new())),
+            Flavor::MySql if self.dialect.version >= [8, 0, 0] => "innodb_foreign",
+            _ => "innodb_sys_foreign",
+        };
+        match self.records(format!("SELECT for_name, ref_name FROM information_schema.{view} WHERE {condition}")).await
+        {
+            Err(error) if matches!(error.failure, Failure::Denied | Failure::Other) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The DDL of an archive table: the source's columns and key, in types that the dest has.
+//!
+//! Nothing is generated, defaulted or constrained, and every column outside the key allows NULL,
+//! so that the table takes any row and outlives a column that the source drops.
+
+use super::Flavor;
+use super::dialect::MySqlDialect;
+use super::types::{self, PRINTED_TYPES, base_type};
+use crate::db::engine::Dialect;
+use crate::db::table::{Column, IndexPart, Kind, OWN_MARK, Table, TableName};
+
+/// Spreads rising keys over TiDB's regions. It cannot be added later.
+const TIDB_OPTIONS: &str = " SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4";
+
+pub struct Target<'a> {
+    pub dialect: &'a MySqlDialect,
+    pub collations: Vec<String>,
+}
+
+impl Target<'_> {
+    fn known(&self, collation: &str) -> Option<String> {
+        [collation.to_owned(), collation.replacen("utf8mb3", "utf8", 1)]
+            .into_iter()
+            .find(|name| self.collations.contains(name))
+    }
+
+    /// The source's collation where the dest has it. Otherwise a key gets one that tells at least as much apart.
+    fn collation(&self, column: &Column, in_key: bool) -> Option<String> {
+        let (charset, own) = (column.charset.as_ref()?, column.collation.as_ref()?);
+        // TiDB treats latin1 as UTF-8, so other sets are kept there as bytes.
+        if self.dialect.flavor == Flavor::TiDb && !charset.starts_with("utf8") && charset != "ascii" {
+            return None;
+        }
+        let stand_ins: &[&str] = match (in_key, types::pads_with_spaces(own)) {
+            (true, false) => &["nopad_bin", "0900_bin"],
+            (true, true) => &["bin"],
+            (false, _) if own.ends_with("_ci") => &["general_ci", "bin"],
+            (false, _) => &["bin"],
+        };
+        self.known(own).or_else(|| stand_ins.iter().find_map(|suffix| self.known(&format!("{charset}_{suffix}"))))
+    }
+
+    fn column_type(&self, column: &Column, in_key: bool) -> String {
+        let MySqlDialect { flavor, version, .. } = *self.dialect;
+        let (base, characters, octets) = (base_type(column), column.room[0], column.room[1]);
+        match (column.kind, self.collation(column, in_key)) {
+            // As text it keeps every digit; a JSON column would parse it again.
+            (Kind::Json, _) => "longtext COLLATE utf8mb4_bin".to_owned(),
+            _ if PRINTED_TYPES.contains(&base) && (flavor != Flavor::MariaDb || version < [10, 10, 0]) => {
+                format!("varchar({characters}) COLLATE ascii_bin")
+            }
+            // The catalog shows a label's four-byte characters as question marks.
+            (Kind::Choice, Some(collation)) if column.declared.contains('?') => {
+                format!("varchar({characters}) COLLATE {collation}")
+            }
+            (_, Some(collation)) => format!("{} COLLATE {collation}", column.declared),
+            (Kind::Text | Kind::Choice, None) if column.charset.is_some() && base.ends_with("text") => {
+                base.replace("text", "blob")
+            }
+            (Kind::Text | Kind::Choice, None) if column.charset.is_some() => format!("varbinary({octets})"),
+            (Kind::Binary, None) if !base.contains("b") && (flavor == Flavor::TiDb || base == "vector") => {
+                "longblob".to_owned()
+            }
+            _ => column.declared.replace("geomcollection", "geometrycollection"),
+        }
+    }
+
+    fn column(&self, source: &Table, column: &Column) -> String {
+        let in_key = source.key().is_some_and(|key| key.columns().contains(&column.name));
+        format!(
+            "{} {} {}",
+            self.dialect.quote(&column.name),
+            self.column_type(column, in_key),
+            if in_key { "NOT NULL" } else { "NULL" }
+        )
+    }
+
+    pub fn create_database(&self, name: &TableName) -> String {
+        format!("CREATE DATABASE IF NOT EXISTS {}", self.dialect.quote(&name.database))
+    }
+
+    pub fn create_table(&self, source: &Table, lookup: &[String], name: &TableName) -> String {
+        let tidb = self.dialect.flavor == Flavor::TiDb;
+        let parts = |parts: &[IndexPart]| {
+            let part = |part: &IndexPart| {
+                self.dialect.quote(&part.column) + &part.prefix.map(|length| format!("({length})")).unwrap_or_default()
+            };
+            parts.iter().map(part).collect::<Vec<_>>().join(", ")
+        };
+        let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(source, column)).collect();
+        lines.extend(
+            source
+                .key()
+                .map(|key| format!("PRIMARY KEY ({}){}", parts(&key.parts), if tidb { " NONCLUSTERED" } else { "" })),
+        );
+        if !source.key().is_some_and(|key| key.starts_with(lookup)) {
+            lines.extend(
+                source
+                    .index_starting_with(lookup)
+                    .map(|index| format!("KEY ({})", parts(&index.parts[..lookup.len()]))),
+            );
+        }
+        format!(
+            "CREATE TABLE {} (\n  {}\n){} COMMENT={}",
+            self.dialect.table(name),
+            lines.join(",\n  "),
+            if tidb { TIDB_OPTIONS } else { " ENGINE=InnoDB ROW_FORMAT=DYNAMIC" },
+            self.dialect.text(&format!("{OWN_MARK} of {}", source.name)),
+        )
+    }
+
+    /// Adds what the source has gained and widens what it has widened. It never narrows.
+    pub fn follow(&self, source: &Table, existing: &Table) -> Option<String> {
+        let change = |column: &Column| match existing.column(&column.name) {
+            // Rows archived earlier get the value that the source gave its own, so that they can go back.
+            None => {
+                let backfill = column
+                    .backfill
+                    .as_ref()
+                    .filter(|_| !base_type(column).ends_with("text") && !base_type(column).ends_with("blob"));
+                Some(format!(
+                    "ADD COLUMN {}{}",
+                    self.column(source, column),
+                    backfill.map(|value| format!(" DEFAULT {value}")).unwrap_or_default()
+                ))
+            }
+            Some(own) if !types::fits(column, own) && types::fits(own, column) => {
+                Some(format!("MODIFY COLUMN {}", self.column(source, column)))
+            }
+            Some(_) => None,
+        };
+        let changes: Vec<String> = source.columns.iter().filter_map(change).collect();
+        (!changes.is_empty())
+            .then(|| format!("ALTER TABLE {} {}", self.dialect.table(&existing.name), changes.join(", ")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::db::engine::Lock;
+    use crate::db::table::Index;
+
+    fn column(name: &str, kind: Kind, declared: &str, collation: Option<&str>, room: f64) -> Column {
+        Column {
+            name: name.into(),
+            kind,
+            declared: declared.into(),
+            charset: collation.map(|name| name.split('_').next().unwrap().into()),
+            collation: collation.map(Into::into),
+            room: [room, room, 0.0],
+            ..Column::default()
+        }
+    }
+
+    #[test]
+    fn tidb_gets_only_what_it_accepts() {
+        let source = Table {
+            name: TableName { database: "shop".into(), table: "t".into() },
+            columns: vec![
+                column("code", Kind::Text, "varchar(8)", Some("utf8mb4_uca1400_nopad_ai_ci"), 8.0),
+                column("name", Kind::Text, "varchar(20)", Some("latin1_swedish_ci"), 20.0),
+                column("note", Kind::Text, "text", Some("utf8mb4_uca1400_ai_ci"), 65535.0),
+                column("token", Kind::Text, "uuid", None, 36.0),
+                column("place", Kind::Binary, "point", None, 0.0),
+                column("doc", Kind::Json, "json", None, 0.0),
+            ],
+            indexes: vec![Index {
+                primary: true,
+                parts: vec![IndexPart { column: "code".into(), ..IndexPart::default() }],
+                ..Index::default()
+            }],
+            ..Table::default()
+        };
+        let dialect = MySqlDialect { flavor: Flavor::TiDb, version: [8, 0, 11], ..MySqlDialect::default() };
+        let collations = ["utf8mb4_bin", "utf8mb4_general_ci", "utf8mb4_0900_bin", "latin1_bin", "ascii_bin"]
+            .map(String::from)
+            .to_vec();
+        assert_eq!(
+            Target { dialect: &dialect, collations }.create_table(&source, &[], &source.name),
+            "CREATE TABLE `shop`.`t` (\n  `code` varchar(8) COLLATE utf8mb4_0900_bin NOT NULL,\n  `name` varbinary(20) NULL,\n  \
+             `note` text COLLATE utf8mb4_general_ci NULL,\n  `token` varchar(36) COLLATE ascii_bin NULL,\n  `place` longblob NULL,\n  \
+             `doc` longtext COLLATE utf8mb4_bin NULL,\n  PRIMARY KEY (`code`) NONCLUSTERED\n) SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4 \
+             COMMENT='stowdeck archive of shop.t'"
+        );
+        assert_eq!((dialect.begin(), dialect.lock(Lock::SkipBusy)), ("BEGIN PESSIMISTIC", " FOR UPDATE NOWAIT"));
+    }
+}

@@ -1,0 +1,263 @@
+//! How MySQL, MariaDB and TiDB spell statements.
+
+use super::values::{self, UNCONVERTIBLE, ZERO_DATE};
+use super::{Flavor, json, types};
+use crate::db::engine::{Cutoff, Dialect, Lock};
+use crate::db::error::{DbError, DbResult, Failure};
+use crate::db::layout::{Field, Layout};
+use crate::db::marker::MARKER_COLUMNS;
+use crate::db::row::Row;
+use crate::db::table::{Column, Index, Kind, TableName};
+use crate::model::filter::Syntax;
+use crate::model::text::bytes;
+
+/// Strict, yet open to id 0 and to every odd date that an old table may hold.
+pub const OWN_SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION";
+const STATEMENT_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct MySqlDialect {
+    pub(super) flavor: Flavor,
+    pub version: [u32; 3],
+    pub largest_packet: usize,
+    /// The session's zone is the server's default rather than UTC.
+    pub in_client_zone: bool,
+    pub plain_backslashes: bool,
+}
+
+impl MySqlDialect {
+    fn can_avoid_waits(&self) -> bool {
+        match self.flavor {
+            Flavor::MySql => self.version >= [8, 0, 1],
+            Flavor::MariaDb => self.version >= [10, 6, 0],
+            Flavor::TiDb => false,
+        }
+    }
+
+    /// Compares with an instant from a zone whose clocks may repeat an hour. The local bounds serve the
+    /// index, and are widened near a clock change; the Unix time decides.
+    fn compare_instant(column: &str, operator: &str, unix: &str) -> String {
+        let slack = format!(
+            "INTERVAL IFNULL(2 * ABS(14400 - TIMESTAMPDIFF(SECOND, FROM_UNIXTIME({unix} - 7200), FROM_UNIXTIME({unix} + 7200))), 0) SECOND"
+        );
+        let (low, high) = (format!("FROM_UNIXTIME({unix}) - {slack}"), format!("FROM_UNIXTIME({unix}) + {slack}"));
+        let range = match operator {
+            ">" => format!("{column} > {low}"),
+            "<" => format!("{column} < {high}"),
+            _ => format!("{column} >= {low} AND {column} <= {high}"),
+        };
+        format!("({range} AND IFNULL(UNIX_TIMESTAMP({column}), 0) {operator} {unix})")
+    }
+
+    /// Sends big values piece by piece, since hexadecimal doubles their size.
+    fn insert_in_pieces(&self, head: &str, layout: &Layout, row: &Row, piece: usize) -> DbResult<Vec<String>> {
+        if row.bytes().len() > self.largest_packet {
+            let (size, limit) = (bytes(row.bytes().len() as u64), bytes(self.largest_packet as u64));
+            return Err(DbError::new(
+                Failure::Data,
+                format!("the row has {size}, more than the server's max_allowed_packet of {limit}"),
+            ));
+        }
+        let (mut statements, mut list) = (Vec::new(), Vec::new());
+        for (place, (field, cell)) in
+            layout.fields.iter().zip(row.cells()).enumerate().filter(|(_, (field, _))| field.is_written())
+        {
+            match cell {
+                Some(value) if value.len() > 1024 => {
+                    statements.push(format!("SET @v{place} = X''"));
+                    statements.extend(
+                        value
+                            .chunks(piece)
+                            .map(|chunk| format!("SET @v{place} = CONCAT(@v{place}, X'{}')", hex::encode(chunk))),
+                    );
+                    list.push(values::from_variable(&format!("@v{place}"), field));
+                }
+                _ => list.push(cell.map_or("NULL".to_owned(), |value| self.literal(field, value))),
+            }
+        }
+        statements.push(format!("{head}({})", list.join(",")));
+        Ok(statements)
+    }
+}
+
+impl Dialect for MySqlDialect {
+    fn syntax(&self) -> Syntax {
+        Syntax::MySql { backslash_escapes: !self.plain_backslashes }
+    }
+
+    fn begin(&self) -> &'static str {
+        // In an optimistic transaction FOR UPDATE takes no lock.
+        if self.flavor == Flavor::TiDb { "BEGIN PESSIMISTIC" } else { "START TRANSACTION" }
+    }
+
+    fn lock(&self, lock: Lock) -> &'static str {
+        match lock {
+            Lock::None => "",
+            Lock::SkipBusy if self.can_avoid_waits() => " FOR UPDATE SKIP LOCKED",
+            Lock::SkipBusy | Lock::All if self.can_avoid_waits() || self.flavor == Flavor::TiDb => " FOR UPDATE NOWAIT",
+            _ => " FOR UPDATE",
+        }
+    }
+
+    fn using(&self, index: &Index) -> String {
+        format!("FORCE INDEX ({})", self.quote(&index.name))
+    }
+
+    fn seeks_by_plain_bounds(&self) -> bool {
+        false
+    }
+
+    fn terms_per_statement(&self) -> usize {
+        // MariaDB turns a list of 1,000 into a subquery, and may then scan the table.
+        900
+    }
+
+    fn text(&self, text: &str) -> String {
+        let mut out = String::new();
+        let text = text.replace('\0', "");
+        values::write_quoted(&mut out, &if self.plain_backslashes { text } else { text.replace('\\', "\\\\") });
+        out
+    }
+
+    fn in_written_order(&self, select: String) -> String {
+        select.replacen("SELECT ", "SELECT STRAIGHT_JOIN ", 1)
+    }
+
+    fn read(&self, column: &str, field: &Field) -> String {
+        values::read(column, field)
+    }
+
+    fn decode(&self, field: &Field, cell: &[u8], row: &mut Row) {
+        values::decode(field, cell, row);
+    }
+
+    fn literal(&self, field: &Field, value: &[u8]) -> String {
+        let mut out = String::new();
+        values::write_literal(&mut out, field, value);
+        out
+    }
+
+    fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String {
+        if let Some(unix) = (!self.can_list(field)).then(|| values::unix_of(value)).flatten() {
+            return Self::compare_instant(column, operator, &unix);
+        }
+        let ordinal = (field.column.kind == Kind::Integer && types::base_type(&field.column) == "enum")
+            .then(|| str::from_utf8(value).ok()?.parse::<usize>().ok());
+        if let Some(ordinal) = ordinal.flatten().filter(|_| operator != "=") {
+            // An index gives no range for `>` on an ENUM, only for a list.
+            let others = (0..=types::labels(&field.column).len())
+                .filter(|other| if operator == ">" { *other > ordinal } else { *other < ordinal });
+            let list: Vec<String> = others.map(|other| other.to_string()).collect();
+            return if list.is_empty() { "1 = 0".to_owned() } else { format!("{column} IN ({})", list.join(",")) };
+        }
+        format!("{column} {operator} {}", self.literal(field, value))
+    }
+
+    fn can_list(&self, field: &Field) -> bool {
+        !(self.in_client_zone && field.column.kind == Kind::Timestamp)
+    }
+
+    fn in_index_order(&self, column: &Column) -> Field {
+        match column.kind {
+            Kind::Choice => Field::of(&Column { kind: Kind::Integer, charset: None, ..column.clone() }),
+            _ => Field::of(column),
+        }
+    }
+
+    fn content<'a>(&self, cell: &'a [u8]) -> &'a [u8] {
+        cell
+    }
+
+    fn same_value(&self, field: &Field, written: &[u8], read: &[u8]) -> bool {
+        field.column.kind == Kind::Json
+            && matches!((str::from_utf8(written), str::from_utf8(read)), (Ok(a), Ok(b)) if json::same_document(a, b))
+    }
+
+    fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
+        let written = || layout.fields.iter().filter(|field| field.is_written());
+        let columns = written().map(|field| self.quote(&field.column.name)).collect::<Vec<_>>().join(", ");
+        let insert = format!("INSERT INTO {} ({columns}) VALUES ", self.table(layout.name()));
+        // Strict mode refuses the empty value that a lenient one once put in an ENUM. The read-back still checks the row.
+        let is_enum = |field: &Field| types::base_type(&field.column) == "enum";
+        let in_mode = |mode: &str| format!("SET sql_mode = '{mode}'; {insert}");
+        let head = if written().any(is_enum) { in_mode(OWN_SQL_MODE) } else { insert.clone() };
+        let most = STATEMENT_BYTES.min(self.largest_packet.saturating_sub(head.len() + 1024)).max(1024);
+        let (mut statements, mut open, mut tuple) = (Vec::new(), String::new(), String::new());
+        for row in rows {
+            let cells = || layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
+            if let Some((field, _)) = cells().find(|(_, cell)| *cell == Some(UNCONVERTIBLE)) {
+                return Err(DbError::new(
+                    Failure::Data,
+                    format!("the character set of '{}' cannot hold the value", field.column.name),
+                ));
+            }
+            if row.bytes().len() * 2 > most {
+                statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
+                continue;
+            }
+            tuple.clear();
+            for (field, cell) in cells() {
+                tuple.push(if tuple.is_empty() { '(' } else { ',' });
+                match cell {
+                    Some(value) => values::write_literal(&mut tuple, field, value),
+                    None => tuple.push_str("NULL"),
+                }
+            }
+            tuple.push(')');
+            if head.len() > insert.len() && cells().any(|(field, cell)| cell == Some(b"") && is_enum(field)) {
+                statements.push(in_mode(&OWN_SQL_MODE.replace("STRICT_ALL_TABLES,", "")) + &tuple);
+                continue;
+            }
+            if open.len() + tuple.len() > most && !open.is_empty() {
+                statements.push(std::mem::take(&mut open));
+            }
+            open.extend([if open.is_empty() { head.as_str() } else { "," }, &tuple]);
+        }
+        statements.extend((!open.is_empty()).then_some(open));
+        Ok(statements)
+    }
+
+    fn delete(&self, layout: &Layout, condition: &str) -> String {
+        let table = self.table(layout.name());
+        // Only the form for several tables takes an index hint. Without one, a small table is scanned, locks and all.
+        match &layout.index {
+            Some(index) => format!("DELETE {table} FROM {table} {} WHERE {condition}", self.using(index)),
+            None => format!("DELETE FROM {table} WHERE {condition}"),
+        }
+    }
+
+    fn before(&self, column: &Column, cutoff: &Cutoff) -> String {
+        let name = self.quote(&column.name);
+        let before = match column.kind {
+            Kind::Timestamp => self.compare(
+                &name,
+                &Field::of(column),
+                "<",
+                values::utc_of(&cutoff.unix.to_string()).unwrap_or_default().as_bytes(),
+            ),
+            _ => format!("{name} < {}", self.text(&cutoff.local)),
+        };
+        format!("{name} > '{ZERO_DATE} 00:00:00' AND {before}")
+    }
+
+    fn create_marker_table(&self, name: &TableName) -> String {
+        let columns = MARKER_COLUMNS.map(|column| format!("{column} text NOT NULL")).join(", ");
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} (archive_table varbinary(255) NOT NULL PRIMARY KEY, {columns}) ENGINE=InnoDB CHARSET=utf8mb4",
+            self.table(name)
+        )
+    }
+
+    fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {
+        let columns = columns.iter().map(|column| self.quote(column)).collect::<Vec<_>>().join(", ");
+        format!("ALTER TABLE {} ADD {}INDEX ({columns})", self.table(table), if unique { "UNIQUE " } else { "" })
+    }
+
+    fn fits(&self, from: &Column, to: &Column) -> bool {
+        types::fits(from, to)
+    }
+
+    fn tells_apart(&self, from: &Column, to: &Column) -> bool {
+        types::tells_apart(from, to)
+    }
+}

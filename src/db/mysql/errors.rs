@@ -1,0 +1,58 @@
+//! Sorts the servers' errors by their number.
+
+use sqlx::mysql::MySqlDatabaseError;
+
+use crate::db::error::{DbError, Failure};
+
+fn failure(number: u16, state: &str) -> Failure {
+    match number {
+        // Lock wait, deadlock, changed since read, NOWAIT; then TiDB's write conflicts and schema races.
+        1205 | 1213 | 1020 | 3572 | 8002 | 8022 | 8027 | 8028 | 9007 => Failure::Busy,
+        // Too many connections, shutting down, not ready, killed, timed out, a failed commit.
+        1040 | 1047 | 1053 | 1152 | 1158..=1161 | 1180 | 1317 | 1927 | 1969 | 3024 | 4031 => Failure::Lost,
+        // A primary that turned read-only has probably been replaced.
+        1290 | 1792 | 1836 => Failure::Lost,
+        // TiDB cannot reach its storage, or cannot tell whether a commit took effect.
+        9001..=9003 | 9005 | 8229 => Failure::Lost,
+        1054 | 1136 | 1146 | 1176 | 1412 => Failure::Changed,
+        1044 | 1045 | 1142 | 1143 | 1227 | 1698 => Failure::Denied,
+        // Too large, truncated, no default, badly encoded, no partition, a trigger's signal, a CHECK.
+        1118 | 1265 | 1300 | 1301 | 1364 | 1366 | 1526 | 1644 | 3643 | 3819 | 3854 | 3988 | 8004 | 8025 => {
+            Failure::Data
+        }
+        _ if state.starts_with("22") || state.starts_with("23") => Failure::Data,
+        _ => Failure::Other,
+    }
+}
+
+pub fn translate(endpoint: &str, error: &sqlx::Error) -> DbError {
+    let from_server = error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>());
+    match (from_server, error) {
+        (Some(error), _) => {
+            let message = format!("{endpoint}: {} (error {})", error.message(), error.number());
+            DbError::new(failure(error.number(), error.code().unwrap_or_default()), message)
+        }
+        (None, sqlx::Error::Io(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+            DbError::new(Failure::Lost, format!("{endpoint}: the server closed the connection"))
+        }
+        (None, sqlx::Error::Io(error)) => DbError::new(Failure::Lost, format!("{endpoint}: {error}")),
+        (None, sqlx::Error::Protocol(_)) => DbError::new(Failure::Lost, format!("{endpoint}: {error}")),
+        (None, _) => DbError::new(Failure::Other, format!("{endpoint}: {error}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tidb_conflicts_are_retried_and_its_size_limits_leave_the_row() {
+        for number in [8002, 8022, 8028, 9007, 1213, 9005] {
+            assert!(DbError::new(failure(number, "HY000"), "").may_pass(), "{number}");
+        }
+        for number in [8025, 8004] {
+            assert_eq!(failure(number, "HY000"), Failure::Data);
+        }
+        assert!(!DbError::new(failure(1064, "42000"), "").may_pass());
+    }
+}

@@ -1,0 +1,193 @@
+//! MySQL, MariaDB and TiDB, over the text protocol. The binary one decodes a zero date as NULL.
+
+mod access;
+mod catalog;
+mod ddl;
+mod dialect;
+mod errors;
+mod json;
+mod session;
+mod types;
+mod values;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts};
+use super::error::DbResult;
+use super::table::{Index, Reference, Table, TableName};
+use crate::model::span::{Age, Unit};
+
+pub use session::MySql;
+
+const SCHEMA_CHANGE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
+/// Long enough for the server to notice that a killed run's connection is gone.
+const ADVISORY_LOCK_SECONDS: u32 = 3;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Flavor {
+    #[default]
+    MySql,
+    MariaDb,
+    TiDb,
+}
+
+#[async_trait]
+impl Engine for MySql {
+    fn server(&self) -> &Server {
+        &self.server
+    }
+
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        self.dialect.clone()
+    }
+
+    async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {
+        self.run_within(self.deadline, sql, each).await
+    }
+
+    async fn change_schema(&mut self, sql: String) -> DbResult<()> {
+        self.run_within(SCHEMA_CHANGE_DEADLINE, sql, &mut |_| {}).await.map(drop)
+    }
+
+    async fn run_script(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
+        self.print_results(sql, print).await
+    }
+
+    async fn use_database(&mut self, database: &str) -> DbResult<()> {
+        self.execute(format!("USE {}", self.dialect.quote(database))).await
+    }
+
+    async fn read_filters_as_client(&mut self) -> DbResult<()> {
+        self.adopt_client_settings().await
+    }
+
+    async fn disable_cascades(&mut self) -> DbResult<()> {
+        self.execute("SET foreign_key_checks = 0".to_owned()).await
+    }
+
+    async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>> {
+        if !self.has_named_locks {
+            return Ok(None);
+        }
+        let name = self.dialect.text(&format!("stowdeck:{name}"));
+        let answer = self
+            .record(format!("SELECT GET_LOCK({name}, {ADVISORY_LOCK_SECONDS}) AS got, IS_USED_LOCK({name}) AS holder"))
+            .await?;
+        Ok((answer.text("got") != "1").then(|| format!("thread {} on {}", answer.text("holder"), self.server.endpoint)))
+    }
+
+    async fn evict(&mut self, tag: &str) -> DbResult<()> {
+        self.kill_tagged(tag).await
+    }
+
+    async fn hold_definition(&mut self, name: &TableName) -> DbResult<String> {
+        self.execute(format!("SELECT 1 FROM {} LIMIT 0 FOR UPDATE", self.dialect.table(name))).await?;
+        self.definition(name).await
+    }
+
+    async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>> {
+        self.list_tables(database).await
+    }
+
+    async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>> {
+        self.describe_table(name).await
+    }
+
+    async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
+        self.foreign_keys_to(name).await
+    }
+
+    async fn blind_spot(&mut self) -> DbResult<Option<String>> {
+        self.hidden_from_account().await
+    }
+
+    async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
+        let table = self.catalog_row("event_object_schema", "event_object_table", name);
+        let sql = format!(
+            "SELECT trigger_name FROM information_schema.triggers WHERE {table} AND event_manipulation = '{event}'"
+        );
+        Ok(self.records(sql).await?.iter().map(|trigger| trigger.text("trigger_name").to_owned()).collect())
+    }
+
+    async fn missing_grant(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>> {
+        self.grant_for(name, needed).await
+    }
+
+    async fn is_replica(&mut self) -> DbResult<bool> {
+        self.follows_another().await
+    }
+
+    async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff> {
+        let unit = match age.unit {
+            Unit::Millisecond | Unit::Second => "SECOND",
+            Unit::Minute => "MINUTE",
+            Unit::Hour => "HOUR",
+            Unit::Day => "DAY",
+            Unit::Week => "WEEK",
+            Unit::Month => "MONTH",
+            Unit::Year => "YEAR",
+        };
+        let cutoff = format!("NOW() - INTERVAL {} {unit}", age.count);
+        let sql = format!(
+            "SET @zone = @@time_zone, time_zone = {}; SELECT {cutoff} AS local, UNIX_TIMESTAMP({cutoff}) AS unix,
+             IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone) AS zone; SET time_zone = @zone",
+            self.dialect.text(&self.client_zone)
+        );
+        let answer = self.record(sql).await?;
+        Ok(Cutoff {
+            local: answer.text("local").to_owned(),
+            zone: answer.text("zone").to_owned(),
+            unix: answer.number("unix") as i64,
+        })
+    }
+
+    async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>> {
+        let (table, index) = (self.dialect.table(name), self.dialect.using(index));
+        let steps =
+            self.records(format!("EXPLAIN FORMAT=TRADITIONAL SELECT 1 FROM {table} {index} WHERE {condition}")).await?;
+        if self.dialect.flavor == Flavor::TiDb {
+            let seeks = |step: &&session::Record| {
+                ["RangeScan", "Point_Get", "TableDual"].iter().any(|kind| step.text("id").contains(kind))
+            };
+            return Ok(steps.iter().find(seeks).map(|step| step.number("estrows")));
+        }
+        // No access type means that the server has already seen that nothing matches.
+        let seeks = |step: &&session::Record| ["range", "ref", "eq_ref", "const", ""].contains(&step.text("type"));
+        Ok(steps.first().filter(seeks).map(|step| step.number("rows")))
+    }
+
+    async fn archive_ddl(
+        &mut self,
+        source: &Table,
+        lookup: &[String],
+        name: &TableName,
+        existing: Option<&Table>,
+    ) -> DbResult<Vec<String>> {
+        let roomy = |existing: &Table| {
+            source
+                .columns
+                .iter()
+                .all(|column| existing.column(&column.name).is_some_and(|own| types::fits(column, own)))
+        };
+        if existing.is_some_and(roomy) {
+            return Ok(Vec::new());
+        }
+        let collations = self.records("SELECT collation_name FROM information_schema.collations".to_owned()).await?;
+        let target = ddl::Target {
+            dialect: &self.dialect,
+            collations: collations.iter().map(|row| row.text("collation_name").to_owned()).collect(),
+        };
+        if let Some(existing) = existing {
+            return Ok(target.follow(source, existing).into_iter().collect());
+        }
+        let (create_database, create_table) = (target.create_database(name), target.create_table(source, lookup, name));
+        let known = format!(
+            "SELECT 1 FROM information_schema.schemata WHERE schema_name = {}",
+            self.dialect.text(&name.database)
+        );
+        Ok(if self.records(known).await?.is_empty() { vec![create_database, create_table] } else { vec![create_table] })
+    }
+}

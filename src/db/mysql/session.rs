@@ -1,0 +1,325 @@
+//! One connection: opening it, its settings, and statements with a deadline.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow};
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Row};
+
+use super::Flavor;
+use super::dialect::{MySqlDialect, OWN_SQL_MODE};
+use super::errors::translate;
+use crate::db::engine::{Dialect, Options, Server, Sink};
+use crate::db::error::{DbError, DbResult, Failure};
+use crate::model::address::ServerAddress;
+use crate::model::text::duration;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// The server ends a silent session after this long, and so frees the locks of a run that it cannot hear.
+const IDLE_SECONDS: u32 = 60;
+/// The parts of the server's default SQL mode that change what a filter means.
+const FILTER_MODES: [&str; 5] =
+    ["ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"];
+const VARIABLES: &str = "'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
+    'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on', 'wsrep_cluster_name', \
+    'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'gtid_slave_pos'";
+
+/// A row of a small result, by lower-case column name. NULL reads as empty.
+#[derive(Debug, Clone, Default)]
+pub struct Record(HashMap<String, String>);
+
+impl Record {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn text(&self, name: &str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+
+    pub fn number(&self, name: &str) -> u64 {
+        self.text(name).split('.').next().and_then(|digits| digits.parse().ok()).unwrap_or(0)
+    }
+}
+
+pub struct MySql {
+    connection: MySqlConnection,
+    /// Set during a statement. Still set afterwards, it means that the stream may be half read.
+    broken: bool,
+    comment: String,
+    client_mode: String,
+    pub(super) deadline: Duration,
+    pub(super) server: Server,
+    pub(super) dialect: Arc<MySqlDialect>,
+    pub(super) client_zone: String,
+    pub(super) account: String,
+    pub(super) variables: Record,
+    pub(super) has_named_locks: bool,
+}
+
+fn cell(row: &MySqlRow, place: usize) -> Result<Option<&[u8]>, sqlx::Error> {
+    row.try_get_unchecked(place)
+}
+
+fn connect_options(address: &ServerAddress) -> Result<MySqlConnectOptions, sqlx::Error> {
+    // sqlx would otherwise set a zone and a mode of its own, and hide those that a DBA's client gets.
+    let mut options = MySqlConnectOptions::new()
+        .host(&address.host)
+        .port(address.port)
+        .pipes_as_concat(false)
+        .no_engine_substitution(false)
+        .timezone(None)
+        .disable_statement_logging();
+    if !address.user.is_empty() {
+        options = options.username(&address.user);
+    }
+    if let Some(password) = address.password.as_ref().filter(|password| !password.0.is_empty()) {
+        options = options.password(&password.0);
+    }
+    for (key, value) in &address.options {
+        options = match key.as_str() {
+            "socket" => options.socket(value),
+            "ssl-mode" => options.ssl_mode(value.replace('-', "_").parse()?),
+            "ssl-ca" => options.ssl_ca(value),
+            "ssl-cert" => options.ssl_client_cert(value),
+            _ => options.ssl_client_key(value),
+        };
+    }
+    Ok(options)
+}
+
+impl MySql {
+    pub async fn connect(address: &ServerAddress, endpoint: String, options: &Options) -> DbResult<Self> {
+        let opened = tokio::time::timeout(CONNECT_DEADLINE.min(options.deadline), async {
+            connect_options(address)?.connect().await
+        })
+        .await;
+        let connection = match opened {
+            Ok(result) => result.map_err(|error| translate(&endpoint, &error)),
+            Err(_) => Err(DbError::new(Failure::Lost, format!("{endpoint}: no answer"))),
+        };
+        // Nothing in a label can close the comment.
+        let label: String = options.label.chars().filter(|c| c.is_alphanumeric() || " -_.".contains(*c)).collect();
+        let mut session = Self {
+            connection: connection
+                .map_err(|error| DbError::new(error.failure, format!("cannot connect to {error}")))?,
+            broken: false,
+            comment: format!("/* stowdeck {label} */ "),
+            client_mode: String::new(),
+            deadline: options.deadline,
+            server: Server { family: "MySQL", endpoint, ..Server::default() },
+            dialect: Arc::default(),
+            client_zone: String::new(),
+            account: String::new(),
+            variables: Record::default(),
+            has_named_locks: false,
+        };
+        session.learn_server().await?;
+        if !options.untouched {
+            session.apply_own_settings().await?;
+        }
+        if let Some(tag) = options.tag.as_ref().filter(|_| session.has_named_locks) {
+            session.execute(format!("DO GET_LOCK({}, 0)", session.dialect.text(tag))).await?;
+        }
+        Ok(session)
+    }
+
+    async fn learn_server(&mut self) -> DbResult<()> {
+        let facts = "SELECT VERSION() AS version, CONNECTION_ID() AS thread, CURRENT_USER() AS account, @@time_zone AS zone, @@sql_mode AS mode LIMIT 1";
+        let facts = self.record(facts.to_owned()).await?;
+        let variables = self.records(format!("SHOW VARIABLES WHERE variable_name IN ({VARIABLES})")).await?;
+        let variables = Record(
+            variables.iter().map(|row| (row.text("variable_name").to_owned(), row.text("value").to_owned())).collect(),
+        );
+        let on = |name: &str| !matches!(variables.text(name), "" | "OFF" | "0");
+        let number = facts.text("version").split('-').next().unwrap_or_default();
+        let mut parts = number.split('.').map(|part| part.parse().unwrap_or(0));
+        let version: [u32; 3] = std::array::from_fn(|_| parts.next().unwrap_or(0));
+        // TiDB's VERSION() can be set to anything.
+        let (flavor, product) = match variables.get("tidb_txn_mode") {
+            Some(_) => (Flavor::TiDb, format!("TiDB {}", facts.text("version"))),
+            None if facts.text("version").contains("MariaDB") => (Flavor::MariaDb, format!("MariaDB {number}")),
+            None => (Flavor::MySql, format!("MySQL {number}")),
+        };
+        let weak = [
+            ("innodb_flush_log_at_trx_commit", flavor != Flavor::TiDb),
+            ("sync_binlog", flavor != Flavor::TiDb && on("log_bin")),
+        ]
+        .into_iter()
+        .filter(|(name, applies)| *applies && !matches!(variables.text(name), "1" | "3" | ""))
+        .map(|(name, _)| format!("{name}={}", variables.text(name)));
+        self.server = Server {
+            version: product,
+            identity: match flavor {
+                Flavor::MySql => variables.text("server_uuid").to_owned(),
+                Flavor::MariaDb => {
+                    ["hostname", "port", "datadir", "server_id"].map(|name| variables.text(name)).join(":")
+                }
+                // Every TiDB node serves the same tables, and a balancer may pick another at each connection.
+                Flavor::TiDb => "TiDB".to_owned(),
+            },
+            cluster: [
+                ("wsrep_on", "wsrep_cluster_name"),
+                ("group_replication_group_name", "group_replication_group_name"),
+            ]
+            .into_iter()
+            .find_map(|(switch, name)| on(switch).then(|| variables.text(name).to_owned())),
+            thread: Some(facts.number("thread")),
+            read_only: on("read_only") || on("innodb_read_only"),
+            weak_commits: weak.reduce(|a, b| format!("{a}, {b}")),
+            reuses_ids: (flavor == Flavor::MySql && version < [8, 0, 0])
+                || (flavor == Flavor::MariaDb && version < [10, 2, 4]),
+            ..self.server.clone()
+        };
+        self.dialect = Arc::new(MySqlDialect {
+            flavor,
+            version,
+            largest_packet: variables.number("max_allowed_packet") as usize,
+            ..MySqlDialect::default()
+        });
+        self.has_named_locks = flavor != Flavor::TiDb && !on("wsrep_on");
+        self.client_zone = facts.text("zone").to_owned();
+        self.client_mode = facts.text("mode").to_owned();
+        self.account = facts.text("account").to_owned();
+        self.variables = variables;
+        Ok(())
+    }
+
+    async fn apply_own_settings(&mut self) -> DbResult<()> {
+        // READ COMMITTED takes no gap locks, but cannot write to a binlog of statements.
+        let logs_statements =
+            self.variables.text("log_bin") == "ON" && self.variables.text("binlog_format") == "STATEMENT";
+        let isolation =
+            if logs_statements && self.dialect.flavor != Flavor::TiDb { "REPEATABLE READ" } else { "READ COMMITTED" };
+        self.execute(format!(
+            "SET character_set_results = binary, time_zone = '+00:00', sql_mode = '{OWN_SQL_MODE}', autocommit = 1, completion_type = 0,
+             sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0, unique_checks = 1,
+             innodb_lock_wait_timeout = 1, lock_wait_timeout = 2, wait_timeout = {IDLE_SECONDS}"
+        ))
+        .await?;
+        self.execute(format!("SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")).await?;
+        if self.dialect.flavor == Flavor::TiDb {
+            self.execute("SET tidb_multi_statement_mode = 'ON'".to_owned()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn adopt_client_settings(&mut self) -> DbResult<()> {
+        let kept: Vec<&str> = self.client_mode.split(',').filter(|mode| FILTER_MODES.contains(mode)).collect();
+        let dialect = MySqlDialect {
+            in_client_zone: true,
+            plain_backslashes: kept.contains(&"NO_BACKSLASH_ESCAPES"),
+            ..*self.dialect
+        };
+        let mode = [&[OWN_SQL_MODE], &kept[..]].concat().join(",");
+        self.execute(format!("SET time_zone = {}, sql_mode = '{mode}'", dialect.text(&self.client_zone))).await?;
+        self.dialect = Arc::new(dialect);
+        Ok(())
+    }
+
+    /// The tag is a lock that only that connection holds, so a thread id that was handed out again is never hit.
+    pub(super) async fn kill_tagged(&mut self, tag: &str) -> DbResult<()> {
+        if !self.has_named_locks {
+            return Ok(());
+        }
+        let thread =
+            self.record(format!("SELECT IS_USED_LOCK({}) AS thread", self.dialect.text(tag))).await?.number("thread");
+        match thread {
+            0 => Ok(()),
+            // It may end by itself meanwhile.
+            _ => self
+                .execute(format!("KILL {thread}"))
+                .await
+                .or_else(|error| if error.failure == Failure::Other { Ok(()) } else { Err(error) }),
+        }
+    }
+
+    async fn stream(
+        &mut self,
+        deadline: Duration,
+        sql: &str,
+        each: &mut (dyn FnMut(Either<u64, MySqlRow>) -> Result<(), sqlx::Error> + Send),
+    ) -> DbResult<()> {
+        let endpoint = &self.server.endpoint;
+        if std::mem::replace(&mut self.broken, true) {
+            return Err(DbError::new(Failure::Lost, format!("{endpoint}: the connection was interrupted")));
+        }
+        let mut results =
+            sqlx::raw_sql(AssertSqlSafe(format!("{}{sql}", self.comment))).fetch_many(&mut self.connection);
+        let read_all = async {
+            while let Some(item) = results.try_next().await? {
+                each(item.map_left(|result| result.rows_affected()))?;
+            }
+            Ok(())
+        };
+        let result = match tokio::time::timeout(deadline, read_all).await {
+            Ok(result) => result.map_err(|error| translate(endpoint, &error)),
+            Err(_) => Err(DbError::new(Failure::Lost, format!("{endpoint}: no answer within {}", duration(deadline)))),
+        };
+        self.broken = result.as_ref().is_err_and(|error| error.failure == Failure::Lost);
+        result
+    }
+
+    pub(super) async fn run_within(&mut self, deadline: Duration, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {
+        let mut affected = 0;
+        let mut receive = |item: Either<u64, MySqlRow>| {
+            match item {
+                Either::Left(rows) => affected += rows,
+                Either::Right(row) => {
+                    each(&(0..row.len()).map(|place| cell(&row, place)).collect::<Result<Vec<_>, _>>()?)
+                }
+            }
+            Ok(())
+        };
+        self.stream(deadline, &sql, &mut receive).await?;
+        Ok(affected)
+    }
+
+    pub(super) async fn execute(&mut self, sql: String) -> DbResult<()> {
+        self.stream(self.deadline, &sql, &mut |_| Ok(())).await
+    }
+
+    pub(super) async fn records(&mut self, sql: String) -> DbResult<Vec<Record>> {
+        let mut records = Vec::new();
+        let mut receive = |item: Either<u64, MySqlRow>| {
+            if let Either::Right(row) = item {
+                let value = |place: usize| Some(String::from_utf8_lossy(cell(&row, place).ok()??).into_owned());
+                records.push(Record(
+                    row.columns()
+                        .iter()
+                        .filter_map(|column| Some((column.name().to_lowercase(), value(column.ordinal())?)))
+                        .collect(),
+                ));
+            }
+            Ok(())
+        };
+        self.stream(self.deadline, &sql, &mut receive).await?;
+        Ok(records)
+    }
+
+    pub(super) async fn record(&mut self, sql: String) -> DbResult<Record> {
+        Ok(self.records(sql).await?.pop().unwrap_or_default())
+    }
+
+    pub(super) async fn print_results(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
+        let mut rows = 0;
+        let mut receive = |item: Either<u64, MySqlRow>| {
+            match item {
+                Either::Left(affected) if rows == 0 => print(format!("ok, {affected} affected")),
+                Either::Left(_) => rows = 0,
+                Either::Right(row) => {
+                    if rows == 0 {
+                        print(row.columns().iter().map(Column::name).collect::<Vec<_>>().join("\t"));
+                    }
+                    rows += 1;
+                    let text = |place: usize| Ok(cell(&row, place)?.map_or("NULL".into(), String::from_utf8_lossy));
+                    print((0..row.len()).map(text).collect::<Result<Vec<_>, sqlx::Error>>()?.join("\t"));
+                }
+            }
+            Ok(())
+        };
+        self.stream(Duration::MAX, sql, &mut receive).await
+    }
+}

@@ -1,0 +1,131 @@
+//! Values between the server's text and a form that no zone, mode or column width changes.
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+use super::types::base_type;
+use crate::db::layout::Field;
+use crate::db::row::Row;
+use crate::db::table::Kind;
+
+/// Stands for archived text that production's character set cannot hold, so that it equals no real value.
+pub const UNCONVERTIBLE: &[u8] = b"\xff\x00stowdeck: not convertible\x00\xff";
+pub const ZERO_DATE: &str = "0000-00-00";
+
+pub fn read(column: &str, field: &Field) -> String {
+    match (field.column.kind, &field.travels_in, &field.column.charset) {
+        // FLOAT prints only six digits. Widening it to DOUBLE is exact.
+        (Kind::Float, ..) => format!("{column} * 1e0"),
+        // This reads the stored instant, where the local time would be ambiguous for an hour each autumn.
+        (Kind::Timestamp, ..) => format!("IF({column} IS NULL, NULL, IFNULL(UNIX_TIMESTAMP({column}), 0))"),
+        (Kind::Integer | Kind::Decimal, ..)
+            if field.column.declared.contains("zerofill")
+                || matches!(base_type(&field.column), "bit" | "year" | "enum" | "set") =>
+        {
+            format!("CAST({column} + 0 AS {})", if field.column.kind == Kind::Decimal { "CHAR" } else { "UNSIGNED" })
+        }
+        (_, Some(wanted), Some(own)) => {
+            let converted = format!("CONVERT({column} USING {})", spelled(wanted));
+            let back = format!("CAST(CONVERT({converted} USING {}) AS BINARY)", spelled(own));
+            format!(
+                "IF({back} <> CAST({column} AS BINARY), X'{}', CAST({converted} AS BINARY))",
+                hex::encode(UNCONVERTIBLE)
+            )
+        }
+        _ => column.to_owned(),
+    }
+}
+
+/// Every server knows the three-byte set by its older name too.
+fn spelled(charset: &str) -> &str {
+    if charset == "utf8mb3" { "utf8" } else { charset }
+}
+
+fn without_trailing_zeros(text: &[u8]) -> &[u8] {
+    if !text.contains(&b'.') {
+        return text;
+    }
+    let end = text.iter().rposition(|byte| *byte != b'0').map_or(0, |last| last + 1);
+    text[..end].strip_suffix(b".").unwrap_or(&text[..end])
+}
+
+fn shortest_date(text: &[u8]) -> &[u8] {
+    let text = without_trailing_zeros(text);
+    text.strip_suffix(b" 00:00:00").unwrap_or(text)
+}
+
+/// Unix time, with its fraction, as the date and time in UTC.
+pub fn utc_of(unix: &str) -> Option<String> {
+    let (seconds, fraction) = unix.split_once('.').unwrap_or((unix, "0"));
+    if unix.bytes().all(|byte| matches!(byte, b'0' | b'.')) {
+        return Some(ZERO_DATE.to_owned());
+    }
+    Some(format!("{}.{fraction}", Timestamp::from_second(seconds.parse().ok()?).ok()?.strftime("%Y-%m-%d %H:%M:%S")))
+}
+
+/// The reverse of [`utc_of`]; `None` for the zero date.
+pub fn unix_of(utc: &[u8]) -> Option<String> {
+    let instant = TimeZone::UTC.to_timestamp(str::from_utf8(utc).ok()?.parse::<DateTime>().ok()?).ok()?;
+    Some(format!("{}.{:06}", instant.as_second(), instant.subsec_microsecond()))
+}
+
+pub fn decode(field: &Field, cell: &[u8], row: &mut Row) {
+    let text = || str::from_utf8(cell).ok();
+    match field.column.kind {
+        Kind::Decimal | Kind::Time => row.push(Some(without_trailing_zeros(cell))),
+        Kind::Date => row.push(Some(shortest_date(cell))),
+        Kind::Timestamp => {
+            row.push(Some(text().and_then(utc_of).as_ref().map_or(cell, |utc| shortest_date(utc.as_bytes()))))
+        }
+        // Servers agree on a double's digits, and not on when to use an exponent.
+        Kind::Float => row.push(Some(
+            text()
+                .and_then(|text| text.parse::<f64>().ok())
+                .map(|number| format!("{number:e}"))
+                .as_ref()
+                .map_or(cell, String::as_bytes),
+        )),
+        _ => row.push(Some(cell)),
+    }
+}
+
+fn travelling_charset(field: &Field) -> Option<&str> {
+    field.travels_in.as_deref().or(field.column.charset.as_deref()).map(spelled)
+}
+
+/// Appends a literal that means the same in every SQL mode. Hexadecimal stands in wherever a backslash would be needed.
+pub fn write_literal(out: &mut String, field: &Field, value: &[u8]) {
+    let plain = || str::from_utf8(value).ok().filter(|text| !text.contains(['\\', '\0']));
+    let is_numeric =
+        |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || b"-.e".contains(&byte));
+    match (field.column.kind, travelling_charset(field)) {
+        (Kind::Integer | Kind::Decimal | Kind::Float, _) if plain().filter(is_numeric).is_some() => {
+            out.push_str(plain().unwrap_or_default())
+        }
+        (Kind::Binary, _) => write_hex(out, "", value),
+        (_, charset) => match plain().filter(|_| charset.is_none_or(|charset| charset.starts_with("utf8"))) {
+            Some(text) => write_quoted(out, text),
+            None => write_hex(out, &charset.map(|charset| format!("_{charset} ")).unwrap_or_default(), value),
+        },
+    }
+}
+
+pub fn write_quoted(out: &mut String, text: &str) {
+    out.push('\'');
+    if text.contains('\'') {
+        out.push_str(&text.replace('\'', "''"))
+    } else {
+        out.push_str(text)
+    }
+    out.push('\'');
+}
+
+pub fn write_hex(out: &mut String, introducer: &str, value: &[u8]) {
+    out.extend([introducer, "X'", &hex::encode(value), "'"]);
+}
+
+/// Reads a value that was put together, as bytes, in a user variable.
+pub fn from_variable(variable: &str, field: &Field) -> String {
+    travelling_charset(field).map_or(variable.to_owned(), |charset| format!("CONVERT({variable} USING {charset})"))
+}

@@ -1,0 +1,225 @@
+//! Reading, writing and deleting rows by their keys.
+
+use std::collections::BTreeMap;
+
+use super::Db;
+use super::engine::{Dialect, Lock};
+use super::error::DbResult;
+use super::filter::Filter;
+use super::layout::{Field, Layout};
+use super::row::{Key, Row};
+use super::table::Kind;
+
+/// Fewer consecutive integers than this are cheaper as a list.
+const SHORTEST_RUN: usize = 4;
+
+/// The expressions that read `fields`. `alias` is empty, or a table alias with its dot.
+pub(super) fn select_list<'a>(
+    dialect: &dyn Dialect,
+    alias: &str,
+    fields: impl IntoIterator<Item = &'a Field>,
+) -> String {
+    let read = |field: &Field| match field.absent {
+        true => "NULL".to_owned(),
+        false => dialect.read(&format!("{alias}{}", dialect.quote(&field.column.name)), field),
+    };
+    fields.into_iter().map(read).collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn decode<'a>(
+    dialect: &dyn Dialect,
+    fields: impl IntoIterator<Item = &'a Field>,
+    cells: &[Option<&[u8]>],
+) -> Row {
+    let mut row = Row::with_capacity(cells.iter().map(|cell| 4 + cell.map_or(0, <[u8]>::len)).sum());
+    for (field, cell) in fields.into_iter().zip(cells) {
+        match cell {
+            Some(cell) => dialect.decode(field, cell, &mut row),
+            None => row.push(None),
+        }
+    }
+    row
+}
+
+enum Term {
+    Listed(String),
+    Whole(String),
+}
+
+/// Terms that match exactly `values` in one column. Consecutive integers become a range, which holds no other row.
+fn terms(dialect: &dyn Dialect, column: &str, field: &Field, values: &[&[u8]]) -> Vec<Term> {
+    let integers: Option<Vec<i128>> = values.iter().map(|value| str::from_utf8(value).ok()?.parse().ok()).collect();
+    let Some(mut integers) = integers.filter(|_| field.column.kind == Kind::Integer) else {
+        let term = |value: &&[u8]| match dialect.can_list(field) {
+            true => Term::Listed(dialect.literal(field, value)),
+            false => Term::Whole(dialect.compare(column, field, "=", value)),
+        };
+        return values.iter().map(term).collect();
+    };
+    integers.sort_unstable();
+    integers.dedup();
+    let mut terms = Vec::new();
+    for run in integers.chunk_by(|a, b| a + 1 == *b) {
+        match run {
+            // A range scan locks the record after its end. Ending one short makes that record ours.
+            [first, .., before_last, last] if run.len() >= SHORTEST_RUN => {
+                terms.push(Term::Whole(format!("{column} BETWEEN {first} AND {before_last} OR {column} = {last}")));
+            }
+            _ => terms.extend(run.iter().map(|value| Term::Listed(value.to_string()))),
+        }
+    }
+    terms
+}
+
+fn any_of(column: &str, terms: &[Term]) -> String {
+    let (mut listed, mut parts) = (Vec::new(), Vec::new());
+    for term in terms {
+        match term {
+            Term::Listed(literal) => listed.push(literal.as_str()),
+            Term::Whole(condition) => parts.push(condition.clone()),
+        }
+    }
+    if !listed.is_empty() {
+        parts.push(format!("{column} IN ({})", listed.join(",")));
+    }
+    format!("({})", parts.join(" OR "))
+}
+
+/// Conditions that together match `keys`, each small enough for one statement. A key with a NULL matches nothing.
+fn key_conditions<'a>(
+    dialect: &dyn Dialect,
+    layout: &Layout,
+    alias: &str,
+    keys: impl IntoIterator<Item = &'a Key>,
+) -> Vec<String> {
+    let columns: Vec<(String, &Field)> =
+        layout.key_fields().map(|field| (format!("{alias}{}", dialect.quote(&field.column.name)), field)).collect();
+    let Some(((last_column, last_field), leading)) = columns.split_last() else { return Vec::new() };
+    let mut groups: BTreeMap<Vec<&[u8]>, Vec<&[u8]>> = BTreeMap::new();
+    for mut values in keys.into_iter().filter_map(|key| key.cells().collect::<Option<Vec<&[u8]>>>()) {
+        if let Some(last) = values.pop().filter(|_| values.len() == leading.len()) {
+            groups.entry(values).or_default().push(last);
+        }
+    }
+    let most = dialect.terms_per_statement();
+    let (mut statements, mut parts, mut used) = (Vec::new(), Vec::<String>::new(), 0);
+    for (prefix, lasts) in groups {
+        let shared: String = leading
+            .iter()
+            .zip(prefix)
+            .map(|((column, field), value)| dialect.compare(column, field, "=", value) + " AND ")
+            .collect();
+        for chunk in terms(dialect, last_column, last_field, &lasts).chunks(most) {
+            if used + chunk.len() > most {
+                statements.push(std::mem::take(&mut parts).join(" OR "));
+                used = 0;
+            }
+            parts.push(format!("({shared}{})", any_of(last_column, chunk)));
+            used += chunk.len();
+        }
+    }
+    statements.extend((!parts.is_empty()).then(|| parts.join(" OR ")));
+    statements
+}
+
+pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -> String {
+    format!(
+        "{} {alias} {}",
+        dialect.table(layout.name()),
+        layout.index.as_ref().map(|index| dialect.using(index)).unwrap_or_default()
+    )
+}
+
+impl Db {
+    /// The rows that the server finds under `keys`, each with whether it matches `filter`.
+    /// Under a collation a row's key may be spelled unlike the one asked for.
+    pub async fn fetch(
+        &mut self,
+        layout: &Layout,
+        keys: &[&Key],
+        lock: Lock,
+        filter: Option<&Filter>,
+    ) -> DbResult<Vec<(bool, Row)>> {
+        let dialect = self.engine.dialect();
+        // A short column goes first: the driver takes a row that starts with a 16 MiB value for the end of the result.
+        let matches = filter.map_or("1".to_owned(), |filter| format!("({}) IS TRUE", filter.sql));
+        let head = format!(
+            "SELECT {matches}, {} FROM {}",
+            select_list(&*dialect, "", &layout.fields),
+            from_clause(&*dialect, layout, "")
+        );
+        let mut rows = Vec::with_capacity(keys.len());
+        for condition in key_conditions(&*dialect, layout, "", keys.iter().copied()) {
+            let sql = format!("{head} WHERE {condition}{}", dialect.lock(lock));
+            self.engine
+                .run(sql, &mut |cells| {
+                    rows.push((cells[0] == Some(b"1"), decode(&*dialect, &layout.fields, &cells[1..])))
+                })
+                .await?;
+        }
+        Ok(rows)
+    }
+
+    /// The rows of `child` that belong to the given parents, each with its parent's key.
+    /// The server joins them, because it alone knows which values are equal under a collation.
+    pub async fn fetch_children(
+        &mut self,
+        parent: &Layout,
+        child: &Layout,
+        keys: &[&Key],
+        lock: Lock,
+    ) -> DbResult<Vec<(Key, Row)>> {
+        let (dialect, mut rows) = (self.engine.dialect(), Vec::new());
+        let Some(link) = &child.link else { return Ok(rows) };
+        let equal =
+            |(own, parents): (&String, &String)| format!("p.{} = c.{}", dialect.quote(parents), dialect.quote(own));
+        let head = format!(
+            "SELECT {}, {} FROM {} CROSS JOIN {} c {} ON {}",
+            select_list(&*dialect, "p.", parent.key_fields()),
+            select_list(&*dialect, "c.", &child.fields),
+            from_clause(&*dialect, parent, "p"),
+            dialect.table(child.name()),
+            child.table.index_starting_with(&link.columns).map(|index| dialect.using(index)).unwrap_or_default(),
+            link.columns.iter().zip(&link.parent_columns).map(equal).collect::<Vec<_>>().join(" AND "),
+        );
+        for condition in key_conditions(&*dialect, parent, "p.", keys.iter().copied()) {
+            let sql = dialect.in_written_order(format!("{head} WHERE {condition}{}", dialect.lock(lock)));
+            let mut keep = |cells: &[Option<&[u8]>]| {
+                let (key, values) = cells.split_at(parent.key.len());
+                rows.push((decode(&*dialect, parent.key_fields(), key), decode(&*dialect, &child.fields, values)));
+            };
+            self.engine.run(sql, &mut keep).await?;
+        }
+        Ok(rows)
+    }
+
+    pub async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
+        for sql in self.engine.dialect().inserts(layout, rows)? {
+            self.execute(sql).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<u64> {
+        let (dialect, mut deleted) = (self.engine.dialect(), 0);
+        for condition in key_conditions(&*dialect, layout, "", keys.iter().copied()) {
+            deleted += self.execute(dialect.delete(layout, &condition)).await?;
+        }
+        Ok(deleted)
+    }
+
+    /// The row at the far end of an index that starts with `column`.
+    pub async fn last_row(&mut self, layout: &Layout, column: &str) -> DbResult<Option<Row>> {
+        let dialect = self.engine.dialect();
+        let Some(index) = layout.table.index_starting_with(&[column.to_owned()]) else { return Ok(None) };
+        let (list, table) = (select_list(&*dialect, "", &layout.fields), dialect.table(layout.name()));
+        let sql = format!(
+            "SELECT 1, {list} FROM {table} {} ORDER BY {} DESC LIMIT 1",
+            dialect.using(index),
+            dialect.quote(column)
+        );
+        let mut row = None;
+        self.engine.run(sql, &mut |cells| row = Some(decode(&*dialect, &layout.fields, &cells[1..]))).await?;
+        Ok(row)
+    }
+}

@@ -1,0 +1,228 @@
+//! How SQLite spells statements and values.
+//!
+//! A value carries its own type, so it travels with a tag: `r` for a real, `t` for text and `b` for a
+//! blob. An integer is just its digits.
+
+use crate::db::engine::{Cutoff, Dialect, Lock};
+use crate::db::error::DbResult;
+use crate::db::layout::{Field, Layout};
+use crate::db::marker::MARKER_COLUMNS;
+use crate::db::row::Row;
+use crate::db::table::{Column, Index, Kind, OWN_MARK, Table, TableName};
+use crate::model::filter::Syntax;
+
+const ROWS_PER_INSERT: usize = 500;
+
+pub struct SqliteDialect;
+
+/// A whole number scaled by powers of two, which is exact. SQLite's reading of decimals is not.
+fn exact_real(number: f64) -> String {
+    if number == 0.0 || number.is_infinite() {
+        return format!(
+            "{}{}",
+            if number.is_sign_negative() { "-" } else { "" },
+            if number == 0.0 { "0.0" } else { "9e999" }
+        );
+    }
+    let (biased, fraction) = ((number.to_bits() >> 52 & 0x7ff) as i32, number.to_bits() & ((1 << 52) - 1));
+    let whole = if biased == 0 { fraction } else { fraction | 1 << 52 };
+    let mut exponent = biased.max(1) - 1075 + whole.trailing_zeros() as i32;
+    let mut sql = format!("(1.0 * {}{}", if number < 0.0 { "-" } else { "" }, whole >> whole.trailing_zeros());
+    while exponent != 0 {
+        let step = exponent.clamp(-62, 62);
+        sql += &format!(" {} {}", if step < 0 { '/' } else { '*' }, 1u64 << step.abs());
+        exponent -= step;
+    }
+    sql + ")"
+}
+
+/// How a column converts what is stored in it, by SQLite's own rules for a declared type.
+fn affinity(column: &Column) -> &'static str {
+    let declared = column.declared.to_uppercase();
+    let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+    match () {
+        () if has(&["INT"]) => "numeric",
+        () if has(&["CHAR", "CLOB", "TEXT"]) => "text",
+        () if has(&["BLOB"]) || declared.is_empty() || declared == "ANY" => "none",
+        () if has(&["REAL", "FLOA", "DOUB"]) => "real",
+        () => "numeric",
+    }
+}
+
+impl SqliteDialect {
+    fn list(&self, columns: &[String]) -> String {
+        columns.iter().map(|column| self.quote(column)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn column(&self, column: &Column) -> String {
+        let is_plain = column.declared.chars().all(|c| c.is_ascii_alphanumeric() || " (),_".contains(c));
+        let declared = match affinity(column) {
+            // Outside a STRICT table, ANY would turn text into numbers.
+            "none" => "BLOB",
+            // Only the rowid may be a key declared INTEGER: such a key refuses anything else.
+            _ if column.kind != Kind::Integer && column.declared.eq_ignore_ascii_case("integer") => "INT",
+            _ if is_plain => &column.declared,
+            other => other,
+        };
+        format!("{} {declared}", self.quote(&column.name))
+    }
+
+    pub fn create_table(&self, source: &Table, lookup: &[String], name: &TableName) -> Vec<String> {
+        let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(column)).collect();
+        lines.extend(source.key().map(|key| format!("PRIMARY KEY ({})", self.list(&key.columns()))));
+        let mut statements =
+            vec![format!("CREATE TABLE {} ( /* {OWN_MARK} */\n  {}\n)", self.table(name), lines.join(",\n  "))];
+        if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
+            statements.push(self.add_index(name, lookup, false));
+        }
+        statements
+    }
+
+    pub fn follow(&self, source: &Table, existing: &Table) -> Vec<String> {
+        let add = |column: &Column| {
+            let backfill = column.backfill.as_ref().map(|value| format!(" DEFAULT {value}")).unwrap_or_default();
+            format!("ALTER TABLE {} ADD COLUMN {}{backfill}", self.table(&existing.name), self.column(column))
+        };
+        source.columns.iter().filter(|column| existing.column(&column.name).is_none()).map(add).collect()
+    }
+}
+
+impl Dialect for SqliteDialect {
+    fn table(&self, name: &TableName) -> String {
+        self.quote(&name.table)
+    }
+
+    fn syntax(&self) -> Syntax {
+        Syntax::Sqlite
+    }
+
+    fn begin(&self) -> &'static str {
+        "BEGIN IMMEDIATE"
+    }
+
+    fn lock(&self, _: Lock) -> &'static str {
+        ""
+    }
+
+    fn using(&self, index: &Index) -> String {
+        if index.name.is_empty() { "NOT INDEXED".to_owned() } else { format!("INDEXED BY {}", self.quote(&index.name)) }
+    }
+
+    fn seeks_by_plain_bounds(&self) -> bool {
+        true
+    }
+
+    fn terms_per_statement(&self) -> usize {
+        // Each OR deepens the expression, whose limit is 1,000.
+        200
+    }
+
+    fn text(&self, text: &str) -> String {
+        format!("'{}'", text.replace('\0', "").replace('\'', "''"))
+    }
+
+    fn in_written_order(&self, select: String) -> String {
+        // CROSS JOIN already does that.
+        select
+    }
+
+    fn read(&self, column: &str, _: &Field) -> String {
+        column.to_owned()
+    }
+
+    fn decode(&self, _: &Field, cell: &[u8], row: &mut Row) {
+        row.push(Some(cell));
+    }
+
+    fn literal(&self, _: &Field, value: &[u8]) -> String {
+        let content = self.content(value);
+        let text = str::from_utf8(content).ok().filter(|text| !text.contains('\0'));
+        let plain = match value.first() {
+            Some(b'b') => None,
+            Some(b't') => {
+                Some(text.map_or_else(|| format!("CAST(X'{}' AS TEXT)", hex::encode(content)), |text| self.text(text)))
+            }
+            Some(b'r') => text.and_then(|text| text.parse().ok()).map(exact_real),
+            _ => text.and_then(|text| text.parse::<i64>().ok()).map(|number| number.to_string()),
+        };
+        plain.unwrap_or_else(|| format!("X'{}'", hex::encode(content)))
+    }
+
+    fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String {
+        format!("{column} {operator} {}", self.literal(field, value))
+    }
+
+    fn can_list(&self, _: &Field) -> bool {
+        true
+    }
+
+    fn in_index_order(&self, column: &Column) -> Field {
+        Field::of(column)
+    }
+
+    fn content<'a>(&self, cell: &'a [u8]) -> &'a [u8] {
+        match cell {
+            [b'r' | b't' | b'b', content @ ..] => content,
+            _ => cell,
+        }
+    }
+
+    fn same_value(&self, _: &Field, _: &[u8], _: &[u8]) -> bool {
+        false
+    }
+
+    fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
+        let columns: Vec<String> =
+            layout.fields.iter().filter(|field| field.is_written()).map(|field| field.column.name.clone()).collect();
+        let tuple = |row: &&Row| {
+            let cells = layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
+            format!(
+                "({})",
+                cells
+                    .map(|(field, cell)| cell.map_or("NULL".to_owned(), |value| self.literal(field, value)))
+                    .collect::<Vec<_>>()
+                    .join(",")
+            )
+        };
+        // OR ABORT overrides a table's own ON CONFLICT REPLACE or IGNORE.
+        let head = format!("INSERT OR ABORT INTO {} ({}) VALUES ", self.table(layout.name()), self.list(&columns));
+        Ok(rows
+            .chunks(ROWS_PER_INSERT)
+            .map(|rows| head.clone() + &rows.iter().map(tuple).collect::<Vec<_>>().join(","))
+            .collect())
+    }
+
+    fn delete(&self, layout: &Layout, condition: &str) -> String {
+        format!("DELETE FROM {} WHERE {condition}", self.table(layout.name()))
+    }
+
+    fn before(&self, column: &Column, cutoff: &Cutoff) -> String {
+        // Numbers sort before all text, so the lower bound keeps them out.
+        let name = self.quote(&column.name);
+        format!("{name} >= '1000-01-01' AND {name} < {} AND {name} LIKE '____-__-__%'", self.text(&cutoff.local))
+    }
+
+    fn create_marker_table(&self, name: &TableName) -> String {
+        let columns = MARKER_COLUMNS.map(|column| format!("{column} TEXT NOT NULL")).join(", ");
+        format!("CREATE TABLE IF NOT EXISTS {} (archive_table TEXT NOT NULL PRIMARY KEY, {columns})", self.table(name))
+    }
+
+    fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {
+        let name = self.quote(&format!("{}_by_{}", table.table, columns.join("_")));
+        format!(
+            "CREATE {}INDEX {name} ON {} ({})",
+            if unique { "UNIQUE " } else { "" },
+            self.table(table),
+            self.list(columns)
+        )
+    }
+
+    fn fits(&self, from: &Column, to: &Column) -> bool {
+        (affinity(to) == "none" || affinity(from) == affinity(to))
+            && (to.kind != Kind::Integer || from.kind == Kind::Integer)
+    }
+
+    fn tells_apart(&self, from: &Column, to: &Column) -> bool {
+        to.collation.is_none() || from.collation == to.collation
+    }
+}

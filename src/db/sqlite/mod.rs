@@ -1,0 +1,287 @@
+//! SQLite files. A write transaction locks the whole file, so it holds every row's lock.
+
+mod catalog;
+mod dialect;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use jiff::tz::TimeZone;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow, SqliteSynchronous};
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Row, TypeInfo, ValueRef};
+
+use super::engine::{Cutoff, Dialect, Engine, Options, Privilege, Server, Sink, TableFacts};
+use super::error::{DbError, DbResult, Failure};
+use super::table::{Index, Reference, Table, TableName};
+use crate::model::moment::Moment;
+use crate::model::span::{Age, Unit};
+use dialect::SqliteDialect;
+
+const BUSY_WAIT: Duration = Duration::from_secs(5);
+/// SQLite keeps no statistics on ranges, so they are counted up to here.
+const LARGEST_RANGE_COUNTED: u64 = 100_000;
+
+pub struct Sqlite {
+    connection: SqliteConnection,
+    server: Server,
+    /// The file that the first change will create. Until then the connection is to an empty database in memory.
+    to_create: Option<PathBuf>,
+}
+
+fn translate(endpoint: &str, error: &sqlx::Error) -> DbError {
+    let Some(error) = error.as_database_error() else {
+        return DbError::new(Failure::Other, format!("{endpoint}: {error}"));
+    };
+    let failure = match error.code().and_then(|code| code.parse::<u32>().ok()).map(|extended| extended & 0xff) {
+        Some(5 | 6) => Failure::Busy,
+        Some(17) => Failure::Changed,
+        Some(18..=20) => Failure::Data,
+        _ => Failure::Other,
+    };
+    DbError::new(failure, format!("{endpoint}: {}", error.message()))
+}
+
+/// A value in the tagged form that [`SqliteDialect`] describes.
+fn tagged(row: &SqliteRow, place: usize) -> Result<Option<Vec<u8>>, sqlx::Error> {
+    let value = row.try_get_raw(place)?;
+    let bytes = || row.try_get_unchecked::<&[u8], _>(place);
+    Ok(Some(match value.type_info().name() {
+        _ if value.is_null() => return Ok(None),
+        "INTEGER" => row.try_get_unchecked::<i64, _>(place)?.to_string().into_bytes(),
+        "REAL" => format!("r{:?}", row.try_get_unchecked::<f64, _>(place)?).into_bytes(),
+        "TEXT" => [b"t", row.try_get_unchecked::<&str, _>(place).map(str::as_bytes).or_else(|_| bytes())?].concat(),
+        _ => [b"b", bytes()?].concat(),
+    }))
+}
+
+async fn open(options: SqliteConnectOptions, endpoint: &str) -> DbResult<SqliteConnection> {
+    // With foreign keys off, no delete can cascade to rows that were never copied.
+    let options =
+        options.foreign_keys(false).synchronous(SqliteSynchronous::Full).busy_timeout(BUSY_WAIT).row_buffer_size(256);
+    options.disable_statement_logging().connect().await.map_err(|error| translate(endpoint, &error))
+}
+
+impl Sqlite {
+    pub async fn connect(path: &Path, options: &Options) -> DbResult<Self> {
+        let endpoint = path.display().to_string();
+        let unusable = |error: std::io::Error| DbError::new(Failure::Other, format!("cannot open {endpoint}: {error}"));
+        let missing = options.may_be_missing && !path.exists();
+        let real = match path.parent().zip(path.file_name()).filter(|_| missing) {
+            Some((folder, name)) => folder.canonicalize().unwrap_or_else(|_| folder.to_owned()).join(name),
+            None => path.canonicalize().map_err(unusable)?,
+        };
+        let connection =
+            open(SqliteConnectOptions::new().filename(if missing { Path::new(":memory:") } else { &real }), &endpoint)
+                .await?;
+        let server = Server {
+            family: "SQLite",
+            version: "SQLite".to_owned(),
+            identity: real.display().to_string(),
+            // Hard links give one file several names.
+            cluster: real.metadata().ok().map(|facts| format!("{}:{}", facts.dev(), facts.ino())),
+            read_only: !missing && rustix::fs::access(&real, rustix::fs::Access::WRITE_OK).is_err(),
+            endpoint,
+            ..Server::default()
+        };
+        Ok(Self { connection, server, to_create: missing.then_some(real) })
+    }
+
+    async fn stream(
+        &mut self,
+        sql: String,
+        each: &mut (dyn FnMut(Either<u64, SqliteRow>) -> Result<(), sqlx::Error> + Send),
+    ) -> DbResult<()> {
+        let failed = |error: sqlx::Error| translate(&self.server.endpoint, &error);
+        let mut results = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(&mut self.connection);
+        while let Some(item) = results.try_next().await.map_err(failed)? {
+            each(item.map_left(|result| result.rows_affected())).map_err(failed)?;
+        }
+        Ok(())
+    }
+
+    /// A small result, as text. NULL reads as empty.
+    async fn texts(&mut self, sql: String) -> DbResult<Vec<Vec<String>>> {
+        let mut rows = Vec::new();
+        let text = |cell: &Option<&[u8]>| {
+            String::from_utf8_lossy(SqliteDialect.content(cell.unwrap_or_default())).into_owned()
+        };
+        self.run(sql, &mut |cells| rows.push(cells.iter().map(text).collect())).await?;
+        Ok(rows)
+    }
+}
+
+#[async_trait]
+impl Engine for Sqlite {
+    fn server(&self) -> &Server {
+        &self.server
+    }
+
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(SqliteDialect)
+    }
+
+    async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {
+        let mut affected = 0;
+        let mut receive = |item: Either<u64, SqliteRow>| {
+            match item {
+                Either::Left(rows) => affected = rows,
+                Either::Right(row) => {
+                    let cells = (0..row.len()).map(|place| tagged(&row, place)).collect::<Result<Vec<_>, _>>()?;
+                    each(&cells.iter().map(Option::as_deref).collect::<Vec<_>>());
+                }
+            }
+            Ok(())
+        };
+        self.stream(sql, &mut receive).await?;
+        Ok(affected)
+    }
+
+    async fn change_schema(&mut self, sql: String) -> DbResult<()> {
+        if let Some(path) = self.to_create.take() {
+            let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+            made.map_err(|error| DbError::new(Failure::Other, format!("cannot create {}: {error}", path.display())))?;
+            self.connection =
+                open(SqliteConnectOptions::new().filename(path).create_if_missing(true), &self.server.endpoint).await?;
+        }
+        self.stream(sql, &mut |_| Ok(())).await
+    }
+
+    async fn run_script(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
+        let mut rows = 0;
+        let mut receive = |item: Either<u64, SqliteRow>| {
+            match item {
+                Either::Left(_) if rows == 0 => print("ok".to_owned()),
+                Either::Left(_) => rows = 0,
+                Either::Right(row) => {
+                    if rows == 0 {
+                        print(row.columns().iter().map(Column::name).collect::<Vec<_>>().join("\t"));
+                    }
+                    rows += 1;
+                    let text = |place: usize| {
+                        Ok(tagged(&row, place)?.map_or("NULL".to_owned(), |cell| {
+                            String::from_utf8_lossy(SqliteDialect.content(&cell)).into_owned()
+                        }))
+                    };
+                    print((0..row.len()).map(text).collect::<Result<Vec<_>, sqlx::Error>>()?.join("\t"));
+                }
+            }
+            Ok(())
+        };
+        self.stream(sql.to_owned(), &mut receive).await
+    }
+
+    async fn use_database(&mut self, _: &str) -> DbResult<()> {
+        Ok(())
+    }
+
+    async fn read_filters_as_client(&mut self) -> DbResult<()> {
+        Ok(())
+    }
+
+    async fn disable_cascades(&mut self) -> DbResult<()> {
+        Ok(())
+    }
+
+    async fn advisory_lock(&mut self, _: &str) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+
+    async fn evict(&mut self, _: &str) -> DbResult<()> {
+        Ok(())
+    }
+
+    async fn hold_definition(&mut self, name: &TableName) -> DbResult<String> {
+        let sql = format!(
+            "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = {}",
+            SqliteDialect.text(&name.table)
+        );
+        Ok(self.texts(sql).await?.concat().concat())
+    }
+
+    async fn tables(&mut self, _: Option<&str>) -> DbResult<Vec<TableFacts>> {
+        self.list_tables().await
+    }
+
+    async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>> {
+        self.describe_table(name).await
+    }
+
+    async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
+        self.foreign_keys_to(name).await
+    }
+
+    async fn blind_spot(&mut self) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+
+    async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
+        self.triggers_on(name, event).await
+    }
+
+    async fn missing_grant(&mut self, _: &TableName, _: &[Privilege]) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+
+    async fn is_replica(&mut self) -> DbResult<bool> {
+        Ok(false)
+    }
+
+    /// In UTC, as SQLite's own CURRENT_TIMESTAMP is.
+    async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff> {
+        let (span, count) = (jiff::Span::new(), age.count as i64);
+        let span = match age.unit {
+            Unit::Millisecond | Unit::Second => span.try_seconds(count),
+            Unit::Minute => span.try_minutes(count),
+            Unit::Hour => span.try_hours(count),
+            Unit::Day => span.try_days(count),
+            Unit::Week => span.try_weeks(count),
+            Unit::Month => span.try_months(count),
+            Unit::Year => span.try_years(count),
+        };
+        let cutoff = span.and_then(|span| Moment::now().in_zone(&TimeZone::UTC).checked_sub(span));
+        let cutoff = cutoff.map_err(|error| DbError::new(Failure::Other, format!("cannot go back {age}: {error}")))?;
+        Ok(Cutoff {
+            local: cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string(),
+            zone: "UTC".to_owned(),
+            unix: cutoff.timestamp().as_second(),
+        })
+    }
+
+    async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>> {
+        let select =
+            format!("SELECT 1 FROM {} {} WHERE {condition}", SqliteDialect.table(name), SqliteDialect.using(index));
+        if !self
+            .texts(format!("EXPLAIN QUERY PLAN {select}"))
+            .await?
+            .concat()
+            .iter()
+            .any(|step| step.starts_with("SEARCH"))
+        {
+            return Ok(None);
+        }
+        Ok(self
+            .texts(format!("SELECT count(*) FROM ({select} LIMIT {LARGEST_RANGE_COUNTED})"))
+            .await?
+            .concat()
+            .concat()
+            .parse()
+            .ok())
+    }
+
+    async fn archive_ddl(
+        &mut self,
+        source: &Table,
+        lookup: &[String],
+        name: &TableName,
+        existing: Option<&Table>,
+    ) -> DbResult<Vec<String>> {
+        Ok(existing.map_or_else(
+            || SqliteDialect.create_table(source, lookup, name),
+            |existing| SqliteDialect.follow(source, existing),
+        ))
+    }
+}

@@ -1,0 +1,197 @@
+//! A table as its server's catalog describes it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+impl TableName {
+    /// Reads `table` or `database.table`. Either part may be in backticks, as a name with a dot must be.
+    pub fn parse(text: &str, default_database: Option<&str>) -> Option<Self> {
+        let unquoted = |part: &str| match part.strip_prefix('`').and_then(|part| part.strip_suffix('`')) {
+            Some(inner) => inner.replace("``", "`"),
+            None => part.to_owned(),
+        };
+        let outside_quotes = |at: &usize| !text.starts_with('`') || text[..*at].matches('`').count().is_multiple_of(2);
+        Some(match text.match_indices('.').map(|(at, _)| at).find(outside_quotes) {
+            Some(dot) => Self { database: unquoted(&text[..dot]), table: unquoted(&text[dot + 1..]) },
+            None => Self { database: default_database?.to_owned(), table: unquoted(text) },
+        })
+    }
+
+    pub fn beside(&self, table: &str) -> Self {
+        Self { database: self.database.clone(), table: table.to_owned() }
+    }
+}
+
+impl fmt::Display for TableName {
+    /// In the form that [`TableName::parse`] reads.
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.database.contains(['.', '`']) || self.table.contains(['.', '`']) {
+            return write!(out, "`{}`.`{}`", self.database.replace('`', "``"), self.table.replace('`', "``"));
+        }
+        write!(out, "{}.{}", self.database, self.table)
+    }
+}
+
+/// How a column's values are read, written and compared.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    Integer,
+    Decimal,
+    Float,
+    /// A date, with or without a time, in no zone.
+    Date,
+    /// An instant.
+    Timestamp,
+    Time,
+    Text,
+    /// Text that sorts by its place in a list: ENUM and SET.
+    Choice,
+    /// Text that the server parses and prints anew.
+    Json,
+    Binary,
+    /// Each value carries its own type, as in SQLite.
+    #[default]
+    Dynamic,
+}
+
+impl Kind {
+    /// Whether values can travel between columns of the two kinds at all.
+    pub fn is_akin_to(self, other: Self) -> bool {
+        let family = |kind: Self| match kind {
+            Self::Decimal => Self::Integer,
+            Self::Choice | Self::Json | Self::Binary => Self::Text,
+            other => other,
+        };
+        family(self) == family(other) || self == Self::Dynamic || other == Self::Dynamic
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// As the server spells it, such as `varchar(20)`.
+    pub declared: String,
+    pub charset: Option<String>,
+    pub collation: Option<String>,
+    pub nullable: bool,
+    pub generated: bool,
+    pub auto_increment: bool,
+    pub has_default: bool,
+    /// The value that the server gave old rows when the column was added, if it is a constant.
+    pub backfill: Option<String>,
+    /// Measures of what it can hold, such as the largest value, the smallest and the decimals. More is roomier.
+    pub room: [f64; 3],
+}
+
+impl Column {
+    pub fn is_date(&self) -> bool {
+        let declared = self.declared.to_lowercase();
+        matches!(self.kind, Kind::Date | Kind::Timestamp)
+            || (self.kind == Kind::Dynamic && (declared.contains("date") || declared.contains("timestamp")))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct IndexPart {
+    pub column: String,
+    /// Only this much of the value is indexed.
+    pub prefix: Option<u32>,
+    pub descending: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Index {
+    /// Empty for SQLite's rowid, which has no name.
+    pub name: String,
+    pub primary: bool,
+    pub unique: bool,
+    pub parts: Vec<IndexPart>,
+}
+
+impl Index {
+    pub fn columns(&self) -> Vec<String> {
+        self.parts.iter().map(|part| part.column.clone()).collect()
+    }
+
+    /// Whether its first columns are `names`, in any order.
+    pub fn starts_with(&self, names: &[String]) -> bool {
+        let leading = self.parts.get(..names.len()).unwrap_or_default();
+        !leading.is_empty() && leading.iter().all(|part| names.iter().any(|name| same_name(name, &part.column)))
+    }
+}
+
+impl fmt::Display for Index {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({})", if self.primary { "PRIMARY" } else { &self.name }, self.columns().join(", "))
+    }
+}
+
+fn same_name(a: &str, b: &str) -> bool {
+    a == b || a.to_lowercase() == b.to_lowercase()
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Table {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    /// The primary key first. Indexes on expressions, and those that no query may use, are left out.
+    pub indexes: Vec<Index>,
+    /// Why rows cannot be safely locked or kept in it, as in "is a view".
+    pub unfit: Option<String>,
+    /// The comment by which stowdeck knows a table that it created.
+    pub own_mark: Option<String>,
+    pub estimated_rows: u64,
+    /// Changes whenever the definition does.
+    pub definition: String,
+}
+
+pub(super) const OWN_MARK: &str = "stowdeck archive";
+
+impl Table {
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| same_name(&column.name, name))
+    }
+
+    /// The primary key, or else the first unique key that allows no NULL.
+    pub fn key(&self) -> Option<&Index> {
+        let never_null = |index: &Index| {
+            index.parts.iter().all(|part| self.column(&part.column).is_some_and(|column| !column.nullable))
+        };
+        self.indexes.iter().find(|index| index.primary || (index.unique && never_null(index)))
+    }
+
+    pub fn index_starting_with(&self, names: &[String]) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.starts_with(names))
+    }
+}
+
+/// A foreign key that points at a table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reference {
+    pub from: TableName,
+    pub columns: Vec<String>,
+    pub parent_columns: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_with_dots_and_quotes_read_back() {
+        for (database, table) in [("shop", "orders"), ("a.b", "c`d"), ("数据", "x.y")] {
+            let name = TableName { database: database.into(), table: table.into() };
+            assert_eq!(TableName::parse(&name.to_string(), None), Some(name));
+        }
+        assert_eq!(TableName::parse("`x.y`", Some("d")).unwrap().table, "x.y");
+        assert_eq!(TableName::parse("t", None), None);
+    }
+}

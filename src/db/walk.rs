@@ -1,0 +1,287 @@
+//! Finding due rows by walking one index in bounded steps.
+//!
+//! The index that narrows the filter most is walked, so that the rows read stay in proportion to the
+//! rows due. A position is a row of that index's columns, and only the server orders positions.
+
+use std::time::{Duration, Instant};
+
+use super::Db;
+use super::engine::Dialect;
+use super::error::DbResult;
+use super::filter::{Filter, joined};
+use super::layout::{Field, Layout};
+use super::row::Row;
+use super::rows::{decode, select_list};
+use super::table::{Index, Table};
+use crate::model::filter::Condition;
+
+const COUNT_STEP: u64 = 50_000;
+const COUNT_BUDGET: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone)]
+pub struct Walk {
+    pub index: Index,
+    /// The index's columns, then the key's. True marks a descending one.
+    order: Vec<(Field, bool)>,
+    /// The part of the filter that the index answers.
+    narrowing: String,
+    /// The index answers the whole filter, so every entry walked is a due row.
+    pub exact: bool,
+    /// The first and last position, or `None` when nothing is due. Rows that arrive past the last wait for the next run.
+    pub bounds: Option<(Row, Row)>,
+    /// About how many entries lie within the bounds.
+    pub entries: u64,
+}
+
+pub struct Scan {
+    pub rows: Vec<Row>,
+    /// Where to go on from, or `None` when the stretch is exhausted.
+    pub resume: Option<Row>,
+}
+
+/// The conditions that a range on `index` answers.
+fn narrowing<'a>(index: &Index, filter: &'a Filter) -> Vec<&'a Condition> {
+    let mut found = Vec::new();
+    for part in &index.parts {
+        let ranges = filter
+            .conditions
+            .iter()
+            .filter(|condition| condition.range.as_ref().is_some_and(|range| range.column == part.column));
+        let goes_on = ranges.clone().any(|condition| condition.range.as_ref().is_some_and(|range| range.equality));
+        found.extend(ranges);
+        if !goes_on {
+            break;
+        }
+    }
+    found
+}
+
+impl Walk {
+    fn along(dialect: &dyn Dialect, table: &Table, index: &Index, key: &Index, filter: &Filter) -> Self {
+        let conditions = narrowing(index, filter);
+        let never_null = |name: &str| {
+            table.column(name).is_some_and(|column| !column.nullable)
+                || conditions.iter().any(|condition| condition.range.as_ref().is_some_and(|range| range.column == name))
+        };
+        let distinct = index.unique && index.parts.iter().all(|part| never_null(&part.column));
+        let tie_break =
+            key.parts.iter().filter(|part| !distinct && !index.parts.iter().any(|own| own.column == part.column));
+        let order = index
+            .parts
+            .iter()
+            .chain(tie_break)
+            .filter_map(|part| Some((dialect.in_index_order(table.column(&part.column)?), part.descending)));
+        Self {
+            index: index.clone(),
+            order: order.collect(),
+            exact: conditions.len() == filter.conditions.len(),
+            narrowing: joined(conditions.into_iter()),
+            bounds: None,
+            entries: table.estimated_rows,
+        }
+    }
+
+    pub fn is_narrowed(&self) -> bool {
+        !self.narrowing.is_empty()
+    }
+
+    /// Whether a position in `other` means the same here.
+    pub fn is_ordered_like(&self, other: &Self) -> bool {
+        self.order == other.order
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.order.iter().map(|(field, _)| field)
+    }
+
+    /// Positions after `position`, or else up to and including it. It is spelled out with ORs, because
+    /// servers use an index poorly for `(a, b) > (x, y)`. NULL sorts first.
+    fn beyond(&self, dialect: &dyn Dialect, position: &Row, after: bool) -> String {
+        let (mut equal_so_far, mut ways) = (String::new(), Vec::new());
+        for ((field, descending), value) in self.order.iter().zip(position.cells()) {
+            let column = dialect.quote(&field.column.name);
+            let past = match (value, after != *descending) {
+                (Some(value), true) => dialect.compare(&column, field, ">", value),
+                (Some(value), false) if field.column.nullable => {
+                    format!("({} OR {column} IS NULL)", dialect.compare(&column, field, "<", value))
+                }
+                (Some(value), false) => dialect.compare(&column, field, "<", value),
+                (None, true) => format!("{column} IS NOT NULL"),
+                (None, false) => "1 = 0".to_owned(),
+            };
+            ways.push(format!("({equal_so_far}{past})"));
+            equal_so_far +=
+                &value.map_or(format!("{column} IS NULL"), |value| dialect.compare(&column, field, "=", value));
+            equal_so_far += " AND ";
+        }
+        if !after {
+            ways.push(format!("({})", equal_so_far.trim_end_matches(" AND ")));
+        }
+        // SQLite seeks only by a plain bound on the first column.
+        let seek = match (&self.order[..], position.cell(0)) {
+            ([(first, descending), ..], Some(value))
+                if dialect.seeks_by_plain_bounds()
+                    && (after != *descending || !first.column.nullable || self.is_narrowed()) =>
+            {
+                let operator = if after != *descending { ">=" } else { "<=" };
+                format!("{} AND ", dialect.compare(&dialect.quote(&first.column.name), first, operator, value))
+            }
+            _ => String::new(),
+        };
+        format!("{seek}({})", ways.join(" OR "))
+    }
+
+    /// `FROM … WHERE … ORDER BY …` for one stretch of the walk.
+    fn stretch(
+        &self,
+        dialect: &dyn Dialect,
+        table: &Table,
+        condition: &str,
+        after: Option<&Row>,
+        until: Option<&Row>,
+        backwards: bool,
+    ) -> String {
+        let bounds = [
+            after.map(|after| self.beyond(dialect, after, true)),
+            until.map(|until| self.beyond(dialect, until, false)),
+        ];
+        let condition = if condition.is_empty() { "1 = 1" } else { condition };
+        let conditions: Vec<String> = bounds.into_iter().flatten().chain([condition.to_owned()]).collect();
+        let from = dialect.table(&table.name);
+        // Qualified, so that a name never means an expression in the select list.
+        let sort = |(field, descending): &(Field, bool)| {
+            format!(
+                "{from}.{}{}",
+                dialect.quote(&field.column.name),
+                if *descending != backwards { " DESC" } else { "" }
+            )
+        };
+        let order = self.order.iter().map(sort).collect::<Vec<_>>().join(", ");
+        format!("FROM {from} {} WHERE {} ORDER BY {order}", dialect.using(&self.index), conditions.join(" AND "))
+    }
+}
+
+impl Db {
+    /// Picks the index, and reads the bounds from its two ends.
+    pub async fn plan_walk(&mut self, table: &Table, key: &Index, filter: &Filter) -> DbResult<Walk> {
+        let dialect = self.engine.dialect();
+        let mut walk =
+            Walk { narrowing: String::new(), exact: false, ..Walk::along(&*dialect, table, key, key, filter) };
+        for index in
+            table.indexes.iter().filter(|index| *index == key || index.parts.iter().all(|part| part.prefix.is_none()))
+        {
+            let mut candidate = Walk::along(&*dialect, table, index, key, filter);
+            if !candidate.is_narrowed() {
+                continue;
+            }
+            let Some(entries) = self.engine.range_size(&table.name, index, &candidate.narrowing).await? else {
+                continue;
+            };
+            candidate.entries = entries;
+            if !walk.is_narrowed()
+                || (!candidate.exact, entries, candidate.order.len()) < (!walk.exact, walk.entries, walk.order.len())
+            {
+                walk = candidate;
+            }
+        }
+        let first = self.position(&walk, walk.stretch(&*dialect, table, &walk.narrowing, None, None, false), 0).await?;
+        if let Some(first) = first {
+            let last =
+                self.position(&walk, walk.stretch(&*dialect, table, &walk.narrowing, None, None, true), 0).await?;
+            walk.bounds = last.map(|last| (first, last));
+        }
+        if walk.bounds.is_none() {
+            walk.entries = 0;
+        }
+        Ok(walk)
+    }
+
+    /// Improves on the server's estimate, which can be off by half, by counting for as long as that is cheap.
+    pub async fn count_entries(&mut self, table: &Table, walk: &mut Walk) -> DbResult<()> {
+        let Some((_, last)) = walk.bounds.clone().filter(|_| walk.is_narrowed() || walk.entries < COUNT_STEP) else {
+            return Ok(());
+        };
+        let (started, mut counted, mut after) = (Instant::now(), 0, None);
+        while started.elapsed() < COUNT_BUDGET {
+            match self.fence(table, walk, after.as_ref(), COUNT_STEP).await? {
+                Some(fence) => (counted, after) = (counted + COUNT_STEP, Some(fence)),
+                None => {
+                    let rest = walk.stretch(
+                        &*self.engine.dialect(),
+                        table,
+                        &walk.narrowing,
+                        after.as_ref(),
+                        Some(&last),
+                        false,
+                    );
+                    let count = self
+                        .texts(format!("SELECT count(*) FROM (SELECT 1 AS one {rest} LIMIT {COUNT_STEP}) AS rest"))
+                        .await?;
+                    walk.entries = counted + count.concat().concat().parse().unwrap_or(0);
+                    return Ok(());
+                }
+            }
+        }
+        walk.entries = walk.entries.max(counted);
+        Ok(())
+    }
+
+    async fn position(&mut self, walk: &Walk, stretch: String, skip: u64) -> DbResult<Option<Row>> {
+        let (dialect, mut position) = (self.engine.dialect(), None);
+        let sql = format!("SELECT {} {stretch} LIMIT 1 OFFSET {skip}", select_list(&*dialect, "", walk.fields()));
+        self.engine.run(sql, &mut |cells| position = Some(decode(&*dialect, walk.fields(), cells))).await?;
+        Ok(position)
+    }
+
+    /// The position `entries` further on, or `None` when the walk ends sooner.
+    pub async fn fence(
+        &mut self,
+        table: &Table,
+        walk: &Walk,
+        after: Option<&Row>,
+        entries: u64,
+    ) -> DbResult<Option<Row>> {
+        let last = walk.bounds.as_ref().map(|(_, last)| last);
+        self.position(
+            walk,
+            walk.stretch(&*self.engine.dialect(), table, &walk.narrowing, after, last, false),
+            entries - 1,
+        )
+        .await
+    }
+
+    /// The next due rows in a stretch, without locks: at most `most.0` rows and about `most.1` bytes.
+    pub async fn scan(
+        &mut self,
+        layout: &Layout,
+        filter: &Filter,
+        walk: &Walk,
+        (after, until): (Option<&Row>, &Row),
+        most: (usize, usize),
+    ) -> DbResult<Scan> {
+        let dialect = self.engine.dialect();
+        let (positions, values) =
+            (select_list(&*dialect, "", walk.fields()), select_list(&*dialect, "", &layout.fields));
+        let sql = format!(
+            "SELECT {positions}, {values} {} LIMIT {}",
+            walk.stretch(&*dialect, &layout.table, &filter.sql, after, Some(until), false),
+            most.0
+        );
+        let (mut scan, mut bytes) = (Scan { rows: Vec::new(), resume: None }, 0);
+        let mut keep = |cells: &[Option<&[u8]>]| {
+            // The rest of a result must still be read off the wire.
+            if scan.resume.is_some() {
+                return;
+            }
+            let (position, values) = cells.split_at(walk.order.len());
+            let row = decode(&*dialect, &layout.fields, values);
+            bytes += row.bytes().len();
+            scan.rows.push(row);
+            if scan.rows.len() >= most.0 || bytes >= most.1 {
+                scan.resume = Some(decode(&*dialect, walk.fields(), position));
+            }
+        };
+        self.engine.run(sql, &mut keep).await?;
+        Ok(scan)
+    }
+}

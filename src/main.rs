@@ -1,0 +1,4 @@
+mod db;
+mod model;
+mod store;
+fn main() {}

@@ -1,0 +1,191 @@
+//! Where a database is: a URL, with its password held apart.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
+
+use super::text::suggestion;
+use super::{Invalid, invalid};
+
+const URL_KEYS: [&str; 5] = ["socket", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.').remove(b'/');
+const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?');
+
+/// A password or token. It has no `Display`, and `Debug` hides it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("***")
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ServerAddress {
+    pub user: String,
+    pub password: Option<Secret>,
+    pub host: String,
+    pub port: u16,
+    pub database: Option<String>,
+    pub options: BTreeMap<String, String>,
+}
+
+/// `Display` gives the URL without its password.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Address {
+    MySql(ServerAddress),
+    Sqlite(PathBuf),
+}
+
+pub fn is_url(text: &str) -> bool {
+    text.contains("://") || text.starts_with("sqlite:")
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+impl Address {
+    /// Errors never quote the URL, which may hold a password.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
+        match scheme.to_lowercase().as_str() {
+            "mysql" | "mariadb" | "tidb" => Self::parse_server(text.trim()).map(Self::MySql),
+            "sqlite" if rest.contains('?') => invalid!("a sqlite:// URL takes no options"),
+            "sqlite" => match std::path::absolute(decoded(rest.strip_prefix("//").unwrap_or(rest))) {
+                Ok(path) => Ok(Self::Sqlite(path)),
+                Err(_) => invalid!("a sqlite:// URL needs a file, as in sqlite:///data/app.db"),
+            },
+            "postgres" | "postgresql" | "file" | "s3" => {
+                invalid!("{scheme}:// is not supported yet; use mysql:// or sqlite://")
+            }
+            _ => invalid!("a URL starts with mysql:// or sqlite://"),
+        }
+    }
+
+    fn parse_server(text: &str) -> Result<ServerAddress, Invalid> {
+        const ADVICE: &str = "write mysql://user:password@host:3306/database, with # / ? in a password as %23 %2F %3F";
+        let url = Url::parse(text).map_err(|error| Invalid(format!("the URL is not valid ({error}); {ADVICE}")))?;
+        if url.fragment().is_some() || url.path().contains('@') || url.query().is_some_and(|query| query.contains('@'))
+        {
+            invalid!("the URL is not valid; {ADVICE}");
+        }
+        let Some(host) = url.host_str().filter(|host| !host.is_empty()) else {
+            invalid!("the URL has no host; {ADVICE}");
+        };
+        let options: BTreeMap<String, String> = url.query_pairs().into_owned().collect();
+        if let Some(key) = options.keys().find(|key| !URL_KEYS.contains(&key.as_str())) {
+            invalid!("the URL option {key:?} is not one of {}{}", URL_KEYS.join(", "), suggestion(key, URL_KEYS));
+        }
+        Ok(ServerAddress {
+            user: decoded(url.username()),
+            password: url.password().map(|password| Secret(decoded(password))),
+            host: host.trim_matches(['[', ']']).to_owned(),
+            port: url.port().unwrap_or(3306),
+            database: Some(decoded(url.path().trim_matches('/'))).filter(|name| !name.is_empty()),
+            options,
+        })
+    }
+
+    /// The server as it was spelled. Only the server itself can say who it is.
+    pub fn endpoint(&self) -> String {
+        match self {
+            Self::Sqlite(path) => path.display().to_string(),
+            Self::MySql(server) => server.options.get("socket").cloned().unwrap_or_else(|| server.host_and_port()),
+        }
+    }
+
+    /// Names the account that a password belongs to.
+    pub fn account(&self) -> String {
+        match self {
+            Self::Sqlite(_) => self.endpoint(),
+            Self::MySql(server) => format!("{}@{}", server.user, self.endpoint()),
+        }
+    }
+
+    pub fn password(&self) -> Option<&Secret> {
+        match self {
+            Self::MySql(server) => server.password.as_ref(),
+            Self::Sqlite(_) => None,
+        }
+    }
+
+    pub fn database(&self) -> Option<&str> {
+        match self {
+            Self::MySql(server) => server.database.as_deref(),
+            Self::Sqlite(_) => Some("main"),
+        }
+    }
+}
+
+impl ServerAddress {
+    fn host_and_port(&self) -> String {
+        if self.host.contains(':') {
+            format!("[{}]:{}", self.host, self.port)
+        } else {
+            format!("{}:{}", self.host, self.port)
+        }
+    }
+
+    pub fn url_with_password(&self) -> String {
+        self.url(self.password.as_ref())
+    }
+
+    fn url(&self, password: Option<&Secret>) -> String {
+        let encoded = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let mut account = encoded(&self.user).replace('/', "%2F");
+        if let Some(password) = password {
+            account += &format!(":{}", utf8_percent_encode(&password.0, NON_ALPHANUMERIC));
+        }
+        let mut url = format!("mysql://{account}{}{}", if account.is_empty() { "" } else { "@" }, self.host_and_port());
+        if let Some(database) = &self.database {
+            url += &format!("/{}", encoded(database));
+        }
+        for (index, (key, value)) in self.options.iter().enumerate() {
+            url += &format!("{}{key}={}", if index == 0 { '?' } else { '&' }, encoded(value));
+        }
+        url
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MySql(server) => out.write_str(&server.url(None)),
+            Self::Sqlite(path) => {
+                write!(out, "sqlite://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_held_apart_and_never_shown() {
+        let address = Address::parse("mysql://dba:p%40ss@word@[::1]/shop?ssl-mode=required").unwrap();
+        assert_eq!(address.password().unwrap().0, "p@ss@word");
+        assert_eq!(address.to_string(), "mysql://dba@[::1]:3306/shop?ssl-mode=required");
+        assert!(!format!("{address:?}").contains("p@ss"));
+    }
+
+    #[test]
+    fn a_password_that_breaks_the_url_stays_out_of_the_error() {
+        for url in [
+            "mysql://dba:12#hunter@db/x",
+            "mysql://dba:12/hunter@db/x",
+            "mysql://dba:12?hunter@db/x",
+            "mysql://dba:hunter/x",
+            "dba:hunter@db",
+        ] {
+            let error = Address::parse(url).unwrap_err().to_string();
+            assert!(!error.contains("hunter"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Jobs as TOML: reading with errors that point at a line, and writing.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use toml::de::{DeTable, DeValue};
+use toml::{Spanned, Table, Value};
+
+use super::Invalid;
+use super::job::Job;
+use super::step::Step;
+use super::text::{as_saved_plainly, suggestion};
+
+pub const LARGEST_FILE_BYTES: u64 = 16 << 20;
+
+/// What is wrong with one job or step, and under which key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    pub key: Option<String>,
+    pub message: String,
+}
+
+impl Fault {
+    fn from_validation(error: Invalid, options: &clap::Command) -> Self {
+        let key =
+            error.0.split(' ').next().filter(|word| options.get_arguments().any(|option| option.get_id() == word));
+        Self { key: key.map(str::to_owned), message: error.0.clone() }
+    }
+}
+
+/// Decodes key by key first, since serde cannot say which key of a flattened struct was wrong.
+fn decode<T: DeserializeOwned>(table: &Table, fixed: &Table, options: &clap::Command) -> Result<T, Fault> {
+    let known = || options.get_arguments().map(|option| option.get_id().as_str());
+    let fault = |key: &str, message: String| Fault { key: Some(key.to_owned()), message };
+    if let Some(key) = table.keys().find(|key| !fixed.contains_key(*key) && !known().any(|name| name == *key)) {
+        return Err(fault(key, format!("unknown key {key:?}{}", suggestion(key, known()))));
+    }
+    table.clone().try_into().map_err(|whole: toml::de::Error| {
+        let alone = |(key, value): (&String, &Value)| {
+            let mut probe = fixed.clone();
+            probe.insert(key.clone(), value.clone());
+            probe.try_into::<T>().err().map(|error| fault(key, format!("{key}: {}", error.message())))
+        };
+        table.iter().find_map(alone).unwrap_or(Fault { key: None, message: whole.message().to_owned() })
+    })
+}
+
+/// Reads and checks files of many jobs without rebuilding the option lists for each.
+pub struct Decoder {
+    job: clap::Command,
+    steps: [clap::Command; 4],
+}
+
+impl Default for Decoder {
+    fn default() -> Self {
+        Self { job: Job::options(), steps: Step::KINDS.map(Step::options) }
+    }
+}
+
+impl Decoder {
+    /// A job without its steps.
+    pub fn policies(&self, table: &Table) -> Result<Job, Fault> {
+        let job: Job = decode(table, &Table::new(), &self.job)?;
+        job.validate_policies().map_err(|error| Fault::from_validation(error, &self.job))?;
+        Ok(job)
+    }
+
+    pub fn step(&self, table: &Table) -> Result<Step, Fault> {
+        let kind = table.get("kind").and_then(Value::as_str).unwrap_or_default();
+        let Some(index) = Step::KINDS.iter().position(|known| *known == kind) else {
+            let message = format!("kind must be archive, restore, shell or sql{}", suggestion(kind, Step::KINDS));
+            return Err(Fault { key: Some("kind".to_owned()), message });
+        };
+        let fixed = Table::from_iter([("kind".to_owned(), Value::from(kind))]);
+        let step: Step = decode(table, &fixed, &self.steps[index])?;
+        let checked = step.validate().and_then(|()| step.validate_filter());
+        checked.map_err(|error| Fault::from_validation(error, &self.steps[index]))?;
+        Ok(step)
+    }
+}
+
+struct Located {
+    span: Range<usize>,
+    message: String,
+}
+
+fn located(span: Range<usize>, message: impl Into<String>) -> Located {
+    Located { span, message: message.into() }
+}
+
+struct Section<'a> {
+    span: Range<usize>,
+    table: DeTable<'a>,
+}
+
+impl<'a> Section<'a> {
+    /// Takes the `[[key]]` sections out of `table`.
+    fn take(table: &mut DeTable<'a>, key: &str, header: &str) -> Result<Vec<Self>, Located> {
+        let Some(value) = table.remove(key) else { return Ok(Vec::new()) };
+        let wrong = |span: Range<usize>| located(span, format!("write each {key} under a [[{header}]] line"));
+        let span = value.span();
+        let DeValue::Array(items) = value.into_inner() else { return Err(wrong(span)) };
+        let section = |item: Spanned<DeValue<'a>>| match (item.span(), item.into_inner()) {
+            (span, DeValue::Table(table)) => Ok(Self { span, table }),
+            (span, _) => Err(wrong(span)),
+        };
+        items.into_iter().map(section).collect()
+    }
+
+    fn read<T>(&self, read: impl Fn(&Table) -> Result<T, Fault>) -> Result<T, Located> {
+        let values = toml::de::Deserializer::from(Spanned::new(self.span.clone(), self.table.clone()));
+        let table = Table::deserialize(values).map_err(|error| located(self.span.clone(), error.message()))?;
+        read(&table).map_err(|fault| {
+            let key = self.table.keys().find(|key| Some(key.get_ref().as_ref()) == fault.key.as_deref());
+            located(key.map_or(self.span.clone(), Spanned::span), fault.message)
+        })
+    }
+}
+
+fn read_jobs(text: &str) -> Result<Vec<Job>, Located> {
+    let parsed = DeTable::parse(text).map_err(|error| located(error.span().unwrap_or_default(), error.message()))?;
+    let mut root = parsed.into_inner();
+    let sections = Section::take(&mut root, "job", "job")?;
+    if let Some(key) = root.keys().next() {
+        return Err(located(key.span(), format!("unknown key {:?}; a job starts with a [[job]] line", key.get_ref())));
+    }
+    let (decoder, mut names, mut jobs) = (Decoder::default(), HashSet::new(), Vec::new());
+    for mut section in sections {
+        let steps = Section::take(&mut section.table, "step", "job.step")?;
+        let mut job = section.read(|table| decoder.policies(table))?;
+        job.steps = steps.iter().map(|step| step.read(|table| decoder.step(table))).collect::<Result<_, _>>()?;
+        if job.steps.is_empty() {
+            return Err(located(section.span, format!("the job {:?} has no step; add a [[job.step]]", job.name)));
+        }
+        if !names.insert(job.name.clone()) {
+            return Err(located(section.span, format!("the job {:?} is defined twice", job.name)));
+        }
+        jobs.push(job);
+    }
+    Ok(jobs)
+}
+
+/// Reads a whole file, or nothing. An error gives the line's number and not its text, which may hold a password.
+pub fn parse(file: &str, text: &str) -> Result<Vec<Job>, Invalid> {
+    let text = as_saved_plainly(text);
+    read_jobs(&text).map_err(|Located { span, message }| {
+        let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
+        Invalid(format!("{file}:{line}: {message}"))
+    })
+}
+
+pub fn render(jobs: &[Job]) -> Result<String, toml::ser::Error> {
+    #[derive(Serialize)]
+    struct File<'a> {
+        job: &'a [Job],
+    }
+    toml::to_string(&File { job: jobs })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = "[[job]]\nname = \"订单\"\nschedule = \"30 2 * * *\"\n\n[[job.step]]\nkind = \"archive\"\nsource = \"a\"\n\
+        table = \"t\"\ncolumn = \"c\"\nolder_than = \"70d\"\ndest = \"b\"\nbatch_rows = 10\nchild = [\"i(o)=t(id)\"]\n\n\
+        [[job.step]]\nkind = \"shell\"\ncommand = \"\"\"\na\nb\"\"\"\nenv = { A = \"1\" }\n";
+
+    #[test]
+    fn an_export_reads_back_the_same() {
+        let jobs = parse("f", FILE).unwrap();
+        assert_eq!(parse("f", &render(&jobs).unwrap()).unwrap(), jobs);
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        assert_eq!(parse("f", &format!("\u{feff}{}", FILE.replace('\n', "\r\n"))).unwrap(), parse("f", FILE).unwrap());
+    }
+
+    #[test]
+    fn errors_give_the_line_and_a_suggestion() {
+        for (from, to, expected) in [
+            ("older_than", "older-than", "f:10: unknown key \"older-than\"; did you mean \"older_than\"?"),
+            ("70d", "6m", "f:10: older_than: 'm' could mean minutes or months"),
+            ("30 2 * * *", "30 2 * *", "f:3: schedule: a schedule has five fields"),
+            (
+                "\"archive\"",
+                "\"archiv\"",
+                "f:6: kind must be archive, restore, shell or sql; did you mean \"archive\"?",
+            ),
+            ("batch_rows = 10", "batch_rows = 0", "f:12: batch_rows must be 1 to"),
+            ("dest = \"b\"\n", "", "f:5: dest is missing"),
+            ("[[job]]", "[job]", "f:1: write each job under a [[job]] line"),
+            ("table = \"t\"", "table = t", "f:8: "),
+        ] {
+            let error = parse("f", &FILE.replacen(from, to, 1)).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+        assert!(parse("f", &FILE.repeat(2)).unwrap_err().to_string().contains("defined twice"));
+    }
+}

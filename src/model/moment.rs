@@ -1,0 +1,91 @@
+//! An instant, to the millisecond.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+
+use super::{Invalid, serde_as_text};
+
+/// Milliseconds since the Unix epoch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment(pub i64);
+
+impl Moment {
+    pub fn now() -> Self {
+        Timestamp::now().into()
+    }
+
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_millisecond(self.0).unwrap_or(Timestamp::MAX)
+    }
+
+    pub fn in_zone(self, zone: &TimeZone) -> ZonedDateTime {
+        self.timestamp().to_zoned_datetime(zone.clone())
+    }
+
+    /// The host's wall-clock time, to the second.
+    pub fn local(self) -> String {
+        self.in_zone(&TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    }
+
+    /// Zero when `earlier` is in fact later, as after a clock step.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(u64::try_from(self.0 - earlier.0).unwrap_or(0))
+    }
+
+    /// Reads RFC 3339, or a date with an optional time on the clocks of `zone`.
+    pub fn parse_in(text: &str, zone: &TimeZone) -> Result<Self, Invalid> {
+        text.parse::<Timestamp>()
+            .or_else(|_| zone.to_timestamp(text.parse()?))
+            .map(Self::from)
+            .map_err(|_| Invalid(format!("{text:?} is not a time; write 2026-03-01 or 2026-03-01T02:30:00+08:00")))
+    }
+}
+
+impl From<Timestamp> for Moment {
+    fn from(timestamp: Timestamp) -> Self {
+        Self(timestamp.as_millisecond())
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+    fn add(self, span: Duration) -> Self {
+        Self(self.0 + span.as_millis() as i64)
+    }
+}
+
+impl Sub<Duration> for Moment {
+    type Output = Self;
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0 - span.as_millis() as i64)
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:.3}", self.timestamp())
+    }
+}
+
+impl FromStr for Moment {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        Self::parse_in(text, &TimeZone::system())
+    }
+}
+
+serde_as_text!(Moment);
+
+/// The named zone, or the host's when there is no name.
+pub fn zone(name: Option<&str>) -> Result<TimeZone, Invalid> {
+    let Some(name) = name else {
+        return Ok(TimeZone::system());
+    };
+    TimeZone::get(name)
+        .map_err(|_| Invalid(format!("{name:?} is not a time zone; use a name such as Asia/Shanghai or UTC")))
+}

@@ -1,0 +1,228 @@
+//! One execution of a job, and what it reports.
+
+use std::fmt;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use super::moment::Moment;
+use super::step::Limits;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Queued,
+    Running,
+    Paused,
+    Succeeded,
+    Partial,
+    Stopped,
+    Failed,
+    TimedOut,
+    Killed,
+    Lost,
+    Skipped,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        [
+            "queued",
+            "running",
+            "paused",
+            "succeeded",
+            "partial",
+            "stopped",
+            "failed",
+            "timed_out",
+            "killed",
+            "lost",
+            "skipped",
+        ][self as usize]
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::value_variants().iter().copied().find(|status| status.name() == name)
+    }
+
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Queued | Self::Running | Self::Paused)
+    }
+
+    /// Counts for the success rate.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Stopped)
+    }
+
+    /// Counts against the success rate.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Partial | Self::Failed | Self::TimedOut | Self::Lost)
+    }
+
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Succeeded | Self::Queued | Self::Running | Self::Paused => 0,
+            Self::Failed | Self::Lost | Self::Skipped => 1,
+            Self::Partial => 3,
+            Self::Stopped | Self::TimedOut | Self::Killed => 4,
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.name())
+    }
+}
+
+/// Why a run exists.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    Schedule,
+    #[default]
+    Manual,
+    /// It follows a lost run.
+    Restart,
+    /// Made-up history in the demo.
+    Sample,
+}
+
+impl Trigger {
+    pub fn name(self) -> &'static str {
+        ["schedule", "manual", "restart", "sample"][self as usize]
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepResult {
+    pub kind: String,
+    pub title: String,
+    pub status: Status,
+    pub attempts: u32,
+    pub started_at: Option<Moment>,
+    pub ended_at: Option<Moment>,
+    pub rows_moved: Option<u64>,
+    pub rows_left: Option<u64>,
+    pub exit_code: Option<i32>,
+    pub error: Option<String>,
+}
+
+/// What a run's process last said about its current step.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// Counted from 0.
+    pub step: usize,
+    /// The share of a move that is behind it, from 0 to 1.
+    pub fraction: Option<f64>,
+    pub rows_per_second: Option<f64>,
+    pub seconds_left: Option<f64>,
+    /// Why the run is not working at this moment.
+    pub waiting: Option<String>,
+    /// The server threads that the run holds.
+    pub threads: Vec<String>,
+    /// Rows a second over the whole run, in equal slices.
+    pub rates: Vec<u64>,
+    pub longest_lock_ms: Option<u64>,
+}
+
+/// What operators ask of a live run.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Requests {
+    /// Who asked for the kill.
+    pub kill: Option<String>,
+    pub pause: bool,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Run {
+    pub id: i64,
+    pub job: Option<String>,
+    /// The job's name, or what an ad-hoc run does.
+    pub title: String,
+    pub status: Status,
+    pub trigger: Trigger,
+    pub scheduled_for: Option<Moment>,
+    pub queued_at: Moment,
+    pub started_at: Option<Moment>,
+    pub ended_at: Option<Moment>,
+    pub rows_moved: Option<u64>,
+    pub rows_left: Option<u64>,
+    /// Why it ended as it did, or what it waits for in the queue.
+    pub reason: Option<String>,
+    /// The median of the job's recent successful runs when this one was queued.
+    pub usual_ms: Option<u64>,
+    pub pid: Option<u32>,
+    pub steps: Vec<StepResult>,
+    pub progress: Progress,
+    #[serde(skip)]
+    pub requests: Requests,
+}
+
+impl Run {
+    pub fn elapsed(&self, now: Moment) -> Option<Duration> {
+        Some(self.ended_at.unwrap_or(now).since(self.started_at?))
+    }
+
+    pub fn usual(&self) -> Option<Duration> {
+        self.usual_ms.map(Duration::from_millis)
+    }
+
+    /// The time that lists show and sort by.
+    pub fn time(&self) -> Moment {
+        self.started_at.or(self.scheduled_for).unwrap_or(self.queued_at)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LeftReason {
+    /// The other side holds the key with other values.
+    Conflict,
+    /// The other side refused the row.
+    Rejected,
+    /// The other side changed a value.
+    Altered,
+    /// It changed again at every try.
+    Changing,
+    Locked,
+    /// Both sides hold the key, and stowdeck cannot know that either is spare.
+    InDoubt,
+    /// Something else deleted it; its copy is kept.
+    Vanished,
+    HighestId,
+}
+
+impl LeftReason {
+    pub fn name(self) -> &'static str {
+        ["conflict", "rejected", "altered", "changing", "locked", "in_doubt", "vanished", "highest_id"][self as usize]
+    }
+}
+
+/// A row that a run reports instead of moving.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LeftRow {
+    /// Counted from 1.
+    pub step: usize,
+    pub table: String,
+    /// For people: `id=7`.
+    pub key: String,
+    /// The key's exact bytes, in hexadecimal.
+    pub key_id: String,
+    pub column: Option<String>,
+    pub reason: LeftReason,
+    pub detail: String,
+}
+
+impl fmt::Display for LeftRow {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let column = self.column.as_ref().map(|name| format!(" in column {name}")).unwrap_or_default();
+        write!(out, "{} {}: {}{column}: {}", self.table, self.key, self.reason.name(), self.detail)
+    }
+}

@@ -1,0 +1,86 @@
+//! The limits of one home.
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::span::Span;
+use super::text::suggestion;
+use super::{Invalid, invalid};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub max_runs: u32,
+    pub max_moves_per_server: u32,
+    pub keep_runs: Span,
+    pub keep_bytes: u64,
+    pub max_output: u64,
+    pub queue_alert_wait: Span,
+    pub queue_alert_length: u32,
+    pub theme: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_runs: 64,
+            max_moves_per_server: 2,
+            keep_runs: Span::seconds(90 * 86_400),
+            keep_bytes: 5 << 30,
+            max_output: 100 << 20,
+            queue_alert_wait: Span::seconds(1800),
+            queue_alert_length: 100,
+            theme: "default".to_owned(),
+        }
+    }
+}
+
+impl Settings {
+    /// Each setting's key, value and meaning.
+    pub fn entries(&self) -> [(&'static str, String, &'static str); 8] {
+        [
+            ("max_runs", self.max_runs.to_string(), "Most runs at once"),
+            (
+                "max_moves_per_server",
+                self.max_moves_per_server.to_string(),
+                "Most archives and restores at once on one source server",
+            ),
+            ("keep_runs", self.keep_runs.to_string(), "How long runs, their output and their keys are kept"),
+            ("keep_bytes", ByteSize(self.keep_bytes).to_string(), "Most disk for all runs' files; the oldest go first"),
+            ("max_output", ByteSize(self.max_output).to_string(), "Most output kept of one run"),
+            ("queue_alert_wait", self.queue_alert_wait.to_string(), "Alert when a run has been queued this long"),
+            ("queue_alert_length", self.queue_alert_length.to_string(), "Alert when this many runs are queued"),
+            ("theme", self.theme.clone(), "The console's theme"),
+        ]
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
+        let value = value.trim();
+        let number = || {
+            value
+                .parse()
+                .ok()
+                .filter(|number: &u32| *number > 0)
+                .ok_or_else(|| Invalid(format!("{key} takes a number above 0")))
+        };
+        let size = || {
+            value
+                .parse()
+                .map(|size: ByteSize| size.0)
+                .map_err(|_| Invalid(format!("{key} takes a size, such as 500MiB")))
+        };
+        let span = || value.parse().map_err(|error| Invalid(format!("{key} is not valid: {error}")));
+        match key {
+            "max_runs" => self.max_runs = number()?,
+            "max_moves_per_server" => self.max_moves_per_server = number()?,
+            "keep_runs" => self.keep_runs = span()?,
+            "keep_bytes" => self.keep_bytes = size()?,
+            "max_output" => self.max_output = size()?,
+            "queue_alert_wait" => self.queue_alert_wait = span()?,
+            "queue_alert_length" => self.queue_alert_length = number()?,
+            "theme" => value.clone_into(&mut self.theme),
+            _ => invalid!("there is no setting {key:?}{}", suggestion(key, self.entries().map(|(key, ..)| key))),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! Connections, channels, settings and single remembered values.
+
+use anyhow::Result;
+
+use super::{Store, from_json, to_json};
+use crate::model::channel::Channel;
+use crate::model::connection::Connection;
+use crate::model::settings::Settings;
+
+impl Store {
+    pub async fn connections(&self) -> Result<Vec<Connection>> {
+        let rows = sqlx::query("SELECT body FROM connections ORDER BY name").fetch_all(&self.pool).await?;
+        rows.iter().map(|row| from_json(row, "body")).collect()
+    }
+
+    pub async fn connection(&self, name: &str) -> Result<Option<Connection>> {
+        let row =
+            sqlx::query("SELECT body FROM connections WHERE name = ?").bind(name).fetch_optional(&self.pool).await?;
+        row.map(|row| from_json(&row, "body")).transpose()
+    }
+
+    pub async fn save_connection(&self, connection: &Connection) -> Result<()> {
+        let save =
+            sqlx::query("REPLACE INTO connections VALUES (?, ?)").bind(&connection.name).bind(to_json(connection)?);
+        save.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn remove_connection(&self, name: &str) -> Result<()> {
+        sqlx::query("DELETE FROM connections WHERE name = ?").bind(name).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn channels(&self) -> Result<Vec<Channel>> {
+        let rows = sqlx::query("SELECT body FROM channels ORDER BY name").fetch_all(&self.pool).await?;
+        rows.iter().map(|row| from_json(row, "body")).collect()
+    }
+
+    pub async fn save_channel(&self, channel: &Channel) -> Result<()> {
+        sqlx::query("REPLACE INTO channels VALUES (?, ?)")
+            .bind(&channel.name)
+            .bind(to_json(channel)?)
+            .execute(&self.pool)
+            .await?;
+        sqlx::query("DELETE FROM channel_pace WHERE channel = ?").bind(&channel.name).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn remove_channel(&self, name: &str) -> Result<()> {
+        let mut transaction = self.write().await?;
+        sqlx::query("DELETE FROM channels WHERE name = ?").bind(name).execute(&mut *transaction).await?;
+        sqlx::query("UPDATE outbox SET state = 'dropped', error = 'the channel was removed' WHERE channel = ? AND state = 'pending'")
+            .bind(name)
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn recall(&self, key: &str) -> Result<Option<String>> {
+        Ok(sqlx::query_scalar("SELECT value FROM meta WHERE key = ?").bind(key).fetch_optional(&self.pool).await?)
+    }
+
+    pub async fn remember(&self, key: &str, value: &str) -> Result<()> {
+        sqlx::query("REPLACE INTO meta VALUES (?, ?)").bind(key).bind(value).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn settings(&self) -> Result<Settings> {
+        Ok(serde_json::from_str(self.recall("settings").await?.as_deref().unwrap_or("{}"))?)
+    }
+
+    pub async fn save_settings(&self, settings: &Settings) -> Result<()> {
+        self.remember("settings", &to_json(settings)?).await
+    }
+}

@@ -1,0 +1,125 @@
+//! The folder that holds the store, the journals, the secrets and the runs' files.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::run_files::RunFiles;
+use crate::model::address::Secret;
+use crate::model::text::fingerprint;
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    pub root: PathBuf,
+}
+
+impl Home {
+    pub fn open(chosen: Option<PathBuf>) -> Result<Self> {
+        let default =
+            || directories::ProjectDirs::from("", "", "stowdeck").map(|folders| folders.data_dir().to_owned());
+        let root = chosen.or_else(default).context("this account has no home folder; pass --home")?;
+        let unusable = || format!("cannot use {} as the home", root.display());
+        make_folder(&root).with_context(unusable)?;
+        let facts = fs::metadata(&root).with_context(unusable)?;
+        // Whoever can write a home can run shell steps as its owner.
+        if facts.uid() != rustix::process::geteuid().as_raw() {
+            bail!("{}: it belongs to another account; run stowdeck as that account", unusable());
+        }
+        if facts.mode() & 0o1000 != 0 {
+            bail!("{}: it is a shared folder; choose a folder inside it", unusable());
+        }
+        if facts.mode() & 0o077 != 0 {
+            fs::set_permissions(&root, fs::Permissions::from_mode(facts.mode() & 0o700)).with_context(unusable)?;
+        }
+        Ok(Self { root: root.canonicalize().with_context(unusable)? })
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.root.join("store.db")
+    }
+
+    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+        let path = self.root.join(name);
+        make_folder(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// Runs are grouped by the thousand, so that no folder grows huge.
+    pub fn run(&self, id: i64) -> RunFiles {
+        RunFiles { folder: self.root.join(format!("runs/{}/{id}", id / 1000)) }
+    }
+
+    pub fn scheduler_lock(&self) -> PathBuf {
+        self.root.join("scheduler.lock")
+    }
+
+    fn secret_path(&self, key: &str) -> PathBuf {
+        self.root.join("secrets").join(fingerprint(key))
+    }
+
+    pub fn save_secret(&self, key: &str, secret: &Secret) -> Result<()> {
+        self.folder("secrets")?;
+        replace_file(&self.secret_path(key), secret.0.as_bytes()).context("cannot save a secret in the home")
+    }
+
+    pub fn secret(&self, key: &str) -> Result<Option<Secret>> {
+        let text = if_present(fs::read_to_string(self.secret_path(key)));
+        Ok(text.context("cannot read a secret in the home")?.map(Secret))
+    }
+
+    pub fn forget_secret(&self, key: &str) -> Result<()> {
+        if_present(fs::remove_file(self.secret_path(key)))?;
+        Ok(())
+    }
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn open_to_append(path: &Path) -> io::Result<File> {
+    OpenOptions::new().create(true).read(true).append(true).mode(0o600).open(path)
+}
+
+/// Durably replaces a file with a 0600 one, whole or not at all.
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut staged = tempfile::NamedTempFile::new_in(folder)?;
+    staged.write_all(content)?;
+    staged.as_file().sync_all()?;
+    staged.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// The file, locked until it is closed, or `None` when another holds it.
+pub fn try_lock(path: &Path) -> Result<Option<File>> {
+    let file = open_to_append(path).with_context(|| format!("cannot open {}", path.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+    }
+}
+
+/// A lock that cannot be examined counts as held, so that doubt never declares a process dead.
+pub fn is_locked(path: &Path) -> bool {
+    match if_present(File::open(path)) {
+        Ok(Some(file)) => file.try_lock_shared().is_err(),
+        Ok(None) => false,
+        Err(_) => true,
+    }
+}

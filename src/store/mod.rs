@@ -1,0 +1,76 @@
+//! stowdeck's own state: the home folder and its SQLite database, the only channel between processes.
+
+mod alerts;
+mod audit;
+mod catalog;
+mod exemptions;
+mod history;
+pub mod home;
+mod jobs;
+mod queue;
+pub mod run_files;
+mod runs;
+mod schema;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
+use sqlx::{ConnectOptions, Row, Sqlite, SqlitePool, Transaction};
+
+pub use audit::AuditEntry;
+pub use history::RunQuery;
+pub use jobs::{JobSummary, SaveJob, StoredJob};
+pub use queue::{Fire, Firing, NewRun, Slot};
+pub use runs::Ending;
+
+use home::Home;
+
+#[derive(Clone)]
+pub struct Store {
+    pool: SqlitePool,
+    pub home: Arc<Home>,
+    /// Tells this home from every other, in the marker beside an archive.
+    pub id: Arc<str>,
+}
+
+impl Store {
+    pub async fn open(home: Home) -> Result<Self> {
+        Self::open_with(home, SqliteSynchronous::Full).await
+    }
+
+    /// For a run's process: progress reports are not worth an fsync each, and the journal has its own.
+    pub async fn open_for_reports(home: Home) -> Result<Self> {
+        Self::open_with(home, SqliteSynchronous::Normal).await
+    }
+
+    async fn open_with(home: Home, synchronous: SqliteSynchronous) -> Result<Self> {
+        let path = home.store();
+        let options = SqliteConnectOptions::new()
+            .filename(&path)
+            .create_if_missing(true)
+            .synchronous(synchronous)
+            .busy_timeout(Duration::from_secs(20))
+            .disable_statement_logging();
+        let pool = SqlitePoolOptions::new().max_connections(3).test_before_acquire(false).connect_lazy_with(options);
+        let id =
+            schema::prepare(&pool, &home).await.with_context(|| format!("cannot open the store {}", path.display()))?;
+        Ok(Self { pool, home: Arc::new(home), id: id.into() })
+    }
+
+    /// Takes the write lock at once, since SQLite does not wait when a reader turns writer.
+    async fn write(&self) -> Result<Transaction<'static, Sqlite>> {
+        Ok(self.pool.begin_with("BEGIN IMMEDIATE").await?)
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)?)
+}
+
+fn from_json<T: DeserializeOwned>(row: &SqliteRow, column: &str) -> Result<T> {
+    serde_json::from_str(row.try_get(column)?).with_context(|| format!("the store holds a damaged {column}"))
+}

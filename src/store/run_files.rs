@@ -1,0 +1,85 @@
+//! One run's files: its lock, its output, the rows that it left and the keys that it moved.
+//! They can be huge, so they stay out of the store.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::home::{if_present, make_folder, open_to_append, try_lock};
+use crate::model::run::LeftRow;
+
+#[derive(Debug, Clone)]
+pub struct RunFiles {
+    pub folder: PathBuf,
+}
+
+impl RunFiles {
+    pub fn lock_path(&self) -> PathBuf {
+        self.folder.join("lock")
+    }
+
+    /// The run is alive for as long as some process holds this.
+    pub fn lock(&self) -> Result<Option<File>> {
+        make_folder(&self.folder).with_context(|| format!("cannot create {}", self.folder.display()))?;
+        try_lock(&self.lock_path())
+    }
+
+    pub fn output(&self) -> PathBuf {
+        self.folder.join("output.log")
+    }
+
+    pub fn add_left(&self, rows: &[LeftRow]) -> Result<()> {
+        append_records(&self.folder.join("left.jsonl"), rows)
+    }
+
+    pub fn left(&self) -> Result<impl Iterator<Item = LeftRow> + Send + use<>> {
+        read_records(&self.folder.join("left.jsonl"))
+    }
+
+    /// Adds one batch's keys, packed. Steps count from 1.
+    pub fn add_moved(&self, step: usize, packed: &impl Serialize) -> Result<()> {
+        append_records(&self.folder.join(format!("moved-{step}.jsonl")), &[packed])
+    }
+
+    pub fn moved<T: DeserializeOwned>(&self, step: usize) -> Result<impl Iterator<Item = T> + Send + use<T>> {
+        read_records(&self.folder.join(format!("moved-{step}.jsonl")))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.metadata().ok()).map(|facts| facts.len()).sum()
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        if_present(fs::remove_dir_all(&self.folder))?;
+        if let Some(thousand) = self.folder.parent() {
+            // Fails, harmlessly, while the folder holds other runs.
+            let _ = fs::remove_dir(thousand);
+        }
+        Ok(())
+    }
+}
+
+/// Each append starts a new line, so that one cut short by a crash cannot spoil the next.
+fn append_records(path: &Path, records: &[impl Serialize]) -> Result<()> {
+    let mut text = Vec::new();
+    for record in records {
+        text.push(b'\n');
+        serde_json::to_writer(&mut text, record)?;
+    }
+    let append = || {
+        path.parent().map_or(Ok(()), make_folder)?;
+        open_to_append(path)?.write_all(&text)
+    };
+    append().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn read_records<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item = T> + Send + use<T>> {
+    let file = if_present(File::open(path)).with_context(|| format!("cannot read {}", path.display()))?;
+    let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+    Ok(lines.filter_map(|line| serde_json::from_slice(&line).ok()))
+}
