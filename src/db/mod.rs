@@ -16,7 +16,7 @@ mod walk;
 pub use engine::{Cutoff, Engine, Lock, Options, Privilege, Server, TableFacts};
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
-pub use layout::{Layout, Link};
+pub use layout::{Field, Layout, Link};
 pub use marker::Marker;
 pub use row::{Key, PackedKeys, Row};
 pub use table::{Column, Index, Kind, Reference, Table, TableName};

@@ -10,7 +10,7 @@ use url::Url;
 use super::text::suggestion;
 use super::{Invalid, invalid};
 
-const URL_KEYS: [&str; 5] = ["socket", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+const URL_KEYS: [&str; 6] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.').remove(b'/');
 const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?');
 

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::moment::Moment;
-use super::step::Limits;
+use super::step::{Limits, Step};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -110,6 +110,12 @@ pub struct StepResult {
     pub rows_left: Option<u64>,
     pub exit_code: Option<i32>,
     pub error: Option<String>,
+}
+
+impl StepResult {
+    pub fn waiting(step: &Step) -> Self {
+        Self { kind: step.kind().to_owned(), title: step.title(), ..Self::default() }
+    }
 }
 
 /// What a run's process last said about its current step.

@@ -172,6 +172,11 @@ impl Limits {
         }
     }
 
+    /// Those that are set, as a job file spells them.
+    pub fn describe(&self) -> String {
+        toml::to_string(self).unwrap_or_default().trim().replace('\n', ", ").replace('"', "")
+    }
+
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.batch_rows.is_some_and(|rows| !(1..=MOST_BATCH_ROWS).contains(&rows)) {
             invalid!("batch_rows must be 1 to {MOST_BATCH_ROWS}");

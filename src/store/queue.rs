@@ -36,7 +36,7 @@ pub struct Firing {
 }
 
 /// A live run, as far as the queue's limits care.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Slot {
     pub id: i64,
     pub job: Option<String>,
@@ -50,11 +50,7 @@ pub struct Slot {
 
 async fn insert(on: &mut SqliteConnection, run: &NewRun<'_>, scheduled_for: Option<Moment>) -> Result<Option<i64>> {
     let name = Some(&run.job.name).filter(|name| !name.is_empty());
-    let steps = run.job.steps.iter().map(|step| StepResult {
-        kind: step.kind().to_owned(),
-        title: step.title(),
-        ..StepResult::default()
-    });
+    let steps = run.job.steps.iter().map(StepResult::waiting);
     Ok(sqlx::query_scalar(
         "INSERT INTO runs (job, title, origin, status, scheduled_for, queued_at, usual_ms, servers, steps, definition, launches, rows_moved, rows_left)
          VALUES (?1, ?2, ?3, 'queued', ?4, ?5, (SELECT usual_ms FROM jobs WHERE name = ?1), ?6, ?7, ?8, ?9, ?10, ?10)
@@ -159,11 +155,11 @@ impl Store {
     }
 
     /// Lets `decide` admit runs and say what the others wait for, while no other process can.
-    pub async fn admit(&self, decide: impl FnOnce(&mut [Slot]) -> Result<()>) -> Result<()> {
+    pub async fn admit(&self, decide: impl FnOnce(&mut [Slot])) -> Result<()> {
         let mut transaction = self.write().await?;
         let before = slots(&mut transaction).await?;
         let mut after = before.clone();
-        decide(&mut after)?;
+        decide(&mut after);
         for (old, new) in
             before.iter().zip(after).filter(|(old, new)| (old.admitted, &old.reason) != (new.admitted, &new.reason))
         {

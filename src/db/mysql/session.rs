@@ -84,7 +84,8 @@ fn connect_options(address: &ServerAddress) -> Result<MySqlConnectOptions, sqlx:
             "ssl-mode" => options.ssl_mode(value.replace('-', "_").parse()?),
             "ssl-ca" => options.ssl_ca(value),
             "ssl-cert" => options.ssl_client_cert(value),
-            _ => options.ssl_client_key(value),
+            "ssl-key" => options.ssl_client_key(value),
+            _ => options,
         };
     }
     Ok(options)

@@ -1,0 +1,113 @@
+//! Hands one message to a channel: a command, a mail server, or a webhook.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use lettre::message::Mailbox;
+use lettre::message::header::ContentType;
+use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
+use tokio::io::AsyncWriteExt;
+use url::Url;
+
+use super::message::Message;
+use super::webhooks;
+use crate::model::channel::{Channel, ChannelKind, ChannelSecrets};
+use crate::model::{Invalid, invalid};
+use crate::store::home::Home;
+
+const DEADLINE: Duration = Duration::from_secs(20);
+const LONGEST_TEXT: usize = 16_000;
+
+pub struct Refusal {
+    /// Never holds the channel's URL.
+    pub cause: String,
+    /// How long the service wants to be left alone.
+    pub wait: Duration,
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self { cause: format!("{error:#}"), wait: Duration::ZERO }
+    }
+}
+
+pub fn secret_key(channel: &str) -> String {
+    format!("channel {channel}")
+}
+
+/// Checks a channel before it is saved, and returns the part of its target that is safe to show.
+pub fn check_target(channel: &Channel, target: &str) -> Result<Option<String>, Invalid> {
+    let schemes = match channel.kind {
+        ChannelKind::Command if target.trim().is_empty() => invalid!("target is missing: give the command to run"),
+        ChannelKind::Command => return Ok(None),
+        ChannelKind::Mail if channel.to.is_empty() => invalid!("to is missing: mail needs a recipient"),
+        ChannelKind::Mail if channel.from.is_none() => invalid!("from is missing: mail needs a sender"),
+        ChannelKind::Mail => ["smtp", "smtps"],
+        _ => ["https", "http"],
+    };
+    if let Some(address) = channel.to.iter().chain(&channel.from).find(|address| address.parse::<Mailbox>().is_err()) {
+        invalid!("{address:?} is not a mail address");
+    }
+    match Url::parse(target)
+        .ok()
+        .filter(|url| schemes.contains(&url.scheme()))
+        .and_then(|url| url.host_str().map(str::to_owned))
+    {
+        Some(host) => Ok(Some(host)),
+        None => invalid!("target must be a URL that starts with {}:// or {}://", schemes[0], schemes[1]),
+    }
+}
+
+/// The alert's text arrives as input and in variables, never as part of the command.
+async fn run_command(command: &str, message: &Message<'_>) -> Result<()> {
+    let (first, text) = (&message.0[0].alert, message.text(LONGEST_TEXT));
+    let mut child = tokio::process::Command::new("/bin/sh")
+        .args(["-c", command])
+        .env("STOWDECK_SUBJECT", message.subject())
+        .env("STOWDECK_TEXT", &text)
+        .env("STOWDECK_EVENT", first.event.name())
+        .env("STOWDECK_JOB", first.job.as_deref().unwrap_or_default())
+        .env("STOWDECK_RUN", first.run.map(|run| run.to_string()).unwrap_or_default())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .context("cannot start the command")?;
+    if let Some(mut input) = child.stdin.take() {
+        // A command is free not to read its input.
+        let _ = input.write_all((text + "\n").as_bytes()).await;
+    }
+    let status = child.wait().await?;
+    status.success().then_some(()).with_context(|| format!("the command failed ({status})"))
+}
+
+async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Result<()> {
+    let mut mail = lettre::Message::builder()
+        .from(channel.from.as_deref().unwrap_or_default().parse()?)
+        .subject(message.subject());
+    for recipient in &channel.to {
+        mail = mail.to(recipient.parse()?);
+    }
+    let mail = mail.header(ContentType::TEXT_PLAIN).body(message.text(LONGEST_TEXT))?;
+    let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url)
+        .map_err(|_| anyhow!("the mail URL is not valid; tls must be required or opportunistic"))?;
+    transport.build::<Tokio1Executor>().send(mail).await.map(drop).map_err(|error| anyhow!("{error}"))
+}
+
+pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Result<(), Refusal> {
+    // Fails, harmlessly, when it has been done before.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let saved = home.secret(&secret_key(&channel.name))?.context("its saved target is gone; add the channel again")?;
+    let secrets: ChannelSecrets =
+        serde_json::from_str(&saved.0).ok().context("its saved target is damaged; add the channel again")?;
+    let sending = async {
+        match channel.kind {
+            ChannelKind::Command => Ok(run_command(&secrets.target, message).await?),
+            ChannelKind::Mail => Ok(send_mail(channel, &secrets.target, message).await?),
+            kind => webhooks::post(kind, &secrets, message).await,
+        }
+    };
+    tokio::time::timeout(DEADLINE, sending).await.ok().context("no answer within 20s")?
+}

@@ -1,0 +1,56 @@
+//! Puts the alerts that are due together into one message, so that a storm costs one send.
+
+use serde_json::{Value, json};
+
+use crate::model::channel::Delivery;
+use crate::model::text::{clipped, one_line};
+use crate::store::home::host_name;
+
+/// Room for the closing line that counts what was left out.
+const CLOSING_BYTES: usize = 80;
+
+pub struct Message<'a>(pub &'a [Delivery]);
+
+fn paragraph(delivery: &Delivery) -> String {
+    let alert = &delivery.alert;
+    let run = alert.run.map(|run| format!(", run {run}")).unwrap_or_default();
+    let repeats = if delivery.count > 1 { format!(", {} times", delivery.count) } else { String::new() };
+    format!(
+        "\n{} ({}{run}{repeats}): {}",
+        one_line(&alert.subject),
+        alert.at.local(),
+        one_line(&clipped(&alert.detail, 600))
+    )
+}
+
+impl Message<'_> {
+    /// One line, fit for a mail header.
+    pub fn subject(&self) -> String {
+        let others = if self.0.len() > 1 { format!(", and {} more", self.0.len() - 1) } else { String::new() };
+        one_line(&format!("stowdeck on {}: {}{others}", host_name(), self.0[0].alert.subject))
+    }
+
+    pub fn text(&self, limit: usize) -> String {
+        let mut text = format!("stowdeck on {}", host_name());
+        for (place, paragraph) in self.0.iter().map(paragraph).enumerate() {
+            if text.len() + paragraph.len() + CLOSING_BYTES > limit {
+                return format!("{text}\nand {} more; see `stowdeck alert list`", self.0.len() - place);
+            }
+            text += &paragraph;
+        }
+        text
+    }
+
+    /// The first alert's fields, beside the text and the list of all.
+    pub fn json(&self, limit: usize) -> Value {
+        let one = |delivery: &Delivery| {
+            let mut fields = json!(delivery.alert);
+            fields["count"] = json!(delivery.count);
+            fields
+        };
+        let mut body = one(&self.0[0]);
+        (body["host"], body["text"], body["alerts"]) =
+            (json!(host_name()), json!(self.text(limit)), self.0.iter().map(one).collect());
+        body
+    }
+}

@@ -1,0 +1,128 @@
+//! What is worth an alert, and which channels get it.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::model::channel::{Alert, Channel, Event};
+use crate::model::moment::Moment;
+use crate::model::run::{Run, Status};
+use crate::model::text::duration;
+use crate::store::Store;
+
+/// A run is far slower than usual at this many times its usual length, and at least the margin over it.
+const SLOW_FACTOR: u32 = 3;
+const SLOW_MARGIN: Duration = Duration::from_secs(10);
+const LIVE_RUNS_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Rules {
+    /// Live runs that have had their alert.
+    slow: HashSet<i64>,
+    queue_in_trouble: bool,
+    looked_at_live: Option<Instant>,
+}
+
+fn about(run: &Run, event: Event, what: &str, detail: String) -> Alert {
+    Alert {
+        event,
+        job: run.job.clone(),
+        run: Some(run.id),
+        subject: format!("{} {what}", run.title),
+        detail,
+        at: Moment::now(),
+    }
+}
+
+async fn on_end(store: &Store, run: &Run) -> Result<Option<Alert>> {
+    let (event, what) = match run.status {
+        Status::Lost => (Event::Lost, "was lost"),
+        // Someone was watching an ad-hoc run, and has its result.
+        _ if run.job.is_none() => return Ok(None),
+        Status::Failed => (Event::Failed, "failed"),
+        Status::Partial => (Event::Partial, "left rows behind"),
+        Status::TimedOut => (Event::TimedOut, "timed out"),
+        Status::Skipped if run.scheduled_for.is_some() => (Event::Missed, "missed its time"),
+        status if status.is_success() && store.verdict_before(run).await?.is_some_and(Status::is_failure) => {
+            (Event::Recovered, "recovered")
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(about(run, event, what, run.reason.clone().unwrap_or_else(|| format!("run {} {}", run.id, run.status)))))
+}
+
+impl Rules {
+    async fn on_live(&mut self, store: &Store) -> Result<Vec<Alert>> {
+        let (runs, settings, now) = (store.live_runs().await?, store.settings().await?, Moment::now());
+        self.slow.retain(|id| runs.iter().any(|run| run.id == *id));
+        let mut alerts = Vec::new();
+        for run in runs.iter().filter(|run| run.status == Status::Running) {
+            if let Some((elapsed, usual)) = run.elapsed(now).zip(run.usual())
+                && elapsed > (usual * SLOW_FACTOR).max(usual + SLOW_MARGIN)
+                && self.slow.insert(run.id)
+            {
+                alerts.push(about(
+                    run,
+                    Event::Slow,
+                    "is far slower than usual",
+                    format!("it has run for {}; the usual is {}", duration(elapsed), duration(usual)),
+                ));
+            }
+        }
+        let queued: Vec<&Run> = runs.iter().filter(|run| run.status == Status::Queued).collect();
+        let oldest = queued.first().filter(|run| {
+            now.since(run.queued_at) > settings.queue_alert_wait.0
+                || queued.len() >= settings.queue_alert_length as usize
+        });
+        if let Some(run) = oldest.filter(|_| !self.queue_in_trouble) {
+            let waited = duration(now.since(run.queued_at));
+            let detail = format!(
+                "{} queued; the oldest, {}, for {waited}: {}",
+                queued.len(),
+                run.title,
+                run.reason.as_deref().unwrap_or("starting")
+            );
+            alerts.push(Alert {
+                event: Event::Queue,
+                job: None,
+                run: None,
+                subject: "the queue is backed up".to_owned(),
+                detail,
+                at: now,
+            });
+        }
+        self.queue_in_trouble = oldest.is_some();
+        Ok(alerts)
+    }
+
+    pub async fn apply(&mut self, store: &Store, channels: &[Channel]) -> Result<()> {
+        let (ended, mut alerts, mut posts) = (store.runs_to_review().await?, Vec::new(), Vec::new());
+        for run in ended.iter().filter(|_| !channels.is_empty()) {
+            alerts.extend(on_end(store, run).await?);
+        }
+        if !channels.is_empty() && self.looked_at_live.is_none_or(|at| at.elapsed() >= LIVE_RUNS_EVERY) {
+            self.looked_at_live = Some(Instant::now());
+            alerts.extend(self.on_live(store).await?);
+        }
+        for alert in &alerts {
+            let chosen = match &alert.job {
+                Some(job) => store.job(job).await?.map(|stored| stored.job.alert).unwrap_or_default(),
+                None => Vec::new(),
+            };
+            let wants = |channel: &&Channel| {
+                (chosen.is_empty() || chosen.contains(&channel.name))
+                    && (channel.events.is_empty() || channel.events.contains(&alert.event))
+            };
+            posts.extend(channels.iter().filter(wants).map(|channel| (channel.name.clone(), alert.clone())));
+        }
+        if !ended.is_empty() || !posts.is_empty() {
+            store.post_alerts(&posts, &ended.iter().map(|run| run.id).collect::<Vec<_>>()).await?;
+        }
+        for job in alerts.iter().filter(|alert| alert.event == Event::Recovered).filter_map(|alert| alert.job.as_ref())
+        {
+            store.release_repeats(job).await?;
+        }
+        Ok(())
+    }
+}

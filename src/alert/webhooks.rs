@@ -1,0 +1,93 @@
+//! The services that take an HTTP POST: each one's body, signature and way of saying no.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::hmac;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::channels::Refusal;
+use super::message::Message;
+use crate::model::channel::{ChannelKind, ChannelSecrets};
+use crate::model::moment::Moment;
+use crate::model::text::{clipped, one_line};
+
+const WECOM_TEXT_BYTES: usize = 2048;
+/// Even if every character is escaped, the body stays under Feishu's 20 KB.
+const TEXT_BYTES: usize = 8000;
+const DINGTALK_TOO_FAST: i64 = 410_100;
+const FEISHU_TOO_FAST: i64 = 11_232;
+const WECOM_TOO_FAST: i64 = 45_009;
+
+fn signature(key: &str, message: &str) -> String {
+    BASE64_STANDARD.encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), message.as_bytes()))
+}
+
+/// A signature lasts an hour, so every try is signed anew.
+fn request(kind: ChannelKind, url: &mut Url, key: Option<&str>, message: &Message<'_>) -> Value {
+    let (now, text) =
+        (Moment::now().0, message.text(if kind == ChannelKind::Wecom { WECOM_TEXT_BYTES } else { TEXT_BYTES }));
+    match kind {
+        ChannelKind::Slack => json!({ "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;") }),
+        ChannelKind::Dingtalk | ChannelKind::Wecom => {
+            if let Some(key) = key.filter(|_| kind == ChannelKind::Dingtalk) {
+                url.query_pairs_mut()
+                    .append_pair("timestamp", &now.to_string())
+                    .append_pair("sign", &signature(key, &format!("{now}\n{key}")));
+            }
+            json!({ "msgtype": "text", "text": { "content": text } })
+        }
+        ChannelKind::Feishu => {
+            // Feishu reads `<at user_id="all">` in plain text as a call to everyone.
+            let mut body = json!({ "msg_type": "text", "content": { "text": text.replace("<at ", "< at ") } });
+            if let Some(key) = key {
+                let seconds = (now / 1000).to_string();
+                (body["sign"], body["timestamp"]) =
+                    (json!(signature(&format!("{seconds}\n{key}"), "")), json!(seconds));
+            }
+            body
+        }
+        _ => message.json(TEXT_BYTES),
+    }
+}
+
+/// An answer may quote the request, whose path and query are the secret.
+fn without_secrets(answer: &str, url: &Url) -> String {
+    let query = url.query_pairs().map(|(_, value)| value.into_owned());
+    let parts = url.path().split('/').map(str::to_owned).chain(query).filter(|part| part.len() >= 6);
+    one_line(&clipped(&parts.fold(answer.trim().to_owned(), |answer, part| answer.replace(&part, "***")), 200))
+}
+
+pub async fn post(kind: ChannelKind, secrets: &ChannelSecrets, message: &Message<'_>) -> Result<(), Refusal> {
+    let mut url = Url::parse(&secrets.target).context("its URL is not valid")?;
+    let body = request(kind, &mut url, secrets.signing_key.as_deref(), message);
+    let exchange = async {
+        // A redirect would turn the POST into a GET that succeeds and delivers nothing.
+        let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+        let response = client.post(url.clone()).json(&body).send().await?;
+        let retry_after = response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+        Ok((response.status(), retry_after.unwrap_or(0), response.text().await?))
+    };
+    let (status, retry_after, answer) = exchange.await.map_err(|error: reqwest::Error| anyhow!(error.without_url()))?;
+    let refusal = |what: String, seconds: u64| {
+        Err(Refusal {
+            cause: format!("{what}: {}", without_secrets(&answer, &url)),
+            wait: Duration::from_secs(seconds),
+        })
+    };
+    let field = match kind {
+        _ if !status.is_success() => return refusal(format!("HTTP {}", status.as_u16()), retry_after),
+        ChannelKind::Dingtalk | ChannelKind::Wecom => "errcode",
+        ChannelKind::Feishu => "code",
+        _ => return Ok(()),
+    };
+    match serde_json::from_str::<Value>(&answer).ok().and_then(|answer| answer[field].as_i64()) {
+        Some(0) => Ok(()),
+        Some(DINGTALK_TOO_FAST) => refusal("too fast".to_owned(), 600),
+        Some(FEISHU_TOO_FAST | WECOM_TOO_FAST) => refusal("too fast".to_owned(), 60),
+        Some(code) => refusal(format!("{field} {code}"), 0),
+        None => refusal(format!("the answer has no {field}"), 0),
+    }
+}

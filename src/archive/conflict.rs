@@ -1,0 +1,131 @@
+//! Looking at a key that both sides hold, and settling it on an operator's word.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, bail};
+use serde::Serialize;
+
+use super::custody::Custody;
+use super::end::End;
+use super::mover::Mover;
+use super::plan::connect;
+use super::request::{Context, Direction, Request};
+use super::survey;
+use crate::db::{Key, Lock, Row};
+use crate::model::moment::Moment;
+use crate::model::text::fingerprint;
+use crate::store::home::replace_file;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Side {
+    Source,
+    Dest,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ColumnPair {
+    pub column: String,
+    /// Null when that side has no such row.
+    pub source: Option<String>,
+    pub dest: Option<String>,
+    pub differs: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Comparison {
+    pub columns: Vec<ColumnPair>,
+    /// Changes with any value on either side.
+    pub state: String,
+}
+
+fn parse(key_id: &str, tables: usize) -> Result<(usize, Key)> {
+    let parsed = key_id
+        .split_once('-')
+        .and_then(|(table, key)| Some((table.parse().ok()?, Key::from_bytes(hex::decode(key).ok()?))));
+    parsed.filter(|(table, _)| *table < tables).context("the run's list holds a damaged key")
+}
+
+async fn row(end: &mut End, table: usize, key: &Key, lock: Lock) -> Result<Option<Row>> {
+    let mut rows = end.db.fetch(&end.layouts[table], &[key], lock, None).await?;
+    if rows.len() > 1 {
+        bail!("{} holds several rows under this key; settle it in SQL", end.layouts[table].name());
+    }
+    Ok(rows.pop().map(|(_, row)| row))
+}
+
+fn state(rows: [&Option<Row>; 2]) -> String {
+    fingerprint(&hex::encode(Row::from_cells(rows.map(|row| row.as_ref().map(Row::bytes))).bytes()))
+}
+
+pub async fn compare(request: &Request, key_id: &str) -> Result<Comparison> {
+    let (mut production, archive) = connect(request, |_| request.db_options()).await?;
+    let mut archive = archive.context("a purge has no dest to compare with")?;
+    let mut members = survey::production_members(&mut production, request).await?;
+    survey::add_archives(&mut archive, request, &mut members).await?;
+    let (table, key) = parse(key_id, members.len())?;
+    let member = &members[table];
+    let dest_table = member.archive.as_ref().context("the archive table is gone")?;
+    let [mut source, mut dest] = [(production, &member.production), (archive, dest_table)].map(|(db, table)| End {
+        db,
+        layouts: vec![member.layout(table, Direction::Archive)],
+        token: None,
+    });
+    let (ours, theirs) = (row(&mut source, 0, &key, Lock::None).await?, row(&mut dest, 0, &key, Lock::None).await?);
+    let pair = |(place, field): (usize, &crate::db::Field)| {
+        let cells = [&ours, &theirs].map(|row| row.as_ref().map(|row| row.cell(place)));
+        let [source, dest] = cells.map(|cell| cell.map(|cell| source.db.show(field, cell)));
+        ColumnPair { column: field.column.name.clone(), source, dest, differs: cells[0] != cells[1] }
+    };
+    Ok(Comparison {
+        columns: source.layouts[0].fields.iter().enumerate().map(pair).collect(),
+        state: state([&ours, &theirs]),
+    })
+}
+
+/// Deletes the other side's row, once it is durably saved as SQL in the home. Returns that file.
+/// `request` is an archive's, and `seen` the state that the operator was shown.
+pub async fn resolve(context: Context, request: Request, key_id: &str, keep: Side, seen: &str) -> Result<PathBuf> {
+    let folder = context.store.home.folder("resolved")?;
+    let path = folder.join(format!("run-{}-{}-{}.sql", context.run, fingerprint(key_id), Moment::now().0));
+    let mut mover = Mover::new(context, request);
+    let opened = mover.open(false).await?;
+    let (mut production, mut archive) = (opened.production, opened.archive.context("a purge has no conflicts")?);
+    let work = async {
+        let (table, key) = parse(key_id, production.layouts.len())?;
+        let (loser, keeper) =
+            if keep == Side::Source { (&mut archive, &mut production) } else { (&mut production, &mut archive) };
+        if loser.layouts.iter().any(|layout| layout.link.as_ref().is_some_and(|link| link.parent == table)) {
+            bail!(
+                "rows of {} have children, which would be orphaned or change parents; settle it in SQL",
+                loser.layouts[table].name()
+            );
+        }
+        if loser.layouts[table].fields.len() < loser.layouts[table].table.columns.len() {
+            bail!(
+                "{} has columns that the source lacks, and they could not be saved; settle it in SQL",
+                loser.layouts[table].name()
+            );
+        }
+        let kept = row(keeper, table, &key, Lock::None).await?;
+        loser.begin().await?;
+        loser.hold_definitions().await?;
+        let lost = row(loser, table, &key, Lock::All).await?;
+        let now = state(if keep == Side::Source { [&kept, &lost] } else { [&lost, &kept] });
+        let Some(lost) = lost.filter(|_| kept.is_some()) else {
+            bail!("only one side holds this key now, so there is nothing to resolve")
+        };
+        if now != seen {
+            bail!("one of the rows has changed since it was shown; look again");
+        }
+        let inserts = loser.db.engine.dialect().inserts(&loser.layouts[table], &[&lost])?.join(";\n");
+        replace_file(&path, format!("-- Times are in UTC.\n{inserts};\n").as_bytes())
+            .context("cannot save the row in the home")?;
+        loser.delete_exactly(table, &[&loser.layouts[table].key_of(&lost)]).await?;
+        Ok(loser.db.commit().await?)
+    };
+    let result: Result<()> = work.await;
+    drop(production);
+    archive.db.rollback().await?;
+    Custody::release(&mover.ledger, &mut archive).await?;
+    result.map(|()| path)
+}

@@ -1,0 +1,201 @@
+//! Steps 2 to 4 of a batch: journal, write, verify. Only this file can make a [`Verified`].
+
+use anyhow::Result;
+
+use super::end::End;
+use super::family::{Family, Part, keys_by_table};
+use super::gates;
+use super::journal::{Entry, pack};
+use super::ledger::{Ledger, Problem};
+use crate::db::{Failure, Key, Row};
+use crate::model::run::LeftReason;
+use crate::model::text::clipped;
+
+/// Below this, rows that the dest refuses are found faster one by one than by halving.
+const SMALLEST_HALVED: usize = 16;
+
+pub struct Copy {
+    pub family: Family,
+    /// For each part, whether this batch wrote its copy.
+    pub written: Vec<bool>,
+}
+
+impl Copy {
+    pub fn written_parts(&self) -> impl Iterator<Item = &Part> {
+        self.family.parts.iter().zip(&self.written).filter_map(|(part, written)| written.then_some(part))
+    }
+}
+
+/// Families whose every row the dest has committed and returned unchanged, and those for which that failed.
+pub struct Verified {
+    entry: Option<u64>,
+    copies: Vec<Copy>,
+    failed: Vec<(Copy, Problem)>,
+}
+
+impl Verified {
+    /// A purge has no copy. Its rows need only still match the filter under lock.
+    pub fn for_purge(families: Vec<Family>) -> Self {
+        Self {
+            entry: None,
+            copies: families.into_iter().map(|family| Copy { family, written: Vec::new() }).collect(),
+            failed: Vec::new(),
+        }
+    }
+
+    pub fn entry(&self) -> Option<u64> {
+        self.entry
+    }
+
+    pub fn copies(&self) -> &[Copy] {
+        &self.copies
+    }
+
+    pub fn failed(&self) -> &[(Copy, Problem)] {
+        &self.failed
+    }
+}
+
+struct Work {
+    copy: Copy,
+    problem: Option<Problem>,
+}
+
+fn problem_with(to: &End, part: &Part, found: &[Row], reason: LeftReason) -> Option<Problem> {
+    let layout = &to.layouts[part.table];
+    let problem = |detail: String| Problem::new(part.table, &part.key, reason, detail);
+    let Some(first) = found.first() else {
+        return Some(problem(format!("{} did not return the row when it was read back", layout.name())));
+    };
+    if found.iter().any(|row| to.db.difference(layout, &part.row, row).is_none()) {
+        return None;
+    }
+    let place = to.db.difference(layout, &part.row, first)?;
+    let [ours, theirs] = [&part.row, first].map(|row| clipped(&to.db.show(&layout.fields[place], row.cell(place)), 60));
+    let verb = if reason == LeftReason::Conflict { "already has this key, with" } else { "stored" };
+    Some(Problem {
+        column: Some(layout.fields[place].column.name.clone()),
+        ..problem(format!("{} {verb} {theirs} instead of {ours}", layout.name()))
+    })
+}
+
+/// Decides which rows to write: those whose key the dest lacks. An equal row there counts as the copy.
+async fn look_up(to: &mut End, families: Vec<Family>) -> Result<Vec<Work>> {
+    let mut found = Vec::new();
+    for (table, keys) in
+        keys_by_table(to.layouts.len(), families.iter().flat_map(|family| &family.parts)).iter().enumerate()
+    {
+        found.push(to.rows_under(table, keys).await?);
+    }
+    let judge = |family: &Family| {
+        let problem = family.parts.iter().find_map(|part| match found[part.table].get(&part.key) {
+            Some(rows) => problem_with(to, part, rows, LeftReason::Conflict),
+            None if part.key.cells().any(|cell| cell.is_none()) => {
+                Some(Problem::new(part.table, &part.key, LeftReason::Rejected, "its key holds a NULL"))
+            }
+            None => None,
+        });
+        let absent = family.parts.iter().map(|part| problem.is_none() && !found[part.table].contains_key(&part.key));
+        (absent.collect(), problem)
+    };
+    let verdicts: Vec<(Vec<bool>, Option<Problem>)> = families.iter().map(judge).collect();
+    Ok(families
+        .into_iter()
+        .zip(verdicts)
+        .map(|(family, (written, problem))| Work { copy: Copy { family, written }, problem })
+        .collect())
+}
+
+/// Reads back what was written for `group`, and returns the families that did not come back the same.
+async fn read_back(to: &mut End, work: &[Work], group: &[usize]) -> Result<Vec<(usize, Problem)>> {
+    let mut found = Vec::new();
+    for (table, keys) in
+        keys_by_table(to.layouts.len(), group.iter().flat_map(|place| work[*place].copy.written_parts()))
+            .iter()
+            .enumerate()
+    {
+        found.push(to.rows_under(table, keys).await?);
+    }
+    let check = |part: &Part| {
+        problem_with(to, part, found[part.table].get(&part.key).map_or(&[], Vec::as_slice), LeftReason::Altered)
+    };
+    Ok(group.iter().filter_map(|place| Some((*place, work[*place].copy.written_parts().find_map(check)?))).collect())
+}
+
+/// Inserts parents first. A row that the dest refuses comes back as a problem of the group's first family.
+async fn insert(to: &mut End, work: &[Work], group: &[usize]) -> Result<Option<Problem>> {
+    for (table, layout) in to.layouts.iter().enumerate() {
+        let parts = group.iter().flat_map(|place| work[*place].copy.written_parts());
+        let rows: Vec<&Row> = parts.filter(|part| part.table == table).map(|part| &part.row).collect();
+        match to.db.insert(layout, &rows).await {
+            Err(error) if error.failure == Failure::Data => {
+                let detail = format!("{} refused a row: {}", layout.name(), clipped(&error.message, 300));
+                let problem = Problem::new(0, work[group[0]].copy.family.key(), LeftReason::Rejected, detail);
+                return Ok(Some(Problem { column: layout.column_in(&error.message), ..problem }));
+            }
+            result => result?,
+        }
+    }
+    Ok(None)
+}
+
+/// Commits each family whole or not at all, halving a group until the rows that the dest refuses stand alone.
+async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
+    let mut groups: Vec<Vec<usize>> =
+        vec![(0..work.len()).filter(|place| work[*place].copy.written.contains(&true)).collect()];
+    while let Some(mut group) = groups.pop() {
+        if group.is_empty() {
+            continue;
+        }
+        to.begin().await?;
+        let problems = match insert(to, work, &group).await? {
+            Some(problem) if group.len() == 1 => vec![(group[0], problem)],
+            Some(_) => {
+                to.db.rollback().await?;
+                let size = if group.len() <= SMALLEST_HALVED { 1 } else { group.len().div_ceil(2) };
+                groups.extend(group.chunks(size).rev().map(<[usize]>::to_vec));
+                continue;
+            }
+            // Nothing is ever withdrawn from production, so a bad copy must not be committed there.
+            None if restore => read_back(to, work, &group).await?,
+            None => Vec::new(),
+        };
+        if problems.is_empty() {
+            gates::pass("inserted").await;
+            to.db.commit().await?;
+            continue;
+        }
+        to.db.rollback().await?;
+        for (place, problem) in problems {
+            work[place].copy.written.fill(false);
+            work[place].problem = Some(problem);
+        }
+        group.retain(|place| work[*place].problem.is_none());
+        groups.push(group);
+    }
+    Ok(())
+}
+
+pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result<Verified> {
+    let restore = ledger.request.is_restore();
+    let mut work = look_up(to, families).await?;
+    let owned: Vec<Vec<&Key>> = keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()));
+    let entry =
+        Entry { run: ledger.context.run, step: ledger.context.step, restore, owned: pack(&owned), marks: Vec::new() };
+    let entry = ledger.journal(|journal| journal.open(entry))?;
+    gates::pass("journaled").await;
+    write(to, &mut work, restore).await?;
+    gates::pass("written").await;
+    for (place, problem) in read_back(to, &work, &(0..work.len()).collect::<Vec<_>>()).await? {
+        // Production took the row whole, so a difference now is the application's own write.
+        work[place].problem = Some(if restore { Problem::in_doubt(problem.table, &problem.key) } else { problem });
+    }
+    let mut verified = Verified { entry: Some(entry), copies: Vec::with_capacity(work.len()), failed: Vec::new() };
+    for Work { copy, problem } in work {
+        match problem {
+            Some(problem) => verified.failed.push((copy, problem)),
+            None => verified.copies.push(copy),
+        }
+    }
+    Ok(verified)
+}

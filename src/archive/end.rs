@@ -1,0 +1,106 @@
+//! One end of a move: a connection, its tables, and for an archive the marker that guards its writes.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Result, bail};
+
+use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Row};
+
+pub struct End {
+    pub db: Db,
+    pub layouts: Vec<Layout>,
+    /// On the archive's side, what its marker must still say.
+    pub token: Option<String>,
+}
+
+impl End {
+    /// Begins a transaction. On the archive's side it locks the marker, so no one can take over before the commit.
+    pub async fn begin(&mut self) -> Result<()> {
+        self.db.begin().await?;
+        let Some(token) = &self.token else { return Ok(()) };
+        for layout in &self.layouts {
+            match self.db.marker(layout.name(), Lock::All).await? {
+                Some(marker) if marker.token == *token => {}
+                Some(marker) => {
+                    bail!("run {} of {} has taken over the archive {}", marker.run, marker.home, layout.name())
+                }
+                None => bail!("another home has taken over the archive {}, or its marker was removed", layout.name()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds the tables' definitions still for the transaction, and fails if one has changed since it was described.
+    pub async fn hold_definitions(&mut self) -> DbResult<()> {
+        for layout in &self.layouts {
+            if self.db.engine.hold_definition(layout.name()).await? != layout.table.definition {
+                return Err(DbError::new(Failure::Changed, format!("the definition of {} changed", layout.name())));
+            }
+        }
+        Ok(())
+    }
+
+    /// The rows that the server holds under each of `keys`, even where its collation spells the key otherwise.
+    pub async fn rows_under<'k>(&mut self, table: usize, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, Vec<Row>>> {
+        let layout = &self.layouts[table];
+        let mut found: HashMap<&Key, Vec<Row>> = HashMap::with_capacity(keys.len());
+        let mut groups = vec![keys.to_vec()];
+        while let Some(group) = groups.pop() {
+            let rows = self.db.fetch(layout, &group, Lock::None, None).await?;
+            if rows.is_empty() {
+                continue;
+            }
+            let (asked, mut strangers): (HashSet<&Key>, bool) = (group.iter().copied().collect(), false);
+            for (_, row) in rows {
+                match asked.get(&layout.key_of(&row)).or(group.first().filter(|_| group.len() == 1)) {
+                    Some(key) => found.entry(*key).or_default().push(row),
+                    None => strangers = true,
+                }
+            }
+            // Only the server knows which key a differently spelled row answers to, so ask again in halves.
+            if strangers {
+                let open: Vec<&Key> = group.into_iter().filter(|key| !found.contains_key(key)).collect();
+                groups.extend(open.chunks(open.len().div_ceil(2).max(1)).map(<[&Key]>::to_vec));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Those of `keys` that a row has, byte for byte.
+    pub async fn present<'k>(&mut self, table: usize, keys: &[&'k Key], lock: Lock) -> DbResult<Vec<&'k Key>> {
+        let rows = self.db.fetch(&self.layouts[table].keys_only(), keys, lock, None).await?;
+        let found: HashSet<Key> = rows.into_iter().map(|(_, key)| key).collect();
+        Ok(keys.iter().copied().filter(|key| found.contains(*key)).collect())
+    }
+
+    /// Deletes exactly `keys`, which this transaction has locked.
+    pub async fn delete_exactly(&mut self, table: usize, keys: &[&Key]) -> DbResult<()> {
+        let layout = &self.layouts[table];
+        match self.db.delete(layout, keys).await? {
+            deleted if deleted == keys.len() as u64 => Ok(()),
+            deleted => Err(DbError::new(
+                Failure::Data,
+                format!(
+                    "a delete from {} reached {deleted} rows for {} keys, and was undone",
+                    layout.name(),
+                    keys.len()
+                ),
+            )),
+        }
+    }
+
+    /// Removes copies from the archive, children first. Only owned, unmarked keys may ever be passed.
+    pub async fn withdraw(&mut self, keys: &[Vec<&Key>]) -> Result<()> {
+        if keys.iter().all(Vec::is_empty) {
+            return Ok(());
+        }
+        self.begin().await?;
+        for (table, keys) in keys.iter().enumerate().rev() {
+            let mut copies = self.present(table, keys, Lock::All).await?;
+            copies.sort_unstable();
+            copies.dedup();
+            self.delete_exactly(table, &copies).await?;
+        }
+        Ok(self.db.commit().await?)
+    }
+}

@@ -1,0 +1,71 @@
+//! A row with all its descendants: the unit that leaves or stays whole.
+
+use std::collections::HashMap;
+
+use crate::db::{Db, DbResult, Filter, Key, Layout, Lock, Row};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Part {
+    /// Its table's place in the move.
+    pub table: usize,
+    pub key: Key,
+    pub row: Row,
+}
+
+/// The root first, then the rest in a fixed order, so that equal families compare equal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Family {
+    pub parts: Vec<Part>,
+}
+
+impl Family {
+    pub fn key(&self) -> &Key {
+        &self.parts[0].key
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.row.bytes().len()).sum()
+    }
+}
+
+pub fn keys_by_table<'a>(tables: usize, parts: impl IntoIterator<Item = &'a Part>) -> Vec<Vec<&'a Key>> {
+    let mut keys = vec![Vec::new(); tables];
+    parts.into_iter().for_each(|part| keys[part.table].push(&part.key));
+    keys
+}
+
+/// Reads the descendants of `roots`, parents before children.
+pub async fn gather(db: &mut Db, layouts: &[Layout], roots: Vec<Row>, lock: Lock) -> DbResult<Vec<Family>> {
+    let alone = |row: Row| Family { parts: vec![Part { table: 0, key: layouts[0].key_of(&row), row }] };
+    let mut families: Vec<Family> = roots.into_iter().map(alone).collect();
+    for (table, layout) in layouts.iter().enumerate() {
+        let Some(link) = &layout.link else { continue };
+        let parents =
+            families.iter().enumerate().flat_map(|(place, family)| family.parts.iter().map(move |part| (place, part)));
+        let owners: HashMap<Key, usize> = parents
+            .filter(|(_, part)| part.table == link.parent)
+            .map(|(place, part)| (part.key.clone(), place))
+            .collect();
+        for (parent, row) in
+            db.fetch_children(&layouts[link.parent], layout, &owners.keys().collect::<Vec<_>>(), lock).await?
+        {
+            if let Some(place) = owners.get(&parent) {
+                families[*place].parts.push(Part { table, key: layout.key_of(&row), row });
+            }
+        }
+    }
+    families.iter_mut().for_each(|family| family.parts[1..].sort_unstable());
+    Ok(families)
+}
+
+/// The families under `keys` that match the filter now, without locks.
+pub async fn read_by_key(
+    db: &mut Db,
+    layouts: &[Layout],
+    keys: &[&Key],
+    filter: Option<&Filter>,
+) -> DbResult<Vec<Family>> {
+    let rows = db.fetch(&layouts[0], keys, Lock::None, filter).await?;
+    gather(db, layouts, rows.into_iter().filter_map(|(matches, row)| matches.then_some(row)).collect(), Lock::None)
+        .await
+}

@@ -1,0 +1,161 @@
+//! What a move's stages share and what outlives a reconnect: the journal, the cursor, and the report.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::end::End;
+use super::family::Family;
+use super::journal::Journal;
+use super::pace::Pace;
+use super::request::{Context, Request};
+use crate::db::{Key, Row};
+use crate::model::run::{LeftReason, LeftRow};
+use crate::model::step::Limits;
+
+/// The rest go to the run's list only.
+const LEFT_ROWS_LOGGED: u64 = 20;
+
+/// Why one row is reported.
+#[derive(Debug, Clone)]
+pub struct Problem {
+    pub table: usize,
+    pub key: Key,
+    pub column: Option<String>,
+    pub reason: LeftReason,
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(table: usize, key: &Key, reason: LeftReason, detail: impl Into<String>) -> Self {
+        Self { table, key: key.clone(), column: None, reason, detail: detail.into() }
+    }
+
+    pub fn in_doubt(table: usize, key: &Key) -> Self {
+        Self::new(
+            table,
+            key,
+            LeftReason::InDoubt,
+            "both sides hold this key and neither row is known to be spare, so both are kept",
+        )
+    }
+
+    pub fn vanished(table: usize, key: &Key) -> Self {
+        Self::new(table, key, LeftReason::Vanished, "something else deleted the row first; its copy is kept")
+    }
+}
+
+/// Everything up to here is settled.
+#[derive(Debug, Clone, Default)]
+pub enum Cursor {
+    #[default]
+    Start,
+    After(Row),
+    /// This many of an earlier run's batches.
+    Batches(usize),
+}
+
+pub struct State {
+    pub cursor: Cursor,
+    /// A key is in at most one unsettled batch.
+    pub in_flight: HashSet<(usize, Key)>,
+    pub batches_in_flight: usize,
+    /// Reported as in doubt, and not to be reported again as conflicts.
+    pub doubted: HashSet<Key>,
+    /// Families that the run has finished with, against its row limit.
+    pub taken: u64,
+    pub last_progress: Instant,
+    pub pace: Pace,
+    logged: u64,
+}
+
+pub struct Ledger {
+    pub context: Context,
+    pub request: Request,
+    pub started: Instant,
+    journal: Mutex<Journal>,
+    state: Mutex<State>,
+}
+
+impl Ledger {
+    pub fn new(context: Context, request: Request) -> Self {
+        let now = Instant::now();
+        let state = State {
+            cursor: Cursor::Start,
+            in_flight: HashSet::new(),
+            batches_in_flight: 0,
+            doubted: HashSet::new(),
+            taken: 0,
+            last_progress: now,
+            pace: Pace::new(&request.options),
+            logged: 0,
+        };
+        Self {
+            journal: Mutex::new(Journal::empty(&context.store.home, "")),
+            state: Mutex::new(state),
+            started: now,
+            context,
+            request,
+        }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The step's limits, under any that were set on the live run.
+    pub fn limits(&self) -> Limits {
+        self.context.control.borrow().limits.over(self.request.options.limits)
+    }
+
+    /// Journal work blocks in place, so a stage that is cancelled has either done it or not begun.
+    pub fn journal<T>(&self, work: impl FnOnce(&mut Journal) -> T) -> T {
+        tokio::task::block_in_place(|| work(&mut self.journal.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Reserves the keys of `families`, unless one is in another batch. `own` are this batch's already.
+    pub fn reserve(&self, families: &[Family], own: &mut HashSet<(usize, Key)>) -> bool {
+        let wanted = families.iter().flat_map(|family| &family.parts).map(|part| (part.table, part.key.clone()));
+        let wanted: Vec<(usize, Key)> = wanted.filter(|key| !own.contains(key)).collect();
+        let mut state = self.state();
+        if wanted.iter().any(|key| state.in_flight.contains(key)) {
+            return false;
+        }
+        state.in_flight.extend(wanted.iter().cloned());
+        own.extend(wanted);
+        true
+    }
+
+    pub fn report(&self, end: &End, problems: &[Problem]) -> Result<()> {
+        if problems.is_empty() {
+            return Ok(());
+        }
+        let describe = |problem: &Problem| LeftRow {
+            step: self.context.step,
+            table: end.layouts[problem.table].name().to_string(),
+            key: end.db.show_named(end.layouts[problem.table].key_fields(), &problem.key),
+            key_id: format!("{}-{}", problem.table, hex::encode(problem.key.bytes())),
+            column: problem.column.clone(),
+            reason: problem.reason,
+            detail: problem.detail.clone(),
+        };
+        let rows: Vec<LeftRow> = problems.iter().map(describe).collect();
+        self.context.store.home.run(self.context.run).add_left(&rows)?;
+        self.context.meter.counters().left +=
+            rows.iter().filter(|row| row.reason != LeftReason::Vanished).count() as u64;
+        let mut state = self.state();
+        state.doubted.extend(
+            problems
+                .iter()
+                .filter(|problem| problem.reason == LeftReason::InDoubt && problem.table == 0)
+                .map(|problem| problem.key.clone()),
+        );
+        for row in rows.iter().take(LEFT_ROWS_LOGGED.saturating_sub(state.logged) as usize) {
+            self.context.warn(row.to_string());
+        }
+        state.logged += rows.len() as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! Moving rows. No SQL text lives here.
+//!
+//! The promise: a row leaves the source only inside a transaction that holds its lock and has seen
+//! that it still equals, value for value, a copy that the dest has committed and returned when read
+//! back. `docs/safety.md` gives the protocol and the reason for each rule.
+
+pub mod conflict;
+mod copier;
+mod custody;
+mod end;
+mod family;
+mod gates;
+mod journal;
+mod ledger;
+mod meter;
+mod mover;
+mod pace;
+mod pipeline;
+mod plan;
+mod preflight;
+mod reader;
+mod recovery;
+mod remover;
+mod request;
+mod settle;
+mod survey;
+
+pub use meter::Meter;
+pub use mover::{Finish, execute};
+pub use plan::{Plan, plan};
+pub use request::{Context, Control, Direction, Level, Log, Request, Selection, Stop};

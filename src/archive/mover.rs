@@ -1,0 +1,275 @@
+//! Carries a move from its plan to its end, through reconnects.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use tokio::time::{sleep, timeout};
+
+use super::custody::{Custody, unique_text};
+use super::end::End;
+use super::journal::TablePair;
+use super::ledger::{Cursor, Ledger};
+use super::pipeline::{self, Ended, Stages};
+use super::plan::{self, Inspection};
+use super::reader::Reader;
+use super::recovery::Doubts;
+use super::request::{Context, Direction, Request, Stop};
+use super::survey::{self, Member};
+use crate::db::{Cutoff, Db, DbError, Failure, Options, Walk};
+use crate::model::text::duration;
+
+const RECONNECT_FOR: Duration = Duration::from_secs(120);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// How long a run that has failed or was cut off tries to leave nothing for the next one.
+const TIDY_DEADLINE: Duration = Duration::from_secs(8);
+const ROLES: [&str; 3] = ["production", "archive", "reader"];
+
+pub enum Finish {
+    Complete,
+    Stopped(Stop),
+}
+
+pub struct Mover {
+    pub ledger: Arc<Ledger>,
+    custody: Option<Custody>,
+    /// Fixed by the first plan, so that the run has a fixed end.
+    cutoff: Option<Cutoff>,
+    walk: Option<Walk>,
+    /// Names the connections of the current attempt, and of earlier ones that the servers may still hold.
+    tags: Vec<String>,
+}
+
+/// Both ends, held by this run alone and recovered.
+pub struct Opened {
+    pub production: End,
+    pub archive: Option<End>,
+    inspection: Inspection,
+    doubts: Option<Doubts>,
+}
+
+fn table_pairs(members: &[Member]) -> Vec<TablePair> {
+    let pair = |member: &Member| TablePair {
+        production: member.production.name.clone(),
+        archive: member.archive_name.clone(),
+        key: member.key.clone(),
+    };
+    members.iter().map(pair).collect()
+}
+
+fn bare(db: Db) -> End {
+    End { db, layouts: Vec::new(), token: None }
+}
+
+impl Mover {
+    pub fn new(context: Context, request: Request) -> Self {
+        Self {
+            ledger: Arc::new(Ledger::new(context, request)),
+            custody: None,
+            cutoff: None,
+            walk: None,
+            tags: Vec::new(),
+        }
+    }
+
+    fn options(&self, role: &str) -> Options {
+        let tag = self.tags.last().map(|tag| format!("stowdeck:{tag}:{role}"));
+        Options { label: self.ledger.context.label.clone(), tag, ..self.ledger.request.db_options() }
+    }
+
+    /// Connects, and ends whatever earlier connections of this run are still doing.
+    async fn connect(&mut self) -> Result<(Db, Option<Db>)> {
+        self.tags.push(unique_text());
+        let (mut production, mut archive) = plan::connect(&self.ledger.request, |role| self.options(role)).await?;
+        if let Some(custody) = &self.custody {
+            custody.check_identities(&production, archive.as_ref())?;
+        }
+        while self.tags.len() > 1 {
+            for db in [Some(&mut production), archive.as_mut()].into_iter().flatten() {
+                for role in ROLES {
+                    db.engine.evict(&format!("stowdeck:{}:{role}", self.tags[0])).await?;
+                }
+            }
+            self.tags.remove(0);
+        }
+        Ok((production, archive))
+    }
+
+    /// Keeps the first plan's bounds and the cursor, unless the index that they belong to is gone.
+    fn adopt(&mut self, inspection: &mut Inspection) {
+        let context = &self.ledger.context;
+        match (&self.walk, &mut inspection.walk) {
+            (Some(first), Some(walk)) if first.is_ordered_like(walk) => walk.bounds.clone_from(&first.bounds),
+            (None, None) if self.custody.is_some() => {}
+            _ => {
+                inspection.plan.lines().iter().for_each(|(label, text)| {
+                    if *label == "warning" { context.warn(text) } else { context.info(format!("{label:8} {text}")) }
+                });
+                self.ledger.state().cursor = Cursor::Start;
+                let mut counters = context.meter.counters();
+                counters.entries = Some(counters.passed + inspection.plan.estimated_rows);
+                (self.cutoff, self.walk) = (inspection.plan.cutoff.clone(), inspection.walk.clone());
+            }
+        }
+    }
+
+    /// `redo` lets the move finish an interrupted delete of its own kind.
+    pub async fn open(&mut self, redo: bool) -> Result<Opened> {
+        let (mut production, mut archive) = self.connect().await?;
+        let ledger = self.ledger.clone();
+        let (request, direction) = (&ledger.request, ledger.request.direction);
+        let mut inspection = plan::inspect(&mut production, archive.as_mut(), request, self.cutoff.clone()).await?;
+        inspection.plan.refuse_if_unsafe()?;
+        self.adopt(&mut inspection);
+        let custody = match self.custody.take() {
+            Some(custody) => custody,
+            None => Custody::take(&ledger, &production, archive.as_ref(), &inspection.members)?,
+        };
+        let custody = self.custody.insert(custody);
+        custody.lock_on_server(&mut production).await?;
+        let (mut production, mut archive, mut doubts) = (bare(production), archive.map(bare), None);
+        if let Some(archive) = &mut archive {
+            for statement in &inspection.plan.ddl {
+                ledger.context.meter.counters().waiting = Some("changing the dest's schema".to_owned());
+                archive
+                    .db
+                    .engine
+                    .change_schema(statement.clone())
+                    .await
+                    .with_context(|| format!("cannot run {}", statement.lines().next().unwrap_or_default()))?;
+                ledger.context.meter.counters().waiting = None;
+                // The server ends a silent session, and with it the advisory lock.
+                production.db.ping().await?;
+            }
+            survey::add_archives(&mut archive.db, request, &mut inspection.members).await?;
+            let redo = (redo && direction != Direction::Copy).then_some(request.is_restore());
+            doubts = custody
+                .recover_and_claim(&ledger, &mut production, archive, table_pairs(&inspection.members), redo)
+                .await?;
+            let layout = |member: &Member| member.archive.as_ref().map(|table| member.layout(table, direction));
+            archive.layouts =
+                inspection.members.iter().map(layout).collect::<Option<_>>().context("the archive table is gone")?;
+        }
+        production.layouts =
+            inspection.members.iter().map(|member| member.layout(&member.production, direction)).collect();
+        Ok(Opened { production, archive, inspection, doubts })
+    }
+
+    async fn stages(&mut self) -> Result<Stages> {
+        let Opened { production, archive, inspection, doubts } = self.open(true).await?;
+        let request = &self.ledger.request;
+        let (mut from, to, address) = match (archive, &request.archive) {
+            (Some(archive), Some(address)) if request.is_restore() => (archive, Some(production), address),
+            (archive, _) => (production, archive, &request.production),
+        };
+        from.db.engine.disable_cascades().await?;
+        let mut db = Db::connect(address, &self.options("reader")).await?;
+        plan::prepare_for_filter(&mut db, &from.layouts[0].table, request).await?;
+        let servers = [Some(&from.db), Some(&db), to.as_ref().map(|to| &to.db)].into_iter().flatten().map(Db::server);
+        self.ledger.context.meter.counters().threads =
+            servers.filter_map(|server| Some(format!("{} on {}", server.thread?, server.endpoint))).collect();
+        let table_id = self.custody.as_ref().map(|custody| custody.table_id.clone()).unwrap_or_default();
+        let reader = Reader::new(
+            self.ledger.clone(),
+            db,
+            from.layouts.clone(),
+            inspection.filter.clone(),
+            inspection.walk,
+            &table_id,
+        )
+        .await?;
+        Ok(Stages { ledger: self.ledger.clone(), reader, from, to, filter: inspection.filter, table_id, doubts })
+    }
+
+    async fn attempt(&mut self) -> Result<Finish> {
+        let context = self.ledger.context.clone();
+        let stages = tokio::select! {
+            stages = self.stages() => Some(stages?),
+            _ = context.stopped() => None,
+        };
+        let ended = match stages {
+            Some(stages) => pipeline::run(stages).await?,
+            None => Ended::CutOff(context.stopped().await),
+        };
+        match ended {
+            Ended::Settled(stop, from, to) => {
+                if let Some(mut archive) = [Some(from), to].into_iter().flatten().find(|end| end.token.is_some()) {
+                    Custody::release(&self.ledger, &mut archive).await?;
+                }
+                Ok(stop.map_or(Finish::Complete, Finish::Stopped))
+            }
+            Ended::CutOff(stop) => {
+                self.tidy().await;
+                Ok(Finish::Stopped(stop))
+            }
+        }
+    }
+
+    /// Cancels what the servers are still running, undoes the batches under way, and clears the marker.
+    pub async fn tidy(&mut self) {
+        let ledger = self.ledger.clone();
+        let work = async {
+            let (mut production, archive) = self.connect().await?;
+            let (tables, epoch) =
+                ledger.journal(|journal| (journal.header.tables.clone(), journal.header.epoch.clone()));
+            let (Some(custody), Some(mut archive), Some(first)) = (&self.custody, archive.map(bare), tables.first())
+            else {
+                return Ok(());
+            };
+            // Anything else in the marker is another mover's business.
+            if archive
+                .db
+                .marker(&first.archive, crate::db::Lock::None)
+                .await?
+                .is_some_and(|marker| marker.epoch == epoch)
+            {
+                custody.lock_on_server(&mut production).await?;
+                custody.recover_and_claim(&ledger, &mut bare(production), &mut archive, tables, None).await?;
+                Custody::release(&ledger, &mut archive).await?;
+            }
+            anyhow::Ok(())
+        };
+        if !matches!(timeout(TIDY_DEADLINE, work).await, Ok(Ok(())))
+            && ledger.journal(|journal| !journal.entries.is_empty())
+        {
+            ledger
+                .context
+                .warn("some rows may be on both sides; the next run on this table settles them from the journal");
+        }
+    }
+}
+
+pub async fn execute(context: Context, request: Request) -> Result<Finish> {
+    let patience = request.options.reconnect_for.map_or(RECONNECT_FOR, |span| span.0);
+    let mut mover = Mover::new(context.clone(), request);
+    let mut failing_since: Option<Instant> = None;
+    loop {
+        let error = match mover.attempt().await {
+            Ok(finish) => return Ok(finish),
+            Err(error) => error,
+        };
+        let started = mover.custody.is_some();
+        let cause = error
+            .downcast_ref::<DbError>()
+            .filter(|cause| cause.may_pass() && (started || cause.failure == Failure::Busy));
+        let last_progress = mover.ledger.state().last_progress;
+        let since =
+            *failing_since.insert(failing_since.filter(|since| *since > last_progress).unwrap_or_else(Instant::now));
+        if cause.is_none() || since.elapsed() >= patience {
+            if started {
+                mover.tidy().await;
+            }
+            return Err(if cause.is_some() {
+                error.context(format!("gave up after {}", duration(since.elapsed())))
+            } else {
+                error
+            });
+        }
+        context.warn(format!("{error:#}; reconnecting"));
+        context.meter.counters().waiting = Some(format!("reconnecting: {error:#}"));
+        tokio::select! {
+            () = sleep((since.elapsed() / 4).clamp(Duration::from_millis(100), LONGEST_BACKOFF)) => {}
+            _ = context.stopped() => {}
+        }
+    }
+}

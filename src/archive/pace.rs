@@ -1,0 +1,89 @@
+//! How big the next batch is, and when it may start.
+
+use std::time::{Duration, Instant};
+
+use crate::model::step::{Limits, MoveOptions};
+
+/// Bounds memory: about ten batches' worth is held at once.
+pub const BATCH_BYTES: usize = 3 << 20;
+const MOST_ROWS: u64 = 5000;
+const LOCK_TIME: Duration = Duration::from_millis(50);
+/// Below this a commit's own cost is most of the lock time, so smaller batches would only be slower.
+const FEWEST_ROWS: f64 = 100.0;
+/// A limited rate is spread over at least this many batches a second.
+const BATCHES_PER_SECOND: u64 = 4;
+
+#[derive(Debug)]
+pub struct Pace {
+    /// Families that the lock time allows.
+    by_lock_time: f64,
+    /// Families that fit in [`BATCH_BYTES`].
+    by_bytes: Option<usize>,
+    /// When the last batch was read, and its rows.
+    last: Option<(Instant, u64)>,
+}
+
+impl Pace {
+    pub fn new(options: &MoveOptions) -> Self {
+        let first = if options.child.is_empty() { 5.0 * FEWEST_ROWS } else { FEWEST_ROWS };
+        Self { by_lock_time: options.limits.batch_rows.map_or(first, |rows| rows as f64), by_bytes: None, last: None }
+    }
+
+    pub fn batch_rows(&self, limits: &Limits) -> usize {
+        let by_lock_time = (!limits.lock_time.is_some_and(|span| span.0.is_zero())).then_some(self.by_lock_time as u64);
+        let by_rate = limits.rows_per_second.filter(|rate| *rate > 0).map(|rate| rate / BATCHES_PER_SECOND);
+        let caps = [by_lock_time, by_rate, self.by_bytes.map(|families| families as u64)];
+        caps.into_iter().flatten().fold(limits.batch_rows.unwrap_or(MOST_ROWS), u64::min).max(1) as usize
+    }
+
+    pub fn note_read(&mut self, families: usize, rows: usize, bytes: usize) {
+        self.by_bytes = Some(BATCH_BYTES * families / bytes.max(1));
+        self.last = Some((Instant::now(), rows as u64));
+    }
+
+    /// Moves part of the way to the size that would have met the target, so that one slow commit does little.
+    pub fn note_lock(&mut self, limits: &Limits, families: usize, held: Duration) {
+        let target = limits.lock_time.map_or(LOCK_TIME, |span| span.0);
+        let ideal = families as f64 * target.div_duration_f64(held.max(Duration::from_micros(100)));
+        // A batch that was small for another reason says little about a full one.
+        if families as f64 * 4.0 >= self.by_lock_time || held > target {
+            let most = limits.batch_rows.unwrap_or(MOST_ROWS) as f64;
+            self.by_lock_time =
+                (0.6 * self.by_lock_time + 0.4 * ideal.min(3.0 * self.by_lock_time)).min(most).max(FEWEST_ROWS);
+        }
+    }
+
+    /// How much longer the next batch must wait, and why.
+    pub fn wait(&self, limits: &Limits) -> Option<(Duration, String)> {
+        let (at, rows) = self.last?;
+        let by_rate = limits
+            .rows_per_second
+            .filter(|rate| *rate > 0)
+            .map(|rate| (Duration::from_secs_f64(rows as f64 / rate as f64), format!("limited to {rate} rows/s")));
+        let by_sleep = limits.sleep.map(|span| (span.0, format!("sleeping {span} between batches")));
+        let (gap, reason) = by_rate.max(by_sleep)?;
+        Some((gap.saturating_sub(at.elapsed()), reason)).filter(|_| !gap.is_zero())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_settle_at_the_lock_time_within_their_caps() {
+        let (mut pace, limits) = (Pace::new(&MoveOptions::default()), Limits::default());
+        let mut settle = |microseconds_per_row: u64| {
+            for _ in 0..30 {
+                let rows = pace.batch_rows(&limits);
+                pace.note_lock(&limits, rows, Duration::from_micros(rows as u64 * microseconds_per_row));
+            }
+            pace.batch_rows(&limits)
+        };
+        assert!((1990..=2000).contains(&settle(25)));
+        assert_eq!(settle(1), 5000);
+        assert_eq!(settle(10_000), 100);
+        pace.note_read(10, 10, 10 << 20);
+        assert_eq!(pace.batch_rows(&limits), 3);
+    }
+}

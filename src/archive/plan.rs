@@ -1,0 +1,282 @@
+//! Looks at both ends and says what a move would do.
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Serialize;
+
+use super::journal::Journal;
+use super::preflight::{self, Check, Subject, Verdict};
+use super::request::{Direction, Request};
+use super::survey::{self, Member};
+use crate::db::{Cutoff, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, Table, Walk};
+use crate::model::step::ColumnFormat;
+use crate::model::text::{count, one_line};
+use crate::store::home::Home;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Plan {
+    pub action: &'static str,
+    pub table: String,
+    pub source: String,
+    pub dest: Option<String>,
+    pub children: Vec<String>,
+    pub filter: Option<String>,
+    pub cutoff: Option<Cutoff>,
+    pub key: Vec<String>,
+    pub index: Option<String>,
+    /// The first and last entry that the run will look at; null when no row is due.
+    pub bounds: Option<[String; 2]>,
+    pub estimated_rows: u64,
+    /// The index answers only part of the filter, so fewer rows may be due.
+    pub estimate_is_upper_bound: bool,
+    pub table_rows: u64,
+    pub ddl: Vec<String>,
+    pub checks: Vec<Check>,
+    pub warnings: Vec<String>,
+    pub refusals: Vec<String>,
+}
+
+/// A plan, with what the move needs to carry it out.
+pub struct Inspection {
+    pub plan: Plan,
+    pub members: Vec<Member>,
+    pub filter: Option<Filter>,
+    pub walk: Option<Walk>,
+}
+
+impl Plan {
+    pub fn refuse_if_unsafe(&self) -> Result<()> {
+        if self.refusals.is_empty() { Ok(()) } else { Err(anyhow!("refused: {}", self.refusals.join(". Also: "))) }
+    }
+
+    pub fn rows_text(&self) -> String {
+        format!(
+            "{} {}",
+            if self.estimate_is_upper_bound { "at most about" } else { "about" },
+            count(self.estimated_rows)
+        )
+    }
+
+    /// Each line's label and text.
+    pub fn lines(&self) -> Vec<(&'static str, String)> {
+        let passed: Vec<&str> =
+            self.checks.iter().filter(|check| check.verdict == Verdict::Pass).map(|check| check.name).collect();
+        let mut lines = vec![("action", self.action.to_owned()), ("source", self.source.clone())];
+        lines.push(("dest", self.dest.clone().unwrap_or_else(|| "none: the rows are deleted for good".to_owned())));
+        lines.extend(self.children.iter().map(|child| ("child", child.clone())));
+        lines.extend(self.filter.clone().map(|filter| ("filter", filter)));
+        lines.extend(
+            self.cutoff
+                .iter()
+                .map(|cutoff| ("cutoff", format!("{} in the server's zone, {}", cutoff.local, cutoff.zone))),
+        );
+        lines.push(("key", self.key.join(", ")));
+        if let Some(index) = &self.index {
+            lines.push(("index", index.clone()));
+            lines.push((
+                "bounds",
+                self.bounds
+                    .as_ref()
+                    .map_or("no row is due".to_owned(), |[first, last]| format!("({first}) to ({last})")),
+            ));
+        }
+        lines.push(("rows", format!("{}, in a table of about {}", self.rows_text(), count(self.table_rows))));
+        for statement in &self.ddl {
+            lines.extend(
+                statement
+                    .lines()
+                    .enumerate()
+                    .map(|(place, line)| (if place == 0 { "ddl" } else { "" }, line.to_owned())),
+            );
+        }
+        lines.push(("passed", passed.join(", ")));
+        lines.extend(self.warnings.iter().map(|warning| ("warning", warning.clone())));
+        lines.extend(self.refusals.iter().map(|refusal| ("refused", refusal.clone())));
+        lines.into_iter().map(|(label, text)| (label, one_line(&text))).collect()
+    }
+}
+
+/// Connections to production and to the archive.
+pub async fn connect(request: &Request, options: impl Fn(&str) -> Options) -> Result<(Db, Option<Db>)> {
+    let production = Db::connect(&request.production, &options("production")).await.context("source")?;
+    let Some(address) = &request.archive else { return Ok((production, None)) };
+    let archive = Db::connect(address, &Options { may_be_missing: !request.is_restore(), ..options("archive") })
+        .await
+        .context("dest")?;
+    let (ours, theirs) = (production.server().family, archive.server().family);
+    if ours != theirs {
+        bail!("refused: rows cannot move between {ours} and {theirs}; source and dest must be of one kind");
+    }
+    Ok((production, Some(archive)))
+}
+
+/// Readies a connection to evaluate the user's filter as their own client would.
+pub async fn prepare_for_filter(db: &mut Db, table: &Table, request: &Request) -> Result<()> {
+    db.engine.use_database(&table.name.database).await?;
+    if request.selection.filter.is_some() {
+        db.engine.read_filters_as_client().await?;
+    }
+    Ok(())
+}
+
+async fn build_filter(db: &mut Db, table: &Table, request: &Request, cutoff: Option<&Cutoff>) -> Result<Filter> {
+    let mut filter = Filter::default();
+    if let Some(((name, _), cutoff)) = request.selection.age.as_ref().zip(cutoff) {
+        let (column, format) = (survey::column(table, name)?, request.selection.column_format);
+        let (name, declared) = (&column.name, &column.declared);
+        let suits = match (format, column.kind) {
+            (None, _) => column.is_date(),
+            (Some(_), Kind::Dynamic) | (Some(ColumnFormat::Text | ColumnFormat::Yyyymmdd), Kind::Text) => true,
+            (Some(format), kind) => {
+                format != ColumnFormat::Text && matches!(kind, Kind::Integer | Kind::Decimal | Kind::Float)
+            }
+        };
+        match format {
+            _ if suits => {}
+            None => bail!(
+                "refused: {name} is {declared}, not a date; declare how it holds one with --column-format seconds, milliseconds, yyyymmdd or text"
+            ),
+            Some(_) => {
+                bail!("refused: {name} is {declared}, which cannot hold that column format; a date type needs none")
+            }
+        }
+        // SQLite lets a column declared as a date hold anything.
+        if let Some(sampled) = format.or((column.kind == Kind::Dynamic).then_some(ColumnFormat::Text))
+            && let Some(value) = db.misfit(table, column, sampled).await?
+        {
+            bail!(
+                "refused: {name} holds {value:?}, which is not a date as {}; set --column-format to what it holds",
+                format!("{sampled:?}").to_lowercase()
+            );
+        }
+        db.add_age(&mut filter, column, format, cutoff);
+    }
+    if let Some(text) = &request.selection.filter {
+        db.add_expression(&mut filter, table, text).map_err(|error| anyhow!("refused: {error}"))?;
+        match db.try_filter(table, &filter).await {
+            Err(error) if !matches!(error.failure, Failure::Lost | Failure::Busy) => {
+                bail!("refused: the server rejects the filter: {error}")
+            }
+            result => result?,
+        }
+    }
+    Ok(filter)
+}
+
+async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Result<Vec<String>> {
+    let mut ddl = Vec::new();
+    let ours = |member: &&Member| {
+        !request.is_restore() && member.archive.as_ref().is_none_or(|table| table.own_mark.is_some())
+    };
+    for member in members.iter().filter(ours) {
+        let lookup = member.link.as_ref().map_or(&[][..], |link| &link.columns);
+        for statement in
+            db.engine.archive_ddl(&member.production, lookup, &member.archive_name, member.archive.as_ref()).await?
+        {
+            if !ddl.contains(&statement) {
+                ddl.push(statement);
+            }
+        }
+    }
+    if db.engine.describe(&Marker::table_beside(&members[0].archive_name)).await?.is_none() {
+        ddl.push(db.marker_table_ddl(&members[0].archive_name));
+    }
+    Ok(ddl)
+}
+
+/// `cutoff` is the one that the run has already fixed, when this follows a reconnect.
+pub async fn inspect(
+    production: &mut Db,
+    mut archive: Option<&mut Db>,
+    request: &Request,
+    cutoff: Option<Cutoff>,
+) -> Result<Inspection> {
+    let mut members = survey::production_members(production, request).await?;
+    let place = |db: &Db, table: &dyn std::fmt::Display| {
+        format!("{table} on {} ({})", db.server().endpoint, db.server().version)
+    };
+    let root = &members[0].production;
+    let mut plan = Plan {
+        action: request.direction.name(),
+        table: root.name.table.clone(),
+        source: place(production, &root.name),
+        cutoff,
+        ..Plan::default()
+    };
+    if let Some(db) = archive.as_deref_mut() {
+        survey::add_archives(db, request, &mut members).await?;
+        plan.dest = Some(place(db, &members[0].archive_name));
+        plan.ddl = archive_ddl(db, request, &members).await?;
+    }
+    if let Some((_, age)) = request.selection.age.as_ref().filter(|_| plan.cutoff.is_none()) {
+        plan.cutoff = Some(production.engine.cutoff(*age).await?);
+    }
+    let (db, table) = match (archive.as_deref_mut(), &members[0].archive) {
+        (Some(db), Some(table)) if request.is_restore() => (db, table),
+        _ => (&mut *production, &members[0].production),
+    };
+    prepare_for_filter(db, table, request).await?;
+    let (mut filter, mut walk) = (None, None);
+    if let Some((files, step)) = &request.selection.moved_by {
+        plan.estimated_rows =
+            files.moved::<PackedKeys>(*step)?.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
+    } else {
+        let built = build_filter(db, table, request, plan.cutoff.as_ref()).await?;
+        let key = table.key().with_context(|| {
+            format!("refused: the archive {} has no primary or unique key to walk by; add one", table.name)
+        })?;
+        let mut chosen = db.plan_walk(table, key, &built).await?;
+        db.count_entries(table, &mut chosen).await?;
+        plan.filter = Some(built.sql.clone());
+        plan.index = Some(chosen.index.to_string());
+        plan.bounds = chosen
+            .bounds
+            .as_ref()
+            .map(|(first, last)| [first, last].map(|position| db.show_named(chosen.fields(), position)));
+        (plan.estimated_rows, plan.estimate_is_upper_bound) = (chosen.entries, !chosen.exact && chosen.entries > 0);
+        (filter, walk) = (Some(built), Some(chosen));
+    }
+    plan.table_rows = table.estimated_rows.max(plan.estimated_rows);
+    plan.key.clone_from(&members[0].key);
+    for (member, link) in members.iter().filter_map(|member| Some((member, member.link.as_ref()?))) {
+        let (parent, to) = (
+            &members[link.parent].production.name,
+            (request.direction != Direction::Purge).then(|| format!(", archived in {}", member.archive_name)),
+        );
+        plan.children.push(format!(
+            "{}({}) = {parent}({}){}",
+            member.production.name,
+            link.columns.join(", "),
+            link.parent_columns.join(", "),
+            to.unwrap_or_default()
+        ));
+    }
+    plan.checks = preflight::run(&mut Subject {
+        request,
+        production,
+        archive,
+        members: &members,
+        filter: filter.as_ref(),
+        walk: walk.as_ref(),
+    })
+    .await?;
+    for check in &plan.checks {
+        match &check.verdict {
+            Verdict::Pass => {}
+            Verdict::Warn(message) => plan.warnings.push(message.clone()),
+            Verdict::Refuse(message) => plan.refusals.push(message.clone()),
+        }
+    }
+    Ok(Inspection { plan, members, filter, walk })
+}
+
+/// A dry run.
+pub async fn plan(home: &Home, request: &Request) -> Result<Plan> {
+    let (mut production, mut archive) =
+        connect(request, |_| Options { label: "plan".to_owned(), ..request.db_options() }).await?;
+    let Inspection { mut plan, members, .. } = inspect(&mut production, archive.as_mut(), request, None).await?;
+    if Journal::is_in_use(home, &Journal::name(production.server(), &members[0].production.name)) {
+        plan.warnings
+            .push("another run is moving this table, or one was interrupted and will be recovered first".to_owned());
+    }
+    Ok(plan)
+}

@@ -1,0 +1,63 @@
+//! Whether the servers will take the changes, and keep them.
+
+use anyhow::Result;
+
+use super::{Subject, Verdict};
+use crate::archive::request::Direction;
+use crate::db::Marker;
+use crate::db::Privilege::{Create, Delete, Insert, Select};
+
+pub fn writable(subject: &Subject<'_>) -> Verdict {
+    let production = (subject.request.direction != Direction::Copy).then(|| subject.production.server());
+    let mut changed = production.into_iter().chain(subject.archive.as_ref().map(|archive| archive.server()));
+    match changed.find(|server| server.read_only) {
+        Some(server) => {
+            Verdict::Refuse(format!("{} is read-only; point the connection at the primary", server.endpoint))
+        }
+        None => Verdict::Pass,
+    }
+}
+
+pub async fn privileges(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let on_production = match subject.request.direction {
+        Direction::Archive | Direction::Purge => &[Select, Delete][..],
+        Direction::Copy => &[Select],
+        Direction::Restore => &[Select, Insert],
+    };
+    let mut grants = Vec::new();
+    for member in subject.members {
+        let grant = subject.production.engine.missing_grant(&member.production.name, on_production).await?;
+        grants.extend(grant.map(|grant| format!("on {}: {grant}", subject.production.server().endpoint)));
+    }
+    if let Some(archive) = &mut subject.archive {
+        let marker = Marker::table_beside(&subject.members[0].archive_name);
+        let has_marker = archive.engine.describe(&marker).await?.is_some();
+        let tables = subject.members.iter().map(|member| (&member.archive_name, member.archive.is_some()));
+        for (name, exists) in tables.chain([(&marker, has_marker)]) {
+            let needed = if exists { &[Select, Insert, Delete][..] } else { &[Select, Insert, Delete, Create] };
+            let grant = archive.engine.missing_grant(name, needed).await?;
+            grants.extend(grant.map(|grant| format!("on {}: {grant}", archive.server().endpoint)));
+        }
+    }
+    grants.dedup();
+    Ok(if grants.is_empty() {
+        Verdict::Pass
+    } else {
+        Verdict::Refuse(format!("privileges are missing; run {}", grants.join("; ")))
+    })
+}
+
+pub fn durable(subject: &Subject<'_>) -> Verdict {
+    let receiver = subject
+        .archive
+        .as_ref()
+        .filter(|_| !subject.request.is_restore())
+        .map_or(subject.production.server(), |archive| archive.server());
+    match &receiver.weak_commits {
+        Some(settings) => Verdict::Warn(format!(
+            "{} has {settings}, so a crash there can lose rows that have already left; set 1",
+            receiver.endpoint
+        )),
+        None => Verdict::Pass,
+    }
+}

@@ -1,0 +1,81 @@
+//! Named checks that run before every move. A check reads, and never changes anything.
+
+mod access;
+mod identity;
+mod shape;
+mod side_effects;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::request::Request;
+use super::survey::Member;
+use crate::db::{Db, Filter, Table, Walk};
+
+pub use side_effects::stray_reference;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "result", content = "message", rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Warn(String),
+    /// With the cause and the remedy.
+    Refuse(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+}
+
+pub struct Subject<'a> {
+    pub request: &'a Request,
+    pub production: &'a mut Db,
+    pub archive: Option<&'a mut Db>,
+    pub members: &'a [Member],
+    pub filter: Option<&'a Filter>,
+    pub walk: Option<&'a Walk>,
+}
+
+impl<'a> Subject<'a> {
+    /// The server that rows leave, and its tables.
+    fn emptied(&mut self) -> (&mut Db, Vec<&'a Table>) {
+        match &mut self.archive {
+            Some(archive) if self.request.is_restore() => {
+                (archive, self.members.iter().filter_map(|member| member.archive.as_ref()).collect())
+            }
+            _ => (self.production, self.members.iter().map(|member| &member.production).collect()),
+        }
+    }
+
+    /// The members whose archive table exists already.
+    fn pairs(&self) -> impl Iterator<Item = (&'a Member, &'a Table)> + use<'a> {
+        self.members.iter().filter_map(|member| Some((member, member.archive.as_ref()?)))
+    }
+}
+
+pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
+    let mut checks = vec![
+        ("writable", access::writable(subject)),
+        ("privileges", access::privileges(subject).await?),
+        ("references", side_effects::references(subject).await?),
+        ("triggers", side_effects::triggers(subject).await?),
+        ("index", shape::index(subject)),
+        ("highest id", side_effects::highest_id(subject)),
+    ];
+    if subject.members.len() > 1 {
+        checks.push(("children", shape::children(subject)));
+    }
+    if subject.archive.is_some() {
+        checks.extend([
+            ("separate dest", identity::separate(subject)),
+            ("dest not a replica", identity::not_a_replica(subject).await?),
+            ("dest columns", shape::columns(subject).await?),
+            ("dest key", shape::key(subject)),
+            ("durable commits", access::durable(subject)),
+        ]);
+    }
+    Ok(checks.into_iter().map(|(name, verdict)| Check { name, verdict }).collect())
+}

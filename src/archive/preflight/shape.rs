@@ -1,0 +1,138 @@
+//! Whether the tables' columns, keys and indexes suit the move.
+
+use anyhow::Result;
+
+use super::{Subject, Verdict};
+use crate::db::Column;
+
+pub fn index(subject: &mut Subject<'_>) -> Verdict {
+    let (Some(filter), Some(walk)) = (subject.filter, subject.walk) else { return Verdict::Pass };
+    if walk.is_narrowed() {
+        return Verdict::Pass;
+    }
+    let (db, tables) = subject.emptied();
+    let remedy = match filter.ranged_columns() {
+        columns if columns.is_empty() => String::new(),
+        columns => {
+            format!("; to read only due rows: {}", db.engine.dialect().add_index(&tables[0].name, &columns, false))
+        }
+    };
+    Verdict::Warn(format!(
+        "no index narrows the filter, so all of {} is read, in bounded steps{remedy}",
+        tables[0].name
+    ))
+}
+
+pub fn children(subject: &mut Subject<'_>) -> Verdict {
+    let members = subject.members;
+    let (db, tables) = subject.emptied();
+    for (link, table) in members.iter().zip(tables).filter_map(|(member, table)| Some((member.link.as_ref()?, table))) {
+        let parent = &members[link.parent].production;
+        if !parent
+            .indexes
+            .iter()
+            .any(|index| index.unique && index.columns().iter().all(|column| link.parent_columns.contains(column)))
+        {
+            let columns = link.parent_columns.join(", ");
+            return Verdict::Refuse(format!(
+                "{columns} is not unique in {}, so a row of {} could have two parents",
+                parent.name, table.name
+            ));
+        }
+        if table.index_starting_with(&link.columns).is_none() {
+            let remedy = db.engine.dialect().add_index(&table.name, &link.columns, false);
+            return Verdict::Refuse(format!(
+                "no index finds the rows of {} by their parent, so each batch would lock them all; run {remedy}",
+                table.name
+            ));
+        }
+    }
+    Verdict::Pass
+}
+
+pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let (restore, pairs, mut warnings) = (subject.request.is_restore(), subject.pairs(), Vec::new());
+    let Some(db) = &mut subject.archive else { return Ok(Verdict::Pass) };
+    let dialect = db.engine.dialect();
+    for (member, archive) in pairs {
+        let (from, to) = if restore { (archive, &member.production) } else { (&member.production, archive) };
+        let follows_source = !restore && archive.own_mark.is_some();
+        for column in &from.columns {
+            let name = &column.name;
+            match to.column(name) {
+                None if follows_source => {}
+                None if member.is_bookkeeping(column) => {
+                    warnings.push(format!("{name} is not in {}, and is dropped", to.name))
+                }
+                None if restore => {
+                    warnings.push(format!("{name} is not in {}, so rows with a value in it stay", to.name))
+                }
+                None => {
+                    let remedy = db.engine.archive_ddl(from, &[], &to.name, Some(to)).await?.join("; ");
+                    return Ok(Verdict::Refuse(format!("the dest {} lacks the column {name}; run {remedy}", to.name)));
+                }
+                Some(other) if !column.kind.is_akin_to(other.kind) => {
+                    let (ours, theirs) = (&column.declared, &other.declared);
+                    return Ok(Verdict::Refuse(format!(
+                        "{name} is {ours} in {} and {theirs} in {}; give both the same type",
+                        from.name, to.name
+                    )));
+                }
+                Some(other)
+                    if restore || dialect.fits(column, other) || (follows_source && dialect.fits(other, column)) => {}
+                Some(other) => warnings.push(format!(
+                    "{name} is {} in {}, so rows whose {} does not fit stay",
+                    other.declared, to.name, column.declared
+                )),
+            }
+        }
+        let needs_value =
+            |column: &&Column| !column.nullable && !column.has_default && !column.auto_increment && !column.generated;
+        if let Some(column) = to.columns.iter().filter(needs_value).find(|column| from.column(&column.name).is_none()) {
+            return Ok(Verdict::Refuse(format!(
+                "{} needs a value for {}, which {} lacks; give it a default",
+                to.name, column.name, from.name
+            )));
+        }
+    }
+    Ok(if warnings.is_empty() { Verdict::Pass } else { Verdict::Warn(warnings.join("; ")) })
+}
+
+pub fn key(subject: &Subject<'_>) -> Verdict {
+    let Some(dialect) = subject.archive.as_ref().map(|db| db.engine.dialect()) else { return Verdict::Pass };
+    for (member, archive) in subject.pairs() {
+        let (key, name) = (member.key.join(", "), &archive.name);
+        let coarser = archive.key().filter(|own| {
+            own.parts.len() < member.key.len() && own.columns().iter().all(|column| member.key.contains(column))
+        });
+        if let Some(own) = coarser {
+            return Verdict::Refuse(format!(
+                "the key of the dest {name} is {own}, which cannot tell apart the source's keys ({key}); make them the same"
+            ));
+        }
+        if archive.index_starting_with(&member.key).is_none() {
+            return Verdict::Refuse(format!(
+                "the dest {name} has no index on the source's key ({key}); run {}",
+                dialect.add_index(name, &member.key, true)
+            ));
+        }
+        let columns =
+            member.key.iter().filter_map(|column| member.production.column(column).zip(archive.column(column)));
+        for (ours, theirs) in columns.filter(|_| !subject.request.is_restore()) {
+            // A copy whose key was altered on the way could never be found again, and so never withdrawn.
+            let will_widen = archive.own_mark.is_some() && dialect.fits(theirs, ours);
+            if !(dialect.fits(ours, theirs) || will_widen) || !dialect.tells_apart(ours, theirs) {
+                let shown = |column: &Column| {
+                    format!("{} {}", column.declared, column.collation.as_deref().unwrap_or_default()).trim().to_owned()
+                };
+                return Verdict::Refuse(format!(
+                    "the key column {} is {} in the source and {} in the dest {name}, where two keys could become one; give it the source's type",
+                    ours.name,
+                    shown(ours),
+                    shown(theirs)
+                ));
+            }
+        }
+    }
+    Verdict::Pass
+}

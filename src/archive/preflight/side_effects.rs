@@ -1,0 +1,93 @@
+//! What else happens when rows come and go.
+
+use anyhow::Result;
+
+use super::{Subject, Verdict};
+use crate::archive::request::Direction;
+use crate::db::{Db, DbResult, Link, TableName};
+
+/// A foreign key into the family that is not one of its own links.
+pub async fn stray_reference(db: &mut Db, family: &[(&TableName, Option<&Link>)]) -> DbResult<Option<String>> {
+    for (place, (name, _)) in family.iter().enumerate() {
+        for reference in db.engine.references(name).await? {
+            let from = &reference.from;
+            let is_link = |link: &Link| {
+                link.parent == place
+                    && link
+                        .columns
+                        .iter()
+                        .map(|name| name.to_lowercase())
+                        .eq(reference.columns.iter().map(|name| name.to_lowercase()))
+            };
+            return Ok(Some(match family.iter().find(|(member, _)| *member == from) {
+                Some((_, Some(link))) if is_link(link) => continue,
+                Some(_) => format!(
+                    "{from} references {name} by ({}), which is not the one link that makes it a child, so a delete could reach rows outside the family",
+                    reference.columns.join(", ")
+                ),
+                None => format!(
+                    "{from} has a foreign key to {name}, so deleting would change or orphan its rows; move them too with child {from}"
+                ),
+            }));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
+    if subject.request.direction == Direction::Copy {
+        return Ok(Verdict::Pass);
+    }
+    let (members, restore) = (subject.members, subject.request.is_restore());
+    let (db, tables) = subject.emptied();
+    let family: Vec<_> =
+        tables.iter().zip(members).map(|(table, member)| (&table.name, member.link.as_ref())).collect();
+    if let Some(refusal) = stray_reference(db, &family).await? {
+        return Ok(Verdict::Refuse(refusal));
+    }
+    Ok(db.engine.blind_spot().await?.filter(|_| !restore).map_or(Verdict::Pass, Verdict::Warn))
+}
+
+pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {
+    // An archive sees deletes too, when a copy is withdrawn.
+    let (on_production, on_archive): (&[&str], &[&str]) = match subject.request.direction {
+        Direction::Archive | Direction::Purge => (&["DELETE"], &["INSERT", "DELETE"]),
+        Direction::Copy => (&[], &["INSERT", "DELETE"]),
+        Direction::Restore => (&["INSERT"], &["DELETE"]),
+    };
+    let mut found = Vec::new();
+    for member in subject.members {
+        let archive = subject.archive.as_deref_mut().map(|db| (db, &member.archive_name, on_archive));
+        for (db, table, events) in
+            [(&mut *subject.production, &member.production.name, on_production)].into_iter().chain(archive)
+        {
+            for event in events {
+                found.extend(
+                    db.engine.triggers(table, event).await?.iter().map(|name| format!("{name} ({event} on {table})")),
+                );
+            }
+        }
+    }
+    Ok(match found.join(", ") {
+        names if names.is_empty() => Verdict::Pass,
+        names if subject.request.options.allow_triggers => Verdict::Warn(format!("these triggers will fire: {names}")),
+        names => Verdict::Refuse(format!(
+            "these triggers would fire: {names}. If that is intended, pass --allow-triggers, or set allow_triggers in the job"
+        )),
+    })
+}
+
+pub fn highest_id(subject: &Subject<'_>) -> Verdict {
+    let counts_up =
+        subject.members.iter().any(|member| member.production.columns.iter().any(|column| column.auto_increment));
+    if counts_up
+        && subject.production.server().reuses_ids
+        && matches!(subject.request.direction, Direction::Archive | Direction::Purge)
+    {
+        let version = &subject.production.server().version;
+        return Verdict::Warn(format!(
+            "{version} hands out the highest id again after a restart, so the row that has it stays"
+        ));
+    }
+    Verdict::Pass
+}

@@ -1,0 +1,309 @@
+//! Step 1 of a batch: waits until the limits allow another, and reads it without locks.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::family::{Family, gather, read_by_key};
+use super::ledger::{Cursor, Ledger, Problem};
+use super::pace::BATCH_BYTES;
+use super::pipeline::KEEPALIVE;
+use super::preflight::stray_reference;
+use super::recovery::Doubts;
+use super::request::{Direction, Stop};
+use crate::db::{Db, DbError, Failure, Filter, Key, Layout, Lock, PackedKeys, Row, Walk};
+use crate::model::run::{LeftReason, Status};
+
+/// The most index entries that one statement looks at, when not all of them are due.
+const STRETCH: u64 = 10_000;
+const POLL: Duration = Duration::from_millis(20);
+/// Looking for new foreign keys takes at most about one part in this many of the time.
+const REFERENCE_CHECK_SHARE: u32 = 100;
+
+/// What travels with a batch's rows until it is settled.
+#[derive(Default)]
+pub struct Batch {
+    pub reserved: HashSet<(usize, Key)>,
+    /// Where the move stands once this batch is settled.
+    pub cursor: Option<Cursor>,
+    pub passed: u64,
+    pub taken: u64,
+    pub problems: Vec<Problem>,
+    pub doubts: Option<Doubts>,
+}
+
+pub enum Next {
+    Batch(Batch, Vec<Family>),
+    Stopped(Stop),
+    Done,
+}
+
+enum Source {
+    /// `fence` ends the stretch that is being read.
+    Walk {
+        walk: Walk,
+        after: Option<Row>,
+        fence: Option<Row>,
+        found_in_stretch: u64,
+    },
+    Keys {
+        batches: Box<dyn Iterator<Item = (usize, PackedKeys)> + Send>,
+        open: VecDeque<Key>,
+        done: usize,
+    },
+    Exhausted,
+}
+
+pub struct Reader {
+    ledger: Arc<Ledger>,
+    db: Db,
+    layouts: Vec<Layout>,
+    filter: Option<Filter>,
+    source: Source,
+    /// The table's name among the exemptions, when it has any.
+    exemptions: Option<String>,
+    taken: u64,
+    references_due: Instant,
+}
+
+impl Reader {
+    pub async fn new(
+        ledger: Arc<Ledger>,
+        db: Db,
+        layouts: Vec<Layout>,
+        filter: Option<Filter>,
+        walk: Option<Walk>,
+        table_id: &str,
+    ) -> Result<Self> {
+        let (cursor, taken) = {
+            let state = ledger.state();
+            (state.cursor.clone(), state.taken)
+        };
+        let source = match (walk.filter(|walk| walk.bounds.is_some()), &ledger.request.selection.moved_by) {
+            (Some(walk), _) => Source::Walk {
+                walk,
+                after: if let Cursor::After(position) = cursor { Some(position) } else { None },
+                fence: None,
+                found_in_stretch: 0,
+            },
+            (None, Some((files, step))) => {
+                let done = if let Cursor::Batches(done) = cursor { done } else { 0 };
+                Source::Keys {
+                    batches: Box::new(files.moved(*step)?.enumerate().skip(done)),
+                    open: VecDeque::new(),
+                    done,
+                }
+            }
+            (None, None) => Source::Exhausted,
+        };
+        let exempt =
+            ledger.request.direction != Direction::Restore && ledger.context.store.has_exemptions(table_id).await?;
+        Ok(Self {
+            exemptions: exempt.then(|| table_id.to_owned()),
+            references_due: Instant::now(),
+            ledger,
+            db,
+            layouts,
+            filter,
+            source,
+            taken,
+        })
+    }
+
+    pub async fn ping(&mut self) -> Result<()> {
+        Ok(self.db.ping().await?)
+    }
+
+    fn stop_reason(&self) -> Option<Stop> {
+        let stopped = |reason: String| Stop { status: Status::Stopped, reason };
+        let timed =
+            self.ledger.limits().max_time.filter(|span| !span.0.is_zero() && self.ledger.started.elapsed() >= span.0);
+        let sentinel = self.ledger.request.options.sentinel.as_ref().filter(|path| std::path::Path::new(path).exists());
+        let own = timed
+            .map(|span| stopped(format!("it reached its time limit of {span}")))
+            .or(sentinel.map(|path| stopped(format!("the sentinel {path} exists"))));
+        self.ledger.context.stop().or(own)
+    }
+
+    /// Holds no transaction while it waits.
+    async fn wait_for_turn(&mut self) -> Result<Option<Stop>> {
+        let mut pinged = Instant::now();
+        loop {
+            if let Some(stop) = self.stop_reason() {
+                return Ok(Some(stop));
+            }
+            let paused = self.ledger.context.control.borrow().paused;
+            let (wait, idle) = {
+                let mut state = self.ledger.state();
+                // A wait that was asked for does not use up the time allowed for reconnecting.
+                if paused {
+                    state.last_progress = Instant::now();
+                }
+                (state.pace.wait(&self.ledger.limits()), state.batches_in_flight == 0)
+            };
+            {
+                let mut counters = self.ledger.context.meter.counters();
+                counters.at_rest = paused && idle;
+                counters.waiting = wait.as_ref().filter(|_| !paused).map(|(_, reason)| reason.clone());
+            }
+            let left = if paused { POLL } else { wait.map_or(Duration::ZERO, |(left, _)| left) };
+            if left.is_zero() {
+                return Ok(None);
+            }
+            tokio::time::sleep(left.min(POLL)).await;
+            if pinged.elapsed() > KEEPALIVE {
+                self.ping().await?;
+                pinged = Instant::now();
+            }
+        }
+    }
+
+    /// The next due root rows, which may be none when a stretch holds none. `None` at the end.
+    async fn read_roots(&mut self, most: usize, batch: &mut Batch) -> Result<Option<Vec<Row>>> {
+        match (&mut self.source, &self.filter) {
+            (Source::Walk { walk, after, fence, found_in_stretch }, Some(filter)) => {
+                if fence.is_none() && !walk.exact {
+                    *fence = self.db.fence(&self.layouts[0].table, walk, after.as_ref(), STRETCH).await?;
+                }
+                let Some(until) = fence.clone().or_else(|| Some(walk.bounds.clone()?.1)) else { return Ok(None) };
+                let scan =
+                    self.db.scan(&self.layouts[0], filter, walk, (after.as_ref(), &until), (most, BATCH_BYTES)).await?;
+                batch.passed = scan.rows.len() as u64;
+                *found_in_stretch += batch.passed;
+                batch.cursor = Some(Cursor::After(scan.resume.clone().unwrap_or(until)));
+                match scan.resume {
+                    Some(position) => *after = Some(position),
+                    None if fence.is_none() => self.source = Source::Exhausted,
+                    None => {
+                        batch.passed += STRETCH.saturating_sub(std::mem::take(found_in_stretch));
+                        *after = fence.take();
+                    }
+                }
+                Ok(Some(scan.rows))
+            }
+            (Source::Keys { batches, open, done }, _) => {
+                if open.is_empty() {
+                    let Some((place, packed)) = batches.next() else { return Ok(None) };
+                    (*open, *done) = (packed.unpack().unwrap_or_default().into(), place + 1);
+                }
+                let keys: Vec<Key> = open.drain(..most.min(open.len())).collect();
+                batch.passed = keys.len() as u64;
+                batch.cursor = open.is_empty().then_some(Cursor::Batches(*done));
+                let rows = self.db.fetch(&self.layouts[0], &keys.iter().collect::<Vec<_>>(), Lock::None, None).await?;
+                Ok(Some(rows.into_iter().map(|(_, row)| row).collect()))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Drops the families that must not move: exempt, already in doubt, or holding an id that the server would reuse.
+    async fn hold_back(&mut self, families: &mut Vec<Family>, batch: &mut Batch) -> Result<()> {
+        if let Some(table_id) = &self.exemptions {
+            let keys: Vec<&[u8]> = families.iter().map(|family| family.key().bytes()).collect();
+            let exempt: HashSet<Vec<u8>> =
+                self.ledger.context.store.exempt_among(table_id, &keys).await?.into_iter().collect();
+            families.retain(|family| !exempt.contains(family.key().bytes()));
+        }
+        let deletes_from_production = matches!(self.ledger.request.direction, Direction::Archive | Direction::Purge);
+        for (table, layout) in self.layouts.iter().enumerate() {
+            let Some(counter) = layout
+                .table
+                .columns
+                .iter()
+                .find(|column| column.auto_increment && deletes_from_production && self.db.server().reuses_ids)
+            else {
+                continue;
+            };
+            let Some(highest) = self.db.last_row(&layout.keys_only(), &counter.name).await? else { continue };
+            if families
+                .extract_if(.., |family| family.parts.iter().any(|part| part.table == table && part.key == highest))
+                .count()
+                > 0
+            {
+                batch.problems.push(Problem::new(
+                    table,
+                    &highest,
+                    LeftReason::HighestId,
+                    "without it, a restart would hand out its id again",
+                ));
+            }
+        }
+        let state = self.ledger.state();
+        families.retain(|family| !state.doubted.contains(family.key()));
+        Ok(())
+    }
+
+    /// A foreign key from a new table changes nothing in this table's own definition.
+    async fn watch_references(&mut self) -> Result<()> {
+        let started = Instant::now();
+        if started < self.references_due || self.ledger.request.direction == Direction::Copy {
+            return Ok(());
+        }
+        let family: Vec<_> = self.layouts.iter().map(|layout| (layout.name(), layout.link.as_ref())).collect();
+        if let Some(stray) = stray_reference(&mut self.db, &family).await? {
+            return Err(DbError::new(Failure::Changed, stray).into());
+        }
+        self.references_due = Instant::now() + started.elapsed() * REFERENCE_CHECK_SHARE;
+        Ok(())
+    }
+
+    async fn admit(&mut self, mut batch: Batch, mut families: Vec<Family>) -> Result<Next> {
+        // A row that moved within the index can be met twice. It waits for the earlier batch, and is read again.
+        while !self.ledger.reserve(&families, &mut batch.reserved) {
+            tokio::time::sleep(POLL).await;
+            self.ping().await?;
+            if self.ledger.state().batches_in_flight == 0 {
+                let keys: Vec<&Key> = families.iter().map(Family::key).collect();
+                families = read_by_key(&mut self.db, &self.layouts, &keys, self.filter.as_ref()).await?;
+                self.ledger.reserve(&families, &mut batch.reserved);
+                break;
+            }
+        }
+        batch.taken = families.len() as u64;
+        self.taken += batch.taken;
+        let mut state = self.ledger.state();
+        state.batches_in_flight += 1;
+        if !families.is_empty() {
+            state.pace.note_read(
+                families.len(),
+                families.iter().map(|family| family.parts.len()).sum(),
+                families.iter().map(Family::bytes).sum(),
+            );
+        }
+        Ok(Next::Batch(batch, families))
+    }
+
+    /// The batch that finishes what an interrupted delete left on both sides.
+    pub async fn redo(&mut self, doubts: Doubts) -> Result<Next> {
+        let families =
+            read_by_key(&mut self.db, &self.layouts, &doubts.keys.iter().collect::<Vec<_>>(), self.filter.as_ref())
+                .await?;
+        self.admit(Batch { doubts: Some(doubts), ..Batch::default() }, families).await
+    }
+
+    pub async fn next(&mut self) -> Result<Next> {
+        if matches!(self.source, Source::Exhausted) {
+            return Ok(Next::Done);
+        }
+        if let Some(stop) = self.wait_for_turn().await? {
+            return Ok(Next::Stopped(stop));
+        }
+        self.watch_references().await?;
+        let limits = self.ledger.limits();
+        let allowed = limits.max_rows.filter(|rows| *rows > 0).map_or(u64::MAX, |rows| rows.saturating_sub(self.taken));
+        let most = self.ledger.state().pace.batch_rows(&limits).min(allowed.max(1) as usize);
+        let mut batch = Batch::default();
+        let Some(roots) = self.read_roots(most, &mut batch).await? else { return Ok(Next::Done) };
+        if allowed == 0 && !roots.is_empty() {
+            return Ok(Next::Stopped(Stop {
+                status: Status::Stopped,
+                reason: format!("it reached its limit of {} rows", self.taken),
+            }));
+        }
+        let mut families = gather(&mut self.db, &self.layouts, roots, Lock::None).await?;
+        self.hold_back(&mut families, &mut batch).await?;
+        self.admit(batch, families).await
+    }
+}

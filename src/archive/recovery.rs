@@ -1,0 +1,137 @@
+//! Settles the entries that an interrupted move left in the journal.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+
+use super::end::End;
+use super::gates;
+use super::journal::{Entry, KeysByTable, TablePair, pack, unpack};
+use super::ledger::{Ledger, Problem};
+use crate::db::{Db, Key, Layout, Lock, PackedKeys};
+use crate::model::text::counted;
+
+/// Root keys that both sides hold after a delete of unknown outcome. The move tries them first: those that
+/// are still equal leave, and the rest are reported. Their entry owns nothing, and stays open until then.
+#[derive(Debug, Clone)]
+pub struct Doubts {
+    pub entry: u64,
+    pub keys: Vec<Key>,
+}
+
+/// Both sides of the journal's tables, by their keys alone.
+pub async fn layouts(
+    production: &mut Db,
+    archive: &mut Db,
+    tables: &[TablePair],
+) -> Result<(Vec<Layout>, Vec<Layout>)> {
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for pair in tables {
+        let gone = |what: String| {
+            format!("cannot recover an interrupted run, because {what} is gone; pass --takeover to give its journal up")
+        };
+        let source =
+            production.engine.describe(&pair.production).await?.with_context(|| gone(pair.production.to_string()))?;
+        let dest = archive.engine.describe(&pair.archive).await?.with_context(|| gone(pair.archive.to_string()))?;
+        let key_column = |name: &String| {
+            dest.column(name).and(source.column(name)).cloned().with_context(|| gone(format!("the key column {name}")))
+        };
+        let columns = pair.key.iter().map(key_column).collect::<Result<Vec<_>>>()?;
+        let key: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        ours.push(Layout::new(&source, &columns, &key, None));
+        theirs.push(Layout::new(&dest, &columns, &key, None));
+    }
+    Ok((ours, theirs))
+}
+
+#[derive(Default)]
+struct Findings {
+    spare: KeysByTable,
+    doubled: KeysByTable,
+    gone: KeysByTable,
+    vanished: Vec<Problem>,
+}
+
+async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings> {
+    let owned = unpack(&entry.owned)?;
+    let marks = entry.marks.iter().map(|mark| unpack(mark)).collect::<Result<Vec<_>>>()?;
+    let mut findings = Findings::default();
+    for table in 0..from.layouts.len() {
+        let marked: HashSet<&Key> = marks.iter().filter_map(|mark| mark.get(table)).flatten().collect();
+        let all: HashSet<&Key> = owned.get(table).into_iter().flatten().chain(marked.iter().copied()).collect();
+        let copied = to.present(table, &all.into_iter().collect::<Vec<_>>(), Lock::None).await?;
+        let remaining: HashSet<&Key> = from.present(table, &copied, Lock::None).await?.into_iter().collect();
+        let (mut spare, mut doubled, mut gone) = (Vec::new(), Vec::new(), Vec::new());
+        for key in copied {
+            match (remaining.contains(key), marked.contains(key)) {
+                (false, true) => gone.push(key.clone()),
+                (false, false) => findings.vanished.push(Problem::vanished(table, key)),
+                // The delete may have committed, and the application may have used the key again.
+                (true, true) => doubled.push(key.clone()),
+                // A restore never withdraws: the application may have written to the row since.
+                (true, false) if entry.restore => doubled.push(key.clone()),
+                (true, false) => spare.push(key.clone()),
+            }
+        }
+        findings.spare.push(spare);
+        findings.doubled.push(doubled);
+        findings.gone.push(gone);
+    }
+    Ok(findings)
+}
+
+/// `redo` says which kind of entry the coming move can finish: a restore's, an archive's, or neither.
+pub async fn recover(
+    ledger: &Ledger,
+    production: &mut End,
+    archive: &mut End,
+    redo: Option<bool>,
+) -> Result<Option<Doubts>> {
+    let context = &ledger.context;
+    let (mut to_redo, mut superseded) = (HashSet::new(), Vec::new());
+    for (id, entry) in ledger.journal(|journal| journal.entries.clone()) {
+        let (from, to) =
+            if entry.restore { (&mut *archive, &mut *production) } else { (&mut *production, &mut *archive) };
+        let Findings { spare, mut doubled, gone, mut vanished } = examine(&entry, from, to).await?;
+        gates::pass("recovering").await;
+        archive.withdraw(&spare.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>()).await?;
+        let [withdrawn, moved] = [&spare, &gone].map(|keys| keys.iter().map(|keys| keys.len() as u64).sum::<u64>());
+        context.info(format!(
+            "recovered a batch of run {}: {} had left, {} withdrawn",
+            entry.run,
+            counted(moved, "row"),
+            counted(withdrawn, "spare row")
+        ));
+        // A family's children are tried again with their root.
+        if redo == Some(entry.restore) && !doubled[0].is_empty() {
+            to_redo.extend(std::mem::take(&mut doubled).swap_remove(0));
+            superseded.push(id);
+        }
+        vanished.extend(
+            doubled
+                .iter()
+                .enumerate()
+                .flat_map(|(table, keys)| keys.iter().map(move |key| Problem::in_doubt(table, key))),
+        );
+        ledger.report(production, &vanished)?;
+        if !entry.restore && !gone[0].is_empty() {
+            context.store.home.run(entry.run).add_moved(entry.step, &PackedKeys::pack(&gone[0]))?;
+        }
+        if (entry.run, entry.step) == (context.run, context.step) {
+            context.meter.counters().moved += moved;
+        }
+        // What is left of the entry goes on record before the entry itself is closed.
+        let rest = superseded.contains(&id).then(|| Entry {
+            owned: Vec::new(),
+            marks: vec![pack(&[to_redo.iter().collect()])],
+            ..entry
+        });
+        ledger.journal(|journal| {
+            let kept = rest.map(|rest| journal.open(rest)).transpose()?;
+            let closing =
+                if kept.is_some() { std::mem::replace(&mut superseded, kept.into_iter().collect()) } else { vec![id] };
+            closing.into_iter().try_for_each(|id| journal.close(id))
+        })?;
+    }
+    Ok(superseded.pop().map(|entry| Doubts { entry, keys: to_redo.into_iter().collect() }))
+}

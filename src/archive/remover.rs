@@ -1,0 +1,98 @@
+//! Step 5 of a batch: the one place where a move deletes from the side that it empties.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::copier::Verified;
+use super::end::End;
+use super::family::{Family, gather, keys_by_table};
+use super::gates;
+use super::journal::pack;
+use super::ledger::Ledger;
+use crate::db::{DbResult, Failure, Filter, Key, Lock};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fate {
+    Left,
+    Changed,
+    NoLongerDue,
+    /// Another transaction holds it, or it is gone.
+    NotLocked,
+    /// The server would not delete exactly these rows.
+    Refused(String),
+}
+
+/// Locks the families, and deletes those that still match and still equal their copies.
+async fn lock_and_delete(from: &mut End, filter: Option<&Filter>, families: &[&Family]) -> DbResult<Vec<Fate>> {
+    let places: HashMap<&Key, usize> =
+        families.iter().enumerate().map(|(place, family)| (family.key(), place)).collect();
+    let keys: Vec<&Key> = families.iter().map(|family| family.key()).collect();
+    let (mut fates, mut roots) = (vec![Fate::NotLocked; families.len()], Vec::with_capacity(families.len()));
+    for (matches, row) in from.db.fetch(&from.layouts[0], &keys, Lock::SkipBusy, filter).await? {
+        match places.get(&from.layouts[0].key_of(&row)) {
+            Some(_) if matches => roots.push(row),
+            Some(place) => fates[*place] = Fate::NoLongerDue,
+            None => {}
+        }
+    }
+    // Children are never skipped: one that was missed would be orphaned.
+    for locked in gather(&mut from.db, &from.layouts, roots, Lock::All).await? {
+        let place = places[locked.key()];
+        fates[place] = if locked == *families[place] { Fate::Left } else { Fate::Changed };
+    }
+    gates::pass("locked").await;
+    for (table, keys) in leaving(from, families, &fates).iter().enumerate().rev() {
+        from.delete_exactly(table, keys).await?;
+    }
+    Ok(fates)
+}
+
+fn leaving<'a>(from: &End, families: &[&'a Family], fates: &[Fate]) -> Vec<Vec<&'a Key>> {
+    keys_by_table(
+        from.layouts.len(),
+        families.iter().zip(fates).filter(|(_, fate)| **fate == Fate::Left).flat_map(|(family, _)| &family.parts),
+    )
+}
+
+/// The fate of each verified family. On a lock conflict it gives way at once, and tries the halves on their own.
+pub async fn remove(
+    ledger: &Ledger,
+    from: &mut End,
+    filter: Option<&Filter>,
+    verified: &Verified,
+) -> Result<Vec<Fate>> {
+    let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
+    let (mut fates, mut groups) = (Vec::with_capacity(all.len()), vec![all.as_slice()]);
+    while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
+        from.begin().await?;
+        from.hold_definitions().await?;
+        let locked_at = Instant::now();
+        let outcome = match lock_and_delete(from, filter, group).await {
+            Err(error) if matches!(error.failure, Failure::Busy | Failure::Data) => {
+                from.db.rollback().await?;
+                match group.split_at(group.len() / 2) {
+                    ([], _) if error.failure == Failure::Busy => fates.push(Fate::NotLocked),
+                    ([], _) => fates.push(Fate::Refused(error.message)),
+                    (first, second) => groups.extend([second, first]),
+                }
+                continue;
+            }
+            outcome => outcome?,
+        };
+        if let Some(entry) = verified.entry() {
+            let marked = pack(&leaving(from, group, &outcome));
+            // Without a durable mark there is no commit: the error ends the connection, which rolls back.
+            ledger.journal(|journal| journal.mark(entry, marked))?;
+        }
+        gates::pass("marked").await;
+        from.db.commit().await?;
+        let held = locked_at.elapsed();
+        ledger.state().pace.note_lock(&ledger.limits(), group.len(), held);
+        ledger.context.meter.counters().lock_times.push(held);
+        fates.extend(outcome);
+        gates::pass("deleted").await;
+    }
+    Ok(fates)
+}

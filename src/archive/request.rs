@@ -1,0 +1,130 @@
+//! What a move is asked to do, and how it hears from and reports to its run.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::meter::Meter;
+use crate::db;
+use crate::model::address::Address;
+use crate::model::run::Status;
+use crate::model::span::Age;
+use crate::model::step::{ColumnFormat, Limits, MoveOptions};
+use crate::store::Store;
+use crate::store::run_files::RunFiles;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Archive,
+    /// `--keep-source`.
+    Copy,
+    Purge,
+    Restore,
+}
+
+impl Direction {
+    pub fn name(self) -> &'static str {
+        ["archive", "copy", "purge", "restore"][self as usize]
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    pub age: Option<(String, Age)>,
+    pub column_format: Option<ColumnFormat>,
+    pub filter: Option<String>,
+    /// Exactly the rows that a step of an earlier run moved.
+    pub moved_by: Option<(RunFiles, usize)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub direction: Direction,
+    pub production: Address,
+    pub table: String,
+    /// Absent for a purge.
+    pub archive: Option<Address>,
+    pub archive_table: Option<String>,
+    pub selection: Selection,
+    pub options: MoveOptions,
+    /// How long archive runs must leave restored rows alone.
+    pub exempt: Option<std::time::Duration>,
+}
+
+impl Request {
+    pub fn is_restore(&self) -> bool {
+        self.direction == Direction::Restore
+    }
+
+    pub fn db_options(&self) -> db::Options {
+        let defaults = db::Options::default();
+        db::Options { deadline: self.options.statement_timeout.map_or(defaults.deadline, |span| span.0), ..defaults }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stop {
+    pub status: Status,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Control {
+    pub stop: Option<Stop>,
+    pub paused: bool,
+    /// Set on the live run, over the step's own.
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    Info,
+    Warn,
+    Error,
+}
+
+pub type Log = Arc<dyn Fn(Level, &str) + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Context {
+    pub store: Store,
+    pub run: i64,
+    /// Counted from 1.
+    pub step: usize,
+    /// Names the job and the run in the server's process list.
+    pub label: String,
+    /// Displace another home's marker, or give up a journal that cannot be recovered.
+    pub takeover: bool,
+    pub control: watch::Receiver<Control>,
+    pub meter: Meter,
+    pub log: Log,
+}
+
+impl Context {
+    pub fn info(&self, message: impl AsRef<str>) {
+        (self.log)(Level::Info, message.as_ref());
+    }
+
+    pub fn warn(&self, message: impl AsRef<str>) {
+        (self.log)(Level::Warn, message.as_ref());
+    }
+
+    pub fn stop(&self) -> Option<Stop> {
+        self.control.borrow().stop.clone()
+    }
+
+    /// Ends when the run is told to stop.
+    pub async fn stopped(&self) -> Stop {
+        let stop = self
+            .control
+            .clone()
+            .wait_for(|control| control.stop.is_some())
+            .await
+            .ok()
+            .and_then(|control| control.stop.clone());
+        match stop {
+            Some(stop) => stop,
+            None => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Takes a verified batch to its end: delete, withdraw spare copies, try changed rows again, report.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::Mutex;
+
+use super::copier::{self, Copy, Verified};
+use super::end::End;
+use super::family::{keys_by_table, read_by_key};
+use super::gates;
+use super::ledger::{Ledger, Problem};
+use super::reader::Batch;
+use super::remover::{Fate, remove};
+use super::request::Direction;
+use crate::db::{Filter, Key, Lock, PackedKeys};
+use crate::model::moment::Moment;
+use crate::model::run::LeftReason;
+
+/// The wait before each further try of a locked row. A row gets three tries in all.
+const LOCK_WAITS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
+
+pub struct Settler<'a> {
+    pub ledger: &'a Ledger,
+    pub from: &'a mut End,
+    pub to: Option<&'a Mutex<End>>,
+    pub filter: Option<&'a Filter>,
+    /// Names the production table among the exemptions.
+    pub table_id: &'a str,
+}
+
+/// What a batch's tries have come to so far, by root key.
+#[derive(Default)]
+struct Outcome {
+    problems: HashMap<Key, Problem>,
+    /// The other side holds a copy that may not be withdrawn.
+    doubled: HashSet<Key>,
+}
+
+impl Settler<'_> {
+    /// Withdraws the owned copies of rows that remain, and returns the rows that have vanished.
+    async fn withdraw(&mut self, staying: &[&Copy]) -> Result<Vec<Problem>> {
+        let Some(to) = self.to.filter(|_| !self.ledger.request.is_restore() && !staying.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let (mut spare, mut vanished) = (Vec::new(), Vec::new());
+        for (table, owned) in
+            keys_by_table(self.from.layouts.len(), staying.iter().flat_map(|copy| copy.written_parts()))
+                .iter()
+                .enumerate()
+        {
+            let remaining: HashSet<&Key> = self.from.present(table, owned, Lock::None).await?.into_iter().collect();
+            vanished
+                .extend(owned.iter().filter(|key| !remaining.contains(*key)).map(|key| Problem::vanished(table, key)));
+            spare.push(remaining.into_iter().collect());
+        }
+        gates::pass("withdrawing").await;
+        to.lock().await.withdraw(&spare).await?;
+        Ok(vanished)
+    }
+
+    /// One try, ending with its journal entry closed. Returns the keys that deserve another.
+    async fn try_once(&mut self, verified: Verified, outcome: &mut Outcome) -> Result<Vec<(Key, LeftReason)>> {
+        let (context, request) = (&self.ledger.context, &self.ledger.request);
+        gates::pass("verified").await;
+        let fates = match request.direction {
+            Direction::Copy => vec![Fate::Left; verified.copies().len()],
+            _ => remove(self.ledger, self.from, self.filter, &verified).await?,
+        };
+        let (mut left, mut staying, mut again) = (Vec::new(), Vec::new(), Vec::new());
+        for (copy, fate) in verified.copies().iter().zip(fates) {
+            let key = copy.family.key();
+            match fate {
+                Fate::Left => {
+                    outcome.doubled.remove(key);
+                    left.push(&copy.family);
+                    continue;
+                }
+                Fate::Changed => again.push((key.clone(), LeftReason::Changing)),
+                Fate::NotLocked => again.push((key.clone(), LeftReason::Locked)),
+                Fate::NoLongerDue => {}
+                Fate::Refused(message) => {
+                    drop(outcome.problems.insert(key.clone(), Problem::new(0, key, LeftReason::Rejected, message)))
+                }
+            }
+            if request.is_restore() || copy.written.contains(&false) {
+                outcome.doubled.insert(key.clone());
+            }
+            staying.push(copy);
+        }
+        for (copy, problem) in verified.failed() {
+            outcome.problems.insert(copy.family.key().clone(), problem.clone());
+            staying.push(copy);
+        }
+        let mut notes = self.withdraw(&staying).await?;
+        // These cannot wait for the batch's end: once the entry is closed, a crash would leave no trace of them.
+        notes.extend(
+            outcome.problems.extract_if(|_, problem| problem.reason == LeftReason::InDoubt).map(|(_, problem)| problem),
+        );
+        let roots = || left.iter().map(|family| family.key());
+        if let Some(span) = request.exempt.filter(|_| !left.is_empty()) {
+            let keys: Vec<&[u8]> = roots().map(Key::bytes).collect();
+            context.store.exempt(self.table_id, &request.table, &keys, context.run, Moment::now() + span).await?;
+        }
+        // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
+        if request.direction == Direction::Archive && !left.is_empty() {
+            context.store.home.run(context.run).add_moved(context.step, &PackedKeys::pack(roots()))?;
+        }
+        self.ledger.report(self.from, &notes)?;
+        context.meter.counters().moved += left.iter().map(|family| family.parts.len() as u64).sum::<u64>();
+        verified.entry().map_or(Ok(()), |entry| self.ledger.journal(|journal| journal.close(entry)))?;
+        Ok(again)
+    }
+
+    pub async fn settle(&mut self, mut batch: Batch, mut verified: Verified) -> Result<()> {
+        let mut outcome = Outcome {
+            doubled: batch.doubts.iter().flat_map(|doubts| doubts.keys.clone()).collect(),
+            ..Outcome::default()
+        };
+        for wait in LOCK_WAITS.map(Some).into_iter().chain([None]) {
+            let again: HashMap<Key, LeftReason> = self.try_once(verified, &mut outcome).await?.into_iter().collect();
+            if again.is_empty() {
+                break;
+            }
+            if let Some(wait) = wait.filter(|_| again.values().any(|reason| *reason == LeftReason::Locked)) {
+                tokio::time::sleep(wait).await;
+            }
+            let mut families =
+                read_by_key(&mut self.from.db, &self.from.layouts, &again.keys().collect::<Vec<_>>(), self.filter)
+                    .await?;
+            families.retain(|family| {
+                let Some(reason) = again.get(family.key()) else { return false };
+                let goes_on = wait.is_some() && self.ledger.reserve(std::slice::from_ref(family), &mut batch.reserved);
+                if !goes_on {
+                    let detail = if *reason == LeftReason::Locked {
+                        "another transaction held its lock at every try"
+                    } else {
+                        "it changed again at every try"
+                    };
+                    outcome.problems.insert(family.key().clone(), Problem::new(0, family.key(), *reason, detail));
+                }
+                goes_on
+            });
+            verified = match self.to {
+                _ if families.is_empty() => break,
+                Some(to) => copier::copy(self.ledger, &mut *to.lock().await, families).await?,
+                None => Verified::for_purge(families),
+            };
+        }
+        self.finish(batch, outcome).await
+    }
+
+    async fn finish(&mut self, mut batch: Batch, mut outcome: Outcome) -> Result<()> {
+        for key in self.from.present(0, &outcome.doubled.iter().collect::<Vec<_>>(), Lock::None).await? {
+            let column = outcome.problems.remove(key).and_then(|problem| problem.column);
+            if !self.ledger.state().doubted.contains(key) {
+                batch.problems.push(Problem { column, ..Problem::in_doubt(0, key) });
+            }
+        }
+        batch.problems.extend(outcome.problems.into_values());
+        batch.problems.sort_by(|a, b| (a.key.bytes().len(), &a.key).cmp(&(b.key.bytes().len(), &b.key)));
+        self.ledger.report(self.from, &batch.problems)?;
+        batch.doubts.map_or(Ok(()), |doubts| self.ledger.journal(|journal| journal.close(doubts.entry)))?;
+        self.ledger.context.meter.counters().passed += batch.passed;
+        let mut state = self.ledger.state();
+        batch.reserved.iter().for_each(|key| drop(state.in_flight.remove(key)));
+        if let Some(cursor) = batch.cursor {
+            state.cursor = cursor;
+        }
+        state.batches_in_flight -= 1;
+        state.taken += batch.taken;
+        state.last_progress = Instant::now();
+        Ok(())
+    }
+}

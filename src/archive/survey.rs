@@ -1,0 +1,178 @@
+//! Finds the tables of a move on both servers, and how the children hang from their parents.
+
+use anyhow::{Context, Result, bail};
+
+use super::request::{Direction, Request};
+use crate::db::{Column, Db, Failure, Layout, Link, Privilege, Table, TableName};
+use crate::model::step::Child;
+use crate::model::text::suggestion;
+
+/// One table of a move, on both sides. The root comes first, and a parent before its children.
+#[derive(Debug, Clone)]
+pub struct Member {
+    pub production: Table,
+    pub key: Vec<String>,
+    pub link: Option<Link>,
+    /// Unused in a purge.
+    pub archive_name: TableName,
+    pub archive: Option<Table>,
+}
+
+impl Member {
+    /// An archive's own extra column with a default, such as `archived_at`, is bookkeeping and not data.
+    pub fn is_bookkeeping(&self, column: &Column) -> bool {
+        let by_stowdeck = self.archive.as_ref().is_some_and(|table| table.own_mark.is_some());
+        !by_stowdeck
+            && self.production.column(&column.name).is_none()
+            && (column.has_default || column.auto_increment || column.generated)
+    }
+
+    /// The columns whose values travel: all that the side being emptied has.
+    fn travelling(&self, direction: Direction) -> Vec<Column> {
+        match &self.archive {
+            Some(archive) if direction == Direction::Restore => {
+                let data = archive.columns.iter().filter(|column| !self.is_bookkeeping(column));
+                data.map(|column| self.production.column(&column.name).unwrap_or(column).clone()).collect()
+            }
+            _ => self.production.columns.clone(),
+        }
+    }
+
+    pub fn layout(&self, table: &Table, direction: Direction) -> Layout {
+        let layout = Layout::new(table, &self.travelling(direction), &self.key, self.link.clone());
+        if direction == Direction::Purge { layout.keys_only() } else { layout }
+    }
+}
+
+pub fn column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
+    let known = table.columns.iter().map(|column| column.name.as_str());
+    table.column(name).with_context(|| format!("{} has no column {name:?}{}", table.name, suggestion(name, known)))
+}
+
+async fn find(db: &mut Db, name: &TableName) -> Result<Table> {
+    let found = match db.engine.describe(name).await {
+        Err(error) if error.failure == Failure::Denied => None,
+        found => found?,
+    };
+    let Some(table) = found else {
+        if let Some(grant) = db.engine.missing_grant(name, &[Privilege::Select, Privilege::Delete]).await? {
+            bail!("{name} does not exist on {}, or this account may not see it: {grant}", db.server().endpoint);
+        }
+        let others = db.engine.tables(Some(&name.database)).await?;
+        bail!(
+            "there is no table {name} on {}{}",
+            db.server().endpoint,
+            suggestion(&name.table, others.iter().map(|other| other.table.as_str()))
+        );
+    };
+    match &table.unfit {
+        Some(reason) => bail!("{name} {reason}"),
+        None => Ok(table),
+    }
+}
+
+fn member(production: Table, link: Option<Link>) -> Result<Member> {
+    let Some(key) = production.key().map(|key| key.columns()) else {
+        bail!(
+            "{} has no primary key and no unique key on NOT NULL columns, so its rows cannot be told apart; add one",
+            production.name
+        );
+    };
+    Ok(Member { archive_name: production.name.clone(), archive: None, production, key, link })
+}
+
+/// How `child` hangs from one of `members`, if it does from any of those found so far.
+async fn link_to(db: &mut Db, members: &[Member], child: &Child, table: &Table) -> Result<Option<Link>> {
+    let spelled = |table: &Table, names: &[String]| {
+        names.iter().map(|name| Ok(column(table, name)?.name.clone())).collect::<Result<Vec<_>>>()
+    };
+    for (parent, Member { production, .. }) in members.iter().enumerate() {
+        let columns = match &child.link {
+            Some(link)
+                if TableName::parse(&link.parent, Some(&members[0].production.name.database)).as_ref()
+                    == Some(&production.name) =>
+            {
+                Some((link.columns.clone(), link.parent_columns.clone()))
+            }
+            Some(_) => None,
+            None => db
+                .engine
+                .references(&production.name)
+                .await?
+                .into_iter()
+                .find(|key| key.from == table.name)
+                .map(|key| (key.columns, key.parent_columns)),
+        };
+        if let Some((own, parents)) = columns.filter(|(own, _)| !own.is_empty()) {
+            return Ok(Some(Link {
+                parent,
+                columns: spelled(table, &own)?,
+                parent_columns: spelled(production, &parents)?,
+            }));
+        }
+    }
+    Ok(None)
+}
+
+async fn add_children(db: &mut Db, members: &mut Vec<Member>, children: &[Child]) -> Result<()> {
+    let mut waiting = Vec::new();
+    for child in children {
+        let name = TableName::parse(&child.table, Some(&members[0].production.name.database)).unwrap_or_default();
+        waiting.push((child, find(db, &name).await?));
+    }
+    while !waiting.is_empty() {
+        let (before, mut unplaced) = (members.len(), Vec::new());
+        for (child, table) in waiting {
+            if members.iter().any(|member| member.production.name == table.name) {
+                bail!("{} is named twice; a table is in a family once, and cannot be its own child", table.name);
+            }
+            match link_to(db, members, child, &table).await? {
+                Some(link) => members.push(member(table, Some(link))?),
+                None => unplaced.push((child, table)),
+            }
+        }
+        if members.len() == before {
+            let (child, root) = (&unplaced[0].1.name.table, &members[0].production.name.table);
+            bail!(
+                "nothing links {child} to {root} or to another child; without a foreign key, declare it as {child}(column)={root}(column)"
+            );
+        }
+        waiting = unplaced;
+    }
+    Ok(())
+}
+
+pub async fn production_members(db: &mut Db, request: &Request) -> Result<Vec<Member>> {
+    let name = TableName::parse(&request.table, request.production.database());
+    let name =
+        name.with_context(|| format!("the source names no database; write the table as DATABASE.{}", request.table))?;
+    let mut members = vec![member(find(db, &name).await?, None)?];
+    add_children(db, &mut members, &request.options.child).await?;
+    Ok(members)
+}
+
+/// Names and describes each member's archive table. A child's name gets the prefix and suffix that the root's has.
+pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
+    let root = members[0].production.name.clone();
+    let database = request.archive.as_ref().and_then(|address| address.database()).unwrap_or(&root.database);
+    let named = request.archive_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
+    let archive = named.unwrap_or(TableName { database: database.to_owned(), table: root.table.clone() });
+    for (place, member) in members.iter_mut().enumerate() {
+        member.archive_name = match archive.table.split_once(&root.table) {
+            _ if place == 0 => archive.clone(),
+            Some((prefix, suffix)) => archive.beside(&format!("{prefix}{}{suffix}", member.production.name.table)),
+            None => archive.beside(&member.production.name.table),
+        };
+        member.archive = match request.is_restore() {
+            true => Some(find(db, &member.archive_name).await?),
+            false => db.engine.describe(&member.archive_name).await?,
+        };
+        if let Some(table) = &member.archive {
+            member.archive_name = table.name.clone();
+            if let Some(reason) = &table.unfit {
+                bail!("the dest {} {reason}", table.name);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,288 @@
+//! Turns a crontab's lines into jobs that mean what cron made of them.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::{inline_secrets, pt_archiver};
+use crate::model::address::Secret;
+use crate::model::job::Job;
+use crate::model::schedule::Schedule;
+use crate::model::step::{ShellStep, Step};
+use crate::model::text::{clipped, fingerprint};
+use crate::model::{Invalid, invalid};
+
+pub const LARGEST_BYTES: u64 = 4 << 20;
+/// Accounts whose names are not also commands. Such a first word suggests a file with a user column.
+const TELLTALE_USERS: [&str; 6] = ["root", "www-data", "nobody", "postgres", "oracle", "dba"];
+
+static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^([A-Za-z_]\w*)\s*=\s*(.*)$").ok());
+static REDIRECTS: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(\s+[12&]?>>?\s*(&[12]|[\w./~-]+))+\s*$").ok());
+
+pub struct Imported {
+    pub line: usize,
+    /// Its URLs may still hold passwords.
+    pub job: Job,
+    /// By the name that stands for each in the job.
+    pub secrets: Vec<(String, Secret)>,
+    pub warnings: Vec<String>,
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+}
+
+/// The schedule at the start of a line, and the rest.
+fn split_schedule(line: &str) -> (&str, &str) {
+    let rest = (0..if line.starts_with('@') { 1 } else { 5 }).fold(line, |rest, _| first_word(rest).1);
+    (&line[..line.len() - rest.len()], rest)
+}
+
+/// The first unescaped `%` ends the command. What follows is its input, with `%` for a newline.
+fn split_input(text: &str) -> (String, Option<String>) {
+    let (mut parts, mut characters) = (vec![String::new()], text.chars());
+    while let Some(character) = characters.next() {
+        let last = parts.len() - 1;
+        match character {
+            '%' => parts.push(String::new()),
+            '\\' => match characters.next() {
+                Some('%') => parts[last].push('%'),
+                next => parts[last].extend(std::iter::once('\\').chain(next)),
+            },
+            _ => parts[last].push(character),
+        }
+    }
+    let command = parts.remove(0);
+    let input = (!parts.is_empty())
+        .then(|| parts.join("\n"))
+        .map(|input| if input.ends_with('\n') { input } else { input + "\n" });
+    (command, input)
+}
+
+/// Whether the shell would pass the words on as they are, with nothing to expand and no second command.
+fn is_plain(command: &str) -> bool {
+    let (mut quote, mut characters) = (None, command.chars());
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (Some(open), _) if open == character => quote = None,
+            (Some('\''), _) => {}
+            (_, '\\') => drop(characters.next()),
+            (None, '\'' | '"') => quote = Some(character),
+            (_, '$' | '`') | (None, ';' | '|' | '&' | '<' | '>' | '(' | ')' | '*' | '?' | '~') => return false,
+            _ => {}
+        }
+    }
+    quote.is_none()
+}
+
+fn archive_step(command: &str, warnings: &mut Vec<String>) -> Result<Step, Invalid> {
+    let bare = REDIRECTS.as_ref().map_or(command.into(), |pattern| pattern.replace(command, ""));
+    let words = shell_words::split(&bare)
+        .ok()
+        .filter(|words| is_plain(&bare) && words.first().is_some_and(|program| program.ends_with("pt-archiver")));
+    let Some(words) = words else { invalid!("the line holds more than pt-archiver with plain arguments") };
+    let translation = pt_archiver::translate(&words[1..])?;
+    if translation.dry_run || translation.stop || translation.ask_pass {
+        invalid!("--dry-run, --stop and --ask-pass have no place in an archive step");
+    }
+    let step = Step::Archive(translation.step);
+    step.validate().and_then(|()| step.validate_filter())?;
+    warnings.extend(translation.notes);
+    warnings.extend(
+        (bare != command).then(|| "its output goes to the run's log, not to the file it was redirected to".to_owned()),
+    );
+    if step.clone().strip_passwords()?.len() > 0 {
+        warnings.push("it holds a password, which moves to a 0600 file in the home".to_owned());
+    }
+    Ok(step)
+}
+
+/// One line's schedule and command as a job, under the variables set above it.
+pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>) -> Result<Imported, Invalid> {
+    let (mut warnings, mut found) = (Vec::new(), Vec::new());
+    let (command, input) = split_input(text);
+    if input.is_some() {
+        warnings.push(
+            "cron ends the command at its first %, and passes the rest as input; if that was not meant, write \\%"
+                .to_owned(),
+        );
+    }
+    if command.ends_with('\\') {
+        warnings.push("it ends in a backslash, but cron has no continuation lines".to_owned());
+    }
+    let archive = (command.contains("pt-archiver") && input.is_none()).then(|| archive_step(&command, &mut warnings));
+    let mut step = match archive {
+        Some(Ok(step)) => step,
+        refused => {
+            warnings.extend(
+                refused
+                    .and_then(Result::err)
+                    .map(|error| format!("it stays a shell step that runs pt-archiver itself: {error}")),
+            );
+            let passed = variables.iter().filter(|(name, _)| !["SHELL", "MAILTO", "CRON_TZ"].contains(&name.as_str()));
+            let hide = |(name, value): (&String, &String)| {
+                (
+                    name.clone(),
+                    if inline_secrets::is_secret_name(name) {
+                        inline_secrets::stand_in(value, &mut found)
+                    } else {
+                        value.clone()
+                    },
+                )
+            };
+            let env = passed.map(hide).collect();
+            Step::Shell(ShellStep {
+                command: inline_secrets::extract(&command, &mut found),
+                input,
+                env,
+                shell: variables.get("SHELL").cloned(),
+                folder: variables.get("HOME").cloned(),
+            })
+        }
+    };
+    // The name follows from what the line means, passwords aside, so that importing it again finds the same job.
+    let (mut public, zone) = (step.clone(), variables.get("CRON_TZ").cloned());
+    public.strip_passwords()?;
+    let topic: String =
+        first_word(&step.title()).1.chars().filter(|c| c.is_alphanumeric() || "._-".contains(*c)).take(40).collect();
+    let name =
+        format!("cron-{topic}-{}", &fingerprint(&format!("{schedule} {zone:?} {}", serde_json::json!(public)))[..6]);
+    if let Step::Shell(step) = &mut step {
+        step.env
+            .values_mut()
+            .chain([&mut step.command])
+            .for_each(|text| *text = inline_secrets::name_after(&name, text));
+    }
+    warnings
+        .extend((!found.is_empty()).then(|| "it holds a password, which moves to a 0600 file in the home".to_owned()));
+    let mail = variables.get("MAILTO").filter(|address| !address.is_empty());
+    warnings.extend(mail.map(|address| {
+        format!(
+            "cron mailed its output to {address}; here it is kept with the run, and a mail channel can report failures"
+        )
+    }));
+    let secrets = (1..).zip(found).map(|(number, secret)| (format!("{name}-{number}"), secret)).collect();
+    let job = Job {
+        name,
+        schedule,
+        zone,
+        enabled: false,
+        tags: vec!["cron".to_owned()],
+        steps: vec![step],
+        ..Job::default()
+    };
+    job.validate()?;
+    Ok(Imported { line: 0, job, secrets, warnings })
+}
+
+/// A whole crontab line, as someone pastes it, or `None` if the text is only a schedule or no schedule at all.
+pub fn pasted_line(text: &str) -> Option<Result<Imported, Invalid>> {
+    let (schedule, command) = split_schedule(text.trim());
+    let schedule = schedule.parse().ok().filter(|_| command.contains(char::is_alphabetic))?;
+    Some(job(schedule, command, &BTreeMap::new()))
+}
+
+fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String, String>) -> Result<Imported, Invalid> {
+    let (schedule, rest) = split_schedule(line);
+    if !line.starts_with(|first: char| first.is_ascii_digit() || "*@".contains(first)) {
+        invalid!("it is neither a schedule with a command nor NAME=value");
+    }
+    let schedule: Schedule = schedule.parse()?;
+    let (user, after_user) = first_word(rest);
+    if user_column.is_none() && TELLTALE_USERS.contains(&user) {
+        invalid!("{user:?} looks like a user, as in /etc/crontab; say which it is with --user-column yes or no");
+    }
+    let command = if user_column == Some(true) { after_user } else { rest };
+    if command.is_empty() {
+        invalid!("it has no command");
+    }
+    let mut imported = job(schedule, command, variables)?;
+    imported.warnings.extend(
+        (user_column == Some(true))
+            .then(|| format!("cron ran it as {user}; stowdeck runs it as the account that owns the home")),
+    );
+    Ok(imported)
+}
+
+/// All of a file's jobs, or the first line that cron would refuse too.
+pub fn parse(file: &str, text: &str, user_column: Option<bool>) -> Result<Vec<Imported>, Invalid> {
+    let (mut variables, mut jobs, mut comment, mut continued) = (BTreeMap::new(), Vec::new(), None, false);
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if line.is_empty() || line.starts_with('#') {
+            // A job that was commented out is no description, and may hold a password.
+            comment = Some(line.trim_start_matches(['#', ' '])).filter(|text| {
+                text.starts_with(char::is_alphabetic) && !text.contains(['*', '=']) && !text.starts_with("m h")
+            });
+            continue;
+        }
+        if let Some(parts) = ASSIGNMENT.as_ref().and_then(|pattern| pattern.captures(line)) {
+            let unquoted = ['"', '\''].iter().find_map(|quote| parts[2].strip_prefix(*quote)?.strip_suffix(*quote));
+            variables.insert(parts[1].to_owned(), unquoted.unwrap_or(&parts[2]).to_owned());
+            continue;
+        }
+        let hint = if continued {
+            "; the line above ends in a backslash, but cron has no continuation lines, so join them"
+        } else {
+            ""
+        };
+        let mut imported = read_line(line, user_column, &variables)
+            .map_err(|error| Invalid(format!("{file}:{number}: {error}{hint}")))?;
+        imported.job.description =
+            comment.take().map(|text| clipped(&inline_secrets::extract(text, &mut Vec::new()), 200));
+        jobs.push(Imported { line: number, ..imported });
+        continued = line.ends_with('\\');
+    }
+    Ok(jobs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(imported: &Imported) -> &ShellStep {
+        let Step::Shell(step) = &imported.job.steps[0] else { panic!("not a shell step") };
+        step
+    }
+
+    #[test]
+    fn keeps_crons_meaning() {
+        let text = "A = \"x y\"\nCRON_TZ=Asia/Shanghai\n# Nightly dump\n30\t2 * * 7  date +\\%F # not a comment%one%two\nA=$B\n@daily mysql -ps3cret -e 1";
+        let jobs = parse("f", text, None).unwrap();
+        assert_eq!(
+            (shell(&jobs[0]).command.as_str(), shell(&jobs[0]).input.as_deref()),
+            ("date +%F # not a comment", Some("one\ntwo\n"))
+        );
+        assert_eq!((shell(&jobs[0]).env["A"].as_str(), shell(&jobs[1]).env["A"].as_str()), ("x y", "$B"));
+        assert_eq!(
+            (jobs[0].job.zone.as_deref(), jobs[0].job.description.as_deref()),
+            (Some("Asia/Shanghai"), Some("Nightly dump"))
+        );
+        assert!(jobs[0].warnings[0].contains("first %"));
+        assert_eq!(shell(&jobs[1]).command, format!("mysql -p{{{{secret:{}}}}} -e 1", jobs[1].secrets[0].0));
+    }
+
+    #[test]
+    fn only_a_plain_pt_archiver_call_becomes_an_archive_step() {
+        let kind = |command: &str| parse("f", &format!("0 1 * * * {command}"), None).unwrap()[0].job.steps[0].kind();
+        assert_eq!(
+            kind("/usr/bin/pt-archiver --source D=d,t=t --purge --where 'a < NOW()' >> /var/log/x.log 2>&1"),
+            "archive"
+        );
+        assert_eq!(kind("pt-archiver --source D=d,t=t --purge --where \"a < $(date)\""), "shell");
+        assert_eq!(kind("pt-archiver --source D=d,t=t --purge --where 1 && echo done"), "shell");
+    }
+
+    #[test]
+    fn unclear_files_are_refused_at_their_line() {
+        for (text, expected) in [
+            ("0 1 * * * a \\\n  --more", "f:2: it is neither a schedule with a command nor NAME=value; the line above"),
+            ("0 1 * * * root a", "f:1: \"root\" looks like a user"),
+            ("\n61 1 * * * a", "f:2: \"61\" is not a minute"),
+        ] {
+            let error = parse("f", text, None).err().unwrap().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
+}

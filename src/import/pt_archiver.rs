@@ -1,0 +1,296 @@
+//! Translates a pt-archiver command line into an archive step.
+//!
+//! Every option is used, needless here, noted or refused. None that would change which rows move is dropped silently.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::dsn::Dsn;
+use crate::model::span::Span;
+use crate::model::step::{ArchiveStep, Limits, MOST_BATCH_ROWS, MoveOptions};
+use crate::model::text::suggestion;
+use crate::model::{Invalid, invalid};
+
+pub const DEFAULT_SENTINEL: &str = "/tmp/pt-archiver-sentinel";
+
+#[derive(Clone, Copy)]
+enum Fate {
+    Used,
+    Needless,
+    Noted(&'static str),
+    Refused(&'static str),
+}
+use Fate::{Needless, Noted, Refused, Used};
+
+const LOSES_ROWS: Fate =
+    Refused("a clash in the dest would lose one of the two rows; stowdeck keeps both and reports the key");
+const NO_LAG_YET: Fate = Refused("stowdeck cannot watch replication yet; use --sleep to limit the pace");
+const NO_FILES_YET: Fate = Refused("stowdeck cannot archive to files yet; use --dest");
+const NO_REBUILD: Fate = Noted("the table is not analyzed or rebuilt; add a sql step for that");
+
+/// A name that ends in `=` takes a value. The last three are stowdeck's own.
+#[rustfmt::skip]
+const OPTIONS: &[(&str, Fate)] = &[
+    ("source=", Used), ("dest=", Used), ("where=", Used), ("limit=", Used), ("purge", Used), ("no-delete", Used), ("sleep=", Used),
+    ("run-time=", Used), ("progress=", Used), ("statistics", Used), ("dry-run", Used), ("sentinel=", Used), ("stop", Used), ("quiet", Used),
+    ("why-quit", Used), ("ask-pass", Used), ("host=", Used), ("port=", Used), ("user=", Used), ("password=", Used), ("socket=", Used),
+    ("database=", Used), ("set-vars=", Used), ("columns=", Used), ("primary-key-only", Used),
+    ("bulk-delete", Needless), ("bulk-delete-limit", Needless), ("bulk-insert", Needless), ("commit-each", Needless), ("txn-size=", Needless),
+    ("charset=", Needless), ("check-charset", Needless), ("check-columns", Needless), ("version-check", Needless), ("ascend-first", Needless),
+    ("no-ascend", Needless), ("for-update", Needless), ("share-lock", Needless), ("retries=", Needless), ("quick-delete", Needless),
+    ("delayed-insert", Needless), ("low-priority-delete", Needless), ("low-priority-insert", Needless), ("high-priority-select", Needless),
+    ("buffer", Needless), ("header", Needless), ("local", Needless), ("pid=", Needless), ("check-interval=", Needless), ("channel=", Needless),
+    ("slave-user=", Needless), ("slave-password=", Needless), ("output-format=", Needless), ("safe-auto-increment", Needless),
+    // Without --check-slave-lag it does nothing in pt-archiver either.
+    ("max-lag=", Needless),
+    ("analyze=", NO_REBUILD), ("optimize=", NO_REBUILD),
+    ("sleep-coef=", Noted("batches size themselves to a lock time instead")),
+    ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("check-slave-lag=", NO_LAG_YET), ("max-flow-ctl=", NO_LAG_YET), ("file=", NO_FILES_YET),
+    ("plugin=", Refused("a plugin can change which rows move, and stowdeck cannot run Perl")),
+    ("config=", Refused("give its options on the command line")),
+    ("skip-foreign-key-checks", Refused("it would orphan child rows; name them with --child so that they move too")),
+    ("save=", Used), ("child=", Used), ("allow-triggers", Used),
+];
+const SHORT_OPTIONS: [(char, &str); 9] = [
+    ('A', "charset"),
+    ('c', "columns"),
+    ('D', "database"),
+    ('h', "host"),
+    ('p', "password"),
+    ('P', "port"),
+    ('q', "quiet"),
+    ('S', "socket"),
+    ('u', "user"),
+];
+
+#[derive(Debug, Default)]
+pub struct Translation {
+    pub step: ArchiveStep,
+    pub notes: Vec<String>,
+    pub save: Option<String>,
+    pub progress: Option<u64>,
+    pub dry_run: bool,
+    pub statistics: bool,
+    pub why_quit: bool,
+    pub quiet: bool,
+    pub ask_pass: bool,
+    /// Create the sentinel file, and do nothing else.
+    pub stop: bool,
+}
+
+/// The option that `typed` names, and whether it is switched on. A unique prefix is enough, as in pt-archiver.
+fn find(typed: &str) -> Result<(&'static str, Fate, bool), Invalid> {
+    let exact = |name: &str| OPTIONS.iter().find(|(known, _)| known.trim_end_matches('=') == name);
+    let negated = typed.strip_prefix("no").map(|rest| rest.trim_start_matches('-'));
+    if let Some((name, fate)) = exact(typed).or_else(|| exact(&format!("no-{}", negated?))) {
+        return Ok((name, *fate, true));
+    }
+    if let Some((name, fate)) = negated.and_then(exact).filter(|(name, _)| !name.ends_with('=')) {
+        return Ok((name, *fate, false));
+    }
+    match OPTIONS.iter().filter(|(name, _)| name.starts_with(typed)).collect::<Vec<_>>()[..] {
+        [(name, fate)] => Ok((name, *fate, true)),
+        _ => invalid!(
+            "pt-archiver has no option --{typed}{}",
+            suggestion(typed, OPTIONS.iter().map(|(name, _)| name.trim_end_matches('=')))
+        ),
+    }
+}
+
+struct Given(BTreeMap<&'static str, Vec<String>>);
+
+impl Given {
+    fn parse(arguments: &[String], notes: &mut Vec<String>) -> Result<Self, Invalid> {
+        let (mut given, mut rest) = (BTreeMap::<&str, Vec<String>>::new(), arguments.iter());
+        while let Some(argument) = rest.next() {
+            let short = argument.strip_prefix('-').and_then(|tail| {
+                SHORT_OPTIONS.iter().find_map(|(letter, name)| Some((*name, tail.strip_prefix(*letter)?)))
+            });
+            let (typed, attached) = match (argument.strip_prefix("--"), short) {
+                (Some(long), _) => long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value))),
+                (None, Some((name, tail))) => (name, Some(tail).filter(|tail| !tail.is_empty())),
+                // It is not quoted, since it may be a password.
+                (None, None) => invalid!(
+                    "argument {} is not an option; is a quote missing around --where?",
+                    arguments.len() - rest.len()
+                ),
+            };
+            let (spec, fate, on) = find(typed)?;
+            let name = spec.trim_end_matches('=');
+            let value = match (spec.ends_with('='), attached) {
+                (true, _) => attached
+                    .or_else(|| rest.next().map(String::as_str))
+                    .ok_or_else(|| Invalid(format!("--{name} needs a value")))?,
+                (false, None) => "",
+                (false, Some(_)) => invalid!("--{name} takes no value"),
+            };
+            match fate {
+                Refused(reason) if on => invalid!("--{name} is refused: {reason}"),
+                Noted(note) => notes.push(format!("--{name}: {note}")),
+                _ if on => given.entry(name).or_default().push(value.to_owned()),
+                _ => drop(given.insert(name, Vec::new())),
+            }
+        }
+        Ok(Self(given))
+    }
+
+    fn value(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.last().map(String::as_str)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.value(name).is_some()
+    }
+
+    fn number(&self, name: &str) -> Result<Option<u64>, Invalid> {
+        self.value(name)
+            .map(|text| text.parse().map_err(|_| Invalid(format!("--{name} takes a whole number"))))
+            .transpose()
+    }
+
+    /// Seconds, or a number with s, m, h or d. Here `m` is minutes, as in pt-archiver.
+    fn time(&self, name: &str) -> Result<Option<Span>, Invalid> {
+        let Some(text) = self.value(name) else { return Ok(None) };
+        let (number, unit) = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0)]
+            .iter()
+            .find_map(|(suffix, unit)| Some((text.strip_suffix(*suffix)?, *unit)))
+            .unwrap_or((text, 1.0));
+        match number
+            .parse::<f64>()
+            .ok()
+            .and_then(|number| Duration::try_from_secs_f64(number * unit).ok())
+            .filter(|span| span.as_secs() < 1 << 31)
+        {
+            Some(span) => Ok(Some(Span(Duration::from_millis(span.as_millis() as u64)))),
+            None => invalid!("--{name} takes a time, such as 90s or 30m"),
+        }
+    }
+
+    fn dsn(&self, option: &str, base: &Dsn, notes: &mut Vec<String>) -> Result<Option<Dsn>, Invalid> {
+        let Some(own) = self.value(option).map(|text| Dsn::parse(option, text)).transpose()? else { return Ok(None) };
+        if own.get('m').is_some() {
+            invalid!("m= in --{option} is refused: a plugin can change which rows move");
+        }
+        if own.get('b').is_some_and(|value| !matches!(value, "0" | "")) {
+            invalid!("b= in --{option} is refused: without the binlog, replicas would keep or lack the rows");
+        }
+        notes.extend(
+            own.get('i')
+                .map(|_| format!("i= in --{option}: stowdeck picks the index itself, and the plan shows which")),
+        );
+        Ok(Some(own.over(base)))
+    }
+}
+
+pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
+    let mut notes = Vec::new();
+    let given = Given::parse(arguments, &mut notes)?;
+    let mut options = MoveOptions {
+        sentinel: Some(given.value("sentinel").unwrap_or(DEFAULT_SENTINEL).to_owned()),
+        ..MoveOptions::default()
+    };
+    if given.has("stop") {
+        return Ok(Translation {
+            stop: true,
+            step: ArchiveStep { options, ..ArchiveStep::default() },
+            ..Translation::default()
+        });
+    }
+    let plain = [('h', "host"), ('P', "port"), ('u', "user"), ('p', "password"), ('S', "socket"), ('D', "database")];
+    let defaults = Dsn(plain.iter().filter_map(|(key, name)| Some((*key, given.value(name)?.to_owned()))).collect());
+    let Some(source) = given.dsn("source", &defaults, &mut notes)? else { invalid!("--source is required") };
+    let dest = given.dsn("dest", &source, &mut notes)?;
+    let Some(filter) = given.value("where") else { invalid!("--where is required; write 1=1 to mean every row") };
+    match (&dest, given.has("purge"), given.has("no-delete")) {
+        (None, false, _) => invalid!("one of --dest and --purge is required"),
+        (None, true, true) => invalid!("--purge with --no-delete would do nothing"),
+        (Some(_), ..) if given.has("columns") || given.has("primary-key-only") => invalid!(
+            "--columns and --primary-key-only are refused with --dest: the other columns' values would be lost"
+        ),
+        _ => {}
+    }
+    let is_timeout = |setting: &str| setting.split('=').next().is_some_and(|name| name.trim().ends_with("_timeout"));
+    if !given.0.get("set-vars").into_iter().flatten().flat_map(|list| list.split(',')).all(is_timeout) {
+        invalid!("--set-vars is refused for anything but timeouts: a session's settings can change which rows match");
+    }
+    if given.0.get("safe-auto-increment").is_none_or(|uses| !uses.is_empty()) {
+        notes.push("unlike pt-archiver, the row with the highest AUTO_INCREMENT id moves too, unless the server would reuse that id".to_owned());
+    }
+    let sleep = given.time("sleep")?.filter(|span| !span.0.is_zero());
+    // pt-archiver's default of one row matters only when it sleeps after each.
+    let batch_rows = given.number("limit")?.or(sleep.map(|_| 1)).map(|rows| rows.min(MOST_BATCH_ROWS));
+    options.limits = Limits {
+        batch_rows,
+        sleep,
+        max_time: given.time("run-time")?,
+        lock_time: sleep.map(|_| Span::default()),
+        ..Limits::default()
+    };
+    options.child = given.0.get("child").into_iter().flatten().map(|child| child.parse()).collect::<Result<_, _>>()?;
+    options.allow_triggers = given.has("allow-triggers");
+    let step = ArchiveStep {
+        source: source.url()?,
+        table: source.table("source")?,
+        filter: Some(filter.to_owned()),
+        dest: dest.as_ref().map(Dsn::url).transpose()?,
+        dest_table: dest.as_ref().map(|dest| dest.table("dest")).transpose()?,
+        purge: dest.is_none(),
+        keep_source: given.has("no-delete"),
+        options,
+        ..ArchiveStep::default()
+    };
+    Ok(Translation {
+        step,
+        notes,
+        save: given.value("save").map(str::to_owned),
+        progress: given.number("progress")?,
+        dry_run: given.has("dry-run"),
+        statistics: given.has("statistics"),
+        why_quit: given.has("why-quit"),
+        quiet: given.has("quiet"),
+        ask_pass: given.has("ask-pass"),
+        stop: false,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn translated(line: &str) -> Result<Translation, Invalid> {
+        translate(&shell_words::split(line).unwrap())
+    }
+
+    #[test]
+    fn a_typical_line_becomes_a_step() {
+        let step = translated(
+            r#"-udba --source 'db1,P=3307,p=a\,b,D=shop,t=orders' --dest=h=db2,t=old --where "id < 5" --limit=2000 --nodelete
+               --bulk-insert --nocheck-charset --no-safe-auto-increment --txn-size 500 --run-time 30m --stat"#,
+        )
+        .unwrap()
+        .step;
+        assert_eq!((step.source.as_str(), step.table.as_str()), ("mysql://dba:a%2Cb@db1:3307", "shop.orders"));
+        assert_eq!(
+            (step.dest.as_deref(), step.dest_table.as_deref()),
+            (Some("mysql://dba:a%2Cb@db2:3307"), Some("shop.old"))
+        );
+        assert!(step.keep_source && !step.purge);
+        assert_eq!(step.options.limits.describe(), "batch_rows = 2000, max_time = 30min");
+    }
+
+    #[test]
+    fn what_would_break_the_promise_is_refused() {
+        for (extra, cause) in [
+            ("--replace", "lose one of the two"),
+            ("--ignore", "lose one of the two"),
+            ("--columns a,b", "would be lost"),
+            ("--set-vars time_zone=UTC", "which rows match"),
+            ("--dest t=a,b=1", "binlog"),
+            ("--limt 5", "did you mean \"limit\""),
+            ("hunter2", "argument 7 is not an option"),
+        ] {
+            let error = translated(&format!("--source D=d,t=t --dest t=a --where 1 {extra}")).unwrap_err().to_string();
+            assert!(error.contains(cause), "{extra}: {error}");
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! One run's process: its steps in order, their retries, and its result.
+
+pub mod moves;
+mod output;
+pub mod places;
+pub mod processes;
+mod shell;
+mod sql;
+mod supervisor;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::archive::{self, Context, Finish, Level, Stop};
+use crate::model::job::Job;
+use crate::model::moment::Moment;
+use crate::model::run::{Status, StepResult};
+use crate::model::step::Step;
+use crate::model::text::{counted, duration};
+use crate::store::{Ending, Store};
+use output::Output;
+use supervisor::Supervisor;
+
+const PAUSE_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct RunOptions {
+    pub takeover: bool,
+    /// Also receives stowdeck's own lines of the run's log.
+    pub echo: Option<Box<dyn Fn(Level, &str) + Send + Sync>>,
+}
+
+struct StepEnd {
+    status: Status,
+    reason: Option<String>,
+    exit_code: Option<i32>,
+}
+
+impl StepEnd {
+    fn new(status: Status, reason: Option<String>) -> Self {
+        Self { status, reason, exit_code: None }
+    }
+}
+
+impl From<Stop> for StepEnd {
+    fn from(stop: Stop) -> Self {
+        Self::new(stop.status, Some(stop.reason))
+    }
+}
+
+async fn move_rows(context: &Context, step: &Step) -> Result<StepEnd> {
+    let request = moves::request(&context.store, step).await?;
+    let finish = archive::execute(context.clone(), request).await?;
+    let left = context.meter.counters().left;
+    let stayed = format!("{} stayed; see `stowdeck left {}`", counted(left, "row"), context.run);
+    Ok(match finish {
+        Finish::Complete if left > 0 => StepEnd::new(Status::Partial, Some(stayed)),
+        Finish::Complete => StepEnd::new(Status::Succeeded, None),
+        Finish::Stopped(stop) if left > 0 && stop.status == Status::Stopped => {
+            StepEnd::new(Status::Partial, Some(format!("{}, and {stayed}", stop.reason)))
+        }
+        Finish::Stopped(stop) => stop.into(),
+    })
+}
+
+async fn try_step(context: &Context, job: &Job, step: &Step, output: &Arc<Output>) -> StepEnd {
+    while context.control.borrow().paused && context.stop().is_none() {
+        context.meter.counters().at_rest = true;
+        tokio::time::sleep(PAUSE_POLL).await;
+    }
+    context.meter.counters().at_rest = false;
+    let ended = match (context.stop(), step) {
+        (Some(stop), _) => Ok(stop.into()),
+        (None, Step::Archive(_) | Step::Restore(_)) => move_rows(context, step).await,
+        (None, Step::Shell(step)) => shell::run(context, &job.name, step, output).await,
+        (None, Step::Sql(step)) => sql::run(context, step, output).await,
+    };
+    ended.unwrap_or_else(|error| StepEnd::new(Status::Failed, Some(format!("{error:#}"))))
+}
+
+async fn run_step(supervisor: &Supervisor, context: &Context, job: &Job, step: &Step, output: &Arc<Output>) -> StepEnd {
+    let mut retry = 0;
+    loop {
+        supervisor.update_step(|result| result.attempts += 1);
+        let end = try_step(context, job, step, output).await;
+        retry += 1;
+        if end.status != Status::Failed || retry > job.retries {
+            return end;
+        }
+        let waiting = format!("retry {retry} of {} in {}", job.retries, duration(job.backoff(retry)));
+        context.warn(format!("{}; {waiting}", end.reason.unwrap_or_default()));
+        context.meter.counters().waiting = Some(waiting);
+        tokio::select! {
+            () = tokio::time::sleep(job.backoff(retry)) => context.meter.counters().waiting = None,
+            stop = context.stopped() => return stop.into(),
+        }
+    }
+}
+
+async fn run_steps(supervisor: &Supervisor, mut context: Context, job: &Job, output: &Arc<Output>) -> Ending {
+    let mut ending = Ending { status: Status::Succeeded, reason: None };
+    for (place, step) in job.steps.iter().enumerate() {
+        (context.step, context.meter) = (place + 1, supervisor.begin_step(place, step));
+        context.info(format!("step {} of {}: {}", place + 1, job.steps.len(), step.title()));
+        let StepEnd { status, reason, exit_code } = run_step(supervisor, &context, job, step, output).await;
+        let moved = step.moves_rows().then(|| format!(", {} moved", counted(context.meter.counters().moved, "row")));
+        let level = match status {
+            Status::Succeeded | Status::Stopped => Level::Info,
+            Status::Partial => Level::Warn,
+            _ => Level::Error,
+        };
+        let cause = reason.as_ref().map(|reason| format!(": {reason}"));
+        output.line(
+            level,
+            &format!("step {} {status}{}{}", place + 1, moved.unwrap_or_default(), cause.unwrap_or_default()),
+        );
+        supervisor.update_step(|result| {
+            *result =
+                StepResult { status, exit_code, error: reason.clone(), ended_at: Some(Moment::now()), ..result.clone() }
+        });
+        // A partial result outranks a later clean stop, so that it is not missed.
+        if status != Status::Succeeded && (status, ending.status) != (Status::Stopped, Status::Partial) {
+            ending = Ending { status, reason };
+        }
+        if !job.goes_on_after(status) {
+            break;
+        }
+    }
+    ending
+}
+
+/// Runs a queued run to its end. The caller holds the run's lock.
+pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> Result<()> {
+    let started = Moment::now();
+    let signals = supervisor::Signals::listen()?;
+    if let Some(window) = job.closed_window(started) {
+        let ending = Ending { status: Status::Skipped, reason: Some(format!("outside its window, {window}")) };
+        return store.finish(id, &[Status::Queued], &ending).await.map(drop);
+    }
+    if !store.start_run(id, started).await? {
+        return Ok(());
+    }
+    let prepared = async { Output::open(&store.home.run(id).output(), store.settings().await?.max_output) };
+    let ending = match prepared.await.map(Arc::new) {
+        Err(error) => Ending { status: Status::Failed, reason: Some(format!("{error:#}")) },
+        Ok(output) => {
+            let (log, echo) = (output.clone(), options.echo);
+            let log: archive::Log = Arc::new(move |level, message| {
+                log.line(level, message);
+                echo.iter().for_each(|echo| echo(level, message));
+            });
+            let supervisor = Supervisor::start(store.clone(), id, job, signals, log.clone());
+            let label = if job.name.is_empty() { format!("run {id}") } else { format!("job {} run {id}", job.name) };
+            let context = Context {
+                store: store.clone(),
+                run: id,
+                step: 0,
+                label,
+                takeover: options.takeover,
+                control: supervisor.control(),
+                meter: archive::Meter::default(),
+                log,
+            };
+            let ending = run_steps(&supervisor, context, job, &output).await;
+            output.close();
+            supervisor.finish().await;
+            ending
+        }
+    };
+    // The work is done, so the result is worth waiting for a busy store.
+    let mut tries = 0;
+    loop {
+        tries += 1;
+        match store.finish(id, &[Status::Running, Status::Paused], &ending).await {
+            Err(_) if tries < 10 => tokio::time::sleep(Duration::from_millis(500)).await,
+            result => return result.map(drop),
+        }
+    }
+}

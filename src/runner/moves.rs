@@ -1,0 +1,100 @@
+//! Turns an `archive` or `restore` step into a request for the move.
+
+use anyhow::{Context, Result, bail};
+
+use super::places::resolve;
+use crate::archive::{Direction, Request, Selection};
+use crate::db::PackedKeys;
+use crate::model::invalid;
+use crate::model::step::{ArchiveStep, MoveOptions, RestoreStep, Step};
+use crate::store::Store;
+
+/// The step of an earlier run whose rows a restore brings back, counted from 1.
+async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Result<(usize, ArchiveStep)> {
+    let Some((found, job)) = store.run(run).await?.zip(store.definition(run).await?) else {
+        invalid!("there is no run {run}")
+    };
+    if found.status.is_live() {
+        bail!("run {run} is still going; wait for it or kill it first");
+    }
+    let mut archives: Vec<(usize, ArchiveStep)> = (1..)
+        .zip(job.steps)
+        .filter_map(|(number, step)| match step {
+            Step::Archive(step) if !step.purge && !step.keep_source && wanted.is_none_or(|wanted| wanted == number) => {
+                Some((number, step))
+            }
+            _ => None,
+        })
+        .collect();
+    if archives.len() > 1 {
+        let steps: Vec<String> = archives.iter().map(|(number, step)| format!("{number} for {}", step.table)).collect();
+        invalid!("run {run} archived several tables; choose one with --step: {}", steps.join(", "));
+    }
+    let (number, step) =
+        archives.pop().with_context(|| format!("run {run} moved no rows to an archive, so it has none to restore"))?;
+    let moved = found.steps.get(number - 1).and_then(|step| step.rows_moved).unwrap_or(0);
+    if moved > 0 && store.home.run(run).moved::<PackedKeys>(number)?.next().is_none() {
+        bail!("the keys of run {run} are no longer kept; restore its rows with --where");
+    }
+    Ok((number, step))
+}
+
+/// A restore by run, with the ends and the children that it takes from that run.
+pub async fn completed(store: &Store, step: &RestoreStep) -> Result<RestoreStep> {
+    let Some(run) = step.run else { return Ok(step.clone()) };
+    let (number, archived) = archiving_step(store, run, step.step).await?;
+    Ok(RestoreStep {
+        source: step.source.clone().or(Some(archived.source)),
+        dest: step.dest.clone().or(archived.dest),
+        table: Some(archived.table),
+        dest_table: archived.dest_table,
+        step: Some(number),
+        options: MoveOptions { child: archived.options.child, ..step.options.clone() },
+        ..step.clone()
+    })
+}
+
+pub async fn request(store: &Store, step: &Step) -> Result<Request> {
+    match step {
+        Step::Archive(step) => Ok(Request {
+            direction: match (step.purge, step.keep_source) {
+                (true, _) => Direction::Purge,
+                (false, true) => Direction::Copy,
+                (false, false) => Direction::Archive,
+            },
+            production: resolve(store, &step.source).await?,
+            table: step.table.clone(),
+            archive: match &step.dest {
+                Some(dest) => Some(resolve(store, dest).await?),
+                None => None,
+            },
+            archive_table: step.dest_table.clone(),
+            selection: Selection {
+                age: step.column.clone().zip(step.older_than),
+                column_format: step.column_format,
+                filter: step.filter.clone(),
+                moved_by: None,
+            },
+            options: step.options.clone(),
+            exempt: None,
+        }),
+        Step::Restore(step) => {
+            let step = completed(store, step).await?;
+            Ok(Request {
+                direction: Direction::Restore,
+                production: resolve(store, &step.source.unwrap_or_default()).await?,
+                table: step.table.unwrap_or_default(),
+                archive: Some(resolve(store, &step.dest.unwrap_or_default()).await?),
+                archive_table: step.dest_table,
+                selection: Selection {
+                    filter: step.filter,
+                    moved_by: step.run.map(|run| store.home.run(run)).zip(step.step),
+                    ..Selection::default()
+                },
+                options: step.options,
+                exempt: step.exempt.map(|span| span.0),
+            })
+        }
+        Step::Shell(_) | Step::Sql(_) => bail!("a {} step moves no rows", step.kind()),
+    }
+}

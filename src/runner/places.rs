@@ -1,0 +1,156 @@
+//! Turns a connection's name, or a URL, into an address with its password.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use crate::import::option_file;
+use crate::model::address::{Address, Secret, ServerAddress, is_url};
+use crate::model::connection::{Connection, PasswordSource};
+use crate::model::invalid;
+use crate::model::job::Job;
+use crate::model::step::Step;
+use crate::model::text::suggestion;
+use crate::store::Store;
+
+const PASSWORD_COMMAND_DEADLINE: Duration = Duration::from_secs(30);
+
+/// The key of a named connection's saved password.
+pub fn connection_secret(name: &str) -> String {
+    format!("connection {name}")
+}
+
+/// The key of the password that was taken out of a job's URL.
+pub fn account_secret(address: &Address) -> String {
+    format!("account {}", address.account())
+}
+
+pub async fn named(store: &Store, name: &str) -> Result<Connection> {
+    if let Some(connection) = store.connection(name).await? {
+        return Ok(connection);
+    }
+    if name.contains(['@', '=']) {
+        // It may be a mistyped URL or a DSN, password and all.
+        invalid!("that is neither a connection's name nor a URL; a URL starts with mysql:// or sqlite://");
+    }
+    let known = store.connections().await?;
+    let hint = suggestion(name, known.iter().map(|connection| connection.name.as_str()));
+    invalid!(
+        "there is no connection {name:?}{}",
+        if hint.is_empty() { "; add it with `stowdeck conn add`, or give a URL" } else { &hint }
+    )
+}
+
+fn first_line(text: &str) -> Secret {
+    Secret(text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().to_owned())
+}
+
+async fn from_command(command: &str) -> Result<Secret> {
+    let run =
+        tokio::process::Command::new("/bin/sh").args(["-c", command]).stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(PASSWORD_COMMAND_DEADLINE, run)
+        .await
+        .context("the password command gave no answer within 30s")??;
+    // Its output stays out of the error, since it may hold the password.
+    if !output.status.success() {
+        bail!("the password command failed ({})", output.status);
+    }
+    Ok(first_line(&String::from_utf8_lossy(&output.stdout)))
+}
+
+fn fill_from_option_file(server: &mut ServerAddress, path: &Path) -> Result<()> {
+    let mut options = option_file::read(path)?;
+    if server.user.is_empty() {
+        server.user = options.remove("user").unwrap_or_default();
+    }
+    // The file's password belongs to the file's user.
+    if server.password.is_none() && options.get("user").is_none_or(|user| *user == server.user) {
+        server.password = options.remove("password").map(Secret);
+    }
+    Ok(())
+}
+
+pub async fn with_password(store: &Store, connection: &Connection) -> Result<Address> {
+    let mut address = Address::parse(&connection.url)?;
+    let Address::MySql(server) = &mut address else { return Ok(address) };
+    if let Some(path) = server.options.get("option-file").cloned() {
+        fill_from_option_file(server, Path::new(&path))?;
+    }
+    match &connection.password_from {
+        PasswordSource::Saved => {
+            server.password = Some(
+                store
+                    .home
+                    .secret(&connection_secret(&connection.name))?
+                    .context("its saved password is gone; add the connection again")?,
+            )
+        }
+        PasswordSource::Env(name) => {
+            server.password =
+                Some(Secret(std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?))
+        }
+        PasswordSource::File(path) => {
+            server.password = Some(first_line(
+                &std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
+            ))
+        }
+        PasswordSource::Command(command) => server.password = Some(from_command(command).await?),
+        PasswordSource::OptionFile(path) => fill_from_option_file(server, path)?,
+        PasswordSource::Client => {
+            if let Some(path) = directories::BaseDirs::new()
+                .map(|folders| folders.home_dir().join(".my.cnf"))
+                .filter(|path| path.exists())
+            {
+                fill_from_option_file(server, &path)?;
+            }
+            server.password = server.password.take().or_else(|| std::env::var("MYSQL_PWD").ok().map(Secret));
+        }
+    }
+    Ok(address)
+}
+
+pub async fn resolve(store: &Store, place: &str) -> Result<Address> {
+    if !is_url(place) {
+        return with_password(store, &named(store, place).await?).await.with_context(|| format!("connection {place}"));
+    }
+    let mut address = Address::parse(place)?;
+    let saved = store.home.secret(&account_secret(&address))?;
+    if let Address::MySql(server) = &mut address
+        && server.password.is_none()
+    {
+        server.password = saved;
+    }
+    if address.password().is_some() {
+        return Ok(address);
+    }
+    // A connection to the same account knows where its password is.
+    let same_account = |connection: &Connection| {
+        Address::parse(&connection.url).is_ok_and(|other| other.account() == address.account())
+    };
+    let known = store.connections().await?.into_iter().find(same_account);
+    let (name, password_from) = known.map(|known| (known.name, known.password_from)).unwrap_or_default();
+    with_password(store, &Connection { name, url: place.to_owned(), password_from }).await
+}
+
+/// The production servers on which a job moves rows, as the queue counts them.
+pub async fn servers(store: &Store, job: &Job) -> Result<Vec<String>> {
+    let mut servers = Vec::new();
+    for place in
+        job.steps.iter().filter(|step| step.moves_rows()).filter_map(|step: &Step| step.places().first().copied())
+    {
+        let url = if is_url(place) {
+            Some(place.clone())
+        } else {
+            store.connection(place).await?.map(|connection| connection.url)
+        };
+        servers.extend(
+            url.and_then(|url| Address::parse(&url).ok())
+                .map(|address| address.endpoint().replacen("localhost:", "127.0.0.1:", 1)),
+        );
+    }
+    servers.sort();
+    servers.dedup();
+    Ok(servers)
+}

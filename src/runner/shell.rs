@@ -1,0 +1,129 @@
+//! The `shell` step.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use rustix::process::{Pid, Signal};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe::Receiver;
+use tokio::process::{Child, Command};
+
+use super::output::Output;
+use super::{StepEnd, processes};
+use crate::archive::Context;
+use crate::import::inline_secrets;
+use crate::model::run::Status;
+use crate::model::step::ShellStep;
+use crate::model::text::{clipped, one_line};
+
+/// A background process may keep the pipe open long after the shell has ended.
+const DRAIN_FOR: Duration = Duration::from_millis(500);
+const REMEMBERED_BYTES: usize = 2000;
+
+fn spawn(context: &Context, job: &str, step: &ShellStep, key: &str) -> Result<(Child, Receiver)> {
+    let home = &context.store.home;
+    let account_home = directories::BaseDirs::new()
+        .map(|folders| folders.home_dir().to_owned())
+        .filter(|folder| folder.is_dir())
+        .unwrap_or(PathBuf::from("/"));
+    let folder = account_home.join(step.folder.as_deref().map_or("", |folder| folder.trim_start_matches("~/")));
+    let shell = step.shell.as_deref().unwrap_or("/bin/sh");
+    let (reader, writer) = std::io::pipe()?;
+    let mut command = Command::new(shell);
+    for (name, value) in &step.env {
+        command.env(name, inline_secrets::restore(home, value)?);
+    }
+    let child = command
+        .args(["-c", &inline_secrets::restore(home, &step.command)?])
+        .current_dir(&folder)
+        .env("STOWDECK_HOME", &home.root)
+        .env("STOWDECK_JOB", job)
+        .env("STOWDECK_RUN", context.run.to_string())
+        .env(processes::RUN_KEY, key)
+        .stdin(if step.input.is_some() { Stdio::piped() } else { Stdio::null() })
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .process_group(0)
+        .spawn()
+        .with_context(|| format!("cannot start {shell} in {}", folder.display()))?;
+    Ok((child, Receiver::from_owned_fd(reader.into())?))
+}
+
+async fn copy_output(pipe: &mut Receiver, output: &Output, recent: &mut Vec<u8>) {
+    let mut chunk = vec![0; 64 << 10];
+    while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
+        output.write(&chunk[..length]);
+        recent.extend(&chunk[..length]);
+        recent.drain(..recent.len().saturating_sub(REMEMBERED_BYTES));
+    }
+}
+
+/// Stops and continues the processes as the run is paused and resumed.
+async fn follow_pauses(context: &Context, key: &str, group: Option<Pid>) {
+    let (mut control, mut paused) = (context.control.clone(), false);
+    while control.wait_for(|control| control.paused != paused).await.is_ok() {
+        paused = !paused;
+        processes::signal(key, group, if paused { Signal::STOP } else { Signal::CONT });
+        context.meter.counters().at_rest = paused;
+    }
+    std::future::pending().await
+}
+
+pub async fn run(context: &Context, job: &str, step: &ShellStep, output: &Output) -> Result<StepEnd> {
+    let key = processes::run_key(&context.store, context.run);
+    let (mut child, mut pipe) = spawn(context, job, step, &key)?;
+    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+    if let Some((mut stdin, input)) = child.stdin.take().zip(step.input.clone()) {
+        // A command is free not to read its input.
+        tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
+    }
+    let mut recent = Vec::new();
+    let ended = {
+        let work = async {
+            tokio::select! {
+                status = child.wait() => Ok(status),
+                () = follow_pauses(context, &key, group) => unreachable!("it never ends"),
+                stop = context.stopped() => {
+                    processes::end_all(&key, group).await;
+                    Err(stop)
+                }
+            }
+        };
+        let copying = async {
+            copy_output(&mut pipe, output, &mut recent).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            ended = work => ended,
+            never = copying => never,
+        }
+    };
+    let _ = tokio::time::timeout(DRAIN_FOR, copy_output(&mut pipe, output, &mut recent)).await;
+    let status = match ended {
+        Ok(status) => status?,
+        Err(stop) => return Ok(stop.into()),
+    };
+    let cause = status.code().map_or_else(
+        || format!("ended by signal {}", status.signal().unwrap_or_default()),
+        |code| format!("exit code {code}"),
+    );
+    let recent = ansi_free(&recent);
+    let last_line = recent
+        .lines()
+        .map(str::trim)
+        .rfind(|line| !line.is_empty())
+        .map(|line| format!(": {}", one_line(&clipped(line, 300))));
+    let reason = (!status.success()).then(|| cause + &last_line.unwrap_or_default());
+    Ok(StepEnd {
+        status: if status.success() { Status::Succeeded } else { Status::Failed },
+        reason,
+        exit_code: status.code(),
+    })
+}
+
+fn ansi_free(output: &[u8]) -> String {
+    String::from_utf8_lossy(&strip_ansi_escapes::strip(output)).into_owned()
+}

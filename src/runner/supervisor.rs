@@ -1,0 +1,216 @@
+//! Watches over a run: passes on requests and signals, keeps its time limits, and reports its progress.
+//! The store is used by a task of its own, so a busy store delays neither the work nor a timeout.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::archive::{Control, Level, Log, Meter, Stop};
+use crate::model::job::Job;
+use crate::model::moment::Moment;
+use crate::model::run::{Progress, Status, StepResult};
+use crate::model::step::Step;
+use crate::store::Store;
+
+const TICK: Duration = Duration::from_millis(200);
+const RATE_POINTS: usize = 120;
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    /// From here on a hang-up is ignored, and the other two stop the run cleanly.
+    pub fn listen() -> std::io::Result<Self> {
+        drop(signal(SignalKind::hangup())?);
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+}
+
+#[derive(Default)]
+struct Board {
+    steps: Vec<StepResult>,
+    progress: Progress,
+    meter: Meter,
+    moves_rows: bool,
+    /// The chart's open slice: when it began and the rows moved by then. Slices double as the run goes on.
+    slice: Option<(Instant, u64)>,
+    slice_doublings: u32,
+}
+
+impl Board {
+    fn refresh(&mut self) {
+        let now = Instant::now();
+        self.meter.sample(now, &mut self.progress);
+        let (moved, left) = (self.meter.counters().moved, self.meter.counters().left);
+        if let Some(step) = self.steps.get_mut(self.progress.step).filter(|_| self.moves_rows) {
+            (step.rows_moved, step.rows_left) = (Some(moved), Some(left));
+        }
+        let total: u64 = self.steps.iter().filter_map(|step| step.rows_moved).sum();
+        let (since, before) = *self.slice.get_or_insert((now, total));
+        if self.moves_rows && now - since >= Duration::from_secs(1 << self.slice_doublings) {
+            self.progress.rates.push(((total - before) as f64 / (now - since).as_secs_f64()) as u64);
+            self.slice = Some((now, total));
+        }
+        if self.progress.rates.len() == RATE_POINTS {
+            self.progress.rates = self.progress.rates.chunks(2).map(|pair| pair.iter().sum::<u64>() / 2).collect();
+            self.slice_doublings += 1;
+        }
+    }
+}
+
+struct Shared {
+    store: Store,
+    run: i64,
+    board: Mutex<Board>,
+    control: watch::Sender<Control>,
+    log: Log,
+    /// When the job's window closes, with the reason to give.
+    window_end: Option<(Moment, String)>,
+}
+
+impl Shared {
+    fn board(&self) -> MutexGuard<'_, Board> {
+        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The first cause stands, except that a clean stop gives way to a kill or a timeout.
+    fn stop(&self, status: Status, reason: String) {
+        self.control.send_if_modified(|control| {
+            let replaces =
+                control.stop.as_ref().is_none_or(|stop| stop.status == Status::Stopped && status != Status::Stopped);
+            if replaces {
+                control.stop = Some(Stop { status, reason });
+            }
+            replaces
+        });
+    }
+
+    /// Only a move can stop cleanly and go on next time, so other steps run past the window's end.
+    fn keep_window(&self) {
+        let board = self.board();
+        if let Some((_, reason)) = self.window_end.as_ref().filter(|(end, _)| board.moves_rows && Moment::now() >= *end)
+        {
+            self.stop(Status::Stopped, reason.clone());
+        }
+    }
+
+    fn snapshot(&self) -> (Status, Vec<StepResult>, Progress) {
+        let mut board = self.board();
+        board.refresh();
+        let (asked, at_rest) = (self.control.borrow().paused, board.meter.counters().at_rest);
+        if asked && !at_rest {
+            board.progress.waiting = Some("pausing".to_owned());
+        }
+        (if asked && at_rest { Status::Paused } else { Status::Running }, board.steps.clone(), board.progress.clone())
+    }
+
+    async fn converse(&self) {
+        let mut reported = None;
+        loop {
+            sleep(TICK).await;
+            if let Ok(requests) = self.store.requests(self.run).await {
+                if let Some(who) = requests.kill {
+                    self.stop(Status::Killed, format!("killed by {who}"));
+                }
+                let before = self.control.borrow().clone();
+                if before.paused != requests.pause {
+                    (self.log)(Level::Info, if requests.pause { "paused" } else { "resumed" });
+                }
+                if before.limits != requests.limits {
+                    (self.log)(Level::Info, &format!("new limits: {}", requests.limits.describe()));
+                }
+                self.control
+                    .send_modify(|control| (control.paused, control.limits) = (requests.pause, requests.limits));
+            }
+            let now = self.snapshot();
+            if reported.as_ref() != Some(&now) && self.store.report(self.run, now.0, &now.1, &now.2).await.is_ok() {
+                reported = Some(now);
+            }
+        }
+    }
+
+    /// Time spent paused does not count towards the timeout.
+    async fn keep_time(&self, job: &Job, mut signals: Signals) {
+        let (mut worked, mut last) = (Duration::ZERO, Instant::now());
+        loop {
+            tokio::select! {
+                _ = signals.terminate.recv() => self.stop(Status::Killed, "ended early by SIGTERM".to_owned()),
+                _ = signals.interrupt.recv() => self.stop(Status::Killed, "ended early by Ctrl-C".to_owned()),
+                () = sleep(TICK / 2) => {}
+            }
+            let tick = std::mem::replace(&mut last, Instant::now()).elapsed();
+            worked += if self.control.borrow().paused { Duration::ZERO } else { tick };
+            if let Some(timeout) = job.timeout.filter(|timeout| worked >= timeout.0) {
+                self.stop(Status::TimedOut, format!("it ran past its timeout of {timeout}"));
+            }
+            self.keep_window();
+        }
+    }
+}
+
+pub struct Supervisor {
+    shared: Arc<Shared>,
+    tasks: JoinSet<()>,
+}
+
+impl Supervisor {
+    pub fn start(store: Store, run: i64, job: &Job, signals: Signals, log: Log) -> Self {
+        let now = Moment::now();
+        let shared = Arc::new(Shared {
+            board: Mutex::new(Board { steps: job.steps.iter().map(StepResult::waiting).collect(), ..Board::default() }),
+            control: watch::Sender::default(),
+            window_end: job.window.map(|window| {
+                (window.closes(now, &job.time_zone()).unwrap_or(now), format!("its window, {window}, ended"))
+            }),
+            store,
+            run,
+            log,
+        });
+        let (mut tasks, [talker, timer], job) = (JoinSet::new(), [shared.clone(), shared.clone()], job.clone());
+        tasks.spawn(async move { talker.converse().await });
+        tasks.spawn(async move { timer.keep_time(&job, signals).await });
+        Self { shared, tasks }
+    }
+
+    pub fn control(&self) -> watch::Receiver<Control> {
+        self.shared.control.subscribe()
+    }
+
+    pub fn begin_step(&self, place: usize, step: &Step) -> Meter {
+        let meter = Meter::default();
+        {
+            let mut board = self.shared.board();
+            board.refresh();
+            (board.progress.step, board.meter, board.moves_rows) = (place, meter.clone(), step.moves_rows());
+            (board.steps[place].status, board.steps[place].started_at) = (Status::Running, Some(Moment::now()));
+            self.shared
+                .control
+                .send_modify(|control| drop(control.stop.take_if(|stop| stop.status == Status::Stopped)));
+        }
+        self.shared.keep_window();
+        meter
+    }
+
+    pub fn update_step(&self, update: impl FnOnce(&mut StepResult)) {
+        let mut board = self.shared.board();
+        let place = board.progress.step;
+        update(&mut board.steps[place]);
+    }
+
+    /// Makes the last report.
+    pub async fn finish(mut self) {
+        self.tasks.shutdown().await;
+        let (status, steps, progress) = self.shared.snapshot();
+        for _ in 0..3 {
+            if self.shared.store.report(self.shared.run, status, &steps, &progress).await.is_ok() {
+                break;
+            }
+        }
+    }
+}

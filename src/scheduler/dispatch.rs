@@ -1,0 +1,93 @@
+//! The queue: lets runs in, oldest first, within the limits, and starts their processes.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::launch;
+use crate::model::settings::Settings;
+use crate::store::{Slot, Store};
+
+/// Admits each waiting run that fits and for which `prepare` succeeds, and says what the others wait for.
+fn decide(slots: &mut [Slot], settings: &Settings, mut prepare: impl FnMut(i64) -> bool) {
+    let (mut total, mut jobs, mut servers) = (0, HashMap::new(), HashMap::<String, u32>::new());
+    let (admitted, waiting): (Vec<&mut Slot>, Vec<&mut Slot>) = slots.iter_mut().partition(|slot| slot.admitted);
+    for slot in admitted.into_iter().chain(waiting) {
+        if !slot.admitted {
+            let own = slot
+                .job
+                .as_ref()
+                .and_then(|job| jobs.get(job))
+                .map(|run| format!("waiting for run {run} of the same job"));
+            let full = slot
+                .servers
+                .iter()
+                .find(|server| servers.get(*server).is_some_and(|moves| *moves >= settings.max_moves_per_server));
+            let server = full.map(|server| {
+                format!("waiting for the server {server}: max_moves_per_server is {}", settings.max_moves_per_server)
+            });
+            let all = (total >= settings.max_runs)
+                .then(|| format!("waiting for a free slot: max_runs is {}", settings.max_runs));
+            slot.reason = own.or(server).or(all);
+            slot.admitted = slot.reason.is_none() && prepare(slot.id);
+        }
+        if slot.admitted {
+            total += 1;
+            jobs.extend(slot.job.clone().map(|job| (job, slot.id)));
+            slot.servers.iter().for_each(|server| *servers.entry(server.clone()).or_default() += 1);
+        }
+    }
+}
+
+pub async fn dispatch(store: &Store) -> Result<()> {
+    let seen = store.slots().await?;
+    if seen.iter().all(|slot| slot.admitted) {
+        return Ok(());
+    }
+    let (settings, mut trial) = (store.settings().await?, seen.clone());
+    decide(&mut trial, &settings, |_| true);
+    if trial == seen {
+        return Ok(());
+    }
+    // A run's lock is taken before it is admitted and handed to its process, so it is never admitted and unlocked while alive.
+    let (mut locks, mut failure) = (Vec::new(), Ok(()));
+    let mut prepare = |id: i64| match store.home.run(id).lock() {
+        Ok(lock) => lock.map(|lock| locks.push((id, lock))).is_some(),
+        Err(error) => {
+            failure = Err(error);
+            false
+        }
+    };
+    store.admit(|slots| decide(slots, &settings, &mut prepare)).await?;
+    for (id, lock) in locks {
+        failure = failure.and(launch::run(&store.home, id, lock));
+    }
+    failure
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_waiting_run_says_why_and_holds_up_no_other() {
+        let slot = |id, job: &str, server: &str| Slot {
+            id,
+            job: Some(job.into()),
+            servers: vec![server.into()],
+            ..Slot::default()
+        };
+        let mut slots = [slot(1, "a", "x"), slot(2, "a", "y"), slot(3, "b", "x"), slot(4, "c", "y"), slot(5, "d", "z")];
+        decide(&mut slots, &Settings { max_runs: 2, max_moves_per_server: 1, ..Settings::default() }, |_| true);
+        assert_eq!(
+            slots.map(|slot| slot.reason.unwrap_or(format!("admitted: {}", slot.admitted))),
+            [
+                "admitted: true",
+                "waiting for run 1 of the same job",
+                "waiting for the server x: max_moves_per_server is 1",
+                "admitted: true",
+                "waiting for a free slot: max_runs is 2"
+            ]
+        );
+    }
+}

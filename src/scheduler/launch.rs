@@ -1,0 +1,44 @@
+//! Starts stowdeck's own detached processes. Each leaves the terminal's session as its first act.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+
+use crate::runner::processes::RUN_KEY;
+use crate::store::home::Home;
+
+/// Read once at start-up: after an upgrade the kernel calls the running file deleted, while this path leads to the new one.
+pub static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe().unwrap_or_default());
+/// The running file itself, for the moment in which the path is missing or half written.
+const RUNNING_PROGRAM: &str = "/proc/self/exe";
+
+fn spawn(home: &Home, arguments: &[&str], lock: Option<&File>) -> Result<()> {
+    let start = |program: &std::path::Path| {
+        let mut command = Command::new(program);
+        command.arg0("stowdeck").arg("--home").arg(&home.root).args(arguments).current_dir("/").env_remove(RUN_KEY);
+        command
+            .stdin(lock.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+    };
+    start(&PROGRAM).or_else(|_| start(RUNNING_PROGRAM.as_ref())).map(drop).context("cannot start a stowdeck process")
+}
+
+/// The run's lock becomes the process's standard input, and so lasts exactly as long as it does.
+pub fn run(home: &Home, id: i64, lock: File) -> Result<()> {
+    spawn(home, &["execute", &id.to_string()], Some(&lock))
+}
+
+pub fn daemon(home: &Home) -> Result<()> {
+    spawn(home, &["daemon", "--handed-over"], None)
+}
+
+pub fn leave_session() {
+    // It fails only in a process that leads a group, which none that was started here does.
+    let _ = rustix::process::setsid();
+}

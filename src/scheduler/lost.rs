@@ -1,0 +1,62 @@
+//! Notices runs whose process is gone. That is decided by the run's lock, never by a pid.
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+
+use crate::model::run::{Status, Trigger};
+use crate::runner::processes;
+use crate::store::home::is_locked;
+use crate::store::{Ending, NewRun, RunQuery, Slot, Store};
+
+const MOST_LAUNCHES: u32 = 5;
+/// A job that takes its host down must not do so for ever.
+const MOST_RESTARTS: u32 = 3;
+
+async fn restart(store: &Store, slot: &Slot) -> Result<()> {
+    let Some(name) = &slot.job else { return Ok(()) };
+    let Some(stored) = store.job(name).await?.filter(|stored| stored.job.restart_lost) else { return Ok(()) };
+    let latest = store.runs(&RunQuery { job: slot.job.clone(), limit: MOST_RESTARTS, ..RunQuery::default() }).await?;
+    let in_a_loop = latest.iter().filter(|run| run.trigger == Trigger::Restart && run.status == Status::Lost).count()
+        == MOST_RESTARTS as usize;
+    if !in_a_loop && latest.iter().all(|run| run.id != slot.id || run.requests.kill.is_none()) {
+        store
+            .enqueue(&NewRun {
+                job: &stored.job,
+                trigger: Trigger::Restart,
+                servers: slot.servers.clone(),
+                in_this_process: false,
+            })
+            .await?;
+    }
+    Ok(())
+}
+
+async fn bury(store: &Store, slot: Slot) -> Result<()> {
+    if slot.status == Status::Queued {
+        if slot.launches < MOST_LAUNCHES {
+            return store.requeue(&slot).await;
+        }
+        let ending = Ending { status: Status::Failed, reason: Some("its process could not be started".to_owned()) };
+        return store.finish(slot.id, &[Status::Queued], &ending).await.map(drop);
+    }
+    // It may have ended in good order since the list was read, and its background processes are then its own affair.
+    if !store.run(slot.id).await?.is_some_and(|run| run.status.is_live()) {
+        return Ok(());
+    }
+    processes::end_all(&processes::run_key(store, slot.id), None).await;
+    let ending = Ending { status: Status::Lost, reason: Some("its process ended without a result".to_owned()) };
+    if store.finish(slot.id, &[Status::Running, Status::Paused], &ending).await? {
+        tracing::warn!("run {} was lost", slot.id);
+        restart(store, &slot).await?;
+    }
+    Ok(())
+}
+
+pub async fn sweep(store: &Store) -> Result<()> {
+    let gone = store
+        .slots()
+        .await?
+        .into_iter()
+        .filter(|slot| slot.admitted && !is_locked(&store.home.run(slot.id).lock_path()));
+    try_join_all(gone.map(|slot| bury(store, slot))).await.map(drop)
+}
