@@ -104,3 +104,13 @@ impl Alert {
         }
     }
 }
+
+impl Channel {
+    pub fn events_text(&self) -> String {
+        if self.events.is_empty() {
+            "all".to_owned()
+        } else {
+            self.events.iter().map(|event| event.name()).collect::<Vec<_>>().join(",")
+        }
+    }
+}

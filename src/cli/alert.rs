@@ -1,0 +1,85 @@
+//! `alert`.
+
+use clap::Subcommand;
+
+use super::Exit;
+use super::output::{self, Format, note, or_dash, say};
+use crate::model::invalid;
+use crate::ops::channels::{self, NewChannel};
+use crate::store::Store;
+
+const DELIVERIES_LISTED: u32 = 200;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add a channel; its target is kept in a 0600 file in the home
+    Add {
+        #[command(flatten)]
+        new: NewChannel,
+        /// Change the channel of that name
+        #[arg(long)]
+        replace: bool,
+    },
+    /// List the channels
+    Channels(Format),
+    /// Send a test through the named channels, or through all
+    Test { names: Vec<String> },
+    /// List what was sent and what is stuck, newest first
+    List(Format),
+    /// Delete a channel
+    Rm { name: String },
+}
+
+async fn test(store: &Store, mut names: Vec<String>) -> Exit {
+    if names.is_empty() {
+        names = store.channels().await?.into_iter().map(|channel| channel.name).collect();
+    }
+    if names.is_empty() {
+        invalid!("there is no channel yet; add one with `stowdeck alert add`");
+    }
+    let mut exit = 0;
+    for name in names {
+        channels::get(store, &name).await?;
+        match channels::test(store, &name).await {
+            Ok(()) => say(format!("{name}: sent"))?,
+            Err(error) => {
+                note(format!("{name}: failed: {error:#}"));
+                exit = 1;
+            }
+        }
+    }
+    Ok(exit)
+}
+
+impl Command {
+    pub async fn run(self, store: &Store) -> Exit {
+        match self {
+            Self::Add { new, replace } => channels::save(store, new, replace).await?,
+            Self::Channels(format) if format.json => output::json(&store.channels().await?)?,
+            Self::Channels(_) => {
+                let rows = store.channels().await?.into_iter().map(|channel| {
+                    [channel.name.clone(), channel.kind.name().to_owned(), channel.events_text(), or_dash(channel.host)]
+                });
+                output::table(["NAME", "KIND", "EVENTS", "HOST"], rows)?;
+            }
+            Self::Test { names } => return test(store, names).await,
+            Self::List(format) if format.json => output::json(&store.deliveries(DELIVERIES_LISTED).await?)?,
+            Self::List(_) => {
+                let deliveries = store.deliveries(DELIVERIES_LISTED).await?.into_iter();
+                let rows = deliveries.map(|one| {
+                    [
+                        one.alert.at.local(),
+                        one.channel,
+                        one.state,
+                        one.count.to_string(),
+                        one.alert.subject,
+                        one.error.unwrap_or_default(),
+                    ]
+                });
+                output::table(["TIME", "CHANNEL", "STATE", "TIMES", "ALERT", "ERROR"], rows)?;
+            }
+            Self::Rm { name } => channels::remove(store, &name).await?,
+        }
+        Ok(0)
+    }
+}

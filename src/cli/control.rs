@@ -1,0 +1,89 @@
+//! `run`, `kill`, `pause`, `resume` and `retune`.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::output::{self, Format, note, say};
+use super::progress::Display;
+use super::{Exit, history};
+use crate::model::invalid;
+use crate::model::run::{Run, Status};
+use crate::model::step::Limits;
+use crate::ops::runs;
+use crate::store::Store;
+
+/// How long a command waits to see its request take effect.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Args)]
+pub struct Trigger {
+    job: String,
+    /// Wait for the run's end, and exit with its code
+    #[arg(long)]
+    wait: bool,
+    /// Run although the job's window is closed, and past its end
+    #[arg(long)]
+    ignore_window: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Trigger {
+    pub async fn run(self, store: &Store) -> Exit {
+        let run = runs::trigger(store, &self.job, self.ignore_window).await?;
+        if !self.format.json {
+            say(run.id.to_string())?;
+        }
+        if !self.wait && run.status != Status::Skipped {
+            return if self.format.json { output::json(&run).map(|()| 0) } else { Ok(0) };
+        }
+        let mut display = Display::new();
+        let keep_watching = move |run: &Run| {
+            display.show(run);
+            false
+        };
+        Ok(history::conclude(store, &runs::wait_until(store, run.id, keep_watching).await?, self.format))
+    }
+}
+
+#[derive(Args)]
+pub struct Target {
+    run: i64,
+}
+
+impl Target {
+    async fn confirm(&self, store: &Store, done: impl FnMut(&Run) -> bool) -> Exit {
+        match tokio::time::timeout(PATIENCE, runs::wait_until(store, self.run, done)).await {
+            Ok(run) => note(format!("run {} is {}", self.run, run?.status)),
+            Err(_) => note(format!("run {} has the request, and has not yet acted on it", self.run)),
+        }
+        Ok(0)
+    }
+
+    pub async fn kill(self, store: &Store) -> Exit {
+        runs::kill(store, self.run).await?;
+        self.confirm(store, |_| false).await
+    }
+
+    pub async fn set_paused(self, store: &Store, pause: bool) -> Exit {
+        runs::set_paused(store, self.run, pause).await?;
+        self.confirm(store, |run| run.status == Status::Queued || (run.status == Status::Paused) == pause).await
+    }
+}
+
+#[derive(Args)]
+pub struct Retune {
+    run: i64,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+impl Retune {
+    pub async fn run(self, store: &Store) -> Exit {
+        if self.limits == Limits::default() {
+            invalid!("give a limit to change, such as --rows-per-second 500");
+        }
+        runs::retune(store, self.run, self.limits).await.map(|()| 0)
+    }
+}

@@ -1,0 +1,165 @@
+//! `runs`, `show` and `audit`, and how a run is printed.
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::output::{self, Format, note, or_dash, say};
+use super::{Exit, progress};
+use crate::model::estimate::{Estimate, Remaining};
+use crate::model::moment::Moment;
+use crate::model::run::{LeftRow, Run, Status};
+use crate::model::text::{count, counted, duration};
+use crate::ops::runs;
+use crate::store::{RunQuery, Store};
+
+/// The rest are in `stowdeck left`.
+const LEFT_ROWS_IN_JSON: usize = 1000;
+
+fn as_json(run: &Run) -> Value {
+    let (estimate, mut value) = (Estimate::of(run, Moment::now()), json!(run));
+    value["percent"] = json!(estimate.percent());
+    value["remaining_seconds"] =
+        json!(if let Remaining::About(left) = estimate.remaining { Some(left.as_secs_f64()) } else { None });
+    value["overdue"] = json!(matches!(estimate.remaining, Remaining::Overdue(_)));
+    value
+}
+
+fn print_json(store: &Store, run: &Run) -> Result<()> {
+    let mut value = as_json(run);
+    if run.rows_left.is_some() {
+        value["left"] = json!(store.home.run(run.id).left()?.take(LEFT_ROWS_IN_JSON).collect::<Vec<LeftRow>>());
+    }
+    output::json(&value)
+}
+
+/// Prints how a run ended, and returns its exit code even if the terminal is gone.
+pub fn conclude(store: &Store, run: &Run, format: Format) -> u8 {
+    let rows = run.rows_moved.map(|rows| format!(", {} moved", counted(rows, "row"))).unwrap_or_default();
+    let took = run.elapsed(Moment::now()).map(|took| format!(" in {}", duration(took))).unwrap_or_default();
+    let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    match run.status {
+        Status::Failed if run.rows_moved.unwrap_or(0) == 0 => note(format!("error: run {} failed{reason}", run.id)),
+        status => note(format!("run {} {status}{took}{rows}{reason}", run.id)),
+    }
+    if format.json {
+        let _ = print_json(store, run);
+    }
+    run.status.exit_code()
+}
+
+fn remark(run: &Run) -> String {
+    if run.status.is_live() { progress::describe(run) } else { run.reason.clone().unwrap_or_default() }
+}
+
+#[derive(Args)]
+pub struct Runs {
+    /// Only this job's runs
+    #[arg(long)]
+    job: Option<String>,
+    /// Only runs with one of these statuses
+    #[arg(long, value_delimiter = ',')]
+    status: Vec<Status>,
+    /// Only runs from this date or time on
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Only runs before this date or time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+    /// Most runs to list; by default 50, or 10000 with --json
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<u32>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Runs {
+    pub async fn run(self, store: &Store) -> Exit {
+        let limit = self.limit.unwrap_or(if self.format.json { 10_000 } else { 50 });
+        let runs = runs::list(
+            store,
+            &RunQuery { job: self.job, statuses: self.status, since: self.since, until: self.until, limit },
+        )
+        .await?;
+        if self.format.json {
+            return output::json(&runs.iter().map(as_json).collect::<Vec<_>>()).map(|()| 0);
+        }
+        let row = |run: &Run| {
+            let took = or_dash(run.elapsed(Moment::now()).map(duration));
+            [
+                run.id.to_string(),
+                run.title.clone(),
+                run.status.to_string(),
+                run.time().local(),
+                took,
+                or_dash(run.rows_moved.map(count)),
+                remark(run),
+            ]
+        };
+        output::table(["RUN", "JOB", "STATUS", "TIME", "TOOK", "ROWS", "REMARK"], runs.iter().map(row)).map(|()| 0)
+    }
+}
+
+#[derive(Args)]
+pub struct Show {
+    run: i64,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Show {
+    pub async fn run(self, store: &Store) -> Exit {
+        runs::catch_up(store).await?;
+        let run = runs::get(store, self.run).await?;
+        if self.format.json {
+            return print_json(store, &run).map(|()| 0);
+        }
+        let lines = [
+            ("run", Some(format!("{} of {} ({})", run.id, run.title, run.trigger.name()))),
+            ("status", Some(run.status.to_string())),
+            ("remark", Some(remark(&run)).filter(|remark| !remark.is_empty())),
+            ("scheduled", run.scheduled_for.map(Moment::local)),
+            ("started", run.started_at.map(Moment::local)),
+            ("ended", run.ended_at.map(Moment::local)),
+            ("threads", run.progress.threads.iter().cloned().reduce(|a, b| format!("{a}, {b}"))),
+        ];
+        say(output::fields(&lines.into_iter().filter_map(|(label, text)| Some((label, text?))).collect::<Vec<_>>())
+            + "\n")?;
+        let rows = (1..).zip(&run.steps).map(|(number, step): (u32, _)| {
+            let took =
+                or_dash(step.started_at.map(|start| duration(step.ended_at.unwrap_or_else(Moment::now).since(start))));
+            let [moved, left] = [step.rows_moved, step.rows_left].map(|rows| or_dash(rows.map(count)));
+            [
+                number.to_string(),
+                step.title.clone(),
+                step.status.to_string(),
+                took,
+                moved,
+                left,
+                step.error.clone().unwrap_or_default(),
+            ]
+        });
+        output::table(["STEP", "WHAT", "STATUS", "TOOK", "MOVED", "LEFT", "ERROR"], rows).map(|()| 0)
+    }
+}
+
+#[derive(Args)]
+pub struct Audit {
+    /// Most entries to list
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 100)]
+    limit: u32,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Audit {
+    pub async fn run(self, store: &Store) -> Exit {
+        let trail = store.audit_trail(self.limit).await?;
+        if self.format.json {
+            return output::json(&trail).map(|()| 0);
+        }
+        let rows =
+            trail.into_iter().map(|entry| [entry.at.local(), entry.who, entry.action, entry.subject, entry.detail]);
+        output::table(["TIME", "WHO", "ACTION", "WHAT", "DETAIL"], rows).map(|()| 0)
+    }
+}

@@ -1,0 +1,158 @@
+//! `job`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+
+use super::Exit;
+use super::output::{self, Format, note, or_dash, say};
+use crate::model::moment::Moment;
+use crate::model::text::duration;
+use crate::ops::{jobs, moves, scheduling};
+use crate::store::{JobSummary, Store};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create and update jobs from a TOML file, or from standard input for -
+    Apply {
+        file: PathBuf,
+        /// Check the file and say what would change
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the jobs
+    List {
+        /// Only jobs with this tag
+        #[arg(long)]
+        tag: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show one job
+    Show {
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show the plan of each step that moves rows, and change nothing
+    Plan {
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print the named jobs, or all, as a file that applies back
+    Export { names: Vec<String> },
+    /// Let the jobs' schedules fire
+    Enable {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+    /// Stop the jobs' schedules from firing
+    Disable {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+    /// Delete jobs; their runs stay in the history
+    Rm {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+}
+
+pub async fn remind_of_scheduler(store: &Store) -> Result<()> {
+    let health = scheduling::health(store).await?;
+    if health.next_fire.is_some() && !health.scheduling {
+        note("note: nothing is scheduling; open the console, or start `stowdeck daemon`");
+    }
+    Ok(())
+}
+
+fn list(jobs: Vec<JobSummary>) -> Result<()> {
+    let row = |job: JobSummary| {
+        let next = if job.enabled { or_dash(job.next_at.map(Moment::local)) } else { "disabled".to_owned() };
+        [
+            job.name,
+            job.schedule,
+            next,
+            or_dash(job.recent.last()),
+            or_dash(job.usual_ms.map(|ms| duration(Duration::from_millis(ms)))),
+            job.summary,
+            job.tags.join(","),
+        ]
+    };
+    output::table(["JOB", "SCHEDULE", "NEXT", "LAST", "USUAL", "STEPS", "TAGS"], jobs.into_iter().map(row))
+}
+
+async fn plan(store: &Store, name: &str, format: Format) -> Exit {
+    let mut plans = Vec::new();
+    for step in jobs::get(store, name).await?.job.steps.iter().filter(|step| step.moves_rows()) {
+        plans.push(moves::plan(store, step).await?);
+    }
+    if format.json {
+        output::json(&plans)?
+    } else {
+        plans.iter().try_for_each(|plan| say(output::fields(&plan.lines()) + "\n"))?
+    }
+    plans.iter().try_for_each(|plan| plan.refuse_if_unsafe()).map(|()| 0)
+}
+
+impl Command {
+    pub async fn run(self, store: &Store) -> Exit {
+        match self {
+            Self::Apply { file, dry_run, format } => {
+                let applied = jobs::apply_file(store, &file, dry_run).await?;
+                let line = |job: &jobs::Applied| {
+                    format!(
+                        "{}{} {} {}",
+                        if dry_run { "would be " } else { "" },
+                        job.result,
+                        job.name,
+                        job.changed.join(", ")
+                    )
+                };
+                if format.json {
+                    output::json(&applied)?
+                } else {
+                    applied.iter().try_for_each(|job| say(line(job).trim_end()))?
+                }
+                remind_of_scheduler(store).await?;
+            }
+            Self::List { tag, format } => {
+                let mut jobs = store.job_summaries().await?;
+                jobs.retain(|job| tag.as_ref().is_none_or(|tag| job.tags.contains(tag)));
+                if format.json { output::json(&jobs)? } else { list(jobs)? }
+            }
+            Self::Show { name, format } => {
+                let stored = jobs::get(store, &name).await?;
+                if format.json {
+                    let mut value = json!(stored.job);
+                    (value["enabled"], value["next_at"], value["usual_ms"]) =
+                        (json!(stored.job.enabled), json!(stored.next_at), json!(stored.usual_ms));
+                    return output::json(&value).map(|()| 0);
+                }
+                say(format!(
+                    "# Runs {}. Next: {}",
+                    stored.job.schedule.describe(),
+                    or_dash(stored.next_at.map(Moment::local))
+                ))?;
+                say(jobs::export(store, &[name]).await?.trim_end())?;
+            }
+            Self::Plan { name, format } => return plan(store, &name, format).await,
+            // TOML escapes control characters itself.
+            Self::Export { names } => std::io::stdout().write_all(jobs::export(store, &names).await?.as_bytes())?,
+            Self::Enable { names } => {
+                jobs::set_enabled(store, &names, true).await?;
+                remind_of_scheduler(store).await?;
+            }
+            Self::Disable { names } => jobs::set_enabled(store, &names, false).await?,
+            Self::Rm { names } => jobs::remove(store, &names).await?,
+        }
+        Ok(0)
+    }
+}

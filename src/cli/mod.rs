@@ -1,0 +1,222 @@
+//! The command line: arguments in, text or JSON out, and an exit code.
+
+mod alert;
+mod conflict;
+mod conn;
+mod control;
+mod daemon;
+mod history;
+mod import;
+mod job;
+mod logs;
+mod moving;
+mod next;
+mod output;
+mod progress;
+mod pt_archiver;
+mod settings;
+mod stats;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_appender::rolling::{Builder, Rotation};
+
+use crate::model::Invalid;
+use crate::model::step::{ArchiveStep, RestoreStep, Step};
+use crate::scheduler::launch;
+use crate::store::Store;
+use crate::store::home::Home;
+use crate::{console, ops};
+
+const OWN_LOG_DAYS: usize = 14;
+
+/// An exit code.
+type Exit = Result<u8>;
+
+#[derive(Parser)]
+#[command(name = "stowdeck", version, about, after_help = "With no command, stowdeck opens the console.")]
+struct Cli {
+    /// Folder with the store, the logs and the settings
+    #[arg(long, global = true, env = "STOWDECK_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    #[command(flatten)]
+    console: console::Options,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Open the console on generated data, in a home of its own
+    Demo(console::Options),
+    /// Move old rows to an archive, or purge them
+    Archive(moving::Move<ArchiveStep>),
+    /// Move rows back from an archive
+    Restore(moving::Move<RestoreStep>),
+    /// List the rows that a run left, with the reason for each
+    Left(conflict::Left),
+    /// Look at a key that both sides hold, or settle it
+    #[command(subcommand)]
+    Conflict(conflict::Command),
+    /// List or lift the exemptions of restored rows
+    #[command(subcommand)]
+    Exempt(conflict::Exempt),
+    /// Manage named connections
+    #[command(subcommand)]
+    Conn(conn::Command),
+    /// Manage jobs
+    #[command(subcommand)]
+    Job(job::Command),
+    /// Trigger a job, and print the run's id
+    Run(control::Trigger),
+    /// End a run
+    Kill(control::Target),
+    /// Pause a run
+    Pause(control::Target),
+    /// Resume a paused run
+    Resume(control::Target),
+    /// Change a live run's limits
+    Retune(control::Retune),
+    /// List runs, newest first
+    Runs(history::Runs),
+    /// Show one run with its steps
+    Show(history::Show),
+    /// Print a run's output
+    Logs(logs::Logs),
+    /// Show success rates and load
+    Stats(output::Format),
+    /// Say who is scheduling; exits 1 when nothing is
+    Status(output::Format),
+    /// Show who changed, triggered or killed what
+    Audit(history::Audit),
+    /// Manage alert channels, and see what was sent
+    #[command(subcommand)]
+    Alert(alert::Command),
+    /// Show or change the home's limits
+    Settings(settings::Settings),
+    /// Print a schedule's coming times
+    Next(next::Next),
+    /// Bring in existing jobs
+    #[command(subcommand)]
+    Import(import::Command),
+    /// Run a pt-archiver command line; --save NAME makes a job of it
+    PtArchiver(pt_archiver::Arguments),
+    /// Schedule without a terminal, in the foreground
+    Daemon(daemon::Daemon),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+    /// The process of one run
+    #[command(hide = true)]
+    Execute { run: i64 },
+}
+
+/// stowdeck's own log, for the processes that have no terminal to speak to.
+fn keep_own_log(home: &Home) -> Result<()> {
+    let file = Builder::new()
+        .rotation(Rotation::DAILY)
+        .filename_prefix("stowdeck")
+        .filename_suffix("log")
+        .max_log_files(OWN_LOG_DAYS);
+    let subscriber = tracing_subscriber::fmt()
+        .with_writer(file.build(home.folder("logs")?)?)
+        .with_target(false)
+        .with_max_level(tracing::Level::INFO);
+    subscriber.try_init().map_err(|error| anyhow::anyhow!(error))
+}
+
+async fn in_store(store: &Store, command: Command) -> Exit {
+    match command {
+        Command::Archive(arguments) => moving::run(store, Step::Archive(arguments.step), &arguments.manner).await,
+        Command::Restore(arguments) => moving::run(store, Step::Restore(arguments.step), &arguments.manner).await,
+        Command::Left(arguments) => arguments.run(store).await,
+        Command::Conflict(command) => command.run(store).await,
+        Command::Exempt(command) => command.run(store).await,
+        Command::Conn(command) => command.run(store).await,
+        Command::Job(command) => command.run(store).await,
+        Command::Run(arguments) => arguments.run(store).await,
+        Command::Kill(target) => target.kill(store).await,
+        Command::Pause(target) => target.set_paused(store, true).await,
+        Command::Resume(target) => target.set_paused(store, false).await,
+        Command::Retune(arguments) => arguments.run(store).await,
+        Command::Runs(arguments) => arguments.run(store).await,
+        Command::Show(arguments) => arguments.run(store).await,
+        Command::Logs(arguments) => arguments.run(store).await,
+        Command::Stats(format) => stats::stats(store, format).await,
+        Command::Status(format) => stats::status(store, format).await,
+        Command::Audit(arguments) => arguments.run(store).await,
+        Command::Alert(command) => command.run(store).await,
+        Command::Settings(arguments) => arguments.run(store).await,
+        Command::Import(command) => command.run(store).await,
+        Command::PtArchiver(arguments) => arguments.run(store).await,
+        Command::Daemon(arguments) => arguments.run(store).await,
+        Command::Demo(_) | Command::Next(_) | Command::Completions { .. } | Command::Man | Command::Execute { .. } => {
+            unreachable!("handled in run")
+        }
+    }
+}
+
+async fn run(Cli { home, console: options, command }: Cli) -> Exit {
+    match command {
+        None => {
+            console::require_terminal()?;
+            let store = Store::open(Home::open(home)?).await?;
+            keep_own_log(&store.home)?;
+            console::run(store, options, false).await?.iter().for_each(output::note);
+        }
+        Some(Command::Demo(options)) => {
+            console::require_terminal()?;
+            let demo = ops::demo::Demo::start().await?;
+            let shown =
+                async { keep_own_log(&demo.store.home).and(console::run(demo.store.clone(), options, true).await) }
+                    .await;
+            demo.end().await.and(shown)?;
+        }
+        Some(Command::Execute { run }) => {
+            launch::leave_session();
+            let home = Home::open(home)?;
+            if let Err(error) =
+                async { ops::runs::execute(&Store::open_for_reports(home.clone()).await?, run).await }.await
+            {
+                keep_own_log(&home)?;
+                tracing::error!("run {run}: {error:#}");
+                return Err(error);
+            }
+        }
+        Some(Command::Next(arguments)) => return arguments.run(),
+        Some(Command::Completions { shell }) => {
+            clap_complete::generate(shell, &mut Cli::command(), "stowdeck", &mut std::io::stdout())
+        }
+        Some(Command::Man) => clap_mangen::Man::new(Cli::command()).render(&mut std::io::stdout())?,
+        Some(command) => return in_store(&Store::open(Home::open(home)?).await?, command).await,
+    }
+    Ok(0)
+}
+
+pub fn main() -> ExitCode {
+    LazyLock::force(&launch::PROGRAM);
+    let cli = Cli::parse();
+    let outcome = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(run(cli));
+            // A thread that is blocked on a dead terminal must not keep the process alive.
+            runtime.shutdown_background();
+            outcome
+        });
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        output::note(format!("error: {error:#}"));
+        if error.is::<Invalid>() { 2 } else { 1 }
+    }))
+}

@@ -1,0 +1,119 @@
+//! `archive` and `restore`.
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::output::{self, Format, note, say};
+use super::progress::Display;
+use super::{Exit, history};
+use crate::archive::{Level, Plan};
+use crate::model::Invalid;
+use crate::model::run::Run;
+use crate::model::step::Step;
+use crate::ops::moves::{self, AdHoc};
+use crate::ops::runs;
+use crate::runner::RunOptions;
+use crate::store::Store;
+
+#[derive(Args)]
+pub struct Move<S: Args> {
+    #[command(flatten)]
+    pub step: S,
+    #[command(flatten)]
+    pub manner: Manner,
+}
+
+#[derive(Args)]
+pub struct Manner {
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Go on although another home's interrupted run has not been recovered; every copy is kept
+    #[arg(long)]
+    pub takeover: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+pub async fn dry_run(store: &Store, step: &Step, format: Format) -> Exit {
+    let plan = moves::plan(store, step).await?;
+    if format.json {
+        output::json(&plan)?
+    } else {
+        say(output::fields(&plan.lines()))?
+    }
+    plan.refuse_if_unsafe().map(|()| 0)
+}
+
+fn agree_to(plan: &Plan) -> Result<()> {
+    plan.refuse_if_unsafe()?;
+    note(output::fields(&plan.lines()));
+    if plan.dest.is_some() || !output::can_ask() {
+        return output::confirm(&format!("Go on and {} {} rows?", plan.action, plan.rows_text()), false);
+    }
+    if output::ask(&format!(
+        "This deletes {} rows and keeps no copy. Type the table's name to go on:",
+        plan.rows_text()
+    ))? != plan.table
+    {
+        bail!("declined; nothing was changed");
+    }
+    Ok(())
+}
+
+/// Runs a step in this process. `observe` sees the run as it goes.
+pub async fn execute(
+    store: &Store,
+    step: Step,
+    options: RunOptions,
+    mut observe: impl FnMut(&Run) + Send + 'static,
+) -> Result<Run> {
+    let run = AdHoc::record(store, step).await?;
+    let (id, watched) = (run.id, store.clone());
+    // A task of its own, so that a stalled terminal does not hold up the move.
+    let watcher = tokio::spawn(async move {
+        let keep_watching = |run: &Run| {
+            tokio::task::block_in_place(|| observe(run));
+            false
+        };
+        runs::wait_until(&watched, id, keep_watching).await
+    });
+    let ended = run.execute(store, options).await;
+    watcher.abort();
+    let _ = watcher.await;
+    ended
+}
+
+pub async fn run(store: &Store, step: Step, manner: &Manner) -> Exit {
+    if manner.dry_run {
+        return dry_run(store, &step, manner.format).await;
+    }
+    step.validate()?;
+    let agreed = match manner.yes {
+        true => moves::warnings(store, &step)
+            .await
+            .map(|warning| warning.iter().for_each(|warning| note(format!("warning: {warning}")))),
+        false => moves::plan(store, &step).await.and_then(|plan| agree_to(&plan)),
+    };
+    let ended = match agreed {
+        Err(error) if error.is::<Invalid>() => return Err(error),
+        Err(error) => AdHoc::record(store, step).await?.refuse(store, format!("{error:#}")).await?,
+        Ok(()) => {
+            let mut display = Display::new();
+            let (bar, plan_was_shown) = (display.bar.clone(), !manner.yes);
+            let echo = move |level: Level, line: &str| match level {
+                Level::Info if plan_was_shown || line.starts_with("step ") => {}
+                Level::Info => bar.suspend(|| note(line)),
+                Level::Warn | Level::Error => bar.suspend(|| note(format!("warning: {line}"))),
+            };
+            execute(store, step, RunOptions { takeover: manner.takeover, echo: Some(Box::new(echo)) }, move |run| {
+                display.show(run)
+            })
+            .await?
+        }
+    };
+    Ok(history::conclude(store, &ended, manner.format))
+}

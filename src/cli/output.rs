@@ -1,0 +1,71 @@
+//! Printing. Users' text passes through here, so that it cannot steer the terminal.
+
+use std::io::{IsTerminal, Write};
+
+use anyhow::Result;
+use clap::Args;
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use crate::model::text::{one_line, printable};
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print one JSON value on standard output
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub fn say(text: impl AsRef<str>) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", printable(text.as_ref()))?)
+}
+
+/// To standard error. It cannot fail, since a run goes on after its terminal has hung up.
+pub fn note(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let lines: Vec<[String; N]> =
+        std::iter::once(header.map(str::to_owned)).chain(rows).map(|row| row.map(|cell| one_line(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| lines.iter().map(|line| line[column].width()).max().unwrap_or(0));
+    let padded = |(cell, width): (&String, usize)| format!("{cell}{}", " ".repeat(width - cell.width() + 2));
+    lines.iter().try_for_each(|line| say(line.iter().zip(widths).map(padded).collect::<String>().trim_end()))
+}
+
+/// Labelled lines, aligned.
+pub fn fields(lines: &[(&str, String)]) -> String {
+    let width = lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    lines.iter().map(|(label, text)| format!("{label:width$}  {text}")).collect::<Vec<_>>().join("\n")
+}
+
+pub fn or_dash(text: Option<impl ToString>) -> String {
+    text.map_or("-".to_owned(), |text| text.to_string())
+}
+
+pub fn can_ask() -> bool {
+    std::io::stdin().is_terminal()
+}
+
+pub fn ask(question: &str) -> Result<String> {
+    write!(std::io::stderr(), "{} ", one_line(question))?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(answer.trim().to_owned())
+}
+
+/// With no terminal and no `--yes`, it refuses.
+pub fn confirm(question: &str, yes: bool) -> Result<()> {
+    if !yes && !can_ask() {
+        anyhow::bail!("refused: there is no terminal to ask on; pass --yes to go on");
+    }
+    if !yes && !["y", "yes"].contains(&ask(&format!("{question} [y/N]"))?.to_lowercase().as_str()) {
+        anyhow::bail!("declined; nothing was changed");
+    }
+    Ok(())
+}

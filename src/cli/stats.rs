@@ -1,0 +1,57 @@
+//! `stats` and `status`.
+
+use super::Exit;
+use super::output::{self, Format, or_dash, say};
+use crate::model::moment::Moment;
+use crate::model::stats::Tally;
+use crate::model::text::count;
+use crate::ops::{self, runs, scheduling};
+use crate::store::Store;
+
+fn row(label: &str, tally: &Tally) -> [String; 5] {
+    let results: Vec<String> =
+        tally.by_status.iter().map(|(status, runs)| format!("{} {status}", count(*runs))).collect();
+    [label.to_owned(), count(tally.runs), tally.rate_text(), count(tally.rows_moved), results.join(", ")]
+}
+
+pub async fn stats(store: &Store, format: Format) -> Exit {
+    runs::catch_up(store).await?;
+    let stats = ops::stats::stats(store, Moment::now()).await?;
+    if format.json {
+        return output::json(&stats).map(|()| 0);
+    }
+    let busy = |tallies: &[Tally], label: std::ops::Range<usize>| -> Vec<[String; 5]> {
+        tallies
+            .iter()
+            .filter(|tally| tally.runs > 0)
+            .map(|tally| row(&tally.start.local()[label.clone()], tally))
+            .collect()
+    };
+    let sections = [
+        ("PERIOD", vec![row("today", &stats.today), row("7 days", &stats.week)]),
+        ("DAY", busy(&stats.days, 0..10)),
+        ("HOUR", busy(&stats.hours, 5..16)),
+        ("MINUTE", busy(&stats.minutes[stats.minutes.len() - 15..], 11..16)),
+    ];
+    for (title, rows) in sections.into_iter().filter(|(_, rows)| !rows.is_empty()) {
+        output::table([title, "RUNS", "SUCCESS", "ROWS", "RESULTS"], rows)?;
+        say("")?;
+    }
+    Ok(0)
+}
+
+pub async fn status(store: &Store, format: Format) -> Exit {
+    let health = scheduling::health(store).await?;
+    let lines = [
+        ("scheduler", health.describe(Moment::now())),
+        ("next time", or_dash(health.next_fire.map(Moment::local))),
+        ("runs", format!("{} running, {} queued", health.running, health.queued)),
+        ("alerts", format!("{} stuck", health.stuck_alerts)),
+    ];
+    if format.json {
+        output::json(&health)?
+    } else {
+        say(output::fields(&lines))?
+    }
+    Ok((!health.scheduling).into())
+}

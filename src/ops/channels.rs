@@ -1,0 +1,86 @@
+//! Setting up and testing alert channels.
+
+use anyhow::Result;
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use super::jobs::NO_CHANNEL;
+use crate::alert;
+use crate::model::address::Secret;
+use crate::model::channel::{Channel, ChannelKind, ChannelSecrets, Event};
+use crate::model::text::suggestion;
+use crate::model::{Invalid, check_name, invalid};
+use crate::store::Store;
+
+#[derive(Clone, Args, Serialize, Deserialize)]
+pub struct NewChannel {
+    /// Name that jobs use for it
+    #[serde(default)]
+    pub name: String,
+    /// The kind of service
+    pub kind: ChannelKind,
+    /// The webhook's URL, smtp://user:password@host:587?tls=required, or the command to run
+    #[serde(default)]
+    #[arg(default_value = "", hide_default_value = true)]
+    pub target: String,
+    /// Signing secret, for DingTalk and Feishu
+    #[arg(long, value_name = "SECRET")]
+    pub secret: Option<String>,
+    /// Events to send; by default all
+    #[arg(long, value_delimiter = ',')]
+    #[serde(default)]
+    pub events: Vec<Event>,
+    /// Sender's address, for mail
+    #[arg(long, value_name = "ADDRESS")]
+    pub from: Option<String>,
+    /// Recipients, for mail
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    #[serde(default)]
+    pub to: Vec<String>,
+}
+
+pub async fn get(store: &Store, name: &str) -> Result<Channel> {
+    let channels = store.channels().await?;
+    match channels.iter().find(|channel| channel.name == name) {
+        Some(channel) => Ok(channel.clone()),
+        None => invalid!(
+            "there is no alert channel {name:?}{}",
+            suggestion(name, channels.iter().map(|channel| channel.name.as_str()))
+        ),
+    }
+}
+
+/// A replaced channel keeps its target and its secret where none is given.
+pub async fn save(store: &Store, new: NewChannel, replace: bool) -> Result<()> {
+    check_name("channel", &new.name).map_err(|error| Invalid(format!("name is not valid: {error}")))?;
+    if new.name == NO_CHANNEL || (!replace && get(store, &new.name).await.is_ok()) {
+        invalid!("name {:?} is taken; pass --replace to change a channel", new.name);
+    }
+    let key = alert::secret_key(&new.name);
+    let old: ChannelSecrets =
+        store.home.secret(&key)?.and_then(|saved| serde_json::from_str(&saved.0).ok()).unwrap_or_default();
+    let secrets = ChannelSecrets {
+        target: if new.target.is_empty() { old.target } else { new.target },
+        signing_key: new.secret.or(old.signing_key),
+    };
+    let mut channel =
+        Channel { name: new.name, kind: new.kind, host: None, events: new.events, from: new.from, to: new.to };
+    channel.host = alert::check_target(&channel, &secrets.target)?;
+    store.home.save_secret(&key, &Secret(serde_json::to_string(&secrets)?))?;
+    store.save_channel(&channel).await?;
+    store.audit("save channel", &channel.name, channel.kind.name()).await
+}
+
+pub async fn remove(store: &Store, name: &str) -> Result<()> {
+    get(store, name).await?;
+    if let Some(stored) = store.jobs().await?.iter().find(|stored| stored.job.alert.iter().any(|used| used == name)) {
+        anyhow::bail!("the job {} sends its alerts to {name}; change it first", stored.job.name);
+    }
+    store.remove_channel(name).await?;
+    store.home.forget_secret(&alert::secret_key(name))?;
+    store.audit("delete channel", name, "").await
+}
+
+pub async fn test(store: &Store, name: &str) -> Result<()> {
+    alert::send_test(store, &get(store, name).await?).await
+}

@@ -1,0 +1,180 @@
+//! Named connections, and a look at what is behind them.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use crate::db::{Db, Options, Table, TableFacts, TableName};
+use crate::model::address::{Address, Secret, is_url};
+use crate::model::connection::{Connection, PasswordSource};
+use crate::model::step::Step;
+use crate::model::{Invalid, check_name, invalid};
+use crate::runner::places::{self, connection_secret};
+use crate::store::Store;
+
+#[derive(Clone, Default, Args, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NewConnection {
+    /// Name that jobs and commands use for it
+    pub name: String,
+    /// mysql://user@host:3306/database, or sqlite:///path/to/file.db
+    pub url: String,
+    /// Read the password from this environment variable
+    #[arg(long, value_name = "NAME")]
+    pub password_env: Option<String>,
+    /// Read the password from the first line of this file
+    #[arg(long, value_name = "FILE")]
+    pub password_file: Option<PathBuf>,
+    /// Read the password from this command's output
+    #[arg(long, value_name = "COMMAND")]
+    pub password_command: Option<String>,
+    /// Read the user and the password from this MySQL option file
+    #[arg(long, value_name = "FILE")]
+    pub option_file: Option<PathBuf>,
+}
+
+impl From<&Connection> for NewConnection {
+    fn from(connection: &Connection) -> Self {
+        let mut new = Self { name: connection.name.clone(), url: connection.url.clone(), ..Self::default() };
+        match connection.password_from.clone() {
+            PasswordSource::Client | PasswordSource::Saved => {}
+            PasswordSource::Env(name) => new.password_env = Some(name),
+            PasswordSource::File(path) => new.password_file = Some(path),
+            PasswordSource::Command(command) => new.password_command = Some(command),
+            PasswordSource::OptionFile(path) => new.option_file = Some(path),
+        }
+        new
+    }
+}
+
+/// A password, typed or in the URL, goes to a 0600 file. A replaced connection keeps its saved one if none is given.
+pub async fn save(store: &Store, new: NewConnection, typed: Option<Secret>, replace: bool) -> Result<Connection> {
+    check_name("connection", &new.name).map_err(|error| Invalid(format!("name is not valid: {error}")))?;
+    let address = Address::parse(&new.url).map_err(|error| Invalid(format!("url is not valid: {error}")))?;
+    let old = store.connection(&new.name).await?;
+    if old.is_some() && !replace {
+        invalid!("name {:?} is taken; pass --replace to change that connection", new.name);
+    }
+    let password = typed.or_else(|| address.password().cloned());
+    let absolute = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
+    let sources = [
+        password.as_ref().map(|_| PasswordSource::Saved),
+        new.password_env.map(PasswordSource::Env),
+        absolute(new.password_file)?.map(PasswordSource::File),
+        new.password_command.map(PasswordSource::Command),
+        absolute(new.option_file)?.map(PasswordSource::OptionFile),
+    ];
+    let password_from = match &sources.into_iter().flatten().collect::<Vec<_>>()[..] {
+        [] => old.map(|old| old.password_from).filter(|source| *source == PasswordSource::Saved).unwrap_or_default(),
+        [one] => one.clone(),
+        _ => invalid!("password has more than one source; give one"),
+    };
+    match &password {
+        Some(password) => store.home.save_secret(&connection_secret(&new.name), password)?,
+        None if password_from != PasswordSource::Saved => store.home.forget_secret(&connection_secret(&new.name))?,
+        None => {}
+    }
+    let connection = Connection { name: new.name, url: address.to_string(), password_from };
+    store.save_connection(&connection).await?;
+    store.audit("save connection", &connection.name, &connection.url).await?;
+    Ok(connection)
+}
+
+pub async fn remove(store: &Store, name: &str) -> Result<()> {
+    places::named(store, name).await?;
+    let uses = |step: &Step| step.places().iter().any(|place| *place == name);
+    let users: Vec<String> = store
+        .jobs()
+        .await?
+        .into_iter()
+        .filter(|stored| stored.job.steps.iter().any(uses))
+        .map(|stored| stored.job.name)
+        .collect();
+    if let Some(first) = users.first() {
+        bail!(
+            "the connection {name} is used by {}, such as {first}; change or delete them first",
+            crate::model::text::counted(users.len() as u64, "job")
+        );
+    }
+    store.remove_connection(name).await?;
+    store.home.forget_secret(&connection_secret(name))?;
+    store.audit("delete connection", name, "").await
+}
+
+async fn open(store: &Store, place: &str) -> Result<(Db, Address)> {
+    let address = places::resolve(store, place).await?;
+    Ok((Db::connect(&address, &Options { label: "catalog".to_owned(), ..Options::default() }).await?, address))
+}
+
+/// What answers, in one line.
+pub async fn test(store: &Store, place: &str) -> Result<String> {
+    let started = Instant::now();
+    let (mut db, address) = open(store, place).await?;
+    let tables = db.engine.tables(address.database()).await?.len() as u64;
+    let (server, tables) = (db.server(), crate::model::text::counted(tables, "table"));
+    Ok(format!(
+        "{}{}, {tables}, {} ms",
+        server.version,
+        if server.read_only { ", read-only" } else { "" },
+        started.elapsed().as_millis()
+    ))
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct CatalogEntry {
+    /// As a step names it.
+    pub name: String,
+    #[serde(flatten)]
+    pub facts: TableFacts,
+    pub has_job: bool,
+}
+
+/// Every table that the account can see, the largest first.
+pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
+    let (mut db, address) = open(store, place).await?;
+    let mut covered = HashSet::new();
+    for step in store.jobs().await?.into_iter().flat_map(|stored| stored.job.steps) {
+        let Step::Archive(step) = step else { continue };
+        let url = if is_url(&step.source) {
+            Some(step.source)
+        } else {
+            store.connection(&step.source).await?.map(|connection| connection.url)
+        };
+        let Some(source) =
+            url.and_then(|url| Address::parse(&url).ok()).filter(|source| source.endpoint() == address.endpoint())
+        else {
+            continue;
+        };
+        let Some(root) = TableName::parse(&step.table, source.database()) else { continue };
+        covered
+            .extend(step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))));
+        covered.insert(root);
+    }
+    let entry = |facts: TableFacts| {
+        let name = TableName { database: facts.database.clone(), table: facts.table.clone() };
+        let is_plain = address.database() == Some(&name.database) && !name.table.contains(['.', '`']);
+        CatalogEntry {
+            name: if is_plain { name.table.clone() } else { name.to_string() },
+            has_job: covered.contains(&name),
+            facts,
+        }
+    };
+    Ok(db
+        .engine
+        .tables(None)
+        .await?
+        .into_iter()
+        .filter(|facts| !facts.table.starts_with("_stowdeck"))
+        .map(entry)
+        .collect())
+}
+
+pub async fn describe(store: &Store, place: &str, table: &str) -> Result<Table> {
+    let (mut db, address) = open(store, place).await?;
+    let name = TableName::parse(table, address.database()).context("write the table as DATABASE.TABLE")?;
+    db.engine.describe(&name).await?.with_context(|| format!("there is no table {name}"))
+}

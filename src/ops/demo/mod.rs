@@ -1,0 +1,103 @@
+//! A home of its own with generated SQLite data, on which real runs move real rows.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+
+use super::connections::{self, NewConnection};
+use super::{jobs, runs};
+use crate::db::{Db, Options};
+use crate::model::address::Address;
+use crate::model::job::Job;
+use crate::model::job_file;
+use crate::model::moment::Moment;
+use crate::model::run::{Run, Status};
+use crate::store::Store;
+use crate::store::home::{Home, is_locked};
+
+const WEEK: Duration = Duration::from_secs(7 * 86_400);
+/// For each job in the file: its sample runs' usual seconds and rows, and one in how many fails.
+const SAMPLE_HABITS: [(u64, u64, u32); 5] =
+    [(40, 52_000, 150), (25, 31_000, 1000), (380, 45_000, 25), (1, 900, 900), (2, 0, 3)];
+
+fn sample_history(jobs: &[Job], now: Moment) -> Vec<Run> {
+    let (mut random, zone, mut history) = (fastrand::Rng::with_seed(7), TimeZone::system(), Vec::new());
+    for (job, (seconds, rows, one_in)) in jobs.iter().zip(SAMPLE_HABITS) {
+        for start in job.schedule.times(now - WEEK, &zone, &job.name) {
+            let daytime = 1.0 - 0.5 * (f64::from(start.in_zone(&zone).hour() - 3) / 24.0 * std::f64::consts::TAU).cos();
+            let size = daytime * (0.7 + 0.6 * random.f64());
+            let (end, failed) = (start + Duration::from_secs(seconds).mul_f64(size), random.u32(..one_in) == 0);
+            if end > now {
+                break;
+            }
+            history.push(Run {
+                job: Some(job.name.clone()),
+                status: if failed { Status::Failed } else { Status::Succeeded },
+                queued_at: start,
+                ended_at: Some(end),
+                rows_moved: (rows > 0).then_some(if failed { 0 } else { (rows as f64 * size) as u64 }),
+                reason: failed.then(|| {
+                    format!(
+                        "sample data: {}",
+                        if rows > 0 { "the server closed the connection" } else { "the partner refused the upload" }
+                    )
+                }),
+                ..Run::default()
+            });
+        }
+    }
+    history.sort_by_key(|run| run.queued_at);
+    history
+}
+
+pub struct Demo {
+    pub store: Store,
+    _folder: tempfile::TempDir,
+}
+
+impl Demo {
+    pub async fn start() -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("stowdeck-demo-").tempdir()?;
+        let store = Store::open(Home::open(Some(folder.path().to_owned()))?).await?;
+        for (name, script) in [("shop", include_str!("shop.sql")), ("history", "PRAGMA journal_mode = WAL")] {
+            let address = Address::Sqlite(store.home.root.join(format!("{name}.db")));
+            Db::connect(&address, &Options { may_be_missing: true, ..Options::default() })
+                .await?
+                .engine
+                .change_schema(script.to_owned())
+                .await?;
+            connections::save(
+                &store,
+                NewConnection { name: name.to_owned(), url: address.to_string(), ..NewConnection::default() },
+                None,
+                false,
+            )
+            .await?;
+        }
+        super::settings::set(&store, &[("max_moves_per_server".to_owned(), "4".to_owned())]).await?;
+        let defined = job_file::parse("demo", include_str!("jobs.toml"))?;
+        jobs::apply(&store, defined.clone(), "demo", false).await?;
+        store.add_sample_runs(&sample_history(&defined, Moment::now())).await?;
+        for job in &defined {
+            runs::start(&store, job).await?;
+        }
+        Ok(Self { store, _folder: folder })
+    }
+
+    /// Ends every run, waits until its process is gone, and removes the home.
+    pub async fn end(self) -> Result<()> {
+        let live = self.store.live_runs().await?;
+        for run in live.iter().rev() {
+            // It may have ended by itself meanwhile.
+            let _ = runs::kill(&self.store, run.id).await;
+        }
+        for run in live {
+            runs::wait_until(&self.store, run.id, |_| false).await?;
+            while is_locked(&self.store.home.run(run.id).lock_path()) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+        Ok(())
+    }
+}

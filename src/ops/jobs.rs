@@ -1,0 +1,168 @@
+//! Creating, changing and removing jobs.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::import::read_text;
+use crate::model::address::{Address, is_url};
+use crate::model::job::Job;
+use crate::model::text::suggestion;
+use crate::model::{Invalid, invalid, job_file};
+use crate::runner::places;
+use crate::store::{SaveJob, Store, StoredJob};
+
+/// As a job's only alert channel, it means none.
+pub const NO_CHANNEL: &str = "none";
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Applied {
+    pub name: String,
+    /// `created`, `updated` or `unchanged`.
+    pub result: &'static str,
+    pub changed: Vec<String>,
+}
+
+pub async fn get(store: &Store, name: &str) -> Result<StoredJob> {
+    match store.job(name).await? {
+        Some(stored) => Ok(stored),
+        None => invalid!(
+            "there is no job {name:?}{}",
+            suggestion(name, store.job_summaries().await?.iter().map(|job| job.name.as_str()))
+        ),
+    }
+}
+
+/// Checks a job against this home, and takes the passwords out of its URLs.
+async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
+    job.validate()?;
+    let mut with_password = Vec::new();
+    for step in &mut job.steps {
+        for name in step.places().into_iter().filter(|place| !is_url(place)) {
+            places::named(store, name).await?;
+        }
+        with_password.extend(step.strip_passwords()?);
+    }
+    for name in job.alert.iter().filter(|name| *name != NO_CHANNEL) {
+        super::channels::get(store, name).await?;
+    }
+    Ok(with_password)
+}
+
+pub fn save_passwords(store: &Store, addresses: &[Address]) -> Result<()> {
+    let mut passwords =
+        addresses.iter().filter_map(|address| Some((places::account_secret(address), address.password()?)));
+    passwords.try_for_each(|(key, password)| store.home.save_secret(&key, password))
+}
+
+/// The keys whose values differ. Values stay out of the audit trail, since a command may hold a secret.
+fn changed_keys(old: &Job, new: &Job) -> Vec<String> {
+    let differing = |old: &serde_json::Value, new: &serde_json::Value| {
+        let keys: BTreeSet<&String> =
+            [old, new].into_iter().filter_map(|value| value.as_object()).flat_map(|fields| fields.keys()).collect();
+        keys.into_iter().filter(|key| old[key.as_str()] != new[key.as_str()]).cloned().collect::<Vec<_>>()
+    };
+    let mut keys = differing(&json!(old), &json!(new));
+    if old.steps.len() == new.steps.len() {
+        keys.retain(|key| key != "step");
+        for (number, (old, new)) in (1..).zip(old.steps.iter().zip(&new.steps)) {
+            keys.extend(differing(&json!(old), &json!(new)).iter().map(|key| format!("step {number} {key}")));
+        }
+    }
+    keys
+}
+
+/// Creates and updates all of `jobs`, or none. `origin` says where they came from.
+pub async fn apply(store: &Store, jobs: Vec<Job>, origin: &str, dry_run: bool) -> Result<Vec<Applied>> {
+    let (mut applied, mut saves, mut passwords) = (Vec::new(), Vec::new(), Vec::new());
+    for mut job in jobs {
+        let prepared = prepare(store, &mut job).await;
+        passwords.extend(prepared.map_err(|error| error.context(format!("{origin}: job {:?}", job.name)))?);
+        let old = store.job(&job.name).await?;
+        let changed = old.as_ref().map(|old| changed_keys(&old.job, &job)).unwrap_or_default();
+        let (result, action) = match &old {
+            None => ("created", "create job"),
+            Some(old) if old.job == job => ("unchanged", ""),
+            Some(_) => ("updated", "change job"),
+        };
+        let detail = [origin.to_owned()].into_iter().chain(changed.clone()).collect::<Vec<_>>().join(", ");
+        applied.push(Applied { name: job.name.clone(), result, changed });
+        saves.extend((result != "unchanged").then(|| SaveJob {
+            job,
+            replaces: old.map(|old| old.revision),
+            action,
+            detail,
+        }));
+    }
+    if !dry_run {
+        save_passwords(store, &passwords)?;
+        store.save_jobs(&saves).await?;
+    }
+    Ok(applied)
+}
+
+pub async fn apply_file(store: &Store, path: &Path, dry_run: bool) -> Result<Vec<Applied>> {
+    let file = path.display().to_string();
+    let jobs = job_file::parse(&file, &read_text(path, job_file::LARGEST_FILE_BYTES)?)?;
+    apply(store, jobs, &file, dry_run).await
+}
+
+/// Saves an editor's job. `replaces` is the revision that the editor started from, or `None` for a new job.
+pub async fn save(store: &Store, mut job: Job, replaces: Option<i64>) -> Result<()> {
+    let passwords = prepare(store, &mut job).await?;
+    let old = store.job(&job.name).await?;
+    if old.is_some() && replaces.is_none() {
+        return Err(Invalid(format!("name {:?} is taken by another job", job.name)).into());
+    }
+    let detail = old.map(|old| changed_keys(&old.job, &job).join(", ")).unwrap_or_default();
+    save_passwords(store, &passwords)?;
+    store
+        .save_jobs(&[SaveJob {
+            job,
+            replaces,
+            action: if replaces.is_some() { "change job" } else { "create job" },
+            detail,
+        }])
+        .await
+}
+
+pub async fn set_enabled(store: &Store, names: &[String], enabled: bool) -> Result<()> {
+    let mut saves = Vec::new();
+    for name in names.iter().collect::<BTreeSet<_>>() {
+        let StoredJob { job, revision, .. } = get(store, name).await?;
+        let action = if enabled { "enable job" } else { "disable job" };
+        saves.extend((job.enabled != enabled).then(|| SaveJob {
+            job: Job { enabled, ..job },
+            replaces: Some(revision),
+            action,
+            detail: String::new(),
+        }));
+    }
+    store.save_jobs(&saves).await
+}
+
+pub async fn remove(store: &Store, names: &[String]) -> Result<()> {
+    let slots = store.slots().await?;
+    for name in names {
+        get(store, name).await?;
+        if let Some(slot) = slots.iter().find(|slot| slot.job.as_ref() == Some(name)) {
+            anyhow::bail!("run {} of {name} is still {}; kill it first", slot.id, slot.status);
+        }
+    }
+    for name in names {
+        store.remove_job(name).await?;
+    }
+    Ok(())
+}
+
+/// The named jobs, or all, as a file that applies back to the same jobs.
+pub async fn export(store: &Store, names: &[String]) -> Result<String> {
+    let mut jobs = if names.is_empty() { store.jobs().await? } else { Vec::new() };
+    for name in names {
+        jobs.push(get(store, name).await?);
+    }
+    Ok(job_file::render(&jobs.into_iter().map(|stored| stored.job).collect::<Vec<_>>())?)
+}

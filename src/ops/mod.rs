@@ -1,0 +1,13 @@
+//! The operations that the CLI and the console both offer. Every rule lives here or below, and every change is audited.
+
+pub mod channels;
+pub mod connections;
+pub mod demo;
+pub mod forecast;
+pub mod imports;
+pub mod jobs;
+pub mod moves;
+pub mod runs;
+pub mod scheduling;
+pub mod settings;
+pub mod stats;

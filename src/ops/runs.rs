@@ -1,0 +1,129 @@
+//! Triggering runs, controlling live ones, and reading what they did.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::model::invalid;
+use crate::model::job::Job;
+use crate::model::moment::Moment;
+use crate::model::run::{Run, Status, Trigger};
+use crate::model::step::Limits;
+use crate::runner::{self, RunOptions, places};
+use crate::scheduler;
+use crate::store::{Ending, NewRun, RunQuery, Store};
+
+const POLL: Duration = Duration::from_millis(100);
+
+pub async fn get(store: &Store, id: i64) -> Result<Run> {
+    match store.run(id).await? {
+        Some(run) => Ok(run),
+        None => invalid!("there is no run {id}"),
+    }
+}
+
+/// With no scheduler up, whoever looks at runs notices the lost ones and moves the queue.
+pub async fn catch_up(store: &Store) -> Result<()> {
+    if !scheduler::is_running(store) {
+        scheduler::sweep(store).await?;
+        scheduler::dispatch(store).await?;
+    }
+    Ok(())
+}
+
+pub async fn list(store: &Store, query: &RunQuery) -> Result<Vec<Run>> {
+    catch_up(store).await?;
+    store.runs(query).await
+}
+
+/// Queues a run, and starts its process if the limits allow. It is skipped where a scheduled time would be.
+pub async fn start(store: &Store, job: &Job) -> Result<Run> {
+    scheduler::sweep(store).await?;
+    let closed = job
+        .closed_window(Moment::now())
+        .map(|window| format!("outside its window, {window}; --ignore-window runs it anyway"));
+    let skip = closed.or(scheduler::overlap(job, &store.slots().await?));
+    // Holding the lock keeps a scheduler from starting a run that is about to be skipped.
+    let new = NewRun {
+        job,
+        trigger: Trigger::Manual,
+        servers: places::servers(store, job).await?,
+        in_this_process: skip.is_some(),
+    };
+    let (id, _lock) = store.enqueue(&new).await?;
+    store.audit("trigger", &get(store, id).await?.title, &format!("run {id}")).await?;
+    match skip {
+        Some(reason) => {
+            drop(store.finish(id, &[Status::Queued], &Ending { status: Status::Skipped, reason: Some(reason) }).await?)
+        }
+        None => scheduler::dispatch(store).await?,
+    }
+    get(store, id).await
+}
+
+pub async fn trigger(store: &Store, name: &str, ignore_window: bool) -> Result<Run> {
+    let job = super::jobs::get(store, name).await?.job;
+    start(store, &Job { window: job.window.filter(|_| !ignore_window), ..job }).await
+}
+
+/// The body of a run's own process, which inherited the run's lock.
+pub async fn execute(store: &Store, id: i64) -> Result<()> {
+    let Some(job) = store.definition(id).await? else { invalid!("there is no run {id}") };
+    runner::execute(store, id, &job, RunOptions::default()).await?;
+    scheduler::stand_in(store).await
+}
+
+/// Follows the run until `done` holds or it has ended.
+pub async fn wait_until(store: &Store, id: i64, mut done: impl FnMut(&Run) -> bool) -> Result<Run> {
+    loop {
+        catch_up(store).await?;
+        for _ in 0..10 {
+            let run = get(store, id).await?;
+            if done(&run) || !run.status.is_live() {
+                return Ok(run);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+async fn live(store: &Store, id: i64) -> Result<Run> {
+    catch_up(store).await?;
+    let run = get(store, id).await?;
+    if !run.status.is_live() {
+        bail!("run {id} has already ended: {}", run.status);
+    }
+    Ok(run)
+}
+
+pub async fn kill(store: &Store, id: i64) -> Result<()> {
+    let run = live(store, id).await?;
+    store.request_kill(id).await?;
+    let ending =
+        Ending { status: Status::Killed, reason: Some(format!("killed by {} while queued", Store::operator())) };
+    store.finish(id, &[Status::Queued], &ending).await?;
+    store.audit("kill", &run.title, &format!("run {id}")).await
+}
+
+pub async fn set_paused(store: &Store, id: i64, pause: bool) -> Result<()> {
+    let run = live(store, id).await?;
+    if pause
+        && run.steps.get(run.progress.step).is_some_and(|step| step.kind == "sql")
+        && run.progress.step + 1 == run.steps.len()
+    {
+        bail!("a sql step cannot be paused, since it would hold its locks meanwhile; kill it instead");
+    }
+    store.request_pause(id, pause).await?;
+    store.audit(if pause { "pause" } else { "resume" }, &run.title, &format!("run {id}")).await
+}
+
+/// Changes the limits that are given, and keeps the rest.
+pub async fn retune(store: &Store, id: i64, limits: Limits) -> Result<()> {
+    limits.validate()?;
+    let run = live(store, id).await?;
+    if run.rows_moved.is_none() {
+        bail!("run {id} moves no rows, so it has no limits to change");
+    }
+    store.request_limits(id, limits.over(run.requests.limits)).await?;
+    store.audit("retune", &run.title, &format!("run {id}: {}", limits.describe())).await
+}

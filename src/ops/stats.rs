@@ -1,0 +1,42 @@
+//! Statistics by local day, hour and minute.
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use jiff::{Span, ZonedDateTime};
+
+use crate::model::moment::Moment;
+use crate::model::run::Status;
+use crate::model::stats::{Stats, Tally};
+use crate::store::Store;
+
+const MINUTE_MS: i64 = 60_000;
+/// Every zone's offset is a multiple of this, so such a slice never straddles a local midnight.
+const DAY_SLICE_MINUTES: i64 = 15;
+
+fn fill(starts: Vec<Moment>, slices: &[(Moment, Status, u64, u64)]) -> Vec<Tally> {
+    let mut tallies: Vec<Tally> = starts.into_iter().map(Tally::starting).collect();
+    for (start, status, runs, rows) in slices {
+        if let Some(place) = tallies.partition_point(|tally| tally.start <= *start).checked_sub(1) {
+            tallies[place].add(*status, *runs, *rows);
+        }
+    }
+    tallies
+}
+
+/// The start of the local hour, which in some zones is not a UTC hour's.
+pub fn hour_start(now: Moment) -> Moment {
+    Moment((now.0 / MINUTE_MS - i64::from(now.in_zone(&TimeZone::system()).minute())) * MINUTE_MS)
+}
+
+pub async fn stats(store: &Store, now: Moment) -> Result<Stats> {
+    let local: ZonedDateTime = now.in_zone(&TimeZone::system());
+    let midnight =
+        |days_ago: i64| Ok(Moment::from(local.checked_sub(Span::new().days(days_ago))?.start_of_day()?.timestamp()));
+    let midnights = (0..7).rev().map(midnight).collect::<Result<Vec<_>>>()?;
+    let minutes: Vec<Moment> = (0..1440).rev().map(|ago| Moment((now.0 / MINUTE_MS - ago) * MINUTE_MS)).collect();
+    let this_hour = hour_start(now);
+    let hours = (0..24).rev().map(|ago| Moment(this_hour.0 - ago * 60 * MINUTE_MS)).collect();
+    let (coarse, fine) = (store.tallies(midnights[0], DAY_SLICE_MINUTES).await?, store.tallies(minutes[0], 1).await?);
+    let (week, days) = (fill(vec![midnights[0]], &coarse).remove(0), fill(midnights, &coarse));
+    Ok(Stats { today: days[6].clone(), week, days, hours: fill(hours, &fine), minutes: fill(minutes, &fine) })
+}

@@ -1,0 +1,161 @@
+//! A temporary home, and the binary run in it.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::wait_for;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_stowdeck");
+
+#[derive(Debug)]
+pub struct Outcome {
+    /// `None` after a signal.
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.out.contains(text) || self.err.contains(text), "no {text:?} in:\n{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {}{}", self.out, self.err))
+    }
+}
+
+/// A command in the background. It is killed when dropped.
+pub struct Running {
+    pub child: Child,
+    output: [tempfile::NamedTempFile; 2],
+}
+
+impl Running {
+    pub fn start(mut command: Command) -> Self {
+        let output = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        let child = command.stdout(output[0].reopen().unwrap()).stderr(output[1].reopen().unwrap()).spawn().unwrap();
+        Self { child, output }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn finish(mut self) -> Outcome {
+        let code = self.child.wait().unwrap().code();
+        let [out, err] =
+            self.output.each_ref().map(|file| String::from_utf8_lossy(&fs::read(file.path()).unwrap()).into_owned());
+        Outcome { code, out, err }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A folder that stands for the account's home, with stowdeck's home inside it.
+pub struct Home {
+    folder: tempfile::TempDir,
+}
+
+impl Default for Home {
+    fn default() -> Self {
+        Self { folder: tempfile::tempdir().unwrap() }
+    }
+}
+
+impl Home {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// stowdeck's own home.
+    pub fn root(&self) -> PathBuf {
+        self.path("home")
+    }
+
+    pub fn variables(&self) -> [(&'static str, PathBuf); 3] {
+        [
+            ("HOME", self.folder.path().to_owned()),
+            ("STOWDECK_HOME", self.root()),
+            ("STOWDECK_GATES", self.folder.path().to_owned()),
+        ]
+    }
+
+    /// `line` is split into words as a shell would.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(shell_words::split(line).unwrap()).envs(self.variables()).env_remove("MYSQL_PWD");
+        command.current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+    }
+
+    pub fn start(&self, line: &str) -> Running {
+        Running::start(self.command(line))
+    }
+
+    pub fn run(&self, line: &str) -> Outcome {
+        self.start(line).finish()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, jobs: &str) {
+        fs::write(self.path("jobs.toml"), jobs).unwrap();
+        self.run("job apply jobs.toml").exits(0);
+    }
+
+    /// Newest first.
+    pub fn runs(&self) -> Vec<Value> {
+        self.run("runs --json").exits(0).json().as_array().unwrap().clone()
+    }
+
+    pub fn wait_for_run(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+        wait_for(what, || self.runs().into_iter().find(&wanted))
+    }
+
+    /// Makes a move wait at the named stage until [`Home::release`].
+    pub fn hold(&self, stage: &str) {
+        let _ = fs::remove_file(self.path(&format!("{stage}.reached")));
+        fs::write(self.path(&format!("{stage}.hold")), "").unwrap();
+    }
+
+    pub fn reached(&self, stage: &str) -> bool {
+        self.path(&format!("{stage}.reached")).exists()
+    }
+
+    pub fn release(&self, stage: &str) {
+        fs::remove_file(self.path(&format!("{stage}.hold"))).unwrap();
+    }
+}
+
+impl Drop for Home {
+    /// Daemons and runs are detached, so they are ended through the product.
+    fn drop(&mut self) {
+        if !self.root().join("store.db").exists() {
+            return;
+        }
+        self.run("daemon --stop");
+        let live: Vec<Value> =
+            serde_json::from_str(&self.run("runs --json --status queued,running,paused").out).unwrap_or_default();
+        for run in live {
+            self.run(&format!("kill {}", run["id"]));
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Real servers, reached through a driver that the product does not use.
+
+use std::net::TcpListener;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use mysql::prelude::Queryable;
+use mysql::{Conn, OptsBuilder, Row, Value};
+
+use super::wait_for;
+
+pub const PASSWORD: &str = "test-secret";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Server {
+    pub port: u16,
+}
+
+impl Server {
+    fn shared(variable: &str) -> Self {
+        Self {
+            port: std::env::var(variable)
+                .expect("run the tests through tests/run, which starts the servers")
+                .parse()
+                .unwrap(),
+        }
+    }
+
+    /// MariaDB, with table statistics on.
+    pub fn source() -> Self {
+        Self::shared("STOWDECK_TEST_SOURCE_PORT")
+    }
+
+    /// Another MariaDB, at +08:00.
+    pub fn dest() -> Self {
+        Self::shared("STOWDECK_TEST_DEST_PORT")
+    }
+
+    pub fn mysql84() -> Self {
+        Self::shared("STOWDECK_TEST_MYSQL_PORT")
+    }
+
+    /// Waits until the server is up. The session is in UTC and takes any value.
+    pub fn connect(self) -> Conn {
+        let options = OptsBuilder::new()
+            .ip_or_hostname(Some("127.0.0.1"))
+            .tcp_port(self.port)
+            .user(Some("dba"))
+            .pass(Some(PASSWORD));
+        let options = options
+            .prefer_socket(false)
+            .init(vec!["SET NAMES utf8mb4", "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO'"]);
+        wait_for("the server", || Conn::new(options.clone()).ok())
+    }
+
+    /// A name for a database that does not exist yet.
+    pub fn unborn_database(self) -> Database {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        drop(self.connect());
+        Database { server: self, name: format!("db_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)) }
+    }
+
+    /// A new database, in which `sql` has run.
+    pub fn database(self, sql: &str) -> Database {
+        let database = self.unborn_database();
+        self.connect().query_drop(format!("CREATE DATABASE {}", database.name)).unwrap();
+        if !sql.is_empty() {
+            database.execute(sql);
+        }
+        database
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Database {
+    pub server: Server,
+    pub name: String,
+}
+
+impl Database {
+    pub fn url(&self) -> String {
+        format!("mysql://dba:{PASSWORD}@127.0.0.1:{}/{}", self.server.port, self.name)
+    }
+
+    pub fn connect(&self) -> Conn {
+        let mut connection = self.server.connect();
+        connection.select_db(&self.name).unwrap();
+        connection
+    }
+
+    /// Several statements; any one's error fails the test.
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        let mut connection = self.connect();
+        let mut results = connection.query_iter(sql).unwrap();
+        while let Some(rows) = results.iter() {
+            rows.for_each(|row| drop(row.unwrap()));
+        }
+    }
+
+    /// Each row's values, joined by `|`.
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<String> {
+        let text = |value: Value| {
+            if let Value::Bytes(bytes) = value {
+                String::from_utf8_lossy(&bytes).into_owned()
+            } else {
+                "NULL".to_owned()
+            }
+        };
+        self.connect()
+            .query_map(sql, |row: Row| row.unwrap().into_iter().map(text).collect::<Vec<_>>().join("|"))
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn count(&self, table: &str) -> u64 {
+        self.rows(&format!("SELECT count(*) FROM {table}"))[0].parse().unwrap()
+    }
+}
+
+/// A server of one test's own, which it may kill or reconfigure. It is killed when dropped.
+pub struct PrivateServer {
+    pub server: Server,
+    command: Command,
+    process: Child,
+    _folder: tempfile::TempDir,
+}
+
+impl PrivateServer {
+    /// `kind` is `mariadb` or `mysql`.
+    pub fn start(kind: &str, options: &[&str], variables: &[(&str, &str)]) -> Self {
+        let (folder, port) =
+            (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/start-server"));
+        command.arg(kind).arg(folder.path()).arg(port.to_string()).args(options).envs(variables.iter().copied());
+        let started = Self { server: Server { port }, process: command.spawn().unwrap(), command, _folder: folder };
+        drop(started.server.connect());
+        started
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+
+    /// Kills it if it is up, and starts it on the same data.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.process = self.command.spawn().unwrap();
+        drop(self.server.connect());
+    }
+}
+
+impl Drop for PrivateServer {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
