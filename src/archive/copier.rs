@@ -88,13 +88,8 @@ async fn look_up(to: &mut End, families: Vec<Family>) -> Result<Vec<Work>> {
         found.push(to.rows_under(table, keys).await?);
     }
     let judge = |family: &Family| {
-        let problem = family.parts.iter().find_map(|part| match found[part.table].get(&part.key) {
-            Some(rows) => problem_with(to, part, rows, LeftReason::Conflict),
-            None if part.key.cells().any(|cell| cell.is_none()) => {
-                Some(Problem::new(part.table, &part.key, LeftReason::Rejected, "its key holds a NULL"))
-            }
-            None => None,
-        });
+        let conflict = |part: &Part| problem_with(to, part, found[part.table].get(&part.key)?, LeftReason::Conflict);
+        let problem = family.parts.iter().find_map(conflict);
         let absent = family.parts.iter().map(|part| problem.is_none() && !found[part.table].contains_key(&part.key));
         (absent.collect(), problem)
     };

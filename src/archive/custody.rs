@@ -150,7 +150,7 @@ impl Custody {
         production: &mut End,
         archive: &mut End,
         tables: Vec<TablePair>,
-        redo: Option<bool>,
+        redo: bool,
     ) -> Result<Option<Doubts>> {
         let token = unique_text();
         archive.token = Some(token.clone());
@@ -162,7 +162,7 @@ impl Custody {
                 layouts => {
                     (production.layouts, archive.layouts) = layouts?;
                     if let Some(doubts) =
-                        recovery::recover(ledger, production, archive, redo.filter(|_| old.tables == tables)).await?
+                        recovery::recover(ledger, production, archive, redo && old.tables == tables).await?
                     {
                         return Ok(Some(doubts));
                     }

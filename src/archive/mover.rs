@@ -113,7 +113,7 @@ impl Mover {
         }
     }
 
-    /// `redo` lets the move finish an interrupted delete of its own kind.
+    /// `redo` lets the move finish an interrupted delete.
     pub async fn open(&mut self, redo: bool) -> Result<Opened> {
         let (mut production, mut archive) = self.connect().await?;
         let ledger = self.ledger.clone();
@@ -142,7 +142,7 @@ impl Mover {
                 production.db.ping().await?;
             }
             survey::add_archives(&mut archive.db, request, &mut inspection.members).await?;
-            let redo = (redo && direction != Direction::Copy).then_some(request.is_restore());
+            let redo = redo && direction != Direction::Copy;
             doubts = custody
                 .recover_and_claim(&ledger, &mut production, archive, table_pairs(&inspection.members), redo)
                 .await?;
@@ -224,7 +224,7 @@ impl Mover {
                 .is_some_and(|marker| marker.epoch == epoch)
             {
                 custody.lock_on_server(&mut production).await?;
-                custody.recover_and_claim(&ledger, &mut bare(production), &mut archive, tables, None).await?;
+                custody.recover_and_claim(&ledger, &mut bare(production), &mut archive, tables, false).await?;
                 Custody::release(&ledger, &mut archive).await?;
             }
             anyhow::Ok(())

@@ -198,8 +198,14 @@ impl Reader {
         }
     }
 
-    /// Drops the families that must not move: exempt, already in doubt, or holding an id that the server would reuse.
+    /// Drops the families that must not move: exempt, already in doubt, without a whole key, or holding an id that
+    /// the server would reuse.
     async fn hold_back(&mut self, families: &mut Vec<Family>, batch: &mut Batch) -> Result<()> {
+        families.retain(|family| {
+            let keyless = family.parts.iter().find(|part| part.key.cells().any(|cell| cell.is_none()));
+            batch.problems.extend(keyless.map(|part| Problem::new(part.table, &part.key, LeftReason::Rejected, "its key holds a NULL")));
+            keyless.is_none()
+        });
         if let Some(table_id) = &self.exemptions {
             let keys: Vec<&[u8]> = families.iter().map(|family| family.key().bytes()).collect();
             let exempt: HashSet<Vec<u8>> =
@@ -277,10 +283,11 @@ impl Reader {
 
     /// The batch that finishes what an interrupted delete left on both sides.
     pub async fn redo(&mut self, doubts: Doubts) -> Result<Next> {
-        let families =
-            read_by_key(&mut self.db, &self.layouts, &doubts.keys.iter().collect::<Vec<_>>(), self.filter.as_ref())
-                .await?;
-        self.admit(Batch { doubts: Some(doubts), ..Batch::default() }, families).await
+        let roots: Vec<&Key> = doubts.keys[0].iter().collect();
+        let mut families = read_by_key(&mut self.db, &self.layouts, &roots, self.filter.as_ref()).await?;
+        let mut batch = Batch { doubts: Some(doubts), ..Batch::default() };
+        self.hold_back(&mut families, &mut batch).await?;
+        self.admit(batch, families).await
     }
 
     pub async fn next(&mut self) -> Result<Next> {

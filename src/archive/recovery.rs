@@ -11,12 +11,15 @@ use super::ledger::{Ledger, Problem};
 use crate::db::{Db, Key, Layout, Lock, PackedKeys};
 use crate::model::text::counted;
 
-/// Root keys that both sides hold after a delete of unknown outcome. The move tries them first: those that
+/// The step of an entry that only carries [`Doubts`]. Its rows are counted by the batch that tries them.
+const CARRIED_OVER: usize = 0;
+
+/// Keys that both sides hold after a delete of unknown outcome. The move tries them first: those that
 /// are still equal leave, and the rest are reported. Their entry owns nothing, and stays open until then.
 #[derive(Debug, Clone)]
 pub struct Doubts {
     pub entry: u64,
-    pub keys: Vec<Key>,
+    pub keys: KeysByTable,
 }
 
 /// Both sides of the journal's tables, by their keys alone.
@@ -80,58 +83,49 @@ async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings
     Ok(findings)
 }
 
-/// `redo` says which kind of entry the coming move can finish: a restore's, an archive's, or neither.
-pub async fn recover(
-    ledger: &Ledger,
-    production: &mut End,
-    archive: &mut End,
-    redo: Option<bool>,
-) -> Result<Option<Doubts>> {
+/// With `redo`, the keys that both sides hold are left for the coming move to try. Otherwise they are reported.
+pub async fn recover(ledger: &Ledger, production: &mut End, archive: &mut End, redo: bool) -> Result<Option<Doubts>> {
     let context = &ledger.context;
-    let (mut to_redo, mut superseded) = (HashSet::new(), Vec::new());
+    let (mut to_redo, mut kept) = (vec![HashSet::new(); production.layouts.len()], None);
     for (id, entry) in ledger.journal(|journal| journal.entries.clone()) {
         let (from, to) =
             if entry.restore { (&mut *archive, &mut *production) } else { (&mut *production, &mut *archive) };
-        let Findings { spare, mut doubled, gone, mut vanished } = examine(&entry, from, to).await?;
+        let Findings { spare, doubled, gone, vanished: mut notes } = examine(&entry, from, to).await?;
         gates::pass("recovering").await;
         archive.withdraw(&spare.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>()).await?;
-        let [withdrawn, moved] = [&spare, &gone].map(|keys| keys.iter().map(|keys| keys.len() as u64).sum::<u64>());
-        context.info(format!(
-            "recovered a batch of run {}: {} had left, {} withdrawn",
-            entry.run,
-            counted(moved, "row"),
-            counted(withdrawn, "spare row")
-        ));
-        // A family's children are tried again with their root.
-        if redo == Some(entry.restore) && !doubled[0].is_empty() {
-            to_redo.extend(std::mem::take(&mut doubled).swap_remove(0));
-            superseded.push(id);
+        let carries_over = redo && doubled.iter().any(|keys| !keys.is_empty());
+        for (table, keys) in doubled.into_iter().enumerate() {
+            if redo {
+                to_redo[table].extend(keys);
+            } else {
+                notes.extend(keys.iter().map(|key| Problem::in_doubt(table, key)));
+            }
         }
-        vanished.extend(
-            doubled
-                .iter()
-                .enumerate()
-                .flat_map(|(table, keys)| keys.iter().map(move |key| Problem::in_doubt(table, key))),
-        );
-        ledger.report(production, &vanished)?;
-        if !entry.restore && !gone[0].is_empty() {
-            context.store.home.run(entry.run).add_moved(entry.step, &PackedKeys::pack(&gone[0]))?;
-        }
-        if (entry.run, entry.step) == (context.run, context.step) {
-            context.meter.counters().moved += moved;
+        ledger.report(production, &notes)?;
+        if entry.step != CARRIED_OVER {
+            let [withdrawn, moved] = [&spare, &gone].map(|keys| keys.iter().map(|keys| keys.len() as u64).sum::<u64>());
+            context.info(format!(
+                "recovered a batch of run {}: {} had left, {} withdrawn",
+                entry.run,
+                counted(moved, "row"),
+                counted(withdrawn, "spare row")
+            ));
+            if !entry.restore && !gone[0].is_empty() {
+                context.store.home.run(entry.run).add_moved(entry.step, &PackedKeys::pack(&gone[0]))?;
+            }
+            if (entry.run, entry.step) == (context.run, context.step) {
+                context.meter.counters().moved += moved;
+            }
         }
         // What is left of the entry goes on record before the entry itself is closed.
-        let rest = superseded.contains(&id).then(|| Entry {
-            owned: Vec::new(),
-            marks: vec![pack(&[to_redo.iter().collect()])],
-            ..entry
-        });
         ledger.journal(|journal| {
-            let kept = rest.map(|rest| journal.open(rest)).transpose()?;
-            let closing =
-                if kept.is_some() { std::mem::replace(&mut superseded, kept.into_iter().collect()) } else { vec![id] };
-            closing.into_iter().try_for_each(|id| journal.close(id))
+            if carries_over {
+                let marks = vec![pack(&to_redo.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>())];
+                let rest = journal.open(Entry { step: CARRIED_OVER, owned: Vec::new(), marks, ..entry })?;
+                kept.replace(rest).map_or(Ok(()), |earlier| journal.close(earlier))?;
+            }
+            journal.close(id)
         })?;
     }
-    Ok(superseded.pop().map(|entry| Doubts { entry, keys: to_redo.into_iter().collect() }))
+    Ok(kept.map(|entry| Doubts { entry, keys: to_redo.into_iter().map(Vec::from_iter).collect() }))
 }

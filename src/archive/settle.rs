@@ -63,6 +63,11 @@ impl Settler<'_> {
     /// One try, ending with its journal entry closed. Returns the keys that deserve another.
     async fn try_once(&mut self, verified: Verified, outcome: &mut Outcome) -> Result<Vec<(Key, LeftReason)>> {
         let (context, request) = (&self.ledger.context, &self.ledger.request);
+        // Before the delete, so that no crash leaves a restored row without its exemption.
+        if let Some(span) = request.exempt.filter(|_| !verified.copies().is_empty()) {
+            let keys: Vec<&[u8]> = verified.copies().iter().map(|copy| copy.family.key().bytes()).collect();
+            context.store.exempt(self.table_id, &request.table, &keys, context.run, Moment::now() + span).await?;
+        }
         gates::pass("verified").await;
         let fates = match request.direction {
             Direction::Copy => vec![Fate::Left; verified.copies().len()],
@@ -98,14 +103,9 @@ impl Settler<'_> {
         notes.extend(
             outcome.problems.extract_if(|_, problem| problem.reason == LeftReason::InDoubt).map(|(_, problem)| problem),
         );
-        let roots = || left.iter().map(|family| family.key());
-        if let Some(span) = request.exempt.filter(|_| !left.is_empty()) {
-            let keys: Vec<&[u8]> = roots().map(Key::bytes).collect();
-            context.store.exempt(self.table_id, &request.table, &keys, context.run, Moment::now() + span).await?;
-        }
         // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
         if request.direction == Direction::Archive && !left.is_empty() {
-            context.store.home.run(context.run).add_moved(context.step, &PackedKeys::pack(roots()))?;
+            context.store.home.run(context.run).add_moved(context.step, &PackedKeys::pack(left.iter().map(|family| family.key())))?;
         }
         self.ledger.report(self.from, &notes)?;
         context.meter.counters().moved += left.iter().map(|family| family.parts.len() as u64).sum::<u64>();
@@ -115,7 +115,7 @@ impl Settler<'_> {
 
     pub async fn settle(&mut self, mut batch: Batch, mut verified: Verified) -> Result<()> {
         let mut outcome = Outcome {
-            doubled: batch.doubts.iter().flat_map(|doubts| doubts.keys.clone()).collect(),
+            doubled: batch.doubts.iter().flat_map(|doubts| doubts.keys[0].clone()).collect(),
             ..Outcome::default()
         };
         for wait in LOCK_WAITS.map(Some).into_iter().chain([None]) {
@@ -157,6 +157,10 @@ impl Settler<'_> {
             if !self.ledger.state().doubted.contains(key) {
                 batch.problems.push(Problem { column, ..Problem::in_doubt(0, key) });
             }
+        }
+        for (table, keys) in batch.doubts.iter().flat_map(|doubts| doubts.keys.iter().enumerate().skip(1)) {
+            let doubled = self.from.present(table, &keys.iter().collect::<Vec<_>>(), Lock::None).await?;
+            batch.problems.extend(doubled.into_iter().map(|key| Problem::in_doubt(table, key)));
         }
         batch.problems.extend(outcome.problems.into_values());
         batch.problems.sort_by(|a, b| (a.key.bytes().len(), &a.key).cmp(&(b.key.bytes().len(), &b.key)));

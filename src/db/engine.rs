@@ -90,6 +90,7 @@ pub enum Privilege {
     Insert,
     Delete,
     Create,
+    Alter,
 }
 
 /// Receives each row of a result.
@@ -142,6 +143,8 @@ pub trait Dialect: Send + Sync {
 
     /// Whether every value of `from` fits in `to`.
     fn fits(&self, from: &Column, to: &Column) -> bool;
+    /// Whether an archive's column that is `from` is changed to follow a source's that has become `to`.
+    fn widens(&self, from: &Column, to: &Column) -> bool;
     /// Whether values that differ in `from` also compare as different in `to`.
     fn tells_apart(&self, from: &Column, to: &Column) -> bool;
 }
@@ -167,20 +170,22 @@ pub trait Engine: Send {
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>>;
     /// Ends the connection that was opened with `tag`, and whatever it is running.
     async fn evict(&mut self, tag: &str) -> DbResult<()>;
+    /// Asked anew, since a demoted primary still takes an administrator's writes.
+    async fn is_read_only(&mut self) -> DbResult<bool>;
     /// Inside a transaction: holds the table's definition still, and returns it.
     async fn hold_definition(&mut self, name: &TableName) -> DbResult<String>;
 
     async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>>;
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>>;
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
-    /// What this account cannot see of other tables' foreign keys and of triggers, if anything.
-    async fn blind_spot(&mut self) -> DbResult<Option<String>>;
+    /// What this account cannot see of the table's triggers and of foreign keys to it, with the remedy.
+    async fn blind_spots(&mut self, name: &TableName) -> DbResult<Vec<String>>;
     /// `event` is INSERT or DELETE.
     async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>>;
     /// The GRANT statement for those of `needed` that this account lacks.
     async fn missing_grant(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>>;
-    /// Whether it receives another server's changes, as far as this account can tell.
-    async fn is_replica(&mut self) -> DbResult<bool>;
+    /// Whether replication may apply the changes of `from` on `source` to `to`. `None` when this account cannot tell.
+    async fn replicates(&mut self, source: &Server, from: &TableName, to: &TableName) -> DbResult<Option<bool>>;
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff>;
     /// About how many entries of `index` meet `condition`, or `None` if the index cannot answer it by a range.
     async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>>;

@@ -10,6 +10,8 @@ use mysql::{Conn, OptsBuilder, Row, Value};
 use super::wait_for;
 
 pub const PASSWORD: &str = "test-secret";
+const SESSION: &str = "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO', autocommit = 1, sql_safe_updates = 0,
+    sql_select_limit = 18446744073709551615";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Server {
@@ -49,8 +51,13 @@ impl Server {
             .pass(Some(PASSWORD));
         let options = options
             .prefer_socket(false)
-            .init(vec!["SET NAMES utf8mb4", "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO'"]);
+            .max_allowed_packet(Some(64 << 20))
+            .init(vec!["SET NAMES utf8mb4", SESSION]);
         wait_for("the server", || Conn::new(options.clone()).ok())
+    }
+
+    pub fn is_mariadb(self) -> bool {
+        self.connect().query_first::<String, _>("SELECT VERSION()").unwrap().unwrap().contains("MariaDB")
     }
 
     /// A name for a database that does not exist yet.

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Subject, Verdict};
 use crate::archive::request::Direction;
 use crate::db::Marker;
-use crate::db::Privilege::{Create, Delete, Insert, Select};
+use crate::db::Privilege::{Alter, Create, Delete, Insert, Select};
 
 pub fn writable(subject: &Subject<'_>) -> Verdict {
     let production = (subject.request.direction != Direction::Copy).then(|| subject.production.server());
@@ -32,9 +32,17 @@ pub async fn privileges(subject: &mut Subject<'_>) -> Result<Verdict> {
     if let Some(archive) = &mut subject.archive {
         let marker = Marker::table_beside(&subject.members[0].archive_name);
         let has_marker = archive.engine.describe(&marker).await?.is_some();
-        let tables = subject.members.iter().map(|member| (&member.archive_name, member.archive.is_some()));
-        for (name, exists) in tables.chain([(&marker, has_marker)]) {
-            let needed = if exists { &[Select, Insert, Delete][..] } else { &[Select, Insert, Delete, Create] };
+        let mut tables = vec![(&marker, (!has_marker).then_some(Create))];
+        for member in subject.members {
+            let (name, restore) = (&member.archive_name, subject.request.is_restore());
+            let follows = match member.archive.as_ref().filter(|table| table.own_mark.is_some() && !restore) {
+                Some(table) => !archive.engine.archive_ddl(&member.production, &[], name, Some(table)).await?.is_empty(),
+                None => false,
+            };
+            tables.push((name, if member.archive.is_none() { Some(Create) } else { follows.then_some(Alter) }));
+        }
+        for (name, for_ddl) in tables {
+            let needed = &[Select, Insert, Delete].into_iter().chain(for_ddl).collect::<Vec<_>>();
             let grant = archive.engine.missing_grant(name, needed).await?;
             grants.extend(grant.map(|grant| format!("on {}: {grant}", archive.server().endpoint)));
         }

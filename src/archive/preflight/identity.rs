@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
+use crate::archive::survey::Member;
 use crate::db::Lock;
 
 pub fn separate(subject: &Subject<'_>) -> Verdict {
@@ -25,41 +26,43 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
     Verdict::Pass
 }
 
-pub async fn not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
-    // A table that stowdeck created for this source did not come from it by replication.
-    let suspects = subject
-        .pairs()
-        .filter(|(member, table)| table.own_mark.is_none() || table.own_mark == member.production.own_mark);
-    let Some(archive) = &mut subject.archive else { return Ok(Verdict::Pass) };
-    for (member, table) in suspects.filter(|(member, table)| member.production.name == table.name) {
-        let refusal = |evidence: &str, endpoint: &str| {
-            Verdict::Refuse(format!(
-                "{endpoint} {evidence}, so its {} may be a replica's copy that receives the source's deletes. Archive to another database or table name",
-                table.name
-            ))
-        };
-        if archive.engine.is_replica().await? {
-            return Ok(refusal("is a replica", &archive.server().endpoint));
-        }
-        // Without the privilege to ask, the data tells: an archive does not hold the newest row, which is not due.
-        let Some(filter) = subject.filter.filter(|_| member.link.is_none() && !subject.request.is_restore()) else {
-            continue;
-        };
-        let [ours, theirs] = [&member.production, table].map(|table| member.layout(table, subject.request.direction));
-        let Some(newest) = subject.production.last_row(&ours, &member.key[0]).await?.filter(|_| theirs.index.is_some())
-        else {
-            continue;
-        };
-        let key = ours.key_of(&newest);
-        let due = subject
-            .production
-            .fetch(&ours.keys_only(), &[&key], Lock::None, Some(filter))
-            .await?
-            .iter()
-            .any(|(matches, _)| *matches);
-        if !due && archive.fetch(&theirs, &[&key], Lock::None, None).await?.iter().any(|(_, row)| *row == newest) {
-            return Ok(refusal("holds the source's newest row", &archive.server().endpoint));
-        }
+/// An archive does not hold the source's newest row while that row is not due. A replica does.
+async fn holds_newest_row(subject: &mut Subject<'_>, member: &Member) -> Result<bool> {
+    let (Some(archive), Some(table), Some(filter)) = (&mut subject.archive, &member.archive, subject.filter) else {
+        return Ok(false);
+    };
+    let [ours, theirs] = [&member.production, table].map(|table| member.layout(table, subject.request.direction));
+    if member.link.is_some() || subject.request.is_restore() || table.own_mark.is_some() || theirs.index.is_none() {
+        return Ok(false);
     }
-    Ok(Verdict::Pass)
+    let Some(newest) = subject.production.last_row(&ours, &member.key[0]).await? else { return Ok(false) };
+    let key = ours.key_of(&newest);
+    let source = subject.production.fetch(&ours.keys_only(), &[&key], Lock::None, Some(filter)).await?;
+    Ok(!source.iter().any(|(due, _)| *due)
+        && archive.fetch(&theirs, &[&key], Lock::None, None).await?.iter().any(|(_, row)| *row == newest))
+}
+
+/// Replication finds a table by its name, so it would reach even one that stowdeck creates.
+pub async fn not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let mut verdict = Verdict::Pass;
+    for member in subject.members {
+        let Some(archive) = &mut subject.archive else { break };
+        let (name, endpoint) = (&member.archive_name, archive.server().endpoint.clone());
+        let evidence = match archive.engine.replicates(subject.production.server(), &member.production.name, name).await? {
+            Some(false) => continue,
+            Some(true) => "is a replica",
+            None if holds_newest_row(subject, member).await? => "holds the source's newest row",
+            None => {
+                verdict = Verdict::Warn(format!(
+                    "this account cannot tell whether {endpoint} is a replica, whose {name} would receive the source's deletes; \
+                     grant it REPLICATION CLIENT (on MariaDB, REPLICA MONITOR)"
+                ));
+                continue;
+            }
+        };
+        return Ok(Verdict::Refuse(format!(
+            "{endpoint} {evidence}, so its {name} may be a copy that receives the source's deletes. Archive to another database or table name"
+        )));
+    }
+    Ok(verdict)
 }

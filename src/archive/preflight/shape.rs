@@ -79,7 +79,7 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                     )));
                 }
                 Some(other)
-                    if restore || dialect.fits(column, other) || (follows_source && dialect.fits(other, column)) => {}
+                    if restore || dialect.fits(column, other) || (follows_source && dialect.widens(other, column)) => {}
                 Some(other) => warnings.push(format!(
                     "{name} is {} in {}, so rows whose {} does not fit stay",
                     other.declared, to.name, column.declared
@@ -120,7 +120,7 @@ pub fn key(subject: &Subject<'_>) -> Verdict {
             member.key.iter().filter_map(|column| member.production.column(column).zip(archive.column(column)));
         for (ours, theirs) in columns.filter(|_| !subject.request.is_restore()) {
             // A copy whose key was altered on the way could never be found again, and so never withdrawn.
-            let will_widen = archive.own_mark.is_some() && dialect.fits(theirs, ours);
+            let will_widen = archive.own_mark.is_some() && dialect.widens(theirs, ours);
             if !(dialect.fits(ours, theirs) || will_widen) || !dialect.tells_apart(ours, theirs) {
                 let shown = |column: &Column| {
                     format!("{} {}", column.declared, column.collation.as_deref().unwrap_or_default()).trim().to_owned()

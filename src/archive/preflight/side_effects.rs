@@ -45,7 +45,8 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     if let Some(refusal) = stray_reference(db, &family).await? {
         return Ok(Verdict::Refuse(refusal));
     }
-    Ok(db.engine.blind_spot().await?.filter(|_| !restore).map_or(Verdict::Pass, Verdict::Warn))
+    let hidden = db.engine.blind_spots(&tables[0].name).await?;
+    Ok(if restore || hidden.is_empty() { Verdict::Pass } else { Verdict::Warn(hidden.join(". Also, ")) })
 }
 
 pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {

@@ -2,7 +2,7 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::engine::{Dialect, Privilege};
+use crate::db::engine::{Dialect, Privilege, Server};
 use crate::db::error::{DbResult, Failure};
 use crate::db::table::TableName;
 
@@ -18,20 +18,22 @@ impl MySql {
 
     /// Preparing a statement checks its privileges, roles included, and runs nothing.
     pub(super) async fn grant_for(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>> {
-        let (table, mut missing) = (self.dialect.table(name), Vec::new());
+        let (table, dialect, mut missing) = (self.dialect.table(name), self.dialect.clone(), Vec::new());
+        let prepared = |sql: String| format!("PREPARE probe FROM {}; DEALLOCATE PREPARE probe", dialect.text(&sql));
         for privilege in needed {
-            let (word, statement) = match privilege {
-                Privilege::Select => ("SELECT", format!("SELECT * FROM {table}")),
-                Privilege::Insert => ("INSERT", format!("INSERT INTO {table} () VALUES ()")),
-                Privilege::Delete => ("DELETE", format!("DELETE FROM {table} WHERE 1 = 0")),
-                Privilege::Create => ("CREATE", format!("CREATE TABLE {table} (id INT PRIMARY KEY)")),
+            let (word, probe) = match privilege {
+                Privilege::Select => ("SELECT", prepared(format!("SELECT * FROM {table}"))),
+                Privilege::Insert => ("INSERT", prepared(format!("INSERT INTO {table} () VALUES ()"))),
+                Privilege::Delete => ("DELETE", prepared(format!("DELETE FROM {table} WHERE 1 = 0"))),
+                Privilege::Create => ("CREATE", prepared(format!("CREATE TABLE {table} (id INT PRIMARY KEY)"))),
+                // This privilege is checked only when the statement runs. It cannot succeed: no name ends in a space.
+                Privilege::Alter => ("ALTER", format!("ALTER TABLE {table} ADD INDEX (`no such column `)")),
             };
-            match self.execute(format!("PREPARE stowdeck_probe FROM {}", self.dialect.text(&statement))).await {
+            match self.execute(probe).await {
                 Err(error) if error.failure == Failure::Denied => missing.push(word),
                 Err(error) if error.failure == Failure::Lost => return Err(error),
-                // The privilege is checked before the table is looked for.
-                Err(_) => {}
-                Ok(()) => self.execute("DEALLOCATE PREPARE stowdeck_probe".to_owned()).await?,
+                // The privilege is checked before the table or the column is looked for.
+                _ => {}
             }
         }
         Ok(match missing[..] {
@@ -47,31 +49,60 @@ impl MySql {
         })
     }
 
-    pub(super) async fn hidden_from_account(&mut self) -> DbResult<Option<String>> {
-        let grants = format!(
-            "SELECT privilege_type FROM information_schema.user_privileges WHERE grantee = {}",
-            self.dialect.text(&self.grantee())
-        );
-        let sees_all = self.records(grants + " AND privilege_type = 'PROCESS'").await?.len() == 1;
-        Ok((!sees_all).then(|| {
-            format!(
-                "this account cannot see foreign keys from tables that it has no privilege on, nor triggers without the TRIGGER privilege. \
-                 Such keys do not cascade, so their rows would be orphaned. To check them: GRANT PROCESS ON *.* TO {}",
+    pub(super) async fn hidden_from_account(&mut self, name: &TableName) -> DbResult<Vec<String>> {
+        let mut hidden = Vec::new();
+        if self.dialect.flavor == Flavor::TiDb {
+            return Ok(hidden);
+        }
+        if self.innodb_referrers(name).await?.is_none() {
+            hidden.push(format!(
+                "a foreign key from a table that this account cannot see would go unnoticed, and its rows be orphaned; \
+                 to check for one: GRANT PROCESS ON *.* TO {}",
                 self.grantee()
-            )
-        }))
+            ));
+        }
+        let held = |view: &str, scope: String| {
+            let grantee = self.dialect.text(&self.grantee());
+            format!("SELECT 1 FROM information_schema.{view} WHERE grantee = {grantee} AND privilege_type = 'TRIGGER' AND {scope}")
+        };
+        let ways = [
+            held("user_privileges", "1 = 1".to_owned()),
+            held("schema_privileges", format!("{} LIKE table_schema", self.dialect.text(&name.database))),
+            held("table_privileges", self.catalog_row("table_schema", "table_name", name)),
+        ];
+        if self.records(ways.join("; ")).await?.is_empty() {
+            let grant = self.grant("TRIGGER", name);
+            hidden.push(format!("a trigger that this account cannot see would fire unnoticed; to check for one: {grant}"));
+        }
+        Ok(hidden)
     }
 
-    pub(super) async fn follows_another(&mut self) -> DbResult<bool> {
+    /// A replica of any server counts, since changes may come through a chain of them.
+    pub(super) async fn may_receive(&mut self, source: &Server, from: &TableName, to: &TableName) -> DbResult<Option<bool>> {
         let status = match self.dialect.flavor {
-            Flavor::TiDb => return Ok(false),
+            _ if !from.table.eq_ignore_ascii_case(&to.table) => return Ok(Some(false)),
+            Flavor::TiDb => return Ok(Some(false)),
             Flavor::MariaDb => "SHOW ALL SLAVES STATUS",
             Flavor::MySql if self.dialect.version >= [8, 0, 22] => "SHOW REPLICA STATUS",
             Flavor::MySql => "SHOW SLAVE STATUS",
         };
+        let reaches = |rewrites: &str| {
+            from.database.eq_ignore_ascii_case(&to.database)
+                || rewrites.split([',', '>', ')']).any(|name| name.trim().eq_ignore_ascii_case(&to.database))
+        };
         match self.records(status.to_owned()).await {
-            Err(error) if error.failure == Failure::Denied => Ok(!self.variables.text("gtid_slave_pos").is_empty()),
-            result => Ok(!result?.is_empty()),
+            Err(error) if error.failure == Failure::Denied => {}
+            channels => return Ok(Some(channels?.iter().any(|channel| reaches(channel.text("replicate_rewrite_db"))))),
         }
+        if !reaches(self.variables.text("replicate_rewrite_db")) {
+            return Ok(Some(false));
+        }
+        // Any account may read these.
+        let replays = if self.dialect.flavor == Flavor::MariaDb {
+            self.record("SHOW GLOBAL STATUS LIKE 'Slaves_running'".to_owned()).await?.number("value") > 0
+        } else {
+            self.record("SELECT @@global.gtid_executed AS seen".to_owned()).await?.text("seen").contains(&source.identity)
+        };
+        Ok(replays.then_some(true))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::dialect::OWN_SQL_MODE;
 use super::session::{MySql, Record};
 use super::{Flavor, types};
 use crate::db::engine::{Dialect, TableFacts};
@@ -125,13 +126,24 @@ impl MySql {
 
     /// The columns and keys, without the table's options: its AUTO_INCREMENT counter moves all the time.
     pub(super) async fn definition(&mut self, name: &TableName) -> DbResult<String> {
-        let shown = self.record(format!("SHOW CREATE TABLE {}", self.dialect.table(name))).await?;
-        let lines = shown.text("create table").lines().take_while(|line| !line.starts_with(')'));
-        // Under ANSI_QUOTES the same table is shown with other quotes.
-        Ok(lines.collect::<Vec<_>>().join("\n").replace('"', "`"))
+        let mut sql = format!("SHOW CREATE TABLE {}", self.dialect.table(name));
+        // The mode changes how the same table is quoted, and the zone how a TIMESTAMP's default is shown.
+        if self.dialect.in_client_zone {
+            sql = format!(
+                "SET @zone = @@time_zone, @mode = @@sql_mode, time_zone = '+00:00', sql_mode = '{OWN_SQL_MODE}';
+                 {sql}; SET time_zone = @zone, sql_mode = @mode"
+            );
+        }
+        let shown = self.record(sql).await?;
+        Ok(shown.text("create table").lines().take_while(|line| !line.starts_with(')')).collect::<Vec<_>>().join("\n"))
     }
 
     pub(super) async fn foreign_keys_to(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
+        // The standard catalog opens every table on the server, so it is asked only when there is something to find.
+        let referrers = self.innodb_referrers(name).await?;
+        if referrers.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(Vec::new());
+        }
         let sql = format!(
             "SELECT table_schema, table_name, constraint_name, column_name, referenced_table_schema, referenced_table_name, referenced_column_name
              FROM information_schema.key_column_usage WHERE {} ORDER BY ordinal_position",
@@ -149,42 +161,43 @@ impl MySql {
             }
         }
         let mut references: Vec<Reference> = found.into_values().collect();
-        // InnoDB's own list also has the tables on which this account has no privilege. It encodes unusual names.
-        for row in self
-            .innodb_foreign_keys(&format!(
-                "ref_name = {}",
-                self.dialect.text(&format!("{}/{}", name.database, name.table))
-            ))
-            .await?
-            .unwrap_or_default()
-        {
-            let (database, table) = row.text("for_name").split_once('/').unwrap_or_default();
-            let exact = row
-                .text("ref_name")
-                .split_once('/')
-                .is_some_and(|(database, table)| self.is_named(name, database, table));
-            if exact
-                && !row.text("for_name").contains('@')
-                && !references.iter().any(|known| self.is_named(&known.from, database, table))
-            {
-                let from = TableName { database: database.to_owned(), table: table.to_owned() };
+        for from in referrers.into_iter().flatten() {
+            if !references.iter().any(|known| self.is_named(&known.from, &from.database, &from.table)) {
                 references.push(Reference { from, columns: Vec::new(), parent_columns: Vec::new() });
             }
         }
         Ok(references)
     }
 
-    /// `None` when the account may not read the list.
-    pub(super) async fn innodb_foreign_keys(&mut self, condition: &str) -> DbResult<Option<Vec<Record>>> {
-        let view = match self.dialect.flavor {
-            Flavor::TiDb => return Ok(Some(Vec::new())),
-            Flavor::MySql if self.dialect.version >= [8, 0, 0] => "innodb_foreign",
-            _ => "innodb_sys_foreign",
+    /// The tables with a foreign key to `name` by InnoDB's own list, which also has those on which this account has
+    /// no privilege. `None` when the account may not read the list.
+    pub(super) async fn innodb_referrers(&mut self, name: &TableName) -> DbResult<Option<Vec<TableName>>> {
+        let (view, encoded) = match self.dialect.flavor {
+            Flavor::TiDb => return Ok(None),
+            Flavor::MySql if self.dialect.version >= [8, 0, 0] => ("innodb_foreign", false),
+            _ => ("innodb_sys_foreign", true),
         };
-        match self.records(format!("SELECT for_name, ref_name FROM information_schema.{view} WHERE {condition}")).await
-        {
-            Err(error) if matches!(error.failure, Failure::Denied | Failure::Other) => Ok(None),
-            result => result.map(Some),
-        }
+        // Each name is `database/table`. The older view spells the two as file names.
+        let part = |column: &str, side: i8| match format!("SUBSTRING_INDEX({column}, '/', {side})") {
+            part if encoded => format!("CONVERT(CONVERT(CAST({part} AS BINARY) USING filename) USING utf8)"),
+            part => part,
+        };
+        let sql = format!(
+            "SELECT * FROM (SELECT {} AS db, {} AS name, {} AS parent_db, {} AS parent FROM information_schema.{view}) links WHERE {}",
+            part("for_name", 1),
+            part("for_name", -1),
+            part("ref_name", 1),
+            part("ref_name", -1),
+            self.catalog_row("parent_db", "parent", name)
+        );
+        let links = match self.records(sql).await {
+            Err(error) if matches!(error.failure, Failure::Denied | Failure::Other) => return Ok(None),
+            links => links?,
+        };
+        let exact = links.iter().filter(|link| self.is_named(name, link.text("parent_db"), link.text("parent")));
+        let from = |link: &Record| TableName { database: link.text("db").to_owned(), table: link.text("name").to_owned() };
+        let referrers: Vec<TableName> = exact.map(from).collect();
+        // A slash in a name makes the split a guess, and then an empty list proves nothing.
+        Ok(Some(referrers).filter(|found| !found.is_empty() || !name.to_string().contains('/')))
     }
 }

@@ -110,28 +110,25 @@ impl Target<'_> {
     }
 
     /// Adds what the source has gained and widens what it has widened. It never narrows.
-    pub fn follow(&self, source: &Table, existing: &Table) -> Option<String> {
-        let change = |column: &Column| match existing.column(&column.name) {
-            // Rows archived earlier get the value that the source gave its own, so that they can go back.
-            None => {
-                let backfill = column
-                    .backfill
-                    .as_ref()
-                    .filter(|_| !base_type(column).ends_with("text") && !base_type(column).ends_with("blob"));
-                Some(format!(
-                    "ADD COLUMN {}{}",
-                    self.column(source, column),
-                    backfill.map(|value| format!(" DEFAULT {value}")).unwrap_or_default()
-                ))
+    pub fn follow(&self, source: &Table, existing: &Table) -> Vec<String> {
+        let (mut changes, mut afterwards) = (Vec::new(), Vec::new());
+        for column in &source.columns {
+            let definition = self.column(source, column);
+            let takes_default = !["text", "blob", "json"].iter().any(|kind| base_type(column).ends_with(kind));
+            match (existing.column(&column.name), column.backfill.as_ref().filter(|_| takes_default)) {
+                // Rows archived earlier get the value that the source gave its own, so that they can go back.
+                // Later rows must not get it, should the source drop the column again.
+                (None, Some(value)) => {
+                    changes.push(format!("ADD COLUMN {definition} DEFAULT {value}"));
+                    afterwards.push(format!("ALTER COLUMN {} SET DEFAULT NULL", self.dialect.quote(&column.name)));
+                }
+                (None, None) => changes.push(format!("ADD COLUMN {definition}")),
+                (Some(own), _) if types::widens(own, column) => changes.push(format!("MODIFY COLUMN {definition}")),
+                (Some(_), _) => {}
             }
-            Some(own) if !types::fits(column, own) && types::fits(own, column) => {
-                Some(format!("MODIFY COLUMN {}", self.column(source, column)))
-            }
-            Some(_) => None,
-        };
-        let changes: Vec<String> = source.columns.iter().filter_map(change).collect();
-        (!changes.is_empty())
-            .then(|| format!("ALTER TABLE {} {}", self.dialect.table(&existing.name), changes.join(", ")))
+        }
+        let alter = |changes: &Vec<String>| format!("ALTER TABLE {} {}", self.dialect.table(&existing.name), changes.join(", "));
+        [changes, afterwards].iter().filter(|changes| !changes.is_empty()).map(alter).collect()
     }
 }
 

@@ -257,6 +257,10 @@ impl Dialect for MySqlDialect {
         types::fits(from, to)
     }
 
+    fn widens(&self, from: &Column, to: &Column) -> bool {
+        types::widens(from, to)
+    }
+
     fn tells_apart(&self, from: &Column, to: &Column) -> bool {
         types::tells_apart(from, to)
     }

@@ -83,6 +83,11 @@ impl Engine for MySql {
         self.kill_tagged(tag).await
     }
 
+    async fn is_read_only(&mut self) -> DbResult<bool> {
+        let answer = self.record("SELECT @@global.read_only AS state".to_owned()).await?;
+        Ok(!matches!(answer.text("state"), "0" | "OFF"))
+    }
+
     async fn hold_definition(&mut self, name: &TableName) -> DbResult<String> {
         self.execute(format!("SELECT 1 FROM {} LIMIT 0 FOR UPDATE", self.dialect.table(name))).await?;
         self.definition(name).await
@@ -100,8 +105,8 @@ impl Engine for MySql {
         self.foreign_keys_to(name).await
     }
 
-    async fn blind_spot(&mut self) -> DbResult<Option<String>> {
-        self.hidden_from_account().await
+    async fn blind_spots(&mut self, name: &TableName) -> DbResult<Vec<String>> {
+        self.hidden_from_account(name).await
     }
 
     async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
@@ -116,8 +121,8 @@ impl Engine for MySql {
         self.grant_for(name, needed).await
     }
 
-    async fn is_replica(&mut self) -> DbResult<bool> {
-        self.follows_another().await
+    async fn replicates(&mut self, source: &Server, from: &TableName, to: &TableName) -> DbResult<Option<bool>> {
+        self.may_receive(source, from, to).await
     }
 
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff> {
@@ -181,7 +186,7 @@ impl Engine for MySql {
             collations: collations.iter().map(|row| row.text("collation_name").to_owned()).collect(),
         };
         if let Some(existing) = existing {
-            return Ok(target.follow(source, existing).into_iter().collect());
+            return Ok(target.follow(source, existing));
         }
         let (create_database, create_table) = (target.create_database(name), target.create_table(source, lookup, name));
         let known = format!(

@@ -24,7 +24,7 @@ const FILTER_MODES: [&str; 5] =
     ["ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"];
 const VARIABLES: &str = "'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
     'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on', 'wsrep_cluster_name', \
-    'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'gtid_slave_pos'";
+    'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db'";
 
 /// A row of a small result, by lower-case column name. NULL reads as empty.
 #[derive(Debug, Clone, Default)]
@@ -130,7 +130,12 @@ impl MySql {
     async fn learn_server(&mut self) -> DbResult<()> {
         let facts = "SELECT VERSION() AS version, CONNECTION_ID() AS thread, CURRENT_USER() AS account, @@time_zone AS zone, @@sql_mode AS mode LIMIT 1";
         let facts = self.record(facts.to_owned()).await?;
-        let variables = self.records(format!("SHOW VARIABLES WHERE variable_name IN ({VARIABLES})")).await?;
+        // A server's default for sql_select_limit would cut this list short.
+        let variables = self
+            .records(format!(
+                "SET sql_select_limit = 1000; SHOW VARIABLES WHERE variable_name IN ({VARIABLES}); SET sql_select_limit = DEFAULT"
+            ))
+            .await?;
         let variables = Record(
             variables.iter().map(|row| (row.text("variable_name").to_owned(), row.text("value").to_owned())).collect(),
         );
@@ -197,7 +202,7 @@ impl MySql {
         self.execute(format!(
             "SET character_set_results = binary, time_zone = '+00:00', sql_mode = '{OWN_SQL_MODE}', autocommit = 1, completion_type = 0,
              sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0, unique_checks = 1,
-             innodb_lock_wait_timeout = 1, lock_wait_timeout = 2, wait_timeout = {IDLE_SECONDS}"
+             sql_quote_show_create = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = 2, wait_timeout = {IDLE_SECONDS}"
         ))
         .await?;
         self.execute(format!("SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")).await?;

@@ -131,6 +131,12 @@ pub fn fits(from: &Column, to: &Column) -> bool {
     }
 }
 
+/// An integer that gives up its sign for more room counts too: strict mode refuses that change if a value would suffer.
+pub fn widens(from: &Column, to: &Column) -> bool {
+    let integers = [from, to].iter().all(|column| base_type(column).ends_with("int") && column.kind == Kind::Integer);
+    !fits(to, from) && (fits(from, to) || (integers && from.room[0] < to.room[0]))
+}
+
 pub fn pads_with_spaces(collation: &str) -> bool {
     !collation.contains("nopad") && !collation.contains("_0900_")
 }

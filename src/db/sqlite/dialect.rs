@@ -222,6 +222,10 @@ impl Dialect for SqliteDialect {
             && (to.kind != Kind::Integer || from.kind == Kind::Integer)
     }
 
+    fn widens(&self, _: &Column, _: &Column) -> bool {
+        false
+    }
+
     fn tells_apart(&self, from: &Column, to: &Column) -> bool {
         to.collation.is_none() || from.collation == to.collation
     }

@@ -194,6 +194,10 @@ impl Engine for Sqlite {
         Ok(())
     }
 
+    async fn is_read_only(&mut self) -> DbResult<bool> {
+        Ok(self.server.read_only)
+    }
+
     async fn hold_definition(&mut self, name: &TableName) -> DbResult<String> {
         let sql = format!(
             "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = {}",
@@ -214,8 +218,8 @@ impl Engine for Sqlite {
         self.foreign_keys_to(name).await
     }
 
-    async fn blind_spot(&mut self) -> DbResult<Option<String>> {
-        Ok(None)
+    async fn blind_spots(&mut self, _: &TableName) -> DbResult<Vec<String>> {
+        Ok(Vec::new())
     }
 
     async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
@@ -226,8 +230,8 @@ impl Engine for Sqlite {
         Ok(None)
     }
 
-    async fn is_replica(&mut self) -> DbResult<bool> {
-        Ok(false)
+    async fn replicates(&mut self, _: &Server, _: &TableName, _: &TableName) -> DbResult<Option<bool>> {
+        Ok(Some(false))
     }
 
     /// In UTC, as SQLite's own CURRENT_TIMESTAMP is.

@@ -1,0 +1,94 @@
+//! The application: it inserts, updates and deletes the rows that are being moved.
+//!
+//! Each write also goes to the table `truth` in the same transaction, so that what was committed is known even when
+//! the server dies before it answers. A row's `birth` names it for life, since ids are used again.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use fastrand::Rng;
+use mysql::prelude::Queryable;
+use mysql::{Conn, TxOpts};
+
+use crate::support::Database;
+
+pub const ROWS: u32 = 2000;
+const PAUSE: Duration = Duration::from_millis(8);
+
+pub fn tables() -> String {
+    format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,4), note VARCHAR(40), KEY (due));
+         CREATE TABLE truth (id INT, birth BIGINT PRIMARY KEY, due INT, amount DECIMAL(12,4), note VARCHAR(40), alive INT);
+         INSERT INTO t SELECT seq, seq, seq % 10 > 0, seq, 'seeded' FROM seq_1_to_{ROWS} WHERE seq % 25 > 0;
+         INSERT INTO truth SELECT *, 1 FROM t"
+    )
+}
+
+/// Its `amount` rounds, as a hand-made archive's may, so that only the read-back saves some rows.
+pub const ARCHIVE: &str = "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,2), note VARCHAR(40))";
+
+fn write(connection: &mut Conn, rng: &mut Rng, front: u32) -> mysql::Result<()> {
+    let id = if rng.bool() { front + rng.u32(..80) } else { rng.u32(1..=ROWS) };
+    let amount = if rng.u8(..10) == 0 { "1.2345" } else { "1.25" };
+    let values = format!("due = {}, amount = {amount}, note = 'é😀{}'", u8::from(rng.u8(..5) > 0), rng.u64(..));
+    let (dice, birth) = (rng.u8(..10), rng.i64(i64::from(ROWS) + 1..));
+    let mut transaction = connection.start_transaction(TxOpts::default())?;
+    let statements = match transaction.query_first::<i64, _>(format!("SELECT birth FROM t WHERE id = {id} FOR UPDATE"))? {
+        Some(birth) if dice == 0 => {
+            [format!("DELETE FROM t WHERE id = {id}"), format!("UPDATE truth SET alive = 0 WHERE birth = {birth}")]
+        }
+        Some(birth) => [
+            format!("UPDATE t SET {values} WHERE id = {id}"),
+            format!("UPDATE truth SET {values}, alive = 1 WHERE birth = {birth}"),
+        ],
+        None if dice < 2 => [
+            format!("INSERT INTO t SET id = {id}, birth = {birth}, {values}"),
+            format!("INSERT INTO truth SET id = {id}, birth = {birth}, {values}, alive = 1"),
+        ],
+        None => return Ok(()),
+    };
+    statements.iter().try_for_each(|sql| transaction.query_drop(sql))?;
+    transaction.commit()
+}
+
+pub struct Writer {
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+impl Writer {
+    /// Half of its writes go to the first due rows that `emptied` still holds, which are the ones under way.
+    pub fn start(source: Database, emptied: Database, mut rng: Rng) -> Self {
+        let stop = Arc::new(AtomicBool::new(false));
+        let stopped = stop.clone();
+        let thread = thread::spawn(move || {
+            while !stopped.load(SeqCst) {
+                let (mut writing, mut watching) = (source.server.connect(), emptied.server.connect());
+                // The rows that stay are few, so the front is just before the first long run of due ids.
+                let front = format!(
+                    "SELECT IFNULL(MIN(id), 1) FROM (SELECT id, LEAD(id, 10) OVER (ORDER BY id) AS ahead
+                     FROM (SELECT id FROM {}.t WHERE due = 1 ORDER BY id LIMIT 200) first) runs WHERE ahead - id < 16",
+                    emptied.name
+                );
+                let mut work = || -> mysql::Result<()> {
+                    writing.select_db(&source.name)?;
+                    while !stopped.load(SeqCst) {
+                        write(&mut writing, &mut rng, watching.query_first(&front)?.unwrap())?;
+                        thread::sleep(PAUSE);
+                    }
+                    Ok(())
+                };
+                // A dead server or a deadlock. Whether the write committed is in `truth`.
+                let _ = work();
+            }
+        });
+        Self { stop, thread }
+    }
+
+    pub fn stop(self) {
+        self.stop.store(true, SeqCst);
+        self.thread.join().unwrap();
+    }
+}

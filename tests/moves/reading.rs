@@ -1,0 +1,80 @@
+//! How many rows a move makes production read, by the server's own count.
+
+use crate::scene::{Ends, Report, Scene};
+
+const OLD: &str = "--column at --older-than 70d";
+
+fn rows_read(scene: &Scene) -> u64 {
+    let database = &scene.source.database().name;
+    let sql = format!("SELECT IFNULL(SUM(rows_read), 0) FROM information_schema.table_statistics WHERE table_schema = '{database}'");
+    scene.source.rows(&sql)[0].parse().unwrap()
+}
+
+/// The rows that an archive reads to move `rows`.
+#[track_caller]
+fn cost(scene: &Scene, flags: &str, rows: u64) -> u64 {
+    let before = rows_read(scene);
+    scene.archive(flags).exits(0).moved(rows);
+    rows_read(scene) - before
+}
+
+#[test]
+fn mariadb_rows_read_follow_the_rows_due_in_a_table_of_a_million() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME, KEY (at)); SET unique_checks = 0, foreign_key_checks = 0;
+         INSERT INTO t SELECT seq, NOW() - INTERVAL (1000000 - seq) SECOND FROM seq_1_to_1000000",
+    );
+    for flags in [OLD, "--where 'at < NOW() - INTERVAL 70 DAY'"] {
+        assert!(cost(&scene, flags, 0) < 100);
+    }
+    scene.source.execute("UPDATE t SET at = at - INTERVAL 1 YEAR WHERE id <= 150");
+    assert!((150..150 * 6).contains(&cost(&scene, OLD, 150)));
+    scene.source.execute("UPDATE t JOIN seq_2_to_10000 ON id = seq * 100 SET at = '2001-01-01' + INTERVAL CRC32(id) % 9999 HOUR");
+    assert!((9999..9999 * 6).contains(&cost(&scene, OLD, 9999)));
+}
+
+#[test]
+fn mariadb_the_last_batch_of_a_big_tenant_reads_no_more_than_the_first() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (tenant INT, id INT, due INT, PRIMARY KEY (tenant, id));
+         INSERT INTO t SELECT 1, seq, seq % 100 = 0 FROM seq_1_to_100000",
+    );
+    // Were each of the 100 batches to start at the tenant's first row, they would read five million.
+    assert!((100_000..350_000).contains(&cost(&scene, "--where due=1 --batch-rows 10", 1000)));
+}
+
+#[test]
+fn mariadb_without_an_index_the_plan_names_one_and_each_statement_is_bounded() {
+    let mut scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME);
+         INSERT INTO t SELECT seq, IF(seq IN (1, 99999), '2001-01-01', NOW()) FROM seq_1_to_100000",
+    );
+    scene.archive(&format!("{OLD} --dry-run")).exits(0).says("ADD INDEX (`at`)");
+    let account = scene.limit_account(0, "SELECT, DELETE");
+    scene.source.execute(
+        "SET GLOBAL log_output = 'TABLE', GLOBAL slow_query_log = 1, GLOBAL min_examined_row_limit = 5000,
+             GLOBAL long_query_time = 0",
+    );
+    scene.archive(OLD).exits(0).moved(2);
+    scene.source.execute("SET GLOBAL slow_query_log = 0");
+    let most = scene.source.rows(&format!("SELECT MAX(rows_examined) FROM mysql.slow_log WHERE user_host LIKE '{account}[%'"));
+    assert!((5000..=10_001).contains(&most[0].parse().unwrap()), "{most:?}");
+}
+
+#[test]
+fn mysql84_rows_read_follow_the_rows_due() {
+    let scene = Ends::mysql84().scene(&format!(
+        "CREATE TABLE t (tenant INT, id INT, at TIMESTAMP NULL, PRIMARY KEY (tenant, id), KEY (at));
+         INSERT INTO t SELECT n % 3, n, IF(n % 20 = 0, '2001-01-01', NOW()) FROM {}",
+        crate::scene::numbers(20_000)
+    ));
+    let fetched = || {
+        let sql = "SELECT count_fetch FROM performance_schema.table_io_waits_summary_by_table WHERE object_schema = DATABASE()";
+        scene.source.rows(sql)[0].parse::<u64>().unwrap()
+    };
+    for (rows, most) in [(1000, 6000), (0, 100)] {
+        let before = fetched();
+        scene.archive(&format!("{OLD} --batch-rows 100 --where 'at < NOW()'")).exits(0).moved(rows);
+        assert!((rows..most).contains(&(fetched() - before)), "{}", fetched() - before);
+    }
+}
