@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
 use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
@@ -49,13 +50,23 @@ pub fn check_target(channel: &Channel, target: &str) -> Result<Option<String>, I
     if let Some(address) = channel.to.iter().chain(&channel.from).find(|address| address.parse::<Mailbox>().is_err()) {
         invalid!("{address:?} is not a mail address");
     }
-    match Url::parse(target)
-        .ok()
-        .filter(|url| schemes.contains(&url.scheme()))
-        .and_then(|url| url.host_str().map(str::to_owned))
-    {
-        Some(host) => Ok(Some(host)),
-        None => invalid!("target must be a URL that starts with {}:// or {}://", schemes[0], schemes[1]),
+    let Some(url) = Url::parse(target).ok().filter(|url| schemes.contains(&url.scheme()) && url.has_host()) else {
+        invalid!("target must be a URL that starts with {}:// or {}://", schemes[0], schemes[1])
+    };
+    // A misspelt option would send the password in the clear.
+    let is_known = |key: &str, value: &str| key == "tls" && ["required", "opportunistic"].contains(&value);
+    if channel.kind == ChannelKind::Mail && !url.query_pairs().all(|(key, value)| is_known(&key, &value)) {
+        invalid!("target takes one option, tls=required or tls=opportunistic");
+    }
+    Ok(url.host_str().map(str::to_owned))
+}
+
+/// The process group of a command, which is killed if the wait for it is given up.
+struct Unfinished(Option<Pid>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        let _ = self.0.map(|group| kill_process_group(group, Signal::KILL));
     }
 }
 
@@ -72,27 +83,30 @@ async fn run_command(command: &str, message: &Message<'_>) -> Result<()> {
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
-        .kill_on_drop(true)
+        .process_group(0)
         .spawn()
         .context("cannot start the command")?;
+    let mut unfinished = Unfinished(child.id().and_then(|id| Pid::from_raw(id as i32)));
     if let Some(mut input) = child.stdin.take() {
         // A command is free not to read its input.
         let _ = input.write_all((text + "\n").as_bytes()).await;
     }
     let status = child.wait().await?;
+    unfinished.0 = None;
     status.success().then_some(()).with_context(|| format!("the command failed ({status})"))
 }
 
 async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Result<()> {
     let mut mail = lettre::Message::builder()
         .from(channel.from.as_deref().unwrap_or_default().parse()?)
+        .message_id(None)
         .subject(message.subject());
     for recipient in &channel.to {
         mail = mail.to(recipient.parse()?);
     }
     let mail = mail.header(ContentType::TEXT_PLAIN).body(message.text(LONGEST_TEXT))?;
     let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url)
-        .map_err(|_| anyhow!("the mail URL is not valid; tls must be required or opportunistic"))?;
+        .map_err(|_| anyhow!("the mail URL is not valid"))?;
     transport.build::<Tokio1Executor>().send(mail).await.map(drop).map_err(|error| anyhow!("{error}"))
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::channel::Delivery;
+use crate::model::channel::{Delivery, Event};
 use crate::model::text::{clipped, one_line};
 use crate::store::home::host_name;
 
@@ -14,7 +14,11 @@ pub struct Message<'a>(pub &'a [Delivery]);
 fn paragraph(delivery: &Delivery) -> String {
     let alert = &delivery.alert;
     let run = alert.run.map(|run| format!(", run {run}")).unwrap_or_default();
-    let repeats = if delivery.count > 1 { format!(", {} times", delivery.count) } else { String::new() };
+    let repeats = match (delivery.count, alert.event) {
+        (1, _) => String::new(),
+        (count, Event::Missed) => format!(", the latest of {count} missed by all jobs"),
+        (count, _) => format!(", {count} times"),
+    };
     format!(
         "\n{} ({}{run}{repeats}): {}",
         one_line(&alert.subject),

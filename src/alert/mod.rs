@@ -8,6 +8,7 @@ mod webhooks;
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::task::JoinSet;
@@ -18,6 +19,11 @@ pub use outbox::send_test;
 use crate::model::moment::Moment;
 use crate::store::Store;
 use crate::store::home::try_lock;
+
+/// Longer than any channel's gap between two messages.
+const SOON: Duration = Duration::from_secs(5);
+const LONGEST_FLUSH: Duration = Duration::from_secs(60);
+const FLUSH_POLL: Duration = Duration::from_millis(250);
 
 pub struct Watcher {
     store: Store,
@@ -58,12 +64,17 @@ impl Watcher {
     }
 }
 
-/// One round of reviewing and sending, for when no scheduler is up.
-pub async fn flush(store: &Store) -> Result<()> {
-    let mut watcher = Watcher::new(store.clone());
-    watcher.tick().await?;
-    for (_, delivery) in watcher.deliveries.drain() {
-        delivery.join_all().await.into_iter().collect::<Result<()>>()?;
+/// Reviews and sends for when no scheduler is up. It waits out a channel's pace, but leaves retries for later.
+pub async fn flush(store: &Store, relieved: impl Fn() -> bool) -> Result<()> {
+    let (mut watcher, since) = (Watcher::new(store.clone()), Instant::now());
+    loop {
+        watcher.tick().await?;
+        for (_, delivery) in watcher.deliveries.drain() {
+            delivery.join_all().await.into_iter().collect::<Result<()>>()?;
+        }
+        if since.elapsed() > LONGEST_FLUSH || relieved() || !store.has_alert_work_by(Moment::now() + SOON).await? {
+            return Ok(());
+        }
+        tokio::time::sleep(FLUSH_POLL).await;
     }
-    Ok(())
 }

@@ -58,7 +58,7 @@ impl Rules {
         self.slow.retain(|id| runs.iter().any(|run| run.id == *id));
         let mut alerts = Vec::new();
         for run in runs.iter().filter(|run| run.status == Status::Running) {
-            if let Some((elapsed, usual)) = run.elapsed(now).zip(run.usual())
+            if let Some((elapsed, usual)) = run.worked(now).zip(run.usual())
                 && elapsed > (usual * SLOW_FACTOR).max(usual + SLOW_MARGIN)
                 && self.slow.insert(run.id)
             {
@@ -118,10 +118,6 @@ impl Rules {
         }
         if !ended.is_empty() || !posts.is_empty() {
             store.post_alerts(&posts, &ended.iter().map(|run| run.id).collect::<Vec<_>>()).await?;
-        }
-        for job in alerts.iter().filter(|alert| alert.event == Event::Recovered).filter_map(|alert| alert.job.as_ref())
-        {
-            store.release_repeats(job).await?;
         }
         Ok(())
     }

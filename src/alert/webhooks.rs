@@ -17,6 +17,7 @@ use crate::model::text::{clipped, one_line};
 const WECOM_TEXT_BYTES: usize = 2048;
 /// Even if every character is escaped, the body stays under Feishu's 20 KB.
 const TEXT_BYTES: usize = 8000;
+const ANSWER_BYTES: usize = 64 << 10;
 const DINGTALK_TOO_FAST: i64 = 410_100;
 const FEISHU_TOO_FAST: i64 = 11_232;
 const WECOM_TOO_FAST: i64 = 45_009;
@@ -66,9 +67,15 @@ pub async fn post(kind: ChannelKind, secrets: &ChannelSecrets, message: &Message
     let exchange = async {
         // A redirect would turn the POST into a GET that succeeds and delivers nothing.
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
-        let response = client.post(url.clone()).json(&body).send().await?;
+        let mut response = client.post(url.clone()).json(&body).send().await?;
         let retry_after = response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
-        Ok((response.status(), retry_after.unwrap_or(0), response.text().await?))
+        let mut answer = Vec::new();
+        while answer.len() < ANSWER_BYTES
+            && let Some(chunk) = response.chunk().await?
+        {
+            answer.extend(chunk);
+        }
+        Ok((response.status(), retry_after.unwrap_or(0), String::from_utf8_lossy(&answer).into_owned()))
     };
     let (status, retry_after, answer) = exchange.await.map_err(|error: reqwest::Error| anyhow!(error.without_url()))?;
     let refusal = |what: String, seconds: u64| {
@@ -78,16 +85,17 @@ pub async fn post(kind: ChannelKind, secrets: &ChannelSecrets, message: &Message
         })
     };
     let field = match kind {
-        _ if !status.is_success() => return refusal(format!("HTTP {}", status.as_u16()), retry_after),
-        ChannelKind::Dingtalk | ChannelKind::Wecom => "errcode",
-        ChannelKind::Feishu => "code",
-        _ => return Ok(()),
+        ChannelKind::Dingtalk | ChannelKind::Wecom => Some("errcode"),
+        ChannelKind::Feishu => Some("code"),
+        _ => None,
     };
-    match serde_json::from_str::<Value>(&answer).ok().and_then(|answer| answer[field].as_i64()) {
-        Some(0) => Ok(()),
-        Some(DINGTALK_TOO_FAST) => refusal("too fast".to_owned(), 600),
-        Some(FEISHU_TOO_FAST | WECOM_TOO_FAST) => refusal("too fast".to_owned(), 60),
-        Some(code) => refusal(format!("{field} {code}"), 0),
-        None => refusal(format!("the answer has no {field}"), 0),
+    let code = field.and_then(|field| serde_json::from_str::<Value>(&answer).ok()?.get(field)?.as_i64());
+    match (field, code) {
+        (_, Some(DINGTALK_TOO_FAST)) => refusal("too fast".to_owned(), 600),
+        (_, Some(FEISHU_TOO_FAST | WECOM_TOO_FAST)) => refusal("too fast".to_owned(), 60),
+        _ if !status.is_success() => refusal(format!("HTTP {}", status.as_u16()), retry_after),
+        (None, _) | (_, Some(0)) => Ok(()),
+        (Some(field), Some(code)) => refusal(format!("{field} {code}"), 0),
+        (Some(field), None) => refusal(format!("the answer has no {field}"), 0),
     }
 }

@@ -1,18 +1,22 @@
 //! `alert`.
 
+use std::path::Path;
+
 use clap::Subcommand;
 
 use super::Exit;
 use super::output::{self, Format, note, or_dash, say};
+use crate::import::read_text;
 use crate::model::invalid;
 use crate::ops::channels::{self, NewChannel};
 use crate::store::Store;
 
 const DELIVERIES_LISTED: u32 = 200;
+const LONGEST_TARGET: u64 = 64 << 10;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Add a channel; its target is kept in a 0600 file in the home
+    /// Add a channel; its target, or standard input for -, is kept in a 0600 file in the home
     Add {
         #[command(flatten)]
         new: NewChannel,
@@ -54,7 +58,14 @@ async fn test(store: &Store, mut names: Vec<String>) -> Exit {
 impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         match self {
-            Self::Add { new, replace } => channels::save(store, new, replace).await?,
+            Self::Add { mut new, replace } => {
+                if new.target == "-" {
+                    read_text(Path::new("-"), LONGEST_TARGET)?.trim().clone_into(&mut new.target);
+                }
+                let name = new.name.clone();
+                channels::save(store, new, replace).await?;
+                note(format!("saved {name}; `stowdeck alert test` sends a test"));
+            }
             Self::Channels(format) if format.json => output::json(&store.channels().await?)?,
             Self::Channels(_) => {
                 let rows = store.channels().await?.into_iter().map(|channel| {

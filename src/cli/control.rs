@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::output::{self, Format, note, say};
+use super::output::{Format, note, say};
 use super::progress::Display;
 use super::{Exit, history};
 use crate::model::invalid;
@@ -36,7 +36,7 @@ impl Trigger {
             say(run.id.to_string())?;
         }
         if !self.wait && run.status != Status::Skipped {
-            return if self.format.json { output::json(&run).map(|()| 0) } else { Ok(0) };
+            return if self.format.json { history::print_json(store, &run).map(|()| 0) } else { Ok(0) };
         }
         let mut display = Display::new();
         let keep_watching = move |run: &Run| {

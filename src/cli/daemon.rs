@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Exit;
 use super::output::note;
+use crate::model::moment::Moment;
 use crate::ops::scheduling;
 use crate::scheduler::{self, launch};
 use crate::store::Store;
@@ -32,7 +33,8 @@ impl Daemon {
             return scheduling::stop_daemon(store).await.map(|()| 0);
         }
         if self.detach {
-            return launch::daemon(&store.home).map(|()| 0);
+            note(scheduling::start_daemon(store).await?.describe(Moment::now()));
+            return Ok(0);
         }
         if self.handed_over {
             launch::leave_session();

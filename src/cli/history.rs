@@ -25,7 +25,7 @@ fn as_json(run: &Run) -> Value {
     value
 }
 
-fn print_json(store: &Store, run: &Run) -> Result<()> {
+pub fn print_json(store: &Store, run: &Run) -> Result<()> {
     let mut value = as_json(run);
     if run.rows_left.is_some() {
         value["left"] = json!(store.home.run(run.id).left()?.take(LEFT_ROWS_IN_JSON).collect::<Vec<LeftRow>>());

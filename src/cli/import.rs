@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::Subcommand;
 use clap::builder::BoolishValueParser;
 
@@ -10,7 +11,7 @@ use super::output::{self, note, say};
 use crate::model::job::Job;
 use crate::model::job_file;
 use crate::model::text::counted;
-use crate::ops::imports;
+use crate::ops::imports::{self, Candidate};
 use crate::store::Store;
 
 #[derive(Subcommand)]
@@ -35,23 +36,29 @@ pub enum Command {
     },
 }
 
+fn preview(candidate: &Candidate, enabled: bool) -> Result<()> {
+    let line = candidate.imported.line;
+    if candidate.exists {
+        return say(format!("# Line {line} is already the job {}.\n", candidate.public.name));
+    }
+    say(format!("# Line {line} runs {}.", candidate.public.schedule.describe()))?;
+    candidate.imported.warnings.iter().try_for_each(|warning| say(format!("# Warning: {warning}.")))?;
+    say(job_file::render(&[Job { enabled, ..candidate.public.clone() }])?)
+}
+
 impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         let Self::Crontab { file, yes, dry_run, enable, user_column } = self;
         let candidates = imports::preview(store, &file, user_column).await?;
-        for candidate in &candidates {
-            let line = candidate.imported.line;
-            if candidate.exists {
-                say(format!("# Line {line} is already the job {}.\n", candidate.public.name))?;
-                continue;
-            }
-            say(format!("# Line {line}: {}.", candidate.public.schedule.describe()))?;
-            candidate.imported.warnings.iter().try_for_each(|warning| say(format!("# Warning: {warning}.")))?;
-            say(job_file::render(&[Job { enabled: enable, ..candidate.public.clone() }])?)?;
+        let shown = candidates.iter().try_for_each(|candidate| preview(candidate, enable));
+        // A reader that leaves early, such as `head`, must not stop an import that needs no answer.
+        if !yes {
+            shown?;
         }
         let new = counted(candidates.iter().filter(|candidate| !candidate.exists).count() as u64, "job");
         if dry_run || candidates.iter().all(|candidate| candidate.exists) || !(yes || output::can_ask()) {
-            note(format!("{new} to import; nothing was changed{}", if yes { "" } else { ". --yes imports them" }));
+            let hint = if candidates.iter().all(|candidate| candidate.exists) { "" } else { ". --yes imports them" };
+            note(format!("{new} to import; nothing was changed{hint}"));
             return Ok(0);
         }
         output::confirm(&format!("Import {new}?"), yes)?;
@@ -64,6 +71,6 @@ impl Command {
                 "disabled; enable each once its line has left the crontab"
             }
         ));
-        Ok(0)
+        super::job::remind_of_scheduler(store).await.map(|()| 0)
     }
 }

@@ -121,6 +121,9 @@ impl Command {
                 } else {
                     applied.iter().try_for_each(|job| say(line(job).trim_end()))?
                 }
+                if applied.is_empty() {
+                    note(format!("note: {} holds no job", file.display()));
+                }
                 remind_of_scheduler(store).await?;
             }
             Self::List { tag, format } => {

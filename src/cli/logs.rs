@@ -55,11 +55,11 @@ impl Logs {
             }
             if last_round {
                 if file.is_none() {
-                    note(format!(
-                        "run {} has no output: {}",
-                        run.id,
-                        run.reason.unwrap_or_else(|| run.status.to_string())
-                    ));
+                    let cause = match run.started_at {
+                        Some(_) if !run.status.is_live() => "retention removed it".to_owned(),
+                        _ => run.reason.unwrap_or_else(|| format!("it is {}", run.status)),
+                    };
+                    note(format!("run {} has no output: {cause}", run.id));
                 }
                 return Ok(0);
             }

@@ -17,6 +17,7 @@ mod pt_archiver;
 mod settings;
 mod stats;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::LazyLock;
@@ -190,7 +191,10 @@ async fn run(Cli { home, console: options, command }: Cli) -> Exit {
         }
         Some(Command::Next(arguments)) => return arguments.run(),
         Some(Command::Completions { shell }) => {
-            clap_complete::generate(shell, &mut Cli::command(), "stowdeck", &mut std::io::stdout())
+            // The generator panics when its reader has gone.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stowdeck", &mut script);
+            std::io::stdout().write_all(&script)?;
         }
         Some(Command::Man) => clap_mangen::Man::new(Cli::command()).render(&mut std::io::stdout())?,
         Some(command) => return in_store(&Store::open(Home::open(home)?).await?, command).await,

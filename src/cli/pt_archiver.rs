@@ -19,6 +19,8 @@ use crate::runner::RunOptions;
 use crate::store::Store;
 
 const PLAIN: Format = Format { json: false };
+const HELP: &str = "Takes pt-archiver's options, and also --save NAME, --child TABLE and --allow-triggers.
+See docs/moving-in.md for what each becomes.";
 
 #[derive(Args)]
 #[command(disable_help_flag = true, arg_required_else_help = true)]
@@ -31,7 +33,9 @@ pub struct Arguments {
 fn ask_passwords(step: &mut Step) -> Result<()> {
     for place in step.places_mut() {
         let address = Address::parse(place)?;
-        if let Address::MySql(mut server) = address.clone() {
+        if let Address::MySql(mut server) = address.clone()
+            && server.password.is_none()
+        {
             server.password =
                 Some(Secret(rpassword::prompt_password(format!("Password for {}: ", address.account()))?));
             *place = server.url_with_password();
@@ -70,12 +74,12 @@ fn statistics(run: &Run, step: &Step) -> String {
 
 async fn execute(store: &Store, step: Step, translation: &Translation) -> Exit {
     let (every, quiet) = (translation.progress.filter(|rows| *rows > 0 && !translation.quiet), translation.quiet);
-    every.map_or(Ok(()), |_| say("TIME                ELAPSED   COUNT"))?;
+    // The run goes on without its reader.
+    let _ = every.map(|_| say(format!("TIME                ELAPSED   COUNT\n{}", progress_line(&Run::default()))));
     let mut printed = 0;
     let observe = move |run: &Run| {
         let reached = every.map_or(0, |every| run.rows_moved.unwrap_or(0) / every);
         if std::mem::replace(&mut printed, reached) < reached {
-            // The run goes on without its reader.
             let _ = say(progress_line(run));
         }
     };
@@ -97,8 +101,10 @@ async fn execute(store: &Store, step: Step, translation: &Translation) -> Exit {
 
 impl Arguments {
     pub async fn run(self, store: &Store) -> Exit {
-        if self.arguments.iter().any(|argument| argument == "--help") {
-            return say("Takes pt-archiver's options, and also --save NAME, --child TABLE and --allow-triggers.\nSee docs/moving-in.md for what each becomes.").map(|()| 0);
+        match self.arguments.iter().map(String::as_str).find(|argument| ["--help", "--version"].contains(argument)) {
+            Some("--help") => return say(HELP).map(|()| 0),
+            Some(_) => return say(concat!("stowdeck ", env!("CARGO_PKG_VERSION"))).map(|()| 0),
+            None => {}
         }
         let translation = translate(&self.arguments)?;
         if let Some(sentinel) = translation.step.options.sentinel.as_ref().filter(|_| translation.stop) {

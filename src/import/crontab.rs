@@ -7,6 +7,7 @@ use regex_lite::Regex;
 
 use super::{inline_secrets, pt_archiver};
 use crate::model::address::Secret;
+use crate::model::crontab::Crontab;
 use crate::model::job::Job;
 use crate::model::schedule::Schedule;
 use crate::model::step::{ShellStep, Step};
@@ -16,6 +17,9 @@ use crate::model::{Invalid, invalid};
 pub const LARGEST_BYTES: u64 = 4 << 20;
 /// Accounts whose names are not also commands. Such a first word suggests a file with a user column.
 const TELLTALE_USERS: [&str; 6] = ["root", "www-data", "nobody", "postgres", "oracle", "dba"];
+/// Accounts that are also commands, though not ones that take a path first.
+const LIKELY_USERS: [&str; 3] = ["mysql", "backup", "redis"];
+const SERVER_VARIABLES: [&str; 4] = ["MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_UNIX_PORT", "MYSQL_HOME"];
 
 static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^([A-Za-z_]\w*)\s*=\s*(.*)$").ok());
 static REDIRECTS: LazyLock<Option<Regex>> =
@@ -77,13 +81,18 @@ fn is_plain(command: &str) -> bool {
     quote.is_none()
 }
 
-fn archive_step(command: &str, warnings: &mut Vec<String>) -> Result<Step, Invalid> {
+fn archive_step(command: &str, variables: &BTreeMap<String, String>, warnings: &mut Vec<String>) -> Result<Step, Invalid> {
     let bare = REDIRECTS.as_ref().map_or(command.into(), |pattern| pattern.replace(command, ""));
     let words = shell_words::split(&bare)
         .ok()
         .filter(|words| is_plain(&bare) && words.first().is_some_and(|program| program.ends_with("pt-archiver")));
     let Some(words) = words else { invalid!("the line holds more than pt-archiver with plain arguments") };
-    let translation = pt_archiver::translate(&words[1..])?;
+    // An archive step has no variables of its own to carry these.
+    if let Some(name) = variables.keys().find(|name| SERVER_VARIABLES.contains(&name.as_str())) {
+        invalid!("{name} may change which server it reaches");
+    }
+    let password = variables.get("MYSQL_PWD").map(|password| format!("--password={password}"));
+    let translation = pt_archiver::translate(&password.into_iter().chain(words.into_iter().skip(1)).collect::<Vec<_>>())?;
     if translation.dry_run || translation.stop || translation.ask_pass {
         invalid!("--dry-run, --stop and --ask-pass have no place in an archive step");
     }
@@ -93,7 +102,7 @@ fn archive_step(command: &str, warnings: &mut Vec<String>) -> Result<Step, Inval
     warnings.extend(
         (bare != command).then(|| "its output goes to the run's log, not to the file it was redirected to".to_owned()),
     );
-    if step.clone().strip_passwords()?.len() > 0 {
+    if !step.clone().strip_passwords()?.is_empty() {
         warnings.push("it holds a password, which moves to a 0600 file in the home".to_owned());
     }
     Ok(step)
@@ -112,7 +121,7 @@ pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>)
     if command.ends_with('\\') {
         warnings.push("it ends in a backslash, but cron has no continuation lines".to_owned());
     }
-    let archive = (command.contains("pt-archiver") && input.is_none()).then(|| archive_step(&command, &mut warnings));
+    let archive = (command.contains("pt-archiver") && input.is_none()).then(|| archive_step(&command, variables, &mut warnings));
     let mut step = match archive {
         Some(Ok(step)) => step,
         refused => {
@@ -122,20 +131,15 @@ pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>)
                     .map(|error| format!("it stays a shell step that runs pt-archiver itself: {error}")),
             );
             let passed = variables.iter().filter(|(name, _)| !["SHELL", "MAILTO", "CRON_TZ"].contains(&name.as_str()));
-            let hide = |(name, value): (&String, &String)| {
-                (
-                    name.clone(),
-                    if inline_secrets::is_secret_name(name) {
-                        inline_secrets::stand_in(value, &mut found)
-                    } else {
-                        value.clone()
-                    },
-                )
+            let hide = |(name, value): (&String, &String)| match inline_secrets::is_secret_name(name) {
+                true if !value.is_empty() => (name.clone(), inline_secrets::stand_in(value, &mut found)),
+                _ => (name.clone(), inline_secrets::extract(value, &mut found)),
             };
             let env = passed.map(hide).collect();
+            let command = inline_secrets::extract(&command, &mut found);
             Step::Shell(ShellStep {
-                command: inline_secrets::extract(&command, &mut found),
-                input,
+                input: input.map(|input| inline_secrets::extract_after(&command, &input, &mut found)),
+                command,
                 env,
                 shell: variables.get("SHELL").cloned(),
                 folder: variables.get("HOME").cloned(),
@@ -153,6 +157,7 @@ pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>)
         step.env
             .values_mut()
             .chain([&mut step.command])
+            .chain(&mut step.input)
             .for_each(|text| *text = inline_secrets::name_after(&name, text));
     }
     warnings
@@ -189,9 +194,12 @@ fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String,
     if !line.starts_with(|first: char| first.is_ascii_digit() || "*@".contains(first)) {
         invalid!("it is neither a schedule with a command nor NAME=value");
     }
-    let schedule: Schedule = schedule.parse()?;
+    // People park a line on 30 February, and cron lets them.
+    let parked = Crontab::never_fires(schedule);
+    let schedule: Schedule = if parked { Schedule::Manual } else { schedule.parse()? };
     let (user, after_user) = first_word(rest);
-    if user_column.is_none() && TELLTALE_USERS.contains(&user) {
+    let looks_like_user = TELLTALE_USERS.contains(&user) || (LIKELY_USERS.contains(&user) && after_user.starts_with('/'));
+    if user_column.is_none() && looks_like_user {
         invalid!("{user:?} looks like a user, as in /etc/crontab; say which it is with --user-column yes or no");
     }
     let command = if user_column == Some(true) { after_user } else { rest };
@@ -199,6 +207,7 @@ fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String,
         invalid!("it has no command");
     }
     let mut imported = job(schedule, command, variables)?;
+    imported.warnings.extend(parked.then(|| "its date never comes, so it becomes a manual job".to_owned()));
     imported.warnings.extend(
         (user_column == Some(true))
             .then(|| format!("cron ran it as {user}; stowdeck runs it as the account that owns the home")),

@@ -1,7 +1,6 @@
 //! Percona Toolkit's DSNs: `h=host,P=3306,u=user,p=password,D=database,t=table`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use super::option_file;
 use crate::model::address::{Secret, ServerAddress};
@@ -44,6 +43,7 @@ impl Dsn {
         match (self.get('D').or(self.get('a')), self.get('t')) {
             (Some(database), Some(table)) => {
                 let quoted = |name: &str| {
+                    let name = name.trim_matches('`');
                     if name.contains(['.', '`']) { format!("`{}`", name.replace('`', "``")) } else { name.to_owned() }
                 };
                 Ok(format!("{}.{}", quoted(database), quoted(table)))
@@ -53,7 +53,11 @@ impl Dsn {
     }
 
     pub fn url(&self) -> Result<String, Invalid> {
-        let file = self.get('F').map(|path| option_file::read(Path::new(path))).transpose()?.unwrap_or_default();
+        // What the DSN leaves out comes from the client's files, or the line would reach another server than it did.
+        let mut file = self.get('F').map_or_else(|| Ok(option_file::defaults()), |path| option_file::read(path.as_ref()))?;
+        if self.get('P').is_some() {
+            file.remove("socket");
+        }
         let value = |key: char, name: &str| self.get(key).or(file.get(name).map(String::as_str));
         let Ok(port) = value('P', "port").unwrap_or("3306").parse() else {
             invalid!("a DSN's port, P, must be a number")

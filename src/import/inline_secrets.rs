@@ -10,14 +10,28 @@ use crate::model::address::Secret;
 use crate::store::home::Home;
 
 /// One shell word, or the rest of one.
-const WORD: &str = r#"(?:'[^']*'|"[^"]*"|[^\s;|&<>'"])+"#;
+const WORD: &str = r#"(?:'[^']*'|"[^"]*"|\\.|[^\s;|&<>'"])+"#;
+/// Any more of the same command.
+const MORE: &str = r#"(?:'[^']*'|"[^"]*"|[^;|&])*?"#;
+/// The ends of the names of variables and options that hold a secret.
+const SECRET_NAMES: [&str; 10] =
+    ["password", "passwd", "passphrase", "pass", "_pwd", "dbpwd", "_pw", "secret", "token", "_key"];
+/// Programs whose `-p` is never a password, and whose paths often hold the word mysql.
+const FILE_TOOLS: [&str; 7] = ["find", "mkdir", "cp", "scp", "tar", "rsync", "install"];
 
+/// In each, the first group leads up to the secret and the second is the secret.
 static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    let names = SECRET_NAMES.join("|");
     [
-        format!(r"((?:mysql|maria|mydumper|myloader|innobackup|xtrabackup|mongo)[^;|&]*?\s-p)({WORD})"),
-        format!(r"((?:pt-[a-z-]+|sshpass|mydumper)\s(?:[^;|&]*?\s)?(?:-p|--password)\s+)({WORD})"),
-        format!(r"(?i)((?:^|[\s;&|(])[\w-]*(?:password|passwd|_pwd|_pass|secret|token)=)({WORD})"),
-        r#"([\s,='"]p=)((?:\\,|[^\s,'"])+)"#.to_owned(),
+        format!(r"((?:mysql|maria|mydumper|myloader|innobackup|xtrabackup|mongo|sshpass){MORE}\s-p)({WORD})"),
+        format!(r"((?:pt-[a-z-]+|sshpass|mydumper|myloader|mongo\w*)(?:\s{MORE})?\s-p\s+)({WORD})"),
+        format!(r"(redis-cli{MORE}\s-a\s+)({WORD})"),
+        format!(r"(\s--[\w-]*password\s+)({WORD})"),
+        format!(r"(?i)((?:^|[\s;|(])[\w-]*(?:{names})=)({WORD})"),
+        format!(r#"(?i)([?&](?:[\w-]*(?:{names})|key)=)([^\s&;|'"]+)"#),
+        format!(r#"(curl{MORE}\s(?:-[a-zA-Z]*u|--user)\s*['"]?[^\s:'"]+:)([^\s'"]+)"#),
+        r#"(?i)(authorization:\s*\w+\s+)([^\s'"]+)"#.to_owned(),
+        r#"([\s,='"]p=)('[^'\s]*'|"[^"\s]*"|(?:\\,|[^\s,'"])+)"#.to_owned(),
         r"(://[^\s:/@]*:)([^\s/]+)@".to_owned(),
     ]
     .iter()
@@ -35,7 +49,7 @@ pub fn secret_key(name: &str) -> String {
 /// Whether a variable with this name holds a secret.
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase();
-    ["password", "passwd", "_pwd", "_pass", "secret", "token"].iter().any(|ending| name.ends_with(ending))
+    SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
 }
 
 /// Adds `value` to `found`, and returns what stands for it. It is numbered, and named later by [`name_after`].
@@ -48,17 +62,37 @@ pub fn name_after(owner: &str, text: &str) -> String {
     text.replace(&format!("{OPEN}#"), &format!("{OPEN}{owner}-"))
 }
 
+/// Whether the command that `before` leads into only handles files.
+fn is_file_tool(before: &str) -> bool {
+    let command = before.rsplit([';', '|', '&']).next().unwrap_or_default();
+    let program = command.split_whitespace().next().and_then(|word| word.rsplit('/').next());
+    before.ends_with("-p") && program.is_some_and(|name| FILE_TOOLS.contains(&name)) && !command.contains("-exec")
+}
+
 pub fn extract(command: &str, found: &mut Vec<Secret>) -> String {
     let mut text = command.to_owned();
     for pattern in PATTERNS.iter() {
-        let replace = |parts: &Captures<'_>| match parts[2].trim_start_matches('"') {
+        let replace = |parts: &Captures<'_>| {
+            let (lead, value) = (&parts[1], &parts[2]);
             // A variable or a command gives the password only when it runs.
-            value if value.starts_with(['$', '`']) || value.contains(OPEN) => parts[0].to_owned(),
-            _ => format!("{}{}{}", &parts[1], stand_in(&parts[2], found), &parts[0][parts[1].len() + parts[2].len()..]),
+            let is_indirect = value.trim_start_matches('"').starts_with(['$', '`']) || value.contains(OPEN);
+            let is_next_option = lead.ends_with(' ') && value.starts_with('-');
+            if is_indirect || is_next_option || is_file_tool(&text[..parts.get(2).map_or(0, |value| value.start())]) {
+                return parts[0].to_owned();
+            }
+            format!("{lead}{}{}", stand_in(value, found), &parts[0][lead.len() + value.len()..])
         };
         text = pattern.replace_all(&text, replace).into_owned();
     }
     text
+}
+
+/// As [`extract`], for the input that cron cut off `command` at a `%`, which may have been inside a password.
+pub fn extract_after(command: &str, input: &str, found: &mut Vec<Secret>) -> String {
+    let cut = command.ends_with(CLOSE).then(|| input.find(' ').unwrap_or(input.trim_end().len()));
+    let (rest_of_password, rest) = input.split_at(cut.unwrap_or(0));
+    let hidden = if rest_of_password.is_empty() { String::new() } else { stand_in(rest_of_password, found) };
+    hidden + &extract(rest, found)
 }
 
 pub fn restore(home: &Home, text: &str) -> Result<String> {
@@ -92,6 +126,13 @@ mod tests {
                 "'a b'",
             ),
             ("mysql --password=s3 -e 1", "mysql --password={{secret:#1}} -e 1", "s3"),
+            ("mysql -e 'a; b' -ps\\;3", "mysql -e 'a; b' -p{{secret:#1}}", "s\\;3"),
+            ("DBPASS=s3 dump.sh", "DBPASS={{secret:#1}} dump.sh", "s3"),
+            ("dump.sh --password 's 3' -v", "dump.sh --password {{secret:#1}} -v", "'s 3'"),
+            ("redis-cli -h x -a s3 save", "redis-cli -h x -a {{secret:#1}} save", "s3"),
+            ("curl -su me:s3 x", "curl -su me:{{secret:#1}} x", "s3"),
+            ("curl 'x/send?access_token=s3&a=1'", "curl 'x/send?access_token={{secret:#1}}&a=1'", "s3"),
+            ("pt-kill h=db,p='s#3',u=x", "pt-kill h=db,p={{secret:#1}},u=x", "'s#3'"),
             ("PGPASSWORD=s3 pg_dump", "PGPASSWORD={{secret:#1}} pg_dump", "s3"),
             ("pt-kill h=db,p=s3,u=x", "pt-kill h=db,p={{secret:#1}},u=x", "s3"),
             ("pt-kill --password s3 --kill", "pt-kill --password {{secret:#1}} --kill", "s3"),
@@ -100,7 +141,7 @@ mod tests {
             let mut found = Vec::new();
             assert_eq!((extract(command, &mut found).as_str(), found), (masked, vec![Secret(secret.into())]));
         }
-        let harmless = "mysql -p\"$PASS\" -P3306 && cp -pr a b";
+        let harmless = "mysql -p\"$PASS\" -P3306 && cp -pr a b; find /backup/mysql -mtime +7 -print; x --password -v";
         assert_eq!(extract(harmless, &mut Vec::new()), harmless);
     }
 }

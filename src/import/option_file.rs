@@ -1,7 +1,7 @@
 //! The client's part of a MySQL option file, such as `~/.my.cnf`.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::read_text;
 use crate::model::Invalid;
@@ -50,6 +50,13 @@ fn parse(text: &str) -> HashMap<String, String> {
 
 pub fn read(path: &Path) -> Result<HashMap<String, String>, Invalid> {
     Ok(parse(&read_text(path, LARGEST_BYTES)?))
+}
+
+/// The files that the client reads when none is named, the later over the earlier.
+pub fn defaults() -> HashMap<String, String> {
+    let own = directories::BaseDirs::new().map(|folders| folders.home_dir().join(".my.cnf"));
+    let paths = ["/etc/my.cnf", "/etc/mysql/my.cnf"].map(PathBuf::from).into_iter().chain(own);
+    paths.filter_map(|path| read(&path).ok()).flatten().collect()
 }
 
 #[cfg(test)]

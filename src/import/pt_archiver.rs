@@ -41,12 +41,15 @@ const OPTIONS: &[(&str, Fate)] = &[
     ("delayed-insert", Needless), ("low-priority-delete", Needless), ("low-priority-insert", Needless), ("high-priority-select", Needless),
     ("buffer", Needless), ("header", Needless), ("local", Needless), ("pid=", Needless), ("check-interval=", Needless), ("channel=", Needless),
     ("slave-user=", Needless), ("slave-password=", Needless), ("output-format=", Needless), ("safe-auto-increment", Needless),
+    ("replica-user=", Needless), ("replica-password=", Needless),
     // Without --check-slave-lag it does nothing in pt-archiver either.
     ("max-lag=", Needless),
     ("analyze=", NO_REBUILD), ("optimize=", NO_REBUILD),
     ("sleep-coef=", Noted("batches size themselves to a lock time instead")),
-    ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("check-slave-lag=", NO_LAG_YET), ("max-flow-ctl=", NO_LAG_YET), ("file=", NO_FILES_YET),
+    ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("check-slave-lag=", NO_LAG_YET),
+    ("check-replica-lag=", NO_LAG_YET), ("max-flow-ctl=", NO_LAG_YET), ("file=", NO_FILES_YET),
     ("plugin=", Refused("a plugin can change which rows move, and stowdeck cannot run Perl")),
+    ("home=", Refused("give it before the word pt-archiver")),
     ("config=", Refused("give its options on the command line")),
     ("skip-foreign-key-checks", Refused("it would orphan child rows; name them with --child so that they move too")),
     ("save=", Used), ("child=", Used), ("allow-triggers", Used),
@@ -185,10 +188,10 @@ impl Given {
 pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
     let mut notes = Vec::new();
     let given = Given::parse(arguments, &mut notes)?;
-    let mut options = MoveOptions {
-        sentinel: Some(given.value("sentinel").unwrap_or(DEFAULT_SENTINEL).to_owned()),
-        ..MoveOptions::default()
-    };
+    // A saved job does not start in this folder.
+    let sentinel = std::path::absolute(given.value("sentinel").unwrap_or(DEFAULT_SENTINEL)).ok();
+    let mut options =
+        MoveOptions { sentinel: sentinel.map(|path| path.display().to_string()), ..MoveOptions::default() };
     if given.has("stop") {
         return Ok(Translation {
             stop: true,

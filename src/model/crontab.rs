@@ -50,6 +50,8 @@ impl Field {
                 None if step.is_some() => (self.number(range)?, self.last),
                 None => (self.number(range)?, self.number(range)?),
             };
+            // Sunday is also 7, so that `mon-sun` runs forwards.
+            let high = if self.words == WEEKDAYS && high == 0 && low > 0 { self.last } else { high };
             if low > high {
                 invalid!("the {} range {range:?} runs backwards; write it as two ranges", self.name);
             }
@@ -81,12 +83,33 @@ pub struct Crontab {
 
 impl Crontab {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let crontab = Self::read(text)?;
+        if !crontab.has_a_day() {
+            invalid!("{text:?} never fires: none of its months has that day");
+        }
+        Ok(crontab)
+    }
+
+    /// Whether `text` is well formed and names only dates such as 30 February.
+    pub fn never_fires(text: &str) -> bool {
+        Self::read(text).is_ok_and(|crontab| !crontab.has_a_day())
+    }
+
+    fn has_a_day(&self) -> bool {
+        let in_a_leap_year = |month: &i8| Date::new(2000, *month, self.days[0]).is_ok();
+        self.either_day || self.months.iter().any(in_a_leap_year)
+    }
+
+    fn read(text: &str) -> Result<Self, Invalid> {
         let expanded = match text.to_lowercase().as_str() {
             "@yearly" | "@annually" => "0 0 1 1 *",
             "@monthly" => "0 0 1 * *",
             "@weekly" => "0 0 * * 0",
             "@daily" | "@midnight" => "0 0 * * *",
             "@hourly" => "0 * * * *",
+            name if name.starts_with('@') => {
+                invalid!("{text:?} is not one of @hourly, @daily, @midnight, @weekly, @monthly, @yearly and @reboot")
+            }
             _ => text,
         };
         let parts: Vec<&str> = expanded.split_whitespace().collect();
@@ -99,7 +122,7 @@ impl Crontab {
         let mut weekdays: Vec<i8> = FIELDS[4].values(weekday)?.iter().map(|day| day % 7).collect();
         weekdays.sort_unstable();
         weekdays.dedup();
-        let crontab = Self {
+        Ok(Self {
             text: text.split_whitespace().collect::<Vec<_>>().join(" "),
             minutes: FIELDS[0].values(minute)?,
             hours: FIELDS[1].values(hour)?,
@@ -108,12 +131,7 @@ impl Crontab {
             weekdays,
             either_day: !day.starts_with('*') && !weekday.starts_with('*'),
             fixed_time: !minute.starts_with('*') && !hour.starts_with('*'),
-        };
-        let in_a_leap_year = |month: &i8| Date::new(2000, *month, crontab.days[0]).is_ok();
-        if !crontab.either_day && !crontab.months.iter().any(in_a_leap_year) {
-            invalid!("{text:?} never fires: none of its months has that day");
-        }
-        Ok(crontab)
+        })
     }
 
     fn fires_on(&self, date: Date) -> bool {
@@ -256,6 +274,7 @@ mod tests {
             ("30 2 * * *", "at 02:30, every day"),
             ("*/15 9-17 * * 1-5", "every 15 minutes of hour 9-17 on Mon-Fri"),
             ("0 4 1 jan 7", "at 04:00 on day 1 and on every Sun in Jan"),
+            ("0 4 * * fri-sun", "at 04:00 on Sun, Fri, Sat"),
             ("@hourly", "at minute 0 of every hour, every day"),
         ] {
             assert_eq!(Crontab::parse(text).unwrap().describe(), words);

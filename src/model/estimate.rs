@@ -27,12 +27,16 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn of(run: &Run, now: Moment) -> Self {
-        let elapsed = run.elapsed(now).unwrap_or_default();
+        let elapsed = run.worked(now).unwrap_or_default();
         let (fraction, remaining) = match (run.progress.fraction, run.usual()) {
             _ if !matches!(run.status, Status::Running | Status::Paused) => (None, Remaining::Unknown),
-            (Some(fraction), _) => {
+            (Some(fraction), usual) => {
                 let left = run.progress.seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-                (Some(fraction), left.map_or(Remaining::Unknown, Remaining::About))
+                let (step, steps) = (run.progress.step, run.steps.len().max(run.progress.step + 1));
+                // Rows say nothing about the steps to come; only history does.
+                let by_history = usual.and_then(|usual| usual.checked_sub(elapsed)).filter(|_| step + 1 < steps);
+                let whole = (step as f64 + fraction.min(1.0)) / steps as f64;
+                (Some(whole), left.max(by_history).map_or(Remaining::Unknown, Remaining::About))
             }
             (None, Some(usual)) if elapsed < usual => {
                 (Some(elapsed.div_duration_f64(usual)), Remaining::About(usual - elapsed))
@@ -76,5 +80,9 @@ mod tests {
         run.progress.fraction = Some(1.0);
         run.progress.seconds_left = Some(2.0);
         assert_eq!(shown(&run, 50_000), (Some(99), "2s left".to_owned()));
+        run.steps = vec![Default::default(); 2];
+        assert_eq!(shown(&run, 5000), (Some(50), "15s left".to_owned()));
+        run.progress.paused_seconds = 3;
+        assert_eq!(shown(&run, 5000), (Some(50), "18s left".to_owned()));
     }
 }

@@ -9,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 use toml::{Spanned, Table, Value};
 
 use super::Invalid;
+use super::address::{Address, is_url};
 use super::job::Job;
 use super::step::Step;
 use super::text::{as_saved_plainly, suggestion};
@@ -75,6 +76,11 @@ impl Decoder {
         };
         let fixed = Table::from_iter([("kind".to_owned(), Value::from(kind))]);
         let step: Step = decode(table, &fixed, &self.steps[index])?;
+        for key in ["source", "dest", "connection"] {
+            if let Some(Err(error)) = table.get(key).and_then(Value::as_str).filter(|place| is_url(place)).map(Address::parse) {
+                return Err(Fault { key: Some(key.to_owned()), message: format!("{key}: {error}") });
+            }
+        }
         let checked = step.validate().and_then(|()| step.validate_filter());
         checked.map_err(|error| Fault::from_validation(error, &self.steps[index]))?;
         Ok(step)
@@ -142,13 +148,32 @@ fn read_jobs(text: &str) -> Result<Vec<Job>, Located> {
     Ok(jobs)
 }
 
+fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
 /// Reads a whole file, or nothing. An error gives the line's number and not its text, which may hold a password.
 pub fn parse(file: &str, text: &str) -> Result<Vec<Job>, Invalid> {
     let text = as_saved_plainly(text);
-    read_jobs(&text).map_err(|Located { span, message }| {
-        let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
-        Invalid(format!("{file}:{line}: {message}"))
-    })
+    read_jobs(&text)
+        .map_err(|Located { span, message }| Invalid(format!("{file}:{}: {message}", line_at(&text, span.start))))
+}
+
+/// The first line on which one of `keys` gives `name`, alone or in a list.
+pub fn line_naming(text: &str, keys: &[&str], name: &str) -> Option<usize> {
+    fn search(value: &Spanned<DeValue<'_>>, wanted: bool, keys: &[&str], name: &str) -> Option<usize> {
+        match value.get_ref() {
+            DeValue::String(found) => (wanted && found == name).then(|| value.span().start),
+            DeValue::Array(items) => items.iter().find_map(|item| search(item, wanted, keys, name)),
+            DeValue::Table(table) => {
+                table.iter().find_map(|(key, value)| search(value, keys.contains(&key.get_ref().as_ref()), keys, name))
+            }
+            _ => None,
+        }
+    }
+    let text = as_saved_plainly(text);
+    let offset = search(DeTable::parse(&text).ok()?.get_ref().get("job")?, false, keys, name)?;
+    Some(line_at(&text, offset))
 }
 
 pub fn render(jobs: &[Job]) -> Result<String, toml::ser::Error> {

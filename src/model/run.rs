@@ -135,6 +135,8 @@ pub struct Progress {
     /// Rows a second over the whole run, in equal slices.
     pub rates: Vec<u64>,
     pub longest_lock_ms: Option<u64>,
+    /// Whole seconds that the run has spent paused.
+    pub paused_seconds: u64,
 }
 
 /// What operators ask of a live run.
@@ -174,6 +176,11 @@ pub struct Run {
 impl Run {
     pub fn elapsed(&self, now: Moment) -> Option<Duration> {
         Some(self.ended_at.unwrap_or(now).since(self.started_at?))
+    }
+
+    /// The elapsed time without its pauses.
+    pub fn worked(&self, now: Moment) -> Option<Duration> {
+        Some(self.elapsed(now)?.saturating_sub(Duration::from_secs(self.progress.paused_seconds)))
     }
 
     pub fn usual(&self) -> Option<Duration> {

@@ -1,5 +1,6 @@
 //! When a job fires.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::str::FromStr;
 
@@ -39,6 +40,23 @@ impl Schedule {
     /// Every fire time after `after`, in order.
     pub fn times<'a>(&'a self, after: Moment, zone: &'a TimeZone, job: &'a str) -> impl Iterator<Item = Moment> + 'a {
         std::iter::successors(self.next(after, zone, job), move |last| self.next(*last, zone, job))
+    }
+
+    /// Of the fire time `first` and those after it up to `until`: how many there are, and the last `kept` of them.
+    pub fn latest(&self, first: Moment, until: Moment, zone: &TimeZone, kept: usize) -> (u64, Vec<Moment>) {
+        if let Self::Every(span) = self {
+            let interval = span.0.as_millis() as i64;
+            let count = ((until.0 - first.0).div_euclid(interval) + 1).max(0);
+            let times = ((count - kept as i64).max(0)..count).map(|place| Moment(first.0 + place * interval));
+            return (count as u64, times.collect());
+        }
+        let (mut count, mut times) = (0, VecDeque::new());
+        for time in std::iter::once(first).chain(self.times(first, zone, "")).take_while(|time| *time <= until) {
+            count += 1;
+            times.push_back(time);
+            times.drain(..times.len().saturating_sub(kept));
+        }
+        (count, times.into())
     }
 
     pub fn describe(&self) -> String {

@@ -7,6 +7,8 @@ use super::span::Span;
 use super::text::suggestion;
 use super::{Invalid, invalid};
 
+const SMALLEST_BYTES: u64 = 1000;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -63,13 +65,15 @@ impl Settings {
                 .filter(|number: &u32| *number > 0)
                 .ok_or_else(|| Invalid(format!("{key} takes a number above 0")))
         };
+        // A forgotten unit must not make retention remove everything.
         let size = || {
-            value
-                .parse()
-                .map(|size: ByteSize| size.0)
-                .map_err(|_| Invalid(format!("{key} takes a size, such as 500MiB")))
+            let bytes = value.parse().ok().map(|size: ByteSize| size.0).filter(|bytes| *bytes >= SMALLEST_BYTES);
+            bytes.ok_or_else(|| Invalid(format!("{key} takes a size of at least 1kB, such as 500MiB")))
         };
-        let span = || value.parse().map_err(|error| Invalid(format!("{key} is not valid: {error}")));
+        let span = || match value.parse::<Span>() {
+            Ok(span) if span.0.is_zero() => invalid!("{key} must be above 0"),
+            other => other.map_err(|error| Invalid(format!("{key} is not valid: {error}"))),
+        };
         match key {
             "max_runs" => self.max_runs = number()?,
             "max_moves_per_server" => self.max_moves_per_server = number()?,

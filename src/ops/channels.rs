@@ -53,12 +53,20 @@ pub async fn get(store: &Store, name: &str) -> Result<Channel> {
 /// A replaced channel keeps its target and its secret where none is given.
 pub async fn save(store: &Store, new: NewChannel, replace: bool) -> Result<()> {
     check_name("channel", &new.name).map_err(|error| Invalid(format!("name is not valid: {error}")))?;
-    if new.name == NO_CHANNEL || (!replace && get(store, &new.name).await.is_ok()) {
+    if new.name == NO_CHANNEL {
+        invalid!("name {NO_CHANNEL:?} is how a job asks for no alerts; choose another");
+    }
+    let replaced = store.channels().await?.into_iter().find(|channel| channel.name == new.name);
+    if replaced.is_some() && !replace {
         invalid!("name {:?} is taken; pass --replace to change a channel", new.name);
     }
+    if new.secret.is_some() && !matches!(new.kind, ChannelKind::Dingtalk | ChannelKind::Feishu) {
+        invalid!("secret is only for dingtalk and feishu; a {} channel signs nothing", new.kind.name());
+    }
     let key = alert::secret_key(&new.name);
-    let old: ChannelSecrets =
-        store.home.secret(&key)?.and_then(|saved| serde_json::from_str(&saved.0).ok()).unwrap_or_default();
+    // Another kind's target is of no use: a URL would be run as a command.
+    let saved = store.home.secret(&key)?.filter(|_| replaced.is_some_and(|old| old.kind == new.kind));
+    let old: ChannelSecrets = saved.and_then(|saved| serde_json::from_str(&saved.0).ok()).unwrap_or_default();
     let secrets = ChannelSecrets {
         target: if new.target.is_empty() { old.target } else { new.target },
         signing_key: new.secret.or(old.signing_key),

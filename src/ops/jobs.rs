@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::import::read_text;
 use crate::model::address::{Address, is_url};
 use crate::model::job::Job;
+use crate::model::step::Step;
 use crate::model::text::suggestion;
 use crate::model::{Invalid, invalid, job_file};
 use crate::runner::places;
@@ -105,8 +106,16 @@ pub async fn apply(store: &Store, jobs: Vec<Job>, origin: &str, dry_run: bool) -
 }
 
 pub async fn apply_file(store: &Store, path: &Path, dry_run: bool) -> Result<Vec<Applied>> {
-    let file = path.display().to_string();
-    let jobs = job_file::parse(&file, &read_text(path, job_file::LARGEST_FILE_BYTES)?)?;
+    let (file, text) = (path.display().to_string(), read_text(path, job_file::LARGEST_FILE_BYTES)?);
+    let jobs = job_file::parse(&file, &text)?;
+    let at = |keys: &[&str], name: &str| format!("{file}:{}", job_file::line_naming(&text, keys, name).unwrap_or(1));
+    let steps = jobs.iter().flat_map(|job| &job.steps);
+    for name in steps.flat_map(Step::places).filter(|place| !is_url(place)).collect::<BTreeSet<_>>() {
+        places::named(store, name).await.with_context(|| at(&["source", "dest", "connection"], name))?;
+    }
+    for name in jobs.iter().flat_map(|job| &job.alert).filter(|name| *name != NO_CHANNEL).collect::<BTreeSet<_>>() {
+        super::channels::get(store, name).await.with_context(|| at(&["alert"], name))?;
+    }
     apply(store, jobs, &file, dry_run).await
 }
 

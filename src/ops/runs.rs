@@ -33,7 +33,14 @@ pub async fn catch_up(store: &Store) -> Result<()> {
 
 pub async fn list(store: &Store, query: &RunQuery) -> Result<Vec<Run>> {
     catch_up(store).await?;
-    store.runs(query).await
+    let runs = store.runs(query).await?;
+    // A deleted job keeps its runs, so only a name with neither is a mistake.
+    if let Some(name) = query.job.as_ref().filter(|_| runs.is_empty())
+        && store.runs(&RunQuery { job: query.job.clone(), limit: 1, ..RunQuery::default() }).await?.is_empty()
+    {
+        super::jobs::get(store, name).await?;
+    }
+    Ok(runs)
 }
 
 /// Queues a run, and starts its process if the limits allow. It is skipped where a scheduled time would be.
@@ -108,6 +115,7 @@ pub async fn kill(store: &Store, id: i64) -> Result<()> {
 pub async fn set_paused(store: &Store, id: i64, pause: bool) -> Result<()> {
     let run = live(store, id).await?;
     if pause
+        && run.status == Status::Running
         && run.steps.get(run.progress.step).is_some_and(|step| step.kind == "sql")
         && run.progress.step + 1 == run.steps.len()
     {

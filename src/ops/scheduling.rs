@@ -14,7 +14,8 @@ use crate::store::Store;
 
 /// A scheduler that holds the lock and leaves a time this far overdue has stopped working.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
-const STOP_DEADLINE: Duration = Duration::from_secs(5);
+const DAEMON_DEADLINE: Duration = Duration::from_secs(20);
+const DAEMON_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Health {
@@ -74,19 +75,40 @@ pub async fn hand_over(store: &Store) -> Result<bool> {
     Ok(needed)
 }
 
+/// Starts a detached daemon unless something is scheduling, and waits until something is.
+pub async fn start_daemon(store: &Store) -> Result<Health> {
+    let asked = Moment::now();
+    let mut health = health(store).await?;
+    if health.scheduler.is_none() {
+        launch::daemon(&store.home)?;
+        while health.scheduler.as_ref().is_none_or(|holder| holder.since < asked) {
+            if Moment::now().since(asked) > DAEMON_DEADLINE {
+                bail!("the daemon has not started; run `stowdeck daemon` to see why");
+            }
+            tokio::time::sleep(DAEMON_POLL).await;
+            health = self::health(store).await?;
+        }
+    }
+    Ok(health)
+}
+
 pub async fn stop_daemon(store: &Store) -> Result<()> {
     let holder = health(store).await?.scheduler.context("nothing is scheduling")?;
     if holder.kind != "daemon" {
         bail!("the scheduler is console {} of {}; quit that console instead", holder.pid, holder.user);
     }
-    // The lock is held and its holder wrote this pid, so the pid has not been reused.
+    // A new holder records itself a moment after it takes the lock, and the old one's pid may have been reused.
+    let open_files = std::fs::read_dir(format!("/proc/{}/fd", holder.pid)).into_iter().flatten().flatten();
+    if !open_files.filter_map(|entry| entry.path().read_link().ok()).any(|path| path == store.home.scheduler_lock()) {
+        bail!("daemon {} no longer holds the scheduler lock; see `stowdeck status`", holder.pid);
+    }
     kill_process(Pid::from_raw(holder.pid as i32).context("the store holds a bad pid")?, Signal::TERM)?;
     let asked = Instant::now();
     while health(store).await?.scheduler.as_ref() == Some(&holder) {
-        if asked.elapsed() > STOP_DEADLINE {
+        if asked.elapsed() > DAEMON_DEADLINE {
             bail!("daemon {} has not stopped", holder.pid);
         }
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        tokio::time::sleep(DAEMON_POLL).await;
     }
     store.audit("stop daemon", &holder.pid.to_string(), "").await
 }

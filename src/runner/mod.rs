@@ -14,16 +14,20 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::archive::{self, Context, Finish, Level, Stop};
+use crate::db::{Db, Options};
 use crate::model::job::Job;
 use crate::model::moment::Moment;
-use crate::model::run::{Status, StepResult};
+use crate::model::run::{Run, Status, StepResult};
 use crate::model::step::Step;
 use crate::model::text::{counted, duration};
 use crate::store::{Ending, Store};
 use output::Output;
+use processes::Family;
 use supervisor::Supervisor;
 
 const PAUSE_POLL: Duration = Duration::from_millis(100);
+/// A server that does not answer must not keep a lost run from being marked.
+const CANCEL_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct RunOptions {
@@ -80,6 +84,15 @@ async fn try_step(context: &Context, job: &Job, step: &Step, output: &Arc<Output
     ended.unwrap_or_else(|error| StepEnd::new(Status::Failed, Some(format!("{error:#}"))))
 }
 
+/// Between two tries nothing is under way, so a pause takes hold at once.
+async fn rest_while_paused(context: &Context) {
+    loop {
+        let paused = context.control.borrow().paused;
+        context.meter.counters().at_rest = paused;
+        tokio::time::sleep(PAUSE_POLL).await;
+    }
+}
+
 async fn run_step(supervisor: &Supervisor, context: &Context, job: &Job, step: &Step, output: &Arc<Output>) -> StepEnd {
     let mut retry = 0;
     loop {
@@ -94,6 +107,7 @@ async fn run_step(supervisor: &Supervisor, context: &Context, job: &Job, step: &
         context.meter.counters().waiting = Some(waiting);
         tokio::select! {
             () = tokio::time::sleep(job.backoff(retry)) => context.meter.counters().waiting = None,
+            () = rest_while_paused(context) => unreachable!("it never ends"),
             stop = context.stopped() => return stop.into(),
         }
     }
@@ -131,6 +145,27 @@ async fn run_steps(supervisor: &Supervisor, mut context: Context, job: &Job, out
     ending
 }
 
+/// Ends what a lost run left behind: its processes, and a statement that its server is still working on.
+pub async fn end_leftovers(store: &Store, run: &Run) {
+    let cancel = async {
+        let tag = format!("stowdeck:{}", processes::run_key(store, run.id));
+        // The last report may be from an earlier step.
+        for step in store.definition(run.id).await?.iter().flat_map(|job| job.steps.iter().skip(run.progress.step)) {
+            if let Step::Sql(step) = step {
+                let address = places::resolve(store, &step.connection).await?;
+                let options = Options { label: format!("lost run {}", run.id), untouched: true, ..Options::default() };
+                Db::connect(&address, &options).await?.engine.evict(&tag).await?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    let family = Family::of(store, run.id);
+    let ((), cancelled) = tokio::join!(family.end(), tokio::time::timeout(CANCEL_DEADLINE, cancel));
+    if let Err(error) = cancelled.unwrap_or_else(|late| Err(late.into())) {
+        tracing::warn!("a statement of the lost run {} may still be running: {error:#}", run.id);
+    }
+}
+
 /// Runs a queued run to its end. The caller holds the run's lock.
 pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> Result<()> {
     let started = Moment::now();
@@ -151,7 +186,7 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 log.line(level, message);
                 echo.iter().for_each(|echo| echo(level, message));
             });
-            let supervisor = Supervisor::start(store.clone(), id, job, signals, log.clone());
+            let supervisor = Supervisor::start(store.clone(), id, job, signals, log.clone()).await;
             let label = if job.name.is_empty() { format!("run {id}") } else { format!("job {} run {id}", job.name) };
             let context = Context {
                 store: store.clone(),
@@ -164,6 +199,10 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 log,
             };
             let ending = run_steps(&supervisor, context, job, &output).await;
+            if matches!(ending.status, Status::Killed | Status::TimedOut) {
+                // An earlier step or try may have left some in the background.
+                Family::of(store, id).end().await;
+            }
             output.close();
             supervisor.finish().await;
             ending

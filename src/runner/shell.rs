@@ -12,7 +12,8 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 
 use super::output::Output;
-use super::{StepEnd, processes};
+use super::StepEnd;
+use super::processes::{self, Family};
 use crate::archive::Context;
 use crate::import::inline_secrets;
 use crate::model::run::Status;
@@ -62,21 +63,22 @@ async fn copy_output(pipe: &mut Receiver, output: &Output, recent: &mut Vec<u8>)
 }
 
 /// Stops and continues the processes as the run is paused and resumed.
-async fn follow_pauses(context: &Context, key: &str, group: Option<Pid>) {
+async fn follow_pauses(context: &Context, family: &Family) {
     let (mut control, mut paused) = (context.control.clone(), false);
     while control.wait_for(|control| control.paused != paused).await.is_ok() {
         paused = !paused;
-        processes::signal(key, group, if paused { Signal::STOP } else { Signal::CONT });
+        family.signal(if paused { Signal::STOP } else { Signal::CONT });
         context.meter.counters().at_rest = paused;
     }
     std::future::pending().await
 }
 
 pub async fn run(context: &Context, job: &str, step: &ShellStep, output: &Output) -> Result<StepEnd> {
-    let key = processes::run_key(&context.store, context.run);
-    let (mut child, mut pipe) = spawn(context, job, step, &key)?;
-    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-    if let Some((mut stdin, input)) = child.stdin.take().zip(step.input.clone()) {
+    let mut family = Family::of(&context.store, context.run);
+    let input = step.input.as_ref().map(|input| inline_secrets::restore(&context.store.home, input)).transpose()?;
+    let (mut child, mut pipe) = spawn(context, job, step, &family.key)?;
+    family.set_leader(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    if let Some((mut stdin, input)) = child.stdin.take().zip(input) {
         // A command is free not to read its input.
         tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
     }
@@ -85,9 +87,9 @@ pub async fn run(context: &Context, job: &str, step: &ShellStep, output: &Output
         let work = async {
             tokio::select! {
                 status = child.wait() => Ok(status),
-                () = follow_pauses(context, &key, group) => unreachable!("it never ends"),
+                () = follow_pauses(context, &family) => unreachable!("it never ends"),
                 stop = context.stopped() => {
-                    processes::end_all(&key, group).await;
+                    family.end().await;
                     Err(stop)
                 }
             }
@@ -101,6 +103,7 @@ pub async fn run(context: &Context, job: &str, step: &ShellStep, output: &Output
             never = copying => never,
         }
     };
+    family.set_leader(None);
     let _ = tokio::time::timeout(DRAIN_FOR, copy_output(&mut pipe, output, &mut recent)).await;
     let status = match ended {
         Ok(status) => status?,

@@ -110,24 +110,26 @@ impl Shared {
         (if asked && at_rest { Status::Paused } else { Status::Running }, board.steps.clone(), board.progress.clone())
     }
 
+    async fn hear_requests(&self) {
+        let Ok(requests) = self.store.requests(self.run).await else { return };
+        if let Some(who) = requests.kill {
+            self.stop(Status::Killed, format!("killed by {who}"));
+        }
+        let before = self.control.borrow().clone();
+        if before.paused != requests.pause {
+            (self.log)(Level::Info, if requests.pause { "paused" } else { "resumed" });
+        }
+        if before.limits != requests.limits {
+            (self.log)(Level::Info, &format!("new limits: {}", requests.limits.describe()));
+        }
+        self.control.send_modify(|control| (control.paused, control.limits) = (requests.pause, requests.limits));
+    }
+
     async fn converse(&self) {
         let mut reported = None;
         loop {
             sleep(TICK).await;
-            if let Ok(requests) = self.store.requests(self.run).await {
-                if let Some(who) = requests.kill {
-                    self.stop(Status::Killed, format!("killed by {who}"));
-                }
-                let before = self.control.borrow().clone();
-                if before.paused != requests.pause {
-                    (self.log)(Level::Info, if requests.pause { "paused" } else { "resumed" });
-                }
-                if before.limits != requests.limits {
-                    (self.log)(Level::Info, &format!("new limits: {}", requests.limits.describe()));
-                }
-                self.control
-                    .send_modify(|control| (control.paused, control.limits) = (requests.pause, requests.limits));
-            }
+            self.hear_requests().await;
             let now = self.snapshot();
             if reported.as_ref() != Some(&now) && self.store.report(self.run, now.0, &now.1, &now.2).await.is_ok() {
                 reported = Some(now);
@@ -137,7 +139,7 @@ impl Shared {
 
     /// Time spent paused does not count towards the timeout.
     async fn keep_time(&self, job: &Job, mut signals: Signals) {
-        let (mut worked, mut last) = (Duration::ZERO, Instant::now());
+        let (mut worked, mut rested, mut last) = (Duration::ZERO, Duration::ZERO, Instant::now());
         loop {
             tokio::select! {
                 _ = signals.terminate.recv() => self.stop(Status::Killed, "ended early by SIGTERM".to_owned()),
@@ -145,7 +147,14 @@ impl Shared {
                 () = sleep(TICK / 2) => {}
             }
             let tick = std::mem::replace(&mut last, Instant::now()).elapsed();
-            worked += if self.control.borrow().paused { Duration::ZERO } else { tick };
+            // A step that cannot pause, such as a statement, works on after the request.
+            let asked = self.control.borrow().paused;
+            if asked && self.board().meter.counters().at_rest {
+                rested += tick;
+                self.board().progress.paused_seconds = rested.as_secs();
+            } else {
+                worked += tick;
+            }
             if let Some(timeout) = job.timeout.filter(|timeout| worked >= timeout.0) {
                 self.stop(Status::TimedOut, format!("it ran past its timeout of {timeout}"));
             }
@@ -160,7 +169,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(store: Store, run: i64, job: &Job, signals: Signals, log: Log) -> Self {
+    pub async fn start(store: Store, run: i64, job: &Job, signals: Signals, log: Log) -> Self {
         let now = Moment::now();
         let shared = Arc::new(Shared {
             board: Mutex::new(Board { steps: job.steps.iter().map(StepResult::waiting).collect(), ..Board::default() }),
@@ -172,6 +181,8 @@ impl Supervisor {
             run,
             log,
         });
+        // A run that was paused in the queue must not begin its first step.
+        shared.hear_requests().await;
         let (mut tasks, [talker, timer], job) = (JoinSet::new(), [shared.clone(), shared.clone()], job.clone());
         tasks.spawn(async move { talker.converse().await });
         tasks.spawn(async move { timer.keep_time(&job, signals).await });

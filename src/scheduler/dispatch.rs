@@ -9,7 +9,7 @@ use crate::model::settings::Settings;
 use crate::store::{Slot, Store};
 
 /// Admits each waiting run that fits and for which `prepare` succeeds, and says what the others wait for.
-fn decide(slots: &mut [Slot], settings: &Settings, mut prepare: impl FnMut(i64) -> bool) {
+fn decide(slots: &mut [Slot], settings: &Settings, mut prepare: impl FnMut(&Slot) -> bool) {
     let (mut total, mut jobs, mut servers) = (0, HashMap::new(), HashMap::<String, u32>::new());
     let (admitted, waiting): (Vec<&mut Slot>, Vec<&mut Slot>) = slots.iter_mut().partition(|slot| slot.admitted);
     for slot in admitted.into_iter().chain(waiting) {
@@ -29,7 +29,7 @@ fn decide(slots: &mut [Slot], settings: &Settings, mut prepare: impl FnMut(i64) 
             let all = (total >= settings.max_runs)
                 .then(|| format!("waiting for a free slot: max_runs is {}", settings.max_runs));
             slot.reason = own.or(server).or(all);
-            slot.admitted = slot.reason.is_none() && prepare(slot.id);
+            slot.admitted = slot.reason.is_none() && prepare(slot);
         }
         if slot.admitted {
             total += 1;
@@ -51,16 +51,16 @@ pub async fn dispatch(store: &Store) -> Result<()> {
     }
     // A run's lock is taken before it is admitted and handed to its process, so it is never admitted and unlocked while alive.
     let (mut locks, mut failure) = (Vec::new(), Ok(()));
-    let mut prepare = |id: i64| match store.home.run(id).lock() {
-        Ok(lock) => lock.map(|lock| locks.push((id, lock))).is_some(),
+    let mut prepare = |slot: &Slot| match store.home.run(slot.id).lock() {
+        Ok(lock) => lock.map(|lock| locks.push((slot.id, lock, slot.launches))).is_some(),
         Err(error) => {
             failure = Err(error);
             false
         }
     };
     store.admit(|slots| decide(slots, &settings, &mut prepare)).await?;
-    for (id, lock) in locks {
-        failure = failure.and(launch::run(&store.home, id, lock));
+    for (id, lock, launches) in locks {
+        failure = failure.and(launch::run(&store.home, id, lock, launches));
     }
     failure
 }

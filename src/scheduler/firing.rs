@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::lost;
 use crate::model::job::{Job, Missed, Overlap};
 use crate::model::moment::Moment;
-use crate::model::run::Trigger;
-use crate::model::text::count;
-use crate::runner::places;
+use crate::model::run::{Status, Trigger};
+use crate::model::text::counted;
+use crate::runner::{places, processes};
 use crate::store::{Fire, Firing, NewRun, Slot, Store};
 
 /// After long downtime, only a job's latest times get a record each. One more record stands for the rest.
 const MISSES_LISTED: usize = 100;
-const MISSES_COUNTED: usize = 1_000_000;
 const LONGEST_GRACE: Duration = Duration::from_secs(60);
-const MISSED: &str = "missed while nothing was scheduling";
+/// A job that fires this seldom is alerted on when it loses a time to its own earlier run.
+const SELDOM: Duration = Duration::from_secs(3600);
 
 /// Why a new run of `job` must be skipped, given the live runs.
 pub fn overlap(job: &Job, slots: &[Slot]) -> Option<String> {
@@ -28,46 +29,65 @@ pub fn overlap(job: &Job, slots: &[Slot]) -> Option<String> {
     }
 }
 
+fn outside_window(job: &Job, time: Moment) -> Option<String> {
+    job.closed_window(time).map(|window| format!("outside its window, {window}"))
+}
+
 /// The times from `first` up to `now`, and the one after them. `since` is when this scheduler took over.
 fn decide(job: &Job, first: Moment, now: Moment, since: Moment, slots: &[Slot]) -> (Vec<Fire>, Option<Moment>) {
-    let zone = job.time_zone();
-    let all = std::iter::once(first).chain(job.schedule.times(first, &zone, &job.name));
-    let mut due: Vec<Moment> = all.take_while(|time| *time <= now).take(MISSES_COUNTED).collect();
+    let (all, mut listed) = job.schedule.latest(first, now, &job.time_zone(), MISSES_LISTED + 1);
     let next = job.next_fire(now);
-    let Some(latest) = due.pop() else { return (Vec::new(), next) };
-    let missed = |time: Moment, reason: String| Fire { time, skip: Some(reason), missed: true };
-    let (unlisted, listed) = due.split_at(due.len().saturating_sub(MISSES_LISTED));
-    let summary = unlisted.last().map(|last| {
-        missed(first, format!("{MISSED}, with all {} times up to {}", count(unlisted.len() as u64), last.local()))
+    let Some(latest) = listed.pop() else { return (Vec::new(), next) };
+    let cause = |time: Moment| {
+        format!("missed while {}", if time < since { "nothing was scheduling" } else { "the scheduler was held up" })
+    };
+    let missed = |time: Moment| match outside_window(job, time) {
+        None => Fire { time, skip: Some(cause(time)), missed: true },
+        closed => Fire { time, skip: closed, missed: false },
+    };
+    let unlisted = all - 1 - listed.len() as u64;
+    let summary = listed.first().filter(|_| unlisted > 0).map(|following| {
+        let reason = format!("{}: {} from this one until {}", cause(first), counted(unlisted, "time"), following.local());
+        Fire { time: first, skip: Some(reason), missed: true }
     });
-    let mut fires: Vec<Fire> =
-        summary.into_iter().chain(listed.iter().map(|time| missed(*time, MISSED.to_owned()))).collect();
+    let mut fires: Vec<Fire> = summary.into_iter().chain(listed.into_iter().map(missed)).collect();
     // A change of scheduler must not cost a nightly job its night, yet a time that is long past is not "now".
-    let grace = next
-        .filter(|_| latest < since)
-        .map_or(LONGEST_GRACE, |next| (next.since(latest) / 10).clamp(Duration::from_secs(1), LONGEST_GRACE));
-    fires.push(if now.since(latest) > grace && job.on_missed == Missed::Skip {
-        missed(latest, MISSED.to_owned())
-    } else {
-        let closed = job.closed_window(now).map(|window| format!("outside its window, {window}"));
-        Fire { time: latest, skip: closed.or_else(|| overlap(job, slots)), missed: false }
+    let gap = next.map_or(Duration::MAX, |next| next.since(latest));
+    let grace = if latest < since { (gap / 10).clamp(Duration::from_secs(1), LONGEST_GRACE) } else { LONGEST_GRACE };
+    let late = now.since(latest) > grace;
+    fires.push(match (outside_window(job, now), overlap(job, slots)) {
+        (closed, _) if late && (job.on_missed == Missed::Skip || closed.is_some()) => missed(latest),
+        (None, Some(reason)) => Fire { time: latest, skip: Some(reason), missed: gap >= SELDOM },
+        (closed, _) => Fire { time: latest, skip: closed, missed: false },
     });
     (fires, next)
 }
 
+/// Fires every due job that can be read, and then reports any that cannot.
 pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
     let now = Moment::now();
-    let (slots, mut firings) = (store.slots().await?, Vec::new());
+    let (slots, mut firings, mut unreadable) = (store.slots().await?, Vec::new(), Ok(()));
     for due in store.due_jobs(now).await? {
-        let (fires, next_at) = decide(&due.job, due.next_at.unwrap_or(now), now, since, &slots);
+        let due = match due {
+            Ok(due) => due,
+            Err(error) => {
+                unreadable = Err(error);
+                continue;
+            }
+        };
+        // A run that died with its host is no overlap, although it has yet to be marked lost.
+        let is_alive = |slot: &&Slot| !slot.admitted || slot.status == Status::Queued || lost::has_process(store, slot);
+        let own: Vec<Slot> =
+            slots.iter().filter(|slot| slot.job.as_ref() == Some(&due.job.name)).filter(is_alive).cloned().collect();
+        let (fires, next_at) = decide(&due.job, due.next_at.unwrap_or(now), now, since, &own);
         firings.push(Firing { servers: places::servers(store, &due.job).await?, due, fires, next_at });
     }
-    store.claim(&firings).await
+    store.claim(&firings).await.and(unreadable)
 }
 
 /// Queues the `@reboot` jobs, if this is the first scheduler since the host started.
 pub async fn fire_at_boot(store: &Store) -> Result<()> {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    let boot = processes::boot_id()?;
     if store.recall("boot").await?.as_ref() == Some(&boot) {
         return Ok(());
     }
@@ -114,6 +134,29 @@ mod tests {
     fn long_downtime_is_summed_up() {
         let (fires, _) = decide(&hourly(Missed::Skip), Moment(0), Moment(1000 * HOUR), Moment(0), &[]);
         assert_eq!(fires.len(), MISSES_LISTED + 2);
-        assert!(fires[0].skip.as_ref().unwrap().contains("all 900 times"));
+        assert!(fires[0].skip.as_ref().unwrap().contains("900 times from this one"));
+    }
+
+    #[test]
+    fn a_year_of_missed_seconds_is_counted_in_full() {
+        let job = Job { schedule: "every 1s".parse().unwrap(), ..hourly(Missed::RunOnce) };
+        let now = Moment(365 * 24 * HOUR);
+        let (fires, _) = decide(&job, Moment(0), now, now, &[]);
+        assert!(fires[0].skip.as_ref().unwrap().contains("31,535,900 times"));
+        assert_eq!(fires.last().map(|fire| (fire.time, fire.skip.is_none())), Some((now, true)));
+    }
+
+    #[test]
+    fn only_a_time_that_should_have_run_is_worth_an_alert() {
+        let alerts = |job: &Job, now: i64, slots: &[Slot]| {
+            let (fires, _) = decide(job, Moment(0), Moment(now), Moment(now), slots);
+            assert!(fires.iter().all(|fire| fire.skip.is_some()));
+            fires.iter().map(|fire| fire.missed).collect::<Vec<_>>()
+        };
+        let windowed = Job { window: Some("00:30-01:30".parse().unwrap()), ..hourly(Missed::RunOnce) };
+        assert_eq!(alerts(&windowed, 2 * HOUR + 61_000, &[]), [false, true, false]);
+        let running = [Slot { job: Some("j".into()), ..Slot::default() }];
+        assert_eq!(alerts(&hourly(Missed::Skip), 0, &running), [true]);
+        assert_eq!(alerts(&Job { schedule: "* * * * *".parse().unwrap(), ..hourly(Missed::Skip) }, 0, &running), [false]);
     }
 }

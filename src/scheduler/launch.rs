@@ -1,7 +1,7 @@
 //! Starts stowdeck's own detached processes. Each leaves the terminal's session as its first act.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::LazyLock;
 
@@ -16,8 +16,8 @@ pub static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe()
 /// The running file itself, for the moment in which the path is missing or half written.
 const RUNNING_PROGRAM: &str = "/proc/self/exe";
 
-fn spawn(home: &Home, arguments: &[&str], lock: Option<&File>) -> Result<()> {
-    let start = |program: &std::path::Path| {
+fn spawn(home: &Home, arguments: &[&str], lock: Option<&File>, program: &Path) -> Result<()> {
+    let start = |program: &Path| {
         let mut command = Command::new(program);
         command.arg0("stowdeck").arg("--home").arg(&home.root).args(arguments).current_dir("/").env_remove(RUN_KEY);
         command
@@ -26,16 +26,18 @@ fn spawn(home: &Home, arguments: &[&str], lock: Option<&File>) -> Result<()> {
             .stderr(Stdio::null())
             .spawn()
     };
-    start(&PROGRAM).or_else(|_| start(RUNNING_PROGRAM.as_ref())).map(drop).context("cannot start a stowdeck process")
+    start(program).or_else(|_| start(RUNNING_PROGRAM.as_ref())).map(drop).context("cannot start a stowdeck process")
 }
 
 /// The run's lock becomes the process's standard input, and so lasts exactly as long as it does.
-pub fn run(home: &Home, id: i64, lock: File) -> Result<()> {
-    spawn(home, &["execute", &id.to_string()], Some(&lock))
+/// When an earlier launch came to nothing, the file at the path may be a broken upgrade, so the two take turns.
+pub fn run(home: &Home, id: i64, lock: File, earlier_launches: u32) -> Result<()> {
+    let program = if earlier_launches.is_multiple_of(2) { PROGRAM.as_path() } else { RUNNING_PROGRAM.as_ref() };
+    spawn(home, &["execute", &id.to_string()], Some(&lock), program)
 }
 
 pub fn daemon(home: &Home) -> Result<()> {
-    spawn(home, &["daemon", "--handed-over"], None)
+    spawn(home, &["daemon", "--handed-over"], None, &PROGRAM)
 }
 
 pub fn leave_session() {

@@ -1,10 +1,11 @@
 //! Notices runs whose process is gone. That is decided by the run's lock, never by a pid.
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
+use clap::ValueEnum;
+use futures_util::future::join_all;
 
 use crate::model::run::{Status, Trigger};
-use crate::runner::processes;
+use crate::runner;
 use crate::store::home::is_locked;
 use crate::store::{Ending, NewRun, RunQuery, Slot, Store};
 
@@ -15,10 +16,14 @@ const MOST_RESTARTS: u32 = 3;
 async fn restart(store: &Store, slot: &Slot) -> Result<()> {
     let Some(name) = &slot.job else { return Ok(()) };
     let Some(stored) = store.job(name).await?.filter(|stored| stored.job.restart_lost) else { return Ok(()) };
-    let latest = store.runs(&RunQuery { job: slot.job.clone(), limit: MOST_RESTARTS, ..RunQuery::default() }).await?;
+    // Times that were skipped meanwhile say nothing about the job.
+    let statuses = Status::value_variants().iter().copied().filter(|status| *status != Status::Skipped).collect();
+    let query = RunQuery { job: slot.job.clone(), statuses, limit: MOST_RESTARTS, ..RunQuery::default() };
+    let latest = store.runs(&query).await?;
     let in_a_loop = latest.iter().filter(|run| run.trigger == Trigger::Restart && run.status == Status::Lost).count()
         == MOST_RESTARTS as usize;
-    if !in_a_loop && latest.iter().all(|run| run.id != slot.id || run.requests.kill.is_none()) {
+    let follows = latest.iter().any(|run| run.status.is_live());
+    if !in_a_loop && !follows && latest.iter().all(|run| run.id != slot.id || run.requests.kill.is_none()) {
         store
             .enqueue(&NewRun {
                 job: &stored.job,
@@ -40,10 +45,8 @@ async fn bury(store: &Store, slot: Slot) -> Result<()> {
         return store.finish(slot.id, &[Status::Queued], &ending).await.map(drop);
     }
     // It may have ended in good order since the list was read, and its background processes are then its own affair.
-    if !store.run(slot.id).await?.is_some_and(|run| run.status.is_live()) {
-        return Ok(());
-    }
-    processes::end_all(&processes::run_key(store, slot.id), None).await;
+    let Some(run) = store.run(slot.id).await?.filter(|run| run.status.is_live()) else { return Ok(()) };
+    runner::end_leftovers(store, &run).await;
     let ending = Ending { status: Status::Lost, reason: Some("its process ended without a result".to_owned()) };
     if store.finish(slot.id, &[Status::Running, Status::Paused], &ending).await? {
         tracing::warn!("run {} was lost", slot.id);
@@ -52,11 +55,11 @@ async fn bury(store: &Store, slot: Slot) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn has_process(store: &Store, slot: &Slot) -> bool {
+    is_locked(&store.home.run(slot.id).lock_path())
+}
+
 pub async fn sweep(store: &Store) -> Result<()> {
-    let gone = store
-        .slots()
-        .await?
-        .into_iter()
-        .filter(|slot| slot.admitted && !is_locked(&store.home.run(slot.id).lock_path()));
-    try_join_all(gone.map(|slot| bury(store, slot))).await.map(drop)
+    let gone = store.slots().await?.into_iter().filter(|slot| slot.admitted && !has_process(store, slot));
+    join_all(gone.map(|slot| bury(store, slot))).await.into_iter().collect()
 }

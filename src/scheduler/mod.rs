@@ -43,28 +43,26 @@ pub fn is_running(store: &Store) -> bool {
 
 async fn tick(store: &Store, since: Moment) -> Result<Duration> {
     let mut earliest = store.earliest_fire().await?;
-    if earliest.is_some_and(|time| time <= Moment::now()) {
-        firing::fire_due(store, since).await?;
-        earliest = None;
+    let due = earliest.is_some_and(|time| time <= Moment::now());
+    let fired = if due { firing::fire_due(store, since).await } else { Ok(()) };
+    dispatch(store).await.and(fired)?;
+    if due {
+        earliest = store.earliest_fire().await?;
     }
-    dispatch(store).await?;
-    let earliest = if earliest.is_some() { earliest } else { store.earliest_fire().await? };
     Ok(earliest.map_or(POLL, |time| time.since(Moment::now()).clamp(Duration::from_millis(1), POLL)))
 }
 
 /// Repeats `work`, which says how long to wait. An error is logged when it is new, and the work goes on.
 async fn keep_doing<F: Future<Output = Result<Duration>>>(what: &str, mut work: impl FnMut() -> F) {
-    let mut last_error = String::new();
+    let mut last_error = None;
     loop {
-        let wait = work().await.unwrap_or_else(|error| {
-            let text = format!("{error:#}");
-            if text != last_error {
-                tracing::error!("{what}: {text}");
-            }
-            last_error = text;
-            SWEEP_EVERY
-        });
-        sleep(wait).await;
+        let done = work().await;
+        let error = done.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(text) = error.as_ref().filter(|_| error != last_error) {
+            tracing::error!("{what}: {text}");
+        }
+        last_error = error;
+        sleep(done.unwrap_or(POLL)).await;
     }
 }
 
@@ -109,7 +107,7 @@ pub async fn serve(store: Store, kind: &str, patience: Option<Duration>) -> Resu
 pub async fn stand_in(store: &Store) -> Result<()> {
     if !is_running(store) {
         dispatch(store).await?;
-        alert::flush(store).await?;
+        alert::flush(store, || is_running(store)).await?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use sqlx::sqlite::SqliteRow;
 
 use super::runs::run;
 use super::{Store, from_json, to_json};
-use crate::model::channel::{Alert, Delivery};
+use crate::model::channel::{Alert, Delivery, Event};
 use crate::model::moment::Moment;
 use crate::model::run::{Run, Status};
 
@@ -58,14 +58,15 @@ impl Store {
                 continue;
             }
             sqlx::query(
-                "INSERT INTO outbox (channel, topic, body, next_try)
-                 VALUES (?1, ?2, ?3, max(?4, coalesce((SELECT max(sent_at) FROM outbox WHERE channel = ?1 AND topic = ?2), 0) + ?5))",
+                "INSERT INTO outbox (channel, topic, body, job, next_try)
+                 VALUES (?1, ?2, ?3, ?6, max(?4, coalesce((SELECT max(sent_at) FROM outbox WHERE channel = ?1 AND topic = ?2), 0) + ?5))",
             )
             .bind(channel)
             .bind(topic)
             .bind(to_json(alert)?)
             .bind(alert.at.0)
             .bind(FOLD_REPEATS_FOR.as_millis() as i64)
+            .bind(alert.job.as_ref().filter(|_| alert.event != Event::Missed))
             .execute(&mut *transaction)
             .await?;
         }
@@ -75,18 +76,26 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Makes a job's held-back repeats due, so that none of them arrives after the news of its recovery.
-    pub async fn release_repeats(&self, job: &str) -> Result<()> {
-        let update = sqlx::query("UPDATE outbox SET next_try = ? WHERE state = 'pending' AND body ->> 'job' = ?");
-        update.bind(Moment::now().0).bind(job).execute(&self.pool).await?;
-        Ok(())
+    /// What a channel may send now, oldest first. A job's held-back repeats go along with any alert of its own
+    /// that is due, so that a failure never arrives after the news of its recovery.
+    pub async fn due_deliveries(&self, channel: &str, now: Moment) -> Result<Vec<Delivery>> {
+        let query = "
+            WITH due AS MATERIALIZED (
+                SELECT id, job FROM outbox INDEXED BY outbox_pending
+                WHERE state = 'pending' AND next_try <= ?1 AND channel = ?2
+                AND NOT EXISTS (SELECT 1 FROM channel_pace WHERE channel = ?2 AND free_at > ?1) ORDER BY id LIMIT 500)
+            SELECT * FROM outbox INDEXED BY outbox_pending WHERE state = 'pending' AND channel = ?2
+            AND (id IN (SELECT id FROM due) OR job IN (SELECT job FROM due)) ORDER BY body ->> 'at', id";
+        sqlx::query(query).bind(now.0).bind(channel).fetch_all(&self.pool).await?.iter().map(delivery).collect()
     }
 
-    /// What a channel may send now, oldest first.
-    pub async fn due_deliveries(&self, channel: &str, now: Moment) -> Result<Vec<Delivery>> {
-        let query = "SELECT * FROM outbox INDEXED BY outbox_pending WHERE state = 'pending' AND next_try <= ?1 AND channel = ?2
-                     AND NOT EXISTS (SELECT 1 FROM channel_pace WHERE channel = ?2 AND free_at > ?1) ORDER BY id LIMIT 500";
-        sqlx::query(query).bind(now.0).bind(channel).fetch_all(&self.pool).await?.iter().map(delivery).collect()
+    /// Whether a run awaits review, or an alert that was never tried can be sent by `time`.
+    pub async fn has_alert_work_by(&self, time: Moment) -> Result<bool> {
+        let query = "
+            SELECT EXISTS (SELECT 1 FROM runs INDEXED BY runs_to_review WHERE reviewed = 0 AND ended_at IS NOT NULL)
+            OR EXISTS (SELECT 1 FROM outbox LEFT JOIN channel_pace USING (channel)
+                       WHERE state = 'pending' AND attempts = 0 AND next_try <= ?1 AND coalesce(free_at, 0) <= ?1)";
+        Ok(sqlx::query_scalar(query).bind(time.0).fetch_one(&self.pool).await?)
     }
 
     /// Records one try, and when the channel may be used next. What was folded in during the try stays pending.
@@ -101,7 +110,8 @@ impl Store {
         let now = Moment::now();
         for delivery in tried {
             if error.is_none() {
-                let late = "INSERT INTO outbox (channel, topic, body, count, next_try) SELECT channel, topic, body, count - ?1, ?2 FROM outbox WHERE id = ?3 AND count > ?1";
+                let late = "INSERT INTO outbox (channel, topic, job, body, count, next_try)
+                            SELECT channel, topic, job, body, count - ?1, ?2 FROM outbox WHERE id = ?3 AND count > ?1";
                 sqlx::query(late)
                     .bind(delivery.count)
                     .bind((now + FOLD_REPEATS_FOR).0)

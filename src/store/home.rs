@@ -11,6 +11,8 @@ use super::run_files::RunFiles;
 use crate::model::address::Secret;
 use crate::model::text::fingerprint;
 
+const STORE: &str = "store.db";
+
 #[derive(Debug, Clone)]
 pub struct Home {
     pub root: PathBuf,
@@ -32,13 +34,17 @@ impl Home {
             bail!("{}: it is a shared folder; choose a folder inside it", unusable());
         }
         if facts.mode() & 0o077 != 0 {
+            // Closing a folder such as /var/lib to other accounts would break whatever else lives in it.
+            if holds_other_folders(&root) && !root.join(STORE).exists() {
+                bail!("{}: it holds other folders and is open to other accounts; choose a new folder", unusable());
+            }
             fs::set_permissions(&root, fs::Permissions::from_mode(facts.mode() & 0o700)).with_context(unusable)?;
         }
         Ok(Self { root: root.canonicalize().with_context(unusable)? })
     }
 
     pub fn store(&self) -> PathBuf {
-        self.root.join("store.db")
+        self.root.join(STORE)
     }
 
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
@@ -74,6 +80,11 @@ impl Home {
         if_present(fs::remove_file(self.secret_path(key)))?;
         Ok(())
     }
+}
+
+fn holds_other_folders(folder: &Path) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| entry.file_name() != "lost+found" && entry.path().is_dir())
 }
 
 pub fn host_name() -> String {

@@ -1,6 +1,6 @@
 //! How runs come to exist and are let in: claiming fire times, queueing, admission.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sqlx::{Row, SqliteConnection};
 
 use super::jobs::stored_job;
@@ -23,7 +23,7 @@ pub struct NewRun<'a> {
 pub struct Fire {
     pub time: Moment,
     pub skip: Option<String>,
-    /// Nothing was scheduling at the time, which is worth an alert.
+    /// Losing this time is worth an alert.
     pub missed: bool,
 }
 
@@ -108,9 +108,13 @@ impl Store {
         Ok(query.fetch_optional(&self.pool).await?.map(Moment))
     }
 
-    pub async fn due_jobs(&self, now: Moment) -> Result<Vec<StoredJob>> {
+    /// A job that this version cannot read, such as one saved by a later one, stays due and holds up no other.
+    pub async fn due_jobs(&self, now: Moment) -> Result<Vec<Result<StoredJob>>> {
         let query = sqlx::query("SELECT * FROM jobs WHERE next_at <= ? ORDER BY next_at LIMIT 200").bind(now.0);
-        query.fetch_all(&self.pool).await?.iter().map(stored_job).collect()
+        let read = |row| {
+            stored_job(row).with_context(|| format!("the job {}", row.try_get::<&str, _>("name").unwrap_or_default()))
+        };
+        Ok(query.fetch_all(&self.pool).await?.iter().map(read).collect())
     }
 
     /// Records each time and advances each job in one transaction. The unique key makes a time fire once.

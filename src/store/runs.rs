@@ -13,6 +13,7 @@ use crate::model::step::Limits;
 
 const RECENT_RESULTS: u32 = 20;
 const RUNS_BEHIND_USUAL: u32 = 9;
+const DISK_BLOCK: u64 = 4096;
 
 pub struct Ending {
     pub status: Status,
@@ -48,7 +49,8 @@ pub(super) fn run(row: &SqliteRow) -> Result<Run> {
 
 /// Brings a job's strip of results and its usual duration up to date.
 async fn refresh_job(on: &mut SqliteConnection, job: &str) -> Result<()> {
-    let query = "SELECT status, ended_at - started_at FROM runs INDEXED BY runs_of_job
+    let query = "SELECT status, ended_at - started_at - 1000 * coalesce(progress ->> 'paused_seconds', 0)
+                 FROM runs INDEXED BY runs_of_job
                  WHERE job = ? AND ended_at IS NOT NULL AND status <> 'skipped' ORDER BY id DESC LIMIT ?";
     let latest: Vec<(String, Option<i64>)> =
         sqlx::query_as(query).bind(job).bind(RECENT_RESULTS).fetch_all(&mut *on).await?;
@@ -145,7 +147,9 @@ impl Store {
 
     /// Ends a run, if its status is still one of `from`. Steps that were cut short take the run's status.
     pub async fn finish(&self, id: i64, from: &[Status], ending: &Ending) -> Result<bool> {
-        let bytes = self.home.run(id).bytes() as i64;
+        // Most runs write a few lines, so what fills the disk is their blocks: the folder's and the log's.
+        let files = self.home.run(id);
+        let bytes = (files.bytes().next_multiple_of(DISK_BLOCK) + u64::from(files.folder.exists()) * DISK_BLOCK) as i64;
         let now = Moment::now();
         let mut transaction = self.write().await?;
         let row = sqlx::query("SELECT * FROM runs WHERE id = ?").bind(id).fetch_optional(&mut *transaction).await?;
@@ -160,6 +164,7 @@ impl Store {
             rates: run.progress.rates,
             longest_lock_ms: run.progress.longest_lock_ms,
             step: run.progress.step,
+            paused_seconds: run.progress.paused_seconds,
             ..Progress::default()
         };
         sqlx::query(

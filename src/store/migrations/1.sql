@@ -92,6 +92,7 @@ CREATE TABLE outbox (
     channel  TEXT NOT NULL,
     -- Alerts with one topic are repeats of each other.
     topic    TEXT NOT NULL,
+    job      TEXT,
     body     TEXT NOT NULL,
     count    INTEGER NOT NULL DEFAULT 1,
     state    TEXT NOT NULL DEFAULT 'pending',

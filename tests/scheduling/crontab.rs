@@ -1,0 +1,95 @@
+//! `import crontab`.
+
+use std::fs::File;
+
+use serde_json::{Value, json};
+
+use crate::desk::text;
+use crate::support::{Home, Running};
+
+const CRONTAB: &str = "# m h dom mon dow command\r\nSHELL=/bin/bash\r\nMAILTO=dba@example.com\r\nGREETING = ' $hi '\r\n\
+    DBPASS=hunter2\r\nCRON_TZ=Asia/Shanghai\r\n\r\n# Nightly dump\r\n\
+    30\t2 * * 7\tmysqldump() { echo \"$1|$GREETING|$DBPASS|$PWD\"; }; mysqldump -p'hunter2; x' | gzip > d$(echo \\%F).gz\r\n\
+    */5 * * * * cat > mail%Dear DBA,%mysql -phunter2\r\n\
+    0 0 30 2 * find /backup/mysql -mtime +7 -print\r\n\
+    @daily /usr/bin/pt-archiver --source h=db.invalid,u=dba,p=hunter2,D=shop,t=orders --purge \
+    --where 'created < NOW() - INTERVAL 70 DAY' --limit 500 --bulk-delete >> /var/log/purge.log 2>&1";
+
+fn imported(home: &Home, topic: &str) -> Value {
+    let name = home.list("job list").into_iter().find(|job| text(&job["name"]).contains(topic)).unwrap()["name"].clone();
+    home.run(&format!("job show {name} --json")).exits(0).json()
+}
+
+#[test]
+fn a_preview_warns_masks_passwords_and_changes_nothing() {
+    let home = Home::default();
+    home.write("tab", CRONTAB);
+    let preview = home.run("import crontab tab").exits(0).says("4 jobs to import; nothing was changed");
+    for warning in ["holds a password", "at its first %", "dba@example.com", "never comes", "redirected", "+7 -print"] {
+        assert!(preview.out.contains(warning), "no {warning:?} in {}", preview.out);
+    }
+    assert!(!preview.out.contains("hunter2"), "{}", preview.out);
+    assert_eq!(home.list("job list").len(), 0);
+    assert!(!home.root().join("secrets").exists());
+}
+
+#[test]
+fn jobs_arrive_disabled_once_and_run_as_cron_ran_them() {
+    let home = Home::default();
+    home.write("tab", CRONTAB);
+    let mut from_input = home.command("import crontab - --yes");
+    from_input.stdin(File::open(home.path("tab")).unwrap());
+    Running::start(from_input).finish().exits(0).says("imported 4 jobs, disabled");
+    let dump = imported(&home, "mysqldump");
+    let fields = ["enabled", "schedule", "zone", "description"].map(|key| &dump[key]);
+    assert_eq!(json!(fields), json!([false, "30 2 * * 7", "Asia/Shanghai", "Nightly dump"]));
+    let purge = &imported(&home, "orders")["step"][0];
+    let fields = ["kind", "source", "table", "purge", "batch_rows"].map(|key| &purge[key]);
+    assert_eq!(json!(fields), json!(["archive", "mysql://dba@db.invalid:3306", "shop.orders", true, 500]));
+
+    home.run(&format!("run {} --wait", dump["name"])).exits(0);
+    let unpacked = std::process::Command::new("zcat").arg(home.path("d%F.gz")).output().unwrap().stdout;
+    let folder = home.path("").canonicalize().unwrap();
+    assert_eq!(String::from_utf8(unpacked).unwrap(), format!("-phunter2; x| $hi |hunter2|{}\n", folder.display()));
+    home.run(&format!("run {} --wait", imported(&home, "cat")["name"])).exits(0);
+    assert_eq!(home.read("mail"), "Dear DBA,\nmysql -phunter2\n");
+
+    home.run(&format!("job enable {}", dump["name"])).exits(0);
+    home.run("import crontab tab --yes").exits(0).says("0 jobs to import");
+    assert_eq!((home.list("job list").len(), &imported(&home, "mysqldump")["enabled"]), (4, &json!(true)));
+    home.never_shows("hunter2");
+}
+
+#[test]
+fn a_user_column_is_known_by_the_path_or_asked_about() {
+    let home = Home::default();
+    std::fs::create_dir(home.path("cron.d")).unwrap();
+    for name in ["tab", "cron.d/backup"] {
+        home.write(name, "17 3 * * * mysql /opt/backup.sh\n");
+    }
+    home.run("import crontab tab --yes").exits(2).says("tab:1: ").says("--user-column");
+    home.run("import crontab tab --user-column no").exits(0).says("\"mysql /opt/backup.sh\"");
+    home.run("import crontab cron.d/backup --yes --enable").exits(0).says("cron ran it as mysql");
+    let job = imported(&home, "backup.sh");
+    assert_eq!(json!([job["step"][0]["command"], job["enabled"]]), json!(["/opt/backup.sh", true]));
+}
+
+#[test]
+fn a_line_that_cron_would_refuse_stops_the_import() {
+    let home = Home::default();
+    home.write("tab", "0 1 * * * true\n0 2 * * * mysqldump \\\n  -phunter2 shop\n");
+    let refusal = home.run("import crontab tab --yes").exits(2).says("tab:3: ").says("no continuation lines");
+    assert!(!refusal.err.contains("hunter2") && home.list("job list").is_empty());
+}
+
+#[test]
+fn a_pt_archiver_line_keeps_its_variables_or_stays_a_shell_step() {
+    let home = Home::default();
+    let line = "0 1 * * * pt-archiver --source h=db.invalid,u=dba,D=d,t=t --purge --where 1";
+    home.write("tab", format!("MYSQL_PWD=hunter2\n{line}\n{line} --file x\nMYSQL_TCP_PORT=3307\n{line}"));
+    let outcome = home.run("import crontab tab --yes").exits(0).says("--file is refused").says("MYSQL_TCP_PORT may change");
+    let first = outcome.out.split("# Line 3").next().unwrap();
+    assert!(first.contains("kind = \"archive\"") && first.contains("holds a password"), "{first}");
+    assert_eq!(outcome.out.matches("kind = \"shell\"").count(), 2);
+    home.never_shows("hunter2");
+}

@@ -1,0 +1,35 @@
+//! The manual pages against the product.
+
+use crate::support::Home;
+
+const PAGES: [&str; 5] = [
+    include_str!("../../docs/jobs.md"),
+    include_str!("../../docs/alerts.md"),
+    include_str!("../../docs/moving-in.md"),
+    include_str!("../../docs/operations.md"),
+    include_str!("../../docs/commands.md"),
+];
+
+#[test]
+fn every_job_file_in_the_docs_applies() {
+    let home = Home::default();
+    for line in ["conn add chat sqlite://chat.db", "conn add history sqlite://history.db", "alert add sms command true"] {
+        home.run(line).exits(0);
+    }
+    let examples = PAGES.iter().flat_map(|page| page.split("```toml\n").skip(1));
+    assert!(examples.map(|example| home.apply(example.split("```").next().unwrap())).count() >= 3);
+}
+
+#[test]
+fn every_command_and_setting_is_in_the_docs() {
+    let home = Home::default();
+    let help = home.run("--help").exits(0).out;
+    let list = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
+    let commands = list.lines().filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+    for command in commands.filter(|command| *command != "help") {
+        assert!(PAGES[4].contains(&format!("`{command}")), "commands.md lacks {command}");
+    }
+    for setting in home.run("settings --json").json().as_object().unwrap().keys() {
+        assert!(PAGES[3].contains(&format!("`{setting}`")), "operations.md lacks {setting}");
+    }
+}
