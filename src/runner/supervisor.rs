@@ -47,7 +47,9 @@ impl Board {
     fn refresh(&mut self) {
         let now = Instant::now();
         self.meter.sample(now, &mut self.progress);
-        let (moved, left) = (self.meter.counters().moved, self.meter.counters().left);
+        let counters = self.meter.counters();
+        let (moved, left) = (counters.moved, counters.left);
+        drop(counters);
         if let Some(step) = self.steps.get_mut(self.progress.step).filter(|_| self.moves_rows) {
             (step.rows_moved, step.rows_left) = (Some(moved), Some(left));
         }
@@ -103,7 +105,8 @@ impl Shared {
     fn snapshot(&self) -> (Status, Vec<StepResult>, Progress) {
         let mut board = self.board();
         board.refresh();
-        let (asked, at_rest) = (self.control.borrow().paused, board.meter.counters().at_rest);
+        let asked = self.control.borrow().paused;
+        let at_rest = board.meter.counters().at_rest;
         if asked && !at_rest {
             board.progress.waiting = Some("pausing".to_owned());
         }
