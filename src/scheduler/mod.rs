@@ -1,6 +1,7 @@
 //! Fires what is due, starts what is queued, and notices what was lost. Any number of processes may
 //! run [`serve`]; the one that holds the scheduler lock does the work, and the others stand by.
 
+mod clock;
 mod dispatch;
 mod firing;
 pub mod launch;
@@ -98,6 +99,7 @@ pub async fn serve(store: Store, kind: &str, patience: Option<Duration>) -> Resu
         () = keep_doing("looking for lost runs", || async { sweep(store).await.map(|()| SWEEP_EVERY) }) => {}
         () = keep_doing("alerting", || async { watcher.lock().await.tick().await.map(|()| SWEEP_EVERY / 2) }) => {}
         () = keep_doing("retention", || retention::apply(store)) => {}
+        () = keep_doing("watching the clock", || clock::follow(store)) => {}
         () = home_removed => {}
     }
     Ok(())

@@ -154,6 +154,31 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    /// The next jobs by name that have a coming time.
+    pub async fn scheduled_jobs_after(&self, name: &str, limit: u32) -> Result<Vec<StoredJob>> {
+        let query = sqlx::query("SELECT * FROM jobs WHERE name > ? AND next_at IS NOT NULL ORDER BY name LIMIT ?");
+        query.bind(name).bind(limit).fetch_all(&self.pool).await?.iter().map(stored_job).collect()
+    }
+
+    /// Brings the jobs' next times back to `now`. Times that were skipped in a false future may fire after all.
+    pub async fn rewind(&self, jobs: &[StoredJob], now: Moment) -> Result<()> {
+        let mut transaction = self.write().await?;
+        for StoredJob { job, revision, .. } in jobs {
+            sqlx::query("UPDATE jobs SET next_at = ?1 WHERE name = ?2 AND revision = ?3 AND next_at > ?1")
+                .bind(job.next_fire(now).map(|at| at.0))
+                .bind(&job.name)
+                .bind(revision)
+                .execute(&mut *transaction)
+                .await?;
+            sqlx::query("UPDATE runs SET scheduled_for = NULL WHERE job = ? AND scheduled_for > ? AND +status = 'skipped'")
+                .bind(&job.name)
+                .bind(now.0)
+                .execute(&mut *transaction)
+                .await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
     pub async fn slots(&self) -> Result<Vec<Slot>> {
         slots(&mut *self.pool.acquire().await?).await
     }

@@ -85,3 +85,17 @@ fn a_job_that_cannot_be_read_holds_up_no_other() {
     let _daemon = home.daemon();
     home.wait_for_run("the other job", |run| run["job"] == "plain" && run["status"] == "succeeded");
 }
+
+#[test]
+fn schedules_follow_a_clock_that_was_a_year_ahead_and_is_corrected() {
+    let home = home_with(&job("j", "schedule = 'every 1s'", "true"));
+    home.in_store(
+        "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 300)
+         INSERT INTO runs (job, title, origin, status, scheduled_for, queued_at, ended_at, reviewed)
+         SELECT name, name, 'schedule', 'skipped', next_at + i * 1000, next_at, next_at, 1 FROM jobs, n;
+         UPDATE jobs SET next_at = next_at + 365 * 86400000;
+         REPLACE INTO meta SELECT 'clock', next_at FROM jobs",
+    );
+    let _daemon = home.daemon();
+    home.wait_for_run("a run", |run| run["status"] == "succeeded");
+}
