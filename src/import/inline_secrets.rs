@@ -95,20 +95,23 @@ pub fn extract_after(command: &str, input: &str, found: &mut Vec<Secret>) -> Str
     hidden + &extract(rest, found)
 }
 
+/// The secret that `piece` names at its start, and the text after the name.
+fn look_up<'a>(home: &Home, piece: &'a str) -> Result<(Secret, &'a str)> {
+    let (name, rest) = piece.split_once(CLOSE).context("a {{secret:…}} is not closed")?;
+    let missing = || format!("this home has no secret {name:?}; import the line here, or edit the command");
+    Ok((home.secret(&secret_key(name))?.with_context(missing)?, rest))
+}
+
+pub fn named_in(home: &Home, text: &str) -> Result<Vec<Secret>> {
+    text.split(OPEN).skip(1).map(|piece| Ok(look_up(home, piece)?.0)).collect()
+}
+
 pub fn restore(home: &Home, text: &str) -> Result<String> {
     let mut pieces = text.split(OPEN);
     let mut whole = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let (name, rest) = piece.split_once(CLOSE).context("a {{secret:…}} is not closed")?;
-        whole.extend([
-            &home
-                .secret(&secret_key(name))?
-                .with_context(|| {
-                    format!("this home has no secret {name:?}; import the line here, or edit the command")
-                })?
-                .0,
-            rest,
-        ]);
+        let (secret, rest) = look_up(home, piece)?;
+        whole.extend([&secret.0, rest]);
     }
     Ok(whole)
 }

@@ -1,5 +1,6 @@
 //! One run's process: its steps in order, their retries, and its result.
 
+mod masking;
 pub mod moves;
 mod output;
 pub mod places;
@@ -103,12 +104,18 @@ async fn run_step(supervisor: &Supervisor, context: &Context, job: &Job, step: &
             return end;
         }
         let waiting = format!("retry {retry} of {} in {}", job.retries, duration(job.backoff(retry)));
-        context.warn(format!("{}; {waiting}", end.reason.unwrap_or_default()));
+        context.warn(format!("{}; {waiting}", end.reason.as_deref().unwrap_or_default()));
         context.meter.counters().waiting = Some(waiting);
         tokio::select! {
             () = tokio::time::sleep(job.backoff(retry)) => context.meter.counters().waiting = None,
             () = rest_while_paused(context) => unreachable!("it never ends"),
-            stop = context.stopped() => return stop.into(),
+            _ = context.stopped() => {}
+        }
+        match context.stop() {
+            // A window that closes on a failing step is no clean stop, and must not count as a success.
+            Some(stop) if stop.status == Status::Stopped => return end,
+            Some(stop) => return stop.into(),
+            None => {}
         }
     }
 }

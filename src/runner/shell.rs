@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 
+use super::masking::Mask;
 use super::output::Output;
 use super::StepEnd;
 use super::processes::{self, Family};
@@ -30,7 +31,7 @@ fn spawn(context: &Context, job: &str, step: &ShellStep, key: &str) -> Result<(C
         .map(|folders| folders.home_dir().to_owned())
         .filter(|folder| folder.is_dir())
         .unwrap_or(PathBuf::from("/"));
-    let folder = account_home.join(step.folder.as_deref().map_or("", |folder| folder.trim_start_matches("~/")));
+    let folder = account_home.join(step.folder.as_deref().map_or("", |folder| if folder == "~" { "" } else { folder.trim_start_matches("~/") }));
     let shell = step.shell.as_deref().unwrap_or("/bin/sh");
     let (reader, writer) = std::io::pipe()?;
     let mut command = Command::new(shell);
@@ -53,12 +54,24 @@ fn spawn(context: &Context, job: &str, step: &ShellStep, key: &str) -> Result<(C
     Ok((child, Receiver::from_owned_fd(reader.into())?))
 }
 
-async fn copy_output(pipe: &mut Receiver, output: &Output, recent: &mut Vec<u8>) {
+fn mask_for(context: &Context, step: &ShellStep) -> Result<Mask> {
+    let mut secrets = Vec::new();
+    for text in step.env.values().chain([&step.command]).chain(&step.input) {
+        secrets.extend(inline_secrets::named_in(&context.store.home, text)?);
+    }
+    Ok(Mask::new(&secrets))
+}
+
+fn keep(content: &[u8], output: &Output, recent: &mut Vec<u8>) {
+    output.write(content);
+    recent.extend(content);
+    recent.drain(..recent.len().saturating_sub(REMEMBERED_BYTES));
+}
+
+async fn copy_output(pipe: &mut Receiver, mask: &mut Mask, output: &Output, recent: &mut Vec<u8>) {
     let mut chunk = vec![0; 64 << 10];
     while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
-        output.write(&chunk[..length]);
-        recent.extend(&chunk[..length]);
-        recent.drain(..recent.len().saturating_sub(REMEMBERED_BYTES));
+        keep(&mask.pass(&chunk[..length]), output, recent);
     }
 }
 
@@ -76,6 +89,7 @@ async fn follow_pauses(context: &Context, family: &Family) {
 pub async fn run(context: &Context, job: &str, step: &ShellStep, output: &Output) -> Result<StepEnd> {
     let mut family = Family::of(&context.store, context.run);
     let input = step.input.as_ref().map(|input| inline_secrets::restore(&context.store.home, input)).transpose()?;
+    let mut mask = mask_for(context, step)?;
     let (mut child, mut pipe) = spawn(context, job, step, &family.key)?;
     family.set_leader(child.id().and_then(|id| Pid::from_raw(id as i32)));
     if let Some((mut stdin, input)) = child.stdin.take().zip(input) {
@@ -95,7 +109,7 @@ pub async fn run(context: &Context, job: &str, step: &ShellStep, output: &Output
             }
         };
         let copying = async {
-            copy_output(&mut pipe, output, &mut recent).await;
+            copy_output(&mut pipe, &mut mask, output, &mut recent).await;
             std::future::pending().await
         };
         tokio::select! {
@@ -104,7 +118,8 @@ pub async fn run(context: &Context, job: &str, step: &ShellStep, output: &Output
         }
     };
     family.set_leader(None);
-    let _ = tokio::time::timeout(DRAIN_FOR, copy_output(&mut pipe, output, &mut recent)).await;
+    let _ = tokio::time::timeout(DRAIN_FOR, copy_output(&mut pipe, &mut mask, output, &mut recent)).await;
+    keep(&mask.finish(), output, &mut recent);
     let status = match ended {
         Ok(status) => status?,
         Err(stop) => return Ok(stop.into()),

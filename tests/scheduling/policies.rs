@@ -115,3 +115,18 @@ fn at_the_end_of_its_window_an_archive_stops_cleanly_and_goes_on_next_time() {
     assert_eq!(home.run("run j --wait --json").exits(0).json()["rows_moved"], 5000 - moved);
     assert_eq!(home.run("stats --json").json()["week"]["success_rate"], 1.0);
 }
+
+#[test]
+fn a_window_that_closes_on_a_failing_archive_leaves_it_failed() {
+    let home = Home::default();
+    let step = home.archive_step("shop", 5).replace("table = 't'", "table = 'absent'");
+    let mut seconds = 0;
+    // On a busy machine the window may close before the first try.
+    let run = wait_for("a run that waited to retry", || {
+        seconds += 2;
+        home.apply(&format!("[[job]]\nname = 'j'\nretries = 1\nretry_delay = '1h'\n{}\n{step}", window(-60, seconds)));
+        let run = home.run("run j --wait --json").json();
+        home.run(&format!("logs {}", run["id"])).out.contains("retry 1 of 1").then_some(run)
+    });
+    assert!(run["status"] == "failed" && text(&run["reason"]).contains("absent"), "{run}");
+}
