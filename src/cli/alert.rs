@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use anyhow::Result;
 use clap::Subcommand;
 
 use super::Exit;
@@ -16,7 +17,7 @@ const LONGEST_TARGET: u64 = 64 << 10;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Add a channel; its target, or standard input for -, is kept in a 0600 file in the home
+    /// Add a channel; its target and secret, read from standard input for -, are kept in a 0600 file in the home
     Add {
         #[command(flatten)]
         new: NewChannel,
@@ -32,6 +33,25 @@ pub enum Command {
     List(Format),
     /// Delete a channel
     Rm { name: String },
+}
+
+/// Keeps secrets out of the shell's history. When both come from the input, the signing secret is its last line.
+fn fill_from_input(new: &mut NewChannel) -> Result<()> {
+    let wanted = (new.target == "-", new.secret.as_deref() == Some("-"));
+    if wanted == (false, false) {
+        return Ok(());
+    }
+    let input = read_text(Path::new("-"), LONGEST_TARGET)?;
+    match (wanted, input.trim().rsplit_once('\n')) {
+        _ if input.trim().is_empty() => invalid!("standard input is empty"),
+        ((true, true), None) => invalid!("standard input must have the target on one line and the secret on the next"),
+        ((true, true), Some((target, secret))) => {
+            (new.target, new.secret) = (target.trim().to_owned(), Some(secret.trim().to_owned()))
+        }
+        ((true, false), _) => new.target = input.trim().to_owned(),
+        ((false, _), _) => new.secret = Some(input.trim().to_owned()),
+    }
+    Ok(())
 }
 
 async fn test(store: &Store, mut names: Vec<String>) -> Exit {
@@ -59,9 +79,7 @@ impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         match self {
             Self::Add { mut new, replace } => {
-                if new.target == "-" {
-                    read_text(Path::new("-"), LONGEST_TARGET)?.trim().clone_into(&mut new.target);
-                }
+                fill_from_input(&mut new)?;
                 let name = new.name.clone();
                 channels::save(store, new, replace).await?;
                 note(format!("saved {name}; `stowdeck alert test` sends a test"));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::Exit;
@@ -49,20 +49,32 @@ pub enum Command {
     /// Print the named jobs, or all, as a file that applies back
     Export { names: Vec<String> },
     /// Let the jobs' schedules fire
-    Enable {
-        #[arg(required = true)]
-        names: Vec<String>,
-    },
+    Enable(Chosen),
     /// Stop the jobs' schedules from firing
-    Disable {
-        #[arg(required = true)]
-        names: Vec<String>,
-    },
+    Disable(Chosen),
     /// Delete jobs; their runs stay in the history
     Rm {
         #[arg(required = true)]
         names: Vec<String>,
     },
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    #[arg(required_unless_present = "tag")]
+    names: Vec<String>,
+    /// Every job with this tag
+    #[arg(long)]
+    tag: Option<String>,
+}
+
+impl Chosen {
+    async fn set_enabled(mut self, store: &Store, enabled: bool) -> Result<()> {
+        if let Some(tag) = &self.tag {
+            self.names.extend(jobs::tagged(store, tag).await?);
+        }
+        jobs::set_enabled(store, &self.names, enabled).await
+    }
 }
 
 pub async fn remind_of_scheduler(store: &Store) -> Result<()> {
@@ -149,11 +161,11 @@ impl Command {
             Self::Plan { name, format } => return plan(store, &name, format).await,
             // TOML escapes control characters itself.
             Self::Export { names } => std::io::stdout().write_all(jobs::export(store, &names).await?.as_bytes())?,
-            Self::Enable { names } => {
-                jobs::set_enabled(store, &names, true).await?;
+            Self::Enable(chosen) => {
+                chosen.set_enabled(store, true).await?;
                 remind_of_scheduler(store).await?;
             }
-            Self::Disable { names } => jobs::set_enabled(store, &names, false).await?,
+            Self::Disable(chosen) => chosen.set_enabled(store, false).await?,
             Self::Rm { names } => jobs::remove(store, &names).await?,
         }
         Ok(0)

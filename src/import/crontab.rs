@@ -19,6 +19,7 @@ pub const LARGEST_BYTES: u64 = 4 << 20;
 const TELLTALE_USERS: [&str; 6] = ["root", "www-data", "nobody", "postgres", "oracle", "dba"];
 /// Accounts that are also commands, though not ones that take a path first.
 const LIKELY_USERS: [&str; 3] = ["mysql", "backup", "redis"];
+const SCRIPT_ENDINGS: [&str; 6] = [".sh", ".py", ".pl", ".php", ".rb", ".jar"];
 const SERVER_VARIABLES: [&str; 4] = ["MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_UNIX_PORT", "MYSQL_HOME"];
 
 static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^([A-Za-z_]\w*)\s*=\s*(.*)$").ok());
@@ -108,6 +109,18 @@ fn archive_step(command: &str, variables: &BTreeMap<String, String>, warnings: &
     Ok(step)
 }
 
+/// What a job is named after: its script if it has one, since most lines begin with `sh`, `cd` or `flock`.
+fn topic(step: &Step) -> String {
+    let title = step.title();
+    let mut topic = first_word(&title).1;
+    if let Step::Shell(step) = step {
+        let words = step.command.split(|c: char| c.is_whitespace() || ";&|'\"()".contains(c));
+        let mut names = words.filter(|word| !word.contains(['=', '{'])).filter_map(|word| word.rsplit('/').next());
+        topic = names.find(|name| SCRIPT_ENDINGS.iter().any(|ending| name.ends_with(ending))).unwrap_or(topic);
+    }
+    topic.chars().filter(|c| c.is_alphanumeric() || "._-".contains(*c)).take(40).collect()
+}
+
 /// One line's schedule and command as a job, under the variables set above it.
 pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>) -> Result<Imported, Invalid> {
     let (mut warnings, mut found) = (Vec::new(), Vec::new());
@@ -147,10 +160,9 @@ pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>)
         }
     };
     // The name follows from what the line means, passwords aside, so that importing it again finds the same job.
-    let (mut public, zone) = (step.clone(), variables.get("CRON_TZ").cloned());
+    let (mut public, zone) = (step.clone(), variables.get("CRON_TZ").filter(|zone| !zone.is_empty()).cloned());
     public.strip_passwords()?;
-    let topic: String =
-        first_word(&step.title()).1.chars().filter(|c| c.is_alphanumeric() || "._-".contains(*c)).take(40).collect();
+    let topic = topic(&step);
     let name =
         format!("cron-{topic}-{}", &fingerprint(&format!("{schedule} {zone:?} {}", serde_json::json!(public)))[..6]);
     if let Step::Shell(step) = &mut step {

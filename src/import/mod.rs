@@ -13,8 +13,7 @@ use std::path::Path;
 use crate::model::text::{as_saved_plainly, bytes};
 use crate::model::{Invalid, invalid};
 
-/// A UTF-8 file of at most `limit` bytes, or standard input for `-`.
-pub fn read_text(path: &Path, limit: u64) -> Result<String, Invalid> {
+fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, Invalid> {
     let mut content = Vec::new();
     let read = match path.to_str() {
         Some("-") => std::io::stdin().take(limit + 1).read_to_end(&mut content),
@@ -26,8 +25,28 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String, Invalid> {
     if content.len() as u64 > limit {
         invalid!("{} is larger than the limit of {}", path.display(), bytes(limit));
     }
-    match String::from_utf8(content) {
-        Ok(text) if !text.contains('\0') => Ok(as_saved_plainly(&text)),
-        _ => invalid!("{} is not UTF-8 text; save it as UTF-8", path.display()),
+    Ok(content)
+}
+
+/// A line that is not text is an error, unless it is `dispensable`: then it reads as empty.
+fn decode(path: &Path, content: &[u8], dispensable: impl Fn(&[u8]) -> bool) -> Result<String, Invalid> {
+    let mut text = String::new();
+    for (number, line) in (1_u64..).zip(content.split_inclusive(|byte| *byte == b'\n')) {
+        text += match str::from_utf8(line) {
+            Ok(line) if !line.contains('\0') => line,
+            Err(_) if dispensable(line) => "\n",
+            _ => invalid!("{}:{number}: this is not UTF-8 text; save the file as UTF-8", path.display()),
+        };
     }
+    Ok(as_saved_plainly(&text))
+}
+
+/// A UTF-8 file of at most `limit` bytes, or standard input for `-`.
+pub fn read_text(path: &Path, limit: u64) -> Result<String, Invalid> {
+    decode(path, &read_bytes(path, limit)?, |_| false)
+}
+
+/// As [`read_text`], for the files of programs that read bytes. Old ones have comments in GBK or Latin-1.
+pub fn read_commented_text(path: &Path, limit: u64) -> Result<String, Invalid> {
+    decode(path, &read_bytes(path, limit)?, |line| line.trim_ascii_start().starts_with(b"#"))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::read_text;
+use super::read_commented_text;
 use crate::model::Invalid;
 
 const LARGEST_BYTES: u64 = 1 << 20;
@@ -49,7 +49,7 @@ fn parse(text: &str) -> HashMap<String, String> {
 }
 
 pub fn read(path: &Path) -> Result<HashMap<String, String>, Invalid> {
-    Ok(parse(&read_text(path, LARGEST_BYTES)?))
+    Ok(parse(&read_commented_text(path, LARGEST_BYTES)?))
 }
 
 /// The files that the client reads when none is named, the later over the earlier.

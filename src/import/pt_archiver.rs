@@ -42,12 +42,10 @@ const OPTIONS: &[(&str, Fate)] = &[
     ("buffer", Needless), ("header", Needless), ("local", Needless), ("pid=", Needless), ("check-interval=", Needless), ("channel=", Needless),
     ("slave-user=", Needless), ("slave-password=", Needless), ("output-format=", Needless), ("safe-auto-increment", Needless),
     ("replica-user=", Needless), ("replica-password=", Needless),
-    // Without --check-slave-lag it does nothing in pt-archiver either.
-    ("max-lag=", Needless),
     ("analyze=", NO_REBUILD), ("optimize=", NO_REBUILD),
     ("sleep-coef=", Noted("batches size themselves to a lock time instead")),
     ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("check-slave-lag=", NO_LAG_YET),
-    ("check-replica-lag=", NO_LAG_YET), ("max-flow-ctl=", NO_LAG_YET), ("file=", NO_FILES_YET),
+    ("check-replica-lag=", NO_LAG_YET), ("max-lag=", NO_LAG_YET), ("max-flow-ctl=", NO_LAG_YET), ("file=", NO_FILES_YET),
     ("plugin=", Refused("a plugin can change which rows move, and stowdeck cannot run Perl")),
     ("home=", Refused("give it before the word pt-archiver")),
     ("config=", Refused("give its options on the command line")),

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::import::crontab::{self, Imported};
-use crate::import::{inline_secrets, read_text};
+use crate::import::{inline_secrets, read_commented_text};
 use crate::model::job::Job;
 use crate::store::Store;
 
@@ -21,7 +21,7 @@ pub struct Candidate {
 pub async fn preview(store: &Store, path: &Path, user_column: Option<bool>) -> Result<Vec<Candidate>> {
     let is_system_file =
         path == Path::new("/etc/crontab") || path.parent().is_some_and(|folder| folder.ends_with("cron.d"));
-    let text = read_text(path, crontab::LARGEST_BYTES)?;
+    let text = read_commented_text(path, crontab::LARGEST_BYTES)?;
     let (mut seen, mut candidates) = (HashSet::new(), Vec::new());
     for imported in crontab::parse(&path.display().to_string(), &text, user_column.or(is_system_file.then_some(true)))?
     {

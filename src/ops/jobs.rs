@@ -37,6 +37,17 @@ pub async fn get(store: &Store, name: &str) -> Result<StoredJob> {
     }
 }
 
+/// The names of the jobs with a tag, of which there must be some.
+pub async fn tagged(store: &Store, tag: &str) -> Result<Vec<String>> {
+    let jobs = store.job_summaries().await?;
+    let names: Vec<String> =
+        jobs.iter().filter(|job| job.tags.iter().any(|own| own == tag)).map(|job| job.name.clone()).collect();
+    if names.is_empty() {
+        invalid!("no job has the tag {tag:?}{}", suggestion(tag, jobs.iter().flat_map(|job| &job.tags).map(String::as_str)));
+    }
+    Ok(names)
+}
+
 /// Checks a job against this home, and takes the passwords out of its URLs.
 async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
     job.validate()?;

@@ -61,7 +61,7 @@ pub async fn start(store: &Store, job: &Job) -> Result<Run> {
     store.audit("trigger", &get(store, id).await?.title, &format!("run {id}")).await?;
     match skip {
         Some(reason) => {
-            drop(store.finish(id, &[Status::Queued], &Ending { status: Status::Skipped, reason: Some(reason) }).await?)
+            store.finish(id, &[Status::Queued], &Ending { status: Status::Skipped, reason: Some(reason) }).await?;
         }
         None => scheduler::dispatch(store).await?,
     }

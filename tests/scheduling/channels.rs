@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::desk::{home_with, job, milliseconds, text};
 use crate::services::{MAIL_PASSWORD, SIGNING_KEY, Service, TOKEN, http};
-use crate::support::{Home, wait_for, wait_until};
+use crate::support::{Home, Running, wait_for, wait_until};
 
 const FAILING: &str = "echo 'disk <full> & 满' >&2; exit 1";
 
@@ -170,4 +170,18 @@ fn a_channel_is_checked_before_it_is_saved() {
     }
     home.apply(&job("j", "alert = ['ops']", "true"));
     home.run("alert rm ops").exits(1).says("the job j");
+}
+
+#[test]
+fn a_target_and_its_secret_can_come_from_standard_input() {
+    let (home, service) = (Home::default(), Service::start("dingtalk"));
+    let add_from = |input: String| {
+        home.write("input", input);
+        let mut command = home.command("alert add ops dingtalk - --secret -");
+        command.stdin(std::fs::File::open(home.path("input")).unwrap());
+        Running::start(command).finish()
+    };
+    add_from(service.url.clone()).exits(2).says("the secret on the next");
+    add_from(format!("{}\r\n{SIGNING_KEY}\r\n", service.url)).exits(0);
+    home.run("alert test").exits(0);
 }

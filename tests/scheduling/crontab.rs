@@ -93,3 +93,26 @@ fn a_pt_archiver_line_keeps_its_variables_or_stays_a_shell_step() {
     assert_eq!(outcome.out.matches("kind = \"shell\"").count(), 2);
     home.never_shows("hunter2");
 }
+
+#[test]
+fn jobs_are_named_after_their_scripts_and_enabled_together() {
+    let home = Home::default();
+    let lines = "\u{feff}CRON_TZ=\n0 1 * * * cd /opt && /bin/sh 备份.sh\n0 2 * * * flock -n /x.lock python3 /opt/rotate.py\n";
+    let comment_in_gbk = b"# \xb1\xb8\xb7\xdd\n";
+    home.write("tab", [lines.as_bytes(), comment_in_gbk, b"0 3 * * * echo \xb1\xb8"].concat());
+    home.run("import crontab tab --yes").exits(2).says("tab:5: this is not UTF-8");
+    home.write("tab", [lines.as_bytes(), comment_in_gbk].concat());
+    home.run("import crontab tab --yes").exits(0);
+    home.run("job enable --tag corn").exits(2).says("did you mean \"cron\"");
+    home.run("job enable --tag cron").exits(0);
+    assert!(["cron-备份.sh-", "cron-rotate.py-"].iter().all(|name| imported(&home, name)["enabled"] == true));
+}
+
+#[test]
+fn a_password_that_the_shell_repeats_stays_out_of_the_log_and_the_reason() {
+    let home = Home::default();
+    home.write("tab", "SHELL=/bin/bash\n@daily mysqldump -p'hunter2' shop )\n");
+    home.run("import crontab tab --yes").exits(0);
+    home.run(&format!("run {} --wait", imported(&home, "mysqldump")["name"])).exits(1).says("-p'***' shop");
+    home.never_shows("hunter2");
+}

@@ -97,6 +97,7 @@ fn mariadb_stays_untouched_by_a_line_that_is_refused() {
         ("--purge --where 1 --plugin Keep", 2, "which rows move"),
         ("--purge --where 1 --file out.tsv", 2, "--file is refused"),
         ("--purge --where 1 --check-slave-lag h=replica", 2, "--check-slave-lag is refused"),
+        ("--purge --where 1 --max-lag 5", 2, "--max-lag is refused"),
         ("--purge --where id > 5", 2, "quote missing"),
         ("--purge", 2, "--where is required"),
         ("--where 1", 2, "--dest and --purge"),
