@@ -1,5 +1,6 @@
 //! The manual pages against the product.
 
+use crate::desk::{home_with, job};
 use crate::support::Home;
 
 const PAGES: [&str; 5] = [
@@ -31,5 +32,30 @@ fn every_command_and_setting_is_in_the_docs() {
     }
     for setting in home.run("settings --json").json().as_object().unwrap().keys() {
         assert!(PAGES[3].contains(&format!("`{setting}`")), "operations.md lacks {setting}");
+    }
+}
+
+#[test]
+fn every_command_line_in_the_docs_is_understood() {
+    let home = Home::default();
+    let blocks = PAGES.iter().flat_map(|page| page.split("```sh\n").skip(1));
+    let text: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
+    let lines: Vec<&str> = text.lines().filter_map(|line| line.strip_prefix("stowdeck ")).collect();
+    assert!(lines.len() > 10);
+    // Arguments are read in order, so any that is unknown is refused before `--help` ends the command.
+    for line in lines.into_iter().filter(|line| !line.starts_with("pt-archiver")) {
+        let words = line.split(['#', '<', '>', '|']).next().unwrap();
+        home.run(&format!("{words} --help")).exits(0).says("Usage:");
+    }
+    let example = text.split("stowdeck pt-archiver").nth(1).unwrap().replace("\\\n", "");
+    home.run(&format!("pt-archiver {} --save example", example.lines().next().unwrap())).exits(0);
+}
+
+#[test]
+fn every_field_of_a_run_is_in_the_docs() {
+    let home = home_with(&job("j", "", "true"));
+    let run = home.run("run j --wait --json").exits(0).json();
+    for field in [&run, &run["steps"][0]].into_iter().flat_map(|fields| fields.as_object().unwrap().keys()) {
+        assert!(PAGES[4].contains(&format!("`{field}`")), "commands.md lacks {field}");
     }
 }
