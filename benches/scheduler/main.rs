@@ -20,6 +20,7 @@ const PHASE: Duration = Duration::from_secs(62);
 const SETTLE: Duration = Duration::from_secs(3);
 const STARTS_A_SECOND: u32 = 20;
 const TARGET_DELAY_MS: i64 = 100;
+const TARGET_LOSS: Duration = Duration::from_secs(10);
 const TARGET_IDLE_PERCENT: f64 = 1.0;
 const TARGET_IDLE_MIB: f64 = 40.0;
 
@@ -82,7 +83,7 @@ fn report(what: &str, mut delays: Vec<i64>) -> i64 {
     high
 }
 
-/// The 99th percentile of the delay until a run's process starts, over the times from `from` to `to`.
+/// The 99th percentile of the delay until a run's command starts, over the times from `from` to `to`.
 fn delays(home: &Path, from: Timestamp, to: Timestamp) -> Result<i64> {
     let runs: Vec<Value> = serde_json::from_slice(&output(home, &["runs", "--json", "--since", &from.to_string()])?)?;
     let (mut processes, mut commands) = (Vec::new(), Vec::new());
@@ -99,9 +100,21 @@ fn delays(home: &Path, from: Timestamp, to: Timestamp) -> Result<i64> {
     let rate = processes.len() as f64 / to.duration_since(from).as_secs_f64();
     println!("{} runs, {rate:.1} a second, all succeeded", processes.len());
     ensure!(rate > f64::from(STARTS_A_SECOND) * 0.9, "too few runs started");
-    let high = report("the run's process", processes);
-    report("its shell command", commands);
-    Ok(high)
+    report("the run's process", processes);
+    Ok(report("its shell command", commands))
+}
+
+/// How long a run whose process is killed still counts as running. Its command ignores TERM, which is the slow case.
+fn time_to_notice_a_loss(home: &Path) -> Result<Duration> {
+    let file = home.join("doomed.toml");
+    let command = r#"trap "" TERM; kill -9 $PPID; sleep 30"#;
+    fs::write(&file, format!("[[job]]\nname = 'doomed'\n[[job.step]]\nkind = 'shell'\ncommand = '{command}'"))?;
+    output(home, &["job", "apply", &file.to_string_lossy()])?;
+    let run: Value = serde_json::from_slice(&self::command(home, &["run", "doomed", "--wait", "--json"]).output()?.stdout)?;
+    ensure!(run["status"] == "lost", "the killed run is {}", run["status"]);
+    let took = Duration::from_millis((milliseconds(&run["ended_at"])? - milliseconds(&run["started_at"])?).try_into()?);
+    println!("a killed run is marked lost after {:.1} s", took.as_secs_f64());
+    Ok(took)
 }
 
 fn main() -> Result<()> {
@@ -121,10 +134,12 @@ fn main() -> Result<()> {
     daemon.watch("busy")?;
     let to = Timestamp::now();
     sleep(SETTLE);
-    drop(daemon);
     let delay = delays(home, from, to)?;
+    let loss = time_to_notice_a_loss(home)?;
+    drop(daemon);
 
     ensure!(delay < TARGET_DELAY_MS, "the delay at p99 is not under {TARGET_DELAY_MS} ms");
+    ensure!(loss < TARGET_LOSS, "a lost run is not noticed within {TARGET_LOSS:?}");
     ensure!(idle_percent < TARGET_IDLE_PERCENT, "idle, it is not under {TARGET_IDLE_PERCENT}% of a core");
     ensure!(idle_mib < TARGET_IDLE_MIB, "idle, it is not under {TARGET_IDLE_MIB} MiB");
     Ok(())
