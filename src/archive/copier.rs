@@ -143,7 +143,10 @@ async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
             continue;
         }
         to.begin().await?;
-        let problems = match insert(to, work, &group).await? {
+        let refusal = insert(to, work, &group).await?;
+        // What preflight found, such as an engine that keeps its rows, holds only for the table that it saw.
+        to.check_definitions().await?;
+        let problems = match refusal {
             Some(problem) if group.len() == 1 => vec![(group[0], problem)],
             Some(_) => {
                 to.db.rollback().await?;

@@ -37,6 +37,10 @@ fn identities(production: &Db, archive: Option<&Db>) -> [Option<String>; 2] {
     [Some(production), archive].map(|db| db.map(|db| db.server().identity.clone()))
 }
 
+fn home_name(ledger: &Ledger) -> String {
+    format!("{}:{}", host_name(), ledger.context.store.home.root.display())
+}
+
 impl Custody {
     /// Takes the file locks, and loads the journal into the ledger.
     pub fn take(ledger: &Ledger, production: &Db, archive: Option<&Db>, members: &[Member]) -> Result<Self> {
@@ -96,7 +100,7 @@ impl Custody {
         let (context, home) = (&ledger.context, &ledger.context.store.home);
         let ours = Marker {
             home_id: context.store.id.to_string(),
-            home: format!("{}:{}", host_name(), home.root.display()),
+            home: home_name(ledger),
             run: context.run.to_string(),
             journal: self.table_id.clone(),
             epoch: header.epoch.clone(),
@@ -121,6 +125,31 @@ impl Custody {
             archive.add_marker(table, &ours).await?;
         }
         Ok(archive.commit().await?)
+    }
+
+    /// Two archives in opposite directions would each take the other's row for its copy, and delete their own.
+    /// Each looks only once its own marker is set, so at least one of them sees the other.
+    pub async fn refuse_if_being_filled(&self, ledger: &Ledger, production: &mut Db) -> Result<()> {
+        let context = &ledger.context;
+        for table in &self.production_tables {
+            if context.takeover || production.engine.describe(&Marker::table_beside(table)).await?.is_none() {
+                continue;
+            }
+            let is_over = |marker: &Marker| {
+                marker.home_id == context.store.id.to_string()
+                    && marker.home == home_name(ledger)
+                    && !Journal::is_in_use(&context.store.home, &marker.journal)
+            };
+            if let Some(other) = production.marker(table, Lock::None).await?.filter(|marker| !is_over(marker)) {
+                bail!(
+                    "refused: {table} is the archive of run {} of {}, which is still going or was interrupted. \
+                     Wait for it, or run it again so that it recovers; if that cannot be done, pass --takeover",
+                    other.run,
+                    other.home
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Whether the journal's entries still count: no one else has had the archive since they were written.

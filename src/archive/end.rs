@@ -36,7 +36,14 @@ impl End {
     /// Holds the tables' definitions still for the transaction, and fails if one has changed since it was described.
     pub async fn hold_definitions(&mut self) -> DbResult<()> {
         for layout in &self.layouts {
-            if self.db.engine.hold_definition(layout.name()).await? != layout.table.definition {
+            self.db.engine.hold_definition(layout.name()).await?;
+        }
+        self.check_definitions().await
+    }
+
+    pub async fn check_definitions(&mut self) -> DbResult<()> {
+        for layout in &self.layouts {
+            if self.db.engine.definition(layout.name()).await? != layout.table.definition {
                 return Err(DbError::new(Failure::Changed, format!("the definition of {} changed", layout.name())));
             }
         }

@@ -146,6 +146,9 @@ impl Mover {
             doubts = custody
                 .recover_and_claim(&ledger, &mut production, archive, table_pairs(&inspection.members), redo)
                 .await?;
+            if direction != Direction::Copy {
+                custody.refuse_if_being_filled(&ledger, &mut production.db).await?;
+            }
             let layout = |member: &Member| member.archive.as_ref().map(|table| member.layout(table, direction));
             archive.layouts =
                 inspection.members.iter().map(layout).collect::<Option<_>>().context("the archive table is gone")?;

@@ -70,7 +70,10 @@ impl Settler<'_> {
         }
         gates::pass("verified").await;
         let fates = match request.direction {
-            Direction::Copy => vec![Fate::Left; verified.copies().len()],
+            Direction::Copy => {
+                self.from.check_definitions().await?;
+                vec![Fate::Left; verified.copies().len()]
+            }
             _ => remove(self.ledger, self.from, self.filter, &verified).await?,
         };
         let (mut left, mut staying, mut again) = (Vec::new(), Vec::new(), Vec::new());
@@ -162,7 +165,10 @@ impl Settler<'_> {
             let doubled = self.from.present(table, &keys.iter().collect::<Vec<_>>(), Lock::None).await?;
             batch.problems.extend(doubled.into_iter().map(|key| Problem::in_doubt(table, key)));
         }
-        batch.problems.extend(outcome.problems.into_values());
+        // A row that was met twice may have left with the earlier batch, and then only seems to be in conflict.
+        let troubled: Vec<&Key> = outcome.problems.keys().collect();
+        let staying = self.from.present(0, &troubled, Lock::None).await?;
+        batch.problems.extend(staying.into_iter().map(|key| outcome.problems[key].clone()));
         batch.problems.sort_by(|a, b| (a.key.bytes().len(), &a.key).cmp(&(b.key.bytes().len(), &b.key)));
         self.ledger.report(self.from, &batch.problems)?;
         batch.doubts.map_or(Ok(()), |doubts| self.ledger.journal(|journal| journal.close(doubts.entry)))?;

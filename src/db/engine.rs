@@ -172,8 +172,10 @@ pub trait Engine: Send {
     async fn evict(&mut self, tag: &str) -> DbResult<()>;
     /// Asked anew, since a demoted primary still takes an administrator's writes.
     async fn is_read_only(&mut self) -> DbResult<bool>;
-    /// Inside a transaction: holds the table's definition still, and returns it.
-    async fn hold_definition(&mut self, name: &TableName) -> DbResult<String>;
+    /// Inside a transaction: keeps the table's definition as it is, ahead of a change to its rows.
+    async fn hold_definition(&mut self, name: &TableName) -> DbResult<()>;
+    /// What [`Table::definition`] would be now.
+    async fn definition(&mut self, name: &TableName) -> DbResult<String>;
 
     async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>>;
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>>;

@@ -89,7 +89,26 @@ fn a_link_can_be_declared_and_needs_an_index(ends: Ends) {
     scene.restore(declared).exits(0).moved(3);
 }
 
+fn a_job_file_copies_moves_and_restores_a_family(ends: Ends) {
+    let scene = shop(ends);
+    let [source, dest] = &scene.urls;
+    let job = |name: &str, step: &str| {
+        format!(
+            "[[job]]\nname = '{name}'\n[[job.step]]\n{step}\nsource = '{source}'\ndest = '{dest}'\ntable = 't'
+             where = 'due = 1'\nchild = ['items', 'notes(item)=items(id)']\nbatch_rows = 1\n"
+        )
+    };
+    let jobs = [("copy", "kind = 'archive'\nkeep_source = true"), ("move", "kind = 'archive'"), ("back", "kind = 'restore'")];
+    scene.home.apply(&jobs.map(|(name, step)| job(name, step)).concat());
+    let all = "1 2 3 10 11 20 30 40 100 300";
+    for (name, expected) in [("copy", [all, ALL_MOVED[1]]), ("move", ALL_MOVED), ("back", [all, ""])] {
+        scene.home.run(&format!("run {name} --wait --json")).exits(0).moved(6);
+        assert_eq!(ids(&scene), expected);
+    }
+}
+
 scenarios!([mariadb, mysql84, sqlite]: [
+    a_job_file_copies_moves_and_restores_a_family,
     a_family_leaves_in_one_transaction_and_comes_back_parents_first,
     children_that_come_change_or_go_after_the_copy_are_seen_under_lock,
     a_conflict_in_a_grandchild_keeps_its_whole_family,

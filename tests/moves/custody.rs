@@ -13,6 +13,17 @@ fn a_second_mover_of_the_table_is_refused(ends: Ends) {
     scene.finish(run, "verified").exits(0).moved(2);
 }
 
+fn an_archive_in_the_opposite_direction_is_refused(ends: Ends) {
+    let (scene, other) = (ends.scene(THREE_ROWS), Home::default());
+    let backwards = format!("archive --source {} --dest {} --table t {DUE} --yes --json", scene.urls[1], scene.urls[0]);
+    let run = scene.held_at("verified", "archive", DUE);
+    other.run(&backwards).exits(1).says("is the archive of run 1");
+    scene.finish(run, "verified").exits(0).moved(2);
+    scene.holds("3|0|c", "1|1|a 2|1|b");
+    other.run(&backwards).exits(0).moved(2);
+    scene.holds("1|1|a 2|1|b 3|0|c", "");
+}
+
 fn an_old_journal_never_withdraws_what_another_home_has_archived(ends: Ends) {
     let (scene, other) = (ends.scene(THREE_ROWS), Home::default());
     scene.crash_at("verified", "archive", DUE);
@@ -60,6 +71,7 @@ fn recovery_finds_the_archive_of_the_interrupted_run(ends: Ends) {
 
 scenarios!([mariadb, mysql84, sqlite]: [
     a_second_mover_of_the_table_is_refused,
+    an_archive_in_the_opposite_direction_is_refused,
     an_old_journal_never_withdraws_what_another_home_has_archived,
     a_run_that_ends_lets_other_homes_in,
     a_run_whose_marker_was_taken_writes_no_more,

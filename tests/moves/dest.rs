@@ -199,13 +199,15 @@ mod on_servers {
 }
 
 #[test]
-fn mysql84_a_blackhole_is_refused_and_one_that_appears_in_mid_run_gets_no_row() {
-    let scene = with_archive(Ends::mysql84(), COLUMNS, "SELECT 1");
-    let run = scene.held_at("journaled", "archive", DUE);
-    scene.dest.execute("ALTER TABLE t ENGINE=BLACKHOLE");
-    scene.finish(run, "journaled").exits(3).moved(0);
-    scene.refuses(DUE, "uses the BLACKHOLE engine");
-    assert_eq!(scene.source.count("t"), 3);
+fn mysql84_a_dest_that_stops_keeping_rows_in_mid_run_is_refused() {
+    for engine in ["BLACKHOLE", "MEMORY"] {
+        let (scene, cause) = (with_archive(Ends::mysql84(), COLUMNS, "SELECT 1"), format!("uses the {engine} engine"));
+        let run = scene.held_at("journaled", "archive", DUE);
+        scene.dest.execute(&format!("ALTER TABLE t ENGINE={engine}"));
+        scene.finish(run, "journaled").exits(1).says(&cause).moved(0);
+        scene.refuses(DUE, &cause);
+        assert_eq!(scene.source.count("t"), 3);
+    }
 }
 
 /// No TiDB can be run here, so a trigger answers with its error numbers.

@@ -15,7 +15,9 @@ fn rows_read(scene: &Scene) -> u64 {
 fn cost(scene: &Scene, flags: &str, rows: u64) -> u64 {
     let before = rows_read(scene);
     scene.archive(flags).exits(0).moved(rows);
-    rows_read(scene) - before
+    let read = rows_read(scene) - before;
+    println!("{flags}: {read} rows read to move {rows}");
+    read
 }
 
 #[test]

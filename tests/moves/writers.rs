@@ -140,7 +140,34 @@ mod on_servers {
         scene.holds("", "1|15 2|20 3|30");
     }
 
+    fn a_table_converted_to_another_character_set_during_the_run_keeps_its_text(ends: Ends) {
+        for flags in [DUE, "--where due=1 --keep-source"] {
+            let scene = ends.scene(&format!("CREATE TABLE t ({COLUMNS}) CHARSET latin1; INSERT INTO t VALUES (1, 1, 'é')"));
+            scene.archive_despite(flags, "ALTER TABLE t CONVERT TO CHARSET utf8mb4").exits(0).says("changed").moved(1);
+            assert_eq!(scene.dest.table("t"), "1|1|é");
+        }
+    }
+
+    fn a_table_that_loses_its_transactions_during_the_run_stops_it(ends: Ends) {
+        let scene = ends.scene(THREE_ROWS);
+        scene.archive_despite(DUE, "ALTER TABLE t ENGINE=MyISAM").exits(1).says("uses the MyISAM engine");
+        assert_eq!(scene.source.count("t"), 3);
+    }
+
+    fn a_row_that_left_with_an_earlier_batch_is_no_conflict(ends: Ends) {
+        let scene = ends.scene("CREATE TABLE t (id INT PRIMARY KEY, at INT, v INT, KEY (at)); INSERT INTO t VALUES (1, 10, 0), (2, 30, 0)");
+        let run = scene.held_at("read", "archive", "--where 'at < 99' --batch-rows 1");
+        scene.source.execute("UPDATE t SET at = 20 WHERE id = 1");
+        let run = scene.advance(run, "read", "verified");
+        scene.source.execute("UPDATE t SET v = 1 WHERE id = 1");
+        scene.finish(run, "verified").exits(0).moved(2).left(&[]);
+        scene.holds("", "1|20|1 2|30|0");
+    }
+
     scenarios!([mariadb, mysql84]: [
+        a_table_converted_to_another_character_set_during_the_run_keeps_its_text,
+        a_table_that_loses_its_transactions_during_the_run_stops_it,
+        a_row_that_left_with_an_earlier_batch_is_no_conflict,
         a_moving_cutoff_deletes_only_what_was_copied,
         a_locked_row_stays_and_the_rest_move,
         a_delete_locks_its_own_rows_and_no_others,

@@ -52,6 +52,15 @@ fn indexes(parts: &[Record]) -> Vec<Index> {
     indexes
 }
 
+/// A CREATE TABLE without what moves by itself, such as the AUTO_INCREMENT counter and the partitions.
+/// The character set counts: a column that has the table's default does not name it.
+fn essentials(create_table: &str) -> String {
+    let (columns, rest) = create_table.rsplit_once("\n) ").unwrap_or((create_table, ""));
+    let counts = |word: &&str| ["ENGINE=", "CHARSET=", "COLLATE=", "VERSIONING"].iter().any(|start| word.starts_with(start));
+    let options: Vec<&str> = rest.lines().next().unwrap_or_default().split(' ').filter(counts).collect();
+    format!("{columns}\n) {}", options.join(" "))
+}
+
 impl MySql {
     pub(super) fn catalog_row(&self, database_column: &str, table_column: &str, name: &TableName) -> String {
         format!(
@@ -108,7 +117,7 @@ impl MySql {
             return Ok(Some(table));
         }
         // Read first: if the table changes after this, the definition is stale and the next batch notices.
-        table.definition = self.definition(&table.name).await?;
+        table.definition = self.show_definition(&table.name).await?;
         let mut columns = self
             .records(format!("SELECT * FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"))
             .await?;
@@ -124,8 +133,7 @@ impl MySql {
         Ok(Some(table))
     }
 
-    /// The columns and keys, without the table's options: its AUTO_INCREMENT counter moves all the time.
-    pub(super) async fn definition(&mut self, name: &TableName) -> DbResult<String> {
+    pub(super) async fn show_definition(&mut self, name: &TableName) -> DbResult<String> {
         let mut sql = format!("SHOW CREATE TABLE {}", self.dialect.table(name));
         // The mode changes how the same table is quoted, and the zone how a TIMESTAMP's default is shown.
         if self.dialect.in_client_zone {
@@ -134,8 +142,7 @@ impl MySql {
                  {sql}; SET time_zone = @zone, sql_mode = @mode"
             );
         }
-        let shown = self.record(sql).await?;
-        Ok(shown.text("create table").lines().take_while(|line| !line.starts_with(')')).collect::<Vec<_>>().join("\n"))
+        Ok(essentials(self.record(sql).await?.text("create table")))
     }
 
     pub(super) async fn foreign_keys_to(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {

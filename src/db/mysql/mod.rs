@@ -88,9 +88,12 @@ impl Engine for MySql {
         Ok(!matches!(answer.text("state"), "0" | "OFF"))
     }
 
-    async fn hold_definition(&mut self, name: &TableName) -> DbResult<String> {
-        self.execute(format!("SELECT 1 FROM {} LIMIT 0 FOR UPDATE", self.dialect.table(name))).await?;
-        self.definition(name).await
+    async fn hold_definition(&mut self, name: &TableName) -> DbResult<()> {
+        self.execute(format!("SELECT 1 FROM {} LIMIT 0 FOR UPDATE", self.dialect.table(name))).await
+    }
+
+    async fn definition(&mut self, name: &TableName) -> DbResult<String> {
+        self.show_definition(name).await
     }
 
     async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>> {

@@ -198,7 +198,11 @@ impl Engine for Sqlite {
         Ok(self.server.read_only)
     }
 
-    async fn hold_definition(&mut self, name: &TableName) -> DbResult<String> {
+    async fn hold_definition(&mut self, _: &TableName) -> DbResult<()> {
+        Ok(())
+    }
+
+    async fn definition(&mut self, name: &TableName) -> DbResult<String> {
         let sql = format!(
             "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = {}",
             SqliteDialect.text(&name.table)
