@@ -47,7 +47,8 @@ fn measured(home: &Home, line: &str) -> (Outcome, Duration, f64) {
     let (started, mut run, mut kibibytes) = (Instant::now(), home.start(line), 0.0);
     while run.child.try_wait().unwrap().is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap_or_default();
-        let mark = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
+        let mark =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
         kibibytes = mark.unwrap_or(kibibytes);
         std::thread::sleep(Duration::from_millis(10));
     }
@@ -56,7 +57,10 @@ fn measured(home: &Home, line: &str) -> (Outcome, Duration, f64) {
 
 fn report(what: &str, rows: u64, took: Duration, mebibytes: f64) {
     let seconds = took.as_secs_f64();
-    println!("{what}: {rows} rows in {seconds:.1} s, {:.0} a second, {mebibytes:.1} MiB at most", rows as f64 / seconds);
+    println!(
+        "{what}: {rows} rows in {seconds:.1} s, {:.0} a second, {mebibytes:.1} MiB at most",
+        rows as f64 / seconds
+    );
     assert!(mebibytes > 0.0 && mebibytes < MOST_MEBIBYTES);
 }
 
@@ -72,21 +76,35 @@ fn archive(what: &str, server: Server) {
 }
 
 fn all_stay(what: &str, rows: u64) {
-    let table = |value: u8| format!("CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t SELECT seq, {value} FROM seq_1_to_{rows}");
-    let (home, source, dest) = (Home::default(), Server::source().database(&table(1)), Server::dest().database(&table(2)));
-    let (outcome, took, mebibytes) =
-        measured(&home, &format!("archive --source {} --dest {} --table t --where v=1 --yes --json", source.url(), dest.url()));
+    let table = |value: u8| {
+        format!("CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t SELECT seq, {value} FROM seq_1_to_{rows}")
+    };
+    let (home, source, dest) =
+        (Home::default(), Server::source().database(&table(1)), Server::dest().database(&table(2)));
+    let (outcome, took, mebibytes) = measured(
+        &home,
+        &format!("archive --source {} --dest {} --table t --where v=1 --yes --json", source.url(), dest.url()),
+    );
     assert_eq!(outcome.exits(3).json()["rows_left"], rows);
     let size = |name: &str| std::fs::metadata(home.root().join(name)).unwrap().len() >> 10;
-    report(&format!("{what}, store {} KiB, list {} KiB", size("store.db"), size("runs/0/1/left.jsonl")), rows, took, mebibytes);
+    report(
+        &format!("{what}, store {} KiB, list {} KiB", size("store.db"), size("runs/0/1/left.jsonl")),
+        rows,
+        took,
+        mebibytes,
+    );
 }
 
 fn wide_rows(what: &str, rows: u64) {
-    let table = format!("CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB); INSERT INTO t SELECT seq, REPEAT(UNHEX(MD5(seq)), 65536) FROM seq_1_to_{rows}");
+    let table = format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB); INSERT INTO t SELECT seq, REPEAT(UNHEX(MD5(seq)), 65536) FROM seq_1_to_{rows}"
+    );
     let (home, source, dest) = (Home::default(), Server::source().database(&table), Server::dest().unborn_database());
     let before = source.rows("SELECT id, MD5(b) FROM t");
-    let (outcome, took, mebibytes) =
-        measured(&home, &format!("archive --source {} --dest {} --table t --where 1=1 --yes", source.url(), dest.url()));
+    let (outcome, took, mebibytes) = measured(
+        &home,
+        &format!("archive --source {} --dest {} --table t --where 1=1 --yes", source.url(), dest.url()),
+    );
     outcome.exits(0);
     assert_eq!(dest.rows("SELECT id, MD5(b) FROM t"), before);
     report(what, rows, took, mebibytes);

@@ -17,7 +17,9 @@ impl End {
     /// Begins a transaction. On the archive's side it locks the marker, so no one can take over before the commit.
     pub async fn begin(&mut self) -> Result<()> {
         if self.db.engine.is_read_only().await? {
-            return Err(DbError::new(Failure::Lost, format!("{} has turned read-only", self.db.server().endpoint)).into());
+            return Err(
+                DbError::new(Failure::Lost, format!("{} has turned read-only", self.db.server().endpoint)).into()
+            );
         }
         self.db.begin().await?;
         let Some(token) = &self.token else { return Ok(()) };

@@ -203,7 +203,9 @@ impl Reader {
     async fn hold_back(&mut self, families: &mut Vec<Family>, batch: &mut Batch) -> Result<()> {
         families.retain(|family| {
             let keyless = family.parts.iter().find(|part| part.key.cells().any(|cell| cell.is_none()));
-            batch.problems.extend(keyless.map(|part| Problem::new(part.table, &part.key, LeftReason::Rejected, "its key holds a NULL")));
+            batch.problems.extend(
+                keyless.map(|part| Problem::new(part.table, &part.key, LeftReason::Rejected, "its key holds a NULL")),
+            );
             keyless.is_none()
         });
         if let Some(table_id) = &self.exemptions {

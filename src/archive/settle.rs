@@ -108,7 +108,11 @@ impl Settler<'_> {
         );
         // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
         if request.direction == Direction::Archive && !left.is_empty() {
-            context.store.home.run(context.run).add_moved(context.step, &PackedKeys::pack(left.iter().map(|family| family.key())))?;
+            context
+                .store
+                .home
+                .run(context.run)
+                .add_moved(context.step, &PackedKeys::pack(left.iter().map(|family| family.key())))?;
         }
         self.ledger.report(self.from, &notes)?;
         context.meter.counters().moved += left.iter().map(|family| family.parts.len() as u64).sum::<u64>();
@@ -174,7 +178,7 @@ impl Settler<'_> {
         batch.doubts.map_or(Ok(()), |doubts| self.ledger.journal(|journal| journal.close(doubts.entry)))?;
         self.ledger.context.meter.counters().passed += batch.passed;
         let mut state = self.ledger.state();
-        batch.reserved.iter().for_each(|key| drop(state.in_flight.remove(key)));
+        state.in_flight.retain(|key| !batch.reserved.contains(key));
         if let Some(cursor) = batch.cursor {
             state.cursor = cursor;
         }

@@ -110,6 +110,8 @@ pub trait Dialect: Send + Sync {
     fn begin(&self) -> &'static str;
     fn lock(&self, lock: Lock) -> &'static str;
     fn using(&self, index: &Index) -> String;
+    /// A true condition, starting with AND, that keeps the planner from reading all of `index` instead of a range.
+    fn forbid_scan(&self, table: &Table, index: &Index, alias: &str) -> String;
     /// Whether the planner needs `a >= x` beside `a > x OR (a = x AND b > y)` to seek.
     fn seeks_by_plain_bounds(&self) -> bool;
     /// How many terms a list of keys may have before the planner stops using the index.

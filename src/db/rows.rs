@@ -119,7 +119,8 @@ fn key_conditions<'a>(
         }
     }
     statements.extend((!parts.is_empty()).then(|| parts.join(" OR ")));
-    statements
+    let no_scan = layout.index.as_ref().map(|index| dialect.forbid_scan(&layout.table, index, alias));
+    statements.iter().map(|any| format!("({any}){}", no_scan.as_deref().unwrap_or_default())).collect()
 }
 
 pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -> String {

@@ -56,6 +56,11 @@ fn narrowing<'a>(index: &Index, filter: &'a Filter) -> Vec<&'a Condition> {
     found
 }
 
+/// Ruling out a scan costs a look-up for each entry, so it is done only where the statistics could tempt the planner.
+fn no_scan(dialect: &dyn Dialect, table: &Table, index: &Index) -> String {
+    if table.estimated_rows < COUNT_STEP { dialect.forbid_scan(table, index, "") } else { String::new() }
+}
+
 impl Walk {
     fn along(dialect: &dyn Dialect, table: &Table, index: &Index, key: &Index, filter: &Filter) -> Self {
         let conditions = narrowing(index, filter);
@@ -157,7 +162,8 @@ impl Walk {
             )
         };
         let order = self.order.iter().map(sort).collect::<Vec<_>>().join(", ");
-        format!("FROM {from} {} WHERE {} ORDER BY {order}", dialect.using(&self.index), conditions.join(" AND "))
+        let conditions = conditions.join(" AND ") + &no_scan(dialect, table, &self.index);
+        format!("FROM {from} {} WHERE {conditions} ORDER BY {order}", dialect.using(&self.index))
     }
 }
 
@@ -174,7 +180,8 @@ impl Db {
             if !candidate.is_narrowed() {
                 continue;
             }
-            let Some(entries) = self.engine.range_size(&table.name, index, &candidate.narrowing).await? else {
+            let range = candidate.narrowing.clone() + &no_scan(&*dialect, table, index);
+            let Some(entries) = self.engine.range_size(&table.name, index, &range).await? else {
                 continue;
             };
             candidate.entries = entries;
@@ -203,23 +210,19 @@ impl Db {
         };
         let (started, mut counted, mut after) = (Instant::now(), 0, None);
         while started.elapsed() < COUNT_BUDGET {
-            match self.fence(table, walk, after.as_ref(), COUNT_STEP).await? {
-                Some(fence) => (counted, after) = (counted + COUNT_STEP, Some(fence)),
-                None => {
-                    let rest = walk.stretch(
-                        &*self.engine.dialect(),
-                        table,
-                        &walk.narrowing,
-                        after.as_ref(),
-                        Some(&last),
-                        false,
-                    );
-                    let count = self
-                        .texts(format!("SELECT count(*) FROM (SELECT 1 AS one {rest} LIMIT {COUNT_STEP}) AS rest"))
-                        .await?;
-                    walk.entries = counted + count.concat().concat().parse().unwrap_or(0);
-                    return Ok(());
-                }
+            // A step that is expected to be the last is only counted, and so read once.
+            let expects_more = walk.entries.max(counted * 2) >= counted + COUNT_STEP;
+            if expects_more && let Some(fence) = self.fence(table, walk, after.as_ref(), COUNT_STEP).await? {
+                (counted, after) = (counted + COUNT_STEP, Some(fence));
+                continue;
+            }
+            let rest =
+                walk.stretch(&*self.engine.dialect(), table, &walk.narrowing, after.as_ref(), Some(&last), false);
+            let sql = format!("SELECT count(*) FROM (SELECT 1 AS one {rest} LIMIT {COUNT_STEP}) AS rest");
+            let count: u64 = self.texts(sql).await?.concat().concat().parse().unwrap_or(0);
+            walk.entries = counted + count;
+            if count < COUNT_STEP {
+                return Ok(());
             }
         }
         walk.entries = walk.entries.max(counted);

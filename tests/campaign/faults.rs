@@ -73,10 +73,18 @@ fn kill(run: &mut Running) {
 }
 
 impl Rig {
-    pub fn new(seed: u64) -> Self {
-        let start = || PrivateServer::start("mariadb", &["--innodb-buffer-pool-size=32M"], &[]);
-        let servers = std::thread::scope(|scope| [scope.spawn(start), scope.spawn(start)].map(|up| up.join().unwrap()));
-        Self { proxies: servers.each_ref().map(|up| Proxy::to(up.server.port)), servers, rng: Rng::with_seed(seed), restoring: false }
+    /// `source` is `mariadb` or `mysql`.
+    pub fn new(seed: u64, source: &str) -> Self {
+        let start = |kind| move || PrivateServer::start(kind, &["--innodb-buffer-pool-size=32M"], &[]);
+        let servers = std::thread::scope(|scope| {
+            [source, "mariadb"].map(|kind| scope.spawn(start(kind))).map(|up| up.join().unwrap())
+        });
+        Self {
+            proxies: servers.each_ref().map(|up| Proxy::to(up.server.port)),
+            servers,
+            rng: Rng::with_seed(seed),
+            restoring: false,
+        }
     }
 
     /// Lets the run go on for a random time. False if it ends meanwhile.
@@ -109,7 +117,8 @@ impl Rig {
             Fault::KillServer(side) => self.servers[side as usize].restart(),
             Fault::Cut(side) => self.proxies[side as usize].cut(),
             Fault::Stall(side) => {
-                let (stage, flow) = (self.rng.choice(BATCH_STAGES).unwrap(), [Flow::Requests, Flow::Replies][self.rng.usize(..2)]);
+                let (stage, flow) =
+                    (self.rng.choice(BATCH_STAGES).unwrap(), [Flow::Requests, Flow::Replies][self.rng.usize(..2)]);
                 let proxy = &self.proxies[side as usize];
                 let links = proxy.links_opened();
                 if !at(home, run, stage, |_| proxy.stall(flow)) {

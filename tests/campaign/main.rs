@@ -1,6 +1,7 @@
 //! The fault campaign: archives and restores under a writer, while runs, servers and links fail.
 //!
 //! `STOWDECK_TEST_FAULTS` sets how many faults, and `STOWDECK_TEST_SEED` their order and the writer's choices.
+//! `STOWDECK_TEST_SOURCE=mysql` makes the source MySQL 8.4.
 //! The timing of threads is not seeded, so a seed gives a like campaign and not the very same one.
 
 mod faults;
@@ -73,11 +74,16 @@ impl Campaign {
     /// Archives a new table and restores it, and has the oracle judge after each.
     fn round(&mut self) {
         let [source, dest] = self.rig.servers.each_ref().map(|private| private.server);
-        let (home, source, dest) = (Home::default(), source.database(&writer::tables()), dest.database(writer::ARCHIVE));
+        let (home, source, dest) =
+            (Home::default(), source.database(&writer::tables()), dest.database(writer::ARCHIVE));
         let through_proxy = |database: &Database, side: usize| {
             Database { server: support::Server { port: self.rig.proxies[side].port }, ..database.clone() }.url()
         };
-        let flags = format!("--source {} --dest {} --table t --where due=1 --yes", through_proxy(&source, 0), through_proxy(&dest, 1));
+        let flags = format!(
+            "--source {} --dest {} --table t --where due=1 --yes",
+            through_proxy(&source, 0),
+            through_proxy(&dest, 1)
+        );
         let (mut reports, mut runs_read, mut in_doubt) = (Reports::default(), 0, HashSet::new());
         for (verb, emptied) in [("archive", &source), ("restore", &dest)] {
             self.rig.restoring = verb == "restore";
@@ -88,7 +94,10 @@ impl Campaign {
             let mut last_reports = Reports::default();
             last_reports.add(&home.run(&format!("{verb} {flags} --json")).json()["left"]);
             let remaining = emptied.rows("SELECT id FROM t WHERE due = 1");
-            assert!(remaining.iter().all(|id| last_reports.mention(id)), "a quiet run left rows unreported: {remaining:?}");
+            assert!(
+                remaining.iter().all(|id| last_reports.mention(id)),
+                "a quiet run left rows unreported: {remaining:?}"
+            );
             let runs = home.runs();
             for run in &runs[..runs.len() - runs_read] {
                 reports.add(&home.run(&format!("left {} --json", run["id"])).exits(0).json());
@@ -111,7 +120,8 @@ impl Campaign {
 #[test]
 fn mariadb_no_fault_loses_a_row() {
     let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let mut rig = Rig::new(setting("STOWDECK_TEST_SEED", 1));
+    let source = std::env::var("STOWDECK_TEST_SOURCE").unwrap_or("mariadb".to_owned());
+    let mut rig = Rig::new(setting("STOWDECK_TEST_SEED", 1), &source);
     let deck = Fault::deck(&mut rig.rng);
     let faults = setting("STOWDECK_TEST_FAULTS", deck.len() as u64) as usize;
     let mut campaign = Campaign { rig, deck, faults_to_go: faults, tally: Tally::default() };

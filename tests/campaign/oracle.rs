@@ -38,7 +38,10 @@ pub struct Verdict {
 
 fn by_birth(database: &Database, from: &str) -> HashMap<String, String> {
     let rows = database.rows(&format!("SELECT {ROW} FROM {from}"));
-    rows.iter().map(|row| row.split_once('|').unwrap()).map(|(birth, rest)| (birth.to_owned(), rest.to_owned())).collect()
+    rows.iter()
+        .map(|row| row.split_once('|').unwrap())
+        .map(|(birth, rest)| (birth.to_owned(), rest.to_owned()))
+        .collect()
 }
 
 /// Panics unless every committed row is in exactly one place with its last value, or in both and reported as in doubt.

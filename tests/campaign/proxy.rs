@@ -26,7 +26,8 @@ impl Link {
 
     /// A stall holds back the news that the other side has closed, too.
     fn pump(&self, flow: Flow) {
-        let (mut from, mut to, mut buffer) = (&self.sockets[flow as usize], &self.sockets[1 - flow as usize], [0; 16384]);
+        let (mut from, mut to, mut buffer) =
+            (&self.sockets[flow as usize], &self.sockets[1 - flow as usize], [0; 16384]);
         loop {
             let length = from.read(&mut buffer).unwrap_or(0);
             while self.stalled[flow as usize].load(SeqCst) {
@@ -66,7 +67,7 @@ impl Proxy {
                 }
                 routes.links.retain(|link| Arc::strong_count(link) > 1);
                 routes.links.push(link);
- routes.opened += 1;
+                routes.opened += 1;
             }
         });
         proxy

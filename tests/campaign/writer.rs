@@ -18,16 +18,19 @@ pub const ROWS: u32 = 2000;
 const PAUSE: Duration = Duration::from_millis(8);
 
 pub fn tables() -> String {
+    let row = |id: u32| format!("({id}, {id}, {}, {id}, 'seeded')", u8::from(!id.is_multiple_of(10)));
+    let rows = (1..=ROWS).filter(|id| !id.is_multiple_of(25)).map(row).collect::<Vec<_>>().join(", ");
     format!(
         "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,4), note VARCHAR(40), KEY (due));
          CREATE TABLE truth (id INT, birth BIGINT PRIMARY KEY, due INT, amount DECIMAL(12,4), note VARCHAR(40), alive INT);
-         INSERT INTO t SELECT seq, seq, seq % 10 > 0, seq, 'seeded' FROM seq_1_to_{ROWS} WHERE seq % 25 > 0;
+         INSERT INTO t VALUES {rows};
          INSERT INTO truth SELECT *, 1 FROM t"
     )
 }
 
 /// Its `amount` rounds, as a hand-made archive's may, so that only the read-back saves some rows.
-pub const ARCHIVE: &str = "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,2), note VARCHAR(40))";
+pub const ARCHIVE: &str =
+    "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,2), note VARCHAR(40))";
 
 fn write(connection: &mut Conn, rng: &mut Rng, front: u32) -> mysql::Result<()> {
     let id = if rng.bool() { front + rng.u32(..80) } else { rng.u32(1..=ROWS) };
@@ -35,20 +38,21 @@ fn write(connection: &mut Conn, rng: &mut Rng, front: u32) -> mysql::Result<()> 
     let values = format!("due = {}, amount = {amount}, note = 'é😀{}'", u8::from(rng.u8(..5) > 0), rng.u64(..));
     let (dice, birth) = (rng.u8(..10), rng.i64(i64::from(ROWS) + 1..));
     let mut transaction = connection.start_transaction(TxOpts::default())?;
-    let statements = match transaction.query_first::<i64, _>(format!("SELECT birth FROM t WHERE id = {id} FOR UPDATE"))? {
-        Some(birth) if dice == 0 => {
-            [format!("DELETE FROM t WHERE id = {id}"), format!("UPDATE truth SET alive = 0 WHERE birth = {birth}")]
-        }
-        Some(birth) => [
-            format!("UPDATE t SET {values} WHERE id = {id}"),
-            format!("UPDATE truth SET {values}, alive = 1 WHERE birth = {birth}"),
-        ],
-        None if dice < 2 => [
-            format!("INSERT INTO t SET id = {id}, birth = {birth}, {values}"),
-            format!("INSERT INTO truth SET id = {id}, birth = {birth}, {values}, alive = 1"),
-        ],
-        None => return Ok(()),
-    };
+    let statements =
+        match transaction.query_first::<i64, _>(format!("SELECT birth FROM t WHERE id = {id} FOR UPDATE"))? {
+            Some(birth) if dice == 0 => {
+                [format!("DELETE FROM t WHERE id = {id}"), format!("UPDATE truth SET alive = 0 WHERE birth = {birth}")]
+            }
+            Some(birth) => [
+                format!("UPDATE t SET {values} WHERE id = {id}"),
+                format!("UPDATE truth SET {values}, alive = 1 WHERE birth = {birth}"),
+            ],
+            None if dice < 2 => [
+                format!("INSERT INTO t SET id = {id}, birth = {birth}, {values}"),
+                format!("INSERT INTO truth SET id = {id}, birth = {birth}, {values}, alive = 1"),
+            ],
+            None => return Ok(()),
+        };
     statements.iter().try_for_each(|sql| transaction.query_drop(sql))?;
     transaction.commit()
 }

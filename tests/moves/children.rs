@@ -98,7 +98,8 @@ fn a_job_file_copies_moves_and_restores_a_family(ends: Ends) {
              where = 'due = 1'\nchild = ['items', 'notes(item)=items(id)']\nbatch_rows = 1\n"
         )
     };
-    let jobs = [("copy", "kind = 'archive'\nkeep_source = true"), ("move", "kind = 'archive'"), ("back", "kind = 'restore'")];
+    let jobs =
+        [("copy", "kind = 'archive'\nkeep_source = true"), ("move", "kind = 'archive'"), ("back", "kind = 'restore'")];
     scene.home.apply(&jobs.map(|(name, step)| job(name, step)).concat());
     let all = "1 2 3 10 11 20 30 40 100 300";
     for (name, expected) in [("copy", [all, ALL_MOVED[1]]), ("move", ALL_MOVED), ("back", [all, ""])] {

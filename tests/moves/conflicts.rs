@@ -10,7 +10,10 @@ fn a_conflict_is_shown_and_resolved_for_either_side(ends: Ends) {
     scene.home.run("left 1").exits(0).says("id=1: conflict in column v").says("id=2");
     let conflict = |words: &str| scene.home.run(&format!("conflict {words} {}", scene.ends()));
     let shown = conflict("show 1 id=1 --json").exits(0).json();
-    assert_eq!(shown["columns"][2], serde_json::json!({ "column": "v", "source": "a", "dest": "it's", "differs": true }));
+    assert_eq!(
+        shown["columns"][2],
+        serde_json::json!({ "column": "v", "source": "a", "dest": "it's", "differs": true })
+    );
     conflict("show 1 id=3").exits(2).says("reported no row");
     conflict("resolve 1 id=1 --keep source").exits(1).says("--yes");
     let saved = conflict("resolve 1 id=1 --keep source --yes").exits(0).err;
@@ -25,7 +28,8 @@ scenarios!([mariadb, mysql84, sqlite]: [a_conflict_is_shown_and_resolved_for_eit
 
 #[test]
 fn mariadb_every_row_that_stays_is_listed_though_the_log_and_the_json_are_capped() {
-    let table = |v: &str| format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t SELECT n, 1, '{v}' FROM {}", numbers(3000));
+    let table =
+        |v: &str| format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t SELECT n, 1, '{v}' FROM {}", numbers(3000));
     let scene = Ends::mariadb().scene(&table("new")).with_dest(&table("old"));
     let outcome = scene.archive(DUE).exits(3).moved(0).says("3,000 rows stayed");
     let run = outcome.json();

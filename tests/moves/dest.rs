@@ -56,7 +56,8 @@ fn its_own_table_follows_added_and_dropped_columns(ends: Ends) {
 
 fn a_dest_whose_key_cannot_find_each_row_is_refused(ends: Ends) {
     with_archive(ends, "id INT, due INT, v VARCHAR(20)", "SELECT 1").refuses(DUE, "no index on the source's key");
-    let scene = ends.scene("CREATE TABLE t (a INT NOT NULL, b INT NOT NULL, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 1)");
+    let scene =
+        ends.scene("CREATE TABLE t (a INT NOT NULL, b INT NOT NULL, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 1)");
     scene.with_dest("CREATE TABLE t (a INT PRIMARY KEY, b INT)").refuses("--where 1=1", "cannot tell apart");
 }
 
@@ -147,7 +148,9 @@ mod on_servers {
             ("DECIMAL(9,2)", "DECIMAL(9,1)"),
         ] {
             let scene = ends.scene(&format!("CREATE TABLE t (k {ours} PRIMARY KEY); INSERT INTO t VALUES (1)"));
-            scene.with_dest(&format!("CREATE TABLE t (k {theirs} PRIMARY KEY)")).refuses("--where 1=1", "two keys could");
+            scene
+                .with_dest(&format!("CREATE TABLE t (k {theirs} PRIMARY KEY)"))
+                .refuses("--where 1=1", "two keys could");
         }
     }
 
@@ -213,9 +216,12 @@ fn mysql84_a_dest_that_stops_keeping_rows_in_mid_run_is_refused() {
 /// No TiDB can be run here, so a trigger answers with its error numbers.
 #[test]
 fn mariadb_tidbs_conflicts_are_retried_and_a_row_over_its_limit_stays() {
-    let signal = |when: &str, number: u32| format!("IF {when} THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {number}; END IF;");
-    let conflicts: String =
-        (1..).zip([8002, 8022, 8028, 9007, 1213]).map(|(try_, number)| signal(&format!("@try = {try_}"), number)).collect();
+    let signal =
+        |when: &str, number: u32| format!("IF {when} THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {number}; END IF;");
+    let conflicts: String = (1..)
+        .zip([8002, 8022, 8028, 9007, 1213])
+        .map(|(try_, number)| signal(&format!("@try = {try_}"), number))
+        .collect();
     let trigger = format!(
         "CREATE SEQUENCE tries NOCACHE; CREATE TRIGGER tidb BEFORE INSERT ON t FOR EACH ROW
          BEGIN SET @try = NEXTVAL(tries); {conflicts} {} END",

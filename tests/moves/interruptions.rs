@@ -40,7 +40,8 @@ fn a_doubt_outlives_a_second_kill(ends: Ends) {
 }
 
 fn recovery_never_withdraws_a_copy_that_was_there_before(ends: Ends) {
-    let scene = ends.scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t VALUES (1, 1, 'a')"));
+    let scene =
+        ends.scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t VALUES (1, 1, 'a')"));
     scene.crash_at("verified", "archive", DUE);
     scene.source.execute("UPDATE t SET due = 0");
     scene.archive(DUE).exits(0);

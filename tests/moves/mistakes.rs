@@ -6,7 +6,12 @@ use crate::support::server::PASSWORD;
 #[track_caller]
 fn fails(scene: &Scene, flags: &str, cause: &str) {
     let outcome = scene.refuses(flags, cause);
-    assert_eq!((outcome.err.lines().count(), outcome.json()["status"].as_str()), (1, Some("failed")), "{}", outcome.err);
+    assert_eq!(
+        (outcome.err.lines().count(), outcome.json()["status"].as_str()),
+        (1, Some("failed")),
+        "{}",
+        outcome.err
+    );
     assert!(!format!("{outcome:?}").contains(PASSWORD));
 }
 

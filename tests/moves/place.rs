@@ -27,7 +27,14 @@ fn in_file(path: &PathBuf, sql: &str) -> Vec<String> {
         let cell = |place| row.try_get_unchecked::<Option<String>, _>(place).unwrap().unwrap_or("NULL".to_owned());
         (0..row.len()).map(cell).collect::<Vec<_>>().join("|")
     };
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work).iter().map(line).collect()
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
+        .iter()
+        .map(line)
+        .collect()
 }
 
 fn exactly(value: Value) -> String {
@@ -126,7 +133,8 @@ impl Place {
                     let c = quoted(name);
                     format!("typeof({c}) || iif(typeof({c}) = 'real', printf('%!.20e', {c}), hex({c}))")
                 };
-                let columns = self.rows(&format!("SELECT name FROM pragma_table_xinfo('{}')", table.replace('\'', "''")));
+                let columns =
+                    self.rows(&format!("SELECT name FROM pragma_table_xinfo('{}')", table.replace('\'', "''")));
                 let list: Vec<String> = columns.iter().map(read).collect();
                 self.rows(&format!("SELECT {} FROM {}", list.join(", "), quoted(table)))
             }

@@ -90,7 +90,9 @@ fn key_types(rng: &mut Rng) -> Vec<ColumnType> {
 fn other_types(rng: &mut Rng, both_mariadb: bool) -> Vec<ColumnType> {
     let point = |rng: &mut Rng| format!("POINT({}, {})", double(rng), double(rng));
     let mut types = vec![
-        of("JSON", |rng| format!("JSON_OBJECT('k', CONVERT({} USING utf8mb4), 'n', {})", characters(rng, 9), rng.i64(..))),
+        of("JSON", |rng| {
+            format!("JSON_OBJECT('k', CONVERT({} USING utf8mb4), 'n', {})", characters(rng, 9), rng.i64(..))
+        }),
         of("POINT", point),
         of("GEOMETRY", move |rng| format!("LINESTRING({}, {})", point(rng), point(rng))),
     ];
@@ -131,7 +133,8 @@ fn table(rng: &mut Rng, ends: Ends) -> String {
     };
     let row = |_| {
         let values = types.iter().enumerate();
-        let values = values.map(|(place, (_, value))| if place >= key && rng.u8(..8) == 0 { "NULL".to_owned() } else { value(rng) });
+        let values = values
+            .map(|(place, (_, value))| if place >= key && rng.u8(..8) == 0 { "NULL".to_owned() } else { value(rng) });
         format!("({})", values.collect::<Vec<_>>().join(", "))
     };
     format!(

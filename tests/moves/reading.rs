@@ -1,13 +1,19 @@
 //! How many rows a move makes production read, by the server's own count.
 
-use crate::scene::{Ends, Report, Scene};
+use crate::scene::{Ends, Report, Scene, numbers};
 
 const OLD: &str = "--column at --older-than 70d";
 
 fn rows_read(scene: &Scene) -> u64 {
-    let database = &scene.source.database().name;
-    let sql = format!("SELECT IFNULL(SUM(rows_read), 0) FROM information_schema.table_statistics WHERE table_schema = '{database}'");
-    scene.source.rows(&sql)[0].parse().unwrap()
+    let sql = match scene.source.database().server.is_mariadb() {
+        true => {
+            "SELECT IFNULL(SUM(rows_read), 0) FROM information_schema.table_statistics WHERE table_schema = DATABASE()"
+        }
+        false => {
+            "SELECT IFNULL(SUM(count_fetch), 0) FROM performance_schema.table_io_waits_summary_by_table WHERE object_schema = DATABASE()"
+        }
+    };
+    scene.source.rows(sql)[0].parse().unwrap()
 }
 
 /// The rows that an archive reads to move `rows`.
@@ -23,15 +29,17 @@ fn cost(scene: &Scene, flags: &str, rows: u64) -> u64 {
 #[test]
 fn mariadb_rows_read_follow_the_rows_due_in_a_table_of_a_million() {
     let scene = Ends::mariadb().scene(
-        "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME, KEY (at)); SET unique_checks = 0, foreign_key_checks = 0;
-         INSERT INTO t SELECT seq, NOW() - INTERVAL (1000000 - seq) SECOND FROM seq_1_to_1000000",
+        "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME, v INT, KEY (at)); SET unique_checks = 0, foreign_key_checks = 0;
+         INSERT INTO t SELECT seq, NOW() - INTERVAL (1000000 - seq) SECOND, 0 FROM seq_1_to_1000000",
     );
     for flags in [OLD, "--where 'at < NOW() - INTERVAL 70 DAY'"] {
         assert!(cost(&scene, flags, 0) < 100);
     }
     scene.source.execute("UPDATE t SET at = at - INTERVAL 1 YEAR WHERE id <= 150");
     assert!((150..150 * 6).contains(&cost(&scene, OLD, 150)));
-    scene.source.execute("UPDATE t JOIN seq_2_to_10000 ON id = seq * 100 SET at = '2001-01-01' + INTERVAL CRC32(id) % 9999 HOUR");
+    scene.source.execute(
+        "UPDATE t JOIN seq_2_to_10000 ON id = seq * 100 SET at = '2001-01-01' + INTERVAL CRC32(id) % 9999 HOUR",
+    );
     assert!((9999..9999 * 6).contains(&cost(&scene, OLD, 9999)));
 }
 
@@ -59,24 +67,34 @@ fn mariadb_without_an_index_the_plan_names_one_and_each_statement_is_bounded() {
     );
     scene.archive(OLD).exits(0).moved(2);
     scene.source.execute("SET GLOBAL slow_query_log = 0");
-    let most = scene.source.rows(&format!("SELECT MAX(rows_examined) FROM mysql.slow_log WHERE user_host LIKE '{account}[%'"));
+    let most =
+        scene.source.rows(&format!("SELECT MAX(rows_examined) FROM mysql.slow_log WHERE user_host LIKE '{account}[%'"));
     assert!((5000..=10_001).contains(&most[0].parse().unwrap()), "{most:?}");
 }
 
 #[test]
 fn mysql84_rows_read_follow_the_rows_due() {
     let scene = Ends::mysql84().scene(&format!(
-        "CREATE TABLE t (tenant INT, id INT, at TIMESTAMP NULL, PRIMARY KEY (tenant, id), KEY (at));
-         INSERT INTO t SELECT n % 3, n, IF(n % 20 = 0, '2001-01-01', NOW()) FROM {}",
-        crate::scene::numbers(20_000)
+        "CREATE TABLE t (tenant INT, id INT, at TIMESTAMP NULL, v INT, PRIMARY KEY (tenant, id), KEY (at));
+         INSERT INTO t SELECT n % 3, n, IF(n % 20 = 0, '2001-01-01', NOW()), 0 FROM {}",
+        numbers(20_000)
     ));
-    let fetched = || {
-        let sql = "SELECT count_fetch FROM performance_schema.table_io_waits_summary_by_table WHERE object_schema = DATABASE()";
-        scene.source.rows(sql)[0].parse::<u64>().unwrap()
-    };
     for (rows, most) in [(1000, 6000), (0, 100)] {
-        let before = fetched();
-        scene.archive(&format!("{OLD} --batch-rows 100 --where 'at < NOW()'")).exits(0).moved(rows);
-        assert!((rows..most).contains(&(fetched() - before)), "{}", fetched() - before);
+        assert!((rows..most).contains(&cost(&scene, &format!("{OLD} --batch-rows 100 --where 'at < NOW()'"), rows)));
     }
 }
+
+fn statistics_that_call_the_table_empty_cause_no_scan(ends: Ends) {
+    let scene = ends.scene(&format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME, v INT, KEY (at)) STATS_AUTO_RECALC = 0;
+         INSERT INTO t SELECT n, IF(n <= 150, '2001-01-01', NOW()), 0 FROM {};
+         UPDATE mysql.innodb_table_stats SET n_rows = 0 WHERE database_name = DATABASE(); FLUSH TABLES t",
+        numbers(10_000)
+    ));
+    assert!((150..150 * 6).contains(&cost(&scene, OLD, 150)));
+    assert!(cost(&scene, OLD, 0) < 100);
+    scene.source.execute("ALTER TABLE t DROP v; UPDATE mysql.innodb_table_stats SET n_rows = 0 WHERE database_name = DATABASE(); FLUSH TABLES t");
+    assert!((150..150 * 6).contains(&cost(&scene, "--where 'id <= 300'", 150)));
+}
+
+scenarios!([mariadb, mysql84]: [statistics_that_call_the_table_empty_cause_no_scan]);

@@ -38,7 +38,8 @@ fn mariadb_odd_defaults_change_no_value_and_filters_read_as_in_the_dbas_client()
     let odd = PrivateServer::start("mariadb", &options, &[]);
     let table = r"CREATE TABLE t (id INT PRIMARY KEY, c CHAR(5) DEFAULT 'a\\b', d DATE, b LONGBLOB);
         INSERT INTO t VALUES (1, 'a\\b', '0000-00-00', REPEAT('x', 700000)), (2, '', '2020-00-15', ''), (3, NULL, NULL, NULL)";
-    let [from, to] = [[odd.server, Server::dest()], [Server::source(), odd.server]].map(|ends| Ends(Some(ends)).scene(table));
+    let [from, to] =
+        [[odd.server, Server::dest()], [Server::source(), odd.server]].map(|ends| Ends(Some(ends)).scene(table));
     let defaults = "SET GLOBAL sql_select_limit = 1, GLOBAL autocommit = 0, GLOBAL sql_safe_updates = 1, GLOBAL sql_quote_show_create = 0";
     odd.server.connect().query_drop(defaults).unwrap();
     from.round_trip("");
@@ -48,7 +49,7 @@ fn mariadb_odd_defaults_change_no_value_and_filters_read_as_in_the_dbas_client()
 
     let mut scene = Ends(Some([odd.server, Server::dest()])).scene(
         "SET time_zone = '-08:00'; CREATE TABLE t (id INT PRIMARY KEY, create_time DATETIME, KEY (create_time));
-         INSERT INTO t SELECT seq, NOW() - INTERVAL 70 DAY + INTERVAL seq * 2 - 9 HOUR FROM seq_1_to_8",
+         INSERT INTO t SELECT seq, NOW() - INTERVAL 70 DAY - INTERVAL 9 HOUR + INTERVAL seq * 2 HOUR FROM seq_1_to_8",
     );
     scene.archive("--where 'create_time < NOW() - INTERVAL 70 DAY' --keep-source").exits(0).moved(4);
     scene.table = "T".to_owned();
@@ -97,7 +98,9 @@ fn mariadb_a_dest_that_would_receive_the_sources_deletes_is_refused() {
 #[test]
 fn mariadb_the_highest_id_is_kept_on_a_version_that_would_reuse_it() {
     let old = PrivateServer::start("mariadb", &["--version=10.1.48-MariaDB"], &[]);
-    let table = format!("CREATE TABLE t ({COLUMNS}); ALTER TABLE t MODIFY id INT AUTO_INCREMENT; INSERT INTO t VALUES (1, 1, 'a'), (2, 1, 'b')");
+    let table = format!(
+        "CREATE TABLE t ({COLUMNS}); ALTER TABLE t MODIFY id INT AUTO_INCREMENT; INSERT INTO t VALUES (1, 1, 'a'), (2, 1, 'b')"
+    );
     let scene = Ends(Some([old.server, Server::dest()])).scene(&table);
     scene.archive(DUE).exits(3).says("after a restart").left(&["id=2 highest_id"]);
     scene.holds("2|1|b", "1|1|a");

@@ -33,7 +33,9 @@ fn a_foreign_key_added_during_the_run_does_not_cascade(ends: Ends) {
 
 fn triggers_must_be_acknowledged(ends: Ends) {
     let trigger = |event: &str| {
-        format!("CREATE TABLE log (n INT); CREATE TRIGGER noted AFTER {event} ON t FOR EACH ROW BEGIN INSERT INTO log VALUES (1); END")
+        format!(
+            "CREATE TABLE log (n INT); CREATE TRIGGER noted AFTER {event} ON t FOR EACH ROW BEGIN INSERT INTO log VALUES (1); END"
+        )
     };
     let on_source = ends.scene(&format!("{THREE_ROWS}; {}", trigger("DELETE")));
     let on_dest = ends.scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS}); {}", trigger("INSERT")));
@@ -45,7 +47,9 @@ fn triggers_must_be_acknowledged(ends: Ends) {
 }
 
 fn a_view_is_refused_on_either_side(ends: Ends) {
-    let view = format!("CREATE TABLE under ({COLUMNS}); INSERT INTO under VALUES (1, 1, 'a'); CREATE VIEW t AS SELECT * FROM under");
+    let view = format!(
+        "CREATE TABLE under ({COLUMNS}); INSERT INTO under VALUES (1, 1, 'a'); CREATE VIEW t AS SELECT * FROM under"
+    );
     ends.scene(&view).refuses(DUE, "is a view");
     ends.scene(THREE_ROWS).with_dest(&view).refuses(DUE, "is a view");
 }
@@ -78,9 +82,12 @@ mod on_servers {
         scene.source.execute(&format!("CREATE DATABASE {other}; USE {other}; {child}"));
         scene.refuses(DUE, "-other.c has a foreign key");
         let account = scene.limit_account(0, "SELECT, DELETE");
-        scene.archive("--where id=1").exits(0).says("GRANT PROCESS").says("GRANT TRIGGER");
-        assert_eq!(scene.source.count(&format!("{other}.c")), 1);
-        scene.source.execute(&format!("GRANT PROCESS ON *.* TO {account}"));
+        // MySQL 8.4 shows InnoDB's list of foreign keys to any account.
+        if scene.source.database().server.is_mariadb() {
+            scene.archive("--where id=1").exits(0).says("GRANT PROCESS").says("GRANT TRIGGER");
+            assert_eq!(scene.source.count(&format!("{other}.c")), 1);
+            scene.source.execute(&format!("GRANT PROCESS ON *.* TO {account}"));
+        }
         scene.refuses(DUE, "-other.c has a foreign key");
     }
 
@@ -93,5 +100,7 @@ mod on_servers {
 
 #[test]
 fn mariadb_a_system_versioned_table_is_refused() {
-    Ends::mariadb().scene(&format!("{THREE_ROWS}; ALTER TABLE t ADD SYSTEM VERSIONING")).refuses(DUE, "system-versioned");
+    Ends::mariadb()
+        .scene(&format!("{THREE_ROWS}; ALTER TABLE t ADD SYSTEM VERSIONING"))
+        .refuses(DUE, "system-versioned");
 }

@@ -13,7 +13,9 @@ fn each_value_keeps_its_own_type() {
         ));
         scene.round_trip("--batch-rows 2");
     }
-    Ends::sqlite().scene("CREATE TABLE t (id INTEGER PRIMARY KEY, v ANY) STRICT; INSERT INTO t VALUES (1, '007')").round_trip("");
+    Ends::sqlite()
+        .scene("CREATE TABLE t (id INTEGER PRIMARY KEY, v ANY) STRICT; INSERT INTO t VALUES (1, '007')")
+        .round_trip("");
 }
 
 #[test]
@@ -69,6 +71,10 @@ fn many_batches_move_within_one_file() {
         numbers(5000)
     ));
     scene.urls[1] = scene.urls[0].clone();
-    scene.archive("--column at --older-than 70d --dest-table old --batch-rows 300").exits(0).says("by_date").moved(1500);
+    scene
+        .archive("--column at --older-than 70d --dest-table old --batch-rows 300")
+        .exits(0)
+        .says("by_date")
+        .moved(1500);
     assert_eq!((scene.source.count("t"), scene.source.count("old")), (3500, 1500));
 }

@@ -124,7 +124,13 @@ mod ages {
     fn a_column_that_is_no_date_needs_its_format(ends: Ends) {
         let (now, day) = (jiff::Timestamp::now(), jiff::SignedDuration::from_hours(24));
         let row = |id: u32, at: jiff::Timestamp| {
-            format!("({id}, {}, {}, {}, '{}')", at.as_second(), at.as_millisecond(), at.strftime("%Y%m%d"), at.strftime("%F %T"))
+            format!(
+                "({id}, {}, {}, {}, '{}')",
+                at.as_second(),
+                at.as_millisecond(),
+                at.strftime("%Y%m%d"),
+                at.strftime("%F %T")
+            )
         };
         let scene = ends.scene(&format!(
             "CREATE TABLE t (id INT PRIMARY KEY, seconds INT, milliseconds BIGINT, yyyymmdd INT, text VARCHAR(19));
@@ -133,10 +139,14 @@ mod ages {
             row(2, now - day * 68)
         ));
         scene.refuses("--column seconds --older-than 70d", "--column-format");
-        scene.refuses("--column seconds --older-than 70d --column-format milliseconds", "is not a date as milliseconds");
+        scene
+            .refuses("--column seconds --older-than 70d --column-format milliseconds", "is not a date as milliseconds");
         scene.refuses("--column milliseconds --older-than 70d --column-format seconds", "is not a date as seconds");
         for format in ["seconds", "milliseconds", "yyyymmdd", "text"] {
-            scene.archive(&format!("--column {format} --older-than 70d --column-format {format} --keep-source")).exits(0).moved(1);
+            scene
+                .archive(&format!("--column {format} --older-than 70d --column-format {format} --keep-source"))
+                .exits(0)
+                .moved(1);
             assert_eq!(scene.dest.rows("SELECT id FROM t"), ["1"]);
         }
     }

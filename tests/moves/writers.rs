@@ -142,7 +142,8 @@ mod on_servers {
 
     fn a_table_converted_to_another_character_set_during_the_run_keeps_its_text(ends: Ends) {
         for flags in [DUE, "--where due=1 --keep-source"] {
-            let scene = ends.scene(&format!("CREATE TABLE t ({COLUMNS}) CHARSET latin1; INSERT INTO t VALUES (1, 1, 'é')"));
+            let scene =
+                ends.scene(&format!("CREATE TABLE t ({COLUMNS}) CHARSET latin1; INSERT INTO t VALUES (1, 1, 'é')"));
             scene.archive_despite(flags, "ALTER TABLE t CONVERT TO CHARSET utf8mb4").exits(0).says("changed").moved(1);
             assert_eq!(scene.dest.table("t"), "1|1|é");
         }
@@ -155,7 +156,9 @@ mod on_servers {
     }
 
     fn a_row_that_left_with_an_earlier_batch_is_no_conflict(ends: Ends) {
-        let scene = ends.scene("CREATE TABLE t (id INT PRIMARY KEY, at INT, v INT, KEY (at)); INSERT INTO t VALUES (1, 10, 0), (2, 30, 0)");
+        let scene = ends.scene(
+            "CREATE TABLE t (id INT PRIMARY KEY, at INT, v INT, KEY (at)); INSERT INTO t VALUES (1, 10, 0), (2, 30, 0)",
+        );
         let run = scene.held_at("read", "archive", "--where 'at < 99' --batch-rows 1");
         scene.source.execute("UPDATE t SET at = 20 WHERE id = 1");
         let run = scene.advance(run, "read", "verified");

@@ -10,7 +10,8 @@ use mysql::{Conn, OptsBuilder, Row, Value};
 use super::wait_for;
 
 pub const PASSWORD: &str = "test-secret";
-const SESSION: &str = "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO', autocommit = 1, sql_safe_updates = 0,
+const SESSION: &str =
+    "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO', autocommit = 1, sql_safe_updates = 0,
     sql_select_limit = 18446744073709551615";
 
 #[derive(Debug, Clone, Copy)]
@@ -49,10 +50,8 @@ impl Server {
             .tcp_port(self.port)
             .user(Some("dba"))
             .pass(Some(PASSWORD));
-        let options = options
-            .prefer_socket(false)
-            .max_allowed_packet(Some(64 << 20))
-            .init(vec!["SET NAMES utf8mb4", SESSION]);
+        let options =
+            options.prefer_socket(false).max_allowed_packet(Some(64 << 20)).init(vec!["SET NAMES utf8mb4", SESSION]);
         wait_for("the server", || Conn::new(options.clone()).ok())
     }
 

@@ -36,7 +36,9 @@ pub async fn privileges(subject: &mut Subject<'_>) -> Result<Verdict> {
         for member in subject.members {
             let (name, restore) = (&member.archive_name, subject.request.is_restore());
             let follows = match member.archive.as_ref().filter(|table| table.own_mark.is_some() && !restore) {
-                Some(table) => !archive.engine.archive_ddl(&member.production, &[], name, Some(table)).await?.is_empty(),
+                Some(table) => {
+                    !archive.engine.archive_ddl(&member.production, &[], name, Some(table)).await?.is_empty()
+                }
                 None => false,
             };
             tables.push((name, if member.archive.is_none() { Some(Create) } else { follows.then_some(Alter) }));

@@ -48,7 +48,11 @@ pub async fn not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
     for member in subject.members {
         let Some(archive) = &mut subject.archive else { break };
         let (name, endpoint) = (&member.archive_name, archive.server().endpoint.clone());
-        let evidence = match archive.engine.replicates(subject.production.server(), &member.production.name, name).await? {
+        let evidence = match archive
+            .engine
+            .replicates(subject.production.server(), &member.production.name, name)
+            .await?
+        {
             Some(false) => continue,
             Some(true) => "is a replica",
             None if holds_newest_row(subject, member).await? => "holds the source's newest row",

@@ -63,7 +63,9 @@ impl MySql {
         }
         let held = |view: &str, scope: String| {
             let grantee = self.dialect.text(&self.grantee());
-            format!("SELECT 1 FROM information_schema.{view} WHERE grantee = {grantee} AND privilege_type = 'TRIGGER' AND {scope}")
+            format!(
+                "SELECT 1 FROM information_schema.{view} WHERE grantee = {grantee} AND privilege_type = 'TRIGGER' AND {scope}"
+            )
         };
         let ways = [
             held("user_privileges", "1 = 1".to_owned()),
@@ -72,13 +74,20 @@ impl MySql {
         ];
         if self.records(ways.join("; ")).await?.is_empty() {
             let grant = self.grant("TRIGGER", name);
-            hidden.push(format!("a trigger that this account cannot see would fire unnoticed; to check for one: {grant}"));
+            hidden.push(format!(
+                "a trigger that this account cannot see would fire unnoticed; to check for one: {grant}"
+            ));
         }
         Ok(hidden)
     }
 
     /// A replica of any server counts, since changes may come through a chain of them.
-    pub(super) async fn may_receive(&mut self, source: &Server, from: &TableName, to: &TableName) -> DbResult<Option<bool>> {
+    pub(super) async fn may_receive(
+        &mut self,
+        source: &Server,
+        from: &TableName,
+        to: &TableName,
+    ) -> DbResult<Option<bool>> {
         let status = match self.dialect.flavor {
             _ if !from.table.eq_ignore_ascii_case(&to.table) => return Ok(Some(false)),
             Flavor::TiDb => return Ok(Some(false)),
@@ -101,7 +110,10 @@ impl MySql {
         let replays = if self.dialect.flavor == Flavor::MariaDb {
             self.record("SHOW GLOBAL STATUS LIKE 'Slaves_running'".to_owned()).await?.number("value") > 0
         } else {
-            self.record("SELECT @@global.gtid_executed AS seen".to_owned()).await?.text("seen").contains(&source.identity)
+            self.record("SELECT @@global.gtid_executed AS seen".to_owned())
+                .await?
+                .text("seen")
+                .contains(&source.identity)
         };
         Ok(replays.then_some(true))
     }

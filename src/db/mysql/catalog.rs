@@ -56,7 +56,8 @@ fn indexes(parts: &[Record]) -> Vec<Index> {
 /// The character set counts: a column that has the table's default does not name it.
 fn essentials(create_table: &str) -> String {
     let (columns, rest) = create_table.rsplit_once("\n) ").unwrap_or((create_table, ""));
-    let counts = |word: &&str| ["ENGINE=", "CHARSET=", "COLLATE=", "VERSIONING"].iter().any(|start| word.starts_with(start));
+    let counts =
+        |word: &&str| ["ENGINE=", "CHARSET=", "COLLATE=", "VERSIONING"].iter().any(|start| word.starts_with(start));
     let options: Vec<&str> = rest.lines().next().unwrap_or_default().split(' ').filter(counts).collect();
     format!("{columns}\n) {}", options.join(" "))
 }
@@ -202,7 +203,8 @@ impl MySql {
             links => links?,
         };
         let exact = links.iter().filter(|link| self.is_named(name, link.text("parent_db"), link.text("parent")));
-        let from = |link: &Record| TableName { database: link.text("db").to_owned(), table: link.text("name").to_owned() };
+        let from =
+            |link: &Record| TableName { database: link.text("db").to_owned(), table: link.text("name").to_owned() };
         let referrers: Vec<TableName> = exact.map(from).collect();
         // A slash in a name makes the split a guess, and then an empty list proves nothing.
         Ok(Some(referrers).filter(|found| !found.is_empty() || !name.to_string().contains('/')))

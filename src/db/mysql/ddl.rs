@@ -127,7 +127,9 @@ impl Target<'_> {
                 (Some(_), _) => {}
             }
         }
-        let alter = |changes: &Vec<String>| format!("ALTER TABLE {} {}", self.dialect.table(&existing.name), changes.join(", "));
+        let alter = |changes: &Vec<String>| {
+            format!("ALTER TABLE {} {}", self.dialect.table(&existing.name), changes.join(", "))
+        };
         [changes, afterwards].iter().filter(|changes| !changes.is_empty()).map(alter).collect()
     }
 }

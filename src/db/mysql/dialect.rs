@@ -7,7 +7,7 @@ use crate::db::error::{DbError, DbResult, Failure};
 use crate::db::layout::{Field, Layout};
 use crate::db::marker::MARKER_COLUMNS;
 use crate::db::row::Row;
-use crate::db::table::{Column, Index, Kind, TableName};
+use crate::db::table::{Column, Index, Kind, Table, TableName};
 use crate::model::filter::Syntax;
 use crate::model::text::bytes;
 
@@ -101,6 +101,19 @@ impl Dialect for MySqlDialect {
 
     fn using(&self, index: &Index) -> String {
         format!("FORCE INDEX ({})", self.quote(&index.name))
+    }
+
+    /// FORCE INDEX rules out a scan of the table, but not of an index that has every column named. Such a scan wins
+    /// when stale statistics call the table small, and a DELETE then locks every row. So one more column is named.
+    fn forbid_scan(&self, table: &Table, index: &Index, alias: &str) -> String {
+        let indexed: Vec<String> = table.key().into_iter().chain([index]).flat_map(Index::columns).collect();
+        let others = table.columns.iter().filter(|column| !column.generated && !indexed.contains(&column.name));
+        let width = |column: &&Column| match column.kind {
+            Kind::Text | Kind::Binary | Kind::Json => column.room[0] as u64,
+            _ => 0,
+        };
+        let naming = |column: &Column| format!(" AND (1 OR {alias}{} IS NULL)", self.quote(&column.name));
+        others.min_by_key(width).map(naming).unwrap_or_default()
     }
 
     fn seeks_by_plain_bounds(&self) -> bool {

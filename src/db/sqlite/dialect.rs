@@ -108,6 +108,10 @@ impl Dialect for SqliteDialect {
         if index.name.is_empty() { "NOT INDEXED".to_owned() } else { format!("INDEXED BY {}", self.quote(&index.name)) }
     }
 
+    fn forbid_scan(&self, _: &Table, _: &Index, _: &str) -> String {
+        String::new()
+    }
+
     fn seeks_by_plain_bounds(&self) -> bool {
         true
     }
@@ -172,17 +176,20 @@ impl Dialect for SqliteDialect {
     }
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
-        let columns: Vec<String> =
-            layout.fields.iter().filter(|field| field.is_written()).map(|field| field.column.name.clone()).collect();
+        // The default that filled an added column's old rows cannot be removed. Once the source has dropped the
+        // column, new rows must not get it.
+        let is_dropped = |column: &&Column| {
+            layout.table.own_mark.is_some()
+                && column.backfill.is_some()
+                && !layout.fields.iter().any(|field| field.column.name == column.name)
+        };
+        let dropped: Vec<&Column> = layout.table.columns.iter().filter(is_dropped).collect();
+        let written = layout.fields.iter().filter(|field| field.is_written()).map(|field| &field.column);
+        let columns: Vec<String> = written.chain(dropped.iter().copied()).map(|column| column.name.clone()).collect();
         let tuple = |row: &&Row| {
             let cells = layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
-            format!(
-                "({})",
-                cells
-                    .map(|(field, cell)| cell.map_or("NULL".to_owned(), |value| self.literal(field, value)))
-                    .collect::<Vec<_>>()
-                    .join(",")
-            )
+            let values = cells.map(|(field, cell)| cell.map_or("NULL".to_owned(), |value| self.literal(field, value)));
+            format!("({}{})", values.collect::<Vec<_>>().join(","), ",NULL".repeat(dropped.len()))
         };
         // OR ABORT overrides a table's own ON CONFLICT REPLACE or IGNORE.
         let head = format!("INSERT OR ABORT INTO {} ({}) VALUES ", self.table(layout.name()), self.list(&columns));
