@@ -82,7 +82,15 @@ fn is_plain(command: &str) -> bool {
     quote.is_none()
 }
 
+/// Cron passes a comment at the end of a line to the shell, which drops it.
+fn without_comment(command: &str) -> &str {
+    let mut heads = command.match_indices('#').map(|(place, _)| &command[..place]);
+    let ends_a_word = |head: &&str| head.strip_suffix([' ', '\t']).is_some_and(|rest| !rest.ends_with('\\'));
+    heads.find(|head| ends_a_word(head) && shell_words::split(head).is_ok()).map_or(command, str::trim_end)
+}
+
 fn archive_step(command: &str, variables: &BTreeMap<String, String>, warnings: &mut Vec<String>) -> Result<Step, Invalid> {
+    let command = without_comment(command);
     let bare = REDIRECTS.as_ref().map_or(command.into(), |pattern| pattern.replace(command, ""));
     let words = shell_words::split(&bare)
         .ok()
@@ -227,15 +235,19 @@ fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String,
     Ok(imported)
 }
 
+/// A job that was commented out is none, nor is the column heading, nor a note that may give a password away.
+fn is_description(comment: &str) -> bool {
+    let lower = comment.to_lowercase();
+    let unfit = ["*", "=", "passw", "pwd", "密码"].iter().any(|sign| lower.contains(sign));
+    comment.starts_with(char::is_alphabetic) && !comment.starts_with("m h") && !unfit
+}
+
 /// All of a file's jobs, or the first line that cron would refuse too.
 pub fn parse(file: &str, text: &str, user_column: Option<bool>) -> Result<Vec<Imported>, Invalid> {
     let (mut variables, mut jobs, mut comment, mut continued) = (BTreeMap::new(), Vec::new(), None, false);
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         if line.is_empty() || line.starts_with('#') {
-            // A job that was commented out is no description, and may hold a password.
-            comment = Some(line.trim_start_matches(['#', ' '])).filter(|text| {
-                text.starts_with(char::is_alphabetic) && !text.contains(['*', '=']) && !text.starts_with("m h")
-            });
+            comment = Some(line.trim_start_matches(['#', ' ', '\t'])).filter(|text| is_description(text));
             continue;
         }
         if let Some(parts) = ASSIGNMENT.as_ref().and_then(|pattern| pattern.captures(line)) {
@@ -292,6 +304,7 @@ mod tests {
             "archive"
         );
         assert_eq!(kind("pt-archiver --source D=d,t=t --purge --where \"a < $(date)\""), "shell");
+        assert_eq!(kind("pt-archiver --source D=d,t=t --purge --where \"a = ' #'\" > x.log # it's (old)"), "archive");
         assert_eq!(kind("pt-archiver --source D=d,t=t --purge --where 1 && echo done"), "shell");
     }
 

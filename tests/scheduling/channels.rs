@@ -106,7 +106,10 @@ fn a_storm_becomes_one_message_that_fits_wecom() {
         "满".repeat(300)
     ));
     let _daemon = home.daemon();
-    service.takes("and 98 more");
+    // How many fit depends on the length of the host's name.
+    let message = service.takes("more; see").text;
+    let shown = message.matches("任务").count();
+    assert!(shown >= 2 && message.contains(&format!("and {} more", 100 - shown)), "{message}");
     wait_until("the record", || home.list("alert list").iter().all(|alert| alert["state"] == "sent"));
     assert_eq!(service.received().len(), 1);
 }

@@ -10,7 +10,7 @@ use crate::support::{Home, Running};
 const CRONTAB: &str = "# m h dom mon dow command\r\nSHELL=/bin/bash\r\nMAILTO=dba@example.com\r\nGREETING = ' $hi '\r\n\
     DBPASS=hunter2\r\nCRON_TZ=Asia/Shanghai\r\n\r\n# Nightly dump\r\n\
     30\t2 * * 7\tmysqldump() { echo \"$1|$GREETING|$DBPASS|$PWD\"; }; mysqldump -p'hunter2; x' | gzip > d$(echo \\%F).gz\r\n\
-    */5 * * * * cat > mail%Dear DBA,%mysql -phunter2\r\n\
+    # The password is hunter2\r\n*/5 * * * * cat > mail%Dear DBA,%mysql -phunter2\r\n\
     0 0 30 2 * find /backup/mysql -mtime +7 -print\r\n\
     @daily /usr/bin/pt-archiver --source h=db.invalid,u=dba,p=hunter2,D=shop,t=orders --purge \
     --where 'created < NOW() - INTERVAL 70 DAY' --limit 500 --bulk-delete >> /var/log/purge.log 2>&1";

@@ -102,7 +102,7 @@ fn mariadb_stays_untouched_by_a_line_that_is_refused() {
         ("--purge", 2, "--where is required"),
         ("--where 1", 2, "--dest and --purge"),
         ("--purge --where 1 --version", 0, "stowdeck"),
-        ("--dest t=t --where 1", 1, "same table"),
+        ("--dest t=t --where 1", 1, "is the source table"),
         ("--dest t=a,p=wrong --where 1", 1, "denied"),
     ] {
         assert!(!home.run(&format!("{} {rest}", line(&source))).exits(code).says(cause).err.contains(PASSWORD));
