@@ -40,7 +40,8 @@ pub fn schedule_jobs(home: &Path, schedule: &str) -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(file.path(), text)?;
     let mut apply = Command::new(env!("CARGO_BIN_EXE_stowdeck"));
-    let applied = apply.arg("--home").arg(home).args(["job", "apply"]).arg(file.path()).stdout(Stdio::null()).output()?;
+    let applied =
+        apply.arg("--home").arg(home).args(["job", "apply"]).arg(file.path()).stdout(Stdio::null()).output()?;
     ensure!(applied.status.success(), "job apply failed: {}", String::from_utf8_lossy(&applied.stderr));
     Ok(())
 }

@@ -110,7 +110,8 @@ fn time_to_notice_a_loss(home: &Path) -> Result<Duration> {
     let command = r#"trap "" TERM; kill -9 $PPID; sleep 30"#;
     fs::write(&file, format!("[[job]]\nname = 'doomed'\n[[job.step]]\nkind = 'shell'\ncommand = '{command}'"))?;
     output(home, &["job", "apply", &file.to_string_lossy()])?;
-    let run: Value = serde_json::from_slice(&self::command(home, &["run", "doomed", "--wait", "--json"]).output()?.stdout)?;
+    let run: Value =
+        serde_json::from_slice(&self::command(home, &["run", "doomed", "--wait", "--json"]).output()?.stdout)?;
     ensure!(run["status"] == "lost", "the killed run is {}", run["status"]);
     let took = Duration::from_millis((milliseconds(&run["ended_at"])? - milliseconds(&run["started_at"])?).try_into()?);
     println!("a killed run is marked lost after {:.1} s", took.as_secs_f64());

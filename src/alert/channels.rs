@@ -105,8 +105,8 @@ async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Resul
         mail = mail.to(recipient.parse()?);
     }
     let mail = mail.header(ContentType::TEXT_PLAIN).body(message.text(LONGEST_TEXT))?;
-    let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url)
-        .map_err(|_| anyhow!("the mail URL is not valid"))?;
+    let transport =
+        AsyncSmtpTransport::<Tokio1Executor>::from_url(url).map_err(|_| anyhow!("the mail URL is not valid"))?;
     transport.build::<Tokio1Executor>().send(mail).await.map(drop).map_err(|error| anyhow!("{error}"))
 }
 

@@ -89,7 +89,11 @@ fn without_comment(command: &str) -> &str {
     heads.find(|head| ends_a_word(head) && shell_words::split(head).is_ok()).map_or(command, str::trim_end)
 }
 
-fn archive_step(command: &str, variables: &BTreeMap<String, String>, warnings: &mut Vec<String>) -> Result<Step, Invalid> {
+fn archive_step(
+    command: &str,
+    variables: &BTreeMap<String, String>,
+    warnings: &mut Vec<String>,
+) -> Result<Step, Invalid> {
     let command = without_comment(command);
     let bare = REDIRECTS.as_ref().map_or(command.into(), |pattern| pattern.replace(command, ""));
     let words = shell_words::split(&bare)
@@ -101,7 +105,8 @@ fn archive_step(command: &str, variables: &BTreeMap<String, String>, warnings: &
         invalid!("{name} may change which server it reaches");
     }
     let password = variables.get("MYSQL_PWD").map(|password| format!("--password={password}"));
-    let translation = pt_archiver::translate(&password.into_iter().chain(words.into_iter().skip(1)).collect::<Vec<_>>())?;
+    let translation =
+        pt_archiver::translate(&password.into_iter().chain(words.into_iter().skip(1)).collect::<Vec<_>>())?;
     if translation.dry_run || translation.stop || translation.ask_pass {
         invalid!("--dry-run, --stop and --ask-pass have no place in an archive step");
     }
@@ -142,7 +147,8 @@ pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>)
     if command.ends_with('\\') {
         warnings.push("it ends in a backslash, but cron has no continuation lines".to_owned());
     }
-    let archive = (command.contains("pt-archiver") && input.is_none()).then(|| archive_step(&command, variables, &mut warnings));
+    let archive =
+        (command.contains("pt-archiver") && input.is_none()).then(|| archive_step(&command, variables, &mut warnings));
     let mut step = match archive {
         Some(Ok(step)) => step,
         refused => {
@@ -218,7 +224,8 @@ fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String,
     let parked = Crontab::never_fires(schedule);
     let schedule: Schedule = if parked { Schedule::Manual } else { schedule.parse()? };
     let (user, after_user) = first_word(rest);
-    let looks_like_user = TELLTALE_USERS.contains(&user) || (LIKELY_USERS.contains(&user) && after_user.starts_with('/'));
+    let looks_like_user =
+        TELLTALE_USERS.contains(&user) || (LIKELY_USERS.contains(&user) && after_user.starts_with('/'));
     if user_column.is_none() && looks_like_user {
         invalid!("{user:?} looks like a user, as in /etc/crontab; say which it is with --user-column yes or no");
     }

@@ -54,7 +54,8 @@ impl Dsn {
 
     pub fn url(&self) -> Result<String, Invalid> {
         // What the DSN leaves out comes from the client's files, or the line would reach another server than it did.
-        let mut file = self.get('F').map_or_else(|| Ok(option_file::defaults()), |path| option_file::read(path.as_ref()))?;
+        let mut file =
+            self.get('F').map_or_else(|| Ok(option_file::defaults()), |path| option_file::read(path.as_ref()))?;
         if self.get('P').is_some() {
             file.remove("socket");
         }

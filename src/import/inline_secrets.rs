@@ -141,7 +141,11 @@ mod tests {
             ("PGPASSWORD=s3 pg_dump", "PGPASSWORD={{secret:#1}} pg_dump", "s3"),
             ("pt-kill h=db,p=s3,u=x", "pt-kill h=db,p={{secret:#1}},u=x", "s3"),
             ("pt-kill --password s3 --kill", "pt-kill --password {{secret:#1}} --kill", "s3"),
-            ("mysql -e \"ALTER USER a IDENTIFIED BY 's 3'\"", "mysql -e \"ALTER USER a IDENTIFIED BY '{{secret:#1}}'\"", "s 3"),
+            (
+                "mysql -e \"ALTER USER a IDENTIFIED BY 's 3'\"",
+                "mysql -e \"ALTER USER a IDENTIFIED BY '{{secret:#1}}'\"",
+                "s 3",
+            ),
             ("sqlplus -s scott/s3@orcl @/x.sql", "sqlplus -s scott/{{secret:#1}}@orcl @/x.sql", "s3"),
             ("curl https://u:s@3@host/x", "curl https://u:{{secret:#1}}@host/x", "s@3"),
         ] {

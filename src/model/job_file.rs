@@ -77,7 +77,9 @@ impl Decoder {
         let fixed = Table::from_iter([("kind".to_owned(), Value::from(kind))]);
         let step: Step = decode(table, &fixed, &self.steps[index])?;
         for key in ["source", "dest", "connection"] {
-            if let Some(Err(error)) = table.get(key).and_then(Value::as_str).filter(|place| is_url(place)).map(Address::parse) {
+            if let Some(Err(error)) =
+                table.get(key).and_then(Value::as_str).filter(|place| is_url(place)).map(Address::parse)
+            {
                 return Err(Fault { key: Some(key.to_owned()), message: format!("{key}: {error}") });
             }
         }

@@ -11,9 +11,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 
+use super::StepEnd;
 use super::masking::Mask;
 use super::output::Output;
-use super::StepEnd;
 use super::processes::{self, Family};
 use crate::archive::Context;
 use crate::import::inline_secrets;
@@ -31,7 +31,9 @@ fn spawn(context: &Context, job: &str, step: &ShellStep, key: &str) -> Result<(C
         .map(|folders| folders.home_dir().to_owned())
         .filter(|folder| folder.is_dir())
         .unwrap_or(PathBuf::from("/"));
-    let folder = account_home.join(step.folder.as_deref().map_or("", |folder| if folder == "~" { "" } else { folder.trim_start_matches("~/") }));
+    let folder = account_home.join(
+        step.folder.as_deref().map_or("", |folder| if folder == "~" { "" } else { folder.trim_start_matches("~/") }),
+    );
     let shell = step.shell.as_deref().unwrap_or("/bin/sh");
     let (reader, writer) = std::io::pipe()?;
     let mut command = Command::new(shell);

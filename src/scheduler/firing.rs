@@ -47,7 +47,8 @@ fn decide(job: &Job, first: Moment, now: Moment, since: Moment, slots: &[Slot]) 
     };
     let unlisted = all - 1 - listed.len() as u64;
     let summary = listed.first().filter(|_| unlisted > 0).map(|following| {
-        let reason = format!("{}: {} from this one until {}", cause(first), counted(unlisted, "time"), following.local());
+        let reason =
+            format!("{}: {} from this one until {}", cause(first), counted(unlisted, "time"), following.local());
         Fire { time: first, skip: Some(reason), missed: true }
     });
     let mut fires: Vec<Fire> = summary.into_iter().chain(listed.into_iter().map(missed)).collect();
@@ -157,6 +158,9 @@ mod tests {
         assert_eq!(alerts(&windowed, 2 * HOUR + 61_000, &[]), [false, true, false]);
         let running = [Slot { job: Some("j".into()), ..Slot::default() }];
         assert_eq!(alerts(&hourly(Missed::Skip), 0, &running), [true]);
-        assert_eq!(alerts(&Job { schedule: "* * * * *".parse().unwrap(), ..hourly(Missed::Skip) }, 0, &running), [false]);
+        assert_eq!(
+            alerts(&Job { schedule: "* * * * *".parse().unwrap(), ..hourly(Missed::Skip) }, 0, &running),
+            [false]
+        );
     }
 }

@@ -170,11 +170,13 @@ impl Store {
                 .bind(revision)
                 .execute(&mut *transaction)
                 .await?;
-            sqlx::query("UPDATE runs SET scheduled_for = NULL WHERE job = ? AND scheduled_for > ? AND +status = 'skipped'")
-                .bind(&job.name)
-                .bind(now.0)
-                .execute(&mut *transaction)
-                .await?;
+            sqlx::query(
+                "UPDATE runs SET scheduled_for = NULL WHERE job = ? AND scheduled_for > ? AND +status = 'skipped'",
+            )
+            .bind(&job.name)
+            .bind(now.0)
+            .execute(&mut *transaction)
+            .await?;
         }
         Ok(transaction.commit().await?)
     }

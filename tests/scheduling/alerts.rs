@@ -13,7 +13,9 @@ fn listen(home: &Home, name: &str, options: &str) -> Service {
 /// Each alert in the outbox, once the rules have seen every run.
 fn outbox(home: &Home) -> Vec<String> {
     wait_until("the review", || home.in_store("SELECT id FROM runs WHERE ended_at AND NOT reviewed").is_empty());
-    let line = |alert: &serde_json::Value| format!("{} {} {}", text(&alert["channel"]), text(&alert["subject"]), alert["count"]);
+    let line = |alert: &serde_json::Value| {
+        format!("{} {} {}", text(&alert["channel"]), text(&alert["subject"]), alert["count"])
+    };
     let mut alerts: Vec<String> = home.list("alert list").iter().map(line).collect();
     alerts.sort();
     alerts
@@ -40,7 +42,8 @@ fn each_bad_end_raises_its_alert_and_other_ends_none() {
         home.run(&format!("run {name} --wait")).exits(code);
     }
     home.run(&format!("kill {}", home.trigger("killed"))).exits(0);
-    let subjects = ["bad failed", "clash left rows behind", "gone was lost", "long timed out", "missed missed its time"];
+    let subjects =
+        ["bad failed", "clash left rows behind", "gone was lost", "long timed out", "missed missed its time"];
     assert_eq!(outbox(&home), subjects.map(|subject| format!("ops {subject} 1")));
 }
 
@@ -61,7 +64,8 @@ fn repeats_are_folded_and_arrive_before_the_recovery() {
 
     // A job that flaps is held back too, and what happened last is told last.
     for code in [1, 0, 1] {
-        let _ = if code == 0 { std::fs::write(home.path("mended"), "") } else { std::fs::remove_file(home.path("mended")) };
+        let _ =
+            if code == 0 { std::fs::write(home.path("mended"), "") } else { std::fs::remove_file(home.path("mended")) };
         home.run("run j --wait").exits(code);
         outbox(&home);
     }

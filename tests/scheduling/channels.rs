@@ -64,7 +64,8 @@ fn a_webhook_gets_the_alert_as_json() {
 
 #[test]
 fn slack_gets_escaped_text_and_its_retry_after_is_kept() {
-    let (_home, service) = exercise("slack", "no_service", http("429 Too Many Requests\r\nRetry-After: 3", "rate_limited"));
+    let (_home, service) =
+        exercise("slack", "no_service", http("429 Too Many Requests\r\nRetry-After: 3", "rate_limited"));
     let [.., refused, taken] = &service.received()[..] else { panic!("too few posts") };
     assert!(taken.text.ends_with("disk &lt;full&gt; &amp; 满"), "{}", taken.text);
     assert!(taken.at - refused.at >= Duration::from_secs(3));

@@ -55,7 +55,9 @@ fn time_spent_paused_counts_neither_for_the_timeout_nor_as_usual() {
     assert_eq!([home.trigger("first"), home.trigger("j")], [1, 2]);
     home.run("pause 2").exits(0);
     home.write("go", "");
-    home.once(2, "a long pause", |run| run["progress"]["paused_seconds"].as_u64() > Some(4) || run["status"] == "timed_out");
+    home.once(2, "a long pause", |run| {
+        run["progress"]["paused_seconds"].as_u64() > Some(4) || run["status"] == "timed_out"
+    });
     home.run("resume 2").exits(0);
     let run = home.reaches(2, "succeeded");
     let took = milliseconds(&run["ended_at"]) - milliseconds(&run["started_at"]);
@@ -108,7 +110,8 @@ fn ends_the_statement(database: &Database, end: impl Fn(&Home), status: &str) {
     let sql = "SET innodb_lock_wait_timeout = 600; UPDATE t SET id = 2";
     let step = format!("[[job.step]]\nkind = 'sql'\nconnection = '{}'\nsql = '{sql}'", database.url());
     let home = home_with(&format!("[[job]]\nname = 'j'\n{step}"));
-    let threads = "information_schema.processlist WHERE db = database() AND id <> connection_id() AND info LIKE '%UPDATE t%'";
+    let threads =
+        "information_schema.processlist WHERE db = database() AND id <> connection_id() AND info LIKE '%UPDATE t%'";
     home.trigger("j");
     wait_until("the statement", || database.count(threads) == 1);
     end(&home);

@@ -16,7 +16,8 @@ const CRONTAB: &str = "# m h dom mon dow command\r\nSHELL=/bin/bash\r\nMAILTO=db
     --where 'created < NOW() - INTERVAL 70 DAY' --limit 500 --bulk-delete >> /var/log/purge.log 2>&1";
 
 fn imported(home: &Home, topic: &str) -> Value {
-    let name = home.list("job list").into_iter().find(|job| text(&job["name"]).contains(topic)).unwrap()["name"].clone();
+    let name =
+        home.list("job list").into_iter().find(|job| text(&job["name"]).contains(topic)).unwrap()["name"].clone();
     home.run(&format!("job show {name} --json")).exits(0).json()
 }
 
@@ -87,7 +88,8 @@ fn a_pt_archiver_line_keeps_its_variables_or_stays_a_shell_step() {
     let home = Home::default();
     let line = "0 1 * * * pt-archiver --source h=db.invalid,u=dba,D=d,t=t --purge --where 1";
     home.write("tab", format!("MYSQL_PWD=hunter2\n{line}\n{line} --file x\nMYSQL_TCP_PORT=3307\n{line}"));
-    let outcome = home.run("import crontab tab --yes").exits(0).says("--file is refused").says("MYSQL_TCP_PORT may change");
+    let outcome =
+        home.run("import crontab tab --yes").exits(0).says("--file is refused").says("MYSQL_TCP_PORT may change");
     let first = outcome.out.split("# Line 3").next().unwrap();
     assert!(first.contains("kind = \"archive\"") && first.contains("holds a password"), "{first}");
     assert_eq!(outcome.out.matches("kind = \"shell\"").count(), 2);
@@ -97,7 +99,8 @@ fn a_pt_archiver_line_keeps_its_variables_or_stays_a_shell_step() {
 #[test]
 fn jobs_are_named_after_their_scripts_and_enabled_together() {
     let home = Home::default();
-    let lines = "\u{feff}CRON_TZ=\n0 1 * * * cd /opt && /bin/sh 备份.sh\n0 2 * * * flock -n /x.lock python3 /opt/rotate.py\n";
+    let lines =
+        "\u{feff}CRON_TZ=\n0 1 * * * cd /opt && /bin/sh 备份.sh\n0 2 * * * flock -n /x.lock python3 /opt/rotate.py\n";
     let comment_in_gbk = b"# \xb1\xb8\xb7\xdd\n";
     home.write("tab", [lines.as_bytes(), comment_in_gbk, b"0 3 * * * echo \xb1\xb8"].concat());
     home.run("import crontab tab --yes").exits(2).says("tab:5: this is not UTF-8");

@@ -14,7 +14,8 @@ const PAGES: [&str; 5] = [
 #[test]
 fn every_job_file_in_the_docs_applies() {
     let home = Home::default();
-    for line in ["conn add chat sqlite://chat.db", "conn add history sqlite://history.db", "alert add sms command true"] {
+    for line in ["conn add chat sqlite://chat.db", "conn add history sqlite://history.db", "alert add sms command true"]
+    {
         home.run(line).exits(0);
     }
     let examples = PAGES.iter().flat_map(|page| page.split("```toml\n").skip(1));
@@ -26,7 +27,8 @@ fn every_command_and_setting_is_in_the_docs() {
     let home = Home::default();
     let help = home.run("--help").exits(0).out;
     let list = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
-    let commands = list.lines().filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+    let commands =
+        list.lines().filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
     for command in commands.filter(|command| *command != "help") {
         assert!(PAGES[4].contains(&format!("`{command}")), "commands.md lacks {command}");
     }

@@ -33,7 +33,9 @@ fn with_the_holder_killed_again_and_again_each_time_runs_once_or_is_skipped() {
     let seen = newest();
     wait_until("the last holder to catch up", || newest() > seen + 5);
     home.run("job disable a b c d e").exits(0);
-    let runs = wait_for("the runs to end", || Some(home.runs()).filter(|runs| runs.iter().all(|run| !run["ended_at"].is_null())));
+    let runs = wait_for("the runs to end", || {
+        Some(home.runs()).filter(|runs| runs.iter().all(|run| !run["ended_at"].is_null()))
+    });
 
     for (name, first) in names.into_iter().zip(first_times) {
         let times: Vec<i64> =

@@ -87,7 +87,8 @@ fn statistics_count_in_local_time_and_judge_only_results() {
     };
     stats("stats").says("42.8%").says("55.5%");
     let stats = stats("stats --json").json();
-    let [today, week] = ["today", "week"].map(|period| ["runs", "failures", "rows_moved"].map(|key| &stats[period][key]));
+    let [today, week] =
+        ["today", "week"].map(|period| ["runs", "failures", "rows_moved"].map(|key| &stats[period][key]));
     assert_eq!(json!([today, week]), json!([[9, 4, 90], [11, 4, 110]]));
     for slices in ["hours", "minutes"] {
         let counts = stats[slices].as_array().unwrap().iter().map(|tally| tally["runs"].as_u64().unwrap());
@@ -133,7 +134,8 @@ fn the_audit_trail_names_the_person_behind_sudo() {
     let trail = home.list("audit");
     assert!(trail.iter().all(|entry| entry["who"] == "alice"));
     let actions: Vec<&str> = trail.iter().rev().map(|entry| text(&entry["action"])).collect();
-    let expected = ["create job", "change job", "disable job", "trigger", "pause", "resume", "kill", "delete job", "set"];
+    let expected =
+        ["create job", "change job", "disable job", "trigger", "pause", "resume", "kill", "delete job", "set"];
     assert_eq!(actions, expected);
     home.run("audit").says("jobs.toml, timeout").says("64 to 3");
 }

@@ -69,7 +69,8 @@ fn mariadb_line_saved_as_a_job_runs_later_with_its_password() {
     let (home, source) = (Home::default(), orders(Server::source()));
     home.run(&format!("{} --dest t=a --where 'id <= 10' --save old", line(&source))).exits(0).says("nothing was run");
     assert_eq!(source.count("t"), 1000);
-    home.run("job export").says(&format!("sentinel = \"{}\"", home.path("").canonicalize().unwrap().join("stop").display()));
+    home.run("job export")
+        .says(&format!("sentinel = \"{}\"", home.path("").canonicalize().unwrap().join("stop").display()));
     assert_eq!(home.run("run old --wait --json").exits(0).json()["rows_moved"], 10);
     home.never_shows(PASSWORD);
 }
@@ -80,7 +81,8 @@ fn mariadb_is_reached_through_the_clients_option_files() {
     let options = format!("[client]\nhost=127.0.0.1\nport={}\nuser=dba\npassword=\"{PASSWORD}\"\n", source.server.port);
     for (file, key, last) in [("named.cnf", "F=named.cnf,", 10), (".my.cnf", "", 20)] {
         home.write(file, &options);
-        let line = format!("pt-archiver --sentinel stop --source {key}D={},t=t --purge --where 'id <= {last}'", source.name);
+        let line =
+            format!("pt-archiver --sentinel stop --source {key}D={},t=t --purge --where 'id <= {last}'", source.name);
         home.run(&line).exits(0);
         assert_eq!(source.count("t"), 1000 - last);
     }

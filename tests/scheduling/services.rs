@@ -89,8 +89,9 @@ fn line(reader: &mut impl BufRead) -> Option<String> {
 fn serve_post(kind: &str, mut stream: &TcpStream, desk: &Mutex<Desk>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let url = Url::parse(&format!("http://localhost{}", line(&mut reader)?.strip_prefix("POST ")?.split(' ').next()?));
-    let headers: Vec<String> =
-        std::iter::from_fn(|| line(&mut reader).filter(|header| !header.is_empty())).map(|h| h.to_lowercase()).collect();
+    let headers: Vec<String> = std::iter::from_fn(|| line(&mut reader).filter(|header| !header.is_empty()))
+        .map(|h| h.to_lowercase())
+        .collect();
     let length = headers.iter().find_map(|header| header.strip_prefix("content-length: ")?.parse().ok())?;
     headers.iter().find(|header| header.starts_with("content-type: application/json"))?;
     let body: Value = serde_json::from_reader(reader.take(length)).ok()?;
@@ -126,7 +127,12 @@ fn serve_mail(mut stream: &TcpStream, desk: &Mutex<Desk>) -> Option<()> {
                 let lines: Vec<String> = std::iter::from_fn(|| line(&mut reader).filter(|line| line != ".")).collect();
                 let (text, mut desk) = (lines.join("\n").replace("=\n", ""), desk.lock().unwrap());
                 let fault = desk.faults.pop_front();
-                desk.received.push(Received { at: Instant::now(), accepted: fault.is_none(), text, body: json!(recipients) });
+                desk.received.push(Received {
+                    at: Instant::now(),
+                    accepted: fault.is_none(),
+                    text,
+                    body: json!(recipients),
+                });
                 fault.unwrap_or("250 2.0.0 Queued".to_owned())
             }
             _ => {

@@ -67,7 +67,8 @@ fn a_restore_step_brings_back_what_an_archive_step_moved() {
 fn statements_stop_at_the_first_error(url: &str) -> Home {
     let sql = "CREATE TABLE t (v TEXT); INSERT INTO t VALUES ('a;b'); SELECT v AS found FROM t; \
                DELETE FROM nowhere; DELETE FROM t";
-    let home = home_with(&format!("[[job]]\nname = 'j'\n[[job.step]]\nkind = 'sql'\nconnection = '{url}'\nsql = \"{sql}\""));
+    let home =
+        home_with(&format!("[[job]]\nname = 'j'\n[[job.step]]\nkind = 'sql'\nconnection = '{url}'\nsql = \"{sql}\""));
     home.run("run j --wait").exits(1).says("nowhere");
     home.run("logs 1").says("found\na;b\n");
     home
