@@ -72,6 +72,11 @@ impl Forecast {
         Self { start, starts, busy }
     }
 
+    /// The start of the hour with this place in [`Self::starts_by_hour`].
+    pub fn hour(&self, place: usize) -> Moment {
+        Moment(self.start.0 + place as i64 * 60 * MINUTE_MS)
+    }
+
     pub fn starts_by_hour(&self) -> Vec<u64> {
         self.starts.chunks(60).map(|minutes| minutes.iter().sum::<f64>().round() as u64).collect()
     }

@@ -74,7 +74,7 @@ pub fn save_passwords(store: &Store, addresses: &[Address]) -> Result<()> {
 }
 
 /// The keys whose values differ. Values stay out of the audit trail, since a command may hold a secret.
-fn changed_keys(old: &Job, new: &Job) -> Vec<String> {
+pub fn changed_keys(old: &Job, new: &Job) -> Vec<String> {
     let differing = |old: &serde_json::Value, new: &serde_json::Value| {
         let keys: BTreeSet<&String> =
             [old, new].into_iter().filter_map(|value| value.as_object()).flat_map(|fields| fields.keys()).collect();

@@ -17,6 +17,8 @@ pub struct RunQuery {
     pub statuses: Vec<Status>,
     pub since: Option<Moment>,
     pub until: Option<Moment>,
+    /// Only the runs that ended in this stretch, as the statistics count them.
+    pub ended: Option<(Moment, Moment)>,
     pub limit: u32,
 }
 
@@ -31,8 +33,12 @@ impl Store {
             let mut sql = QueryBuilder::<Sqlite>::new("SELECT * FROM runs");
             match &query.job {
                 Some(job) => sql.push(" INDEXED BY runs_of_job WHERE job = ").push_bind(job),
+                None if query.ended.is_some() => sql.push(" INDEXED BY runs_by_end WHERE 1"),
                 None => sql.push(" WHERE 1"),
             };
+            if let Some((from, until)) = query.ended {
+                sql.push(" AND ended_at >= ").push_bind(from.0).push(" AND ended_at < ").push_bind(until.0);
+            }
             if let Some(status) = status {
                 sql.push(" AND status = ").push_bind(status.name());
             }
@@ -46,7 +52,8 @@ impl Store {
                     .push_bind(until.0)
                     .push(" ORDER BY queued_at DESC LIMIT 1)");
             }
-            for row in sql.push(" ORDER BY id DESC LIMIT ").push_bind(query.limit).build().fetch_all(&self.pool).await?
+            sql.push(if query.ended.is_some() { " ORDER BY ended_at" } else { " ORDER BY id" });
+            for row in sql.push(" DESC LIMIT ").push_bind(query.limit).build().fetch_all(&self.pool).await?
             {
                 runs.push(run(&row)?);
             }

@@ -61,6 +61,11 @@ impl Store {
         Ok(Self { pool, home: Arc::new(home), id: id.into() })
     }
 
+    /// Waits until its connections have let go of the file.
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+
     /// Takes the write lock at once, since SQLite does not wait when a reader turns writer.
     async fn write(&self) -> Result<Transaction<'static, Sqlite>> {
         Ok(self.pool.begin_with("BEGIN IMMEDIATE").await?)

@@ -55,6 +55,7 @@ CREATE UNIQUE INDEX runs_fire_once ON runs (job, scheduled_for) WHERE scheduled_
 CREATE INDEX runs_of_job ON runs (job);
 CREATE INDEX runs_by_status ON runs (status);
 CREATE INDEX runs_by_time ON runs (queued_at);
+CREATE INDEX runs_by_end ON runs (ended_at) WHERE ended_at IS NOT NULL;
 CREATE INDEX runs_live ON runs (job) WHERE ended_at IS NULL;
 CREATE INDEX runs_to_review ON runs (ended_at) WHERE reviewed = 0 AND ended_at IS NOT NULL;
 CREATE INDEX runs_with_files ON runs (id, bytes) WHERE bytes > 0;

@@ -1,0 +1,278 @@
+//! The console's state: the screens, the pages and dialogs over them, and where each key goes.
+
+use std::time::{Duration, Instant};
+
+use crossterm::event::Event;
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::actions::{Action, EVERYWHERE, Nature, SCREENS, SCROLLING, key_name};
+use super::chrome::{self, Header};
+use super::effects::{Busy, Command, Effects, Errand, ViewId};
+use super::theme::{Theme, Tone};
+use super::view::View;
+use super::widgets::Canvas;
+use super::{commands, editor, screens};
+use crate::ops;
+use crate::ops::scheduling::Health;
+
+const REFRESH_EVERY: Duration = Duration::from_millis(500);
+/// A page that is slow to load rests this many times as long, so that a console left open costs little.
+const REST_PER_LOAD: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_secs(3);
+const TOAST_LASTS: Duration = Duration::from_secs(5);
+/// The id of no view, under which the console's own loads run.
+const OWN_ID: ViewId = 0;
+
+struct Entry {
+    id: ViewId,
+    view: Box<dyn View>,
+    loads: Busy,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Mode {
+    pub demo: bool,
+    pub read_only: bool,
+}
+
+pub struct App {
+    pub effects: Effects,
+    pub theme: Theme,
+    pub errands: Vec<Errand>,
+    mode: Mode,
+    /// The screens first, then the pages and dialogs over the current one.
+    entries: Vec<Entry>,
+    screen: usize,
+    last_id: ViewId,
+    health: Option<Health>,
+    health_load: Busy,
+    toast: Option<(Tone, String, Instant)>,
+    refresh_at: Instant,
+    loading_since: Option<Instant>,
+}
+
+impl App {
+    pub fn new(effects: Effects, theme: Theme, mode: Mode) -> Self {
+        let entry = |(id, view)| Entry { id, view, loads: Busy::default() };
+        let mut app = Self {
+            effects,
+            theme,
+            errands: Vec::new(),
+            mode,
+            entries: (OWN_ID + 1..).zip(screens::all()).map(entry).collect(),
+            screen: 0,
+            last_id: SCREENS.len() as ViewId,
+            health: None,
+            health_load: Busy::default(),
+            toast: None,
+            refresh_at: Instant::now(),
+            loading_since: None,
+        };
+        if !mode.read_only {
+            app.call(0, |_, effects| editor::offer_drafts(effects, false));
+        }
+        app
+    }
+
+    fn top(&self) -> usize {
+        if self.entries.len() > SCREENS.len() { self.entries.len() - 1 } else { self.screen }
+    }
+
+    /// The topmost view that is no dialog.
+    fn page(&self) -> usize {
+        let mut opened = (SCREENS.len()..self.entries.len()).rev();
+        opened.find(|place| !self.entries[*place].view.is_dialog()).unwrap_or(self.screen)
+    }
+
+    fn call<T>(&mut self, place: usize, work: impl FnOnce(&mut dyn View, &mut Effects) -> T) -> T {
+        let entry = &mut self.entries[place];
+        self.effects.caller = (entry.id, Some(entry.loads.clone()));
+        let result = work(&mut *entry.view, &mut self.effects);
+        self.effects.caller = (OWN_ID, None);
+        result
+    }
+
+    fn is_typing(&mut self) -> bool {
+        let top = self.top();
+        let view = &mut self.entries[top].view;
+        view.is_typing() || view.list().is_some_and(|list| list.is_typing())
+    }
+
+    /// The top view's own actions, and those that work beside them.
+    fn actions(&mut self) -> (Vec<Action>, Vec<Action>) {
+        let (top, can_go_back) = (self.top(), self.entries.len() > SCREENS.len());
+        let view = &mut self.entries[top].view;
+        let mut own = view.actions();
+        match view.list() {
+            Some(list) if list.is_typing() => own = vec![Action::Accept, Action::Up, Action::Down],
+            Some(_) => own.extend(SCROLLING),
+            None => {}
+        }
+        let mut general = match view.is_dialog() {
+            true => vec![Action::Back, Action::Suspend, Action::Redraw],
+            false => EVERYWHERE.into_iter().chain(SCREENS).collect(),
+        };
+        general.retain(|action| !own.contains(action));
+        general.retain(|action| !own.iter().any(|own| action.shown_key(false).is_some_and(|key| own.has_key(key))));
+        if can_go_back {
+            general.retain(|action| *action != Action::Back);
+            own.push(Action::Back);
+        }
+        (own, general)
+    }
+
+    fn allowed(&self, mut actions: Vec<Action>) -> Vec<Action> {
+        actions.retain(|action| !(self.mode.read_only && action.binding().nature == Nature::Changes));
+        actions
+    }
+
+    /// A paste only ever reaches a text box.
+    pub fn input(&mut self, event: &Event) {
+        let key = event.as_key_press_event().map(|key| key_name(&key));
+        if key.as_deref() == Some("^c") {
+            return self.interrupt();
+        }
+        let taken = self.call(self.top(), |view, effects| {
+            view.typed(event, effects) || view.list().is_some_and(|list| list.typed(event))
+        });
+        if let Some(key) = key.filter(|_| !taken) {
+            let (own, general) = self.actions();
+            if let Some(action) = own.into_iter().chain(general).find(|action| action.has_key(&key)) {
+                self.toast = None;
+                self.perform(action);
+            }
+        }
+    }
+
+    /// Ctrl-C asks as `q` does; a second one takes the default answer.
+    pub fn interrupt(&mut self) {
+        let asking = self.actions().0.contains(&Action::KeepScheduling);
+        self.perform(if asking { Action::KeepScheduling } else { Action::Quit });
+    }
+
+    fn perform(&mut self, action: Action) {
+        if self.allowed(vec![action]).is_empty() {
+            return self.effects.toast(Tone::Warn, "this console is read-only");
+        }
+        if let Some(screen) = SCREENS.iter().position(|screen| *screen == action) {
+            self.entries.truncate(SCREENS.len());
+            self.screen = screen;
+            return self.effects.command(Command::Refresh);
+        }
+        let (top, mode, (own, general)) = (self.top(), self.mode, self.actions());
+        let (own, general, theme) = (self.allowed(own), self.allowed(general), self.theme.name.clone());
+        self.call(top, |view, effects| match action {
+            _ if view.list().is_some_and(|list| list.act(action)) => {}
+            Action::Back => view.back(effects),
+            Action::Help => commands::general::help(&own, &general, effects),
+            Action::Palette => commands::general::palette([own, general].concat(), effects),
+            Action::Quit => commands::general::quit(mode, effects),
+            Action::NextTheme => commands::general::next_theme(&theme, effects),
+            Action::Settings => commands::general::settings(effects),
+            Action::Suspend => effects.errand(Errand::Suspend),
+            Action::Redraw => effects.errand(Errand::Redraw),
+            Action::NewJob => editor::create(None, effects),
+            Action::ResumeDraft => editor::offer_drafts(effects, true),
+            Action::ImportCrontab => commands::jobs::import_crontab(effects),
+            _ => view.act(action, effects),
+        });
+    }
+
+    fn switch_theme(&mut self, name: String) {
+        match Theme::load(&self.effects.store.home.root, &name) {
+            Ok(theme) => self.theme = theme,
+            Err(error) => {
+                // So that the next switch goes past it.
+                self.theme.name = name;
+                return self.effects.report(&error);
+            }
+        }
+        let done = format!("theme {name}");
+        if self.mode.read_only {
+            return self.effects.toast(Tone::Good, done);
+        }
+        let change = [("theme".to_owned(), name)];
+        self.effects.change(async move |store| ops::settings::set(store, &change).await.map(|()| done));
+    }
+
+    /// Carries out what the views asked for.
+    pub fn settle(&mut self) {
+        while let Some(command) = self.effects.commands.pop_front() {
+            let place_of = |id: ViewId| self.entries.iter().position(|entry| entry.id == id);
+            match command {
+                Command::Open(view) => {
+                    self.last_id += 1;
+                    self.entries.push(Entry { id: self.last_id, view, loads: Busy::default() });
+                    self.call(self.top(), |view, effects| {
+                        view.opened(effects);
+                        view.refresh(effects);
+                    });
+                }
+                Command::Close(id) => {
+                    if let Some(place) = place_of(id).filter(|place| *place >= SCREENS.len()) {
+                        self.entries.remove(place);
+                        self.effects.command(Command::Refresh);
+                    }
+                }
+                Command::Tell(id, update) => {
+                    if let Some(place) = place_of(id) {
+                        self.call(place, update);
+                    }
+                }
+                Command::Perform(action) => self.perform(action),
+                Command::Toast(tone, text) => self.toast = Some((tone, text, Instant::now() + TOAST_LASTS)),
+                Command::Theme(name) => self.switch_theme(name),
+                Command::Refresh => (self.refresh_at, self.loading_since) = (Instant::now(), None),
+                Command::Health(health) => self.health = Some(health),
+                Command::Errand(errand) => self.errands.push(errand),
+            }
+        }
+    }
+
+    /// Starts the loads that are due, and says how long the loop may sleep.
+    pub fn tick(&mut self) -> Duration {
+        let (now, page) = (Instant::now(), self.page());
+        self.toast.take_if(|(_, _, until)| *until <= now);
+        let is_loading = self.entries[page].loads.is_busy();
+        if let Some(since) = self.loading_since.take_if(|_| !is_loading) {
+            self.refresh_at = self.refresh_at.max(now + ((now - since) * REST_PER_LOAD).min(LONGEST_REST));
+        }
+        if self.refresh_at <= now && !is_loading {
+            self.refresh_at = now + REFRESH_EVERY;
+            self.call(page, |view, effects| view.refresh(effects));
+            self.loading_since = self.entries[page].loads.is_busy().then_some(now);
+            if !self.health_load.is_busy() {
+                let loading = self.health_load.clone();
+                self.effects.spawn(ops::scheduling::health, move |health, effects| {
+                    drop(loading);
+                    health.into_iter().for_each(|health| effects.command(Command::Health(health)));
+                });
+            }
+        }
+        // A load that is late wakes the loop when it ends.
+        self.refresh_at.checked_duration_since(now).filter(|wait| !wait.is_zero()).unwrap_or(REFRESH_EVERY)
+    }
+
+    pub fn draw(&mut self, buffer: &mut ratatui::buffer::Buffer) -> Option<ratatui::layout::Position> {
+        let ((own, general), typing) = (self.actions(), self.is_typing());
+        let (own, general, page, top) = (self.allowed(own), self.allowed(general), self.page(), self.top());
+        let area: Rect = buffer.area;
+        let mut canvas = Canvas::new(buffer, &self.theme, self.effects.now, self.health.as_ref());
+        if chrome::too_small(&mut canvas, area) {
+            return None;
+        }
+        let [header, body, footer] =
+            Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(area);
+        Header { screen: self.screen, mode: self.mode }.draw(&mut canvas, header);
+        self.entries[page].view.draw(&mut canvas, body);
+        if top != page {
+            canvas.fade(body);
+            self.entries[top].view.draw(&mut canvas, body);
+        }
+        chrome::footer(&mut canvas, footer, &own, &general, typing);
+        if let Some((tone, text, _)) = &self.toast {
+            chrome::toast(&mut canvas, body, *tone, text);
+        }
+        canvas.cursor
+    }
+}

@@ -1,0 +1,114 @@
+//! What surrounds every screen: the tabs, the footer with its keys, and passing messages.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::actions::{Action, Nature, SCREENS};
+use super::app::Mode;
+use super::theme::Tone;
+use super::widgets::{Canvas, row};
+use crate::model::text::one_line;
+
+const SMALLEST: (u16, u16) = (60, 16);
+
+/// Says so when the terminal cannot hold a screen.
+pub fn too_small(canvas: &mut Canvas, area: Rect) -> bool {
+    let small = area.width < SMALLEST.0 || area.height < SMALLEST.1;
+    if small {
+        canvas.hint(area, &format!("stowdeck needs at least {}x{}.", SMALLEST.0, SMALLEST.1));
+    }
+    small
+}
+
+pub struct Header {
+    pub screen: usize,
+    pub mode: Mode,
+}
+
+impl Header {
+    fn tabs(&self, canvas: &Canvas, longest_label: usize) -> Vec<Span<'static>> {
+        let tab = |(place, screen): (usize, &Action)| {
+            let (key, label) = (screen.binding().keys, screen.binding().label);
+            match place == self.screen {
+                true => [canvas.span(Tone::Selected, format!(" {key} {label} ")), Span::raw("")],
+                false => [
+                    canvas.span(Tone::Key, format!(" {key} ")),
+                    Span::raw(format!("{} ", &label[..label.len().min(longest_label)])),
+                ],
+            }
+        };
+        SCREENS.iter().enumerate().flat_map(tab).collect()
+    }
+
+    fn badges(&self, canvas: &Canvas) -> Vec<Span<'static>> {
+        let health = canvas.health;
+        let badges = [
+            (self.mode.demo, " DEMO "),
+            (self.mode.read_only, " READ-ONLY "),
+            (
+                health.is_some_and(|health| !health.scheduling && (self.mode.read_only || health.scheduler.is_some())),
+                " NOT SCHEDULING ",
+            ),
+            (health.is_some_and(|health| health.stuck_alerts > 0), " ALERTS STUCK "),
+        ];
+        let shown = badges.into_iter().filter(|(shown, _)| *shown);
+        shown.flat_map(|(_, text)| [Span::raw(" "), canvas.span(Tone::Badge, text)]).collect()
+    }
+
+    /// As the terminal narrows it gives up the clock, then the name, then the tabs' labels, but never a badge.
+    pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
+        let width = |spans: &[Span]| spans.iter().map(Span::width).sum::<usize>();
+        let mut right = self.badges(canvas);
+        let room = usize::from(area.width).saturating_sub(width(&right));
+        let choices = [usize::MAX, 6, 4, 0].map(|longest_label| self.tabs(canvas, longest_label));
+        let mut left = choices.into_iter().find(|tabs| width(tabs) <= room).unwrap_or_default();
+        let name = canvas.span(Tone::Title, " stowdeck ");
+        if width(&left) + name.width() <= room {
+            left.insert(0, name);
+        }
+        let clock = canvas.now.in_zone(&jiff::tz::TimeZone::system()).strftime("%a %b %-d %H:%M %Z ").to_string();
+        let counts = canvas.health.map(|health| format!("{} running · {} queued · ", health.running, health.queued));
+        let facts = canvas.span(Tone::Muted, counts.unwrap_or_default() + &clock);
+        if width(&left) + facts.width() < room {
+            right.insert(0, facts);
+        }
+        canvas.line(area, Line::from(left));
+        canvas.line(area, Line::from(right).right_aligned());
+    }
+}
+
+/// The way back and the way to the other keys stay in view, however many keys there are.
+pub fn footer(canvas: &mut Canvas, area: Rect, own: &[Action], general: &[Action], typing: bool) {
+    const PINNED: [Action; 3] = [Action::Back, Action::Help, Action::Quit];
+    let hint = |action: &Action| {
+        let key = action.shown_key(typing).filter(|_| action.binding().nature != Nature::Moves)?;
+        Some([canvas.span(Tone::Key, format!(" {key} ")), canvas.span(Tone::Muted, format!("{} ", action.binding().label))])
+    };
+    let at_root = !own.contains(&Action::Back) && !typing;
+    let pinned = PINNED.iter().filter(|action| match action {
+        Action::Back => !at_root,
+        Action::Quit => at_root,
+        _ => general.contains(action),
+    });
+    let right = Line::from_iter(pinned.filter_map(hint).flatten()).right_aligned();
+    let (mut left, room) = (Line::default(), usize::from(area.width).saturating_sub(right.width()));
+    let palette = general.iter().filter(|action| **action == Action::Palette);
+    for spans in own.iter().filter(|action| !PINNED.contains(action)).chain(palette).filter_map(hint) {
+        if left.width() + spans.iter().map(Span::width).sum::<usize>() > room {
+            break;
+        }
+        left.extend(spans);
+    }
+    canvas.line(area, left);
+    canvas.line(area, right);
+}
+
+/// Over the page's lower border, so that it hides nothing.
+pub fn toast(canvas: &mut Canvas, body: Rect, tone: Tone, text: &str) {
+    let sign = if tone == Tone::Good { "✓" } else { "!" };
+    let span = canvas.span(tone, format!(" {sign} {} ", one_line(text)));
+    let width = (span.width() as u16).min(body.width - 4);
+    let area = Rect { x: body.x + 2, width, ..row(body, body.height - 1) };
+    canvas.clear(area);
+    canvas.line(area, Line::from(span).style(canvas.theme.style(Tone::Title)));
+}

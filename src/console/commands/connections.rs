@@ -1,0 +1,50 @@
+//! Adding, editing and deleting connections.
+
+use clap::Args;
+use toml::Table;
+
+use crate::console::dialogs::{FormDialog, Question};
+use crate::console::effects::Effects;
+use crate::console::form::{Field, Kind, decode};
+use crate::console::theme::Tone;
+use crate::console::widgets::Note;
+use crate::model::address::Secret;
+use crate::model::connection::Connection;
+use crate::ops::connections::{self, NewConnection};
+
+fn test_saved(name: String, effects: &mut Effects) {
+    effects.toast(Tone::Good, format!("{name} saved; testing it"));
+    let tested = name.clone();
+    effects.spawn(async move |store| connections::test(store, &tested).await, move |answer, effects| match answer {
+        Ok(answer) => effects.toast(Tone::Good, format!("{name} saved: {answer}")),
+        Err(error) => effects.toast(Tone::Bad, format!("{name} saved, but its test failed: {error:#}")),
+    });
+}
+
+pub fn edit(old: Option<&Connection>, effects: &mut Effects) {
+    let values = old.and_then(|old| Table::try_from(NewConnection::from(old)).ok()).unwrap_or_default();
+    let mut fields = Field::all_of(&NewConnection::augment_args(clap::Command::new("connection")), &values);
+    fields.iter_mut().for_each(|field| field.fold_unless(&["name", "url"]));
+    let mut password = Field::new("password", "Kept in a file that only this account can read. Empty keeps a saved one, or else uses ~/.my.cnf");
+    password.text.is_secret = true;
+    fields.insert(2, password);
+    let replace = old.is_some();
+    if replace {
+        fields[0].kind = Kind::Fixed;
+    }
+    let title = if replace { "Edit the connection" } else { "New connection" };
+    effects.open(FormDialog::new(title, fields, move |mut values, submission| {
+        let password = values.remove("password").and_then(|typed| Some(Secret(typed.as_str()?.to_owned())));
+        submission.carry_out(async move |store| {
+            let saved = connections::save(store, decode(values)?, password, replace).await?;
+            Ok(|effects: &mut Effects| test_saved(saved.name, effects))
+        });
+    }));
+}
+
+pub fn delete(name: String, effects: &mut Effects) {
+    let notes = vec![Note::plain("stowdeck forgets its address and its password. The server is not touched.")];
+    effects.open(Question::new(format!("Delete the connection {name}?"), notes).on_yes("delete", |effects| {
+        effects.change(async move |store| connections::remove(store, &name).await.map(|()| format!("{name} deleted")));
+    }));
+}

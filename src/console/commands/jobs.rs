@@ -1,0 +1,189 @@
+//! Acting on one job, or on several at once.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{plans, restore, runs};
+use crate::console::actions::Action;
+use crate::console::dialogs::{FormDialog, Item, Picker, Question};
+use crate::console::editor;
+use crate::console::effects::Effects;
+use crate::console::form::{Field, Kind};
+use crate::console::log::LogViewer;
+use crate::console::pages::JobPage;
+use crate::console::screens::Runs;
+use crate::console::theme::Tone;
+use crate::console::widgets::{Note, phrases};
+use crate::model::job::Job;
+use crate::model::job_file;
+use crate::model::moment::Moment;
+use crate::model::run::{Run, Status};
+use crate::model::step::Step;
+use crate::model::text::counted;
+use crate::ops;
+use crate::ops::imports::Candidate;
+use crate::store::{RunQuery, Store};
+
+fn subject(names: &[String]) -> String {
+    if let [name] = names { name.clone() } else { counted(names.len() as u64, "job") }
+}
+
+async fn start_all(store: &Store, jobs: &[Job]) -> Result<String> {
+    let mut runs = Vec::new();
+    for job in jobs {
+        runs.push(ops::runs::start(store, &Job { window: job.window.filter(|_| job.closed_window(Moment::now()).is_none()), ..job.clone() }).await?);
+    }
+    let skipped: Vec<&Run> = runs.iter().filter(|run| run.status == Status::Skipped).collect();
+    match (&runs[..], skipped.first()) {
+        (_, Some(run)) => anyhow::bail!(
+            "{} of {} skipped; {}: {}",
+            skipped.len(),
+            counted(runs.len() as u64, "run"),
+            run.title,
+            run.reason.as_deref().unwrap_or_default()
+        ),
+        ([run], None) => Ok(format!("run {} of {} triggered", run.id, run.title)),
+        (_, None) => Ok(format!("{} runs triggered", runs.len())),
+    }
+}
+
+/// The jobs start as they were shown, whoever edits them meanwhile.
+fn trigger(names: &[String], jobs: Vec<Job>, effects: &mut Effects) {
+    let closed = jobs.iter().filter_map(|job| {
+        let window = job.closed_window(effects.now)?;
+        Some(Note::new(Tone::Warn, format!("{} is outside its window, {window}, and will run without it.", job.name)))
+    });
+    let question = plans::question(format!("Trigger {}?", subject(names)), closed.collect(), jobs.clone());
+    effects.open(question.demanding(plans::purged_tables(&jobs)).on_yes("trigger", |effects| {
+        effects.change(async move |store| start_all(store, &jobs).await);
+    }));
+}
+
+/// Enables all of them, unless all are enabled already.
+fn toggle(names: Vec<String>, mut jobs: Vec<Job>, effects: &mut Effects) {
+    jobs.retain(|job| !job.enabled);
+    let (enable, title) = (!jobs.is_empty(), format!("Enable {}?", subject(&names)));
+    let set = move |effects: &mut Effects| {
+        effects.change(async move |store| {
+            ops::jobs::set_enabled(store, &names, enable).await?;
+            Ok(format!("{} {}", subject(&names), if enable { "enabled" } else { "disabled" }))
+        });
+    };
+    if !jobs.iter().flat_map(|job| &job.steps).any(Step::moves_rows) {
+        return set(effects);
+    }
+    let word = plans::purged_tables(&jobs);
+    effects.open(plans::question(title, Vec::new(), jobs).demanding(word).on_yes("enable", set));
+}
+
+fn delete(names: Vec<String>, jobs: &[Job], effects: &mut Effects) {
+    let mut notes = vec![Note::new(Tone::Warn, "The definition is deleted for good. Past runs and archived rows are kept.")];
+    notes.extend(jobs.iter().map(|job| Note::fact(&job.name, job.summary())));
+    effects.open(Question::new(format!("Delete {}?", subject(&names)), notes).on_yes("delete", |effects| {
+        effects.change(async move |store| ops::jobs::remove(store, &names).await.map(|()| format!("{} deleted", subject(&names))));
+    }));
+}
+
+fn act_on_definitions(action: Action, names: Vec<String>, mut jobs: Vec<Job>, effects: &mut Effects) {
+    match action {
+        Action::Trigger => trigger(&names, jobs, effects),
+        Action::ToggleEnabled => toggle(names, jobs, effects),
+        Action::DeleteJob => delete(names, &jobs, effects),
+        Action::DryRun => effects.open(plans::question(format!("Plan of {}", subject(&names)), Vec::new(), jobs)),
+        Action::EditJob => editor::edit(jobs.remove(0), effects),
+        Action::CloneJob => editor::clone(jobs.remove(0), effects),
+        Action::Restore => restore::for_job(&jobs[0], effects),
+        _ => match job_file::render(&jobs) {
+            Ok(text) => effects.open(Question::new(subject(&names), vec![Note::plain(text.trim_end())])),
+            Err(error) => effects.report(&error.into()),
+        },
+    }
+}
+
+/// `names` is not empty. An action for one job takes the first.
+pub fn act(action: Action, names: Vec<String>, effects: &mut Effects) {
+    let of_first = RunQuery { job: names.first().cloned(), limit: 1, ..RunQuery::default() };
+    match action {
+        Action::JobRuns => effects.open(Runs::new(of_first)),
+        Action::OpenLog => effects.fetch(async move |store| store.runs(&of_first).await, |runs, effects| match runs.first() {
+            Some(run) => effects.open(LogViewer::of_run(run)),
+            None => effects.toast(Tone::Warn, "it has not run yet"),
+        }),
+        Action::Kill => effects.fetch(async |store| store.live_runs().await, move |mut live, effects| {
+            live.retain(|run| run.job.as_ref().is_some_and(|job| names.contains(job)));
+            runs::kill(&live, effects);
+        }),
+        _ => effects.fetch(
+            async move |store| {
+                let mut jobs = Vec::new();
+                for name in &names {
+                    jobs.push(ops::jobs::get(store, name).await?.job);
+                }
+                Ok((names, jobs))
+            },
+            move |(names, jobs), effects| act_on_definitions(action, names, jobs, effects),
+        ),
+    }
+}
+
+pub fn choose_firing_in_hour(start: Moment, effects: &mut Effects) {
+    let title = format!("Jobs that fire in the hour from {}", phrases::local(start, "%H:%M"));
+    let (after, end) = (Moment(start.0 - 1).max(effects.now), start + Duration::from_secs(3600));
+    let picker = Picker::new(title, Vec::new(), |name, effects| effects.open(JobPage::new(name)));
+    effects.open(picker.loading(async move |store| {
+        let jobs = store.jobs().await?.into_iter().map(|stored| stored.job);
+        let mut firing: Vec<(Moment, Job)> = jobs.filter_map(|job| Some((job.next_fire(after).filter(|time| *time < end)?, job))).collect();
+        firing.sort_by_key(|(time, _)| *time);
+        let item = |(time, job): (Moment, Job)| Item::named(&job.name, format!("{}  {}", phrases::local(time, "%T"), job.schedule));
+        Ok(firing.into_iter().map(item).collect())
+    }));
+}
+
+fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
+    let mut notes = vec![Note::plain("They come in disabled, since cron still runs them. Enable each once its line has left the crontab.")];
+    for Candidate { imported, public, exists } in &candidates {
+        let steps = public.steps.iter().map(phrases::step).collect::<Vec<_>>().join("; ");
+        let (tone, text) = match exists {
+            true => (Tone::Muted, format!("is already the job {}", public.name)),
+            false => (Tone::Text, format!("{}, {}: {steps}", public.name, public.schedule.describe())),
+        };
+        notes.push(Note::fact(format!("line {}", imported.line), text).toned(tone));
+        notes.extend(imported.warnings.iter().map(|warning| Note::fact(" ", warning).toned(Tone::Warn)));
+    }
+    let new = candidates.iter().filter(|candidate| !candidate.exists).count() as u64;
+    effects.open(Question::new(format!("Import {}?", counted(new, "job")), notes).on_yes("import", |effects| {
+        effects.change(async |store| {
+            Ok(format!("{} imported, disabled", counted(ops::imports::import(store, candidates, false).await? as u64, "job")))
+        });
+    }));
+}
+
+/// The file that was named, or else a copy of the account's own crontab.
+fn crontab_file(named: Option<&str>, copy: &tempfile::NamedTempFile) -> Result<PathBuf> {
+    if let Some(named) = named {
+        anyhow::ensure!(named != "-", "file must be a path");
+        let account = named.strip_prefix("~/").zip(std::env::home_dir());
+        return Ok(account.map_or(named.into(), |(rest, folder)| folder.join(rest)));
+    }
+    let listed = std::process::Command::new("crontab").arg("-l").stdout(copy.reopen()?).output();
+    let listed = listed.context("file is needed, since `crontab -l` cannot run")?;
+    anyhow::ensure!(listed.status.success(), "file is needed: {}", String::from_utf8_lossy(&listed.stderr).trim());
+    Ok(copy.path().to_owned())
+}
+
+pub fn import_crontab(effects: &mut Effects) {
+    let mut user_column = Field::new("user_column", "Whether lines name a user before the command, as in /etc/crontab");
+    user_column.kind = Kind::Choice(["", "no", "yes"].map(str::to_owned).into());
+    let fields = vec![Field::new("file", "The crontab's path; empty for this account's own crontab"), user_column];
+    effects.open(FormDialog::new("Import a crontab", fields, |values, submission| {
+        submission.carry_out(async move |store| {
+            let text = |key: &str| values.get(key).and_then(toml::Value::as_str);
+            let copy = tempfile::NamedTempFile::new_in(&store.home.root)?;
+            let (file, user_column) = (crontab_file(text("file"), &copy)?, text("user_column").map(|answer| answer == "yes"));
+            let candidates = ops::imports::preview(store, &file, user_column).await?;
+            Ok(|effects: &mut Effects| preview_import(candidates, effects))
+        });
+    }));
+}

@@ -1,0 +1,9 @@
+//! What the keys set off: each asks what it must, then calls `ops`.
+
+pub mod channels;
+pub mod connections;
+pub mod general;
+pub mod jobs;
+pub mod plans;
+pub mod restore;
+pub mod runs;

@@ -1,0 +1,67 @@
+//! Bringing archived rows back: one run's, or those that a filter picks.
+
+use toml::Table;
+
+use super::plans;
+use crate::console::dialogs::FormDialog;
+use crate::console::effects::Effects;
+use crate::console::form::Field;
+use crate::console::pages::RunPage;
+use crate::console::theme::Tone;
+use crate::model::job::Job;
+use crate::model::job_file::Decoder;
+use crate::model::run::Run;
+use crate::model::step::Step;
+use crate::ops;
+use crate::store::Store;
+
+fn confirm(mut step: Step, effects: &mut Effects) {
+    let question = plans::question("Restore these rows?".to_owned(), Vec::new(), vec![Job::ad_hoc(step.clone())]);
+    let start = async move |store: &Store| {
+        ops::jobs::save_passwords(store, &step.strip_passwords()?)?;
+        ops::runs::start(store, &Job::ad_hoc(step)).await
+    };
+    effects.open(question.on_yes("restore", |effects| {
+        effects.change_then(start, |run, effects| match run {
+            Ok(run) => effects.open(RunPage::new(run.id)),
+            Err(error) => effects.report(&error),
+        });
+    }));
+}
+
+/// Shows the fields in `shown`, leaves out those in `hidden`, and folds the rest.
+fn open_form(title: String, values: &Table, (shown, hidden): (&[&str], &[&str]), run: Option<i64>, effects: &mut Effects) {
+    let mut fields = Field::all_of(&Step::options("restore"), values);
+    fields.retain(|field| !hidden.contains(&field.key.as_str()));
+    fields.iter_mut().for_each(|field| field.fold_unless(shown));
+    fields.sort_by_key(|field| field.is_folded);
+    effects.open(FormDialog::new(title, fields, move |mut values, submission| {
+        values.insert("kind".to_owned(), "restore".into());
+        values.extend(run.map(|run| ("run".to_owned(), run.into())));
+        submission.carry_out(async move |_| {
+            let step = Decoder::default().step(&values).map_err(|fault| anyhow::anyhow!(fault.message))?;
+            Ok(|effects: &mut Effects| confirm(step, effects))
+        });
+    }));
+}
+
+pub fn of_run(run: &Run, effects: &mut Effects) {
+    let shown: &[&str] = if run.steps.iter().filter(|step| step.kind == "archive").count() > 1 { &["step", "exempt"] } else { &["exempt"] };
+    let hidden = ["run", "source", "table", "dest", "dest_table", "where", "child"];
+    open_form(format!("Restore the rows that run {} moved", run.id), &Table::new(), (shown, &hidden), Some(run.id), effects);
+}
+
+/// `values` holds what is known of the ends.
+pub fn by_filter(values: &Table, effects: &mut Effects) {
+    let shown = ["source", "table", "dest", "where", "exempt"];
+    open_form("Restore rows".to_owned(), values, (&shown, &["run", "step"]), None, effects);
+}
+
+pub fn for_job(job: &Job, effects: &mut Effects) {
+    let archive = job.steps.iter().find(|step| matches!(step, Step::Archive(step) if step.dest.is_some()));
+    let Some(mut values) = archive.and_then(|step| Table::try_from(step).ok()) else {
+        return effects.toast(Tone::Warn, "this job archives no rows");
+    };
+    values.retain(|key, _| ["source", "table", "dest", "dest_table", "child", "allow_triggers"].contains(&key));
+    by_filter(&values, effects);
+}

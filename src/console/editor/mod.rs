@@ -1,0 +1,261 @@
+//! The job editor: a form for the job and each of its steps.
+
+mod advice;
+mod as_text;
+mod draft;
+mod saving;
+
+use crossterm::event::{Event, KeyCode, KeyModifiers};
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use toml::Table;
+
+use super::actions::Action;
+use super::dialogs::{Item, Picker, Question};
+use super::effects::Effects;
+use super::form::{self, Field, Form, Kind, Place, Section};
+use super::theme::Tone;
+use super::view::View;
+use super::widgets::{Canvas, Note, inset};
+use crate::import::crontab;
+use crate::model::job::Job;
+use crate::model::step::Step;
+use crate::ops;
+use advice::Advice;
+pub use draft::offer_drafts;
+use draft::{Draft, DraftFile};
+
+/// The fields that are in view from the start.
+const UNFOLDED: [&str; 15] = [
+    "name", "schedule", "enabled", "alert", "source", "table", "column", "older_than", "where", "dest", "purge",
+    "rows_per_second", "command", "connection", "sql",
+];
+const STEP_PURPOSES: [&str; Step::KINDS.len()] =
+    ["move or purge old rows", "bring archived rows back", "run a command", "run statements on a connection"];
+
+/// The job's own values, then each step's.
+fn tables_of(job: &Job) -> Vec<Table> {
+    let mut own = Table::try_from(job).unwrap_or_default();
+    own.remove("step");
+    own.insert("enabled".to_owned(), job.enabled.into());
+    [own].into_iter().chain(job.steps.iter().filter_map(|step| Table::try_from(step).ok())).collect()
+}
+
+fn section_of(values: &Table) -> Section {
+    let kind = values.get("kind").and_then(toml::Value::as_str).unwrap_or_default();
+    let mut fields = Field::all_of(&if kind.is_empty() { Job::options() } else { Step::options(kind) }, values);
+    fields.iter_mut().for_each(|field| field.fold_unless(&UNFOLDED));
+    Section { kind: kind.to_owned(), fields }
+}
+
+fn step_of_kind(kind: &str) -> Table {
+    Table::from_iter([("kind".to_owned(), kind.into())])
+}
+
+/// `seed` is a name, and what is known of the archive step.
+pub fn create(seed: Option<(String, Table)>, effects: &mut Effects) {
+    let (name, known) = seed.unwrap_or_default();
+    let mut tables = tables_of(&Job { name, ..Job::default() });
+    tables.push(step_of_kind("archive").into_iter().chain(known).collect());
+    effects.open(Editor::new(Draft { base: None, tables }, None));
+}
+
+pub fn edit(job: Job, effects: &mut Effects) {
+    effects.open(Editor::new(Draft { tables: tables_of(&job), base: Some(job) }, None));
+}
+
+pub fn clone(job: Job, effects: &mut Effects) {
+    let tables = tables_of(&Job { name: format!("{}-copy", job.name), ..job });
+    effects.open(Editor::new(Draft { base: None, tables }, None));
+}
+
+struct Editor {
+    form: Form,
+    /// The job as it was stored when editing began.
+    base: Option<Job>,
+    /// The values when they were last kept; a change from them writes the draft.
+    kept: Vec<Table>,
+    draft: Option<DraftFile>,
+    advice: Advice,
+}
+
+impl Editor {
+    fn new(Draft { base, tables }: Draft, draft: Option<DraftFile>) -> Self {
+        let form = Self::form_of(&tables, base.is_some());
+        let kept = form.sections.iter().map(Section::table).collect();
+        Self { form, base, kept, draft, advice: Advice::default() }
+    }
+
+    fn form_of(tables: &[Table], is_stored: bool) -> Form {
+        let mut sections: Vec<Section> = tables.iter().map(section_of).collect();
+        if is_stored {
+            sections[0].fields[0].kind = Kind::Fixed;
+        }
+        Form::new(sections, vec![Action::AddStep, Action::Save])
+    }
+
+    fn tables(&self) -> Vec<Table> {
+        self.form.sections.iter().map(Section::table).collect()
+    }
+
+    /// Follows every input, so that a hang-up loses nothing.
+    fn keep_draft(&mut self, effects: &mut Effects) {
+        let tables = self.tables();
+        if tables != self.kept {
+            let draft = Draft { base: self.base.clone(), tables: tables.clone() };
+            if let Err(error) = draft.write(&mut self.draft, &effects.store.home) {
+                effects.toast(Tone::Bad, format!("the draft is not kept: {error:#}"));
+            }
+            self.kept = tables;
+        }
+        self.advice.follow(&self.form, effects);
+    }
+
+    /// A picker's choice is kept as soon as it has been set.
+    fn form_to_change<'a>(&'a mut self, effects: &mut Effects) -> &'a mut Form {
+        effects.tell(effects.address(), Self::keep_draft);
+        &mut self.form
+    }
+
+    /// A new step takes the place of a first one that is still empty.
+    fn add_step(&mut self, values: &Table) {
+        let sections = &mut self.form.sections;
+        if sections.len() == 2 && sections[1].table().len() == 1 {
+            sections.pop();
+        }
+        sections.push(section_of(values));
+        self.form.focus = Place::Field(sections.len() - 1, 0);
+    }
+
+    fn choose_step(effects: &mut Effects) {
+        let items = Step::KINDS.into_iter().zip(STEP_PURPOSES).map(|(kind, purpose)| Item::named(kind, purpose));
+        let this = effects.address::<Self>();
+        effects.open(Picker::new("Add a step", items.collect(), move |kind: String, effects| {
+            effects.tell(this, move |this, effects| {
+                this.add_step(&step_of_kind(&kind));
+                this.keep_draft(effects);
+            });
+        }));
+    }
+
+    fn arrange(&mut self, action: Action, step: usize) {
+        let last = self.form.sections.len() - 1;
+        let sections = &mut self.form.sections;
+        let target = if action == Action::LowerStep { (step + 1).min(last) } else { (step - 1).max(1) };
+        match action {
+            Action::DeleteStep => drop(sections.remove(step)),
+            _ => sections.swap(step, target),
+        }
+        self.form.focus = if sections.len() > 1 { Place::Heading(target) } else { Place::Button(Action::AddStep) };
+    }
+
+    fn is_on_schedule(&self) -> bool {
+        self.form.field().is_some_and(|field| field.key == "schedule")
+    }
+
+    /// Says whether the text was a whole crontab line.
+    fn take_crontab_line(&mut self, text: &str, effects: &mut Effects) -> bool {
+        let imported = match crontab::pasted_line(text) {
+            None => return false,
+            Some(Err(error)) => return self.form.blame(0, Some("schedule"), &error.0),
+            Some(Ok(imported)) => imported,
+        };
+        let own = &mut self.form.sections[0];
+        own.set("schedule", &imported.job.schedule.to_string());
+        if own.text_of("name").is_empty() {
+            own.set("name", &imported.job.name);
+        }
+        tables_of(&imported.job)[1..].iter().for_each(|step| self.add_step(step));
+        if !imported.warnings.is_empty() {
+            effects.open(Question::new("About that line", imported.warnings.iter().map(|text| Note::new(Tone::Warn, text)).collect()));
+        }
+        effects.change(async move |store| ops::imports::save_secrets(store, &imported).map(|()| "took the line's schedule and command".to_owned()));
+        true
+    }
+}
+
+impl View for Editor {
+    fn actions(&self) -> Vec<Action> {
+        use Action::*;
+        let mut actions = vec![Save];
+        match self.form.focus {
+            Place::Heading(_) => actions.extend([RaiseStep, LowerStep, DeleteStep]),
+            _ if self.is_on_schedule() => actions.push(TakeQuietest),
+            _ => {}
+        }
+        [actions, self.form.actions(), vec![AddStep, EditAsText]].concat()
+    }
+
+    fn act(&mut self, action: Action, effects: &mut Effects) {
+        // A line that was typed, or pasted by a terminal that does not mark pastes.
+        let typed = self.form.sections[0].text_of("schedule").to_owned();
+        if self.is_on_schedule() && self.take_crontab_line(&typed, effects) {
+            return self.keep_draft(effects);
+        }
+        match (self.form.act(action), self.form.focus) {
+            (Some(Action::Choose), _) => form::choose(&self.form, None, Self::form_to_change, effects),
+            (Some(Action::AddStep), _) => Self::choose_step(effects),
+            (Some(Action::Save), _) => self.review(effects),
+            (Some(Action::EditAsText), _) => self.edit_as_text(effects),
+            (Some(Action::TakeQuietest), _) => {
+                self.advice.quietest.iter().for_each(|slot| self.form.sections[0].set("schedule", slot));
+            }
+            (Some(action @ (Action::RaiseStep | Action::LowerStep | Action::DeleteStep)), Place::Heading(step)) => {
+                self.arrange(action, step);
+            }
+            _ => {}
+        }
+        self.keep_draft(effects);
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
+        let [fields, advice] = match area.width >= 130 {
+            true => Layout::horizontal([Fill(3), Fill(2)]).areas(area),
+            false => Layout::vertical([Fill(1), Length((area.height / 4).max(6))]).areas(area),
+        };
+        let title = self.base.as_ref().map_or("New job".to_owned(), |job| format!("Edit {}", job.name));
+        let inside = inset(canvas.panel(fields, &title, true));
+        if self.draft.is_some() {
+            canvas.remark(fields, &title, Tone::Muted, "draft, not saved");
+        }
+        self.form.draw(canvas, inside);
+        self.advice.draw(canvas, advice, &self.form);
+    }
+
+    fn opened(&mut self, effects: &mut Effects) {
+        Advice::load(effects);
+    }
+
+    fn is_typing(&self) -> bool {
+        self.form.is_typing()
+    }
+
+    fn typed(&mut self, event: &Event, effects: &mut Effects) -> bool {
+        if self.form.starts_search(event) {
+            form::choose(&self.form, Some(event), Self::form_to_change, effects);
+            return true;
+        }
+        let is_line = matches!(event, Event::Paste(text) if self.is_on_schedule() && self.take_crontab_line(text, effects));
+        if is_line || self.form.typed(event) {
+            self.keep_draft(effects);
+            return true;
+        }
+        // A letter typed on a checkbox by mistake must not quit, or switch screens.
+        event.as_key_press_event().is_some_and(|key| match key.code {
+            KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) && !" ?:".contains(letter) => {
+                !self.actions().iter().any(|action| action.has_key(&letter.to_string()))
+            }
+            _ => false,
+        })
+    }
+
+    fn back(&mut self, effects: &mut Effects) {
+        if self.draft.is_none() {
+            return effects.close();
+        }
+        let this = effects.address::<Self>();
+        let question = Question::new("Leave without saving?", vec![Note::plain("D opens a kept draft again, in any console.")]);
+        let question = question.answer(Action::Keep, "keep the draft", move |effects| effects.tell(this, |_, effects| effects.close()));
+        effects.open(question.answer(Action::Discard, "discard it", move |effects| effects.tell(this, Self::finish)));
+    }
+}

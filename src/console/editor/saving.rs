@@ -1,0 +1,125 @@
+//! From the form to the store: errors at their fields, the plan, and another console's change.
+
+use anyhow::Result;
+
+use super::Editor;
+use super::draft::DraftFile;
+use crate::console::actions::Action;
+use crate::console::commands::plans;
+use crate::console::dialogs::Question;
+use crate::console::effects::{Address, Effects};
+use crate::console::theme::Tone;
+use crate::console::widgets::Note;
+use crate::model::address::is_url;
+use crate::model::job::Job;
+use crate::model::job_file::{Decoder, Fault};
+use crate::ops;
+use crate::ops::jobs::NO_CHANNEL;
+use crate::runner::places;
+use crate::store::{Store, StoredJob};
+
+/// A fault, and the section that it is in.
+type Located = (usize, Fault);
+
+fn located(section: usize, key: &str, message: impl ToString) -> Located {
+    (section, Fault { key: Some(key.to_owned()), message: message.to_string() })
+}
+
+/// What only the store can tell. With no fault, it gives the job that has this name now.
+async fn check_in_home(store: &Store, job: &Job, is_new: bool) -> Result<Result<Option<StoredJob>, Located>> {
+    let stored = store.job(&job.name).await?;
+    if is_new && stored.is_some() {
+        return Ok(Err(located(0, "name", "another job has this name")));
+    }
+    for name in job.alert.iter().filter(|name| *name != NO_CHANNEL) {
+        if let Err(error) = ops::channels::get(store, name).await {
+            return Ok(Err(located(0, "alert", error)));
+        }
+    }
+    for (section, step) in (1..).zip(&job.steps) {
+        let keys = if step.moves_rows() { ["source", "dest"] } else { ["connection", ""] };
+        for (key, place) in keys.into_iter().zip(step.places()).filter(|(_, place)| !is_url(place)) {
+            if let Err(error) = places::named(store, place).await {
+                return Ok(Err(located(section, key, error)));
+            }
+        }
+    }
+    Ok(Ok(stored))
+}
+
+impl Editor {
+    fn job(&self) -> Result<Job, Located> {
+        let (decoder, tables) = (Decoder::default(), self.tables());
+        let mut job = decoder.policies(&tables[0]).map_err(|fault| (0, fault))?;
+        for (section, values) in tables.iter().enumerate().skip(1) {
+            job.steps.push(decoder.step(values).map_err(|fault| (section, fault))?);
+        }
+        Ok(job)
+    }
+
+    fn blame(&mut self, (section, fault): Located, effects: &mut Effects) {
+        if section >= self.form.sections.len() || !self.form.blame(section, fault.key.as_deref(), &fault.message) {
+            effects.report(&anyhow::anyhow!(fault.message));
+        }
+    }
+
+    pub(super) fn review(&mut self, effects: &mut Effects) {
+        if !self.form.check_types() {
+            return;
+        }
+        let job = match self.job() {
+            Ok(job) if job.steps.is_empty() => return effects.toast(Tone::Warn, "a job needs a step; ^n adds one"),
+            Ok(job) => job,
+            Err(located) => return self.blame(located, effects),
+        };
+        let (checked, is_new) = (job.clone(), self.base.is_none());
+        effects.ask(async move |store| check_in_home(store, &checked, is_new).await, |this: &mut Self, found, effects| match found {
+            Ok(Ok(stored)) => this.mind_other_change(job, stored, effects),
+            Ok(Err(located)) => this.blame(located, effects),
+            Err(error) => effects.report(&error),
+        });
+    }
+
+    fn mind_other_change(&self, job: Job, stored: Option<StoredJob>, effects: &mut Effects) {
+        let (this, replaces) = (effects.address(), stored.as_ref().map(|stored| stored.revision));
+        let theirs = stored.map(|stored| stored.job);
+        let notes = match (&self.base, &theirs) {
+            (Some(base), Some(theirs)) if base != theirs => vec![
+                Note::new(Tone::Warn, format!("Someone changed {} since you began.", ops::jobs::changed_keys(base, theirs).join(", "))),
+                Note::plain("Saving undoes their change. The job is now:"),
+                Note::new(Tone::Muted, crate::model::job_file::render(std::slice::from_ref(theirs)).unwrap_or_default().trim_end()),
+            ],
+            (Some(_), None) => vec![Note::new(Tone::Warn, "Someone deleted this job since you began. Saving creates it again.")],
+            _ => return Self::show_plan(this, job, replaces, effects),
+        };
+        let question = Question::new("The job was changed meanwhile", notes);
+        let question = question.answer(Action::Overwrite, "overwrite", move |effects| Self::show_plan(this, job, replaces, effects));
+        effects.open(question.answer(Action::No, "back to my draft", |_| {}));
+    }
+
+    fn show_plan(this: Address<Self>, job: Job, replaces: Option<i64>, effects: &mut Effects) {
+        let when = match job.next_fire(effects.now) {
+            Some(next) => format!("It runs {}, first at {}.", job.schedule.describe(), next.local()),
+            None if job.enabled => format!("It runs {}.", job.schedule.describe()),
+            None => "It is disabled, and runs only when triggered.".to_owned(),
+        };
+        let word = plans::purged_tables(std::slice::from_ref(&job));
+        let question = plans::question(format!("Save {}?", job.name), vec![Note::plain(when)], vec![job.clone()]);
+        effects.open(question.demanding(word).on_yes("save", move |effects| {
+            let name = job.name.clone();
+            effects.change_then(async move |store| ops::jobs::save(store, job, replaces).await, move |saved, effects| match saved {
+                Ok(()) => {
+                    effects.tell(this, Self::finish);
+                    effects.toast(Tone::Good, format!("{name} saved"));
+                }
+                Err(error) => effects.report(&error),
+            });
+        }));
+    }
+
+    /// Closes the editor, and leaves no draft.
+    pub(super) fn finish(&mut self, effects: &mut Effects) {
+        self.draft.take().into_iter().for_each(DraftFile::remove);
+        effects.close();
+    }
+}

@@ -1,0 +1,188 @@
+//! One field of a form, made from the option's own definition, and its value as TOML.
+
+use std::any::TypeId;
+
+use clap::{Arg, ArgAction};
+use toml::{Table, Value};
+
+use crate::console::widgets::TextBox;
+
+/// Options whose text may span lines.
+const MULTILINE: [&str; 4] = ["command", "input", "sql", "where"];
+/// Options whose values the store or a server can list.
+const LOOKED_UP: [&str; 5] = ["source", "dest", "connection", "table", "column"];
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    Text,
+    LookedUp,
+    Number,
+    Flag,
+    Choice(Vec<String>),
+    /// Separated by commas.
+    List,
+    Variables,
+    /// Shown, and not changed.
+    Fixed,
+}
+
+#[derive(Debug, Clone)]
+pub struct Field {
+    pub key: String,
+    pub help: String,
+    pub kind: Kind,
+    pub text: TextBox,
+    pub error: Option<String>,
+    /// Out of sight until its section is expanded.
+    pub is_folded: bool,
+    /// The value that it came with, and its text: untouched, it goes back exactly.
+    first: Option<(Value, String)>,
+}
+
+fn text_of(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Boolean(on) => if *on { "yes" } else { "" }.to_owned(),
+        Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(", "),
+        Value::Table(pairs) => {
+            let pair = |(name, value): (&String, &Value)| format!("{name}={}", shell_words::quote(&text_of(value)));
+            pairs.iter().map(pair).collect::<Vec<_>>().join(" ")
+        }
+        other => other.to_string(),
+    }
+}
+
+/// A comma inside brackets, as in `items(a,b)=orders(a,b)`, separates nothing.
+fn list_of(text: &str) -> Value {
+    let mut depth = 0;
+    let separates = |character: char| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        matches!(character, ',' | '，') && depth == 0
+    };
+    Value::Array(text.split(separates).map(str::trim).filter(|item| !item.is_empty()).map(Value::from).collect())
+}
+
+fn variables_of(text: &str) -> Option<Value> {
+    let pair = |word: String| word.split_once('=').map(|(name, value)| (name.to_owned(), Value::from(value)));
+    shell_words::split(text).ok()?.into_iter().map(pair).collect::<Option<Table>>().map(Value::Table)
+}
+
+impl Field {
+    pub fn new(key: &str, help: &str) -> Self {
+        let (text, error, first) = Default::default();
+        Self { key: key.to_owned(), help: help.to_owned(), kind: Kind::Text, text, error, is_folded: false, first }
+    }
+
+    fn of(option: &Arg) -> Self {
+        let key = option.get_id().as_str();
+        let choices: Vec<String> = option.get_possible_values().iter().map(|one| one.get_name().to_owned()).collect();
+        let numbers = [TypeId::of::<u32>(), TypeId::of::<u64>(), TypeId::of::<i64>(), TypeId::of::<usize>()];
+        let mut field = Self::new(key, &option.get_help().map(ToString::to_string).unwrap_or_default());
+        field.text.is_multiline = MULTILINE.contains(&key);
+        field.kind = match option.get_action() {
+            ArgAction::SetTrue => Kind::Flag,
+            ArgAction::Append => {
+                if !choices.is_empty() && !field.help.contains(&choices[0]) {
+                    field.help += &format!(". Any of {}", choices.join(", "));
+                }
+                Kind::List
+            }
+            _ if key == "env" => Kind::Variables,
+            _ if LOOKED_UP.contains(&key) => Kind::LookedUp,
+            _ if numbers.iter().any(|number| option.get_value_parser().type_id() == *number) => Kind::Number,
+            _ if choices.is_empty() => Kind::Text,
+            _ if option.is_required_set() => Kind::Choice(choices),
+            _ => Kind::Choice([String::new()].into_iter().chain(choices).collect()),
+        };
+        field
+    }
+
+    /// A field for each of a command's options, filled from `values`.
+    pub fn all_of(options: &clap::Command, values: &Table) -> Vec<Self> {
+        options.get_arguments().map(|option| Self::of(option).filled(values.get(option.get_id().as_str()))).collect()
+    }
+
+    pub fn filled(mut self, value: Option<&Value>) -> Self {
+        self.first = value.map(|value| (value.clone(), text_of(value)));
+        self.text.set(value.map(text_of).unwrap_or_default());
+        self
+    }
+
+    /// Puts it out of sight, unless it is one of `shown` or has a value.
+    pub fn fold_unless(&mut self, shown: &[&str]) {
+        self.is_folded = !shown.contains(&self.key.as_str()) && self.text.text().is_empty();
+    }
+
+    pub fn label(&self) -> String {
+        self.key.replace('_', " ")
+    }
+
+    pub fn explanation(&self) -> String {
+        match self.kind {
+            Kind::List => format!("{}. Separate them with commas.", self.help),
+            _ => self.help.clone(),
+        }
+    }
+
+    pub fn takes_text(&self) -> bool {
+        !matches!(self.kind, Kind::Flag | Kind::Choice(_) | Kind::Fixed)
+    }
+
+    pub fn cycle(&mut self, forward: bool) {
+        let flag = [String::new(), "yes".to_owned()];
+        let choices = match &self.kind {
+            Kind::Flag => &flag[..],
+            Kind::Choice(choices) => choices,
+            _ => return,
+        };
+        let place = choices.iter().position(|choice| choice == self.text.text()).unwrap_or(0);
+        self.text.set(&choices[(place + if forward { 1 } else { choices.len() - 1 }) % choices.len()]);
+        self.error = None;
+    }
+
+    /// Text that is not of the field's kind stays text, so that a draft keeps it.
+    pub fn value(&self) -> Option<Value> {
+        let whole = self.text.text();
+        let text = if self.text.is_multiline || self.text.is_secret { whole } else { whole.trim() };
+        Some(match (&self.first, &self.kind) {
+            (Some((value, first)), _) if first == whole && !whole.is_empty() => value.clone(),
+            // The one flag that is on unless it is written.
+            (_, Kind::Flag) if self.key == "enabled" => Value::Boolean(!text.is_empty()),
+            _ if text.is_empty() => return None,
+            (_, Kind::Flag) => Value::Boolean(true),
+            (_, Kind::Number) => text.replace([',', '_'], "").parse().map_or(text.into(), |n: u32| Value::from(n)),
+            (_, Kind::List) => list_of(text),
+            (_, Kind::Variables) => variables_of(text).unwrap_or(text.into()),
+            _ => text.into(),
+        })
+    }
+
+    /// Why its text is not of its kind.
+    pub fn misfit(&self) -> Option<&'static str> {
+        match (&self.kind, self.value()?) {
+            (Kind::Number, Value::String(_)) => Some("write a whole number, up to 4,000,000,000"),
+            (Kind::Variables, Value::String(_)) => Some("write NAME=value NAME='other value'"),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::step::Step;
+
+    fn typed(kind: &str, key: &str, text: &str) -> String {
+        let mut field = Field::all_of(&Step::options(kind), &Table::new()).into_iter().find(|field| field.key == key).unwrap();
+        field.text.set(text);
+        field.value().unwrap().to_string()
+    }
+
+    #[test]
+    fn typed_text_becomes_the_value_that_a_job_file_would_hold() {
+        assert_eq!(typed("archive", "batch_rows", " 5,000 "), "5000");
+        assert_eq!(typed("archive", "child", "a(x,y)=t(x,y), b"), r#"["a(x,y)=t(x,y)", "b"]"#);
+        assert_eq!(typed("shell", "env", "A=1 B='x y'"), r#"{ A = "1", B = "x y" }"#);
+        assert_eq!(typed("archive", "table", "2024"), r#""2024""#);
+    }
+}

@@ -1,0 +1,174 @@
+//! Forms: sections of fields, a focus that moves through them, and errors at their fields.
+
+mod drawing;
+mod field;
+mod look_up;
+
+use crossterm::event::{Event, KeyCode, KeyModifiers};
+use serde::de::DeserializeOwned;
+use toml::Table;
+
+use super::actions::Action;
+pub use field::{Field, Kind};
+pub use look_up::{choose, table_notes};
+
+/// A form's values as the options that they stand for. An error starts with the key at fault.
+pub fn decode<T: DeserializeOwned>(values: Table) -> anyhow::Result<T> {
+    values.try_into().map_err(|error: toml::de::Error| {
+        let key = error.to_string().split_once("\nin `").map(|(_, key)| key.trim().trim_end_matches('`').to_owned());
+        anyhow::anyhow!("{}{}", key.map(|key| key + ": ").unwrap_or_default(), error.message())
+    })
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Section {
+    /// A step's kind; empty for a section that is no step, which has no heading.
+    pub kind: String,
+    pub fields: Vec<Field>,
+}
+
+impl Section {
+    pub fn table(&self) -> Table {
+        let kind = (!self.kind.is_empty()).then(|| ("kind".to_owned(), self.kind.as_str().into()));
+        kind.into_iter().chain(self.fields.iter().filter_map(|field| Some((field.key.clone(), field.value()?)))).collect()
+    }
+
+    pub fn text_of(&self, key: &str) -> &str {
+        self.fields.iter().find(|field| field.key == key).map_or("", |field| field.text.text().trim())
+    }
+
+    pub fn set(&mut self, key: &str, text: &str) {
+        for field in self.fields.iter_mut().filter(|field| field.key == key) {
+            field.text.set(text);
+            (field.error, field.is_folded) = (None, false);
+        }
+    }
+}
+
+/// A line that can have the focus.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Heading(usize),
+    Field(usize, usize),
+    /// Unfolds the section's other fields.
+    More(usize),
+    Button(Action),
+}
+
+pub struct Form {
+    pub sections: Vec<Section>,
+    pub focus: Place,
+    buttons: Vec<Action>,
+    top: u16,
+}
+
+impl Form {
+    pub fn new(sections: Vec<Section>, buttons: Vec<Action>) -> Self {
+        let first = sections[0].fields.iter().position(|field| field.kind != Kind::Fixed).unwrap_or(0);
+        Self { sections, focus: Place::Field(0, first), buttons, top: 0 }
+    }
+
+    fn places(&self) -> Vec<Place> {
+        let mut places = Vec::new();
+        for (index, section) in self.sections.iter().enumerate() {
+            places.extend((!section.kind.is_empty()).then_some(Place::Heading(index)));
+            let shown = section.fields.iter().enumerate().filter(|(_, field)| !field.is_folded);
+            places.extend(shown.map(|(field, _)| Place::Field(index, field)));
+            places.extend(section.fields.iter().any(|field| field.is_folded).then_some(Place::More(index)));
+        }
+        places.into_iter().chain(self.buttons.iter().copied().map(Place::Button)).collect()
+    }
+
+    pub fn field(&self) -> Option<&Field> {
+        let Place::Field(section, field) = self.focus else { return None };
+        self.sections.get(section)?.fields.get(field)
+    }
+
+    pub fn field_mut(&mut self) -> Option<&mut Field> {
+        let Place::Field(section, field) = self.focus else { return None };
+        self.sections.get_mut(section)?.fields.get_mut(field)
+    }
+
+    /// The index of the section that has the focus.
+    pub fn section(&self) -> Option<usize> {
+        match self.focus {
+            Place::Heading(section) | Place::Field(section, _) | Place::More(section) => Some(section),
+            Place::Button(_) => None,
+        }
+    }
+
+    pub fn is_typing(&self) -> bool {
+        self.field().is_some_and(Field::takes_text)
+    }
+
+    pub fn actions(&self) -> Vec<Action> {
+        let own: &[Action] = match self.field().map(|field| &field.kind) {
+            Some(Kind::LookedUp) => &[Action::Choose],
+            Some(Kind::Flag | Kind::Choice(_)) => &[Action::Change, Action::Accept, Action::Left, Action::Right],
+            _ => &[Action::Accept],
+        };
+        let moves = [Action::Up, Action::Down, Action::NextField, Action::Previous, Action::PageUp, Action::PageDown];
+        [own, &moves].concat()
+    }
+
+    /// Returns the action that is left for the form's owner: one that is not the form's, or a pressed button's.
+    pub fn act(&mut self, action: Action) -> Option<Action> {
+        let movement = match (action, self.focus) {
+            (Action::Accept, Place::Button(button)) => return Some(button),
+            (Action::Accept, Place::More(section)) => {
+                let fields = &mut self.sections[section].fields;
+                self.focus = Place::Field(section, fields.iter().position(|field| field.is_folded).unwrap_or(0));
+                fields.iter_mut().for_each(|field| field.is_folded = false);
+                return None;
+            }
+            (Action::Change | Action::Left | Action::Right, _) => {
+                self.field_mut()?.cycle(action != Action::Left);
+                return None;
+            }
+            (Action::Accept | Action::NextField, _) => Action::Down,
+            (Action::Previous, _) => Action::Up,
+            _ => action,
+        };
+        let places = self.places();
+        let here = places.iter().position(|place| *place == self.focus).unwrap_or(0);
+        let Some(target) = movement.moved(here, places.len(), 10) else { return Some(action) };
+        self.focus = places[target];
+        None
+    }
+
+    /// Typing on a looked-up field searches its list. A paste goes into the field as it is.
+    pub fn starts_search(&self, event: &Event) -> bool {
+        let is_letter = |key: crossterm::event::KeyEvent| {
+            matches!(key.code, KeyCode::Char(_)) && !key.modifiers.contains(KeyModifiers::CONTROL)
+        };
+        self.field().is_some_and(|field| field.kind == Kind::LookedUp) && event.as_key_press_event().is_some_and(is_letter)
+    }
+
+    pub fn typed(&mut self, event: &Event) -> bool {
+        let Some(field) = self.field_mut().filter(|field| field.takes_text()) else { return false };
+        let taken = field.text.typed(event);
+        field.error.take_if(|_| taken);
+        taken
+    }
+
+    /// Puts an error at the field that `key` or the message's first word names, and says whether there is one.
+    pub fn blame(&mut self, section: usize, key: Option<&str>, message: &str) -> bool {
+        let key = key.or_else(|| message.split([' ', ':']).next());
+        let fields = &mut self.sections[section].fields;
+        let Some(place) = fields.iter().position(|field| Some(field.key.as_str()) == key) else { return false };
+        // A flag's advice is for the command line.
+        let message = message.split("; pass --").next().unwrap_or(message);
+        (fields[place].error, fields[place].is_folded) = (Some(message.to_owned()), false);
+        self.focus = Place::Field(section, place);
+        true
+    }
+
+    /// Clears old errors, and says whether every field's text is of its kind.
+    pub fn check_types(&mut self) -> bool {
+        self.sections.iter_mut().flat_map(|section| &mut section.fields).for_each(|field| field.error = None);
+        let misfit = self.sections.iter().enumerate().find_map(|(index, section)| {
+            section.fields.iter().find_map(|field| Some((index, field.key.clone(), field.misfit()?)))
+        });
+        misfit.is_none_or(|(section, key, advice)| !self.blame(section, Some(&key), advice))
+    }
+}

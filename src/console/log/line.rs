@@ -1,0 +1,201 @@
+//! One line of a log: its level, its colours, and how it is laid out.
+
+use std::sync::LazyLock;
+
+use ansi_to_tui::IntoText;
+use memchr::memmem::Finder;
+use ratatui::style::{Color, Modifier, Style};
+use ratatui::text::{Line, Span};
+use regex_lite::Regex;
+use unicode_width::UnicodeWidthStr;
+
+use crate::console::theme::{Theme, Tone};
+use crate::model::text::one_line;
+
+const TAB_STOP: usize = 8;
+/// A line that names its level does so within this many bytes, after its time.
+const PREFIX_BYTES: usize = 36;
+
+/// A colour, in the first group, or any other escape code.
+static ESCAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"(\x1b\[[0-9;]*m)|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]?").ok()
+});
+static TELLTALES: LazyLock<[(Finder, Level); 7]> = LazyLock::new(|| {
+    let word = |word: &'static str| (Finder::new(word), if word == "warn" { Level::Warn } else { Level::Error });
+    ["error", "fatal", "failed", "panic", "exception", "denied", "warn"].map(word)
+});
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    #[default]
+    Info,
+    Warn,
+    Error,
+}
+
+impl Level {
+    /// The level that the line names, or else the one that its words suggest.
+    pub fn of(line: &[u8]) -> Self {
+        let mut words = line[..line.len().min(PREFIX_BYTES)].split(|byte| !byte.is_ascii_alphabetic());
+        let named = words.find_map(|word| match word {
+            b"INFO" | b"DEBUG" => Some(Self::Info),
+            b"WARN" | b"WARNING" => Some(Self::Warn),
+            b"ERROR" => Some(Self::Error),
+            _ => None,
+        });
+        named.unwrap_or_else(|| {
+            let lower = line.to_ascii_lowercase();
+            TELLTALES.iter().find(|(word, _)| word.find(&lower).is_some()).map_or(Self::Info, |(_, level)| *level)
+        })
+    }
+}
+
+/// What is searched for. A capital letter in it makes case count.
+#[derive(Debug, Clone)]
+pub struct Needle {
+    finder: Finder<'static>,
+    is_exact: bool,
+}
+
+impl Needle {
+    pub fn new(text: &str) -> Option<Self> {
+        (!text.is_empty()).then(|| Self { finder: Finder::new(text).into_owned(), is_exact: text.chars().any(char::is_uppercase) })
+    }
+
+    fn places(&self, text: &[u8]) -> Vec<usize> {
+        if self.is_exact { self.finder.find_iter(text).collect() } else { self.finder.find_iter(&text.to_ascii_lowercase()).collect() }
+    }
+
+    /// A colour in the middle of the words does not hide them.
+    pub fn is_in(&self, line: &[u8]) -> bool {
+        let has_escape = memchr::memchr(0x1b, line).is_some();
+        !if has_escape { self.places(plain_text(line).as_bytes()) } else { self.places(line) }.is_empty()
+    }
+}
+
+/// `kept` is `$1` to keep the colours.
+fn without_escapes(line: &[u8], kept: &str) -> String {
+    let text = String::from_utf8_lossy(line.trim_ascii_end());
+    ESCAPE.as_ref().map_or(text.to_string(), |escape| escape.replace_all(&text, kept).into_owned())
+}
+
+pub fn plain_text(line: &[u8]) -> String {
+    without_escapes(line, "")
+}
+
+/// The theme shows through where the output sets no colour, and nothing blinks or hides.
+fn tamed(style: Style) -> Style {
+    let [fg, bg] = [style.fg, style.bg].map(|colour| colour.filter(|colour| *colour != Color::Reset));
+    let unwanted = Modifier::HIDDEN | Modifier::SLOW_BLINK | Modifier::RAPID_BLINK;
+    Style { fg, bg, add_modifier: style.add_modifier - unwanted, ..Style::new() }
+}
+
+#[derive(Debug, Clone)]
+pub struct LogLine {
+    pub start: u64,
+    level: Level,
+    spans: Vec<Span<'static>>,
+}
+
+/// How lines are laid out.
+#[derive(Clone, Copy)]
+pub struct Look<'a> {
+    pub width: u16,
+    pub wraps: bool,
+    /// The columns that are scrolled out at the left.
+    pub shift: usize,
+    pub needle: Option<&'a Needle>,
+}
+
+impl LogLine {
+    /// They are read together, since a colour lasts beyond its line.
+    pub fn read_all(lines: &[(u64, Vec<u8>)]) -> Vec<Self> {
+        let text: String = lines.iter().map(|(_, line)| without_escapes(line, "$1").replace('\r', " ") + "\n").collect();
+        let mut styled = text.into_text().unwrap_or_default().lines.into_iter();
+        let read = |(start, line): &(u64, Vec<u8>)| {
+            let spans = styled.next().map_or_else(|| vec![plain_text(line).into()], |styled| styled.spans);
+            let mut column = 0;
+            let clean = |span: Span| {
+                let mut text = String::new();
+                for (place, piece) in span.content.split('\t').map(one_line).enumerate() {
+                    let gap = if place == 0 { 0 } else { TAB_STOP - column % TAB_STOP };
+                    column += gap + piece.width();
+                    text += &(" ".repeat(gap) + &piece);
+                }
+                Span::styled(text, tamed(span.style))
+            };
+            Self { start: *start, level: Level::of(line), spans: spans.into_iter().map(clean).collect() }
+        };
+        lines.iter().map(read).collect()
+    }
+
+    /// At least one row, and at most `most`.
+    pub fn rows(&self, theme: &Theme, look: Look, most: usize) -> Vec<Line<'static>> {
+        let text: String = self.spans.iter().map(|span| &*span.content).collect();
+        let found = look.needle.map(|needle| (needle.places(text.as_bytes()), needle.finder.needle().len()));
+        let is_found = |at: usize| {
+            found.as_ref().is_some_and(|(places, length)| places[..places.partition_point(|start| *start <= at)].last().is_some_and(|start| at < start + length))
+        };
+        let base = theme.style([Tone::Text, Tone::Warn, Tone::Bad][self.level as usize]);
+        let (mut rows, mut at, mut skipped, mut used) = (vec![Line::default()], 0, 0, 0);
+        for span in &self.spans {
+            let own = if theme.output_colours { base.patch(span.style) } else { base };
+            for grapheme in span.styled_graphemes(Style::new()) {
+                let (width, style) = (grapheme.symbol.width(), if is_found(at) { theme.style(Tone::Found) } else { own });
+                at += grapheme.symbol.len();
+                if skipped < look.shift {
+                    skipped += width;
+                    continue;
+                }
+                if used + width > look.width.into() && look.wraps && rows.len() < most {
+                    rows.push(Line::default());
+                    used = 0;
+                } else if used > look.width.into() {
+                    return rows;
+                }
+                used += width;
+                let Some(row) = rows.last_mut() else { continue };
+                match row.spans.last_mut().filter(|last| last.style == style) {
+                    Some(last) => last.content.to_mut().push_str(grapheme.symbol),
+                    None => row.push_span(Span::styled(grapheme.symbol.to_owned(), style)),
+                }
+            }
+        }
+        rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAIN: Look = Look { width: 30, wraps: true, shift: 0, needle: None };
+
+    fn rows(line: &[u8], look: Look) -> Vec<Line<'static>> {
+        LogLine::read_all(&[(0, line.to_vec())])[0].rows(&Theme::plain(), look, 9)
+    }
+
+    #[test]
+    fn only_colours_survive() {
+        let line = rows(b"\x1b[2J\x1b]0;title\x07a\tb\x1b[31;8mred\x1b[0m\xff\x08\x1bc\rz\r\n", PLAIN).remove(0);
+        assert_eq!(line.to_string(), "a       bred\u{fffd}\u{fffd} z");
+        assert_eq!(line.spans[1], Span::styled("red", Style::new().red()));
+    }
+
+    #[test]
+    fn wide_characters_wrap_whole_and_matches_are_marked_across_colours() {
+        let wrapped = rows("a订单订单".as_bytes(), Look { width: 4, ..PLAIN });
+        assert_eq!(wrapped.iter().map(Line::to_string).collect::<Vec<_>>(), ["a订", "单订", "单"]);
+        let (needle, line) = (Needle::new("disk full").unwrap(), b"the \x1b[1mDisk\x1b[0m full now");
+        assert!(needle.is_in(line) && !Needle::new("DISK").unwrap().is_in(line));
+        let spans = rows(line, Look { needle: Some(&needle), ..PLAIN }).remove(0).spans;
+        assert_eq!(spans[1], Span::styled("Disk full", Theme::plain().style(Tone::Found)));
+    }
+
+    #[test]
+    fn a_named_level_beats_the_words() {
+        assert_eq!(Level::of(b"2026-03-01 02:30:00 INFO  0 rows failed"), Level::Info);
+        assert_eq!(Level::of(b"mysqldump: Got Error 1045"), Level::Error);
+        assert_eq!(Level::of(b"Warning: Using a password"), Level::Warn);
+    }
+}

@@ -1,0 +1,176 @@
+//! One run: its result or progress, its steps, its rate, and the end of its log.
+
+use anyhow::Result;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+
+use super::StayedPage;
+use crate::console::actions::Action;
+use crate::console::commands;
+use crate::console::effects::Effects;
+use crate::console::log::Tail;
+use crate::console::theme::Tone;
+use crate::console::view::View;
+use crate::console::widgets::phrases::{self, cell, or_dash};
+use crate::console::widgets::{Bar, Bars, Browse, Canvas, Column, List, Note, below, column, inset, row};
+use crate::model::moment::Moment;
+use crate::model::run::{Run, StepResult, Trigger};
+use crate::model::text::{count, counted, duration};
+use crate::ops;
+use crate::store::Store;
+
+const STEPS: [Column; 5] = [
+    column("", 11),
+    column("", 18).growing(1).up_to(44),
+    column("", 6).right(),
+    column("", 15).right(),
+    column("", 8).growing(2),
+];
+
+struct Loaded {
+    run: Run,
+    tail: Tail,
+    /// How many of its rows archives must leave alone, and until when.
+    exempt: Option<(u64, Moment)>,
+}
+
+async fn load(store: &Store, id: i64) -> Result<Loaded> {
+    let run = ops::runs::get(store, id).await?;
+    let exemptions = if run.steps.iter().any(|step| step.kind == "restore") { store.exemptions().await? } else { Vec::new() };
+    let exempt = exemptions.into_iter().find(|(run, ..)| *run == id).map(|(_, _, rows, until)| (rows, until));
+    Ok(Loaded { run, tail: Tail::of(&store.home.run(id).output())?, exempt })
+}
+
+fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
+    let origin = match run.trigger {
+        Trigger::Schedule => "by its schedule",
+        Trigger::Manual => "by hand",
+        Trigger::Restart => "after a lost run",
+        Trigger::Sample => "as sample data",
+    };
+    let label = if run.started_at.is_some() { "started" } else { "due" };
+    let mut notes = vec![Note::fact(label, format!("{}, {origin}", run.time().local()))];
+    let usual = run.usual().map(|usual| format!("; usually {}", duration(usual))).unwrap_or_default();
+    notes.extend(run.elapsed(now).map(|elapsed| match run.status.is_live() {
+        true => Note::fact("elapsed", phrases::whole_seconds(elapsed) + &usual),
+        false => Note::fact("took", duration(elapsed) + &usual),
+    }));
+    notes.extend(run.rows_moved.map(|rows| {
+        let rate = run.progress.rows_per_second.map(|rate| format!(", {} a second", count(rate as u64)));
+        let lock = run.progress.longest_lock_ms.map(|longest| format!("; longest lock {longest} ms"));
+        Note::fact("moved", counted(rows, "row") + &rate.unwrap_or_default() + &lock.unwrap_or_default())
+    }));
+    let stayed = run.rows_left.filter(|rows| *rows > 0);
+    notes.extend(stayed.map(|rows| Note::fact("stayed", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)));
+    notes.extend(exempt.map(|(rows, until)| Note::fact("exempt", format!("{} until {}", counted(rows, "row"), until.local()))));
+    notes.extend(Some(run.requests.limits.describe()).filter(|text| !text.is_empty()).map(|text| Note::fact("retuned", text)));
+    notes.extend((!run.progress.threads.is_empty()).then(|| Note::fact("threads", run.progress.threads.join(", "))));
+    notes.extend(match run.status.is_live() {
+        true => phrases::delay(run, now).map(|delay| Note::fact("why", delay).toned(Tone::Warn)),
+        false if run.status.is_failure() => run.reason.as_ref().map(|reason| Note::fact("error", reason).toned(Tone::Bad)),
+        false => run.reason.as_ref().map(|reason| Note::fact("why", reason)),
+    });
+    notes
+}
+
+fn draw_rates(canvas: &mut Canvas, area: Rect, rates: &[u64]) {
+    const TITLE: &str = "Rows a second";
+    let inside = canvas.panel(area, TITLE, false);
+    let mean = |slices: &[u64]| Bar { value: slices.iter().sum::<u64>() / slices.len() as u64, ..Bar::default() };
+    let bars: Vec<Bar> = rates.chunks(rates.len().div_ceil(inside.width.max(1).into())).map(mean).collect();
+    Bars { bars: &bars, tone: Tone::Accent, selected: None }.draw(canvas, inside);
+    canvas.remark(area, TITLE, Tone::Muted, &format!("max {}", count(bars.iter().map(|bar| bar.value).max().unwrap_or(0))));
+}
+
+pub struct RunPage {
+    id: i64,
+    loaded: Option<Loaded>,
+    steps: List<StepResult>,
+}
+
+impl RunPage {
+    pub fn new(id: i64) -> Self {
+        Self { id, loaded: None, steps: List::new(|step| format!("{step:?}"), |_| String::new()) }
+    }
+}
+
+impl View for RunPage {
+    fn actions(&self) -> Vec<Action> {
+        let Some(Loaded { run, exempt, .. }) = &self.loaded else { return Vec::new() };
+        let mut actions = Vec::from_iter(run.rows_left.is_some_and(|rows| rows > 0).then_some(Action::Stayed));
+        actions.extend(commands::runs::actions(run).into_iter().filter(|action| *action != Action::Open));
+        actions.extend(exempt.map(|_| Action::LiftExemptions));
+        actions
+    }
+
+    fn act(&mut self, action: Action, effects: &mut Effects) {
+        match (action, &self.loaded) {
+            (Action::Stayed, _) => effects.open(StayedPage::new(self.id)),
+            (_, Some(loaded)) => commands::runs::act(action, &loaded.run, effects),
+            (_, None) => {}
+        }
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
+        let (theme, now) = (canvas.theme, canvas.now);
+        let Some(loaded @ Loaded { run, tail, .. }) = &self.loaded else {
+            let inside = canvas.panel(area, &format!("Run {}", self.id), false);
+            return canvas.hint(inside, "Loading…");
+        };
+        let lines = canvas.lay_out(&facts(loaded, now), area.width - 4);
+        let heights = [
+            (lines.len().min(100) as u16 + 3).min(area.height / 2),
+            if run.steps.is_empty() { 0 } else { (run.steps.len().min(100) as u16 + 2).min(area.height / 4) },
+            if run.progress.rates.is_empty() { 0 } else { area.height / 4 },
+        ];
+        let [about, steps, rates, log] =
+            Layout::vertical([Length(heights[0]), Length(heights[1]), Length(heights[2]), Fill(1)]).areas(area);
+
+        let inside = inset(canvas.panel(about, &format!("Run {}: {}", run.id, run.title), true));
+        let mut headline = phrases::progress(theme, run, now, (inside.width / 2).min(64));
+        if run.status.is_live() {
+            let (tone, outlook) = phrases::outlook(run, now);
+            headline.extend(cell(theme, tone, format!("  {outlook}")));
+        }
+        canvas.line(row(inside, 0), headline);
+        canvas.lines(below(inside, 1), lines);
+
+        if !steps.is_empty() {
+            let inside = self.steps.panel(canvas, steps, "Steps", false);
+            let scrolls = run.steps.len() > inside.height.into();
+            self.steps.draw(canvas, inside, (scrolls, ""), &STEPS, |step| {
+                let took = step.started_at.map(|start| match step.ended_at {
+                    Some(end) => duration(end.since(start)),
+                    None => phrases::whole_seconds(now.since(start)),
+                });
+                let tries = if step.attempts > 1 { format!("try {}: ", step.attempts) } else { String::new() };
+                [
+                    phrases::status(theme, step.status),
+                    cell(theme, Tone::Text, &step.title),
+                    or_dash(theme, took),
+                    cell(theme, Tone::Text, step.rows_moved.map(|rows| counted(rows, "row")).unwrap_or_default()),
+                    cell(theme, Tone::Muted, tries + step.error.as_deref().unwrap_or_default()),
+                ]
+            });
+        }
+        if !rates.is_empty() {
+            draw_rates(canvas, rates, &run.progress.rates);
+        }
+        if log.height > 2 {
+            let inside = inset(canvas.panel(log, "Log", false));
+            tail.draw(canvas, inside);
+        }
+    }
+
+    fn refresh(&mut self, effects: &mut Effects) {
+        let id = self.id;
+        effects.load(async move |store| load(store, id).await, |this: &mut Self, loaded| {
+            this.steps.set(loaded.run.steps.clone());
+            this.loaded = Some(loaded);
+        });
+    }
+
+    fn list(&mut self) -> Option<&mut dyn Browse> {
+        Some(&mut self.steps)
+    }
+}

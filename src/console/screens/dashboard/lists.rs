@@ -1,0 +1,100 @@
+//! The dashboard's lists: live runs, failures, and what fires next.
+
+use ratatui::layout::Rect;
+
+use crate::console::theme::Tone;
+use crate::console::widgets::phrases::{self, cell, or_dash};
+use crate::console::widgets::{Canvas, Column, List, column, row, status_sign};
+use crate::model::run::{Run, Status};
+use crate::model::text::{count, one_line, short_count};
+use crate::store::JobSummary;
+
+const RUNNING: [Column; 8] = [
+    column("JOB", 14).growing(2).up_to(32),
+    column("STEP", 10).growing(2).up_to(32),
+    column("PROGRESS", 13).growing(3).up_to(46),
+    column("ROWS", 11).right().when_wider_than(110),
+    column("ROWS/S", 6).right(),
+    column("TIME", 6).right(),
+    column("REMAINING", 14).growing(1).up_to(24),
+    column("", 10).growing(2).when_wider_than(130),
+];
+
+pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: bool) {
+    let (theme, now) = (canvas.theme, canvas.now);
+    let queued = runs.items().iter().filter(|run| run.status == Status::Queued).count();
+    let inside = runs.panel(canvas, area, "Running", focused);
+    if !runs.items().is_empty() {
+        canvas.remark(area, "Running", Tone::Muted, &format!("{} running · {queued} queued", runs.items().len() - queued));
+    }
+    let widths = Column::widths(&RUNNING, inside.width);
+    let when_empty = "Nothing is running. 2 lists the jobs, and t there triggers one.";
+    runs.draw(canvas, inside, (focused, when_empty), &RUNNING, |run| {
+        let ((tone, outlook), delay) = (phrases::outlook(run, now), phrases::delay(run, now));
+        let is_marked = delay.is_some() && widths[7] == 0 && tone != Tone::Warn;
+        [
+            cell(theme, Tone::Text, &run.title),
+            cell(theme, Tone::Muted, phrases::current_step(run)),
+            phrases::progress(theme, run, now, widths[2]),
+            or_dash(theme, run.rows_moved.map(count)),
+            or_dash(theme, run.progress.rows_per_second.map(|rate| short_count(rate as u64))),
+            or_dash(theme, run.elapsed(now).map(phrases::whole_seconds)),
+            if is_marked { cell(theme, Tone::Warn, "waiting") } else { cell(theme, tone, outlook) },
+            cell(theme, Tone::Warn, delay.unwrap_or_default()),
+        ]
+    });
+    // A narrow terminal has no column for the reason.
+    let delay = runs.selected().filter(|_| widths[7] == 0).and_then(|run| phrases::delay(run, now));
+    if let Some(delay) = delay {
+        let border = Rect { width: area.width - 12, ..row(area, area.height - 1) };
+        canvas.on_border(border, canvas.span(Tone::Warn, format!(" {} ", one_line(&delay))), false);
+    }
+}
+
+pub fn failures(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: bool) {
+    let (theme, now) = (canvas.theme, canvas.now);
+    let inside = runs.panel(canvas, area, "Failures", focused);
+    let is_wide = inside.width > 70;
+    let columns =
+        [column("", if is_wide { 12 } else { 6 }), column("", 14).growing(1).up_to(28), column("", 10).growing(4)];
+    runs.draw(canvas, inside, (focused, "No run has failed."), &columns, |run| {
+        let (sign, tone) = status_sign(run.status);
+        let time = run.ended_at.unwrap_or(run.time());
+        [
+            cell(theme, Tone::Muted, if is_wide { phrases::when(time, now) } else { phrases::roughly_when(time, now) }),
+            cell(theme, tone, format!("{sign} {}", run.title)),
+            cell(theme, Tone::Text, run.reason.as_deref().unwrap_or(run.status.name())),
+        ]
+    });
+}
+
+pub fn next(canvas: &mut Canvas, area: Rect, jobs: &mut List<JobSummary>, focused: bool) {
+    let (theme, now) = (canvas.theme, canvas.now);
+    let inside = canvas.panel(area, "Next", focused);
+    if let Some(health) = canvas.health {
+        let (tone, text) = match &health.scheduler {
+            Some(holder) if health.scheduling && holder.pid == std::process::id() => {
+                (Tone::Muted, "this console is scheduling".to_owned())
+            }
+            Some(holder) if health.scheduling && area.width < 50 => {
+                (Tone::Muted, format!("{} {} schedules", holder.kind, holder.pid))
+            }
+            _ => (if health.scheduling { Tone::Muted } else { Tone::Bad }, health.describe(now)),
+        };
+        canvas.on_border(row(area, area.height - 1), canvas.span(tone, format!(" {} ", one_line(&text))), true);
+    }
+    let columns = [
+        column("", 12).growing(1),
+        column("", 16).when_wider_than(64),
+        column("", 12).right().when_wider_than(44),
+        column("", 9).right(),
+    ];
+    jobs.draw(canvas, inside, (focused, "No job is scheduled. n creates one."), &columns, |job| {
+        [
+            cell(theme, Tone::Text, &job.name),
+            cell(theme, Tone::Muted, &job.schedule),
+            or_dash(theme, job.next_at.map(|time| phrases::when(time, now))),
+            cell(theme, Tone::Muted, job.next_at.map(|time| phrases::until(time, now)).unwrap_or_default()),
+        ]
+    });
+}

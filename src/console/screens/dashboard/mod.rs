@@ -1,0 +1,238 @@
+//! How things stand: results, what is running, the load, failures and what fires next.
+
+mod charts;
+mod lists;
+mod totals;
+mod welcome;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+
+use super::Runs;
+use crate::console::actions::Action;
+use crate::console::effects::{Effects, Throttle};
+use crate::console::pages::JobPage;
+use crate::console::view::View;
+use crate::console::widgets::{Browse, Canvas, List};
+use crate::console::{commands, editor};
+use crate::model::moment::Moment;
+use crate::model::run::{Run, Status};
+use crate::model::stats::Stats;
+use crate::ops;
+use crate::ops::forecast::Forecast;
+use crate::store::{JobSummary, RunQuery, Store};
+
+const STATS_EVERY: Duration = Duration::from_secs(2);
+const FORECAST_EVERY: Duration = Duration::from_secs(60);
+const LISTED: u32 = 50;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Panel {
+    Running,
+    Failures,
+    Next,
+    Days,
+    Hours,
+    Minutes,
+    Coming,
+}
+
+const PANELS: [Panel; 7] =
+    [Panel::Running, Panel::Failures, Panel::Next, Panel::Days, Panel::Hours, Panel::Minutes, Panel::Coming];
+
+struct Latest {
+    running: Vec<Run>,
+    failures: Vec<Run>,
+    next: Vec<JobSummary>,
+    jobs: u64,
+    /// How many connections a home with neither jobs nor runs has.
+    new_home: Option<usize>,
+}
+
+async fn latest(store: &Store) -> Result<Latest> {
+    let statuses = Status::value_variants().iter().copied().filter(|status| status.is_failure()).collect();
+    let (mut running, jobs) = (store.live_runs().await?, store.job_count().await?);
+    running.sort_by_key(|run| run.status == Status::Queued);
+    let is_new = jobs == 0 && store.runs(&RunQuery { limit: 1, ..RunQuery::default() }).await?.is_empty();
+    Ok(Latest {
+        running,
+        failures: store.runs(&RunQuery { statuses, limit: LISTED, ..RunQuery::default() }).await?,
+        next: store.upcoming_jobs(LISTED).await?,
+        jobs,
+        new_home: if is_new { Some(store.connections().await?.len()) } else { None },
+    })
+}
+
+pub struct Dashboard {
+    focus: Panel,
+    /// The selected bar of the focused chart.
+    bar: usize,
+    running: List<Run>,
+    failures: List<Run>,
+    next: List<JobSummary>,
+    stats: Stats,
+    forecast: Forecast,
+    jobs: u64,
+    new_home: Option<usize>,
+    stats_load: Throttle,
+    forecast_load: Throttle,
+}
+
+impl Dashboard {
+    pub fn new() -> Self {
+        let runs = || List::new(|run: &Run| run.id.to_string(), |run| run.title.clone());
+        Self {
+            focus: Panel::Running,
+            bar: 0,
+            running: runs(),
+            failures: runs(),
+            next: List::new(|job| job.name.clone(), |job| job.name.clone()),
+            stats: Stats::default(),
+            forecast: Forecast::default(),
+            jobs: 0,
+            new_home: None,
+            stats_load: Throttle::default(),
+            forecast_load: Throttle::default(),
+        }
+    }
+
+    fn selected_run(&self) -> Option<&Run> {
+        match self.focus {
+            Panel::Running => self.running.selected(),
+            Panel::Failures => self.failures.selected(),
+            _ => None,
+        }
+    }
+
+    /// The start of each bar of the focused chart.
+    fn bar_starts(&self) -> Vec<Moment> {
+        let tallies = match self.focus {
+            Panel::Days => &self.stats.days,
+            Panel::Hours => &self.stats.hours,
+            Panel::Minutes => &self.stats.minutes,
+            Panel::Coming => return (0..24).map(|hour| self.forecast.hour(hour)).collect(),
+            Panel::Running | Panel::Failures | Panel::Next => return Vec::new(),
+        };
+        tallies.iter().map(|tally| tally.start).collect()
+    }
+
+    fn selected_bar(&self, panel: Panel) -> Option<usize> {
+        (self.focus == panel).then_some(self.bar)
+    }
+
+    fn turn(&mut self, by: usize) {
+        self.focus = PANELS[(self.focus as usize + by) % PANELS.len()];
+        self.bar = if self.focus == Panel::Coming { 0 } else { self.bar_starts().len().saturating_sub(1) };
+    }
+
+    fn act_on_chart(&mut self, action: Action, effects: &mut Effects) {
+        let starts = self.bar_starts();
+        let movement = match action {
+            Action::Left => Action::Up,
+            Action::Right => Action::Down,
+            other => other,
+        };
+        match (movement.moved(self.bar, starts.len(), 60), starts.get(self.bar)) {
+            (Some(bar), _) => self.bar = bar,
+            (None, Some(start)) if self.focus == Panel::Coming => commands::jobs::choose_firing_in_hour(*start, effects),
+            (None, Some(start)) => {
+                let end = starts.get(self.bar + 1).copied().unwrap_or(effects.now + Duration::from_secs(60));
+                effects.open(Runs::new(RunQuery { ended: Some((*start, end)), ..RunQuery::default() }));
+            }
+            (None, None) => {}
+        }
+    }
+}
+
+impl View for Dashboard {
+    fn actions(&self) -> Vec<Action> {
+        use Action::*;
+        let own = match (self.focus, self.selected_run()) {
+            _ if self.new_home.is_some() => return vec![Begin, NewJob, ImportCrontab],
+            (_, Some(run)) => commands::runs::actions(run),
+            (Panel::Next, _) if self.next.selected().is_some() => vec![Open, Trigger, EditJob, DryRun],
+            (Panel::Running | Panel::Failures | Panel::Next, _) => vec![NewJob],
+            _ => vec![Open, Left, Right, PageUp, PageDown, First, Last],
+        };
+        [vec![NextPanel, Previous], own].concat()
+    }
+
+    fn act(&mut self, action: Action, effects: &mut Effects) {
+        match (action, self.focus, self.selected_run(), self.next.selected()) {
+            (Action::Begin, ..) if self.new_home < Some(2) => commands::connections::edit(None, effects),
+            (Action::Begin, ..) => editor::create(None, effects),
+            (Action::NextPanel, ..) => self.turn(1),
+            (Action::Previous, ..) => self.turn(PANELS.len() - 1),
+            (_, _, Some(run), _) => commands::runs::act(action, run, effects),
+            (Action::Open, Panel::Next, _, Some(job)) => effects.open(JobPage::new(job.name.clone())),
+            (_, Panel::Next, _, Some(job)) => commands::jobs::act(action, vec![job.name.clone()], effects),
+            _ => self.act_on_chart(action, effects),
+        }
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
+        if let Some(connections) = self.new_home {
+            return welcome::draw(canvas, area, connections);
+        }
+        let (is_tall, spare) = (area.height >= 40, area.height.saturating_sub(22));
+        let heights = match is_tall {
+            true => [9, area.height / 3, area.height / 5],
+            false => [5 + spare / 4, 5 + spare / 4, 5 + spare / 4],
+        };
+        let [totals, running, charts, lists] =
+            Layout::vertical([Length(heights[0]), Fill(1), Length(heights[1]), Length(heights[2])]).areas(area);
+        let [today, week] = Layout::horizontal([Fill(2), Fill(3)]).areas(totals);
+        totals::today(canvas, today, &self.stats.today);
+        totals::week(canvas, week, &self.stats, self.selected_bar(Panel::Days));
+        lists::running(canvas, running, &mut self.running, self.focus == Panel::Running);
+
+        let [hours, minutes, coming] = if is_tall {
+            let [upper, minutes] = Layout::vertical([Fill(1), Fill(1)]).areas(charts);
+            let [hours, coming] = Layout::horizontal([Fill(1), Fill(1)]).areas(upper);
+            [hours, minutes, coming]
+        } else {
+            let sides = Length(if area.width >= 140 { 50 } else { 26 });
+            Layout::horizontal([sides, Fill(1), sides]).areas(charts)
+        };
+        charts::hours(canvas, hours, &self.stats.hours, self.selected_bar(Panel::Hours));
+        charts::minutes(canvas, minutes, &self.stats.minutes, self.selected_bar(Panel::Minutes));
+        charts::coming(canvas, coming, &self.forecast, self.selected_bar(Panel::Coming));
+
+        let [failures, next] = Layout::horizontal([Fill(3), Fill(2)]).areas(lists);
+        lists::failures(canvas, failures, &mut self.failures, self.focus == Panel::Failures);
+        lists::next(canvas, next, &mut self.next, self.focus == Panel::Next);
+    }
+
+    fn refresh(&mut self, effects: &mut Effects) {
+        let now = effects.now;
+        effects.load(latest, |this: &mut Self, latest| {
+            if this.jobs != latest.jobs && this.running.loaded {
+                this.forecast_load = Throttle::default();
+            }
+            (this.jobs, this.new_home) = (latest.jobs, latest.new_home);
+            this.running.set(latest.running);
+            this.failures.set(latest.failures);
+            this.next.set(latest.next);
+        });
+        if self.stats_load.is_due(STATS_EVERY) {
+            effects.load(async move |store| ops::stats::stats(store, now).await, |this: &mut Self, stats| this.stats = stats);
+        }
+        if self.forecast_load.is_due(FORECAST_EVERY) {
+            let forecast = async move |store: &Store| ops::forecast::forecast(store, now).await;
+            effects.ask(forecast, |this: &mut Self, forecast, _| this.forecast = forecast.unwrap_or_default());
+        }
+    }
+
+    fn list(&mut self) -> Option<&mut dyn Browse> {
+        match self.focus {
+            Panel::Running => Some(&mut self.running),
+            Panel::Failures => Some(&mut self.failures),
+            Panel::Next => Some(&mut self.next),
+            _ => None,
+        }
+    }
+}

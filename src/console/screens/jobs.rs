@@ -1,0 +1,163 @@
+//! Every job, with its schedule and its latest results.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+use ratatui::layout::Rect;
+
+use crate::console::actions::Action;
+use crate::console::commands;
+use crate::console::effects::Effects;
+use crate::console::pages::JobPage;
+use crate::console::theme::Tone;
+use crate::console::view::View;
+use crate::console::widgets::phrases::{self, cell, or_dash};
+use crate::console::widgets::{Browse, Canvas, Column, List, column};
+use crate::model::run::Status;
+use crate::model::text::{counted, duration};
+use crate::store::{JobSummary, Store};
+
+const ORDERS: [&str; 4] = ["name", "next time", "failures", "duration"];
+const COLUMNS: [Column; 8] = [
+    column("NAME", 16).growing(3).up_to(44),
+    column("SCHEDULE", 13).growing(1).up_to(24),
+    column("NEXT", 12),
+    column("LAST RESULTS", 12).growing(1).up_to(20),
+    column("USUAL", 6).right(),
+    column("", 9),
+    column("STEPS", 16).growing(3).when_wider_than(110),
+    column("TAGS", 10).growing(1).when_wider_than(140),
+];
+
+struct Listed {
+    job: JobSummary,
+    live: Option<Status>,
+}
+
+async fn load(store: &Store, order: usize) -> Result<Vec<Listed>> {
+    let slots = store.slots().await?.into_iter().rev();
+    let live: HashMap<String, Status> = slots.filter_map(|slot| Some((slot.job?, slot.status))).collect();
+    let mut jobs = store.job_summaries().await?;
+    match order {
+        1 => jobs.sort_by_key(|job| (job.next_at.is_none(), job.next_at)),
+        2 => jobs.sort_by_cached_key(|job| {
+            let failures = job.recent.iter().filter(|status| status.is_failure()).count();
+            Reverse((job.recent.last().is_some_and(|status| status.is_failure()), failures))
+        }),
+        3 => jobs.sort_by_key(|job| Reverse(job.usual_ms)),
+        _ => {}
+    }
+    Ok(jobs.into_iter().map(|job| Listed { live: live.get(&job.name).copied(), job }).collect())
+}
+
+fn words(Listed { job, live }: &Listed) -> String {
+    let state = if job.enabled { "enabled" } else { "disabled" };
+    let [live, last] = [live.as_ref(), job.recent.last()].map(|status| status.map_or("", |status| status.name()));
+    [&job.name, &job.schedule, &job.summary, &job.tags.join(" "), state, live, last].join(" ")
+}
+
+pub struct Jobs {
+    list: List<Listed>,
+    marked: BTreeSet<String>,
+    order: usize,
+}
+
+impl Jobs {
+    pub fn new() -> Self {
+        Self { list: List::new(|listed| listed.job.name.clone(), words), marked: BTreeSet::new(), order: 0 }
+    }
+}
+
+impl View for Jobs {
+    fn actions(&self) -> Vec<Action> {
+        use Action::*;
+        match (self.list.selected(), self.marked.is_empty()) {
+            (None, true) if self.list.items().is_empty() => vec![NewJob, ImportCrontab],
+            (None, true) => vec![Filter, NewJob],
+            (_, false) => vec![Trigger, ToggleEnabled, Kill, DeleteJob, DryRun, Mark, MarkAll, Filter, Sort, ShowDefinition],
+            (Some(listed), true) => {
+                let first = if listed.live.is_some() { Kill } else { Trigger };
+                let rest = [NewJob, EditJob, Filter, OpenLog, DryRun, ToggleEnabled, CloneJob, DeleteJob, Mark, Sort];
+                let rare = [JobRuns, MarkAll, ShowDefinition, Restore, if first == Kill { Trigger } else { Kill }];
+                [&[Open, first][..], &rest, &rare].concat()
+            }
+        }
+    }
+
+    fn act(&mut self, action: Action, effects: &mut Effects) {
+        let selected = self.list.selected().map(|listed| listed.job.name.clone());
+        match (action, selected) {
+            (Action::Sort, _) => {
+                self.order = (self.order + 1) % ORDERS.len();
+                self.list.act(Action::First);
+                self.refresh(effects);
+            }
+            (Action::MarkAll, _) if self.list.shown().all(|listed| self.marked.contains(&listed.job.name)) => self.marked.clear(),
+            (Action::MarkAll, _) => self.marked.extend(self.list.shown().map(|listed| listed.job.name.clone())),
+            (Action::Mark, Some(name)) => {
+                if !self.marked.remove(&name) {
+                    self.marked.insert(name);
+                }
+                self.list.act(Action::Down);
+            }
+            (Action::Mark, None) => {}
+            (Action::Open, Some(name)) => effects.open(JobPage::new(name)),
+            (_, Some(name)) if self.marked.is_empty() => commands::jobs::act(action, vec![name], effects),
+            _ => commands::jobs::act(action, self.marked.iter().cloned().collect(), effects),
+        }
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
+        let (theme, now, marked) = (canvas.theme, canvas.now, &self.marked);
+        let inside = self.list.panel(canvas, area, "Jobs", true);
+        let (tone, remark) = match marked.len() {
+            0 => (Tone::Muted, format!("{} by {}", counted(self.list.items().len() as u64, "job"), ORDERS[self.order])),
+            marks => (Tone::Warn, format!("{marks} marked; Esc unmarks")),
+        };
+        canvas.remark(area, "Jobs", tone, &remark);
+        let strip_width = Column::widths(&COLUMNS, inside.width)[3];
+        let when_empty = "No jobs yet. n creates one, and I imports a crontab.";
+        self.list.draw(canvas, inside, (true, when_empty), &COLUMNS, |Listed { job, live }| {
+            let tone = if job.enabled { Tone::Text } else { Tone::Muted };
+            [
+                match marked.contains(&job.name) {
+                    true => cell(theme, Tone::Warn, format!("• {}", job.name)),
+                    false => cell(theme, tone, &job.name),
+                },
+                cell(theme, tone, &job.schedule),
+                match job.enabled {
+                    true => or_dash(theme, job.next_at.map(|time| phrases::when(time, now))),
+                    false => cell(theme, Tone::Warn, "disabled"),
+                },
+                phrases::strip(theme, &job.recent, strip_width),
+                or_dash(theme, job.usual_ms.map(|usual| duration(std::time::Duration::from_millis(usual)))),
+                live.map(|status| phrases::status(theme, status)).unwrap_or_default(),
+                cell(theme, Tone::Muted, &job.summary),
+                cell(theme, Tone::Muted, job.tags.join(", ")),
+            ]
+        });
+    }
+
+    fn refresh(&mut self, effects: &mut Effects) {
+        let order = self.order;
+        effects.load(async move |store| load(store, order).await, move |this: &mut Self, jobs| {
+            if order != this.order {
+                return;
+            }
+            if !this.marked.is_empty() {
+                let kept = jobs.iter().filter_map(|listed| this.marked.take(&listed.job.name));
+                this.marked = kept.collect();
+            }
+            this.list.set(jobs);
+        });
+    }
+
+    fn list(&mut self) -> Option<&mut dyn Browse> {
+        Some(&mut self.list)
+    }
+
+    fn back(&mut self, _: &mut Effects) {
+        self.marked.clear();
+    }
+}

@@ -1,0 +1,27 @@
+//! The screens behind the digits.
+
+mod alerts;
+mod audit;
+mod connections;
+mod dashboard;
+mod jobs;
+mod runs;
+
+pub use runs::{RUN_COLUMNS, Runs, run_cells};
+
+use super::actions::SCREENS;
+use super::log::LogViewer;
+use super::view::View;
+
+/// In the order of their keys.
+pub fn all() -> [Box<dyn View>; SCREENS.len()] {
+    [
+        Box::new(dashboard::Dashboard::new()),
+        Box::new(jobs::Jobs::new()),
+        Box::new(Runs::new(Default::default())),
+        Box::new(connections::Connections::new()),
+        Box::new(alerts::Alerts::new()),
+        Box::new(audit::Audit::new()),
+        Box::new(LogViewer::own()),
+    ]
+}

@@ -1,0 +1,200 @@
+//! The history of runs, by job, status and date.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use jiff::Span;
+use jiff::tz::TimeZone;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+use toml::Table;
+
+use crate::console::actions::Action;
+use crate::console::commands;
+use crate::console::dialogs::{FormDialog, Item, Picker};
+use crate::console::effects::{Address, Effects};
+use crate::console::form::Field;
+use crate::console::theme::{Theme, Tone};
+use crate::console::view::View;
+use crate::console::widgets::phrases::{self, cell, local, or_dash};
+use crate::console::widgets::{Browse, Canvas, Column, List, column};
+use crate::model::Invalid;
+use crate::model::moment::Moment;
+use crate::model::run::{Run, Status};
+use crate::model::text::{count, duration};
+use crate::store::RunQuery;
+
+/// This many more are read when the cursor nears the end.
+const PAGE: u32 = 200;
+
+pub const RUN_COLUMNS: [Column; 8] = [
+    column("RUN", 7).right(),
+    column("JOB", 14).growing(1).up_to(36),
+    column("STATUS", 11),
+    column("STARTED", 12),
+    column("TOOK", 6).right(),
+    column("ROWS", 10).right(),
+    column("BY", 8).when_wider_than(130),
+    column("", 3).growing(2),
+];
+
+pub fn run_cells(theme: &Theme, now: Moment, run: &Run) -> [Line<'static>; 8] {
+    let (tone, remark) = match run.status.is_live() {
+        true => phrases::outlook(run, now),
+        false => (Tone::Muted, run.reason.clone().unwrap_or_default()),
+    };
+    [
+        cell(theme, Tone::Muted, run.id.to_string()),
+        cell(theme, Tone::Text, &run.title),
+        phrases::status(theme, run.status),
+        cell(theme, Tone::Text, phrases::when(run.time(), now)),
+        or_dash(theme, run.elapsed(now).map(if run.status.is_live() { phrases::whole_seconds } else { duration })),
+        or_dash(theme, run.rows_moved.map(count)),
+        cell(theme, Tone::Muted, run.trigger.name()),
+        cell(theme, tone, remark),
+    ]
+}
+
+/// A bare date as the end includes that day.
+fn dates_of(values: &Table) -> Result<(Option<Moment>, Option<Moment>)> {
+    let text = |key: &str| values.get(key).and_then(toml::Value::as_str);
+    let read = |key: &str| text(key).map(str::parse).transpose().map_err(|error| Invalid(format!("{key}: {error}")));
+    let (from, mut to): (Option<Moment>, Option<Moment>) = (read("from")?, read("to")?);
+    if let Some(day) = to.filter(|_| text("to").is_some_and(|text| !text.contains(':'))) {
+        to = Some(day.in_zone(&TimeZone::system()).checked_add(Span::new().days(1))?.timestamp().into());
+    }
+    Ok((from, to))
+}
+
+pub struct Runs {
+    list: List<Run>,
+    query: RunQuery,
+    /// What Esc goes back to.
+    first_query: RunQuery,
+}
+
+impl Runs {
+    pub fn new(query: RunQuery) -> Self {
+        let words = |run: &Run| format!("{} {} {} {}", run.id, run.title, run.status, run.reason.as_deref().unwrap_or(""));
+        let query = RunQuery { limit: PAGE, ..query };
+        Self { list: List::new(|run| run.id.to_string(), words), first_query: query.clone(), query }
+    }
+
+    fn is_narrowed(&self) -> bool {
+        RunQuery { limit: PAGE, ..self.query.clone() } != self.first_query
+    }
+
+    fn narrow(this: Address<Self>, change: impl FnOnce(&mut RunQuery) + Send + 'static, effects: &mut Effects) {
+        effects.tell(this, |this, effects| {
+            change(&mut this.query);
+            this.query.limit = PAGE;
+            this.list.act(Action::First);
+            this.refresh(effects);
+        });
+    }
+
+    fn title(&self) -> String {
+        let RunQuery { job, statuses, since, until, ended, .. } = &self.query;
+        let time = |moment: Moment| local(moment, "%b %d %H:%M");
+        let parts = [
+            job.as_ref().map(|job| format!("of {job}")),
+            (!statuses.is_empty()).then(|| statuses.iter().map(|status| status.name()).collect::<Vec<_>>().join("/")),
+            since.map(|since| format!("from {}", time(since))),
+            until.map(|until| format!("before {}", time(until))),
+            ended.map(|(from, until)| format!("that ended {} to {}", time(from), time(until))),
+        ];
+        ["Runs".to_owned()].into_iter().chain(parts.into_iter().flatten()).collect::<Vec<_>>().join(" ")
+    }
+
+    fn choose_job(this: Address<Self>, effects: &mut Effects) {
+        let any = Item { label: "(any job)".to_owned(), detail: String::new(), value: None };
+        let picker = Picker::new("Show the runs of", vec![any], move |job, effects| {
+            Self::narrow(this, |query| query.job = job, effects);
+        });
+        effects.open(picker.or_typed(Some).loading(async |store| {
+            let jobs = store.job_summaries().await?.into_iter();
+            Ok(jobs.map(|job| Item { value: Some(job.name.clone()), label: job.name, detail: job.summary }).collect())
+        }));
+    }
+
+    fn choose_status(this: Address<Self>, effects: &mut Effects) {
+        let item = |label: &str, wanted: &dyn Fn(Status) -> bool| {
+            let value: Vec<Status> = Status::value_variants().iter().copied().filter(|status| wanted(*status)).collect();
+            let names: Vec<&str> = value.iter().map(|status| status.name()).filter(|name| *name != label).collect();
+            Item { label: label.to_owned(), detail: names.join(", "), value }
+        };
+        let mut items = vec![item("any", &|_| false), item("failures", &Status::is_failure), item("live", &Status::is_live)];
+        items.extend(Status::value_variants().iter().map(|one| item(one.name(), &|status| status == *one)));
+        effects.open(Picker::new("Show the runs that are", items, move |statuses, effects| {
+            Self::narrow(this, |query| query.statuses = statuses, effects);
+        }));
+    }
+
+    fn choose_dates(this: Address<Self>, effects: &mut Effects) {
+        let fields = vec![
+            Field::new("from", "The first day or time, such as 2026-03-01 or 2026-03-01 02:30; empty for any"),
+            Field::new("to", "The last day, or a time; empty for now"),
+        ];
+        effects.open(FormDialog::new("Show the runs between", fields, move |values, submission| {
+            submission.carry_out(async move |_| {
+                let dates = dates_of(&values)?;
+                Ok(move |effects: &mut Effects| Self::narrow(this, move |query| (query.since, query.until) = dates, effects))
+            });
+        }));
+    }
+}
+
+impl View for Runs {
+    fn actions(&self) -> Vec<Action> {
+        let mut actions = self.list.selected().map(commands::runs::actions).unwrap_or_default();
+        let at = actions.len().min(3);
+        actions.splice(at..at, [Action::ByJob, Action::ByStatus, Action::ByDate, Action::Filter]);
+        actions
+    }
+
+    fn act(&mut self, action: Action, effects: &mut Effects) {
+        match (action, self.list.selected()) {
+            (Action::ByJob, _) => Self::choose_job(effects.address(), effects),
+            (Action::ByStatus, _) => Self::choose_status(effects.address(), effects),
+            (Action::ByDate, _) => Self::choose_dates(effects.address(), effects),
+            (_, Some(run)) => commands::runs::act(action, run, effects),
+            (_, None) => {}
+        }
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
+        let (theme, now, title) = (canvas.theme, canvas.now, self.title());
+        let inside = self.list.panel(canvas, area, &title, true);
+        if self.list.items().len() >= self.query.limit as usize {
+            canvas.remark(area, &title, Tone::Muted, &format!("the latest {}", count(self.list.items().len() as u64)));
+        }
+        let when_empty = match title.as_str() {
+            "Runs" => "No runs yet. 2 lists the jobs, and t there triggers one.",
+            _ => "No run matches. Esc goes back.",
+        };
+        self.list.draw(canvas, inside, (true, when_empty), &RUN_COLUMNS, |run| run_cells(theme, now, run));
+    }
+
+    fn refresh(&mut self, effects: &mut Effects) {
+        if self.list.is_near_end() && self.list.items().len() >= self.query.limit as usize {
+            self.query.limit += PAGE;
+        }
+        let (query, asked) = (self.query.clone(), self.query.clone());
+        effects.load(async move |store| store.runs(&query).await, move |this: &mut Self, runs| {
+            if this.query == asked {
+                this.list.set(runs);
+            }
+        });
+    }
+
+    fn list(&mut self) -> Option<&mut dyn Browse> {
+        Some(&mut self.list)
+    }
+
+    fn back(&mut self, effects: &mut Effects) {
+        if !self.is_narrowed() {
+            return effects.close();
+        }
+        self.query = self.first_query.clone();
+        self.refresh(effects);
+    }
+}

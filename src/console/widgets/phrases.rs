@@ -1,0 +1,124 @@
+//! Times, statuses and progress as the screens word them.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use ratatui::text::{Line, Span};
+
+use super::{meter, status_sign};
+use crate::console::theme::{Theme, Tone};
+use crate::model::estimate::{Estimate, Remaining};
+use crate::model::moment::Moment;
+use crate::model::run::{Run, Status};
+use crate::model::step::{RestoreStep, Step};
+use crate::model::text::{clipped, duration, one_line};
+
+pub fn local(moment: Moment, format: &str) -> String {
+    moment.in_zone(&TimeZone::system()).strftime(format).to_string()
+}
+
+/// At most 12 characters: a time today, or a date and a time.
+pub fn when(moment: Moment, now: Moment) -> String {
+    let same = |format: &str| local(moment, format) == local(now, format);
+    match () {
+        () if same("%F") => local(moment, "%H:%M:%S"),
+        () if (moment.0 - now.0).abs() < 180 * 86_400_000 => local(moment, "%b %d %H:%M"),
+        () => local(moment, "%F"),
+    }
+}
+
+/// At most 6 characters: a time today, or a date.
+pub fn roughly_when(moment: Moment, now: Moment) -> String {
+    local(moment, if local(moment, "%F") == local(now, "%F") { "%H:%M" } else { "%b %d" })
+}
+
+/// For a time that is still growing, which milliseconds would only make flicker.
+pub fn whole_seconds(span: Duration) -> String {
+    if span.as_secs() == 0 { "0s".to_owned() } else { duration(span) }
+}
+
+/// A meter and its percent, `width` wide.
+pub fn progress(theme: &Theme, run: &Run, now: Moment, width: u16) -> Line<'static> {
+    let estimate = Estimate::of(run, now);
+    let Some((fraction, percent)) = estimate.fraction.zip(estimate.percent()) else { return status(theme, run.status) };
+    let tone = if outlook(run, now).0 == Tone::Warn { Tone::Warn } else { Tone::Accent };
+    let mut spans = meter(theme, fraction, width.saturating_sub(4), tone);
+    spans.push(theme.span(Tone::Title, format!(" {percent:>2}%")));
+    spans.into()
+}
+
+/// It changes at most once a minute, so that an idle screen stays still.
+pub fn until(moment: Moment, now: Moment) -> String {
+    let whole_minutes = |moment: Moment| moment.0 / 60_000;
+    match whole_minutes(moment) - whole_minutes(now) {
+        ..=0 => "in <1m".to_owned(),
+        minutes @ 1..60 => format!("in {minutes}m"),
+        minutes => format!("in {}", duration(Duration::from_secs(minutes as u64 * 60))),
+    }
+}
+
+pub fn cell(theme: &Theme, tone: Tone, text: impl AsRef<str>) -> Line<'static> {
+    theme.span(tone, one_line(text.as_ref())).into()
+}
+
+pub fn or_dash(theme: &Theme, text: Option<String>) -> Line<'static> {
+    text.map_or_else(|| cell(theme, Tone::Muted, "-"), |text| cell(theme, Tone::Text, text))
+}
+
+pub fn status(theme: &Theme, status: Status) -> Line<'static> {
+    let (sign, tone) = status_sign(status);
+    cell(theme, tone, format!("{sign} {status}"))
+}
+
+/// The latest results that fit, the newest at the right.
+pub fn strip(theme: &Theme, results: &[Status], width: u16) -> Line<'static> {
+    let sign = |status: &Status| -> Span<'static> {
+        let (sign, tone) = status_sign(*status);
+        theme.span(tone, sign)
+    };
+    results[results.len().saturating_sub(width.into())..].iter().map(sign).collect()
+}
+
+/// A live run's remaining time, or what it waits for.
+pub fn outlook(run: &Run, now: Moment) -> (Tone, String) {
+    match (run.status, Estimate::of(run, now).remaining) {
+        _ if run.requests.kill.is_some() => (Tone::Warn, "being killed".to_owned()),
+        (Status::Queued, _) => (Tone::Warn, run.reason.clone().unwrap_or_else(|| "starting".to_owned())),
+        (Status::Paused, _) => (Tone::Warn, "paused".to_owned()),
+        (_, remaining @ Remaining::Overdue(_)) => (Tone::Warn, remaining.to_string()),
+        (_, remaining @ Remaining::Unknown) => (Tone::Muted, remaining.to_string()),
+        (_, remaining) => (Tone::Text, remaining.to_string()),
+    }
+}
+
+/// Why a live run is not working, or is late.
+pub fn delay(run: &Run, now: Moment) -> Option<String> {
+    let is_overdue = matches!(Estimate::of(run, now).remaining, Remaining::Overdue(_));
+    let late = run.usual().filter(|_| is_overdue).map(|usual| format!("usually takes {}", duration(usual)));
+    run.progress.waiting.clone().or(late).or(run.reason.clone().filter(|_| run.status == Status::Queued))
+}
+
+/// Such as "2/3 sql on shop".
+pub fn current_step(run: &Run) -> String {
+    match (run.steps.get(run.progress.step), run.steps.len()) {
+        (None, _) => String::new(),
+        (Some(step), 1) => step.title.clone(),
+        (Some(step), steps) => format!("{}/{steps} {}", run.progress.step + 1, step.title),
+    }
+}
+
+/// What a step does, in a sentence.
+pub fn step(step: &Step) -> String {
+    match step {
+        Step::Archive(archive) => {
+            let age = archive.column.as_ref().zip(archive.older_than).map(|(column, age)| format!("{column} is older than {age}"));
+            let due: Vec<String> = age.into_iter().chain(archive.filter.clone()).collect();
+            let dest = archive.dest.as_ref().map(|dest| format!(" to {dest}")).unwrap_or_default();
+            format!("{} from {}{dest} where {}", step.title(), archive.source, due.join(" and "))
+        }
+        Step::Restore(RestoreStep { filter: Some(filter), .. }) => format!("{} where {filter}", step.title()),
+        Step::Restore(_) => step.title(),
+        Step::Shell(shell) => format!("$ {}", clipped(&one_line(&shell.command), 300)),
+        Step::Sql(sql) => format!("{}: {}", step.title(), clipped(&one_line(&sql.sql), 300)),
+    }
+}
