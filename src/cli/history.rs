@@ -78,7 +78,14 @@ impl Runs {
         let limit = self.limit.unwrap_or(if self.format.json { 10_000 } else { 50 });
         let runs = runs::list(
             store,
-            &RunQuery { job: self.job, statuses: self.status, since: self.since, until: self.until, ended: None, limit },
+            &RunQuery {
+                job: self.job,
+                statuses: self.status,
+                since: self.since,
+                until: self.until,
+                ended: None,
+                limit,
+            },
         )
         .await?;
         if self.format.json {

@@ -82,7 +82,10 @@ pub fn footer(canvas: &mut Canvas, area: Rect, own: &[Action], general: &[Action
     const PINNED: [Action; 3] = [Action::Back, Action::Help, Action::Quit];
     let hint = |action: &Action| {
         let key = action.shown_key(typing).filter(|_| action.binding().nature != Nature::Moves)?;
-        Some([canvas.span(Tone::Key, format!(" {key} ")), canvas.span(Tone::Muted, format!("{} ", action.binding().label))])
+        Some([
+            canvas.span(Tone::Key, format!(" {key} ")),
+            canvas.span(Tone::Muted, format!("{} ", action.binding().label)),
+        ])
     };
     let at_root = !own.contains(&Action::Back) && !typing;
     let pinned = PINNED.iter().filter(|action| match action {

@@ -39,7 +39,9 @@ pub enum Errand {
     Edit(String, Box<dyn FnOnce(Result<String>, &mut Effects)>),
     Redraw,
     Suspend,
-    Quit { keep_scheduling: bool },
+    Quit {
+        keep_scheduling: bool,
+    },
 }
 
 pub enum Command {

@@ -130,7 +130,8 @@ impl EventLoop {
         let folder = self.app.effects.store.home.folder("drafts")?;
         let mut file = tempfile::Builder::new().prefix("job-").suffix(".toml").tempfile_in(folder)?;
         file.write_all(text.as_bytes())?;
-        let chosen = ["VISUAL", "EDITOR"].iter().find_map(|key| std::env::var(key).ok().filter(|name| !name.is_empty()));
+        let chosen =
+            ["VISUAL", "EDITOR"].iter().find_map(|key| std::env::var(key).ok().filter(|name| !name.is_empty()));
         let editor = chosen.unwrap_or_else(|| "vi".to_owned());
         let mut command = Command::new("/bin/sh");
         command.arg("-c").arg(format!("{editor} \"$1\"")).arg("sh").arg(file.path());

@@ -19,7 +19,7 @@ pub use filter::Filter;
 pub use layout::{Field, Layout, Link};
 pub use marker::Marker;
 pub use row::{Key, PackedKeys, Row};
-pub use table::{Column, Index, Kind, Reference, Table, TableName};
+pub use table::{Column, Kind, Table, TableName};
 pub use walk::Walk;
 
 use crate::model::address::Address;

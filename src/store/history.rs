@@ -53,8 +53,7 @@ impl Store {
                     .push(" ORDER BY queued_at DESC LIMIT 1)");
             }
             sql.push(if query.ended.is_some() { " ORDER BY ended_at" } else { " ORDER BY id" });
-            for row in sql.push(" DESC LIMIT ").push_bind(query.limit).build().fetch_all(&self.pool).await?
-            {
+            for row in sql.push(" DESC LIMIT ").push_bind(query.limit).build().fetch_all(&self.pool).await? {
                 runs.push(run(&row)?);
             }
         }

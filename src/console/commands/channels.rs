@@ -34,7 +34,8 @@ pub fn edit(old: Option<&Channel>, effects: &mut Effects) {
 
 pub fn test(name: String, effects: &mut Effects) {
     effects.toast(Tone::Good, format!("sending a test to {name}"));
-    effects.change(async move |store| channels::test(store, &name).await.map(|()| format!("{name} took the test alert")));
+    effects
+        .change(async move |store| channels::test(store, &name).await.map(|()| format!("{name} took the test alert")));
 }
 
 pub fn delete(name: String, effects: &mut Effects) {

@@ -15,17 +15,23 @@ use crate::ops::connections::{self, NewConnection};
 fn test_saved(name: String, effects: &mut Effects) {
     effects.toast(Tone::Good, format!("{name} saved; testing it"));
     let tested = name.clone();
-    effects.spawn(async move |store| connections::test(store, &tested).await, move |answer, effects| match answer {
-        Ok(answer) => effects.toast(Tone::Good, format!("{name} saved: {answer}")),
-        Err(error) => effects.toast(Tone::Bad, format!("{name} saved, but its test failed: {error:#}")),
-    });
+    effects.spawn(
+        async move |store| connections::test(store, &tested).await,
+        move |answer, effects| match answer {
+            Ok(answer) => effects.toast(Tone::Good, format!("{name} saved: {answer}")),
+            Err(error) => effects.toast(Tone::Bad, format!("{name} saved, but its test failed: {error:#}")),
+        },
+    );
 }
 
 pub fn edit(old: Option<&Connection>, effects: &mut Effects) {
     let values = old.and_then(|old| Table::try_from(NewConnection::from(old)).ok()).unwrap_or_default();
     let mut fields = Field::all_of(&NewConnection::augment_args(clap::Command::new("connection")), &values);
     fields.iter_mut().for_each(|field| field.fold_unless(&["name", "url"]));
-    let mut password = Field::new("password", "Kept in a file that only this account can read. Empty keeps a saved one, or else uses ~/.my.cnf");
+    let mut password = Field::new(
+        "password",
+        "Kept in a file that only this account can read. Empty keeps a saved one, or else uses ~/.my.cnf",
+    );
     password.text.is_secret = true;
     fields.insert(2, password);
     let replace = old.is_some();

@@ -33,7 +33,13 @@ fn subject(names: &[String]) -> String {
 async fn start_all(store: &Store, jobs: &[Job]) -> Result<String> {
     let mut runs = Vec::new();
     for job in jobs {
-        runs.push(ops::runs::start(store, &Job { window: job.window.filter(|_| job.closed_window(Moment::now()).is_none()), ..job.clone() }).await?);
+        runs.push(
+            ops::runs::start(
+                store,
+                &Job { window: job.window.filter(|_| job.closed_window(Moment::now()).is_none()), ..job.clone() },
+            )
+            .await?,
+        );
     }
     let skipped: Vec<&Run> = runs.iter().filter(|run| run.status == Status::Skipped).collect();
     match (&runs[..], skipped.first()) {
@@ -79,10 +85,13 @@ fn toggle(names: Vec<String>, mut jobs: Vec<Job>, effects: &mut Effects) {
 }
 
 fn delete(names: Vec<String>, jobs: &[Job], effects: &mut Effects) {
-    let mut notes = vec![Note::new(Tone::Warn, "The definition is deleted for good. Past runs and archived rows are kept.")];
+    let mut notes =
+        vec![Note::new(Tone::Warn, "The definition is deleted for good. Past runs and archived rows are kept.")];
     notes.extend(jobs.iter().map(|job| Note::fact(&job.name, job.summary())));
     effects.open(Question::new(format!("Delete {}?", subject(&names)), notes).on_yes("delete", |effects| {
-        effects.change(async move |store| ops::jobs::remove(store, &names).await.map(|()| format!("{} deleted", subject(&names))));
+        effects.change(async move |store| {
+            ops::jobs::remove(store, &names).await.map(|()| format!("{} deleted", subject(&names)))
+        });
     }));
 }
 
@@ -107,14 +116,20 @@ pub fn act(action: Action, names: Vec<String>, effects: &mut Effects) {
     let of_first = RunQuery { job: names.first().cloned(), limit: 1, ..RunQuery::default() };
     match action {
         Action::JobRuns => effects.open(Runs::new(of_first)),
-        Action::OpenLog => effects.fetch(async move |store| store.runs(&of_first).await, |runs, effects| match runs.first() {
-            Some(run) => effects.open(LogViewer::of_run(run)),
-            None => effects.toast(Tone::Warn, "it has not run yet"),
-        }),
-        Action::Kill => effects.fetch(async |store| store.live_runs().await, move |mut live, effects| {
-            live.retain(|run| run.job.as_ref().is_some_and(|job| names.contains(job)));
-            runs::kill(&live, effects);
-        }),
+        Action::OpenLog => effects.fetch(
+            async move |store| store.runs(&of_first).await,
+            |runs, effects| match runs.first() {
+                Some(run) => effects.open(LogViewer::of_run(run)),
+                None => effects.toast(Tone::Warn, "it has not run yet"),
+            },
+        ),
+        Action::Kill => effects.fetch(
+            async |store| store.live_runs().await,
+            move |mut live, effects| {
+                live.retain(|run| run.job.as_ref().is_some_and(|job| names.contains(job)));
+                runs::kill(&live, effects);
+            },
+        ),
         _ => effects.fetch(
             async move |store| {
                 let mut jobs = Vec::new();
@@ -134,15 +149,20 @@ pub fn choose_firing_in_hour(start: Moment, effects: &mut Effects) {
     let picker = Picker::new(title, Vec::new(), |name, effects| effects.open(JobPage::new(name)));
     effects.open(picker.loading(async move |store| {
         let jobs = store.jobs().await?.into_iter().map(|stored| stored.job);
-        let mut firing: Vec<(Moment, Job)> = jobs.filter_map(|job| Some((job.next_fire(after).filter(|time| *time < end)?, job))).collect();
+        let mut firing: Vec<(Moment, Job)> =
+            jobs.filter_map(|job| Some((job.next_fire(after).filter(|time| *time < end)?, job))).collect();
         firing.sort_by_key(|(time, _)| *time);
-        let item = |(time, job): (Moment, Job)| Item::named(&job.name, format!("{}  {}", phrases::local(time, "%T"), job.schedule));
+        let item = |(time, job): (Moment, Job)| {
+            Item::named(&job.name, format!("{}  {}", phrases::local(time, "%T"), job.schedule))
+        };
         Ok(firing.into_iter().map(item).collect())
     }));
 }
 
 fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
-    let mut notes = vec![Note::plain("They come in disabled, since cron still runs them. Enable each once its line has left the crontab.")];
+    let mut notes = vec![Note::plain(
+        "They come in disabled, since cron still runs them. Enable each once its line has left the crontab.",
+    )];
     for Candidate { imported, public, exists } in &candidates {
         let steps = public.steps.iter().map(phrases::step).collect::<Vec<_>>().join("; ");
         let (tone, text) = match exists {
@@ -155,7 +175,10 @@ fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
     let new = candidates.iter().filter(|candidate| !candidate.exists).count() as u64;
     effects.open(Question::new(format!("Import {}?", counted(new, "job")), notes).on_yes("import", |effects| {
         effects.change(async |store| {
-            Ok(format!("{} imported, disabled", counted(ops::imports::import(store, candidates, false).await? as u64, "job")))
+            Ok(format!(
+                "{} imported, disabled",
+                counted(ops::imports::import(store, candidates, false).await? as u64, "job")
+            ))
         });
     }));
 }
@@ -181,7 +204,8 @@ pub fn import_crontab(effects: &mut Effects) {
         submission.carry_out(async move |store| {
             let text = |key: &str| values.get(key).and_then(toml::Value::as_str);
             let copy = tempfile::NamedTempFile::new_in(&store.home.root)?;
-            let (file, user_column) = (crontab_file(text("file"), &copy)?, text("user_column").map(|answer| answer == "yes"));
+            let (file, user_column) =
+                (crontab_file(text("file"), &copy)?, text("user_column").map(|answer| answer == "yes"));
             let candidates = ops::imports::preview(store, &file, user_column).await?;
             Ok(|effects: &mut Effects| preview_import(candidates, effects))
         });

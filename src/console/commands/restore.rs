@@ -30,7 +30,13 @@ fn confirm(mut step: Step, effects: &mut Effects) {
 }
 
 /// Shows the fields in `shown`, leaves out those in `hidden`, and folds the rest.
-fn open_form(title: String, values: &Table, (shown, hidden): (&[&str], &[&str]), run: Option<i64>, effects: &mut Effects) {
+fn open_form(
+    title: String,
+    values: &Table,
+    (shown, hidden): (&[&str], &[&str]),
+    run: Option<i64>,
+    effects: &mut Effects,
+) {
     let mut fields = Field::all_of(&Step::options("restore"), values);
     fields.retain(|field| !hidden.contains(&field.key.as_str()));
     fields.iter_mut().for_each(|field| field.fold_unless(shown));
@@ -46,9 +52,19 @@ fn open_form(title: String, values: &Table, (shown, hidden): (&[&str], &[&str]),
 }
 
 pub fn of_run(run: &Run, effects: &mut Effects) {
-    let shown: &[&str] = if run.steps.iter().filter(|step| step.kind == "archive").count() > 1 { &["step", "exempt"] } else { &["exempt"] };
+    let shown: &[&str] = if run.steps.iter().filter(|step| step.kind == "archive").count() > 1 {
+        &["step", "exempt"]
+    } else {
+        &["exempt"]
+    };
     let hidden = ["run", "source", "table", "dest", "dest_table", "where", "child"];
-    open_form(format!("Restore the rows that run {} moved", run.id), &Table::new(), (shown, &hidden), Some(run.id), effects);
+    open_form(
+        format!("Restore the rows that run {} moved", run.id),
+        &Table::new(),
+        (shown, &hidden),
+        Some(run.id),
+        effects,
+    );
 }
 
 /// `values` holds what is known of the ends.

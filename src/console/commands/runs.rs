@@ -46,21 +46,27 @@ pub fn kill(runs: &[Run], effects: &mut Effects) {
             _ if run.status == Status::Queued => "It leaves the queue, and does not start.".to_owned(),
             Some("shell") => "Its processes get TERM, then KILL; what they were doing is left half done.".to_owned(),
             Some("sql") => "Its statement is cancelled on the server; those before it stay done.".to_owned(),
-            _ => format!("The {} moved so far stay moved, and no row is lost.", counted(run.rows_moved.unwrap_or(0), "row")),
+            _ => format!(
+                "The {} moved so far stay moved, and no row is lost.",
+                counted(run.rows_moved.unwrap_or(0), "row")
+            ),
         };
         Note::fact(format!("run {}", run.id), format!("{}, at {}. {effect}", run.title, phrases::current_step(run)))
     };
     let ids: Vec<i64> = runs.iter().rev().map(|run| run.id).collect();
-    effects.open(Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect()).on_yes("kill", |effects| {
-        effects.change(async move |store| {
-            // One that has ended meanwhile must not save the others.
-            let mut outcome = Ok(format!("killing {subject}"));
-            for id in ids {
-                outcome = ops::runs::kill(store, id).await.and(outcome);
-            }
-            outcome
-        });
-    }));
+    effects.open(Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect()).on_yes(
+        "kill",
+        |effects| {
+            effects.change(async move |store| {
+                // One that has ended meanwhile must not save the others.
+                let mut outcome = Ok(format!("killing {subject}"));
+                for id in ids {
+                    outcome = ops::runs::kill(store, id).await.and(outcome);
+                }
+                outcome
+            });
+        },
+    ));
 }
 
 fn retune(run: &Run, effects: &mut Effects) {
@@ -90,9 +96,14 @@ fn retune(run: &Run, effects: &mut Effects) {
 
 fn lift_exemptions(id: i64, effects: &mut Effects) {
     let notes = vec![Note::new(Tone::Warn, "The next archive or purge takes these rows again if they are due.")];
-    effects.open(Question::new(format!("Lift the exemptions of run {id}?"), notes).on_yes("lift them", move |effects| {
-        effects.change(async move |store| Ok(format!("{} no longer exempt", counted(ops::moves::lift_exemptions(store, id).await?, "row"))));
-    }));
+    effects.open(Question::new(format!("Lift the exemptions of run {id}?"), notes).on_yes(
+        "lift them",
+        move |effects| {
+            effects.change(async move |store| {
+                Ok(format!("{} no longer exempt", counted(ops::moves::lift_exemptions(store, id).await?, "row")))
+            });
+        },
+    ));
 }
 
 pub fn act(action: Action, run: &Run, effects: &mut Effects) {

@@ -33,7 +33,18 @@ pub struct Question {
 impl Question {
     pub fn new(title: impl Into<String>, notes: Vec<Note>) -> Self {
         let (answers, word, typed, start) = Default::default();
-        Self { title: title.into(), notes, answers, word, typed, mistyped: false, start, waiting: false, top: 0, extent: (0, 1) }
+        Self {
+            title: title.into(),
+            notes,
+            answers,
+            word,
+            typed,
+            mistyped: false,
+            start,
+            waiting: false,
+            top: 0,
+            extent: (0, 1),
+        }
     }
 
     pub fn error(error: &anyhow::Error) -> Self {

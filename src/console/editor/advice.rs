@@ -29,7 +29,9 @@ impl Advice {
     pub fn load(effects: &mut Effects) {
         let now = effects.now;
         effects.load(
-            async move |store| Ok((ops::forecast::forecast(store, now).await?.quietest_slot(), store.channels().await?)),
+            async move |store| {
+                Ok((ops::forecast::forecast(store, now).await?.quietest_slot(), store.channels().await?))
+            },
             |editor: &mut Editor, (quietest, channels)| {
                 editor.advice.quietest = quietest;
                 editor.advice.channels = channels.into_iter().map(|channel| channel.name).collect();
@@ -46,18 +48,26 @@ impl Advice {
         }
         self.table = (wanted.clone(), Vec::new());
         let (source, table) = wanted.clone();
-        effects.ask(async move |store| ops::connections::describe(store, &source, &table).await, move |editor: &mut Editor, table, _| {
-            if editor.advice.table.0 == wanted {
-                editor.advice.table.1 = table.map_or_else(|error| vec![Note::new(Tone::Bad, format!("{error:#}"))], |table| table_notes(&table));
-            }
-        });
+        effects.ask(
+            async move |store| ops::connections::describe(store, &source, &table).await,
+            move |editor: &mut Editor, table, _| {
+                if editor.advice.table.0 == wanted {
+                    editor.advice.table.1 = table.map_or_else(
+                        |error| vec![Note::new(Tone::Bad, format!("{error:#}"))],
+                        |table| table_notes(&table),
+                    );
+                }
+            },
+        );
     }
 
     fn on_schedule(&self, job: &Section, now: Moment) -> Vec<Note> {
         let zone = moment::zone(Some(job.text_of("zone")).filter(|name| !name.is_empty()));
         let mut notes = match (job.text_of("schedule").parse::<Schedule>(), zone) {
             (Err(error), _) | (_, Err(error)) => vec![Note::new(Tone::Warn, error.0)],
-            (Ok(Schedule::Manual), _) => vec![Note::plain("Empty runs only when triggered. Type 30 2 * * * or every 10min, or paste a whole crontab line.")],
+            (Ok(Schedule::Manual), _) => vec![Note::plain(
+                "Empty runs only when triggered. Type 30 2 * * * or every 10min, or paste a whole crontab line.",
+            )],
             (Ok(schedule), Ok(zone)) => {
                 let format = if matches!(schedule, Schedule::Every(_)) { "%a %T" } else { "%a %b %-d %R" };
                 let times = schedule.times(now, &zone, job.text_of("name")).take(NEXT_TIMES);
@@ -66,20 +76,32 @@ impl Advice {
                 [Note::fact("means", schedule.describe()).toned(Tone::Good)].into_iter().chain(next).collect()
             }
         };
-        notes.extend(self.quietest.iter().map(|slot| Note::fact("quietest", format!("{slot}  (^t takes it)")).toned(Tone::Muted)));
+        notes.extend(
+            self.quietest
+                .iter()
+                .map(|slot| Note::fact("quietest", format!("{slot}  (^t takes it)")).toned(Tone::Muted)),
+        );
         notes
     }
 
     pub fn draw(&self, canvas: &mut Canvas, area: Rect, form: &Form) {
         let (title, mut notes) = match (form.field(), form.focus) {
-            (Some(field), _) if field.key == "schedule" => (field.label(), self.on_schedule(&form.sections[0], canvas.now)),
+            (Some(field), _) if field.key == "schedule" => {
+                (field.label(), self.on_schedule(&form.sections[0], canvas.now))
+            }
             (Some(field), _) => (field.label(), vec![Note::plain(field.explanation())]),
-            (_, Place::Heading(_)) => ("step".to_owned(), vec![Note::plain("Steps run in order, each after the one before succeeded.")]),
+            (_, Place::Heading(_)) => {
+                ("step".to_owned(), vec![Note::plain("Steps run in order, each after the one before succeeded.")])
+            }
             (_, Place::More(_)) => ("more".to_owned(), vec![Note::plain("Enter shows these fields.")]),
             _ => ("job".to_owned(), vec![Note::plain("The plan is shown before anything is saved.")]),
         };
         if title == "alert" {
-            let known = if self.channels.is_empty() { "none yet; screen 5 adds them".to_owned() } else { self.channels.join(", ") };
+            let known = if self.channels.is_empty() {
+                "none yet; screen 5 adds them".to_owned()
+            } else {
+                self.channels.join(", ")
+            };
             notes.push(Note::fact("channels", known));
         }
         if form.section().is_some_and(|section| table_of(&form.sections[section]) == self.table.0) {

@@ -46,7 +46,9 @@ impl Draft {
     /// A URL goes without its password, and one that is too unfinished to tell is left out.
     pub fn write(mut self, file: &mut Option<DraftFile>, home: &Home) -> Result<()> {
         for (key, value) in self.tables.iter_mut().flatten() {
-            if let Some(url) = value.as_str().filter(|text| ["source", "dest", "connection"].contains(&key.as_str()) && is_url(text)) {
+            if let Some(url) =
+                value.as_str().filter(|text| ["source", "dest", "connection"].contains(&key.as_str()) && is_url(text))
+            {
                 *value = Address::parse(url).map(|address| address.to_string()).unwrap_or_default().into();
             }
         }
@@ -74,7 +76,10 @@ fn unattended(home: &Home) -> Vec<Item<PathBuf>> {
         let edited = Moment::from(jiff::Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok()?);
         Some(Item { label: name.to_owned(), detail: format!("edited {}", edited.local()), value: path })
     };
-    paths.filter(|path| path.extension().is_some_and(|end| end == EXTENSION) && !is_locked(path)).filter_map(item).collect()
+    paths
+        .filter(|path| path.extension().is_some_and(|end| end == EXTENSION) && !is_locked(path))
+        .filter_map(item)
+        .collect()
 }
 
 fn resume(path: PathBuf, effects: &mut Effects) {
@@ -87,11 +92,16 @@ fn resume(path: PathBuf, effects: &mut Effects) {
 
 /// Unasked, it only mentions them, so that it never takes a key meant for something else.
 pub fn offer_drafts(effects: &mut Effects, asked: bool) {
-    effects.fetch(async |store| Ok(unattended(&store.home)), move |mut drafts, effects| match (drafts.len(), asked) {
-        (0, false) => {}
-        (0, true) => effects.toast(Tone::Warn, "there are no drafts"),
-        (count, false) => effects.toast(Tone::Warn, format!("{} not saved; D resumes", counted(count as u64, "job draft"))),
-        (1, true) => resume(drafts.remove(0).value, effects),
-        (_, true) => effects.open(Picker::new("Resume a draft", drafts, resume)),
-    });
+    effects.fetch(
+        async |store| Ok(unattended(&store.home)),
+        move |mut drafts, effects| match (drafts.len(), asked) {
+            (0, false) => {}
+            (0, true) => effects.toast(Tone::Warn, "there are no drafts"),
+            (count, false) => {
+                effects.toast(Tone::Warn, format!("{} not saved; D resumes", counted(count as u64, "job draft")))
+            }
+            (1, true) => resume(drafts.remove(0).value, effects),
+            (_, true) => effects.open(Picker::new("Resume a draft", drafts, resume)),
+        },
+    );
 }

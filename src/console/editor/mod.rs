@@ -27,8 +27,21 @@ use draft::{Draft, DraftFile};
 
 /// The fields that are in view from the start.
 const UNFOLDED: [&str; 15] = [
-    "name", "schedule", "enabled", "alert", "source", "table", "column", "older_than", "where", "dest", "purge",
-    "rows_per_second", "command", "connection", "sql",
+    "name",
+    "schedule",
+    "enabled",
+    "alert",
+    "source",
+    "table",
+    "column",
+    "older_than",
+    "where",
+    "dest",
+    "purge",
+    "rows_per_second",
+    "command",
+    "connection",
+    "sql",
 ];
 const STEP_PURPOSES: [&str; Step::KINDS.len()] =
     ["move or purge old rows", "bring archived rows back", "run a command", "run statements on a connection"];
@@ -167,9 +180,14 @@ impl Editor {
         }
         tables_of(&imported.job)[1..].iter().for_each(|step| self.add_step(step));
         if !imported.warnings.is_empty() {
-            effects.open(Question::new("About that line", imported.warnings.iter().map(|text| Note::new(Tone::Warn, text)).collect()));
+            effects.open(Question::new(
+                "About that line",
+                imported.warnings.iter().map(|text| Note::new(Tone::Warn, text)).collect(),
+            ));
         }
-        effects.change(async move |store| ops::imports::save_secrets(store, &imported).map(|()| "took the line's schedule and command".to_owned()));
+        effects.change(async move |store| {
+            ops::imports::save_secrets(store, &imported).map(|()| "took the line's schedule and command".to_owned())
+        });
         true
     }
 }
@@ -235,7 +253,8 @@ impl View for Editor {
             form::choose(&self.form, Some(event), Self::form_to_change, effects);
             return true;
         }
-        let is_line = matches!(event, Event::Paste(text) if self.is_on_schedule() && self.take_crontab_line(text, effects));
+        let is_line =
+            matches!(event, Event::Paste(text) if self.is_on_schedule() && self.take_crontab_line(text, effects));
         if is_line || self.form.typed(event) {
             self.keep_draft(effects);
             return true;
@@ -254,8 +273,10 @@ impl View for Editor {
             return effects.close();
         }
         let this = effects.address::<Self>();
-        let question = Question::new("Leave without saving?", vec![Note::plain("D opens a kept draft again, in any console.")]);
-        let question = question.answer(Action::Keep, "keep the draft", move |effects| effects.tell(this, |_, effects| effects.close()));
+        let question =
+            Question::new("Leave without saving?", vec![Note::plain("D opens a kept draft again, in any console.")]);
+        let question = question
+            .answer(Action::Keep, "keep the draft", move |effects| effects.tell(this, |_, effects| effects.close()));
         effects.open(question.answer(Action::Discard, "discard it", move |effects| effects.tell(this, Self::finish)));
     }
 }

@@ -73,11 +73,14 @@ impl Editor {
             Err(located) => return self.blame(located, effects),
         };
         let (checked, is_new) = (job.clone(), self.base.is_none());
-        effects.ask(async move |store| check_in_home(store, &checked, is_new).await, |this: &mut Self, found, effects| match found {
-            Ok(Ok(stored)) => this.mind_other_change(job, stored, effects),
-            Ok(Err(located)) => this.blame(located, effects),
-            Err(error) => effects.report(&error),
-        });
+        effects.ask(
+            async move |store| check_in_home(store, &checked, is_new).await,
+            |this: &mut Self, found, effects| match found {
+                Ok(Ok(stored)) => this.mind_other_change(job, stored, effects),
+                Ok(Err(located)) => this.blame(located, effects),
+                Err(error) => effects.report(&error),
+            },
+        );
     }
 
     fn mind_other_change(&self, job: Job, stored: Option<StoredJob>, effects: &mut Effects) {
@@ -85,15 +88,24 @@ impl Editor {
         let theirs = stored.map(|stored| stored.job);
         let notes = match (&self.base, &theirs) {
             (Some(base), Some(theirs)) if base != theirs => vec![
-                Note::new(Tone::Warn, format!("Someone changed {} since you began.", ops::jobs::changed_keys(base, theirs).join(", "))),
+                Note::new(
+                    Tone::Warn,
+                    format!("Someone changed {} since you began.", ops::jobs::changed_keys(base, theirs).join(", ")),
+                ),
                 Note::plain("Saving undoes their change. The job is now:"),
-                Note::new(Tone::Muted, crate::model::job_file::render(std::slice::from_ref(theirs)).unwrap_or_default().trim_end()),
+                Note::new(
+                    Tone::Muted,
+                    crate::model::job_file::render(std::slice::from_ref(theirs)).unwrap_or_default().trim_end(),
+                ),
             ],
-            (Some(_), None) => vec![Note::new(Tone::Warn, "Someone deleted this job since you began. Saving creates it again.")],
+            (Some(_), None) => {
+                vec![Note::new(Tone::Warn, "Someone deleted this job since you began. Saving creates it again.")]
+            }
             _ => return Self::show_plan(this, job, replaces, effects),
         };
         let question = Question::new("The job was changed meanwhile", notes);
-        let question = question.answer(Action::Overwrite, "overwrite", move |effects| Self::show_plan(this, job, replaces, effects));
+        let question = question
+            .answer(Action::Overwrite, "overwrite", move |effects| Self::show_plan(this, job, replaces, effects));
         effects.open(question.answer(Action::No, "back to my draft", |_| {}));
     }
 
@@ -107,13 +119,16 @@ impl Editor {
         let question = plans::question(format!("Save {}?", job.name), vec![Note::plain(when)], vec![job.clone()]);
         effects.open(question.demanding(word).on_yes("save", move |effects| {
             let name = job.name.clone();
-            effects.change_then(async move |store| ops::jobs::save(store, job, replaces).await, move |saved, effects| match saved {
-                Ok(()) => {
-                    effects.tell(this, Self::finish);
-                    effects.toast(Tone::Good, format!("{name} saved"));
-                }
-                Err(error) => effects.report(&error),
-            });
+            effects.change_then(
+                async move |store| ops::jobs::save(store, job, replaces).await,
+                move |saved, effects| match saved {
+                    Ok(()) => {
+                        effects.tell(this, Self::finish);
+                        effects.toast(Tone::Good, format!("{name} saved"));
+                    }
+                    Err(error) => effects.report(&error),
+                },
+            );
         }));
     }
 

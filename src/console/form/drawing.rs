@@ -33,7 +33,9 @@ fn draw_field(canvas: &mut Canvas, line: Rect, field: &Field, focused: bool) {
         (Kind::Flag, _) => canvas.span(Tone::Text, "[x] yes"),
         (Kind::Choice(_), "") => canvas.span(Tone::Muted, "‹ default ›"),
         (Kind::Choice(_), _) => canvas.span(Tone::Text, format!("‹ {text} ›")),
-        (Kind::LookedUp, "") => canvas.span(Tone::Muted, if focused { "type to search, or Enter to list" } else { "…" }),
+        (Kind::LookedUp, "") => {
+            canvas.span(Tone::Muted, if focused { "type to search, or Enter to list" } else { "…" })
+        }
         (_, "") if !focused => canvas.span(Tone::Border, "·"),
         _ => canvas.span(Tone::Text, text),
     };
@@ -51,7 +53,9 @@ impl Form {
     fn rows(&self, width: u16) -> Vec<Row> {
         let mut rows = Vec::new();
         for place in self.places() {
-            if matches!(place, Place::Heading(_)) || self.buttons.first().map(|first| Place::Button(*first)) == Some(place) {
+            if matches!(place, Place::Heading(_))
+                || self.buttons.first().map(|first| Place::Button(*first)) == Some(place)
+            {
                 rows.push(Row::Blank);
             }
             rows.push(Row::Focusable(place));
@@ -71,7 +75,9 @@ impl Form {
     fn draw_place(&self, canvas: &mut Canvas, line: Rect, place: Place) {
         let focused = place == self.focus;
         let (tone, text) = match place {
-            Place::Field(section, field) => return draw_field(canvas, line, &self.sections[section].fields[field], focused),
+            Place::Field(section, field) => {
+                return draw_field(canvas, line, &self.sections[section].fields[field], focused);
+            }
             Place::Heading(section) => (Tone::Title, format!("Step {section}: {}", self.sections[section].kind)),
             Place::More(section) => {
                 let folded = self.sections[section].fields.iter().filter(|field| field.is_folded);
@@ -88,7 +94,8 @@ impl Form {
 
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
         let rows = self.rows(area.width);
-        let focus = rows.iter().position(|row| matches!(row, Row::Focusable(place) if *place == self.focus)).unwrap_or(0);
+        let focus =
+            rows.iter().position(|row| matches!(row, Row::Focusable(place) if *place == self.focus)).unwrap_or(0);
         let errors = rows.iter().skip(focus + 1).take_while(|row| matches!(row, Row::Error(_))).count();
         // One more row on each side shows that the form goes on.
         let (first, last) = (focus.saturating_sub(1) as u16, (focus + errors + 2) as u16);

@@ -173,7 +173,8 @@ mod tests {
     use crate::model::step::Step;
 
     fn typed(kind: &str, key: &str, text: &str) -> String {
-        let mut field = Field::all_of(&Step::options(kind), &Table::new()).into_iter().find(|field| field.key == key).unwrap();
+        let mut field =
+            Field::all_of(&Step::options(kind), &Table::new()).into_iter().find(|field| field.key == key).unwrap();
         field.text.set(text);
         field.value().unwrap().to_string()
     }

@@ -30,7 +30,9 @@ pub struct Section {
 impl Section {
     pub fn table(&self) -> Table {
         let kind = (!self.kind.is_empty()).then(|| ("kind".to_owned(), self.kind.as_str().into()));
-        kind.into_iter().chain(self.fields.iter().filter_map(|field| Some((field.key.clone(), field.value()?)))).collect()
+        kind.into_iter()
+            .chain(self.fields.iter().filter_map(|field| Some((field.key.clone(), field.value()?))))
+            .collect()
     }
 
     pub fn text_of(&self, key: &str) -> &str {
@@ -141,7 +143,8 @@ impl Form {
         let is_letter = |key: crossterm::event::KeyEvent| {
             matches!(key.code, KeyCode::Char(_)) && !key.modifiers.contains(KeyModifiers::CONTROL)
         };
-        self.field().is_some_and(|field| field.kind == Kind::LookedUp) && event.as_key_press_event().is_some_and(is_letter)
+        self.field().is_some_and(|field| field.kind == Kind::LookedUp)
+            && event.as_key_press_event().is_some_and(is_letter)
     }
 
     pub fn typed(&mut self, event: &Event) -> bool {

@@ -21,7 +21,9 @@ pub struct LogFile {
 fn line_starts(bytes: &[u8], base: u64) -> impl Iterator<Item = u64> {
     (base..).step_by(BLOCK as usize).zip(bytes.chunks(BLOCK as usize)).flat_map(|(start, block)| {
         let is_unbroken = block.len() == BLOCK as usize && memchr::memchr(b'\n', block).is_none();
-        memchr::memchr_iter(b'\n', block).map(move |at| start + at as u64 + 1).chain(is_unbroken.then_some(start + BLOCK))
+        memchr::memchr_iter(b'\n', block)
+            .map(move |at| start + at as u64 + 1)
+            .chain(is_unbroken.then_some(start + BLOCK))
     })
 }
 

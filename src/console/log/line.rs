@@ -18,7 +18,8 @@ const PREFIX_BYTES: usize = 36;
 
 /// A colour, in the first group, or any other escape code.
 static ESCAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"(\x1b\[[0-9;]*m)|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]?").ok()
+    Regex::new(r"(\x1b\[[0-9;]*m)|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]?")
+        .ok()
 });
 static TELLTALES: LazyLock<[(Finder, Level); 7]> = LazyLock::new(|| {
     let word = |word: &'static str| (Finder::new(word), if word == "warn" { Level::Warn } else { Level::Error });
@@ -59,11 +60,16 @@ pub struct Needle {
 
 impl Needle {
     pub fn new(text: &str) -> Option<Self> {
-        (!text.is_empty()).then(|| Self { finder: Finder::new(text).into_owned(), is_exact: text.chars().any(char::is_uppercase) })
+        (!text.is_empty())
+            .then(|| Self { finder: Finder::new(text).into_owned(), is_exact: text.chars().any(char::is_uppercase) })
     }
 
     fn places(&self, text: &[u8]) -> Vec<usize> {
-        if self.is_exact { self.finder.find_iter(text).collect() } else { self.finder.find_iter(&text.to_ascii_lowercase()).collect() }
+        if self.is_exact {
+            self.finder.find_iter(text).collect()
+        } else {
+            self.finder.find_iter(&text.to_ascii_lowercase()).collect()
+        }
     }
 
     /// A colour in the middle of the words does not hide them.
@@ -110,7 +116,8 @@ pub struct Look<'a> {
 impl LogLine {
     /// They are read together, since a colour lasts beyond its line.
     pub fn read_all(lines: &[(u64, Vec<u8>)]) -> Vec<Self> {
-        let text: String = lines.iter().map(|(_, line)| without_escapes(line, "$1").replace('\r', " ") + "\n").collect();
+        let text: String =
+            lines.iter().map(|(_, line)| without_escapes(line, "$1").replace('\r', " ") + "\n").collect();
         let mut styled = text.into_text().unwrap_or_default().lines.into_iter();
         let read = |(start, line): &(u64, Vec<u8>)| {
             let spans = styled.next().map_or_else(|| vec![plain_text(line).into()], |styled| styled.spans);
@@ -134,14 +141,17 @@ impl LogLine {
         let text: String = self.spans.iter().map(|span| &*span.content).collect();
         let found = look.needle.map(|needle| (needle.places(text.as_bytes()), needle.finder.needle().len()));
         let is_found = |at: usize| {
-            found.as_ref().is_some_and(|(places, length)| places[..places.partition_point(|start| *start <= at)].last().is_some_and(|start| at < start + length))
+            found.as_ref().is_some_and(|(places, length)| {
+                places[..places.partition_point(|start| *start <= at)].last().is_some_and(|start| at < start + length)
+            })
         };
         let base = theme.style([Tone::Text, Tone::Warn, Tone::Bad][self.level as usize]);
         let (mut rows, mut at, mut skipped, mut used) = (vec![Line::default()], 0, 0, 0);
         for span in &self.spans {
             let own = if theme.output_colours { base.patch(span.style) } else { base };
             for grapheme in span.styled_graphemes(Style::new()) {
-                let (width, style) = (grapheme.symbol.width(), if is_found(at) { theme.style(Tone::Found) } else { own });
+                let (width, style) =
+                    (grapheme.symbol.width(), if is_found(at) { theme.style(Tone::Found) } else { own });
                 at += grapheme.symbol.len();
                 if skipped < look.shift {
                     skipped += width;

@@ -28,9 +28,14 @@ const SIDE_STEP: usize = 20;
 
 #[derive(Debug, Clone)]
 enum Source {
-    Run { id: i64, title: String },
+    Run {
+        id: i64,
+        title: String,
+    },
     /// It has a file for each day; this is the one so many before the latest.
-    Own { days_back: usize },
+    Own {
+        days_back: usize,
+    },
 }
 
 impl Source {
@@ -39,7 +44,8 @@ impl Source {
         match self {
             Self::Run { id, .. } => home.run(*id).output(),
             Self::Own { days_back } => {
-                let mut days: Vec<PathBuf> = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+                let mut days: Vec<PathBuf> =
+                    std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
                 days.sort();
                 days.into_iter().rev().nth(*days_back).unwrap_or_else(|| folder.join("no log"))
             }
@@ -103,7 +109,9 @@ impl LogViewer {
         let file = self.path.as_ref().and_then(|path| path.file_name()?.to_str()).unwrap_or_default();
         match &self.source {
             Source::Run { id, title } => format!("Log of run {id}: {title}"),
-            Source::Own { .. } => format!("Own log {}", file.split('.').nth(1).unwrap_or_default()).trim_end().to_owned(),
+            Source::Own { .. } => {
+                format!("Own log {}", file.split('.').nth(1).unwrap_or_default()).trim_end().to_owned()
+            }
         }
     }
 
@@ -133,11 +141,14 @@ impl LogViewer {
         (self.reading, self.is_searching) = (None, false);
         let (window, path) = match (found, &goal) {
             (Ok((Some(window), path)), _) => (window, path),
-            (Ok(_), Some(Goal::Find { needle: None, .. })) => return effects.toast(Tone::Good, "no line looks like an error"),
+            (Ok(_), Some(Goal::Find { needle: None, .. })) => {
+                return effects.toast(Tone::Good, "no line looks like an error");
+            }
             (Ok(_), _) => return effects.toast(Tone::Warn, format!("no line holds {}", self.query.shown())),
             (Err(error), _) => return effects.toast(Tone::Bad, format!("{error:#}")),
         };
-        let stayed = window.lines.partition_point(|line| line.start < self.place()).min(window.lines.len().saturating_sub(1));
+        let stayed =
+            window.lines.partition_point(|line| line.start < self.place()).min(window.lines.len().saturating_sub(1));
         self.cursor = if goal.is_some() { window.goal } else { stayed };
         if matches!(goal, Some(Goal::Find { .. })) {
             // What led up to a match matters as much as the match.
@@ -162,7 +173,8 @@ impl LogViewer {
             let top = lines.partition_point(|line| line.start < self.top);
             self.top = lines.get((top + cursor).saturating_sub(self.cursor)).map_or(0, |line| line.start);
         }
-        let is_near_edge = (*has_more_before && cursor < REACH / 2) || (*has_more_after && cursor + REACH / 2 > lines.len());
+        let is_near_edge =
+            (*has_more_before && cursor < REACH / 2) || (*has_more_after && cursor + REACH / 2 > lines.len());
         if self.follows && cursor < self.cursor {
             (self.follows, self.reading) = (false, None);
         }
@@ -187,7 +199,8 @@ impl LogViewer {
 
     fn turn_day(&mut self, older: bool, effects: &mut Effects) {
         let Source::Own { days_back } = self.source else { return };
-        let other = if older { Some(days_back + 1) } else { days_back.checked_sub(1) }.map(|days_back| Source::Own { days_back });
+        let other = if older { Some(days_back + 1) } else { days_back.checked_sub(1) }
+            .map(|days_back| Source::Own { days_back });
         match other.filter(|other| other.path(&effects.store.home).exists()) {
             Some(other) => {
                 (self.source, self.selected_from) = (other, None);
@@ -224,7 +237,9 @@ impl View for LogViewer {
                 self.is_typing = false;
                 self.needle.clone().into_iter().for_each(|needle| self.find(Some(needle), self.follows, effects));
             }
-            Action::NextMatch | Action::PreviousMatch => self.find(self.needle.clone(), action == Action::PreviousMatch, effects),
+            Action::NextMatch | Action::PreviousMatch => {
+                self.find(self.needle.clone(), action == Action::PreviousMatch, effects)
+            }
             Action::NextError | Action::PreviousError => self.find(None, action == Action::PreviousError, effects),
             Action::Follow if self.follows => self.follows = false,
             Action::Follow | Action::Last => self.jump(Goal::End, effects),

@@ -21,7 +21,11 @@ pub enum Goal {
     End,
     At(u64),
     /// The nearest line after or before this one that holds the needle, or else is an error. It wraps around.
-    Find { from: u64, backwards: bool, needle: Option<Needle> },
+    Find {
+        from: u64,
+        backwards: bool,
+        needle: Option<Needle>,
+    },
 }
 
 #[derive(Default)]
@@ -42,7 +46,14 @@ pub struct Reading {
 }
 
 impl Reading {
-    fn collect(&self, file: &LogFile, range: (u64, u64), backwards: bool, most: usize, test: impl Fn(&[u8]) -> bool) -> Result<Vec<(u64, Vec<u8>)>> {
+    fn collect(
+        &self,
+        file: &LogFile,
+        range: (u64, u64),
+        backwards: bool,
+        most: usize,
+        test: impl Fn(&[u8]) -> bool,
+    ) -> Result<Vec<(u64, Vec<u8>)>> {
         let mut lines = Vec::new();
         file.visit(range, backwards, |start, line| {
             if test(line) && (self.least == Level::Info || Level::of(line) >= self.least) {
@@ -91,7 +102,8 @@ impl Reading {
         ensure!(last - first <= MOST_COPIED, "a terminal takes at most {} at once; select less", bytes(MOST_COPIED));
         let Some(file) = LogFile::open(&self.path)? else { return Ok(String::new()) };
         let lines = self.collect(&file, (first, last + 1), false, usize::MAX, |_| true)?;
-        let text: String = lines.iter().map(|(_, line)| plain_text(line) + if line.ends_with(b"\n") { "\n" } else { "" }).collect();
+        let text: String =
+            lines.iter().map(|(_, line)| plain_text(line) + if line.ends_with(b"\n") { "\n" } else { "" }).collect();
         Ok(printable(text.trim_end_matches('\n')))
     }
 }

@@ -38,7 +38,10 @@ impl ConflictPage {
         let Some(seen) = self.comparison.clone() else { return };
         let (run, row, this) = (self.run, self.row.clone(), effects.address::<Self>());
         let loser = if keep == Side::Source { "dest" } else { "source" };
-        let text = format!("This deletes {} from {} in the {loser}, after saving that row as SQL in the home.", row.key, row.table);
+        let text = format!(
+            "This deletes {} from {} in the {loser}, after saving that row as SQL in the home.",
+            row.key, row.table
+        );
         let question = Question::new(format!("Delete the {loser}'s row?"), vec![Note::new(Tone::Warn, text)]);
         effects.open(question.on_yes("delete it", move |effects| {
             let resolve = async move |store: &_| ops::moves::resolve(store, run, &row, &SAME_ENDS, keep, &seen).await;
@@ -56,7 +59,9 @@ impl ConflictPage {
 impl View for ConflictPage {
     fn actions(&self) -> Vec<Action> {
         match self.list.items().first() {
-            Some(ColumnPair { source: Some(_), dest: Some(_), .. }) => vec![Action::Open, Action::KeepSource, Action::KeepDest],
+            Some(ColumnPair { source: Some(_), dest: Some(_), .. }) => {
+                vec![Action::Open, Action::KeepSource, Action::KeepDest]
+            }
             _ => vec![Action::Open],
         }
     }
@@ -78,7 +83,8 @@ impl View for ConflictPage {
         let inside = self.list.panel(canvas, area, &format!("{} {}", self.row.table, self.row.key), true);
         self.list.draw(canvas, inside, (true, ""), &COLUMNS, |pair| {
             let (sign, tone) = if pair.differs { ('*', Tone::Warn) } else { (' ', Tone::Text) };
-            [&format!("{sign} {}", pair.column), value(&pair.source), value(&pair.dest)].map(|text| cell(theme, tone, text))
+            [&format!("{sign} {}", pair.column), value(&pair.source), value(&pair.dest)]
+                .map(|text| cell(theme, tone, text))
         });
     }
 

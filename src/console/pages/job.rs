@@ -27,7 +27,9 @@ fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, now: Moment) -> V
     notes.push(Note::fact("runs", format!("{}{window}{zone}", job.schedule.describe())));
     notes.extend((!job.enabled).then(|| Note::fact("next", "never: it is disabled").toned(Tone::Warn)));
     notes.extend(next_at.map(|time| Note::fact("next", format!("{}, {}", time.local(), phrases::until(time, now)))));
-    notes.extend(usual_ms.map(|usual| Note::fact("takes", format!("usually {}", duration(Duration::from_millis(usual))))));
+    notes.extend(
+        usual_ms.map(|usual| Note::fact("takes", format!("usually {}", duration(Duration::from_millis(usual))))),
+    );
     notes.extend((1..).zip(&job.steps).map(|(number, step)| Note::fact(format!("step {number}"), phrases::step(step))));
     notes.extend((!job.tags.is_empty()).then(|| Note::fact("tags", job.tags.join(", "))));
     notes
@@ -45,10 +47,18 @@ impl JobPage {
     }
 
     /// A bar for each of the latest runs that worked and ended.
-    fn chart(&self, canvas: &mut Canvas, area: Rect, title: &str, value: fn(&Run) -> Option<u64>, text: fn(u64) -> String) {
+    fn chart(
+        &self,
+        canvas: &mut Canvas,
+        area: Rect,
+        title: &str,
+        value: fn(&Run) -> Option<u64>,
+        text: fn(u64) -> String,
+    ) {
         let inside = canvas.panel(area, title, false);
         let ended = self.runs.items().iter().filter(|run| run.ended_at.is_some() && run.started_at.is_some());
-        let mut runs: Vec<(&Run, u64)> = ended.filter_map(|run| Some((run, value(run)?))).take(inside.width.into()).collect();
+        let mut runs: Vec<(&Run, u64)> =
+            ended.filter_map(|run| Some((run, value(run)?))).take(inside.width.into()).collect();
         runs.reverse();
         let Some(highest) = runs.iter().map(|(_, value)| *value).max() else {
             return canvas.hint(inside, "Nothing to chart yet.");
@@ -60,7 +70,8 @@ impl JobPage {
             label: (place % every == 0).then(|| phrases::roughly_when(run.time(), canvas.now)),
         };
         let bars: Vec<Bar> = runs.iter().enumerate().map(bar).collect();
-        let selected = runs.iter().position(|(run, _)| self.runs.selected().is_some_and(|selected| selected.id == run.id));
+        let selected =
+            runs.iter().position(|(run, _)| self.runs.selected().is_some_and(|selected| selected.id == run.id));
         Bars { bars: &bars, tone: Tone::Accent, selected }.draw(canvas, inside);
         canvas.remark(area, title, Tone::Muted, &format!("max {}", text(highest)));
     }
@@ -89,12 +100,15 @@ impl View for JobPage {
         let (theme, now) = (canvas.theme, canvas.now);
         let notes = match &self.job {
             Some(job) => facts(job, now),
-            None if self.runs.loaded => vec![Note::new(Tone::Warn, "There is no such job any more. Its runs are kept.")],
+            None if self.runs.loaded => {
+                vec![Note::new(Tone::Warn, "There is no such job any more. Its runs are kept.")]
+            }
             None => Vec::new(),
         };
         let lines = canvas.lay_out(&notes, area.width - 4);
         let facts_height = (lines.len().min(100) as u16 + 2).min(area.height * 2 / 5);
-        let [about, charts, runs] = Layout::vertical([Length(facts_height), Length(area.height / 4 + 1), Fill(1)]).areas(area);
+        let [about, charts, runs] =
+            Layout::vertical([Length(facts_height), Length(area.height / 4 + 1), Fill(1)]).areas(area);
         let inside = inset(canvas.panel(about, &format!("Job {}", self.name), false));
         canvas.lines(inside, lines);
 
@@ -106,16 +120,21 @@ impl View for JobPage {
             self.chart(canvas, rows, "Rows", |run| run.rows_moved, count);
         }
         let inside = self.runs.panel(canvas, runs, "Runs", true);
-        self.runs.draw(canvas, inside, (true, "It has not run yet. t triggers it."), &RUN_COLUMNS, |run| run_cells(theme, now, run));
+        self.runs.draw(canvas, inside, (true, "It has not run yet. t triggers it."), &RUN_COLUMNS, |run| {
+            run_cells(theme, now, run)
+        });
     }
 
     fn refresh(&mut self, effects: &mut Effects) {
         let name = self.name.clone();
         let query = RunQuery { job: Some(name.clone()), limit: LISTED, ..RunQuery::default() };
-        effects.load(async move |store| Ok((store.job(&name).await?, store.runs(&query).await?)), |this: &mut Self, (job, runs)| {
-            this.job = job;
-            this.runs.set(runs);
-        });
+        effects.load(
+            async move |store| Ok((store.job(&name).await?, store.runs(&query).await?)),
+            |this: &mut Self, (job, runs)| {
+                this.job = job;
+                this.runs.set(runs);
+            },
+        );
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

@@ -36,7 +36,8 @@ struct Loaded {
 
 async fn load(store: &Store, id: i64) -> Result<Loaded> {
     let run = ops::runs::get(store, id).await?;
-    let exemptions = if run.steps.iter().any(|step| step.kind == "restore") { store.exemptions().await? } else { Vec::new() };
+    let exemptions =
+        if run.steps.iter().any(|step| step.kind == "restore") { store.exemptions().await? } else { Vec::new() };
     let exempt = exemptions.into_iter().find(|(run, ..)| *run == id).map(|(_, _, rows, until)| (rows, until));
     Ok(Loaded { run, tail: Tail::of(&store.home.run(id).output())?, exempt })
 }
@@ -61,13 +62,21 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
         Note::fact("moved", counted(rows, "row") + &rate.unwrap_or_default() + &lock.unwrap_or_default())
     }));
     let stayed = run.rows_left.filter(|rows| *rows > 0);
-    notes.extend(stayed.map(|rows| Note::fact("stayed", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)));
-    notes.extend(exempt.map(|(rows, until)| Note::fact("exempt", format!("{} until {}", counted(rows, "row"), until.local()))));
-    notes.extend(Some(run.requests.limits.describe()).filter(|text| !text.is_empty()).map(|text| Note::fact("retuned", text)));
+    notes.extend(
+        stayed.map(|rows| Note::fact("stayed", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)),
+    );
+    notes.extend(
+        exempt.map(|(rows, until)| Note::fact("exempt", format!("{} until {}", counted(rows, "row"), until.local()))),
+    );
+    notes.extend(
+        Some(run.requests.limits.describe()).filter(|text| !text.is_empty()).map(|text| Note::fact("retuned", text)),
+    );
     notes.extend((!run.progress.threads.is_empty()).then(|| Note::fact("threads", run.progress.threads.join(", "))));
     notes.extend(match run.status.is_live() {
         true => phrases::delay(run, now).map(|delay| Note::fact("why", delay).toned(Tone::Warn)),
-        false if run.status.is_failure() => run.reason.as_ref().map(|reason| Note::fact("error", reason).toned(Tone::Bad)),
+        false if run.status.is_failure() => {
+            run.reason.as_ref().map(|reason| Note::fact("error", reason).toned(Tone::Bad))
+        }
         false => run.reason.as_ref().map(|reason| Note::fact("why", reason)),
     });
     notes
@@ -79,7 +88,12 @@ fn draw_rates(canvas: &mut Canvas, area: Rect, rates: &[u64]) {
     let mean = |slices: &[u64]| Bar { value: slices.iter().sum::<u64>() / slices.len() as u64, ..Bar::default() };
     let bars: Vec<Bar> = rates.chunks(rates.len().div_ceil(inside.width.max(1).into())).map(mean).collect();
     Bars { bars: &bars, tone: Tone::Accent, selected: None }.draw(canvas, inside);
-    canvas.remark(area, TITLE, Tone::Muted, &format!("max {}", count(bars.iter().map(|bar| bar.value).max().unwrap_or(0))));
+    canvas.remark(
+        area,
+        TITLE,
+        Tone::Muted,
+        &format!("max {}", count(bars.iter().map(|bar| bar.value).max().unwrap_or(0))),
+    );
 }
 
 pub struct RunPage {
@@ -164,10 +178,13 @@ impl View for RunPage {
 
     fn refresh(&mut self, effects: &mut Effects) {
         let id = self.id;
-        effects.load(async move |store| load(store, id).await, |this: &mut Self, loaded| {
-            this.steps.set(loaded.run.steps.clone());
-            this.loaded = Some(loaded);
-        });
+        effects.load(
+            async move |store| load(store, id).await,
+            |this: &mut Self, loaded| {
+                this.steps.set(loaded.run.steps.clone());
+                this.loaded = Some(loaded);
+            },
+        );
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

@@ -40,7 +40,10 @@ impl StayedPage {
 
 impl View for StayedPage {
     fn actions(&self) -> Vec<Action> {
-        vec![if self.list.selected().is_some_and(is_on_both_sides) { Action::Compare } else { Action::Open }, Action::Filter]
+        vec![
+            if self.list.selected().is_some_and(is_on_both_sides) { Action::Compare } else { Action::Open },
+            Action::Filter,
+        ]
     }
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
@@ -55,7 +58,12 @@ impl View for StayedPage {
         let (theme, title) = (canvas.theme, format!("Rows that run {} left", self.run));
         let inside = self.list.panel(canvas, area, &title, true);
         if self.list.items().len() == LISTED {
-            canvas.remark(area, &title, Tone::Warn, &format!("first {}; see stowdeck left {}", count(LISTED as u64), self.run));
+            canvas.remark(
+                area,
+                &title,
+                Tone::Warn,
+                &format!("first {}; see stowdeck left {}", count(LISTED as u64), self.run),
+            );
         }
         self.list.draw(canvas, inside, (true, "The list is no longer kept. Esc goes back."), &COLUMNS, |row| {
             [
@@ -70,9 +78,12 @@ impl View for StayedPage {
 
     fn opened(&mut self, effects: &mut Effects) {
         let run = self.run;
-        effects.load(async move |store| Ok(store.home.run(run).left()?.take(LISTED).collect()), |this: &mut Self, rows| {
-            this.list.set(rows);
-        });
+        effects.load(
+            async move |store| Ok(store.home.run(run).left()?.take(LISTED).collect()),
+            |this: &mut Self, rows| {
+                this.list.set(rows);
+            },
+        );
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

@@ -34,7 +34,10 @@ pub struct TablesPage {
 
 impl TablesPage {
     pub fn new(connection: String) -> Self {
-        let list = List::new(|entry: &CatalogEntry| entry.name.clone(), |entry| format!("{}.{}", entry.facts.database, entry.facts.table));
+        let list = List::new(
+            |entry: &CatalogEntry| entry.name.clone(),
+            |entry| format!("{}.{}", entry.facts.database, entry.facts.table),
+        );
         Self { connection, tables: Vec::new(), list, only_uncovered: false, is_stale: true }
     }
 
@@ -67,7 +70,10 @@ impl View for TablesPage {
             return self.show();
         }
         let Some(entry) = self.list.selected() else { return };
-        let step = Table::from_iter([("source", &self.connection), ("table", &entry.name)].map(|(key, text)| (key.to_owned(), text.as_str().into())));
+        let step = Table::from_iter(
+            [("source", &self.connection), ("table", &entry.name)]
+                .map(|(key, text)| (key.to_owned(), text.as_str().into())),
+        );
         match action {
             Action::ArchiveTable => {
                 self.is_stale = true;
@@ -105,16 +111,19 @@ impl View for TablesPage {
             return;
         }
         let connection = self.connection.clone();
-        effects.ask(async move |store| connections::tables(store, &connection).await, |this: &mut Self, tables, effects| match tables {
-            Ok(tables) => {
-                this.tables = tables;
-                this.show();
-            }
-            Err(error) => {
-                effects.close();
-                effects.report(&error);
-            }
-        });
+        effects.ask(
+            async move |store| connections::tables(store, &connection).await,
+            |this: &mut Self, tables, effects| match tables {
+                Ok(tables) => {
+                    this.tables = tables;
+                    this.show();
+                }
+                Err(error) => {
+                    effects.close();
+                    effects.report(&error);
+                }
+            },
+        );
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

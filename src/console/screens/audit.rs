@@ -40,7 +40,8 @@ impl View for Audit {
 
     fn act(&mut self, _open: Action, effects: &mut Effects) {
         let Some(entry) = self.list.selected() else { return };
-        let facts = [("time", &entry.at.local()), ("who", &entry.who), ("to", &entry.subject), ("detail", &entry.detail)];
+        let facts =
+            [("time", &entry.at.local()), ("who", &entry.who), ("to", &entry.subject), ("detail", &entry.detail)];
         effects.open(Question::new(&entry.action, facts.map(|(label, text)| Note::fact(label, text)).into()));
     }
 
@@ -65,7 +66,8 @@ impl View for Audit {
             self.limit += PAGE;
         }
         let limit = self.limit;
-        effects.load(async move |store| store.audit_trail(limit).await, |this: &mut Self, entries| this.list.set(entries));
+        effects
+            .load(async move |store| store.audit_trail(limit).await, |this: &mut Self, entries| this.list.set(entries));
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

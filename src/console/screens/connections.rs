@@ -45,16 +45,19 @@ impl Connections {
         let Some(connection) = self.to_test.pop_front() else { return };
         let name = connection.name.clone();
         self.record(connection.clone(), Tone::Muted, "testing…".to_owned());
-        effects.ask(async move |store| ops::connections::test(store, &name).await, move |this: &mut Self, result, effects| {
-            match result {
-                Ok(answer) => this.record(connection, Tone::Good, format!("✓ {answer}")),
-                Err(error) => {
-                    this.record(connection, Tone::Bad, format!("✗ {error:#}"));
-                    alone.then(|| effects.report(&error));
+        effects.ask(
+            async move |store| ops::connections::test(store, &name).await,
+            move |this: &mut Self, result, effects| {
+                match result {
+                    Ok(answer) => this.record(connection, Tone::Good, format!("✓ {answer}")),
+                    Err(error) => {
+                        this.record(connection, Tone::Bad, format!("✗ {error:#}"));
+                        alone.then(|| effects.report(&error));
+                    }
                 }
-            }
-            this.test_next(false, effects);
-        });
+                this.test_next(false, effects);
+            },
+        );
     }
 }
 
@@ -101,7 +104,8 @@ impl View for Connections {
     }
 
     fn refresh(&mut self, effects: &mut Effects) {
-        effects.load(async |store| store.connections().await, |this: &mut Self, connections| this.list.set(connections));
+        effects
+            .load(async |store| store.connections().await, |this: &mut Self, connections| this.list.set(connections));
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

@@ -75,7 +75,9 @@ impl View for Jobs {
         match (self.list.selected(), self.marked.is_empty()) {
             (None, true) if self.list.items().is_empty() => vec![NewJob, ImportCrontab],
             (None, true) => vec![Filter, NewJob],
-            (_, false) => vec![Trigger, ToggleEnabled, Kill, DeleteJob, DryRun, Mark, MarkAll, Filter, Sort, ShowDefinition],
+            (_, false) => {
+                vec![Trigger, ToggleEnabled, Kill, DeleteJob, DryRun, Mark, MarkAll, Filter, Sort, ShowDefinition]
+            }
             (Some(listed), true) => {
                 let first = if listed.live.is_some() { Kill } else { Trigger };
                 let rest = [NewJob, EditJob, Filter, OpenLog, DryRun, ToggleEnabled, CloneJob, DeleteJob, Mark, Sort];
@@ -93,7 +95,9 @@ impl View for Jobs {
                 self.list.act(Action::First);
                 self.refresh(effects);
             }
-            (Action::MarkAll, _) if self.list.shown().all(|listed| self.marked.contains(&listed.job.name)) => self.marked.clear(),
+            (Action::MarkAll, _) if self.list.shown().all(|listed| self.marked.contains(&listed.job.name)) => {
+                self.marked.clear()
+            }
             (Action::MarkAll, _) => self.marked.extend(self.list.shown().map(|listed| listed.job.name.clone())),
             (Action::Mark, Some(name)) => {
                 if !self.marked.remove(&name) {
@@ -141,16 +145,19 @@ impl View for Jobs {
 
     fn refresh(&mut self, effects: &mut Effects) {
         let order = self.order;
-        effects.load(async move |store| load(store, order).await, move |this: &mut Self, jobs| {
-            if order != this.order {
-                return;
-            }
-            if !this.marked.is_empty() {
-                let kept = jobs.iter().filter_map(|listed| this.marked.take(&listed.job.name));
-                this.marked = kept.collect();
-            }
-            this.list.set(jobs);
-        });
+        effects.load(
+            async move |store| load(store, order).await,
+            move |this: &mut Self, jobs| {
+                if order != this.order {
+                    return;
+                }
+                if !this.marked.is_empty() {
+                    let kept = jobs.iter().filter_map(|listed| this.marked.take(&listed.job.name));
+                    this.marked = kept.collect();
+                }
+                this.list.set(jobs);
+            },
+        );
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

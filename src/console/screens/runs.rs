@@ -74,7 +74,8 @@ pub struct Runs {
 
 impl Runs {
     pub fn new(query: RunQuery) -> Self {
-        let words = |run: &Run| format!("{} {} {} {}", run.id, run.title, run.status, run.reason.as_deref().unwrap_or(""));
+        let words =
+            |run: &Run| format!("{} {} {} {}", run.id, run.title, run.status, run.reason.as_deref().unwrap_or(""));
         let query = RunQuery { limit: PAGE, ..query };
         Self { list: List::new(|run| run.id.to_string(), words), first_query: query.clone(), query }
     }
@@ -118,11 +119,13 @@ impl Runs {
 
     fn choose_status(this: Address<Self>, effects: &mut Effects) {
         let item = |label: &str, wanted: &dyn Fn(Status) -> bool| {
-            let value: Vec<Status> = Status::value_variants().iter().copied().filter(|status| wanted(*status)).collect();
+            let value: Vec<Status> =
+                Status::value_variants().iter().copied().filter(|status| wanted(*status)).collect();
             let names: Vec<&str> = value.iter().map(|status| status.name()).filter(|name| *name != label).collect();
             Item { label: label.to_owned(), detail: names.join(", "), value }
         };
-        let mut items = vec![item("any", &|_| false), item("failures", &Status::is_failure), item("live", &Status::is_live)];
+        let mut items =
+            vec![item("any", &|_| false), item("failures", &Status::is_failure), item("live", &Status::is_live)];
         items.extend(Status::value_variants().iter().map(|one| item(one.name(), &|status| status == *one)));
         effects.open(Picker::new("Show the runs that are", items, move |statuses, effects| {
             Self::narrow(this, |query| query.statuses = statuses, effects);
@@ -137,7 +140,9 @@ impl Runs {
         effects.open(FormDialog::new("Show the runs between", fields, move |values, submission| {
             submission.carry_out(async move |_| {
                 let dates = dates_of(&values)?;
-                Ok(move |effects: &mut Effects| Self::narrow(this, move |query| (query.since, query.until) = dates, effects))
+                Ok(move |effects: &mut Effects| {
+                    Self::narrow(this, move |query| (query.since, query.until) = dates, effects)
+                })
             });
         }));
     }
@@ -179,11 +184,14 @@ impl View for Runs {
             self.query.limit += PAGE;
         }
         let (query, asked) = (self.query.clone(), self.query.clone());
-        effects.load(async move |store| store.runs(&query).await, move |this: &mut Self, runs| {
-            if this.query == asked {
-                this.list.set(runs);
-            }
-        });
+        effects.load(
+            async move |store| store.runs(&query).await,
+            move |this: &mut Self, runs| {
+                if this.query == asked {
+                    this.list.set(runs);
+                }
+            },
+        );
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

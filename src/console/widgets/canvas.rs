@@ -141,7 +141,8 @@ impl<'a> Canvas<'a> {
 
     /// Clears a centred frame for a dialog whose content has this size, and returns the content's place.
     pub fn dialog(&mut self, area: Rect, title: &str, width: u16, height: u16) -> Rect {
-        let frame = area.centered(Constraint::Length(width.saturating_add(4)), Constraint::Length(height.saturating_add(2)));
+        let frame =
+            area.centered(Constraint::Length(width.saturating_add(4)), Constraint::Length(height.saturating_add(2)));
         // A wide character that straddles the frame's left edge would cover it.
         for y in frame.top()..frame.bottom() {
             let outside = self.buffer.cell_mut((frame.x.wrapping_sub(1), y));

@@ -67,7 +67,8 @@ fn stand_in(sign: char) -> Option<char> {
 
 /// The last step of every frame: whatever a screen drew, no cell can steer the terminal.
 pub fn make_safe(frame: &mut Buffer, ascii: bool) {
-    for cell in frame.content.iter_mut().filter(|cell| cell.symbol().bytes().any(|byte| !(b' '..=b'~').contains(&byte))) {
+    for cell in frame.content.iter_mut().filter(|cell| cell.symbol().bytes().any(|byte| !(b' '..=b'~').contains(&byte)))
+    {
         if one_line(cell.symbol()) != cell.symbol() {
             cell.set_char(char::REPLACEMENT_CHARACTER);
         }

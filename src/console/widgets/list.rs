@@ -137,11 +137,6 @@ impl<T> List<T> {
         self.cursor > 0 && self.shown.get(self.cursor).is_some_and(|place| place + self.page >= self.items.len())
     }
 
-    /// Whether `action` would move the cursor.
-    pub fn can_move(&self, action: Action) -> bool {
-        action.moved(self.cursor, self.shown.len(), self.page).is_some_and(|cursor| cursor != self.cursor)
-    }
-
     /// Draws a panel with the filter and the cursor's place on its lower border, and returns its inside.
     pub fn panel(&self, canvas: &mut Canvas, area: Rect, title: &str, focused: bool) -> Rect {
         let (inside, border) = (canvas.panel(area, title, focused), row(area, area.height.saturating_sub(1)));

@@ -111,7 +111,11 @@ pub fn current_step(run: &Run) -> String {
 pub fn step(step: &Step) -> String {
     match step {
         Step::Archive(archive) => {
-            let age = archive.column.as_ref().zip(archive.older_than).map(|(column, age)| format!("{column} is older than {age}"));
+            let age = archive
+                .column
+                .as_ref()
+                .zip(archive.older_than)
+                .map(|(column, age)| format!("{column} is older than {age}"));
             let due: Vec<String> = age.into_iter().chain(archive.filter.clone()).collect();
             let dest = archive.dest.as_ref().map(|dest| format!(" to {dest}")).unwrap_or_default();
             format!("{} from {}{dest} where {}", step.title(), archive.source, due.join(" and "))

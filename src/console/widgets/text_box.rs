@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use crossterm::event::Event;
 use ratatui::layout::{Position, Rect};
 use regex_lite::Regex;
-use tui_input::backend::crossterm::to_input_request;
 use tui_input::Input;
+use tui_input::backend::crossterm::to_input_request;
 use unicode_width::UnicodeWidthChar;
 
 use super::Canvas;

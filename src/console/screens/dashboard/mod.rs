@@ -138,7 +138,9 @@ impl Dashboard {
         };
         match (movement.moved(self.bar, starts.len(), 60), starts.get(self.bar)) {
             (Some(bar), _) => self.bar = bar,
-            (None, Some(start)) if self.focus == Panel::Coming => commands::jobs::choose_firing_in_hour(*start, effects),
+            (None, Some(start)) if self.focus == Panel::Coming => {
+                commands::jobs::choose_firing_in_hour(*start, effects)
+            }
             (None, Some(start)) => {
                 let end = starts.get(self.bar + 1).copied().unwrap_or(effects.now + Duration::from_secs(60));
                 effects.open(Runs::new(RunQuery { ended: Some((*start, end)), ..RunQuery::default() }));
@@ -219,7 +221,10 @@ impl View for Dashboard {
             this.next.set(latest.next);
         });
         if self.stats_load.is_due(STATS_EVERY) {
-            effects.load(async move |store| ops::stats::stats(store, now).await, |this: &mut Self, stats| this.stats = stats);
+            effects.load(
+                async move |store| ops::stats::stats(store, now).await,
+                |this: &mut Self, stats| this.stats = stats,
+            );
         }
         if self.forecast_load.is_due(FORECAST_EVERY) {
             let forecast = async move |store: &Store| ops::forecast::forecast(store, now).await;

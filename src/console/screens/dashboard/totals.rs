@@ -50,7 +50,8 @@ fn draw_large(canvas: &mut Canvas, area: Rect, tally: &Tally) {
         let (sign, tone) = status_sign(*status);
         figure(*runs, tone, format!("{sign} {status}"))
     });
-    let lines: Vec<Line> = [figure(tally.rows_moved, Tone::Muted, "rows moved".to_owned())].into_iter().chain(by_status).collect();
+    let lines: Vec<Line> =
+        [figure(tally.rows_moved, Tone::Muted, "rows moved".to_owned())].into_iter().chain(by_status).collect();
     canvas.lines(below(results, u16::from(lines.len() < results.height.into())), lines);
 }
 
@@ -67,9 +68,14 @@ pub fn week(canvas: &mut Canvas, area: Rect, stats: &Stats, selected: Option<usi
     let inside = inset(canvas.panel(area, "7 days", selected.is_some()));
     let large = is_large(Rect { width: inside.width.saturating_sub(24), ..inside });
     let [figures, chart] = Layout::horizontal([Length(if large { 54 } else { 23 }), Fill(1)]).areas(inside);
-    if large { draw_large(canvas, figures, &stats.week) } else { draw_small(canvas, figures, &stats.week) }
+    if large {
+        draw_large(canvas, figures, &stats.week)
+    } else {
+        draw_small(canvas, figures, &stats.week)
+    }
     let letters = if chart.width >= 28 { 3 } else { 2 };
-    let bars: Vec<_> = stats.days.iter().map(|day| bar(day, Some(local(day.start, "%a")[..letters].to_owned()))).collect();
+    let bars: Vec<_> =
+        stats.days.iter().map(|day| bar(day, Some(local(day.start, "%a")[..letters].to_owned()))).collect();
     Bars { bars: &bars, tone: Tone::Accent, selected }.draw(canvas, chart);
     if let Some(day) = selected.and_then(|place| stats.days.get(place)) {
         canvas.remark(area, "7 days", Tone::Text, &describe(day, "%b %d"));

@@ -1,0 +1,96 @@
+//! The job editor.
+
+use crate::shell_job;
+use crate::support::Home;
+use crate::support::home::BINARY;
+use crate::terminal::{self, CLEAR, ENTER, SMALL, SUBMIT, TAB, Terminal, UP};
+
+const ADD_STEP: &str = "\x0e";
+const OPEN_AS_TEXT: &str = "\x0f";
+
+fn save(console: &mut Terminal) {
+    console.press(SUBMIT).sees(" y  save").press("y").sees(" saved");
+}
+
+#[test]
+fn an_error_shows_at_its_field_and_the_draft_survives_a_hang_up() {
+    let home = Home::default();
+    let mut console = Terminal::console(&home, &[]);
+    console
+        .press("n")
+        .sees("New job")
+        .press("夜间备份")
+        .press(TAB)
+        .press("61 2 * * *")
+        .press(ADD_STEP)
+        .sees("Add a step");
+    console.press("shell").press(ENTER).sees("Step 1: shell").press("true").press(SUBMIT).sees("✗ ");
+    let text = console.text();
+    assert!(text.lines().skip_while(|line| !line.contains("› schedule")).nth(1).unwrap().contains("✗ "), "{text}");
+    console.hang_up();
+
+    let mut console = Terminal::console(&home, &[]);
+    console
+        .sees("1 job draft not saved")
+        .press("D")
+        .sees("夜间备份")
+        .go_to("schedule")
+        .press(CLEAR)
+        .press("30 2 * * *");
+    save(&mut console);
+    home.run("job export").says("夜间备份").says("30 2 * * *").says("command = \"true\"");
+    console.press("D").sees("there are no drafts");
+}
+
+#[test]
+fn a_pasted_crontab_line_fills_the_job_and_steps_can_be_reordered() {
+    let home = Home::default();
+    let mut console = Terminal::console(&home, &[]);
+    console
+        .press("n")
+        .sees("New job")
+        .press("nightly")
+        .press(TAB)
+        .paste("15 3 * * 1-5 echo second\n")
+        .sees("Step 1: shell");
+    console.press(ADD_STEP).sees("Add a step").press("shell").press(ENTER).sees("Step 2: shell").press("echo first");
+    console.press(UP).sees("K move up").press("K");
+    save(&mut console);
+    let exported = home.run("job export").says("15 3 * * 1-5").out;
+    assert!(exported.find("echo first").unwrap() < exported.find("echo second").unwrap());
+}
+
+#[test]
+fn the_job_can_be_edited_as_text() {
+    let home = Home::default();
+    home.apply(&shell_job("greet", "echo hello"));
+    let mut command = terminal::command(&home, BINARY, &[]);
+    command.env("EDITOR", "sed -i s/hello/goodbye/");
+    let mut console = Terminal::start(command, SMALL);
+    console
+        .sees("Today")
+        .press("2")
+        .sees("greet")
+        .press("e")
+        .sees("echo hello")
+        .press(OPEN_AS_TEXT)
+        .sees("echo goodbye");
+    save(&mut console);
+    home.run("job export").says("echo goodbye");
+}
+
+#[test]
+fn two_consoles_do_not_overwrite_each_other_unawares() {
+    let home = Home::default();
+    home.apply(&shell_job("greet", "echo hello"));
+    let [mut first, mut second] = [" from-one", " from-two"].map(|more| {
+        let mut console = Terminal::console(&home, &[]);
+        console.press("2").sees("greet").press("e").sees("Edit greet").go_to("command").press(more).sees(more);
+        console
+    });
+    save(&mut first);
+    second.press(SUBMIT).sees("changed meanwhile").sees("hello from-one").press("n").sees("hello from-two");
+    home.run("job export").says("from-one");
+    second.press(SUBMIT).sees("changed meanwhile").press("o").sees(" y  save").press("y").sees("greet saved");
+    home.run("job export").says("from-two");
+}

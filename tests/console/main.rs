@@ -1,0 +1,15 @@
+//! The console, driven by keys through a real pseudo-terminal.
+
+mod editor;
+mod journeys;
+mod logs;
+mod manners;
+mod sample_home;
+mod screens;
+#[path = "../support/mod.rs"]
+pub mod support;
+pub mod terminal;
+
+fn shell_job(name: &str, command: &str) -> String {
+    format!("[[job]]\nname = '{name}'\n[[job.step]]\nkind = 'shell'\ncommand = '''{command}'''\n")
+}

@@ -1,0 +1,91 @@
+//! A snapshot of each screen, small and large. `INSTA_UPDATE=always` accepts changed ones.
+
+use std::time::Duration;
+
+use crate::sample_home::{self, SHOWN_TIME};
+use crate::support::Home;
+use crate::support::home::BINARY;
+use crate::terminal::{self, ENTER, LARGE, SMALL, TAB, Terminal};
+
+/// A name, and the keys that lead to it, each with the text that shows that they have worked.
+type Route<'a> = (&'a str, &'a [(&'a str, &'a str)]);
+
+/// `STOWDECK_TEST_FRAMES` names a folder for the same frames with their colours, to look at with `cat`.
+fn snapshot(home: &Home, routes: &[Route], everywhere: &str) {
+    for ((name, route), size) in routes.iter().flat_map(|route| [(route, SMALL), (route, LARGE)]) {
+        let mut command = terminal::command(home, BINARY, &[]);
+        command.env("STOWDECK_SHOWN_TIME", SHOWN_TIME);
+        let mut console = Terminal::start(command, size);
+        console.sees(everywhere);
+        for (keys, text) in *route {
+            console.press(keys).sees(text).loses("Loading…");
+        }
+        console.loses("max 0 ");
+        while console.listen(Duration::from_millis(250)) {}
+        let name = format!("{name}_{}x{}", size.0, size.1);
+        if let Ok(folder) = std::env::var("STOWDECK_TEST_FRAMES") {
+            std::fs::write(format!("{folder}/{name}.ansi"), console.screen().contents_formatted()).unwrap();
+        }
+        insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!(name, console.text());
+        });
+    }
+}
+
+#[test]
+fn the_screens_of_a_busy_home() {
+    let home = Home::default();
+    let _locks = sample_home::fill(&home);
+    let (jobs, live_run) = (("2", "5 jobs"), ("", "64%"));
+    let routes: &[Route] = &[
+        ("dashboard", &[("", "ok of"), ("", "im-message")]),
+        ("jobs", &[jobs]),
+        ("job", &[jobs, ("j", "› im-message"), (ENTER, "Duration")]),
+        ("editor", &[jobs, ("j", "› im-message"), ("e", "quietest")]),
+        ("runs", &[("3", "STATUS")]),
+        ("run", &[live_run, (ENTER, "Rows a second")]),
+        ("kill", &[live_run, ("x", "Kill run")]),
+        ("retune", &[live_run, ("u", "Retune run")]),
+        ("log", &[live_run, ("l", "reconnected"), ("/rows\r", "› 14:14")]),
+        ("connections", &[("4", "history")]),
+        ("alerts", &[("5", "backup failed"), (TAB, "› 08:42")]),
+        ("audit", &[("6", "on-call")]),
+        ("own_log", &[("7", "daemon 4242")]),
+        ("help", &[jobs, ("?", "Here")]),
+        ("palette", &[jobs, (":mess", "Job im-message")]),
+    ];
+    snapshot(&home, routes, "ALERTS STUCK");
+}
+
+#[test]
+fn the_screens_of_a_new_home() {
+    let routes: &[Route] = &[("welcome", &[]), ("new_connection", &[(ENTER, "New connection")])];
+    snapshot(&Home::default(), routes, "Welcome");
+}
+
+#[test]
+fn the_screens_that_ask_a_database() {
+    let home = Home::default();
+    let table = "CREATE TABLE orders (id INTEGER PRIMARY KEY, buyer TEXT, total REAL, closed INTEGER);";
+    let files = [
+        (
+            "shop",
+            "INSERT INTO orders VALUES (7, '王芳', 19.5, 1); CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT)",
+        ),
+        ("vault", "INSERT INTO orders VALUES (7, '王芳', 91.5, 1)"),
+    ];
+    for (name, rows) in files {
+        let file = home.path(&format!("{name}.db"));
+        sample_home::execute(&file, format!("{table} {rows}"));
+        home.run(&format!("conn add {name} sqlite://{}", file.display())).exits(0);
+    }
+    home.apply(
+        "[[job]]\nname = 'orders'\n\
+         step = [{ kind = 'archive', source = 'shop', table = 'orders', where = 'closed = 1', dest = 'vault' }]",
+    );
+    home.run("run orders --wait").exits(3);
+    let to_conflict = [("3", "STATUS"), (ENTER, "s lists them"), ("s", "id=7"), (ENTER, "91.5")];
+    let routes: &[Route] =
+        &[("tables", &[("4", "vault"), (ENTER, "users")]), ("stayed", &to_conflict[..3]), ("conflict", &to_conflict)];
+    snapshot(&home, routes, "1 Dashboard");
+}
