@@ -112,6 +112,10 @@ async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Resul
 
 pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Result<(), Refusal> {
     // Fails, harmlessly, when it has been done before.
+    #[expect(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, but it is the provider that sqlx and lettre link"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let saved = home.secret(&secret_key(&channel.name))?.context("its saved target is gone; add the channel again")?;
     let secrets: ChannelSecrets =
