@@ -25,7 +25,7 @@ pub const SMALL: (u16, u16) = (80, 24);
 pub const LARGE: (u16, u16) = (200, 60);
 
 /// Only turns a hang into a failure.
-const DEADLINE: Duration = Duration::from_secs(120);
+const DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Terminal {
     /// The only handle on the terminal's far end, so that dropping it hangs up.
@@ -54,7 +54,12 @@ impl Terminal {
         // SAFETY: `pair` keeps the descriptor open during the copy. The crate's own writer types Enter when dropped.
         let line = unsafe { BorrowedFd::borrow_raw(pair.master.as_raw_fd().unwrap()) }.try_clone_to_owned().unwrap();
         let child = pair.slave.spawn_command(command).unwrap();
-        Self { line: Some(line.into()), child, emulator: vt100::Parser::new(rows, cols, 0), received: Vec::new() }
+        Self {
+            line: Some(line.into()),
+            child,
+            emulator: vt100::Parser::new(rows.try_into().unwrap(), cols.try_into().unwrap(), 0),
+            received: Vec::new(),
+        }
     }
 
     /// The console at 80×24, once it has drawn itself.
@@ -94,7 +99,7 @@ impl Terminal {
     }
 
     pub fn text(&self) -> String {
-        self.screen().rows(0, self.screen().size().1).collect::<Vec<_>>().join("\n")
+        self.screen().rows(0, self.screen().size().1.get()).collect::<Vec<_>>().join("\n")
     }
 
     #[track_caller]
@@ -146,7 +151,7 @@ impl Terminal {
     }
 
     pub fn resize(&mut self, (ws_col, ws_row): (u16, u16)) -> &mut Self {
-        self.emulator.screen_mut().set_size(ws_row, ws_col);
+        self.emulator.screen_mut().set_size(ws_row.try_into().unwrap(), ws_col.try_into().unwrap());
         tcsetwinsize(self.line.as_ref().unwrap(), Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
         self
     }
