@@ -12,8 +12,8 @@ use super::journal::Journal;
 use super::pace::Pace;
 use super::request::{Context, Request};
 use crate::db::{Key, Row};
+use crate::model::limits::Limits;
 use crate::model::run::{LeftReason, LeftRow};
-use crate::model::step::Limits;
 
 /// The rest go to the run's list only.
 const LEFT_ROWS_LOGGED: u64 = 20;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::step::{Limits, MoveOptions};
+use crate::model::limits::{Limits, MoveOptions};
 
 /// Bounds memory: about ten batches' worth is held at once.
 pub const BATCH_BYTES: usize = 3 << 20;

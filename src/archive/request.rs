@@ -7,9 +7,10 @@ use tokio::sync::watch;
 use super::meter::Meter;
 use crate::db;
 use crate::model::address::Address;
+use crate::model::limits::{Limits, MoveOptions};
 use crate::model::run::Status;
 use crate::model::span::Age;
-use crate::model::step::{ColumnFormat, Limits, MoveOptions};
+use crate::model::step::ColumnFormat;
 use crate::store::Store;
 use crate::store::run_files::RunFiles;
 

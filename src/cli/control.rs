@@ -8,8 +8,8 @@ use super::output::{Format, note, say};
 use super::progress::Display;
 use super::{Exit, history};
 use crate::model::invalid;
+use crate::model::limits::Limits;
 use crate::model::run::{Run, Status};
-use crate::model::step::Limits;
 use crate::ops::runs;
 use crate::store::Store;
 

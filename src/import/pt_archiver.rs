@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::dsn::Dsn;
+use crate::model::limits::{Limits, MOST_BATCH_ROWS, MoveOptions};
 use crate::model::span::Span;
-use crate::model::step::{ArchiveStep, Limits, MOST_BATCH_ROWS, MoveOptions};
+use crate::model::step::ArchiveStep;
 use crate::model::text::suggestion;
 use crate::model::{Invalid, invalid};
 

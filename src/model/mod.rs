@@ -8,6 +8,7 @@ pub mod estimate;
 pub mod filter;
 pub mod job;
 pub mod job_file;
+pub mod limits;
 pub mod moment;
 pub mod run;
 pub mod schedule;

@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 
 use crate::model::invalid;
 use crate::model::job::Job;
+use crate::model::limits::Limits;
 use crate::model::moment::Moment;
 use crate::model::run::{Run, Status, Trigger};
-use crate::model::step::Limits;
 use crate::runner::{self, RunOptions, places};
 use crate::scheduler;
 use crate::store::{Ending, NewRun, RunQuery, Store};

@@ -6,7 +6,8 @@ use super::places::resolve;
 use crate::archive::{Direction, Request, Selection};
 use crate::db::PackedKeys;
 use crate::model::invalid;
-use crate::model::step::{ArchiveStep, MoveOptions, RestoreStep, Step};
+use crate::model::limits::MoveOptions;
+use crate::model::step::{ArchiveStep, RestoreStep, Step};
 use crate::store::Store;
 
 /// The step of an earlier run whose rows a restore brings back, counted from 1.

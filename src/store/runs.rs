@@ -7,9 +7,9 @@ use sqlx::{Row, SqliteConnection};
 
 use super::{Store, from_json, to_json};
 use crate::model::job::Job;
+use crate::model::limits::Limits;
 use crate::model::moment::Moment;
 use crate::model::run::{Progress, Requests, Run, Status, StepResult, Trigger};
-use crate::model::step::Limits;
 
 const RECENT_RESULTS: u32 = 20;
 const RUNS_BEHIND_USUAL: u32 = 9;
