@@ -9,7 +9,7 @@ use super::Exit;
 use super::output::note;
 use crate::model::moment::Moment;
 use crate::ops::scheduling;
-use crate::scheduler::{self, launch};
+use crate::scheduler;
 use crate::store::Store;
 
 /// If the lock is still held after this, another console or daemon has it and will hand it on in its turn.
@@ -35,9 +35,6 @@ impl Daemon {
         if self.detach {
             note(scheduling::start_daemon(store).await?.describe(Moment::now()));
             return Ok(0);
-        }
-        if self.handed_over {
-            launch::leave_session();
         }
         super::keep_own_log(&store.home)?;
         let (mut terminate, mut interrupt, _ignored) =

@@ -179,7 +179,6 @@ async fn run(Cli { home, console: options, command }: Cli) -> Exit {
             demo.end().await.and(shown)?;
         }
         Some(Command::Execute { run }) => {
-            launch::leave_session();
             let home = Home::open(home)?;
             if let Err(error) =
                 async { ops::runs::execute(&Store::open_for_reports(home.clone()).await?, run).await }.await

@@ -10,6 +10,7 @@ use super::widgets::{Canvas, row};
 use crate::model::text::one_line;
 
 const SMALLEST: (u16, u16) = (60, 16);
+const SHORT_LABELS: [&str; SCREENS.len()] = ["Dash", "Jobs", "Runs", "Conns", "Alerts", "Audit", "Log"];
 
 /// Says so when the terminal cannot hold a screen.
 pub fn too_small(canvas: &mut Canvas, area: Rect) -> bool {
@@ -26,15 +27,12 @@ pub struct Header {
 }
 
 impl Header {
-    fn tabs(&self, canvas: &Canvas, longest_label: usize) -> Vec<Span<'static>> {
+    fn tabs(&self, canvas: &Canvas, labels: [&str; SCREENS.len()]) -> Vec<Span<'static>> {
         let tab = |(place, screen): (usize, &Action)| {
             let (key, label) = (screen.binding().keys, screen.binding().label);
             match place == self.screen {
                 true => [canvas.span(Tone::Selected, format!(" {key} {label} ")), Span::raw("")],
-                false => [
-                    canvas.span(Tone::Key, format!(" {key} ")),
-                    Span::raw(format!("{} ", &label[..label.len().min(longest_label)])),
-                ],
+                false => [canvas.span(Tone::Key, format!(" {key} ")), Span::raw(format!("{} ", labels[place]))],
             }
         };
         SCREENS.iter().enumerate().flat_map(tab).collect()
@@ -60,7 +58,8 @@ impl Header {
         let width = |spans: &[Span]| spans.iter().map(Span::width).sum::<usize>();
         let mut right = self.badges(canvas);
         let room = usize::from(area.width).saturating_sub(width(&right));
-        let choices = [usize::MAX, 6, 4, 0].map(|longest_label| self.tabs(canvas, longest_label));
+        let labels = [SCREENS.map(|screen| screen.binding().label), SHORT_LABELS, [""; SCREENS.len()]];
+        let choices = labels.map(|labels| self.tabs(canvas, labels));
         let mut left = choices.into_iter().find(|tabs| width(tabs) <= room).unwrap_or_default();
         let name = canvas.span(Tone::Title, " stowdeck ");
         if width(&left) + name.width() <= room {

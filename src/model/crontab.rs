@@ -198,6 +198,7 @@ impl Crontab {
             match even_step(&self.hours, 24) {
                 Some(1) if minutes.starts_with("every") => minutes,
                 Some(1) => format!("{minutes} of every hour"),
+                Some(step) if minutes.starts_with("at") => format!("every {step} hours {minutes}"),
                 _ => format!("{minutes} of hour {}", ranges(&self.hours, number)),
             }
         };

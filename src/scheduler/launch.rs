@@ -1,4 +1,4 @@
-//! Starts stowdeck's own detached processes. Each leaves the terminal's session as its first act.
+//! Starts stowdeck's own detached processes. Each has a session of its own, apart from any terminal.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,9 @@ fn spawn(home: &Home, arguments: &[&str], lock: Option<&File>, program: &Path) -
     let start = |program: &Path| {
         let mut command = Command::new(program);
         command.arg0("stowdeck").arg("--home").arg(&home.root).args(arguments).current_dir("/").env_remove(RUN_KEY);
+        // The child must not leave later by itself: a hang-up or a suspend in between would reach it.
+        // SAFETY: setsid is async-signal-safe, and nothing here allocates.
+        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
         command
             .stdin(lock.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from))
             .stdout(Stdio::null())
@@ -38,9 +41,4 @@ pub fn run(home: &Home, id: i64, lock: File, earlier_launches: u32) -> Result<()
 
 pub fn daemon(home: &Home) -> Result<()> {
     spawn(home, &["daemon", "--handed-over"], None, &PROGRAM)
-}
-
-pub fn leave_session() {
-    // It fails only in a process that leads a group, which none that was started here does.
-    let _ = rustix::process::setsid();
 }

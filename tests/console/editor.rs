@@ -9,7 +9,7 @@ const ADD_STEP: &str = "\x0e";
 const OPEN_AS_TEXT: &str = "\x0f";
 
 fn save(console: &mut Terminal) {
-    console.press(SUBMIT).sees(" y  save").press("y").sees(" saved");
+    console.press(SUBMIT).sees(" y  save").press("y").sees("✓ ").loses("draft, not saved");
 }
 
 #[test]

@@ -167,7 +167,7 @@ fn mariadb_a_conflict_is_compared_and_resolved() {
     home.apply(&archive_job("old-chat", "", "dest = 'history'"));
     home.run("run old-chat --wait").exits(3);
     let mut console = Terminal::console(&home, &[]);
-    console.press("3").sees("partial").press(ENTER).sees("s lists them").press("s").sees("id=7").press(ENTER);
+    console.press("3").sees("partial").press(ENTER).sees("s lists them").press("s").sees("enter compare").press(ENTER);
     console.sees("an earlier seven").sees("你好 7").press("d").sees(" y ").press("y");
     wait_until("the source's row to go", || source.count("im_message") == 50);
     assert_eq!(dest.rows("SELECT body FROM im_message WHERE id = 7"), ["an earlier seven"]);

@@ -88,7 +88,7 @@ fn pasted_text_triggers_nothing() {
     let home = home_with_a_schedule();
     let mut console = Terminal::console(&home, &[]);
     console.press("2").sees("LAST RESULTS").paste("ty\rEdyq\r").press("d").sees("Delete leap-day?").paste("y\r");
-    console.press("n").loses("Delete leap-day?").press("6").sees("ACTION");
+    console.press("n").loses("Delete leap-day?").press("6").sees("create job");
     assert!(home.runs().is_empty());
     assert_eq!(home.run("job list --json").json()[0]["enabled"], true);
 }
@@ -113,14 +113,9 @@ fn several_jobs_are_filtered_marked_and_changed_at_once() {
     home.apply(&["shard-1", "shard-2", "backup"].map(|name| shell_job(name, "true")).concat());
     let mut console = Terminal::console(&home, &[]);
     console.press("2").sees("3 jobs").press("/shard").press(ENTER).loses("backup").press("a").sees("2 marked");
-    console
-        .press("t")
-        .sees(" y  trigger")
-        .press("y")
-        .sees("2 runs triggered")
-        .press("d")
-        .sees("Delete 2 jobs?")
-        .press("y");
+    console.press("t").sees(" y  trigger").press("y").sees("2 runs triggered");
+    wait_until("both runs", || home.runs().iter().all(|run| run["status"] == "succeeded"));
+    console.press("d").sees("Delete 2 jobs?").press("y");
     console.sees("2 jobs deleted");
     assert_eq!(home.run("job list --json").json().as_array().unwrap().len(), 1);
     assert_eq!(home.runs().iter().filter(|run| run["job"] != "backup").count(), 2);

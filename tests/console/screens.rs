@@ -84,7 +84,7 @@ fn the_screens_that_ask_a_database() {
          step = [{ kind = 'archive', source = 'shop', table = 'orders', where = 'closed = 1', dest = 'vault' }]",
     );
     home.run("run orders --wait").exits(3);
-    let to_conflict = [("3", "STATUS"), (ENTER, "s lists them"), ("s", "id=7"), (ENTER, "91.5")];
+    let to_conflict = [("3", "STATUS"), (ENTER, "s lists them"), ("s", "enter compare"), (ENTER, "91.5")];
     let routes: &[Route] =
         &[("tables", &[("4", "vault"), (ENTER, "users")]), ("stayed", &to_conflict[..3]), ("conflict", &to_conflict)];
     snapshot(&home, routes, "1 Dashboard");

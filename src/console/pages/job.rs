@@ -8,7 +8,7 @@ use ratatui::layout::{Layout, Rect};
 use crate::console::actions::Action;
 use crate::console::commands;
 use crate::console::effects::Effects;
-use crate::console::screens::{RUN_COLUMNS, run_cells};
+use crate::console::screens::draw_runs;
 use crate::console::theme::Tone;
 use crate::console::view::View;
 use crate::console::widgets::phrases;
@@ -97,16 +97,15 @@ impl View for JobPage {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, now) = (canvas.theme, canvas.now);
         let notes = match &self.job {
-            Some(job) => facts(job, now),
+            Some(job) => facts(job, canvas.now),
             None if self.runs.loaded => {
                 vec![Note::new(Tone::Warn, "There is no such job any more. Its runs are kept.")]
             }
             None => Vec::new(),
         };
         let lines = canvas.lay_out(&notes, area.width - 4);
-        let facts_height = (lines.len().min(100) as u16 + 2).min(area.height * 2 / 5);
+        let facts_height = (lines.len().min(100) as u16 + 2).min(area.height / 2 - 1);
         let [about, charts, runs] =
             Layout::vertical([Length(facts_height), Length(area.height / 4 + 1), Fill(1)]).areas(area);
         let inside = inset(canvas.panel(about, &format!("Job {}", self.name), false));
@@ -119,10 +118,7 @@ impl View for JobPage {
         if has_rows {
             self.chart(canvas, rows, "Rows", |run| run.rows_moved, count);
         }
-        let inside = self.runs.panel(canvas, runs, "Runs", true);
-        self.runs.draw(canvas, inside, (true, "It has not run yet. t triggers it."), &RUN_COLUMNS, |run| {
-            run_cells(theme, now, run)
-        });
+        draw_runs(canvas, runs, &mut self.runs, "Runs", (true, "It has not run yet. t triggers it."));
     }
 
     fn refresh(&mut self, effects: &mut Effects) {

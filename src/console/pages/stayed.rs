@@ -20,7 +20,7 @@ const COLUMNS: [Column; 5] = [
     column("KEY", 14).growing(1).up_to(40),
     column("REASON", 10),
     column("COLUMN", 10).growing(1).up_to(24),
-    column("DETAIL", 16).growing(3),
+    column("DETAIL", 16).growing(3).when_wider_than(100),
 ];
 
 fn is_on_both_sides(row: &LeftRow) -> bool {
@@ -74,6 +74,7 @@ impl View for StayedPage {
                 cell(theme, Tone::Text, &row.detail),
             ]
         });
+        self.list.footnote(canvas, area, |row| (Tone::Muted, row.detail.clone()));
     }
 
     fn opened(&mut self, effects: &mut Effects) {

@@ -18,9 +18,9 @@ use crate::ops;
 const TESTS_AT_ONCE: usize = 16;
 const COLUMNS: [Column; 4] = [
     column("NAME", 12).growing(1).up_to(32),
-    column("URL", 28).growing(2).up_to(70),
+    column("URL", 38).growing(2).up_to(70),
     column("PASSWORD", 18).when_wider_than(110),
-    column("TEST", 24).growing(2),
+    column("TEST", 16).growing(2),
 ];
 
 pub struct Connections {

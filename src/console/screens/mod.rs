@@ -7,7 +7,7 @@ mod dashboard;
 mod jobs;
 mod runs;
 
-pub use runs::{RUN_COLUMNS, Runs, run_cells};
+pub use runs::{Runs, draw_runs};
 
 use super::actions::SCREENS;
 use super::log::LogViewer;

@@ -25,8 +25,10 @@ use crate::store::RunQuery;
 
 /// This many more are read when the cursor nears the end.
 const PAGE: u32 = 200;
+/// No wider than this, a run's remark is a footnote instead of a column.
+const NARROW: u16 = 96;
 
-pub const RUN_COLUMNS: [Column; 8] = [
+const COLUMNS: [Column; 8] = [
     column("RUN", 7).right(),
     column("JOB", 14).growing(1).up_to(36),
     column("STATUS", 11),
@@ -34,14 +36,27 @@ pub const RUN_COLUMNS: [Column; 8] = [
     column("TOOK", 6).right(),
     column("ROWS", 10).right(),
     column("BY", 8).when_wider_than(130),
-    column("", 3).growing(2),
+    column("", 10).growing(2).when_wider_than(NARROW),
 ];
 
-pub fn run_cells(theme: &Theme, now: Moment, run: &Run) -> [Line<'static>; 8] {
-    let (tone, remark) = match run.status.is_live() {
+fn remark(run: &Run, now: Moment) -> (Tone, String) {
+    match run.status.is_live() {
         true => phrases::outlook(run, now),
         false => (Tone::Muted, run.reason.clone().unwrap_or_default()),
-    };
+    }
+}
+
+pub fn draw_runs(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, title: &str, manner: (bool, &str)) {
+    let (theme, now, (focused, _)) = (canvas.theme, canvas.now, manner);
+    let inside = runs.panel(canvas, area, title, focused);
+    runs.draw(canvas, inside, manner, &COLUMNS, |run| cells(theme, now, run));
+    if focused && inside.width <= NARROW {
+        runs.footnote(canvas, area, |run| remark(run, now));
+    }
+}
+
+fn cells(theme: &Theme, now: Moment, run: &Run) -> [Line<'static>; 8] {
+    let (tone, remark) = remark(run, now);
     [
         cell(theme, Tone::Muted, run.id.to_string()),
         cell(theme, Tone::Text, &run.title),
@@ -167,16 +182,15 @@ impl View for Runs {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, now, title) = (canvas.theme, canvas.now, self.title());
-        let inside = self.list.panel(canvas, area, &title, true);
-        if self.list.items().len() >= self.query.limit as usize {
-            canvas.remark(area, &title, Tone::Muted, &format!("the latest {}", count(self.list.items().len() as u64)));
-        }
+        let title = self.title();
         let when_empty = match title.as_str() {
             "Runs" => "No runs yet. 2 lists the jobs, and t there triggers one.",
             _ => "No run matches. Esc goes back.",
         };
-        self.list.draw(canvas, inside, (true, when_empty), &RUN_COLUMNS, |run| run_cells(theme, now, run));
+        draw_runs(canvas, area, &mut self.list, &title, (true, when_empty));
+        if self.list.items().len() >= self.query.limit as usize {
+            canvas.remark(area, &title, Tone::Muted, &format!("the latest {}", count(self.list.items().len() as u64)));
+        }
     }
 
     fn refresh(&mut self, effects: &mut Effects) {

@@ -131,6 +131,14 @@ impl<'a> Canvas<'a> {
         fits
     }
 
+    /// Writes on a panel's lower border what its columns are too narrow for.
+    pub fn footnote(&mut self, panel: Rect, tone: Tone, text: &str) {
+        if !text.is_empty() {
+            let border = Rect { width: panel.width.saturating_sub(12), ..row(panel, panel.height.saturating_sub(1)) };
+            self.on_border(border, self.span(tone, format!(" {} ", one_line(text))), false);
+        }
+    }
+
     pub fn on_border(&mut self, border: Rect, text: Span, at_right: bool) {
         let room = inset(border);
         let width = text.width().min(room.width.into()) as u16;

@@ -146,12 +146,20 @@ impl<T> List<T> {
         } else if !self.filter.text().is_empty() {
             canvas.on_border(border, canvas.span(Tone::Warn, format!(" / {} ", self.filter.shown())), false);
         }
-        if self.shown.len() >= usize::from(inside.height.max(1)) || self.shown.len() < self.items.len() {
+        if self.shown.len() >= usize::from(inside.height.max(2)) || self.shown.len() < self.items.len() {
             let place = (self.cursor + 1).min(self.shown.len()) as u64;
             let text = format!(" {} of {} ", count(place), count(self.shown.len() as u64));
             canvas.on_border(border, canvas.span(Tone::Muted, text), true);
         }
         inside
+    }
+
+    /// Adds a footnote on the selected item, unless the filter has that place.
+    pub fn footnote(&self, canvas: &mut Canvas, area: Rect, note: impl Fn(&T) -> (Tone, String)) {
+        if let Some((tone, text)) = self.selected().filter(|_| !self.typing && self.filter.text().is_empty()).map(note)
+        {
+            canvas.footnote(area, tone, &text);
+        }
     }
 
     /// `when_empty` says what to do next. Columns with no titles get no heading.

@@ -36,7 +36,7 @@ pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: b
     let when_empty = "Nothing is running. 2 lists the jobs, and t there triggers one.";
     runs.draw(canvas, inside, (focused, when_empty), &RUNNING, |run| {
         let ((tone, outlook), delay) = (phrases::outlook(run, now), phrases::delay(run, now));
-        let is_marked = delay.is_some() && widths[7] == 0 && tone != Tone::Warn;
+        let is_marked = delay.is_some() && (run.status == Status::Queued || widths[7] == 0 && tone != Tone::Warn);
         [
             cell(theme, Tone::Text, &run.title),
             cell(theme, Tone::Muted, phrases::current_step(run)),
@@ -48,11 +48,8 @@ pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: b
             cell(theme, Tone::Warn, delay.unwrap_or_default()),
         ]
     });
-    // A narrow terminal has no column for the reason.
-    let delay = runs.selected().filter(|_| widths[7] == 0).and_then(|run| phrases::delay(run, now));
-    if let Some(delay) = delay {
-        let border = Rect { width: area.width - 12, ..row(area, area.height - 1) };
-        canvas.on_border(border, canvas.span(Tone::Warn, format!(" {} ", one_line(&delay))), false);
+    if widths[7] == 0 {
+        runs.footnote(canvas, area, |run| (Tone::Warn, phrases::delay(run, now).unwrap_or_default()));
     }
 }
 
@@ -61,7 +58,7 @@ pub fn failures(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: 
     let inside = runs.panel(canvas, area, "Failures", focused);
     let is_wide = inside.width > 70;
     let columns =
-        [column("", if is_wide { 12 } else { 6 }), column("", 14).growing(1).up_to(28), column("", 10).growing(4)];
+        [column("", if is_wide { 12 } else { 6 }), column("", 12).growing(1).up_to(28), column("", 10).growing(6)];
     runs.draw(canvas, inside, (focused, "No run has failed."), &columns, |run| {
         let (sign, tone) = status_sign(run.status);
         let time = run.ended_at.unwrap_or(run.time());
@@ -71,6 +68,9 @@ pub fn failures(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: 
             cell(theme, Tone::Text, run.reason.as_deref().unwrap_or(run.status.name())),
         ]
     });
+    if focused && !is_wide {
+        runs.footnote(canvas, area, |run| (Tone::Text, run.reason.clone().unwrap_or_default()));
+    }
 }
 
 pub fn next(canvas: &mut Canvas, area: Rect, jobs: &mut List<JobSummary>, focused: bool) {

@@ -12,7 +12,7 @@ use clap::ValueEnum;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 
-use super::Runs;
+use super::{Runs, draw_runs};
 use crate::console::actions::Action;
 use crate::console::effects::{Effects, Throttle};
 use crate::console::pages::JobPage;
@@ -29,10 +29,13 @@ use crate::store::{JobSummary, RunQuery, Store};
 const STATS_EVERY: Duration = Duration::from_secs(2);
 const FORECAST_EVERY: Duration = Duration::from_secs(60);
 const LISTED: u32 = 50;
+/// The lines that the live runs must leave over for the ended ones to show.
+const ENDED_NEEDS: u16 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Panel {
     Running,
+    Ended,
     Failures,
     Next,
     Days,
@@ -41,11 +44,20 @@ enum Panel {
     Coming,
 }
 
-const PANELS: [Panel; 7] =
-    [Panel::Running, Panel::Failures, Panel::Next, Panel::Days, Panel::Hours, Panel::Minutes, Panel::Coming];
+const PANELS: [Panel; 8] = [
+    Panel::Running,
+    Panel::Ended,
+    Panel::Failures,
+    Panel::Next,
+    Panel::Days,
+    Panel::Hours,
+    Panel::Minutes,
+    Panel::Coming,
+];
 
 struct Latest {
     running: Vec<Run>,
+    ended: Vec<Run>,
     failures: Vec<Run>,
     next: Vec<JobSummary>,
     jobs: u64,
@@ -57,9 +69,12 @@ async fn latest(store: &Store) -> Result<Latest> {
     let statuses = Status::value_variants().iter().copied().filter(|status| status.is_failure()).collect();
     let (mut running, jobs) = (store.live_runs().await?, store.job_count().await?);
     running.sort_by_key(|run| run.status == Status::Queued);
-    let is_new = jobs == 0 && store.runs(&RunQuery { limit: 1, ..RunQuery::default() }).await?.is_empty();
+    let mut ended = store.runs(&RunQuery { limit: LISTED + running.len() as u32, ..RunQuery::default() }).await?;
+    let is_new = jobs == 0 && ended.is_empty();
+    ended.retain(|run| !run.status.is_live());
     Ok(Latest {
         running,
+        ended,
         failures: store.runs(&RunQuery { statuses, limit: LISTED, ..RunQuery::default() }).await?,
         next: store.upcoming_jobs(LISTED).await?,
         jobs,
@@ -72,6 +87,8 @@ pub struct Dashboard {
     /// The selected bar of the focused chart.
     bar: usize,
     running: List<Run>,
+    ended: List<Run>,
+    shows_ended: bool,
     failures: List<Run>,
     next: List<JobSummary>,
     stats: Stats,
@@ -89,6 +106,8 @@ impl Dashboard {
             focus: Panel::Running,
             bar: 0,
             running: runs(),
+            ended: runs(),
+            shows_ended: false,
             failures: runs(),
             next: List::new(|job| job.name.clone(), |job| job.name.clone()),
             stats: Stats::default(),
@@ -103,6 +122,7 @@ impl Dashboard {
     fn selected_run(&self) -> Option<&Run> {
         match self.focus {
             Panel::Running => self.running.selected(),
+            Panel::Ended => self.ended.selected(),
             Panel::Failures => self.failures.selected(),
             _ => None,
         }
@@ -115,7 +135,7 @@ impl Dashboard {
             Panel::Hours => &self.stats.hours,
             Panel::Minutes => &self.stats.minutes,
             Panel::Coming => return (0..24).map(|hour| self.forecast.hour(hour)).collect(),
-            Panel::Running | Panel::Failures | Panel::Next => return Vec::new(),
+            Panel::Running | Panel::Ended | Panel::Failures | Panel::Next => return Vec::new(),
         };
         tallies.iter().map(|tally| tally.start).collect()
     }
@@ -126,6 +146,9 @@ impl Dashboard {
 
     fn turn(&mut self, by: usize) {
         self.focus = PANELS[(self.focus as usize + by) % PANELS.len()];
+        if self.focus == Panel::Ended && !self.shows_ended {
+            return self.turn(by);
+        }
         self.bar = if self.focus == Panel::Coming { 0 } else { self.bar_starts().len().saturating_sub(1) };
     }
 
@@ -157,7 +180,7 @@ impl View for Dashboard {
             _ if self.new_home.is_some() => return vec![Begin, NewJob, ImportCrontab],
             (_, Some(run)) => commands::runs::actions(run),
             (Panel::Next, _) if self.next.selected().is_some() => vec![Open, Trigger, EditJob, DryRun],
-            (Panel::Running | Panel::Failures | Panel::Next, _) => vec![NewJob],
+            (Panel::Running | Panel::Ended | Panel::Failures | Panel::Next, _) => vec![NewJob],
             _ => vec![Open, Left, Right, PageUp, PageDown, First, Last],
         };
         [vec![NextPanel, Previous], own].concat()
@@ -190,6 +213,16 @@ impl View for Dashboard {
         let [today, week] = Layout::horizontal([Fill(2), Fill(3)]).areas(totals);
         totals::today(canvas, today, &self.stats.today);
         totals::week(canvas, week, &self.stats, self.selected_bar(Panel::Days));
+        let left_over = running.height.saturating_sub(self.running.items().len().clamp(5, 100) as u16 + 3);
+        self.shows_ended = left_over >= ENDED_NEEDS;
+        if self.focus == Panel::Ended && !self.shows_ended {
+            self.focus = Panel::Running;
+        }
+        let [running, ended] =
+            Layout::vertical([Fill(1), Length(if self.shows_ended { left_over } else { 0 })]).areas(running);
+        if self.shows_ended {
+            draw_runs(canvas, ended, &mut self.ended, "Ended", (self.focus == Panel::Ended, "No run has ended."));
+        }
         lists::running(canvas, running, &mut self.running, self.focus == Panel::Running);
 
         let [hours, minutes, coming] = if is_tall {
@@ -217,6 +250,7 @@ impl View for Dashboard {
             }
             (this.jobs, this.new_home) = (latest.jobs, latest.new_home);
             this.running.set(latest.running);
+            this.ended.set(latest.ended);
             this.failures.set(latest.failures);
             this.next.set(latest.next);
         });
@@ -235,6 +269,7 @@ impl View for Dashboard {
     fn list(&mut self) -> Option<&mut dyn Browse> {
         match self.focus {
             Panel::Running => Some(&mut self.running),
+            Panel::Ended => Some(&mut self.ended),
             Panel::Failures => Some(&mut self.failures),
             Panel::Next => Some(&mut self.next),
             _ => None,
