@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::model::run::Progress;
+use crate::model::space::{Footprints, Reclaimable};
 
 const RATE_WINDOW: Duration = Duration::from_secs(20);
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(400);
@@ -22,7 +23,14 @@ pub struct Counters {
     pub at_rest: bool,
     pub threads: Vec<String>,
     pub lock_times: Vec<Duration>,
+    pub footprints: Footprints,
     samples: VecDeque<(Instant, u64, u64)>,
+}
+
+impl Counters {
+    pub fn reclaimable(&self) -> Vec<Reclaimable> {
+        self.footprints.reclaimable(self.moved)
+    }
 }
 
 #[derive(Debug, Clone, Default)]

@@ -23,6 +23,7 @@ mod recovery;
 mod remover;
 mod request;
 mod settle;
+mod space;
 mod survey;
 
 pub use meter::Meter;

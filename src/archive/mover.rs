@@ -108,6 +108,7 @@ impl Mover {
                 self.ledger.state().cursor = Cursor::Start;
                 let mut counters = context.meter.counters();
                 counters.entries = Some(counters.passed + inspection.plan.estimated_rows);
+                counters.footprints = inspection.plan.footprints.clone();
                 (self.cutoff, self.walk) = (inspection.plan.cutoff.clone(), inspection.walk.clone());
             }
         }
@@ -248,7 +249,10 @@ pub async fn execute(context: Context, request: Request) -> Result<Finish> {
     let mut failing_since: Option<Instant> = None;
     loop {
         let error = match mover.attempt().await {
-            Ok(finish) => return Ok(finish),
+            Ok(finish) => {
+                super::space::report(&context);
+                return Ok(finish);
+            }
             Err(error) => error,
         };
         let started = mover.custody.is_some();

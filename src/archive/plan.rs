@@ -6,10 +6,12 @@ use serde::Serialize;
 use super::journal::Journal;
 use super::preflight::{self, Check, Subject, Verdict};
 use super::request::{Direction, Request};
+use super::space;
 use super::survey::{self, Member};
-use crate::db::{Cutoff, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, Table, Walk};
+use crate::db::{Column, Cutoff, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, Table, Walk};
+use crate::model::space::Footprints;
 use crate::model::step::ColumnFormat;
-use crate::model::text::{count, one_line};
+use crate::model::text::{bytes, count, one_line};
 use crate::store::home::Home;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -29,6 +31,11 @@ pub struct Plan {
     /// The index answers only part of the filter, so fewer rows may be due.
     pub estimate_is_upper_bound: bool,
     pub table_rows: u64,
+    /// About how much reaches the dest, and the binlog or WAL of the side that the rows leave.
+    pub dest_bytes: u64,
+    pub log_bytes: u64,
+    #[serde(skip)]
+    pub footprints: Footprints,
     pub ddl: Vec<String>,
     pub checks: Vec<Check>,
     pub warnings: Vec<String>,
@@ -80,6 +87,10 @@ impl Plan {
             ));
         }
         lines.push(("rows", format!("{}, in a table of about {}", self.rows_text(), count(self.table_rows))));
+        let sizes = [(self.dest_bytes, "the dest"), (self.log_bytes, "the replication log, for the deletes")];
+        let sizes =
+            sizes.iter().filter(|(size, _)| *size > 0).map(|(size, to)| format!("about {} to {to}", bytes(*size)));
+        lines.extend(sizes.reduce(|a, b| format!("{a}; {b}")).map(|sizes| ("space", sizes)));
         for statement in &self.ddl {
             lines.extend(
                 statement
@@ -177,6 +188,16 @@ async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Resu
             }
         }
     }
+    for wanted in request.options.dest_index.iter().filter(|_| ours(&&members[0])) {
+        let Member { production, archive, archive_name, .. } = &members[0];
+        let columns = wanted.split('+').map(|name| survey::column(production, name.trim()).cloned());
+        let columns: Vec<Column> = columns.collect::<Result<_>>().context("dest_index")?;
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        let statement = db.engine.dialect().add_look_up_index(archive_name, &columns);
+        if archive.as_ref().and_then(|table| table.index_starting_with(&names)).is_none() && !ddl.contains(&statement) {
+            ddl.push(statement);
+        }
+    }
     if db.engine.describe(&Marker::table_beside(&members[0].archive_name)).await?.is_none() {
         ddl.push(db.marker_table_ddl(&members[0].archive_name));
     }
@@ -236,6 +257,7 @@ pub async fn inspect(
         (filter, walk) = (Some(built), Some(chosen));
     }
     plan.table_rows = table.estimated_rows.max(plan.estimated_rows);
+    space::estimate(db, request, &members, &mut plan).await?;
     plan.key.clone_from(&members[0].key);
     for (member, link) in members.iter().filter_map(|member| Some((member, member.link.as_ref()?))) {
         let (parent, to) = (

@@ -130,8 +130,9 @@ impl Show {
             ("ended", run.ended_at.map(Moment::local)),
             ("threads", run.progress.threads.iter().cloned().reduce(|a, b| format!("{a}, {b}"))),
         ];
-        say(output::fields(&lines.into_iter().filter_map(|(label, text)| Some((label, text?))).collect::<Vec<_>>())
-            + "\n")?;
+        let space = run.steps.iter().flat_map(|step| &step.reclaimable).map(|table| ("unused", table.to_string()));
+        let lines = lines.into_iter().filter_map(|(label, text)| Some((label, text?))).chain(space);
+        say(output::fields(&lines.collect::<Vec<_>>()) + "\n")?;
         let rows = (1..).zip(&run.steps).map(|(number, step): (u32, _)| {
             let took =
                 or_dash(step.started_at.map(|start| duration(step.ended_at.unwrap_or_else(Moment::now).since(start))));

@@ -14,6 +14,7 @@ mod next;
 mod output;
 mod progress;
 mod pt_archiver;
+mod selftest;
 mod settings;
 mod stats;
 
@@ -66,6 +67,8 @@ enum Command {
     /// List or lift the exemptions of restored rows
     #[command(subcommand)]
     Exempt(conflict::Exempt),
+    /// Archive and restore a scratch table of awkward values between two connections
+    Selftest(selftest::Arguments),
     /// Manage named connections
     #[command(subcommand)]
     Conn(conn::Command),
@@ -138,6 +141,7 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Left(arguments) => arguments.run(store).await,
         Command::Conflict(command) => command.run(store).await,
         Command::Exempt(command) => command.run(store).await,
+        Command::Selftest(arguments) => arguments.run(store).await,
         Command::Conn(command) => command.run(store).await,
         Command::Job(command) => command.run(store).await,
         Command::Run(arguments) => arguments.run(store).await,

@@ -105,7 +105,7 @@ pub async fn run(store: &Store, step: Step, manner: &Manner) -> Exit {
             let mut display = Display::new();
             let (bar, plan_was_shown) = (display.bar.clone(), !manner.yes);
             let echo = move |level: Level, line: &str| match level {
-                Level::Info if plan_was_shown || line.starts_with("step ") => {}
+                Level::Info if line.starts_with("step ") || (plan_was_shown && !line.starts_with("unused ")) => {}
                 Level::Info => bar.suspend(|| note(line)),
                 Level::Warn | Level::Error => bar.suspend(|| note(format!("warning: {line}"))),
             };

@@ -118,6 +118,7 @@ actions! {
     DeleteConnection: "d", Changes, "delete", "Delete the connection";
     TestConnection: "t", Looks, "test", "Test the connection";
     TestAll: "a", Looks, "test all", "Test all that are shown";
+    Selftest: "S", Changes, "selftest", "Prove it with a scratch table, archived and restored";
     Browse: "enter", Looks, "tables", "Browse its tables";
     Describe: "enter", Looks, "describe", "Show columns and indexes";
     ArchiveTable: "n", Changes, "new job", "Create a job for this table";

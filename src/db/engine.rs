@@ -9,8 +9,10 @@ use serde::Serialize;
 use super::error::DbResult;
 use super::layout::{Field, Layout};
 use super::row::Row;
+use super::sample::Sample;
 use super::table::{Column, Index, Reference, Table, TableName};
 use crate::model::filter::Syntax;
+use crate::model::space::Footprint;
 use crate::model::span::Age;
 
 #[derive(Debug, Clone)]
@@ -141,6 +143,11 @@ pub trait Dialect: Send + Sync {
     /// The condition that a date column is before the cutoff, and is neither NULL nor zero.
     fn before(&self, column: &Column, cutoff: &Cutoff) -> String;
     fn create_marker_table(&self, name: &TableName) -> String;
+    fn add_look_up_index(&self, table: &TableName, columns: &[Column]) -> String {
+        self.add_index(table, &columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>(), false)
+    }
+    /// A table of awkward values, for `selftest`.
+    fn sample(&self) -> Sample;
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String;
 
     /// Whether every value of `from` fits in `to`.
@@ -181,6 +188,7 @@ pub trait Engine: Send {
 
     async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>>;
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>>;
+    async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint>;
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
     /// What this account cannot see of the table's triggers and of foreign keys to it, with the remedy.
     async fn blind_spots(&mut self, name: &TableName) -> DbResult<Vec<String>>;

@@ -9,6 +9,7 @@ mod marker;
 mod mysql;
 mod row;
 mod rows;
+mod sample;
 mod sqlite;
 mod table;
 mod walk;

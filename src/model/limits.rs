@@ -17,6 +17,10 @@ pub struct MoveOptions {
     #[arg(long, value_name = "CHILD")]
     #[serde(skip_serializing_if = "is_default")]
     pub child: Vec<Child>,
+    /// Column, or COLUMN+COLUMN, that a dest which stowdeck creates is indexed by, for `find`
+    #[arg(long, value_name = "COLUMNS")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub dest_index: Vec<String>,
     /// Go on although triggers will fire
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]

@@ -13,6 +13,7 @@ pub mod moment;
 pub mod run;
 pub mod schedule;
 pub mod settings;
+pub mod space;
 pub mod span;
 pub mod stats;
 pub mod step;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::Limits;
 use super::moment::Moment;
+use super::space::Reclaimable;
 use super::step::Step;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
@@ -111,6 +112,7 @@ pub struct StepResult {
     pub rows_left: Option<u64>,
     pub exit_code: Option<i32>,
     pub error: Option<String>,
+    pub reclaimable: Vec<Reclaimable>,
 }
 
 impl StepResult {

@@ -9,5 +9,6 @@ pub mod jobs;
 pub mod moves;
 pub mod runs;
 pub mod scheduling;
+pub mod selftest;
 pub mod settings;
 pub mod stats;

@@ -137,9 +137,16 @@ async fn run_steps(supervisor: &Supervisor, mut context: Context, job: &Job, out
             level,
             &format!("step {} {status}{}{}", place + 1, moved.unwrap_or_default(), cause.unwrap_or_default()),
         );
+        let (reclaimable, ended_at) = (context.meter.counters().reclaimable(), Some(Moment::now()));
         supervisor.update_step(|result| {
-            *result =
-                StepResult { status, exit_code, error: reason.clone(), ended_at: Some(Moment::now()), ..result.clone() }
+            *result = StepResult {
+                status,
+                exit_code,
+                error: reason.clone(),
+                ended_at,
+                reclaimable: reclaimable.clone(),
+                ..result.clone()
+            }
         });
         // A partial result outranks a later clean stop, so that it is not missed.
         if status != Status::Succeeded && (status, ending.status) != (Status::Stopped, Status::Partial) {

@@ -20,7 +20,7 @@ fn snapshot(home: &Home, routes: &[Route], everywhere: &str) {
         for (keys, text) in *route {
             console.press(keys).sees(text).loses("Loading…");
         }
-        console.loses("max 0 ");
+        console.loses("max 0 ").sees(if size == LARGE { "queued · Wed" } else { "" });
         while console.listen(Duration::from_millis(250)) {}
         let name = format!("{name}_{}x{}", size.0, size.1);
         if let Ok(folder) = std::env::var("STOWDECK_TEST_FRAMES") {

@@ -1,4 +1,4 @@
-//! Adding, editing and deleting connections.
+//! Adding, editing, proving and deleting connections.
 
 use clap::Args;
 use toml::Table;
@@ -11,6 +11,7 @@ use crate::console::widgets::Note;
 use crate::model::address::Secret;
 use crate::model::connection::Connection;
 use crate::ops::connections::{self, NewConnection};
+use crate::ops::selftest::{self, Selftest};
 
 fn test_saved(name: String, effects: &mut Effects) {
     effects.toast(Tone::Good, format!("{name} saved; testing it"));
@@ -52,5 +53,19 @@ pub fn delete(name: String, effects: &mut Effects) {
     let notes = vec![Note::plain("stowdeck forgets its address and its password. The server is not touched.")];
     effects.open(Question::new(format!("Delete the connection {name}?"), notes).on_yes("delete", |effects| {
         effects.change(async move |store| connections::remove(store, &name).await.map(|()| format!("{name} deleted")));
+    }));
+}
+
+pub fn selftest(source: String, effects: &mut Effects) {
+    let values = Table::from_iter([("source".to_owned(), source.into())]);
+    let fields = Field::all_of(&Selftest::augment_args(clap::Command::new("selftest")), &values);
+    effects.open(FormDialog::new("Archive and restore a scratch table", fields, |values, submission| {
+        submission.carry_out(async move |store| {
+            let report = selftest::run(store, &decode(values)?).await?;
+            let checks = report.checks.into_iter().map(|check| Note::fact("✓", check));
+            let errors = report.errors.into_iter().map(|error| Note::fact("✗", error).toned(Tone::Bad));
+            let title = if report.passed { "The selftest passed" } else { "The selftest failed" };
+            Ok(move |effects: &mut Effects| effects.open(Question::new(title, checks.chain(errors).collect())))
+        });
     }));
 }

@@ -65,7 +65,9 @@ impl View for Connections {
     fn actions(&self) -> Vec<Action> {
         use Action::*;
         match self.list.selected() {
-            Some(_) => vec![Browse, NewConnection, EditConnection, TestConnection, TestAll, DeleteConnection, Filter],
+            Some(_) => {
+                vec![Browse, NewConnection, EditConnection, TestConnection, TestAll, DeleteConnection, Filter, Selftest]
+            }
             None => vec![NewConnection, Filter],
         }
     }
@@ -75,6 +77,7 @@ impl View for Connections {
             (Action::NewConnection, _) => commands::connections::edit(None, effects),
             (Action::EditConnection, Some(connection)) => commands::connections::edit(Some(&connection), effects),
             (Action::DeleteConnection, Some(connection)) => commands::connections::delete(connection.name, effects),
+            (Action::Selftest, Some(connection)) => commands::connections::selftest(connection.name, effects),
             (Action::Browse, Some(connection)) => effects.open(TablesPage::new(connection.name)),
             (Action::TestConnection, Some(connection)) => {
                 self.to_test.push_front(connection);

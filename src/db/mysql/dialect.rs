@@ -7,6 +7,7 @@ use crate::db::error::{DbError, DbResult, Failure};
 use crate::db::layout::{Field, Layout};
 use crate::db::marker::MARKER_COLUMNS;
 use crate::db::row::Row;
+use crate::db::sample::Sample;
 use crate::db::table::{Column, Index, Kind, Table, TableName};
 use crate::model::filter::Syntax;
 use crate::model::text::bytes;
@@ -259,6 +260,26 @@ impl Dialect for MySqlDialect {
             "CREATE TABLE IF NOT EXISTS {} (archive_table varbinary(255) NOT NULL PRIMARY KEY, {columns}) ENGINE=InnoDB CHARSET=utf8mb4",
             self.table(name)
         )
+    }
+
+    fn add_look_up_index(&self, table: &TableName, columns: &[Column]) -> String {
+        // Four bytes a character of this many fit the 767 bytes that every server allows.
+        const LONGEST_PART: f64 = 191.0;
+        let part = |column: &Column| match column.kind {
+            Kind::Text | Kind::Binary | Kind::Json if column.room[0] > LONGEST_PART => {
+                format!("{}({LONGEST_PART})", self.quote(&column.name))
+            }
+            _ => self.quote(&column.name),
+        };
+        format!(
+            "ALTER TABLE {} ADD INDEX ({})",
+            self.table(table),
+            columns.iter().map(part).collect::<Vec<_>>().join(", ")
+        )
+    }
+
+    fn sample(&self) -> Sample {
+        Sample(include_str!("sample.sql"))
     }
 
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {

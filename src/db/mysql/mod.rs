@@ -5,6 +5,7 @@ mod catalog;
 mod ddl;
 mod dialect;
 mod errors;
+mod footprint;
 mod json;
 mod session;
 mod types;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts};
 use super::error::DbResult;
 use super::table::{Index, Reference, Table, TableName};
+use crate::model::space::Footprint;
 use crate::model::span::{Age, Unit};
 
 pub use session::MySql;
@@ -102,6 +104,10 @@ impl Engine for MySql {
 
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>> {
         self.describe_table(name).await
+    }
+
+    async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint> {
+        self.measure(name).await
     }
 
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {

@@ -8,6 +8,7 @@ use crate::db::error::DbResult;
 use crate::db::layout::{Field, Layout};
 use crate::db::marker::MARKER_COLUMNS;
 use crate::db::row::Row;
+use crate::db::sample::Sample;
 use crate::db::table::{Column, Index, Kind, OWN_MARK, Table, TableName};
 use crate::model::filter::Syntax;
 
@@ -212,6 +213,10 @@ impl Dialect for SqliteDialect {
     fn create_marker_table(&self, name: &TableName) -> String {
         let columns = MARKER_COLUMNS.map(|column| format!("{column} TEXT NOT NULL")).join(", ");
         format!("CREATE TABLE IF NOT EXISTS {} (archive_table TEXT NOT NULL PRIMARY KEY, {columns})", self.table(name))
+    }
+
+    fn sample(&self) -> Sample {
+        Sample(include_str!("sample.sql"))
     }
 
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod dialect;
+mod footprint;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use super::engine::{Cutoff, Dialect, Engine, Options, Privilege, Server, Sink, T
 use super::error::{DbError, DbResult, Failure};
 use super::table::{Index, Reference, Table, TableName};
 use crate::model::moment::Moment;
+use crate::model::space::Footprint;
 use crate::model::span::{Age, Unit};
 use dialect::SqliteDialect;
 
@@ -216,6 +218,10 @@ impl Engine for Sqlite {
 
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>> {
         self.describe_table(name).await
+    }
+
+    async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint> {
+        self.measure(name).await
     }
 
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {

@@ -36,7 +36,12 @@ pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: b
     let when_empty = "Nothing is running. 2 lists the jobs, and t there triggers one.";
     runs.draw(canvas, inside, (focused, when_empty), &RUNNING, |run| {
         let ((tone, outlook), delay) = (phrases::outlook(run, now), phrases::delay(run, now));
-        let is_marked = delay.is_some() && (run.status == Status::Queued || widths[7] == 0 && tone != Tone::Warn);
+        let remaining = match (&delay, tone) {
+            (Some(_), Tone::Muted) => cell(theme, Tone::Warn, "waiting"),
+            (Some(_), _) if run.status == Status::Queued => cell(theme, tone, "waiting"),
+            (Some(_), Tone::Text) if widths[7] == 0 => cell(theme, tone, outlook + " *"),
+            _ => cell(theme, tone, outlook),
+        };
         [
             cell(theme, Tone::Text, &run.title),
             cell(theme, Tone::Muted, phrases::current_step(run)),
@@ -44,12 +49,14 @@ pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: b
             or_dash(theme, run.rows_moved.map(count)),
             or_dash(theme, run.progress.rows_per_second.map(|rate| short_count(rate as u64))),
             or_dash(theme, run.elapsed(now).map(phrases::whole_seconds)),
-            if is_marked { cell(theme, Tone::Warn, "waiting") } else { cell(theme, tone, outlook) },
+            remaining,
             cell(theme, Tone::Warn, delay.unwrap_or_default()),
         ]
     });
     if widths[7] == 0 {
-        runs.footnote(canvas, area, |run| (Tone::Warn, phrases::delay(run, now).unwrap_or_default()));
+        runs.footnote(canvas, area, |run| {
+            (Tone::Warn, phrases::delay(run, now).map(|delay| format!("* {delay}")).unwrap_or_default())
+        });
     }
 }
 

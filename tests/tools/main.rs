@@ -1,0 +1,6 @@
+//! `find`, `selftest`, and the space that a move reports.
+
+mod selftest;
+mod space;
+#[path = "../support/mod.rs"]
+pub mod support;
