@@ -178,8 +178,14 @@ pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Resul
     let restore = ledger.request.is_restore();
     let mut work = look_up(to, families).await?;
     let owned: Vec<Vec<&Key>> = keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()));
-    let entry =
-        Entry { run: ledger.context.run, step: ledger.context.step, restore, owned: pack(&owned), marks: Vec::new() };
+    let entry = Entry {
+        run: ledger.context.run,
+        step: ledger.context.step,
+        shard: ledger.context.shard.clone(),
+        restore,
+        owned: pack(&owned),
+        marks: Vec::new(),
+    };
     let entry = ledger.journal(|journal| journal.open(entry))?;
     gates::pass("journaled").await;
     write(to, &mut work, restore).await?;

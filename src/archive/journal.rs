@@ -41,6 +41,8 @@ pub struct Header {
 pub struct Entry {
     pub run: i64,
     pub step: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
     pub restore: bool,
     /// For each table, the keys that the receiving side lacked.
     pub owned: Vec<PackedKeys>,

@@ -134,6 +134,7 @@ impl Ledger {
         }
         let describe = |problem: &Problem| LeftRow {
             step: self.context.step,
+            shard: self.context.shard.clone(),
             table: end.layouts[problem.table].name().to_string(),
             key: end.db.show_named(end.layouts[problem.table].key_fields(), &problem.key),
             key_id: format!("{}-{}", problem.table, hex::encode(problem.key.bytes())),

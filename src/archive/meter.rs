@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::model::group::ShardTally;
 use crate::model::run::Progress;
 use crate::model::space::{Footprints, Reclaimable};
 
@@ -24,6 +25,7 @@ pub struct Counters {
     pub threads: Vec<String>,
     pub lock_times: Vec<Duration>,
     pub footprints: Footprints,
+    pub shards: Option<ShardTally>,
     samples: VecDeque<(Instant, u64, u64)>,
 }
 
@@ -64,6 +66,7 @@ impl Meter {
             .filter(|entries| *entries >= passed)
             .zip(pace)
             .map(|(entries, pace)| (entries - passed) as f64 / pace);
+        progress.shards = counters.shards;
         progress.waiting.clone_from(&counters.waiting);
         progress.threads.clone_from(&counters.threads);
         progress.longest_lock_ms =

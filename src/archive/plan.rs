@@ -9,6 +9,7 @@ use super::request::{Direction, Request};
 use super::space;
 use super::survey::{self, Member};
 use crate::db::{Column, Cutoff, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, Table, Walk};
+use crate::model::group::ShardPlan;
 use crate::model::space::Footprints;
 use crate::model::step::ColumnFormat;
 use crate::model::text::{bytes, count, one_line};
@@ -40,6 +41,9 @@ pub struct Plan {
     pub checks: Vec<Check>,
     pub warnings: Vec<String>,
     pub refusals: Vec<String>,
+    /// In the summed plan of a group.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<ShardPlan>,
 }
 
 /// A plan, with what the move needs to carry it out.

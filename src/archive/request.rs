@@ -92,6 +92,8 @@ pub struct Context {
     pub run: i64,
     /// Counted from 1.
     pub step: usize,
+    /// The shard that the move is for, in a step on a group.
+    pub shard: Option<String>,
     /// Names the job and the run in the server's process list.
     pub label: String,
     /// Displace another home's marker, or give up a journal that cannot be recovered.

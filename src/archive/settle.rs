@@ -112,6 +112,7 @@ impl Settler<'_> {
                 .store
                 .home
                 .run(context.run)
+                .of_shard(context.shard.as_ref())
                 .add_moved(context.step, &PackedKeys::pack(left.iter().map(|family| family.key())))?;
         }
         self.ledger.report(self.from, &notes)?;

@@ -1,18 +1,14 @@
 //! `conn`.
 
 use clap::Subcommand;
-use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use super::Exit;
 use super::output::{self, Format, note, say};
-use crate::model::address::{Secret, is_url};
+use crate::model::address::Secret;
 use crate::model::text::{bytes, count};
-use crate::ops::connections::{self, NewConnection};
-use crate::runner::places;
+use crate::ops::connections::{self, NewConnection, Tested};
 use crate::store::Store;
-
-const TESTED_AT_ONCE: usize = 16;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -41,35 +37,23 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Delete a connection that no job uses
+    /// Delete a connection that no job or group uses
     Rm { name: String },
 }
 
-async fn test(store: &Store, mut names: Vec<String>, format: Format) -> Exit {
-    for name in names.iter().filter(|name| !is_url(name)) {
-        places::named(store, name).await?;
-    }
-    if names.is_empty() {
-        names = store.connections().await?.into_iter().map(|connection| connection.name).collect();
-    }
-    let results: Vec<_> =
-        stream::iter(&names).map(|name| connections::test(store, name)).buffered(TESTED_AT_ONCE).collect().await;
-    let mut report = Vec::new();
-    for (name, result) in names.iter().zip(&results) {
-        let (name, detail) = (
-            if is_url(name) { "URL" } else { name },
-            result.as_ref().map_or_else(|error| format!("{error:#}"), String::clone),
-        );
-        match (format.json, result.is_ok()) {
-            (true, ok) => report.push(json!({ "name": name, "ok": ok, "detail": detail })),
-            (false, true) => say(format!("{name}: ok, {detail}"))?,
-            (false, false) => note(format!("{name}: failed: {detail}")),
+pub fn print_tests(tested: &[Tested], format: Format) -> Exit {
+    let failed = tested.iter().filter(|one| !one.ok).count();
+    if format.json {
+        output::json(&tested)?;
+    } else {
+        // The failures come last, where hundreds of other lines do not hide them.
+        tested.iter().filter(|one| one.ok).try_for_each(|one| say(format!("{}: ok, {}", one.name, one.detail)))?;
+        tested.iter().filter(|one| !one.ok).for_each(|one| note(format!("{}: failed: {}", one.name, one.detail)));
+        if tested.len() > 1 {
+            note(format!("{} of {} connections work", tested.len() - failed, tested.len()));
         }
     }
-    if format.json {
-        output::json(&report)?;
-    }
-    Ok(results.iter().any(Result::is_err).into())
+    Ok((failed > 0).into())
 }
 
 impl Command {
@@ -82,7 +66,7 @@ impl Command {
             }
             Self::List(format) if format.json => output::json(&store.connections().await?.iter().map(|one| json!({ "name": one.name, "url": one.url, "password_from": one.password_from.describe() })).collect::<Vec<_>>())?,
             Self::List(_) => output::table(["NAME", "URL", "PASSWORD"], store.connections().await?.into_iter().map(|one| [one.name, one.url, one.password_from.describe()]))?,
-            Self::Test { names, format } => return test(store, names, format).await,
+            Self::Test { names, format } => return print_tests(&connections::test_all(store, &names).await?, format),
             Self::Tables { name, format } if format.json => output::json(&connections::tables(store, &name).await?)?,
             Self::Tables { name, .. } => {
                 let tables = connections::tables(store, &name).await?.into_iter();

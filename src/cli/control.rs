@@ -19,19 +19,30 @@ const PATIENCE: Duration = Duration::from_secs(15);
 #[derive(Args)]
 pub struct Trigger {
     job: String,
+    #[command(flatten)]
+    start: Start,
+}
+
+impl Trigger {
+    pub async fn run(self, store: &Store) -> Exit {
+        self.start.follow(store, runs::trigger(store, &self.job, self.start.ignore_window).await?).await
+    }
+}
+
+#[derive(Args)]
+pub struct Start {
     /// Wait for the run's end, and exit with its code
     #[arg(long)]
     wait: bool,
     /// Run although the job's window is closed, and past its end
     #[arg(long)]
-    ignore_window: bool,
+    pub ignore_window: bool,
     #[command(flatten)]
     format: Format,
 }
 
-impl Trigger {
-    pub async fn run(self, store: &Store) -> Exit {
-        let run = runs::trigger(store, &self.job, self.ignore_window).await?;
+impl Start {
+    pub async fn follow(&self, store: &Store, run: Run) -> Exit {
         if !self.format.json {
             say(run.id.to_string())?;
         }

@@ -125,6 +125,7 @@ impl Show {
             ("run", Some(format!("{} of {} ({})", run.id, run.title, run.trigger.name()))),
             ("status", Some(run.status.to_string())),
             ("remark", Some(remark(&run)).filter(|remark| !remark.is_empty())),
+            ("shards", run.progress.shards.map(|shards| format!("{shards}; see `stowdeck shards {}`", run.id))),
             ("scheduled", run.scheduled_for.map(Moment::local)),
             ("started", run.started_at.map(Moment::local)),
             ("ended", run.ended_at.map(Moment::local)),

@@ -111,7 +111,7 @@ async fn plan(store: &Store, name: &str, format: Format) -> Exit {
     } else {
         plans.iter().try_for_each(|plan| say(output::fields(&plan.lines()) + "\n"))?
     }
-    plans.iter().try_for_each(|plan| plan.refuse_if_unsafe()).map(|()| 0)
+    plans.iter().try_fold(0, |code, plan| Ok(code.max(super::moving::verdict(plan)?)))
 }
 
 impl Command {

@@ -5,8 +5,10 @@ mod conflict;
 mod conn;
 mod control;
 mod daemon;
+mod group;
 mod history;
 mod import;
+mod inventory;
 mod job;
 mod logs;
 mod moving;
@@ -72,11 +74,19 @@ enum Command {
     /// Manage named connections
     #[command(subcommand)]
     Conn(conn::Command),
+    /// Manage groups of shards
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Sync connections and groups from a file or a command
+    #[command(subcommand)]
+    Inventory(inventory::Command),
     /// Manage jobs
     #[command(subcommand)]
     Job(job::Command),
     /// Trigger a job, and print the run's id
     Run(control::Trigger),
+    /// Run again the shards of a run that did not succeed
+    Rerun(group::Rerun),
     /// End a run
     Kill(control::Target),
     /// Pause a run
@@ -89,6 +99,8 @@ enum Command {
     Runs(history::Runs),
     /// Show one run with its steps
     Show(history::Show),
+    /// List the shards of a run, with each one's progress or error
+    Shards(group::Shards),
     /// Print a run's output
     Logs(logs::Logs),
     /// Show success rates and load
@@ -143,6 +155,10 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Exempt(command) => command.run(store).await,
         Command::Selftest(arguments) => arguments.run(store).await,
         Command::Conn(command) => command.run(store).await,
+        Command::Group(command) => command.run(store).await,
+        Command::Inventory(command) => command.run(store).await,
+        Command::Rerun(arguments) => arguments.run(store).await,
+        Command::Shards(arguments) => arguments.run(store).await,
         Command::Job(command) => command.run(store).await,
         Command::Run(arguments) => arguments.run(store).await,
         Command::Kill(target) => target.kill(store).await,

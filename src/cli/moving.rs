@@ -45,7 +45,12 @@ pub async fn dry_run(store: &Store, step: &Step, format: Format) -> Exit {
     } else {
         say(output::fields(&plan.lines()))?
     }
-    plan.refuse_if_unsafe().map(|()| 0)
+    verdict(&plan)
+}
+
+/// A dry run fails when the move would be refused, on any shard.
+pub fn verdict(plan: &Plan) -> Exit {
+    plan.refuse_if_unsafe().map(|()| plan.shards.iter().any(|shard| shard.error.is_some()).into())
 }
 
 fn agree_to(plan: &Plan) -> Result<()> {
@@ -105,7 +110,10 @@ pub async fn run(store: &Store, step: Step, manner: &Manner) -> Exit {
             let mut display = Display::new();
             let (bar, plan_was_shown) = (display.bar.clone(), !manner.yes);
             let echo = move |level: Level, line: &str| match level {
-                Level::Info if line.starts_with("step ") || (plan_was_shown && !line.starts_with("unused ")) => {}
+                Level::Info
+                    if line.starts_with("step ")
+                        || line.starts_with("shard ")
+                        || (plan_was_shown && !line.starts_with("unused ")) => {}
                 Level::Info => bar.suspend(|| note(line)),
                 Level::Warn | Level::Error => bar.suspend(|| note(format!("warning: {line}"))),
             };

@@ -20,6 +20,7 @@ pub fn describe(run: &Run) -> String {
     let estimate = Estimate::of(run, Moment::now());
     let parts = [
         estimate.percent().map(|percent| format!("{percent}%")),
+        run.progress.shards.map(|shards| shards.to_string()),
         run.rows_moved.map(|rows| format!("{} rows", count(rows))),
         run.progress.rows_per_second.map(|rate| format!("{}/s", count(rate as u64))),
         Some(if run.status == Status::Paused { "paused".to_owned() } else { estimate.remaining.to_string() }),

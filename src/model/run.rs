@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::group::ShardTally;
 use super::limits::Limits;
 use super::moment::Moment;
 use super::space::Reclaimable;
@@ -140,6 +141,7 @@ pub struct Progress {
     pub longest_lock_ms: Option<u64>,
     /// Whole seconds that the run has spent paused.
     pub paused_seconds: u64,
+    pub shards: Option<ShardTally>,
 }
 
 /// What operators ask of a live run.
@@ -226,6 +228,8 @@ impl LeftReason {
 pub struct LeftRow {
     /// Counted from 1.
     pub step: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
     pub table: String,
     /// For people: `id=7`.
     pub key: String,
@@ -239,6 +243,9 @@ pub struct LeftRow {
 impl fmt::Display for LeftRow {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column = self.column.as_ref().map(|name| format!(" in column {name}")).unwrap_or_default();
+        if let Some(shard) = &self.shard {
+            write!(out, "shard {shard}: ")?;
+        }
         write!(out, "{} {}: {}{column}: {}", self.table, self.key, self.reason.name(), self.detail)
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{Address, is_url};
 use super::filter::Expression;
+use super::group::FleetOptions;
 use super::limits::MoveOptions;
 use super::span::{Age, Span};
 use super::text::{clipped, one_line};
@@ -38,7 +39,8 @@ pub enum ColumnFormat {
 #[serde(default)]
 pub struct ArchiveStep {
     /// Connection name or URL that rows leave from
-    #[arg(long, value_name = "S")]
+    #[arg(long, value_name = "S", default_value = "", hide_default_value = true)]
+    #[serde(skip_serializing_if = "is_default")]
     pub source: String,
     /// Table to archive, as TABLE or DATABASE.TABLE
     #[arg(long, value_name = "T")]
@@ -72,6 +74,9 @@ pub struct ArchiveStep {
     pub keep_source: bool,
     #[command(flatten)]
     #[serde(flatten)]
+    pub fleet: FleetOptions,
+    #[command(flatten)]
+    #[serde(flatten)]
     pub options: MoveOptions,
 }
 
@@ -103,6 +108,9 @@ pub struct RestoreStep {
     /// Keep archive runs away from the restored rows for this long, such as 30d
     #[arg(long, value_name = "SPAN")]
     pub exempt: Option<Span>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub fleet: FleetOptions,
     #[command(flatten)]
     #[serde(flatten)]
     pub options: MoveOptions,
@@ -199,7 +207,10 @@ fn require(key: &str, value: &str) -> Result<(), Invalid> {
 
 impl ArchiveStep {
     fn validate(&self) -> Result<(), Invalid> {
-        require("source", &self.source)?;
+        self.fleet.validate(!self.source.is_empty() || self.dest.is_some())?;
+        if self.fleet.group.is_none() {
+            require("source", &self.source)?;
+        }
         require("table", &self.table)?;
         match (&self.column, self.older_than, &self.filter) {
             (Some(_), None, _) => invalid!("older_than is missing: say how old the column's date must be"),
@@ -211,7 +222,9 @@ impl ArchiveStep {
             _ => {}
         }
         match (&self.dest, self.purge) {
-            (None, false) => invalid!("dest is missing: name one, or choose purge to keep no copy"),
+            (None, false) if self.fleet.group.is_none() => {
+                invalid!("dest is missing: name one, or choose purge to keep no copy")
+            }
             (Some(_), true) => invalid!("purge keeps no copy, so it cannot have a dest"),
             (None, true) if self.keep_source || self.dest_table.is_some() => {
                 invalid!("purge cannot go with keep_source or dest_table")
@@ -223,6 +236,7 @@ impl ArchiveStep {
 
 impl RestoreStep {
     fn validate(&self) -> Result<(), Invalid> {
+        self.fleet.validate(self.source.is_some() || self.dest.is_some())?;
         if self.run.is_some() {
             if self.filter.is_some()
                 || self.table.is_some()
@@ -232,9 +246,9 @@ impl RestoreStep {
                 invalid!("run names the tables and the rows, so it cannot go with table, dest_table, child or where");
             }
         } else {
-            for (key, value) in
-                [("source", &self.source), ("table", &self.table), ("dest", &self.dest), ("where", &self.filter)]
-            {
+            let ends =
+                [("source", &self.source), ("dest", &self.dest)].into_iter().filter(|_| self.fleet.group.is_none());
+            for (key, value) in ends.chain([("table", &self.table), ("where", &self.filter)]) {
                 require(key, value.as_deref().unwrap_or_default())?;
             }
         }
@@ -271,6 +285,10 @@ impl Step {
         for place in self.places().into_iter().filter(|place| is_url(place)) {
             Address::parse(place)?;
         }
+        let follows_run = matches!(self, Self::Restore(RestoreStep { run: Some(_), .. }));
+        if self.fleet().is_some_and(|fleet| fleet.group.is_none() && !is_default(fleet)) && !follows_run {
+            invalid!("group is missing: shards, parallel and per_server need one");
+        }
         match self {
             Self::Archive(step) => step.validate(),
             Self::Restore(step) => step.validate(),
@@ -294,6 +312,7 @@ impl Step {
     /// The connection names and URLs that the step uses.
     pub fn places(&self) -> Vec<&String> {
         match self {
+            Self::Archive(step) if step.fleet.group.is_some() => Vec::new(),
             Self::Archive(step) => std::iter::once(&step.source).chain(&step.dest).collect(),
             Self::Restore(step) => step.source.iter().chain(&step.dest).collect(),
             Self::Sql(step) => vec![&step.connection],
@@ -303,6 +322,7 @@ impl Step {
 
     pub fn places_mut(&mut self) -> Vec<&mut String> {
         match self {
+            Self::Archive(step) if step.fleet.group.is_some() => Vec::new(),
             Self::Archive(step) => std::iter::once(&mut step.source).chain(&mut step.dest).collect(),
             Self::Restore(step) => step.source.iter_mut().chain(&mut step.dest).collect(),
             Self::Sql(step) => vec![&mut step.connection],
@@ -325,12 +345,53 @@ impl Step {
         matches!(self, Self::Archive(_) | Self::Restore(_))
     }
 
+    pub fn move_options(&self) -> Option<&MoveOptions> {
+        match self {
+            Self::Archive(ArchiveStep { options, .. }) | Self::Restore(RestoreStep { options, .. }) => Some(options),
+            Self::Shell(_) | Self::Sql(_) => None,
+        }
+    }
+
+    pub fn fleet(&self) -> Option<&FleetOptions> {
+        match self {
+            Self::Archive(ArchiveStep { fleet, .. }) | Self::Restore(RestoreStep { fleet, .. }) => Some(fleet),
+            Self::Shell(_) | Self::Sql(_) => None,
+        }
+    }
+
+    pub fn fleet_mut(&mut self) -> Option<&mut FleetOptions> {
+        match self {
+            Self::Archive(ArchiveStep { fleet, .. }) | Self::Restore(RestoreStep { fleet, .. }) => Some(fleet),
+            Self::Shell(_) | Self::Sql(_) => None,
+        }
+    }
+
+    pub fn group(&self) -> Option<&str> {
+        self.fleet()?.group.as_deref()
+    }
+
+    /// The production table, as the step names it.
+    pub fn table(&self) -> Option<&str> {
+        match self {
+            Self::Archive(step) => Some(&step.table),
+            Self::Restore(step) => step.table.as_deref(),
+            Self::Shell(_) | Self::Sql(_) => None,
+        }
+    }
+
+    /// The kind, with a purge and a copy told from an archive.
+    pub fn action(&self) -> &'static str {
+        match self {
+            Self::Archive(step) if step.purge => "purge",
+            Self::Archive(step) if step.keep_source => "copy",
+            _ => self.kind(),
+        }
+    }
+
     /// A few words for a list.
     pub fn title(&self) -> String {
         one_line(&match self {
-            Self::Archive(step) if step.purge => format!("purge {}", step.table),
-            Self::Archive(step) if step.keep_source => format!("copy {}", step.table),
-            Self::Archive(step) => format!("archive {}", step.table),
+            Self::Archive(step) => format!("{} {}", self.action(), step.table),
             Self::Restore(RestoreStep { run: Some(run), .. }) => format!("restore run {run}"),
             Self::Restore(step) => format!("restore {}", step.table.as_deref().unwrap_or_default()),
             // Only the program's name: its arguments may hold a password.

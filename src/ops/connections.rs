@@ -1,20 +1,25 @@
 //! Named connections, and a look at what is behind them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::db::{Db, Options, Table, TableFacts, TableName};
 use crate::model::address::{Address, Secret, is_url};
 use crate::model::connection::{Connection, PasswordSource};
+use crate::model::group::{Group, some_of};
 use crate::model::step::Step;
 use crate::model::{Invalid, check_name, invalid};
 use crate::runner::places::{self, connection_secret};
-use crate::store::Store;
+use crate::runner::shards;
+use crate::store::{Store, StoredJob};
+
+const TESTED_AT_ONCE: usize = 32;
 
 #[derive(Clone, Default, Args, Serialize, Deserialize)]
 #[serde(default)]
@@ -84,20 +89,31 @@ pub async fn save(store: &Store, new: NewConnection, typed: Option<Secret>, repl
     Ok(connection)
 }
 
+/// The jobs and groups that use each connection, as "the job x".
+pub(super) fn users<'a>(
+    jobs: &[StoredJob],
+    groups: impl IntoIterator<Item = &'a Group>,
+) -> HashMap<String, Vec<String>> {
+    let mut users: HashMap<String, Vec<String>> = HashMap::new();
+    for StoredJob { job, .. } in jobs {
+        for place in job.steps.iter().flat_map(Step::places).collect::<HashSet<_>>() {
+            users.entry(place.clone()).or_default().push(format!("the job {}", job.name));
+        }
+    }
+    for group in groups {
+        for name in super::groups::connections_of(group) {
+            users.entry(name).or_default().push(format!("the group {}", group.name));
+        }
+    }
+    users
+}
+
 pub async fn remove(store: &Store, name: &str) -> Result<()> {
     places::named(store, name).await?;
-    let uses = |step: &Step| step.places().iter().any(|place| *place == name);
-    let users: Vec<String> = store
-        .jobs()
-        .await?
-        .into_iter()
-        .filter(|stored| stored.job.steps.iter().any(uses))
-        .map(|stored| stored.job.name)
-        .collect();
-    if let Some(first) = users.first() {
+    if let Some(users) = users(&store.jobs().await?, &store.groups().await?).get(name) {
         bail!(
-            "the connection {name} is used by {}, such as {first}; change or delete them first",
-            crate::model::text::counted(users.len() as u64, "job")
+            "the connection {name} is used by {}; change or delete them first",
+            some_of(users.iter().map(String::as_str))
         );
     }
     store.remove_connection(name).await?;
@@ -125,6 +141,35 @@ pub async fn test(store: &Store, place: &str) -> Result<String> {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Tested {
+    pub name: String,
+    pub ok: bool,
+    /// What answered, or the error.
+    pub detail: String,
+}
+
+/// Tests the named connections, or all, many at once.
+pub async fn test_all(store: &Store, names: &[String]) -> Result<Vec<Tested>> {
+    let mut names = names.to_vec();
+    for name in names.iter().filter(|name| !is_url(name)) {
+        places::named(store, name).await?;
+    }
+    if names.is_empty() {
+        names = store.connections().await?.into_iter().map(|connection| connection.name).collect();
+    }
+    let one = |(place, name): (usize, String)| async move {
+        let result = test(store, &name).await;
+        let name = if is_url(&name) { "URL".to_owned() } else { name };
+        (place, Tested { name, ok: result.is_ok(), detail: result.unwrap_or_else(|error| format!("{error:#}")) })
+    };
+    // In any order, so that a server that does not answer holds up no other.
+    let mut tested: Vec<_> =
+        stream::iter(names.into_iter().enumerate()).map(one).buffer_unordered(TESTED_AT_ONCE).collect().await;
+    tested.sort_by_key(|(place, _)| *place);
+    Ok(tested.into_iter().map(|(_, tested)| tested).collect())
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct CatalogEntry {
     /// As a step names it.
     pub name: String,
@@ -137,18 +182,16 @@ pub struct CatalogEntry {
 pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
     let (mut db, address) = open(store, place).await?;
     let mut covered = HashSet::new();
-    for step in store.jobs().await?.into_iter().flat_map(|stored| stored.job.steps) {
+    let mut steps = Vec::new();
+    for step in
+        store.jobs().await?.into_iter().flat_map(|stored| stored.job.steps).filter(|step| step.kind() == "archive")
+    {
+        steps.extend(shards::steps(store, step).await);
+    }
+    for step in steps {
         let Step::Archive(step) = step else { continue };
-        let url = if is_url(&step.source) {
-            Some(step.source)
-        } else {
-            store.connection(&step.source).await?.map(|connection| connection.url)
-        };
-        let Some(source) =
-            url.and_then(|url| Address::parse(&url).ok()).filter(|source| source.endpoint() == address.endpoint())
-        else {
-            continue;
-        };
+        let source = places::address(store, &step.source).await?;
+        let Some(source) = source.filter(|source| source.endpoint() == address.endpoint()) else { continue };
         let Some(root) = TableName::parse(&step.table, source.database()) else { continue };
         covered
             .extend(step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))));

@@ -13,7 +13,7 @@ use crate::model::job::Job;
 use crate::model::step::Step;
 use crate::model::text::suggestion;
 use crate::model::{Invalid, invalid, job_file};
-use crate::runner::places;
+use crate::runner::{places, shards};
 use crate::store::{SaveJob, Store, StoredJob};
 
 /// As a job's only alert channel, it means none.
@@ -58,6 +58,9 @@ async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
     for step in &mut job.steps {
         for name in step.places().into_iter().filter(|place| !is_url(place)) {
             places::named(store, name).await?;
+        }
+        if step.group().is_some() {
+            shards::shares(store, step).await?;
         }
         with_password.extend(step.strip_passwords()?);
     }
@@ -124,6 +127,9 @@ pub async fn apply_file(store: &Store, path: &Path, dry_run: bool) -> Result<Vec
     let jobs = job_file::parse(&file, &text)?;
     let at = |keys: &[&str], name: &str| format!("{file}:{}", job_file::line_naming(&text, keys, name).unwrap_or(1));
     let steps = jobs.iter().flat_map(|job| &job.steps);
+    for name in steps.clone().filter_map(Step::group).collect::<BTreeSet<_>>() {
+        shards::group(store, name).await.with_context(|| at(&["group"], name))?;
+    }
     for name in steps.flat_map(Step::places).filter(|place| !is_url(place)).collect::<BTreeSet<_>>() {
         places::named(store, name).await.with_context(|| at(&["source", "dest", "connection"], name))?;
     }

@@ -1,5 +1,6 @@
 //! Ad-hoc archives and restores, their plans, and the rows that they left.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,36 +10,34 @@ use anyhow::{Context as _, Result};
 use crate::archive::conflict::{self, Comparison, Side};
 use crate::archive::{self, Context, Direction, Meter, Plan, Request, Selection};
 use crate::db::TableName;
-use crate::model::address::{Address, is_url};
+use crate::model::address::is_url;
 use crate::model::invalid;
 use crate::model::job::Job;
 use crate::model::run::{LeftRow, Run, Status, Trigger};
 use crate::model::step::{RestoreStep, Step};
-use crate::runner::{self, RunOptions, moves, places};
+use crate::runner::{self, RunOptions, moves, places, planning, shards};
 use crate::store::{Ending, NewRun, Store};
 
-async fn table_of(store: &Store, place: &str, table: &str) -> Result<Option<(String, TableName)>> {
-    let url = if is_url(place) {
-        Some(place.to_owned())
-    } else {
-        store.connection(place).await?.map(|connection| connection.url)
-    };
-    let address = url.and_then(|url| Address::parse(&url).ok());
-    Ok(address.and_then(|address| Some((address.endpoint(), TableName::parse(table, address.database())?))))
+/// The production tables that a step works on, each with its server.
+async fn tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableName)>> {
+    let mut tables = HashSet::new();
+    for step in shards::steps(store, moves::with_ends(store, step).await?).await {
+        let Some((place, table)) = step.places().first().copied().zip(step.table()) else { continue };
+        let address = places::address(store, place).await?;
+        tables.extend(
+            address.and_then(|address| Some((address.endpoint(), TableName::parse(table, address.database())?))),
+        );
+    }
+    Ok(tables)
 }
 
-/// The enabled jobs that take rows out of the table that a restore fills.
-async fn jobs_that_would_undo(store: &Store, restore: &RestoreStep) -> Result<Vec<String>> {
-    let restore = moves::completed(store, restore).await?;
-    let target = table_of(store, &restore.source.unwrap_or_default(), &restore.table.unwrap_or_default()).await?;
-    let mut names = Vec::new();
+/// The enabled jobs that take rows out of a table that a restore fills.
+async fn jobs_that_would_undo(store: &Store, restore: &Step) -> Result<Vec<String>> {
+    let (targets, mut names) = (tables_of(store, restore).await?, Vec::new());
     for stored in store.jobs().await?.into_iter().filter(|stored| stored.job.enabled) {
-        for step in &stored.job.steps {
-            if let Step::Archive(step) = step
-                && !step.keep_source
-                && table_of(store, &step.source, &step.table).await? == target
-            {
-                names.push(format!("{} ({})", stored.job.name, if step.purge { "purge" } else { "archive" }));
+        for step in stored.job.steps.iter().filter(|step| matches!(step.action(), "archive" | "purge")) {
+            if !tables_of(store, step).await?.is_disjoint(&targets) {
+                names.push(format!("{} ({})", stored.job.name, step.action()));
             }
         }
     }
@@ -47,8 +46,8 @@ async fn jobs_that_would_undo(store: &Store, restore: &RestoreStep) -> Result<Ve
 
 /// What a restore should be told beyond its plan.
 pub async fn warnings(store: &Store, step: &Step) -> Result<Option<String>> {
-    let Step::Restore(restore @ RestoreStep { exempt: None, .. }) = step else { return Ok(None) };
-    let jobs = jobs_that_would_undo(store, restore).await?.join(", ");
+    let Step::Restore(RestoreStep { exempt: None, .. }) = step else { return Ok(None) };
+    let jobs = jobs_that_would_undo(store, step).await?.join(", ");
     Ok((!jobs.is_empty()).then(|| {
         format!(
             "the enabled job {jobs} will take these rows again if they are still due; exempt them, as with --exempt 30d"
@@ -58,7 +57,7 @@ pub async fn warnings(store: &Store, step: &Step) -> Result<Option<String>> {
 
 pub async fn plan(store: &Store, step: &Step) -> Result<Plan> {
     step.validate()?;
-    let mut plan = archive::plan(&store.home, &moves::request(store, step).await?).await?;
+    let mut plan = planning::plan(store, step).await?;
     plan.warnings.extend(warnings(store, step).await?);
     Ok(plan)
 }
@@ -75,6 +74,9 @@ impl AdHoc {
         step.validate()?;
         for name in step.places().into_iter().filter(|place| !is_url(place)) {
             places::named(store, name).await?;
+        }
+        if step.group().is_some() {
+            shards::shares(store, &step).await?;
         }
         super::runs::catch_up(store).await?;
         let mut public = step.clone();
@@ -116,13 +118,19 @@ pub fn left_row(store: &Store, run: i64, key: &str) -> Result<LeftRow> {
         .home
         .run(run)
         .left()?
-        .filter(|row| [&row.key, &row.key_id, &bare(&row.key)].iter().any(|form| *form == key))
+        .filter(|row| {
+            let on_shard = row.shard.as_ref().and_then(|shard| key.strip_prefix(shard)?.strip_prefix('/'));
+            [&row.key, &row.key_id, &bare(&row.key)].iter().any(|form| *form == key || Some(form.as_str()) == on_shard)
+        })
         .take(100)
         .collect();
-    found.dedup_by(|a, b| (a.step, &a.key_id) == (b.step, &b.key_id));
+    found.dedup_by(|a, b| (a.step, &a.shard, &a.key_id) == (b.step, &b.shard, &b.key_id));
     match &found[..] {
         [row] => Ok(row.clone()),
         [] => invalid!("run {run} reported no row with the key {key}; see `stowdeck left {run}`"),
+        [first, second, ..] if first.shard != second.shard => {
+            invalid!("several shards have that key; write it as SHARD/{key}")
+        }
         _ => invalid!("several of the run's rows have that key; give its key_id from `stowdeck left {run} --json`"),
     }
 }
@@ -130,13 +138,22 @@ pub fn left_row(store: &Store, run: i64, key: &str) -> Result<LeftRow> {
 /// The ends of the move that reported `row`, as an archive's. `ends` replaces the source and the dest, for their passwords.
 async fn request_behind(store: &Store, run: i64, row: &LeftRow, ends: &[Option<String>; 2]) -> Result<Request> {
     let job = store.definition(run).await?.context("the run is no longer kept")?;
-    let mut step = job.steps.get(row.step - 1).context("the run has no such step")?.clone();
-    if let Step::Restore(restore) = &mut step {
-        *restore = moves::completed(store, restore).await?;
-    }
-    step.places_mut().into_iter().zip(ends).for_each(|(place, end)| end.iter().for_each(|end| place.clone_from(end)));
+    let mut step = moves::with_ends(store, job.steps.get(row.step - 1).context("the run has no such step")?).await?;
+    let request = match shards::shares(store, &step).await? {
+        Some(shares) => {
+            let share = shares.iter().find(|share| Some(&share.shard.name) == row.shard.as_ref());
+            share.context("the group no longer has that row's shard")?.request(store).await?
+        }
+        None => {
+            step.places_mut()
+                .into_iter()
+                .zip(ends)
+                .for_each(|(place, end)| end.iter().for_each(|end| place.clone_from(end)));
+            moves::request(store, &step).await?
+        }
+    };
     let selection = Selection { filter: Some("1 = 0".to_owned()), ..Selection::default() };
-    Ok(Request { direction: Direction::Archive, selection, ..moves::request(store, &step).await? })
+    Ok(Request { direction: Direction::Archive, selection, ..request })
 }
 
 pub async fn compare(store: &Store, run: i64, row: &LeftRow, ends: &[Option<String>; 2]) -> Result<Comparison> {
@@ -158,6 +175,7 @@ pub async fn resolve(
         store: store.clone(),
         run,
         step: row.step,
+        shard: row.shard.clone(),
         label,
         takeover: false,
         control,

@@ -1,10 +1,13 @@
 //! One run's process: its steps in order, their retries, and its result.
 
+mod fleet;
 mod masking;
 pub mod moves;
 mod output;
 pub mod places;
+pub mod planning;
 pub mod processes;
+pub mod shards;
 mod shell;
 mod sql;
 mod supervisor;
@@ -56,7 +59,13 @@ impl From<Stop> for StepEnd {
 }
 
 async fn move_rows(context: &Context, step: &Step) -> Result<StepEnd> {
-    let request = moves::request(&context.store, step).await?;
+    match shards::shares(&context.store, step).await? {
+        Some(shares) => fleet::run(context, step, shares).await,
+        None => carry_out(context, moves::request(&context.store, step).await?).await,
+    }
+}
+
+async fn carry_out(context: &Context, request: archive::Request) -> Result<StepEnd> {
     let finish = archive::execute(context.clone(), request).await?;
     let left = context.meter.counters().left;
     let stayed = format!("{} stayed; see `stowdeck left {}`", counted(left, "row"), context.run);
@@ -206,6 +215,7 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 store: store.clone(),
                 run: id,
                 step: 0,
+                shard: None,
                 label,
                 takeover: options.takeover,
                 control: supervisor.control(),

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::places::resolve;
 use crate::archive::{Direction, Request, Selection};
-use crate::db::PackedKeys;
+use crate::model::group::{FleetOptions, Shard};
 use crate::model::invalid;
 use crate::model::limits::MoveOptions;
 use crate::model::step::{ArchiveStep, RestoreStep, Step};
@@ -34,7 +34,7 @@ async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Resul
     let (number, step) =
         archives.pop().with_context(|| format!("run {run} moved no rows to an archive, so it has none to restore"))?;
     let moved = found.steps.get(number - 1).and_then(|step| step.rows_moved).unwrap_or(0);
-    if moved > 0 && store.home.run(run).moved::<PackedKeys>(number)?.next().is_none() {
+    if moved > 0 && !store.home.run(run).has_moved(number) {
         bail!("the keys of run {run} are no longer kept; restore its rows with --where");
     }
     Ok((number, step))
@@ -44,8 +44,19 @@ async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Resul
 pub async fn completed(store: &Store, step: &RestoreStep) -> Result<RestoreStep> {
     let Some(run) = step.run else { return Ok(step.clone()) };
     let (number, archived) = archiving_step(store, run, step.step).await?;
+    let fleet = FleetOptions { group: archived.fleet.group, ..step.fleet.clone() };
+    match &fleet.group {
+        Some(own)
+            if step.source.is_some() || step.dest.is_some() || step.fleet.group.iter().any(|named| named != own) =>
+        {
+            invalid!("run {run} worked on the group {own}, which stands for its source and its dest")
+        }
+        None if step.fleet != FleetOptions::default() => invalid!("run {run} worked on no group"),
+        _ => {}
+    }
     Ok(RestoreStep {
-        source: step.source.clone().or(Some(archived.source)),
+        source: step.source.clone().or(Some(archived.source).filter(|_| fleet.group.is_none())),
+        fleet,
         dest: step.dest.clone().or(archived.dest),
         table: Some(archived.table),
         dest_table: archived.dest_table,
@@ -55,7 +66,23 @@ pub async fn completed(store: &Store, step: &RestoreStep) -> Result<RestoreStep>
     })
 }
 
+/// The step, completed if it is a restore by run.
+pub async fn with_ends(store: &Store, step: &Step) -> Result<Step> {
+    match step {
+        Step::Restore(restore) => Ok(Step::Restore(completed(store, restore).await?)),
+        other => Ok(other.clone()),
+    }
+}
+
 pub async fn request(store: &Store, step: &Step) -> Result<Request> {
+    request_on(store, &with_ends(store, step).await?, None).await
+}
+
+/// For a step that has its ends, and that may be one shard's share of a step on a group.
+pub(super) async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>) -> Result<Request> {
+    if shard.is_some_and(|shard| shard.merge) {
+        bail!("merged archives are not supported yet");
+    }
     match step {
         Step::Archive(step) => Ok(Request {
             direction: match (step.purge, step.keep_source) {
@@ -80,7 +107,7 @@ pub async fn request(store: &Store, step: &Step) -> Result<Request> {
             exempt: None,
         }),
         Step::Restore(step) => {
-            let step = completed(store, step).await?;
+            let step = step.clone();
             Ok(Request {
                 direction: Direction::Restore,
                 production: resolve(store, &step.source.unwrap_or_default()).await?,
@@ -89,7 +116,10 @@ pub async fn request(store: &Store, step: &Step) -> Result<Request> {
                 archive_table: step.dest_table,
                 selection: Selection {
                     filter: step.filter,
-                    moved_by: step.run.map(|run| store.home.run(run)).zip(step.step),
+                    moved_by: step
+                        .run
+                        .map(|run| store.home.run(run).of_shard(shard.map(|shard| &shard.name)))
+                        .zip(step.step),
                     ..Selection::default()
                 },
                 options: step.options,

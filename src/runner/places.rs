@@ -1,10 +1,13 @@
 //! Turns a connection's name, or a URL, into an address with its password.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use tokio::sync::Mutex;
 
 use crate::import::option_file;
 use crate::model::address::{Address, Secret, ServerAddress, is_url};
@@ -16,6 +19,8 @@ use crate::model::text::suggestion;
 use crate::store::Store;
 
 const PASSWORD_COMMAND_DEADLINE: Duration = Duration::from_secs(30);
+/// Hundreds of connections may share a command, and a vault should not be asked for each.
+const REUSE_ANSWER_FOR: Duration = Duration::from_secs(10);
 
 /// The key of a named connection's saved password.
 pub fn connection_secret(name: &str) -> String {
@@ -48,6 +53,21 @@ fn first_line(text: &str) -> Secret {
 }
 
 async fn from_command(command: &str) -> Result<Secret> {
+    type Answer = Arc<Mutex<Option<(Instant, Result<Secret, String>)>>>;
+    static ANSWERS: Mutex<BTreeMap<String, Answer>> = Mutex::const_new(BTreeMap::new());
+    let answer = ANSWERS.lock().await.entry(command.to_owned()).or_default().clone();
+    let mut answer = answer.lock().await;
+    let fresh = match answer.clone().filter(|(at, _)| at.elapsed() < REUSE_ANSWER_FOR) {
+        Some(fresh) => fresh,
+        None => {
+            let result = run_command(command).await.map_err(|error| format!("{error:#}"));
+            (Instant::now(), result)
+        }
+    };
+    answer.insert(fresh).1.clone().map_err(anyhow::Error::msg)
+}
+
+async fn run_command(command: &str) -> Result<Secret> {
     let run =
         tokio::process::Command::new("/bin/sh").args(["-c", command]).stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(PASSWORD_COMMAND_DEADLINE, run)
@@ -134,21 +154,25 @@ pub async fn resolve(store: &Store, place: &str) -> Result<Address> {
     with_password(store, &Connection { name, url: place.to_owned(), password_from }).await
 }
 
-/// The production servers on which a job moves rows, as the queue counts them.
+/// A server as the queue counts it.
+pub fn server(address: &Address) -> String {
+    address.endpoint().replacen("localhost:", "127.0.0.1:", 1)
+}
+
+/// Where a connection's name or a URL leads, without looking for its password.
+pub async fn address(store: &Store, place: &str) -> Result<Option<Address>> {
+    let url =
+        if is_url(place) { Some(place.to_owned()) } else { store.connection(place).await?.map(|named| named.url) };
+    Ok(url.and_then(|url| Address::parse(&url).ok()))
+}
+
+/// The production servers on which a job moves rows. A group's shards take their places as they start.
 pub async fn servers(store: &Store, job: &Job) -> Result<Vec<String>> {
     let mut servers = Vec::new();
     for place in
         job.steps.iter().filter(|step| step.moves_rows()).filter_map(|step: &Step| step.places().first().copied())
     {
-        let url = if is_url(place) {
-            Some(place.clone())
-        } else {
-            store.connection(place).await?.map(|connection| connection.url)
-        };
-        servers.extend(
-            url.and_then(|url| Address::parse(&url).ok())
-                .map(|address| address.endpoint().replacen("localhost:", "127.0.0.1:", 1)),
-        );
+        servers.extend(address(store, place).await?.as_ref().map(server));
     }
     servers.sort();
     servers.dedup();

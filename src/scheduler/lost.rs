@@ -28,7 +28,7 @@ async fn restart(store: &Store, slot: &Slot) -> Result<()> {
             .enqueue(&NewRun {
                 job: &stored.job,
                 trigger: Trigger::Restart,
-                servers: slot.servers.clone(),
+                servers: runner::places::servers(store, &stored.job).await?,
                 in_this_process: false,
             })
             .await?;

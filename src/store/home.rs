@@ -55,7 +55,7 @@ impl Home {
 
     /// Runs are grouped by the thousand, so that no folder grows huge.
     pub fn run(&self, id: i64) -> RunFiles {
-        RunFiles { folder: self.root.join(format!("runs/{}/{id}", id / 1000)) }
+        RunFiles { folder: self.root.join(format!("runs/{}/{id}", id / 1000)), shard: None }
     }
 
     pub fn scheduler_lock(&self) -> PathBuf {

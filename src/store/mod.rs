@@ -4,6 +4,7 @@ mod alerts;
 mod audit;
 mod catalog;
 mod exemptions;
+mod groups;
 mod history;
 pub mod home;
 mod jobs;
@@ -22,6 +23,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSyn
 use sqlx::{ConnectOptions, Row, Sqlite, SqlitePool, Transaction};
 
 pub use audit::AuditEntry;
+pub use groups::FleetChanges;
 pub use history::RunQuery;
 pub use jobs::{JobSummary, SaveJob, StoredJob};
 pub use queue::{Fire, Firing, NewRun, Slot};

@@ -1,5 +1,7 @@
 //! How runs come to exist and are let in: claiming fire times, queueing, admission.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result};
 use sqlx::{Row, SqliteConnection};
 
@@ -204,6 +206,35 @@ impl Store {
                 .await?;
         }
         Ok(transaction.commit().await?)
+    }
+
+    /// Lets `choose` say which servers a live run counts against, given how many moves the others have on each.
+    /// A server is named once for each move on it. Returns those that the run had before.
+    pub async fn occupy_servers(
+        &self,
+        run: i64,
+        mut choose: impl FnMut(&HashMap<String, u32>) -> Vec<String>,
+    ) -> Result<Vec<String>> {
+        let mut look = |slots: Vec<Slot>| {
+            let (mut own, mut others) = (Vec::new(), HashMap::new());
+            for slot in slots.into_iter().filter(|slot| slot.admitted) {
+                if slot.id == run {
+                    own = slot.servers;
+                } else {
+                    slot.servers.into_iter().for_each(|server| *others.entry(server).or_default() += 1);
+                }
+            }
+            (own, choose(&others))
+        };
+        let (before, chosen) = look(self.slots().await?);
+        if chosen != before {
+            let mut transaction = self.write().await?;
+            let (_, chosen) = look(slots(&mut transaction).await?);
+            let update = sqlx::query("UPDATE runs SET servers = ? WHERE id = ?").bind(to_json(&chosen)?).bind(run);
+            update.execute(&mut *transaction).await?;
+            transaction.commit().await?;
+        }
+        Ok(before)
     }
 
     /// Puts a run whose process never began back in the queue.

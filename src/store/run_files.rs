@@ -11,13 +11,25 @@ use serde::de::DeserializeOwned;
 
 use super::home::{if_present, make_folder, open_to_append, try_lock};
 use crate::model::run::LeftRow;
+use crate::model::text::fingerprint;
 
 #[derive(Debug, Clone)]
 pub struct RunFiles {
     pub folder: PathBuf,
+    /// Whose moved keys these are, in a run on a group.
+    pub(super) shard: Option<String>,
 }
 
 impl RunFiles {
+    pub fn of_shard(&self, shard: Option<&String>) -> Self {
+        Self { folder: self.folder.clone(), shard: shard.cloned() }
+    }
+
+    fn moved_path(&self, step: usize) -> PathBuf {
+        let shard = self.shard.as_ref().map(|name| format!("-{}", fingerprint(name))).unwrap_or_default();
+        self.folder.join(format!("moved-{step}{shard}.jsonl"))
+    }
+
     pub fn lock_path(&self) -> PathBuf {
         self.folder.join("lock")
     }
@@ -42,11 +54,18 @@ impl RunFiles {
 
     /// Adds one batch's keys, packed. Steps count from 1.
     pub fn add_moved(&self, step: usize, packed: &impl Serialize) -> Result<()> {
-        append_records(&self.folder.join(format!("moved-{step}.jsonl")), &[packed])
+        append_records(&self.moved_path(step), &[packed])
     }
 
     pub fn moved<T: DeserializeOwned>(&self, step: usize) -> Result<impl Iterator<Item = T> + Send + use<T>> {
-        read_records(&self.folder.join(format!("moved-{step}.jsonl")))
+        read_records(&self.moved_path(step))
+    }
+
+    /// Whether any keys that the step moved are kept, on any shard.
+    pub fn has_moved(&self, step: usize) -> bool {
+        let mut entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let starts = [format!("moved-{step}."), format!("moved-{step}-")];
+        entries.any(|entry| starts.iter().any(|start| entry.file_name().to_string_lossy().starts_with(start)))
     }
 
     pub fn bytes(&self) -> u64 {

@@ -165,6 +165,7 @@ impl Store {
             longest_lock_ms: run.progress.longest_lock_ms,
             step: run.progress.step,
             paused_seconds: run.progress.paused_seconds,
+            shards: run.progress.shards,
             ..Progress::default()
         };
         sqlx::query(

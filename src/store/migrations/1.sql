@@ -4,6 +4,7 @@ CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 INSERT INTO meta VALUES ('id', lower(hex(randomblob(12)))), ('settings', '{}');
 
 CREATE TABLE connections (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE shard_groups (name TEXT PRIMARY KEY, body TEXT NOT NULL);
 CREATE TABLE channels (name TEXT PRIMARY KEY, body TEXT NOT NULL);
 
 CREATE TABLE jobs (
@@ -59,6 +60,19 @@ CREATE INDEX runs_by_end ON runs (ended_at) WHERE ended_at IS NOT NULL;
 CREATE INDEX runs_live ON runs (job) WHERE ended_at IS NULL;
 CREATE INDEX runs_to_review ON runs (ended_at) WHERE reviewed = 0 AND ended_at IS NOT NULL;
 CREATE INDEX runs_with_files ON runs (id, bytes) WHERE bytes > 0;
+
+-- A row for each shard, so that a report writes only those that changed.
+CREATE TABLE run_shards (
+    run   INTEGER NOT NULL,
+    step  INTEGER NOT NULL,
+    place INTEGER NOT NULL,
+    body  TEXT NOT NULL,
+    PRIMARY KEY (run, step, place)
+) WITHOUT ROWID;
+
+CREATE TRIGGER forget_shards AFTER DELETE ON runs BEGIN
+    DELETE FROM run_shards WHERE run = old.id;
+END;
 
 -- Ended runs by the minute in which they ended, so that statistics never read the runs.
 CREATE TABLE tallies (

@@ -1,0 +1,368 @@
+//! A group: shards with the same tables, each with its primary, its replica and its archive.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use super::address::is_url;
+use super::limits::MoveOptions;
+use super::moment::Moment;
+use super::ranges::{self, LONGEST_SERIES, Series};
+use super::run::Status;
+use super::step::{Child, DeclaredLink, Step};
+use super::text::{count, suggestion};
+use super::{Invalid, check_name, invalid, is_default};
+
+/// Stands for the table that a step names.
+pub const TABLE: &str = "{table}";
+const SHARD: &str = "{shard}";
+/// A merged archive has the name in its key.
+const LONGEST_SHARD_NAME: usize = 64;
+const MOST_PARALLEL: u32 = 256;
+
+/// Shards that follow one pattern. Every text may hold ranges.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, Args)]
+#[serde(default, deny_unknown_fields)]
+pub struct ShardRange {
+    /// The shards' permanent names, such as {00..63}
+    #[arg(long, value_name = "NAMES")]
+    pub shards: String,
+    /// Connection of each shard's primary, such as db{0..3}
+    #[arg(long, value_name = "S")]
+    pub source: String,
+    /// Each shard's database, such as shop_{00..15}; by default the connection's
+    #[arg(long)]
+    pub database: Option<String>,
+    /// How a shard spells a step's table, such as {table}_{shard}; by default as the step does
+    #[arg(long, value_name = "PATTERN")]
+    pub table: Option<String>,
+    /// Connection of the replica that each shard's rows are read from
+    #[arg(long, value_name = "R")]
+    pub replica: Option<String>,
+    /// Connection that holds each shard's archive
+    #[arg(long, value_name = "D")]
+    pub dest: Option<String>,
+    /// Each archive's database; by default the dest connection's, or else the shard's
+    #[arg(long, value_name = "DATABASE")]
+    pub dest_database: Option<String>,
+    /// Each archive's table; by default the shard's, or the step's when merged
+    #[arg(long, value_name = "PATTERN")]
+    pub dest_table: Option<String>,
+    /// Let shards share an archive table, which then has the shard's name in its key
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub merge: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Group {
+    pub name: String,
+    #[serde(rename = "range", default)]
+    pub ranges: Vec<ShardRange>,
+}
+
+/// One shard. Its two tables are patterns that hold [`TABLE`].
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Shard {
+    pub name: String,
+    pub source: String,
+    pub database: Option<String>,
+    pub table: String,
+    pub replica: Option<String>,
+    pub dest: Option<String>,
+    pub dest_database: Option<String>,
+    pub dest_table: String,
+    pub merge: bool,
+}
+
+/// The options of a step that works on a group.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, Args)]
+#[serde(default)]
+pub struct FleetOptions {
+    /// Group of shards, in place of a source and a dest
+    #[arg(long, value_name = "G")]
+    pub group: Option<String>,
+    /// Only these of the group's shards, such as 07 or {00..15}
+    #[arg(long, value_name = "NAMES")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub shards: Vec<String>,
+    /// Most shards at once; by default 6
+    #[arg(long, value_name = "N")]
+    pub parallel: Option<u32>,
+    /// Most shards at once on one server, within the setting max_moves_per_server
+    #[arg(long, value_name = "N")]
+    pub per_server: Option<u32>,
+}
+
+impl FleetOptions {
+    /// `ends` says whether the step names a source or a dest of its own.
+    pub(super) fn validate(&self, ends: bool) -> Result<(), Invalid> {
+        for (key, limit) in [("parallel", self.parallel), ("per_server", self.per_server)] {
+            if limit.is_some_and(|limit| !(1..=MOST_PARALLEL).contains(&limit)) {
+                invalid!("{key} must be 1 to {MOST_PARALLEL}");
+            }
+        }
+        if self.group.is_some() && ends {
+            invalid!("group stands for both the source and the dest, so it cannot go with either");
+        }
+        self.chosen().map(drop)
+    }
+
+    fn chosen(&self) -> Result<Vec<String>, Invalid> {
+        let each = |text: &String| {
+            ranges::expand(&if text.contains(',') && !text.contains('{') {
+                format!("{{{text}}}")
+            } else {
+                text.clone()
+            })
+        };
+        let names = self.shards.iter().map(each).collect::<Result<Vec<_>, _>>();
+        Ok(names.map_err(|error| Invalid(format!("shards is not valid: {error}")))?.concat())
+    }
+
+    /// Those of a group's shards that the step works on.
+    pub fn choose(&self, mut shards: Vec<Shard>) -> Result<Vec<Shard>, Invalid> {
+        let (chosen, known) = (self.chosen()?, shards.iter().map(|shard| shard.name.as_str()).collect::<HashSet<_>>());
+        if let Some(name) = chosen.iter().find(|name| !known.contains(name.as_str())) {
+            let group = self.group.as_deref().unwrap_or_default();
+            invalid!("the group {group} has no shard {name:?}{}", suggestion(name, known));
+        }
+        let chosen: HashSet<String> = chosen.into_iter().collect();
+        shards.retain(|shard| chosen.is_empty() || chosen.contains(&shard.name));
+        Ok(shards)
+    }
+}
+
+impl ShardRange {
+    fn expand(&self) -> Result<Vec<Shard>, Invalid> {
+        let at = |key: &'static str| move |error: Invalid| Invalid(format!("{key} is not valid: {error}"));
+        for (key, text) in [("shards", &self.shards), ("source", &self.source)] {
+            if text.trim().is_empty() {
+                invalid!("{key} is missing");
+            }
+        }
+        for (key, place) in
+            [("source", Some(&self.source)), ("replica", self.replica.as_ref()), ("dest", self.dest.as_ref())]
+        {
+            if place.is_some_and(|place| is_url(place)) {
+                invalid!("{key} takes the names of connections, not a URL; add the connections first");
+            }
+        }
+        for (key, pattern) in [("table", &self.table), ("dest_table", &self.dest_table)] {
+            if pattern.as_ref().is_some_and(|pattern| !pattern.contains(TABLE)) {
+                invalid!(
+                    "{key} must hold {TABLE}, which stands for the table that a step names, as in {TABLE}_{SHARD}"
+                );
+            }
+        }
+        if self.dest.is_none() && (self.merge || self.dest_database.is_some() || self.dest_table.is_some()) {
+            invalid!("dest is missing: merge, dest_database and dest_table need one");
+        }
+        let names = ranges::expand(&self.shards).map_err(at("shards"))?;
+        let spread = |key: &'static str, text: Option<&String>| {
+            let Some(text) = text else { return Ok(vec![None; names.len()]) };
+            let placeholders: &[&str] = if key.ends_with("table") { &["table", "shard"] } else { &["shard"] };
+            let texts =
+                Series::parse(text, placeholders).and_then(|series| series.spread(names.len())).map_err(at(key))?;
+            Ok::<_, Invalid>(texts.iter().zip(&names).map(|(text, name)| Some(text.replace(SHARD, name))).collect())
+        };
+        let (sources, replicas) = (spread("source", Some(&self.source))?, spread("replica", self.replica.as_ref())?);
+        let (databases, tables) = (spread("database", self.database.as_ref())?, spread("table", self.table.as_ref())?);
+        let (dests, dest_tables) =
+            (spread("dest", self.dest.as_ref())?, spread("dest_table", self.dest_table.as_ref())?);
+        let dest_databases = spread("dest_database", self.dest_database.as_ref())?;
+        let shard = |(place, name): (usize, &String)| {
+            check_name("shard", name).map_err(at("shards"))?;
+            if name.len() > LONGEST_SHARD_NAME || name.contains([',', '{', '}']) {
+                invalid!("shards is not valid: a name has at most {LONGEST_SHARD_NAME} bytes, and no comma or brace");
+            }
+            let table = tables[place].clone().unwrap_or_else(|| TABLE.to_owned());
+            let usual_dest_table = if self.merge { TABLE.to_owned() } else { table.clone() };
+            Ok(Shard {
+                name: name.clone(),
+                source: sources[place].clone().unwrap_or_default(),
+                database: databases[place].clone(),
+                table,
+                replica: replicas[place].clone(),
+                dest: dests[place].clone(),
+                dest_database: dest_databases[place].clone(),
+                dest_table: dest_tables[place].clone().unwrap_or(usual_dest_table),
+                merge: self.merge,
+            })
+        };
+        names.iter().enumerate().map(shard).collect()
+    }
+}
+
+impl Group {
+    /// Expands and checks the ranges. A message starts with the key at fault.
+    pub fn shards(&self) -> Result<Vec<Shard>, Invalid> {
+        check_name("group", &self.name).map_err(|error| Invalid(format!("name is not valid: {error}")))?;
+        let mut shards = Vec::new();
+        for range in &self.ranges {
+            shards.extend(range.expand()?);
+            if shards.len() > LONGEST_SERIES {
+                invalid!("shards is not valid: a group has at most {LONGEST_SERIES}");
+            }
+        }
+        // A server may compare the names in a merged archive's key without regard to case.
+        let mut names = HashSet::new();
+        match shards.iter().find(|shard| !names.insert(shard.name.to_lowercase())) {
+            Some(shard) => invalid!("shards is not valid: two shards are named {:?}", shard.name),
+            None if shards.is_empty() => invalid!("shards is missing: the group {:?} has none", self.name),
+            None => Ok(shards),
+        }
+    }
+}
+
+/// As a step names a table.
+fn qualified(database: Option<&String>, table: String) -> String {
+    let quoted =
+        |name: &str| if name.contains(['.', '`']) { format!("`{}`", name.replace('`', "``")) } else { name.to_owned() };
+    database.map(|database| quoted(database) + ".").unwrap_or_default() + &quoted(&table)
+}
+
+impl Shard {
+    /// The shard's own table for the one that a step names.
+    pub fn table(&self, named: &str) -> String {
+        qualified(self.database.as_ref(), self.table.replace(TABLE, named))
+    }
+
+    pub fn dest_table(&self, named: &str) -> String {
+        qualified(self.dest_database.as_ref(), self.dest_table.replace(TABLE, named))
+    }
+
+    pub fn connections(&self) -> impl Iterator<Item = &String> {
+        [Some(&self.source), self.replica.as_ref(), self.dest.as_ref()].into_iter().flatten()
+    }
+
+    fn options(&self, options: &MoveOptions) -> MoveOptions {
+        let child = |child: &Child| Child {
+            table: self.table(&child.table),
+            link: child.link.clone().map(|link| DeclaredLink { parent: self.table(&link.parent), ..link }),
+        };
+        MoveOptions { child: options.child.iter().map(child).collect(), ..options.clone() }
+    }
+
+    /// A group's step as it is on this shard.
+    pub fn step(&self, step: &Step) -> Result<Step, Invalid> {
+        let dest = || {
+            let missing =
+                || Invalid(format!("the shard {} has no dest; give the group one, or choose purge", self.name));
+            self.dest.clone().ok_or_else(missing).map(Some)
+        };
+        let mut step = step.clone();
+        match &mut step {
+            Step::Archive(own) => {
+                if !own.purge {
+                    own.dest = dest()?;
+                    own.dest_table = Some(self.dest_table(own.dest_table.as_ref().unwrap_or(&own.table)));
+                }
+                (own.source, own.table) = (self.source.clone(), self.table(&own.table));
+                (own.options, own.fleet) = (self.options(&own.options), FleetOptions::default());
+            }
+            Step::Restore(own) => {
+                let table = own.table.take().unwrap_or_default();
+                own.dest_table = Some(self.dest_table(own.dest_table.as_ref().unwrap_or(&table)));
+                (own.source, own.table, own.dest) = (Some(self.source.clone()), Some(self.table(&table)), dest()?);
+                (own.options, own.fleet) = (self.options(&own.options), FleetOptions::default());
+            }
+            Step::Shell(_) | Step::Sql(_) => {}
+        }
+        Ok(step)
+    }
+}
+
+/// How one shard of a run stands, or how it ended.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ShardResult {
+    /// Counted from 1.
+    pub step: usize,
+    pub shard: String,
+    pub server: String,
+    pub status: Status,
+    pub started_at: Option<Moment>,
+    pub ended_at: Option<Moment>,
+    pub rows_moved: u64,
+    pub rows_left: u64,
+    pub fraction: Option<f64>,
+    pub waiting: Option<String>,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ShardTally {
+    pub total: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    /// Failed, or left rows behind.
+    pub failed: u64,
+}
+
+impl fmt::Display for ShardTally {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} of {} shards done", count(self.succeeded), count(self.total))?;
+        if self.failed > 0 { write!(out, ", {} failed", count(self.failed)) } else { Ok(()) }
+    }
+}
+
+/// One shard's line in a group's plan.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct ShardPlan {
+    pub shard: String,
+    pub table: String,
+    pub server: String,
+    pub estimated_rows: u64,
+    pub table_rows: u64,
+    /// Why it would be refused, or could not be looked at.
+    pub error: Option<String>,
+}
+
+/// The first few of many names, and a count of the rest.
+pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 5;
+    let names: Vec<&str> = names.into_iter().collect();
+    match names.split_at_checked(SHOWN).filter(|(_, rest)| !rest.is_empty()) {
+        Some((first, rest)) => format!("{} and {} more", first.join(", "), count(rest.len() as u64)),
+        None => names.join(", "),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shards(range: &str) -> Result<Vec<Shard>, Invalid> {
+        Group { name: "g".into(), ranges: vec![toml::from_str(range).unwrap()] }.shards()
+    }
+
+    #[test]
+    fn hosts_databases_and_tables_follow_their_ranges() {
+        let all = shards(
+            "shards = '{00..63}'\nsource = 'db{1..2}'\ndatabase = 'shop_{0..7}'\ntable = '{table}_{shard}'\ndest = 'old'",
+        )
+        .unwrap();
+        let shard = &all[41];
+        assert_eq!((all.len(), shard.source.as_str(), shard.table("orders").as_str()), (64, "db2", "shop_5.orders_41"));
+        assert_eq!(shard.dest_table("a.b"), "`a.b_41`");
+    }
+
+    #[test]
+    fn a_bad_range_names_its_key() {
+        for (range, cause) in [
+            ("shards = '{0..3}'\nsource = 'db{0..2}'", "source is not valid: a range of 3"),
+            ("shards = '{0..3}'\nsource = 'mysql://u:hunter2@h'", "source takes the names of connections"),
+            ("shards = '{0..3}'\nsource = 'a'\ntable = 'orders_{0..3}'", "table must hold {table}"),
+            ("shards = '{a,A}'\nsource = 'a'", "shards is not valid: two shards"),
+            ("shards = 'a'\nsource = 'a'\nmerge = true", "dest is missing"),
+        ] {
+            let error = shards(range).unwrap_err().to_string();
+            assert!(error.starts_with(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Groups of shards, and the shards of a run.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+
+use super::connections::{self, Tested};
+use crate::model::group::{Group, Shard, ShardResult, some_of};
+use crate::model::job::Job;
+use crate::model::run::{Run, Status};
+use crate::model::text::counted;
+use crate::model::{Invalid, invalid};
+use crate::runner::shards::Directory;
+pub use crate::runner::shards::group as get;
+use crate::store::{FleetChanges, Store, StoredJob};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct GroupSummary {
+    pub name: String,
+    pub shards: usize,
+    /// The connections of its primaries.
+    pub servers: usize,
+    /// `own`, `merged` or `none`.
+    pub archive: &'static str,
+    pub jobs: Vec<String>,
+}
+
+pub(super) fn users(jobs: &[StoredJob], group: &str) -> Vec<String> {
+    let uses = |stored: &&StoredJob| stored.job.steps.iter().any(|step| step.group() == Some(group));
+    jobs.iter().filter(uses).map(|stored| stored.job.name.clone()).collect()
+}
+
+pub async fn list(store: &Store) -> Result<Vec<GroupSummary>> {
+    let (groups, mut summaries) = (store.groups().await?, Vec::new());
+    let jobs = if groups.is_empty() { Vec::new() } else { store.jobs().await? };
+    for group in groups {
+        let shards = group.shards()?;
+        summaries.push(GroupSummary {
+            shards: shards.len(),
+            servers: shards.iter().map(|shard| &shard.source).collect::<BTreeSet<_>>().len(),
+            archive: match shards.iter().find(|shard| shard.dest.is_some()) {
+                Some(shard) if shard.merge => "merged",
+                Some(_) => "own",
+                None => "none",
+            },
+            jobs: users(&jobs, &group.name),
+            name: group.name,
+        });
+    }
+    Ok(summaries)
+}
+
+/// Checks a group against the connections, and against what it was. Returns its shards.
+pub(super) fn check(group: &Group, old: Option<&Group>, directory: &Directory) -> Result<Vec<Shard>, Invalid> {
+    let shards = group.shards()?;
+    directory.check(&shards)?;
+    let table = |shard: &Shard| (shard.source.clone(), shard.database.clone(), shard.table.clone());
+    let old = old.and_then(|old| old.shards().ok()).unwrap_or_default();
+    let names: HashMap<_, _> = old.iter().filter(|old| old.merge).map(|old| (table(old), &old.name)).collect();
+    for shard in shards.iter().filter(|shard| shard.merge) {
+        if let Some(name) = names.get(&table(shard)).filter(|name| ***name != shard.name) {
+            invalid!(
+                "shards is not valid: the shard {name} would be renamed {}, but its rows in the merged archive carry its name",
+                shard.name
+            );
+        }
+    }
+    Ok(shards)
+}
+
+pub async fn save(store: &Store, group: Group, replace: bool) -> Result<()> {
+    let old = store.groups().await?.into_iter().find(|old| old.name == group.name);
+    if old.is_some() && !replace {
+        invalid!("name {:?} is taken; pass --replace to change that group", group.name);
+    }
+    let shards = check(&group, old.as_ref(), &Directory::of(&store.connections().await?))?;
+    let name = group.name.clone();
+    store.change_fleet(&FleetChanges { groups: vec![group], ..FleetChanges::default() }).await?;
+    store.audit("save group", &name, &counted(shards.len() as u64, "shard")).await
+}
+
+pub async fn remove(store: &Store, name: &str) -> Result<()> {
+    get(store, name).await?;
+    let users = users(&store.jobs().await?, name);
+    if !users.is_empty() {
+        bail!(
+            "the group {name} is used by the job {}; change or delete it first",
+            some_of(users.iter().map(String::as_str))
+        );
+    }
+    store.change_fleet(&FleetChanges { removed_groups: vec![name.to_owned()], ..FleetChanges::default() }).await?;
+    store.audit("delete group", name, "").await
+}
+
+/// The names of the connections that a group uses.
+pub(super) fn connections_of(group: &Group) -> BTreeSet<String> {
+    group.shards().unwrap_or_default().iter().flat_map(Shard::connections).cloned().collect()
+}
+
+/// Connects to each of a group's primaries, replicas and archives.
+pub async fn test(store: &Store, name: &str) -> Result<Vec<Tested>> {
+    connections::test_all(store, &Vec::from_iter(connections_of(&get(store, name).await?))).await
+}
+
+/// Empty for a run on no group. Shards that an ended run cut short take its status, and those that never began are skipped.
+pub async fn shards_of(store: &Store, run: &Run) -> Result<Vec<ShardResult>> {
+    let mut results = store.shard_results(run.id).await?;
+    let step_is_over = |result: &ShardResult| run.steps.get(result.step - 1).is_none_or(|step| !step.status.is_live());
+    for result in results.iter_mut().filter(|result| result.status.is_live() && step_is_over(result)) {
+        result.status = if result.started_at.is_some() { run.status } else { Status::Skipped };
+        (result.fraction, result.waiting) = (None, None);
+    }
+    Ok(results)
+}
+
+/// Queues the shards of a run that did not succeed, and the steps that never began. A job is taken as it is now,
+/// since it may have been mended.
+pub async fn rerun(store: &Store, id: i64, ignore_window: bool) -> Result<Run> {
+    let run = super::runs::get(store, id).await?;
+    if run.status.is_live() {
+        bail!("run {id} is still going; wait for it or kill it first");
+    }
+    let (results, then) =
+        (shards_of(store, &run).await?, store.definition(id).await?.context("the run is no longer kept")?);
+    let job = match &run.job {
+        Some(name) => super::jobs::get(store, name).await?.job,
+        None => then.clone(),
+    };
+    let (mut steps, mut any) = (Vec::new(), false);
+    // The run may itself be a rerun, with fewer steps than its job.
+    let mut current = job.steps.iter();
+    for (number, (step, result)) in (1..).zip(then.steps.iter().zip(&run.steps)) {
+        let Some(now) = current.find(|now| (now.title(), now.group()) == (step.title(), step.group())) else {
+            bail!("the job's steps have changed since run {id}; run it whole");
+        };
+        let unfinished = results.iter().filter(|shard| shard.step == number && shard.status != Status::Succeeded);
+        let (mut now, names) = (now.clone(), unfinished.map(|shard| shard.shard.clone()).collect::<Vec<_>>());
+        if let Some(fleet) = now.fleet_mut().filter(|_| !names.is_empty()) {
+            (fleet.shards, any) = (names, true);
+            steps.push(now);
+        } else if any && result.started_at.is_none() {
+            steps.push(now);
+        }
+    }
+    if !any {
+        invalid!("run {id} has no shard that did not succeed");
+    }
+    super::runs::start(store, &Job { steps, window: job.window.filter(|_| !ignore_window), ..job }).await
+}

@@ -1,0 +1,311 @@
+//! Runs a step on a group: a few shards at once, each a move of its own that fails alone.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio::task::{Id, JoinSet};
+
+use super::planning::folded;
+use super::shards::Share;
+use super::{StepEnd, carry_out};
+use crate::archive::{Context, Control, Level, Meter, Stop};
+use crate::model::group::{ShardResult, ShardTally};
+use crate::model::moment::Moment;
+use crate::model::run::Status;
+use crate::model::step::Step;
+use crate::model::text::{count, counted};
+
+/// A move holds up to about 30 MiB of rows.
+const PARALLEL: u32 = 6;
+const TICK: Duration = Duration::from_millis(100);
+const STORE_PATIENCE: Duration = Duration::from_millis(500);
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+
+struct Underway {
+    place: usize,
+    control: watch::Sender<Control>,
+    meter: Meter,
+}
+
+struct Fleet<'a> {
+    context: &'a Context,
+    step: &'a Step,
+    shares: Vec<Share>,
+    results: Vec<ShardResult>,
+    /// The rows that each shard moved in the step's earlier tries.
+    moved_before: Vec<u64>,
+    /// Each shard's index entries, passed and in all, once it has planned.
+    entries: Vec<Option<(u64, u64)>>,
+    underway: HashMap<Id, Underway>,
+    tasks: JoinSet<Result<StepEnd>>,
+    /// The merged archives that are known to exist.
+    created: HashSet<String>,
+    started: Instant,
+    /// Why no further shard could start at the last look.
+    blocked: Option<String>,
+}
+
+/// Names the archive table that a shard shares with others.
+fn merged_archive(share: &Share) -> Option<String> {
+    let shard = &share.shard;
+    shard.merge.then(|| format!("{:?} {:?} {}", shard.dest, shard.dest_database, shard.dest_table))
+}
+
+impl Fleet<'_> {
+    /// The time limit and the sentinel end the whole step, and not each shard in its turn.
+    fn stop(&self) -> Option<Stop> {
+        let options = self.step.move_options()?;
+        let limit = self.context.control.borrow().limits.max_time.or(options.limits.max_time);
+        let timed = limit.filter(|span| !span.0.is_zero() && self.started.elapsed() >= span.0);
+        let sentinel = options.sentinel.as_ref().filter(|path| std::path::Path::new(path).exists());
+        let reason = timed.map(|span| format!("it reached its time limit of {span}"));
+        let reason = reason.or(sentinel.map(|path| format!("the sentinel {path} exists")));
+        self.context.stop().or(reason.map(|reason| Stop { status: Status::Stopped, reason }))
+    }
+
+    fn control(&self) -> Control {
+        let stop = self.stop();
+        Control { stop, ..self.context.control.borrow().clone() }
+    }
+
+    fn start(&mut self, place: usize) {
+        let (share, meter) = (self.shares[place].clone(), Meter::default());
+        let (control, heard) = watch::channel(self.control());
+        let (name, log) = (share.shard.name.clone(), self.context.log.clone());
+        let context = Context {
+            shard: Some(name.clone()),
+            label: format!("{} shard {name}", self.context.label),
+            control: heard,
+            meter: meter.clone(),
+            // The plans of hundreds of shards would bury what matters.
+            log: Arc::new(move |level, message| {
+                if level != Level::Info || message.starts_with("recovered") {
+                    log(level, &format!("shard {name}: {message}"));
+                }
+            }),
+            ..self.context.clone()
+        };
+        let task = self.tasks.spawn(async move { carry_out(&context, share.request(&context.store).await?).await });
+        self.underway.insert(task.id(), Underway { place, control, meter });
+        let result = &mut self.results[place];
+        (result.status, result.started_at, result.waiting) = (Status::Running, Some(Moment::now()), None);
+    }
+
+    /// Starts the shards that the limits allow, and tells the queue which servers the run is on.
+    async fn start_more(&mut self) -> Result<()> {
+        let (fleet, store) = (self.step.fleet().cloned().unwrap_or_default(), &self.context.store);
+        let (most, limit) = (fleet.parallel.unwrap_or(PARALLEL) as usize, store.settings().await?.max_moves_per_server);
+        let resting = self.stop().is_some() || self.context.control.borrow().paused;
+        let (mut chosen, mut blocked) = (Vec::new(), None);
+        let choose = |others: &HashMap<String, u32>| {
+            let mut places: Vec<usize> = self.underway.values().map(|underway| underway.place).collect();
+            (chosen, blocked) = (Vec::new(), None);
+            for (place, share) in self.shares.iter().enumerate() {
+                if resting || places.len() >= most {
+                    break;
+                }
+                if self.results[place].status != Status::Queued {
+                    continue;
+                }
+                let own = places.iter().filter(|other| self.shares[**other].server == share.server).count() as u32;
+                if own + others.get(&share.server).unwrap_or(&0) >= limit {
+                    blocked.get_or_insert_with(|| {
+                        format!("waiting for the server {}: max_moves_per_server is {limit}", share.server)
+                    });
+                    continue;
+                }
+                // One shard creates a merged archive, and the others then find it.
+                let unborn = merged_archive(share).filter(|archive| !self.created.contains(archive));
+                let being_created =
+                    unborn.is_some() && places.iter().any(|other| merged_archive(&self.shares[*other]) == unborn);
+                if own < fleet.per_server.unwrap_or(limit) && !being_created {
+                    places.push(place);
+                    chosen.push(place);
+                }
+            }
+            let mut servers: Vec<String> = places.iter().map(|place| self.shares[*place].server.clone()).collect();
+            servers.sort();
+            servers
+        };
+        store.occupy_servers(self.context.run, choose).await?;
+        self.blocked = blocked;
+        chosen.into_iter().for_each(|place| self.start(place));
+        Ok(())
+    }
+
+    /// Passes the run's requests on to the shards, and adds their counters up to the step's.
+    fn exchange(&mut self) {
+        let control = self.control();
+        let (mut threads, mut lock_times, mut waiting, mut at_rest) = (Vec::new(), Vec::new(), None, control.paused);
+        for Underway { place, control: own, meter } in self.underway.values() {
+            own.send_if_modified(|own| std::mem::replace(own, control.clone()) != control);
+            let (mut counters, result) = (meter.counters(), &mut self.results[*place]);
+            (result.rows_moved, result.rows_left) = (self.moved_before[*place] + counters.moved, counters.left);
+            result.fraction =
+                counters.entries.map(|entries| (counters.passed as f64 / entries.max(1) as f64).min(0.99));
+            result.status = if counters.at_rest { Status::Paused } else { Status::Running };
+            result.waiting.clone_from(&counters.waiting);
+            self.entries[*place] = counters.entries.map(|entries| (counters.passed.min(entries), entries));
+            if !counters.threads.is_empty() {
+                self.created.extend(merged_archive(&self.shares[*place]));
+            }
+            threads.extend(counters.threads.iter().cloned());
+            lock_times.append(&mut counters.lock_times);
+            waiting = waiting.or(result.waiting.as_ref().map(|reason| format!("shard {}: {reason}", result.shard)));
+            at_rest &= counters.at_rest;
+        }
+        threads.sort();
+        let number =
+            |wanted: fn(Status) -> bool| self.results.iter().filter(|result| wanted(result.status)).count() as u64;
+        // The shards that have yet to plan are taken to be like those that have.
+        let planned: Vec<(u64, u64)> = self.entries.iter().flatten().copied().collect();
+        let (passed, entries) = planned.iter().fold((0, 0), |sum, shard| (sum.0 + shard.0, sum.1 + shard.1));
+        let unplanned = self
+            .results
+            .iter()
+            .zip(&self.entries)
+            .filter(|(result, entries)| result.status.is_live() && entries.is_none());
+        let to_come = (entries * unplanned.count() as u64).checked_div(planned.len() as u64);
+        let mut total = self.context.meter.counters();
+        total.moved = self.results.iter().map(|result| result.rows_moved).sum();
+        total.left = self.results.iter().map(|result| result.rows_left).sum();
+        (total.passed, total.entries) = (total.passed.max(passed), to_come.map(|more| entries + more));
+        total.waiting = if self.underway.is_empty() { self.blocked.clone() } else { waiting };
+        (total.threads, total.at_rest) = (threads, at_rest);
+        total.lock_times.append(&mut lock_times);
+        total.shards = Some(ShardTally {
+            total: self.results.len() as u64,
+            running: self.underway.len() as u64,
+            succeeded: number(|status| status == Status::Succeeded),
+            failed: number(Status::is_failure),
+        });
+    }
+
+    fn conclude(&mut self, task: Id, ended: Result<StepEnd>) {
+        self.exchange();
+        let Some(Underway { place, .. }) = self.underway.remove(&task) else { return };
+        let end = ended.unwrap_or_else(|error| StepEnd::new(Status::Failed, Some(format!("{error:#}"))));
+        let result = &mut self.results[place];
+        (result.status, result.error, result.ended_at) = (end.status, end.reason, Some(Moment::now()));
+        (result.fraction, result.waiting) = (None, None);
+        self.entries[place] = self.entries[place].map(|(passed, _)| (passed, passed));
+        let cause = result.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        let line =
+            format!("shard {} {}, {} moved{cause}", result.shard, result.status, counted(result.rows_moved, "row"));
+        if result.status.is_failure() { self.context.warn(line) } else { self.context.info(line) }
+    }
+
+    async fn work(&mut self, reports: &watch::Sender<Vec<ShardResult>>) {
+        loop {
+            // A store that is busy lets no further shard in, and must not keep a pause from those under way.
+            if let Ok(Err(error)) = tokio::time::timeout(STORE_PATIENCE, self.start_more()).await {
+                self.blocked = Some(format!("waiting for the store: {error:#}"));
+            }
+            self.exchange();
+            reports.send_replace(self.results.clone());
+            let queued = self.results.iter().any(|result| result.status == Status::Queued);
+            if self.underway.is_empty() && (!queued || self.stop().is_some()) {
+                return;
+            }
+            tokio::select! {
+                Some(joined) = self.tasks.join_next_with_id() => match joined {
+                    Ok((task, ended)) => self.conclude(task, ended),
+                    Err(error) => self.conclude(error.id(), Err(error.into())),
+                },
+                () = tokio::time::sleep(TICK) => {}
+            }
+        }
+    }
+
+    fn ending(&self) -> StepEnd {
+        let with = |status: Status| self.results.iter().filter(move |result| result.status == status);
+        let unfinished = self.results.iter().any(|result| result.status != Status::Succeeded);
+        let (run, all) = (self.context.run, count(self.results.len() as u64));
+        let stop = self.stop().filter(|_| unfinished);
+        if let Some(stop) = stop.clone().filter(|stop| stop.status != Status::Stopped) {
+            return stop.into();
+        }
+        for (status, what) in [(Status::Failed, "failed"), (Status::Partial, "left rows"), (Status::Stopped, "stopped")]
+        {
+            let causes =
+                folded(with(status).map(|result| (result.shard.as_str(), result.error.as_deref().unwrap_or_default())));
+            if let Some(cause) = causes.first().filter(|_| status != Status::Stopped || stop.is_none()) {
+                let number = count(with(status).count() as u64);
+                return StepEnd::new(
+                    status,
+                    Some(format!("{number} of {all} shards {what}; see `stowdeck shards {run}`. {cause}")),
+                );
+            }
+        }
+        stop.map_or(StepEnd::new(Status::Succeeded, None), StepEnd::from)
+    }
+}
+
+/// Writes the results that have changed since `written`.
+async fn report(context: &Context, results: Vec<ShardResult>, written: &mut Vec<ShardResult>) -> Result<()> {
+    let changed: Vec<_> =
+        results.iter().enumerate().filter(|(place, result)| written.get(*place) != Some(result)).collect();
+    if !changed.is_empty() {
+        context.store.report_shards(context.run, &changed).await?;
+        *written = results;
+    }
+    Ok(())
+}
+
+pub(super) async fn run(context: &Context, step: &Step, shares: Vec<Share>) -> Result<StepEnd> {
+    let store = &context.store;
+    let earlier = store.shard_results(context.run).await?.into_iter().filter(|result| result.step == context.step);
+    let mut earlier: HashMap<String, ShardResult> = earlier.map(|result| (result.shard.clone(), result)).collect();
+    // A retry of the step takes only the shards that failed.
+    let result = |share: &Share| match earlier.remove(&share.shard.name) {
+        Some(done) if matches!(done.status, Status::Succeeded | Status::Partial | Status::Stopped) => done,
+        failed => ShardResult {
+            step: context.step,
+            shard: share.shard.name.clone(),
+            server: share.server.clone(),
+            rows_moved: failed.map_or(0, |failed| failed.rows_moved),
+            ..ShardResult::default()
+        },
+    };
+    let results: Vec<ShardResult> = shares.iter().map(result).collect();
+    let mut fleet = Fleet {
+        moved_before: results.iter().map(|result| result.rows_moved).collect(),
+        entries: vec![None; shares.len()],
+        underway: HashMap::new(),
+        tasks: JoinSet::new(),
+        created: HashSet::new(),
+        started: Instant::now(),
+        blocked: None,
+        context,
+        step,
+        shares,
+        results,
+    };
+    let (reports, latest) = watch::channel(Vec::new());
+    let mut written = Vec::new();
+    let keep_reporting = async {
+        loop {
+            let results = latest.borrow().clone();
+            let _ = report(context, results, &mut written).await;
+            tokio::time::sleep(REPORT_EVERY).await;
+        }
+    };
+    // While shards run, they alone count against servers, so that two runs never each hold what the other waits for.
+    let of_other_steps = store.occupy_servers(context.run, |_| Vec::new()).await?;
+    tokio::select! {
+        biased;
+        () = fleet.work(&reports) => {}
+        () = keep_reporting => {}
+    }
+    let tidied = async {
+        report(context, fleet.results.clone(), &mut Vec::new()).await?;
+        store.occupy_servers(context.run, |_| of_other_steps.clone()).await
+    };
+    if let Err(error) = tidied.await {
+        context.warn(format!("the shards' results could not be recorded: {error:#}"));
+    }
+    Ok(fleet.ending())
+}
