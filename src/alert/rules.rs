@@ -20,6 +20,7 @@ const LIVE_RUNS_EVERY: Duration = Duration::from_secs(2);
 pub struct Rules {
     /// Live runs that have had their alert.
     slow: HashSet<i64>,
+    stalled: HashSet<i64>,
     queue_in_trouble: bool,
     looked_at_live: Option<Instant>,
 }
@@ -56,8 +57,14 @@ impl Rules {
     async fn on_live(&mut self, store: &Store) -> Result<Vec<Alert>> {
         let (runs, settings, now) = (store.live_runs().await?, store.settings().await?, Moment::now());
         self.slow.retain(|id| runs.iter().any(|run| run.id == *id));
+        self.stalled.retain(|id| runs.iter().any(|run| run.id == *id && run.progress.stalled_since.is_some()));
         let mut alerts = Vec::new();
         for run in runs.iter().filter(|run| run.status == Status::Running) {
+            if let Some(since) = run.progress.stalled_since.filter(|_| self.stalled.insert(run.id)) {
+                let (waited, reason) =
+                    (duration(now.since(since)), run.progress.waiting.as_deref().unwrap_or_default());
+                alerts.push(about(run, Event::Stalled, "is stalled", format!("it has waited for {waited}: {reason}")));
+            }
             if let Some((elapsed, usual)) = run.worked(now).zip(run.usual())
                 && elapsed > (usual * SLOW_FACTOR).max(usual + SLOW_MARGIN)
                 && self.slow.insert(run.id)

@@ -9,9 +9,10 @@ use super::custody::Custody;
 use super::end::End;
 use super::mover::Mover;
 use super::plan::connect;
-use super::request::{Context, Direction, Request};
+use super::request::{Context, Direction, Replicas, Request};
 use super::survey;
 use crate::db::{Key, Lock, Row};
+use crate::model::limits::{Limits, MoveOptions};
 use crate::model::moment::Moment;
 use crate::model::text::fingerprint;
 use crate::store::home::replace_file;
@@ -65,11 +66,8 @@ pub async fn compare(request: &Request, key_id: &str) -> Result<Comparison> {
     let (table, key) = parse(key_id, members.len())?;
     let member = &members[table];
     let dest_table = member.archive.as_ref().context("the archive table is gone")?;
-    let [mut source, mut dest] = [(production, &member.production), (archive, dest_table)].map(|(db, table)| End {
-        db,
-        layouts: vec![member.layout(table, Direction::Archive)],
-        token: None,
-    });
+    let [mut source, mut dest] = [(production, &member.production), (archive, dest_table)]
+        .map(|(db, table)| End { layouts: vec![member.layout(table, Direction::Archive)], ..End::new(db) });
     let (ours, theirs) = (row(&mut source, 0, &key, Lock::None).await?, row(&mut dest, 0, &key, Lock::None).await?);
     let pair = |(place, field): (usize, &crate::db::Field)| {
         let cells = [&ours, &theirs].map(|row| row.as_ref().map(|row| row.cell(place)));
@@ -87,7 +85,9 @@ pub async fn compare(request: &Request, key_id: &str) -> Result<Comparison> {
 pub async fn resolve(context: Context, request: Request, key_id: &str, keep: Side, seen: &str) -> Result<PathBuf> {
     let folder = context.store.home.folder("resolved")?;
     let path = folder.join(format!("run-{}-{}-{}.sql", context.run, fingerprint(key_id), Moment::now().0));
-    let mut mover = Mover::new(context, request);
+    // One row needs no throttle.
+    let options = MoveOptions { limits: Limits::default(), ..request.options.clone() };
+    let mut mover = Mover::new(context, Request { replicas: Replicas::default(), options, ..request });
     let opened = mover.open(false).await?;
     let (mut production, mut archive) = (opened.production, opened.archive.context("a purge has no conflicts")?);
     let work = async {

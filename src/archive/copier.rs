@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::dest_replica;
 use super::end::End;
 use super::family::{Family, Part, keys_by_table};
 use super::gates;
@@ -201,5 +202,7 @@ pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Resul
             None => verified.copies.push(copy),
         }
     }
+    dest_replica::wait(ledger, to, &verified.copies.iter().flat_map(|copy| &copy.family.parts).collect::<Vec<_>>())
+        .await?;
     Ok(verified)
 }

@@ -107,22 +107,23 @@ impl Custody {
             token: token.to_owned(),
         };
         archive.begin().await?;
-        for TablePair { archive: table, .. } in &header.tables {
-            if let Some(other) = archive.marker(table, Lock::All).await? {
+        for pair in &header.tables {
+            let (table, slot) = (&pair.archive, pair.slot());
+            if let Some(other) = archive.marker(&slot, Lock::All).await? {
                 let same_home = other.home_id == ours.home_id && (other.home == ours.home || other.epoch == ours.epoch);
                 if !(context.takeover
                     || same_home && (other.journal == ours.journal || !Journal::is_in_use(home, &other.journal)))
                 {
                     bail!(
                         "refused: run {} of {} is using the archive {table}, or was interrupted there. Run it again from there so that it recovers; \
-                         if that cannot be done, pass --takeover",
+                         if that cannot be done, as after a failover of the source, pass --takeover",
                         other.run,
                         other.home
                     );
                 }
-                archive.remove_marker(table, &other.token).await?;
+                archive.remove_marker(&slot, Some(&other.token)).await?;
             }
-            archive.add_marker(table, &ours).await?;
+            archive.add_marker(&slot, &ours).await?;
         }
         Ok(archive.commit().await?)
     }
@@ -140,7 +141,7 @@ impl Custody {
                     && marker.home == home_name(ledger)
                     && !Journal::is_in_use(&context.store.home, &marker.journal)
             };
-            if let Some(other) = production.marker(table, Lock::None).await?.filter(|marker| !is_over(marker)) {
+            if let Some(other) = production.markers_on(table).await?.into_iter().find(|marker| !is_over(marker)) {
                 bail!(
                     "refused: {table} is the archive of run {} of {}, which is still going or was interrupted. \
                      Wait for it, or run it again so that it recovers; if that cannot be done, pass --takeover",
@@ -156,7 +157,7 @@ impl Custody {
     async fn entries_hold(ledger: &Ledger, archive: &mut Db, header: &Header) -> Result<bool> {
         let mut holds = true;
         for pair in &header.tables {
-            holds &= match archive.marker(&pair.archive, Lock::None).await {
+            holds &= match archive.marker(&pair.slot(), Lock::None).await {
                 Err(error) if error.failure == Failure::Lost || error.failure == Failure::Busy => {
                     return Err(error.into());
                 }
@@ -220,8 +221,11 @@ impl Custody {
     /// Lets other homes in again. The journal is made durable first, so that no closed entry can come back.
     pub async fn release(ledger: &Ledger, archive: &mut End) -> Result<()> {
         let tables = ledger.journal(|journal| journal.save().map(|()| journal.header.tables.clone()))?;
+        if let Some(first) = tables.first().filter(|_| ledger.request.dest_replica().is_some()) {
+            archive.db.remove_marker(&first.slot().stamp(), None).await?;
+        }
         for pair in tables {
-            archive.db.remove_marker(&pair.archive, archive.token.as_deref().unwrap_or_default()).await?;
+            archive.db.remove_marker(&pair.slot(), Some(archive.token.as_deref().unwrap_or_default())).await?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
 
+use super::probe::Probe;
 use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Row};
 
 pub struct End {
@@ -11,9 +12,40 @@ pub struct End {
     pub layouts: Vec<Layout>,
     /// On the archive's side, what its marker must still say.
     pub token: Option<String>,
+    /// The replica that must have each copy too.
+    pub replica: Option<Probe>,
+}
+
+/// The rows that the server holds under each of `keys`, even where its collation spells the key otherwise.
+pub async fn rows_under<'k>(db: &mut Db, layout: &Layout, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, Vec<Row>>> {
+    let mut found: HashMap<&Key, Vec<Row>> = HashMap::with_capacity(keys.len());
+    let mut groups = vec![keys.to_vec()];
+    while let Some(group) = groups.pop() {
+        let rows = db.fetch(layout, &group, Lock::None, None).await?;
+        if rows.is_empty() {
+            continue;
+        }
+        let (asked, mut strangers): (HashSet<&Key>, bool) = (group.iter().copied().collect(), false);
+        for (_, row) in rows {
+            match asked.get(&layout.key_of(&row)).or(group.first().filter(|_| group.len() == 1)) {
+                Some(key) => found.entry(*key).or_default().push(row),
+                None => strangers = true,
+            }
+        }
+        // Only the server knows which key a differently spelled row answers to, so ask again in halves.
+        if strangers {
+            let open: Vec<&Key> = group.into_iter().filter(|key| !found.contains_key(key)).collect();
+            groups.extend(open.chunks(open.len().div_ceil(2).max(1)).map(<[&Key]>::to_vec));
+        }
+    }
+    Ok(found)
 }
 
 impl End {
+    pub fn new(db: Db) -> Self {
+        Self { db, layouts: Vec::new(), token: None, replica: None }
+    }
+
     /// Begins a transaction. On the archive's side it locks the marker, so no one can take over before the commit.
     pub async fn begin(&mut self) -> Result<()> {
         if self.db.engine.is_read_only().await? {
@@ -24,7 +56,7 @@ impl End {
         self.db.begin().await?;
         let Some(token) = &self.token else { return Ok(()) };
         for layout in &self.layouts {
-            match self.db.marker(layout.name(), Lock::All).await? {
+            match self.db.marker(&layout.table.slot(), Lock::All).await? {
                 Some(marker) if marker.token == *token => {}
                 Some(marker) => {
                     bail!("run {} of {} has taken over the archive {}", marker.run, marker.home, layout.name())
@@ -52,30 +84,8 @@ impl End {
         Ok(())
     }
 
-    /// The rows that the server holds under each of `keys`, even where its collation spells the key otherwise.
     pub async fn rows_under<'k>(&mut self, table: usize, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, Vec<Row>>> {
-        let layout = &self.layouts[table];
-        let mut found: HashMap<&Key, Vec<Row>> = HashMap::with_capacity(keys.len());
-        let mut groups = vec![keys.to_vec()];
-        while let Some(group) = groups.pop() {
-            let rows = self.db.fetch(layout, &group, Lock::None, None).await?;
-            if rows.is_empty() {
-                continue;
-            }
-            let (asked, mut strangers): (HashSet<&Key>, bool) = (group.iter().copied().collect(), false);
-            for (_, row) in rows {
-                match asked.get(&layout.key_of(&row)).or(group.first().filter(|_| group.len() == 1)) {
-                    Some(key) => found.entry(*key).or_default().push(row),
-                    None => strangers = true,
-                }
-            }
-            // Only the server knows which key a differently spelled row answers to, so ask again in halves.
-            if strangers {
-                let open: Vec<&Key> = group.into_iter().filter(|key| !found.contains_key(key)).collect();
-                groups.extend(open.chunks(open.len().div_ceil(2).max(1)).map(<[&Key]>::to_vec));
-            }
-        }
-        Ok(found)
+        rows_under(&mut self.db, &self.layouts[table], keys).await
     }
 
     /// Those of `keys` that a row has, byte for byte.

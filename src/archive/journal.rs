@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::db::{Key, PackedKeys, Server, TableName};
+use crate::db::{Key, PackedKeys, Server, Slot, TableName};
 use crate::model::text::fingerprint;
 use crate::store::home::{Home, if_present, is_locked, open_to_append, replace_file};
 
@@ -26,6 +26,14 @@ pub struct TablePair {
     pub production: TableName,
     pub archive: TableName,
     pub key: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
+}
+
+impl TablePair {
+    pub fn slot(&self) -> Slot {
+        Slot::of(&self.archive, self.shard.as_deref())
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -10,10 +10,10 @@ use super::end::End;
 use super::family::Family;
 use super::journal::Journal;
 use super::pace::Pace;
-use super::request::{Context, Request};
+use super::request::{Context, Request, Stop};
 use crate::db::{Key, Row};
 use crate::model::limits::Limits;
-use crate::model::run::{LeftReason, LeftRow};
+use crate::model::run::{LeftReason, LeftRow, Status};
 
 /// The rest go to the run's list only.
 const LEFT_ROWS_LOGGED: u64 = 20;
@@ -107,7 +107,24 @@ impl Ledger {
 
     /// The step's limits, under any that were set on the live run.
     pub fn limits(&self) -> Limits {
-        self.context.control.borrow().limits.over(self.request.options.limits)
+        self.context.control.borrow().limits.over(&self.request.options.limits)
+    }
+
+    /// Why no further batch may start.
+    pub fn stop_reason(&self) -> Option<Stop> {
+        let stopped = |reason: String| Stop { status: Status::Stopped, reason };
+        let timed = self.limits().max_time.filter(|span| !span.0.is_zero() && self.started.elapsed() >= span.0);
+        let sentinel = self.request.options.sentinel.as_ref().filter(|path| std::path::Path::new(path).exists());
+        let own = timed
+            .map(|span| stopped(format!("it reached its time limit of {span}")))
+            .or(sentinel.map(|path| stopped(format!("the sentinel {path} exists"))));
+        self.context.stop().or(own)
+    }
+
+    pub async fn all_settled(&self) {
+        while self.state().batches_in_flight > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 
     /// Journal work blocks in place, so a stage that is cancelled has either done it or not begun.

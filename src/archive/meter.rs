@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::hold::Hold;
 use crate::model::group::ShardTally;
 use crate::model::run::Progress;
 use crate::model::space::{Footprints, Reclaimable};
@@ -20,6 +21,8 @@ pub struct Counters {
     /// All that it expects to pass, once planned.
     pub entries: Option<u64>,
     pub waiting: Option<String>,
+    /// One for each waiter.
+    pub holds: [Hold; 2],
     /// A pause has taken hold: no batch is under way.
     pub at_rest: bool,
     pub threads: Vec<String>,
@@ -67,7 +70,8 @@ impl Meter {
             .zip(pace)
             .map(|(entries, pace)| (entries - passed) as f64 / pace);
         progress.shards = counters.shards;
-        progress.waiting.clone_from(&counters.waiting);
+        progress.waiting = counters.holds.iter().find_map(|hold| hold.reason.clone()).or(counters.waiting.clone());
+        progress.stalled_since = counters.holds.iter().find_map(|hold| hold.stalled_since);
         progress.threads.clone_from(&counters.threads);
         progress.longest_lock_ms =
             progress.longest_lock_ms.max(counters.lock_times.drain(..).max().map(|time| time.as_millis() as u64));

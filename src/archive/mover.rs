@@ -8,21 +8,25 @@ use tokio::time::{sleep, timeout};
 
 use super::custody::{Custody, unique_text};
 use super::end::End;
+use super::hold::Waiter;
 use super::journal::TablePair;
 use super::ledger::{Cursor, Ledger};
 use super::pipeline::{self, Ended, Stages};
-use super::plan::{self, Inspection};
+use super::plan::{self, Fixed, Inspection};
+use super::probe::Probe;
 use super::reader::Reader;
 use super::recovery::Doubts;
 use super::request::{Context, Direction, Request, Stop};
 use super::survey::{self, Member};
-use crate::db::{Cutoff, Db, DbError, Failure, Options, Walk};
+use crate::db::{Db, DbError, Failure, Lock, Options};
 use crate::model::text::duration;
 
 const RECONNECT_FOR: Duration = Duration::from_secs(120);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// How long a run that has failed or was cut off tries to leave nothing for the next one.
 const TIDY_DEADLINE: Duration = Duration::from_secs(8);
+/// A silent replica is noticed before the server ends the dest's idle connection.
+const DEST_REPLICA_DEADLINE: Duration = Duration::from_secs(20);
 const ROLES: [&str; 3] = ["production", "archive", "reader"];
 
 pub enum Finish {
@@ -33,9 +37,7 @@ pub enum Finish {
 pub struct Mover {
     pub ledger: Arc<Ledger>,
     custody: Option<Custody>,
-    /// Fixed by the first plan, so that the run has a fixed end.
-    cutoff: Option<Cutoff>,
-    walk: Option<Walk>,
+    fixed: Option<Fixed>,
     /// Names the connections of the current attempt, and of earlier ones that the servers may still hold.
     tags: Vec<String>,
 }
@@ -48,28 +50,45 @@ pub struct Opened {
     doubts: Option<Doubts>,
 }
 
-fn table_pairs(members: &[Member]) -> Vec<TablePair> {
+fn table_pairs(request: &Request, members: &[Member]) -> Vec<TablePair> {
     let pair = |member: &Member| TablePair {
         production: member.production.name.clone(),
         archive: member.archive_name.clone(),
         key: member.key.clone(),
+        shard: request.shard.clone(),
     };
     members.iter().map(pair).collect()
 }
 
-fn bare(db: Db) -> End {
-    End { db, layouts: Vec::new(), token: None }
+/// Runs the plan's DDL. Shards that share an archive race to do so, and those that lose look again.
+async fn change_schema(
+    ledger: &Ledger,
+    [production, archive]: [&mut Db; 2],
+    inspection: &mut Inspection,
+) -> Result<()> {
+    let (request, ddl) = (&ledger.request, &inspection.plan.ddl);
+    for statement in ddl {
+        ledger.context.meter.counters().waiting = Some("changing the dest's schema".to_owned());
+        let changed = archive.engine.change_schema(statement.clone()).await;
+        ledger.context.meter.counters().waiting = None;
+        if let Err(mut error) = changed {
+            if !error.may_pass() {
+                survey::add_archives(archive, request, &mut inspection.members).await?;
+                if !plan::archive_ddl(archive, request, &inspection.members).await?.contains(statement) {
+                    error = DbError::new(Failure::Changed, "another run changed the dest first");
+                }
+            }
+            return Err(error).context(format!("cannot run {}", statement.lines().next().unwrap_or_default()));
+        }
+        // The server ends a silent session, and with it the advisory lock.
+        production.ping().await?;
+    }
+    survey::add_archives(archive, request, &mut inspection.members).await
 }
 
 impl Mover {
     pub fn new(context: Context, request: Request) -> Self {
-        Self {
-            ledger: Arc::new(Ledger::new(context, request)),
-            custody: None,
-            cutoff: None,
-            walk: None,
-            tags: Vec::new(),
-        }
+        Self { ledger: Arc::new(Ledger::new(context, request)), custody: None, fixed: None, tags: Vec::new() }
     }
 
     fn options(&self, role: &str) -> Options {
@@ -98,7 +117,7 @@ impl Mover {
     /// Keeps the first plan's bounds and the cursor, unless the index that they belong to is gone.
     fn adopt(&mut self, inspection: &mut Inspection) {
         let context = &self.ledger.context;
-        match (&self.walk, &mut inspection.walk) {
+        match (self.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()), &mut inspection.walk) {
             (Some(first), Some(walk)) if first.is_ordered_like(walk) => walk.bounds.clone_from(&first.bounds),
             (None, None) if self.custody.is_some() => {}
             _ => {
@@ -109,7 +128,7 @@ impl Mover {
                 let mut counters = context.meter.counters();
                 counters.entries = Some(counters.passed + inspection.plan.estimated_rows);
                 counters.footprints = inspection.plan.footprints.clone();
-                (self.cutoff, self.walk) = (inspection.plan.cutoff.clone(), inspection.walk.clone());
+                self.fixed = Some(Fixed { cutoff: inspection.plan.cutoff.clone(), walk: inspection.walk.clone() });
             }
         }
     }
@@ -119,7 +138,7 @@ impl Mover {
         let (mut production, mut archive) = self.connect().await?;
         let ledger = self.ledger.clone();
         let (request, direction) = (&ledger.request, ledger.request.direction);
-        let mut inspection = plan::inspect(&mut production, archive.as_mut(), request, self.cutoff.clone()).await?;
+        let mut inspection = plan::inspect(&mut production, archive.as_mut(), request, self.fixed.as_ref()).await?;
         inspection.plan.refuse_if_unsafe()?;
         self.adopt(&mut inspection);
         let custody = match self.custody.take() {
@@ -128,24 +147,12 @@ impl Mover {
         };
         let custody = self.custody.insert(custody);
         custody.lock_on_server(&mut production).await?;
-        let (mut production, mut archive, mut doubts) = (bare(production), archive.map(bare), None);
+        let (mut production, mut archive, mut doubts) = (End::new(production), archive.map(End::new), None);
         if let Some(archive) = &mut archive {
-            for statement in &inspection.plan.ddl {
-                ledger.context.meter.counters().waiting = Some("changing the dest's schema".to_owned());
-                archive
-                    .db
-                    .engine
-                    .change_schema(statement.clone())
-                    .await
-                    .with_context(|| format!("cannot run {}", statement.lines().next().unwrap_or_default()))?;
-                ledger.context.meter.counters().waiting = None;
-                // The server ends a silent session, and with it the advisory lock.
-                production.db.ping().await?;
-            }
-            survey::add_archives(&mut archive.db, request, &mut inspection.members).await?;
+            change_schema(&ledger, [&mut production.db, &mut archive.db], &mut inspection).await?;
             let redo = redo && direction != Direction::Copy;
             doubts = custody
-                .recover_and_claim(&ledger, &mut production, archive, table_pairs(&inspection.members), redo)
+                .recover_and_claim(&ledger, &mut production, archive, table_pairs(request, &inspection.members), redo)
                 .await?;
             if direction != Direction::Copy {
                 custody.refuse_if_being_filled(&ledger, &mut production.db).await?;
@@ -162,26 +169,29 @@ impl Mover {
     async fn stages(&mut self) -> Result<Stages> {
         let Opened { production, archive, inspection, doubts } = self.open(true).await?;
         let request = &self.ledger.request;
-        let (mut from, to, address) = match (archive, &request.archive) {
+        let (mut from, mut to, address) = match (archive, &request.archive) {
             (Some(archive), Some(address)) if request.is_restore() => (archive, Some(production), address),
             (archive, _) => (production, archive, &request.production),
         };
-        from.db.engine.disable_cascades().await?;
+        from.db.engine.prepare_to_delete(&mut from.layouts).await?;
+        // Only the ends' own connections can change anything, so no other needs a tag to be ended by.
+        let untagged = Options { tag: None, ..self.options("reader") };
+        if let Some(to) = &mut to {
+            to.replica = request.dest_replica().map(|address| {
+                Probe::new(
+                    address,
+                    Options { deadline: untagged.deadline.min(DEST_REPLICA_DEADLINE), ..untagged.clone() },
+                )
+            });
+        }
         let mut db = Db::connect(address, &self.options("reader")).await?;
-        plan::prepare_for_filter(&mut db, &from.layouts[0].table, request).await?;
+        plan::prepare_for_filter(&mut db, from.db.server(), &from.layouts[0].table, request).await?;
         let servers = [Some(&from.db), Some(&db), to.as_ref().map(|to| &to.db)].into_iter().flatten().map(Db::server);
         self.ledger.context.meter.counters().threads =
             servers.filter_map(|server| Some(format!("{} on {}", server.thread?, server.endpoint))).collect();
         let table_id = self.custody.as_ref().map(|custody| custody.table_id.clone()).unwrap_or_default();
-        let reader = Reader::new(
-            self.ledger.clone(),
-            db,
-            from.layouts.clone(),
-            inspection.filter.clone(),
-            inspection.walk,
-            &table_id,
-        )
-        .await?;
+        let reader =
+            Reader::new(self.ledger.clone(), db, from.layouts.clone(), &inspection, &table_id, &untagged).await?;
         Ok(Stages { ledger: self.ledger.clone(), reader, from, to, filter: inspection.filter, table_id, doubts })
     }
 
@@ -216,19 +226,15 @@ impl Mover {
             let (mut production, archive) = self.connect().await?;
             let (tables, epoch) =
                 ledger.journal(|journal| (journal.header.tables.clone(), journal.header.epoch.clone()));
-            let (Some(custody), Some(mut archive), Some(first)) = (&self.custody, archive.map(bare), tables.first())
+            let (Some(custody), Some(mut archive), Some(first)) =
+                (&self.custody, archive.map(End::new), tables.first())
             else {
                 return Ok(());
             };
             // Anything else in the marker is another mover's business.
-            if archive
-                .db
-                .marker(&first.archive, crate::db::Lock::None)
-                .await?
-                .is_some_and(|marker| marker.epoch == epoch)
-            {
+            if archive.db.marker(&first.slot(), Lock::None).await?.is_some_and(|marker| marker.epoch == epoch) {
                 custody.lock_on_server(&mut production).await?;
-                custody.recover_and_claim(&ledger, &mut bare(production), &mut archive, tables, false).await?;
+                custody.recover_and_claim(&ledger, &mut End::new(production), &mut archive, tables, false).await?;
                 Custody::release(&ledger, &mut archive).await?;
             }
             anyhow::Ok(())
@@ -244,8 +250,17 @@ impl Mover {
 }
 
 pub async fn execute(context: Context, request: Request) -> Result<Finish> {
-    let patience = request.options.reconnect_for.map_or(RECONNECT_FOR, |span| span.0);
-    let mut mover = Mover::new(context.clone(), request);
+    let mut mover = Mover::new(context, request);
+    let finish = persevere(&mut mover).await;
+    for waiter in [Waiter::DestReplica, Waiter::Throttle] {
+        mover.ledger.forget_hold(waiter);
+    }
+    finish
+}
+
+async fn persevere(mover: &mut Mover) -> Result<Finish> {
+    let context = mover.ledger.context.clone();
+    let patience = mover.ledger.request.options.reconnect_for.map_or(RECONNECT_FOR, |span| span.0);
     let mut failing_since: Option<Instant> = None;
     loop {
         let error = match mover.attempt().await {

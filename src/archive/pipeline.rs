@@ -12,12 +12,13 @@ use super::copier::{self, Verified};
 use super::end::End;
 use super::family::Family;
 use super::gates;
+use super::hold::Waiter;
 use super::ledger::Ledger;
 use super::reader::{Batch, Next, Reader};
 use super::recovery::Doubts;
 use super::request::Stop;
 use super::settle::Settler;
-use crate::db::Filter;
+use crate::db::{Db, Filter};
 
 /// Well inside the time after which the server ends a silent session.
 pub const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -47,6 +48,29 @@ enum StageEnd {
     Deleted(Box<End>),
 }
 
+/// Waits for `work`, which does not use `db`, without letting the server end that connection as idle.
+pub async fn keeping_alive<T>(db: &mut Db, work: impl Future<Output = T>) -> Result<T> {
+    let mut work = std::pin::pin!(work);
+    loop {
+        match timeout(KEEPALIVE, &mut work).await {
+            Ok(done) => return Ok(done),
+            Err(_) => db.ping().await?,
+        }
+    }
+}
+
+/// Ends when the run is told to stop, or reaches a limit of its own while a batch cannot finish.
+async fn must_stop(ledger: &Ledger) -> Stop {
+    loop {
+        if let Ok(stop) = timeout(Duration::from_millis(200), ledger.context.stopped()).await {
+            return stop;
+        }
+        if let Some(stop) = ledger.is_held(Waiter::DestReplica).then(|| ledger.stop_reason()).flatten() {
+            return stop;
+        }
+    }
+}
+
 async fn read(
     ledger: Arc<Ledger>,
     mut reader: Reader,
@@ -58,9 +82,7 @@ async fn read(
     {
         let _ = out.send((batch, families)).await;
         // The walk would meet the same rows, so it starts once their fate is known.
-        while ledger.state().batches_in_flight > 0 {
-            sleep(Duration::from_millis(20)).await;
-        }
+        ledger.all_settled().await;
     }
     loop {
         // Reading only once there is room keeps one batch fewer in memory, and the rows fresher.
@@ -147,7 +169,7 @@ pub async fn run(Stages { ledger, reader, mut from, to, filter, table_id, doubts
         Ok(Ended::Settled(stop, emptied, to.and_then(Arc::into_inner).map(|to| Box::new(to.into_inner()))))
     };
     let overdue = async {
-        let stop = ledger.context.stopped().await;
+        let stop = must_stop(&ledger).await;
         sleep(STOP_GRACE).await;
         stop
     };

@@ -8,7 +8,9 @@ use super::preflight::{self, Check, Subject, Verdict};
 use super::request::{Direction, Request};
 use super::space;
 use super::survey::{self, Member};
-use crate::db::{Column, Cutoff, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, Table, Walk};
+use crate::db::{
+    Column, Cutoff, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, SHARD_COLUMN, Server, Table, Walk,
+};
 use crate::model::group::ShardPlan;
 use crate::model::space::Footprints;
 use crate::model::step::ColumnFormat;
@@ -21,6 +23,10 @@ pub struct Plan {
     pub table: String,
     pub source: String,
     pub dest: Option<String>,
+    /// The name that the rows carry in an archive that shards share.
+    pub shard: Option<String>,
+    /// The replica that the rows are read from.
+    pub replica: Option<String>,
     pub children: Vec<String>,
     pub filter: Option<String>,
     pub cutoff: Option<Cutoff>,
@@ -73,6 +79,8 @@ impl Plan {
             self.checks.iter().filter(|check| check.verdict == Verdict::Pass).map(|check| check.name).collect();
         let mut lines = vec![("action", self.action.to_owned()), ("source", self.source.clone())];
         lines.push(("dest", self.dest.clone().unwrap_or_else(|| "none: the rows are deleted for good".to_owned())));
+        lines.extend(self.shard.clone().map(|shard| ("shard", shard)));
+        lines.extend(self.replica.clone().map(|replica| ("replica", replica)));
         lines.extend(self.children.iter().map(|child| ("child", child.clone())));
         lines.extend(self.filter.clone().map(|filter| ("filter", filter)));
         lines.extend(
@@ -124,11 +132,11 @@ pub async fn connect(request: &Request, options: impl Fn(&str) -> Options) -> Re
     Ok((production, Some(archive)))
 }
 
-/// Readies a connection to evaluate the user's filter as their own client would.
-pub async fn prepare_for_filter(db: &mut Db, table: &Table, request: &Request) -> Result<()> {
+/// Readies a connection to evaluate the user's filter as their own client would on `server`.
+pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, request: &Request) -> Result<()> {
     db.engine.use_database(&table.name.database).await?;
     if request.selection.filter.is_some() {
-        db.engine.read_filters_as_client().await?;
+        db.engine.read_filters_as_client(server).await?;
     }
     Ok(())
 }
@@ -177,16 +185,20 @@ async fn build_filter(db: &mut Db, table: &Table, request: &Request, cutoff: Opt
     Ok(filter)
 }
 
-async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Result<Vec<String>> {
+pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Result<Vec<String>> {
     let mut ddl = Vec::new();
     let ours = |member: &&Member| {
         !request.is_restore() && member.archive.as_ref().is_none_or(|table| table.own_mark.is_some())
     };
     for member in members.iter().filter(ours) {
-        let lookup = member.link.as_ref().map_or(&[][..], |link| &link.columns);
-        for statement in
-            db.engine.archive_ddl(&member.production, lookup, &member.archive_name, member.archive.as_ref()).await?
-        {
+        let mut lookup = member.link.as_ref().map(|link| link.columns.clone()).unwrap_or_default();
+        let merged =
+            (request.shard.is_some() && member.archive.is_none()).then(|| member.production.with_shard_column());
+        if merged.is_some() && !lookup.is_empty() {
+            lookup.insert(0, SHARD_COLUMN.to_owned());
+        }
+        let shape = merged.as_ref().unwrap_or(&member.production);
+        for statement in db.engine.archive_ddl(shape, &lookup, &member.archive_name, member.archive.as_ref()).await? {
             if !ddl.contains(&statement) {
                 ddl.push(statement);
             }
@@ -208,12 +220,18 @@ async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Resu
     Ok(ddl)
 }
 
-/// `cutoff` is the one that the run has already fixed, when this follows a reconnect.
+/// What a run has fixed at its first look, and keeps through reconnects.
+#[derive(Clone)]
+pub struct Fixed {
+    pub cutoff: Option<Cutoff>,
+    pub walk: Option<Walk>,
+}
+
 pub async fn inspect(
     production: &mut Db,
     mut archive: Option<&mut Db>,
     request: &Request,
-    cutoff: Option<Cutoff>,
+    fixed: Option<&Fixed>,
 ) -> Result<Inspection> {
     let mut members = survey::production_members(production, request).await?;
     let place = |db: &Db, table: &dyn std::fmt::Display| {
@@ -224,7 +242,9 @@ pub async fn inspect(
         action: request.direction.name(),
         table: root.name.table.clone(),
         source: place(production, &root.name),
-        cutoff,
+        shard: request.shard.clone().filter(|_| archive.is_some()),
+        replica: request.read_replica().map(|address| address.endpoint()),
+        cutoff: fixed.and_then(|fixed| fixed.cutoff.clone()),
         ..Plan::default()
     };
     if let Some(db) = archive.as_deref_mut() {
@@ -239,7 +259,7 @@ pub async fn inspect(
         (Some(db), Some(table)) if request.is_restore() => (db, table),
         _ => (&mut *production, &members[0].production),
     };
-    prepare_for_filter(db, table, request).await?;
+    prepare_for_filter(db, &db.server().clone(), table, request).await?;
     let (mut filter, mut walk) = (None, None);
     if let Some((files, step)) = &request.selection.moved_by {
         plan.estimated_rows =
@@ -283,6 +303,7 @@ pub async fn inspect(
         members: &members,
         filter: filter.as_ref(),
         walk: walk.as_ref(),
+        is_under_way: fixed.is_some(),
     })
     .await?;
     for check in &plan.checks {

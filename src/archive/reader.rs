@@ -7,13 +7,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::family::{Family, gather, read_by_key};
+use super::hold::Waiter;
 use super::ledger::{Cursor, Ledger, Problem};
 use super::pace::BATCH_BYTES;
-use super::pipeline::KEEPALIVE;
+use super::pipeline::{KEEPALIVE, keeping_alive};
+use super::plan::Inspection;
 use super::preflight::stray_reference;
+use super::probe::Probe;
+use super::read_replica::ReadReplica;
 use super::recovery::Doubts;
 use super::request::{Direction, Stop};
-use crate::db::{Db, DbError, Failure, Filter, Key, Layout, Lock, PackedKeys, Row, Walk};
+use super::throttle::Throttle;
+use crate::db::{Db, DbError, Failure, Filter, Key, Layout, Lock, Options, PackedKeys, Row, Walk};
 use crate::model::run::{LeftReason, Status};
 
 /// The most index entries that one statement looks at, when not all of them are due.
@@ -32,6 +37,8 @@ pub struct Batch {
     pub taken: u64,
     pub problems: Vec<Problem>,
     pub doubts: Option<Doubts>,
+    /// Its values may be stale, so nothing is reported on their word alone.
+    pub from_replica: bool,
 }
 
 pub enum Next {
@@ -58,7 +65,12 @@ enum Source {
 
 pub struct Reader {
     ledger: Arc<Ledger>,
+    /// On the server that rows leave.
     db: Db,
+    replica: Option<ReadReplica>,
+    /// A walk to repeat on the primary, for rows that the replica lacked.
+    sweep: Option<Walk>,
+    throttle: Throttle,
     layouts: Vec<Layout>,
     filter: Option<Filter>,
     source: Source,
@@ -73,15 +85,20 @@ impl Reader {
         ledger: Arc<Ledger>,
         db: Db,
         layouts: Vec<Layout>,
-        filter: Option<Filter>,
-        walk: Option<Walk>,
+        inspection: &Inspection,
         table_id: &str,
+        options: &Options,
     ) -> Result<Self> {
+        let (request, walk) = (&ledger.request, inspection.walk.clone().filter(|walk| walk.bounds.is_some()));
+        let replica = (request.read_replica().zip(walk.as_ref()))
+            .map(|(address, walk)| ReadReplica::new(Probe::new(address, options.clone()), db.server(), &walk.index));
+        // Only where the index holds nothing but due rows does a second walk cost next to nothing.
+        let sweep = walk.clone().filter(|walk| replica.is_some() && walk.exact && request.direction != Direction::Copy);
         let (cursor, taken) = {
             let state = ledger.state();
             (state.cursor.clone(), state.taken)
         };
-        let source = match (walk.filter(|walk| walk.bounds.is_some()), &ledger.request.selection.moved_by) {
+        let source = match (walk, &ledger.request.selection.moved_by) {
             (Some(walk), _) => Source::Walk {
                 walk,
                 after: if let Cursor::After(position) = cursor { Some(position) } else { None },
@@ -103,10 +120,13 @@ impl Reader {
         Ok(Self {
             exemptions: exempt.then(|| table_id.to_owned()),
             references_due: Instant::now(),
+            throttle: Throttle::new(request, &inspection.members[0].production.name.database, options),
+            filter: inspection.filter.clone(),
             ledger,
             db,
+            replica,
+            sweep,
             layouts,
-            filter,
             source,
             taken,
         })
@@ -116,40 +136,47 @@ impl Reader {
         Ok(self.db.ping().await?)
     }
 
-    fn stop_reason(&self) -> Option<Stop> {
-        let stopped = |reason: String| Stop { status: Status::Stopped, reason };
-        let timed =
-            self.ledger.limits().max_time.filter(|span| !span.0.is_zero() && self.ledger.started.elapsed() >= span.0);
-        let sentinel = self.ledger.request.options.sentinel.as_ref().filter(|path| std::path::Path::new(path).exists());
-        let own = timed
-            .map(|span| stopped(format!("it reached its time limit of {span}")))
-            .or(sentinel.map(|path| stopped(format!("the sentinel {path} exists"))));
-        self.ledger.context.stop().or(own)
+    /// Whether a throttle or the replica holds the next batch back.
+    async fn is_held(&mut self) -> bool {
+        let mut reason = self.throttle.reason(&self.ledger.limits()).await;
+        if let Some(replica) = self.replica.as_mut().filter(|_| reason.is_none()) {
+            reason = replica.obstacle(&self.ledger, &self.layouts).await;
+        }
+        match &reason {
+            Some(reason) => self.ledger.hold(Waiter::Throttle, reason),
+            None => self.ledger.end_hold(Waiter::Throttle),
+        }
+        reason.is_some()
     }
 
     /// Holds no transaction while it waits.
     async fn wait_for_turn(&mut self) -> Result<Option<Stop>> {
         let mut pinged = Instant::now();
         loop {
-            if let Some(stop) = self.stop_reason() {
+            if let Some(stop) = self.ledger.stop_reason() {
                 return Ok(Some(stop));
             }
             let paused = self.ledger.context.control.borrow().paused;
+            let limits = self.ledger.limits();
             let (wait, idle) = {
                 let mut state = self.ledger.state();
                 // A wait that was asked for does not use up the time allowed for reconnecting.
                 if paused {
                     state.last_progress = Instant::now();
                 }
-                (state.pace.wait(&self.ledger.limits()), state.batches_in_flight == 0)
+                (state.pace.wait(&limits), state.batches_in_flight == 0)
             };
             {
                 let mut counters = self.ledger.context.meter.counters();
                 counters.at_rest = paused && idle;
                 counters.waiting = wait.as_ref().filter(|_| !paused).map(|(_, reason)| reason.clone());
             }
-            let left = if paused { POLL } else { wait.map_or(Duration::ZERO, |(left, _)| left) };
-            if left.is_zero() {
+            let mut left = if paused { POLL } else { wait.map_or(Duration::ZERO, |(left, _)| left) };
+            if !left.is_zero() {
+                self.ledger.forget_hold(Waiter::Throttle);
+            } else if self.is_held().await {
+                left = POLL;
+            } else {
                 return Ok(None);
             }
             tokio::time::sleep(left.min(POLL)).await;
@@ -162,14 +189,15 @@ impl Reader {
 
     /// The next due root rows, which may be none when a stretch holds none. `None` at the end.
     async fn read_roots(&mut self, most: usize, batch: &mut Batch) -> Result<Option<Vec<Row>>> {
+        let db = self.replica.as_mut().and_then(ReadReplica::db).unwrap_or(&mut self.db);
         match (&mut self.source, &self.filter) {
             (Source::Walk { walk, after, fence, found_in_stretch }, Some(filter)) => {
                 if fence.is_none() && !walk.exact {
-                    *fence = self.db.fence(&self.layouts[0].table, walk, after.as_ref(), STRETCH).await?;
+                    *fence = db.fence(&self.layouts[0].table, walk, after.as_ref(), STRETCH).await?;
                 }
                 let Some(until) = fence.clone().or_else(|| Some(walk.bounds.clone()?.1)) else { return Ok(None) };
                 let scan =
-                    self.db.scan(&self.layouts[0], filter, walk, (after.as_ref(), &until), (most, BATCH_BYTES)).await?;
+                    db.scan(&self.layouts[0], filter, walk, (after.as_ref(), &until), (most, BATCH_BYTES)).await?;
                 batch.passed = scan.rows.len() as u64;
                 *found_in_stretch += batch.passed;
                 batch.cursor = Some(Cursor::After(scan.resume.clone().unwrap_or(until)));
@@ -191,11 +219,42 @@ impl Reader {
                 let keys: Vec<Key> = open.drain(..most.min(open.len())).collect();
                 batch.passed = keys.len() as u64;
                 batch.cursor = open.is_empty().then_some(Cursor::Batches(*done));
-                let rows = self.db.fetch(&self.layouts[0], &keys.iter().collect::<Vec<_>>(), Lock::None, None).await?;
+                let rows = db.fetch(&self.layouts[0], &keys.iter().collect::<Vec<_>>(), Lock::None, None).await?;
                 Ok(Some(rows.into_iter().map(|(_, row)| row).collect()))
             }
             _ => Ok(None),
         }
+    }
+
+    /// Makes families of the roots that were just read. The primary first says which of a replica's are really due,
+    /// so that no row that it has deleted reaches the dest. That also loads their pages before any lock is taken.
+    async fn read_families(&mut self, mut roots: Vec<Row>, batch: &mut Batch) -> Result<Vec<Family>> {
+        let Some(replica) = self.replica.as_mut().and_then(ReadReplica::db) else {
+            return Ok(gather(&mut self.db, &self.layouts, roots, Lock::None).await?);
+        };
+        let keys: Vec<Key> = roots.iter().map(|row| self.layouts[0].key_of(row)).collect();
+        let (keys, filter) = (keys.iter().collect::<Vec<_>>(), self.filter.as_ref());
+        // A copy is never compared under lock, so its values must be the primary's.
+        if self.ledger.request.direction == Direction::Copy {
+            return Ok(read_by_key(&mut self.db, &self.layouts, &keys, filter).await?);
+        }
+        let found = self.db.fetch(&self.layouts[0].keys_only(), &keys, Lock::None, filter).await?;
+        let due: HashSet<Key> = found.into_iter().filter_map(|(matches, key)| matches.then_some(key)).collect();
+        roots.retain(|row| due.contains(&self.layouts[0].key_of(row)));
+        batch.from_replica = true;
+        Ok(gather(replica, &self.layouts, roots, Lock::None).await?)
+    }
+
+    /// After a replica's walk, starts one on the primary, unless rows have stayed: those would be reported twice.
+    async fn start_sweep(&mut self) -> Result<bool> {
+        let Some(walk) = self.sweep.take() else { return Ok(false) };
+        let ledger = self.ledger.clone();
+        keeping_alive(&mut self.db, ledger.all_settled()).await?;
+        if ledger.context.meter.counters().left > 0 {
+            return Ok(false);
+        }
+        (self.replica, self.source) = (None, Source::Walk { walk, after: None, fence: None, found_in_stretch: 0 });
+        Ok(true)
     }
 
     /// Drops the families that must not move: exempt, already in doubt, without a whole key, or holding an id that
@@ -293,7 +352,7 @@ impl Reader {
     }
 
     pub async fn next(&mut self) -> Result<Next> {
-        if matches!(self.source, Source::Exhausted) {
+        if matches!(self.source, Source::Exhausted) && !self.start_sweep().await? {
             return Ok(Next::Done);
         }
         if let Some(stop) = self.wait_for_turn().await? {
@@ -311,7 +370,7 @@ impl Reader {
                 reason: format!("it reached its limit of {} rows", self.taken),
             }));
         }
-        let mut families = gather(&mut self.db, &self.layouts, roots, Lock::None).await?;
+        let mut families = self.read_families(roots, &mut batch).await?;
         self.hold_back(&mut families, &mut batch).await?;
         self.admit(batch, families).await
     }

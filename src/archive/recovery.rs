@@ -8,7 +8,7 @@ use super::end::End;
 use super::gates;
 use super::journal::{Entry, KeysByTable, TablePair, pack, unpack};
 use super::ledger::{Ledger, Problem};
-use crate::db::{Db, Key, Layout, Lock, PackedKeys};
+use crate::db::{Db, Key, Layout, Lock, PackedKeys, SHARD_COLUMN};
 use crate::model::text::counted;
 
 /// The step of an entry that only carries [`Doubts`]. Its rows are counted by the batch that tries them.
@@ -36,6 +36,11 @@ pub async fn layouts(
         let source =
             production.engine.describe(&pair.production).await?.with_context(|| gone(pair.production.to_string()))?;
         let dest = archive.engine.describe(&pair.archive).await?.with_context(|| gone(pair.archive.to_string()))?;
+        let dest = match &pair.shard {
+            Some(shard) => dest.seen_by(shard, &*archive.engine.dialect()).ok(),
+            None => Some(dest),
+        };
+        let dest = dest.with_context(|| gone(format!("the key column {SHARD_COLUMN}")))?;
         let key_column = |name: &String| {
             dest.column(name).and(source.column(name)).cloned().with_context(|| gone(format!("the key column {name}")))
         };

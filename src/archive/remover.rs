@@ -44,6 +44,7 @@ async fn lock_and_delete(from: &mut End, filter: Option<&Filter>, families: &[&F
     }
     gates::pass("locked").await;
     for (table, keys) in leaving(from, families, &fates).iter().enumerate().rev() {
+        from.db.claim_index_entries(&from.layouts[table], keys).await?;
         from.delete_exactly(table, keys).await?;
     }
     Ok(fates)

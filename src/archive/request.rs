@@ -38,6 +38,16 @@ pub struct Selection {
     pub moved_by: Option<(RunFiles, usize)>,
 }
 
+#[derive(Debug, Clone, Default)]
+pub struct Replicas {
+    /// Follows production, and serves the reads of everything but a restore. Its lag is watched.
+    pub read: Option<Address>,
+    /// Others whose lag is watched.
+    pub watched: Vec<Address>,
+    /// Follows the archive, and must have each batch before that is deleted. A restore does not use it.
+    pub dest: Option<Address>,
+}
+
 #[derive(Debug, Clone)]
 pub struct Request {
     pub direction: Direction,
@@ -46,6 +56,9 @@ pub struct Request {
     /// Absent for a purge.
     pub archive: Option<Address>,
     pub archive_table: Option<String>,
+    /// In an archive that shards share, the permanent name that this one's rows carry.
+    pub shard: Option<String>,
+    pub replicas: Replicas,
     pub selection: Selection,
     pub options: MoveOptions,
     /// How long archive runs must leave restored rows alone.
@@ -55,6 +68,14 @@ pub struct Request {
 impl Request {
     pub fn is_restore(&self) -> bool {
         self.direction == Direction::Restore
+    }
+
+    pub fn read_replica(&self) -> Option<&Address> {
+        self.replicas.read.as_ref().filter(|_| !self.is_restore())
+    }
+
+    pub fn dest_replica(&self) -> Option<&Address> {
+        self.replicas.dest.as_ref().filter(|_| !self.is_restore() && self.archive.is_some())
     }
 
     pub fn db_options(&self) -> db::Options {

@@ -11,6 +11,7 @@ use super::end::End;
 use super::family::{keys_by_table, read_by_key};
 use super::gates;
 use super::ledger::{Ledger, Problem};
+use super::pipeline::keeping_alive;
 use super::reader::Batch;
 use super::remover::{Fate, remove};
 use super::request::Direction;
@@ -56,7 +57,7 @@ impl Settler<'_> {
             spare.push(remaining.into_iter().collect());
         }
         gates::pass("withdrawing").await;
-        to.lock().await.withdraw(&spare).await?;
+        keeping_alive(&mut self.from.db, async { to.lock().await.withdraw(&spare).await }).await??;
         Ok(vanished)
     }
 
@@ -127,7 +128,13 @@ impl Settler<'_> {
             ..Outcome::default()
         };
         for wait in LOCK_WAITS.map(Some).into_iter().chain([None]) {
-            let again: HashMap<Key, LeftReason> = self.try_once(verified, &mut outcome).await?.into_iter().collect();
+            let mut again: HashMap<Key, LeftReason> =
+                self.try_once(verified, &mut outcome).await?.into_iter().collect();
+            if std::mem::take(&mut batch.from_replica) {
+                again.extend(
+                    std::mem::take(&mut outcome).problems.into_iter().map(|(key, problem)| (key, problem.reason)),
+                );
+            }
             if again.is_empty() {
                 break;
             }
@@ -152,7 +159,10 @@ impl Settler<'_> {
             });
             verified = match self.to {
                 _ if families.is_empty() => break,
-                Some(to) => copier::copy(self.ledger, &mut *to.lock().await, families).await?,
+                Some(to) => {
+                    let copy = async { copier::copy(self.ledger, &mut *to.lock().await, families).await };
+                    keeping_alive(&mut self.from.db, copy).await??
+                }
                 None => Verified::for_purge(families),
             };
         }

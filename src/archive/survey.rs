@@ -1,9 +1,9 @@
 //! Finds the tables of a move on both servers, and how the children hang from their parents.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::request::{Direction, Request};
-use crate::db::{Column, Db, Failure, Layout, Link, Privilege, Table, TableName};
+use crate::db::{Column, Db, Failure, Layout, Link, Privilege, SHARD_COLUMN, Table, TableName};
 use crate::model::step::Child;
 use crate::model::text::suggestion;
 
@@ -151,6 +151,27 @@ pub async fn production_members(db: &mut Db, request: &Request) -> Result<Vec<Me
     Ok(members)
 }
 
+/// Makes a shared archive table show only the rows of `shard`.
+fn narrow_to_shard(db: &Db, shard: Option<&str>, member: &mut Member) -> Result<()> {
+    let (name, in_source) = (&member.archive_name, member.production.column(SHARD_COLUMN).is_some());
+    member.archive = match (shard, member.archive.take()) {
+        (Some(_), _) if in_source => {
+            bail!(
+                "refused: {} has a column {SHARD_COLUMN}, which a shared archive needs for itself",
+                member.production.name
+            )
+        }
+        (Some(shard), Some(table)) => Some(
+            table.seen_by(shard, &*db.engine.dialect()).map_err(|cause| anyhow!("refused: the dest {name} {cause}"))?,
+        ),
+        (None, Some(table)) if !in_source && table.column(SHARD_COLUMN).is_some() => {
+            bail!("refused: the dest {name} is shared by several shards; name this one with --merge-as")
+        }
+        (_, table) => table,
+    };
+    Ok(())
+}
+
 /// Names and describes each member's archive table. A child's name gets the prefix and suffix that the root's has.
 pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
     let root = members[0].production.name.clone();
@@ -173,6 +194,7 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
                 bail!("the dest {} {reason}", table.name);
             }
         }
+        narrow_to_shard(db, request.shard.as_deref(), member)?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::error::DbResult;
 use super::layout::{Field, Layout};
+use super::replication::{Lag, Lineage};
 use super::row::Row;
 use super::sample::Sample;
 use super::table::{Column, Index, Reference, Table, TableName};
@@ -59,6 +60,9 @@ pub struct Server {
     pub weak_commits: Option<String>,
     /// A restart hands out the highest deleted AUTO_INCREMENT value again.
     pub reuses_ids: bool,
+    /// The zone and the SQL mode that a DBA's own client gets.
+    pub client_zone: String,
+    pub client_mode: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -171,10 +175,11 @@ pub trait Engine: Send {
     async fn run_script(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()>;
 
     async fn use_database(&mut self, database: &str) -> DbResult<()>;
-    /// Gives filters the zone and SQL mode that the DBA's own client would have.
-    async fn read_filters_as_client(&mut self) -> DbResult<()>;
-    /// Keeps a foreign key that preflight could not see from deleting rows that were never copied.
-    async fn disable_cascades(&mut self) -> DbResult<()>;
+    /// Gives filters the zone and SQL mode that the DBA's own client would have on `server`.
+    async fn read_filters_as_client(&mut self, server: &Server) -> DbResult<()>;
+    /// Makes deletes give way rather than wait for a lock, and keeps a foreign key that preflight could not see from
+    /// deleting rows that were never copied.
+    async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()>;
     /// Takes a lock that lasts as long as this connection, or names who holds it.
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>>;
     /// Ends the connection that was opened with `tag`, and whatever it is running.
@@ -198,6 +203,10 @@ pub trait Engine: Send {
     async fn missing_grant(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>>;
     /// Whether replication may apply the changes of `from` on `source` to `to`. `None` when this account cannot tell.
     async fn replicates(&mut self, source: &Server, from: &TableName, to: &TableName) -> DbResult<Option<bool>>;
+    async fn lag(&mut self) -> DbResult<Lag>;
+    async fn lineage(&mut self) -> DbResult<Lineage>;
+    /// A status variable or `undo_history`. `None` when the server has no such number.
+    async fn load(&mut self, measure: &str) -> DbResult<Option<u64>>;
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff>;
     /// About how many entries of `index` meet `condition`, or `None` if the index cannot answer it by a range.
     async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>>;

@@ -45,6 +45,8 @@ pub struct Layout {
     /// The index that finds a row by its key.
     pub index: Option<Index>,
     pub link: Option<Link>,
+    /// The indexes whose entries are locked ahead of a delete, which would otherwise wait for them.
+    pub claimed: Vec<Index>,
 }
 
 impl Layout {
@@ -63,6 +65,7 @@ impl Layout {
             key: key.iter().filter_map(|name| columns.iter().position(|column| column.name == *name)).collect(),
             index: table.index_starting_with(key).cloned(),
             link,
+            claimed: Vec::new(),
         }
     }
 

@@ -7,9 +7,11 @@ mod filter;
 mod layout;
 mod marker;
 mod mysql;
+mod replication;
 mod row;
 mod rows;
 mod sample;
+mod shard;
 mod sqlite;
 mod table;
 mod walk;
@@ -18,12 +20,15 @@ pub use engine::{Cutoff, Engine, Lock, Options, Privilege, Server, TableFacts};
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
 pub use layout::{Field, Layout, Link};
-pub use marker::Marker;
+pub use marker::{Marker, Slot};
+pub use replication::{Lag, Relation};
 pub use row::{Key, PackedKeys, Row};
-pub use table::{Column, Kind, Table, TableName};
+pub use shard::SHARD_COLUMN;
+pub use table::{Column, Index, Kind, Table, TableName};
 pub use walk::Walk;
 
 use crate::model::address::Address;
+use crate::model::filter::Expression;
 
 /// One connection. After an error of the kind [`Failure::Lost`], or a dropped call, it only fails.
 pub struct Db {
@@ -62,6 +67,14 @@ impl Db {
     /// Keeps an idle connection from being ended by the server.
     pub async fn ping(&mut self) -> DbResult<()> {
         self.execute("SELECT 1".to_owned()).await.map(drop)
+    }
+
+    /// The first value that a user's SELECT gives; empty for NULL or no row. Nothing else can run as a derived table.
+    pub async fn first_value(&mut self, query: &str) -> DbResult<String> {
+        let parsed = Expression::parse(query, self.engine.dialect().syntax());
+        let query = parsed.map_err(|_| DbError::new(Failure::Other, "it is not one SELECT"))?.text();
+        let rows = self.texts(format!("SELECT * FROM ({query}) AS answer LIMIT 1")).await?;
+        Ok(rows.into_iter().flatten().next().unwrap_or_default())
     }
 
     async fn execute(&mut self, sql: String) -> DbResult<u64> {

@@ -8,7 +8,7 @@ use super::error::DbResult;
 use super::filter::Filter;
 use super::layout::{Field, Layout};
 use super::row::{Key, Row};
-use super::table::Kind;
+use super::table::{Index, Kind};
 
 /// Fewer consecutive integers than this are cheaper as a list.
 const SHORTEST_RUN: usize = 4;
@@ -120,7 +120,8 @@ fn key_conditions<'a>(
     }
     statements.extend((!parts.is_empty()).then(|| parts.join(" OR ")));
     let no_scan = layout.index.as_ref().map(|index| dialect.forbid_scan(&layout.table, index, alias));
-    statements.iter().map(|any| format!("({any}){}", no_scan.as_deref().unwrap_or_default())).collect()
+    let rest = layout.table.scope(dialect, alias) + no_scan.as_deref().unwrap_or_default();
+    statements.iter().map(|any| format!("({any}){rest}")).collect()
 }
 
 pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -> String {
@@ -129,6 +130,25 @@ pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -
         dialect.table(layout.name()),
         layout.index.as_ref().map(|index| dialect.using(index)).unwrap_or_default()
     )
+}
+
+/// A SELECT that joins each row, as `p`, to its own entry in each of `indexes`.
+pub(super) fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index]) -> Option<String> {
+    let join = |(place, index): (usize, &Index)| {
+        let alias = format!("s{place}");
+        // A unique index is not searched by the key, so a NULL there would find every other NULL.
+        let equal = if index.unique { "=" } else { "<=>" };
+        let key = layout.key_fields().map(|field| (field.column.name.clone(), "="));
+        let same = |(name, equal): (String, &str)| format!("{alias}.{0} {equal} p.{0}", dialect.quote(&name));
+        let conditions: Vec<String> =
+            index.columns().into_iter().map(|name| (name, equal)).chain(key).map(same).collect();
+        let alias_dot = format!("{alias}.");
+        let rest = layout.table.scope(dialect, &alias_dot) + &dialect.forbid_scan(&layout.table, index, &alias_dot);
+        let table = dialect.table(layout.name());
+        format!(" LEFT JOIN {table} {alias} {} ON {}{rest}", dialect.using(index), conditions.join(" AND "))
+    };
+    let joins: String = indexes.iter().enumerate().map(join).collect();
+    (!joins.is_empty()).then(|| format!("SELECT count(*) FROM {}{joins}", from_clause(dialect, layout, "p")))
 }
 
 impl Db {
@@ -175,13 +195,14 @@ impl Db {
         let equal =
             |(own, parents): (&String, &String)| format!("p.{} = c.{}", dialect.quote(parents), dialect.quote(own));
         let head = format!(
-            "SELECT {}, {} FROM {} CROSS JOIN {} c {} ON {}",
+            "SELECT {}, {} FROM {} CROSS JOIN {} c {} ON {}{}",
             select_list(&*dialect, "p.", parent.key_fields()),
             select_list(&*dialect, "c.", &child.fields),
             from_clause(&*dialect, parent, "p"),
             dialect.table(child.name()),
             child.table.index_starting_with(&link.columns).map(|index| dialect.using(index)).unwrap_or_default(),
             link.columns.iter().zip(&link.parent_columns).map(equal).collect::<Vec<_>>().join(" AND "),
+            child.table.scope(&*dialect, "c."),
         );
         for condition in key_conditions(&*dialect, parent, "p.", keys.iter().copied()) {
             let sql = dialect.in_written_order(format!("{head} WHERE {condition}{}", dialect.lock(lock)));
@@ -197,6 +218,16 @@ impl Db {
     pub async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
         for sql in self.engine.dialect().inserts(layout, rows)? {
             self.execute(sql).await?;
+        }
+        Ok(())
+    }
+
+    /// Locks the entries of rows, already locked, in the layout's `claimed` indexes, or fails with `Busy` at once.
+    pub async fn claim_index_entries(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<()> {
+        let dialect = self.engine.dialect();
+        let Some(head) = entry_join(&*dialect, layout, &layout.claimed) else { return Ok(()) };
+        for condition in key_conditions(&*dialect, layout, "p.", keys.iter().copied()) {
+            self.execute(format!("{head} WHERE {condition}{}", dialect.lock(Lock::All))).await?;
         }
         Ok(())
     }

@@ -151,6 +151,8 @@ pub struct Table {
     pub estimated_rows: u64,
     /// Changes whenever the definition does.
     pub definition: String,
+    /// Set when this is one shard's part of a shared archive.
+    pub shard: Option<String>,
 }
 
 pub(super) const OWN_MARK: &str = "stowdeck archive";

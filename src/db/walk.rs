@@ -162,7 +162,7 @@ impl Walk {
             )
         };
         let order = self.order.iter().map(sort).collect::<Vec<_>>().join(", ");
-        let conditions = conditions.join(" AND ") + &no_scan(dialect, table, &self.index);
+        let conditions = conditions.join(" AND ") + &table.scope(dialect, "") + &no_scan(dialect, table, &self.index);
         format!("FROM {from} {} WHERE {conditions} ORDER BY {order}", dialect.using(&self.index))
     }
 }
@@ -180,7 +180,7 @@ impl Db {
             if !candidate.is_narrowed() {
                 continue;
             }
-            let range = candidate.narrowing.clone() + &no_scan(&*dialect, table, index);
+            let range = candidate.narrowing.clone() + &table.scope(&*dialect, "") + &no_scan(&*dialect, table, index);
             let Some(entries) = self.engine.range_size(&table.name, index, &range).await? else {
                 continue;
             };
@@ -205,7 +205,8 @@ impl Db {
 
     /// Improves on the server's estimate, which can be off by half, by counting for as long as that is cheap.
     pub async fn count_entries(&mut self, table: &Table, walk: &mut Walk) -> DbResult<()> {
-        let Some((_, last)) = walk.bounds.clone().filter(|_| walk.is_narrowed() || walk.entries < COUNT_STEP) else {
+        let is_worth_it = walk.is_narrowed() || table.shard.is_some() || walk.entries < COUNT_STEP;
+        let Some((_, last)) = walk.bounds.clone().filter(|_| is_worth_it) else {
             return Ok(());
         };
         let (started, mut counted, mut after) = (Instant::now(), 0, None);

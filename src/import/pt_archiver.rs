@@ -25,7 +25,6 @@ use Fate::{Needless, Noted, Refused, Used};
 
 const LOSES_ROWS: Fate =
     Refused("a clash in the dest would lose one of the two rows; stowdeck keeps both and reports the key");
-const NO_LAG_YET: Fate = Refused("stowdeck cannot watch replication yet; use --sleep to limit the pace");
 const NO_FILES_YET: Fate = Refused("stowdeck cannot archive to files yet; use --dest");
 const NO_REBUILD: Fate = Noted("the table is not analyzed or rebuilt; add a sql step for that");
 
@@ -45,8 +44,9 @@ const OPTIONS: &[(&str, Fate)] = &[
     ("replica-user=", Needless), ("replica-password=", Needless),
     ("analyze=", NO_REBUILD), ("optimize=", NO_REBUILD),
     ("sleep-coef=", Noted("batches size themselves to a lock time instead")),
-    ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("check-slave-lag=", NO_LAG_YET),
-    ("check-replica-lag=", NO_LAG_YET), ("max-lag=", NO_LAG_YET), ("max-flow-ctl=", NO_LAG_YET), ("file=", NO_FILES_YET),
+    ("check-slave-lag=", Used), ("check-replica-lag=", Used), ("max-lag=", Used),
+    ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("file=", NO_FILES_YET),
+    ("max-flow-ctl=", Refused("stowdeck does not measure flow control; in a job, set max_load to wsrep_local_recv_queue=N")),
     ("plugin=", Refused("a plugin can change which rows move, and stowdeck cannot run Perl")),
     ("home=", Refused("give it before the word pt-archiver")),
     ("config=", Refused("give its options on the command line")),
@@ -221,7 +221,16 @@ pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
     let sleep = given.time("sleep")?.filter(|span| !span.0.is_zero());
     // pt-archiver's default of one row matters only when it sleeps after each.
     let batch_rows = given.number("limit")?.or(sleep.map(|_| 1)).map(|rows| rows.min(MOST_BATCH_ROWS));
+    // As in pt-archiver, a replica's DSN is filled from the plain options, and not from the source's.
+    for option in ["check-slave-lag", "check-replica-lag"] {
+        for text in given.0.get(option).into_iter().flatten() {
+            options.watch_replica.push(Dsn::parse(option, text)?.over(&defaults).url()?);
+        }
+    }
+    // There 0 allows no lag, while here it lifts the limit.
+    let max_lag = given.time("max-lag")?.unwrap_or(Span::seconds(1)).max(Span(Duration::from_millis(1)));
     options.limits = Limits {
+        max_lag: (!options.watch_replica.is_empty()).then_some(max_lag),
         batch_rows,
         sleep,
         max_time: given.time("run-time")?,

@@ -33,6 +33,7 @@ pub enum Event {
     TimedOut,
     Lost,
     Slow,
+    Stalled,
     Queue,
     Missed,
     Recovered,
@@ -41,7 +42,8 @@ pub enum Event {
 
 impl Event {
     pub fn name(self) -> &'static str {
-        ["failed", "partial", "timed_out", "lost", "slow", "queue", "missed", "recovered", "test"][self as usize]
+        ["failed", "partial", "timed_out", "lost", "slow", "stalled", "queue", "missed", "recovered", "test"]
+            [self as usize]
     }
 }
 

@@ -93,6 +93,11 @@ impl Expression {
         as_mysql.or_else(|error| Self::parse(text, Syntax::Sqlite).map_err(|_| error)).map(drop)
     }
 
+    /// Without its comments and its closing semicolon.
+    pub fn text(&self) -> String {
+        self.0.iter().map(|(_, text)| text.as_str()).collect()
+    }
+
     /// The conditions whose conjunction is the whole filter.
     pub fn conditions(&self, columns: &[&str]) -> Vec<Condition> {
         let describe = |tokens: &[Spelled]| Condition {

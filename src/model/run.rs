@@ -134,6 +134,8 @@ pub struct Progress {
     pub seconds_left: Option<f64>,
     /// Why the run is not working at this moment.
     pub waiting: Option<String>,
+    /// When that wait began, once it has outlasted the step's `stall_alert`.
+    pub stalled_since: Option<Moment>,
     /// The server threads that the run holds.
     pub threads: Vec<String>,
     /// Rows a second over the whole run, in equal slices.

@@ -229,7 +229,10 @@ impl ArchiveStep {
             (None, true) if self.keep_source || self.dest_table.is_some() => {
                 invalid!("purge cannot go with keep_source or dest_table")
             }
-            _ => self.options.limits.validate(),
+            (None, true) if self.options.dest_replica.is_some() || self.options.merge_as.is_some() => {
+                invalid!("purge has no dest, so it cannot go with dest_replica or merge_as")
+            }
+            _ => self.options.validate(),
         }
     }
 }
@@ -252,7 +255,10 @@ impl RestoreStep {
                 require(key, value.as_deref().unwrap_or_default())?;
             }
         }
-        self.options.limits.validate()
+        if self.options.dest_replica.is_some() {
+            invalid!("dest_replica is for an archive; to keep pace with a replica, name it in watch_replica");
+        }
+        self.options.validate()
     }
 }
 
@@ -312,9 +318,11 @@ impl Step {
     /// The connection names and URLs that the step uses.
     pub fn places(&self) -> Vec<&String> {
         match self {
-            Self::Archive(step) if step.fleet.group.is_some() => Vec::new(),
-            Self::Archive(step) => std::iter::once(&step.source).chain(&step.dest).collect(),
-            Self::Restore(step) => step.source.iter().chain(&step.dest).collect(),
+            Self::Archive(step) if step.fleet.group.is_some() => step.options.places().collect(),
+            Self::Archive(step) => {
+                std::iter::once(&step.source).chain(&step.dest).chain(step.options.places()).collect()
+            }
+            Self::Restore(step) => step.source.iter().chain(&step.dest).chain(step.options.places()).collect(),
             Self::Sql(step) => vec![&step.connection],
             Self::Shell(_) => Vec::new(),
         }
@@ -322,9 +330,13 @@ impl Step {
 
     pub fn places_mut(&mut self) -> Vec<&mut String> {
         match self {
-            Self::Archive(step) if step.fleet.group.is_some() => Vec::new(),
-            Self::Archive(step) => std::iter::once(&mut step.source).chain(&mut step.dest).collect(),
-            Self::Restore(step) => step.source.iter_mut().chain(&mut step.dest).collect(),
+            Self::Archive(step) if step.fleet.group.is_some() => step.options.places_mut().collect(),
+            Self::Archive(step) => {
+                std::iter::once(&mut step.source).chain(&mut step.dest).chain(step.options.places_mut()).collect()
+            }
+            Self::Restore(step) => {
+                step.source.iter_mut().chain(&mut step.dest).chain(step.options.places_mut()).collect()
+            }
             Self::Sql(step) => vec![&mut step.connection],
             Self::Shell(_) => Vec::new(),
         }

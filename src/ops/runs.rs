@@ -132,6 +132,6 @@ pub async fn retune(store: &Store, id: i64, limits: Limits) -> Result<()> {
     if run.rows_moved.is_none() {
         bail!("run {id} moves no rows, so it has no limits to change");
     }
-    store.request_limits(id, limits.over(run.requests.limits)).await?;
+    store.request_limits(id, limits.over(&run.requests.limits)).await?;
     store.audit("retune", &run.title, &format!("run {id}: {}", limits.describe())).await
 }

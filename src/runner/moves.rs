@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::places::resolve;
-use crate::archive::{Direction, Request, Selection};
+use crate::archive::{Direction, Replicas, Request, Selection};
 use crate::model::group::{FleetOptions, Shard};
 use crate::model::invalid;
 use crate::model::limits::MoveOptions;
@@ -61,7 +61,11 @@ pub async fn completed(store: &Store, step: &RestoreStep) -> Result<RestoreStep>
         table: Some(archived.table),
         dest_table: archived.dest_table,
         step: Some(number),
-        options: MoveOptions { child: archived.options.child, ..step.options.clone() },
+        options: MoveOptions {
+            child: archived.options.child,
+            merge_as: archived.options.merge_as,
+            ..step.options.clone()
+        },
         ..step.clone()
     })
 }
@@ -72,6 +76,15 @@ pub async fn with_ends(store: &Store, step: &Step) -> Result<Step> {
         Step::Restore(restore) => Ok(Step::Restore(completed(store, restore).await?)),
         other => Ok(other.clone()),
     }
+}
+
+async fn replicas(store: &Store, options: &MoveOptions) -> Result<Replicas> {
+    let mut addresses = Vec::new();
+    for place in options.places() {
+        addresses.push(resolve(store, place).await?);
+    }
+    let dest = options.dest_replica.as_ref().and_then(|_| addresses.pop());
+    Ok(Replicas { read: options.replica.as_ref().map(|_| addresses.remove(0)), watched: addresses, dest })
 }
 
 pub async fn request(store: &Store, step: &Step) -> Result<Request> {
@@ -103,6 +116,8 @@ pub(super) async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>
                 filter: step.filter.clone(),
                 moved_by: None,
             },
+            shard: step.options.merge_as.clone(),
+            replicas: replicas(store, &step.options).await?,
             options: step.options.clone(),
             exempt: None,
         }),
@@ -122,6 +137,8 @@ pub(super) async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>
                         .zip(step.step),
                     ..Selection::default()
                 },
+                shard: step.options.merge_as.clone(),
+                replicas: replicas(store, &step.options).await?,
                 options: step.options,
                 exempt: step.exempt.map(|span| span.0),
             })

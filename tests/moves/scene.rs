@@ -169,6 +169,16 @@ impl Scene {
         self.kill(self.held_at(stage, verb, flags), stage);
     }
 
+    /// Returns once the newest run gives `reason` for waiting.
+    #[track_caller]
+    pub fn waits_for(&self, run: &mut Running, reason: &str) {
+        wait_until(reason, || {
+            let newest = self.home.runs().into_iter().next().unwrap_or_default();
+            assert!(run.child.try_wait().unwrap().is_none(), "it ended without waiting for {reason:?}: {newest}");
+            newest["progress"]["waiting"].as_str().is_some_and(|waiting| waiting.contains(reason))
+        });
+    }
+
     /// An open transaction on the source, in which `sql` has run.
     pub fn transaction(&self, sql: &str) -> Conn {
         let mut connection = self.source.database().connect();

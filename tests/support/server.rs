@@ -59,6 +59,11 @@ impl Server {
         self.connect().query_first::<String, _>("SELECT VERSION()").unwrap().unwrap().contains("MariaDB")
     }
 
+    #[track_caller]
+    pub fn execute(self, sql: &str) {
+        self.connect().query_drop(sql).unwrap();
+    }
+
     /// A name for a database that does not exist yet.
     pub fn unborn_database(self) -> Database {
         static COUNT: AtomicU32 = AtomicU32::new(0);
@@ -161,5 +166,48 @@ impl PrivateServer {
 impl Drop for PrivateServer {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+/// A MariaDB primary and its replica, both a test's own.
+pub struct Pair {
+    pub primary: PrivateServer,
+    pub replica: PrivateServer,
+}
+
+impl Pair {
+    pub fn start(replica_options: &[&str]) -> Self {
+        let start = |options: &[&str]| PrivateServer::start("mariadb", &[&["--log-bin=log"], options].concat(), &[]);
+        let (primary, replica) = std::thread::scope(|scope| {
+            let primary = scope.spawn(|| start(&[]));
+            let replica = start(replica_options);
+            (primary.join().unwrap(), replica)
+        });
+        replica.server.execute(&format!(
+            "CHANGE MASTER TO master_host = '127.0.0.1', master_port = {}, master_user = 'dba',
+             master_password = '{PASSWORD}', master_use_gtid = slave_pos, master_connect_retry = 1",
+            primary.server.port
+        ));
+        replica.server.execute("START SLAVE");
+        Self { primary, replica }
+    }
+
+    /// Waits until the replica has all that the primary has now.
+    pub fn catch_up(&self) {
+        let position: String = self.primary.server.connect().query_first("SELECT @@gtid_binlog_pos").unwrap().unwrap();
+        let waited = self.replica.server.connect().query_first(format!("SELECT MASTER_GTID_WAIT('{position}', 120)"));
+        assert_eq!(waited.unwrap(), Some(0));
+    }
+
+    /// The replica's side of a database on the primary.
+    pub fn mirror(&self, database: &Database) -> Database {
+        Database { server: self.replica.server, name: database.name.clone() }
+    }
+
+    /// The primary dies, and the replica goes on with what it has.
+    pub fn promote(&mut self) {
+        self.primary.kill();
+        self.replica.server.execute("STOP SLAVE");
+        self.replica.server.execute("RESET SLAVE ALL");
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod identity;
+mod pacing;
 mod shape;
 mod side_effects;
 
@@ -37,6 +38,8 @@ pub struct Subject<'a> {
     pub members: &'a [Member],
     pub filter: Option<&'a Filter>,
     pub walk: Option<&'a Walk>,
+    /// This look follows a reconnect.
+    pub is_under_way: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -76,6 +79,10 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
             ("dest key", shape::key(subject)),
             ("durable commits", access::durable(subject)),
         ]);
+    }
+    // Once under way, a run waits for a replica that is down instead of failing.
+    if !subject.is_under_way {
+        checks.extend(pacing::all(subject).await?);
     }
     Ok(checks.into_iter().map(|(name, verdict)| Check { name, verdict }).collect())
 }

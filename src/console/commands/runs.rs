@@ -71,14 +71,14 @@ pub fn kill(runs: &[Run], effects: &mut Effects) {
 }
 
 fn retune(run: &Run, effects: &mut Effects) {
-    let (id, step, retuned) = (run.id, run.progress.step, run.requests.limits);
+    let (id, step, retuned) = (run.id, run.progress.step, run.requests.limits.clone());
     let current = async move |store: &Store| {
         let defined = match store.definition(id).await?.as_ref().and_then(|job| job.steps.get(step)) {
-            Some(Step::Archive(step)) => step.options.limits,
-            Some(Step::Restore(step)) => step.options.limits,
+            Some(Step::Archive(step)) => step.options.limits.clone(),
+            Some(Step::Restore(step)) => step.options.limits.clone(),
             _ => Limits::default(),
         };
-        Ok(Table::try_from(retuned.over(defined))?)
+        Ok(Table::try_from(retuned.over(&defined))?)
     };
     effects.fetch(current, move |limits, effects| {
         let fields = Field::all_of(&Limits::augment_args(clap::Command::new("limits")), &limits);

@@ -7,7 +7,7 @@ use crate::db::error::{DbResult, Failure};
 use crate::db::table::TableName;
 
 impl MySql {
-    fn grantee(&self) -> String {
+    pub(super) fn grantee(&self) -> String {
         let (user, host) = self.account.rsplit_once('@').unwrap_or((&self.account, "%"));
         format!("'{}'@'{host}'", user.replace('\'', "''"))
     }
@@ -88,18 +88,14 @@ impl MySql {
         from: &TableName,
         to: &TableName,
     ) -> DbResult<Option<bool>> {
-        let status = match self.dialect.flavor {
-            _ if !from.table.eq_ignore_ascii_case(&to.table) => return Ok(Some(false)),
-            Flavor::TiDb => return Ok(Some(false)),
-            Flavor::MariaDb => "SHOW ALL SLAVES STATUS",
-            Flavor::MySql if self.dialect.version >= [8, 0, 22] => "SHOW REPLICA STATUS",
-            Flavor::MySql => "SHOW SLAVE STATUS",
-        };
+        if !from.table.eq_ignore_ascii_case(&to.table) {
+            return Ok(Some(false));
+        }
         let reaches = |rewrites: &str| {
             from.database.eq_ignore_ascii_case(&to.database)
                 || rewrites.split([',', '>', ')']).any(|name| name.trim().eq_ignore_ascii_case(&to.database))
         };
-        match self.records(status.to_owned()).await {
+        match self.replica_status().await {
             Err(error) if error.failure == Failure::Denied => {}
             channels => return Ok(Some(channels?.iter().any(|channel| reaches(channel.text("replicate_rewrite_db"))))),
         }

@@ -6,7 +6,7 @@ use super::dialect::OWN_SQL_MODE;
 use super::session::{MySql, Record};
 use super::{Flavor, types};
 use crate::db::engine::{Dialect, TableFacts};
-use crate::db::error::{DbResult, Failure};
+use crate::db::error::{DbError, DbResult, Failure};
 use crate::db::table::{Index, IndexPart, OWN_MARK, Reference, Table, TableName};
 
 const SYSTEM_DATABASES: &str = "'mysql', 'information_schema', 'performance_schema', 'sys', 'metrics_schema'";
@@ -104,6 +104,12 @@ impl MySql {
         let mut found = self.records(sql).await?;
         found.retain(|row| self.is_named(asked, row.text("table_schema"), row.text("table_name")));
         let Some(facts) = found.pop() else { return Ok(None) };
+        // MariaDB's catalog does not wait for a table that is being created or altered, and leaves its facts out.
+        let in_flux = || DbError::new(Failure::Busy, format!("{asked} is being created or altered"));
+        if facts.text("table_type") == "BASE TABLE" && facts.get("engine").is_none() {
+            self.show_definition(asked).await?;
+            return Err(in_flux());
+        }
         let mut table = Table {
             name: TableName {
                 database: facts.text("table_schema").to_owned(),
@@ -128,6 +134,9 @@ impl MySql {
         // The catalog leaves out the columns that an account may not read, and their values would be lost.
         let defined = table.definition.lines().filter(|line| line.starts_with("  `")).count();
         if defined > table.columns.len() {
+            if table.columns.is_empty() || self.show_definition(&table.name).await? != table.definition {
+                return Err(in_flux());
+            }
             table.unfit =
                 Some(format!("has columns that this account cannot see; {}", self.grant("SELECT", &table.name)));
         }

@@ -27,7 +27,7 @@ pub struct MySqlDialect {
 }
 
 impl MySqlDialect {
-    fn can_avoid_waits(&self) -> bool {
+    pub(super) fn can_avoid_waits(&self) -> bool {
         match self.flavor {
             Flavor::MySql => self.version >= [8, 0, 1],
             Flavor::MariaDb => self.version >= [10, 6, 0],
@@ -76,7 +76,8 @@ impl MySqlDialect {
                 _ => list.push(cell.map_or("NULL".to_owned(), |value| self.literal(field, value))),
             }
         }
-        statements.push(format!("{head}({})", list.join(",")));
+        let [_, shard] = layout.table.insert_prefixes(self);
+        statements.push(format!("{head}({shard}{})", list.join(",")));
         Ok(statements)
     }
 }
@@ -190,7 +191,8 @@ impl Dialect for MySqlDialect {
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
         let written = || layout.fields.iter().filter(|field| field.is_written());
         let columns = written().map(|field| self.quote(&field.column.name)).collect::<Vec<_>>().join(", ");
-        let insert = format!("INSERT INTO {} ({columns}) VALUES ", self.table(layout.name()));
+        let [shard_column, shard] = layout.table.insert_prefixes(self);
+        let insert = format!("INSERT INTO {} ({shard_column}{columns}) VALUES ", self.table(layout.name()));
         // Strict mode refuses the empty value that a lenient one once put in an ENUM. The read-back still checks the row.
         let is_enum = |field: &Field| types::base_type(&field.column) == "enum";
         let in_mode = |mode: &str| format!("SET sql_mode = '{mode}'; {insert}");
@@ -210,8 +212,9 @@ impl Dialect for MySqlDialect {
                 continue;
             }
             tuple.clear();
-            for (field, cell) in cells() {
-                tuple.push(if tuple.is_empty() { '(' } else { ',' });
+            tuple.extend(["(", &shard]);
+            for (place, (field, cell)) in cells().enumerate() {
+                tuple.extend((place > 0).then_some(','));
                 match cell {
                     Some(value) => values::write_literal(&mut tuple, field, value),
                     None => tuple.push_str("NULL"),

@@ -6,8 +6,10 @@ mod ddl;
 mod dialect;
 mod errors;
 mod footprint;
+mod giving_way;
 mod json;
 mod session;
+mod status;
 mod types;
 mod values;
 
@@ -18,6 +20,8 @@ use async_trait::async_trait;
 
 use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts};
 use super::error::DbResult;
+use super::layout::Layout;
+use super::replication::{Lag, Lineage};
 use super::table::{Index, Reference, Table, TableName};
 use crate::model::space::Footprint;
 use crate::model::span::{Age, Unit};
@@ -62,12 +66,12 @@ impl Engine for MySql {
         self.execute(format!("USE {}", self.dialect.quote(database))).await
     }
 
-    async fn read_filters_as_client(&mut self) -> DbResult<()> {
-        self.adopt_client_settings().await
+    async fn read_filters_as_client(&mut self, server: &Server) -> DbResult<()> {
+        self.adopt_client_settings(server).await
     }
 
-    async fn disable_cascades(&mut self) -> DbResult<()> {
-        self.execute("SET foreign_key_checks = 0".to_owned()).await
+    async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()> {
+        self.ready_for_deletes(layouts).await
     }
 
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>> {
@@ -134,6 +138,18 @@ impl Engine for MySql {
         self.may_receive(source, from, to).await
     }
 
+    async fn lag(&mut self) -> DbResult<Lag> {
+        self.read_lag().await
+    }
+
+    async fn lineage(&mut self) -> DbResult<Lineage> {
+        self.read_lineage().await
+    }
+
+    async fn load(&mut self, measure: &str) -> DbResult<Option<u64>> {
+        self.read_load(measure).await
+    }
+
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff> {
         let unit = match age.unit {
             Unit::Millisecond | Unit::Second => "SECOND",
@@ -148,7 +164,7 @@ impl Engine for MySql {
         let sql = format!(
             "SET @zone = @@time_zone, time_zone = {}; SELECT {cutoff} AS local, UNIX_TIMESTAMP({cutoff}) AS unix,
              IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone) AS zone; SET time_zone = @zone",
-            self.dialect.text(&self.client_zone)
+            self.dialect.text(&self.server.client_zone)
         );
         let answer = self.record(sql).await?;
         Ok(Cutoff {

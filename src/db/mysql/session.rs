@@ -24,7 +24,7 @@ const FILTER_MODES: [&str; 5] =
     ["ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"];
 const VARIABLES: &str = "'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
     'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on', 'wsrep_cluster_name', \
-    'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db'";
+    'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db', 'report_port'";
 
 /// A row of a small result, by lower-case column name. NULL reads as empty.
 #[derive(Debug, Clone, Default)]
@@ -49,11 +49,9 @@ pub struct MySql {
     /// Set during a statement. Still set afterwards, it means that the stream may be half read.
     broken: bool,
     comment: String,
-    client_mode: String,
     pub(super) deadline: Duration,
     pub(super) server: Server,
     pub(super) dialect: Arc<MySqlDialect>,
-    pub(super) client_zone: String,
     pub(super) account: String,
     pub(super) variables: Record,
     pub(super) has_named_locks: bool,
@@ -108,11 +106,9 @@ impl MySql {
                 .map_err(|error| DbError::new(error.failure, format!("cannot connect to {error}")))?,
             broken: false,
             comment: format!("/* stowdeck {label} */ "),
-            client_mode: String::new(),
             deadline: options.deadline,
             server: Server { family: "MySQL", endpoint, ..Server::default() },
             dialect: Arc::default(),
-            client_zone: String::new(),
             account: String::new(),
             variables: Record::default(),
             has_named_locks: false,
@@ -177,6 +173,8 @@ impl MySql {
             weak_commits: weak.reduce(|a, b| format!("{a}, {b}")),
             reuses_ids: (flavor == Flavor::MySql && version < [8, 0, 0])
                 || (flavor == Flavor::MariaDb && version < [10, 2, 4]),
+            client_zone: facts.text("zone").to_owned(),
+            client_mode: facts.text("mode").to_owned(),
             ..self.server.clone()
         };
         self.dialect = Arc::new(MySqlDialect {
@@ -186,8 +184,6 @@ impl MySql {
             ..MySqlDialect::default()
         });
         self.has_named_locks = flavor != Flavor::TiDb && !on("wsrep_on");
-        self.client_zone = facts.text("zone").to_owned();
-        self.client_mode = facts.text("mode").to_owned();
         self.account = facts.text("account").to_owned();
         self.variables = variables;
         Ok(())
@@ -212,15 +208,15 @@ impl MySql {
         Ok(())
     }
 
-    pub(super) async fn adopt_client_settings(&mut self) -> DbResult<()> {
-        let kept: Vec<&str> = self.client_mode.split(',').filter(|mode| FILTER_MODES.contains(mode)).collect();
+    pub(super) async fn adopt_client_settings(&mut self, server: &Server) -> DbResult<()> {
+        let kept: Vec<&str> = server.client_mode.split(',').filter(|mode| FILTER_MODES.contains(mode)).collect();
         let dialect = MySqlDialect {
             in_client_zone: true,
             plain_backslashes: kept.contains(&"NO_BACKSLASH_ESCAPES"),
             ..*self.dialect
         };
         let mode = [&[OWN_SQL_MODE], &kept[..]].concat().join(",");
-        self.execute(format!("SET time_zone = {}, sql_mode = '{mode}'", dialect.text(&self.client_zone))).await?;
+        self.execute(format!("SET time_zone = {}, sql_mode = '{mode}'", dialect.text(&server.client_zone))).await?;
         self.dialect = Arc::new(dialect);
         Ok(())
     }

@@ -187,13 +187,18 @@ impl Dialect for SqliteDialect {
         let dropped: Vec<&Column> = layout.table.columns.iter().filter(is_dropped).collect();
         let written = layout.fields.iter().filter(|field| field.is_written()).map(|field| &field.column);
         let columns: Vec<String> = written.chain(dropped.iter().copied()).map(|column| column.name.clone()).collect();
+        let [shard_column, shard] = layout.table.insert_prefixes(self);
         let tuple = |row: &&Row| {
             let cells = layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
             let values = cells.map(|(field, cell)| cell.map_or("NULL".to_owned(), |value| self.literal(field, value)));
-            format!("({}{})", values.collect::<Vec<_>>().join(","), ",NULL".repeat(dropped.len()))
+            format!("({shard}{}{})", values.collect::<Vec<_>>().join(","), ",NULL".repeat(dropped.len()))
         };
         // OR ABORT overrides a table's own ON CONFLICT REPLACE or IGNORE.
-        let head = format!("INSERT OR ABORT INTO {} ({}) VALUES ", self.table(layout.name()), self.list(&columns));
+        let head = format!(
+            "INSERT OR ABORT INTO {} ({shard_column}{}) VALUES ",
+            self.table(layout.name()),
+            self.list(&columns)
+        );
         Ok(rows
             .chunks(ROWS_PER_INSERT)
             .map(|rows| head.clone() + &rows.iter().map(tuple).collect::<Vec<_>>().join(","))

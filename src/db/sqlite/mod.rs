@@ -17,6 +17,8 @@ use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Row, TypeInfo, ValueRe
 
 use super::engine::{Cutoff, Dialect, Engine, Options, Privilege, Server, Sink, TableFacts};
 use super::error::{DbError, DbResult, Failure};
+use super::layout::Layout;
+use super::replication::{Lag, Lineage};
 use super::table::{Index, Reference, Table, TableName};
 use crate::model::moment::Moment;
 use crate::model::space::Footprint;
@@ -180,11 +182,11 @@ impl Engine for Sqlite {
         Ok(())
     }
 
-    async fn read_filters_as_client(&mut self) -> DbResult<()> {
+    async fn read_filters_as_client(&mut self, _: &Server) -> DbResult<()> {
         Ok(())
     }
 
-    async fn disable_cascades(&mut self) -> DbResult<()> {
+    async fn prepare_to_delete(&mut self, _: &mut [Layout]) -> DbResult<()> {
         Ok(())
     }
 
@@ -242,6 +244,18 @@ impl Engine for Sqlite {
 
     async fn replicates(&mut self, _: &Server, _: &TableName, _: &TableName) -> DbResult<Option<bool>> {
         Ok(Some(false))
+    }
+
+    async fn lag(&mut self) -> DbResult<Lag> {
+        Ok(Lag::NotAReplica)
+    }
+
+    async fn lineage(&mut self) -> DbResult<Lineage> {
+        Ok(Lineage::default())
+    }
+
+    async fn load(&mut self, _: &str) -> DbResult<Option<u64>> {
+        Ok(None)
     }
 
     /// In UTC, as SQLite's own CURRENT_TIMESTAMP is.

@@ -1,0 +1,133 @@
+//! What a server says about its replication, and what follows from that.
+
+use super::Db;
+use super::error::DbResult;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Lag {
+    Seconds(u64),
+    /// Why, as in "its SQL thread is stopped".
+    Unknown(String),
+    NotAReplica,
+}
+
+/// A binary log's file and an offset in it.
+pub type Position = (String, u64);
+
+/// One stream of changes that a replica takes.
+#[derive(Debug, Clone, Default)]
+pub struct Channel {
+    /// For people: where it connects to.
+    pub endpoint: String,
+    pub port: u64,
+    /// 0 until it has connected.
+    pub server_id: u64,
+    /// Empty where the server has none.
+    pub uuid: String,
+    /// How far it has read, while it is connected.
+    pub position: Option<Position>,
+    /// The ids or UUIDs of the servers whose changes have reached it, maybe through others.
+    pub origins: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Lineage {
+    pub server_id: u64,
+    pub uuid: String,
+    pub port: u64,
+    /// The port that it tells its own primary.
+    pub reported_port: u64,
+    pub channels: Vec<Channel>,
+    /// `None` where the account may not ask.
+    pub position: Option<Position>,
+    /// Each connected replica's id and reported port, where the account may ask.
+    pub replicas: Option<Vec<(u64, u64)>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Relation {
+    Follows,
+    /// It takes changes from this endpoint, which may be the primary.
+    Unsure(String),
+    /// It takes changes from this endpoint, which is another server.
+    FollowsAnother(String),
+    NotAReplica,
+}
+
+fn is_beyond(replica: &Position, primary: &Position) -> bool {
+    let parts = |(file, offset): &Position| {
+        let (stem, number) = file.rsplit_once('.').unwrap_or((file, ""));
+        (stem.to_owned(), (number.parse::<u64>().unwrap_or(0), *offset))
+    };
+    let (theirs, ours) = (parts(replica), parts(primary));
+    theirs.0 != ours.0 || theirs.1 > ours.1
+}
+
+impl Lineage {
+    /// A MariaDB replica knows its primary only by a server id, which every shard of a fleet may share.
+    fn relation_through(&self, channel: &Channel, primary: &Self) -> Relation {
+        let (unsure, another) =
+            (Relation::Unsure(channel.endpoint.clone()), Relation::FollowsAnother(channel.endpoint.clone()));
+        let by_uuid = !channel.uuid.is_empty() && !primary.uuid.is_empty();
+        let is_direct = if by_uuid { channel.uuid == primary.uuid } else { channel.server_id == primary.server_id };
+        if !is_direct {
+            let name = if primary.uuid.is_empty() { primary.server_id.to_string() } else { primary.uuid.clone() };
+            return match channel.server_id {
+                _ if channel.origins.contains(&name) => Relation::Follows,
+                0 => unsure,
+                _ => another,
+            };
+        }
+        let is_listed = (channel.position.as_ref().and(primary.replicas.as_ref()))
+            .map(|listed| listed.contains(&(self.server_id, self.reported_port)));
+        let is_ahead =
+            matches!((&channel.position, &primary.position), (Some(theirs), Some(ours)) if is_beyond(theirs, ours));
+        match is_listed {
+            _ if by_uuid => Relation::Follows,
+            _ if is_ahead => another,
+            Some(false) => another,
+            None if channel.port != primary.port => unsure,
+            _ => Relation::Follows,
+        }
+    }
+
+    fn relation_to(&self, primary: &Self) -> Relation {
+        let relations = self.channels.iter().map(|channel| self.relation_through(channel, primary));
+        relations.min().unwrap_or(Relation::NotAReplica)
+    }
+}
+
+impl Db {
+    /// This server is asked first, so that a true replica is never seen ahead of its primary.
+    pub async fn relation_to(&mut self, primary: &mut Self) -> DbResult<Relation> {
+        let own = self.engine.lineage().await?;
+        if own.channels.is_empty() {
+            return Ok(Relation::NotAReplica);
+        }
+        Ok(own.relation_to(&primary.engine.lineage().await?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_server_id_alone_does_not_make_a_replica() {
+        let at = |offset| Some(("log.000002".to_owned(), offset));
+        let primary = Lineage { server_id: 1, port: 3306, position: at(500), ..Lineage::default() };
+        let direct = Channel { server_id: 1, port: 3306, position: at(500), ..Channel::default() };
+        let relation = |channel: Channel, replicas| {
+            let replica = Lineage { server_id: 2, reported_port: 3307, channels: vec![channel], ..Lineage::default() };
+            replica.relation_to(&Lineage { replicas, ..primary.clone() })
+        };
+        let (another, unsure) = (Relation::FollowsAnother(String::new()), Relation::Unsure(String::new()));
+        assert_eq!(relation(direct.clone(), None), Relation::Follows);
+        assert_eq!(relation(Channel { position: at(501), ..direct.clone() }, None), another);
+        assert_eq!(relation(direct.clone(), Some(vec![(2, 3309)])), another);
+        assert_eq!(relation(Channel { port: 1, ..direct.clone() }, None), unsure);
+        assert_eq!(relation(Channel { port: 1, ..direct.clone() }, Some(vec![(2, 3307)])), Relation::Follows);
+        assert_eq!(relation(Channel { server_id: 7, ..direct.clone() }, None), another);
+        assert_eq!(relation(Channel { server_id: 7, origins: vec!["1".into()], ..direct }, None), Relation::Follows);
+    }
+}
