@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::hold::Hold;
 use crate::model::group::ShardTally;
+use crate::model::moment::Moment;
 use crate::model::run::Progress;
 use crate::model::space::{Footprints, Reclaimable};
 
@@ -33,6 +34,19 @@ pub struct Counters {
 }
 
 impl Counters {
+    pub fn reason_to_wait(&self) -> Option<String> {
+        self.holds.iter().find_map(|hold| hold.reason.clone()).or(self.waiting.clone())
+    }
+
+    pub fn stalled_since(&self) -> Option<Moment> {
+        self.holds.iter().find_map(|hold| hold.stalled_since)
+    }
+
+    /// Shows one shard's stall as that of its group.
+    pub fn relay_stall(&mut self, stall: Option<(Moment, String)>) {
+        (self.holds[0].stalled_since, self.holds[0].reason) = stall.unzip();
+    }
+
     pub fn reclaimable(&self) -> Vec<Reclaimable> {
         self.footprints.reclaimable(self.moved)
     }
@@ -70,8 +84,8 @@ impl Meter {
             .zip(pace)
             .map(|(entries, pace)| (entries - passed) as f64 / pace);
         progress.shards = counters.shards;
-        progress.waiting = counters.holds.iter().find_map(|hold| hold.reason.clone()).or(counters.waiting.clone());
-        progress.stalled_since = counters.holds.iter().find_map(|hold| hold.stalled_since);
+        progress.waiting = counters.reason_to_wait();
+        progress.stalled_since = counters.stalled_since();
         progress.threads.clone_from(&counters.threads);
         progress.longest_lock_ms =
             progress.longest_lock_ms.max(counters.lock_times.drain(..).max().map(|time| time.as_millis() as u64));

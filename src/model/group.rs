@@ -244,7 +244,12 @@ impl Shard {
             table: self.table(&child.table),
             link: child.link.clone().map(|link| DeclaredLink { parent: self.table(&link.parent), ..link }),
         };
-        MoveOptions { child: options.child.iter().map(child).collect(), ..options.clone() }
+        MoveOptions {
+            child: options.child.iter().map(child).collect(),
+            merge_as: self.merge.then(|| self.name.clone()),
+            replica: self.replica.clone(),
+            ..options.clone()
+        }
     }
 
     /// A group's step as it is on this shard.

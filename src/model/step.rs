@@ -330,9 +330,9 @@ impl Step {
 
     pub fn places_mut(&mut self) -> Vec<&mut String> {
         match self {
-            Self::Archive(step) if step.fleet.group.is_some() => step.options.places_mut().collect(),
             Self::Archive(step) => {
-                std::iter::once(&mut step.source).chain(&mut step.dest).chain(step.options.places_mut()).collect()
+                let ends = std::iter::once(&mut step.source).chain(&mut step.dest);
+                ends.filter(|_| step.fleet.group.is_none()).chain(step.options.places_mut()).collect()
             }
             Self::Restore(step) => {
                 step.source.iter_mut().chain(&mut step.dest).chain(step.options.places_mut()).collect()

@@ -140,6 +140,7 @@ impl Fleet<'_> {
     fn exchange(&mut self) {
         let control = self.control();
         let (mut threads, mut lock_times, mut waiting, mut at_rest) = (Vec::new(), Vec::new(), None, control.paused);
+        let mut stalled = Vec::new();
         for Underway { place, control: own, meter } in self.underway.values() {
             own.send_if_modified(|own| std::mem::replace(own, control.clone()) != control);
             let (mut counters, result) = (meter.counters(), &mut self.results[*place]);
@@ -147,7 +148,13 @@ impl Fleet<'_> {
             result.fraction =
                 counters.entries.map(|entries| (counters.passed as f64 / entries.max(1) as f64).min(0.99));
             result.status = if counters.at_rest { Status::Paused } else { Status::Running };
-            result.waiting.clone_from(&counters.waiting);
+            result.waiting = counters.reason_to_wait();
+            stalled.extend(
+                counters
+                    .stalled_since()
+                    .zip(result.waiting.as_ref())
+                    .map(|(since, reason)| (since, format!("shard {}: {reason}", result.shard))),
+            );
             self.entries[*place] = counters.entries.map(|entries| (counters.passed.min(entries), entries));
             if !counters.threads.is_empty() {
                 self.created.extend(merged_archive(&self.shares[*place]));
@@ -174,6 +181,7 @@ impl Fleet<'_> {
         total.left = self.results.iter().map(|result| result.rows_left).sum();
         (total.passed, total.entries) = (total.passed.max(passed), to_come.map(|more| entries + more));
         total.waiting = if self.underway.is_empty() { self.blocked.clone() } else { waiting };
+        total.relay_stall(stalled.into_iter().min());
         (total.threads, total.at_rest) = (threads, at_rest);
         total.lock_times.append(&mut lock_times);
         total.shards = Some(ShardTally {

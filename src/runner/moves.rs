@@ -93,9 +93,6 @@ pub async fn request(store: &Store, step: &Step) -> Result<Request> {
 
 /// For a step that has its ends, and that may be one shard's share of a step on a group.
 pub(super) async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>) -> Result<Request> {
-    if shard.is_some_and(|shard| shard.merge) {
-        bail!("merged archives are not supported yet");
-    }
     match step {
         Step::Archive(step) => Ok(Request {
             direction: match (step.purge, step.keep_source) {
