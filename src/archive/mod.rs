@@ -30,6 +30,7 @@ mod settle;
 mod space;
 mod survey;
 mod throttle;
+mod trail;
 
 pub use meter::Meter;
 pub use mover::{Finish, execute};

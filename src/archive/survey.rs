@@ -175,7 +175,7 @@ fn narrow_to_shard(db: &Db, shard: Option<&str>, member: &mut Member) -> Result<
 /// Names and describes each member's archive table. A child's name gets the prefix and suffix that the root's has.
 pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
     let root = members[0].production.name.clone();
-    let database = request.archive.as_ref().and_then(|address| address.database()).unwrap_or(&root.database);
+    let database = request.archive.as_ref().and_then(|address| address.named_database()).unwrap_or(&root.database);
     let named = request.archive_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
     let archive = named.unwrap_or(TableName { database: database.to_owned(), table: root.table.clone() });
     for (place, member) in members.iter_mut().enumerate() {

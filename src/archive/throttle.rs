@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::probe::{PROBE_DEADLINE, Probe};
 use super::request::Request;
+use super::trail::Trail;
 use crate::db::{Db, DbError, DbResult, Failure, Lag, Options};
 use crate::model::limits::Limits;
 use crate::model::span::Span;
@@ -15,6 +16,9 @@ const ANSWER_STANDS: Duration = Duration::from_millis(250);
 pub struct Throttle {
     replicas: Vec<Probe>,
     production: Probe,
+    /// Opened only where lag is measured by positions.
+    primary: Probe,
+    trail: Trail,
     /// Where the throttle query's bare names are looked for.
     database: String,
     /// When they were last asked, under which limits, and the answer.
@@ -53,12 +57,22 @@ pub fn lag_reason(endpoint: &str, lag: &Lag, most: Span) -> Option<String> {
     }
 }
 
+async fn lag_of(replica: &mut Probe, primary: &mut Probe, trail: &mut Trail) -> DbResult<Lag> {
+    let engine = &mut replica.db().await?.engine;
+    let lag = engine.lag().await?;
+    let (Lag::Seconds(own), Some(applied)) = (&lag, engine.log_position().await?) else { return Ok(lag) };
+    let written = primary.db().await?.engine.log_position().await?.unwrap_or(applied);
+    Ok(Lag::Seconds(trail.seconds_past(written, applied).max(*own)))
+}
+
 impl Throttle {
     pub fn new(request: &Request, database: &str, options: &Options) -> Self {
         let probe = |address| Probe::new(address, Options { deadline: PROBE_DEADLINE, tag: None, ..options.clone() });
         Self {
             replicas: request.replicas.read.iter().chain(&request.replicas.watched).map(probe).collect(),
             production: probe(&request.production),
+            primary: probe(&request.production),
+            trail: Trail::default(),
             database: database.to_owned(),
             last: None,
         }
@@ -66,8 +80,9 @@ impl Throttle {
 
     async fn lagging(&mut self, most: Span) -> Option<String> {
         for replica in &mut self.replicas {
-            let lag = async { replica.db().await?.engine.lag().await }.await.unwrap_or_else(|error| {
+            let lag = lag_of(replica, &mut self.primary, &mut self.trail).await.unwrap_or_else(|error| {
                 replica.close();
+                self.primary.close();
                 Lag::Unknown(error.message)
             });
             if let Some(reason) = lag_reason(&replica.address.endpoint(), &lag, most) {

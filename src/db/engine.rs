@@ -120,6 +120,17 @@ pub trait Dialect: Send + Sync {
     fn forbid_scan(&self, table: &Table, index: &Index, alias: &str) -> String;
     /// Whether the planner needs `a >= x` beside `a > x OR (a = x AND b > y)` to seek.
     fn seeks_by_plain_bounds(&self) -> bool;
+    /// `(a, b) operator (x, y)`, for a planner that seeks by that and not by the same spelled with ORs.
+    fn compare_rows(&self, _values: &[(&Field, &[u8])], _operator: &str) -> Option<String> {
+        None
+    }
+    fn nulls_sort_last(&self) -> bool {
+        false
+    }
+    /// Whether every index orders the rows that tie in it by the table's key.
+    fn indexes_end_with_key(&self) -> bool {
+        true
+    }
     /// How many terms a list of keys may have before the planner stops using the index.
     fn terms_per_statement(&self) -> usize;
     fn text(&self, text: &str) -> String;
@@ -169,6 +180,13 @@ pub trait Engine: Send {
 
     /// Runs SQL within the deadline, and returns the rows affected.
     async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64>;
+    /// Writes rows, inside a transaction.
+    async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
+        for sql in self.dialect().inserts(layout, rows)? {
+            self.run(sql, &mut |_| {}).await?;
+        }
+        Ok(())
+    }
     /// Runs DDL, which may take hours on a big table.
     async fn change_schema(&mut self, sql: String) -> DbResult<()>;
     /// Runs a user's statements with no deadline, and prints their results.
@@ -204,6 +222,10 @@ pub trait Engine: Send {
     /// Whether replication may apply the changes of `from` on `source` to `to`. `None` when this account cannot tell.
     async fn replicates(&mut self, source: &Server, from: &TableName, to: &TableName) -> DbResult<Option<bool>>;
     async fn lag(&mut self) -> DbResult<Lag>;
+    /// How far a primary has written its log, or a replica applied it, where `lag` alone can miss a silent link.
+    async fn log_position(&mut self) -> DbResult<Option<u64>> {
+        Ok(None)
+    }
     async fn lineage(&mut self) -> DbResult<Lineage>;
     /// A status variable or `undo_history`. `None` when the server has no such number.
     async fn load(&mut self, measure: &str) -> DbResult<Option<u64>>;

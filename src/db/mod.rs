@@ -7,6 +7,7 @@ mod filter;
 mod layout;
 mod marker;
 mod mysql;
+mod postgres;
 mod replication;
 mod row;
 mod rows;
@@ -39,6 +40,9 @@ impl Db {
     pub async fn connect(address: &Address, options: &Options) -> DbResult<Self> {
         let engine: Box<dyn Engine> = match address {
             Address::MySql(server) => Box::new(mysql::MySql::connect(server, address.endpoint(), options).await?),
+            Address::Postgres(server) => {
+                Box::new(postgres::Postgres::connect(server, address.endpoint(), options).await?)
+            }
             Address::Sqlite(path) => Box::new(sqlite::Sqlite::connect(path, options).await?),
         };
         Ok(Self { engine })

@@ -174,7 +174,7 @@ impl Db {
             let sql = format!("{head} WHERE {condition}{}", dialect.lock(lock));
             self.engine
                 .run(sql, &mut |cells| {
-                    rows.push((cells[0] == Some(b"1"), decode(&*dialect, &layout.fields, &cells[1..])))
+                    rows.push((matches!(cells[0], Some(b"1" | b"t")), decode(&*dialect, &layout.fields, &cells[1..])))
                 })
                 .await?;
         }
@@ -195,7 +195,7 @@ impl Db {
         let equal =
             |(own, parents): (&String, &String)| format!("p.{} = c.{}", dialect.quote(parents), dialect.quote(own));
         let head = format!(
-            "SELECT {}, {} FROM {} CROSS JOIN {} c {} ON {}{}",
+            "SELECT {}, {} FROM {} CROSS JOIN {} c {} WHERE {}{}",
             select_list(&*dialect, "p.", parent.key_fields()),
             select_list(&*dialect, "c.", &child.fields),
             from_clause(&*dialect, parent, "p"),
@@ -205,7 +205,7 @@ impl Db {
             child.table.scope(&*dialect, "c."),
         );
         for condition in key_conditions(&*dialect, parent, "p.", keys.iter().copied()) {
-            let sql = dialect.in_written_order(format!("{head} WHERE {condition}{}", dialect.lock(lock)));
+            let sql = dialect.in_written_order(format!("{head} AND {condition}{}", dialect.lock(lock)));
             let mut keep = |cells: &[Option<&[u8]>]| {
                 let (key, values) = cells.split_at(parent.key.len());
                 rows.push((decode(&*dialect, parent.key_fields(), key), decode(&*dialect, &child.fields, values)));
@@ -216,10 +216,7 @@ impl Db {
     }
 
     pub async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
-        for sql in self.engine.dialect().inserts(layout, rows)? {
-            self.execute(sql).await?;
-        }
-        Ok(())
+        self.engine.insert(layout, rows).await
     }
 
     /// Locks the entries of rows, already locked, in the layout's `claimed` indexes, or fails with `Busy` at once.

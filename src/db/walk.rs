@@ -23,6 +23,8 @@ pub struct Walk {
     pub index: Index,
     /// The index's columns, then the key's. True marks a descending one.
     order: Vec<(Field, bool)>,
+    /// How many of the first of those hold no NULL here, and run in one direction.
+    uniform: usize,
     /// The part of the filter that the index answers.
     narrowing: String,
     /// The index answers the whole filter, so every entry walked is a due row.
@@ -76,9 +78,13 @@ impl Walk {
             .iter()
             .chain(tie_break)
             .filter_map(|part| Some((dialect.in_index_order(table.column(&part.column)?), part.descending)));
+        let order: Vec<(Field, bool)> = order.collect();
+        let is_uniform =
+            |(field, descending): &&(Field, bool)| never_null(&field.column.name) && *descending == order[0].1;
         Self {
             index: index.clone(),
-            order: order.collect(),
+            uniform: order.iter().take_while(is_uniform).count(),
+            order,
             exact: conditions.len() == filter.conditions.len(),
             narrowing: joined(conditions.into_iter()),
             bounds: None,
@@ -100,19 +106,20 @@ impl Walk {
     }
 
     /// Positions after `position`, or else up to and including it. It is spelled out with ORs, because
-    /// servers use an index poorly for `(a, b) > (x, y)`. NULL sorts first.
+    /// servers use an index poorly for `(a, b) > (x, y)`.
     fn beyond(&self, dialect: &dyn Dialect, position: &Row, after: bool) -> String {
         let (mut equal_so_far, mut ways) = (String::new(), Vec::new());
         for ((field, descending), value) in self.order.iter().zip(position.cells()) {
             let column = dialect.quote(&field.column.name);
-            let past = match (value, after != *descending) {
-                (Some(value), true) => dialect.compare(&column, field, ">", value),
-                (Some(value), false) if field.column.nullable => {
-                    format!("({} OR {column} IS NULL)", dialect.compare(&column, field, "<", value))
+            let (upwards, operator) = if after != *descending { (true, ">") } else { (false, "<") };
+            let toward_nulls = upwards == dialect.nulls_sort_last();
+            let past = match value {
+                Some(value) if toward_nulls && field.column.nullable => {
+                    format!("({} OR {column} IS NULL)", dialect.compare(&column, field, operator, value))
                 }
-                (Some(value), false) => dialect.compare(&column, field, "<", value),
-                (None, true) => format!("{column} IS NOT NULL"),
-                (None, false) => "1 = 0".to_owned(),
+                Some(value) => dialect.compare(&column, field, operator, value),
+                None if toward_nulls => "1 = 0".to_owned(),
+                None => format!("{column} IS NOT NULL"),
             };
             ways.push(format!("({equal_so_far}{past})"));
             equal_so_far +=
@@ -136,6 +143,24 @@ impl Walk {
         format!("{seek}({})", ways.join(" OR "))
     }
 
+    /// The same bounds as rows, where the planner seeks by those. What both ends share becomes an equality, since a
+    /// seek starts no deeper in the index than the filter's own equalities reach.
+    fn row_bounds(&self, dialect: &dyn Dialect, after: Option<&Row>, until: Option<&Row>) -> Vec<String> {
+        let [low, high] = [after, until].map(|position| {
+            let cells = position.into_iter().flat_map(|position| position.cells().map_while(|cell| cell));
+            self.fields().zip(cells).take(self.uniform).collect::<Vec<_>>()
+        });
+        let shared = low.iter().zip(&high).take_while(|(low, high)| low.1 == high.1).count();
+        let (from, to) =
+            if self.order.first().is_some_and(|(_, descending)| *descending) { ("<=", ">=") } else { (">=", "<=") };
+        let parts = [(&low[..shared], "="), (&low[shared..], from), (&high[shared..], to)];
+        parts
+            .into_iter()
+            .filter(|(values, _)| !values.is_empty())
+            .filter_map(|(values, operator)| dialect.compare_rows(values, operator))
+            .collect()
+    }
+
     /// `FROM … WHERE … ORDER BY …` for one stretch of the walk.
     fn stretch(
         &self,
@@ -151,7 +176,12 @@ impl Walk {
             until.map(|until| self.beyond(dialect, until, false)),
         ];
         let condition = if condition.is_empty() { "1 = 1" } else { condition };
-        let conditions: Vec<String> = bounds.into_iter().flatten().chain([condition.to_owned()]).collect();
+        let conditions: Vec<String> = bounds
+            .into_iter()
+            .flatten()
+            .chain(self.row_bounds(dialect, after, until))
+            .chain([condition.to_owned()])
+            .collect();
         let from = dialect.table(&table.name);
         // Qualified, so that a name never means an expression in the select list.
         let sort = |(field, descending): &(Field, bool)| {

@@ -1,9 +1,10 @@
-//! Reads what a DBA team already has: crontabs, pt-archiver command lines and MySQL option files.
+//! Reads what a DBA team already has: crontabs, pt-archiver command lines, and their clients' password files.
 
 pub mod crontab;
 mod dsn;
 pub mod inline_secrets;
 pub mod option_file;
+pub mod pgpass;
 pub mod pt_archiver;
 
 use std::fs::File;

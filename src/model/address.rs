@@ -11,6 +11,8 @@ use super::text::suggestion;
 use super::{Invalid, invalid};
 
 const URL_KEYS: [&str; 6] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+const POSTGRES_KEYS: [&str; 6] = ["schema", "socket", "sslmode", "sslrootcert", "sslcert", "sslkey"];
+const SSL_MODES: [&str; 5] = ["disable", "prefer", "require", "verify-ca", "verify-full"];
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.').remove(b'/');
 const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?');
 
@@ -38,6 +40,7 @@ pub struct ServerAddress {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Address {
     MySql(ServerAddress),
+    Postgres(ServerAddress),
     Sqlite(PathBuf),
 }
 
@@ -54,38 +57,49 @@ impl Address {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         match scheme.to_lowercase().as_str() {
-            "mysql" | "mariadb" | "tidb" => Self::parse_server(text.trim()).map(Self::MySql),
+            "mysql" | "mariadb" | "tidb" => Self::parse_server(text.trim(), "mysql", 3306, &URL_KEYS).map(Self::MySql),
+            "postgres" | "postgresql" => {
+                Self::parse_server(text.trim(), "postgres", 5432, &POSTGRES_KEYS).map(Self::Postgres)
+            }
             "sqlite" if rest.contains('?') => invalid!("a sqlite:// URL takes no options"),
             "sqlite" => match std::path::absolute(decoded(rest.strip_prefix("//").unwrap_or(rest))) {
                 Ok(path) => Ok(Self::Sqlite(path)),
                 Err(_) => invalid!("a sqlite:// URL needs a file, as in sqlite:///data/app.db"),
             },
-            "postgres" | "postgresql" | "file" | "s3" => {
-                invalid!("{scheme}:// is not supported yet; use mysql:// or sqlite://")
+            "file" | "s3" => {
+                invalid!("{scheme}:// is not supported yet; use mysql://, postgres:// or sqlite://")
             }
-            _ => invalid!("a URL starts with mysql:// or sqlite://"),
+            _ => invalid!("a URL starts with mysql://, postgres:// or sqlite://"),
         }
     }
 
-    fn parse_server(text: &str) -> Result<ServerAddress, Invalid> {
-        const ADVICE: &str = "write mysql://user:password@host:3306/database, with # / ? in a password as %23 %2F %3F";
-        let url = Url::parse(text).map_err(|error| Invalid(format!("the URL is not valid ({error}); {ADVICE}")))?;
+    fn parse_server(text: &str, scheme: &str, port: u16, keys: &[&str]) -> Result<ServerAddress, Invalid> {
+        let advice =
+            format!("write {scheme}://user:password@host:{port}/database, with # / ? in a password as %23 %2F %3F");
+        let url = Url::parse(text).map_err(|error| Invalid(format!("the URL is not valid ({error}); {advice}")))?;
         if url.fragment().is_some() || url.path().contains('@') || url.query().is_some_and(|query| query.contains('@'))
         {
-            invalid!("the URL is not valid; {ADVICE}");
+            invalid!("the URL is not valid; {advice}");
         }
         let Some(host) = url.host_str().filter(|host| !host.is_empty()) else {
-            invalid!("the URL has no host; {ADVICE}");
+            invalid!("the URL has no host; {advice}");
         };
         let options: BTreeMap<String, String> = url.query_pairs().into_owned().collect();
-        if let Some(key) = options.keys().find(|key| !URL_KEYS.contains(&key.as_str())) {
-            invalid!("the URL option {key:?} is not one of {}{}", URL_KEYS.join(", "), suggestion(key, URL_KEYS));
+        if let Some(key) = options.keys().find(|key| !keys.contains(&key.as_str())) {
+            invalid!(
+                "the URL option {key:?} is not one of {}{}",
+                keys.join(", "),
+                suggestion(key, keys.iter().copied())
+            );
+        }
+        if options.get("sslmode").is_some_and(|mode| !SSL_MODES.contains(&mode.as_str())) {
+            invalid!("the URL's sslmode is not one of {}", SSL_MODES.join(", "));
         }
         Ok(ServerAddress {
             user: decoded(url.username()),
             password: url.password().map(|password| Secret(decoded(password))),
             host: host.trim_matches(['[', ']']).to_owned(),
-            port: url.port().unwrap_or(3306),
+            port: url.port().unwrap_or(port),
             database: Some(decoded(url.path().trim_matches('/'))).filter(|name| !name.is_empty()),
             options,
         })
@@ -96,6 +110,10 @@ impl Address {
         match self {
             Self::Sqlite(path) => path.display().to_string(),
             Self::MySql(server) => server.options.get("socket").cloned().unwrap_or_else(|| server.host_and_port()),
+            Self::Postgres(server) => match server.options.get("socket") {
+                Some(folder) => format!("{folder}:{}", server.port),
+                None => server.host_and_port(),
+            },
         }
     }
 
@@ -103,19 +121,26 @@ impl Address {
     pub fn account(&self) -> String {
         match self {
             Self::Sqlite(_) => self.endpoint(),
-            Self::MySql(server) => format!("{}@{}", server.user, self.endpoint()),
+            Self::MySql(server) | Self::Postgres(server) => format!("{}@{}", server.user, self.endpoint()),
         }
     }
 
     pub fn password(&self) -> Option<&Secret> {
         match self {
-            Self::MySql(server) => server.password.as_ref(),
+            Self::MySql(server) | Self::Postgres(server) => server.password.as_ref(),
             Self::Sqlite(_) => None,
         }
     }
 
+    /// Where a table that is named alone is looked for. On PostgreSQL that is a schema.
     pub fn database(&self) -> Option<&str> {
+        self.named_database().or(matches!(self, Self::Postgres(_)).then_some("public"))
+    }
+
+    /// The same, if the URL says. Otherwise an archive goes into a namesake of its source's.
+    pub fn named_database(&self) -> Option<&str> {
         match self {
+            Self::Postgres(server) => server.options.get("schema").map(String::as_str),
             Self::MySql(server) => server.database.as_deref(),
             Self::Sqlite(_) => Some("main"),
         }
@@ -132,16 +157,17 @@ impl ServerAddress {
     }
 
     pub fn url_with_password(&self) -> String {
-        self.url(self.password.as_ref())
+        self.url("mysql", self.password.as_ref())
     }
 
-    fn url(&self, password: Option<&Secret>) -> String {
+    fn url(&self, scheme: &str, password: Option<&Secret>) -> String {
         let encoded = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
         let mut account = encoded(&self.user).replace('/', "%2F");
         if let Some(password) = password {
             account += &format!(":{}", utf8_percent_encode(&password.0, NON_ALPHANUMERIC));
         }
-        let mut url = format!("mysql://{account}{}{}", if account.is_empty() { "" } else { "@" }, self.host_and_port());
+        let mut url =
+            format!("{scheme}://{account}{}{}", if account.is_empty() { "" } else { "@" }, self.host_and_port());
         if let Some(database) = &self.database {
             url += &format!("/{}", encoded(database));
         }
@@ -155,7 +181,8 @@ impl ServerAddress {
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::MySql(server) => out.write_str(&server.url(None)),
+            Self::MySql(server) => out.write_str(&server.url("mysql", None)),
+            Self::Postgres(server) => out.write_str(&server.url("postgres", None)),
             Self::Sqlite(path) => {
                 write!(out, "sqlite://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
             }

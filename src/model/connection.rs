@@ -10,7 +10,7 @@ use super::is_default;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PasswordSource {
-    /// `MYSQL_PWD`, then `~/.my.cnf`, as the mysql client does.
+    /// `MYSQL_PWD`, then `~/.my.cnf`, as the mysql client does; `PGPASSWORD`, then `~/.pgpass`, as psql does.
     #[default]
     Client,
     /// A 0600 file in the home.

@@ -9,6 +9,7 @@ const DEEPEST_NESTING: usize = 64;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Syntax {
     MySql { backslash_escapes: bool },
+    Postgres,
     Sqlite,
 }
 
@@ -19,6 +20,8 @@ enum Token {
     /// A quoted name, in lower case.
     Name(String),
     Literal,
+    /// PostgreSQL's `::`.
+    Cast,
     Symbol(char),
 }
 
@@ -75,6 +78,7 @@ impl Expression {
                 Token::Symbol(')') if depth == 0 => invalid!("the filter closes a bracket that it never opened"),
                 Token::Symbol(')') => depth -= 1,
                 Token::Symbol(';') => invalid!("the filter holds a second statement; it must be one expression"),
+                Token::Symbol('?') if syntax == Syntax::Postgres => {}
                 Token::Symbol('?' | '\0') => invalid!("the filter holds a '?' or a NUL outside quotes"),
                 _ => {}
             }
@@ -90,7 +94,8 @@ impl Expression {
     /// For a job file, whose server is not yet known.
     pub fn check_for_any_server(text: &str) -> Result<(), Invalid> {
         let as_mysql = Self::parse(text, Syntax::MySql { backslash_escapes: true });
-        as_mysql.or_else(|error| Self::parse(text, Syntax::Sqlite).map_err(|_| error)).map(drop)
+        let otherwise = || Self::parse(text, Syntax::Sqlite).or_else(|_| Self::parse(text, Syntax::Postgres));
+        as_mysql.or_else(|error| otherwise().map_err(|_| error)).map(drop)
     }
 
     /// Without its comments and its closing semicolon.
@@ -109,13 +114,18 @@ impl Expression {
 }
 
 fn tokenize(text: &str, syntax: Syntax) -> Result<Vec<Spelled>, Invalid> {
-    let mysql = syntax != Syntax::Sqlite;
+    let mysql = matches!(syntax, Syntax::MySql { .. });
     let is_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
     let (mut rest, mut gap, mut tokens) = (text, "", Vec::new());
     while let Some(first) = rest.chars().next() {
         let dashes = rest.strip_prefix("--").is_some_and(|tail| !mysql || tail.chars().next().is_none_or(|c| c <= ' '));
         let (token, length) = match first {
             _ if first.is_whitespace() => (None, first.len_utf8()),
+            _ if syntax == Syntax::Postgres
+                && let Some(own) = postgres_token(rest)? =>
+            {
+                own
+            }
             _ if dashes || (mysql && first == '#') => (None, rest.find('\n').unwrap_or(rest.len())),
             _ if rest.starts_with("/*!") || rest.starts_with("/*M!") => {
                 invalid!("the filter holds a comment that the server would run")
@@ -143,6 +153,39 @@ fn tokenize(text: &str, syntax: Syntax) -> Result<Vec<Spelled>, Invalid> {
         rest = &rest[length..];
     }
     Ok(tokens)
+}
+
+/// What PostgreSQL alone reads as one token or comment, if `text` starts with that.
+fn postgres_token(text: &str) -> Result<Option<(Option<Token>, usize)>, Invalid> {
+    let in_tag = |c: char| c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii();
+    Ok(Some(match text.as_bytes() {
+        [b':', b':', ..] => (Some(Token::Cast), 2),
+        [symbol @ (b'[' | b'`'), ..] => (Some(Token::Symbol(char::from(*symbol))), 1),
+        [b'e' | b'E', b'\'', ..] => (Some(Token::Literal), 1 + quoted_length(&text[1..], b'\'', true)?),
+        [b'-', b'-', ..] => (None, text.find(['\n', '\r']).unwrap_or(text.len())),
+        [b'/', b'*', ..] => {
+            let (mut depth, mut at) = (1, 2);
+            while depth > 0 {
+                match text.as_bytes()[at..] {
+                    [b'/', b'*', ..] => (depth, at) = (depth + 1, at + 2),
+                    [b'*', b'/', ..] => (depth, at) = (depth - 1, at + 2),
+                    [] => invalid!("the filter leaves a comment open"),
+                    _ => at += 1,
+                }
+            }
+            (None, at)
+        }
+        [b'$', ..] => {
+            let name = text[1..].split(|c| !in_tag(c)).next().unwrap_or_default();
+            let tag = format!("${name}$");
+            let body = text.strip_prefix(&tag).filter(|_| !name.starts_with(|c: char| c.is_ascii_digit()));
+            match body.and_then(|body| body.find(&tag)) {
+                Some(length) => (Some(Token::Literal), length + 2 * tag.len()),
+                None => invalid!("the filter holds a '$' that opens no closed quote"),
+            }
+        }
+        _ => return Ok(None),
+    }))
 }
 
 fn quoted_length(text: &str, close: u8, escapes: bool) -> Result<usize, Invalid> {
@@ -271,6 +314,19 @@ mod tests {
             "ts < state",
         ] {
             assert_eq!(parts(whole), [part(whole, None)]);
+        }
+    }
+
+    #[test]
+    fn postgres_has_its_own_quotes_casts_and_comments() {
+        let text = "ts < '2020'::date AND doc ? $a$ ; $$ $a$ /* /* ; */ ; */ AND v[1] <> E'\\'; '";
+        let conditions = Expression::parse(text, Syntax::Postgres).unwrap().conditions(&["ts"]);
+        assert_eq!(
+            conditions.iter().map(|condition| condition.range.is_some()).collect::<Vec<_>>(),
+            [true, false, false]
+        );
+        for text in ["a = '\\'; SELECT '", "a = $$'$$; SELECT '", "a[1; SELECT 1]", "a --\r; SELECT 1", "a = $1"] {
+            assert!(Expression::parse(text, Syntax::Postgres).is_err(), "{text}");
         }
     }
 

@@ -26,7 +26,7 @@ const TESTED_AT_ONCE: usize = 32;
 pub struct NewConnection {
     /// Name that jobs and commands use for it
     pub name: String,
-    /// mysql://user@host:3306/database, or sqlite:///path/to/file.db
+    /// mysql://user@host:3306/database, postgres://user@host:5432/database, or sqlite:///path/to/file.db
     pub url: String,
     /// Read the password from this environment variable
     #[arg(long, value_name = "NAME")]
@@ -130,7 +130,7 @@ async fn open(store: &Store, place: &str) -> Result<(Db, Address)> {
 pub async fn test(store: &Store, place: &str) -> Result<String> {
     let started = Instant::now();
     let (mut db, address) = open(store, place).await?;
-    let tables = db.engine.tables(address.database()).await?.len() as u64;
+    let tables = db.engine.tables(address.named_database()).await?.len() as u64;
     let (server, tables) = (db.server(), crate::model::text::counted(tables, "table"));
     Ok(format!(
         "{}{}, {tables}, {} ms",

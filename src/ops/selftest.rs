@@ -127,8 +127,10 @@ pub async fn run(store: &Store, ends: &Selftest) -> Result<Report> {
         invalid!("database is missing: the source names none");
     };
     let table = TableName { database: database.to_owned(), table: format!("_stowdeck_selftest_{}", Moment::now().0) };
-    let copy =
-        TableName { database: to.database().unwrap_or(database).to_owned(), table: format!("{}_archive", table.table) };
+    let copy = TableName {
+        database: to.named_database().unwrap_or(database).to_owned(),
+        table: format!("{}_archive", table.table),
+    };
     let options = Options { label: "selftest".to_owned(), ..Options::default() };
     let may_be_new = Options { may_be_missing: true, ..options.clone() };
     let mut source = Scratch { db: Db::connect(&from, &options).await.context("source")?, table };

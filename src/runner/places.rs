@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use tokio::sync::Mutex;
 
-use crate::import::option_file;
+use crate::import::{option_file, pgpass};
 use crate::model::address::{Address, Secret, ServerAddress, is_url};
 use crate::model::connection::{Connection, PasswordSource};
 use crate::model::invalid;
@@ -38,7 +38,7 @@ pub async fn named(store: &Store, name: &str) -> Result<Connection> {
     }
     if name.contains(['@', '=']) {
         // It may be a mistyped URL or a DSN, password and all.
-        invalid!("that is neither a connection's name nor a URL; a URL starts with mysql:// or sqlite://");
+        invalid!("that is neither a connection's name nor a URL; a URL starts with mysql://, postgres:// or sqlite://");
     }
     let known = store.connections().await?;
     let hint = suggestion(name, known.iter().map(|connection| connection.name.as_str()));
@@ -92,9 +92,23 @@ fn fill_from_option_file(server: &mut ServerAddress, path: &Path) -> Result<()> 
     Ok(())
 }
 
+fn fill_as_psql_does(server: &mut ServerAddress) -> Result<()> {
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    if server.user.is_empty() {
+        server.user = variable("PGUSER").or_else(|| variable("USER")).unwrap_or_default();
+    }
+    server.password = server.password.take().or_else(|| variable("PGPASSWORD").map(Secret));
+    let in_home = || directories::BaseDirs::new().map(|folders| folders.home_dir().join(".pgpass"));
+    if let Some(path) = variable("PGPASSFILE").map(Into::into).or_else(in_home).filter(|_| server.password.is_none()) {
+        server.password = pgpass::password(&path, server)?;
+    }
+    Ok(())
+}
+
 pub async fn with_password(store: &Store, connection: &Connection) -> Result<Address> {
     let mut address = Address::parse(&connection.url)?;
-    let Address::MySql(server) = &mut address else { return Ok(address) };
+    let is_postgres = matches!(address, Address::Postgres(_));
+    let (Address::MySql(server) | Address::Postgres(server)) = &mut address else { return Ok(address) };
     if let Some(path) = server.options.get("option-file").cloned() {
         fill_from_option_file(server, Path::new(&path))?;
     }
@@ -118,6 +132,7 @@ pub async fn with_password(store: &Store, connection: &Connection) -> Result<Add
         }
         PasswordSource::Command(command) => server.password = Some(from_command(command).await?),
         PasswordSource::OptionFile(path) => fill_from_option_file(server, path)?,
+        PasswordSource::Client if is_postgres => fill_as_psql_does(server)?,
         PasswordSource::Client => {
             if let Some(path) = directories::BaseDirs::new()
                 .map(|folders| folders.home_dir().join(".my.cnf"))
@@ -137,7 +152,7 @@ pub async fn resolve(store: &Store, place: &str) -> Result<Address> {
     }
     let mut address = Address::parse(place)?;
     let saved = store.home.secret(&account_secret(&address))?;
-    if let Address::MySql(server) = &mut address
+    if let Address::MySql(server) | Address::Postgres(server) = &mut address
         && server.password.is_none()
     {
         server.password = saved;

@@ -74,7 +74,7 @@ impl Directory {
     pub fn dest(&self, shard: &Shard) -> Result<Option<Site>, Invalid> {
         let Some(dest) = &shard.dest else { return Ok(None) };
         let (address, (_, own, _)) = (self.address(shard, dest)?, self.source(shard)?);
-        let database = shard.dest_database.as_deref().or(address.database()).map_or(own, str::to_owned);
+        let database = shard.dest_database.as_deref().or(address.named_database()).map_or(own, str::to_owned);
         Ok(Some((places::server(address), database, shard.dest_table.clone())))
     }
 

@@ -13,7 +13,10 @@ pub fn index(subject: &mut Subject<'_>) -> Verdict {
     let (db, tables) = subject.emptied();
     let remedy = match filter.ranged_columns() {
         columns if columns.is_empty() => String::new(),
-        columns => {
+        mut columns => {
+            let key = tables[0].key().filter(|_| !db.engine.dialect().indexes_end_with_key()).map(|key| key.columns());
+            let tie_break: Vec<String> = key.into_iter().flatten().filter(|name| !columns.contains(name)).collect();
+            columns.extend(tie_break);
             format!("; to read only due rows: {}", db.engine.dialect().add_index(&tables[0].name, &columns, false))
         }
     };

@@ -1,0 +1,196 @@
+//! What the server's catalog says about tables. A [`TableName`]'s `database` is the schema.
+
+use super::session::Postgres;
+use super::types;
+use super::values::quoted;
+use super::wire::Record;
+use crate::db::engine::{Dialect, TableFacts};
+use crate::db::error::DbResult;
+use crate::db::table::{Index, IndexPart, OWN_MARK, Reference, Table, TableName};
+
+/// The planner's figure, or the running count for a table that was never analysed.
+pub(super) const ROWS: &str =
+    "CASE WHEN relkind <> 'r' THEN 0 WHEN reltuples > 0 THEN reltuples::int8 ELSE pg_stat_get_live_tuples(oid) END";
+
+/// Goes down through domains and arrays to the type at the bottom.
+const COLUMNS: &str = ", layers AS (
+        SELECT attnum, atttypid AS type, atttypmod AS modifier, 0 AS arrays, 0 AS depth
+        FROM pg_attribute WHERE attrelid = (SELECT oid FROM root) AND attnum > 0 AND NOT attisdropped
+        UNION ALL
+        SELECT attnum, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+            CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END, arrays + (typtype <> 'd')::int, depth + 1
+        FROM layers JOIN pg_type t ON t.oid = type
+        WHERE typtype = 'd' OR EXISTS (SELECT FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid))
+    SELECT DISTINCT ON (attnum) attname AS name, format_type(type, modifier) || repeat('[]', arrays) AS declared,
+        typtype = 'e' AS is_enum, attnotnull AS required, attgenerated <> '' AS generated,
+        attidentity <> '' AS counts_up, atthasdef AS has_default,
+        (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS loose_collation,
+        (SELECT quote_literal(array_to_string(old.attmissingval, '')) FROM tree JOIN pg_attribute old ON old.attrelid = tree.oid
+         WHERE old.attname = a.attname AND old.atthasmissing LIMIT 1) AS backfill
+    FROM layers JOIN pg_attribute a USING (attnum) JOIN pg_type t ON t.oid = type
+    WHERE attrelid = (SELECT oid FROM root) ORDER BY attnum, depth DESC";
+
+/// A part is plain if a bare ORDER BY gives its order: by the column's own collation, operators and place for NULL.
+const INDEX_PARTS: &str =
+    "SELECT relname AS name, indisprimary AS is_primary, indisunique AS is_unique, attname AS part,
+        indoption[place] = 3 AS descending,
+        indoption[place] IN (0, 3) AND opcdefault AND indcollation[place] = attcollation AS plain
+    FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am m ON m.oid = relam
+        CROSS JOIN generate_series(0, indnkeyatts - 1) place JOIN pg_opclass o ON o.oid = indclass[place]
+        LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place]
+    WHERE indrelid = (SELECT oid FROM root) AND indisvalid AND indpred IS NULL AND amname = 'btree'
+    ORDER BY NOT indisprimary, relname, place";
+
+/// Only names and numbers, which no setting prints otherwise. A foreign key to the table shows as its triggers.
+/// One more partition like the others changes nothing.
+const DEFINITION: &str = "SELECT concat_ws(E'\\n', oid,
+    (SELECT string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod, attnotnull, attcollation, attgenerated), ','
+        ORDER BY attnum) FROM pg_attribute WHERE attrelid = root.oid AND attnum > 0 AND NOT attisdropped),
+    (SELECT array_agg(indexrelid ORDER BY indexrelid) FROM pg_index WHERE indrelid = root.oid AND indisvalid),
+    (SELECT array_agg(DISTINCT concat(oid = root.oid, relkind, relpersistence, relispartition, relrowsecurity,
+        relforcerowsecurity, relhasrules)) FROM tree JOIN pg_class USING (oid)),
+    (SELECT array_agg(DISTINCT concat(tgname, tgenabled)) FROM tree JOIN pg_trigger ON tgrelid = tree.oid)) AS definition
+    FROM root";
+
+/// A partition has its own copy of its parent's foreign keys, at either end.
+const REFERENCES: &str =
+    ", keys AS (SELECT * FROM pg_constraint WHERE contype = 'f' AND confrelid IN (SELECT oid FROM tree))
+    SELECT k.oid, nspname AS schema, relname AS name, own.attname AS own, parents.attname AS parents
+    FROM keys k JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
+        CROSS JOIN generate_subscripts(conkey, 1) place
+        JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[place]
+        JOIN pg_attribute parents ON parents.attrelid = confrelid AND parents.attnum = confkey[place]
+    WHERE conparentid NOT IN (SELECT oid FROM keys) ORDER BY nspname, relname, k.oid, place";
+
+/// Starts a query with `root`, the table, and `tree`, the table with its partitions or heirs. It takes no lock on them.
+pub(super) fn about(name: &TableName) -> String {
+    format!(
+        "WITH RECURSIVE root AS (SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE nspname = {} AND relname = {}),
+        tree AS (SELECT oid FROM root UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid) ",
+        quoted(&name.database),
+        quoted(&name.table)
+    )
+}
+
+fn indexes(parts: &[Record]) -> Vec<Index> {
+    let part = |part: &Record| IndexPart {
+        column: part.text("part").to_owned(),
+        prefix: None,
+        descending: part.is("descending"),
+    };
+    let index = |parts: &[Record]| Index {
+        name: parts[0].text("name").to_owned(),
+        primary: parts[0].is("is_primary"),
+        unique: parts[0].is("is_unique"),
+        parts: parts.iter().map(part).collect(),
+    };
+    let whole = parts.chunk_by(|a, b| a.text("name") == b.text("name"));
+    whole.filter(|parts| parts.iter().all(|part| part.is("plain"))).map(index).collect()
+}
+
+impl Postgres {
+    pub(super) async fn list_tables(&mut self, schema: Option<&str>) -> DbResult<Vec<TableFacts>> {
+        let scope = schema.map_or("nspname !~ '^pg_' AND nspname <> 'information_schema'".to_owned(), |name| {
+            format!("nspname = {}", quoted(name))
+        });
+        let sql = format!(
+            "SELECT nspname AS schema, relname AS name, sum(rows) AS rows, sum(bytes) AS bytes
+             FROM (SELECT coalesce(pg_partition_root(oid), oid) AS top, {ROWS} AS rows, pg_total_relation_size(oid) AS bytes
+                   FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't') parts
+                JOIN pg_class c ON c.oid = top JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE {scope} AND has_table_privilege(top, 'SELECT') GROUP BY 1, 2 ORDER BY 4 DESC, 2"
+        );
+        let facts = |row: &Record| TableFacts {
+            database: row.text("schema").to_owned(),
+            table: row.text("name").to_owned(),
+            rows: row.number("rows"),
+            bytes: row.number("bytes"),
+        };
+        Ok(self.records(&sql).await?.iter().map(facts).collect())
+    }
+
+    fn unfitness(&self, facts: &Record) -> Option<String> {
+        let account = self.dialect.quote(self.facts.text("account"));
+        Some(match facts.text("kind") {
+            "v" | "m" => "is a view; name the table beneath it".to_owned(),
+            "f" => "is a foreign table, whose rows live elsewhere; connect to the server that has them".to_owned(),
+            kind if kind != "r" && kind != "p" => "is not a table".to_owned(),
+            _ if let Some(heir) = facts.get("heir") => format!(
+                "has inheritance children, such as {heir}, across which its key is not unique; name each child table"
+            ),
+            _ if let Some(part) = facts.get("foreign_part") => {
+                format!("has the foreign partition {part}, whose rows live elsewhere; name the other partitions")
+            }
+            _ if let Some(part) = facts.get("unlogged") => {
+                format!("is unlogged, so a crash empties it; run ALTER TABLE {part} SET LOGGED")
+            }
+            _ if facts.is("hides_rows") => format!(
+                "has row-level security, which would hide rows from this account; run ALTER ROLE {account} BYPASSRLS"
+            ),
+            _ if let Some(rule) = facts.get("rule") => {
+                format!("has the rule {rule}, which rewrites inserts or deletes; drop or disable it")
+            }
+            _ => return None,
+        })
+    }
+
+    pub(super) async fn describe_table(&mut self, asked: &TableName) -> DbResult<Option<Table>> {
+        let about = about(asked);
+        // Read first: if the table changes after this, the definition is stale and the next batch notices.
+        let definition = self.show_definition(asked).await?;
+        let sql = format!(
+            "{about}, parts AS (SELECT * FROM tree JOIN pg_class USING (oid))
+             SELECT relname AS name, relkind AS kind, obj_description(oid, 'pg_class') AS comment,
+                row_security_active(oid) AS hides_rows, (SELECT sum({ROWS}) FROM parts) AS rows,
+                (SELECT min(oid::regclass::text) FROM parts WHERE oid <> root.oid AND NOT relispartition) AS heir,
+                (SELECT min(oid::regclass::text) FROM parts WHERE relkind = 'f') AS foreign_part,
+                (SELECT min(oid::regclass::text) FROM parts WHERE relkind = 'r' AND relpersistence <> 'p') AS unlogged,
+                (SELECT min(rulename::text) FROM pg_rewrite
+                 WHERE ev_class = root.oid AND ev_type IN ('3', '4') AND ev_enabled <> 'D') AS rule
+             FROM root JOIN pg_class USING (oid)"
+        );
+        let Some(facts) = self.records(&sql).await?.pop() else { return Ok(None) };
+        let mut table = Table {
+            name: asked.beside(facts.text("name")),
+            unfit: self.unfitness(&facts),
+            own_mark: facts.get("comment").filter(|comment| comment.starts_with(OWN_MARK)).map(str::to_owned),
+            estimated_rows: facts.number("rows"),
+            definition,
+            ..Table::default()
+        };
+        if table.unfit.is_some() {
+            return Ok(Some(table));
+        }
+        table.columns = self.records(&format!("{about}{COLUMNS}")).await?.iter().map(types::column).collect();
+        table.indexes = indexes(&self.records(&format!("{about}{INDEX_PARTS}")).await?);
+        // Columns are matched without case, so one of such a pair would stand in for the other.
+        let twin = table.columns.iter().find(|column| table.column(&column.name) != Some(column));
+        table.unfit = twin.map(|twin| format!("has two columns named {} but for case; rename one", twin.name));
+        Ok(Some(table))
+    }
+
+    pub(super) async fn show_definition(&mut self, name: &TableName) -> DbResult<String> {
+        Ok(self.record(&(about(name) + DEFINITION)).await?.text("definition").to_owned())
+    }
+
+    pub(super) async fn foreign_keys_to(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
+        let reference = |parts: &[Record]| {
+            let names = |field: &str| parts.iter().map(|part| part.text(field).to_owned()).collect();
+            let [database, table] = ["schema", "name"].map(|field| parts[0].text(field).to_owned());
+            Reference { from: TableName { database, table }, columns: names("own"), parent_columns: names("parents") }
+        };
+        let parts = self.records(&(about(name) + REFERENCES)).await?;
+        Ok(parts.chunk_by(|a, b| a.text("oid") == b.text("oid")).map(reference).collect())
+    }
+
+    pub(super) async fn trigger_names(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
+        let bit = if event == "INSERT" { 4 } else { 8 };
+        let sql = format!(
+            "{}SELECT DISTINCT tgname FROM tree JOIN pg_trigger ON tgrelid = tree.oid
+             WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & {bit} <> 0 ORDER BY 1",
+            about(name)
+        );
+        Ok(self.records(&sql).await?.iter().map(|trigger| trigger.text("tgname").to_owned()).collect())
+    }
+}

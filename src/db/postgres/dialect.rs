@@ -1,0 +1,215 @@
+//! How PostgreSQL spells statements.
+
+use jiff::Timestamp;
+
+use super::types;
+use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
+use crate::db::engine::{Cutoff, Dialect, Lock};
+use crate::db::error::DbResult;
+use crate::db::layout::{Field, Layout};
+use crate::db::marker::MARKER_COLUMNS;
+use crate::db::row::Row;
+use crate::db::sample::Sample;
+use crate::db::table::{Column, Index, Kind, Table, TableName};
+use crate::model::filter::Syntax;
+
+pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+/// The client's settings, where a filter runs under them and they print values otherwise than ours.
+#[derive(Debug, Clone, Default)]
+pub struct PostgresDialect {
+    pub client_zone: Option<String>,
+    pub client_money: Option<String>,
+}
+
+/// A domain over an enum has no operators until it is cast.
+fn operand(column: &str, field: &Field) -> String {
+    match field.column.kind {
+        Kind::Choice => format!("{column}::{}", field.column.declared),
+        _ => column.to_owned(),
+    }
+}
+
+impl PostgresDialect {
+    pub fn list(&self, names: &[String]) -> String {
+        names.iter().map(|name| self.quote(name)).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn written_columns(&self, layout: &Layout) -> String {
+        let written = layout.fields.iter().filter(|field| field.is_written());
+        let [shard, _] = layout.table.insert_prefixes(self);
+        shard + &self.list(&written.map(|field| field.column.name.clone()).collect::<Vec<_>>())
+    }
+
+    /// An instant inside an array, a range or a record prints in the session's zone, which the filter needs to be
+    /// the client's. An array's elements are evaluated in order, so ours is set just around the one value.
+    fn print_in_own_settings(&self, column: &str) -> Option<String> {
+        let settings = [("TimeZone", OWN_ZONE, &self.client_zone), ("lc_monetary", OWN_MONEY, &self.client_money)];
+        let set = |name: &str, value: &str| format!("set_config('{name}', {}, true)", quoted(value));
+        let (ours, theirs): (Vec<String>, Vec<String>) = settings
+            .into_iter()
+            .filter_map(|(name, own, client)| Some((set(name, own), set(name, client.as_ref()?))))
+            .unzip();
+        let steps = format!("{}, format('%s', {column}), {}", ours.join(", "), theirs.join(", "));
+        (!ours.is_empty())
+            .then(|| format!("CASE WHEN num_nulls({column}) = 0 THEN (ARRAY[{steps}])[{}] END", ours.len() + 1))
+    }
+}
+
+impl Dialect for PostgresDialect {
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn syntax(&self) -> Syntax {
+        Syntax::Postgres
+    }
+
+    fn begin(&self) -> &'static str {
+        BEGIN
+    }
+
+    fn lock(&self, lock: Lock) -> &'static str {
+        match lock {
+            Lock::None => "",
+            Lock::SkipBusy => " FOR UPDATE SKIP LOCKED",
+            Lock::All => " FOR UPDATE NOWAIT",
+        }
+    }
+
+    fn using(&self, _: &Index) -> String {
+        String::new()
+    }
+
+    fn forbid_scan(&self, _: &Table, _: &Index, _: &str) -> String {
+        String::new()
+    }
+
+    fn seeks_by_plain_bounds(&self) -> bool {
+        false
+    }
+
+    fn compare_rows(&self, values: &[(&Field, &[u8])], operator: &str) -> Option<String> {
+        let pair = |(field, value): &(&Field, &[u8])| {
+            (operand(&self.quote(&field.column.name), field), self.literal(field, value))
+        };
+        let (columns, literals): (Vec<String>, Vec<String>) = values.iter().map(pair).unzip();
+        Some(format!("({}) {operator} ({})", columns.join(", "), literals.join(", ")))
+    }
+
+    fn nulls_sort_last(&self) -> bool {
+        true
+    }
+
+    fn indexes_end_with_key(&self) -> bool {
+        false
+    }
+
+    fn terms_per_statement(&self) -> usize {
+        1000
+    }
+
+    fn text(&self, text: &str) -> String {
+        quoted(text)
+    }
+
+    fn in_written_order(&self, select: String) -> String {
+        format!("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; {select}")
+    }
+
+    fn read(&self, column: &str, field: &Field) -> String {
+        if field.column.kind == Kind::Timestamp {
+            return format!("{column} AT TIME ZONE '{OWN_ZONE}'");
+        }
+        let printed = types::prints_by_settings(&field.column).then(|| self.print_in_own_settings(column));
+        printed.flatten().unwrap_or_else(|| column.to_owned())
+    }
+
+    fn decode(&self, field: &Field, cell: &[u8], row: &mut Row) {
+        values::decode(field, cell, row);
+    }
+
+    fn literal(&self, field: &Field, value: &[u8]) -> String {
+        values::literal(field, value)
+    }
+
+    fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String {
+        format!("{} {operator} {}", operand(column, field), self.literal(field, value))
+    }
+
+    fn can_list(&self, field: &Field) -> bool {
+        field.column.kind != Kind::Choice
+    }
+
+    fn in_index_order(&self, column: &Column) -> Field {
+        Field::of(column)
+    }
+
+    fn content<'a>(&self, cell: &'a [u8]) -> &'a [u8] {
+        cell
+    }
+
+    fn same_value(&self, _: &Field, written: &[u8], read: &[u8]) -> bool {
+        written == read
+    }
+
+    fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
+        let (table, columns) = (self.table(layout.name()), self.written_columns(layout));
+        let [_, shard] = layout.table.insert_prefixes(self);
+        let insert = |row: &&Row| {
+            let cells = layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
+            let values: Vec<String> =
+                cells.map(|(field, cell)| cell.map_or("NULL".to_owned(), |value| self.literal(field, value))).collect();
+            format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE VALUES ({shard}{})", values.join(", "))
+        };
+        Ok(rows.iter().map(insert).collect())
+    }
+
+    fn delete(&self, layout: &Layout, condition: &str) -> String {
+        format!("DELETE FROM {} WHERE {condition}", self.table(layout.name()))
+    }
+
+    /// `-infinity` stands for "never", as a zero date does elsewhere.
+    fn before(&self, column: &Column, cutoff: &Cutoff) -> String {
+        let name = self.quote(&column.name);
+        let end = match Timestamp::from_second(cutoff.unix) {
+            Ok(instant) if column.kind == Kind::Timestamp => quoted(&instant.to_string()),
+            _ => format!("timestamp {}", quoted(&cutoff.local)),
+        };
+        format!("{name} > '-infinity' AND {name} < {end}")
+    }
+
+    fn create_marker_table(&self, name: &TableName) -> String {
+        let columns = MARKER_COLUMNS.map(|column| format!("{column} text NOT NULL")).join(", ");
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} (archive_table text COLLATE \"C\" PRIMARY KEY, {columns})",
+            self.table(name)
+        )
+    }
+
+    fn add_look_up_index(&self, table: &TableName, columns: &[Column]) -> String {
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        format!("CREATE INDEX ON {} ({})", self.table(table), self.list(&names))
+    }
+
+    fn sample(&self) -> Sample {
+        Sample(include_str!("sample.sql"))
+    }
+
+    fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {
+        let unique = if unique { "UNIQUE " } else { "" };
+        format!("CREATE {unique}INDEX CONCURRENTLY ON {} ({})", self.table(table), self.list(columns))
+    }
+
+    fn fits(&self, from: &Column, to: &Column) -> bool {
+        types::fits(from, to)
+    }
+
+    fn widens(&self, from: &Column, to: &Column) -> bool {
+        types::widens(from, to)
+    }
+
+    fn tells_apart(&self, from: &Column, to: &Column) -> bool {
+        types::tells_apart(from, to)
+    }
+}

@@ -1,0 +1,191 @@
+//! PostgreSQL, directly or through a pooler. Rows are read as text and written with COPY.
+
+mod access;
+mod catalog;
+mod ddl;
+mod dialect;
+mod errors;
+mod estimates;
+mod locks;
+mod session;
+mod status;
+mod tls;
+mod types;
+mod values;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts};
+use super::error::{DbError, DbResult, Failure};
+use super::layout::Layout;
+use super::replication::{Lag, Lineage};
+use super::row::Row;
+use super::table::{Index, Reference, Table, TableName};
+use crate::model::space::Footprint;
+use crate::model::span::{Age, Unit};
+use session::Purpose;
+
+pub use session::Postgres;
+
+const SCHEMA_CHANGE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
+
+#[async_trait]
+impl Engine for Postgres {
+    fn server(&self) -> &Server {
+        &self.server
+    }
+
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        self.dialect.clone()
+    }
+
+    async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {
+        self.run_statement(&sql, each).await
+    }
+
+    async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
+        if rows.is_empty() { Ok(()) } else { self.copy_rows(layout, rows).await }
+    }
+
+    async fn change_schema(&mut self, sql: String) -> DbResult<()> {
+        match self.send(Purpose::Catalog, SCHEMA_CHANGE_DEADLINE, &sql, &mut drop).await {
+            // IF NOT EXISTS does not see what another run is creating just now; the catalog's own key does.
+            Err(error) if error.failure == Failure::Data && sql.starts_with("CREATE") && !sql.contains(" INDEX ") => {
+                Err(DbError::new(Failure::Busy, error.message))
+            }
+            result => result,
+        }
+    }
+
+    async fn run_script(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
+        self.print_results(sql, print).await
+    }
+
+    /// Names in a filter resolve as they do in psql, whichever schema its table is in.
+    async fn use_database(&mut self, _: &str) -> DbResult<()> {
+        Ok(())
+    }
+
+    async fn read_filters_as_client(&mut self, server: &Server) -> DbResult<()> {
+        self.adopt_client_settings(server);
+        Ok(())
+    }
+
+    /// Every foreign key is in sight, and a new one changes the table's definition. Indexes hold no locks.
+    async fn prepare_to_delete(&mut self, _: &mut [Layout]) -> DbResult<()> {
+        Ok(())
+    }
+
+    async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>> {
+        self.take_advisory_lock(name).await
+    }
+
+    async fn evict(&mut self, tag: &str) -> DbResult<()> {
+        self.end_tagged(tag).await
+    }
+
+    async fn is_read_only(&mut self) -> DbResult<bool> {
+        let sql = "SELECT current_setting('transaction_read_only')::bool AS state";
+        Ok(self.records_for(Purpose::Untouched, sql).await?.iter().any(|answer| answer.is("state")))
+    }
+
+    async fn hold_definition(&mut self, name: &TableName) -> DbResult<()> {
+        self.records(&format!("LOCK TABLE {} IN ROW EXCLUSIVE MODE", self.dialect.table(name))).await.map(drop)
+    }
+
+    async fn definition(&mut self, name: &TableName) -> DbResult<String> {
+        self.show_definition(name).await
+    }
+
+    async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>> {
+        self.list_tables(database).await
+    }
+
+    async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>> {
+        self.describe_table(name).await
+    }
+
+    async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint> {
+        self.measure(name).await
+    }
+
+    async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
+        self.foreign_keys_to(name).await
+    }
+
+    /// Every account may read the catalog.
+    async fn blind_spots(&mut self, _: &TableName) -> DbResult<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
+        self.trigger_names(name, event).await
+    }
+
+    async fn missing_grant(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>> {
+        self.grant_for(name, needed).await
+    }
+
+    async fn replicates(&mut self, source: &Server, from: &TableName, to: &TableName) -> DbResult<Option<bool>> {
+        self.may_receive(source, from, to).await.map(Some)
+    }
+
+    async fn lag(&mut self) -> DbResult<Lag> {
+        self.standby_lag().await
+    }
+
+    async fn log_position(&mut self) -> DbResult<Option<u64>> {
+        self.wal_position().await.map(Some)
+    }
+
+    async fn lineage(&mut self) -> DbResult<Lineage> {
+        self.descent().await
+    }
+
+    async fn load(&mut self, measure: &str) -> DbResult<Option<u64>> {
+        self.count_sessions(measure).await.map(Some)
+    }
+
+    async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff> {
+        let unit = match age.unit {
+            Unit::Millisecond => "milliseconds",
+            Unit::Second => "seconds",
+            Unit::Minute => "minutes",
+            Unit::Hour => "hours",
+            Unit::Day => "days",
+            Unit::Week => "weeks",
+            Unit::Month => "months",
+            Unit::Year => "years",
+        };
+        let zone = self.server.client_zone.clone();
+        let sql = format!(
+            "SET LOCAL TimeZone = {}; SELECT cutoff::timestamp AS local, extract(epoch FROM cutoff)::int8 AS unix
+             FROM date_trunc('second', now() - interval '{} {unit}') cutoff",
+            values::quoted(&zone),
+            age.count
+        );
+        let answer = self.record(&sql).await?;
+        Ok(Cutoff { local: answer.text("local").to_owned(), unix: answer.text("unix").parse().unwrap_or(0), zone })
+    }
+
+    async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>> {
+        self.entries_in(name, index, condition).await
+    }
+
+    async fn archive_ddl(
+        &mut self,
+        source: &Table,
+        lookup: &[String],
+        name: &TableName,
+        existing: Option<&Table>,
+    ) -> DbResult<Vec<String>> {
+        match existing {
+            Some(existing) => Ok(self.follow(source, existing).into_iter().collect()),
+            None => self.create(source, lookup, name).await,
+        }
+    }
+}

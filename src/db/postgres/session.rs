@@ -1,0 +1,302 @@
+//! One connection's settings and transactions.
+//!
+//! Every statement runs in a transaction that sets what it needs with SET LOCAL. So nothing depends on which server
+//! session a pooler hands out, and nothing is left behind there for the application.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_postgres::SimpleQueryMessage;
+
+use super::dialect::{BEGIN, PostgresDialect};
+use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
+use super::wire::{Receiver, Record, Wire};
+use crate::db::engine::{Dialect, Options, Server, Sink};
+use crate::db::error::{DbError, DbResult, Failure};
+use crate::db::layout::Layout;
+use crate::db::row::Row;
+use crate::model::address::ServerAddress;
+use crate::model::text::fingerprint;
+
+const OLDEST_VERSION: u64 = 130_000;
+/// Longer names are cut short.
+const APPLICATION_NAME_BYTES: usize = 63;
+/// What decides how values are printed and parsed, and how long the server waits for a run that it cannot hear.
+const FIXED_SETTINGS: [&str; 11] = [
+    "IntervalStyle = postgres",
+    "extra_float_digits = 3",
+    "bytea_output = hex",
+    "xmloption = content",
+    "array_nulls = on",
+    "standard_conforming_strings = on",
+    "quote_all_identifiers = off",
+    "row_security = off",
+    "jit = off",
+    "lock_timeout = '1s'",
+    "idle_in_transaction_session_timeout = '60s'",
+];
+/// There are no index hints. Without these, stale statistics could turn a short step into a scan of the table.
+const PLANNER_SETTINGS: [&str; 3] =
+    ["enable_seqscan = off", "enable_sort = off", "max_parallel_workers_per_gather = 0"];
+
+/// A pooler gives its own start-up message to the server, and passes ours on with SET.
+const FACTS: &str =
+    "SELECT current_setting('server_version') AS version, current_setting('server_version_num') AS number,
+    pg_backend_pid() AS thread, current_user AS account, current_database() AS database,
+    (SELECT system_identifier FROM pg_control_system()) AS system,
+    (SELECT oid FROM pg_database WHERE datname = current_database()) AS database_id,
+    CASE WHEN pg_is_in_recovery() THEN 'standby' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END AS timeline,
+    current_setting('transaction_read_only')::bool AS read_only,
+    (SELECT source = 'client' AND reset_val = setting FROM pg_settings WHERE name = 'application_name') AS direct,
+    (SELECT string_agg(name || '=off', ', ') FROM pg_settings
+     WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off') AS weak,
+    current_setting('synchronous_commit') = 'off' AS commits_lazily,
+    current_setting('TimeZone') AS zone, right(current_setting('DateStyle'), 3) AS date_order,
+    CASE WHEN (-123456789)::money::text <> '-$123,456,789.00' THEN current_setting('lc_monetary') END AS money,
+    (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name) AS path,
+    (SELECT string_agg(DISTINCT opcnamespace::regnamespace::text, ', ') FROM pg_opclass
+     WHERE opcnamespace <> 'pg_catalog'::regnamespace) AS operator_path";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Transaction {
+    None,
+    Open,
+    /// An error ended it. Until the caller ends it too, statements can only read.
+    Undone,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Rows,
+    /// Only built-in names are in sight, so that every other type is printed with its schema.
+    Catalog,
+    /// A user's own statements, with the server's settings.
+    Untouched,
+}
+
+pub struct Postgres {
+    wire: Wire,
+    transaction: Transaction,
+    comment: String,
+    /// The URL's schema, which leads the search path.
+    schema: Option<String>,
+    untouched: bool,
+    pub(super) deadline: Duration,
+    pub(super) server: Server,
+    pub(super) dialect: Arc<PostgresDialect>,
+    pub(super) facts: Record,
+    /// Advisory locks that each transaction takes anew, because a pooler keeps none between them.
+    pub(super) relocked: Vec<i64>,
+}
+
+/// What ends the application name of the connection that was opened with `tag`.
+pub(super) fn tag_suffix(tag: &str) -> String {
+    format!(" {}", fingerprint(tag))
+}
+
+impl Postgres {
+    pub async fn connect(address: &ServerAddress, endpoint: String, options: &Options) -> DbResult<Self> {
+        // Nothing in a label can close the comment.
+        let label: String = options.label.chars().filter(|c| c.is_alphanumeric() || " -_.".contains(*c)).collect();
+        let suffix = options.tag.as_deref().map(tag_suffix).unwrap_or_default();
+        let name = format!("stowdeck {label}");
+        let name: String = name.chars().filter(char::is_ascii).take(APPLICATION_NAME_BYTES - suffix.len()).collect();
+        let endpoint = address.database.iter().fold(endpoint, |server, database| format!("{server}/{database}"));
+        let wire = Wire::open(address, &endpoint, &(name + &suffix), options.deadline).await;
+        let mut session = Self {
+            wire: wire.map_err(|error| DbError::new(error.failure, format!("cannot connect to {error}")))?,
+            transaction: Transaction::None,
+            comment: format!("/* stowdeck {label} */ "),
+            schema: address.options.get("schema").cloned(),
+            untouched: options.untouched,
+            deadline: options.deadline,
+            server: Server { family: "PostgreSQL", endpoint, ..Server::default() },
+            dialect: Arc::default(),
+            facts: Record::default(),
+            relocked: Vec::new(),
+        };
+        session.learn_server().await?;
+        Ok(session)
+    }
+
+    async fn learn_server(&mut self) -> DbResult<()> {
+        let facts = self.records_for(Purpose::Untouched, FACTS).await?.pop().unwrap_or_default();
+        let version = format!("PostgreSQL {}", facts.text("version").split(' ').next().unwrap_or_default());
+        if facts.number("number") < OLDEST_VERSION {
+            let message = format!("{} is {version}; 13 or later is needed", self.server.endpoint);
+            return Err(DbError::new(Failure::Other, message));
+        }
+        self.server = Server {
+            version,
+            // A promoted standby keeps the system's identifier, and starts a new timeline.
+            identity: ["system", "database_id", "timeline"].map(|name| facts.text(name)).join(":"),
+            thread: facts.is("direct").then(|| facts.number("thread")),
+            read_only: facts.is("read_only"),
+            weak_commits: facts.get("weak").map(str::to_owned),
+            client_zone: facts.text("zone").to_owned(),
+            client_mode: facts.text("date_order").to_owned(),
+            ..self.server.clone()
+        };
+        self.facts = facts;
+        Ok(())
+    }
+
+    pub(super) fn adopt_client_settings(&mut self, server: &Server) {
+        let zone = server.client_zone.as_str();
+        self.server.client_mode.clone_from(&server.client_mode);
+        self.dialect = Arc::new(PostgresDialect {
+            client_zone: (!["UTC", "Etc/UTC", "GMT"].contains(&zone)).then(|| zone.to_owned()),
+            client_money: self.facts.get("money").map(str::to_owned),
+        });
+    }
+
+    /// The client's own path, then wherever extensions keep their operators: without those, a key of such a type
+    /// would be compared as text, in another order than its index has.
+    fn search_path(&self) -> String {
+        let named = self.schema.as_ref().map(|schema| self.dialect.quote(schema));
+        let schemas = [named.as_deref(), self.facts.get("path"), self.facts.get("operator_path")];
+        let path = schemas.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        format!("search_path = {}", if path.is_empty() { "pg_catalog" } else { &path })
+    }
+
+    fn opening(&self, purpose: Purpose, deadline: Duration) -> String {
+        let for_rows = purpose == Purpose::Rows;
+        let zone = self.dialect.client_zone.as_deref().filter(|_| for_rows).unwrap_or(OWN_ZONE);
+        let money = self.dialect.client_money.as_deref().filter(|_| for_rows).unwrap_or(OWN_MONEY);
+        let varying = [
+            format!("DateStyle = {}", quoted(&format!("ISO, {}", self.server.client_mode))),
+            format!("TimeZone = {}", quoted(zone)),
+            format!("lc_monetary = {}", quoted(money)),
+            format!("statement_timeout = {}", deadline.as_millis().min(i32::MAX as u128)),
+            if for_rows { self.search_path() } else { "search_path = pg_catalog".to_owned() },
+        ];
+        let settings = FIXED_SETTINGS
+            .into_iter()
+            .chain(varying.iter().map(String::as_str))
+            .chain(PLANNER_SETTINGS.into_iter().filter(|_| for_rows))
+            .chain(self.facts.is("commits_lazily").then_some("synchronous_commit = on"));
+        let access = if self.transaction == Transaction::Undone { " READ ONLY" } else { "" };
+        let settings: String = settings.map(|setting| format!("; SET LOCAL {setting}")).collect();
+        format!("{}{BEGIN}{access}{settings}", self.comment)
+    }
+
+    /// Ends the transaction at its first error, which frees its locks at once.
+    async fn undo_after(&mut self, result: DbResult<()>) -> DbResult<()> {
+        if self.transaction == Transaction::Open && result.as_ref().is_err_and(|error| error.failure != Failure::Lost) {
+            self.transaction = Transaction::Undone;
+            self.wire.query(self.deadline, None, "ROLLBACK", &mut drop).await?;
+        }
+        result
+    }
+
+    pub(super) async fn send(
+        &mut self,
+        purpose: Purpose,
+        deadline: Duration,
+        sql: &str,
+        each: &mut Receiver<'_>,
+    ) -> DbResult<()> {
+        let stands_alone = self.transaction != Transaction::Open && purpose != Purpose::Untouched;
+        let opening = stands_alone.then(|| self.opening(purpose, deadline));
+        let result = self.wire.query(deadline, opening.as_deref(), &format!("{}{sql}", self.comment), each).await;
+        self.undo_after(result).await
+    }
+
+    async fn begin(&mut self) -> DbResult<()> {
+        let locks: String = self.relocked.iter().map(|key| format!("; SELECT pg_advisory_xact_lock({key})")).collect();
+        self.transaction = Transaction::Open;
+        // A deferred constraint would refuse a row only at the commit, too late to tell which.
+        let sql = format!("{}; SET CONSTRAINTS ALL IMMEDIATE{locks}", self.opening(Purpose::Rows, self.deadline));
+        let result = self.wire.query(self.deadline, None, &sql, &mut drop).await;
+        self.undo_after(result).await
+    }
+
+    /// The server answers the COMMIT of a failed transaction with success, so it is never asked.
+    async fn end(&mut self, sql: &str) -> DbResult<()> {
+        match std::mem::replace(&mut self.transaction, Transaction::None) {
+            Transaction::Open => self.wire.query(self.deadline, None, sql, &mut drop).await,
+            _ if sql == "ROLLBACK" => Ok(()),
+            _ => Err(DbError::new(Failure::Other, format!("{}: there is nothing to commit", self.server.endpoint))),
+        }
+    }
+
+    pub(super) async fn run_statement(&mut self, sql: &str, each: &mut Sink<'_>) -> DbResult<u64> {
+        let (mut affected, mut unreadable) = (0, false);
+        let mut receive = |message| match message {
+            SimpleQueryMessage::CommandComplete(rows) => affected += rows,
+            SimpleQueryMessage::Row(row) => {
+                let cell = |place| row.try_get(place).map(|cell| cell.map(str::as_bytes));
+                match (0..row.len()).map(cell).collect::<Result<Vec<_>, _>>() {
+                    Ok(cells) => each(&cells),
+                    Err(_) => unreadable = true,
+                }
+            }
+            _ => {}
+        };
+        match sql {
+            BEGIN => self.begin().await?,
+            "COMMIT" | "ROLLBACK" => self.end(sql).await?,
+            _ => self.send(Purpose::Rows, self.deadline, sql, &mut receive).await?,
+        }
+        if unreadable {
+            return Err(DbError::new(Failure::Other, format!("{}: a value is not UTF-8", self.server.endpoint)));
+        }
+        Ok(affected)
+    }
+
+    pub(super) async fn copy_rows(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
+        if self.transaction != Transaction::Open {
+            return Err(DbError::new(Failure::Other, "rows are written only inside a transaction"));
+        }
+        let (table, columns) = (self.dialect.table(layout.name()), self.dialect.written_columns(layout));
+        let sql = format!("{}COPY {table} ({columns}) FROM STDIN", self.comment);
+        let result = self.wire.copy(self.deadline, &sql, values::copy_data(layout, rows)).await;
+        self.undo_after(result).await
+    }
+
+    pub(super) async fn records_for(&mut self, purpose: Purpose, sql: &str) -> DbResult<Vec<Record>> {
+        let mut records = Vec::new();
+        let mut receive = |message| {
+            if let SimpleQueryMessage::Row(row) = message {
+                records.push(Record::of(&row));
+            }
+        };
+        self.send(purpose, self.deadline, sql, &mut receive).await?;
+        Ok(records)
+    }
+
+    pub(super) async fn records(&mut self, sql: &str) -> DbResult<Vec<Record>> {
+        self.records_for(Purpose::Catalog, sql).await
+    }
+
+    pub(super) async fn record(&mut self, sql: &str) -> DbResult<Record> {
+        Ok(self.records(sql).await?.pop().unwrap_or_default())
+    }
+
+    pub(super) async fn print_results(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
+        let (mut sql, mut silent) = (sql.to_owned(), false);
+        if self.untouched && self.schema.is_some() {
+            // VACUUM and its like refuse to share a message, so the session is set where it is ours alone.
+            if self.facts.is("direct") {
+                self.records_for(Purpose::Untouched, &format!("SET {}", self.search_path())).await?;
+            } else {
+                (sql, silent) = (format!("SET LOCAL {}; {sql}", self.search_path()), true);
+            }
+        }
+        let mut receive = |message| match message {
+            SimpleQueryMessage::RowDescription(columns) => {
+                silent = true;
+                print(columns.iter().map(|column| column.name()).collect::<Vec<_>>().join("\t"));
+            }
+            SimpleQueryMessage::Row(row) => {
+                let text = |place| row.try_get(place).ok().flatten().unwrap_or("NULL");
+                print((0..row.len()).map(text).collect::<Vec<_>>().join("\t"));
+            }
+            SimpleQueryMessage::CommandComplete(rows) if !std::mem::take(&mut silent) => {
+                print(format!("ok, {rows} affected"));
+            }
+            _ => {}
+        };
+        self.send(Purpose::Untouched, Duration::MAX, &sql, &mut receive).await
+    }
+}

@@ -1,0 +1,72 @@
+//! How far a standby is behind, whom it follows, and how busy a server is.
+
+use super::session::Postgres;
+use crate::db::error::{DbError, DbResult, Failure};
+use crate::db::replication::{Channel, Lag, Lineage};
+
+/// What `max_load` can count among the other sessions.
+const MEASURES: [(&str, &str); 3] =
+    [("sessions", "true"), ("active_sessions", "state = 'active'"), ("blocked_sessions", "wait_event_type = 'Lock'")];
+
+/// Any account sees whether the receiver has a row, though not what is in it.
+const STANDBY: &str = "SELECT pg_is_in_recovery() AS recovering, EXISTS (SELECT FROM pg_stat_wal_receiver) AS receives,
+    CASE WHEN pg_is_in_recovery() THEN pg_is_wal_replay_paused() END AS paused,
+    pg_last_wal_replay_lsn() >= pg_last_wal_receive_lsn() AS caught_up,
+    extract(epoch FROM now() - coalesce(pg_last_xact_replay_timestamp(), pg_postmaster_start_time())) AS seconds,
+    (SELECT sender_host || ':' || sender_port FROM pg_stat_wal_receiver) AS upstream";
+
+impl Postgres {
+    /// The age of the last replayed commit counts only while more is waiting, since an idle primary commits nothing.
+    pub(super) async fn standby_lag(&mut self) -> DbResult<Lag> {
+        let standby = self.record(STANDBY).await?;
+        Ok(match () {
+            () if !standby.is("recovering") => Lag::NotAReplica,
+            () if standby.is("paused") => Lag::Unknown("its replay is paused".to_owned()),
+            () if !standby.is("receives") => Lag::Unknown("it is not receiving WAL".to_owned()),
+            () if standby.is("caught_up") => Lag::Seconds(0),
+            () => Lag::Seconds(standby.number("seconds")),
+        })
+    }
+
+    pub(super) async fn wal_position(&mut self) -> DbResult<u64> {
+        let sql =
+            "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END
+            - '0/0' AS position";
+        Ok(self.record(sql).await?.number("position"))
+    }
+
+    /// A standby shares its primary's system identifier, however many others stand between them.
+    pub(super) async fn descent(&mut self) -> DbResult<Lineage> {
+        let standby = self.record(STANDBY).await?;
+        let uuid = format!("{}:{}", self.facts.text("system"), self.facts.text("database_id"));
+        let channel = Channel {
+            endpoint: standby.get("upstream").unwrap_or("another cluster").to_owned(),
+            server_id: 1,
+            uuid: uuid.clone(),
+            ..Channel::default()
+        };
+        let channels = standby.is("recovering").then_some(channel).into_iter().collect();
+        Ok(Lineage { uuid, channels, ..Lineage::default() })
+    }
+
+    pub(super) async fn count_sessions(&mut self, measure: &str) -> DbResult<u64> {
+        let endpoint = self.server.endpoint.clone();
+        let Some((_, condition)) = MEASURES.iter().find(|(name, _)| name.eq_ignore_ascii_case(measure)) else {
+            let known = MEASURES.map(|(name, _)| name).join(", ");
+            return Err(DbError::new(Failure::Other, format!("{endpoint} has no number {measure}; it has {known}")));
+        };
+        let sql = format!(
+            "SELECT count(*), pg_has_role('pg_read_all_stats', 'USAGE') AS sees, quote_ident(current_user) AS account
+             FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND {condition}"
+        );
+        let answer = self.record(&sql).await?;
+        if !answer.is("sees") {
+            let remedy = format!("GRANT pg_read_all_stats TO {}", answer.text("account"));
+            return Err(DbError::new(
+                Failure::Denied,
+                format!("{endpoint} hides other accounts' sessions; run {remedy}"),
+            ));
+        }
+        Ok(answer.number("count"))
+    }
+}

@@ -1,0 +1,164 @@
+//! The link to a server: opening it, and exchanges with a deadline.
+//!
+//! The driver is tokio-postgres, because sqlx sets a zone of its own at start-up, after which an ordinary account
+//! cannot learn the zone that a DBA's client gets.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use tokio::task::JoinHandle;
+use tokio_postgres::{Client, Config, Error, SimpleQueryMessage, SimpleQueryRow};
+
+use super::errors::translate;
+use super::tls;
+use crate::db::error::{DbError, DbResult, Failure};
+use crate::model::address::ServerAddress;
+use crate::model::text::duration;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+
+pub type Receiver<'a> = dyn FnMut(SimpleQueryMessage) + Send + 'a;
+
+/// A row of a small result, by column name. NULL reads as empty.
+#[derive(Debug, Clone, Default)]
+pub struct Record(HashMap<String, String>);
+
+impl Record {
+    pub fn of(row: &SimpleQueryRow) -> Self {
+        let cells = row.columns().iter().enumerate();
+        let cells = cells.filter_map(|(place, column)| Some((column.name(), row.try_get(place).ok()??)));
+        Self(cells.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn text(&self, name: &str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+
+    pub fn is(&self, name: &str) -> bool {
+        self.text(name) == "t"
+    }
+
+    pub fn number(&self, name: &str) -> u64 {
+        self.text(name).split('.').next().and_then(|digits| digits.parse().ok()).unwrap_or(0)
+    }
+}
+
+pub struct Wire {
+    client: Client,
+    pump: JoinHandle<()>,
+    endpoint: String,
+    /// Set during an exchange. Still set afterwards, it means that the server's state is unknown.
+    broken: bool,
+}
+
+impl Drop for Wire {
+    /// Left alone, the driver would hold the socket, and so the locks, until every reply had come.
+    fn drop(&mut self) {
+        if self.broken {
+            self.pump.abort();
+        }
+    }
+}
+
+async fn pipeline(client: &Client, queries: &[&str], main: usize, each: &mut Receiver<'_>) -> Result<(), Error> {
+    let (mut replies, mut first_error) = (Vec::new(), None);
+    for query in queries {
+        replies.push(Box::pin(client.simple_query_raw(query).await?));
+    }
+    for (place, mut reply) in replies.into_iter().enumerate() {
+        // Read to the end even after an error: a pooler may give the server away until it has said that it is ready.
+        while let Some(message) = reply.next().await {
+            match message {
+                Ok(message) if place == main => each(message),
+                Ok(_) => {}
+                Err(error) if error.as_db_error().is_some() => first_error = first_error.or(Some(error)),
+                Err(error) => return Err(first_error.unwrap_or(error)),
+            }
+        }
+    }
+    first_error.map_or(Ok(()), Err)
+}
+
+async fn copy_in(client: &Client, sql: &str, pieces: impl Iterator<Item = Bytes>) -> Result<(), Error> {
+    let mut sink = pin!(client.copy_in(sql).await?);
+    for piece in pieces {
+        sink.send(piece).await?;
+    }
+    sink.finish().await.map(drop)
+}
+
+async fn within(deadline: Duration, endpoint: &str, work: impl Future<Output = Result<(), Error>>) -> DbResult<()> {
+    match tokio::time::timeout(deadline, work).await {
+        Ok(result) => result.map_err(|error| translate(endpoint, &error)),
+        Err(_) => Err(DbError::new(Failure::Lost, format!("{endpoint}: no answer within {}", duration(deadline)))),
+    }
+}
+
+impl Wire {
+    pub async fn open(address: &ServerAddress, endpoint: &str, name: &str, deadline: Duration) -> DbResult<Self> {
+        let (mode, tls) = tls::connector(&address.options)
+            .map_err(|error| DbError::new(Failure::Other, format!("{endpoint}: {error:#}")))?;
+        let mut config = Config::new();
+        config.port(address.port).application_name(name).ssl_mode(mode).keepalives_idle(Duration::from_secs(30));
+        match address.options.get("socket") {
+            Some(folder) => config.host_path(folder),
+            None => config.host(&address.host),
+        };
+        if !address.user.is_empty() {
+            config.user(&address.user);
+        }
+        if let Some(password) = &address.password {
+            config.password(&password.0);
+        }
+        if let Some(database) = &address.database {
+            config.dbname(database);
+        }
+        let opened = tokio::time::timeout(CONNECT_DEADLINE.min(deadline), config.connect(tls)).await;
+        let (client, connection) = opened
+            .map_err(|_| DbError::new(Failure::Lost, format!("{endpoint}: no answer")))?
+            .map_err(|error| translate(endpoint, &error))?;
+        // Its error also reaches whoever uses the client next.
+        let pump = tokio::spawn(async move { drop(connection.await) });
+        Ok(Self { client, pump, endpoint: endpoint.to_owned(), broken: false })
+    }
+
+    fn start(&mut self) -> DbResult<()> {
+        match std::mem::replace(&mut self.broken, true) {
+            true => Err(DbError::new(Failure::Lost, format!("{}: the connection was interrupted", self.endpoint))),
+            false => Ok(()),
+        }
+    }
+
+    fn end(&mut self, result: DbResult<()>) -> DbResult<()> {
+        self.broken = result.as_ref().is_err_and(|error| error.failure == Failure::Lost);
+        result
+    }
+
+    /// Sends `sql`. With an `opening`, it stands between that and a COMMIT, all in one round trip.
+    pub async fn query(
+        &mut self,
+        deadline: Duration,
+        opening: Option<&str>,
+        sql: &str,
+        each: &mut Receiver<'_>,
+    ) -> DbResult<()> {
+        self.start()?;
+        let queries: Vec<&str> = opening.into_iter().chain([sql]).chain(opening.map(|_| "COMMIT")).collect();
+        let work = pipeline(&self.client, &queries, usize::from(opening.is_some()), each);
+        let result = within(deadline, &self.endpoint, work).await;
+        self.end(result)
+    }
+
+    pub async fn copy(&mut self, deadline: Duration, sql: &str, pieces: impl Iterator<Item = Bytes>) -> DbResult<()> {
+        self.start()?;
+        let result = within(deadline, &self.endpoint, copy_in(&self.client, sql, pieces)).await;
+        self.end(result)
+    }
+}

@@ -1,0 +1,59 @@
+//! Reads a password from `~/.pgpass`, as psql does.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crate::model::address::{Secret, ServerAddress};
+use crate::model::{Invalid, invalid};
+
+const LARGEST_BYTES: u64 = 1 << 20;
+
+/// Host, port, database, user and password. A bare `*` reads as `None`, which matches anything.
+fn fields(line: &str) -> Vec<Option<String>> {
+    let (mut fields, mut characters) = (vec![(String::new(), false)], line.chars());
+    while let Some(character) = characters.next() {
+        let last = fields.len() - 1;
+        match character {
+            ':' => fields.push((String::new(), false)),
+            '\\' => fields[last] = (format!("{}{}", fields[last].0, characters.next().unwrap_or('\\')), true),
+            _ => fields[last].0.push(character),
+        }
+    }
+    let field =
+        |(place, (text, escaped)): (usize, (String, bool))| (place > 3 || escaped || text != "*").then_some(text);
+    fields.into_iter().enumerate().map(field).collect()
+}
+
+fn find(text: &str, server: &ServerAddress) -> Option<Secret> {
+    let (port, database) = (server.port.to_string(), server.database.as_ref().unwrap_or(&server.user));
+    let wanted = [&server.host, &port, database, &server.user];
+    let matches = |fields: &Vec<Option<String>>| {
+        fields.len() > 4 && fields.iter().zip(wanted).all(|(field, own)| field.as_ref().is_none_or(|text| text == own))
+    };
+    let mut lines = text.lines().filter(|line| !line.starts_with('#')).map(fields);
+    lines.find(matches)?.swap_remove(4).map(Secret)
+}
+
+/// The first matching line's password. A file that does not exist has none.
+pub fn password(path: &Path, server: &ServerAddress) -> Result<Option<Secret>, Invalid> {
+    let Ok(file) = path.metadata() else { return Ok(None) };
+    if file.permissions().mode() & 0o077 != 0 {
+        invalid!("others may read {0}, so it is not used; run chmod 600 {0}", path.display());
+    }
+    Ok(find(&String::from_utf8_lossy(&super::read_bytes(path, LARGEST_BYTES)?), server))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_line_that_matches_wins() {
+        let text = "# db:*:*:*:no\nshort:line\ndb:5432:other:dba:no\n\\*:*:*:*:no\n\\:\\:1:*:*:*:six\ndb:*:shop:dba:a\\:b\\\\\r\n*:*:*:*:*";
+        for (host, expected) in [("db", "a:b\\"), ("::1", "six"), ("elsewhere", "*")] {
+            let (user, database) = ("dba".to_owned(), Some("shop".to_owned()));
+            let server = ServerAddress { host: host.into(), port: 5432, user, database, ..ServerAddress::default() };
+            assert_eq!(find(text, &server).unwrap().0, expected);
+        }
+    }
+}
