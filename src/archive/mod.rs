@@ -10,6 +10,7 @@ mod custody;
 mod dest_replica;
 mod end;
 mod family;
+pub mod find;
 mod gates;
 mod hold;
 mod journal;

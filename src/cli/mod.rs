@@ -5,6 +5,7 @@ mod conflict;
 mod conn;
 mod control;
 mod daemon;
+mod find;
 mod group;
 mod history;
 mod import;
@@ -61,6 +62,8 @@ enum Command {
     Archive(moving::Move<ArchiveStep>),
     /// Move rows back from an archive
     Restore(moving::Move<RestoreStep>),
+    /// Find a row in production and in its archive, by key or indexed column
+    Find(find::Find),
     /// List the rows that a run left, with the reason for each
     Left(conflict::Left),
     /// Look at a key that both sides hold, or settle it
@@ -150,6 +153,7 @@ async fn in_store(store: &Store, command: Command) -> Exit {
     match command {
         Command::Archive(arguments) => moving::run(store, Step::Archive(arguments.step), &arguments.manner).await,
         Command::Restore(arguments) => moving::run(store, Step::Restore(arguments.step), &arguments.manner).await,
+        Command::Find(arguments) => arguments.run(store).await,
         Command::Left(arguments) => arguments.run(store).await,
         Command::Conflict(command) => command.run(store).await,
         Command::Exempt(command) => command.run(store).await,

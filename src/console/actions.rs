@@ -64,6 +64,7 @@ actions! {
     NextTheme: "T", Looks, "theme", "Next theme";
     Settings: ",", Changes, "settings", "Change limits and retention";
     ResumeDraft: "D", Changes, "drafts", "Resume an unsaved job";
+    Find: "F", Looks, "find", "Find a row in production and its archive";
     ImportCrontab: "I", Changes, "import", "Import a crontab file";
 
     Open: "enter", Looks, "open", "Open the selected item";
@@ -93,6 +94,8 @@ actions! {
     Restore: "R", Changes, "restore", "Restore archived rows";
     Stayed: "s", Looks, "stayed", "List the rows that stayed";
     LiftExemptions: "X", Changes, "unexempt", "Let archives take the restored rows again";
+    Shards: "S", Looks, "shards", "Show each shard's progress";
+    Rerun: "A", Changes, "again", "Run the shards that did not succeed again";
     ByJob: "f", Looks, "by job", "Only one job's runs";
     ByStatus: "s", Looks, "by status", "Only runs with a status";
     ByDate: "d", Looks, "by date", "Only runs between two dates";
@@ -123,6 +126,12 @@ actions! {
     Describe: "enter", Looks, "describe", "Show columns and indexes";
     ArchiveTable: "n", Changes, "new job", "Create a job for this table";
     Uncovered: "u", Looks, "without job", "Only tables without a job, or all";
+    SyncInventory: "i", Changes, "inventory", "Sync connections and groups from an inventory";
+    NewGroup: "n", Changes, "new group", "Add a group of shards";
+    EditGroup: "e", Changes, "edit", "Edit the group, or add a range of shards";
+    DeleteGroup: "d", Changes, "delete", "Delete the group";
+    TestGroup: "t", Looks, "test", "Test every connection of the group";
+    ArchiveGroup: "n", Changes, "new job", "Create a job for this group";
     NewChannel: "n", Changes, "new channel", "Add an alert channel";
     EditChannel: "e", Changes, "edit", "Edit the channel";
     DeleteChannel: "d", Changes, "delete", "Delete the channel";
@@ -155,8 +164,8 @@ use Action::*;
 pub const SCREENS: [Action; 7] = [Dashboard, Jobs, Runs, Connections, Alerts, Audit, OwnLog];
 pub const SCROLLING: [Action; 6] = [Up, Down, PageUp, PageDown, First, Last];
 /// What works on every page, after the page's own actions.
-pub const EVERYWHERE: [Action; 11] =
-    [Back, Help, Palette, Quit, NewJob, ResumeDraft, ImportCrontab, Settings, NextTheme, Suspend, Redraw];
+pub const EVERYWHERE: &[Action] =
+    &[Back, Help, Palette, Quit, NewJob, Find, ResumeDraft, ImportCrontab, Settings, NextTheme, Suspend, Redraw];
 
 impl Action {
     /// Whether a key types a character, and so belongs to a text box while one has the cursor.

@@ -110,7 +110,7 @@ impl App {
         }
         let mut general = match view.is_dialog() {
             true => vec![Action::Back, Action::Suspend, Action::Redraw],
-            false => EVERYWHERE.into_iter().chain(SCREENS).collect(),
+            false => EVERYWHERE.iter().copied().chain(SCREENS).collect(),
         };
         general.retain(|action| !own.contains(action));
         general.retain(|action| !own.iter().any(|own| action.shown_key(false).is_some_and(|key| own.has_key(key))));
@@ -173,6 +173,7 @@ impl App {
             Action::Redraw => effects.errand(Errand::Redraw),
             Action::NewJob => editor::create(None, effects),
             Action::ResumeDraft => editor::offer_drafts(effects, true),
+            Action::Find => commands::find::ask(effects),
             Action::ImportCrontab => commands::jobs::import_crontab(effects),
             _ => view.act(action, effects),
         });

@@ -5,6 +5,7 @@ mod engine;
 mod error;
 mod filter;
 mod layout;
+mod look_up;
 mod marker;
 mod mysql;
 mod postgres;

@@ -114,9 +114,9 @@ pub async fn shards_of(store: &Store, run: &Run) -> Result<Vec<ShardResult>> {
     Ok(results)
 }
 
-/// Queues the shards of a run that did not succeed, and the steps that never began. A job is taken as it is now,
+/// The shards of a run that did not succeed, and the steps that never began. A job is taken as it is now,
 /// since it may have been mended.
-pub async fn rerun(store: &Store, id: i64, ignore_window: bool) -> Result<Run> {
+pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
     let run = super::runs::get(store, id).await?;
     if run.status.is_live() {
         bail!("run {id} is still going; wait for it or kill it first");
@@ -146,5 +146,10 @@ pub async fn rerun(store: &Store, id: i64, ignore_window: bool) -> Result<Run> {
     if !any {
         invalid!("run {id} has no shard that did not succeed");
     }
-    super::runs::start(store, &Job { steps, window: job.window.filter(|_| !ignore_window), ..job }).await
+    Ok(Job { steps, ..job })
+}
+
+pub async fn rerun(store: &Store, id: i64, ignore_window: bool) -> Result<Run> {
+    let job = remainder(store, id).await?;
+    super::runs::start(store, &Job { window: job.window.filter(|_| !ignore_window), ..job }).await
 }

@@ -3,6 +3,7 @@
 pub mod channels;
 pub mod connections;
 pub mod demo;
+pub mod find;
 pub mod forecast;
 pub mod groups;
 pub mod imports;

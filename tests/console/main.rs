@@ -1,6 +1,7 @@
 //! The console, driven by keys through a real pseudo-terminal.
 
 mod editor;
+mod fleet;
 mod journeys;
 mod logs;
 mod manners;

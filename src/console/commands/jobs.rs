@@ -10,7 +10,7 @@ use crate::console::actions::Action;
 use crate::console::dialogs::{FormDialog, Item, Picker, Question};
 use crate::console::editor;
 use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind};
+use crate::console::form::{Field, Kind, typed_path};
 use crate::console::log::LogViewer;
 use crate::console::pages::JobPage;
 use crate::console::screens::Runs;
@@ -56,7 +56,7 @@ async fn start_all(store: &Store, jobs: &[Job]) -> Result<String> {
 }
 
 /// The jobs start as they were shown, whoever edits them meanwhile.
-fn trigger(names: &[String], jobs: Vec<Job>, effects: &mut Effects) {
+pub fn trigger(names: &[String], jobs: Vec<Job>, effects: &mut Effects) {
     let closed = jobs.iter().filter_map(|job| {
         let window = job.closed_window(effects.now)?;
         Some(Note::new(Tone::Warn, format!("{} is outside its window, {window}, and will run without it.", job.name)))
@@ -186,9 +186,7 @@ fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
 /// The file that was named, or else a copy of the account's own crontab.
 fn crontab_file(named: Option<&str>, copy: &tempfile::NamedTempFile) -> Result<PathBuf> {
     if let Some(named) = named {
-        anyhow::ensure!(named != "-", "file must be a path");
-        let account = named.strip_prefix("~/").zip(std::env::home_dir());
-        return Ok(account.map_or(named.into(), |(rest, folder)| folder.join(rest)));
+        return typed_path(named);
     }
     let listed = std::process::Command::new("crontab").arg("-l").stdout(copy.reopen()?).output();
     let listed = listed.context("file is needed, since `crontab -l` cannot run")?;

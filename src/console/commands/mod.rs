@@ -2,7 +2,9 @@
 
 pub mod channels;
 pub mod connections;
+pub mod find;
 pub mod general;
+pub mod groups;
 pub mod jobs;
 pub mod plans;
 pub mod restore;

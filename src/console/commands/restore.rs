@@ -15,7 +15,10 @@ use crate::model::step::Step;
 use crate::ops;
 use crate::store::Store;
 
-fn confirm(mut step: Step, effects: &mut Effects) {
+const SHARED_WITH_ARCHIVE: [&str; 8] =
+    ["source", "table", "dest", "dest_table", "group", "merge_as", "child", "allow_triggers"];
+
+pub fn confirm(mut step: Step, effects: &mut Effects) {
     let question = plans::question("Restore these rows?".to_owned(), Vec::new(), vec![Job::ad_hoc(step.clone())]);
     let start = async move |store: &Store| {
         ops::jobs::save_passwords(store, &step.strip_passwords()?)?;
@@ -57,7 +60,7 @@ pub fn of_run(run: &Run, effects: &mut Effects) {
     } else {
         &["exempt"]
     };
-    let hidden = ["run", "source", "table", "dest", "dest_table", "where", "child"];
+    let hidden = ["run", "source", "table", "dest", "dest_table", "where", "child", "group", "dest_index"];
     open_form(
         format!("Restore the rows that run {} moved", run.id),
         &Table::new(),
@@ -70,14 +73,14 @@ pub fn of_run(run: &Run, effects: &mut Effects) {
 /// `values` holds what is known of the ends.
 pub fn by_filter(values: &Table, effects: &mut Effects) {
     let shown = ["source", "table", "dest", "where", "exempt"];
-    open_form("Restore rows".to_owned(), values, (&shown, &["run", "step"]), None, effects);
+    open_form("Restore rows".to_owned(), values, (&shown, &["run", "step", "dest_index"]), None, effects);
 }
 
 pub fn for_job(job: &Job, effects: &mut Effects) {
-    let archive = job.steps.iter().find(|step| matches!(step, Step::Archive(step) if step.dest.is_some()));
+    let archive = job.steps.iter().find(|step| matches!(step, Step::Archive(step) if !step.purge));
     let Some(mut values) = archive.and_then(|step| Table::try_from(step).ok()) else {
         return effects.toast(Tone::Warn, "this job archives no rows");
     };
-    values.retain(|key, _| ["source", "table", "dest", "dest_table", "child", "allow_triggers"].contains(&key));
+    values.retain(|key, _| SHARED_WITH_ARCHIVE.contains(&key));
     by_filter(&values, effects);
 }

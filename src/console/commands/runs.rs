@@ -9,7 +9,7 @@ use crate::console::dialogs::{FormDialog, Question};
 use crate::console::effects::Effects;
 use crate::console::form::{Field, decode};
 use crate::console::log::LogViewer;
-use crate::console::pages::{JobPage, RunPage};
+use crate::console::pages::{JobPage, RunPage, ShardsPage};
 use crate::console::theme::Tone;
 use crate::console::widgets::{Note, phrases};
 use crate::model::limits::Limits;
@@ -25,6 +25,8 @@ pub fn actions(run: &Run) -> Vec<Action> {
     let offers = [
         (true, Action::Open),
         (true, Action::OpenLog),
+        (run.progress.shards.is_some(), Action::Shards),
+        (!is_live && run.progress.shards.is_some_and(|shards| shards.succeeded < shards.total), Action::Rerun),
         (is_live, Action::Kill),
         (is_live && run.requests.pause, Action::Resume),
         (run.status == Status::Running && !run.requests.pause, Action::Pause),
@@ -95,6 +97,16 @@ fn retune(run: &Run, effects: &mut Effects) {
     });
 }
 
+fn rerun(id: i64, effects: &mut Effects) {
+    effects.fetch(
+        async move |store| ops::groups::remainder(store, id).await,
+        |job, effects| {
+            let names = [job.name.clone()].map(|name| if name.is_empty() { "the shards".to_owned() } else { name });
+            super::jobs::trigger(&names, vec![job], effects);
+        },
+    );
+}
+
 fn lift_exemptions(id: i64, effects: &mut Effects) {
     let notes = vec![Note::new(Tone::Warn, "The next archive or purge takes these rows again if they are due.")];
     effects.open(Question::new(format!("Lift the exemptions of run {id}?"), notes).on_yes(
@@ -115,6 +127,8 @@ pub fn act(action: Action, run: &Run, effects: &mut Effects) {
         (Action::OpenJob, Some(job)) => effects.open(JobPage::new(job)),
         (Action::Trigger, Some(job)) => super::jobs::act(action, vec![job], effects),
         (Action::Kill, _) => kill(std::slice::from_ref(run), effects),
+        (Action::Shards, _) => effects.open(ShardsPage::new(id)),
+        (Action::Rerun, _) => rerun(id, effects),
         (Action::Retune, _) => retune(run, effects),
         (Action::Restore, _) => restore::of_run(run, effects),
         (Action::LiftExemptions, _) => lift_exemptions(id, effects),

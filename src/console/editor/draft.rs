@@ -19,6 +19,7 @@ use crate::model::text::counted;
 use crate::store::home::{Home, is_locked, try_lock};
 
 const EXTENSION: &str = "draft";
+const PLACES: [&str; 5] = ["source", "dest", "connection", "replica", "dest_replica"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Draft {
@@ -46,9 +47,7 @@ impl Draft {
     /// A URL goes without its password, and one that is too unfinished to tell is left out.
     pub fn write(mut self, file: &mut Option<DraftFile>, home: &Home) -> Result<()> {
         for (key, value) in self.tables.iter_mut().flatten() {
-            if let Some(url) =
-                value.as_str().filter(|text| ["source", "dest", "connection"].contains(&key.as_str()) && is_url(text))
-            {
+            if let Some(url) = value.as_str().filter(|text| PLACES.contains(&key.as_str()) && is_url(text)) {
                 *value = Address::parse(url).map(|address| address.to_string()).unwrap_or_default().into();
             }
         }

@@ -37,6 +37,11 @@ async fn check_in_home(store: &Store, job: &Job, is_new: bool) -> Result<Result<
         }
     }
     for (section, step) in (1..).zip(&job.steps) {
+        if let Some(group) = step.group()
+            && let Err(error) = ops::groups::get(store, group).await
+        {
+            return Ok(Err(located(section, "group", error)));
+        }
         let keys = if step.moves_rows() { ["source", "dest"] } else { ["connection", ""] };
         for (key, place) in keys.into_iter().zip(step.places()).filter(|(_, place)| !is_url(place)) {
             if let Err(error) = places::named(store, place).await {

@@ -10,7 +10,7 @@ use crate::console::widgets::TextBox;
 /// Options whose text may span lines.
 const MULTILINE: [&str; 4] = ["command", "input", "sql", "where"];
 /// Options whose values the store or a server can list.
-const LOOKED_UP: [&str; 5] = ["source", "dest", "connection", "table", "column"];
+const LOOKED_UP: &[&str] = &["source", "dest", "connection", "replica", "dest_replica", "group", "table", "column"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Kind {
@@ -100,6 +100,10 @@ impl Field {
     /// A field for each of a command's options, filled from `values`.
     pub fn all_of(options: &clap::Command, values: &Table) -> Vec<Self> {
         options.get_arguments().map(|option| Self::of(option).filled(values.get(option.get_id().as_str()))).collect()
+    }
+
+    pub fn of_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 
     pub fn filled(mut self, value: Option<&Value>) -> Self {

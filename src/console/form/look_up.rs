@@ -11,12 +11,36 @@ use crate::console::theme::Tone;
 use crate::console::view::View;
 use crate::console::widgets::Note;
 use crate::db::Table;
-use crate::model::text::{bytes, count, short_count};
-use crate::ops::connections;
+use crate::model::group::{Shard, TABLE};
+use crate::model::text::{bytes, count, counted, short_count};
+use crate::ops::{connections, groups};
 use crate::store::Store;
 
 async fn connection_items(store: &Store) -> Result<Vec<Item<String>>> {
     Ok(store.connections().await?.into_iter().map(|connection| Item::named(connection.name, connection.url)).collect())
+}
+
+async fn group_items(store: &Store) -> Result<Vec<Item<String>>> {
+    let item = |group: groups::GroupSummary| Item::named(group.name, counted(group.shards as u64, "shard"));
+    Ok(groups::list(store).await?.into_iter().map(item).collect())
+}
+
+/// It stands for the others, whose tables are the same.
+async fn first_shard(store: &Store, group: &str) -> Result<Shard> {
+    Ok(groups::get(store, group).await?.shards()?.swap_remove(0))
+}
+
+/// By the names that a step gives them.
+async fn group_table_items(store: &Store, group: &str) -> Result<Vec<Item<String>>> {
+    let shard = first_shard(store, group).await?;
+    let (prefix, suffix) = shard.table.split_once(TABLE).unwrap_or_default();
+    let item = |entry: connections::CatalogEntry| {
+        let named = entry.facts.table.strip_prefix(prefix)?.strip_suffix(suffix)?;
+        let is_ours =
+            shard.database.as_ref().map_or(entry.name == entry.facts.table, |own| *own == entry.facts.database);
+        is_ours.then(|| Item::named(named, format!("{:>10} on shard {}", bytes(entry.facts.bytes), shard.name)))
+    };
+    Ok(connections::tables(store, &shard.source).await?.into_iter().filter_map(item).collect())
 }
 
 async fn table_items(store: &Store, source: &str) -> Result<Vec<Item<String>>> {
@@ -63,6 +87,7 @@ pub fn choose<V: View>(
     let (Some(field), Place::Field(index, _)) = (form.field(), form.focus) else { return };
     let (key, owner, section) = (field.key.clone(), effects.address::<V>(), &form.sections[index]);
     let (source, table) = (section.text_of("source").to_owned(), section.text_of("table").to_owned());
+    let group = section.text_of("group").to_owned();
     let chosen = move |value: String, effects: &mut Effects| {
         effects.tell(owner, move |view, effects| {
             let form = form_of(view, effects);
@@ -72,7 +97,15 @@ pub fn choose<V: View>(
     };
     let picker = Picker::new(format!("Choose the {}", field.label()), Vec::new(), chosen);
     let picker = match field.key.as_str() {
-        "table" | "column" if source.is_empty() => return effects.toast(Tone::Warn, "choose the source first"),
+        "group" => picker.loading(group_items),
+        "table" if !group.is_empty() => picker.loading(async move |store| group_table_items(store, &group).await),
+        "column" if !group.is_empty() && !table.is_empty() => picker.loading(async move |store| {
+            let shard = first_shard(store, &group).await?;
+            column_items(store, &shard.source, &shard.table(&table)).await
+        }),
+        "table" | "column" if source.is_empty() && group.is_empty() => {
+            return effects.toast(Tone::Warn, "choose the source first");
+        }
         "column" if table.is_empty() => return effects.toast(Tone::Warn, "choose the table first"),
         "table" => picker.loading(async move |store| table_items(store, &source).await),
         "column" => picker.loading(async move |store| column_items(store, &source, &table).await),

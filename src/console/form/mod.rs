@@ -4,6 +4,8 @@ mod drawing;
 mod field;
 mod look_up;
 
+use std::path::PathBuf;
+
 use crossterm::event::{Event, KeyCode, KeyModifiers};
 use serde::de::DeserializeOwned;
 use toml::Table;
@@ -18,6 +20,13 @@ pub fn decode<T: DeserializeOwned>(values: Table) -> anyhow::Result<T> {
         let key = error.to_string().split_once("\nin `").map(|(_, key)| key.trim().trim_end_matches('`').to_owned());
         anyhow::anyhow!("{}{}", key.map(|key| key + ": ").unwrap_or_default(), error.message())
     })
+}
+
+/// A path as a shell would have read it. Standard input is the console's own.
+pub fn typed_path(text: &str) -> anyhow::Result<PathBuf> {
+    anyhow::ensure!(text != "-", "file must be a path");
+    let in_account = text.strip_prefix("~/").zip(std::env::home_dir());
+    Ok(in_account.map_or(text.into(), |(rest, folder)| folder.join(rest)))
 }
 
 #[derive(Debug, Clone, Default)]

@@ -1,12 +1,18 @@
 //! The pages that open over a screen, each about one thing.
 
 mod conflict;
+mod found;
+mod group;
 mod job;
 mod run;
+mod shards;
 mod stayed;
 mod tables;
 
+pub use found::FoundPage;
+pub use group::GroupPage;
 pub use job::JobPage;
 pub use run::RunPage;
+pub use shards::ShardsPage;
 pub use stayed::StayedPage;
 pub use tables::TablesPage;

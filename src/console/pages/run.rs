@@ -61,6 +61,13 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
         let lock = run.progress.longest_lock_ms.map(|longest| format!("; longest lock {longest} ms"));
         Note::fact("moved", counted(rows, "row") + &rate.unwrap_or_default() + &lock.unwrap_or_default())
     }));
+    notes.extend(run.progress.shards.map(|shards| {
+        Note::fact("shards", format!("{shards}; S lists them")).toned(if shards.failed > 0 {
+            Tone::Warn
+        } else {
+            Tone::Text
+        })
+    }));
     let stayed = run.rows_left.filter(|rows| *rows > 0);
     notes.extend(
         stayed.map(|rows| Note::fact("stayed", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)),

@@ -1,19 +1,22 @@
-//! The named connections, and whether they answer.
+//! The named connections and whether they answer, and the groups made of them.
 
 use std::collections::{HashMap, VecDeque};
 
-use ratatui::layout::Rect;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
 
 use crate::console::actions::Action;
 use crate::console::commands;
 use crate::console::effects::Effects;
-use crate::console::pages::TablesPage;
+use crate::console::pages::{GroupPage, TablesPage};
 use crate::console::theme::Tone;
 use crate::console::view::View;
 use crate::console::widgets::phrases::cell;
 use crate::console::widgets::{Browse, Canvas, Column, List, column};
 use crate::model::connection::Connection;
+use crate::model::text::count;
 use crate::ops;
+use crate::ops::groups::GroupSummary;
 
 const TESTS_AT_ONCE: usize = 16;
 const COLUMNS: [Column; 4] = [
@@ -23,8 +26,18 @@ const COLUMNS: [Column; 4] = [
     column("TEST", 16).growing(2),
 ];
 
+const GROUP_COLUMNS: [Column; 5] = [
+    column("NAME", 12).growing(1).up_to(32),
+    column("SHARDS", 6).right(),
+    column("SERVERS", 7).right(),
+    column("ARCHIVE", 7),
+    column("JOBS", 16).growing(2),
+];
+
 pub struct Connections {
     list: List<Connection>,
+    groups: List<GroupSummary>,
+    on_groups: bool,
     /// Each test's outcome, under the connection as it was when tested.
     tested: HashMap<String, (Connection, Tone, String)>,
     to_test: VecDeque<Connection>,
@@ -33,7 +46,18 @@ pub struct Connections {
 impl Connections {
     pub fn new() -> Self {
         let list = List::new(|one: &Connection| one.name.clone(), |one| format!("{} {}", one.name, one.url));
-        Self { list, tested: HashMap::new(), to_test: VecDeque::new() }
+        let groups = List::new(|group: &GroupSummary| group.name.clone(), |group| group.name.clone());
+        Self { list, groups, on_groups: false, tested: HashMap::new(), to_test: VecDeque::new() }
+    }
+
+    fn draw_groups(&mut self, canvas: &mut Canvas, area: Rect) {
+        let (theme, inside) = (canvas.theme, self.groups.panel(canvas, area, "Groups", self.on_groups));
+        let when_empty = "No groups of shards. Tab, then n adds one; i syncs an inventory.";
+        self.groups.draw(canvas, inside, (self.on_groups, when_empty), &GROUP_COLUMNS, |group| {
+            let [shards, servers] = [group.shards, group.servers].map(|number| count(number as u64));
+            [&group.name, &shards, &servers, group.archive, &group.jobs.join(", ")]
+                .map(|text| cell(theme, Tone::Text, text))
+        });
     }
 
     fn record(&mut self, connection: Connection, tone: Tone, text: String) {
@@ -64,16 +88,27 @@ impl Connections {
 impl View for Connections {
     fn actions(&self) -> Vec<Action> {
         use Action::*;
-        match self.list.selected() {
-            Some(_) => {
-                vec![Browse, NewConnection, EditConnection, TestConnection, TestAll, DeleteConnection, Filter, Selftest]
+        let own = match (self.on_groups, self.list.selected(), self.groups.selected()) {
+            (true, _, Some(_)) => vec![Open, NewGroup, EditGroup, TestGroup, DeleteGroup],
+            (true, _, None) => vec![NewGroup],
+            (false, Some(_), _) => {
+                vec![Browse, NewConnection, EditConnection, TestConnection, TestAll, DeleteConnection, Selftest]
             }
-            None => vec![NewConnection, Filter],
-        }
+            (false, None, _) => vec![NewConnection],
+        };
+        [own, vec![NextPanel, Previous, SyncInventory, Filter]].concat()
     }
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
+        let group = self.groups.selected().map(|group| group.name.clone()).unwrap_or_default();
         match (action, self.list.selected().cloned()) {
+            (Action::NextPanel | Action::Previous, _) => self.on_groups = !self.on_groups,
+            (Action::SyncInventory, _) => commands::groups::sync_inventory(effects),
+            (Action::NewGroup, _) => commands::groups::create(effects),
+            (Action::Open, _) => effects.open(GroupPage::new(group)),
+            (Action::EditGroup, _) => commands::groups::edit(group, effects),
+            (Action::TestGroup, _) => commands::groups::test(group, effects),
+            (Action::DeleteGroup, _) => commands::groups::delete(group, effects),
             (Action::NewConnection, _) => commands::connections::edit(None, effects),
             (Action::EditConnection, Some(connection)) => commands::connections::edit(Some(&connection), effects),
             (Action::DeleteConnection, Some(connection)) => commands::connections::delete(connection.name, effects),
@@ -92,10 +127,13 @@ impl View for Connections {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
+        let height = (self.groups.items().len().clamp(4, 100) as u16 + 3).min(area.height / 2);
+        let [area, groups] = Layout::vertical([Fill(1), Length(height)]).areas(area);
+        self.draw_groups(canvas, groups);
         let (theme, tested) = (canvas.theme, &self.tested);
-        let inside = self.list.panel(canvas, area, "Connections", true);
+        let inside = self.list.panel(canvas, area, "Connections", !self.on_groups);
         let when_empty = "No connections yet. n adds the server whose tables you want to archive.";
-        self.list.draw(canvas, inside, (true, when_empty), &COLUMNS, |connection| {
+        self.list.draw(canvas, inside, (!self.on_groups, when_empty), &COLUMNS, |connection| {
             let outcome = tested.get(&connection.name).filter(|(tested, ..)| tested == connection);
             [
                 cell(theme, Tone::Text, &connection.name),
@@ -109,9 +147,10 @@ impl View for Connections {
     fn refresh(&mut self, effects: &mut Effects) {
         effects
             .load(async |store| store.connections().await, |this: &mut Self, connections| this.list.set(connections));
+        effects.load(ops::groups::list, |this: &mut Self, groups| this.groups.set(groups));
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {
-        Some(&mut self.list)
+        Some(if self.on_groups { &mut self.groups } else { &mut self.list })
     }
 }

@@ -37,14 +37,16 @@ pub fn whole_seconds(span: Duration) -> String {
     if span.as_secs() == 0 { "0s".to_owned() } else { duration(span) }
 }
 
-/// A meter and its percent, `width` wide.
-pub fn progress(theme: &Theme, run: &Run, now: Moment, width: u16) -> Line<'static> {
-    let estimate = Estimate::of(run, now);
-    let Some((fraction, percent)) = estimate.fraction.zip(estimate.percent()) else { return status(theme, run.status) };
-    let tone = if outlook(run, now).0 == Tone::Warn { Tone::Warn } else { Tone::Accent };
-    let mut spans = meter(theme, fraction, width.saturating_sub(4), tone);
-    spans.push(theme.span(Tone::Title, format!(" {percent:>2}%")));
+/// A meter and its percent, `width` wide. It never says 100%.
+pub fn unfinished(theme: &Theme, fraction: f64, width: u16, tone: Tone) -> Line<'static> {
+    let mut spans = meter(theme, fraction.min(0.99), width.saturating_sub(4), tone);
+    spans.push(theme.span(Tone::Title, format!(" {:>2}%", ((fraction * 100.0) as u8).min(99))));
     spans.into()
+}
+
+pub fn progress(theme: &Theme, run: &Run, now: Moment, width: u16) -> Line<'static> {
+    let Some(fraction) = Estimate::of(run, now).fraction else { return status(theme, run.status) };
+    unfinished(theme, fraction, width, if outlook(run, now).0 == Tone::Warn { Tone::Warn } else { Tone::Accent })
 }
 
 /// It changes at most once a minute, so that an idle screen stays still.
@@ -118,7 +120,8 @@ pub fn step(step: &Step) -> String {
                 .map(|(column, age)| format!("{column} is older than {age}"));
             let due: Vec<String> = age.into_iter().chain(archive.filter.clone()).collect();
             let dest = archive.dest.as_ref().map(|dest| format!(" to {dest}")).unwrap_or_default();
-            format!("{} from {}{dest} where {}", step.title(), archive.source, due.join(" and "))
+            let source = step.group().map_or(archive.source.clone(), |group| format!("the group {group}"));
+            format!("{} from {source}{dest} where {}", step.title(), due.join(" and "))
         }
         Step::Restore(RestoreStep { filter: Some(filter), .. }) => format!("{} where {filter}", step.title()),
         Step::Restore(_) => step.title(),

@@ -1,0 +1,108 @@
+//! Looks for rows on both sides of a move, through an index only, and changes nothing.
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+
+use super::plan::prepare_for_filter;
+use super::request::Request;
+use super::survey::{self, Member};
+use crate::db::{Column, Db, Layout, Options, Table, TableName};
+use crate::model::invalid;
+
+pub const MOST_ROWS: usize = 20;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Sighting {
+    /// `source` or `dest`.
+    pub side: &'static str,
+    pub server: String,
+    pub table: String,
+    pub key: String,
+    /// Each column, and its value as people read it.
+    pub values: Vec<(String, String)>,
+    /// Picks this row alone.
+    #[serde(rename = "where")]
+    pub filter: String,
+}
+
+/// Each is `COLUMN=VALUE`, or a bare value for the key's next column.
+fn terms<'a>(member: &Member, typed: &'a [String]) -> Result<Vec<(String, &'a str)>> {
+    let (mut key, mut terms) = (member.key.iter(), Vec::new());
+    for text in typed {
+        terms.push(match (text.split_once('='), &member.production) {
+            (Some((name, value)), table) => (survey::column(table, name.trim())?.name.clone(), value),
+            (None, table) => match key.next() {
+                Some(name) => (name.clone(), text.as_str()),
+                None => invalid!(
+                    "the key of {} is ({}); write other values as COLUMN=VALUE",
+                    table.name,
+                    member.key.join(", ")
+                ),
+            },
+        });
+    }
+    Ok(terms)
+}
+
+async fn search(
+    db: &mut Db,
+    side: &'static str,
+    table: &Table,
+    member: &Member,
+    request: &Request,
+    typed: &[String],
+) -> Result<Vec<Sighting>> {
+    let terms = terms(member, typed)?;
+    let names: Vec<String> = terms.iter().map(|(name, _)| name.clone()).collect();
+    let Some(index) = table.index_starting_with(&names) else {
+        let remedy = if side == "dest" {
+            format!("; the step's dest_index = [\"{}\"] adds one", names.join("+"))
+        } else {
+            String::new()
+        };
+        bail!("{} has no index that starts with ({}), so it was not searched{remedy}", table.name, names.join(", "));
+    };
+    let values = terms.iter().map(|(name, value)| Ok((survey::column(table, name)?, *value)));
+    let values: Vec<(&Column, &str)> = values.collect::<Result<_>>()?;
+    prepare_for_filter(db, &db.server().clone(), table, request).await?;
+    let layout = Layout::new(table, &member.production.columns, &member.key, None);
+    let rows = db.look_up(&layout, index, &values, MOST_ROWS).await?;
+    let sighting = |row| Sighting {
+        side,
+        server: db.server().endpoint.clone(),
+        table: table.name.to_string(),
+        key: db.show_named(layout.key_fields(), &layout.key_of(row)),
+        values: layout
+            .fields
+            .iter()
+            .zip(row.cells())
+            .map(|(field, cell)| (field.column.name.clone(), db.show(field, cell)))
+            .collect(),
+        filter: db.filter_for(&layout, row),
+    };
+    Ok(rows.iter().map(sighting).collect())
+}
+
+/// What the source holds, then the archive if there is one. `child` picks a table other than the root.
+pub async fn find(request: &Request, child: Option<&str>, typed: &[String]) -> Result<Vec<Result<Vec<Sighting>>>> {
+    let options = Options { label: "find".to_owned(), ..request.db_options() };
+    let mut production = Db::connect(&request.production, &options).await.context("source")?;
+    let mut members = survey::production_members(&mut production, request).await?;
+    let child = child.and_then(|name| TableName::parse(name, Some(&members[0].production.name.database)));
+    let place = members.iter().position(|member| Some(&member.production.name) == child.as_ref()).unwrap_or(0);
+    terms(&members[place], typed)?;
+    let mut sides =
+        vec![search(&mut production, "source", &members[place].production, &members[place], request, typed).await];
+    if let Some(address) = &request.archive {
+        let in_archive = async {
+            let mut archive = Db::connect(address, &Options { may_be_missing: true, ..options }).await?;
+            survey::add_archives(&mut archive, request, &mut members).await?;
+            match &members[place].archive {
+                Some(table) => search(&mut archive, "dest", table, &members[place], request, typed).await,
+                None => Ok(Vec::new()),
+            }
+        };
+        sides.push(in_archive.await.context("dest"));
+    }
+    Ok(sides)
+}

@@ -1,0 +1,130 @@
+//! Defining and testing groups, and syncing an inventory.
+
+use clap::Args;
+use toml::{Table, Value};
+
+use crate::console::dialogs::{FormDialog, Item, Picker, Question};
+use crate::console::effects::Effects;
+use crate::console::form::{Field, Kind, decode, typed_path};
+use crate::console::theme::Tone;
+use crate::console::widgets::Note;
+use crate::model::group::{Group, ShardRange};
+use crate::model::invalid;
+use crate::model::inventory::Inventory;
+use crate::model::text::counted;
+use crate::ops::connections::Tested;
+use crate::ops::groups;
+use crate::ops::inventory::{self, Change, Origin};
+
+/// `place` is the range that the form shows; past the last, it is a new one.
+fn edit_range(old: Option<Group>, place: usize, effects: &mut Effects) {
+    let range = old.as_ref().and_then(|group| Table::try_from(group.ranges.get(place)?).ok()).unwrap_or_default();
+    let mut fields = Field::all_of(&ShardRange::augment_args(clap::Command::new("range")), &range);
+    // They take patterns, which no list can offer.
+    fields.iter_mut().filter(|field| field.kind == Kind::LookedUp).for_each(|field| field.kind = Kind::Text);
+    let mut name = Field::new("name", "Name that steps use for the group");
+    if let Some(old) = &old {
+        name = name.of_kind(Kind::Fixed).filled(Some(&old.name.as_str().into()));
+        fields[0].help += ". Empty removes this range from the group";
+    }
+    fields.insert(0, name);
+    let title = if old.is_some() { "Edit the group" } else { "New group" };
+    effects.open(FormDialog::new(title, fields, move |mut values, submission| {
+        let old = old.clone();
+        submission.carry_out(async move |store| {
+            if let Some(old) = &old
+                && groups::get(store, &old.name).await? != *old
+            {
+                anyhow::bail!("someone changed this group meanwhile; press Esc and open it again");
+            }
+            let name = values.remove("name").and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default();
+            let (range, replace): (ShardRange, bool) = (decode(values)?, old.is_some());
+            let mut group = old.unwrap_or(Group { name, ranges: Vec::new() });
+            let kept = (!replace || !range.shards.is_empty()).then_some(range);
+            group.ranges.splice(place..group.ranges.len().min(place + 1), kept);
+            let done = format!("{} saved, with {}", group.name, counted(group.shards()?.len() as u64, "shard"));
+            groups::save(store, group, replace).await?;
+            Ok(|effects: &mut Effects| effects.toast(Tone::Good, done))
+        });
+    }));
+}
+
+pub fn create(effects: &mut Effects) {
+    edit_range(None, 0, effects);
+}
+
+pub fn edit(name: String, effects: &mut Effects) {
+    effects.fetch(
+        async move |store| groups::get(store, &name).await,
+        |group, effects| {
+            let item = |(place, range): (usize, &ShardRange)| Item {
+                label: format!("shards {}", range.shards),
+                detail: format!("on {}", range.source),
+                value: place,
+            };
+            let more = Item { label: "add a range".to_owned(), detail: String::new(), value: group.ranges.len() };
+            let items = group.ranges.iter().enumerate().map(item).chain([more]).collect();
+            effects.open(Picker::new("Edit which range?", items, |place, effects| {
+                edit_range(Some(group), place, effects)
+            }));
+        },
+    );
+}
+
+pub fn delete(name: String, effects: &mut Effects) {
+    let notes = vec![Note::plain("stowdeck forgets its shards. Their connections and their rows are kept.")];
+    effects.open(Question::new(format!("Delete the group {name}?"), notes).on_yes("delete", |effects| {
+        effects.change(async move |store| groups::remove(store, &name).await.map(|()| format!("{name} deleted")));
+    }));
+}
+
+pub fn test(name: String, effects: &mut Effects) {
+    effects.open(Question::new(format!("The connections of {name}"), Vec::new()).loading(async move |store| {
+        let mut tested = groups::test(store, &name).await?;
+        tested.sort_by_key(|one| one.ok);
+        let note = |Tested { name, ok, detail }| match ok {
+            true => Note::fact(name, format!("✓ {detail}")).toned(Tone::Good),
+            false => Note::fact(name, format!("✗ {detail}")).toned(Tone::Bad),
+        };
+        Ok(tested.into_iter().map(note).collect())
+    }));
+}
+
+fn confirm_sync(read: Inventory, prune: bool, changes: &[Change], effects: &mut Effects) {
+    let note = |change: &Change| {
+        let tone = if ["add", "keep"].contains(&change.action) { Tone::Text } else { Tone::Warn };
+        Note::fact(format!("{} {}", change.action, change.kind), format!("{}: {}", change.name, change.detail))
+            .toned(tone)
+    };
+    let notes: Vec<Note> = changes.iter().map(note).collect();
+    let number = counted(changes.iter().filter(|change| change.changes_anything()).count() as u64, "change");
+    if !changes.iter().any(Change::changes_anything) {
+        let notes = [Note::plain("The home already matches it.")].into_iter().chain(notes).collect();
+        return effects.open(Question::new("The inventory", notes));
+    }
+    effects.open(Question::new(format!("Make {number}?"), notes).on_yes("sync", move |effects| {
+        effects
+            .change(async move |store| inventory::apply(store, &read, prune).await.map(|_| format!("made {number}")));
+    }));
+}
+
+pub fn sync_inventory(effects: &mut Effects) {
+    let prune = Field::new("prune", "Remove what an earlier inventory brought and this one lacks, unless it is in use");
+    let fields = vec![
+        Field::new("file", "The inventory's path"),
+        Field::new("command", "Or a command that prints the inventory"),
+        prune.of_kind(Kind::Flag),
+    ];
+    effects.open(FormDialog::new("Sync an inventory", fields, |values, submission| {
+        submission.carry_out(async move |store| {
+            let origin = match ["file", "command"].map(|key| values.get(key).and_then(Value::as_str)) {
+                [Some(file), None] => Origin::File(typed_path(file)?),
+                [None, Some(command)] => Origin::Command(command.to_owned()),
+                _ => invalid!("file or command is needed, and not both"),
+            };
+            let (read, prune) = (inventory::read(&origin).await?, values.contains_key("prune"));
+            let changes = inventory::preview(store, &read, prune).await?;
+            Ok(move |effects: &mut Effects| confirm_sync(read, prune, &changes, effects))
+        });
+    }));
+}
