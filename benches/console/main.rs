@@ -85,7 +85,7 @@ fn key_to_frame(console: &mut Terminal) -> f64 {
     part("dashboard panels", console, &["\t"], 140);
     part("scrolling jobs", console.press("2").sees("10,000 jobs"), &[down, down, down, page], 75);
     part("filtering jobs", console.press("/").sees("─ / "), &["0", "4", "2", erase, erase, erase], 25);
-    part("scrolling runs", console.press("\r3").sees("STATUS"), &[down], 150);
+    part("scrolling runs", console.press("\r3").sees("the latest "), &[down], 150);
     part("the palette", console.press(":").sees("Theme mono"), &["j", "4", "2", erase, erase, erase], 25);
     report("key to frame", times)
 }
@@ -108,7 +108,7 @@ fn huge_log(home: &Home) -> Result<(f64, f64)> {
     log.sync_all()?;
 
     let (mut console, _) = open(home);
-    console.press("3").sees("STATUS");
+    console.press("3").sees("the latest ");
     let pressed = Instant::now();
     console.press("l").sees("the last line");
     let opened = milliseconds(pressed.elapsed());

@@ -99,7 +99,8 @@ impl Plan {
             ));
         }
         lines.push(("rows", format!("{}, in a table of about {}", self.rows_text(), count(self.table_rows))));
-        let sizes = [(self.dest_bytes, "the dest"), (self.log_bytes, "the replication log, for the deletes")];
+        let arriving = if self.action == Direction::Restore.name() { "the source" } else { "the dest" };
+        let sizes = [(self.dest_bytes, arriving), (self.log_bytes, "the replication log, for the deletes")];
         let sizes =
             sizes.iter().filter(|(size, _)| *size > 0).map(|(size, to)| format!("about {} to {to}", bytes(*size)));
         lines.extend(sizes.reduce(|a, b| format!("{a}; {b}")).map(|sizes| ("space", sizes)));

@@ -1,7 +1,7 @@
 //! Groups, inventories, and finding a row.
 
 use crate::support::{Home, Server};
-use crate::terminal::{ENTER, ESC, SUBMIT, TAB, Terminal};
+use crate::terminal::{ENTER, ESC, SUBMIT, TAB, Terminal, UP};
 
 #[test]
 fn mariadb_a_group_is_defined_archived_mended_and_searched_by_keys() {
@@ -20,7 +20,7 @@ fn mariadb_a_group_is_defined_archived_mended_and_searched_by_keys() {
     console.press("4i").sees("Sync an inventory").press("~/fleet.toml").press(SUBMIT).sees("Make 2 changes?");
     console.press("y").sees("made 2 changes").press(TAB).press("n").sees("New group");
     console.press(&["sales", "{0..3}", "shops", "", "{table}_{shard}", "", "history"].join(TAB)).press(SUBMIT);
-    console.sees("there is none").go_to("source").press("\x7f").press(SUBMIT).sees("sales saved, with 4 shards");
+    console.sees("there is none").press(&UP.repeat(4)).press("\x7f").press(SUBMIT).sees("sales saved, with 4 shards");
     console.sees("› sales").press("t").sees("✓ MariaDB").press(ESC).loses("✓ MariaDB").press(ENTER).sees("{table}_3");
 
     console.press("n").sees("New job").press("old-orders");
@@ -37,7 +37,7 @@ fn mariadb_a_group_is_defined_archived_mended_and_searched_by_keys() {
         .press("y")
         .sees("triggered");
     home.wait_for_run("the first run", |run| !run["ended_at"].is_null());
-    console.press("3").sees("A again").press("S").sees("3 of 4 shards done, 1 failed").sees("there is no table");
+    console.press("3").sees("S shards").press("S").sees("3 of 4 shards done, 1 failed").sees("there is no table");
 
     source.execute(&table(2));
     console.press("A").sees("1 shard on").sees(" y  trigger").press("y").sees("run 2 of old-orders triggered");

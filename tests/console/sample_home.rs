@@ -38,6 +38,7 @@ pub fn fill(home: &Home) -> Vec<File> {
     for line in [
         "conn add chat mysql://archiver@127.0.0.1:1/chat --password-env CHAT_PASSWORD",
         "conn add history mysql://archiver@127.0.0.1:2/history",
+        "group add sales --shards {00..63} --source chat --table {table}_{shard} --dest history --merge",
         "alert add on-call slack http://127.0.0.1:3/hook",
     ] {
         home.run(line).exits(0);

@@ -16,13 +16,22 @@ FROM past ORDER BY at, name;
 INSERT INTO runs (id, job, title, origin, status, queued_at, started_at, rows_moved, usual_ms, admitted, reason, progress, steps)
 VALUES
 (2001, 'im-message', 'im-message', 'schedule', 'running', $now - 510000, $now - 510000, 1803000, 620000, 1, NULL,
- '{"fraction":0.64,"rows_per_second":3535,"seconds_left":287,"longest_lock_ms":48,"threads":["source 7301","dest 912"],
+ '{"fraction":0.64,"rows_per_second":3535,"seconds_left":287,"longest_lock_ms":48,
+   "shards":{"total":4,"running":2,"succeeded":1,"failed":1},"threads":["source 7301","dest 912"],
    "rates":[2100,3400,3600,3550,3700,3450,900,0,2800,3600,3650,3500,3580,3620,3400,3535]}',
  '[{"kind":"archive","title":"archive im_message","status":"running","attempts":1,"rows_moved":1803000}]'),
 (2002, 'backup', 'backup', 'manual', 'running', $now - 260000, $now - 260000, NULL, 200000, 1, NULL, '{}',
  '[{"kind":"shell","title":"shell backup","status":"running","attempts":1}]'),
 (2003, '订单归档', '订单归档', 'manual', 'queued', $now - 9000, NULL, NULL, NULL, 0, 'waits for run 2001', '{}',
  '[{"kind":"archive","title":"archive 订单"}]');
+
+INSERT INTO run_shards
+SELECT 2001, 1, key, json_patch(json_object('step', 1, 'shard', '0' || key, 'server', 'db' || (key / 2) || ':3306'), value)
+FROM json_each('[
+    {"status":"succeeded","rows_moved":704000},
+    {"status":"running","rows_moved":611000,"fraction":0.87},
+    {"status":"running","rows_moved":488000,"fraction":0.69,"waiting":"replica lag is 14s, over 5s"},
+    {"status":"failed","error":"there is no table chat.im_message_03 on db1:3306"}]');
 
 UPDATE jobs SET
     next_at = $now - 30000 + 60000 *

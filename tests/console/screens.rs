@@ -12,6 +12,7 @@ type Route<'a> = (&'a str, &'a [(&'a str, &'a str)]);
 
 /// `STOWDECK_TEST_FRAMES` names a folder for the same frames with their colours, to look at with `cat`.
 fn snapshot(home: &Home, routes: &[Route], everywhere: &str) {
+    let temporary_file = regex_lite::Regex::new(r"  /\S{3,} *").unwrap();
     for ((name, route), size) in routes.iter().flat_map(|route| [(route, SMALL), (route, LARGE)]) {
         let mut command = terminal::command(home, BINARY, &[]);
         command.env("STOWDECK_SHOWN_TIME", SHOWN_TIME);
@@ -27,7 +28,7 @@ fn snapshot(home: &Home, routes: &[Route], everywhere: &str) {
             std::fs::write(format!("{folder}/{name}.ansi"), console.screen().contents_formatted()).unwrap();
         }
         insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
-            insta::assert_snapshot!(name, console.text());
+            insta::assert_snapshot!(name, temporary_file.replace_all(&console.text(), "  FILE "));
         });
     }
 }
@@ -42,12 +43,14 @@ fn the_screens_of_a_busy_home() {
         ("jobs", &[jobs]),
         ("job", &[jobs, ("j", "› im-message"), (ENTER, "Duration")]),
         ("editor", &[jobs, ("j", "› im-message"), ("e", "quietest")]),
-        ("runs", &[("3", "STATUS")]),
+        ("runs", &[("3", "the latest 200")]),
         ("run", &[live_run, (ENTER, "Rows a second")]),
+        ("shards", &[live_run, ("S", "replica lag")]),
         ("kill", &[live_run, ("x", "Kill run")]),
         ("retune", &[live_run, ("u", "Retune run")]),
         ("log", &[live_run, ("l", "reconnected"), ("/rows\r", "› 14:14")]),
-        ("connections", &[("4", "history")]),
+        ("connections", &[("4", "history"), ("", "sales")]),
+        ("group", &[("4", "sales"), ("\t\r", "{table}_03")]),
         ("alerts", &[("5", "backup failed"), (TAB, "› 08:42")]),
         ("audit", &[("6", "on-call")]),
         ("own_log", &[("7", "daemon 4242")]),
@@ -84,8 +87,13 @@ fn the_screens_that_ask_a_database() {
          step = [{ kind = 'archive', source = 'shop', table = 'orders', where = 'closed = 1', dest = 'vault' }]",
     );
     home.run("run orders --wait").exits(3);
-    let to_conflict = [("3", "STATUS"), (ENTER, "s lists them"), ("s", "enter compare"), (ENTER, "91.5")];
-    let routes: &[Route] =
-        &[("tables", &[("4", "vault"), (ENTER, "users")]), ("stayed", &to_conflict[..3]), ("conflict", &to_conflict)];
+    let to_conflict = [("3", "o job  f by job"), (ENTER, "s lists them"), ("s", "enter compare"), (ENTER, "91.5")];
+    let to_found = [("4", "vault"), (ENTER, "users"), ("F", "Find a row"), ("orders\t7\x13", "2 tables searched")];
+    let routes: &[Route] = &[
+        ("tables", &[("4", "vault"), (ENTER, "users")]),
+        ("find", &to_found[..3]), ("found", &to_found),
+        ("stayed", &to_conflict[..3]),
+        ("conflict", &to_conflict),
+    ];
     snapshot(&home, routes, "1 Dashboard");
 }

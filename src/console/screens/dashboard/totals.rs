@@ -38,6 +38,9 @@ fn draw_small(canvas: &mut Canvas, area: Rect, tally: &Tally) {
 }
 
 fn draw_large(canvas: &mut Canvas, area: Rect, tally: &Tally) {
+    if tally.runs == 0 {
+        return draw_small(canvas, area, tally);
+    }
     let [rate, results] = Layout::horizontal([Length(LARGE_RATE_WIDTH), Fill(1)]).spacing(3).areas(area);
     let (theme, tone) = (canvas.theme, rate_tone(tally));
     canvas.lines(below(rate, 1), large_digits(&tally.rate_text()).map(|line| theme.span(tone, line).into()));
