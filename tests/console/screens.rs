@@ -91,7 +91,8 @@ fn the_screens_that_ask_a_database() {
     let to_found = [("4", "vault"), (ENTER, "users"), ("F", "Find a row"), ("orders\t7\x13", "2 tables searched")];
     let routes: &[Route] = &[
         ("tables", &[("4", "vault"), (ENTER, "users")]),
-        ("find", &to_found[..3]), ("found", &to_found),
+        ("find", &to_found[..3]),
+        ("found", &to_found),
         ("stayed", &to_conflict[..3]),
         ("conflict", &to_conflict),
     ];
