@@ -39,7 +39,8 @@ pub async fn strain(db: &mut Db, limits: &Limits) -> DbResult<Option<String>> {
     }
     if let Some(query) = limits.query_in_force() {
         let answer = db.first_value(query).await.map_err(within("throttle_query"))?;
-        let says_wait = answer.trim().parse::<f64>().map_or(!answer.trim().is_empty(), |number| number > 0.0);
+        // PostgreSQL prints false as f.
+        let says_wait = answer.trim().parse::<f64>().map_or(!matches!(answer.trim(), "" | "f"), |number| number > 0.0);
         reason = reason.or(says_wait.then(|| format!("the throttle query says {}", clipped(&answer, 200))));
     }
     Ok(reason)

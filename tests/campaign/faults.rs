@@ -47,6 +47,7 @@ impl Fault {
 pub struct Rig {
     pub servers: [PrivateServer; 2],
     pub proxies: [Proxy; 2],
+    _poolers: Option<[PrivateServer; 2]>,
     pub rng: Rng,
     pub restoring: bool,
 }
@@ -73,14 +74,20 @@ fn kill(run: &mut Running) {
 }
 
 impl Rig {
-    /// `source` is `mariadb` or `mysql`.
+    /// `source` is `mariadb`, `mysql`, `postgres`, or `pgbouncer` for PostgreSQL behind that.
     pub fn new(seed: u64, source: &str) -> Self {
-        let start = |kind| move || PrivateServer::start(kind, &["--innodb-buffer-pool-size=32M"], &[]);
-        let servers = std::thread::scope(|scope| {
-            [source, "mariadb"].map(|kind| scope.spawn(start(kind))).map(|up| up.join().unwrap())
-        });
+        let (kinds, memory) = match source {
+            "postgres" | "pgbouncer" => (["postgres"; 2], "--shared-buffers=32MB"),
+            _ => ([source, "mariadb"], "--innodb-buffer-pool-size=32M"),
+        };
+        let start = |kind| move || PrivateServer::start(kind, &[memory], &[]);
+        let servers =
+            std::thread::scope(|scope| kinds.map(|kind| scope.spawn(start(kind))).map(|up| up.join().unwrap()));
+        let pooler = |up: &PrivateServer| PrivateServer::start(source, &[&up.server.port.to_string()], &[]);
+        let poolers = (source == "pgbouncer").then(|| servers.each_ref().map(pooler));
         Self {
-            proxies: servers.each_ref().map(|up| Proxy::to(up.server.port)),
+            proxies: poolers.as_ref().unwrap_or(&servers).each_ref().map(|up| Proxy::to(up.server.port)),
+            _poolers: poolers,
             servers,
             rng: Rng::with_seed(seed),
             restoring: false,

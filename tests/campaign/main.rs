@@ -1,7 +1,7 @@
 //! The fault campaign: archives and restores under a writer, while runs, servers and links fail.
 //!
 //! `STOWDECK_TEST_FAULTS` sets how many faults, and `STOWDECK_TEST_SEED` their order and the writer's choices.
-//! `STOWDECK_TEST_SOURCE=mysql` makes the source MySQL 8.4.
+//! `STOWDECK_TEST_SOURCE=mysql` makes the source MySQL 8.4, and `STOWDECK_TEST_POOLED` puts PgBouncer before PostgreSQL.
 //! The timing of threads is not seeded, so a seed gives a like campaign and not the very same one.
 
 mod faults;
@@ -77,7 +77,8 @@ impl Campaign {
         let (home, source, dest) =
             (Home::default(), source.database(&writer::tables()), dest.database(writer::ARCHIVE));
         let through_proxy = |database: &Database, side: usize| {
-            Database { server: support::Server { port: self.rig.proxies[side].port }, ..database.clone() }.url()
+            let server = support::Server { port: self.rig.proxies[side].port, ..database.server };
+            Database { server, ..database.clone() }.url()
         };
         let flags = format!(
             "--source {} --dest {} --table t --where due=1 --yes",
@@ -119,9 +120,17 @@ impl Campaign {
 
 #[test]
 fn mariadb_no_fault_loses_a_row() {
+    campaign(&std::env::var("STOWDECK_TEST_SOURCE").unwrap_or("mariadb".to_owned()));
+}
+
+#[test]
+fn postgres_no_fault_loses_a_row() {
+    campaign(if std::env::var("STOWDECK_TEST_POOLED").is_ok() { "pgbouncer" } else { "postgres" });
+}
+
+fn campaign(source: &str) {
     let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let source = std::env::var("STOWDECK_TEST_SOURCE").unwrap_or("mariadb".to_owned());
-    let mut rig = Rig::new(setting("STOWDECK_TEST_SEED", 1), &source);
+    let mut rig = Rig::new(setting("STOWDECK_TEST_SEED", 1), source);
     let deck = Fault::deck(&mut rig.rng);
     let faults = setting("STOWDECK_TEST_FAULTS", deck.len() as u64) as usize;
     let mut campaign = Campaign { rig, deck, faults_to_go: faults, tally: Tally::default() };

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::Database;
 
-const ROW: &str = "birth, id, due, CAST(amount AS DECIMAL(12,4)), HEX(note)";
+const ROW: &str = "birth, id, due, CAST(amount AS DECIMAL(12,4)), MD5(note)";
 
 /// The ids that runs have reported, with their reasons.
 #[derive(Default)]
@@ -49,7 +49,7 @@ pub fn judge(source: &Database, dest: &Database, reports: &Reports) -> Verdict {
     let (sides, born) = ([source, dest].map(|database| by_birth(database, "t")), by_birth(source, "truth"));
     assert!(sides.iter().flat_map(HashMap::keys).all(|birth| born.contains_key(birth)), "a row that no one wrote");
     let mut verdict = Verdict::default();
-    for (birth, last) in by_birth(source, "truth WHERE alive") {
+    for (birth, last) in by_birth(source, "truth WHERE alive = 1") {
         let (id, found) = (last.split('|').next().unwrap(), sides.each_ref().map(|side| side.get(&birth)));
         assert!(found.contains(&Some(&last)), "lost or damaged: {last} is {found:?} in the source and the dest");
         if !found.contains(&None) {

@@ -9,10 +9,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use fastrand::Rng;
-use mysql::prelude::Queryable;
-use mysql::{Conn, TxOpts};
 
-use crate::support::Database;
+use crate::support::{Database, Session};
 
 pub const ROWS: u32 = 2000;
 const PAUSE: Duration = Duration::from_millis(8);
@@ -21,7 +19,8 @@ pub fn tables() -> String {
     let row = |id: u32| format!("({id}, {id}, {}, {id}, 'seeded')", u8::from(!id.is_multiple_of(10)));
     let rows = (1..=ROWS).filter(|id| !id.is_multiple_of(25)).map(row).collect::<Vec<_>>().join(", ");
     format!(
-        "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,4), note VARCHAR(40), KEY (due));
+        "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,4), note VARCHAR(40));
+         CREATE INDEX by_due ON t (due);
          CREATE TABLE truth (id INT, birth BIGINT PRIMARY KEY, due INT, amount DECIMAL(12,4), note VARCHAR(40), alive INT);
          INSERT INTO t VALUES {rows};
          INSERT INTO truth SELECT *, 1 FROM t"
@@ -32,29 +31,26 @@ pub fn tables() -> String {
 pub const ARCHIVE: &str =
     "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,2), note VARCHAR(40))";
 
-fn write(connection: &mut Conn, rng: &mut Rng, front: u32) -> mysql::Result<()> {
+fn write(session: &mut Session, rng: &mut Rng, front: u32) -> Result<(), String> {
     let id = if rng.bool() { front + rng.u32(..80) } else { rng.u32(1..=ROWS) };
     let amount = if rng.u8(..10) == 0 { "1.2345" } else { "1.25" };
-    let values = format!("due = {}, amount = {amount}, note = 'é😀{}'", u8::from(rng.u8(..5) > 0), rng.u64(..));
+    let (due, note) = (u8::from(rng.u8(..5) > 0), format!("'é😀{}'", rng.u64(..)));
+    let changes = format!("due = {due}, amount = {amount}, note = {note}");
     let (dice, birth) = (rng.u8(..10), rng.i64(i64::from(ROWS) + 1..));
-    let mut transaction = connection.start_transaction(TxOpts::default())?;
-    let statements =
-        match transaction.query_first::<i64, _>(format!("SELECT birth FROM t WHERE id = {id} FOR UPDATE"))? {
-            Some(birth) if dice == 0 => {
-                [format!("DELETE FROM t WHERE id = {id}"), format!("UPDATE truth SET alive = 0 WHERE birth = {birth}")]
-            }
-            Some(birth) => [
-                format!("UPDATE t SET {values} WHERE id = {id}"),
-                format!("UPDATE truth SET {values}, alive = 1 WHERE birth = {birth}"),
-            ],
-            None if dice < 2 => [
-                format!("INSERT INTO t SET id = {id}, birth = {birth}, {values}"),
-                format!("INSERT INTO truth SET id = {id}, birth = {birth}, {values}, alive = 1"),
-            ],
-            None => return Ok(()),
-        };
-    statements.iter().try_for_each(|sql| transaction.query_drop(sql))?;
-    transaction.commit()
+    let row = format!("{id}, {birth}, {due}, {amount}, {note}");
+    let statements = match session.try_rows(&format!("BEGIN; SELECT birth FROM t WHERE id = {id} FOR UPDATE"))?.pop() {
+        Some(birth) if dice == 0 => {
+            format!("DELETE FROM t WHERE id = {id}; UPDATE truth SET alive = 0 WHERE birth = {birth};")
+        }
+        Some(birth) => {
+            format!(
+                "UPDATE t SET {changes} WHERE id = {id}; UPDATE truth SET {changes}, alive = 1 WHERE birth = {birth};"
+            )
+        }
+        None if dice < 2 => format!("INSERT INTO t VALUES ({row}); INSERT INTO truth VALUES ({row}, 1);"),
+        None => String::new(),
+    };
+    session.try_rows(&(statements + "COMMIT")).map(drop)
 }
 
 pub struct Writer {
@@ -69,17 +65,17 @@ impl Writer {
         let stopped = stop.clone();
         let thread = thread::spawn(move || {
             while !stopped.load(SeqCst) {
-                let (mut writing, mut watching) = (source.server.connect(), emptied.server.connect());
+                let (mut writing, mut watching) = (Session::open(source.server), Session::open(emptied.server));
                 // The rows that stay are few, so the front is just before the first long run of due ids.
                 let front = format!(
-                    "SELECT IFNULL(MIN(id), 1) FROM (SELECT id, LEAD(id, 10) OVER (ORDER BY id) AS ahead
-                     FROM (SELECT id FROM {}.t WHERE due = 1 ORDER BY id LIMIT 200) first) runs WHERE ahead - id < 16",
+                    "SELECT COALESCE(MIN(id), 1) FROM (SELECT id, LEAD(id, 10) OVER (ORDER BY id) AS ahead
+                     FROM (SELECT id FROM {}.t WHERE due = 1 ORDER BY id LIMIT 200) head) runs WHERE ahead - id < 16",
                     emptied.name
                 );
-                let mut work = || -> mysql::Result<()> {
-                    writing.select_db(&source.name)?;
+                let mut work = || -> Result<(), String> {
+                    writing.enter(&source.name)?;
                     while !stopped.load(SeqCst) {
-                        write(&mut writing, &mut rng, watching.query_first(&front)?.unwrap())?;
+                        write(&mut writing, &mut rng, watching.try_rows(&front)?[0].parse().unwrap())?;
                         thread::sleep(PAUSE);
                     }
                     Ok(())

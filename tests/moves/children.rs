@@ -108,7 +108,7 @@ fn a_job_file_copies_moves_and_restores_a_family(ends: Ends) {
     }
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_job_file_copies_moves_and_restores_a_family,
     a_family_leaves_in_one_transaction_and_comes_back_parents_first,
     children_that_come_change_or_go_after_the_copy_are_seen_under_lock,

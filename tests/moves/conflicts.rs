@@ -24,7 +24,7 @@ fn a_conflict_is_shown_and_resolved_for_either_side(ends: Ends) {
     scene.holds("1|1|a 3|0|c", "1|1|it's 2|1|old");
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [a_conflict_is_shown_and_resolved_for_either_side]);
+scenarios!([mariadb, mysql84, postgres, sqlite]: [a_conflict_is_shown_and_resolved_for_either_side]);
 
 #[test]
 fn mariadb_every_row_that_stays_is_listed_though_the_log_and_the_json_are_capped() {

@@ -69,7 +69,7 @@ fn recovery_finds_the_archive_of_the_interrupted_run(ends: Ends) {
     assert_eq!(scene.dest.table("other"), "1|1|a 2|1|b");
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, postgres_pooled, sqlite]: [
     a_second_mover_of_the_table_is_refused,
     an_archive_in_the_opposite_direction_is_refused,
     an_old_journal_never_withdraws_what_another_home_has_archived,

@@ -81,7 +81,7 @@ fn keep_source_deletes_nothing_and_can_be_repeated(ends: Ends) {
     scene.holds("2|1|b 3|0|c", "1|1|a 2|1|b");
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_key_with_other_values_is_a_conflict_and_an_equal_one_is_the_copy,
     an_equal_copy_that_the_run_did_not_write_is_never_withdrawn,
     a_clash_on_another_unique_key_leaves_both,

@@ -84,7 +84,7 @@ fn sigterm_finishes_the_batch(ends: Ends) {
     scene.holds("2|1|b 3|0|c", "1|1|a");
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, postgres_pooled, sqlite]: [
     after_a_kill_at_any_stage_each_row_ends_in_one_place,
     a_row_updated_after_a_kill_before_the_mark_is_no_conflict,
     a_marked_copy_survives_when_the_key_is_used_again,

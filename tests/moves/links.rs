@@ -43,7 +43,7 @@ fn a_commit_held_up_on_a_silent_link_cannot_land_late(ends: Ends) {
     }
 }
 
-scenarios!([mariadb, mysql84]: [
+scenarios!([mariadb, mysql84, postgres, postgres_pooled]: [
     a_cut_link_is_reconnected_at_any_stage,
     a_commit_whose_answer_is_lost_keeps_its_copies,
     a_commit_held_up_on_a_silent_link_cannot_land_late,

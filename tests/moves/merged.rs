@@ -77,7 +77,7 @@ fn shards_may_race_to_create_and_to_change_the_table(ends: Ends) {
     assert_eq!(first.dest.count("t"), 8);
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, sqlite]: [
     equal_keys_and_equal_rows_all_survive_and_go_home,
     a_withdrawal_and_a_recovery_touch_only_their_own_shard,
     families_keep_to_their_shard,

@@ -16,7 +16,7 @@ fn fails(scene: &Scene, flags: &str, cause: &str) {
 }
 
 fn unknown_names_and_bad_filters(ends: Ends) {
-    let mut scene = ends.scene(&format!("{THREE_ROWS}; ALTER TABLE t ADD COLUMN created DATETIME"));
+    let mut scene = ends.scene(&format!("{THREE_ROWS}; ALTER TABLE t ADD COLUMN created DATE"));
     fails(&scene, "--column creatd --older-than 1d", "has no column \"creatd\"; did you mean");
     fails(&scene, "--where 'nothing = 1'", "rejects the filter");
     fails(&scene, "--where 'due = = ,'", "rejects the filter");
@@ -36,7 +36,7 @@ fn a_dry_run_and_a_run_with_no_one_to_ask_change_nothing(ends: Ends) {
     assert_eq!((scene.source.count("t"), scene.dest.exists()), (3, false));
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [unknown_names_and_bad_filters, a_dry_run_and_a_run_with_no_one_to_ask_change_nothing]);
+scenarios!([mariadb, mysql84, postgres, sqlite]: [unknown_names_and_bad_filters, a_dry_run_and_a_run_with_no_one_to_ask_change_nothing]);
 
 mod on_servers {
     use super::*;

@@ -7,7 +7,7 @@ use mysql::{Row, Value};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row as _};
 
-use crate::support::Database;
+use crate::support::{Database, Session};
 
 #[derive(Debug, Clone)]
 pub enum Place {
@@ -49,6 +49,21 @@ fn exactly(value: Value) -> String {
     }
 }
 
+/// Arrays, types that are not built in, and those that name objects, are read as text, since their binary form holds ids.
+fn in_binary(database: &Database, table: &str) -> Vec<String> {
+    let table = format!("\"{}\"", table.replace('"', "\"\""));
+    let columns = database.rows(&format!(
+        "SELECT CASE WHEN base.oid < 16384 AND base.typsend <> 0 AND base.typcategory <> 'A' AND base.typname !~ '^(reg|text$)'
+                THEN format('%s(%I::%s)', base.typsend, attname, format_type(base.oid, -1))
+                ELSE format('textsend(CASE WHEN num_nulls(%1$I) = 0 THEN format(''%%s'', %1$I) END)', attname) END
+         FROM pg_attribute JOIN pg_type own ON own.oid = atttypid
+            JOIN pg_type base ON base.oid = CASE own.typtype WHEN 'd' THEN own.typbasetype ELSE own.oid END
+         WHERE attrelid = '{}'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+        table.replace('\'', "''")
+    ));
+    database.rows(&format!("SELECT {} FROM {table}", columns.join(", ")))
+}
+
 impl Place {
     #[track_caller]
     pub fn database(&self) -> &Database {
@@ -67,7 +82,7 @@ impl Place {
         match self {
             Self::Server(Database { server, name }) => {
                 let sql = format!("SELECT 1 FROM information_schema.schemata WHERE schema_name = '{name}'");
-                server.connect().query_first::<u8, _>(sql).unwrap().is_some()
+                !Session::open(*server).rows(&sql).is_empty()
             }
             Self::File(path) => path.exists(),
         }
@@ -78,8 +93,7 @@ impl Place {
     pub fn execute(&self, sql: &str) {
         match self {
             Self::Server(database) => {
-                let create = format!("CREATE DATABASE IF NOT EXISTS {}", database.name);
-                database.server.connect().query_drop(create).unwrap();
+                database.server.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", database.name));
                 database.execute(sql);
             }
             Self::File(path) => drop(in_file(path, sql)),
@@ -109,6 +123,9 @@ impl Place {
     pub fn tables(&self) -> Vec<String> {
         match self {
             _ if !self.exists() => Vec::new(),
+            Self::Server(database) if database.server.is_postgres() => self.rows(
+                "SELECT relname FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p') ORDER BY 1",
+            ),
             Self::Server(_) => self.rows("SHOW TABLES"),
             Self::File(_) => self.rows("SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY 1"),
         }
@@ -120,6 +137,7 @@ impl Place {
     pub fn exact(&self, table: &str) -> Vec<String> {
         let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));
         let mut rows = match self {
+            Self::Server(database) if database.server.is_postgres() => in_binary(database, table),
             Self::Server(database) => {
                 let mut connection = database.connect();
                 let name = |row: Row| quoted(&row.get::<String, _>(0).unwrap());

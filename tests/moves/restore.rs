@@ -53,7 +53,7 @@ fn a_restore_recovers_a_killed_archive_and_the_reverse(ends: Ends) {
     scene.holds("3|0|c", "1|1|a 2|1|b");
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_run_is_undone_exactly_even_one_that_was_killed,
     a_key_that_production_has_used_again_is_a_conflict,
     the_applications_write_to_a_restored_row_is_never_withdrawn,

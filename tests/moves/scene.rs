@@ -45,6 +45,14 @@ impl Ends {
         Self(Some([Server::source(), Server::mysql84()]))
     }
 
+    pub fn postgres() -> Self {
+        Self(Some(Server::postgres()))
+    }
+
+    pub fn postgres_pooled() -> Self {
+        Self(Some(Server::postgres_pooled()))
+    }
+
     pub fn sqlite() -> Self {
         Self(None)
     }
@@ -81,7 +89,7 @@ impl Scene {
     /// Leads stowdeck's links to the source and to the dest through proxies.
     pub fn proxied(&mut self) -> [Proxy; 2] {
         [0, 1].map(|side| {
-            let port = [&self.source, &self.dest][side].database().server.port;
+            let port = [&self.source, &self.dest][side].database().server.entrance();
             let proxy = Proxy::to(port);
             self.urls[side] = self.urls[side].replace(&format!(":{port}/"), &format!(":{}/", proxy.port));
             proxy
@@ -226,8 +234,10 @@ impl Drop for Scene {
     fn drop(&mut self) {
         for place in [&self.dest, &self.source].into_iter().filter(|_| !std::thread::panicking()) {
             if let Place::Server(database) = place {
-                let sql = format!("SET foreign_key_checks = 0; DROP DATABASE IF EXISTS {}", database.name);
-                database.server.connect().query_drop(sql).unwrap();
+                database.server.execute(&match database.server.is_postgres() {
+                    true => format!("DROP SCHEMA IF EXISTS {} CASCADE", database.name),
+                    false => format!("SET foreign_key_checks = 0; DROP DATABASE IF EXISTS {}", database.name),
+                });
             }
         }
     }

@@ -32,10 +32,15 @@ fn a_foreign_key_added_during_the_run_does_not_cascade(ends: Ends) {
 }
 
 fn triggers_must_be_acknowledged(ends: Ends) {
+    let (function, action) = match ends.0 {
+        Some([server, _]) if server.is_postgres() => (
+            "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO log VALUES (1); RETURN NULL; END';",
+            "EXECUTE FUNCTION note()",
+        ),
+        _ => ("", "BEGIN INSERT INTO log VALUES (1); END"),
+    };
     let trigger = |event: &str| {
-        format!(
-            "CREATE TABLE log (n INT); CREATE TRIGGER noted AFTER {event} ON t FOR EACH ROW BEGIN INSERT INTO log VALUES (1); END"
-        )
+        format!("CREATE TABLE log (n INT); {function} CREATE TRIGGER noted AFTER {event} ON t FOR EACH ROW {action}")
     };
     let on_source = ends.scene(&format!("{THREE_ROWS}; {}", trigger("DELETE")));
     let on_dest = ends.scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS}); {}", trigger("INSERT")));
@@ -54,7 +59,7 @@ fn a_view_is_refused_on_either_side(ends: Ends) {
     ends.scene(THREE_ROWS).with_dest(&view).refuses(DUE, "is a view");
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_table_that_another_references_is_refused,
     a_table_that_references_itself_is_refused,
     a_foreign_key_added_during_the_run_does_not_cascade,

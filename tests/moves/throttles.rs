@@ -28,7 +28,7 @@ fn a_throttle_that_cannot_be_read_is_refused(ends: Ends) {
     scene.archive("--where due=1 --max-load 40").exits(2).says("not a list of limits");
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, sqlite]: [
     the_query_holds_the_run_with_its_reason_until_it_says_go,
     a_throttle_that_cannot_be_read_is_refused,
 ]);

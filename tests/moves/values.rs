@@ -151,7 +151,7 @@ mod ages {
         }
     }
 
-    scenarios!([mariadb, mysql84, sqlite]: [a_column_that_is_no_date_needs_its_format]);
+    scenarios!([mariadb, mysql84, postgres, sqlite]: [a_column_that_is_no_date_needs_its_format]);
 }
 
 mod dates {

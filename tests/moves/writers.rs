@@ -24,7 +24,7 @@ fn a_row_that_stops_matching_remains_without_a_copy(ends: Ends) {
 
 fn rows_that_start_matching_inside_the_batch_are_not_deleted_uncopied(ends: Ends) {
     let scene = ends.scene(&format!(
-        "CREATE TABLE t ({COLUMNS}); INSERT INTO t SELECT n, n <> 6, 'old' FROM {} WHERE n <> 12",
+        "CREATE TABLE t ({COLUMNS}); INSERT INTO t SELECT n, CASE n WHEN 6 THEN 0 ELSE 1 END, 'old' FROM {} WHERE n <> 12",
         numbers(20)
     ));
     scene.archive_despite(DUE, "UPDATE t SET due = 1 WHERE id = 6; INSERT INTO t VALUES (12, 1, 'new')").exits(0);
@@ -57,7 +57,10 @@ fn a_column_added_and_filled_during_the_run_is_archived(ends: Ends) {
 
 fn a_column_added_during_the_run_stops_it_when_the_dest_cannot_follow(ends: Ends) {
     let scene = ends.scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS})"));
-    scene.archive_despite(DUE, "ALTER TABLE t ADD COLUMN w INT; UPDATE t SET w = 7").exits(1).says("ADD COLUMN `w`");
+    scene
+        .archive_despite(DUE, "ALTER TABLE t ADD COLUMN w INT; UPDATE t SET w = 7")
+        .exits(1)
+        .says("lacks the column w; run ALTER");
     scene.holds("1|1|a|7 2|1|b|7 3|0|c|7", "");
 }
 
@@ -77,7 +80,7 @@ fn rows_that_arrive_past_the_end_wait_for_the_next_run(ends: Ends) {
     scene.holds("3|0|c 4|1|d", "1|1|a 2|1|b");
 }
 
-scenarios!([mariadb, mysql84, sqlite]: [
+scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_row_changed_after_its_copy_is_archived_with_its_new_value,
     a_change_that_the_collation_ignores_is_still_a_change,
     a_row_that_stops_matching_remains_without_a_copy,

@@ -103,6 +103,7 @@ impl Home {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(BINARY);
         command.args(shell_words::split(line).unwrap()).envs(self.variables()).env_remove("MYSQL_PWD");
+        command.env_remove("PGPASSWORD").env_remove("PGPASSFILE");
         command.current_dir(self.folder.path()).stdin(Stdio::null());
         command
     }

@@ -1,15 +1,17 @@
 //! What the integration tests share: a home to run the binary in, and real servers.
 //!
-//! A test that needs MariaDB has `mariadb` in its name or its module's, and one that needs MySQL has
-//! `mysql84`, so that `tests/run` can skip it by name where that server cannot be installed.
+//! A test that needs MariaDB has `mariadb` in its name or its module's, one that needs MySQL has `mysql84`, and one
+//! that needs PostgreSQL has `postgres`, so that `tests/run` can skip it by name where that server cannot be installed.
 
 pub mod home;
 pub mod server;
+pub mod session;
 
 use std::time::{Duration, Instant};
 
 pub use home::{Home, Outcome, Running};
 pub use server::{Database, PrivateServer, Server};
+pub use session::Session;
 
 /// Polls until `probe` gives a value. The deadline only turns a hang into a failure.
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

@@ -1,22 +1,33 @@
-//! Real servers, reached through a driver that the product does not use.
+//! Real servers. MySQL is reached through a driver that the product does not use.
 
 use std::net::TcpListener;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use mysql::prelude::Queryable;
-use mysql::{Conn, OptsBuilder, Row, Value};
+use mysql::{Conn, OptsBuilder};
+use rustix::process::{Pid, Signal, kill_process};
 
-use super::wait_for;
+use super::{Session, wait_for};
 
 pub const PASSWORD: &str = "test-secret";
 const SESSION: &str =
     "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO', autocommit = 1, sql_safe_updates = 0,
     sql_select_limit = 18446744073709551615";
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    MySql,
+    /// A [`Database`] is a schema there.
+    Postgres,
+    /// PostgreSQL, which stowdeck reaches through the PgBouncer on this port.
+    Pooled(u16),
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Server {
     pub port: u16,
+    pub kind: Kind,
 }
 
 impl Server {
@@ -26,6 +37,7 @@ impl Server {
                 .expect("run the tests through tests/run, which starts the servers")
                 .parse()
                 .unwrap(),
+            kind: if variable.contains("POSTGRES") { Kind::Postgres } else { Kind::MySql },
         }
     }
 
@@ -41,6 +53,26 @@ impl Server {
 
     pub fn mysql84() -> Self {
         Self::shared("STOWDECK_TEST_MYSQL_PORT")
+    }
+
+    /// A source in UTC, and a dest whose zone and ways of printing values are all unusual.
+    pub fn postgres() -> [Self; 2] {
+        ["STOWDECK_TEST_POSTGRES_PORT", "STOWDECK_TEST_POSTGRES_DEST_PORT"].map(Self::shared)
+    }
+
+    /// The same two, each behind PgBouncer in transaction mode.
+    pub fn postgres_pooled() -> [Self; 2] {
+        let poolers = ["STOWDECK_TEST_POOLER_PORT", "STOWDECK_TEST_DEST_POOLER_PORT"].map(Self::shared);
+        [0, 1].map(|side| Self { kind: Kind::Pooled(poolers[side].port), ..Self::postgres()[side] })
+    }
+
+    pub fn is_postgres(self) -> bool {
+        self.kind != Kind::MySql
+    }
+
+    /// The port that stowdeck is given.
+    pub fn entrance(self) -> u16 {
+        if let Kind::Pooled(port) = self.kind { port } else { self.port }
     }
 
     /// Waits until the server is up. The session is in UTC and takes any value.
@@ -61,20 +93,20 @@ impl Server {
 
     #[track_caller]
     pub fn execute(self, sql: &str) {
-        self.connect().query_drop(sql).unwrap();
+        Session::open(self).rows(sql);
     }
 
     /// A name for a database that does not exist yet.
     pub fn unborn_database(self) -> Database {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        drop(self.connect());
+        drop(Session::open(self));
         Database { server: self, name: format!("db_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)) }
     }
 
     /// A new database, in which `sql` has run.
     pub fn database(self, sql: &str) -> Database {
         let database = self.unborn_database();
-        self.connect().query_drop(format!("CREATE DATABASE {}", database.name)).unwrap();
+        self.execute(&format!("CREATE SCHEMA {}", database.name));
         if !sql.is_empty() {
             database.execute(sql);
         }
@@ -90,7 +122,8 @@ pub struct Database {
 
 impl Database {
     pub fn url(&self) -> String {
-        format!("mysql://dba:{PASSWORD}@127.0.0.1:{}/{}", self.server.port, self.name)
+        let (scheme, path) = if self.server.is_postgres() { ("postgres", "postgres?schema=") } else { ("mysql", "") };
+        format!("{scheme}://dba:{PASSWORD}@127.0.0.1:{}/{path}{}", self.server.entrance(), self.name)
     }
 
     pub fn connect(&self) -> Conn {
@@ -99,29 +132,22 @@ impl Database {
         connection
     }
 
+    pub fn session(&self) -> Session {
+        let mut session = Session::open(self.server);
+        session.enter(&self.name).unwrap();
+        session
+    }
+
     /// Several statements; any one's error fails the test.
     #[track_caller]
     pub fn execute(&self, sql: &str) {
-        let mut connection = self.connect();
-        let mut results = connection.query_iter(sql).unwrap();
-        while let Some(rows) = results.iter() {
-            rows.for_each(|row| drop(row.unwrap()));
-        }
+        self.rows(sql);
     }
 
     /// Each row's values, joined by `|`.
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<String> {
-        let text = |value: Value| {
-            if let Value::Bytes(bytes) = value {
-                String::from_utf8_lossy(&bytes).into_owned()
-            } else {
-                "NULL".to_owned()
-            }
-        };
-        self.connect()
-            .query_map(sql, |row: Row| row.unwrap().into_iter().map(text).collect::<Vec<_>>().join("|"))
-            .unwrap()
+        self.session().rows(sql)
     }
 
     #[track_caller]
@@ -135,23 +161,31 @@ pub struct PrivateServer {
     pub server: Server,
     command: Command,
     process: Child,
-    _folder: tempfile::TempDir,
+    pub folder: tempfile::TempDir,
 }
 
 impl PrivateServer {
-    /// `kind` is `mariadb` or `mysql`.
+    /// `kind` and `options` are those of `tests/start-server`.
     pub fn start(kind: &str, options: &[&str], variables: &[(&str, &str)]) -> Self {
         let (folder, port) =
             (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/start-server"));
         command.arg(kind).arg(folder.path()).arg(port.to_string()).args(options).envs(variables.iter().copied());
-        let started = Self { server: Server { port }, process: command.spawn().unwrap(), command, _folder: folder };
-        drop(started.server.connect());
+        let server = Server { port, kind: if kind.starts_with('m') { Kind::MySql } else { Kind::Postgres } };
+        let started = Self { server, process: command.spawn().unwrap(), command, folder };
+        match kind {
+            "pgbouncer" => drop(wait_for("the pooler", || std::net::TcpStream::connect(("127.0.0.1", port)).ok())),
+            _ => drop(Session::open(server)),
+        }
         started
     }
 
     pub fn kill(&mut self) {
-        let _ = self.process.kill();
+        // PostgreSQL takes SIGQUIT for a crash, and ends its sessions too, which would otherwise outlive it.
+        let signal = if self.folder.path().join("data/postmaster.pid").exists() { Signal::QUIT } else { Signal::KILL };
+        if self.process.try_wait().unwrap().is_none() {
+            let _ = kill_process(Pid::from_child(&self.process), signal);
+        }
         let _ = self.process.wait();
     }
 
@@ -159,7 +193,7 @@ impl PrivateServer {
     pub fn restart(&mut self) {
         self.kill();
         self.process = self.command.spawn().unwrap();
-        drop(self.server.connect());
+        drop(Session::open(self.server));
     }
 }
 

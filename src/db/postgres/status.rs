@@ -53,7 +53,10 @@ impl Postgres {
         let endpoint = self.server.endpoint.clone();
         let Some((_, condition)) = MEASURES.iter().find(|(name, _)| name.eq_ignore_ascii_case(measure)) else {
             let known = MEASURES.map(|(name, _)| name).join(", ");
-            return Err(DbError::new(Failure::Other, format!("{endpoint} has no number {measure}; it has {known}")));
+            return Err(DbError::new(
+                Failure::Other,
+                format!("{endpoint} has no status number {measure}; it has {known}"),
+            ));
         };
         let sql = format!(
             "SELECT count(*), pg_has_role('pg_read_all_stats', 'USAGE') AS sees, quote_ident(current_user) AS account
