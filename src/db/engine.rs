@@ -124,6 +124,10 @@ pub trait Dialect: Send + Sync {
     fn compare_rows(&self, _values: &[(&Field, &[u8])], _operator: &str) -> Option<String> {
         None
     }
+    /// Whether the planner still seeks by the last key column when that is tested by ranges joined with OR.
+    fn seeks_by_several_ranges(&self) -> bool {
+        true
+    }
     fn nulls_sort_last(&self) -> bool {
         false
     }

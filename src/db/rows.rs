@@ -61,8 +61,11 @@ fn terms(dialect: &dyn Dialect, column: &str, field: &Field, values: &[&[u8]]) -
     let mut terms = Vec::new();
     for run in integers.chunk_by(|a, b| a + 1 == *b) {
         match run {
+            [first, .., last] if !dialect.seeks_by_several_ranges() && run.len() == integers.len() => {
+                terms.push(Term::Whole(format!("{column} BETWEEN {first} AND {last}")));
+            }
             // A range scan locks the record after its end. Ending one short makes that record ours.
-            [first, .., before_last, last] if run.len() >= SHORTEST_RUN => {
+            [first, .., before_last, last] if run.len() >= SHORTEST_RUN && dialect.seeks_by_several_ranges() => {
                 terms.push(Term::Whole(format!("{column} BETWEEN {first} AND {before_last} OR {column} = {last}")));
             }
             _ => terms.extend(run.iter().map(|value| Term::Listed(value.to_string()))),

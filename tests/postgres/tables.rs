@@ -96,6 +96,8 @@ fn the_grants_that_a_refusal_names_are_enough_and_hidden_rows_are_refused() {
     let mut scene = Ends::postgres().scene(THREE_ROWS);
     let account = plain_account(&mut scene, 0);
     plain_account(&mut scene, 1);
+    let unseen = scene.refuses(DUE, "may not see it").json();
+    scene.source.execute(unseen["reason"].as_str().unwrap().split_once("see it: ").unwrap().1);
     let refusal = scene.refuses("--where due=1 --max-load sessions=9", "GRANT pg_read_all_stats");
     let reason = refusal.json()["reason"].as_str().unwrap().split(". Also").next().unwrap().to_owned();
     for part in reason.replace("; run on ", "; on ").split("; on ").skip(1) {
@@ -141,4 +143,6 @@ fn a_subscriber_is_refused_and_weak_commits_are_named() {
         private.server.port
     ));
     scene.refuses(DUE, "is a replica");
+    scene.dest.execute("ALTER SUBSCRIPTION follows SET (slot_name = NONE); DROP SUBSCRIPTION follows");
+    scene.archive(DUE).exits(0).moved(1);
 }

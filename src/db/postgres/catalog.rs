@@ -4,15 +4,16 @@ use super::session::Postgres;
 use super::types;
 use super::values::quoted;
 use super::wire::Record;
-use crate::db::engine::{Dialect, TableFacts};
-use crate::db::error::DbResult;
+use crate::db::engine::{Dialect, Privilege, TableFacts};
+use crate::db::error::{DbError, DbResult, Failure};
 use crate::db::table::{Index, IndexPart, OWN_MARK, Reference, Table, TableName};
 
 /// The planner's figure, or the running count for a table that was never analysed.
 pub(super) const ROWS: &str =
     "CASE WHEN relkind <> 'r' THEN 0 WHEN reltuples > 0 THEN reltuples::int8 ELSE pg_stat_get_live_tuples(oid) END";
 
-/// Goes down through domains and arrays to the type at the bottom.
+/// Goes down through domains and arrays to the type at the bottom. A rewrite of the table forgets the value that old
+/// rows were given; for a NOT NULL column, a constant default is then taken for it.
 const COLUMNS: &str = ", layers AS (
         SELECT attnum, atttypid AS type, atttypmod AS modifier, 0 AS arrays, 0 AS depth
         FROM pg_attribute WHERE attrelid = (SELECT oid FROM root) AND attnum > 0 AND NOT attisdropped
@@ -25,8 +26,11 @@ const COLUMNS: &str = ", layers AS (
         typtype = 'e' AS is_enum, attnotnull AS required, attgenerated <> '' AS generated,
         attidentity <> '' AS counts_up, atthasdef AS has_default,
         (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS loose_collation,
-        (SELECT quote_literal(array_to_string(old.attmissingval, '')) FROM tree JOIN pg_attribute old ON old.attrelid = tree.oid
-         WHERE old.attname = a.attname AND old.atthasmissing LIMIT 1) AS backfill
+        coalesce(
+            (SELECT quote_literal(array_to_string(old.attmissingval, '')) FROM tree JOIN pg_attribute old ON old.attrelid = tree.oid
+             WHERE old.attname = a.attname AND old.atthasmissing LIMIT 1),
+            (SELECT substring(pg_get_expr(adbin, adrelid) FROM $$^('.*'(?=::)|[0-9.]+$|true$|false$)$$) FROM pg_attrdef
+             WHERE adrelid = attrelid AND adnum = attnum AND attnotnull AND attgenerated = '')) AS backfill
     FROM layers JOIN pg_attribute a USING (attnum) JOIN pg_type t ON t.oid = type
     WHERE attrelid = (SELECT oid FROM root) ORDER BY attnum, depth DESC";
 
@@ -142,6 +146,7 @@ impl Postgres {
         let sql = format!(
             "{about}, parts AS (SELECT * FROM tree JOIN pg_class USING (oid))
              SELECT relname AS name, relkind AS kind, obj_description(oid, 'pg_class') AS comment,
+                has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AS readable,
                 row_security_active(oid) AS hides_rows, (SELECT sum({ROWS}) FROM parts) AS rows,
                 (SELECT min(oid::regclass::text) FROM parts WHERE oid <> root.oid AND NOT relispartition) AS heir,
                 (SELECT min(oid::regclass::text) FROM parts WHERE relkind = 'f') AS foreign_part,
@@ -151,6 +156,11 @@ impl Postgres {
              FROM root JOIN pg_class USING (oid)"
         );
         let Some(facts) = self.records(&sql).await?.pop() else { return Ok(None) };
+        if !facts.is("readable") {
+            let grant = self.grant_for(asked, &[Privilege::Select]).await?.unwrap_or_default();
+            let message = format!("this account may not read {asked} on {}; run {grant}", self.server.endpoint);
+            return Err(DbError::new(Failure::Denied, message));
+        }
         let mut table = Table {
             name: asked.beside(facts.text("name")),
             unfit: self.unfitness(&facts),

@@ -97,6 +97,10 @@ impl Dialect for PostgresDialect {
         Some(format!("({}) {operator} ({})", columns.join(", "), literals.join(", ")))
     }
 
+    fn seeks_by_several_ranges(&self) -> bool {
+        false
+    }
+
     fn nulls_sort_last(&self) -> bool {
         true
     }
