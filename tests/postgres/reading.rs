@@ -30,7 +30,7 @@ fn rows_read_stay_in_proportion_to_rows_moved() {
 
 #[test]
 fn a_late_batch_of_one_tenant_reads_no_more_than_an_early_one() {
-    for filter in ["true", "tenant=1"] {
+    for filter in ["tenant<9", "tenant=1"] {
         let scene = Ends::postgres().scene(
             "CREATE TABLE t (tenant int, id int, PRIMARY KEY (tenant, id)); INSERT INTO t SELECT 1, generate_series(1, 4000);
              INSERT INTO t VALUES (2, 1)",
@@ -38,7 +38,8 @@ fn a_late_batch_of_one_tenant_reads_no_more_than_an_early_one() {
         // While an old snapshot lives, a seek that starts too early reads the deleted rows again.
         let mut report = scene.source.database().session();
         report.rows("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
-        let read = reads(&scene, &format!("--where {filter} --batch-rows 100"), 4000 + u64::from(filter == "true"));
+        let read =
+            reads(&scene, &format!("--where '{filter}' --batch-rows 100"), 4000 + u64::from(filter == "tenant<9"));
         assert!(read < 8 * 4000, "{read} read by {filter}");
     }
 }
