@@ -4,6 +4,7 @@ mod channels;
 mod message;
 mod outbox;
 mod rules;
+mod usefulness;
 mod webhooks;
 
 use std::collections::HashMap;

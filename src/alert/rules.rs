@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::usefulness;
 use crate::model::channel::{Alert, Channel, Event};
+use crate::model::hold::HELD;
 use crate::model::moment::Moment;
 use crate::model::run::{Run, Status};
 use crate::model::text::duration;
@@ -21,6 +23,7 @@ pub struct Rules {
     /// Live runs that have had their alert.
     slow: HashSet<i64>,
     stalled: HashSet<i64>,
+    unapproved: HashSet<i64>,
     queue_in_trouble: bool,
     looked_at_live: Option<Instant>,
 }
@@ -58,7 +61,14 @@ impl Rules {
         let (runs, settings, now) = (store.live_runs().await?, store.settings().await?, Moment::now());
         self.slow.retain(|id| runs.iter().any(|run| run.id == *id));
         self.stalled.retain(|id| runs.iter().any(|run| run.id == *id && run.progress.stalled_since.is_some()));
+        self.unapproved.retain(|id| runs.iter().any(|run| run.id == *id && run.progress.approval.is_some()));
         let mut alerts = Vec::new();
+        for run in &runs {
+            if let Some(surprise) = run.progress.approval.as_ref().filter(|_| self.unapproved.insert(run.id)) {
+                let detail = format!("{surprise}. Nothing is deleted until `stowdeck approve {}`", run.id);
+                alerts.push(about(run, Event::Approval, "waits for approval", detail));
+            }
+        }
         for run in runs.iter().filter(|run| run.status == Status::Running) {
             if let Some(since) = run.progress.stalled_since.filter(|_| self.stalled.insert(run.id)) {
                 let (waited, reason) =
@@ -77,7 +87,8 @@ impl Rules {
                 ));
             }
         }
-        let queued: Vec<&Run> = runs.iter().filter(|run| run.status == Status::Queued).collect();
+        let is_held = |run: &Run| run.reason.as_ref().is_some_and(|reason| reason.starts_with(HELD));
+        let queued: Vec<&Run> = runs.iter().filter(|run| run.status == Status::Queued && !is_held(run)).collect();
         let oldest = queued.first().filter(|run| {
             now.since(run.queued_at) > settings.queue_alert_wait.0
                 || queued.len() >= settings.queue_alert_length as usize
@@ -107,6 +118,8 @@ impl Rules {
         let (ended, mut alerts, mut posts) = (store.runs_to_review().await?, Vec::new(), Vec::new());
         for run in ended.iter().filter(|_| !channels.is_empty()) {
             alerts.extend(on_end(store, run).await?);
+            let findings = usefulness::findings(store, run).await?.into_iter();
+            alerts.extend(findings.map(|(event, what, detail)| about(run, event, what, detail)));
         }
         if !channels.is_empty() && self.looked_at_live.is_none_or(|at| at.elapsed() >= LIVE_RUNS_EVERY) {
             self.looked_at_live = Some(Instant::now());

@@ -30,6 +30,10 @@ pub struct Counters {
     pub lock_times: Vec<Duration>,
     pub footprints: Footprints,
     pub shards: Option<ShardTally>,
+    /// The hold on every shard that is left.
+    pub shards_held: Option<String>,
+    /// The surprise for which the step waits until someone approves it.
+    pub approval: Option<String>,
     samples: VecDeque<(Instant, u64, u64)>,
 }
 

@@ -4,6 +4,7 @@
 //! that it still equals, value for value, a copy that the dest has committed and returned when read
 //! back. `docs/safety.md` gives the protocol and the reason for each rule.
 
+mod bookmark;
 pub mod conflict;
 mod copier;
 mod custody;
@@ -16,6 +17,7 @@ mod hold;
 mod journal;
 mod ledger;
 mod meter;
+mod minimum_age;
 mod mover;
 mod pace;
 mod pipeline;

@@ -124,7 +124,11 @@ impl Mover {
                 inspection.plan.lines().iter().for_each(|(label, text)| {
                     if *label == "warning" { context.warn(text) } else { context.info(format!("{label:8} {text}")) }
                 });
-                self.ledger.state().cursor = Cursor::Start;
+                let start = inspection.walk.as_ref().and_then(|walk| walk.start.clone());
+                if start.is_some() {
+                    context.info("going on where the last run was stopped");
+                }
+                self.ledger.state().cursor = start.map_or(Cursor::Start, Cursor::After);
                 let mut counters = context.meter.counters();
                 counters.entries = Some(counters.passed + inspection.plan.estimated_rows);
                 counters.footprints = inspection.plan.footprints.clone();
@@ -252,6 +256,9 @@ impl Mover {
 pub async fn execute(context: Context, request: Request) -> Result<Finish> {
     let mut mover = Mover::new(context, request);
     let finish = persevere(&mut mover).await;
+    if let Some(walk) = mover.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()) {
+        super::bookmark::write(&mover.ledger, walk, matches!(finish, Ok(Finish::Complete)));
+    }
     for waiter in [Waiter::DestReplica, Waiter::Throttle] {
         mover.ledger.forget_hold(waiter);
     }

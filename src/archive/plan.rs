@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::journal::Journal;
 use super::preflight::{self, Check, Subject, Verdict};
 use super::request::{Direction, Request};
-use super::space;
 use super::survey::{self, Member};
+use super::{bookmark, minimum_age, space};
 use crate::db::{
     Column, Cutoff, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, SHARD_COLUMN, Server, Table, Walk,
 };
@@ -142,37 +142,49 @@ pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, req
     Ok(())
 }
 
+pub async fn add_age(
+    db: &mut Db,
+    table: &Table,
+    filter: &mut Filter,
+    name: &str,
+    format: Option<ColumnFormat>,
+    cutoff: &Cutoff,
+) -> Result<()> {
+    let column = survey::column(table, name)?;
+    let (name, declared) = (&column.name, &column.declared);
+    let suits = match (format, column.kind) {
+        (None, _) => column.is_date(),
+        (Some(_), Kind::Dynamic) | (Some(ColumnFormat::Text | ColumnFormat::Yyyymmdd), Kind::Text) => true,
+        (Some(format), kind) => {
+            format != ColumnFormat::Text && matches!(kind, Kind::Integer | Kind::Decimal | Kind::Float)
+        }
+    };
+    match format {
+        _ if suits => {}
+        None => bail!(
+            "refused: {name} is {declared}, not a date; declare how it holds one with --column-format seconds, milliseconds, yyyymmdd or text"
+        ),
+        Some(_) => {
+            bail!("refused: {name} is {declared}, which cannot hold that column format; a date type needs none")
+        }
+    }
+    // SQLite lets a column declared as a date hold anything.
+    if let Some(sampled) = format.or((column.kind == Kind::Dynamic).then_some(ColumnFormat::Text))
+        && let Some(value) = db.misfit(table, column, sampled).await?
+    {
+        bail!(
+            "refused: {name} holds {value:?}, which is not a date as {}; set --column-format to what it holds",
+            format!("{sampled:?}").to_lowercase()
+        );
+    }
+    db.add_age(filter, column, format, cutoff);
+    Ok(())
+}
+
 async fn build_filter(db: &mut Db, table: &Table, request: &Request, cutoff: Option<&Cutoff>) -> Result<Filter> {
     let mut filter = Filter::default();
     if let Some(((name, _), cutoff)) = request.selection.age.as_ref().zip(cutoff) {
-        let (column, format) = (survey::column(table, name)?, request.selection.column_format);
-        let (name, declared) = (&column.name, &column.declared);
-        let suits = match (format, column.kind) {
-            (None, _) => column.is_date(),
-            (Some(_), Kind::Dynamic) | (Some(ColumnFormat::Text | ColumnFormat::Yyyymmdd), Kind::Text) => true,
-            (Some(format), kind) => {
-                format != ColumnFormat::Text && matches!(kind, Kind::Integer | Kind::Decimal | Kind::Float)
-            }
-        };
-        match format {
-            _ if suits => {}
-            None => bail!(
-                "refused: {name} is {declared}, not a date; declare how it holds one with --column-format seconds, milliseconds, yyyymmdd or text"
-            ),
-            Some(_) => {
-                bail!("refused: {name} is {declared}, which cannot hold that column format; a date type needs none")
-            }
-        }
-        // SQLite lets a column declared as a date hold anything.
-        if let Some(sampled) = format.or((column.kind == Kind::Dynamic).then_some(ColumnFormat::Text))
-            && let Some(value) = db.misfit(table, column, sampled).await?
-        {
-            bail!(
-                "refused: {name} holds {value:?}, which is not a date as {}; set --column-format to what it holds",
-                format!("{sampled:?}").to_lowercase()
-            );
-        }
-        db.add_age(&mut filter, column, format, cutoff);
+        add_age(db, table, &mut filter, name, request.selection.column_format, cutoff).await?;
     }
     if let Some(text) = &request.selection.filter {
         db.add_expression(&mut filter, table, text).map_err(|error| anyhow!("refused: {error}"))?;
@@ -266,18 +278,19 @@ pub async fn inspect(
         plan.estimated_rows =
             files.moved::<PackedKeys>(*step)?.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
     } else {
-        let built = build_filter(db, table, request, plan.cutoff.as_ref()).await?;
+        let mut built = build_filter(db, table, request, plan.cutoff.as_ref()).await?;
+        minimum_age::enforce(db, request, &members, &mut built, &mut plan).await?;
         let key = table.key().with_context(|| {
             format!("refused: the archive {} has no primary or unique key to walk by; add one", table.name)
         })?;
         let mut chosen = db.plan_walk(table, key, &built).await?;
+        bookmark::resume(request, &mut chosen);
         db.count_entries(table, &mut chosen).await?;
         plan.filter = Some(built.sql.clone());
         plan.index = Some(chosen.index.to_string());
-        plan.bounds = chosen
-            .bounds
-            .as_ref()
-            .map(|(first, last)| [first, last].map(|position| db.show_named(chosen.fields(), position)));
+        plan.bounds = chosen.bounds.as_ref().map(|(first, last)| {
+            [chosen.start.as_ref().unwrap_or(first), last].map(|position| db.show_named(chosen.fields(), position))
+        });
         (plan.estimated_rows, plan.estimate_is_upper_bound) = (chosen.entries, !chosen.exact && chosen.entries > 0);
         (filter, walk) = (Some(built), Some(chosen));
     }

@@ -1,7 +1,7 @@
 //! Step 5 of a batch: the one place where a move deletes from the side that it empties.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -11,6 +11,7 @@ use super::family::{Family, gather, keys_by_table};
 use super::gates;
 use super::journal::pack;
 use super::ledger::Ledger;
+use super::pipeline::KEEPALIVE;
 use crate::db::{DbResult, Failure, Filter, Key, Lock};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,6 +58,20 @@ fn leaving<'a>(from: &End, families: &[&'a Family], fates: &[Fate]) -> Vec<Vec<&
     )
 }
 
+/// A stop does not end the wait: it cuts the batch off, and its copies are withdrawn.
+async fn wait_while_held(ledger: &Ledger, from: &mut End) -> DbResult<()> {
+    let mut pinged = Instant::now();
+    while ledger.context.control.borrow().forbids_deletes() {
+        ledger.state().last_progress = Instant::now();
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        if pinged.elapsed() > KEEPALIVE {
+            from.db.ping().await?;
+            pinged = Instant::now();
+        }
+    }
+    Ok(())
+}
+
 /// The fate of each verified family. On a lock conflict it gives way at once, and tries the halves on their own.
 pub async fn remove(
     ledger: &Ledger,
@@ -67,6 +82,7 @@ pub async fn remove(
     let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
     let (mut fates, mut groups) = (Vec::with_capacity(all.len()), vec![all.as_slice()]);
     while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
+        wait_while_held(ledger, from).await?;
         from.begin().await?;
         from.hold_definitions().await?;
         let locked_at = Instant::now();

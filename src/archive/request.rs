@@ -1,6 +1,8 @@
 //! What a move is asked to do, and how it hears from and reports to its run.
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
@@ -8,10 +10,13 @@ use super::meter::Meter;
 use crate::db;
 use crate::model::address::Address;
 use crate::model::limits::{Limits, MoveOptions};
+use crate::model::minimum_age::MinimumAges;
 use crate::model::run::Status;
 use crate::model::span::Age;
 use crate::model::step::ColumnFormat;
+use crate::model::text::fingerprint;
 use crate::store::Store;
+use crate::store::home::Home;
 use crate::store::run_files::RunFiles;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,10 +67,28 @@ pub struct Request {
     pub selection: Selection,
     pub options: MoveOptions,
     /// How long archive runs must leave restored rows alone.
-    pub exempt: Option<std::time::Duration>,
+    pub exempt: Option<Duration>,
+    pub minimum_ages: Arc<MinimumAges>,
+    /// The file that says where the job's last run was stopped.
+    pub bookmark: Option<PathBuf>,
 }
 
 impl Request {
+    /// A job's move goes on where its last one was stopped, for as long as it asks for the same rows.
+    pub fn resuming(self, home: &Home, job: Option<&str>) -> Self {
+        let Selection { age, column_format, filter, .. } = &self.selection;
+        let ends = (
+            self.production.to_string(),
+            &self.table,
+            self.archive.as_ref().map(Address::to_string),
+            &self.archive_table,
+        );
+        let name =
+            fingerprint(&serde_json::json!([job, self.direction.name(), ends, age, column_format, filter]).to_string());
+        let resumes = job.is_some_and(|job| !job.is_empty()) && !self.is_restore();
+        Self { bookmark: resumes.then(|| home.bookmarks().join(name)), ..self }
+    }
+
     pub fn is_restore(&self) -> bool {
         self.direction == Direction::Restore
     }
@@ -94,8 +117,17 @@ pub struct Stop {
 pub struct Control {
     pub stop: Option<Stop>,
     pub paused: bool,
+    /// When the run heard of the operator's hold that it is paused for.
+    pub held_since: Option<Instant>,
     /// Set on the live run, over the step's own.
     pub limits: Limits,
+}
+
+impl Control {
+    /// Under a hold the batches under way get a moment to settle, and after that no delete begins.
+    pub fn forbids_deletes(&self) -> bool {
+        self.held_since.is_some_and(|since| since.elapsed() > Duration::from_millis(700))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

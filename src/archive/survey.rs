@@ -178,11 +178,15 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
     let database = request.archive.as_ref().and_then(|address| address.named_database()).unwrap_or(&root.database);
     let named = request.archive_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
     let archive = named.unwrap_or(TableName { database: database.to_owned(), table: root.table.clone() });
+    // Where `orders_07` is merged into `orders`, its child `items_07` goes to `items`.
+    let numbering = root.table.split_once(&archive.table).filter(|_| request.shard.is_some());
     for (place, member) in members.iter_mut().enumerate() {
+        let own = &member.production.name.table;
+        let unnumbered = numbering.and_then(|(prefix, suffix)| own.strip_prefix(prefix)?.strip_suffix(suffix));
         member.archive_name = match archive.table.split_once(&root.table) {
             _ if place == 0 => archive.clone(),
             Some((prefix, suffix)) => archive.beside(&format!("{prefix}{}{suffix}", member.production.name.table)),
-            None => archive.beside(&member.production.name.table),
+            None => archive.beside(unnumbered.unwrap_or(own)),
         };
         member.archive = match request.is_restore() {
             true => Some(find(db, &member.archive_name).await?),

@@ -10,7 +10,7 @@ use super::{Exit, history};
 use crate::model::invalid;
 use crate::model::limits::Limits;
 use crate::model::run::{Run, Status};
-use crate::ops::runs;
+use crate::ops::{runs, volumes};
 use crate::store::Store;
 
 /// How long a command waits to see its request take effect.
@@ -46,6 +46,9 @@ impl Start {
         if !self.format.json {
             say(run.id.to_string())?;
         }
+        if let Some(reason) = run.reason.as_ref().filter(|_| run.status == Status::Queued) {
+            note(format!("note: run {} is queued: {reason}", run.id));
+        }
         if !self.wait && run.status != Status::Skipped {
             return if self.format.json { history::print_json(store, &run).map(|()| 0) } else { Ok(0) };
         }
@@ -77,9 +80,19 @@ impl Target {
         self.confirm(store, |_| false).await
     }
 
+    pub async fn approve(self, store: &Store) -> Exit {
+        volumes::approve_run(store, self.run).await?;
+        self.confirm(store, |run| run.progress.approval.is_none()).await
+    }
+
     pub async fn set_paused(self, store: &Store, pause: bool) -> Exit {
         runs::set_paused(store, self.run, pause).await?;
-        self.confirm(store, |run| run.status == Status::Queued || (run.status == Status::Paused) == pause).await
+        self.confirm(store, |run| {
+            run.status == Status::Queued
+                || (run.status == Status::Paused) == pause
+                || (!pause && run.progress.hold.is_some())
+        })
+        .await
     }
 }
 

@@ -8,7 +8,7 @@ use crate::model::group::{Group, Shard, ShardRange, ShardResult, TABLE};
 use crate::model::invalid;
 use crate::model::moment::Moment;
 use crate::model::run::Status;
-use crate::model::text::{count, counted, duration};
+use crate::model::text::{bytes, count, counted, duration};
 use crate::ops::{groups, runs};
 use crate::store::Store;
 
@@ -87,7 +87,12 @@ pub struct Shards {
 
 fn result_row(result: ShardResult) -> [String; 8] {
     let percent = result.fraction.map(|fraction| format!("{:.0}%", fraction * 100.0));
-    let remark = [percent, result.waiting, result.error].into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let unused = Some(result.reclaimable.iter().map(|table| table.bytes).sum()).filter(|sum| *sum > 0);
+    let remark = [percent, result.waiting, result.error, unused.map(|sum| format!("{} to reclaim", bytes(sum)))]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(", ");
     let until = result.ended_at.or(result.status.is_live().then(Moment::now));
     let took = result.started_at.zip(until).map(|(start, end)| duration(end.since(start)));
     let (moved, left) = (count(result.rows_moved), count(result.rows_left));

@@ -103,6 +103,7 @@ impl Runs {
                 remark(run),
             ]
         };
+        super::hold::remind(store).await?;
         output::table(["RUN", "JOB", "STATUS", "TIME", "TOOK", "ROWS", "REMARK"], runs.iter().map(row)).map(|()| 0)
     }
 }

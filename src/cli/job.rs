@@ -1,7 +1,6 @@
 //! `job`.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,23 +8,17 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::Exit;
+use super::apply::Apply;
 use super::output::{self, Format, note, or_dash, say};
 use crate::model::moment::Moment;
-use crate::model::text::duration;
-use crate::ops::{jobs, moves, scheduling};
+use crate::model::text::{duration, one_line};
+use crate::ops::{jobs, moves, scheduling, volumes};
 use crate::store::{JobSummary, Store};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Create and update jobs from a TOML file, or from standard input for -
-    Apply {
-        file: PathBuf,
-        /// Check the file and say what would change
-        #[arg(long)]
-        dry_run: bool,
-        #[command(flatten)]
-        format: Format,
-    },
+    Apply(Apply),
     /// List the jobs
     List {
         /// Only jobs with this tag
@@ -45,6 +38,13 @@ pub enum Command {
         name: String,
         #[command(flatten)]
         format: Format,
+    },
+    /// Approve the rows that a job would take now, so that its next run does not wait
+    Approve {
+        name: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Print the named jobs, or all, as a file that applies back
     Export { names: Vec<String> },
@@ -114,30 +114,22 @@ async fn plan(store: &Store, name: &str, format: Format) -> Exit {
     plans.iter().try_fold(0, |code, plan| Ok(code.max(super::moving::verdict(plan)?)))
 }
 
+async fn approve(store: &Store, name: &str, yes: bool) -> Result<()> {
+    let job = jobs::get(store, name).await?.job;
+    let plans = volumes::plans_to_approve(store, &job).await?;
+    for plan in &plans {
+        let cutoff = plan.cutoff.as_ref().map(|cutoff| format!(", before {}", cutoff.local)).unwrap_or_default();
+        say(format!("{} {} rows of {}{cutoff}", plan.action, plan.rows_text(), plan.table))?;
+    }
+    output::confirm("Approve?", yes)?;
+    volumes::approve_job(store, &job, &plans).await
+}
+
 impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         match self {
-            Self::Apply { file, dry_run, format } => {
-                let applied = jobs::apply_file(store, &file, dry_run).await?;
-                let line = |job: &jobs::Applied| {
-                    format!(
-                        "{}{} {} {}",
-                        if dry_run { "would be " } else { "" },
-                        job.result,
-                        job.name,
-                        job.changed.join(", ")
-                    )
-                };
-                if format.json {
-                    output::json(&applied)?
-                } else {
-                    applied.iter().try_for_each(|job| say(line(job).trim_end()))?
-                }
-                if applied.is_empty() {
-                    note(format!("note: {} holds no job", file.display()));
-                }
-                remind_of_scheduler(store).await?;
-            }
+            Self::Apply(apply) => apply.run(store).await?,
+            Self::Approve { name, yes } => approve(store, &name, yes).await?,
             Self::List { tag, format } => {
                 let mut jobs = store.job_summaries().await?;
                 jobs.retain(|job| tag.as_ref().is_none_or(|tag| job.tags.contains(tag)));
@@ -145,8 +137,10 @@ impl Command {
             }
             Self::Show { name, format } => {
                 let stored = jobs::get(store, &name).await?;
+                let backlogs = volumes::backlogs(store, &stored.job).await?;
                 if format.json {
                     let mut value = json!(stored.job);
+                    value["backlog"] = json!(backlogs);
                     (value["enabled"], value["next_at"], value["usual_ms"]) =
                         (json!(stored.job.enabled), json!(stored.next_at), json!(stored.usual_ms));
                     return output::json(&value).map(|()| 0);
@@ -156,6 +150,9 @@ impl Command {
                     stored.job.schedule.describe(),
                     or_dash(stored.next_at.map(Moment::local))
                 ))?;
+                for step in backlogs {
+                    say(format!("# Backlog of {}: {}", one_line(&step.table), step.backlog))?;
+                }
                 say(jobs::export(store, &[name]).await?.trim_end())?;
             }
             Self::Plan { name, format } => return plan(store, &name, format).await,

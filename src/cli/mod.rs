@@ -1,6 +1,7 @@
 //! The command line: arguments in, text or JSON out, and an exit code.
 
 mod alert;
+mod apply;
 mod conflict;
 mod conn;
 mod control;
@@ -8,10 +9,12 @@ mod daemon;
 mod find;
 mod group;
 mod history;
+mod hold;
 mod import;
 mod inventory;
 mod job;
 mod logs;
+mod min_age;
 mod moving;
 mod next;
 mod output;
@@ -96,6 +99,13 @@ enum Command {
     Pause(control::Target),
     /// Resume a paused run
     Resume(control::Target),
+    /// Pause running work and hold future work: all of it, or by connection, group or tag
+    Hold(hold::Arguments),
+    /// Let a run go on that waits because of its surprising volume
+    Approve(control::Target),
+    /// Manage the ages below which no row of a table is deleted
+    #[command(subcommand)]
+    MinAge(min_age::Command),
     /// Change a live run's limits
     Retune(control::Retune),
     /// List runs, newest first
@@ -168,6 +178,9 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Kill(target) => target.kill(store).await,
         Command::Pause(target) => target.set_paused(store, true).await,
         Command::Resume(target) => target.set_paused(store, false).await,
+        Command::Hold(arguments) => arguments.run(store).await,
+        Command::Approve(target) => target.approve(store).await,
+        Command::MinAge(command) => command.run(store).await,
         Command::Retune(arguments) => arguments.run(store).await,
         Command::Runs(arguments) => arguments.run(store).await,
         Command::Show(arguments) => arguments.run(store).await,

@@ -42,12 +42,13 @@ pub async fn stats(store: &Store, format: Format) -> Exit {
 
 pub async fn status(store: &Store, format: Format) -> Exit {
     let health = scheduling::health(store).await?;
-    let lines = [
+    let mut lines = vec![
         ("scheduler", health.describe(Moment::now())),
         ("next time", or_dash(health.next_fire.map(Moment::local))),
         ("runs", format!("{} running, {} queued", health.running, health.queued)),
         ("alerts", format!("{} stuck", health.stuck_alerts)),
     ];
+    lines.extend(health.holds.iter().map(|hold| ("hold", hold.describe(Moment::now()))));
     if format.json {
         output::json(&health)?
     } else {

@@ -31,6 +31,8 @@ pub struct Walk {
     pub exact: bool,
     /// The first and last position, or `None` when nothing is due. Rows that arrive past the last wait for the next run.
     pub bounds: Option<(Row, Row)>,
+    /// An earlier run has walked up to and including this position.
+    pub start: Option<Row>,
     /// About how many entries lie within the bounds.
     pub entries: u64,
 }
@@ -88,6 +90,7 @@ impl Walk {
             exact: conditions.len() == filter.conditions.len(),
             narrowing: joined(conditions.into_iter()),
             bounds: None,
+            start: None,
             entries: table.estimated_rows,
         }
     }
@@ -99,6 +102,15 @@ impl Walk {
     /// Whether a position in `other` means the same here.
     pub fn is_ordered_like(&self, other: &Self) -> bool {
         self.order == other.order
+    }
+
+    /// Text that is the same for walks whose positions mean the same.
+    pub fn order_text(&self) -> String {
+        let part = |(field, descending): &(Field, bool)| {
+            let column = &field.column;
+            format!("{} {} {:?} {descending};", column.name, column.declared, column.collation)
+        };
+        self.order.iter().map(part).collect()
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
@@ -239,7 +251,7 @@ impl Db {
         let Some((_, last)) = walk.bounds.clone().filter(|_| is_worth_it) else {
             return Ok(());
         };
-        let (started, mut counted, mut after) = (Instant::now(), 0, None);
+        let (started, mut counted, mut after) = (Instant::now(), 0, walk.start.clone());
         while started.elapsed() < COUNT_BUDGET {
             // A step that is expected to be the last is only counted, and so read once.
             let expects_more = walk.entries.max(counted * 2) >= counted + COUNT_STEP;

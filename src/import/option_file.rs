@@ -7,6 +7,7 @@ use super::read_commented_text;
 use crate::model::Invalid;
 
 const LARGEST_BYTES: u64 = 1 << 20;
+const DEEPEST_INCLUDE: usize = 4;
 const GROUPS: [&str; 4] = ["client", "client-server", "client-mariadb", "stowdeck"];
 
 /// A value without its trailing comment, its quotes and its escapes.
@@ -36,10 +37,30 @@ fn value(text: &str) -> String {
     plain
 }
 
-fn parse(text: &str) -> HashMap<String, String> {
+/// The files that an `!include` or `!includedir` line names.
+fn included(line: &str) -> Vec<PathBuf> {
+    match line.split_once(char::is_whitespace) {
+        Some(("!include", file)) => vec![file.trim().into()],
+        Some(("!includedir", folder)) => {
+            let files = std::fs::read_dir(folder.trim()).into_iter().flatten().flatten().map(|entry| entry.path());
+            let mut files: Vec<PathBuf> =
+                files.filter(|file| file.extension().is_some_and(|end| end == "cnf")).collect();
+            files.sort();
+            files
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn parse(text: &str, depth: usize) -> HashMap<String, String> {
     let (mut options, mut wanted) = (HashMap::new(), false);
-    for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';', '!'])) {
-        if let Some((group, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+    for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
+        if line.starts_with('!') {
+            // The server's own files are often closed to the account, and hold nothing for a client.
+            let files = included(line).into_iter().filter(|_| depth < DEEPEST_INCLUDE);
+            let texts = files.filter_map(|file| read_commented_text(&file, LARGEST_BYTES).ok());
+            options.extend(texts.flat_map(|text| parse(&text, depth + 1)));
+        } else if let Some((group, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             wanted = GROUPS.contains(&group.trim().to_lowercase().as_str());
         } else if let Some((key, text)) = line.split_once('=').filter(|_| wanted) {
             options.insert(key.trim().to_lowercase().replace('_', "-"), value(text));
@@ -49,7 +70,7 @@ fn parse(text: &str) -> HashMap<String, String> {
 }
 
 pub fn read(path: &Path) -> Result<HashMap<String, String>, Invalid> {
-    Ok(parse(&read_commented_text(path, LARGEST_BYTES)?))
+    Ok(parse(&read_commented_text(path, LARGEST_BYTES)?, 0))
 }
 
 /// The files that the client reads when none is named, the later over the earlier.
@@ -67,6 +88,7 @@ mod tests {
     fn reads_the_client_group_as_the_mysql_client_does() {
         let options = parse(
             "!includedir /x\n[Client]\nno-beep\nUser\t= dba # me\npassword = \"a#b\\\"c\\q\"  # why\n[mysqld]\nuser=mysql\n",
+            0,
         );
         assert_eq!((options["user"].as_str(), options["password"].as_str(), options.len()), ("dba", "a#b\"c\\q", 2));
     }

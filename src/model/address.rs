@@ -13,6 +13,8 @@ use super::{Invalid, invalid};
 const URL_KEYS: [&str; 6] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
 const POSTGRES_KEYS: [&str; 6] = ["schema", "socket", "sslmode", "sslrootcert", "sslcert", "sslkey"];
 const SSL_MODES: [&str; 5] = ["disable", "prefer", "require", "verify-ca", "verify-full"];
+pub const TLS_KEYS: [&str; 4] = ["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+const TLS_MODES: [&str; 5] = ["disabled", "preferred", "required", "verify_ca", "verify_identity"];
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.').remove(b'/');
 const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?');
 
@@ -52,6 +54,17 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
+/// Every option but the mode is a path, and runs start in another folder.
+pub fn checked_option(key: &str, value: &str) -> Result<String, Invalid> {
+    let mode = value.to_lowercase().replace('-', "_");
+    match std::path::absolute(value) {
+        _ if key == "ssl-mode" && TLS_MODES.contains(&mode.as_str()) => Ok(mode),
+        _ if key == "ssl-mode" => invalid!("ssl-mode is one of {}", TLS_MODES.join(", ")),
+        Ok(path) => Ok(path.display().to_string()),
+        Err(_) => invalid!("{key} needs a file"),
+    }
+}
+
 impl Address {
     /// Errors never quote the URL, which may hold a password.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
@@ -84,7 +97,7 @@ impl Address {
         let Some(host) = url.host_str().filter(|host| !host.is_empty()) else {
             invalid!("the URL has no host; {advice}");
         };
-        let options: BTreeMap<String, String> = url.query_pairs().into_owned().collect();
+        let mut options: BTreeMap<String, String> = url.query_pairs().into_owned().collect();
         if let Some(key) = options.keys().find(|key| !keys.contains(&key.as_str())) {
             invalid!(
                 "the URL option {key:?} is not one of {}{}",
@@ -94,6 +107,12 @@ impl Address {
         }
         if options.get("sslmode").is_some_and(|mode| !SSL_MODES.contains(&mode.as_str())) {
             invalid!("the URL's sslmode is not one of {}", SSL_MODES.join(", "));
+        }
+        for (key, value) in &mut options {
+            *value = checked_option(key, value)?;
+        }
+        if options.contains_key("ssl-cert") != options.contains_key("ssl-key") {
+            invalid!("the URL options ssl-cert and ssl-key go together");
         }
         Ok(ServerAddress {
             user: decoded(url.username()),

@@ -34,6 +34,9 @@ pub enum Event {
     Lost,
     Slow,
     Stalled,
+    Approval,
+    Idle,
+    Backlog,
     Queue,
     Missed,
     Recovered,
@@ -42,8 +45,21 @@ pub enum Event {
 
 impl Event {
     pub fn name(self) -> &'static str {
-        ["failed", "partial", "timed_out", "lost", "slow", "stalled", "queue", "missed", "recovered", "test"]
-            [self as usize]
+        [
+            "failed",
+            "partial",
+            "timed_out",
+            "lost",
+            "slow",
+            "stalled",
+            "approval",
+            "idle",
+            "backlog",
+            "queue",
+            "missed",
+            "recovered",
+            "test",
+        ][self as usize]
     }
 }
 

@@ -11,6 +11,7 @@ use super::limits::MoveOptions;
 use super::moment::Moment;
 use super::ranges::{self, LONGEST_SERIES, Series};
 use super::run::Status;
+use super::space::Reclaimable;
 use super::step::{Child, DeclaredLink, Step};
 use super::text::{count, suggestion};
 use super::{Invalid, check_name, invalid, is_default};
@@ -262,12 +263,14 @@ impl Shard {
         let mut step = step.clone();
         match &mut step {
             Step::Archive(own) => {
-                if !own.purge {
+                (own.options, own.fleet) = (self.options(&own.options), FleetOptions::default());
+                if own.purge {
+                    own.options.merge_as = None;
+                } else {
                     own.dest = dest()?;
                     own.dest_table = Some(self.dest_table(own.dest_table.as_ref().unwrap_or(&own.table)));
                 }
                 (own.source, own.table) = (self.source.clone(), self.table(&own.table));
-                (own.options, own.fleet) = (self.options(&own.options), FleetOptions::default());
             }
             Step::Restore(own) => {
                 let table = own.table.take().unwrap_or_default();
@@ -297,6 +300,7 @@ pub struct ShardResult {
     pub fraction: Option<f64>,
     pub waiting: Option<String>,
     pub error: Option<String>,
+    pub reclaimable: Vec<Reclaimable>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use super::moment::{self, Moment};
 use super::run::Status;
 use super::schedule::Schedule;
 use super::span::Span;
-use super::step::Step;
+use super::step::{ArchiveStep, Step};
 use super::window::Window;
 use super::{Invalid, check_name, invalid, is_default};
 
@@ -103,6 +103,15 @@ pub struct Job {
     pub steps: Vec<Step>,
 }
 
+/// One of a job's archive steps.
+pub struct Archiving<'a> {
+    /// Counted from 0.
+    pub place: usize,
+    /// Names the step from run to run, whatever steps are added around it.
+    pub subject: String,
+    pub step: &'a ArchiveStep,
+}
+
 fn is_true(value: &bool) -> bool {
     *value
 }
@@ -190,6 +199,16 @@ impl Job {
     pub fn backoff(&self, retry: u32) -> Duration {
         let first = self.retry_delay.unwrap_or(Span::seconds(30)).0;
         first.saturating_mul(1 << (retry - 1).min(20)).min(LONGEST_BACKOFF.max(first))
+    }
+
+    pub fn archives(&self) -> Vec<Archiving<'_>> {
+        let mut archives: Vec<Archiving> = Vec::new();
+        for (place, step) in self.steps.iter().enumerate() {
+            let Step::Archive(step) = step else { continue };
+            let earlier = archives.iter().filter(|other| other.step.table == step.table).count();
+            archives.push(Archiving { place, subject: format!("{earlier} {}", step.table), step });
+        }
+        archives
     }
 
     pub fn summary(&self) -> String {

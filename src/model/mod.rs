@@ -7,10 +7,12 @@ pub mod crontab;
 pub mod estimate;
 pub mod filter;
 pub mod group;
+pub mod hold;
 pub mod inventory;
 pub mod job;
 pub mod job_file;
 pub mod limits;
+pub mod minimum_age;
 pub mod moment;
 pub mod ranges;
 pub mod run;
@@ -21,6 +23,7 @@ pub mod span;
 pub mod stats;
 pub mod step;
 pub mod text;
+pub mod volume;
 pub mod window;
 
 /// A bad command line or definition, as opposed to work that failed.

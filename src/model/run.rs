@@ -92,11 +92,13 @@ pub enum Trigger {
     Restart,
     /// Made-up history in the demo.
     Sample,
+    /// It takes the shards that an earlier run did not finish.
+    Rerun,
 }
 
 impl Trigger {
     pub fn name(self) -> &'static str {
-        ["schedule", "manual", "restart", "sample"][self as usize]
+        ["schedule", "manual", "restart", "sample", "rerun"][self as usize]
     }
 }
 
@@ -144,6 +146,10 @@ pub struct Progress {
     /// Whole seconds that the run has spent paused.
     pub paused_seconds: u64,
     pub shards: Option<ShardTally>,
+    /// The hold that the run rests for.
+    pub hold: Option<String>,
+    /// The surprise for which the run waits until someone approves it.
+    pub approval: Option<String>,
 }
 
 /// What operators ask of a live run.

@@ -19,6 +19,8 @@ pub struct Settings {
     pub max_output: u64,
     pub queue_alert_wait: Span,
     pub queue_alert_length: u32,
+    pub surprise_factor: u32,
+    pub surprise_rows: u32,
     pub theme: String,
 }
 
@@ -32,6 +34,8 @@ impl Default for Settings {
             max_output: 100 << 20,
             queue_alert_wait: Span::seconds(1800),
             queue_alert_length: 100,
+            surprise_factor: 5,
+            surprise_rows: 1000,
             theme: "default".to_owned(),
         }
     }
@@ -39,7 +43,7 @@ impl Default for Settings {
 
 impl Settings {
     /// Each setting's key, value and meaning.
-    pub fn entries(&self) -> [(&'static str, String, &'static str); 8] {
+    pub fn entries(&self) -> [(&'static str, String, &'static str); 10] {
         [
             ("max_runs", self.max_runs.to_string(), "Most runs at once"),
             (
@@ -52,6 +56,16 @@ impl Settings {
             ("max_output", ByteSize(self.max_output).to_string(), "Most output kept of one run"),
             ("queue_alert_wait", self.queue_alert_wait.to_string(), "Alert when a run has been queued this long"),
             ("queue_alert_length", self.queue_alert_length.to_string(), "Alert when this many runs are queued"),
+            (
+                "surprise_factor",
+                self.surprise_factor.to_string(),
+                "A scheduled run waits at this many times its usual rows; 0 for never",
+            ),
+            (
+                "surprise_rows",
+                self.surprise_rows.to_string(),
+                "It waits only when that is this many rows more than usual",
+            ),
             ("theme", self.theme.clone(), "The console's theme"),
         ]
     }
@@ -82,6 +96,8 @@ impl Settings {
             "max_output" => self.max_output = size()?,
             "queue_alert_wait" => self.queue_alert_wait = span()?,
             "queue_alert_length" => self.queue_alert_length = number()?,
+            "surprise_factor" => self.surprise_factor = if value == "0" { 0 } else { number()? },
+            "surprise_rows" => self.surprise_rows = number()?,
             "theme" => value.clone_into(&mut self.theme),
             _ => invalid!("there is no setting {key:?}{}", suggestion(key, self.entries().map(|(key, ..)| key))),
         }

@@ -108,6 +108,20 @@ pub struct Age {
     pub unit: Unit,
 }
 
+impl Age {
+    /// With 30 days to a month, and 365 to a year.
+    pub fn roughly(self) -> Duration {
+        Duration::from_millis(self.count * self.unit.milliseconds())
+    }
+
+    /// Whether it is the shorter whatever the calendar says.
+    pub fn is_surely_below(self, other: Self) -> bool {
+        let by_calendar =
+            self.unit != other.unit && [self, other].iter().any(|age| matches!(age.unit, Unit::Month | Unit::Year));
+        self.roughly() < other.roughly().mul_f64(if by_calendar { 0.9 } else { 1.0 })
+    }
+}
+
 impl FromStr for Age {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {

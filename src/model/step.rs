@@ -206,6 +206,18 @@ fn require(key: &str, value: &str) -> Result<(), Invalid> {
 }
 
 impl ArchiveStep {
+    /// Whether the two differ only in where the rows go, and at what pace.
+    pub fn takes_same_rows(&self, other: &Self) -> bool {
+        let rule = |step: &Self| Self {
+            dest: None,
+            dest_table: None,
+            fleet: FleetOptions { parallel: None, per_server: None, ..step.fleet.clone() },
+            options: MoveOptions { child: step.options.child.clone(), ..MoveOptions::default() },
+            ..step.clone()
+        };
+        rule(self) == rule(other)
+    }
+
     fn validate(&self) -> Result<(), Invalid> {
         self.fleet.validate(!self.source.is_empty() || self.dest.is_some())?;
         if self.fleet.group.is_none() {
@@ -290,6 +302,10 @@ impl Step {
     pub fn validate(&self) -> Result<(), Invalid> {
         for place in self.places().into_iter().filter(|place| is_url(place)) {
             Address::parse(place)?;
+        }
+        let per_shard = |options: &MoveOptions| options.merge_as.is_some() || options.replica.is_some();
+        if self.group().is_some() && self.move_options().is_some_and(per_shard) {
+            invalid!("group cannot go with merge_as or replica: the group gives each shard its own");
         }
         let follows_run = matches!(self, Self::Restore(RestoreStep { run: Some(_), .. }));
         if self.fleet().is_some_and(|fleet| fleet.group.is_none() && !is_default(fleet)) && !follows_run {

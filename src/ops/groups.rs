@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::connections::{self, Tested};
 use crate::model::group::{Group, Shard, ShardResult, some_of};
 use crate::model::job::Job;
-use crate::model::run::{Run, Status};
+use crate::model::run::{Run, Status, Trigger};
 use crate::model::text::counted;
 use crate::model::{Invalid, invalid};
 use crate::runner::shards::Directory;
@@ -151,5 +151,5 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
 
 pub async fn rerun(store: &Store, id: i64, ignore_window: bool) -> Result<Run> {
     let job = remainder(store, id).await?;
-    super::runs::start(store, &Job { window: job.window.filter(|_| !ignore_window), ..job }).await
+    super::runs::start_as(store, &Job { window: job.window.filter(|_| !ignore_window), ..job }, Trigger::Rerun).await
 }

@@ -62,6 +62,7 @@ async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
         if step.group().is_some() {
             shards::shares(store, step).await?;
         }
+        super::minimum_ages::check(store, step).await?;
         with_password.extend(step.strip_passwords()?);
     }
     for name in job.alert.iter().filter(|name| *name != NO_CHANNEL) {
@@ -93,6 +94,15 @@ pub fn changed_keys(old: &Job, new: &Job) -> Vec<String> {
     keys
 }
 
+async fn save_all(store: &Store, saves: &[SaveJob]) -> Result<()> {
+    for save in saves.iter().filter(|save| save.replaces.is_some()) {
+        if let Some(old) = store.job(&save.job.name).await? {
+            super::volumes::remember_rules(store, &old.job).await?;
+        }
+    }
+    store.save_jobs(saves).await
+}
+
 /// Creates and updates all of `jobs`, or none. `origin` says where they came from.
 pub async fn apply(store: &Store, jobs: Vec<Job>, origin: &str, dry_run: bool) -> Result<Vec<Applied>> {
     let (mut applied, mut saves, mut passwords) = (Vec::new(), Vec::new(), Vec::new());
@@ -117,12 +127,13 @@ pub async fn apply(store: &Store, jobs: Vec<Job>, origin: &str, dry_run: bool) -
     }
     if !dry_run {
         save_passwords(store, &passwords)?;
-        store.save_jobs(&saves).await?;
+        save_all(store, &saves).await?;
     }
     Ok(applied)
 }
 
-pub async fn apply_file(store: &Store, path: &Path, dry_run: bool) -> Result<Vec<Applied>> {
+/// A file's jobs, once the names that they use are known to exist.
+pub async fn read_file(store: &Store, path: &Path) -> Result<Vec<Job>> {
     let (file, text) = (path.display().to_string(), read_text(path, job_file::LARGEST_FILE_BYTES)?);
     let jobs = job_file::parse(&file, &text)?;
     let at = |keys: &[&str], name: &str| format!("{file}:{}", job_file::line_naming(&text, keys, name).unwrap_or(1));
@@ -136,7 +147,7 @@ pub async fn apply_file(store: &Store, path: &Path, dry_run: bool) -> Result<Vec
     for name in jobs.iter().flat_map(|job| &job.alert).filter(|name| *name != NO_CHANNEL).collect::<BTreeSet<_>>() {
         super::channels::get(store, name).await.with_context(|| at(&["alert"], name))?;
     }
-    apply(store, jobs, &file, dry_run).await
+    Ok(jobs)
 }
 
 /// Saves an editor's job. `replaces` is the revision that the editor started from, or `None` for a new job.
@@ -148,14 +159,11 @@ pub async fn save(store: &Store, mut job: Job, replaces: Option<i64>) -> Result<
     }
     let detail = old.map(|old| changed_keys(&old.job, &job).join(", ")).unwrap_or_default();
     save_passwords(store, &passwords)?;
-    store
-        .save_jobs(&[SaveJob {
-            job,
-            replaces,
-            action: if replaces.is_some() { "change job" } else { "create job" },
-            detail,
-        }])
-        .await
+    save_all(
+        store,
+        &[SaveJob { job, replaces, action: if replaces.is_some() { "change job" } else { "create job" }, detail }],
+    )
+    .await
 }
 
 pub async fn set_enabled(store: &Store, names: &[String], enabled: bool) -> Result<()> {

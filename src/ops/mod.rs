@@ -2,16 +2,20 @@
 
 pub mod channels;
 pub mod connections;
+pub mod consequences;
 pub mod demo;
 pub mod find;
 pub mod forecast;
 pub mod groups;
+pub mod holds;
 pub mod imports;
 pub mod inventory;
 pub mod jobs;
+pub mod minimum_ages;
 pub mod moves;
 pub mod runs;
 pub mod scheduling;
 pub mod selftest;
 pub mod settings;
 pub mod stats;
+pub mod volumes;

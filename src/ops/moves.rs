@@ -15,6 +15,7 @@ use crate::model::invalid;
 use crate::model::job::Job;
 use crate::model::run::{LeftRow, Run, Status, Trigger};
 use crate::model::step::{RestoreStep, Step};
+use crate::runner::holds::Holds;
 use crate::runner::{self, RunOptions, moves, places, planning, shards};
 use crate::store::{Ending, NewRun, Store};
 
@@ -153,7 +154,7 @@ async fn request_behind(store: &Store, run: i64, row: &LeftRow, ends: &[Option<S
         }
     };
     let selection = Selection { filter: Some("1 = 0".to_owned()), ..Selection::default() };
-    Ok(Request { direction: Direction::Archive, selection, ..request })
+    Ok(Request { direction: Direction::Archive, selection, minimum_ages: Arc::default(), ..request })
 }
 
 pub async fn compare(store: &Store, run: i64, row: &LeftRow, ends: &[Option<String>; 2]) -> Result<Comparison> {
@@ -169,6 +170,10 @@ pub async fn resolve(
     keep: Side,
     seen: &Comparison,
 ) -> Result<PathBuf> {
+    let job = store.definition(run).await?.unwrap_or_default();
+    if let Some(hold) = Holds::in_force(store).await?.on_job(store, &job).await? {
+        anyhow::bail!("refused: it would delete a row, and is {}", hold.as_reason());
+    }
     let (_control, control) = tokio::sync::watch::channel(archive::Control::default());
     let label = format!("resolve run {run}");
     let context = Context {

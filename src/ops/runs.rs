@@ -45,18 +45,17 @@ pub async fn list(store: &Store, query: &RunQuery) -> Result<Vec<Run>> {
 
 /// Queues a run, and starts its process if the limits allow. It is skipped where a scheduled time would be.
 pub async fn start(store: &Store, job: &Job) -> Result<Run> {
+    start_as(store, job, Trigger::Manual).await
+}
+
+pub(super) async fn start_as(store: &Store, job: &Job, trigger: Trigger) -> Result<Run> {
     scheduler::sweep(store).await?;
     let closed = job
         .closed_window(Moment::now())
         .map(|window| format!("outside its window, {window}; --ignore-window runs it anyway"));
     let skip = closed.or(scheduler::overlap(job, &store.slots().await?));
     // Holding the lock keeps a scheduler from starting a run that is about to be skipped.
-    let new = NewRun {
-        job,
-        trigger: Trigger::Manual,
-        servers: places::servers(store, job).await?,
-        in_this_process: skip.is_some(),
-    };
+    let new = NewRun { job, trigger, servers: places::servers(store, job).await?, in_this_process: skip.is_some() };
     let (id, _lock) = store.enqueue(&new).await?;
     store.audit("trigger", &get(store, id).await?.title, &format!("run {id}")).await?;
     match skip {
@@ -120,6 +119,12 @@ pub async fn set_paused(store: &Store, id: i64, pause: bool) -> Result<()> {
         && run.progress.step + 1 == run.steps.len()
     {
         bail!("a sql step cannot be paused, since it would hold its locks meanwhile; kill it instead");
+    }
+    if let Some(hold) = run.progress.hold.as_ref().filter(|_| !pause && !run.requests.pause) {
+        bail!("run {id} is {hold}; it goes on when that is lifted");
+    }
+    if run.progress.approval.is_some() && !pause && !run.requests.pause {
+        bail!("run {id} waits for approval; approve it, or kill it");
     }
     store.request_pause(id, pause).await?;
     store.audit(if pause { "pause" } else { "resume" }, &run.title, &format!("run {id}")).await

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
 
+use crate::model::hold::Hold;
 use crate::model::moment::Moment;
 use crate::model::run::Status;
 use crate::model::text::duration;
@@ -26,6 +27,8 @@ pub struct Health {
     pub queued: usize,
     /// Alerts that a channel has refused at least once, and that are still waiting.
     pub stuck_alerts: u64,
+    /// In force or planned.
+    pub holds: Vec<Hold>,
 }
 
 impl Health {
@@ -62,6 +65,7 @@ pub async fn health(store: &Store) -> Result<Health> {
         running: slots.len() - queued,
         queued,
         stuck_alerts: store.stuck_deliveries().await?,
+        holds: store.holds(Moment::now()).await?,
     })
 }
 

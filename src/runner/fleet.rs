@@ -8,11 +8,13 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::task::{Id, JoinSet};
 
+use super::holds::Holds;
 use super::planning::folded;
 use super::shards::Share;
 use super::{StepEnd, carry_out};
 use crate::archive::{Context, Control, Level, Meter, Stop};
 use crate::model::group::{ShardResult, ShardTally};
+use crate::model::hold::Hold;
 use crate::model::moment::Moment;
 use crate::model::run::Status;
 use crate::model::step::Step;
@@ -28,11 +30,15 @@ struct Underway {
     place: usize,
     control: watch::Sender<Control>,
     meter: Meter,
+    /// When it heard of a hold on one of its own servers.
+    held_since: Option<Instant>,
 }
 
 struct Fleet<'a> {
     context: &'a Context,
+    job: &'a str,
     step: &'a Step,
+    holds: Holds,
     shares: Vec<Share>,
     results: Vec<ShardResult>,
     /// The rows that each shard moved in the step's earlier tries.
@@ -82,20 +88,24 @@ impl Fleet<'_> {
             meter: meter.clone(),
             // The plans of hundreds of shards would bury what matters.
             log: Arc::new(move |level, message| {
-                if level != Level::Info || message.starts_with("recovered") {
+                if level != Level::Info || ["recovered", "waiting"].iter().any(|word| message.starts_with(word)) {
                     log(level, &format!("shard {name}: {message}"));
                 }
             }),
             ..self.context.clone()
         };
-        let task = self.tasks.spawn(async move { carry_out(&context, share.request(&context.store).await?).await });
-        self.underway.insert(task.id(), Underway { place, control, meter });
+        let job = self.job.to_owned();
+        let task = self.tasks.spawn(async move {
+            carry_out(&context, share.request(&context.store).await?.resuming(&context.store.home, Some(&job))).await
+        });
+        self.underway.insert(task.id(), Underway { place, control, meter, held_since: None });
         let result = &mut self.results[place];
         (result.status, result.started_at, result.waiting) = (Status::Running, Some(Moment::now()), None);
     }
 
     /// Starts the shards that the limits allow, and tells the queue which servers the run is on.
     async fn start_more(&mut self) -> Result<()> {
+        self.holds = Holds::in_force(&self.context.store).await?;
         let (fleet, store) = (self.step.fleet().cloned().unwrap_or_default(), &self.context.store);
         let (most, limit) = (fleet.parallel.unwrap_or(PARALLEL) as usize, store.settings().await?.max_moves_per_server);
         let resting = self.stop().is_some() || self.context.control.borrow().paused;
@@ -107,7 +117,7 @@ impl Fleet<'_> {
                 if resting || places.len() >= most {
                     break;
                 }
-                if self.results[place].status != Status::Queued {
+                if self.results[place].status != Status::Queued || self.holds.on_servers(&share.servers).is_some() {
                     continue;
                 }
                 let own = places.iter().filter(|other| self.shares[**other].server == share.server).count() as u32;
@@ -136,19 +146,39 @@ impl Fleet<'_> {
         Ok(())
     }
 
+    /// Tells the shards that wait to start of their holds. Gives a hold's reason when every shard that is left is held.
+    fn mind_holds(&mut self) -> Option<String> {
+        let (mut reason, mut all_rest) = (None, true);
+        for (share, result) in self.shares.iter().zip(&mut self.results).filter(|(_, result)| result.status.is_live()) {
+            let hold = self.holds.on_servers(&share.servers);
+            if result.status == Status::Queued {
+                result.waiting = hold.map(Hold::as_reason);
+            }
+            all_rest &= hold.is_some() && result.status != Status::Running;
+            reason = reason.or(hold);
+        }
+        reason.filter(|_| all_rest).map(Hold::as_reason)
+    }
+
     /// Passes the run's requests on to the shards, and adds their counters up to the step's.
     fn exchange(&mut self) {
         let control = self.control();
         let (mut threads, mut lock_times, mut waiting, mut at_rest) = (Vec::new(), Vec::new(), None, control.paused);
         let mut stalled = Vec::new();
-        for Underway { place, control: own, meter } in self.underway.values() {
+        for Underway { place, control: own, meter, held_since } in self.underway.values_mut() {
+            let hold = self.holds.on_servers(&self.shares[*place].servers);
+            *held_since = hold.map(|_| held_since.unwrap_or_else(Instant::now));
+            let earliest = [control.held_since, *held_since].into_iter().flatten().min();
+            let control = Control { paused: control.paused || hold.is_some(), held_since: earliest, ..control.clone() };
             own.send_if_modified(|own| std::mem::replace(own, control.clone()) != control);
             let (mut counters, result) = (meter.counters(), &mut self.results[*place]);
             (result.rows_moved, result.rows_left) = (self.moved_before[*place] + counters.moved, counters.left);
             result.fraction =
                 counters.entries.map(|entries| (counters.passed as f64 / entries.max(1) as f64).min(0.99));
-            result.status = if counters.at_rest { Status::Paused } else { Status::Running };
-            result.waiting = counters.reason_to_wait();
+            result.status =
+                if counters.at_rest || control.forbids_deletes() { Status::Paused } else { Status::Running };
+            result.waiting = hold.map(Hold::as_reason).or(counters.reason_to_wait());
+
             stalled.extend(
                 counters
                     .stalled_since()
@@ -165,6 +195,7 @@ impl Fleet<'_> {
             at_rest &= counters.at_rest;
         }
         threads.sort();
+        let shards_held = self.mind_holds();
         let number =
             |wanted: fn(Status) -> bool| self.results.iter().filter(|result| wanted(result.status)).count() as u64;
         // The shards that have yet to plan are taken to be like those that have.
@@ -182,7 +213,7 @@ impl Fleet<'_> {
         (total.passed, total.entries) = (total.passed.max(passed), to_come.map(|more| entries + more));
         total.waiting = if self.underway.is_empty() { self.blocked.clone() } else { waiting };
         total.relay_stall(stalled.into_iter().min());
-        (total.threads, total.at_rest) = (threads, at_rest);
+        (total.threads, total.at_rest, total.shards_held) = (threads, at_rest, shards_held);
         total.lock_times.append(&mut lock_times);
         total.shards = Some(ShardTally {
             total: self.results.len() as u64,
@@ -194,11 +225,11 @@ impl Fleet<'_> {
 
     fn conclude(&mut self, task: Id, ended: Result<StepEnd>) {
         self.exchange();
-        let Some(Underway { place, .. }) = self.underway.remove(&task) else { return };
+        let Some(Underway { place, meter, .. }) = self.underway.remove(&task) else { return };
         let end = ended.unwrap_or_else(|error| StepEnd::new(Status::Failed, Some(format!("{error:#}"))));
         let result = &mut self.results[place];
         (result.status, result.error, result.ended_at) = (end.status, end.reason, Some(Moment::now()));
-        (result.fraction, result.waiting) = (None, None);
+        (result.fraction, result.waiting, result.reclaimable) = (None, None, meter.counters().reclaimable());
         self.entries[place] = self.entries[place].map(|(passed, _)| (passed, passed));
         let cause = result.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
         let line =
@@ -263,7 +294,13 @@ async fn report(context: &Context, results: Vec<ShardResult>, written: &mut Vec<
     Ok(())
 }
 
-pub(super) async fn run(context: &Context, step: &Step, shares: Vec<Share>) -> Result<StepEnd> {
+/// The shards in `barred` fail at once, each with its cause.
+pub(super) async fn run(
+    context: &Context,
+    (job, step): (&str, &Step),
+    shares: Vec<Share>,
+    barred: &HashMap<String, String>,
+) -> Result<StepEnd> {
     let store = &context.store;
     let earlier = store.shard_results(context.run).await?.into_iter().filter(|result| result.step == context.step);
     let mut earlier: HashMap<String, ShardResult> = earlier.map(|result| (result.shard.clone(), result)).collect();
@@ -275,11 +312,23 @@ pub(super) async fn run(context: &Context, step: &Step, shares: Vec<Share>) -> R
             shard: share.shard.name.clone(),
             server: share.server.clone(),
             rows_moved: failed.map_or(0, |failed| failed.rows_moved),
+            status: if barred.contains_key(&share.shard.name) { Status::Failed } else { Status::Queued },
+            error: barred.get(&share.shard.name).cloned(),
             ..ShardResult::default()
         },
     };
     let results: Vec<ShardResult> = shares.iter().map(result).collect();
+    for line in folded(
+        results
+            .iter()
+            .filter(|result| result.status == Status::Failed)
+            .filter_map(|result| Some((result.shard.as_str(), result.error.as_deref()?))),
+    ) {
+        context.warn(line);
+    }
     let mut fleet = Fleet {
+        job,
+        holds: Holds::default(),
         moved_before: results.iter().map(|result| result.rows_moved).collect(),
         entries: vec![None; shares.len()],
         underway: HashMap::new(),

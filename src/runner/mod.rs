@@ -1,6 +1,7 @@
 //! One run's process: its steps in order, their retries, and its result.
 
 mod fleet;
+pub mod holds;
 mod masking;
 pub mod moves;
 mod output;
@@ -11,6 +12,7 @@ pub mod shards;
 mod shell;
 mod sql;
 mod supervisor;
+mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +30,7 @@ use crate::store::{Ending, Store};
 use output::Output;
 use processes::Family;
 use supervisor::Supervisor;
+use volumes::Clearance;
 
 const PAUSE_POLL: Duration = Duration::from_millis(100);
 /// A server that does not answer must not keep a lost run from being marked.
@@ -58,11 +61,24 @@ impl From<Stop> for StepEnd {
     }
 }
 
-async fn move_rows(context: &Context, step: &Step) -> Result<StepEnd> {
-    match shards::shares(&context.store, step).await? {
-        Some(shares) => fleet::run(context, step, shares).await,
-        None => carry_out(context, moves::request(&context.store, step).await?).await,
-    }
+async fn move_rows(context: &Context, job: &Job, step: &Step) -> Result<StepEnd> {
+    let (store, shares) = (&context.store, shards::shares(&context.store, step).await?);
+    let clearance = match Clearance::obtain(context, job).await? {
+        Ok(clearance) => clearance,
+        Err(end) => return Ok(end),
+    };
+    wait_while_paused(context).await;
+    let ended = match shares {
+        Some(shares) => fleet::run(context, (&job.name, step), shares, &clearance.unknown_shards).await,
+        None => {
+            async {
+                carry_out(context, moves::request(store, step).await?.resuming(&store.home, Some(&job.name))).await
+            }
+            .await
+        }
+    };
+    clearance.conclude(context, job, ended.as_ref().map_or(Status::Failed, |end| end.status)).await;
+    ended
 }
 
 async fn carry_out(context: &Context, request: archive::Request) -> Result<StepEnd> {
@@ -79,15 +95,19 @@ async fn carry_out(context: &Context, request: archive::Request) -> Result<StepE
     })
 }
 
-async fn try_step(context: &Context, job: &Job, step: &Step, output: &Arc<Output>) -> StepEnd {
+async fn wait_while_paused(context: &Context) {
     while context.control.borrow().paused && context.stop().is_none() {
         context.meter.counters().at_rest = true;
         tokio::time::sleep(PAUSE_POLL).await;
     }
     context.meter.counters().at_rest = false;
+}
+
+async fn try_step(context: &Context, job: &Job, step: &Step, output: &Arc<Output>) -> StepEnd {
+    wait_while_paused(context).await;
     let ended = match (context.stop(), step) {
         (Some(stop), _) => Ok(stop.into()),
-        (None, Step::Archive(_) | Step::Restore(_)) => move_rows(context, step).await,
+        (None, Step::Archive(_) | Step::Restore(_)) => move_rows(context, job, step).await,
         (None, Step::Shell(step)) => shell::run(context, &job.name, step, output).await,
         (None, Step::Sql(step)) => sql::run(context, step, output).await,
     };
@@ -132,7 +152,7 @@ async fn run_step(supervisor: &Supervisor, context: &Context, job: &Job, step: &
 async fn run_steps(supervisor: &Supervisor, mut context: Context, job: &Job, output: &Arc<Output>) -> Ending {
     let mut ending = Ending { status: Status::Succeeded, reason: None };
     for (place, step) in job.steps.iter().enumerate() {
-        (context.step, context.meter) = (place + 1, supervisor.begin_step(place, step));
+        (context.step, context.meter) = (place + 1, supervisor.begin_step(place, step).await);
         context.info(format!("step {} of {}: {}", place + 1, job.steps.len(), step.title()));
         let StepEnd { status, reason, exit_code } = run_step(supervisor, &context, job, step, output).await;
         let moved = step.moves_rows().then(|| format!(", {} moved", counted(context.meter.counters().moved, "row")));
@@ -209,7 +229,7 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 log.line(level, message);
                 echo.iter().for_each(|echo| echo(level, message));
             });
-            let supervisor = Supervisor::start(store.clone(), id, job, signals, log.clone()).await;
+            let supervisor = Supervisor::start(store.clone(), id, job, signals, log.clone());
             let label = if job.name.is_empty() { format!("run {id}") } else { format!("job {} run {id}", job.name) };
             let context = Context {
                 store: store.clone(),

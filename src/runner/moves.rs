@@ -1,5 +1,7 @@
 //! Turns an `archive` or `restore` step into a request for the move.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 
 use super::places::resolve;
@@ -7,6 +9,7 @@ use crate::archive::{Direction, Replicas, Request, Selection};
 use crate::model::group::{FleetOptions, Shard};
 use crate::model::invalid;
 use crate::model::limits::MoveOptions;
+use crate::model::minimum_age::MinimumAges;
 use crate::model::step::{ArchiveStep, RestoreStep, Step};
 use crate::store::Store;
 
@@ -87,12 +90,26 @@ async fn replicas(store: &Store, options: &MoveOptions) -> Result<Replicas> {
     Ok(Replicas { read: options.replica.as_ref().map(|_| addresses.remove(0)), watched: addresses, dest })
 }
 
+pub async fn minimum_ages(store: &Store) -> Result<Arc<MinimumAges>> {
+    let mut ages = MinimumAges { rules: store.minimum_ages().await?, ..MinimumAges::default() };
+    if !ages.rules.is_empty() {
+        let shards = store.groups().await?.into_iter().flat_map(|group| group.shards().unwrap_or_default());
+        ages.spellings = shards.map(|shard| shard.table).collect();
+    }
+    Ok(Arc::new(ages))
+}
+
 pub async fn request(store: &Store, step: &Step) -> Result<Request> {
-    request_on(store, &with_ends(store, step).await?, None).await
+    request_on(store, &with_ends(store, step).await?, None, minimum_ages(store).await?).await
 }
 
 /// For a step that has its ends, and that may be one shard's share of a step on a group.
-pub(super) async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>) -> Result<Request> {
+pub(super) async fn request_on(
+    store: &Store,
+    step: &Step,
+    shard: Option<&Shard>,
+    minimum_ages: Arc<MinimumAges>,
+) -> Result<Request> {
     match step {
         Step::Archive(step) => Ok(Request {
             direction: match (step.purge, step.keep_source) {
@@ -117,6 +134,8 @@ pub(super) async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>
             replicas: replicas(store, &step.options).await?,
             options: step.options.clone(),
             exempt: None,
+            minimum_ages,
+            bookmark: None,
         }),
         Step::Restore(step) => {
             let step = step.clone();
@@ -138,6 +157,8 @@ pub(super) async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>
                 replicas: replicas(store, &step.options).await?,
                 options: step.options,
                 exempt: step.exempt.map(|span| span.0),
+                minimum_ages,
+                bookmark: None,
             })
         }
         Step::Shell(_) | Step::Sql(_) => bail!("a {} step moves no rows", step.kind()),

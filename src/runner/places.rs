@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use tokio::sync::Mutex;
 
 use crate::import::{option_file, pgpass};
-use crate::model::address::{Address, Secret, ServerAddress, is_url};
+use crate::model::address::{Address, Secret, ServerAddress, TLS_KEYS, checked_option, is_url};
 use crate::model::connection::{Connection, PasswordSource};
 use crate::model::invalid;
 use crate::model::job::Job;
@@ -82,6 +82,12 @@ async fn run_command(command: &str) -> Result<Secret> {
 
 fn fill_from_option_file(server: &mut ServerAddress, path: &Path) -> Result<()> {
     let mut options = option_file::read(path)?;
+    // A URL that says anything of TLS says all of it.
+    if !TLS_KEYS.iter().any(|key| server.options.contains_key(*key)) {
+        for (key, value) in TLS_KEYS.iter().filter_map(|key| options.get_key_value(*key)) {
+            server.options.insert(key.clone(), checked_option(key, value).with_context(|| path.display().to_string())?);
+        }
+    }
     if server.user.is_empty() {
         server.user = options.remove("user").unwrap_or_default();
     }

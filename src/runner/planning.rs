@@ -96,18 +96,26 @@ fn summed(step: &Step, shares: &[Share], plans: &[Result<Plan>]) -> Plan {
     }
     plan.table = step.table().unwrap_or_default().to_owned();
     plan.estimated_rows = sound.iter().map(|(_, plan)| plan.estimated_rows).sum();
+    plan.dest_bytes = sound.iter().map(|(_, plan)| plan.dest_bytes).sum();
+    plan.log_bytes = sound.iter().map(|(_, plan)| plan.log_bytes).sum();
     plan.table_rows = sound.iter().map(|(_, plan)| plan.table_rows).sum();
     plan.estimate_is_upper_bound = sound.iter().any(|(_, plan)| plan.estimate_is_upper_bound);
     // Each shard has bounds of its own.
-    (plan.index, plan.bounds, plan.shards) = (None, None, shards);
+    (plan.index, plan.bounds, plan.shard, plan.shards) = (None, None, None, shards);
     plan
 }
 
 pub async fn plan(store: &Store, step: &Step) -> Result<Plan> {
+    plan_for(store, step, None).await
+}
+
+/// As a run of `job` would find it, which goes on where the last one was stopped.
+pub async fn plan_for(store: &Store, step: &Step, job: Option<&str>) -> Result<Plan> {
     let Some(shares) = shards::shares(store, step).await? else {
-        return archive::plan(&store.home, &moves::request(store, step).await?).await;
+        return archive::plan(&store.home, &moves::request(store, step).await?.resuming(&store.home, job)).await;
     };
-    let plans =
-        for_each_share(&shares, |share| async { archive::plan(&store.home, &share.request(store).await?).await });
+    let plans = for_each_share(&shares, |share| async {
+        archive::plan(&store.home, &share.request(store).await?.resuming(&store.home, job)).await
+    });
     Ok(summed(&moves::with_ends(store, step).await?, &shares, &plans.await))
 }

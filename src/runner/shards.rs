@@ -1,6 +1,7 @@
 //! Turns a step on a group into one step for each shard.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -10,6 +11,7 @@ use crate::db::PackedKeys;
 use crate::model::address::Address;
 use crate::model::connection::Connection;
 use crate::model::group::{Group, Shard, TABLE};
+use crate::model::minimum_age::MinimumAges;
 use crate::model::step::{RestoreStep, Step};
 use crate::model::text::suggestion;
 use crate::model::{Invalid, invalid};
@@ -21,12 +23,15 @@ pub struct Share {
     pub shard: Shard,
     /// Its primary, as the queue counts servers.
     pub server: String,
+    /// Its primary, its replica and its archive, likewise.
+    pub servers: Vec<String>,
     pub step: Step,
+    minimum_ages: Arc<MinimumAges>,
 }
 
 impl Share {
     pub async fn request(&self, store: &Store) -> Result<Request> {
-        moves::request_on(store, &self.step, Some(&self.shard)).await
+        moves::request_on(store, &self.step, Some(&self.shard), self.minimum_ages.clone()).await
     }
 }
 
@@ -142,7 +147,12 @@ pub async fn shares(store: &Store, step: &Step) -> Result<Option<Vec<Share>>> {
     if let Step::Restore(restore) = &step {
         keep_those_that_moved(store, restore, &all, &mut shards).await?;
     }
-    let share = |shard: Shard| Ok(Share { server: directory.source(&shard)?.0, step: shard.step(&step)?, shard });
+    let minimum_ages = moves::minimum_ages(store).await?;
+    let share = |shard: Shard| {
+        let (own, server) = (shard.step(&step)?, directory.source(&shard)?.0);
+        let servers = own.places().into_iter().filter_map(|name| directory.0.get(name)).map(places::server).collect();
+        Ok(Share { server, servers, step: own, shard, minimum_ages: minimum_ages.clone() })
+    };
     shards.into_iter().map(share).collect::<Result<_>>().map(Some)
 }
 

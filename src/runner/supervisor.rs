@@ -9,7 +9,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::holds::Holds;
 use crate::archive::{Control, Level, Log, Meter, Stop};
+use crate::model::hold::Hold;
 use crate::model::job::Job;
 use crate::model::moment::Moment;
 use crate::model::run::{Progress, Status, StepResult};
@@ -38,6 +40,7 @@ struct Board {
     progress: Progress,
     meter: Meter,
     moves_rows: bool,
+    hold: Option<String>,
     /// The chart's open slice: when it began and the rows moved by then. Slices double as the run goes on.
     slice: Option<(Instant, u64)>,
     slice_doublings: u32,
@@ -69,6 +72,9 @@ impl Board {
 struct Shared {
     store: Store,
     run: i64,
+    job: Job,
+    /// Held while requests are heard, so that the holds on an earlier step never overwrite those on a later one.
+    hearing: tokio::sync::Mutex<()>,
     board: Mutex<Board>,
     control: watch::Sender<Control>,
     log: Log,
@@ -102,30 +108,59 @@ impl Shared {
         }
     }
 
+    /// Whether the step does no work because it waits for a person.
+    fn rests(&self, board: &Board) -> bool {
+        let control = self.control.borrow().clone();
+        let counters = board.meter.counters();
+        (control.paused && counters.at_rest)
+            || (board.moves_rows && control.forbids_deletes())
+            || counters.shards_held.is_some()
+            || counters.approval.is_some()
+    }
+
     fn snapshot(&self) -> (Status, Vec<StepResult>, Progress) {
         let mut board = self.board();
         board.refresh();
-        let asked = self.control.borrow().paused;
-        let at_rest = board.meter.counters().at_rest;
-        if asked && !at_rest {
+        let (rests, meter) = (self.rests(&board), board.meter.clone());
+        let counters = meter.counters();
+        (board.progress.hold, board.progress.approval) =
+            (board.hold.clone().or(counters.shards_held.clone()), counters.approval.clone());
+        drop(counters);
+        let approval = board.progress.approval.as_ref().map(|surprise| format!("waiting for approval: {surprise}"));
+        if self.control.borrow().paused && !rests {
             board.progress.waiting = Some("pausing".to_owned());
+        } else if let Some(reason) = board.progress.hold.clone().or(approval) {
+            board.progress.waiting = Some(reason);
         }
-        (if asked && at_rest { Status::Paused } else { Status::Running }, board.steps.clone(), board.progress.clone())
+        (if rests { Status::Paused } else { Status::Running }, board.steps.clone(), board.progress.clone())
+    }
+
+    async fn hold(&self) -> anyhow::Result<Option<String>> {
+        let (holds, place) = (Holds::in_force(&self.store).await?, self.board().progress.step);
+        let Some(step) = self.job.steps.get(place) else { return Ok(None) };
+        Ok(holds.on_step(&self.store, &self.job.tags, step).await?.map(Hold::as_reason))
     }
 
     async fn hear_requests(&self) {
-        let Ok(requests) = self.store.requests(self.run).await else { return };
+        let _turn = self.hearing.lock().await;
+        let (Ok(requests), Ok(hold)) = (self.store.requests(self.run).await, self.hold().await) else { return };
         if let Some(who) = requests.kill {
             self.stop(Status::Killed, format!("killed by {who}"));
         }
-        let before = self.control.borrow().clone();
-        if before.paused != requests.pause {
-            (self.log)(Level::Info, if requests.pause { "paused" } else { "resumed" });
+        let (before, paused) = (self.control.borrow().clone(), requests.pause || hold.is_some());
+        let held_before = std::mem::replace(&mut self.board().hold, hold.clone());
+        match &hold {
+            Some(reason) if hold != held_before => (self.log)(Level::Warn, reason),
+            _ if before.paused != paused => (self.log)(Level::Info, if paused { "paused" } else { "resumed" }),
+            _ => {}
         }
         if before.limits != requests.limits {
             (self.log)(Level::Info, &format!("new limits: {}", requests.limits.describe()));
         }
-        self.control.send_modify(|control| (control.paused, control.limits) = (requests.pause, requests.limits));
+        let held_since = hold.map(|_| before.held_since.unwrap_or_else(Instant::now));
+        self.control.send_modify(|control| {
+            (control.paused, control.held_since, control.limits) = (paused, held_since, requests.limits)
+        });
     }
 
     async fn converse(&self) {
@@ -141,7 +176,7 @@ impl Shared {
     }
 
     /// Time spent paused does not count towards the timeout.
-    async fn keep_time(&self, job: &Job, mut signals: Signals) {
+    async fn keep_time(&self, mut signals: Signals) {
         let (mut worked, mut rested, mut last) = (Duration::ZERO, Duration::ZERO, Instant::now());
         loop {
             tokio::select! {
@@ -151,14 +186,14 @@ impl Shared {
             }
             let tick = std::mem::replace(&mut last, Instant::now()).elapsed();
             // A step that cannot pause, such as a statement, works on after the request.
-            let asked = self.control.borrow().paused;
-            if asked && self.board().meter.counters().at_rest {
+            let rests = self.rests(&self.board());
+            if rests {
                 rested += tick;
                 self.board().progress.paused_seconds = rested.as_secs();
             } else {
                 worked += tick;
             }
-            if let Some(timeout) = job.timeout.filter(|timeout| worked >= timeout.0) {
+            if let Some(timeout) = self.job.timeout.filter(|timeout| worked >= timeout.0) {
                 self.stop(Status::TimedOut, format!("it ran past its timeout of {timeout}"));
             }
             self.keep_window();
@@ -172,11 +207,13 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub async fn start(store: Store, run: i64, job: &Job, signals: Signals, log: Log) -> Self {
+    pub fn start(store: Store, run: i64, job: &Job, signals: Signals, log: Log) -> Self {
         let now = Moment::now();
         let shared = Arc::new(Shared {
             board: Mutex::new(Board { steps: job.steps.iter().map(StepResult::waiting).collect(), ..Board::default() }),
             control: watch::Sender::default(),
+            job: job.clone(),
+            hearing: tokio::sync::Mutex::default(),
             window_end: job.window.map(|window| {
                 (window.closes(now, &job.time_zone()).unwrap_or(now), format!("its window, {window}, ended"))
             }),
@@ -184,11 +221,9 @@ impl Supervisor {
             run,
             log,
         });
-        // A run that was paused in the queue must not begin its first step.
-        shared.hear_requests().await;
-        let (mut tasks, [talker, timer], job) = (JoinSet::new(), [shared.clone(), shared.clone()], job.clone());
+        let (mut tasks, [talker, timer]) = (JoinSet::new(), [shared.clone(), shared.clone()]);
         tasks.spawn(async move { talker.converse().await });
-        tasks.spawn(async move { timer.keep_time(&job, signals).await });
+        tasks.spawn(async move { timer.keep_time(signals).await });
         Self { shared, tasks }
     }
 
@@ -196,7 +231,7 @@ impl Supervisor {
         self.shared.control.subscribe()
     }
 
-    pub fn begin_step(&self, place: usize, step: &Step) -> Meter {
+    pub async fn begin_step(&self, place: usize, step: &Step) -> Meter {
         let meter = Meter::default();
         {
             let mut board = self.shared.board();
@@ -208,6 +243,8 @@ impl Supervisor {
                 .send_modify(|control| drop(control.stop.take_if(|stop| stop.status == Status::Stopped)));
         }
         self.shared.keep_window();
+        // A step that is held, or was paused in the queue, must not begin.
+        self.shared.hear_requests().await;
         meter
     }
 

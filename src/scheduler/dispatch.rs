@@ -6,10 +6,16 @@ use anyhow::Result;
 
 use super::launch;
 use crate::model::settings::Settings;
+use crate::runner::holds::Holds;
 use crate::store::{Slot, Store};
 
 /// Admits each waiting run that fits and for which `prepare` succeeds, and says what the others wait for.
-fn decide(slots: &mut [Slot], settings: &Settings, mut prepare: impl FnMut(&Slot) -> bool) {
+fn decide(
+    slots: &mut [Slot],
+    settings: &Settings,
+    held: &HashMap<i64, String>,
+    mut prepare: impl FnMut(&Slot) -> bool,
+) {
     let (mut total, mut jobs, mut servers) = (0, HashMap::new(), HashMap::<String, u32>::new());
     let (admitted, waiting): (Vec<&mut Slot>, Vec<&mut Slot>) = slots.iter_mut().partition(|slot| slot.admitted);
     for slot in admitted.into_iter().chain(waiting) {
@@ -28,7 +34,7 @@ fn decide(slots: &mut [Slot], settings: &Settings, mut prepare: impl FnMut(&Slot
             });
             let all = (total >= settings.max_runs)
                 .then(|| format!("waiting for a free slot: max_runs is {}", settings.max_runs));
-            slot.reason = own.or(server).or(all);
+            slot.reason = held.get(&slot.id).cloned().or(own).or(server).or(all);
             slot.admitted = slot.reason.is_none() && prepare(slot);
         }
         if slot.admitted {
@@ -39,13 +45,27 @@ fn decide(slots: &mut [Slot], settings: &Settings, mut prepare: impl FnMut(&Slot
     }
 }
 
+/// The waiting runs that a hold covers, each with its reason. One that slips past is held by its own process.
+async fn held_runs(store: &Store, slots: &[Slot]) -> Result<HashMap<i64, String>> {
+    let (holds, mut held) = (Holds::in_force(store).await?, HashMap::new());
+    for slot in slots.iter().filter(|slot| !slot.admitted && !holds.is_empty()) {
+        let hold = match holds.on_all() {
+            None => holds.on_job(store, &store.definition(slot.id).await?.unwrap_or_default()).await?,
+            all => all,
+        };
+        held.extend(hold.map(|hold| (slot.id, hold.as_reason())));
+    }
+    Ok(held)
+}
+
 pub async fn dispatch(store: &Store) -> Result<()> {
     let seen = store.slots().await?;
     if seen.iter().all(|slot| slot.admitted) {
         return Ok(());
     }
     let (settings, mut trial) = (store.settings().await?, seen.clone());
-    decide(&mut trial, &settings, |_| true);
+    let held = held_runs(store, &seen).await?;
+    decide(&mut trial, &settings, &held, |_| true);
     if trial == seen {
         return Ok(());
     }
@@ -58,7 +78,7 @@ pub async fn dispatch(store: &Store) -> Result<()> {
             false
         }
     };
-    store.admit(|slots| decide(slots, &settings, &mut prepare)).await?;
+    store.admit(|slots| decide(slots, &settings, &held, &mut prepare)).await?;
     for (id, lock, launches) in locks {
         failure = failure.and(launch::run(&store.home, id, lock, launches));
     }
@@ -78,7 +98,12 @@ mod tests {
             ..Slot::default()
         };
         let mut slots = [slot(1, "a", "x"), slot(2, "a", "y"), slot(3, "b", "x"), slot(4, "c", "y"), slot(5, "d", "z")];
-        decide(&mut slots, &Settings { max_runs: 2, max_moves_per_server: 1, ..Settings::default() }, |_| true);
+        decide(
+            &mut slots,
+            &Settings { max_runs: 2, max_moves_per_server: 1, ..Settings::default() },
+            &HashMap::new(),
+            |_| true,
+        );
         assert_eq!(
             slots.map(|slot| slot.reason.unwrap_or(format!("admitted: {}", slot.admitted))),
             [

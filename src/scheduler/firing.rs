@@ -9,6 +9,7 @@ use crate::model::job::{Job, Missed, Overlap};
 use crate::model::moment::Moment;
 use crate::model::run::{Status, Trigger};
 use crate::model::text::counted;
+use crate::runner::holds::Holds;
 use crate::runner::{places, processes};
 use crate::store::{Fire, Firing, NewRun, Slot, Store};
 
@@ -68,6 +69,7 @@ fn decide(job: &Job, first: Moment, now: Moment, since: Moment, slots: &[Slot]) 
 pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
     let now = Moment::now();
     let (slots, mut firings, mut unreadable) = (store.slots().await?, Vec::new(), Ok(()));
+    let holds = Holds::in_force(store).await?;
     for due in store.due_jobs(now).await? {
         let due = match due {
             Ok(due) => due,
@@ -80,7 +82,13 @@ pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
         let is_alive = |slot: &&Slot| !slot.admitted || slot.status == Status::Queued || lost::has_process(store, slot);
         let own: Vec<Slot> =
             slots.iter().filter(|slot| slot.job.as_ref() == Some(&due.job.name)).filter(is_alive).cloned().collect();
-        let (fires, next_at) = decide(&due.job, due.next_at.unwrap_or(now), now, since, &own);
+        let (mut fires, next_at) = decide(&due.job, due.next_at.unwrap_or(now), now, since, &own);
+        // A hold keeps one run waiting. The times behind it are given up on purpose, and are worth no alert.
+        if let Some(last) = fires.last_mut().filter(|fire| fire.skip.is_some() && fire.skip == overlap(&due.job, &own))
+            && let Some(hold) = holds.on_job(store, &due.job).await?
+        {
+            (last.skip, last.missed) = (Some(hold.as_reason()), false);
+        }
         firings.push(Firing { servers: places::servers(store, &due.job).await?, due, fires, next_at });
     }
     store.claim(&firings).await.and(unreadable)

@@ -6,8 +6,10 @@ use anyhow::Result;
 
 use crate::model::moment::Moment;
 use crate::store::Store;
+use crate::store::home::if_present;
 
 const EVERY: Duration = Duration::from_secs(60);
+const BOOKMARKS_AT_LEAST: Duration = Duration::from_secs(90 * 86_400);
 /// Lets other writers in between the slices of a big clean-up.
 const BETWEEN_SLICES: Duration = Duration::from_millis(200);
 
@@ -19,5 +21,12 @@ pub async fn apply(store: &Store) -> Result<Duration> {
     }
     store.trim_run_files(settings.keep_bytes).await?;
     store.forget_expired(now, now - settings.keep_runs.0).await?;
+    // Those of jobs that were changed or deleted in mid-backlog.
+    for entry in std::fs::read_dir(store.home.bookmarks()).into_iter().flatten().flatten() {
+        let age = entry.metadata().and_then(|facts| facts.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age.is_some_and(|age| age > settings.keep_runs.0.max(BOOKMARKS_AT_LEAST)) {
+            if_present(std::fs::remove_file(entry.path()))?;
+        }
+    }
     Ok(EVERY)
 }

@@ -112,13 +112,14 @@ impl Store {
         Ok(())
     }
 
-    /// Forgets what has no use past its time: tallies older than any statistic, sent alerts, expired exemptions.
+    /// Forgets what has no use past its time: tallies older than any statistic, sent alerts, expired holds and exemptions.
     pub async fn forget_expired(&self, now: Moment, alerts_before: Moment) -> Result<()> {
         sqlx::query("DELETE FROM tallies WHERE minute < ?").bind(now.0 / 60_000 - 9 * 1440).execute(&self.pool).await?;
         sqlx::query("DELETE FROM outbox WHERE state <> 'pending' AND next_try < ?")
             .bind(alerts_before.0)
             .execute(&self.pool)
             .await?;
+        sqlx::query("DELETE FROM holds WHERE until < ?").bind(now.0).execute(&self.pool).await?;
         sqlx::query("DELETE FROM exemptions WHERE until < ?").bind(now.0).execute(&self.pool).await?;
         Ok(())
     }

@@ -58,6 +58,10 @@ impl Home {
         RunFiles { folder: self.root.join(format!("runs/{}/{id}", id / 1000)), shard: None }
     }
 
+    pub fn bookmarks(&self) -> PathBuf {
+        self.root.join("bookmarks")
+    }
+
     pub fn scheduler_lock(&self) -> PathBuf {
         self.root.join("scheduler.lock")
     }

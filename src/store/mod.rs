@@ -5,6 +5,7 @@ mod audit;
 mod catalog;
 mod exemptions;
 mod groups;
+mod guards;
 mod history;
 pub mod home;
 mod jobs;

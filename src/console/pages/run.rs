@@ -47,6 +47,7 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
         Trigger::Schedule => "by its schedule",
         Trigger::Manual => "by hand",
         Trigger::Restart => "after a lost run",
+        Trigger::Rerun => "for the shards that an earlier run left",
         Trigger::Sample => "as sample data",
     };
     let label = if run.started_at.is_some() { "started" } else { "due" };

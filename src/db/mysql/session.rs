@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow};
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Row};
 
 use super::Flavor;
@@ -76,10 +76,21 @@ fn connect_options(address: &ServerAddress) -> Result<MySqlConnectOptions, sqlx:
     if let Some(password) = address.password.as_ref().filter(|password| !password.0.is_empty()) {
         options = options.password(&password.0);
     }
+    // As in the mysql client: naming a CA asks for it to be checked, and a socket needs no TLS.
+    if address.options.contains_key("ssl-ca") {
+        options = options.ssl_mode(MySqlSslMode::VerifyCa);
+    } else if address.options.contains_key("socket") && !address.options.contains_key("ssl-cert") {
+        options = options.ssl_mode(MySqlSslMode::Disabled);
+    }
     for (key, value) in &address.options {
+        if ["ssl-ca", "ssl-cert", "ssl-key"].contains(&key.as_str()) {
+            // The driver's own error would not name the file.
+            let unreadable = |error| sqlx::Error::Configuration(format!("cannot read {key} {value}: {error}").into());
+            std::fs::File::open(value).map_err(unreadable)?;
+        }
         options = match key.as_str() {
             "socket" => options.socket(value),
-            "ssl-mode" => options.ssl_mode(value.replace('-', "_").parse()?),
+            "ssl-mode" => options.ssl_mode(value.parse()?),
             "ssl-ca" => options.ssl_ca(value),
             "ssl-cert" => options.ssl_client_cert(value),
             "ssl-key" => options.ssl_client_key(value),

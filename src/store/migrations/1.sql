@@ -43,6 +43,9 @@ CREATE TABLE runs (
     launches      INTEGER NOT NULL DEFAULT 0,
     killed_by     TEXT,
     pause         INTEGER NOT NULL DEFAULT 0,
+    -- The step, counted from 1, whose surprising volume was approved.
+    approved_step INTEGER,
+    approved_by   TEXT,
     -- The alert rules have seen its result.
     reviewed      INTEGER NOT NULL DEFAULT 0,
     bytes         INTEGER NOT NULL DEFAULT 0,
@@ -130,3 +133,21 @@ CREATE TABLE exemptions (
     until    INTEGER NOT NULL,
     PRIMARY KEY (table_id, key)
 ) WITHOUT ROWID;
+
+CREATE TABLE holds (id INTEGER PRIMARY KEY AUTOINCREMENT, until INTEGER, body TEXT NOT NULL);
+
+CREATE TABLE minimum_ages (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+
+-- The latest volumes of each job's archive steps. They outlive the runs, so that retention never disarms the guard.
+CREATE TABLE volumes (
+    id      INTEGER PRIMARY KEY AUTOINCREMENT,
+    job     TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    run     INTEGER,
+    body    TEXT NOT NULL,
+    UNIQUE (job, subject, run)
+);
+
+CREATE TRIGGER forget_volumes AFTER DELETE ON jobs BEGIN
+    DELETE FROM volumes WHERE job = old.name;
+END;

@@ -1,0 +1,33 @@
+//! Runs that are green but useless: a busy job that moved nothing, and a backlog that keeps growing.
+
+use anyhow::Result;
+
+use crate::model::channel::Event;
+use crate::model::run::Run;
+use crate::model::text::counted;
+use crate::model::volume::{self, Backlog};
+use crate::store::Store;
+
+/// Each finding's event, what the job did, and the detail.
+pub async fn findings(store: &Store, run: &Run) -> Result<Vec<(Event, &'static str, String)>> {
+    let mut findings = Vec::new();
+    let Some(name) = run.job.as_ref().filter(|_| run.status.is_success() && run.rows_moved.is_some()) else {
+        return Ok(findings);
+    };
+    let job = store.definition(run.id).await?.unwrap_or_default();
+    for archive in job.archives() {
+        // Later runs may have ended before this one is reviewed.
+        let mut history = store.volumes(name, &archive.subject).await?;
+        history.drain(..history.iter().position(|volume| volume.run == Some(run.id)).unwrap_or(history.len()));
+        let table = &archive.step.table;
+        if let Some(fewest) = volume::fewest_before_idling(&history) {
+            let detail =
+                format!("no row of {table} moved, where each recent run moved at least {}", counted(fewest, "row"));
+            findings.push((Event::Idle, "moved nothing", detail));
+        }
+        if let Some(backlog) = Backlog::of(&history, false).filter(|backlog| backlog.grown_from.is_some()) {
+            findings.push((Event::Backlog, "is falling behind", format!("{table} has {backlog}")));
+        }
+    }
+    Ok(findings)
+}

@@ -1,0 +1,80 @@
+//! `job apply`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+
+use super::job::remind_of_scheduler;
+use super::output::{self, Format, note, say};
+use crate::ops::consequences::{self, Consequence};
+use crate::ops::jobs::{self, Applied};
+use crate::store::Store;
+
+const ESTIMATED_AT_ONCE: usize = 4;
+
+#[derive(Args)]
+pub struct Apply {
+    file: PathBuf,
+    /// Check the file and say what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask the servers what a changed step would take
+    #[arg(long)]
+    no_estimate: bool,
+    /// On a terminal, do not ask before a change that takes far more rows
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn text(consequences: &[Consequence]) -> String {
+    let lines: Vec<_> = consequences.iter().flat_map(Consequence::lines).collect();
+    output::fields(&lines).lines().map(|line| format!("\n  {line}")).collect()
+}
+
+impl Apply {
+    pub async fn run(self, store: &Store) -> Result<()> {
+        let (jobs, origin) = (jobs::read_file(store, &self.file).await?, self.file.display().to_string());
+        let mut applied = jobs::apply(store, jobs.clone(), &origin, true).await?;
+        let of_job = async |(job, applied): (_, &Applied)| match applied.result {
+            "updated" if !self.no_estimate => consequences::of_change(store, job).await,
+            _ => Ok(Vec::new()),
+        };
+        let consequences: Vec<Vec<Consequence>> =
+            stream::iter(jobs.iter().zip(&applied)).map(of_job).buffered(ESTIMATED_AT_ONCE).try_collect().await?;
+        if !self.dry_run {
+            let grave = jobs.iter().zip(&consequences).filter(|(_, steps)| steps.iter().any(|step| step.is_far_more));
+            let grave: Vec<String> = grave.map(|(job, steps)| format!("{}{}", job.name, text(steps))).collect();
+            if !grave.is_empty() && !self.yes && output::can_ask() {
+                grave.iter().for_each(note);
+                output::confirm("Apply the file?", false)?;
+            }
+            applied = jobs::apply(store, jobs, &origin, false).await?;
+        }
+        let mut report = Vec::new();
+        for (job, consequences) in applied.iter().zip(&consequences) {
+            let line = format!(
+                "{}{} {} {}",
+                if self.dry_run { "would be " } else { "" },
+                job.result,
+                job.name,
+                job.changed.join(", ")
+            );
+            match self.format.json {
+                true => report.push(json!({ "name": job.name, "result": job.result, "changed": job.changed, "consequences": consequences })),
+                false => say(line.trim_end().to_owned() + &text(consequences))?,
+            }
+        }
+        if self.format.json {
+            output::json(&report)?;
+        }
+        if applied.is_empty() {
+            note(format!("note: {origin} holds no job"));
+        }
+        remind_of_scheduler(store).await
+    }
+}

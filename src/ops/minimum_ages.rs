@@ -1,0 +1,90 @@
+//! Setting tables' minimum ages, and checking jobs against them before they run.
+
+use anyhow::Result;
+
+use crate::db::TableName;
+use crate::model::invalid;
+use crate::model::minimum_age::{MinimumAge, MinimumAges};
+use crate::model::step::{ArchiveStep, Step};
+use crate::model::text::suggestion;
+use crate::runner::{moves, places, shards};
+use crate::store::Store;
+
+/// What a minimum age means for the jobs that exist.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Coverage {
+    pub jobs: Vec<String>,
+    /// Those of them whose runs will now be refused.
+    pub refused: Vec<String>,
+}
+
+/// The rules on any table that the step deletes from.
+async fn rules_on(store: &Store, ages: &MinimumAges, step: &Step) -> Result<Vec<MinimumAge>> {
+    let mut rules = Vec::new();
+    if ages.rules.is_empty() || !matches!(step.action(), "archive" | "purge") {
+        return Ok(rules);
+    }
+    for step in shards::steps(store, step.clone()).await {
+        let Step::Archive(step) = step else { continue };
+        let address = places::address(store, &step.source).await?;
+        let Some(name) = TableName::parse(&step.table, address.as_ref().and_then(|address| address.database())) else {
+            continue;
+        };
+        for rule in ages.on(&name.database, &name.table) {
+            if !rules.contains(rule) {
+                rules.push(rule.clone());
+            }
+        }
+    }
+    Ok(rules)
+}
+
+fn crosses(step: &Step, rule: &MinimumAge) -> bool {
+    matches!(step, Step::Archive(ArchiveStep { column: Some(column), older_than: Some(age), .. }) if rule.is_crossed_by(column, *age))
+}
+
+/// Refuses early what every run of the step would be refused for.
+pub async fn check(store: &Store, step: &Step) -> Result<()> {
+    if let Step::Archive(ArchiveStep { older_than: Some(age), .. }) = step
+        && let Some(rule) =
+            rules_on(store, &*moves::minimum_ages(store).await?, step).await?.iter().find(|rule| crosses(step, rule))
+    {
+        invalid!("older_than is not valid: {age} is below {rule}");
+    }
+    Ok(())
+}
+
+pub async fn list(store: &Store) -> Result<Vec<MinimumAge>> {
+    store.minimum_ages().await
+}
+
+/// One that exists is changed only with `replace`, so that a slip cannot lower it.
+pub async fn set(store: &Store, rule: MinimumAge, replace: bool) -> Result<Coverage> {
+    rule.validate()?;
+    let old = list(store).await?.into_iter().find(|old| old.table == rule.table);
+    if let Some(old) = old.as_ref().filter(|old| **old != rule && !replace) {
+        invalid!("table has one already: {old}; pass --replace to change it");
+    }
+    let was = old.map(|old| format!(", was {} by {}", old.age, old.column)).unwrap_or_default();
+    store.set_minimum_age(&rule.table, Some(&rule), &format!("{} by {}{was}", rule.age, rule.column)).await?;
+    let (ages, mut coverage) = (moves::minimum_ages(store).await?, Coverage::default());
+    for stored in store.jobs().await? {
+        for step in &stored.job.steps {
+            if rules_on(store, &ages, step).await?.contains(&rule) {
+                coverage.jobs.push(stored.job.name.clone());
+                coverage.refused.extend(crosses(step, &rule).then(|| stored.job.name.clone()));
+            }
+        }
+    }
+    coverage.jobs.dedup();
+    coverage.refused.dedup();
+    Ok(coverage)
+}
+
+pub async fn remove(store: &Store, table: &str) -> Result<()> {
+    let rules = list(store).await?;
+    let Some(old) = rules.iter().find(|rule| rule.table == table) else {
+        invalid!("{table:?} has no minimum age{}", suggestion(table, rules.iter().map(|rule| rule.table.as_str())));
+    };
+    store.set_minimum_age(table, None, &format!("was {} by {}", old.age, old.column)).await
+}

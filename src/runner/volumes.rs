@@ -1,0 +1,146 @@
+//! Before a job's archive step starts: estimates its rows, and makes a surprising run wait for approval.
+//! Afterwards: records what it moved, and what is still due.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::{StepEnd, planning};
+use crate::archive::{Context, Plan};
+use crate::model::job::Job;
+use crate::model::moment::Moment;
+use crate::model::run::{Status, Trigger};
+use crate::model::step::{ArchiveStep, Step};
+use crate::model::text::{count, counted};
+use crate::model::volume::{self, Volume};
+use crate::store::Store;
+
+const APPROVAL_POLL: Duration = Duration::from_millis(200);
+
+/// A step that may go ahead.
+#[derive(Default)]
+pub(super) struct Clearance {
+    record: Option<(String, Volume)>,
+    /// The shards that could not be estimated, each with the cause. In a guarded run they must not move.
+    pub unknown_shards: HashMap<String, String>,
+}
+
+async fn surprise(store: &Store, step: &ArchiveStep, plan: &Plan, history: &[Volume]) -> Result<Option<String>> {
+    let (settings, due) = (store.settings().await?, plan.estimated_rows);
+    let taken = format!("it would {} {} rows of {}", plan.action, plan.rows_text(), step.table);
+    if let Some(old) = history.first().map(|last| &last.rule).filter(|old| !old.takes_same_rows(step))
+        && let Ok(then) = planning::plan(store, &Step::Archive(old.clone())).await
+    {
+        let ages = old.older_than.zip(step.older_than).filter(|(old, new)| old != new);
+        let change = ages.map_or("the job was changed".to_owned(), |(old, new)| format!("{old} was changed to {new}"));
+        let far = volume::is_far_more((old, then.estimated_rows), (step, due), &settings);
+        return Ok(far.then(|| format!("{taken}, against {} before {change}", count(then.estimated_rows))));
+    }
+    Ok(volume::usual_if_far_below(due, history, &settings)
+        .map(|usual| format!("{taken}, against a usual {}", count(usual))))
+}
+
+/// Returns how the step ends, if nobody approves it.
+async fn wait_for_approval(context: &Context, surprise: &str) -> Result<Option<StepEnd>> {
+    let (store, run) = (&context.store, context.run);
+    if store.approver(run, context.step).await?.is_some() {
+        return Ok(None);
+    }
+    context.warn(format!("waiting for approval: {surprise}. Let it go on with `stowdeck approve {run}`, or kill it"));
+    // It may wait for hours, and must not keep other jobs from its server meanwhile.
+    let servers = store.occupy_servers(run, |_| Vec::new()).await?;
+    context.meter.counters().approval = Some(surprise.to_owned());
+    let approved = async {
+        loop {
+            tokio::time::sleep(APPROVAL_POLL).await;
+            if let Ok(Some(who)) = store.approver(run, context.step).await {
+                return who;
+            }
+        }
+    };
+    let answer = tokio::select! {
+        who = approved => Ok(who),
+        stop = context.stopped() => Err(stop),
+    };
+    context.meter.counters().approval = None;
+    match answer {
+        Ok(who) => context.info(format!("approved by {who}")),
+        // A night without approval is no clean stop, and must not count as a success.
+        Err(stop) if stop.status == Status::Stopped => {
+            return Ok(Some(StepEnd::new(
+                Status::Failed,
+                Some(format!("{} before anyone approved it: {surprise}", stop.reason)),
+            )));
+        }
+        Err(stop) => return Ok(Some(stop.into())),
+    }
+    store.occupy_servers(run, |_| servers.clone()).await?;
+    Ok(None)
+}
+
+impl Clearance {
+    /// The inner error is the end of a step that must not go ahead.
+    pub async fn obtain(context: &Context, job: &Job) -> Result<Result<Self, StepEnd>> {
+        let (store, place) = (&context.store, context.step - 1);
+        let trigger = store.run(context.run).await?.map(|run| run.trigger).unwrap_or_default();
+        let own = job.archives().into_iter().find(|archive| archive.place == place);
+        // A rerun's few shards say nothing of the job's volume.
+        let Some(own) = own.filter(|_| !job.name.is_empty() && trigger != Trigger::Rerun) else {
+            return Ok(Ok(Self::default()));
+        };
+        // Whoever starts a run by hand has chosen to.
+        let is_guarded = trigger != Trigger::Manual && !own.step.keep_source;
+        context.meter.counters().waiting = Some("estimating the rows".to_owned());
+        let planned = tokio::select! {
+            plan = planning::plan_for(store, &job.steps[place], Some(&job.name)) => plan,
+            stop = context.stopped() => return Ok(Err(stop.into())),
+        };
+        context.meter.counters().waiting = None;
+        let plan = match planned.and_then(|plan| plan.refuse_if_unsafe().map(|()| plan)) {
+            Ok(plan) => plan,
+            Err(error) if is_guarded => bail!(error),
+            Err(_) => return Ok(Ok(Self::default())),
+        };
+        let mut history = store.volumes(&job.name, &own.subject).await?;
+        let earlier_try = history.extract_if(.., |volume| volume.run == Some(context.run)).next();
+        if is_guarded
+            && let Some(surprise) = surprise(store, own.step, &plan, &history).await?
+            && let Some(end) = wait_for_approval(context, &surprise).await?
+        {
+            return Ok(Err(end));
+        }
+        if !plan.shards.is_empty() {
+            context.info(format!("{}, with {} due", plan.source, counted(plan.estimated_rows, "row")));
+        }
+        let volume = Volume {
+            run: Some(context.run),
+            at: Moment::now(),
+            rule: own.step.clone(),
+            due: earlier_try.and_then(|earlier| earlier.due).max(Some(plan.estimated_rows)),
+            is_upper_bound: plan.estimate_is_upper_bound,
+            moved: 0,
+            still_due: plan.estimated_rows,
+            status: Status::Running,
+        };
+        store.record_volume(&job.name, &own.subject, &volume).await?;
+        let unknown =
+            plan.shards.into_iter().filter(|_| is_guarded).filter_map(|shard| Some((shard.shard, shard.error?)));
+        Ok(Ok(Self { record: Some((own.subject, volume)), unknown_shards: unknown.collect() }))
+    }
+
+    pub async fn conclude(self, context: &Context, job: &Job, status: Status) {
+        let Some((subject, mut volume)) = self.record else { return };
+        let (moved, left, passed) = {
+            let counters = context.meter.counters();
+            (counters.moved, counters.left, counters.passed)
+        };
+        // A run that was stopped has rows left, whatever the estimate said.
+        let unreached = volume.due.unwrap_or(0).saturating_sub(passed).max((status == Status::Stopped).into());
+        volume.still_due = if status == Status::Succeeded { 0 } else { unreached.max(left) };
+        (volume.at, volume.moved, volume.status) = (Moment::now(), moved, status);
+        if let Err(error) = context.store.record_volume(&job.name, &subject, &volume).await {
+            context.warn(format!("the rows still due could not be recorded: {error:#}"));
+        }
+    }
+}

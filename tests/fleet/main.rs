@@ -1,0 +1,13 @@
+//! Groups of shards, the inventory, and connections as DBAs have them, against real servers.
+
+#[path = "../scheduling/desk.rs"]
+pub mod desk;
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod connections;
+mod definitions;
+mod groups_mariadb;
+mod inventory;
+mod secrets_mariadb;
+pub mod shop;
