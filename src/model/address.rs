@@ -54,12 +54,13 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-/// Every option but the mode is a path, and runs start in another folder.
+/// A path is made absolute, since runs start in another folder.
 pub fn checked_option(key: &str, value: &str) -> Result<String, Invalid> {
     let mode = value.to_lowercase().replace('-', "_");
     match std::path::absolute(value) {
         _ if key == "ssl-mode" && TLS_MODES.contains(&mode.as_str()) => Ok(mode),
         _ if key == "ssl-mode" => invalid!("ssl-mode is one of {}", TLS_MODES.join(", ")),
+        _ if ["sslmode", "schema"].contains(&key) => Ok(value.to_owned()),
         Ok(path) => Ok(path.display().to_string()),
         Err(_) => invalid!("{key} needs a file"),
     }

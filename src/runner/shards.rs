@@ -52,6 +52,16 @@ pub async fn group(store: &Store, name: &str) -> Result<Group> {
 /// A server, a database and the pattern of a table.
 pub type Site = (String, String, String);
 
+/// On PostgreSQL a table's "database" is a schema, of which each of a server's databases has its own.
+fn catalog(address: &Address) -> String {
+    match address {
+        Address::Postgres(server) => {
+            format!("{}/{}", places::server(address), server.database.as_ref().unwrap_or(&server.user))
+        }
+        _ => places::server(address),
+    }
+}
+
 /// Where each connection leads, by its name.
 pub struct Directory(HashMap<String, Address>);
 
@@ -73,14 +83,14 @@ impl Directory {
         let Some(database) = shard.database.as_deref().or(address.database()) else {
             invalid!("database is missing: the connection {} names none for the shard {}", shard.source, shard.name);
         };
-        Ok((places::server(address), database.to_owned(), shard.table.clone()))
+        Ok((catalog(address), database.to_owned(), shard.table.clone()))
     }
 
     pub fn dest(&self, shard: &Shard) -> Result<Option<Site>, Invalid> {
         let Some(dest) = &shard.dest else { return Ok(None) };
         let (address, (_, own, _)) = (self.address(shard, dest)?, self.source(shard)?);
         let database = shard.dest_database.as_deref().or(address.named_database()).map_or(own, str::to_owned);
-        Ok(Some((places::server(address), database, shard.dest_table.clone())))
+        Ok(Some((catalog(address), database, shard.dest_table.clone())))
     }
 
     /// Two shards in one plain archive table would take each other's rows for their own copies.
@@ -149,7 +159,7 @@ pub async fn shares(store: &Store, step: &Step) -> Result<Option<Vec<Share>>> {
     }
     let minimum_ages = moves::minimum_ages(store).await?;
     let share = |shard: Shard| {
-        let (own, server) = (shard.step(&step)?, directory.source(&shard)?.0);
+        let (own, server) = (shard.step(&step)?, places::server(directory.address(&shard, &shard.source)?));
         let servers = own.places().into_iter().filter_map(|name| directory.0.get(name)).map(places::server).collect();
         Ok(Share { server, servers, step: own, shard, minimum_ages: minimum_ages.clone() })
     };

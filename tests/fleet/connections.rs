@@ -65,9 +65,11 @@ fn tls_modes_client_certificates_ipv6_and_sockets_on_mariadb() {
 }
 
 #[test]
-fn required_tls_never_falls_back_on_mariadb() {
-    let place = format!("127.0.0.1:{}/?ssl-mode=verify_identity", Server::source().database("").server.port);
-    test(&Home::default(), &format!("dba:{PASSWORD}"), &place, "").exits(1);
+fn a_server_that_cannot_be_verified_is_not_used_on_mariadb() {
+    let (home, account) = (Home::default(), format!("dba:{PASSWORD}"));
+    let place = format!("127.0.0.1:{}", Server::source().database("").server.port);
+    test(&home, &account, &place, "").exits(0);
+    test(&home, &account, &format!("{place}/?ssl-mode=verify_identity"), "").exits(1).says("cannot connect");
 }
 
 #[test]

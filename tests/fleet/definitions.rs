@@ -31,7 +31,7 @@ fn a_step_names_a_group_or_its_ends() {
     let home = home();
     for (options, cause) in [
         ("--group g --source db0", "cannot go with either"),
-        ("--group gg", "did you mean \"g\"?"),
+        ("--group gg", "there is no group \"gg\""),
         ("--group g --shards 7", "has no shard \"7\""),
         ("--group g --parallel 0", "parallel must be 1 to"),
         ("--source db0 --dest old --shards 0", "group is missing"),

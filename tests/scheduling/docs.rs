@@ -3,12 +3,14 @@
 use crate::desk::{home_with, job};
 use crate::support::Home;
 
-const PAGES: [&str; 5] = [
+const PAGES: [&str; 7] = [
     include_str!("../../docs/jobs.md"),
     include_str!("../../docs/alerts.md"),
     include_str!("../../docs/moving-in.md"),
     include_str!("../../docs/operations.md"),
     include_str!("../../docs/commands.md"),
+    include_str!("../../docs/fleet.md"),
+    include_str!("../../docs/guard-rails.md"),
 ];
 
 #[test]
@@ -18,6 +20,9 @@ fn every_job_file_in_the_docs_applies() {
     {
         home.run(line).exits(0);
     }
+    let inventory = PAGES[5].split("```text\n").nth(1).unwrap().split("```").next().unwrap();
+    home.write("fleet.toml", inventory);
+    home.run("inventory sync fleet.toml --yes").exits(0);
     let examples = PAGES.iter().flat_map(|page| page.split("```toml\n").skip(1));
     assert!(examples.map(|example| home.apply(example.split("```").next().unwrap())).count() >= 3);
 }

@@ -1,0 +1,114 @@
+//! `7d` for `70d`, caught by the preview and by the wait, each on its own.
+
+use crate::desk::{text, window};
+use crate::orders::{A_DAY, Orders, job};
+use crate::shop::Shop;
+use crate::support::wait_until;
+
+const PLAIN: [&str; 2] = ["", ""];
+
+fn apply_unseen(orders: &Orders, job: &str) {
+    orders.home.write("jobs.toml", job);
+    assert!(!orders.home.run("job apply jobs.toml --no-estimate").exits(0).out.contains("of the table"));
+}
+
+#[test]
+fn the_preview_shows_both_cutoffs_the_rows_and_their_share() {
+    let orders = Orders::new();
+    orders.home.apply(&job("70d", PLAIN));
+    orders.home.write("jobs.toml", job("7d", PLAIN));
+    let shown = orders.home.run("job apply jobs.toml --dry-run").exits(0);
+    shown.says("older than 70d, before 20").says("about 100, 2.").says("about 3,250, 9").says("far more than before");
+    assert_eq!(orders.home.run("job show j --json").json()["step"][0]["older_than"], "70d");
+
+    let step = orders.home.list("job apply jobs.toml")[0]["consequences"][0].clone();
+    let [old, new] = ["old", "new"].map(|side| text(&step[side]["cutoff"]).parse::<jiff::civil::Date>().unwrap());
+    assert!((62..=64).contains(&(new - old).get_days()) && step["is_far_more"] == true, "{step}");
+    orders.home.write("jobs.toml", job("7d", ["", "batch_rows = 7"]));
+    assert_eq!(orders.home.list("job apply jobs.toml")[0]["consequences"], serde_json::json!([]));
+    assert_eq!(orders.days_left(), 72);
+}
+
+#[test]
+fn a_server_that_is_down_does_not_keep_a_job_from_being_changed() {
+    let orders = Orders::new();
+    orders.home.apply(&job("70d", PLAIN));
+    orders.home.run("conn add shop sqlite://gone.db --replace").exits(0);
+    orders.home.write("jobs.toml", job("80d", PLAIN));
+    orders.home.run("job apply jobs.toml").exits(0).says("updated j").says("no estimate");
+}
+
+#[test]
+fn the_scheduled_run_alerts_and_deletes_nothing_until_it_is_approved() {
+    let orders = Orders::new();
+    let (home, _daemon) = (&orders.home, orders.home.daemon());
+    home.apply(&job("70d", PLAIN));
+    assert_eq!(home.reaches(home.fire(), "succeeded")["rows_moved"], 2 * A_DAY);
+    orders.a_day_passes();
+    apply_unseen(&orders, &job("7d", PLAIN));
+
+    let run = home.fire();
+    let surprise = "it would archive about 3,200 rows of orders, against 50 before 70d was changed to 7d";
+    assert_eq!(home.reaches(run, "paused")["progress"]["approval"], surprise);
+    wait_until("the alert", || home.alerts().iter().any(|alert| alert.starts_with(&format!("approval: {surprise}"))));
+    home.run(&format!("resume {run}")).exits(1).says("waits for approval");
+    home.run(&format!("kill {run}")).exits(0);
+    assert_eq!((orders.days_left(), orders.archive.count("orders")), (70, 2 * A_DAY));
+
+    // A run that was killed has approved nothing.
+    let run = home.fire();
+    home.reaches(run, "paused");
+    home.run(&format!("approve {run}")).exits(0);
+    assert_eq!(home.reaches(run, "succeeded")["rows_moved"], 64 * A_DAY);
+    home.run("audit").says("approve").says("3,200 rows");
+    orders.a_day_passes();
+    assert_eq!(home.reaches(home.fire(), "succeeded")["rows_moved"], A_DAY);
+}
+
+#[test]
+fn a_change_before_the_first_run_waits_too_unless_the_job_was_approved() {
+    let orders = Orders::new();
+    let (home, _daemon) = (&orders.home, orders.home.daemon());
+    home.apply(&job("70d", PLAIN));
+    apply_unseen(&orders, &job("7d", PLAIN));
+    let run = home.fire();
+    home.reaches(run, "paused");
+    home.run(&format!("kill {run}")).exits(0);
+    home.run("job approve j").exits(1).says("archive about 3,250 rows").says("pass --yes");
+    home.run("job approve j --yes").exits(0);
+    home.reaches(home.fire(), "succeeded");
+    assert_eq!(orders.days_left(), 7);
+}
+
+#[test]
+fn rows_that_suddenly_look_old_wait_and_fail_at_the_windows_end() {
+    let orders = Orders::new();
+    let (home, _daemon) = (&orders.home, orders.home.daemon());
+    home.apply(&job("70d", PLAIN));
+    home.reaches(home.fire(), "succeeded");
+    orders.source.execute("UPDATE orders SET created = '2001-01-01'");
+    let waited = (3..).step_by(5).take(5).find_map(|seconds| {
+        home.apply(&job("70d", [&window(-3600, seconds), ""]));
+        let run = home.once(home.fire(), "its end", |run| !run["ended_at"].is_null());
+        text(&run["reason"]).contains("before anyone approved it").then_some(run)
+    });
+    let run = waited.expect("no window was long enough for the estimate");
+    assert!(run["status"] == "failed" && text(&run["reason"]).ends_with("against a usual 100"), "{run}");
+    assert_eq!(orders.days_left(), 70);
+}
+
+#[test]
+fn a_group_waits_as_a_whole_before_any_shard_moves() {
+    let (shop, schedule) = (Shop::new(4, 400, ""), "schedule = 'every 1000d'\non_missed = 'run_once'");
+    (0..4).for_each(|shard| {
+        shop.source_of(shard)
+            .execute(&format!("UPDATE orders_00{shard} SET due = id < 3; ALTER TABLE orders_00{shard} ADD KEY (due)"))
+    });
+    shop.job([schedule, ""]);
+    let _daemon = shop.home.daemon();
+    assert_eq!(shop.home.reaches(shop.home.fire(), "succeeded")["rows_moved"], 8);
+    (0..4).for_each(|shard| shop.source_of(shard).execute(&format!("UPDATE orders_00{shard} SET due = 1")));
+    let run = shop.home.fire();
+    assert!(text(&shop.home.reaches(run, "paused")["progress"]["approval"]).contains("1,592 rows"));
+    assert_eq!(shop.production().len(), 1592);
+}
