@@ -65,6 +65,8 @@ actions! {
     Settings: ",", Changes, "settings", "Change limits and retention";
     ResumeDraft: "D", Changes, "drafts", "Resume an unsaved job";
     Find: "F", Looks, "find", "Find a row in production and its archive";
+    Holds: "H", Looks, "hold", "Hold work, or see and lift the holds";
+    MinimumAges: "M", Looks, "minimum ages", "Minimum ages of tables";
     ImportCrontab: "I", Changes, "import", "Import a crontab file";
 
     Open: "enter", Looks, "open", "Open the selected item";
@@ -81,6 +83,7 @@ actions! {
     DryRun: "p", Looks, "plan", "Dry run: show the plan";
     JobRuns: "r", Looks, "runs", "List the job's runs";
     ShowDefinition: "v", Looks, "view", "View the job as TOML";
+    ApproveJob: "A", Changes, "approve", "Approve the volume of its next run";
     Mark: "space", Looks, "mark", "Mark, to act on several jobs";
     MarkAll: "a", Looks, "mark all", "Mark or unmark all that are shown";
     Sort: "s", Looks, "sort", "Sort by the next column";
@@ -90,6 +93,7 @@ actions! {
     Kill: "x", Changes, "kill", "Kill the run";
     Pause: "p", Changes, "pause", "Pause the run";
     Resume: "p", Changes, "resume", "Resume the run";
+    ApproveRun: "A", Changes, "approve", "Let the surprising run go on";
     Retune: "u", Changes, "retune", "Retune the run's speed limits";
     Restore: "R", Changes, "restore", "Restore archived rows";
     Stayed: "s", Looks, "stayed", "List the rows that stayed";
@@ -137,6 +141,12 @@ actions! {
     DeleteChannel: "d", Changes, "delete", "Delete the channel";
     TestChannel: "t", Changes, "test", "Send a test alert";
 
+    NewHold: "n", Changes, "new hold", "Hold work, now or later";
+    LiftHold: "d", Changes, "lift", "Lift the hold";
+    NewMinimumAge: "n", Changes, "new", "Set a minimum age for a table";
+    EditMinimumAge: "e", Changes, "edit", "Change the minimum age";
+    DeleteMinimumAge: "d", Changes, "delete", "Delete the minimum age";
+
     Accept: "enter", Looks, "accept", "Accept";
     Choose: "enter", Looks, "choose", "Choose from a list";
     Change: "space", Looks, "change", "Next value";
@@ -164,8 +174,22 @@ use Action::*;
 pub const SCREENS: [Action; 7] = [Dashboard, Jobs, Runs, Connections, Alerts, Audit, OwnLog];
 pub const SCROLLING: [Action; 6] = [Up, Down, PageUp, PageDown, First, Last];
 /// What works on every page, after the page's own actions.
-pub const EVERYWHERE: &[Action] =
-    &[Back, Help, Palette, Quit, NewJob, Find, ResumeDraft, ImportCrontab, Settings, NextTheme, Suspend, Redraw];
+pub const EVERYWHERE: &[Action] = &[
+    Back,
+    Help,
+    Palette,
+    Quit,
+    Holds,
+    NewJob,
+    Find,
+    MinimumAges,
+    ResumeDraft,
+    ImportCrontab,
+    Settings,
+    NextTheme,
+    Suspend,
+    Redraw,
+];
 
 impl Action {
     /// Whether a key types a character, and so belongs to a text box while one has the cursor.

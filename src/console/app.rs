@@ -8,6 +8,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use super::actions::{Action, EVERYWHERE, Nature, SCREENS, SCROLLING, key_name};
 use super::chrome::{self, Header};
 use super::effects::{Busy, Command, Effects, Errand, ViewId};
+use super::pages::{HoldsPage, MinimumAgesPage};
 use super::theme::{Theme, Tone};
 use super::view::View;
 use super::widgets::Canvas;
@@ -161,6 +162,7 @@ impl App {
         }
         let (top, mode, (own, general)) = (self.top(), self.mode, self.actions());
         let (own, general, theme) = (self.allowed(own), self.allowed(general), self.theme.name.clone());
+        let has_holds = self.health.as_ref().is_some_and(|health| !health.holds.is_empty());
         self.call(top, |view, effects| match action {
             _ if view.list().is_some_and(|list| list.act(action)) => {}
             Action::Back => view.back(effects),
@@ -173,6 +175,9 @@ impl App {
             Action::Redraw => effects.errand(Errand::Redraw),
             Action::NewJob => editor::create(None, effects),
             Action::ResumeDraft => editor::offer_drafts(effects, true),
+            Action::Holds if mode.read_only || has_holds => effects.open(HoldsPage::new()),
+            Action::Holds => commands::guards::place_hold(effects),
+            Action::MinimumAges => effects.open(MinimumAgesPage::new()),
             Action::Find => commands::find::ask(effects),
             Action::ImportCrontab => commands::jobs::import_crontab(effects),
             _ => view.act(action, effects),
@@ -265,6 +270,7 @@ impl App {
         let [header, body, footer] =
             Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(area);
         Header { screen: self.screen, mode: self.mode }.draw(&mut canvas, header);
+        let body = chrome::hold_banner(&mut canvas, body);
         self.entries[page].view.draw(&mut canvas, body);
         if top != page {
             canvas.fade(body);

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use super::actions::{Action, Nature, SCREENS};
 use super::app::Mode;
 use super::theme::Tone;
-use super::widgets::{Canvas, row};
+use super::widgets::{Canvas, below, row};
 use crate::model::text::one_line;
 
 const SMALLEST: (u16, u16) = (60, 16);
@@ -74,6 +74,23 @@ impl Header {
         canvas.line(area, Line::from(left));
         canvas.line(area, Line::from(right).right_aligned());
     }
+}
+
+/// Takes the body's first line while a hold is in force, and returns the rest.
+pub fn hold_banner(canvas: &mut Canvas, body: Rect) -> Rect {
+    let holds = canvas.health.into_iter().flat_map(|health| &health.holds);
+    let in_force: Vec<String> = holds
+        .filter(|hold| hold.is_in_force(canvas.now))
+        .map(|hold| format!("{}: {}, by {}", hold.scope, hold.reason, hold.who))
+        .collect();
+    let text = match &in_force[..] {
+        [] => return body,
+        [one] => format!(" HOLD (H lifts it) on {one}"),
+        [first, ..] => format!(" {} HOLDS (H lists them), the first on {first}", in_force.len()),
+    };
+    canvas.line(body, one_line(&text));
+    canvas.paint(row(body, 0), Tone::Badge);
+    below(body, 1)
 }
 
 /// The way back and the way to the other keys stay in view, however many keys there are.

@@ -4,7 +4,7 @@ use crate::support::{Database, Home, Server, wait_until};
 use crate::terminal::{self, CLEAR, ENTER, ESC, SMALL, SUBMIT, TAB, Terminal};
 
 /// `due` old messages, and 50 new ones.
-fn chat(due: u32) -> Database {
+pub fn chat(due: u32) -> Database {
     Server::source().database(&format!(
         "CREATE TABLE im_message (id INT PRIMARY KEY, body VARCHAR(40), create_time DATETIME NOT NULL, KEY (create_time));
          INSERT INTO im_message SELECT seq, CONCAT('你好 ', seq), NOW() - INTERVAL IF(seq <= {due}, 100, 1) DAY FROM seq_1_to_{};
@@ -13,19 +13,19 @@ fn chat(due: u32) -> Database {
     ))
 }
 
-fn connect(home: &Home, source: &Database, dest: &Database) {
+pub fn connect(home: &Home, source: &Database, dest: &Database) {
     home.run(&format!("conn add chat {}", source.url())).exits(0);
     home.run(&format!("conn add history {}", dest.url())).exits(0);
 }
 
-fn archive_job(name: &str, schedule: &str, more: &str) -> String {
+pub fn archive_job(name: &str, schedule: &str, more: &str) -> String {
     format!(
         "[[job]]\nname = '{name}'\n{schedule}\n[[job.step]]\nkind = 'archive'\nsource = 'chat'\ntable = 'im_message'\n\
          column = 'create_time'\nolder_than = '70d'\n{more}"
     )
 }
 
-fn percent_of(terminal: &Terminal, job: &str) -> Option<u32> {
+pub fn percent_of(terminal: &Terminal, job: &str) -> Option<u32> {
     let text = terminal.text();
     let line = text.lines().find(|line| line.contains(job) && line.contains("archive"))?;
     line.split_once('%')?.0.rsplit(' ').next()?.parse().ok()

@@ -2,6 +2,7 @@
 
 mod editor;
 mod fleet;
+mod guards;
 mod journeys;
 mod logs;
 mod manners;

@@ -39,6 +39,7 @@ pub fn fill(home: &Home) -> Vec<File> {
         "conn add chat mysql://archiver@127.0.0.1:1/chat --password-env CHAT_PASSWORD",
         "conn add history mysql://archiver@127.0.0.1:2/history",
         "group add sales --shards {00..63} --source chat --table {table}_{shard} --dest history --merge",
+        "min-age set im_message 60d --column create_time",
         "alert add on-call slack http://127.0.0.1:3/hook",
     ] {
         home.run(line).exits(0);

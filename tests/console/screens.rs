@@ -54,10 +54,17 @@ fn the_screens_of_a_busy_home() {
         ("alerts", &[("5", "backup failed"), (TAB, "› 08:42")]),
         ("audit", &[("6", "on-call")]),
         ("own_log", &[("7", "daemon 4242")]),
+        ("hold", &[jobs, ("H", "Hold work")]),
+        ("minimum_ages", &[("M", "create_time")]),
         ("help", &[jobs, ("?", "Here")]),
         ("palette", &[jobs, (":mess", "Job im-message")]),
     ];
     snapshot(&home, routes, "ALERTS STUCK");
+
+    let mut hold =
+        home.command("hold --reason 'spring sale' --tag chat --from 2096-03-07T12:00:00Z --until 2096-03-09T00:00:00Z");
+    assert!(hold.env("SUDO_USER", "dba").output().unwrap().status.success());
+    snapshot(&home, &[("holds", &[("H", "in force")])], "HOLD");
 }
 
 #[test]

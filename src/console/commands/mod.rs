@@ -5,6 +5,7 @@ pub mod connections;
 pub mod find;
 pub mod general;
 pub mod groups;
+pub mod guards;
 pub mod jobs;
 pub mod plans;
 pub mod restore;

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Result;
+
 use crate::console::dialogs::Question;
 use crate::console::theme::Tone;
 use crate::console::widgets::{Note, phrases};
 use crate::model::job::Job;
 use crate::model::step::Step;
 use crate::ops;
+use crate::ops::consequences::Consequence;
 use crate::store::Store;
 
 /// Each plan asks production, so a large selection shows only its first.
@@ -33,21 +36,35 @@ async fn plan_notes(store: &Store, step: &Step) -> Vec<Note> {
     lines.into_iter().filter(|(label, _)| *label != "action").map(note).collect()
 }
 
+async fn step_notes(store: &Store, jobs: &[Job]) -> Result<Vec<Note>> {
+    let (mut notes, mut plans) = (Vec::new(), 0);
+    for (job, step) in jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step))) {
+        let mut public = step.clone();
+        public.strip_passwords()?;
+        let owner = if jobs.len() > 1 { format!("{}: ", job.name) } else { String::new() };
+        notes.push(Note::new(Tone::Accent, owner + &phrases::step(&public)));
+        if step.moves_rows() && plans < MOST_PLANS {
+            plans += 1;
+            notes.extend(plan_notes(store, step).await);
+        }
+    }
+    Ok(notes)
+}
+
 /// `notes`, then each of the jobs' steps with its plan.
 pub fn question(title: String, notes: Vec<Note>, jobs: Vec<Job>) -> Question {
-    Question::new(title, notes).loading(async move |store| {
-        let (mut notes, mut plans) = (Vec::new(), 0);
-        for (job, step) in jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step))) {
-            let mut public = step.clone();
-            public.strip_passwords()?;
-            let owner = if jobs.len() > 1 { format!("{}: ", job.name) } else { String::new() };
-            notes.push(Note::new(Tone::Accent, owner + &phrases::step(&public)));
-            if step.moves_rows() && plans < MOST_PLANS {
-                plans += 1;
-                notes.extend(plan_notes(store, step).await);
-            }
-        }
-        Ok(notes)
+    Question::new(title, notes).loading(async move |store| step_notes(store, &jobs).await)
+}
+
+/// `notes`, then how the job would differ from the stored one in the rows that it takes, then its plan.
+pub fn before_saving(notes: Vec<Note>, job: Job) -> Question {
+    Question::new(format!("Save {}?", job.name), notes).loading(async move |store| {
+        let changes = ops::consequences::of_change(store, &job).await?;
+        let note = |(label, text): (&str, String)| {
+            Note::fact(format!("  {label}"), text).toned(if label == "warning" { Tone::Bad } else { Tone::Title })
+        };
+        let changes = changes.iter().flat_map(Consequence::lines).map(note);
+        Ok(changes.chain(step_notes(store, &[job]).await?).collect())
     })
 }
 

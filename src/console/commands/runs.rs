@@ -24,6 +24,7 @@ pub fn actions(run: &Run) -> Vec<Action> {
     let has_archived = run.steps.iter().any(|step| step.title.starts_with("archive ") && step.rows_moved > Some(0));
     let offers = [
         (true, Action::Open),
+        (is_live && run.progress.approval.is_some(), Action::ApproveRun),
         (true, Action::OpenLog),
         (run.progress.shards.is_some(), Action::Shards),
         (!is_live && run.progress.shards.is_some_and(|shards| shards.succeeded < shards.total), Action::Rerun),
@@ -127,6 +128,7 @@ pub fn act(action: Action, run: &Run, effects: &mut Effects) {
         (Action::OpenJob, Some(job)) => effects.open(JobPage::new(job)),
         (Action::Trigger, Some(job)) => super::jobs::act(action, vec![job], effects),
         (Action::Kill, _) => kill(std::slice::from_ref(run), effects),
+        (Action::ApproveRun, _) => super::guards::approve_run(run, effects),
         (Action::Shards, _) => effects.open(ShardsPage::new(id)),
         (Action::Rerun, _) => rerun(id, effects),
         (Action::Retune, _) => retune(run, effects),

@@ -48,6 +48,9 @@ async fn check_in_home(store: &Store, job: &Job, is_new: bool) -> Result<Result<
                 return Ok(Err(located(section, key, error)));
             }
         }
+        if let Err(error) = ops::minimum_ages::check(store, step).await {
+            return Ok(Err(located(section, "older_than", error)));
+        }
     }
     Ok(Ok(stored))
 }
@@ -121,7 +124,7 @@ impl Editor {
             None => "It is disabled, and runs only when triggered.".to_owned(),
         };
         let word = plans::purged_tables(std::slice::from_ref(&job));
-        let question = plans::question(format!("Save {}?", job.name), vec![Note::plain(when)], vec![job.clone()]);
+        let question = plans::before_saving(vec![Note::plain(when)], job.clone());
         effects.open(question.demanding(word).on_yes("save", move |effects| {
             let name = job.name.clone();
             effects.change_then(

@@ -16,11 +16,12 @@ use crate::console::widgets::{Bar, Bars, Browse, Canvas, List, Note, inset};
 use crate::model::moment::Moment;
 use crate::model::run::Run;
 use crate::model::text::{count, duration};
+use crate::ops::volumes::{self, StepBacklog};
 use crate::store::{RunQuery, StoredJob};
 
 const LISTED: u32 = 200;
 
-fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, now: Moment) -> Vec<Note> {
+fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, backlogs: &[StepBacklog], now: Moment) -> Vec<Note> {
     let zone = job.zone.as_ref().map(|zone| format!(", in {zone}")).unwrap_or_default();
     let window = job.window.map(|window| format!(", within {window}")).unwrap_or_default();
     let mut notes = Vec::from_iter(job.description.iter().map(|text| Note::fact("about", text)));
@@ -30,6 +31,11 @@ fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, now: Moment) -> V
     notes.extend(
         usual_ms.map(|usual| Note::fact("takes", format!("usually {}", duration(Duration::from_millis(usual))))),
     );
+    notes.extend(
+        backlogs
+            .iter()
+            .map(|left| Note::fact("backlog", format!("{}: {}", left.table, left.backlog)).toned(Tone::Warn)),
+    );
     notes.extend((1..).zip(&job.steps).map(|(number, step)| Note::fact(format!("step {number}"), phrases::step(step))));
     notes.extend((!job.tags.is_empty()).then(|| Note::fact("tags", job.tags.join(", "))));
     notes
@@ -38,12 +44,18 @@ fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, now: Moment) -> V
 pub struct JobPage {
     name: String,
     job: Option<StoredJob>,
+    backlogs: Vec<StepBacklog>,
     runs: List<Run>,
 }
 
 impl JobPage {
     pub fn new(name: String) -> Self {
-        Self { name, job: None, runs: List::new(|run| run.id.to_string(), |run| run.status.to_string()) }
+        Self {
+            name,
+            job: None,
+            backlogs: Vec::new(),
+            runs: List::new(|run| run.id.to_string(), |run| run.status.to_string()),
+        }
     }
 
     /// A bar for each of the latest runs that worked and ended.
@@ -83,7 +95,17 @@ impl View for JobPage {
         let mut actions = if self.runs.selected().is_some() { vec![Open, OpenLog] } else { Vec::new() };
         actions.extend(self.runs.items().iter().any(|run| run.status.is_live()).then_some(Kill));
         if self.job.is_some() {
-            actions.extend([Trigger, EditJob, DryRun, ToggleEnabled, CloneJob, DeleteJob, ShowDefinition, Restore]);
+            actions.extend([
+                Trigger,
+                EditJob,
+                DryRun,
+                ToggleEnabled,
+                CloneJob,
+                DeleteJob,
+                ShowDefinition,
+                Restore,
+                ApproveJob,
+            ]);
         }
         actions.push(JobRuns);
         actions
@@ -98,7 +120,7 @@ impl View for JobPage {
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
         let notes = match &self.job {
-            Some(job) => facts(job, canvas.now),
+            Some(job) => facts(job, &self.backlogs, canvas.now),
             None if self.runs.loaded => {
                 vec![Note::new(Tone::Warn, "There is no such job any more. Its runs are kept.")]
             }
@@ -125,9 +147,16 @@ impl View for JobPage {
         let name = self.name.clone();
         let query = RunQuery { job: Some(name.clone()), limit: LISTED, ..RunQuery::default() };
         effects.load(
-            async move |store| Ok((store.job(&name).await?, store.runs(&query).await?)),
-            |this: &mut Self, (job, runs)| {
-                this.job = job;
+            async move |store| {
+                let job = store.job(&name).await?;
+                let backlogs = match &job {
+                    Some(stored) => volumes::backlogs(store, &stored.job).await?,
+                    None => Vec::new(),
+                };
+                Ok((job, backlogs, store.runs(&query).await?))
+            },
+            |this: &mut Self, (job, backlogs, runs)| {
+                (this.job, this.backlogs) = (job, backlogs);
                 this.runs.set(runs);
             },
         );

@@ -3,7 +3,9 @@
 mod conflict;
 mod found;
 mod group;
+mod holds;
 mod job;
+mod minimum_ages;
 mod run;
 mod shards;
 mod stayed;
@@ -11,7 +13,9 @@ mod tables;
 
 pub use found::FoundPage;
 pub use group::GroupPage;
+pub use holds::HoldsPage;
 pub use job::JobPage;
+pub use minimum_ages::MinimumAgesPage;
 pub use run::RunPage;
 pub use shards::ShardsPage;
 pub use stayed::StayedPage;

@@ -81,7 +81,8 @@ impl View for Jobs {
             (Some(listed), true) => {
                 let first = if listed.live.is_some() { Kill } else { Trigger };
                 let rest = [NewJob, EditJob, Filter, OpenLog, DryRun, ToggleEnabled, CloneJob, DeleteJob, Mark, Sort];
-                let rare = [JobRuns, MarkAll, ShowDefinition, Restore, if first == Kill { Trigger } else { Kill }];
+                let rare =
+                    [JobRuns, MarkAll, ShowDefinition, Restore, ApproveJob, if first == Kill { Trigger } else { Kill }];
                 [&[Open, first][..], &rest, &rare].concat()
             }
         }

@@ -86,6 +86,8 @@ pub fn outlook(run: &Run, now: Moment) -> (Tone, String) {
     match (run.status, Estimate::of(run, now).remaining) {
         _ if run.requests.kill.is_some() => (Tone::Warn, "being killed".to_owned()),
         (Status::Queued, _) => (Tone::Warn, run.reason.clone().unwrap_or_else(|| "starting".to_owned())),
+        (Status::Paused, _) if run.progress.approval.is_some() => (Tone::Warn, "needs approval".to_owned()),
+        (Status::Paused, _) if run.progress.hold.is_some() => (Tone::Warn, "held".to_owned()),
         (Status::Paused, _) => (Tone::Warn, "paused".to_owned()),
         (_, remaining @ Remaining::Overdue(_)) => (Tone::Warn, remaining.to_string()),
         (_, remaining @ Remaining::Unknown) => (Tone::Muted, remaining.to_string()),
