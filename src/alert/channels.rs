@@ -110,13 +110,18 @@ async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Resul
     transport.build::<Tokio1Executor>().send(mail).await.map(drop).map_err(|error| anyhow!("{error}"))
 }
 
-pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Result<(), Refusal> {
+/// Comes before any HTTP or mail client is made.
+pub fn install_tls() {
     // Fails, harmlessly, when it has been done before.
     #[expect(
         deprecated,
         reason = "it lacks post-quantum key exchange, but it is the provider that sqlx and lettre link"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Result<(), Refusal> {
+    install_tls();
     let saved = home.secret(&secret_key(&channel.name))?.context("its saved target is gone; add the channel again")?;
     let secrets: ChannelSecrets =
         serde_json::from_str(&saved.0).ok().context("its saved target is damaged; add the channel again")?;

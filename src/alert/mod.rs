@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::task::JoinSet;
 
-pub use channels::{check_target, secret_key};
+pub use channels::{check_target, install_tls, secret_key};
 pub use outbox::send_test;
 
 use crate::model::moment::Moment;

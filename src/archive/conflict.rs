@@ -59,6 +59,9 @@ fn state(rows: [&Option<Row>; 2]) -> String {
 }
 
 pub async fn compare(request: &Request, key_id: &str) -> Result<Comparison> {
+    if request.has_files() {
+        bail!("the archive is in files, where a row cannot be looked up by its key; read them with DuckDB or the like");
+    }
     let (mut production, archive) = connect(request, |_| request.db_options()).await?;
     let mut archive = archive.context("a purge has no dest to compare with")?;
     let mut members = survey::production_members(&mut production, request).await?;

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::dest_replica;
 use super::end::End;
 use super::family::{Family, Part, keys_by_table};
+use super::files::Stager;
 use super::gates;
 use super::journal::{Entry, pack};
 use super::ledger::{Ledger, Problem};
@@ -175,19 +176,23 @@ async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
     Ok(())
 }
 
-pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result<Verified> {
-    let restore = ledger.request.is_restore();
-    let mut work = look_up(to, families).await?;
-    let owned: Vec<Vec<&Key>> = keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()));
+fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>]) -> Result<u64> {
     let entry = Entry {
         run: ledger.context.run,
         step: ledger.context.step,
         shard: ledger.context.shard.clone(),
-        restore,
-        owned: pack(&owned),
+        restore: ledger.request.is_restore(),
+        owned: pack(owned),
         marks: Vec::new(),
     };
-    let entry = ledger.journal(|journal| journal.open(entry))?;
+    ledger.journal(|journal| journal.open(entry))
+}
+
+pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result<Verified> {
+    let restore = ledger.request.is_restore();
+    let mut work = look_up(to, families).await?;
+    let owned: Vec<Vec<&Key>> = keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()));
+    let entry = open_entry(ledger, &owned)?;
     gates::pass("journaled").await;
     write(to, &mut work, restore).await?;
     gates::pass("written").await;
@@ -204,5 +209,21 @@ pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Resul
     }
     dest_replica::wait(ledger, to, &verified.copies.iter().flat_map(|copy| &copy.family.parts).collect::<Vec<_>>())
         .await?;
+    Ok(verified)
+}
+
+/// The same steps for files, where every copy is new and either all come back or none does.
+pub async fn stage(ledger: &Ledger, to: &Stager, families: Vec<Family>) -> Result<Verified> {
+    let mut verified = Verified { entry: None, copies: Vec::new(), failed: Vec::new() };
+    if !families.is_empty() {
+        let entry = open_entry(ledger, &[families.iter().map(Family::key).collect()])?;
+        gates::pass("journaled").await;
+        to.stage(entry, &families).await?;
+        gates::pass("written").await;
+        verified.entry = Some(entry);
+        verified
+            .copies
+            .extend(families.into_iter().map(|family| Copy { written: vec![true; family.parts.len()], family }));
+    }
     Ok(verified)
 }

@@ -37,7 +37,7 @@ fn identities(production: &Db, archive: Option<&Db>) -> [Option<String>; 2] {
     [Some(production), archive].map(|db| db.map(|db| db.server().identity.clone()))
 }
 
-fn home_name(ledger: &Ledger) -> String {
+pub fn home_name(ledger: &Ledger) -> String {
     format!("{}:{}", host_name(), ledger.context.store.home.root.display())
 }
 

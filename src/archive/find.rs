@@ -95,6 +95,9 @@ pub async fn find(request: &Request, child: Option<&str>, typed: &[String]) -> R
         vec![search(&mut production, "source", &members[place].production, &members[place], request, typed).await];
     if let Some(address) = &request.archive {
         let in_archive = async {
+            if address.holds_files() {
+                bail!("{address} holds files, which have no index to search; query them with DuckDB or the like");
+            }
             let mut archive = Db::connect(address, &Options { may_be_missing: true, ..options }).await?;
             survey::add_archives(&mut archive, request, &mut members).await?;
             match &members[place].archive {

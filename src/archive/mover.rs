@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::custody::{Custody, unique_text};
 use super::end::End;
+use super::files::{self, Stager};
 use super::hold::Waiter;
 use super::journal::TablePair;
 use super::ledger::{Cursor, Ledger};
@@ -15,6 +16,7 @@ use super::pipeline::{self, Ended, Stages};
 use super::plan::{self, Fixed, Inspection};
 use super::probe::Probe;
 use super::reader::Reader;
+use super::receiver::Receiver;
 use super::recovery::Doubts;
 use super::request::{Context, Direction, Request, Stop};
 use super::survey::{self, Member};
@@ -40,12 +42,15 @@ pub struct Mover {
     fixed: Option<Fixed>,
     /// Names the connections of the current attempt, and of earlier ones that the servers may still hold.
     tags: Vec<String>,
+    /// It has had a staging folder among the dest's files.
+    has_staged: bool,
 }
 
 /// Both ends, held by this run alone and recovered.
 pub struct Opened {
     pub production: End,
     pub archive: Option<End>,
+    stager: Option<Stager>,
     inspection: Inspection,
     doubts: Option<Doubts>,
 }
@@ -88,7 +93,13 @@ async fn change_schema(
 
 impl Mover {
     pub fn new(context: Context, request: Request) -> Self {
-        Self { ledger: Arc::new(Ledger::new(context, request)), custody: None, fixed: None, tags: Vec::new() }
+        Self {
+            ledger: Arc::new(Ledger::new(context, request)),
+            custody: None,
+            fixed: None,
+            tags: Vec::new(),
+            has_staged: false,
+        }
     }
 
     fn options(&self, role: &str) -> Options {
@@ -165,19 +176,30 @@ impl Mover {
             archive.layouts =
                 inspection.members.iter().map(layout).collect::<Option<_>>().context("the archive table is gone")?;
         }
+        let mut stager = None;
+        if request.has_files() {
+            let tables = table_pairs(request, &inspection.members);
+            stager = Some(files::claim(&ledger, &mut production, &custody.table_id, &inspection, tables).await?);
+            self.has_staged = true;
+            if direction == Direction::Archive {
+                custody.refuse_if_being_filled(&ledger, &mut production.db).await?;
+            }
+        }
         production.layouts =
             inspection.members.iter().map(|member| member.layout(&member.production, direction)).collect();
-        Ok(Opened { production, archive, inspection, doubts })
+        Ok(Opened { production, archive, stager, inspection, doubts })
     }
 
     async fn stages(&mut self) -> Result<Stages> {
-        let Opened { production, archive, inspection, doubts } = self.open(true).await?;
+        let Opened { production, archive, stager, inspection, doubts } = self.open(true).await?;
         let request = &self.ledger.request;
         let (mut from, mut to, address) = match (archive, &request.archive) {
             (Some(archive), Some(address)) if request.is_restore() => (archive, Some(production), address),
             (archive, _) => (production, archive, &request.production),
         };
-        from.db.engine.prepare_to_delete(&mut from.layouts).await?;
+        if !(request.is_restore() && request.has_files()) {
+            from.db.engine.prepare_to_delete(&mut from.layouts).await?;
+        }
         // Only the ends' own connections can change anything, so no other needs a tag to be ended by.
         let untagged = Options { tag: None, ..self.options("reader") };
         if let Some(to) = &mut to {
@@ -196,7 +218,14 @@ impl Mover {
         let table_id = self.custody.as_ref().map(|custody| custody.table_id.clone()).unwrap_or_default();
         let reader =
             Reader::new(self.ledger.clone(), db, from.layouts.clone(), &inspection, &table_id, &untagged).await?;
-        Ok(Stages { ledger: self.ledger.clone(), reader, from, to, filter: inspection.filter, table_id, doubts })
+        let to = match (to, stager) {
+            (Some(to), _) => Receiver::Table(Box::new(to.into())),
+            (None, Some(stager)) => Receiver::Files(Box::new(stager)),
+            (None, None) if request.direction == Direction::Purge => Receiver::Nothing,
+            (None, None) => anyhow::bail!("the move has no dest"),
+        };
+        let Inspection { members, filter, .. } = inspection;
+        Ok(Stages { ledger: self.ledger.clone(), reader, from, to, members, filter, table_id, doubts })
     }
 
     async fn attempt(&mut self) -> Result<Finish> {
@@ -230,6 +259,10 @@ impl Mover {
             let (mut production, archive) = self.connect().await?;
             let (tables, epoch) =
                 ledger.journal(|journal| (journal.header.tables.clone(), journal.header.epoch.clone()));
+            if let Some((custody, root)) = self.custody.as_ref().zip(tables.first()).filter(|_| self.has_staged) {
+                custody.lock_on_server(&mut production).await?;
+                return files::recover(&ledger, &mut End::new(production), &custody.table_id, root).await;
+            }
             let (Some(custody), Some(mut archive), Some(first)) =
                 (&self.custody, archive.map(End::new), tables.first())
             else {
@@ -243,9 +276,12 @@ impl Mover {
             }
             anyhow::Ok(())
         };
-        if !matches!(timeout(TIDY_DEADLINE, work).await, Ok(Ok(())))
-            && ledger.journal(|journal| !journal.entries.is_empty())
-        {
+        if matches!(timeout(TIDY_DEADLINE, work).await, Ok(Ok(()))) {
+            return;
+        }
+        if self.has_staged {
+            ledger.context.warn("rows may still be staged in the dest; the next run on this table publishes them");
+        } else if ledger.journal(|journal| !journal.entries.is_empty()) {
             ledger
                 .context
                 .warn("some rows may be on both sides; the next run on this table settles them from the journal");

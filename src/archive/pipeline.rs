@@ -4,20 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::copier::{self, Verified};
+use super::copier::Verified;
 use super::end::End;
 use super::family::Family;
-use super::gates;
 use super::hold::Waiter;
 use super::ledger::Ledger;
 use super::reader::{Batch, Next, Reader};
+use super::receiver::Receiver;
 use super::recovery::Doubts;
 use super::request::Stop;
 use super::settle::Settler;
+use super::survey::Member;
+use super::{files, gates};
 use crate::db::{Db, Filter};
 
 /// Well inside the time after which the server ends a silent session.
@@ -29,7 +31,8 @@ pub struct Stages {
     pub ledger: Arc<Ledger>,
     pub reader: Reader,
     pub from: End,
-    pub to: Option<End>,
+    pub to: Receiver,
+    pub members: Vec<Member>,
     pub filter: Option<Filter>,
     pub table_id: String,
     pub doubts: Option<Doubts>,
@@ -107,7 +110,7 @@ async fn read(
 
 async fn copy(
     ledger: Arc<Ledger>,
-    to: Option<Arc<Mutex<End>>>,
+    to: Arc<Receiver>,
     mut input: mpsc::Receiver<(Batch, Vec<Family>)>,
     out: mpsc::Sender<(Batch, Verified)>,
 ) -> Result<StageEnd> {
@@ -117,23 +120,42 @@ async fn copy(
                 Ok((Some(room), Some(received))) => (room, received),
                 Ok(_) => return Ok(StageEnd::Copied),
                 Err(_) => {
-                    if let Some(to) = &to {
-                        to.lock().await.db.ping().await?;
-                    }
+                    to.tend(&ledger, true).await?;
                     continue;
                 }
             };
-        let verified = match &to {
-            Some(to) => copier::copy(&ledger, &mut *to.lock().await, families).await?,
-            None => Verified::for_purge(families),
-        };
-        room.send((batch, verified));
+        room.send((batch, to.copy(&ledger, families).await?));
+        to.tend(&ledger, false).await?;
+    }
+}
+
+/// Cuts `work` off when it goes on for too long after a stop.
+async fn until_overdue(ledger: &Ledger, work: impl Future<Output = Result<Ended>>) -> Result<Ended> {
+    let overdue = async {
+        let stop = must_stop(ledger).await;
+        sleep(STOP_GRACE).await;
+        stop
+    };
+    tokio::select! {
+        ended = work => ended,
+        stop = overdue => Ok(Ended::CutOff(stop)),
     }
 }
 
 /// Any stage's error cancels the others. Their connections are then dropped, and the journal says what was under way.
-pub async fn run(Stages { ledger, reader, mut from, to, filter, table_id, doubts }: Stages) -> Result<Ended> {
-    let to = to.map(|to| Arc::new(Mutex::new(to)));
+pub async fn run(Stages { ledger, reader, mut from, to, members, filter, table_id, doubts }: Stages) -> Result<Ended> {
+    if let Receiver::Files(stager) = &to
+        && ledger.request.is_restore()
+    {
+        // Files are no server to delete from, so here `from` is production and takes the rows.
+        let restore = async {
+            let stop = files::restore(&ledger, &mut from, reader, stager, &members).await?;
+            stager.close(&ledger).await?;
+            Ok(Ended::Settled(stop, Box::new(from), None))
+        };
+        return until_overdue(&ledger, restore).await;
+    }
+    let to = Arc::new(to);
     let (to_copier, from_reader) = mpsc::channel(1);
     let (to_settler, mut from_copier) = mpsc::channel(1);
     let mut stages = JoinSet::new();
@@ -144,7 +166,7 @@ pub async fn run(Stages { ledger, reader, mut from, to, filter, table_id, doubts
         let mut settler = Settler {
             ledger: &shared_ledger,
             from: &mut from,
-            to: shared_to.as_deref(),
+            to: &shared_to,
             filter: filter.as_ref(),
             table_id: &table_id,
         };
@@ -166,17 +188,10 @@ pub async fn run(Stages { ledger, reader, mut from, to, filter, table_id, doubts
             }
         }
         let emptied = emptied.ok_or_else(|| anyhow::anyhow!("the delete stage ended without its connection"))?;
-        Ok(Ended::Settled(stop, emptied, to.and_then(Arc::into_inner).map(|to| Box::new(to.into_inner()))))
+        let to = Arc::into_inner(to).ok_or_else(|| anyhow::anyhow!("a stage ended without giving up the dest"))?;
+        Ok(Ended::Settled(stop, emptied, to.close(&ledger).await?))
     };
-    let overdue = async {
-        let stop = must_stop(&ledger).await;
-        sleep(STOP_GRACE).await;
-        stop
-    };
-    let ended = tokio::select! {
-        ended = join_all => ended,
-        stop = overdue => Ok(Ended::CutOff(stop)),
-    };
+    let ended = until_overdue(&ledger, join_all).await;
     stages.shutdown().await;
     let mut state = ledger.state();
     state.in_flight.clear();

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 
+use super::files;
 use super::journal::Journal;
 use super::preflight::{self, Check, Subject, Verdict};
 use super::request::{Direction, Request};
@@ -122,7 +123,9 @@ impl Plan {
 /// Connections to production and to the archive.
 pub async fn connect(request: &Request, options: impl Fn(&str) -> Options) -> Result<(Db, Option<Db>)> {
     let production = Db::connect(&request.production, &options("production")).await.context("source")?;
-    let Some(address) = &request.archive else { return Ok((production, None)) };
+    let Some(address) = request.archive.as_ref().filter(|_| !request.has_files()) else {
+        return Ok((production, None));
+    };
     let archive = Db::connect(address, &Options { may_be_missing: !request.is_restore(), ..options("archive") })
         .await
         .context("dest")?;
@@ -246,7 +249,12 @@ pub async fn inspect(
     request: &Request,
     fixed: Option<&Fixed>,
 ) -> Result<Inspection> {
+    request.files.check_use(request.has_files())?;
+    if request.is_restore() && request.has_files() {
+        return files::inspect_restore(production, request, fixed.is_some()).await;
+    }
     let mut members = survey::production_members(production, request).await?;
+    survey::name_archives(request, &mut members);
     let place = |db: &Db, table: &dyn std::fmt::Display| {
         format!("{table} on {} ({})", db.server().endpoint, db.server().version)
     };
@@ -327,7 +335,11 @@ pub async fn inspect(
             Verdict::Refuse(message) => plan.refusals.push(message.clone()),
         }
     }
-    Ok(Inspection { plan, members, filter, walk })
+    let mut inspection = Inspection { plan, members, filter, walk };
+    if request.has_files() {
+        files::add_to_plan(request, production.server(), &mut inspection).await?;
+    }
+    Ok(inspection)
 }
 
 /// A dry run.

@@ -150,7 +150,7 @@ impl Reader {
     }
 
     /// Holds no transaction while it waits.
-    async fn wait_for_turn(&mut self) -> Result<Option<Stop>> {
+    pub async fn wait_for_turn(&mut self) -> Result<Option<Stop>> {
         let mut pinged = Instant::now();
         loop {
             if let Some(stop) = self.ledger.stop_reason() {

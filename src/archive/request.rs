@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::files::FileRequest;
 use super::meter::Meter;
 use crate::db;
 use crate::model::address::Address;
@@ -66,6 +67,7 @@ pub struct Request {
     pub replicas: Replicas,
     pub selection: Selection,
     pub options: MoveOptions,
+    pub files: FileRequest,
     /// How long archive runs must leave restored rows alone.
     pub exempt: Option<Duration>,
     pub minimum_ages: Arc<MinimumAges>,
@@ -91,6 +93,10 @@ impl Request {
 
     pub fn is_restore(&self) -> bool {
         self.direction == Direction::Restore
+    }
+
+    pub fn has_files(&self) -> bool {
+        self.archive.as_ref().is_some_and(Address::holds_files)
     }
 
     pub fn read_replica(&self) -> Option<&Address> {

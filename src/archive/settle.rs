@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::Mutex;
 
-use super::copier::{self, Copy, Verified};
+use super::copier::{Copy, Verified};
 use super::end::End;
 use super::family::{keys_by_table, read_by_key};
 use super::gates;
 use super::ledger::{Ledger, Problem};
 use super::pipeline::keeping_alive;
 use super::reader::Batch;
+use super::receiver::Receiver;
 use super::remover::{Fate, remove};
 use super::request::Direction;
 use crate::db::{Filter, Key, Lock, PackedKeys};
@@ -25,7 +25,7 @@ const LOCK_WAITS: [Duration; 2] = [Duration::from_millis(100), Duration::from_mi
 pub struct Settler<'a> {
     pub ledger: &'a Ledger,
     pub from: &'a mut End,
-    pub to: Option<&'a Mutex<End>>,
+    pub to: &'a Receiver,
     pub filter: Option<&'a Filter>,
     /// Names the production table among the exemptions.
     pub table_id: &'a str,
@@ -41,9 +41,20 @@ struct Outcome {
 
 impl Settler<'_> {
     /// Withdraws the owned copies of rows that remain, and returns the rows that have vanished.
-    async fn withdraw(&mut self, staying: &[&Copy]) -> Result<Vec<Problem>> {
-        let Some(to) = self.to.filter(|_| !self.ledger.request.is_restore() && !staying.is_empty()) else {
-            return Ok(Vec::new());
+    async fn withdraw(&mut self, entry: Option<u64>, staying: &[&Copy]) -> Result<Vec<Problem>> {
+        let (to, entry) = match (self.to, entry) {
+            (to, Some(entry)) if !self.ledger.request.is_restore() && !staying.is_empty() => (to, entry),
+            _ => return Ok(Vec::new()),
+        };
+        let to = match to {
+            Receiver::Nothing => return Ok(Vec::new()),
+            Receiver::Table(to) => to,
+            Receiver::Files(to) => {
+                let roots: Vec<&Key> = staying.iter().map(|copy| copy.family.key()).collect();
+                let remaining = self.from.present(0, &roots, Lock::None).await?;
+                gates::pass("withdrawing").await;
+                return keeping_alive(&mut self.from.db, to.withdraw(entry, roots, remaining)).await?;
+            }
         };
         let (mut spare, mut vanished) = (Vec::new(), Vec::new());
         for (table, owned) in
@@ -102,7 +113,7 @@ impl Settler<'_> {
             outcome.problems.insert(copy.family.key().clone(), problem.clone());
             staying.push(copy);
         }
-        let mut notes = self.withdraw(&staying).await?;
+        let mut notes = self.withdraw(verified.entry(), &staying).await?;
         // These cannot wait for the batch's end: once the entry is closed, a crash would leave no trace of them.
         notes.extend(
             outcome.problems.extract_if(|_, problem| problem.reason == LeftReason::InDoubt).map(|(_, problem)| problem),
@@ -157,14 +168,10 @@ impl Settler<'_> {
                 }
                 goes_on
             });
-            verified = match self.to {
-                _ if families.is_empty() => break,
-                Some(to) => {
-                    let copy = async { copier::copy(self.ledger, &mut *to.lock().await, families).await };
-                    keeping_alive(&mut self.from.db, copy).await??
-                }
-                None => Verified::for_purge(families),
-            };
+            if families.is_empty() {
+                break;
+            }
+            verified = keeping_alive(&mut self.from.db, self.to.copy(self.ledger, families)).await??;
         }
         self.finish(batch, outcome).await
     }

@@ -172,8 +172,8 @@ fn narrow_to_shard(db: &Db, shard: Option<&str>, member: &mut Member) -> Result<
     Ok(())
 }
 
-/// Names and describes each member's archive table. A child's name gets the prefix and suffix that the root's has.
-pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
+/// Names each member's archive. A child's name gets the prefix and suffix that the root's has.
+pub fn name_archives(request: &Request, members: &mut [Member]) {
     let root = members[0].production.name.clone();
     let database = request.archive.as_ref().and_then(|address| address.named_database()).unwrap_or(&root.database);
     let named = request.archive_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
@@ -188,6 +188,13 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
             Some((prefix, suffix)) => archive.beside(&format!("{prefix}{}{suffix}", member.production.name.table)),
             None => archive.beside(unnumbered.unwrap_or(own)),
         };
+    }
+}
+
+/// Names and describes each member's archive table.
+pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
+    name_archives(request, members);
+    for member in members {
         member.archive = match request.is_restore() {
             true => Some(find(db, &member.archive_name).await?),
             false => db.engine.describe(&member.archive_name).await?,

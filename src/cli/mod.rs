@@ -6,6 +6,7 @@ mod conflict;
 mod conn;
 mod control;
 mod daemon;
+mod files;
 mod find;
 mod group;
 mod history;
@@ -67,6 +68,10 @@ enum Command {
     Restore(moving::Move<RestoreStep>),
     /// Find a row in production and in its archive, by key or indexed column
     Find(find::Find),
+    /// Check an archive in files against its manifests, or list it
+    Verify(files::Verify),
+    /// Delete the files of an archive that are past an age
+    Expire(files::Expire),
     /// List the rows that a run left, with the reason for each
     Left(conflict::Left),
     /// Look at a key that both sides hold, or settle it
@@ -164,6 +169,8 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Archive(arguments) => moving::run(store, Step::Archive(arguments.step), &arguments.manner).await,
         Command::Restore(arguments) => moving::run(store, Step::Restore(arguments.step), &arguments.manner).await,
         Command::Find(arguments) => arguments.run(store).await,
+        Command::Verify(arguments) => arguments.run(store).await,
+        Command::Expire(arguments) => arguments.run(store).await,
         Command::Left(arguments) => arguments.run(store).await,
         Command::Conflict(command) => command.run(store).await,
         Command::Exempt(command) => command.run(store).await,

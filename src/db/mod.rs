@@ -3,6 +3,7 @@
 
 mod engine;
 mod error;
+pub mod files;
 mod filter;
 mod layout;
 mod look_up;
@@ -45,6 +46,9 @@ impl Db {
                 Box::new(postgres::Postgres::connect(server, address.endpoint(), options).await?)
             }
             Address::Sqlite(path) => Box::new(sqlite::Sqlite::connect(path, options).await?),
+            Address::Folder(_) | Address::S3(_) => {
+                return Err(DbError::new(Failure::Other, format!("{address} holds files, and can only be a dest")));
+            }
         };
         Ok(Self { engine })
     }

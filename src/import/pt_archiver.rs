@@ -3,9 +3,12 @@
 //! Every option is used, needless here, noted or refused. None that would change which rows move is dropped silently.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::dsn::Dsn;
+use crate::model::address::Address;
+use crate::model::files::{FileFormat, FileOptions};
 use crate::model::limits::{Limits, MOST_BATCH_ROWS, MoveOptions};
 use crate::model::span::Span;
 use crate::model::step::ArchiveStep;
@@ -25,7 +28,6 @@ use Fate::{Needless, Noted, Refused, Used};
 
 const LOSES_ROWS: Fate =
     Refused("a clash in the dest would lose one of the two rows; stowdeck keeps both and reports the key");
-const NO_FILES_YET: Fate = Refused("stowdeck cannot archive to files yet; use --dest");
 const NO_REBUILD: Fate = Noted("the table is not analyzed or rebuilt; add a sql step for that");
 
 /// A name that ends in `=` takes a value. The last three are stowdeck's own.
@@ -39,13 +41,13 @@ const OPTIONS: &[(&str, Fate)] = &[
     ("charset=", Needless), ("check-charset", Needless), ("check-columns", Needless), ("version-check", Needless), ("ascend-first", Needless),
     ("no-ascend", Needless), ("for-update", Needless), ("share-lock", Needless), ("retries=", Needless), ("quick-delete", Needless),
     ("delayed-insert", Needless), ("low-priority-delete", Needless), ("low-priority-insert", Needless), ("high-priority-select", Needless),
-    ("buffer", Needless), ("header", Needless), ("local", Needless), ("pid=", Needless), ("check-interval=", Needless), ("channel=", Needless),
-    ("slave-user=", Needless), ("slave-password=", Needless), ("output-format=", Needless), ("safe-auto-increment", Needless),
+    ("buffer", Needless), ("header", Used), ("local", Needless), ("pid=", Needless), ("check-interval=", Needless), ("channel=", Needless),
+    ("slave-user=", Needless), ("slave-password=", Needless), ("output-format=", Used), ("safe-auto-increment", Needless),
     ("replica-user=", Needless), ("replica-password=", Needless),
     ("analyze=", NO_REBUILD), ("optimize=", NO_REBUILD),
     ("sleep-coef=", Noted("batches size themselves to a lock time instead")),
     ("check-slave-lag=", Used), ("check-replica-lag=", Used), ("max-lag=", Used),
-    ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("file=", NO_FILES_YET),
+    ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("file=", Used),
     ("max-flow-ctl=", Refused("stowdeck does not measure flow control; in a job, set max_load to wsrep_local_recv_queue=N")),
     ("plugin=", Refused("a plugin can change which rows move, and stowdeck cannot run Perl")),
     ("home=", Refused("give it before the word pt-archiver")),
@@ -182,6 +184,25 @@ impl Given {
         );
         Ok(Some(own.over(base)))
     }
+
+    /// `--file` as a folder's URL, and the pattern of the names inside that folder.
+    fn file(&self) -> Result<Option<(String, FileOptions)>, Invalid> {
+        let Some(pattern) = self.value("file") else { return Ok(None) };
+        let path = std::path::absolute(pattern).unwrap_or_default();
+        let parent = path.parent().filter(|_| !pattern.ends_with('/') && pattern != "-");
+        let Some(parent) = parent.filter(|parent| parent.as_os_str() != "/dev") else {
+            invalid!("--file needs an ordinary file, from which rows can be read back; to keep no copy, use --purge");
+        };
+        let folder: PathBuf = parent.iter().take_while(|part| !part.to_string_lossy().contains('%')).collect();
+        let format = match self.value("output-format") {
+            None | Some("dump") => FileFormat::Tsv,
+            Some("csv") => FileFormat::Csv,
+            Some(_) => invalid!("--output-format is dump or csv"),
+        };
+        let file_name = path.strip_prefix(&folder).ok().map(|name| name.display().to_string());
+        let options = FileOptions { format: Some(format), file_name, header: self.has("header"), file_rows: None };
+        Ok(Some((Address::Folder(folder).to_string(), options)))
+    }
 }
 
 pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
@@ -203,11 +224,16 @@ pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
     let Some(source) = given.dsn("source", &defaults, &mut notes)? else { invalid!("--source is required") };
     let dest = given.dsn("dest", &source, &mut notes)?;
     let Some(filter) = given.value("where") else { invalid!("--where is required; write 1=1 to mean every row") };
-    match (&dest, given.has("purge"), given.has("no-delete")) {
-        (None, false, _) => invalid!("one of --dest and --purge is required"),
+    let (folder, files) = given.file()?.unzip();
+    if dest.is_some() && folder.is_some() {
+        invalid!("--file is refused with --dest: a row gets one verified copy, so choose one of them");
+    }
+    let dest_url = dest.as_ref().map(Dsn::url).transpose()?.or(folder);
+    match (&dest_url, given.has("purge"), given.has("no-delete")) {
+        (None, false, _) => invalid!("one of --dest, --file and --purge is required"),
         (None, true, true) => invalid!("--purge with --no-delete would do nothing"),
         (Some(_), ..) if given.has("columns") || given.has("primary-key-only") => invalid!(
-            "--columns and --primary-key-only are refused with --dest: the other columns' values would be lost"
+            "--columns and --primary-key-only are refused with --dest and --file: the other columns' values would be lost"
         ),
         _ => {}
     }
@@ -243,9 +269,10 @@ pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
         source: source.url()?,
         table: source.table("source")?,
         filter: Some(filter.to_owned()),
-        dest: dest.as_ref().map(Dsn::url).transpose()?,
         dest_table: dest.as_ref().map(|dest| dest.table("dest")).transpose()?,
-        purge: dest.is_none(),
+        purge: dest_url.is_none(),
+        dest: dest_url,
+        files: files.unwrap_or_default(),
         keep_source: given.has("no-delete"),
         options,
         ..ArchiveStep::default()

@@ -44,6 +44,8 @@ pub enum Address {
     MySql(ServerAddress),
     Postgres(ServerAddress),
     Sqlite(PathBuf),
+    Folder(PathBuf),
+    S3(ServerAddress),
 }
 
 pub fn is_url(text: &str) -> bool {
@@ -80,10 +82,13 @@ impl Address {
                 Ok(path) => Ok(Self::Sqlite(path)),
                 Err(_) => invalid!("a sqlite:// URL needs a file, as in sqlite:///data/app.db"),
             },
-            "file" | "s3" => {
-                invalid!("{scheme}:// is not supported yet; use mysql://, postgres:// or sqlite://")
-            }
-            _ => invalid!("a URL starts with mysql://, postgres:// or sqlite://"),
+            "file" if rest.contains('?') => invalid!("a file:// URL takes no options"),
+            "file" => match std::path::absolute(decoded(rest.strip_prefix("//").unwrap_or(rest))) {
+                Ok(path) => Ok(Self::Folder(path.components().collect())),
+                Err(_) => invalid!("a file:// URL needs a folder, as in file:///data/archive"),
+            },
+            "s3" => super::bucket::parse(text.trim()).map(Self::S3),
+            _ => invalid!("a URL starts with mysql://, postgres:// or sqlite://, or for files with file:// or s3://"),
         }
     }
 
@@ -128,7 +133,10 @@ impl Address {
     /// The server as it was spelled. Only the server itself can say who it is.
     pub fn endpoint(&self) -> String {
         match self {
-            Self::Sqlite(path) => path.display().to_string(),
+            Self::Sqlite(path) | Self::Folder(path) => path.display().to_string(),
+            Self::S3(bucket) => {
+                format!("{} {}", bucket.host, bucket.options.get("endpoint").map_or("", String::as_str))
+            }
             Self::MySql(server) => server.options.get("socket").cloned().unwrap_or_else(|| server.host_and_port()),
             Self::Postgres(server) => match server.options.get("socket") {
                 Some(folder) => format!("{folder}:{}", server.port),
@@ -140,15 +148,17 @@ impl Address {
     /// Names the account that a password belongs to.
     pub fn account(&self) -> String {
         match self {
-            Self::Sqlite(_) => self.endpoint(),
-            Self::MySql(server) | Self::Postgres(server) => format!("{}@{}", server.user, self.endpoint()),
+            Self::Sqlite(_) | Self::Folder(_) => self.endpoint(),
+            Self::MySql(server) | Self::Postgres(server) | Self::S3(server) => {
+                format!("{}@{}", server.user, self.endpoint())
+            }
         }
     }
 
     pub fn password(&self) -> Option<&Secret> {
         match self {
-            Self::MySql(server) | Self::Postgres(server) => server.password.as_ref(),
-            Self::Sqlite(_) => None,
+            Self::MySql(server) | Self::Postgres(server) | Self::S3(server) => server.password.as_ref(),
+            Self::Sqlite(_) | Self::Folder(_) => None,
         }
     }
 
@@ -163,7 +173,12 @@ impl Address {
             Self::Postgres(server) => server.options.get("schema").map(String::as_str),
             Self::MySql(server) => server.database.as_deref(),
             Self::Sqlite(_) => Some("main"),
+            Self::Folder(_) | Self::S3(_) => None,
         }
+    }
+
+    pub fn holds_files(&self) -> bool {
+        matches!(self, Self::Folder(_) | Self::S3(_))
     }
 }
 
@@ -203,6 +218,10 @@ impl fmt::Display for Address {
         match self {
             Self::MySql(server) => out.write_str(&server.url("mysql", None)),
             Self::Postgres(server) => out.write_str(&server.url("postgres", None)),
+            Self::S3(bucket) => out.write_str(&super::bucket::url(bucket)),
+            Self::Folder(path) => {
+                write!(out, "file://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
+            }
             Self::Sqlite(path) => {
                 write!(out, "sqlite://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
             }

@@ -1,10 +1,12 @@
 //! Plain data and its validation. Nothing here does I/O.
 
 pub mod address;
+pub mod bucket;
 pub mod channel;
 pub mod connection;
 pub mod crontab;
 pub mod estimate;
+pub mod files;
 pub mod filter;
 pub mod group;
 pub mod hold;

@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::civil::DateTime;
+
 use super::{Invalid, invalid, serde_as_text};
 
 const DAY_MS: u64 = 86_400_000;
@@ -119,6 +121,21 @@ impl Age {
         let by_calendar =
             self.unit != other.unit && [self, other].iter().any(|age| matches!(age.unit, Unit::Month | Unit::Year));
         self.roughly() < other.roughly().mul_f64(if by_calendar { 0.9 } else { 1.0 })
+    }
+
+    /// By the calendar.
+    pub fn before(self, time: DateTime) -> Result<DateTime, Invalid> {
+        let (span, count) = (jiff::Span::new(), self.count as i64);
+        let span = match self.unit {
+            Unit::Millisecond | Unit::Second => span.try_seconds(count),
+            Unit::Minute => span.try_minutes(count),
+            Unit::Hour => span.try_hours(count),
+            Unit::Day => span.try_days(count),
+            Unit::Week => span.try_weeks(count),
+            Unit::Month => span.try_months(count),
+            Unit::Year => span.try_years(count),
+        };
+        span.and_then(|span| time.checked_sub(span)).map_err(|error| Invalid(format!("cannot go back {self}: {error}")))
     }
 }
 

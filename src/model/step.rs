@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use super::address::{Address, is_url};
+use super::files::{DateRange, FileOptions};
 use super::filter::Expression;
 use super::group::FleetOptions;
 use super::limits::MoveOptions;
@@ -78,6 +79,9 @@ pub struct ArchiveStep {
     #[command(flatten)]
     #[serde(flatten)]
     pub options: MoveOptions,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub files: FileOptions,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, Args)]
@@ -114,6 +118,9 @@ pub struct RestoreStep {
     #[command(flatten)]
     #[serde(flatten)]
     pub options: MoveOptions,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub dates: DateRange,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, Args)]
@@ -224,6 +231,7 @@ impl ArchiveStep {
             require("source", &self.source)?;
         }
         require("table", &self.table)?;
+        self.files.validate(!self.options.child.is_empty())?;
         match (&self.column, self.older_than, &self.filter) {
             (Some(_), None, _) => invalid!("older_than is missing: say how old the column's date must be"),
             (None, Some(_), _) => invalid!("column is missing: name the date column that older_than applies to"),
@@ -252,6 +260,7 @@ impl ArchiveStep {
 impl RestoreStep {
     fn validate(&self) -> Result<(), Invalid> {
         self.fleet.validate(self.source.is_some() || self.dest.is_some())?;
+        self.dates.bounds()?;
         if self.run.is_some() {
             if self.filter.is_some()
                 || self.table.is_some()
@@ -263,7 +272,9 @@ impl RestoreStep {
         } else {
             let ends =
                 [("source", &self.source), ("dest", &self.dest)].into_iter().filter(|_| self.fleet.group.is_none());
-            for (key, value) in ends.chain([("table", &self.table), ("where", &self.filter)]) {
+            for (key, value) in
+                ends.chain([("table", &self.table)]).chain((!self.dates.is_set()).then_some(("where", &self.filter)))
+            {
                 require(key, value.as_deref().unwrap_or_default())?;
             }
         }

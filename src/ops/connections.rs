@@ -9,6 +9,8 @@ use clap::Args;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use crate::archive::files;
+use crate::db::files::Storage;
 use crate::db::{Db, Options, Table, TableFacts, TableName};
 use crate::model::address::{Address, Secret, is_url};
 use crate::model::connection::{Connection, PasswordSource};
@@ -129,6 +131,10 @@ async fn open(store: &Store, place: &str) -> Result<(Db, Address)> {
 /// What answers, in one line.
 pub async fn test(store: &Store, place: &str) -> Result<String> {
     let started = Instant::now();
+    if places::address(store, place).await?.is_some_and(|address| address.holds_files()) {
+        let storage = Storage::at(&places::resolve(store, place).await?, Options::default().deadline)?;
+        return Ok(format!("{}, {} ms", files::describe(&storage).await?, started.elapsed().as_millis()));
+    }
     let (mut db, address) = open(store, place).await?;
     let tables = db.engine.tables(address.named_database()).await?.len() as u64;
     let (server, tables) = (db.server(), crate::model::text::counted(tables, "table"));

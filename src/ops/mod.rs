@@ -4,6 +4,7 @@ pub mod channels;
 pub mod connections;
 pub mod consequences;
 pub mod demo;
+pub mod files;
 pub mod find;
 pub mod forecast;
 pub mod groups;

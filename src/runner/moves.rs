@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use super::places::resolve;
+use crate::archive::files::FileRequest;
 use crate::archive::{Direction, Replicas, Request, Selection};
 use crate::model::group::{FleetOptions, Shard};
 use crate::model::invalid;
@@ -110,6 +111,8 @@ pub(super) async fn request_on(
     shard: Option<&Shard>,
     minimum_ages: Arc<MinimumAges>,
 ) -> Result<Request> {
+    let own_name = step.move_options().and_then(|options| options.merge_as.clone());
+    let files = FileRequest { shard: own_name.or(shard.map(|shard| shard.name.clone())), ..FileRequest::default() };
     match step {
         Step::Archive(step) => Ok(Request {
             direction: match (step.purge, step.keep_source) {
@@ -133,6 +136,7 @@ pub(super) async fn request_on(
             shard: step.options.merge_as.clone(),
             replicas: replicas(store, &step.options).await?,
             options: step.options.clone(),
+            files: FileRequest { options: step.files.clone(), ..files },
             exempt: None,
             minimum_ages,
             bookmark: None,
@@ -156,6 +160,11 @@ pub(super) async fn request_on(
                 shard: step.options.merge_as.clone(),
                 replicas: replicas(store, &step.options).await?,
                 options: step.options,
+                files: FileRequest {
+                    dates: step.dates,
+                    run: step.run.zip(step.step).map(|(run, step)| (store.id.to_string(), run, step)),
+                    ..files
+                },
                 exempt: step.exempt.map(|span| span.0),
                 minimum_ages,
                 bookmark: None,

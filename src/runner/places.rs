@@ -114,7 +114,12 @@ fn fill_as_psql_does(server: &mut ServerAddress) -> Result<()> {
 pub async fn with_password(store: &Store, connection: &Connection) -> Result<Address> {
     let mut address = Address::parse(&connection.url)?;
     let is_postgres = matches!(address, Address::Postgres(_));
-    let (Address::MySql(server) | Address::Postgres(server)) = &mut address else { return Ok(address) };
+    if address.holds_files() && connection.password_from == PasswordSource::Client {
+        return Ok(address);
+    }
+    let (Address::MySql(server) | Address::Postgres(server) | Address::S3(server)) = &mut address else {
+        return Ok(address);
+    };
     if let Some(path) = server.options.get("option-file").cloned() {
         fill_from_option_file(server, Path::new(&path))?;
     }
@@ -158,7 +163,7 @@ pub async fn resolve(store: &Store, place: &str) -> Result<Address> {
     }
     let mut address = Address::parse(place)?;
     let saved = store.home.secret(&account_secret(&address))?;
-    if let Address::MySql(server) | Address::Postgres(server) = &mut address
+    if let Address::MySql(server) | Address::Postgres(server) | Address::S3(server) = &mut address
         && server.password.is_none()
     {
         server.password = saved;

@@ -57,7 +57,7 @@ pub fn has_ended(run: &mut Running) -> bool {
 }
 
 /// Does `act` while the run waits at `stage`. False if the run ends without getting there.
-fn at(home: &Home, run: &mut Running, stage: &str, act: impl FnOnce(&mut Running)) -> bool {
+pub fn at(home: &Home, run: &mut Running, stage: &str, act: impl FnOnce(&mut Running)) -> bool {
     home.hold(stage);
     wait_until(stage, || home.reached(stage) || has_ended(run));
     let live = !has_ended(run);
@@ -68,7 +68,7 @@ fn at(home: &Home, run: &mut Running, stage: &str, act: impl FnOnce(&mut Running
     live
 }
 
-fn kill(run: &mut Running) {
+pub fn kill(run: &mut Running) {
     run.signal(Signal::KILL);
     run.child.wait().unwrap();
 }

@@ -16,6 +16,7 @@ macro_rules! scenarios {
 }
 
 mod children;
+mod column_types;
 mod conflicts;
 mod custody;
 mod dest;

@@ -11,6 +11,7 @@ pub mod support;
 
 #[path = "."]
 mod postgres {
+    mod column_types;
     mod connections;
     mod random_tables;
     mod reading;

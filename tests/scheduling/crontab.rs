@@ -87,9 +87,9 @@ fn a_line_that_cron_would_refuse_stops_the_import() {
 fn a_pt_archiver_line_keeps_its_variables_or_stays_a_shell_step() {
     let home = Home::default();
     let line = "0 1 * * * pt-archiver --source h=db.invalid,u=dba,D=d,t=t --purge --where 1";
-    home.write("tab", format!("MYSQL_PWD=hunter2\n{line}\n{line} --file x\nMYSQL_TCP_PORT=3307\n{line}"));
+    home.write("tab", format!("MYSQL_PWD=hunter2\n{line}\n{line} --plugin x\nMYSQL_TCP_PORT=3307\n{line}"));
     let outcome =
-        home.run("import crontab tab --yes").exits(0).says("--file is refused").says("MYSQL_TCP_PORT may change");
+        home.run("import crontab tab --yes").exits(0).says("--plugin is refused").says("MYSQL_TCP_PORT may change");
     let first = outcome.out.split("# Line 3").next().unwrap();
     assert!(first.contains("kind = \"archive\"") && first.contains("holds a password"), "{first}");
     assert_eq!(outcome.out.matches("kind = \"shell\"").count(), 2);

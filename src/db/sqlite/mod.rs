@@ -22,7 +22,7 @@ use super::replication::{Lag, Lineage};
 use super::table::{Index, Reference, Table, TableName};
 use crate::model::moment::Moment;
 use crate::model::space::Footprint;
-use crate::model::span::{Age, Unit};
+use crate::model::span::Age;
 use dialect::SqliteDialect;
 
 const BUSY_WAIT: Duration = Duration::from_secs(5);
@@ -260,22 +260,12 @@ impl Engine for Sqlite {
 
     /// In UTC, as SQLite's own CURRENT_TIMESTAMP is.
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff> {
-        let (span, count) = (jiff::Span::new(), age.count as i64);
-        let span = match age.unit {
-            Unit::Millisecond | Unit::Second => span.try_seconds(count),
-            Unit::Minute => span.try_minutes(count),
-            Unit::Hour => span.try_hours(count),
-            Unit::Day => span.try_days(count),
-            Unit::Week => span.try_weeks(count),
-            Unit::Month => span.try_months(count),
-            Unit::Year => span.try_years(count),
-        };
-        let cutoff = span.and_then(|span| Moment::now().in_zone(&TimeZone::UTC).checked_sub(span));
-        let cutoff = cutoff.map_err(|error| DbError::new(Failure::Other, format!("cannot go back {age}: {error}")))?;
+        let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime());
+        let cutoff = cutoff.map_err(|error| DbError::new(Failure::Other, error.0))?;
         Ok(Cutoff {
             local: cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string(),
             zone: "UTC".to_owned(),
-            unix: cutoff.timestamp().as_second(),
+            unix: cutoff.duration_since(jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0)).as_secs(),
         })
     }
 

@@ -1,0 +1,156 @@
+//! Takes restored families out of a bundle, by writing it anew without them.
+//!
+//! The journal marks each family by its place once production has returned it, and the entries stay open until the
+//! bundle is replaced. Places are used since a bundle can hold a key twice.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use anyhow::{Context, Result};
+
+use super::draft::{Draft, ROW_GROUP_BYTES, in_turn};
+use super::recovery::{Standing, adopt_layouts, family_of, standings};
+use super::staging::{Record, Staging};
+use crate::archive::end::End;
+use crate::archive::gates;
+use crate::archive::journal::{Entry, unpack};
+use crate::archive::ledger::{Ledger, Problem};
+use crate::db::files::{BundleName, Manifest};
+use crate::db::{Key, Lock, PackedKeys, Row, TableName};
+
+/// It starts with a NULL, as no row's key does.
+pub fn place_mark(place: u64) -> Key {
+    Key::from_cells([None, Some(&place.to_le_bytes()[..])])
+}
+
+fn marked_place(key: &Key) -> Option<u64> {
+    Some(u64::from_le_bytes(key.cell(1).filter(|_| key.cell(0).is_none())?.try_into().ok()?))
+}
+
+/// Says which bundle the journal's entries are about from here on, and which tables its rows go to.
+pub async fn announce(staging: &Staging, bundle: &BundleName, tables: &[&TableName]) -> Result<()> {
+    staging.storage.put_record(&staging.name(bundle, Record::Restoring), &tables).await
+}
+
+/// Can be repeated: the old manifest goes last, and until the new one is there nothing old is touched.
+async fn replace(staging: &Staging, bundle: &BundleName, restored: &BTreeSet<u64>) -> Result<()> {
+    let (storage, name) = (&staging.storage, Manifest::name(staging.root(), bundle));
+    let Some(old) = Manifest::load(storage, &name).await?.filter(|_| !restored.is_empty()) else { return Ok(()) };
+    let successor = bundle.rewritten(staging.unique());
+    let is_needed = (restored.len() as u64) < old.files[0].rows;
+    if is_needed && storage.get(&Manifest::name(staging.root(), &successor)).await?.is_none() {
+        let (origin, doubts) = (&old.origin, HashSet::<&String>::from_iter(&old.files[0].in_doubt));
+        let (date_of, key_of) = (origin.dating(), origin.keying());
+        let (mut reader, mut draft, mut places) = (old.open(storage).await?, Draft::new(origin, old.format)?, 0..);
+        let mut keep = |rows: Vec<(usize, Row)>| {
+            if places.next().is_some_and(|place| !restored.contains(&place)) {
+                let key = (!doubts.is_empty()).then(|| origin.show_key(0, &key_of(0, &rows[0].1)));
+                let date = date_of(&rows[0].1);
+                draft.push(rows, date, key.filter(|key| doubts.contains(key)));
+            }
+            if draft.waiting_bytes() > ROW_GROUP_BYTES { draft.flush() } else { Ok(()) }
+        };
+        while in_turn(&mut reader, &mut keep).await? {}
+        drop(reader);
+        draft.publish_parquet(storage, &successor, old.archived_at).await?;
+    }
+    gates::pass("listed").await;
+    for file in &old.files {
+        storage.remove(&file.path).await?;
+    }
+    gates::pass("published").await;
+    storage.remove(&name).await
+}
+
+/// Ends the restoring of a bundle, and closes the journal's entries.
+pub async fn conclude(ledger: &Ledger, staging: &Staging, bundle: &BundleName, restored: &BTreeSet<u64>) -> Result<()> {
+    let storage = &staging.storage;
+    let marks = PackedKeys::pack(&restored.iter().map(|place| place_mark(*place)).collect::<Vec<_>>());
+    storage.put_record(&staging.name(bundle, Record::Rewriting), &marks).await?;
+    gates::pass("publishing").await;
+    // The record has taken the entries' place. It stays, so that a later bundle's are never taken for this one's.
+    ledger.journal(|journal| {
+        journal.entries.clear();
+        journal.save()
+    })?;
+    replace(staging, bundle, restored).await
+}
+
+/// The places that the entries vouch for, and those of unmarked families that production turns out to have.
+async fn examine(
+    ledger: &Ledger,
+    production: &mut End,
+    staging: &Staging,
+    bundle: &BundleName,
+    entries: &BTreeMap<u64, Entry>,
+) -> Result<BTreeSet<u64>> {
+    let (mut restored, mut unsure) = (BTreeSet::new(), HashSet::new());
+    for entry in entries.values() {
+        for packed in entry.marks.iter().chain(entry.marks.is_empty().then_some(&entry.owned)) {
+            for key in unpack(packed)?.into_iter().next().unwrap_or_default() {
+                match marked_place(&key) {
+                    Some(place) => restored.insert(place),
+                    None => unsure.insert(key),
+                };
+            }
+        }
+    }
+    let (storage, name) = (&staging.storage, Manifest::name(staging.root(), bundle));
+    let Some(manifest) = Manifest::load(storage, &name).await?.filter(|_| !unsure.is_empty()) else {
+        return Ok(restored);
+    };
+    let tables: Vec<TableName> = storage.record(&staging.name(bundle, Record::Restoring)).await?.unwrap_or_default();
+    adopt_layouts(production, &manifest.origin, tables.iter()).await?;
+    anyhow::ensure!(tables.len() == manifest.origin.tables.len(), "{} has changed", storage.locate(&name));
+    let (mut reader, mut places, mut found) = (manifest.open(storage).await?, 0.., Vec::new());
+    let mut gather = |rows| {
+        let (family, place) = (family_of(&production.layouts, rows), places.next().unwrap_or_default());
+        found.extend((unsure.contains(family.key()) && !restored.contains(&place)).then_some((place, family)));
+        Ok(())
+    };
+    while in_turn(&mut reader, &mut gather).await? {}
+    let standings = standings(production, &Vec::from_iter(found.iter().map(|(_, family)| family)), Lock::None).await?;
+    let (mut problems, marked) = (Vec::new(), restored.len());
+    for ((place, family), standing) in found.iter().zip(standings) {
+        match standing {
+            Standing::Equal => drop(restored.insert(*place)),
+            // The insert may have committed, and the application may have written to the row since.
+            Standing::Different => problems.push(Problem::in_doubt(0, family.key())),
+            Standing::Absent | Standing::Orphaned => {}
+        }
+    }
+    ledger.report(production, &problems)?;
+    if entries.values().any(|entry| (entry.run, entry.step) == (ledger.context.run, ledger.context.step)) {
+        let arrived = found.iter().filter(|(place, _)| restored.len() > marked && restored.contains(place));
+        ledger.context.meter.counters().moved += arrived.map(|(_, family)| family.parts.len() as u64).sum::<u64>();
+    }
+    Ok(restored)
+}
+
+/// Finishes an interrupted restore's bundle. Without the journal's `entries`, its rows stay in the files too.
+pub async fn recover(
+    ledger: &Ledger,
+    production: &mut End,
+    staging: &Staging,
+    names: &[String],
+    entries: Option<&BTreeMap<u64, Entry>>,
+) -> Result<()> {
+    let storage = &staging.storage;
+    for stem in Record::Restoring.among(names) {
+        let (bundle, record) = (BundleName::of_file(&format!("{stem}.")), staging.name(stem, Record::Rewriting));
+        match (storage.record::<PackedKeys>(&record).await?, entries) {
+            (Some(marks), _) => {
+                let marks = marks.unpack().with_context(|| format!("{} is damaged", storage.locate(&record)))?;
+                replace(staging, &bundle, &marks.iter().filter_map(marked_place).collect()).await?
+            }
+            (None, Some(entries)) => {
+                let restored = examine(ledger, production, staging, &bundle, entries).await?;
+                gates::pass("recovering").await;
+                conclude(ledger, staging, &bundle, &restored).await?
+            }
+            (None, None) => {
+                ledger.context.warn(format!("rows of {bundle} may be in the source too; restore them again"))
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Whole families as Parquet: a file for each of their tables, with the rows in the same order.
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+
+use super::columnar::{TableReader, TableWriter};
+use super::manifest::Origin;
+use crate::db::Row;
+
+/// What a row costs in memory beyond its bytes.
+const ROW_OVERHEAD: usize = 64;
+
+pub struct BundleWriter {
+    tables: Vec<(TableWriter, Vec<(u64, Row)>)>,
+    families: u64,
+    waiting_bytes: usize,
+}
+
+impl BundleWriter {
+    /// A bundle that is not `kept` only waits to be published.
+    pub fn new(origin: &Origin, kept: bool) -> Result<Self> {
+        let start = |(place, table)| Ok((TableWriter::new(table, origin.spelling, place > 0, kept)?, Vec::new()));
+        let tables = origin.tables.iter().enumerate().map(start).collect::<Result<_>>()?;
+        Ok(Self { tables, families: 0, waiting_bytes: 0 })
+    }
+
+    /// Adds one family's rows, each with its table's place.
+    pub fn push(&mut self, rows: impl IntoIterator<Item = (usize, Row)>) {
+        for (table, row) in rows {
+            self.waiting_bytes += row.bytes().len() + ROW_OVERHEAD;
+            self.tables[table].1.push((self.families, row));
+        }
+        self.families = self.tables[0].1.last().map_or(self.families, |(family, _)| family + 1);
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting_bytes
+    }
+
+    /// Compresses the rows that wait, as a row group of each file.
+    pub fn flush(&mut self) -> Result<()> {
+        self.waiting_bytes = 0;
+        let mut busy = self.tables.iter_mut().filter(|(_, rows)| !rows.is_empty());
+        busy.try_for_each(|(writer, rows)| writer.write(&std::mem::take(rows)))
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Bytes>> {
+        self.flush()?;
+        self.tables.into_iter().map(|(writer, _)| writer.finish()).collect()
+    }
+}
+
+pub struct BundleReader {
+    tables: Vec<TableReader>,
+    families: u64,
+}
+
+impl BundleReader {
+    pub fn new(origin: &Origin, files: Vec<Bytes>) -> Result<Self> {
+        ensure!(files.len() == origin.tables.len() && !files.is_empty(), "it does not have a file for each table");
+        let open = |(place, (file, table))| TableReader::new(file, table, origin.spelling, place > 0);
+        let tables = files.into_iter().zip(&origin.tables).enumerate().map(open).collect::<Result<_>>()?;
+        Ok(Self { tables, families: 0 })
+    }
+
+    /// The next family's rows, the root first, each with its table's place.
+    pub fn next_family(&mut self) -> Result<Option<Vec<(usize, Row)>>> {
+        let Some(root) = self.tables[0].next_up_to(u64::MAX)? else {
+            for table in &mut self.tables[1..] {
+                ensure!(table.next_up_to(u64::MAX)?.is_none(), "a child row belongs to no family");
+            }
+            return Ok(None);
+        };
+        let mut rows = vec![(0, root)];
+        for (place, table) in self.tables.iter_mut().enumerate().skip(1) {
+            while let Some(row) = table.next_up_to(self.families)? {
+                rows.push((place, row));
+            }
+        }
+        self.families += 1;
+        Ok(Some(rows))
+    }
+}

@@ -1,0 +1,22 @@
+//! Rows in files: where they are kept, their forms, and the manifest that describes them.
+
+mod bucket;
+mod bundle;
+mod charset;
+mod columnar;
+mod dating;
+mod folder;
+mod manifest;
+mod shape;
+mod sieve;
+mod storage;
+mod text;
+
+pub use bundle::{BundleReader, BundleWriter};
+pub use dating::DateColumn;
+pub use manifest::{
+    BundleName, DataFile, Manifest, Origin, StoredTable, checksum, looks_published, records_of, table_folder,
+};
+pub use sieve::Sieve;
+pub use storage::Storage;
+pub use text::TextForm;

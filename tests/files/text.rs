@@ -1,0 +1,111 @@
+//! pt-archiver's text files, read back by LOAD DATA.
+
+use std::fs;
+use std::io::Write;
+
+use mysql::LocalInfileHandler;
+use mysql::prelude::Queryable;
+
+use super::moving::DATED_ROWS;
+use super::upkeep::expire;
+use crate::archive::{Archive, Setup};
+use crate::column_types::random_tables;
+use crate::scene::{DUE, THREE_ROWS};
+use crate::support::Outcome;
+use crate::support::server::PASSWORD;
+
+const TSV: &str = "--where due=1 --format tsv --file-name %t.txt";
+
+/// Runs the statement that the manifest gives.
+fn load(archive: &Archive) {
+    let (mut connection, file) = (archive.source.database().connect(), archive.manifests()[0]["files"][0].clone());
+    let content = fs::read(archive.files(file["path"].as_str().unwrap()).remove(0)).unwrap();
+    connection.query_drop("SET GLOBAL local_infile = 1").unwrap();
+    connection.set_local_infile_handler(Some(LocalInfileHandler::new(move |_, out| out.write_all(&content))));
+    file["load"].as_str().unwrap().split("; ").for_each(|sql| connection.query_drop(sql).unwrap());
+}
+
+fn text(archive: &Archive, name: &str) -> String {
+    fs::read_to_string(archive.folder().join(name)).unwrap()
+}
+
+fn load_data_reads_every_column_type_back_exactly(setup: Setup) {
+    for ((sql, batch_rows), format) in random_tables(setup.ends, 2).zip(["tsv", "csv --header"].iter().cycle()) {
+        let archive = setup.archive(&sql);
+        archive
+            .source
+            .execute("ALTER TABLE t ADD made INT AS (LENGTH(c4)) VIRTUAL, ADD hidden INT DEFAULT 7 INVISIBLE");
+        let before = archive.source.exact("t");
+        archive.archive(&format!("--where 1=1 --format {format} --batch-rows {batch_rows}")).exits(0);
+        archive.is_sound();
+        assert_eq!(archive.source.count("t"), 0);
+        load(&archive);
+        assert_eq!(archive.source.exact("t"), before);
+    }
+}
+
+scenarios!([mariadb_folder, mariadb_bucket, mysql84_folder]: [load_data_reads_every_column_type_back_exactly]);
+
+fn pt_archiver(archive: &Archive, options: &str) -> Outcome {
+    let database = archive.source.database();
+    let source = format!("h=127.0.0.1,P={},u=dba,p={PASSWORD},D={},t=t", database.server.port, database.name);
+    archive.home.run(&format!("pt-archiver --source {source} {options}"))
+}
+
+#[test]
+fn mariadb_pt_archivers_line_names_its_file_and_appends_to_it() {
+    let archive = Setup::mariadb_folder().archive(
+        "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME(2), price DECIMAL(6,2), v TEXT);
+         INSERT INTO t VALUES (1, '2020-01-01', 1.5, 'tab\\t\\\\hello\\n'), (2, NULL, 0, ''), (3, NULL, NULL, NULL)",
+    );
+    let years = || jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).year();
+    let year = years();
+    for id in [1, 2] {
+        pt_archiver(&archive, &format!("--file cold/%D/%t-%Y.txt --header --where id={id}")).exits(0);
+    }
+    if year == years() {
+        let expected = "id\tat\tprice\tv\n1\t2020-01-01 00:00:00.00\t1.50\ttab\\\t\\\\hello\\\n\n2\t\\N\t0.00\t\n";
+        assert_eq!(text(&archive, &format!("{}/t-{year}.txt", archive.source.database().name)), expected);
+    }
+    archive.is_sound();
+    archive.restore("--where 1=1").exits(1).says("LOAD DATA LOCAL INFILE");
+    for (options, cause) in [
+        ("--file x --dest t=a", "choose one"),
+        ("--file /dev/null", "use --purge"),
+        ("--file x --columns id", "would be lost"),
+        ("--file x --output-format xml", "dump or csv"),
+    ] {
+        pt_archiver(&archive, &format!("{options} --where 1=1")).exits(2).says(cause);
+    }
+    assert_eq!(archive.source.rows("SELECT id FROM t"), ["3"]);
+}
+
+#[test]
+fn mariadb_an_append_that_was_cut_short_is_finished_and_other_lines_are_left_alone() {
+    for (after_crash, expected) in [
+        ("old\n1\t1\ta\n2\t1\tb\n", "old\n1\t1\ta\n2\t1\tb\n"),
+        ("old\n1\t1\ta\n2\t", "old\n1\t1\ta\n2\t1\tb\n"),
+        ("old\nother", "old\nother\n1\t1\ta\n2\t1\tb\n"),
+        ("", "1\t1\ta\n2\t1\tb\n"),
+    ] {
+        let archive = Setup::mariadb_folder().archive(THREE_ROWS);
+        fs::create_dir(archive.folder()).unwrap();
+        fs::write(archive.folder().join("t.txt"), "old\n").unwrap();
+        archive.crash_at("unlisted", "archive", TSV);
+        fs::write(archive.folder().join("t.txt"), after_crash).unwrap();
+        archive.archive(DUE).exits(0);
+        assert_eq!(text(&archive, "t.txt"), expected);
+        archive.is_sound();
+    }
+}
+
+#[test]
+fn mariadb_a_text_file_expires_only_when_all_of_it_has() {
+    let archive = Setup::mariadb_folder().archive(DATED_ROWS);
+    for (name, dates) in [("old", "< '2020-02-01'"), ("mixed", "< '2020-03-01'"), ("mixed", "> '2100-01-01'")] {
+        archive.archive(&format!("--where \"at {dates}\" --format tsv --header --file-name {name}")).exits(0);
+    }
+    expire(&archive, "--older-than 1y --yes").exits(0).says("mixed stays").says("deleted 1 file with 2 rows");
+    assert_eq!((archive.files("old").len(), text(&archive, "mixed").lines().count()), (0, 4));
+    archive.is_sound();
+}
