@@ -1,5 +1,6 @@
 //! A group at scale: the memory and the connections of a move of 256 tables on two servers with one shard broken,
-//! and the time of a dry run of 1,000 shards. Run it as `tests/run --exec cargo bench --bench fleet`.
+//! how soon a hold stops its deletes, and the time of a dry run of 1,000 shards.
+//! Run it as `tests/run --exec cargo bench --bench fleet`.
 
 #[path = "../../tests/scheduling/desk.rs"]
 pub mod desk;
@@ -21,6 +22,9 @@ const WIDE: (usize, usize, usize) = (3, 4000, 20_000);
 const TARGET_MIB: f64 = 256.0;
 /// Six shards at once, each with its reader, its deleter and its writer, and as many again that are closing.
 const TARGET_CONNECTIONS: u64 = 36;
+
+const TARGET_HOLD: Duration = Duration::from_secs(2);
+const HOLDS: usize = 5;
 
 struct Watched {
     outcome: Outcome,
@@ -55,6 +59,33 @@ fn watch(shop: &Shop, line: &str) -> Watched {
     watched
 }
 
+/// From the start of the `hold` command until the servers' count of deleted rows last changes.
+fn time_holds(shop: &Shop) -> Vec<Duration> {
+    let mut servers = shop.sources.each_ref().map(|source| source.server.connect());
+    let mut deleted = || {
+        let status = "SHOW GLOBAL STATUS LIKE 'Handler_delete'";
+        servers.each_mut().map(|server| server.query_first::<(String, u64), _>(status).unwrap().unwrap().1)
+    };
+    let _run = shop.home.start(&format!("archive {DUE} --yes"));
+    let mut time_one = || {
+        let at_rest = deleted();
+        support::wait_until("deletes", || deleted().iter().sum::<u64>() > at_rest.iter().sum::<u64>() + 5000);
+        let (started, hold) = (Instant::now(), shop.home.start("hold --reason benchmark"));
+        let (mut seen, mut last) = (deleted(), Duration::ZERO);
+        while started.elapsed() < 3 * TARGET_HOLD {
+            std::thread::sleep(Duration::from_millis(5));
+            let now = deleted();
+            if std::mem::replace(&mut seen, now) != now {
+                last = started.elapsed();
+            }
+        }
+        hold.finish().exits(0);
+        shop.home.run("hold lift").exits(0);
+        last
+    };
+    (0..HOLDS).map(|_| time_one()).collect()
+}
+
 fn main() {
     let (shop, (wide_shards, width, wide_rows)) = (Shop::new(256, ROWS, ""), WIDE);
     for shard in (0..wide_shards).flat_map(|shard| [shard, 128 + shard]) {
@@ -68,6 +99,12 @@ fn main() {
         watch(&shop, &format!("archive {DUE} --yes --json")).outcome.exits(1).says("1 of 256 shards failed").json();
     assert_eq!(run["rows_moved"], 255 * (ROWS - 1) + 2 * wide_shards * wide_rows);
     println!("  {} rows moved", run["rows_moved"]);
+
+    let shop = Shop::new(6, 150_000, "");
+    shop.home.run("settings max_moves_per_server 3").exits(0);
+    let delays = time_holds(&shop);
+    println!("From a hold to the last delete, with six shards at full speed: {delays:.2?}");
+    assert!(delays.iter().all(|delay| *delay < TARGET_HOLD));
 
     let shop = Shop::new(1000, 10, "");
     println!("A dry run of one shard:");

@@ -29,6 +29,9 @@ pub struct Volume {
     pub moved: u64,
     pub still_due: u64,
     pub status: Status,
+    /// When a run left shards unfinished: all of them, those that have waited longest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub turns: Vec<String>,
 }
 
 /// Whether `new` rows are far more than the `old` that a step's last rule would take now.

@@ -143,6 +143,9 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
             steps.push(now);
         }
     }
+    if results.is_empty() {
+        invalid!("run {id} reached no shard; start it anew");
+    }
     if !any {
         invalid!("run {id} has no shard that did not succeed");
     }

@@ -11,6 +11,7 @@ use tokio::task::{Id, JoinSet};
 use super::holds::Holds;
 use super::planning::folded;
 use super::shards::Share;
+use super::volumes::Clearance;
 use super::{StepEnd, carry_out};
 use crate::archive::{Context, Control, Level, Meter, Stop};
 use crate::model::group::{ShardResult, ShardTally};
@@ -41,6 +42,8 @@ struct Fleet<'a> {
     holds: Holds,
     shares: Vec<Share>,
     results: Vec<ShardResult>,
+    /// The shards' places, in the order of starting.
+    turns: Vec<usize>,
     /// The rows that each shard moved in the step's earlier tries.
     moved_before: Vec<u64>,
     /// Each shard's index entries, passed and in all, once it has planned.
@@ -113,7 +116,7 @@ impl Fleet<'_> {
         let choose = |others: &HashMap<String, u32>| {
             let mut places: Vec<usize> = self.underway.values().map(|underway| underway.place).collect();
             (chosen, blocked) = (Vec::new(), None);
-            for (place, share) in self.shares.iter().enumerate() {
+            for (place, share) in self.turns.iter().map(|place| (*place, &self.shares[*place])) {
                 if resting || places.len() >= most {
                     break;
                 }
@@ -294,14 +297,13 @@ async fn report(context: &Context, results: Vec<ShardResult>, written: &mut Vec<
     Ok(())
 }
 
-/// The shards in `barred` fail at once, each with its cause.
 pub(super) async fn run(
     context: &Context,
     (job, step): (&str, &Step),
     shares: Vec<Share>,
-    barred: &HashMap<String, String>,
+    clearance: &Clearance,
 ) -> Result<StepEnd> {
-    let store = &context.store;
+    let (store, barred) = (&context.store, &clearance.unknown_shards);
     let earlier = store.shard_results(context.run).await?.into_iter().filter(|result| result.step == context.step);
     let mut earlier: HashMap<String, ShardResult> = earlier.map(|result| (result.shard.clone(), result)).collect();
     // A retry of the step takes only the shards that failed.
@@ -329,6 +331,7 @@ pub(super) async fn run(
     let mut fleet = Fleet {
         job,
         holds: Holds::default(),
+        turns: clearance.turns(shares.iter().map(|share| &share.shard.name)),
         moved_before: results.iter().map(|result| result.rows_moved).collect(),
         entries: vec![None; shares.len()],
         underway: HashMap::new(),

@@ -69,7 +69,7 @@ async fn move_rows(context: &Context, job: &Job, step: &Step) -> Result<StepEnd>
     };
     wait_while_paused(context).await;
     let ended = match shares {
-        Some(shares) => fleet::run(context, (&job.name, step), shares, &clearance.unknown_shards).await,
+        Some(shares) => fleet::run(context, (&job.name, step), shares, &clearance).await,
         None => {
             async {
                 carry_out(context, moves::request(store, step).await?.resuming(&store.home, Some(&job.name))).await

@@ -122,6 +122,7 @@ impl Clearance {
             moved: 0,
             still_due: plan.estimated_rows,
             status: Status::Running,
+            turns: history.first().map(|last| last.turns.clone()).unwrap_or_default(),
         };
         store.record_volume(&job.name, &own.subject, &volume).await?;
         let unknown =
@@ -129,8 +130,33 @@ impl Clearance {
         Ok(Ok(Self { record: Some((own.subject, volume)), unknown_shards: unknown.collect() }))
     }
 
+    /// The places of `shards`, in the order of starting. Were it always their own order, a window that is too
+    /// short for the group would never reach the last ones.
+    pub fn turns<'a>(&self, shards: impl Iterator<Item = &'a String>) -> Vec<usize> {
+        let last = self.record.iter().flat_map(|(_, volume)| &volume.turns);
+        let ranks: HashMap<&String, usize> = last.zip(0..).collect();
+        let mut turns: Vec<_> = shards.map(|shard| ranks.get(shard)).zip(0..).collect();
+        turns.sort();
+        turns.into_iter().map(|(_, place)| place).collect()
+    }
+
+    async fn next_turns(&self, context: &Context) -> Vec<String> {
+        let mut results = context.store.shard_results(context.run).await.unwrap_or_default();
+        results.retain(|result| result.step == context.step);
+        let in_turn = self.turns(results.iter().map(|result| &result.shard)).into_iter().map(|place| &results[place]);
+        let (done, waiting): (Vec<_>, Vec<_>) =
+            in_turn.partition(|result| matches!(result.status, Status::Succeeded | Status::Partial));
+        if waiting.is_empty() {
+            Vec::new()
+        } else {
+            waiting.into_iter().chain(done).map(|result| result.shard.clone()).collect()
+        }
+    }
+
     pub async fn conclude(self, context: &Context, job: &Job, status: Status) {
+        let turns = if self.record.is_some() { self.next_turns(context).await } else { Vec::new() };
         let Some((subject, mut volume)) = self.record else { return };
+        volume.turns = turns;
         let (moved, left, passed) = {
             let counters = context.meter.counters();
             (counters.moved, counters.left, counters.passed)

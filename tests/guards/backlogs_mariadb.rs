@@ -2,14 +2,16 @@
 
 use crate::desk::{text, window};
 use crate::orders::{A_DAY, Orders, job};
+use crate::shop::Shop;
 use crate::support::{Database, wait_until};
 
-const ROWS: u64 = 120_000;
+/// Three of the stretches that a move reads with one statement.
+const ROWS: u64 = 30_000;
 
-/// One row in 2,000 is due, and no index says which.
+/// One row in 100 is due, and no index says which.
 fn sparse(orders: &Orders) -> impl Fn(&str, &str) {
     orders.source.execute(&format!(
-        "CREATE TABLE log (id INT PRIMARY KEY, due INT) SELECT seq AS id, seq % 2000 = 0 AS due FROM seq_1_to_{ROWS}; ANALYZE TABLE log"
+        "CREATE TABLE log (id INT PRIMARY KEY, due INT) SELECT seq AS id, seq % 100 = 0 AS due FROM seq_1_to_{ROWS}; ANALYZE TABLE log"
     ));
     |job: &str, step: &str| {
         orders.home.apply(&format!(
@@ -30,23 +32,20 @@ fn a_backlog_ends_in_its_third_window_without_scanning_again_what_it_has_passed(
     let orders = Orders::new();
     let (home, source, define) = (&orders.home, &orders.source, sparse(&orders));
     for night in 1..=2 {
-        // Each night moves 20 rows, and then rests until its window ends. A slow machine gets a longer window.
-        for seconds in (3..).step_by(3) {
-            let to_move = 20 * night - (ROWS - source.count("log"));
-            if to_move == 0 {
-                break;
-            }
-            define(&window(-3600, seconds), &format!("batch_rows = 1\nmax_rows = {to_move}"));
-            home.run("run j --wait");
-        }
-        define(&window(-3600, 3), "batch_rows = 1\nsleep = '1h'");
-        home.run("run j --wait").says("window");
+        // Each night does one batch, and rests until its window ends. A machine too slow to begin gets a longer window.
+        let ended = (3..).step_by(3).take(10).find_map(|seconds| {
+            define(&window(-3600, seconds), "batch_rows = 200\nlock_time = '0'\nsleep = '1h'");
+            Some(home.run("run j --wait --json").json()).filter(|run| run["rows_moved"].as_u64() > Some(0))
+        });
+        let ended = ended.unwrap();
+        assert!(ended["status"] == "stopped" && text(&ended["reason"]).contains("window"), "{ended}");
+        assert_eq!(orders.archive.count("log"), 100 * night);
         // A row behind the bookmark comes due. A run that scanned from the start would take it.
         source.execute(&format!("UPDATE log SET due = 1 WHERE id = {night}"));
     }
     let backlog = home.run("job show j --json").json()["backlog"][0].clone();
-    assert!((25_000..55_000).contains(&backlog["rows_due"].as_u64().unwrap()), "{backlog}");
-    home.run("job show j").says("# Backlog of log: at most about").says("night");
+    assert!((7000..14_000).contains(&backlog["rows_due"].as_u64().unwrap()), "{backlog}");
+    home.run("job show j").says("# Backlog of log: at most about").says(" to go");
 
     define(&window(-3600, 3600), "");
     let before = rows_read(source);
@@ -58,8 +57,26 @@ fn a_backlog_ends_in_its_third_window_without_scanning_again_what_it_has_passed(
     let before = rows_read(source);
     home.run("run j --wait").exits(0);
     let afresh = rows_read(source) - before;
-    assert_eq!((source.count("log WHERE due"), orders.archive.count("log")), (0, 62));
-    assert!(resumed < afresh * 3 / 4, "{resumed} rows were read for the last third, and {afresh} for the whole");
+    assert_eq!((source.count("log WHERE due"), orders.archive.count("log")), (0, 302));
+    assert!(resumed < afresh / 2, "{resumed} rows were read for the last third, and {afresh} for the whole");
+}
+
+#[test]
+fn the_shards_that_a_run_did_not_reach_go_first_in_the_next() {
+    let shop = Shop::new(4, 2, "");
+    shop.job(["", &format!("parallel = 1\nsentinel = '{}'", shop.home.path("stop").display())]);
+    for shard in 0..4 {
+        // Each run is stopped while its first shard is finishing.
+        shop.home.hold("deleted");
+        let run = shop.home.trigger("j");
+        wait_until("a delete", || shop.home.reached("deleted"));
+        shop.home.write("stop", "");
+        shop.home.release("deleted");
+        shop.home.reaches(run, "stopped");
+        std::fs::remove_file(shop.home.path("stop")).unwrap();
+        let reached: Vec<String> = shop.results(run).into_iter().filter(|line| !line.contains("skipped")).collect();
+        assert_eq!(reached, [format!("00{shard} succeeded 1")]);
+    }
 }
 
 #[test]
@@ -67,7 +84,7 @@ fn a_changed_filter_starts_afresh() {
     let orders = Orders::new();
     sparse(&orders)("", "max_rows = 10");
     orders.home.run("run j --wait").exits(4);
-    orders.home.apply(&orders.home.read("jobs.toml").replace("due = 1", "due = 1 OR id % 2000 = 1"));
+    orders.home.apply(&orders.home.read("jobs.toml").replace("due = 1", "due = 1 OR id % 100 = 1"));
     orders.home.run("run j --wait").exits(4);
     assert_eq!(orders.source.count("log WHERE id = 1"), 0);
 }
