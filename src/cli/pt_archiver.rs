@@ -84,7 +84,9 @@ async fn execute(store: &Store, step: Step, translation: &Translation) -> Exit {
         }
     };
     let echo = move |level: Level, line: &str| {
-        (level != Level::Info && !quiet).then(|| note(format!("warning: {line}"))).unwrap_or_default()
+        if level != Level::Info && !quiet {
+            note(format!("warning: {line}"));
+        }
     };
     let run = moving::execute(store, step.clone(), RunOptions { takeover: false, echo: Some(Box::new(echo)) }, observe)
         .await?;

@@ -36,11 +36,13 @@ const PAUSE_POLL: Duration = Duration::from_millis(100);
 /// A server that does not answer must not keep a lost run from being marked.
 const CANCEL_DEADLINE: Duration = Duration::from_secs(3);
 
+type Echo = Box<dyn Fn(Level, &str) + Send + Sync>;
+
 #[derive(Default)]
 pub struct RunOptions {
     pub takeover: bool,
     /// Also receives stowdeck's own lines of the run's log.
-    pub echo: Option<Box<dyn Fn(Level, &str) + Send + Sync>>,
+    pub echo: Option<Echo>,
 }
 
 struct StepEnd {
