@@ -47,7 +47,7 @@ impl Db {
             }
             Address::Sqlite(path) => Box::new(sqlite::Sqlite::connect(path, options).await?),
             Address::Folder(_) | Address::S3(_) => {
-                return Err(DbError::new(Failure::Other, format!("{address} holds files, and can only be a dest")));
+                return Err(DbError::new(Failure::Other, format!("{address} holds files, and this needs a database")));
             }
         };
         Ok(Self { engine })

@@ -28,7 +28,7 @@ const TESTED_AT_ONCE: usize = 32;
 pub struct NewConnection {
     /// Name that jobs and commands use for it
     pub name: String,
-    /// mysql://user@host:3306/database, postgres://user@host:5432/database, or sqlite:///path/to/file.db
+    /// mysql://user@host:3306/database, postgres://user@host:5432/database, sqlite:///file.db, file:///folder or s3://bucket
     pub url: String,
     /// Read the password from this environment variable
     #[arg(long, value_name = "NAME")]

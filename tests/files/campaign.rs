@@ -178,7 +178,9 @@ fn judge(archive: &Archive, reports: &Reports, has_only_archived: bool) -> oracl
         !has_only_archived || on_both_sides.iter().all(is_listed),
         "{on_both_sides:?} did not leave; in doubt: {listed:?}"
     );
-    archive.is_sound();
+    // A stalled write may land in a staging folder after its run has ended.
+    let checked = archive.verify("");
+    assert!(checked.err.contains("holds no manifest") || !checked.exits(0).err.contains("interrupted"));
     oracle::judge(source, &dest, reports)
 }
 

@@ -134,8 +134,35 @@ fn an_interrupted_run_must_be_recovered_with_its_own_dest_and_its_staged_files()
     let (batch, aside) = (archive.files(".batch").remove(0), archive.home.path("aside"));
     std::fs::rename(&batch, &aside).unwrap();
     archive.archive(DUE).exits(1).says("may hold the only copy");
+    let mut content = std::fs::read(&aside).unwrap();
+    *content.iter_mut().nth_back(20).unwrap() ^= 1;
+    std::fs::write(&batch, content).unwrap();
+    archive.archive(DUE).exits(1).says("is damaged");
     std::fs::rename(&aside, &batch).unwrap();
     archive.archive(DUE).exits(0);
+    archive.holds("3|0|c", "1|1|a 2|1|b");
+}
+
+#[test]
+fn staged_rows_outlive_their_claim() {
+    let archive = Setup::sqlite_folder().archive(THREE_ROWS);
+    archive.crash_at("deleted", "archive", DUE);
+    std::fs::remove_file(archive.files("claim.json").remove(0)).unwrap();
+    archive.archive(DUE).exits(0).says("gave up an old journal");
+    archive.verify("").exits(0).says("no run claims");
+    archive.archive(&format!("{DUE} --takeover")).exits(0);
+    archive.holds("3|0|c", "1|1|a 2|1|b");
+}
+
+#[test]
+fn after_a_failover_staged_rows_wait_for_a_takeover() {
+    let mut archive = Setup::sqlite_folder().archive(THREE_ROWS);
+    archive.crash_at("deleted", "archive", DUE);
+    std::fs::copy(archive.home.path("source.db"), archive.home.path("promoted.db")).unwrap();
+    archive.urls[0] = "sqlite://promoted.db".to_owned();
+    archive.archive(DUE).exits(0).says("as after a failover");
+    assert_eq!(archive.filed("t"), "");
+    archive.archive(&format!("{DUE} --takeover")).exits(0);
     archive.holds("3|0|c", "1|1|a 2|1|b");
 }
 
@@ -216,6 +243,6 @@ fn options_that_do_not_go_together_are_refused() {
     archive.archive(&format!("{DUE} --format parquet")).exits(1).says("need a file:// or s3:// dest");
     archive.urls.swap(0, 1);
     archive.urls[0] = "file://cold".to_owned();
-    archive.archive(DUE).exits(1).says("can only be a dest");
+    archive.archive(DUE).exits(1).says("this needs a database");
     archive.holds("1|1|a 2|1|b 3|0|c", "");
 }

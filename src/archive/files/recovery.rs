@@ -8,7 +8,7 @@ use super::plan::{origin, storage};
 use super::publish::Publication;
 use super::rewrite;
 use super::stager::Stager;
-use super::staging::{CLAIM, Claim, Record, Staging, claim_in, staged_under};
+use super::staging::{CLAIM, Claim, Record, Staging, claim_in, staged_under, unclaimed};
 use crate::archive::custody::{home_name, unique_text};
 use crate::archive::end::End;
 use crate::archive::family::{Family, Part, keys_by_table};
@@ -206,7 +206,7 @@ async fn staging_of(ledger: &Ledger, storage: &Storage, names: &[String]) -> Res
         Some(name) => {
             storage.get(name).await?.map(|claim| Manifest::parse(&claim, &storage.locate(name))).transpose()?
         }
-        None => match names.iter().find(|name| name.ends_with(".batch")).filter(|_| ledger.context.takeover) {
+        None => match unclaimed(names).next().filter(|_| ledger.context.takeover) {
             Some(name) => Some(claim_in(storage.require(name).await?, &storage.locate(name))?),
             None => None,
         },
@@ -250,7 +250,15 @@ pub async fn recover(ledger: &Ledger, production: &mut End, table_id: &str, root
     let (names, mut journal_was_used) = (storage.list(&staged_under(&root.archive)).await?, false);
     let folder = |name: &String| name.rsplit_once('/').map(|(folder, _)| folder.to_owned());
     for names in names.chunk_by(|a, b| folder(a) == folder(b)) {
-        let Some(staging) = staging_of(ledger, &storage, names).await? else { continue };
+        let Some(staging) = staging_of(ledger, &storage, names).await? else {
+            // The last run died while it wrote its claim.
+            if let [partial] = names
+                && partial.ends_with(&format!("/{}/.{CLAIM}.partial", header.epoch))
+            {
+                storage.remove(partial).await?;
+            }
+            continue;
+        };
         if !is_ours(ledger, table_id, &root.production, &staging)? {
             continue;
         }

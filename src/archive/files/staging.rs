@@ -4,11 +4,11 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::db::files::{BundleReader, Manifest, Origin, Storage, records_of};
+use crate::db::files::{BundleReader, Manifest, Origin, Storage, checksum, records_of};
 use crate::db::{Key, PackedKeys, Row, TableName};
 use crate::model::files::FileFormat;
 
@@ -79,14 +79,25 @@ pub fn staged_under(root: &TableName) -> String {
     format!("{}/staged", records_of(Some(root)))
 }
 
-/// The folder of a table's records, if `name` is a staged file.
-pub fn staged_for(name: &str) -> Option<&str> {
-    name.rsplitn(3, '/').nth(2)?.strip_suffix("/staged").filter(|_| name.split('/').count() == 6)
+/// The folder of a table's records, if `name` is the claim of one of its staging folders.
+pub fn claimed_by(name: &str) -> Option<&str> {
+    name.strip_suffix(CLAIM)?.strip_suffix('/')?.rsplit_once('/')?.0.strip_suffix("/staged")
+}
+
+/// The batches among `names`, which are in order, whose folders have no claim.
+pub fn unclaimed(names: &[String]) -> impl Iterator<Item = &String> {
+    let has_claim = |folder: &str| names.binary_search(&format!("{folder}/{CLAIM}")).is_ok();
+    let batches = names.iter().filter(|name| name.ends_with(Record::Batch.ending()));
+    batches.filter(move |name| name.rsplit_once('/').is_some_and(|(folder, _)| !has_claim(folder)))
 }
 
 /// A batch's file starts with the claim, so that it can be read when nothing else is left.
 pub fn claim_in(batch: Bytes, place: &str) -> Result<Claim> {
     Manifest::parse(Row::from_bytes(batch.into()).cell(0).unwrap_or_default(), place)
+}
+
+fn checksums(files: &[Bytes]) -> String {
+    files.iter().map(|file| checksum(file)).collect()
 }
 
 impl Staging {
@@ -115,17 +126,19 @@ impl Staging {
 
     /// Returns once the storage has given the same bytes back.
     pub async fn put_batch(&self, entry: u64, files: &[Bytes]) -> Result<()> {
-        let claim = serde_json::to_vec(&self.claim)?;
-        let parts = Row::from_cells([&claim[..]].into_iter().chain(files.iter().map(|file| &file[..])).map(Some));
+        let (claim, sums) = (serde_json::to_vec(&self.claim)?, checksums(files));
+        let head = [&claim[..], sums.as_bytes()];
+        let parts = Row::from_cells(head.into_iter().chain(files.iter().map(|file| &file[..])).map(Some));
         self.storage.put(&self.name(entry, Record::Batch), Bytes::copy_from_slice(parts.bytes())).await
     }
 
     pub async fn batch(&self, entry: u64) -> Result<BundleReader> {
         let name = self.name(entry, Record::Batch);
+        let damaged = || format!("{} is damaged, and may hold the only copy of rows", self.storage.locate(&name));
         let parts = Row::from_bytes(self.storage.require(&name).await?.into());
-        let files = parts.cells().skip(1).flatten().map(Bytes::copy_from_slice).collect();
-        BundleReader::new(&self.claim.origin, files)
-            .with_context(|| format!("{} is damaged", self.storage.locate(&name)))
+        let files: Vec<Bytes> = parts.cells().skip(2).flatten().map(Bytes::copy_from_slice).collect();
+        ensure!(parts.cell(1) == Some(checksums(&files).as_bytes()), damaged());
+        BundleReader::new(&self.claim.origin, files).with_context(damaged)
     }
 
     pub async fn notes(&self, entry: u64) -> Result<Notes> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::draft::in_turn;
-use super::staging::staged_for;
+use super::staging::{claimed_by, unclaimed};
 use crate::db::TableName;
 use crate::db::files::{DataFile, Manifest, Storage, TextForm, looks_published, records_of, table_folder};
 use crate::model::text::{bytes, counted};
@@ -34,6 +34,7 @@ pub struct Records {
     pub manifests: Vec<String>,
     /// The record folders of the tables that a run is moving, or was interrupted on.
     pub busy: BTreeSet<String>,
+    unclaimed: Vec<String>,
 }
 
 impl Records {
@@ -48,7 +49,8 @@ impl Records {
         };
         let names: Vec<String> = storage.list(&records_of(None)).await?.into_iter().filter(is_wanted).collect();
         Ok(Self {
-            busy: names.iter().filter_map(|name| staged_for(name)).map(str::to_owned).collect(),
+            busy: names.iter().filter_map(|name| claimed_by(name)).map(str::to_owned).collect(),
+            unclaimed: unclaimed(&names).cloned().collect(),
             manifests: names.into_iter().filter(|name| Manifest::is_name(name)).collect(),
         })
     }
@@ -143,7 +145,7 @@ pub async fn verify(storage: &Storage, table: Option<&str>, read: bool) -> Resul
     let is_in_scope = |name: &str| table.is_none() || folders.iter().any(|folder| name.starts_with(folder));
     let strays = present.iter().filter(|name| looks_published(name) && is_in_scope(name) && !listed.contains(name));
     let strays: Vec<String> = strays.map(|name| format!("{} is in no manifest", storage.locate(name))).collect();
-    if strays.is_empty() {
+    if strays.is_empty() && records.unclaimed.is_empty() {
         records.require_some(storage, table)?;
     }
     if records.busy.is_empty() { &mut report.problems } else { &mut report.warnings }.extend(strays);
@@ -151,6 +153,13 @@ pub async fn verify(storage: &Storage, table: Option<&str>, read: bool) -> Resul
         let place = storage.locate(&format!("{folder}/staged"));
         format!(
             "{place} is in use by a run, or one was interrupted; the next run on that table publishes what it holds"
+        )
+    }));
+    report.warnings.extend(records.unclaimed.iter().map(|name| {
+        format!(
+            "no run claims {}. If its folder's claim.json was deleted, archive with --takeover to publish it; \
+             otherwise it is a write that landed late, and can be deleted",
+            storage.locate(name)
         )
     }));
     Ok(report)

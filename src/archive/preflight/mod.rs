@@ -77,8 +77,10 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
             ("dest not a replica", identity::not_a_replica(subject).await?),
             ("dest columns", shape::columns(subject).await?),
             ("dest key", shape::key(subject)),
-            ("durable commits", access::durable(subject)),
         ]);
+    }
+    if subject.archive.is_some() || subject.request.is_restore() {
+        checks.push(("durable commits", access::durable(subject)));
     }
     // Once under way, a run waits for a replica that is down instead of failing.
     if !subject.is_under_way {
