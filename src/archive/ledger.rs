@@ -42,6 +42,12 @@ impl Problem {
         )
     }
 
+    pub fn missing(table: usize, key: &Key) -> Self {
+        let detail =
+            "the row left, and the dest no longer has its copy; after a failover, look on the dest's old primary";
+        Self::new(table, key, LeftReason::Missing, detail)
+    }
+
     pub fn vanished(table: usize, key: &Key) -> Self {
         Self::new(table, key, LeftReason::Vanished, "something else deleted the row first; its copy is kept")
     }

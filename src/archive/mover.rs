@@ -298,6 +298,8 @@ pub async fn execute(context: Context, request: Request) -> Result<Finish> {
     for waiter in [Waiter::DestReplica, Waiter::Throttle] {
         mover.ledger.forget_hold(waiter);
     }
+    let locks = mover.ledger.state().pace.describe_locks();
+    locks.iter().for_each(|locks| mover.ledger.context.info(format!("locks    {locks}")));
     finish
 }
 

@@ -1,8 +1,10 @@
 //! How big the next batch is, and when it may start.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::model::limits::{Limits, MoveOptions};
+use crate::model::text::counted;
 
 /// Bounds memory: about ten batches' worth is held at once.
 pub const BATCH_BYTES: usize = 3 << 20;
@@ -21,12 +23,19 @@ pub struct Pace {
     by_bytes: Option<usize>,
     /// When the last batch was read, and its rows.
     last: Option<(Instant, u64)>,
+    /// How many deletes held their locks for each number of milliseconds.
+    locks: BTreeMap<u128, u64>,
 }
 
 impl Pace {
     pub fn new(options: &MoveOptions) -> Self {
         let first = if options.child.is_empty() { 5.0 * FEWEST_ROWS } else { FEWEST_ROWS };
-        Self { by_lock_time: options.limits.batch_rows.map_or(first, |rows| rows as f64), by_bytes: None, last: None }
+        Self {
+            by_lock_time: options.limits.batch_rows.map_or(first, |rows| rows as f64),
+            by_bytes: None,
+            last: None,
+            locks: BTreeMap::new(),
+        }
     }
 
     pub fn batch_rows(&self, limits: &Limits) -> usize {
@@ -43,6 +52,7 @@ impl Pace {
 
     /// Moves part of the way to the size that would have met the target, so that one slow commit does little.
     pub fn note_lock(&mut self, limits: &Limits, families: usize, held: Duration) {
+        *self.locks.entry(held.as_millis()).or_default() += 1;
         let target = limits.lock_time.map_or(LOCK_TIME, |span| span.0);
         let ideal = families as f64 * target.div_duration_f64(held.max(Duration::from_micros(100)));
         // A batch that was small for another reason says little about a full one.
@@ -51,6 +61,25 @@ impl Pace {
             self.by_lock_time =
                 (0.6 * self.by_lock_time + 0.4 * ideal.min(3.0 * self.by_lock_time)).min(most).max(FEWEST_ROWS);
         }
+    }
+
+    pub fn describe_locks(&self) -> Option<String> {
+        let deletes: u64 = self.locks.values().sum();
+        let at = |percent: u64| {
+            let mut seen = 0;
+            let reaches = |(_, count): &(&u128, &u64)| {
+                seen += **count;
+                seen * 100 >= deletes * percent
+            };
+            self.locks.iter().find(reaches).map(|(milliseconds, _)| *milliseconds)
+        };
+        Some(format!(
+            "{}; median {} ms, p99 {} ms, longest {} ms",
+            counted(deletes, "delete"),
+            at(50)?,
+            at(99)?,
+            at(100)?
+        ))
     }
 
     /// How much longer the next batch must wait, and why.
@@ -83,6 +112,7 @@ mod tests {
         assert!((1990..=2000).contains(&settle(25)));
         assert_eq!(settle(1), 5000);
         assert_eq!(settle(10_000), 100);
+        assert_eq!(pace.describe_locks().unwrap().split_once(", longest ").unwrap().1, "50000 ms");
         pace.note_read(10, 10, 10 << 20);
         assert_eq!(pace.batch_rows(&limits), 3);
     }

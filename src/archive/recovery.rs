@@ -58,6 +58,8 @@ struct Findings {
     doubled: KeysByTable,
     gone: KeysByTable,
     vanished: Vec<Problem>,
+    /// Rows that left with a verified copy which the other side no longer has.
+    missing: Vec<Problem>,
 }
 
 async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings> {
@@ -68,6 +70,13 @@ async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings
         let marked: HashSet<&Key> = marks.iter().filter_map(|mark| mark.get(table)).flatten().collect();
         let all: HashSet<&Key> = owned.get(table).into_iter().flatten().chain(marked.iter().copied()).collect();
         let copied = to.present(table, &all.into_iter().collect::<Vec<_>>(), Lock::None).await?;
+        if !entry.restore {
+            let uncopied: Vec<&Key> = (&marked - &copied.iter().copied().collect()).into_iter().collect();
+            let stayed: HashSet<&Key> = from.present(table, &uncopied, Lock::None).await?.into_iter().collect();
+            findings
+                .missing
+                .extend(uncopied.iter().filter(|key| !stayed.contains(*key)).map(|key| Problem::missing(table, key)));
+        }
         let remaining: HashSet<&Key> = from.present(table, &copied, Lock::None).await?.into_iter().collect();
         let (mut spare, mut doubled, mut gone) = (Vec::new(), Vec::new(), Vec::new());
         for key in copied {
@@ -95,7 +104,8 @@ pub async fn recover(ledger: &Ledger, production: &mut End, archive: &mut End, r
     for (id, entry) in ledger.journal(|journal| journal.entries.clone()) {
         let (from, to) =
             if entry.restore { (&mut *archive, &mut *production) } else { (&mut *production, &mut *archive) };
-        let Findings { spare, doubled, gone, vanished: mut notes } = examine(&entry, from, to).await?;
+        let Findings { spare, doubled, gone, vanished: mut notes, missing } = examine(&entry, from, to).await?;
+        notes.extend(missing);
         gates::pass("recovering").await;
         archive.withdraw(&spare.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>()).await?;
         let carries_over = redo && doubled.iter().any(|keys| !keys.is_empty());

@@ -162,6 +162,11 @@ impl Table {
         self.columns.iter().find(|column| same_name(&column.name, name))
     }
 
+    /// The source that stowdeck created this archive for, where the mark names it.
+    pub fn made_for(&self) -> Option<&str> {
+        self.own_mark.as_deref()?.strip_prefix(OWN_MARK)?.strip_prefix(" of ")
+    }
+
     /// The primary key, or else the first unique key that allows no NULL.
     pub fn key(&self) -> Option<&Index> {
         let never_null = |index: &Index| {

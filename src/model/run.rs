@@ -223,11 +223,14 @@ pub enum LeftReason {
     /// Something else deleted it; its copy is kept.
     Vanished,
     HighestId,
+    /// It left in an interrupted batch, and the dest has since lost its copy.
+    Missing,
 }
 
 impl LeftReason {
     pub fn name(self) -> &'static str {
-        ["conflict", "rejected", "altered", "changing", "locked", "in_doubt", "vanished", "highest_id"][self as usize]
+        ["conflict", "rejected", "altered", "changing", "locked", "in_doubt", "vanished", "highest_id", "missing"]
+            [self as usize]
     }
 }
 

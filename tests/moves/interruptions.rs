@@ -56,6 +56,13 @@ fn recovery_keeps_the_copy_of_a_row_that_vanished(ends: Ends) {
     scene.holds("3|0|c", "1|1|a 2|1|b");
 }
 
+fn recovery_reports_a_copy_that_the_dest_has_lost(ends: Ends) {
+    let scene = ends.scene(THREE_ROWS);
+    scene.crash_at("deleted", "archive", DUE);
+    scene.dest.execute("DELETE FROM t WHERE id = 2");
+    scene.archive(DUE).exits(3).left(&["id=2 missing"]);
+}
+
 fn no_batch_starts_before_recovery_ends(ends: Ends) {
     let scene = ends.scene(THREE_ROWS);
     scene.crash_at("verified", "archive", DUE);
@@ -91,6 +98,7 @@ scenarios!([mariadb, mysql84, postgres, postgres_pooled, sqlite]: [
     a_doubt_outlives_a_second_kill,
     recovery_never_withdraws_a_copy_that_was_there_before,
     recovery_keeps_the_copy_of_a_row_that_vanished,
+    recovery_reports_a_copy_that_the_dest_has_lost,
     no_batch_starts_before_recovery_ends,
     a_kill_while_withdrawing_is_recovered,
     sigterm_finishes_the_batch,

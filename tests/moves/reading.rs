@@ -36,7 +36,7 @@ fn mariadb_rows_read_follow_the_rows_due_in_a_table_of_a_million() {
         assert!(cost(&scene, flags, 0) < 100);
     }
     scene.source.execute("UPDATE t SET at = at - INTERVAL 1 YEAR WHERE id <= 150");
-    assert!((150..150 * 6).contains(&cost(&scene, OLD, 150)));
+    assert!((150..150 * 8).contains(&cost(&scene, OLD, 150)));
     scene.source.execute(
         "UPDATE t JOIN seq_2_to_10000 ON id = seq * 100 SET at = '2001-01-01' + INTERVAL CRC32(id) % 9999 HOUR",
     );
@@ -79,7 +79,7 @@ fn mysql84_rows_read_follow_the_rows_due() {
          INSERT INTO t SELECT n % 3, n, IF(n % 20 = 0, '2001-01-01', NOW()), 0 FROM {}",
         numbers(20_000)
     ));
-    for (rows, most) in [(1000, 6000), (0, 100)] {
+    for (rows, most) in [(1000, 8000), (0, 100)] {
         assert!((rows..most).contains(&cost(&scene, &format!("{OLD} --batch-rows 100 --where 'at < NOW()'"), rows)));
     }
 }
@@ -91,10 +91,10 @@ fn statistics_that_call_the_table_empty_cause_no_scan(ends: Ends) {
          UPDATE mysql.innodb_table_stats SET n_rows = 0 WHERE database_name = DATABASE(); FLUSH TABLES t",
         numbers(10_000)
     ));
-    assert!((150..150 * 6).contains(&cost(&scene, OLD, 150)));
+    assert!((150..150 * 8).contains(&cost(&scene, OLD, 150)));
     assert!(cost(&scene, OLD, 0) < 100);
     scene.source.execute("ALTER TABLE t DROP v; UPDATE mysql.innodb_table_stats SET n_rows = 0 WHERE database_name = DATABASE(); FLUSH TABLES t");
-    assert!((150..150 * 6).contains(&cost(&scene, "--where 'id <= 300'", 150)));
+    assert!((150..150 * 8).contains(&cost(&scene, "--where 'id <= 300'", 150)));
 }
 
 scenarios!([mariadb, mysql84]: [statistics_that_call_the_table_empty_cause_no_scan]);

@@ -78,6 +78,10 @@ fn mariadb_a_dest_that_would_receive_the_sources_deletes_is_refused() {
     wait_until("the replica", || twin.tables() == ["t"] && twin.count("t") == 3);
     scene.urls[1] = twin.url();
     scene.refuses("--where 1=1", "receives the source's deletes");
+    // The other way round, a withdrawn copy would be deleted from the source.
+    scene.urls.reverse();
+    scene.refuses("--where 1=1", "would receive the archive's own changes");
+    scene.urls.reverse();
     // It has it under another name.
     let own_urls = std::mem::replace(&mut scene.urls, [shop.url(), on_replica("mirror").url()]);
     scene.refuses("--where 1=1", "receives the source's deletes");

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Subject, Verdict};
 use crate::archive::survey::Member;
-use crate::db::Lock;
+use crate::db::{Lock, Relation, Table};
 
 pub fn separate(subject: &Subject<'_>) -> Verdict {
     let Some(archive) = &subject.archive else { return Verdict::Pass };
@@ -23,7 +23,32 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
             return Verdict::Refuse(format!("two tables of the family would share the archive {name}; rename one"));
         }
     }
-    Verdict::Pass
+    // Equal rows of two sources would share one copy, and a restore could not tell whose a row is.
+    let root = &subject.members[0];
+    match root.archive.as_ref().filter(|table| table.shard.is_none()).and_then(Table::made_for) {
+        Some(other) if other != root.production.name.to_string() => Verdict::Warn(format!(
+            "the dest {} was created for {other}. Unless that is this table's old name, give each source a dest of its own, or use --merge-as",
+            root.archive_name
+        )),
+        _ => Verdict::Pass,
+    }
+}
+
+/// A copy that is withdrawn from the dest would be deleted from a source that replicates it.
+pub async fn source_not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let Some(archive) = subject.archive.as_deref_mut() else { return Ok(Verdict::Pass) };
+    for Member { production, archive_name, .. } in subject.members {
+        if subject.production.engine.replicates(archive.server(), archive_name, &production.name).await? == Some(true)
+            && subject.production.relation_to(archive).await? == Relation::Follows
+        {
+            let (source, dest) = (&subject.production.server().endpoint, &archive.server().endpoint);
+            return Ok(Verdict::Refuse(format!(
+                "{source} is a replica of the dest {dest}, so {} would receive the archive's own changes. Archive to another database or table name",
+                production.name
+            )));
+        }
+    }
+    Ok(Verdict::Pass)
 }
 
 /// An archive does not hold the source's newest row while that row is not due. A replica does.

@@ -75,6 +75,7 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
         checks.extend([
             ("separate dest", identity::separate(subject)),
             ("dest not a replica", identity::not_a_replica(subject).await?),
+            ("source not a replica", identity::source_not_a_replica(subject).await?),
             ("dest columns", shape::columns(subject).await?),
             ("dest key", shape::key(subject)),
         ]);

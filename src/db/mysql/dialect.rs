@@ -35,6 +35,10 @@ impl MySqlDialect {
         }
     }
 
+    fn deletes_without_waiting(&self) -> bool {
+        self.flavor == Flavor::MariaDb && self.version >= [10, 3, 0]
+    }
+
     /// Compares with an instant from a zone whose clocks may repeat an hour. The local bounds serve the
     /// index, and are widened near a clock change; the Unix time decides.
     fn compare_instant(column: &str, operator: &str, unix: &str) -> String {
@@ -88,8 +92,13 @@ impl Dialect for MySqlDialect {
     }
 
     fn begin(&self) -> &'static str {
-        // In an optimistic transaction FOR UPDATE takes no lock.
-        if self.flavor == Flavor::TiDb { "BEGIN PESSIMISTIC" } else { "START TRANSACTION" }
+        match self.flavor {
+            // In an optimistic transaction FOR UPDATE takes no lock.
+            Flavor::TiDb => "BEGIN PESSIMISTIC",
+            // The last DELETE left it at 0, and then a row that SKIP LOCKED passes over makes the COMMIT fail.
+            _ if self.deletes_without_waiting() => "SET innodb_lock_wait_timeout = 1; START TRANSACTION",
+            _ => "START TRANSACTION",
+        }
     }
 
     fn lock(&self, lock: Lock) -> &'static str {
@@ -236,10 +245,11 @@ impl Dialect for MySqlDialect {
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {
         let table = self.table(layout.name());
+        let no_wait = if self.deletes_without_waiting() { "SET innodb_lock_wait_timeout = 0; " } else { "" };
         // Only the form for several tables takes an index hint. Without one, a small table is scanned, locks and all.
         match &layout.index {
-            Some(index) => format!("DELETE {table} FROM {table} {} WHERE {condition}", self.using(index)),
-            None => format!("DELETE FROM {table} WHERE {condition}"),
+            Some(index) => format!("{no_wait}DELETE {table} FROM {table} {} WHERE {condition}", self.using(index)),
+            None => format!("{no_wait}DELETE FROM {table} WHERE {condition}"),
         }
     }
 

@@ -3,6 +3,8 @@
 //! A statement of the application that goes through a secondary index locks the index entry, and then waits for the
 //! row that a batch holds. If the batch's DELETE then waited for that entry, the two would be deadlocked, and InnoDB
 //! would roll back the smaller transaction: the application's.
+//!
+//! MariaDB's DELETE can be told not to wait. On MySQL only a SELECT can, so one locks the entries first.
 
 use super::Flavor;
 use super::session::MySql;
@@ -31,22 +33,16 @@ impl MySql {
 
     pub(super) async fn ready_for_deletes(&mut self, layouts: &mut [Layout]) -> DbResult<()> {
         self.execute("SET foreign_key_checks = 0".to_owned()).await?;
-        match self.dialect.flavor {
-            Flavor::MariaDb if self.dialect.version >= [10, 3, 0] => {
-                self.execute("SET innodb_lock_wait_timeout = 0".to_owned()).await?;
-            }
-            // Here only a SELECT can decline to wait, so one takes the entries' locks first.
-            Flavor::MySql if self.dialect.can_avoid_waits() => {
-                for layout in layouts {
-                    let table = layout.table.clone();
-                    for index in table.indexes.iter().take(MOST_INDEXES) {
-                        if layout.index.as_ref() != Some(index) && self.finds_one_entry(layout, index).await? {
-                            layout.claimed.push(index.clone());
-                        }
-                    }
+        if self.dialect.flavor != Flavor::MySql || !self.dialect.can_avoid_waits() {
+            return Ok(());
+        }
+        for layout in layouts {
+            let table = layout.table.clone();
+            for index in table.indexes.iter().take(MOST_INDEXES) {
+                if layout.index.as_ref() != Some(index) && self.finds_one_entry(layout, index).await? {
+                    layout.claimed.push(index.clone());
                 }
             }
-            _ => {}
         }
         Ok(())
     }

@@ -1,0 +1,89 @@
+//! Starts each tool on the table `t`, and measures what it costs.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::support::server::PASSWORD;
+use crate::support::{Database, Home, Outcome, Running};
+use crate::workload::DUE;
+
+const TICKS_PER_SECOND: f64 = 100.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tool {
+    Stowdeck,
+    PtBulk,
+    PtRowByRow,
+}
+
+impl Tool {
+    /// Without a dest it purges. stowdeck has its default settings.
+    pub fn start(self, home: &Home, source: &Database, dest: Option<&Database>) -> Running {
+        if self == Self::Stowdeck {
+            let to = dest.map_or("--purge".to_owned(), |dest| format!("--dest {}", dest.url()));
+            let flags = "--table t --column create_time --older-than 70d --yes --json";
+            return home.start(&format!("archive --source {} {to} {flags}", source.url()));
+        }
+        let dsn = |database: &Database| {
+            format!("h=127.0.0.1,P={},u=dba,p={PASSWORD},D={},t=t,L=1", database.server.port, database.name)
+        };
+        let mut command = Command::new("pt-archiver");
+        command.args(["--source", &dsn(source), "--where", DUE, "--sentinel"]).arg(home.path("sentinel"));
+        command.args("--limit 5000 --commit-each --charset utf8 --no-check-charset --no-version-check".split(' '));
+        command.args(dest.map_or(vec!["--purge".to_owned()], |dest| vec!["--dest".to_owned(), dsn(dest)]));
+        if self == Self::PtBulk {
+            command.arg("--bulk-delete").args(dest.map(|_| "--bulk-insert"));
+        }
+        command.envs(home.variables()).stdin(Stdio::null());
+        Running::start(command)
+    }
+}
+
+pub fn require_pt_archiver() {
+    let found = Command::new("pt-archiver").arg("--version").output();
+    assert!(found.is_ok(), "this benchmark needs pt-archiver, from Debian's percona-toolkit");
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cost {
+    pub took: Duration,
+    pub cpu_seconds: f64,
+    /// The kernel's high-water mark of resident memory.
+    pub mebibytes: f64,
+}
+
+impl Cost {
+    /// Waits for the process, calling `meanwhile` at each look.
+    pub fn of(mut run: Running, mut meanwhile: impl FnMut()) -> (Outcome, Self) {
+        let (started, mut cost) = (Instant::now(), Self::default());
+        while run.child.try_wait().unwrap().is_none() {
+            let read =
+                |name: &str| std::fs::read_to_string(format!("/proc/{}/{name}", run.child.id())).unwrap_or_default();
+            let kibibytes = |line: &str| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok();
+            cost.mebibytes = cost.mebibytes.max(read("status").lines().find_map(kibibytes).unwrap_or(0.0) / 1024.0);
+            let ticks: f64 =
+                read("stat").split(' ').skip(13).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
+            cost.cpu_seconds = cost.cpu_seconds.max(ticks / TICKS_PER_SECOND);
+            meanwhile();
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        cost.took = started.elapsed();
+        (run.finish(), cost)
+    }
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Whether the command line asks for the part `name`. No names ask for all.
+pub fn is_wanted(name: &str) -> bool {
+    let names: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    names.is_empty() || names.iter().any(|wanted| wanted == name)
+}
+
+pub fn rounds() -> usize {
+    std::env::var("STOWDECK_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap())
+}
