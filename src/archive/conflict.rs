@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::custody::Custody;
 use super::end::End;
+use super::ledger::Spent;
 use super::mover::Mover;
 use super::plan::connect;
 use super::request::{Context, Direction, Replicas, Request};
@@ -90,7 +91,8 @@ pub async fn resolve(context: Context, request: Request, key_id: &str, keep: Sid
     let path = folder.join(format!("run-{}-{}-{}.sql", context.run, fingerprint(key_id), Moment::now().0));
     // One row needs no throttle.
     let options = MoveOptions { limits: Limits::default(), ..request.options.clone() };
-    let mut mover = Mover::new(context, Request { replicas: Replicas::default(), options, ..request });
+    let mut mover =
+        Mover::new(context, Request { replicas: Replicas::default(), options, ..request }, &Spent::default());
     let opened = mover.open(false).await?;
     let (mut production, mut archive) = (opened.production, opened.archive.context("a purge has no conflicts")?);
     let work = async {

@@ -178,6 +178,7 @@ async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
 
 fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>]) -> Result<u64> {
     let entry = Entry {
+        period: ledger.request.selection.period,
         run: ledger.context.run,
         step: ledger.context.step,
         shard: ledger.context.shard.clone(),

@@ -99,11 +99,15 @@ pub async fn find(request: &Request, child: Option<&str>, typed: &[String]) -> R
                 bail!("{address} holds files, which have no index to search; query them with DuckDB or the like");
             }
             let mut archive = Db::connect(address, &Options { may_be_missing: true, ..options }).await?;
-            survey::add_archives(&mut archive, request, &mut members).await?;
-            match &members[place].archive {
-                Some(table) => search(&mut archive, "dest", table, &members[place], request, typed).await,
-                None => Ok(Vec::new()),
+            let (mut found, mut share) = (Vec::new(), request.clone());
+            for period in super::periods::in_archive(&mut archive, request, &mut members).await? {
+                share.selection.period = period;
+                survey::add_archives(&mut archive, &share, &mut members).await?;
+                if let Some(table) = &members[place].archive {
+                    found.extend(search(&mut archive, "dest", table, &members[place], request, typed).await?);
+                }
             }
+            anyhow::Ok(found)
         };
         sides.push(in_archive.await.context("dest"));
     }

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::db::{Key, PackedKeys, Server, Slot, TableName};
+use crate::model::period::Period;
 use crate::model::text::fingerprint;
 use crate::store::home::{Home, if_present, is_locked, open_to_append, replace_file};
 
@@ -51,6 +52,8 @@ pub struct Entry {
     pub step: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
     pub restore: bool,
     /// For each table, the keys that the receiving side lacked.
     pub owned: Vec<PackedKeys>,

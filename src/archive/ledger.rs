@@ -77,6 +77,13 @@ pub struct State {
     logged: u64,
 }
 
+/// What the earlier periods of a run have used of its limits.
+#[derive(Default)]
+pub struct Spent {
+    pub since: Option<Instant>,
+    pub taken: u64,
+}
+
 pub struct Ledger {
     pub context: Context,
     pub request: Request,
@@ -86,14 +93,14 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(context: Context, request: Request) -> Self {
+    pub fn new(context: Context, request: Request, spent: &Spent) -> Self {
         let now = Instant::now();
         let state = State {
             cursor: Cursor::Start,
             in_flight: HashSet::new(),
             batches_in_flight: 0,
             doubted: HashSet::new(),
-            taken: 0,
+            taken: spent.taken,
             last_progress: now,
             pace: Pace::new(&request.options),
             logged: 0,
@@ -101,7 +108,7 @@ impl Ledger {
         Self {
             journal: Mutex::new(Journal::empty(&context.store.home, "")),
             state: Mutex::new(state),
-            started: now,
+            started: spent.since.unwrap_or(now),
             context,
             request,
         }
@@ -158,6 +165,7 @@ impl Ledger {
         let describe = |problem: &Problem| LeftRow {
             step: self.context.step,
             shard: self.context.shard.clone(),
+            period: self.request.selection.period,
             table: end.layouts[problem.table].name().to_string(),
             key: end.db.show_named(end.layouts[problem.table].key_fields(), &problem.key),
             key_id: format!("{}-{}", problem.table, hex::encode(problem.key.bytes())),

@@ -21,6 +21,7 @@ mod meter;
 mod minimum_age;
 mod mover;
 mod pace;
+pub mod periods;
 mod pipeline;
 mod plan;
 mod preflight;

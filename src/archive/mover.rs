@@ -11,7 +11,7 @@ use super::end::End;
 use super::files::{self, Stager};
 use super::hold::Waiter;
 use super::journal::TablePair;
-use super::ledger::{Cursor, Ledger};
+use super::ledger::{Cursor, Ledger, Spent};
 use super::pipeline::{self, Ended, Stages};
 use super::plan::{self, Fixed, Inspection};
 use super::probe::Probe;
@@ -92,9 +92,9 @@ async fn change_schema(
 }
 
 impl Mover {
-    pub fn new(context: Context, request: Request) -> Self {
+    pub fn new(context: Context, request: Request, spent: &Spent) -> Self {
         Self {
-            ledger: Arc::new(Ledger::new(context, request)),
+            ledger: Arc::new(Ledger::new(context, request, spent)),
             custody: None,
             fixed: None,
             tags: Vec::new(),
@@ -141,8 +141,13 @@ impl Mover {
                 }
                 self.ledger.state().cursor = start.map_or(Cursor::Start, Cursor::After);
                 let mut counters = context.meter.counters();
-                counters.entries = Some(counters.passed + inspection.plan.estimated_rows);
-                counters.footprints = inspection.plan.footprints.clone();
+                // One period is only a part of what the run has set out to do.
+                let is_part = self.ledger.request.selection.period.is_some();
+                counters.entries =
+                    counters.entries.filter(|_| is_part).max(Some(counters.passed + inspection.plan.estimated_rows));
+                if !is_part || counters.footprints.tables.is_empty() {
+                    counters.footprints = inspection.plan.footprints.clone();
+                }
                 self.fixed = Some(Fixed { cutoff: inspection.plan.cutoff.clone(), walk: inspection.walk.clone() });
             }
         }
@@ -290,8 +295,18 @@ impl Mover {
 }
 
 pub async fn execute(context: Context, request: Request) -> Result<Finish> {
-    let mut mover = Mover::new(context, request);
+    let finish = match request.options.dest_per {
+        Some(per) => super::periods::execute(context.clone(), request, per).await?,
+        None => execute_once(context.clone(), request, &mut Spent::default()).await?,
+    };
+    super::space::report(&context);
+    Ok(finish)
+}
+
+pub async fn execute_once(context: Context, request: Request, spent: &mut Spent) -> Result<Finish> {
+    let mut mover = Mover::new(context, request, spent);
     let finish = persevere(&mut mover).await;
+    *spent = Spent { since: Some(mover.ledger.started), taken: mover.ledger.state().taken };
     if let Some(walk) = mover.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()) {
         super::bookmark::write(&mover.ledger, walk, matches!(finish, Ok(Finish::Complete)));
     }
@@ -309,10 +324,7 @@ async fn persevere(mover: &mut Mover) -> Result<Finish> {
     let mut failing_since: Option<Instant> = None;
     loop {
         let error = match mover.attempt().await {
-            Ok(finish) => {
-                super::space::report(&context);
-                return Ok(finish);
-            }
+            Ok(finish) => return Ok(finish),
             Err(error) => error,
         };
         let started = mover.custody.is_some();

@@ -10,7 +10,7 @@ use super::request::{Direction, Request};
 use super::survey::{self, Member};
 use super::{bookmark, minimum_age, space};
 use crate::db::{
-    Column, Cutoff, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, SHARD_COLUMN, Server, Table, Walk,
+    Column, Cutoff, Dating, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, SHARD_COLUMN, Server, Table, Walk,
 };
 use crate::model::group::ShardPlan;
 use crate::model::space::Footprints;
@@ -28,6 +28,9 @@ pub struct Plan {
     pub shard: Option<String>,
     /// The replica that the rows are read from.
     pub replica: Option<String>,
+    /// Which tables, where the dest has one for each period. The rest of the plan is the first one's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tables: Option<String>,
     pub children: Vec<String>,
     pub filter: Option<String>,
     pub cutoff: Option<Cutoff>,
@@ -82,6 +85,7 @@ impl Plan {
         lines.push(("dest", self.dest.clone().unwrap_or_else(|| "none: the rows are deleted for good".to_owned())));
         lines.extend(self.shard.clone().map(|shard| ("shard", shard)));
         lines.extend(self.replica.clone().map(|replica| ("replica", replica)));
+        lines.extend(self.tables.clone().map(|tables| ("tables", tables)));
         lines.extend(self.children.iter().map(|child| ("child", child.clone())));
         lines.extend(self.filter.clone().map(|filter| ("filter", filter)));
         lines.extend(
@@ -188,6 +192,10 @@ async fn build_filter(db: &mut Db, table: &Table, request: &Request, cutoff: Opt
     let mut filter = Filter::default();
     if let Some(((name, _), cutoff)) = request.selection.age.as_ref().zip(cutoff) {
         add_age(db, table, &mut filter, name, request.selection.column_format, cutoff).await?;
+        if let Some(period) = request.selection.period {
+            let dating = Dating { column: survey::column(table, name)?, format: request.selection.column_format };
+            db.add_period(&mut filter, dating, period);
+        }
     }
     if let Some(text) = &request.selection.filter {
         db.add_expression(&mut filter, table, text).map_err(|error| anyhow!("refused: {error}"))?;
@@ -265,7 +273,7 @@ pub async fn inspect(
         source: place(production, &root.name),
         shard: request.shard.clone().filter(|_| archive.is_some()),
         replica: request.read_replica().map(|address| address.endpoint()),
-        cutoff: fixed.and_then(|fixed| fixed.cutoff.clone()),
+        cutoff: fixed.and_then(|fixed| fixed.cutoff.clone()).or_else(|| request.selection.cutoff.clone()),
         ..Plan::default()
     };
     if let Some(db) = archive.as_deref_mut() {
@@ -344,6 +352,13 @@ pub async fn inspect(
 
 /// A dry run.
 pub async fn plan(home: &Home, request: &Request) -> Result<Plan> {
+    match request.options.dest_per {
+        Some(per) => super::periods::plan(home, request, per).await,
+        None => plan_once(home, request).await,
+    }
+}
+
+pub async fn plan_once(home: &Home, request: &Request) -> Result<Plan> {
     let (mut production, mut archive) =
         connect(request, |_| Options { label: "plan".to_owned(), ..request.db_options() }).await?;
     let Inspection { mut plan, members, .. } = inspect(&mut production, archive.as_mut(), request, None).await?;

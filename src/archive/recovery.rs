@@ -126,12 +126,11 @@ pub async fn recover(ledger: &Ledger, production: &mut End, archive: &mut End, r
                 counted(withdrawn, "spare row")
             ));
             if !entry.restore && !gone[0].is_empty() {
-                context
-                    .store
-                    .home
-                    .run(entry.run)
-                    .of_shard(entry.shard.as_ref())
-                    .add_moved(entry.step, &PackedKeys::pack(&gone[0]))?;
+                context.store.home.run(entry.run).of_shard(entry.shard.as_ref()).add_moved_in(
+                    entry.period,
+                    entry.step,
+                    &PackedKeys::pack(&gone[0]),
+                )?;
             }
             if (entry.run, entry.step) == (context.run, context.step) {
                 context.meter.counters().moved += moved;

@@ -12,6 +12,7 @@ use crate::db;
 use crate::model::address::Address;
 use crate::model::limits::{Limits, MoveOptions};
 use crate::model::minimum_age::MinimumAges;
+use crate::model::period::Period;
 use crate::model::run::Status;
 use crate::model::span::Age;
 use crate::model::step::ColumnFormat;
@@ -42,6 +43,9 @@ pub struct Selection {
     pub filter: Option<String>,
     /// Exactly the rows that a step of an earlier run moved.
     pub moved_by: Option<(RunFiles, usize)>,
+    /// Set for one period's share of a run, with the cutoff of the whole.
+    pub period: Option<Period>,
+    pub cutoff: Option<db::Cutoff>,
 }
 
 #[derive(Debug, Clone, Default)]

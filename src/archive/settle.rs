@@ -120,12 +120,11 @@ impl Settler<'_> {
         );
         // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
         if request.direction == Direction::Archive && !left.is_empty() {
-            context
-                .store
-                .home
-                .run(context.run)
-                .of_shard(context.shard.as_ref())
-                .add_moved(context.step, &PackedKeys::pack(left.iter().map(|family| family.key())))?;
+            context.store.home.run(context.run).of_shard(context.shard.as_ref()).add_moved_in(
+                request.selection.period,
+                context.step,
+                &PackedKeys::pack(left.iter().map(|family| family.key())),
+            )?;
         }
         self.ledger.report(self.from, &notes)?;
         context.meter.counters().moved += left.iter().map(|family| family.parts.len() as u64).sum::<u64>();

@@ -188,6 +188,9 @@ pub fn name_archives(request: &Request, members: &mut [Member]) {
             Some((prefix, suffix)) => archive.beside(&format!("{prefix}{}{suffix}", member.production.name.table)),
             None => archive.beside(unnumbered.unwrap_or(own)),
         };
+        if let Some(period) = request.selection.period {
+            member.archive_name = member.archive_name.in_period(period);
+        }
     }
 }
 

@@ -5,8 +5,9 @@ use clap::Args;
 use super::Exit;
 use super::output::{self, Format, note, say};
 use crate::model::span::Age;
-use crate::model::text::{bytes, count};
+use crate::model::text::{bytes, count, counted};
 use crate::ops::files::{self, FileArchive};
+use crate::ops::periods;
 use crate::store::Store;
 
 #[derive(Args)]
@@ -68,7 +69,7 @@ impl Verify {
 pub struct Expire {
     #[command(flatten)]
     place: Place,
-    /// Age that a file's newest row must have, such as 7y
+    /// Age that a file's newest row, or the end of a table's month or year, must have, such as 7y
     #[arg(long, value_name = "AGE")]
     older_than: Age,
     /// Show what would go, and change nothing
@@ -84,6 +85,26 @@ pub struct Expire {
 impl Expire {
     pub async fn run(self, store: &Store) -> Exit {
         let archive = self.place.archive();
+        if let Some(expiry) = periods::Expiry::preview(store, &archive, self.older_than).await? {
+            if self.format.json {
+                output::json(&expiry)?;
+            } else if !expiry.expiring.is_empty() {
+                let lines =
+                    expiry.expiring.iter().map(|old| [old.table.clone(), count(old.rows), old.ends.to_string()]);
+                output::table(["TABLE", "ABOUT ROWS", "BEFORE"], lines)?;
+            }
+            let tables = counted(expiry.expiring.len() as u64, "table");
+            if expiry.expiring.is_empty() {
+                note(format!("no table's period has ended by {}", expiry.cutoff));
+            } else if self.dry_run {
+                note(format!("would drop {tables}, older than {}", expiry.cutoff));
+            } else {
+                output::confirm(&format!("Drop {tables} for good?"), self.yes)?;
+                expiry.carry_out(store).await?;
+                note(format!("dropped {tables}"));
+            }
+            return Ok(0);
+        }
         let expiry = files::preview_expiry(store, &archive, self.older_than).await?;
         if self.format.json {
             output::json(&expiry)?;

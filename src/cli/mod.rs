@@ -70,7 +70,7 @@ enum Command {
     Find(find::Find),
     /// Check an archive in files against its manifests, or list it
     Verify(files::Verify),
-    /// Delete the files of an archive that are past an age
+    /// Delete the files, or the monthly tables, of an archive that are past an age
     Expire(files::Expire),
     /// List the rows that a run left, with the reason for each
     Left(conflict::Left),

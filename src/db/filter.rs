@@ -21,7 +21,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    fn add(&mut self, conditions: Vec<Condition>) {
+    pub(super) fn add(&mut self, conditions: Vec<Condition>) {
         self.conditions.extend(conditions);
         self.sql = joined(self.conditions.iter());
     }

@@ -22,8 +22,4 @@ impl Db {
     pub async fn dump_sample(&mut self, name: &TableName) -> DbResult<Vec<Vec<String>>> {
         self.texts(self.sample_statement(2, name)).await
     }
-
-    pub async fn drop_sample(&mut self, name: &TableName) -> DbResult<()> {
-        self.engine.change_schema(format!("DROP TABLE IF EXISTS {}", self.engine.dialect().table(name))).await
-    }
 }

@@ -7,6 +7,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Expression;
+use super::period::Per;
 use super::span::Span;
 use super::step::Child;
 use super::{Invalid, check_name, invalid, is_default, serde_as_text};
@@ -27,6 +28,9 @@ pub struct MoveOptions {
     #[arg(long, value_name = "COLUMNS")]
     #[serde(skip_serializing_if = "is_default")]
     pub dest_index: Vec<String>,
+    /// Keep the archive in a table for each month or year of the date column, such as orders_202601
+    #[arg(long, value_name = "PERIOD")]
+    pub dest_per: Option<Per>,
     /// Go on although triggers will fire
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]

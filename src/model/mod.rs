@@ -16,6 +16,7 @@ pub mod job_file;
 pub mod limits;
 pub mod minimum_age;
 pub mod moment;
+pub mod period;
 pub mod ranges;
 pub mod run;
 pub mod schedule;

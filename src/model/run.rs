@@ -241,6 +241,8 @@ pub struct LeftRow {
     pub step: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period: Option<super::period::Period>,
     pub table: String,
     /// For people: `id=7`.
     pub key: String,

@@ -238,6 +238,9 @@ impl ArchiveStep {
             (None, None, None) => {
                 invalid!("column is missing: say which rows are due, with column and older_than, or with where")
             }
+            (None, _, _) if self.options.dest_per.is_some() => {
+                invalid!("dest_per needs column and older_than, since rows go by that column's date")
+            }
             (None, _, _) if self.column_format.is_some() => invalid!("column_format needs a column"),
             _ => {}
         }
@@ -246,8 +249,8 @@ impl ArchiveStep {
                 invalid!("dest is missing: name one, or choose purge to keep no copy")
             }
             (Some(_), true) => invalid!("purge keeps no copy, so it cannot have a dest"),
-            (None, true) if self.keep_source || self.dest_table.is_some() => {
-                invalid!("purge cannot go with keep_source or dest_table")
+            (None, true) if self.keep_source || self.dest_table.is_some() || self.options.dest_per.is_some() => {
+                invalid!("purge cannot go with keep_source or dest_table, nor with dest_per")
             }
             (None, true) if self.options.dest_replica.is_some() || self.options.merge_as.is_some() => {
                 invalid!("purge has no dest, so it cannot go with dest_replica or merge_as")

@@ -18,7 +18,7 @@ use crate::store::Store;
 #[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileArchive {
-    /// Connection name, or file:// or s3:// URL, that holds the files
+    /// Connection name, or file:// or s3:// URL, that holds the files; for `expire`, also a server with monthly tables
     #[arg(long, value_name = "D", default_value = "", hide_default_value = true)]
     pub dest: String,
     /// Only this table with its children, as TABLE or DATABASE.TABLE

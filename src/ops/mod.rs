@@ -14,6 +14,7 @@ pub mod inventory;
 pub mod jobs;
 pub mod minimum_ages;
 pub mod moves;
+pub mod periods;
 pub mod runs;
 pub mod scheduling;
 pub mod selftest;

@@ -153,7 +153,7 @@ async fn request_behind(store: &Store, run: i64, row: &LeftRow, ends: &[Option<S
             moves::request(store, &step).await?
         }
     };
-    let selection = Selection { filter: Some("1 = 0".to_owned()), ..Selection::default() };
+    let selection = Selection { filter: Some("1 = 0".to_owned()), period: row.period, ..Selection::default() };
     Ok(Request { direction: Direction::Archive, selection, minimum_ages: Arc::default(), ..request })
 }
 

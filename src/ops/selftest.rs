@@ -47,7 +47,7 @@ impl Scratch {
     async fn remove(mut self) -> Result<()> {
         let removal = async {
             if self.db.engine.describe(&self.table).await?.is_some() {
-                self.db.drop_sample(&self.table).await?;
+                self.db.drop_table(&self.table).await?;
             }
             anyhow::Ok(())
         };

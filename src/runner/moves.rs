@@ -68,6 +68,7 @@ pub async fn completed(store: &Store, step: &RestoreStep) -> Result<RestoreStep>
         options: MoveOptions {
             child: archived.options.child,
             merge_as: archived.options.merge_as,
+            dest_per: archived.options.dest_per,
             ..step.options.clone()
         },
         ..step.clone()
@@ -131,7 +132,7 @@ pub(super) async fn request_on(
                 age: step.column.clone().zip(step.older_than),
                 column_format: step.column_format,
                 filter: step.filter.clone(),
-                moved_by: None,
+                ..Selection::default()
             },
             shard: step.options.merge_as.clone(),
             replicas: replicas(store, &step.options).await?,

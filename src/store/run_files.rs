@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::home::{if_present, make_folder, open_to_append, try_lock};
+use crate::model::period::Period;
 use crate::model::run::LeftRow;
 use crate::model::text::fingerprint;
 
@@ -23,6 +24,11 @@ pub struct RunFiles {
 impl RunFiles {
     pub fn of_shard(&self, shard: Option<&String>) -> Self {
         Self { folder: self.folder.clone(), shard: shard.cloned() }
+    }
+
+    /// The share of the moved keys that went to one period's table.
+    pub fn in_period(&self, period: Period) -> Self {
+        self.of_shard(Some(&format!("{}/{period}", self.shard.as_deref().unwrap_or_default())))
     }
 
     fn moved_path(&self, step: usize) -> PathBuf {
@@ -55,6 +61,12 @@ impl RunFiles {
     /// Adds one batch's keys, packed. Steps count from 1.
     pub fn add_moved(&self, step: usize, packed: &impl Serialize) -> Result<()> {
         append_records(&self.moved_path(step), &[packed])
+    }
+
+    /// Adds them to the period's share too, since two periods' tables may hold one key.
+    pub fn add_moved_in(&self, period: Option<Period>, step: usize, packed: &impl Serialize) -> Result<()> {
+        period.map_or(Ok(()), |period| self.in_period(period).add_moved(step, packed))?;
+        self.add_moved(step, packed)
     }
 
     pub fn moved<T: DeserializeOwned>(&self, step: usize) -> Result<impl Iterator<Item = T> + Send + use<T>> {

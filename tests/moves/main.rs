@@ -27,6 +27,7 @@ mod keys;
 mod links;
 mod merged;
 mod mistakes;
+mod periods;
 pub mod place;
 mod random_tables;
 mod reading;

@@ -1,0 +1,97 @@
+//! A dest table for each month or year. The move itself is unchanged: it runs once for each period, with that
+//! period's table and, when it archives, only that period's rows.
+
+mod calendar;
+mod expiry;
+
+use anyhow::{Context as _, Result};
+
+use super::ledger::Spent;
+use super::mover::{Finish, execute_once};
+use super::plan::{self, Plan};
+use super::request::{Context, Request};
+use super::survey::{self, Member};
+use crate::db::{Db, Options, Table, TableName};
+use crate::model::period::{Per, Period};
+use crate::store::home::Home;
+use calendar::Calendar;
+
+pub use expiry::{ExpiringTable, expire_tables, preview_table_expiry};
+
+async fn open_archive(request: &Request, label: &str) -> Result<Db> {
+    let options = Options { label: label.to_owned(), may_be_missing: true, ..request.db_options() };
+    Ok(Db::connect(request.archive.as_ref().context("a purge has no dest")?, &options).await?)
+}
+
+/// The periods that have tables, or one `None` for an archive that is a single table.
+pub(super) async fn in_archive(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<Vec<Option<Period>>> {
+    if request.options.dest_per.is_none() {
+        return Ok(vec![None]);
+    }
+    survey::name_archives(request, members);
+    Ok(db.period_tables(&members[0].archive_name).await?.into_iter().map(|(period, _)| Some(period)).collect())
+}
+
+async fn refresh_view(db: &mut Db, base: &TableName) -> Result<()> {
+    let tables = db.period_tables(base).await?;
+    Ok(db.point_view(base, &tables.iter().map(|(_, table)| table).collect::<Vec<&Table>>()).await?)
+}
+
+async fn move_each(context: &Context, request: &Request, calendar: &Calendar) -> Result<Finish> {
+    let mut spent = Spent::default();
+    for base in &calendar.views_in_the_way {
+        open_archive(request, &context.label).await?.point_view(base, &[]).await?;
+    }
+    for period in &calendar.periods {
+        let finish = execute_once(context.clone(), calendar.request(request, *period), &mut spent).await?;
+        if matches!(finish, Finish::Stopped(_)) {
+            return Ok(finish);
+        }
+    }
+    Ok(Finish::Complete)
+}
+
+pub async fn execute(context: Context, request: Request, per: Per) -> Result<Finish> {
+    let calendar = tokio::select! {
+        calendar = Calendar::read(&context.store.home, &request, per, &context.label) => calendar?,
+        stop = context.stopped() => return Ok(Finish::Stopped(stop)),
+    };
+    context.info(format!("{:8} {}", "tables", calendar.summary()));
+    context.meter.counters().entries = calendar.entries;
+    let finish = move_each(&context, &request, &calendar).await;
+    // Also after a failure, since tables may have been created. The rows are safe without the view.
+    for base in calendar.bases.iter().filter(|_| !request.is_restore() && !calendar.periods.is_empty()) {
+        let refresh = async { refresh_view(&mut open_archive(&request, &context.label).await?, base).await };
+        if let Err(error) =
+            tokio::time::timeout(request.db_options().deadline, refresh).await.context("no answer").flatten()
+        {
+            context.warn(format!("the view {} may lack some tables: {error:#}", base.view_of_periods()));
+        }
+    }
+    finish
+}
+
+/// The first period's plan, with the rows of all. A restore reads each table, so it has each one's checks too.
+pub async fn plan(home: &Home, request: &Request, per: Per) -> Result<Plan> {
+    let calendar = Calendar::read(home, request, per, "plan").await?;
+    let first = calendar.periods.first().copied().unwrap_or(calendar.stand_in);
+    let mut whole = plan::plan_once(home, &calendar.request(request, first)).await?;
+    for period in calendar.periods.iter().skip(1).filter(|_| request.is_restore()) {
+        let part = plan::plan_once(home, &calendar.request(request, *period)).await?;
+        whole.estimated_rows += part.estimated_rows;
+        whole.estimate_is_upper_bound |= part.estimate_is_upper_bound;
+        whole.table_rows += part.table_rows;
+        whole.refusals.extend(part.refusals);
+    }
+    if let Some(entries) = calendar.entries {
+        (whole.estimated_rows, whole.table_rows) = (entries, whole.table_rows.max(entries));
+        (whole.dest_bytes, whole.log_bytes) =
+            (whole.footprints.dest_bytes(entries), whole.footprints.log_bytes(entries));
+    }
+    if calendar.periods.is_empty() {
+        whole.ddl.clear();
+    }
+    whole.refusals.dedup();
+    whole.tables = Some(calendar.summary());
+    Ok(whole)
+}

@@ -1,0 +1,159 @@
+//! A table for each month or year: which rows belong to one, which tables there are, and the view over them.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+
+use super::Db;
+use super::error::{DbResult, Failure};
+use super::filter::Filter;
+use super::layout::Field;
+use super::rows::{decode, select_list};
+use super::table::{Column, Index, Kind, Table, TableName};
+use crate::model::filter::{ColumnRange, Condition, Syntax};
+use crate::model::period::Period;
+use crate::model::step::ColumnFormat;
+
+/// A column and how it holds its date. An instant falls in a period by UTC.
+#[derive(Clone, Copy)]
+pub struct Dating<'a> {
+    pub column: &'a Column,
+    pub format: Option<ColumnFormat>,
+}
+
+impl TableName {
+    pub fn in_period(&self, period: Period) -> Self {
+        self.beside(&period.table(&self.table))
+    }
+
+    pub fn view_of_periods(&self) -> Self {
+        self.beside(&format!("{}_all", self.table))
+    }
+}
+
+impl Table {
+    /// Whether stowdeck made it for a period, and not as the plain archive of a table that is named like one.
+    pub fn is_for_period(&self) -> bool {
+        self.own_mark.as_ref().is_some_and(|mark| !mark.ends_with(&format!(".{}", self.name.table)))
+    }
+}
+
+impl Db {
+    /// Keeps the rows from `day` on, or else those before it.
+    fn add_day_bound(&self, filter: &mut Filter, Dating { column, format }: Dating<'_>, day: Date, from: bool) {
+        let dialect = self.engine.dialect();
+        let (name, operator) = (dialect.quote(&column.name), if from { ">=" } else { "<" });
+        let unix = day.duration_since(Date::constant(1970, 1, 1)).as_secs();
+        let against = |value: String| format!("{name} {operator} {value}");
+        let sql = match format {
+            // Not every dialect has `>=` for an instant, and none counts finer than a microsecond.
+            None if column.kind == Kind::Timestamp => {
+                let (operator, time) = match day.yesterday() {
+                    Ok(eve) if from => (">", format!("{eve} 23:59:59.999999")),
+                    _ => ("<", format!("{day} 00:00:00")),
+                };
+                dialect.compare(&name, &Field::of(column), operator, time.as_bytes())
+            }
+            None | Some(ColumnFormat::Text) => against(dialect.text(&day.to_string())),
+            Some(ColumnFormat::Seconds) => against(unix.to_string()),
+            Some(ColumnFormat::Milliseconds) => against((unix * 1000).to_string()),
+            Some(ColumnFormat::Yyyymmdd) => {
+                let digits = day.strftime("%Y%m%d").to_string();
+                against(if column.kind == Kind::Text { dialect.text(&digits) } else { digits })
+            }
+        };
+        filter.add(vec![Condition { sql, range: Some(ColumnRange { column: column.name.clone(), equality: false }) }]);
+    }
+
+    pub fn add_period(&self, filter: &mut Filter, dating: Dating<'_>, period: Period) {
+        self.add_day_bound(filter, dating, period.start(), true);
+        self.add_day_bound(filter, dating, period.end(), false);
+    }
+
+    /// The earliest date that `filter` lets through, after `period` if there is one. `index` starts with the column.
+    pub async fn first_date(
+        &mut self,
+        (table, index): (&Table, &Index),
+        filter: &Filter,
+        dating: Dating<'_>,
+        after: Option<Period>,
+    ) -> DbResult<Option<String>> {
+        let (dialect, field, mut filter) = (self.engine.dialect(), Field::of(dating.column), filter.clone());
+        if let Some(period) = after {
+            self.add_day_bound(&mut filter, dating, period.end(), true);
+        }
+        let (from, name) = (dialect.table(&table.name), dialect.quote(&dating.column.name));
+        let (list, using) = (select_list(&*dialect, "", [&field]), dialect.using(index));
+        let sql = format!("SELECT {list} FROM {from} {using} WHERE {} ORDER BY {from}.{name} LIMIT 1", filter.sql);
+        let mut found = None;
+        self.engine.run(sql, &mut |cells| found = Some(decode(&*dialect, [&field], cells))).await?;
+        let Some(cell) = found.as_ref().and_then(|row| row.cell(0)) else { return Ok(None) };
+        let text = String::from_utf8_lossy(dialect.content(cell)).into_owned();
+        let in_a_second = match dating.format {
+            Some(ColumnFormat::Seconds) => 1.0,
+            Some(ColumnFormat::Milliseconds) => 1000.0,
+            _ => return Ok(Some(text)),
+        };
+        let instant =
+            text.parse::<f64>().ok().and_then(|count| Timestamp::from_second((count / in_a_second) as i64).ok());
+        Ok(Some(instant.map_or(text, |instant| TimeZone::UTC.to_datetime(instant).date().to_string())))
+    }
+
+    /// The tables that stowdeck made for the periods of `base`, the oldest first.
+    pub async fn period_tables(&mut self, base: &TableName) -> DbResult<Vec<(Period, Table)>> {
+        let mut found = Vec::new();
+        for facts in self.engine.tables(Some(&base.database)).await? {
+            if let Some((_, period)) = Period::of_table(&facts.table).filter(|(own, _)| *own == base.table) {
+                let table = self.engine.describe(&base.in_period(period)).await?;
+                found.extend(table.filter(Table::is_for_period).map(|table| (period, table)));
+            }
+        }
+        found.sort_by_key(|(period, _)| *period);
+        Ok(found)
+    }
+
+    /// Makes the view of `base` read `tables`, or drops it when there are none. A column that a table lacks is NULL.
+    pub async fn point_view(&mut self, base: &TableName, tables: &[&Table]) -> DbResult<()> {
+        let dialect = self.engine.dialect();
+        let (view, syntax) = (dialect.table(&base.view_of_periods()), dialect.syntax());
+        let drop = format!("DROP VIEW IF EXISTS {view}");
+        let mut columns: Vec<&Column> = Vec::new();
+        for column in tables.iter().flat_map(|table| &table.columns) {
+            if !columns.iter().any(|known| known.name.to_lowercase() == column.name.to_lowercase()) {
+                columns.push(column);
+            }
+        }
+        let select = |table: &&Table| {
+            let value = |column: &&Column| match table.column(&column.name) {
+                Some(own) => dialect.quote(&own.name),
+                // Two bare NULLs in a row would be taken for text.
+                None if syntax == Syntax::Postgres => {
+                    format!("NULL::{} AS {}", column.declared, dialect.quote(&column.name))
+                }
+                None => format!("NULL AS {}", dialect.quote(&column.name)),
+            };
+            // A SQLite file may be attached under any name.
+            let from =
+                if syntax == Syntax::Sqlite { dialect.quote(&table.name.table) } else { dialect.table(&table.name) };
+            format!("SELECT {} FROM {from}", columns.iter().map(value).collect::<Vec<_>>().join(", "))
+        };
+        let Some(union) = tables.iter().map(select).reduce(|a, b| format!("{a}\nUNION ALL {b}")) else {
+            return self.engine.change_schema(drop).await;
+        };
+        let anew = format!("{drop}; CREATE VIEW {view} AS {union}");
+        if syntax == Syntax::Sqlite {
+            return self.engine.change_schema(anew).await;
+        }
+        match self.engine.change_schema(format!("CREATE OR REPLACE VIEW {view} AS {union}")).await {
+            // Replacing keeps the view's grants, but there it can only add columns.
+            Err(error) if syntax == Syntax::Postgres && error.failure == Failure::Other => {
+                self.engine.change_schema(anew).await
+            }
+            result => result,
+        }
+    }
+
+    pub async fn drop_table(&mut self, name: &TableName) -> DbResult<()> {
+        self.engine.change_schema(format!("DROP TABLE IF EXISTS {}", self.engine.dialect().table(name))).await
+    }
+}
