@@ -1,13 +1,10 @@
-//! Starts each tool on the table `t`, and measures what it costs.
+//! Starts each tool on the table `t`.
 
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
 use crate::support::server::PASSWORD;
-use crate::support::{Database, Home, Outcome, Running};
+use crate::support::{Database, Home, Running};
 use crate::workload::DUE;
-
-const TICKS_PER_SECOND: f64 = 100.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tool {
@@ -42,34 +39,6 @@ impl Tool {
 pub fn require_pt_archiver() {
     let found = Command::new("pt-archiver").arg("--version").output();
     assert!(found.is_ok(), "this benchmark needs pt-archiver, from Debian's percona-toolkit");
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Cost {
-    pub took: Duration,
-    pub cpu_seconds: f64,
-    /// The kernel's high-water mark of resident memory.
-    pub mebibytes: f64,
-}
-
-impl Cost {
-    /// Waits for the process, calling `meanwhile` at each look.
-    pub fn of(mut run: Running, mut meanwhile: impl FnMut()) -> (Outcome, Self) {
-        let (started, mut cost) = (Instant::now(), Self::default());
-        while run.child.try_wait().unwrap().is_none() {
-            let read =
-                |name: &str| std::fs::read_to_string(format!("/proc/{}/{name}", run.child.id())).unwrap_or_default();
-            let kibibytes = |line: &str| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok();
-            cost.mebibytes = cost.mebibytes.max(read("status").lines().find_map(kibibytes).unwrap_or(0.0) / 1024.0);
-            let ticks: f64 =
-                read("stat").split(' ').skip(13).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
-            cost.cpu_seconds = cost.cpu_seconds.max(ticks / TICKS_PER_SECOND);
-            meanwhile();
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        cost.took = started.elapsed();
-        (run.finish(), cost)
-    }
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -3,6 +3,7 @@
 
 pub mod contenders;
 mod delay;
+mod measuring;
 mod memory;
 mod race;
 #[path = "../../tests/support/mod.rs"]

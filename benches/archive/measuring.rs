@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use mysql::Value;
 use mysql::prelude::Queryable;
 
-use crate::support::{Database, Home, Outcome, Server};
+use crate::support::{Database, Home, Outcome, Running, Server};
+
+const TICKS_PER_SECOND: f64 = 100.0;
 
 /// The first `due` of the rows are 100 days old, and the rest 10.
 pub fn messages(server: Server, rows: u64, due: u64) -> Database {
@@ -36,15 +38,36 @@ pub fn digest(database: &Database, condition: &str) -> u64 {
     hasher.finish()
 }
 
-/// The outcome, the time taken, and the kernel's high-water mark of the process's resident memory in MiB.
-pub fn measured(home: &Home, line: &str) -> (Outcome, Duration, f64) {
-    let (started, mut run, mut kibibytes) = (Instant::now(), home.start(line), 0.0);
-    while run.child.try_wait().unwrap().is_none() {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap_or_default();
-        let mark =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
-        kibibytes = mark.unwrap_or(kibibytes);
-        std::thread::sleep(Duration::from_millis(10));
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cost {
+    pub took: Duration,
+    pub cpu_seconds: f64,
+    /// The kernel's high-water mark of resident memory.
+    pub mebibytes: f64,
+}
+
+impl Cost {
+    /// Waits for the process, calling `meanwhile` at each look.
+    pub fn of(mut run: Running, mut meanwhile: impl FnMut()) -> (Outcome, Self) {
+        let (started, mut cost) = (Instant::now(), Self::default());
+        while run.child.try_wait().unwrap().is_none() {
+            let read =
+                |name: &str| std::fs::read_to_string(format!("/proc/{}/{name}", run.child.id())).unwrap_or_default();
+            let kibibytes = |line: &str| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok();
+            cost.mebibytes = cost.mebibytes.max(read("status").lines().find_map(kibibytes).unwrap_or(0.0) / 1024.0);
+            let ticks: f64 =
+                read("stat").split(' ').skip(13).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
+            cost.cpu_seconds = cost.cpu_seconds.max(ticks / TICKS_PER_SECOND);
+            meanwhile();
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        cost.took = started.elapsed();
+        (run.finish(), cost)
     }
-    (run.finish(), started.elapsed(), kibibytes / 1024.0)
+}
+
+/// The outcome, the time taken, and the most memory in MiB.
+pub fn measured(home: &Home, line: &str) -> (Outcome, Duration, f64) {
+    let (outcome, cost) = Cost::of(home.start(line), || {});
+    (outcome, cost.took, cost.mebibytes)
 }

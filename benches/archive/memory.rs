@@ -1,49 +1,13 @@
 //! Whether memory stays bounded: for many rows, for wide rows, and when every row stays.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use mysql::Value;
-use mysql::prelude::Queryable;
-
-use crate::contenders::Cost;
-use crate::support::{Database, Home, Outcome, Server};
+use crate::measuring::{digest, measured, messages};
+use crate::support::{Home, Server};
 
 const ROWS: u64 = 600_000;
 const DUE: u64 = 500_000;
 const MOST_MEBIBYTES: f64 = 64.0;
-
-fn messages(server: Server) -> Database {
-    let thousand = (0..1000).map(|number| format!("({number})")).collect::<Vec<_>>().join(",");
-    server.database(&format!(
-        "CREATE TABLE numbers (n INT PRIMARY KEY); INSERT INTO numbers VALUES {thousand};
-         CREATE TABLE messages (id BIGINT AUTO_INCREMENT PRIMARY KEY, sender BIGINT NOT NULL, body VARCHAR(500), score DOUBLE,
-                                price DECIMAL(12,4), token VARBINARY(16), create_time DATETIME NOT NULL, KEY (create_time));
-         INSERT INTO messages
-         SELECT id, CRC32(id), CONCAT('é中😀\\n', REPEAT(MD5(id), 4)), id / 7e0, id / 16, UNHEX(MD5(id)),
-                NOW() - INTERVAL IF(id <= {DUE}, 100, 10) DAY + INTERVAL id SECOND
-         FROM (SELECT high.n * 1000 + low.n + 1 AS id FROM numbers high, numbers low WHERE high.n * 1000 < {ROWS}) ids ORDER BY id"
-    ))
-}
-
-/// A hash of every byte of the rows, in key order, as the binary protocol gives them.
-fn digest(database: &Database, condition: &str) -> u64 {
-    let (mut connection, mut hasher) = (database.connect(), DefaultHasher::new());
-    for row in connection.exec_iter(format!("SELECT * FROM messages WHERE {condition} ORDER BY id"), ()).unwrap() {
-        for value in row.unwrap().unwrap() {
-            match value {
-                Value::Bytes(bytes) => bytes.hash(&mut hasher),
-                other => format!("{other:?}").hash(&mut hasher),
-            }
-        }
-    }
-    hasher.finish()
-}
-
-fn measured(home: &Home, line: &str) -> (Outcome, Duration, f64) {
-    let (outcome, cost) = Cost::of(home.start(line), || {});
-    (outcome, cost.took, cost.mebibytes)
-}
 
 fn report(what: &str, rows: u64, took: Duration, mebibytes: f64) {
     let seconds = took.as_secs_f64();
@@ -55,7 +19,7 @@ fn report(what: &str, rows: u64, took: Duration, mebibytes: f64) {
 }
 
 fn archive(what: &str, server: Server) {
-    let (home, source, dest) = (Home::default(), messages(server), Server::dest().unborn_database());
+    let (home, source, dest) = (Home::default(), messages(server, ROWS, DUE), Server::dest().unborn_database());
     let before = [format!("id <= {DUE}"), format!("id > {DUE}")].map(|condition| digest(&source, &condition));
     let ends = format!("--source {} --dest {}", source.url(), dest.url());
     let (outcome, took, mebibytes) =

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use mysql::prelude::Queryable;
 
-use crate::contenders::{Cost, Tool, median, rounds};
+use crate::contenders::{Tool, median, rounds};
 use crate::delay;
+use crate::measuring::Cost;
 use crate::support::{Database, Home, PrivateServer, Server};
 use crate::workload::{DUE, Workload, checksum, discard};
 
@@ -28,7 +29,7 @@ fn locks(home: &Home) -> String {
 impl Race<'_> {
     fn reached(&self, database: &Database) -> Database {
         let port = self.round_trip.map_or(database.server.port, |delay| delay::link_to(database.server.port, delay));
-        Database { server: Server { port }, ..database.clone() }
+        Database { server: Server { port, ..database.server }, ..database.clone() }
     }
 
     pub fn heat(&self, tool: Tool, mut meanwhile: impl FnMut(&Home)) -> (Cost, Home) {

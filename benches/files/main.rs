@@ -4,7 +4,7 @@
 #[path = "../../tests/files/bucket.rs"]
 pub mod bucket;
 #[path = "../archive/measuring.rs"]
-mod measuring;
+pub mod measuring;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 

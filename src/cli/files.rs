@@ -5,9 +5,9 @@ use clap::Args;
 use super::Exit;
 use super::output::{self, Format, note, say};
 use crate::model::span::Age;
-use crate::model::text::{bytes, count, counted};
+use crate::model::text::{bytes, count};
+use crate::ops::expiry::Expiry;
 use crate::ops::files::{self, FileArchive};
-use crate::ops::periods;
 use crate::store::Store;
 
 #[derive(Args)]
@@ -84,44 +84,22 @@ pub struct Expire {
 
 impl Expire {
     pub async fn run(self, store: &Store) -> Exit {
-        let archive = self.place.archive();
-        if let Some(expiry) = periods::Expiry::preview(store, &archive, self.older_than).await? {
-            if self.format.json {
-                output::json(&expiry)?;
-            } else if !expiry.expiring.is_empty() {
-                let lines =
-                    expiry.expiring.iter().map(|old| [old.table.clone(), count(old.rows), old.ends.to_string()]);
-                output::table(["TABLE", "ABOUT ROWS", "BEFORE"], lines)?;
-            }
-            let tables = counted(expiry.expiring.len() as u64, "table");
-            if expiry.expiring.is_empty() {
-                note(format!("no table's period has ended by {}", expiry.cutoff));
-            } else if self.dry_run {
-                note(format!("would drop {tables}, older than {}", expiry.cutoff));
-            } else {
-                output::confirm(&format!("Drop {tables} for good?"), self.yes)?;
-                expiry.carry_out(store).await?;
-                note(format!("dropped {tables}"));
-            }
-            return Ok(0);
-        }
-        let expiry = files::preview_expiry(store, &archive, self.older_than).await?;
+        let expiry = Expiry::preview(store, self.place.archive(), self.older_than).await?;
+        let (heading, rows) = expiry.listing();
+        let is_empty = rows.is_empty();
         if self.format.json {
             output::json(&expiry)?;
-        } else if !expiry.expiring.is_empty() {
-            let lines = expiry.expiring.iter().flat_map(|bundle| {
-                bundle.files.iter().map(|(path, size)| [path.clone(), bytes(*size), bundle.newest.clone()])
-            });
-            output::table(["FILE", "SIZE", "NEWEST"], lines)?;
+        } else if !is_empty {
+            output::table(heading, rows)?;
         }
-        expiry.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
-        if expiry.expiring.is_empty() {
-            note(format!("no file can go that is older than {} UTC", expiry.cutoff));
+        expiry.warnings().iter().for_each(|warning| note(format!("warning: {warning}")));
+        if is_empty {
+            note(expiry.why_nothing());
         } else if self.dry_run {
-            note(format!("would delete {}, older than {} UTC", expiry.summary(), expiry.cutoff));
+            note(format!("would delete {}, older than {}", expiry.summary(), expiry.cutoff()));
         } else {
             output::confirm(&format!("Delete {} for good?", expiry.summary()), self.yes)?;
-            files::expire(store, &archive, &expiry).await?;
+            expiry.carry_out(store).await?;
             note(format!("deleted {}", expiry.summary()));
         }
         Ok(0)

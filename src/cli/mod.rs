@@ -6,6 +6,7 @@ mod conflict;
 mod conn;
 mod control;
 mod daemon;
+mod doctor;
 mod files;
 mod find;
 mod group;
@@ -125,6 +126,8 @@ enum Command {
     Stats(output::Format),
     /// Say who is scheduling; exits 1 when nothing is
     Status(output::Format),
+    /// Check the home, the scheduler, each connection and each channel
+    Doctor(doctor::Doctor),
     /// Show who changed, triggered or killed what
     Audit(history::Audit),
     /// Manage alert channels, and see what was sent
@@ -194,6 +197,7 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Logs(arguments) => arguments.run(store).await,
         Command::Stats(format) => stats::stats(store, format).await,
         Command::Status(format) => stats::status(store, format).await,
+        Command::Doctor(arguments) => arguments.run(store).await,
         Command::Audit(arguments) => arguments.run(store).await,
         Command::Alert(command) => command.run(store).await,
         Command::Settings(arguments) => arguments.run(store).await,

@@ -67,6 +67,7 @@ actions! {
     Find: "F", Looks, "find", "Find a row in production and its archive";
     Holds: "H", Looks, "hold", "Hold work, or see and lift the holds";
     MinimumAges: "M", Looks, "minimum ages", "Minimum ages of tables";
+    Doctor: "!", Looks, "doctor", "Check the home, the connections and the channels";
     ImportCrontab: "I", Changes, "import", "Import a crontab file";
 
     Open: "enter", Looks, "open", "Open the selected item";
@@ -130,6 +131,8 @@ actions! {
     Describe: "enter", Looks, "describe", "Show columns and indexes";
     ArchiveTable: "n", Changes, "new job", "Create a job for this table";
     Uncovered: "u", Looks, "without job", "Only tables without a job, or all";
+    VerifyFiles: "V", Looks, "verify", "Check an archive's files against their manifests";
+    Expire: "X", Changes, "expire", "Delete an archive's files or monthly tables past an age";
     SyncInventory: "i", Changes, "inventory", "Sync connections and groups from an inventory";
     NewGroup: "n", Changes, "new group", "Add a group of shards";
     EditGroup: "e", Changes, "edit", "Edit the group, or add a range of shards";
@@ -162,6 +165,7 @@ actions! {
     Yes: "y Y", Changes, "yes", "Go on";
     No: "n N", Looks, "no", "Change nothing";
     Dismiss: "enter q", Looks, "close", "Close";
+    EditAgain: "enter e", Changes, "edit again", "Edit it again";
     Keep: "enter", Looks, "keep", "Keep it";
     Discard: "d", Changes, "discard", "Discard it";
     Overwrite: "o", Changes, "overwrite", "Overwrite the other change";
@@ -185,6 +189,7 @@ pub const EVERYWHERE: &[Action] = &[
     MinimumAges,
     ResumeDraft,
     ImportCrontab,
+    Doctor,
     Settings,
     NextTheme,
     Suspend,

@@ -1,5 +1,6 @@
 //! The console's state: the screens, the pages and dialogs over them, and where each key goes.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crossterm::event::Event;
@@ -21,6 +22,8 @@ const REFRESH_EVERY: Duration = Duration::from_millis(500);
 const REST_PER_LOAD: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_secs(3);
 const TOAST_LASTS: Duration = Duration::from_secs(5);
+/// The longest that a key typed ahead waits for what it is aimed at.
+const TYPE_AHEAD_WAITS: Duration = Duration::from_millis(400);
 /// The id of no view, under which the console's own loads run.
 const OWN_ID: ViewId = 0;
 
@@ -28,6 +31,17 @@ struct Entry {
     id: ViewId,
     view: Box<dyn View>,
     loads: Busy,
+    refreshes: u32,
+}
+
+impl Entry {
+    fn new(id: ViewId, view: Box<dyn View>) -> Self {
+        Self { id, view, loads: Busy::default(), refreshes: 0 }
+    }
+
+    fn has_loaded(&self) -> bool {
+        self.refreshes > u32::from(self.loads.is_busy())
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -50,17 +64,17 @@ pub struct App {
     toast: Option<(Tone, String, Instant)>,
     refresh_at: Instant,
     loading_since: Option<Instant>,
+    typed_ahead: VecDeque<(Event, Instant)>,
 }
 
 impl App {
     pub fn new(effects: Effects, theme: Theme, mode: Mode) -> Self {
-        let entry = |(id, view)| Entry { id, view, loads: Busy::default() };
         let mut app = Self {
             effects,
             theme,
             errands: Vec::new(),
             mode,
-            entries: (OWN_ID + 1..).zip(screens::all()).map(entry).collect(),
+            entries: (OWN_ID + 1..).zip(screens::all()).map(|(id, view)| Entry::new(id, view)).collect(),
             screen: 0,
             last_id: SCREENS.len() as ViewId,
             health: None,
@@ -68,6 +82,7 @@ impl App {
             toast: None,
             refresh_at: Instant::now(),
             loading_since: None,
+            typed_ahead: VecDeque::new(),
         };
         if !mode.read_only {
             app.call(0, |_, effects| editor::offer_drafts(effects, false));
@@ -127,12 +142,24 @@ impl App {
         actions
     }
 
-    /// A paste only ever reaches a text box.
-    pub fn input(&mut self, event: &Event) {
-        let key = event.as_key_press_event().map(|key| key_name(&key));
-        if key.as_deref() == Some("^c") {
+    pub fn input(&mut self, event: Event) {
+        if event.as_key_press_event().is_some_and(|key| key_name(&key) == "^c") {
+            self.typed_ahead.clear();
             return self.interrupt();
         }
+        self.typed_ahead.push_back((event, Instant::now() + TYPE_AHEAD_WAITS));
+    }
+
+    /// A key that overtook a view's first load would be dropped, and those after it would hit the wrong item.
+    fn next_input(&mut self) -> Option<Event> {
+        let is_ready = self.entries[self.top()].has_loaded() && !self.effects.fetches.is_busy();
+        let (_, until) = self.typed_ahead.front().filter(|_| self.errands.is_empty())?;
+        (is_ready || *until <= Instant::now()).then(|| self.typed_ahead.pop_front()).flatten().map(|(event, _)| event)
+    }
+
+    /// A paste only ever reaches a text box.
+    fn take_input(&mut self, event: &Event) {
+        let key = event.as_key_press_event().map(|key| key_name(&key));
         let taken = self.call(self.top(), |view, effects| {
             view.typed(event, effects) || view.list().is_some_and(|list| list.typed(event))
         });
@@ -178,6 +205,7 @@ impl App {
             Action::Holds if mode.read_only || has_holds => effects.open(HoldsPage::new()),
             Action::Holds => commands::guards::place_hold(effects),
             Action::MinimumAges => effects.open(MinimumAgesPage::new()),
+            Action::Doctor => commands::general::doctor(effects),
             Action::Find => commands::find::ask(effects),
             Action::ImportCrontab => commands::jobs::import_crontab(effects),
             _ => view.act(action, effects),
@@ -201,18 +229,29 @@ impl App {
         self.effects.change(async move |store| ops::settings::set(store, &change).await.map(|()| done));
     }
 
-    /// Carries out what the views asked for.
+    fn refresh(&mut self, place: usize) {
+        self.entries[place].refreshes = self.entries[place].refreshes.saturating_add(1);
+        self.call(place, |view, effects| view.refresh(effects));
+    }
+
+    /// Carries out what the views asked for, and passes on the keys that can go.
     pub fn settle(&mut self) {
+        self.run_commands();
+        while let Some(event) = self.next_input() {
+            self.take_input(&event);
+            self.run_commands();
+        }
+    }
+
+    fn run_commands(&mut self) {
         while let Some(command) = self.effects.commands.pop_front() {
             let place_of = |id: ViewId| self.entries.iter().position(|entry| entry.id == id);
             match command {
                 Command::Open(view) => {
                     self.last_id += 1;
-                    self.entries.push(Entry { id: self.last_id, view, loads: Busy::default() });
-                    self.call(self.top(), |view, effects| {
-                        view.opened(effects);
-                        view.refresh(effects);
-                    });
+                    self.entries.push(Entry::new(self.last_id, view));
+                    self.call(self.top(), |view, effects| view.opened(effects));
+                    self.refresh(self.top());
                 }
                 Command::Close(id) => {
                     if let Some(place) = place_of(id).filter(|place| *place >= SCREENS.len()) {
@@ -235,8 +274,8 @@ impl App {
         }
     }
 
-    /// Starts the loads that are due, and says how long the loop may sleep.
-    pub fn tick(&mut self) -> Duration {
+    /// Starts the loads that are due.
+    pub fn tick(&mut self) {
         let (now, page) = (Instant::now(), self.page());
         self.toast.take_if(|(_, _, until)| *until <= now);
         let is_loading = self.entries[page].loads.is_busy();
@@ -245,7 +284,7 @@ impl App {
         }
         if self.refresh_at <= now && !is_loading {
             self.refresh_at = now + REFRESH_EVERY;
-            self.call(page, |view, effects| view.refresh(effects));
+            self.refresh(page);
             self.loading_since = self.entries[page].loads.is_busy().then_some(now);
             if !self.health_load.is_busy() {
                 let loading = self.health_load.clone();
@@ -255,8 +294,13 @@ impl App {
                 });
             }
         }
-        // A load that is late wakes the loop when it ends.
-        self.refresh_at.checked_duration_since(now).filter(|wait| !wait.is_zero()).unwrap_or(REFRESH_EVERY)
+    }
+
+    /// How long the loop may sleep. A load that is late wakes it when it ends.
+    pub fn rest(&self) -> Duration {
+        let refresh = (!self.entries[self.page()].loads.is_busy()).then_some(self.refresh_at);
+        let next = refresh.into_iter().chain(self.typed_ahead.front().map(|(_, until)| *until)).min();
+        next.map_or(REFRESH_EVERY, |next| next.saturating_duration_since(Instant::now()))
     }
 
     pub fn draw(&mut self, buffer: &mut ratatui::buffer::Buffer) -> Option<ratatui::layout::Position> {

@@ -96,14 +96,16 @@ pub struct Effects {
     /// The view that is being called, and its loads.
     pub caller: (ViewId, Option<Busy>),
     pub changes: Busy,
+    /// Work whose result decides what the next key means.
+    pub fetches: Busy,
     runtime: Handle,
     inbox: Sender<Message>,
 }
 
 impl Effects {
     pub fn new(store: Store, runtime: Handle, inbox: Sender<Message>) -> Self {
-        let (commands, changes) = (VecDeque::new(), Busy::default());
-        Self { store, now: Moment::now(), commands, caller: (0, None), changes, runtime, inbox }
+        let (commands, changes, fetches) = Default::default();
+        Self { store, now: Moment::now(), commands, caller: (0, None), changes, fetches, runtime, inbox }
     }
 
     pub fn command(&mut self, command: Command) {
@@ -163,10 +165,13 @@ impl Effects {
         work: impl AsyncFnOnce(&Store) -> Result<T> + Send + 'static,
         then: impl FnOnce(T, &mut Self) + Send + 'static,
     ) {
-        let caller = self.caller.0;
-        self.spawn(work, move |result, effects| match result {
-            Ok(value) => effects.command(Command::Tell(caller, Box::new(|_, effects| then(value, effects)))),
-            Err(error) => effects.report(&error),
+        let (caller, fetching) = (self.caller.0, self.fetches.clone());
+        self.spawn(work, move |result, effects| {
+            drop(fetching);
+            match result {
+                Ok(value) => effects.command(Command::Tell(caller, Box::new(|_, effects| then(value, effects)))),
+                Err(error) => effects.report(&error),
+            }
         });
     }
 

@@ -54,7 +54,7 @@ impl EventLoop {
     fn turn_until_quit(&mut self, terminal: &mut Terminal) -> Result<bool> {
         loop {
             self.app.effects.now = clock();
-            let wait = self.app.tick();
+            self.app.tick();
             self.app.settle();
             for errand in std::mem::take(&mut self.app.errands) {
                 match errand {
@@ -83,7 +83,7 @@ impl EventLoop {
                 make_safe(frame, self.ascii);
                 cursor
             })?;
-            let mut message = self.inbox.recv_timeout(wait).ok();
+            let mut message = self.inbox.recv_timeout(self.app.rest()).ok();
             let woke = Instant::now();
             while let Some(next) = message {
                 self.receive(next);
@@ -96,7 +96,7 @@ impl EventLoop {
     fn receive(&mut self, message: Message) {
         self.app.effects.now = clock();
         match message {
-            Message::Input(event) => self.app.input(&event),
+            Message::Input(event) => self.app.input(event),
             Message::Done(then) => then(&mut self.app.effects),
             Message::Suspend => self.app.errands.push(Errand::Suspend),
             Message::Interrupt | Message::Leave => self.app.errands.push(Errand::Quit { keep_scheduling: true }),

@@ -212,7 +212,15 @@ pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>)
 pub fn pasted_line(text: &str) -> Option<Result<Imported, Invalid>> {
     let (schedule, command) = split_schedule(text.trim());
     let schedule = schedule.parse().ok().filter(|_| command.contains(char::is_alphabetic))?;
-    Some(job(schedule, command, &BTreeMap::new()))
+    Some(match starts_with_user(command) {
+        true => read_line(text.trim(), Some(true), &BTreeMap::new()),
+        false => job(schedule, command, &BTreeMap::new()),
+    })
+}
+
+fn starts_with_user(command: &str) -> bool {
+    let (user, after_user) = first_word(command);
+    TELLTALE_USERS.contains(&user) || (LIKELY_USERS.contains(&user) && after_user.starts_with('/'))
 }
 
 fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String, String>) -> Result<Imported, Invalid> {
@@ -224,9 +232,7 @@ fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String,
     let parked = Crontab::never_fires(schedule);
     let schedule: Schedule = if parked { Schedule::Manual } else { schedule.parse()? };
     let (user, after_user) = first_word(rest);
-    let looks_like_user =
-        TELLTALE_USERS.contains(&user) || (LIKELY_USERS.contains(&user) && after_user.starts_with('/'));
-    if user_column.is_none() && looks_like_user {
+    if user_column.is_none() && starts_with_user(rest) {
         invalid!("{user:?} looks like a user, as in /etc/crontab; say which it is with --user-column yes or no");
     }
     let command = if user_column == Some(true) { after_user } else { rest };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::read_commented_text;
 use crate::model::Invalid;
 
-const LARGEST_BYTES: u64 = 1 << 20;
+pub const LARGEST_BYTES: u64 = 1 << 20;
 const DEEPEST_INCLUDE: usize = 4;
 const GROUPS: [&str; 4] = ["client", "client-server", "client-mariadb", "stowdeck"];
 

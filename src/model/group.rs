@@ -162,6 +162,12 @@ impl ShardRange {
         if self.dest.is_none() && (self.merge || self.dest_database.is_some() || self.dest_table.is_some()) {
             invalid!("dest is missing: merge, dest_database and dest_table need one");
         }
+        let span = self.shards.split_once("..").or_else(|| self.shards.split_once('-'));
+        if let Some((first, last)) =
+            span.filter(|(first, last)| [first, last].iter().all(|end| end.parse::<u32>().is_ok()))
+        {
+            invalid!("shards would be one shard named {:?}; write a range as {{{first}..{last}}}", self.shards);
+        }
         let names = ranges::expand(&self.shards).map_err(at("shards"))?;
         let spread = |key: &'static str, text: Option<&String>| {
             let Some(text) = text else { return Ok(vec![None; names.len()]) };
@@ -368,6 +374,7 @@ mod tests {
             ("shards = '{0..3}'\nsource = 'mysql://u:hunter2@h'", "source takes the names of connections"),
             ("shards = '{0..3}'\nsource = 'a'\ntable = 'orders_{0..3}'", "table must hold {table}"),
             ("shards = '{a,A}'\nsource = 'a'", "shards is not valid: two shards"),
+            ("shards = '0-2'\nsource = 'a'", "shards would be one shard"),
             ("shards = 'a'\nsource = 'a'\nmerge = true", "dest is missing"),
         ] {
             let error = shards(range).unwrap_err().to_string();

@@ -28,10 +28,14 @@ impl Tally {
         self.runs += runs;
         self.rows_moved += rows;
         self.failures += if status.is_failure() { runs } else { 0 };
-        let successes: u64 =
-            self.by_status.iter().filter(|(status, _)| status.is_success()).map(|(_, runs)| runs).sum();
-        let judged = successes + self.failures;
-        self.success_rate = (judged > 0).then(|| successes as f64 / judged as f64);
+        let judged = self.judged();
+        self.success_rate = (judged > 0).then(|| (judged - self.failures) as f64 / judged as f64);
+    }
+
+    /// The runs that the success rate is of: not the skipped or the killed.
+    pub fn judged(&self) -> u64 {
+        let successes = self.by_status.iter().filter(|(status, _)| status.is_success());
+        successes.map(|(_, runs)| runs).sum::<u64>() + self.failures
     }
 
     /// Rounded down, so that 100% means no failure.

@@ -110,14 +110,19 @@ pub(super) fn users<'a>(
     users
 }
 
-pub async fn remove(store: &Store, name: &str) -> Result<()> {
-    places::named(store, name).await?;
+pub async fn check_unused(store: &Store, name: &str) -> Result<()> {
     if let Some(users) = users(&store.jobs().await?, &store.groups().await?).get(name) {
         bail!(
             "the connection {name} is used by {}; change or delete them first",
             some_of(users.iter().map(String::as_str))
         );
     }
+    Ok(())
+}
+
+pub async fn remove(store: &Store, name: &str) -> Result<()> {
+    places::named(store, name).await?;
+    check_unused(store, name).await?;
     store.remove_connection(name).await?;
     store.home.forget_secret(&connection_secret(name))?;
     store.audit("delete connection", name, "").await
@@ -181,6 +186,7 @@ pub struct CatalogEntry {
     pub name: String,
     #[serde(flatten)]
     pub facts: TableFacts,
+    /// Whether an enabled job archives it.
     pub has_job: bool,
 }
 
@@ -189,9 +195,8 @@ pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
     let (mut db, address) = open(store, place).await?;
     let mut covered = HashSet::new();
     let mut steps = Vec::new();
-    for step in
-        store.jobs().await?.into_iter().flat_map(|stored| stored.job.steps).filter(|step| step.kind() == "archive")
-    {
+    let enabled = store.jobs().await?.into_iter().filter(|stored| stored.job.enabled);
+    for step in enabled.flat_map(|stored| stored.job.steps).filter(|step| step.kind() == "archive") {
         steps.extend(shards::steps(store, step).await);
     }
     for step in steps {

@@ -51,7 +51,7 @@ pub async fn warnings(store: &Store, step: &Step) -> Result<Option<String>> {
     let jobs = jobs_that_would_undo(store, step).await?.join(", ");
     Ok((!jobs.is_empty()).then(|| {
         format!(
-            "the enabled job {jobs} will take these rows again if they are still due; exempt them, as with --exempt 30d"
+            "the enabled job {jobs} will take these rows again if they are still due; to keep them, set exempt to a time such as 30d"
         )
     }))
 }

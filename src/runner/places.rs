@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use tokio::sync::Mutex;
 
-use crate::import::{option_file, pgpass};
+use crate::import::{option_file, pgpass, read_text};
 use crate::model::address::{Address, Secret, ServerAddress, TLS_KEYS, checked_option, is_url};
 use crate::model::connection::{Connection, PasswordSource};
 use crate::model::invalid;
@@ -136,11 +136,7 @@ pub async fn with_password(store: &Store, connection: &Connection) -> Result<Add
             server.password =
                 Some(Secret(std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?))
         }
-        PasswordSource::File(path) => {
-            server.password = Some(first_line(
-                &std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
-            ))
-        }
+        PasswordSource::File(path) => server.password = Some(first_line(&read_text(path, option_file::LARGEST_BYTES)?)),
         PasswordSource::Command(command) => server.password = Some(from_command(command).await?),
         PasswordSource::OptionFile(path) => fill_from_option_file(server, path)?,
         PasswordSource::Client if is_postgres => fill_as_psql_does(server)?,

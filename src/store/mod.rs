@@ -64,6 +64,13 @@ impl Store {
         Ok(Self { pool, home: Arc::new(home), id: id.into() })
     }
 
+    /// Reads every page, and fails at the first that is damaged.
+    pub async fn check(&self) -> Result<()> {
+        let verdict: String = sqlx::query_scalar("PRAGMA quick_check(1)").fetch_one(&self.pool).await?;
+        anyhow::ensure!(verdict == "ok", "{} is damaged: {verdict}", self.home.store().display());
+        Ok(())
+    }
+
     /// Waits until its connections have let go of the file.
     pub async fn close(&self) {
         self.pool.close().await;

@@ -61,6 +61,35 @@ fn a_pasted_crontab_line_fills_the_job_and_steps_can_be_reordered() {
 }
 
 #[test]
+fn a_line_from_cron_d_loses_its_user() {
+    let home = Home::default();
+    let mut console = Terminal::console(&home, &[]);
+    console.press("n").sees("New job").press("nightly").press(TAB).paste("15 3 * * * root /opt/backup");
+    console.sees("cron ran it as root").press(ENTER).loses("cron ran it");
+    save(&mut console);
+    home.run("job export").says("command = \"/opt/backup\"");
+}
+
+#[test]
+fn keys_typed_ahead_reach_what_they_were_meant_for() {
+    let home = Home::default();
+    home.apply(&[shell_job("first", "echo one"), shell_job("second", "echo two")].concat());
+    let mut console = Terminal::console(&home, &[]);
+    console.press("2je").press("17 4 * * *").sees("Edit second").sees("17 4 * * *");
+}
+
+#[test]
+fn escape_keeps_text_that_has_a_mistake() {
+    let home = Home::default();
+    home.apply(&shell_job("greet", "echo hello"));
+    let mut command = terminal::command(&home, BINARY, &[]);
+    command.env("EDITOR", "sed -i 's/^commmand/command/; t; s/^command = \"echo hello/commmand = \"echo goodbye/'");
+    let mut console = Terminal::start(command, SMALL);
+    console.sees("Today").press("2e").sees("echo hello").press(OPEN_AS_TEXT).sees("The text has a mistake");
+    console.press(terminal::ESC).loses("The text has a mistake").sees("echo goodbye");
+}
+
+#[test]
 fn the_job_can_be_edited_as_text() {
     let home = Home::default();
     home.apply(&shell_job("greet", "echo hello"));

@@ -1,6 +1,7 @@
 //! The console, driven by keys through a real pseudo-terminal.
 
 mod editor;
+mod files;
 mod fleet;
 mod guards;
 mod journeys;

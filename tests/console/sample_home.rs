@@ -2,9 +2,7 @@
 
 use std::fs::{self, File};
 
-use sqlx::{Connection, SqliteConnection};
-
-use crate::support::Home;
+use crate::support::{Home, execute_sqlite};
 
 /// Far ahead, so that nothing in the home is due or late.
 pub const SHOWN_TIME: &str = "2096-03-07T14:20:30Z";
@@ -16,14 +14,6 @@ const LOG: &str = "14:12:00 step 1: archive im_message
 14:15:12 ERROR lost the link to the dest; reconnecting, which goes on for up to 2min before the run is given up
 14:15:14 reconnected
 ";
-
-pub fn execute(file: &std::path::Path, script: String) {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let mut file = SqliteConnection::connect(&format!("sqlite://{}?mode=rwc", file.display())).await.unwrap();
-        sqlx::raw_sql(sqlx::AssertSqlSafe(script)).execute(&mut file).await.unwrap();
-        file.close().await.unwrap();
-    });
-}
 
 fn lock(home: &Home, path: &str) -> File {
     let path = home.root().join(path);
@@ -46,7 +36,7 @@ pub fn fill(home: &Home) -> Vec<File> {
     }
     home.apply(include_str!("sample_jobs.toml"));
     let now = SHOWN_TIME.parse::<jiff::Timestamp>().unwrap().as_millisecond();
-    execute(&home.root().join("store.db"), include_str!("sample_runs.sql").replace("$now", &now.to_string()));
+    execute_sqlite(&home.root().join("store.db"), include_str!("sample_runs.sql").replace("$now", &now.to_string()));
     let locks =
         ["scheduler.lock", "runs/2/2001/lock", "runs/2/2002/lock", "runs/2/2003/lock", "logs/stowdeck.2096-03-07.log"];
     let locks = locks.map(|path| lock(home, path));

@@ -86,7 +86,7 @@ fn the_screens_that_ask_a_database() {
     ];
     for (name, rows) in files {
         let file = home.path(&format!("{name}.db"));
-        sample_home::execute(&file, format!("{table} {rows}"));
+        crate::support::execute_sqlite(&file, format!("{table} {rows}"));
         home.run(&format!("conn add {name} sqlite://{}", file.display())).exits(0);
     }
     home.apply(

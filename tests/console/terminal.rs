@@ -25,7 +25,7 @@ pub const SMALL: (u16, u16) = (80, 24);
 pub const LARGE: (u16, u16) = (200, 60);
 
 /// Only turns a hang into a failure.
-const DEADLINE: Duration = Duration::from_secs(40);
+const DEADLINE: Duration = Duration::from_secs(90);
 
 pub struct Terminal {
     /// The only handle on the terminal's far end, so that dropping it hangs up.

@@ -15,6 +15,7 @@ macro_rules! scenarios {
     };
 }
 
+mod bad_homes;
 mod children;
 mod column_types;
 mod conflicts;

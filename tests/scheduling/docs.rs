@@ -66,3 +66,28 @@ fn every_field_of_a_run_is_in_the_docs() {
         assert!(PAGES[4].contains(&format!("`{field}`")), "commands.md lacks {field}");
     }
 }
+
+#[test]
+fn the_readme_lists_every_page_and_every_link_leads_somewhere() {
+    let (readme, link) =
+        (include_str!("../../README.md"), regex_lite::Regex::new(r"\]\(([^):#]*)#?([^):]*)\)").unwrap());
+    let pages = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
+    for page in pages.filter(|path| path.extension().unwrap() == "md").chain(["README.md".into()]) {
+        assert!(!page.starts_with("docs") || readme.contains(page.to_str().unwrap()), "the README lacks {page:?}");
+        for (_, [file, anchor]) in
+            link.captures_iter(&std::fs::read_to_string(&page).unwrap()).map(|found| found.extract())
+        {
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let text = std::fs::read(&target).unwrap_or_else(|_| panic!("{page:?} links to {target:?}"));
+            let slug = |line: &str| {
+                line.trim_start_matches(['#', ' '])
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .replace(['`', ',', '\'', ':', '.'], "")
+            };
+            let has_heading =
+                String::from_utf8_lossy(&text).lines().any(|line| line.starts_with('#') && slug(line) == anchor);
+            assert!(anchor.is_empty() || has_heading, "{page:?} links to {target:?}#{anchor}");
+        }
+    }
+}

@@ -9,6 +9,8 @@ pub mod session;
 
 use std::time::{Duration, Instant};
 
+use sqlx::{Connection, SqliteConnection};
+
 pub use home::{Home, Outcome, Running};
 pub use server::{Database, PrivateServer, Server};
 pub use session::Session;
@@ -27,4 +29,12 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
+}
+
+pub fn execute_sqlite(file: &std::path::Path, script: String) {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let mut file = SqliteConnection::connect(&format!("sqlite://{}?mode=rwc", file.display())).await.unwrap();
+        sqlx::raw_sql(sqlx::AssertSqlSafe(script)).execute(&mut file).await.unwrap();
+        file.close().await.unwrap();
+    });
 }

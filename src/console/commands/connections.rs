@@ -3,6 +3,7 @@
 use clap::Args;
 use toml::Table;
 
+use crate::console::actions::Action;
 use crate::console::dialogs::{FormDialog, Question};
 use crate::console::effects::Effects;
 use crate::console::form::{Field, Kind, decode};
@@ -13,14 +14,20 @@ use crate::model::connection::Connection;
 use crate::ops::connections::{self, NewConnection};
 use crate::ops::selftest::{self, Selftest};
 
-fn test_saved(name: String, effects: &mut Effects) {
+fn test_saved(saved: Connection, effects: &mut Effects) {
+    let name = saved.name.clone();
     effects.toast(Tone::Good, format!("{name} saved; testing it"));
-    let tested = name.clone();
     effects.spawn(
-        async move |store| connections::test(store, &tested).await,
+        async move |store| connections::test(store, &name).await,
         move |answer, effects| match answer {
-            Ok(answer) => effects.toast(Tone::Good, format!("{name} saved: {answer}")),
-            Err(error) => effects.toast(Tone::Bad, format!("{name} saved, but its test failed: {error:#}")),
+            Ok(answer) => effects.toast(Tone::Good, format!("{} saved: {answer}", saved.name)),
+            Err(error) => {
+                let title = format!("{} saved, but its test failed", saved.name);
+                let question = Question::new(title, vec![Note::new(Tone::Bad, format!("{error:#}"))]);
+                let question =
+                    question.answer(Action::EditAgain, "edit it again", move |effects| edit(Some(&saved), effects));
+                effects.open(question.answer(Action::No, "leave it", |_| {}));
+            }
         },
     );
 }
@@ -44,16 +51,24 @@ pub fn edit(old: Option<&Connection>, effects: &mut Effects) {
         let password = values.remove("password").and_then(|typed| Some(Secret(typed.as_str()?.to_owned())));
         submission.carry_out(async move |store| {
             let saved = connections::save(store, decode(values)?, password, replace).await?;
-            Ok(|effects: &mut Effects| test_saved(saved.name, effects))
+            Ok(|effects: &mut Effects| test_saved(saved, effects))
         });
     }));
 }
 
 pub fn delete(name: String, effects: &mut Effects) {
-    let notes = vec![Note::plain("stowdeck forgets its address and its password. The server is not touched.")];
-    effects.open(Question::new(format!("Delete the connection {name}?"), notes).on_yes("delete", |effects| {
-        effects.change(async move |store| connections::remove(store, &name).await.map(|()| format!("{name} deleted")));
-    }));
+    let (notes, checked) =
+        (vec![Note::plain("stowdeck forgets its address and its password. The server is not touched.")], name.clone());
+    effects.fetch(
+        async move |store| connections::check_unused(store, &checked).await,
+        |(), effects| {
+            effects.open(Question::new(format!("Delete the connection {name}?"), notes).on_yes("delete", |effects| {
+                effects.change(async move |store| {
+                    connections::remove(store, &name).await.map(|()| format!("{name} deleted"))
+                });
+            }));
+        },
+    );
 }
 
 pub fn selftest(source: String, effects: &mut Effects) {

@@ -63,6 +63,14 @@ pub fn palette(actions: Vec<Action>, effects: &mut Effects) {
     }));
 }
 
+pub fn doctor(effects: &mut Effects) {
+    effects.open(Question::new("Doctor", Vec::new()).loading(async |store| {
+        let mut findings = ops::doctor::examine(store, false).await?;
+        findings.sort_by_key(|finding| finding.ok);
+        Ok(findings.into_iter().map(|one| Note::verdict(one.subject, one.ok, &one.detail)).collect())
+    }));
+}
+
 pub fn next_theme(current: &str, effects: &mut Effects) {
     let mut names = Theme::names(&effects.store.home.root);
     let next = names.iter().position(|name| name == current).map_or(0, |place| (place + 1) % names.len());

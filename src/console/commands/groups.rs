@@ -12,7 +12,6 @@ use crate::model::group::{Group, ShardRange};
 use crate::model::invalid;
 use crate::model::inventory::Inventory;
 use crate::model::text::counted;
-use crate::ops::connections::Tested;
 use crate::ops::groups;
 use crate::ops::inventory::{self, Change, Origin};
 
@@ -82,11 +81,7 @@ pub fn test(name: String, effects: &mut Effects) {
     effects.open(Question::new(format!("The connections of {name}"), Vec::new()).loading(async move |store| {
         let mut tested = groups::test(store, &name).await?;
         tested.sort_by_key(|one| one.ok);
-        let note = |Tested { name, ok, detail }| match ok {
-            true => Note::fact(name, format!("✓ {detail}")).toned(Tone::Good),
-            false => Note::fact(name, format!("✗ {detail}")).toned(Tone::Bad),
-        };
-        Ok(tested.into_iter().map(note).collect())
+        Ok(tested.into_iter().map(|one| Note::verdict(one.name, one.ok, &one.detail)).collect())
     }));
 }
 

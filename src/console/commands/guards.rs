@@ -56,6 +56,9 @@ pub fn edit_minimum_age(old: Option<&MinimumAge>, effects: &mut Effects) {
         submission.carry_out(async move |store| {
             let coverage = minimum_ages::set(store, decode(values)?, replace).await?;
             let (tone, done) = match &coverage.refused[..] {
+                [] if coverage.jobs.is_empty() => {
+                    (Tone::Warn, "set, but no job uses such a table; check its name".to_owned())
+                }
                 [] => (Tone::Good, format!("set; it covers {}", counted(coverage.jobs.len() as u64, "job"))),
                 refused => (Tone::Warn, format!("set; it now refuses {}", some_of(refused.iter().map(String::as_str)))),
             };

@@ -2,6 +2,7 @@
 
 pub mod channels;
 pub mod connections;
+pub mod files;
 pub mod find;
 pub mod general;
 pub mod groups;

@@ -43,6 +43,12 @@ async fn step_notes(store: &Store, jobs: &[Job]) -> Result<Vec<Note>> {
         public.strip_passwords()?;
         let owner = if jobs.len() > 1 { format!("{}: ", job.name) } else { String::new() };
         notes.push(Note::new(Tone::Accent, owner + &phrases::step(&public)));
+        if let Step::Archive(archive) = step
+            && !archive.purge
+            && !archive.keep_source
+        {
+            notes.push(Note::fact("  deletes", "each row from the source, once its copy is verified"));
+        }
         if step.moves_rows() && plans < MOST_PLANS {
             plans += 1;
             notes.extend(plan_notes(store, step).await);

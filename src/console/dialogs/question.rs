@@ -18,6 +18,8 @@ pub struct Question {
     title: String,
     notes: Vec<Note>,
     answers: Vec<(Action, String, Then)>,
+    /// The answer that Esc gives, where just closing would lose work.
+    escape: Option<Action>,
     /// What must be typed in place of `y`.
     word: Option<String>,
     typed: TextBox,
@@ -37,6 +39,7 @@ impl Question {
             title: title.into(),
             notes,
             answers,
+            escape: None,
             word,
             typed,
             mistyped: false,
@@ -60,6 +63,10 @@ impl Question {
         self.answer(Action::Yes, label, then).answer(Action::No, "cancel", |_| {})
     }
 
+    pub fn on_escape(self, answer: Action) -> Self {
+        Self { escape: Some(answer), ..self }
+    }
+
     pub fn demanding(self, word: Option<String>) -> Self {
         Self { word, ..self }
     }
@@ -70,6 +77,10 @@ impl Question {
             effects.ask(work, |this: &mut Self, notes, _| {
                 this.notes.extend(notes.unwrap_or_else(|error| vec![Note::new(Tone::Bad, format!("{error:#}"))]));
                 this.waiting = false;
+                if this.notes.iter().any(|note| note.tone == Tone::Bad) {
+                    let agreeing = this.answers.iter_mut().filter(|(action, ..)| *action == Action::Yes);
+                    agreeing.for_each(|(_, label, _)| *label += " in spite of that");
+                }
             });
         };
         Self { start: Some(Box::new(start)), waiting: true, ..self }
@@ -152,6 +163,13 @@ impl View for Question {
 
     fn opened(&mut self, effects: &mut Effects) {
         self.start.take().into_iter().for_each(|start| start(effects));
+    }
+
+    fn back(&mut self, effects: &mut Effects) {
+        match self.escape {
+            Some(answer) => self.act(answer, effects),
+            None => effects.close(),
+        }
     }
 
     fn is_typing(&self) -> bool {

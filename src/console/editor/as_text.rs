@@ -49,9 +49,10 @@ impl Editor {
                 let this = effects.address();
                 let question =
                     Question::new("The text has a mistake", vec![Note::new(Tone::Bad, format!("{error:#}"))]);
-                let question =
-                    question.answer(Action::Keep, "edit it again", move |effects| Self::open_text(this, text, effects));
-                effects.open(question.answer(Action::Discard, "go back to the form as it was", |_| {}));
+                let question = question
+                    .answer(Action::EditAgain, "edit it again", move |effects| Self::open_text(this, text, effects));
+                effects
+                    .open(question.answer(Action::Discard, "discard these edits", |_| {}).on_escape(Action::EditAgain));
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::any::TypeId;
 
 use clap::{Arg, ArgAction};
+use crossterm::event::Event;
 use toml::{Table, Value};
 
 use crate::console::widgets::TextBox;
@@ -35,6 +36,8 @@ pub struct Field {
     pub error: Option<String>,
     /// Out of sight until its section is expanded.
     pub is_folded: bool,
+    /// Whether a key has reached its text.
+    is_touched: bool,
     /// The value that it came with, and its text: untouched, it goes back exactly.
     first: Option<(Value, String)>,
 }
@@ -70,7 +73,16 @@ fn variables_of(text: &str) -> Option<Value> {
 impl Field {
     pub fn new(key: &str, help: &str) -> Self {
         let (text, error, first) = Default::default();
-        Self { key: key.to_owned(), help: help.to_owned(), kind: Kind::Text, text, error, is_folded: false, first }
+        Self {
+            key: key.to_owned(),
+            help: help.to_owned(),
+            kind: Kind::Text,
+            text,
+            error,
+            is_folded: false,
+            is_touched: false,
+            first,
+        }
     }
 
     fn of(option: &Arg) -> Self {
@@ -132,6 +144,19 @@ impl Field {
         !matches!(self.kind, Kind::Flag | Kind::Choice(_) | Kind::Fixed)
     }
 
+    /// A digit typed at a number replaces it: added to its end, it would raise a limit tenfold.
+    pub fn typed(&mut self, event: &Event) -> bool {
+        let is_digit =
+            event.as_key_press_event().and_then(|key| key.code.as_char()).is_some_and(|key| key.is_ascii_digit());
+        if self.kind == Kind::Number && !self.is_touched && is_digit {
+            self.text.set("");
+        }
+        let taken = self.takes_text() && self.text.typed(event);
+        self.is_touched |= taken;
+        self.error.take_if(|_| taken);
+        taken
+    }
+
     pub fn cycle(&mut self, forward: bool) {
         let flag = [String::new(), "yes".to_owned()];
         let choices = match &self.kind {
@@ -181,6 +206,16 @@ mod tests {
             Field::all_of(&Step::options(kind), &Table::new()).into_iter().find(|field| field.key == key).unwrap();
         field.text.set(text);
         field.value().unwrap().to_string()
+    }
+
+    #[test]
+    fn a_number_is_typed_over_unless_the_cursor_has_moved_in_it() {
+        use crossterm::event::KeyCode::{Char, End};
+        for (keys, result) in [([Char('5'), Char('0')], "50"), ([End, Char('0')], "1000")] {
+            let mut field = Field::new("batch_rows", "").of_kind(Kind::Number).filled(Some(&100.into()));
+            keys.into_iter().for_each(|key| assert!(field.typed(&Event::Key(key.into()))));
+            assert_eq!(field.text.text(), result);
+        }
     }
 
     #[test]

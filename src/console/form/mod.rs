@@ -157,10 +157,7 @@ impl Form {
     }
 
     pub fn typed(&mut self, event: &Event) -> bool {
-        let Some(field) = self.field_mut().filter(|field| field.takes_text()) else { return false };
-        let taken = field.text.typed(event);
-        field.error.take_if(|_| taken);
-        taken
+        self.field_mut().is_some_and(|field| field.typed(event))
     }
 
     /// Puts an error at the field that `key` or the message's first word names, and says whether there is one.

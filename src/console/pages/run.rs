@@ -79,10 +79,6 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
     notes.extend(
         Some(run.requests.limits.describe()).filter(|text| !text.is_empty()).map(|text| Note::fact("retuned", text)),
     );
-    notes.extend(
-        run.steps.iter().flat_map(|step| &step.reclaimable).map(|table| Note::fact("unused", table.to_string())),
-    );
-    notes.extend((!run.progress.threads.is_empty()).then(|| Note::fact("threads", run.progress.threads.join(", "))));
     notes.extend(match run.status.is_live() {
         true => phrases::delay(run, now).map(|delay| Note::fact("why", delay).toned(Tone::Warn)),
         false if run.status.is_failure() => {
@@ -90,6 +86,10 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
         }
         false => run.reason.as_ref().map(|reason| Note::fact("why", reason)),
     });
+    notes.extend(
+        run.steps.iter().flat_map(|step| &step.reclaimable).map(|table| Note::fact("unused", table.to_string())),
+    );
+    notes.extend((!run.progress.threads.is_empty()).then(|| Note::fact("threads", run.progress.threads.join(", "))));
     notes
 }
 

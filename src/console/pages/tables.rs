@@ -20,7 +20,7 @@ const COLUMNS: [Column; 5] = [
     column("SIZE", 10).right(),
     column("", 8).growing(1).up_to(50),
     column("ROWS", 13).right(),
-    column("ARCHIVE JOB", 11),
+    column("ENABLED JOB", 11),
 ];
 
 pub struct TablesPage {

@@ -13,6 +13,7 @@ use crate::console::theme::Tone;
 use crate::console::view::View;
 use crate::console::widgets::phrases::cell;
 use crate::console::widgets::{Browse, Canvas, Column, List, column};
+use crate::model::address::Address;
 use crate::model::connection::Connection;
 use crate::model::text::count;
 use crate::ops;
@@ -88,12 +89,13 @@ impl Connections {
 impl View for Connections {
     fn actions(&self) -> Vec<Action> {
         use Action::*;
+        let holds_files = |one: &Connection| Address::parse(&one.url).is_ok_and(|address| address.holds_files());
+        let upkeep = [NewConnection, EditConnection, TestConnection, TestAll, DeleteConnection];
         let own = match (self.on_groups, self.list.selected(), self.groups.selected()) {
             (true, _, Some(_)) => vec![Open, NewGroup, EditGroup, TestGroup, DeleteGroup],
             (true, _, None) => vec![NewGroup],
-            (false, Some(_), _) => {
-                vec![Browse, NewConnection, EditConnection, TestConnection, TestAll, DeleteConnection, Selftest]
-            }
+            (false, Some(one), _) if holds_files(one) => [&[VerifyFiles, Expire][..], &upkeep].concat(),
+            (false, Some(_), _) => [&[Browse][..], &upkeep, &[Selftest, Expire]].concat(),
             (false, None, _) => vec![NewConnection],
         };
         [own, vec![NextPanel, Previous, SyncInventory, Filter]].concat()
@@ -110,9 +112,15 @@ impl View for Connections {
             (Action::TestGroup, _) => commands::groups::test(group, effects),
             (Action::DeleteGroup, _) => commands::groups::delete(group, effects),
             (Action::NewConnection, _) => commands::connections::edit(None, effects),
-            (Action::EditConnection, Some(connection)) => commands::connections::edit(Some(&connection), effects),
+            (Action::EditConnection, Some(connection)) => {
+                // A new password changes the outcome, and nothing that the list shows.
+                self.tested.remove(&connection.name);
+                commands::connections::edit(Some(&connection), effects);
+            }
             (Action::DeleteConnection, Some(connection)) => commands::connections::delete(connection.name, effects),
             (Action::Selftest, Some(connection)) => commands::connections::selftest(connection.name, effects),
+            (Action::VerifyFiles, Some(connection)) => commands::files::verify(connection.name, effects),
+            (Action::Expire, Some(connection)) => commands::files::expire(connection.name, effects),
             (Action::Browse, Some(connection)) => effects.open(TablesPage::new(connection.name)),
             (Action::TestConnection, Some(connection)) => {
                 self.to_test.push_front(connection);

@@ -20,7 +20,7 @@ use crate::store::{JobSummary, Store};
 
 const ORDERS: [&str; 4] = ["name", "next time", "failures", "duration"];
 const COLUMNS: [Column; 8] = [
-    column("NAME", 14).growing(3).up_to(44),
+    column("NAME", 14).growing(8).up_to(44),
     column("SCHEDULE", 12).growing(1).up_to(24),
     column("NEXT", 12),
     column("LAST RESULTS", 12).growing(1).up_to(20),

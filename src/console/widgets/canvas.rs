@@ -56,6 +56,12 @@ impl Note {
         Self { label: label.into(), ..Self::plain(text) }
     }
 
+    /// The outcome of a check.
+    pub fn verdict(label: impl Into<String>, ok: bool, text: &str) -> Self {
+        let (sign, tone) = if ok { ('✓', Tone::Good) } else { ('✗', Tone::Bad) };
+        Self::fact(label, format!("{sign} {text}")).toned(tone)
+    }
+
     pub fn toned(self, tone: Tone) -> Self {
         Self { tone, ..self }
     }

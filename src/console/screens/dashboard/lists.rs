@@ -17,7 +17,7 @@ const RUNNING: [Column; 8] = [
     column("ROWS/S", 6).right(),
     column("TIME", 6).right(),
     column("REMAINING", 14).growing(1).up_to(24),
-    column("", 10).growing(2).when_wider_than(130),
+    column("", 24).growing(2).when_wider_than(130),
 ];
 
 pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: bool) {

@@ -24,7 +24,7 @@ fn rate_tone(tally: &Tally) -> Tone {
 
 fn draw_small(canvas: &mut Canvas, area: Rect, tally: &Tally) {
     let rate = canvas.span(rate_tone(tally), tally.rate_text()).patch_style(canvas.theme.style(Tone::Title));
-    let runs = canvas.span(Tone::Muted, format!(" ok of {}", counted(tally.runs, "run")));
+    let runs = canvas.span(Tone::Muted, format!(" ok of {}", counted(tally.judged(), "run")));
     let results = tally.by_status.iter().map(|(status, runs)| {
         let (sign, tone) = status_sign(*status);
         canvas.span(tone, format!("{sign} {} ", short_count(*runs)))
@@ -45,7 +45,7 @@ fn draw_large(canvas: &mut Canvas, area: Rect, tally: &Tally) {
     let (theme, tone) = (canvas.theme, rate_tone(tally));
     canvas.lines(below(rate, 1), large_digits(&tally.rate_text()).map(|line| theme.span(tone, line).into()));
     canvas.line(row(rate, 4), meter(theme, tally.success_rate.unwrap_or(0.0), LARGE_RATE_WIDTH - 1, tone));
-    canvas.line(row(rate, 5), theme.span(Tone::Muted, format!("ok of {}", counted(tally.runs, "run"))));
+    canvas.line(row(rate, 5), theme.span(Tone::Muted, format!("ok of {}", counted(tally.judged(), "run"))));
     let figure = |number: u64, tone: Tone, label: String| {
         Line::from(vec![theme.span(Tone::Title, format!("{:>11} ", count(number))), theme.span(tone, label)])
     };

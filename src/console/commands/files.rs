@@ -1,0 +1,60 @@
+//! Checking an archive's files, and expiring its oldest files or monthly tables.
+
+use toml::Value;
+
+use crate::console::dialogs::{FormDialog, Question};
+use crate::console::effects::Effects;
+use crate::console::form::Field;
+use crate::console::theme::Tone;
+use crate::console::widgets::Note;
+use crate::model::span::Age;
+use crate::model::{Invalid, invalid};
+use crate::ops::expiry::Expiry;
+use crate::ops::files::{self, FileArchive};
+
+pub fn verify(dest: String, effects: &mut Effects) {
+    effects.open(Question::new(format!("The files of {dest}"), Vec::new()).loading(async move |store| {
+        let report = files::verify(store, &FileArchive { dest, table: None }, true).await?;
+        let mut notes = vec![Note::verdict("", report.problems.is_empty(), &report.summary())];
+        notes.extend(report.problems.iter().map(|problem| Note::new(Tone::Bad, problem)));
+        notes.extend(report.warnings.iter().map(|warning| Note::new(Tone::Warn, warning)));
+        Ok(notes)
+    }));
+}
+
+/// These may be the last copies of their rows, so it asks for the connection's name, as a purge does for the table's.
+fn confirm_expiry(dest: String, expiry: Expiry, effects: &mut Effects) {
+    let mut notes: Vec<Note> = expiry.warnings().iter().map(|warning| Note::new(Tone::Warn, warning)).collect();
+    let (heading, rows) = expiry.listing();
+    if rows.is_empty() {
+        notes.insert(0, Note::plain(expiry.why_nothing()));
+        return effects.open(Question::new("Nothing to expire", notes));
+    }
+    let [size, date] = [heading[1], heading[2]].map(str::to_lowercase);
+    notes.extend(rows.iter().map(|row| Note::plain(format!("{}: {size} {}, {date} {}", row[0], row[1], row[2]))));
+    let question = Question::new(format!("Delete {} for good?", expiry.summary()), notes);
+    effects.open(question.demanding(Some(dest)).on_yes("delete", |effects| {
+        effects
+            .change(async move |store| expiry.carry_out(store).await.map(|()| format!("deleted {}", expiry.summary())));
+    }));
+}
+
+pub fn expire(dest: String, effects: &mut Effects) {
+    let fields = vec![
+        Field::new(
+            "older_than",
+            "Age that a file's newest row, or the end of a table's month or year, must have, such as 7y",
+        ),
+        Field::new("table", "Only this table's files; for monthly tables, their name without the month"),
+    ];
+    effects.open(FormDialog::new(format!("Expire old archives of {dest}"), fields, move |values, submission| {
+        let dest = dest.clone();
+        submission.carry_out(async move |store| {
+            let text = |key: &str| values.get(key).and_then(Value::as_str).map(str::to_owned);
+            let Some(age) = text("older_than") else { invalid!("older_than is missing") };
+            let age: Age = age.parse().map_err(|error| Invalid(format!("older_than is not valid: {error}")))?;
+            let expiry = Expiry::preview(store, FileArchive { dest: dest.clone(), table: text("table") }, age).await?;
+            Ok(|effects: &mut Effects| confirm_expiry(dest, expiry, effects))
+        });
+    }));
+}

@@ -1,0 +1,115 @@
+//! Expiring an archive's oldest files, or its tables of old months and years.
+
+use anyhow::Result;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use super::files::FileArchive;
+use crate::archive::files;
+use crate::archive::periods::{ExpiringTable, expire_tables, preview_table_expiry};
+use crate::db::{Db, Options, TableName};
+use crate::model::address::Address;
+use crate::model::invalid;
+use crate::model::moment::Moment;
+use crate::model::span::Age;
+use crate::model::text::{bytes, count, counted};
+use crate::store::Store;
+
+/// A preview. Carrying it out deletes exactly what it lists.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Expiry {
+    Files {
+        #[serde(flatten)]
+        seen: files::Expiry,
+        #[serde(skip)]
+        archive: FileArchive,
+    },
+    Tables {
+        cutoff: Date,
+        expiring: Vec<ExpiringTable>,
+        #[serde(skip)]
+        address: Box<Address>,
+        #[serde(skip)]
+        base: TableName,
+    },
+}
+
+async fn open(address: &Address) -> Result<Db> {
+    Ok(Db::connect(address, &Options { label: "expire".to_owned(), ..Options::default() }).await?)
+}
+
+impl Expiry {
+    pub async fn preview(store: &Store, archive: FileArchive, age: Age) -> Result<Self> {
+        let (address, cutoff) =
+            (archive.address(store).await?, age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?);
+        if address.holds_files() {
+            let cutoff = cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string();
+            let seen = files::preview_expiry(&archive.open(store).await?, archive.table.as_deref(), cutoff).await?;
+            return Ok(Self::Files { seen, archive });
+        }
+        let Some(base) = archive.table.as_ref().and_then(|table| TableName::parse(table, address.database())) else {
+            invalid!("table is missing: name the archive without its month or year, as DATABASE.TABLE");
+        };
+        let expiring = preview_table_expiry(&mut open(&address).await?, &base, cutoff.date()).await?;
+        Ok(Self::Tables { cutoff: cutoff.date(), expiring, address: address.into(), base })
+    }
+
+    /// A heading, and a row for each file or table that would go.
+    pub fn listing(&self) -> ([&'static str; 3], Vec<[String; 3]>) {
+        match self {
+            Self::Files { seen, .. } => {
+                let rows = seen.expiring.iter().flat_map(|bundle| {
+                    bundle.files.iter().map(|(path, size)| [path.clone(), bytes(*size), bundle.newest.clone()])
+                });
+                (["FILE", "SIZE", "NEWEST"], rows.collect())
+            }
+            Self::Tables { expiring, .. } => {
+                let rows = expiring.iter().map(|old| [old.table.clone(), count(old.rows), old.ends.to_string()]);
+                (["TABLE", "ABOUT ROWS", "BEFORE"], rows.collect())
+            }
+        }
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        if let Self::Files { seen, .. } = self { &seen.warnings } else { &[] }
+    }
+
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Files { seen, .. } => seen.summary(),
+            Self::Tables { expiring, .. } => counted(expiring.len() as u64, "table"),
+        }
+    }
+
+    pub fn cutoff(&self) -> String {
+        match self {
+            Self::Files { seen, .. } => format!("{} UTC", seen.cutoff),
+            Self::Tables { cutoff, .. } => cutoff.to_string(),
+        }
+    }
+
+    pub fn why_nothing(&self) -> String {
+        match self {
+            Self::Files { .. } => format!("no file can go that is older than {}", self.cutoff()),
+            Self::Tables { .. } => format!("no table's period has ended by {}", self.cutoff()),
+        }
+    }
+
+    /// It connects anew, since a server may have ended a connection that waited for the operator's answer.
+    pub async fn carry_out(&self, store: &Store) -> Result<()> {
+        match self {
+            Self::Files { seen, archive } => {
+                let storage = archive.open(store).await?;
+                // First, so that no deletion goes unrecorded.
+                let detail = format!("{}, older than {}", seen.summary(), seen.cutoff);
+                store.audit("expire files", &storage.locate(""), &detail).await?;
+                files::expire(&storage, seen).await
+            }
+            Self::Tables { expiring, address, base, .. } => {
+                expire_tables(store, &mut open(address).await?, base, expiring).await
+            }
+        }
+    }
+}
