@@ -27,7 +27,7 @@ fn finding(subject: impl Into<String>, result: Result<String>) -> Finding {
 
 fn home(store: &Store) -> Result<String> {
     let root = store.home.root.display();
-    tempfile::tempfile_in(&store.home.root).with_context(|| format!("cannot write in {root}"))?;
+    store.home.check_writable()?;
     let disk = rustix::fs::statvfs(&store.home.root)?;
     let free = disk.f_bavail * disk.f_frsize;
     ensure!(free >= LEAST_FREE_BYTES, "{root} has only {} free", bytes(free));

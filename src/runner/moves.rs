@@ -11,15 +11,18 @@ use crate::model::group::{FleetOptions, Shard};
 use crate::model::invalid;
 use crate::model::limits::MoveOptions;
 use crate::model::minimum_age::MinimumAges;
+use crate::model::run::Status;
 use crate::model::step::{ArchiveStep, RestoreStep, Step};
 use crate::store::Store;
+use crate::store::home::is_locked;
 
 /// The step of an earlier run whose rows a restore brings back, counted from 1.
 async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Result<(usize, ArchiveStep)> {
     let Some((found, job)) = store.run(run).await?.zip(store.definition(run).await?) else {
         invalid!("there is no run {run}")
     };
-    if found.status.is_live() {
+    // No one may have noticed yet that it was lost.
+    if found.status.is_live() && (found.status == Status::Queued || is_locked(&store.home.run(run).lock_path())) {
         bail!("run {run} is still going; wait for it or kill it first");
     }
     let mut archives: Vec<(usize, ArchiveStep)> = (1..)

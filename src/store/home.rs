@@ -43,6 +43,12 @@ impl Home {
         Ok(Self { root: root.canonicalize().with_context(unusable)? })
     }
 
+    /// Writes as much as SQLite needs to open the store.
+    pub fn check_writable(&self) -> Result<()> {
+        let written = tempfile::tempfile_in(&self.root).and_then(|mut file| file.write_all(&[0; 32 << 10]));
+        written.with_context(|| format!("cannot write in {}", self.root.display()))
+    }
+
     pub fn store(&self) -> PathBuf {
         self.root.join(STORE)
     }

@@ -17,7 +17,7 @@ mod schema;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
@@ -59,8 +59,13 @@ impl Store {
             .busy_timeout(Duration::from_secs(20))
             .disable_statement_logging();
         let pool = SqlitePoolOptions::new().max_connections(3).test_before_acquire(false).connect_lazy_with(options);
-        let id =
-            schema::prepare(&pool, &home).await.with_context(|| format!("cannot open the store {}", path.display()))?;
+        // SQLite calls a full or read-only disk an I/O error, or a file that it cannot open.
+        let cause = |error: anyhow::Error| home.check_writable().err().unwrap_or_else(|| anyhow!("{error}"));
+        let prepared = schema::prepare(&pool, &home).await;
+        if prepared.is_err() {
+            pool.close().await;
+        }
+        let id = prepared.map_err(cause).with_context(|| format!("cannot open the store {}", path.display()))?;
         Ok(Self { pool, home: Arc::new(home), id: id.into() })
     }
 

@@ -3,28 +3,31 @@
 use crate::desk::{home_with, job};
 use crate::support::Home;
 
-const PAGES: [&str; 7] = [
-    include_str!("../../docs/jobs.md"),
-    include_str!("../../docs/alerts.md"),
-    include_str!("../../docs/moving-in.md"),
-    include_str!("../../docs/operations.md"),
-    include_str!("../../docs/commands.md"),
-    include_str!("../../docs/fleet.md"),
-    include_str!("../../docs/guard-rails.md"),
-];
+fn page(name: &str) -> String {
+    std::fs::read_to_string(format!("docs/{name}")).unwrap()
+}
+
+/// The code blocks in `language` of every page but those in `except`.
+fn examples(language: &str, except: &[&str]) -> Vec<String> {
+    let names = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names: Vec<String> = names.filter(|name| name.ends_with(".md") && !except.contains(&&**name)).collect();
+    names.sort();
+    let text: String = names.iter().map(|name| page(name)).collect();
+    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
 
 #[test]
 fn every_job_file_in_the_docs_applies() {
     let home = Home::default();
-    for line in ["conn add chat sqlite://chat.db", "conn add history sqlite://history.db", "alert add sms command true"]
-    {
-        home.run(line).exits(0);
+    for name in ["chat", "chat-replica", "history", "history-replica"] {
+        home.run(&format!("conn add {name} mysql://u@127.0.0.1:1/{name}")).exits(0);
     }
-    let inventory = PAGES[5].split("```text\n").nth(1).unwrap().split("```").next().unwrap();
-    home.write("fleet.toml", inventory);
+    home.run("alert add sms command true").exits(0);
+    home.write("fleet.toml", page("fleet.md").split("```text\n").nth(1).unwrap().split("```").next().unwrap());
     home.run("inventory sync fleet.toml --yes").exits(0);
-    let examples = PAGES.iter().flat_map(|page| page.split("```toml\n").skip(1));
-    assert!(examples.map(|example| home.apply(example.split("```").next().unwrap())).count() >= 3);
+    let jobs = examples("toml", &["console.md", "tools.md"]);
+    assert!(jobs.len() >= 3);
+    jobs.iter().for_each(|example| home.apply(example));
 }
 
 #[test]
@@ -35,27 +38,28 @@ fn every_command_and_setting_is_in_the_docs() {
     let commands =
         list.lines().filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
     for command in commands.filter(|command| *command != "help") {
-        assert!(PAGES[4].contains(&format!("`{command}")), "commands.md lacks {command}");
+        assert!(page("commands.md").contains(&format!("`{command}")), "commands.md lacks {command}");
     }
     for setting in home.run("settings --json").json().as_object().unwrap().keys() {
-        assert!(PAGES[3].contains(&format!("`{setting}`")), "operations.md lacks {setting}");
+        assert!(page("operations.md").contains(&format!("`{setting}`")), "operations.md lacks {setting}");
     }
 }
 
 #[test]
 fn every_command_line_in_the_docs_is_understood() {
     let home = Home::default();
-    let blocks = PAGES.iter().flat_map(|page| page.split("```sh\n").skip(1));
-    let text: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
+    let text = examples("sh", &[]).concat().replace("\\\n", "");
     let lines: Vec<&str> = text.lines().filter_map(|line| line.strip_prefix("stowdeck ")).collect();
     assert!(lines.len() > 10);
     // Arguments are read in order, so any that is unknown is refused before `--help` ends the command.
     for line in lines.into_iter().filter(|line| !line.starts_with("pt-archiver")) {
-        let words = line.split(['#', '<', '>', '|']).next().unwrap();
+        let words = shell_words::split(line).unwrap().into_iter();
+        let words = shell_words::join(words.take_while(|word| !["<", "<<<", ">", "|"].contains(&word.as_str())));
         home.run(&format!("{words} --help")).exits(0).says("Usage:");
     }
-    let example = text.split("stowdeck pt-archiver").nth(1).unwrap().replace("\\\n", "");
-    home.run(&format!("pt-archiver {} --save example", example.lines().next().unwrap())).exits(0);
+    for (number, arguments) in text.lines().filter_map(|line| line.strip_prefix("stowdeck pt-archiver")).enumerate() {
+        home.run(&format!("pt-archiver {arguments} --save example-{number}")).exits(0);
+    }
 }
 
 #[test]
@@ -63,7 +67,7 @@ fn every_field_of_a_run_is_in_the_docs() {
     let home = home_with(&job("j", "", "true"));
     let run = home.run("run j --wait --json").exits(0).json();
     for field in [&run, &run["steps"][0]].into_iter().flat_map(|fields| fields.as_object().unwrap().keys()) {
-        assert!(PAGES[4].contains(&format!("`{field}`")), "commands.md lacks {field}");
+        assert!(page("commands.md").contains(&format!("`{field}`")), "commands.md lacks {field}");
     }
 }
 
