@@ -95,6 +95,11 @@ impl End {
         Ok(keys.iter().copied().filter(|key| found.contains(*key)).collect())
     }
 
+    /// Those of `keys` that a row answers to, as it still does when only the key's case has changed.
+    pub async fn answered<'k>(&mut self, table: usize, keys: &[&'k Key]) -> DbResult<HashSet<&'k Key>> {
+        Ok(rows_under(&mut self.db, &self.layouts[table].keys_only(), keys).await?.into_keys().collect())
+    }
+
     /// Deletes exactly `keys`, which this transaction has locked.
     pub async fn delete_exactly(&mut self, table: usize, keys: &[&Key]) -> DbResult<()> {
         let layout = &self.layouts[table];

@@ -77,7 +77,10 @@ async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings
                 .missing
                 .extend(uncopied.iter().filter(|key| !stayed.contains(*key)).map(|key| Problem::missing(table, key)));
         }
-        let remaining: HashSet<&Key> = from.present(table, &copied, Lock::None).await?.into_iter().collect();
+        let mut remaining: HashSet<&Key> = from.present(table, &copied, Lock::None).await?.into_iter().collect();
+        let unexplained = |key: &&Key| !entry.restore && !remaining.contains(key) && !marked.contains(key);
+        let missed: Vec<&Key> = copied.iter().copied().filter(unexplained).collect();
+        remaining.extend(from.answered(table, &missed).await?);
         let (mut spare, mut doubled, mut gone) = (Vec::new(), Vec::new(), Vec::new());
         for key in copied {
             match (remaining.contains(key), marked.contains(key)) {

@@ -74,6 +74,8 @@ pub struct Request {
     pub files: FileRequest,
     /// How long archive runs must leave restored rows alone.
     pub exempt: Option<Duration>,
+    /// Columns of the archive whose values a restore gives up.
+    pub drop_columns: Vec<String>,
     pub minimum_ages: Arc<MinimumAges>,
     /// The file that says where the job's last run was stopped.
     pub bookmark: Option<PathBuf>,

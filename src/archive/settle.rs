@@ -51,7 +51,7 @@ impl Settler<'_> {
             Receiver::Table(to) => to,
             Receiver::Files(to) => {
                 let roots: Vec<&Key> = staying.iter().map(|copy| copy.family.key()).collect();
-                let remaining = self.from.present(0, &roots, Lock::None).await?;
+                let remaining = self.from.answered(0, &roots).await?.into_iter().collect();
                 gates::pass("withdrawing").await;
                 return keeping_alive(&mut self.from.db, to.withdraw(entry, roots, remaining)).await?;
             }
@@ -62,7 +62,7 @@ impl Settler<'_> {
                 .iter()
                 .enumerate()
         {
-            let remaining: HashSet<&Key> = self.from.present(table, owned, Lock::None).await?.into_iter().collect();
+            let remaining = self.from.answered(table, owned).await?;
             vanished
                 .extend(owned.iter().filter(|key| !remaining.contains(*key)).map(|key| Problem::vanished(table, key)));
             spare.push(remaining.into_iter().collect());

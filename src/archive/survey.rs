@@ -16,22 +16,25 @@ pub struct Member {
     /// Unused in a purge.
     pub archive_name: TableName,
     pub archive: Option<Table>,
+    /// The archive's columns that a restore was told to drop.
+    given_up: Vec<String>,
 }
 
 impl Member {
-    /// An archive's own extra column with a default, such as `archived_at`, is bookkeeping and not data.
-    pub fn is_bookkeeping(&self, column: &Column) -> bool {
-        let by_stowdeck = self.archive.as_ref().is_some_and(|table| table.own_mark.is_some());
-        !by_stowdeck
-            && self.production.column(&column.name).is_none()
-            && (column.has_default || column.auto_increment || column.generated)
+    /// A column that production lacks may be one that it has renamed or dropped, so its values are given up only
+    /// when it is named, or is plainly the archive's own bookkeeping, such as `archived_at`.
+    pub fn is_dropped_on_restore(&self, column: &Column) -> bool {
+        let is_stamp = column.has_default && column.is_date() && column.name.to_lowercase().contains("archiv");
+        let is_given_up = self.given_up.contains(&column.name);
+        self.production.column(&column.name).is_none()
+            && (is_given_up || is_stamp || column.auto_increment || column.generated)
     }
 
     /// The columns whose values travel: all that the side being emptied has.
     fn travelling(&self, direction: Direction) -> Vec<Column> {
         match &self.archive {
             Some(archive) if direction == Direction::Restore => {
-                let data = archive.columns.iter().filter(|column| !self.is_bookkeeping(column));
+                let data = archive.columns.iter().filter(|column| !self.is_dropped_on_restore(column));
                 data.map(|column| self.production.column(&column.name).unwrap_or(column).clone()).collect()
             }
             _ => self.production.columns.clone(),
@@ -78,7 +81,7 @@ fn member(production: Table, link: Option<Link>) -> Result<Member> {
             production.name
         );
     };
-    Ok(Member { archive_name: production.name.clone(), archive: None, production, key, link })
+    Ok(Member { archive_name: production.name.clone(), archive: None, given_up: Vec::new(), production, key, link })
 }
 
 /// How `child` hangs from one of `members`, if it does from any of those found so far.
@@ -209,6 +212,8 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
             }
         }
         narrow_to_shard(db, request.shard.as_deref(), member)?;
+        let named = request.drop_columns.iter().filter_map(|name| member.archive.as_ref()?.column(name));
+        member.given_up = named.map(|column| column.name.clone()).collect();
     }
     Ok(())
 }

@@ -32,11 +32,13 @@ pub enum Message {
     Leave,
 }
 
+type OnEdited = Box<dyn FnOnce(Result<String>, &mut Effects)>;
+
 /// What needs the terminal or the process, which only the loop has.
 pub enum Errand {
     Copy(String),
     /// Opens text in the user's editor, and passes on what they saved.
-    Edit(String, Box<dyn FnOnce(Result<String>, &mut Effects)>),
+    Edit(String, OnEdited),
     Redraw,
     Suspend,
     Quit {

@@ -175,6 +175,10 @@ pub trait Dialect: Send + Sync {
     fn widens(&self, from: &Column, to: &Column) -> bool;
     /// Whether values that differ in `from` also compare as different in `to`.
     fn tells_apart(&self, from: &Column, to: &Column) -> bool;
+    /// Whether `=` between the two finds the rows that a foreign key's cascade would.
+    fn joins_as_a_key(&self, _parent: &Column, _child: &Column) -> bool {
+        true
+    }
 }
 
 #[async_trait]

@@ -74,8 +74,15 @@ impl Db {
             Some(ColumnFormat::Milliseconds) => {
                 between((PLAUSIBLE_SECONDS.start * 1000).to_string(), (cutoff.unix * 1000).to_string())
             }
-            Some(ColumnFormat::Yyyymmdd) if column.kind == Kind::Text => {
-                between(dialect.text("10000101"), dialect.text(&day))
+            // Text in another form, such as 2026-12-26, would sort among the old dates.
+            Some(ColumnFormat::Yyyymmdd) if matches!(column.kind, Kind::Text | Kind::Dynamic) => {
+                let others =
+                    (0..10).fold(format!("TRIM({name})"), |rest, digit| format!("REPLACE({rest}, '{digit}', '')"));
+                let range = match column.kind {
+                    Kind::Dynamic => between("10000101".to_owned(), day),
+                    _ => between(dialect.text("10000101"), dialect.text(&day)),
+                };
+                format!("{range} AND TRIM({name}) LIKE '________' AND LENGTH({others}) = 0")
             }
             Some(ColumnFormat::Yyyymmdd) => between("10000101".to_owned(), day),
             // Text in another form, such as 01/02/2026, would sort among the old dates.

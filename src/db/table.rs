@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::SHARD_COLUMN;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub database: String,
@@ -158,6 +160,17 @@ pub struct Table {
 pub(super) const OWN_MARK: &str = "stowdeck archive";
 
 impl Table {
+    /// A column of this archive that `source` no longer has, and that may be its new `column` under an old name.
+    pub fn former_name_of(&self, source: &Table, column: &Column) -> Option<&str> {
+        let is_gone = |own: &&Column| source.column(&own.name).is_none() && own.name != SHARD_COLUMN;
+        self.columns.iter().filter(is_gone).find(|own| own.kind == column.kind).map(|own| own.name.as_str())
+    }
+
+    /// What this archive's rows get in a column that `source` has gained. A renamed column's NULL must stay one.
+    pub fn backfill<'a>(&self, source: &Table, column: &'a Column) -> Option<&'a String> {
+        column.backfill.as_ref().filter(|_| !column.nullable || self.former_name_of(source, column).is_none())
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| same_name(&column.name, name))
     }

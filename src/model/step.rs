@@ -112,6 +112,10 @@ pub struct RestoreStep {
     /// Keep archive runs away from the restored rows for this long, such as 30d
     #[arg(long, value_name = "SPAN")]
     pub exempt: Option<Span>,
+    /// Column of an archive table that production lacks, and whose values may be given up
+    #[arg(long, value_name = "COLUMN")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub drop_column: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
     pub fleet: FleetOptions,

@@ -67,7 +67,10 @@ impl Forecast {
         starts.iter_mut().skip(((now.0 - start.0) / MINUTE_MS) as usize).for_each(|count| *count += steady_starts);
         let busy = changes[..MINUTES]
             .iter()
-            .scan(steady_busy, |level, change| Some(*level += change).map(|()| *level))
+            .scan(steady_busy, |level, change| {
+                *level += change;
+                Some(*level)
+            })
             .collect();
         Self { start, starts, busy }
     }

@@ -142,6 +142,7 @@ pub(super) async fn request_on(
             options: step.options.clone(),
             files: FileRequest { options: step.files.clone(), ..files },
             exempt: None,
+            drop_columns: Vec::new(),
             minimum_ages,
             bookmark: None,
         }),
@@ -170,6 +171,7 @@ pub(super) async fn request_on(
                     ..files
                 },
                 exempt: step.exempt.map(|span| span.0),
+                drop_columns: step.drop_column,
                 minimum_ages,
                 bookmark: None,
             })

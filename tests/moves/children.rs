@@ -45,6 +45,16 @@ fn children_that_come_change_or_go_after_the_copy_are_seen_under_lock(ends: Ends
     assert_eq!(scene.dest.table("notes"), "100|10|new 200|20|late");
 }
 
+fn a_declared_link_must_name_both_ends_of_the_foreign_key(ends: Ends) {
+    let scene = ends.scene(
+        "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, due INT, number INT NOT NULL UNIQUE);
+         CREATE TABLE items (id INT NOT NULL PRIMARY KEY, of_t INT, FOREIGN KEY (of_t) REFERENCES t (number) ON DELETE CASCADE);
+         CREATE INDEX by_t ON items (of_t); INSERT INTO t VALUES (1, 1, 1001); INSERT INTO items VALUES (10, 1001)",
+    );
+    scene.refuses("--where due=1 --child items(of_t)=t(id)", "(number) by (of_t), which is not the one link");
+    scene.archive("--where due=1 --child items(of_t)=t(number)").exits(0).moved(2);
+}
+
 fn a_conflict_in_a_grandchild_keeps_its_whole_family(ends: Ends) {
     let scene = shop(ends);
     scene.archive("--where 1=0 --child notes --child items").exits(0);
@@ -110,6 +120,7 @@ fn a_job_file_copies_moves_and_restores_a_family(ends: Ends) {
 
 scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_job_file_copies_moves_and_restores_a_family,
+    a_declared_link_must_name_both_ends_of_the_foreign_key,
     a_family_leaves_in_one_transaction_and_comes_back_parents_first,
     children_that_come_change_or_go_after_the_copy_are_seen_under_lock,
     a_conflict_in_a_grandchild_keeps_its_whole_family,

@@ -54,6 +54,30 @@ fn its_own_table_follows_added_and_dropped_columns(ends: Ends) {
     scene.holds("1|1|a 3|0|c", "2|1|b|8");
 }
 
+fn a_restore_gives_up_only_bookkeeping_and_the_columns_that_are_named(ends: Ends) {
+    let columns = "id INT PRIMARY KEY, due INT, v VARCHAR(20) DEFAULT 'x', archived_at DATE DEFAULT '2020-01-01'";
+    let scene = with_archive(ends, columns, "SELECT 1");
+    scene.archive(DUE).exits(0);
+    scene.restore("--where id=1").exits(0).says("archived_at is not in");
+    scene.source.execute("ALTER TABLE t RENAME COLUMN v TO w");
+    scene.restore(DUE).exits(3).left(&["id=2 altered v"]);
+    scene.holds("1|1|a 3|0|c", "2|1|b|2020-01-01");
+    scene.restore(&format!("{DUE} --drop-column V")).exits(0);
+    scene.holds("1|1|a 2|1|NULL 3|0|c", "");
+}
+
+fn a_null_in_a_renamed_column_does_not_become_its_default(ends: Ends) {
+    let scene = ends.scene(
+        "CREATE TABLE t (id INT NOT NULL PRIMARY KEY); ALTER TABLE t ADD COLUMN v VARCHAR(5) DEFAULT 'x';
+         INSERT INTO t VALUES (1, NULL), (2, 'y')",
+    );
+    scene.archive("--where id=1").exits(0);
+    scene.source.execute("ALTER TABLE t RENAME COLUMN v TO w");
+    scene.archive("--where id=2").exits(0).says("if it is v renamed");
+    scene.restore("--where 1=1").exits(0);
+    scene.holds("1|NULL 2|y", "");
+}
+
 fn a_dest_whose_key_cannot_find_each_row_is_refused(ends: Ends) {
     with_archive(ends, "id INT, due INT, v VARCHAR(20)", "SELECT 1").refuses(DUE, "no index on the source's key");
     let scene =
@@ -85,6 +109,8 @@ scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_key_with_other_values_is_a_conflict_and_an_equal_one_is_the_copy,
     an_equal_copy_that_the_run_did_not_write_is_never_withdrawn,
     a_clash_on_another_unique_key_leaves_both,
+    a_restore_gives_up_only_bookkeeping_and_the_columns_that_are_named,
+    a_null_in_a_renamed_column_does_not_become_its_default,
     columns_may_be_in_another_order_with_an_extra_one,
     a_missing_column_is_refused_with_an_alter_that_works,
     its_own_table_follows_added_and_dropped_columns,

@@ -98,3 +98,18 @@ fn statistics_that_call_the_table_empty_cause_no_scan(ends: Ends) {
 }
 
 scenarios!([mariadb, mysql84]: [statistics_that_call_the_table_empty_cause_no_scan]);
+
+fn text_that_only_sorts_among_old_days_is_not_old(ends: Ends) {
+    let scene = ends.scene(&format!(
+        "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, day CHAR(10));
+         INSERT INTO t SELECT n, CASE n WHEN 20 THEN '2020-12-26' WHEN 21 THEN '12/31/99' WHEN 22 THEN '15' ELSE '20200101' END FROM {}",
+        numbers(40)
+    ));
+    scene.archive("--column day --column-format yyyymmdd --older-than 30d").exits(0).moved(37);
+}
+
+mod on_every_engine {
+    use super::text_that_only_sorts_among_old_days_is_not_old;
+
+    scenarios!([mariadb, mysql84, postgres, sqlite]: [text_that_only_sorts_among_old_days_is_not_old]);
+}

@@ -97,6 +97,22 @@ mod on_servers {
     use super::*;
     use crate::support::wait_until;
 
+    fn a_key_that_only_changes_case_has_not_vanished(ends: Ends) {
+        for crashes in [false, true] {
+            let scene =
+                ends.scene("CREATE TABLE t (id VARCHAR(9) PRIMARY KEY, due INT); INSERT INTO t VALUES ('bob', 1)");
+            let run = scene.held_at("verified", "archive", DUE);
+            scene.source.execute("UPDATE t SET id = 'Bob'");
+            if crashes {
+                scene.kill(run, "verified");
+            } else {
+                scene.finish(run, "verified").exits(0).left(&[]);
+            }
+            scene.archive(DUE).exits(0).left(&[]);
+            scene.holds("", "Bob|1");
+        }
+    }
+
     fn a_moving_cutoff_deletes_only_what_was_copied(ends: Ends) {
         let scene = ends.scene(
             "CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP(3) NULL);
@@ -174,6 +190,7 @@ mod on_servers {
         a_table_converted_to_another_character_set_during_the_run_keeps_its_text,
         a_table_that_loses_its_transactions_during_the_run_stops_it,
         a_row_that_left_with_an_earlier_batch_is_no_conflict,
+        a_key_that_only_changes_case_has_not_vanished,
         a_moving_cutoff_deletes_only_what_was_copied,
         a_locked_row_stays_and_the_rest_move,
         a_delete_locks_its_own_rows_and_no_others,

@@ -146,3 +146,35 @@ fn a_subscriber_is_refused_and_weak_commits_are_named() {
     scene.dest.execute("ALTER SUBSCRIPTION follows SET (slot_name = NONE); DROP SUBSCRIPTION follows");
     scene.archive(DUE).exits(0).moved(1);
 }
+
+#[test]
+fn a_link_is_refused_unless_a_join_finds_what_its_cascade_would() {
+    for (parent, child, moves) in [
+        ("char(8)", "text", false),
+        ("varchar(8)", "char(8)", false),
+        ("char(8)", "varchar(8)", true),
+        ("char(8)", "char(9)", true),
+    ] {
+        let scene = Ends::postgres().scene(&format!(
+            "CREATE TABLE t (code {parent} PRIMARY KEY, due int);
+             CREATE TABLE items (id int PRIMARY KEY, code {child} REFERENCES t ON DELETE CASCADE); CREATE INDEX ON items (code);
+             INSERT INTO t VALUES ('AB', 1); INSERT INTO items VALUES (1, 'AB'), (2, 'AB      ')"
+        ));
+        if moves {
+            scene.archive("--where due=1 --child items").exits(0).moved(3);
+        } else {
+            scene.refuses("--where due=1 --child items", "a child could be missed");
+        }
+    }
+}
+
+#[test]
+fn archived_bytes_are_not_respelled_when_the_source_turns_them_to_text() {
+    let scene =
+        Ends::postgres().scene("CREATE TABLE t (id int PRIMARY KEY, v bytea); INSERT INTO t VALUES (1, 'a'), (2, 'b')");
+    scene.archive("--where id=1").exits(0);
+    scene.source.execute("ALTER TABLE t ALTER v TYPE text USING convert_from(v, 'UTF8')");
+    scene.archive("--where id=2").exits(0);
+    scene.restore("--where true").exits(0);
+    scene.holds("1|a 2|b", "");
+}

@@ -19,7 +19,7 @@ fn examples(language: &str, except: &[&str]) -> Vec<String> {
 #[test]
 fn every_job_file_in_the_docs_applies() {
     let home = Home::default();
-    for name in ["chat", "chat-replica", "history", "history-replica"] {
+    for name in ["chat", "chat-replica", "chat-standby", "history", "history-standby"] {
         home.run(&format!("conn add {name} mysql://u@127.0.0.1:1/{name}")).exits(0);
     }
     home.run("alert add sms command true").exits(0);
@@ -55,7 +55,7 @@ fn every_command_line_in_the_docs_is_understood() {
     for line in lines.into_iter().filter(|line| !line.starts_with("pt-archiver")) {
         let words = shell_words::split(line).unwrap().into_iter();
         let words = shell_words::join(words.take_while(|word| !["<", "<<<", ">", "|"].contains(&word.as_str())));
-        home.run(&format!("{words} --help")).exits(0).says("Usage:");
+        home.run(&format!("{words} --help")).exits(0).says(if line == "--version" { "stowdeck " } else { "Usage:" });
     }
     for (number, arguments) in text.lines().filter_map(|line| line.strip_prefix("stowdeck pt-archiver")).enumerate() {
         home.run(&format!("pt-archiver {arguments} --save example-{number}")).exits(0);

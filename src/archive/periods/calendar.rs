@@ -110,8 +110,10 @@ impl Calendar {
             }
         };
         if let Some((files, step)) = &request.selection.moved_by {
-            let has_keys = |period: &Period| Ok(files.in_period(*period).moved::<PackedKeys>(*step)?.next().is_some());
-            periods.retain(|period| has_keys(period).unwrap_or_else(|_: anyhow::Error| true));
+            // A list that cannot be read stays, so that the move reports why.
+            periods.retain(|period| {
+                files.in_period(*period).moved::<PackedKeys>(*step).map_or(true, |mut keys| keys.next().is_some())
+            });
         }
         // An interrupted period goes first, since only a move into the same tables can finish its delete.
         let journal = Journal::load(home, &Journal::name(production.server(), &root.name)).ok();

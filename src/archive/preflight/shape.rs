@@ -5,6 +5,10 @@ use anyhow::Result;
 use super::{Subject, Verdict};
 use crate::db::Column;
 
+fn with_collation(column: &Column) -> String {
+    format!("{} {}", column.declared, column.collation.as_deref().unwrap_or_default()).trim().to_owned()
+}
+
 pub fn index(subject: &mut Subject<'_>) -> Verdict {
     let (Some(filter), Some(walk)) = (subject.filter, subject.walk) else { return Verdict::Pass };
     if walk.is_narrowed() {
@@ -29,7 +33,8 @@ pub fn index(subject: &mut Subject<'_>) -> Verdict {
 pub fn children(subject: &mut Subject<'_>) -> Verdict {
     let members = subject.members;
     let (db, tables) = subject.emptied();
-    for (link, table) in members.iter().zip(tables).filter_map(|(member, table)| Some((member.link.as_ref()?, table))) {
+    for (link, table) in members.iter().zip(&tables).filter_map(|(member, table)| Some((member.link.as_ref()?, table)))
+    {
         let parent = &members[link.parent].production;
         if !parent
             .indexes
@@ -40,6 +45,18 @@ pub fn children(subject: &mut Subject<'_>) -> Verdict {
             return Verdict::Refuse(format!(
                 "{columns} is not unique in {}, so a row of {} could have two parents",
                 parent.name, table.name
+            ));
+        }
+        let linked = link.parent_columns.iter().zip(&link.columns);
+        let mut linked = linked.filter_map(|(parents, own)| tables[link.parent].column(parents).zip(table.column(own)));
+        if let Some((parents, own)) = linked.find(|(parents, own)| !db.engine.dialect().joins_as_a_key(parents, own)) {
+            return Verdict::Refuse(format!(
+                "{} is {} in {}, and its parent's {} is {}, so a child could be missed; give it the parent's type",
+                own.name,
+                with_collation(own),
+                table.name,
+                parents.name,
+                with_collation(parents)
             ));
         }
         if table.index_starting_with(&link.columns).is_none() {
@@ -63,13 +80,18 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
         for column in &from.columns {
             let name = &column.name;
             match to.column(name) {
-                None if follows_source => {}
-                None if member.is_bookkeeping(column) => {
+                None if follows_source => {
+                    warnings.extend(to.former_name_of(from, column).map(|old| {
+                        format!("{name} is added to {}; if it is {old} renamed, rename it there too", to.name)
+                    }))
+                }
+                None if member.is_dropped_on_restore(column) => {
                     warnings.push(format!("{name} is not in {}, and is dropped", to.name))
                 }
-                None if restore => {
-                    warnings.push(format!("{name} is not in {}, so rows with a value in it stay", to.name))
-                }
+                None if restore => warnings.push(format!(
+                    "{name} is not in {}, so rows with a value in it stay; drop_column gives its values up",
+                    to.name
+                )),
                 None => {
                     let remedy = db.engine.archive_ddl(from, &[], &to.name, Some(to)).await?.join("; ");
                     return Ok(Verdict::Refuse(format!("the dest {} lacks the column {name}; run {remedy}", to.name)));
@@ -125,14 +147,11 @@ pub fn key(subject: &Subject<'_>) -> Verdict {
             // A copy whose key was altered on the way could never be found again, and so never withdrawn.
             let will_widen = archive.own_mark.is_some() && dialect.widens(theirs, ours);
             if !(dialect.fits(ours, theirs) || will_widen) || !dialect.tells_apart(ours, theirs) {
-                let shown = |column: &Column| {
-                    format!("{} {}", column.declared, column.collation.as_deref().unwrap_or_default()).trim().to_owned()
-                };
                 return Verdict::Refuse(format!(
                     "the key column {} is {} in the source and {} in the dest {name}, where two keys could become one; give it the source's type",
                     ours.name,
-                    shown(ours),
-                    shown(theirs)
+                    with_collation(ours),
+                    with_collation(theirs)
                 ));
             }
         }

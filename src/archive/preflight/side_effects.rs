@@ -1,10 +1,16 @@
 //! What else happens when rows come and go.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::{Subject, Verdict};
 use crate::archive::request::Direction;
 use crate::db::{Db, DbResult, Link, TableName};
+
+fn pairs(columns: &[String], parent_columns: &[String]) -> BTreeSet<[String; 2]> {
+    columns.iter().zip(parent_columns).map(|(own, parents)| [own.to_lowercase(), parents.to_lowercase()]).collect()
+}
 
 /// A foreign key into the family that is not one of its own links.
 pub async fn stray_reference(db: &mut Db, family: &[(&TableName, Option<&Link>)]) -> DbResult<Option<String>> {
@@ -13,16 +19,14 @@ pub async fn stray_reference(db: &mut Db, family: &[(&TableName, Option<&Link>)]
             let from = &reference.from;
             let is_link = |link: &Link| {
                 link.parent == place
-                    && link
-                        .columns
-                        .iter()
-                        .map(|name| name.to_lowercase())
-                        .eq(reference.columns.iter().map(|name| name.to_lowercase()))
+                    && pairs(&link.columns, &link.parent_columns)
+                        == pairs(&reference.columns, &reference.parent_columns)
             };
             return Ok(Some(match family.iter().find(|(member, _)| *member == from) {
                 Some((_, Some(link))) if is_link(link) => continue,
                 Some(_) => format!(
-                    "{from} references {name} by ({}), which is not the one link that makes it a child, so a delete could reach rows outside the family",
+                    "{from} references {name} ({}) by ({}), which is not the one link that makes it a child, so a delete could reach rows outside the family",
+                    reference.parent_columns.join(", "),
                     reference.columns.join(", ")
                 ),
                 None => format!(

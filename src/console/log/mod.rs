@@ -163,7 +163,7 @@ impl LogViewer {
     }
 
     fn find(&mut self, needle: Option<Needle>, backwards: bool, effects: &mut Effects) {
-        self.jump(Goal::Find { from: self.place(), backwards, needle }, effects);
+        self.jump(Goal::Find { from: self.place(), backwards, needle: needle.map(Box::new) }, effects);
     }
 
     fn scroll(&mut self, action: Action, effects: &mut Effects) {

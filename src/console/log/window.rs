@@ -24,7 +24,7 @@ pub enum Goal {
     Find {
         from: u64,
         backwards: bool,
-        needle: Option<Needle>,
+        needle: Option<Box<Needle>>,
     },
 }
 
@@ -81,7 +81,7 @@ impl Reading {
         let place = match goal {
             Goal::End => Some(file.size),
             Goal::At(place) => Some(*place),
-            Goal::Find { from, backwards, needle } => self.find(&file, *from, *backwards, needle.as_ref())?,
+            Goal::Find { from, backwards, needle } => self.find(&file, *from, *backwards, needle.as_deref())?,
         };
         let Some(place) = place else { return Ok(None) };
         let mut lines = self.collect(&file, (0, place), true, REACH, |_| true)?;

@@ -115,7 +115,7 @@ impl Target<'_> {
         for column in &source.columns {
             let definition = self.column(source, column);
             let takes_default = !["text", "blob", "json"].iter().any(|kind| base_type(column).ends_with(kind));
-            match (existing.column(&column.name), column.backfill.as_ref().filter(|_| takes_default)) {
+            match (existing.column(&column.name), existing.backfill(source, column).filter(|_| takes_default)) {
                 // Rows archived earlier get the value that the source gave its own, so that they can go back.
                 // Later rows must not get it, should the source drop the column again.
                 (None, Some(value)) => {

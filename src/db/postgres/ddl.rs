@@ -40,7 +40,7 @@ impl Postgres {
     pub(super) fn follow(&self, source: &Table, existing: &Table) -> Option<String> {
         let (mut changes, mut afterwards) = (Vec::new(), Vec::new());
         for column in &source.columns {
-            match (existing.column(&column.name), &column.backfill) {
+            match (existing.column(&column.name), existing.backfill(source, column)) {
                 // Rows archived earlier get the value that the source gave its own, so that they can go back.
                 // Later rows must not get it, should the source drop the column again.
                 (None, Some(value)) => {

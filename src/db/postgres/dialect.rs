@@ -216,4 +216,8 @@ impl Dialect for PostgresDialect {
     fn tells_apart(&self, from: &Column, to: &Column) -> bool {
         types::tells_apart(from, to)
     }
+
+    fn joins_as_a_key(&self, parent: &Column, child: &Column) -> bool {
+        types::joins_as_a_key(parent, child)
+    }
 }

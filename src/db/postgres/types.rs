@@ -116,13 +116,25 @@ pub fn fits(from: &Column, to: &Column) -> bool {
 }
 
 pub fn widens(from: &Column, to: &Column) -> bool {
-    !fits(to, from) && (grows(from, to) || (archived(to) == "text" && from.kind.is_akin_to(Kind::Text)))
+    // Bytes cast to text become their hexadecimal spelling.
+    let keeps_its_text = from.kind.is_akin_to(Kind::Text) && from.kind != Kind::Binary;
+    !fits(to, from) && (grows(from, to) || (archived(to) == "text" && keeps_its_text))
 }
 
 pub fn tells_apart(from: &Column, to: &Column) -> bool {
     let exact = matches!(base_type(to).as_str(), "text" | "character varying") || to.kind == Kind::Integer;
     let numbers = from.kind == Kind::Integer && to.kind == Kind::Decimal;
     (to.collation.is_none() || to.collation == from.collation) && (exact || numbers || base_type(from) == base_type(to))
+}
+
+/// A foreign key compares in the parent's type and collation, while `=` between two types may pick either.
+pub fn joins_as_a_key(parent: &Column, child: &Column) -> bool {
+    let is_exact = |column: &Column| matches!(column.kind, Kind::Integer | Kind::Decimal);
+    let alike = match (base_type(parent).as_str(), base_type(child).as_str()) {
+        ("text" | "character varying", "text" | "character varying") | ("character", "character varying") => true,
+        (ours, theirs) => ours == theirs || (is_exact(parent) && is_exact(child)),
+    };
+    alike && parent.collation == child.collation
 }
 
 #[cfg(test)]

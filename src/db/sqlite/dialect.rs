@@ -81,7 +81,8 @@ impl SqliteDialect {
 
     pub fn follow(&self, source: &Table, existing: &Table) -> Vec<String> {
         let add = |column: &Column| {
-            let backfill = column.backfill.as_ref().map(|value| format!(" DEFAULT {value}")).unwrap_or_default();
+            let backfill =
+                existing.backfill(source, column).map(|value| format!(" DEFAULT {value}")).unwrap_or_default();
             format!("ALTER TABLE {} ADD COLUMN {}{backfill}", self.table(&existing.name), self.column(column))
         };
         source.columns.iter().filter(|column| existing.column(&column.name).is_none()).map(add).collect()
