@@ -51,7 +51,7 @@ fn fits(format: ColumnFormat, value: &str) -> bool {
         ColumnFormat::Milliseconds => {
             whole.is_some_and(|milliseconds| PLAUSIBLE_SECONDS.contains(&(milliseconds / 1000)))
         }
-        ColumnFormat::Yyyymmdd => value.len() == 8 && Date::strptime("%Y%m%d", value).is_ok(),
+        ColumnFormat::Yyyymmdd => value.trim_end().len() == 8 && Date::strptime("%Y%m%d", value.trim_end()).is_ok(),
         ColumnFormat::Text => value.get(..10).is_some_and(|date| Date::strptime("%Y-%m-%d", date).is_ok()),
     }
 }

@@ -49,9 +49,13 @@ pub fn judge(source: &Database, dest: &Database, reports: &Reports) -> Verdict {
     let (sides, born) = ([source, dest].map(|database| by_birth(database, "t")), by_birth(source, "truth"));
     assert!(sides.iter().flat_map(HashMap::keys).all(|birth| born.contains_key(birth)), "a row that no one wrote");
     let mut verdict = Verdict::default();
-    for (birth, last) in by_birth(source, "truth WHERE alive = 1") {
-        let (id, found) = (last.split('|').next().unwrap(), sides.each_ref().map(|side| side.get(&birth)));
-        assert!(found.contains(&Some(&last)), "lost or damaged: {last} is {found:?} in the source and the dest");
+    let alive = by_birth(source, "truth WHERE alive = 1");
+    let versions = |birth: &String| sides.each_ref().map(|side| side.get(birth));
+    let lost = alive.iter().filter(|(birth, last)| !versions(birth).contains(&Some(last)));
+    let lost: Vec<String> = lost.map(|(birth, last)| format!("{birth}|{last} is {:?}", versions(birth))).collect();
+    assert!(lost.is_empty(), "lost or damaged, with what the source and the dest hold: {lost:#?}");
+    for (birth, last) in alive {
+        let (id, found) = (last.split('|').next().unwrap(), versions(&birth));
         if !found.contains(&None) {
             assert!(reports.say(id, "in_doubt"), "on both sides and not reported as in doubt: {last} is {found:?}");
             verdict.in_doubt.insert(birth);

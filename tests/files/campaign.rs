@@ -168,9 +168,11 @@ fn judge(archive: &Archive, reports: &Reports, has_only_archived: bool) -> oracl
     if !rows.is_empty() {
         dest.execute(&format!("INSERT INTO filed VALUES {}", rows.join(",")));
     }
+    // MariaDB's CREATE TABLE … IGNORE SELECT can drop another row along with a duplicate, so the copies are ranked.
     dest.execute(&format!(
-        "CREATE TABLE t (PRIMARY KEY (birth)) IGNORE SELECT filed.* FROM filed LEFT JOIN {}.truth USING (birth)
-         ORDER BY (filed.due, filed.amount, filed.note) <=> (truth.due, truth.amount, truth.note) DESC",
+        "CREATE TABLE t (KEY (birth)) SELECT * FROM (SELECT filed.*, ROW_NUMBER() OVER (PARTITION BY birth
+            ORDER BY (filed.due, filed.amount, filed.note) <=> (truth.due, truth.amount, truth.note) DESC) AS place
+         FROM filed LEFT JOIN {}.truth USING (birth)) ranked WHERE place = 1",
         source.name
     ));
     let on_both_sides = dest.rows(&format!("SELECT t.id FROM t JOIN {}.t AS live USING (birth)", source.name));

@@ -29,7 +29,7 @@ fn columns_may_be_in_another_order_with_an_extra_one(ends: Ends) {
     let scene = with_archive(ends, "v VARCHAR(40), note INT DEFAULT 5, due BIGINT, id INT PRIMARY KEY", "SELECT 1");
     scene.archive(DUE).exits(0);
     scene.holds("3|0|c", "a|5|1|1 b|5|1|2");
-    scene.restore(DUE).exits(0);
+    scene.restore(&format!("{DUE} --drop-column note")).exits(0);
     scene.holds("1|1|a 2|1|b 3|0|c", "");
 }
 

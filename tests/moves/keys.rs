@@ -60,7 +60,8 @@ mod on_servers {
     fn an_index_with_ties_and_nulls_is_walked_to_its_end(ends: Ends) {
         let scene = ends.scene(
             "CREATE TABLE t (id INT PRIMARY KEY, state INT, at INT, KEY (state, at));
-             INSERT INTO t VALUES (1, 2, NULL), (2, 2, 5), (3, 2, NULL), (4, 2, 5), (5, 1, 9), (6, 3, 1), (7, NULL, 1)",
+             INSERT INTO t VALUES (1, 2, NULL), (2, 2, 5), (3, 2, NULL), (4, 2, 5), (5, 1, 9), (6, 3, 1), (7, NULL, 1);
+             ANALYZE TABLE t",
         );
         scene.archive("--where 'state IN (1, 2)' --batch-rows 1").exits(0).says("state (state, at)").moved(5);
         assert_eq!(scene.source.table("t"), "6|3|1 7|NULL|1");

@@ -149,6 +149,10 @@ impl Home {
 impl Drop for Home {
     /// Daemons and runs are detached, so they are ended through the product.
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.folder.disable_cleanup(true);
+            println!("the home is kept in {}", self.folder.path().display());
+        }
         if !self.root().join("store.db").exists() {
             return;
         }
