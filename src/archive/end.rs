@@ -1,8 +1,7 @@
 //! One end of a move: a connection, its tables, and for an archive the marker that guards its writes.
 
-use std::collections::{HashMap, HashSet};
-
 use anyhow::{Result, bail};
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::probe::Probe;
 use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Row};

@@ -1,10 +1,10 @@
 //! What a move's stages share and what outlives a reconnect: the journal, the cursor, and the report.
 
-use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use foldhash::HashSet;
 
 use super::end::End;
 use super::family::Family;
@@ -97,9 +97,9 @@ impl Ledger {
         let now = Instant::now();
         let state = State {
             cursor: Cursor::Start,
-            in_flight: HashSet::new(),
+            in_flight: HashSet::default(),
             batches_in_flight: 0,
-            doubted: HashSet::new(),
+            doubted: HashSet::default(),
             taken: spent.taken,
             last_progress: now,
             pace: Pace::new(&request.options),

@@ -58,8 +58,10 @@ impl Pace {
         // A batch that was small for another reason says little about a full one.
         if families as f64 * 4.0 >= self.by_lock_time || held > target {
             let most = limits.batch_rows.unwrap_or(MOST_ROWS) as f64;
-            self.by_lock_time =
-                (0.6 * self.by_lock_time + 0.4 * ideal.min(3.0 * self.by_lock_time)).min(most).max(FEWEST_ROWS);
+            // It grows more warily than it shrinks, since a busy server's lock times vary by half from batch to batch.
+            let share = if ideal < self.by_lock_time { 0.5 } else { 0.12 };
+            let step = share * (ideal.min(5.0 * self.by_lock_time) - self.by_lock_time);
+            self.by_lock_time = (self.by_lock_time + step).min(most).max(FEWEST_ROWS);
         }
     }
 
@@ -103,7 +105,7 @@ mod tests {
     fn batches_settle_at_the_lock_time_within_their_caps() {
         let (mut pace, limits) = (Pace::new(&MoveOptions::default()), Limits::default());
         let mut settle = |microseconds_per_row: u64| {
-            for _ in 0..30 {
+            for _ in 0..60 {
                 let rows = pace.batch_rows(&limits);
                 pace.note_lock(&limits, rows, Duration::from_micros(rows as u64 * microseconds_per_row));
             }

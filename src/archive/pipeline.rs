@@ -157,7 +157,8 @@ pub async fn run(Stages { ledger, reader, mut from, to, members, filter, table_i
     }
     let to = Arc::new(to);
     let (to_copier, from_reader) = mpsc::channel(1);
-    let (to_settler, mut from_copier) = mpsc::channel(1);
+    // The dest is the slowest stage, so one slow delete should not idle it.
+    let (to_settler, mut from_copier) = mpsc::channel(2);
     let mut stages = JoinSet::new();
     stages.spawn(read(ledger.clone(), reader, doubts, to_copier));
     stages.spawn(copy(ledger.clone(), to.clone(), from_reader, to_settler));

@@ -1,10 +1,11 @@
 //! Step 1 of a batch: waits until the limits allow another, and reads it without locks.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use foldhash::HashSet;
 
 use super::family::{Family, gather, read_by_key};
 use super::hold::Waiter;
@@ -50,7 +51,7 @@ pub enum Next {
 enum Source {
     /// `fence` ends the stretch that is being read.
     Walk {
-        walk: Walk,
+        walk: Box<Walk>,
         after: Option<Row>,
         fence: Option<Row>,
         found_in_stretch: u64,
@@ -100,7 +101,7 @@ impl Reader {
         };
         let source = match (walk, &ledger.request.selection.moved_by) {
             (Some(walk), _) => Source::Walk {
-                walk,
+                walk: walk.into(),
                 after: if let Cursor::After(position) = cursor { Some(position) } else { None },
                 fence: None,
                 found_in_stretch: 0,
@@ -253,7 +254,8 @@ impl Reader {
         if ledger.context.meter.counters().left > 0 {
             return Ok(false);
         }
-        (self.replica, self.source) = (None, Source::Walk { walk, after: None, fence: None, found_in_stretch: 0 });
+        (self.replica, self.source) =
+            (None, Source::Walk { walk: walk.into(), after: None, fence: None, found_in_stretch: 0 });
         Ok(true)
     }
 

@@ -1,9 +1,9 @@
 //! Step 5 of a batch: the one place where a move deletes from the side that it empties.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 use super::copier::Verified;
 use super::end::End;

@@ -1,9 +1,9 @@
 //! Takes a verified batch to its end: delete, withdraw spare copies, try changed rows again, report.
 
-use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use foldhash::{HashMap, HashSet};
 
 use super::copier::{Copy, Verified};
 use super::end::End;
@@ -195,7 +195,9 @@ impl Settler<'_> {
         batch.doubts.map_or(Ok(()), |doubts| self.ledger.journal(|journal| journal.close(doubts.entry)))?;
         self.ledger.context.meter.counters().passed += batch.passed;
         let mut state = self.ledger.state();
-        state.in_flight.retain(|key| !batch.reserved.contains(key));
+        for key in &batch.reserved {
+            state.in_flight.remove(key);
+        }
         if let Some(cursor) = batch.cursor {
             state.cursor = cursor;
         }

@@ -42,13 +42,14 @@ use crate::store::Store;
 use crate::store::home::Home;
 use crate::{console, ops};
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("STOWDECK_COMMIT"), ")");
 const OWN_LOG_DAYS: usize = 14;
 
 /// An exit code.
 type Exit = Result<u8>;
 
 #[derive(Parser)]
-#[command(name = "stowdeck", version, about, after_help = "With no command, stowdeck opens the console.")]
+#[command(name = "stowdeck", version = VERSION, about, after_help = "With no command, stowdeck opens the console.")]
 struct Cli {
     /// Folder with the store, the logs and the settings
     #[arg(long, global = true, env = "STOWDECK_HOME", value_name = "DIR")]

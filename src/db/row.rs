@@ -2,19 +2,29 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 const NULL: u32 = u32::MAX;
+/// Most keys fit, and are then cloned and compared without a visit to the heap.
+const INLINE_BYTES: usize = 24;
 
 /// Each value as its length, four bytes with the lowest first, then its bytes. Journals store keys in this form.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Row(Vec<u8>);
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Row(SmallVec<[u8; INLINE_BYTES]>);
 
 /// The key columns of a row.
 pub type Key = Row;
 
+/// The derived one would copy byte by byte.
+impl Clone for Row {
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
+
 impl Row {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self(Vec::with_capacity(bytes))
+        Self(SmallVec::with_capacity(bytes))
     }
 
     pub fn from_cells<'a>(cells: impl IntoIterator<Item = Option<&'a [u8]>>) -> Self {
@@ -24,7 +34,7 @@ impl Row {
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self(bytes)
+        Self(bytes.into())
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -32,8 +42,8 @@ impl Row {
     }
 
     pub fn push(&mut self, cell: Option<&[u8]>) {
-        self.0.extend(cell.map_or(NULL, |value| value.len() as u32).to_le_bytes());
-        self.0.extend(cell.unwrap_or_default());
+        self.0.extend_from_slice(&cell.map_or(NULL, |value| value.len() as u32).to_le_bytes());
+        self.0.extend_from_slice(cell.unwrap_or_default());
     }
 
     pub fn cells(&self) -> impl Iterator<Item = Option<&[u8]>> {
@@ -64,8 +74,9 @@ impl PackedKeys {
 
     /// `None` when the text is damaged.
     pub fn unpack(&self) -> Option<Vec<Key>> {
-        let all = Row(miniz_oxide::inflate::decompress_to_vec_zlib(&BASE64_STANDARD.decode(&self.0).ok()?).ok()?);
-        Some(all.cells().flatten().map(|key| Row(key.to_vec())).collect())
+        let all =
+            Row::from_bytes(miniz_oxide::inflate::decompress_to_vec_zlib(&BASE64_STANDARD.decode(&self.0).ok()?).ok()?);
+        Some(all.cells().flatten().map(|key| Row(key.into())).collect())
     }
 }
 

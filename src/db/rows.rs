@@ -99,9 +99,14 @@ fn key_conditions<'a>(
         layout.key_fields().map(|field| (format!("{alias}{}", dialect.quote(&field.column.name)), field)).collect();
     let Some(((last_column, last_field), leading)) = columns.split_last() else { return Vec::new() };
     let mut groups: BTreeMap<Vec<&[u8]>, Vec<&[u8]>> = BTreeMap::new();
-    for mut values in keys.into_iter().filter_map(|key| key.cells().collect::<Option<Vec<&[u8]>>>()) {
-        if let Some(last) = values.pop().filter(|_| values.len() == leading.len()) {
-            groups.entry(values).or_default().push(last);
+    let mut values: Vec<&[u8]> = Vec::new();
+    for key in keys {
+        values.clear();
+        values.extend(key.cells().map_while(|cell| cell));
+        let Some(last) = values.pop().filter(|_| values.len() == leading.len()) else { continue };
+        match groups.get_mut(&values) {
+            Some(lasts) => lasts.push(last),
+            None => drop(groups.insert(values.clone(), vec![last])),
         }
     }
     let most = dialect.terms_per_statement();

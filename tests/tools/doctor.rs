@@ -33,3 +33,12 @@ fn a_damaged_store_is_found() {
     store.write_all_at(&[0xff; 4096], 4 * 4096).unwrap();
     assert_eq!(failed(&home, "doctor --json"), ["store"]);
 }
+
+#[test]
+fn the_version_names_its_commit() {
+    let version = Home::default().run("--version").exits(0).out;
+    assert!(
+        regex_lite::Regex::new(r"^stowdeck [0-9.]+ \(([0-9a-f]{12}|unknown commit)\)\n$").unwrap().is_match(&version),
+        "{version}"
+    );
+}

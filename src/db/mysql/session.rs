@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use smallvec::SmallVec;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Row};
 
@@ -281,7 +282,11 @@ impl MySql {
             match item {
                 Either::Left(rows) => affected += rows,
                 Either::Right(row) => {
-                    each(&(0..row.len()).map(|place| cell(&row, place)).collect::<Result<Vec<_>, _>>()?)
+                    let mut cells = SmallVec::<[Option<&[u8]>; 32]>::new();
+                    for place in 0..row.len() {
+                        cells.push(cell(&row, place)?);
+                    }
+                    each(&cells)
                 }
             }
             Ok(())

@@ -96,12 +96,11 @@ fn travelling_charset(field: &Field) -> Option<&str> {
 
 /// Appends a literal that means the same in every SQL mode. Hexadecimal stands in wherever a backslash would be needed.
 pub fn write_literal(out: &mut String, field: &Field, value: &[u8]) {
-    let plain = || str::from_utf8(value).ok().filter(|text| !text.contains(['\\', '\0']));
-    let is_numeric =
-        |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || b"-.e".contains(&byte));
+    let plain = || str::from_utf8(value).ok().filter(|_| memchr::memchr2(b'\\', 0, value).is_none());
+    let is_numeric = || !value.is_empty() && value.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.' | b'e'));
     match (field.column.kind, travelling_charset(field)) {
-        (Kind::Integer | Kind::Decimal | Kind::Float, _) if plain().filter(is_numeric).is_some() => {
-            out.push_str(plain().unwrap_or_default())
+        (Kind::Integer | Kind::Decimal | Kind::Float, _) if is_numeric() => {
+            out.push_str(str::from_utf8(value).unwrap_or_default())
         }
         (Kind::Binary, _) => write_hex(out, "", value),
         (_, charset) => match plain().filter(|_| charset.is_none_or(|charset| charset.starts_with("utf8"))) {
