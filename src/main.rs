@@ -3,6 +3,7 @@
 //! The modules are layers. Each imports only from those listed after it in `docs/architecture.md`.
 
 mod alert;
+mod allocator;
 mod archive;
 mod cli;
 mod console;
@@ -15,5 +16,6 @@ mod scheduler;
 mod store;
 
 fn main() -> std::process::ExitCode {
+    allocator::bound();
     cli::main()
 }

@@ -84,7 +84,7 @@ fn key_to_frame(console: &mut Terminal) -> f64 {
     part("switching screens", console, &["2", "3", "4", "5", "6", "7", "1"], 30);
     part("dashboard panels", console, &["\t"], 140);
     part("scrolling jobs", console.press("2").sees("10,000 jobs"), &[down, down, down, page], 75);
-    part("filtering jobs", console.press("/").sees("─ / "), &["0", "4", "2", erase, erase, erase], 25);
+    part("filtering jobs", console.press("/").sees("enter accept"), &["0", "4", "2", erase, erase, erase], 25);
     part("scrolling runs", console.press("\r3").sees("the latest "), &[down], 150);
     part("the palette", console.press(":").sees("Theme mono"), &["j", "4", "2", erase, erase, erase], 25);
     report("key to frame", times)

@@ -99,7 +99,7 @@ impl Forecast {
 }
 
 pub async fn forecast(store: &Store, now: Moment) -> Result<Forecast> {
-    let jobs = store.jobs().await?;
+    let jobs = store.timetable().await?;
     Ok(tokio::task::spawn_blocking(move || Forecast::of(&jobs, now)).await?)
 }
 

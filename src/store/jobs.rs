@@ -73,6 +73,16 @@ impl Store {
         sqlx::query("SELECT * FROM jobs ORDER BY name").fetch_all(&self.pool).await?.iter().map(stored_job).collect()
     }
 
+    /// The jobs that will fire, without their steps, which are most of a job's memory.
+    pub async fn timetable(&self) -> Result<Vec<StoredJob>> {
+        let rows = sqlx::query("SELECT body, revision, next_at, usual_ms FROM jobs WHERE enabled ORDER BY name");
+        let without_steps = |row: &SqliteRow| {
+            let stored = stored_job(row)?;
+            Ok(StoredJob { job: Job { steps: Vec::new(), ..stored.job }, ..stored })
+        };
+        rows.fetch_all(&self.pool).await?.iter().map(without_steps).collect()
+    }
+
     pub async fn job_summaries(&self) -> Result<Vec<JobSummary>> {
         let query = "SELECT name, enabled, schedule, tags, summary, next_at, usual_ms, recent FROM jobs ORDER BY name";
         sqlx::query(query).fetch_all(&self.pool).await?.iter().map(summary).collect()
