@@ -3,7 +3,6 @@
 //! The modules are layers. Each imports only from those listed after it in `docs/architecture.md`.
 
 mod alert;
-mod allocator;
 mod archive;
 mod cli;
 mod console;
@@ -16,6 +15,5 @@ mod scheduler;
 mod store;
 
 fn main() -> std::process::ExitCode {
-    allocator::bound();
     cli::main()
 }

@@ -86,7 +86,7 @@ fn key_to_frame(console: &mut Terminal) -> f64 {
     part("scrolling jobs", console.press("2").sees("10,000 jobs"), &[down, down, down, page], 75);
     part("filtering jobs", console.press("/").sees("enter accept"), &["0", "4", "2", erase, erase, erase], 25);
     part("scrolling runs", console.press("\r3").sees("the latest "), &[down], 150);
-    part("the palette", console.press(":").sees("Theme mono"), &["j", "4", "2", erase, erase, erase], 25);
+    part("the palette", console.press(":").sees("Go to, or do"), &["j", "4", "2", erase, erase, erase], 25);
     report("key to frame", times)
 }
 

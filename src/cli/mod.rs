@@ -1,6 +1,7 @@
 //! The command line: arguments in, text or JSON out, and an exit code.
 
 mod alert;
+mod allocator;
 mod apply;
 mod conflict;
 mod conn;
@@ -251,6 +252,7 @@ async fn run(Cli { home, console: options, command }: Cli) -> Exit {
 }
 
 pub fn main() -> ExitCode {
+    allocator::bound();
     LazyLock::force(&launch::PROGRAM);
     let cli = Cli::parse();
     let outcome = tokio::runtime::Builder::new_multi_thread()
