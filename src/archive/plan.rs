@@ -65,6 +65,15 @@ pub struct Inspection {
 }
 
 impl Plan {
+    pub(super) fn add_check(&mut self, name: &'static str, verdict: Verdict) {
+        match &verdict {
+            Verdict::Pass => {}
+            Verdict::Warn(message) => self.warnings.push(message.clone()),
+            Verdict::Refuse(message) => self.refusals.push(message.clone()),
+        }
+        self.checks.push(Check { name, verdict });
+    }
+
     pub fn refuse_if_unsafe(&self) -> Result<()> {
         if self.refusals.is_empty() { Ok(()) } else { Err(anyhow!("refused: {}", self.refusals.join(". Also: "))) }
     }
@@ -326,7 +335,7 @@ pub async fn inspect(
             to.unwrap_or_default()
         ));
     }
-    plan.checks = preflight::run(&mut Subject {
+    let checks = preflight::run(&mut Subject {
         request,
         production,
         archive,
@@ -336,12 +345,8 @@ pub async fn inspect(
         is_under_way: fixed.is_some(),
     })
     .await?;
-    for check in &plan.checks {
-        match &check.verdict {
-            Verdict::Pass => {}
-            Verdict::Warn(message) => plan.warnings.push(message.clone()),
-            Verdict::Refuse(message) => plan.refusals.push(message.clone()),
-        }
+    for check in checks {
+        plan.add_check(check.name, check.verdict);
     }
     let mut inspection = Inspection { plan, members, filter, walk };
     if request.has_files() {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::staging::staged_under;
 use crate::archive::plan::{Inspection, Plan};
-use crate::archive::preflight::{self, Check, Subject, Verdict};
+use crate::archive::preflight::{self, Subject, Verdict};
 use crate::archive::request::{Direction, Request};
 use crate::archive::survey::{self, Member};
 use crate::db::files::{
@@ -53,20 +53,11 @@ pub fn origin(request: &Request, server: &Server, inspection: &Inspection) -> Or
     }
 }
 
-fn add_check(plan: &mut Plan, name: &'static str, verdict: Verdict) {
-    match &verdict {
-        Verdict::Pass => {}
-        Verdict::Warn(message) => plan.warnings.push(message.clone()),
-        Verdict::Refuse(message) => plan.refusals.push(message.clone()),
-    }
-    plan.checks.push(Check { name, verdict });
-}
-
 /// Lists the staged files too, which shows that a bucket is there and that its keys are good.
 async fn check_storage(plan: &mut Plan, storage: &Storage, root: &TableName) -> Result<bool> {
     let obstacle = storage.obstacle();
     let is_usable = obstacle.is_none();
-    add_check(plan, "dest usable", obstacle.map_or(Verdict::Pass, Verdict::Refuse));
+    plan.add_check("dest usable", obstacle.map_or(Verdict::Pass, Verdict::Refuse));
     Ok(is_usable && !storage.list(&staged_under(root)).await.context("dest")?.is_empty())
 }
 
@@ -108,7 +99,7 @@ pub async fn add_to_plan(request: &Request, server: &Server, inspection: &mut In
     // The estimate is a table's, and compressed files are far smaller.
     plan.dest_bytes = 0;
     check_storage(plan, &storage, root).await?;
-    add_check(plan, "file format", check_format(request, &origin));
+    plan.add_check("file format", check_format(request, &origin));
     if origin.kept_in_source {
         plan.warnings
             .push("files are not searched for earlier copies, so each run copies every matching row again".to_owned());
@@ -259,10 +250,9 @@ pub async fn inspect_restore(production: &mut Db, request: &Request, is_under_wa
     for check in
         preflight::run(&mut subject).await?.into_iter().filter(|check| !CHECKS_ON_DELETES.contains(&check.name))
     {
-        add_check(&mut plan, check.name, check.verdict);
+        plan.add_check(check.name, check.verdict);
     }
-    add_check(
-        &mut plan,
+    plan.add_check(
         "files",
         if notes.is_empty() { Verdict::Pass } else { Verdict::Warn(Vec::from_iter(notes).join("; ")) },
     );
