@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::plan::{Plan, add_age};
+use super::due::add_age;
+use super::plan::Plan;
 use super::request::{Direction, Request};
 use super::survey::Member;
 use crate::db::{Db, Filter};

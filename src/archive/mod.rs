@@ -9,6 +9,7 @@ pub mod conflict;
 mod copier;
 mod custody;
 mod dest_replica;
+mod due;
 mod end;
 mod family;
 pub mod files;

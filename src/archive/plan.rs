@@ -3,18 +3,16 @@
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 
+use super::due::build_filter;
 use super::files;
 use super::journal::Journal;
 use super::preflight::{self, Check, Subject, Verdict};
 use super::request::{Direction, Request};
 use super::survey::{self, Member};
 use super::{bookmark, minimum_age, space};
-use crate::db::{
-    Column, Cutoff, Dating, Db, Failure, Filter, Kind, Marker, Options, PackedKeys, SHARD_COLUMN, Server, Table, Walk,
-};
+use crate::db::{Column, Cutoff, Db, Filter, Marker, Options, PackedKeys, SHARD_COLUMN, Server, Table, Walk};
 use crate::model::group::ShardPlan;
 use crate::model::space::Footprints;
-use crate::model::step::ColumnFormat;
 use crate::model::text::{bytes, count, one_line};
 use crate::store::home::Home;
 
@@ -156,66 +154,6 @@ pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, req
         db.engine.read_filters_as_client(server).await?;
     }
     Ok(())
-}
-
-pub async fn add_age(
-    db: &mut Db,
-    table: &Table,
-    filter: &mut Filter,
-    name: &str,
-    format: Option<ColumnFormat>,
-    cutoff: &Cutoff,
-) -> Result<()> {
-    let column = survey::column(table, name)?;
-    let (name, declared) = (&column.name, &column.declared);
-    let suits = match (format, column.kind) {
-        (None, _) => column.is_date(),
-        (Some(_), Kind::Dynamic) | (Some(ColumnFormat::Text | ColumnFormat::Yyyymmdd), Kind::Text) => true,
-        (Some(format), kind) => {
-            format != ColumnFormat::Text && matches!(kind, Kind::Integer | Kind::Decimal | Kind::Float)
-        }
-    };
-    match format {
-        _ if suits => {}
-        None => bail!(
-            "refused: {name} is {declared}, not a date; declare how it holds one with --column-format seconds, milliseconds, yyyymmdd or text"
-        ),
-        Some(_) => {
-            bail!("refused: {name} is {declared}, which cannot hold that column format; a date type needs none")
-        }
-    }
-    // SQLite lets a column declared as a date hold anything.
-    if let Some(sampled) = format.or((column.kind == Kind::Dynamic).then_some(ColumnFormat::Text))
-        && let Some(value) = db.misfit(table, column, sampled).await?
-    {
-        bail!(
-            "refused: {name} holds {value:?}, which is not a date as {}; set --column-format to what it holds",
-            format!("{sampled:?}").to_lowercase()
-        );
-    }
-    db.add_age(filter, column, format, cutoff);
-    Ok(())
-}
-
-async fn build_filter(db: &mut Db, table: &Table, request: &Request, cutoff: Option<&Cutoff>) -> Result<Filter> {
-    let mut filter = Filter::default();
-    if let Some(((name, _), cutoff)) = request.selection.age.as_ref().zip(cutoff) {
-        add_age(db, table, &mut filter, name, request.selection.column_format, cutoff).await?;
-        if let Some(period) = request.selection.period {
-            let dating = Dating { column: survey::column(table, name)?, format: request.selection.column_format };
-            db.add_period(&mut filter, dating, period);
-        }
-    }
-    if let Some(text) = &request.selection.filter {
-        db.add_expression(&mut filter, table, text).map_err(|error| anyhow!("refused: {error}"))?;
-        match db.try_filter(table, &filter).await {
-            Err(error) if !matches!(error.failure, Failure::Lost | Failure::Busy) => {
-                bail!("refused: the server rejects the filter: {error}")
-            }
-            result => result?,
-        }
-    }
-    Ok(filter)
 }
 
 pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Result<Vec<String>> {

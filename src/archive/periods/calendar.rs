@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 
+use crate::archive::due::add_age;
 use crate::archive::journal::Journal;
-use crate::archive::plan::{add_age, connect};
+use crate::archive::plan::connect;
 use crate::archive::request::Request;
 use crate::archive::survey::{self, Member};
 use crate::db::{Cutoff, Dating, Db, Filter, Options, PackedKeys, Table, TableName};
