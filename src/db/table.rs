@@ -94,6 +94,11 @@ pub struct Column {
 }
 
 impl Column {
+    /// Whether an INSERT that leaves it out would fail.
+    pub fn needs_value(&self) -> bool {
+        !(self.nullable || self.has_default || self.auto_increment || self.generated)
+    }
+
     pub fn is_date(&self) -> bool {
         let declared = self.declared.to_lowercase();
         matches!(self.kind, Kind::Date | Kind::Timestamp)

@@ -176,7 +176,7 @@ pub fn layouts_for(manifest: &Manifest, members: &[Member]) -> Result<Vec<Layout
         };
         let lacking = |column: &&crate::db::Column| {
             let is_stored = stored.columns.iter().any(|own| own.name.to_lowercase() == column.name.to_lowercase());
-            !(is_stored || column.nullable || column.has_default || column.auto_increment || column.generated)
+            !is_stored && column.needs_value()
         };
         if let Some(column) = member.production.columns.iter().find(lacking) {
             bail!(

@@ -111,9 +111,9 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                 )),
             }
         }
-        let needs_value =
-            |column: &&Column| !column.nullable && !column.has_default && !column.auto_increment && !column.generated;
-        if let Some(column) = to.columns.iter().filter(needs_value).find(|column| from.column(&column.name).is_none()) {
+        if let Some(column) =
+            to.columns.iter().find(|column| column.needs_value() && from.column(&column.name).is_none())
+        {
             return Ok(Verdict::Refuse(format!(
                 "{} needs a value for {}, which {} lacks; give it a default",
                 to.name, column.name, from.name
