@@ -13,6 +13,7 @@ mod rewrite;
 mod stager;
 mod staging;
 mod verify;
+mod wanted;
 
 pub use expire::{Expiry, expire, preview_expiry};
 pub use plan::{add_to_plan, inspect_restore};

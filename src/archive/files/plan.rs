@@ -1,18 +1,17 @@
-//! What a move to or from files would do, and which bundles a restore needs.
+//! What a move to or from files would do.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 
 use super::staging::staged_under;
+use super::wanted::{Wanted, layouts_for};
 use crate::archive::plan::{Inspection, Plan};
 use crate::archive::preflight::{self, Subject, Verdict};
 use crate::archive::request::{Direction, Request};
 use crate::archive::survey::{self, Member};
-use crate::db::files::{
-    BundleName, DateColumn, Manifest, Origin, Sieve, Storage, StoredTable, TextForm, records_of, table_folder,
-};
-use crate::db::{Db, Layout, Row, Server, TableName};
+use crate::db::files::{DateColumn, Manifest, Origin, Storage, StoredTable, TextForm, table_folder};
+use crate::db::{Db, Server, TableName};
 use crate::model::files::FileFormat;
 use crate::model::moment::Moment;
 use crate::model::text::counted;
@@ -105,89 +104,6 @@ pub async fn add_to_plan(request: &Request, server: &Server, inspection: &mut In
             .push("files are not searched for earlier copies, so each run copies every matching row again".to_owned());
     }
     Ok(())
-}
-
-/// The rows that a restore asks for.
-pub struct Wanted<'a> {
-    request: &'a Request,
-    since: Option<String>,
-    before: Option<String>,
-}
-
-impl<'a> Wanted<'a> {
-    pub fn by(request: &'a Request) -> Result<Self> {
-        let [since, before] = request.files.dates.bounds()?;
-        Ok(Self { request, since, before })
-    }
-
-    fn overlaps(&self, oldest: &str, newest: &str) -> bool {
-        self.since.as_deref().is_none_or(|since| newest >= since)
-            && self.before.as_deref().is_none_or(|before| oldest < before)
-    }
-
-    /// The bundles whose names do not rule them out, in the order in which they are restored.
-    pub async fn candidates(&self, storage: &Storage, root: &TableName) -> Result<Vec<BundleName>> {
-        let names = storage.list(&format!("{}/manifest", records_of(Some(root)))).await?;
-        let may_hold_some = |bundle: &BundleName| {
-            let month = bundle.month();
-            (month == "none" || self.overlaps(month, &format!("{month}-99")))
-                && self.request.files.run.as_ref().is_none_or(|(_, run, _)| bundle.is_of_run(*run))
-        };
-        let manifests = names.iter().filter(|name| Manifest::is_name(name));
-        let mut bundles: Vec<BundleName> =
-            manifests.map(|name| BundleName::of_file(name)).filter(may_hold_some).collect();
-        bundles.sort_by(|a, b| a.lineage().cmp(b.lineage()));
-        Ok(bundles)
-    }
-
-    /// `None` when the bundle holds no wanted row. Otherwise the sieve for the filter, if there is one.
-    pub async fn sieve_for(&self, manifest: &Manifest) -> Result<Option<Option<Sieve>>> {
-        let (files, origin) = (&self.request.files, &manifest.origin);
-        let is_of_run = |(home, run, step): &(String, i64, usize)| {
-            (home, *run, *step) == (&origin.home_id, origin.run, origin.step)
-        };
-        let is_in_range =
-            manifest.dates.as_ref().map_or(!files.dates.is_set(), |[oldest, newest]| self.overlaps(oldest, newest));
-        if origin.shard != files.shard || !is_in_range || !files.run.as_ref().is_none_or(is_of_run) {
-            return Ok(None);
-        }
-        let Some(filter) = &self.request.selection.filter else { return Ok(Some(None)) };
-        let mut sieve = Sieve::new(origin, filter).await?;
-        Ok(sieve.may_match(manifest).await?.then_some(Some(sieve)))
-    }
-
-    pub fn range_test(&self, manifest: &Manifest) -> impl Fn(&Row) -> bool + Send + Sync + use<'_, 'a> {
-        let date_of = manifest.origin.dating();
-        move |row| !self.request.files.dates.is_set() || date_of(row).is_some_and(|date| self.overlaps(&date, &date))
-    }
-}
-
-/// Production's tables in the order of the bundle's, laid out as its rows are.
-pub fn layouts_for(manifest: &Manifest, members: &[Member]) -> Result<Vec<Layout>> {
-    if let Some(load) = &manifest.files[0].load {
-        bail!("refused: {} is a text file, which the server itself loads: {load}", manifest.files[0].path);
-    }
-    let layout = |stored: &StoredTable| {
-        let Some(member) = members.iter().find(|member| member.archive_name.table == stored.archive.table) else {
-            bail!(
-                "refused: these rows left with their children in {0}; bring them back too with --child {0}",
-                stored.source.table
-            )
-        };
-        let lacking = |column: &&crate::db::Column| {
-            let is_stored = stored.columns.iter().any(|own| own.name.to_lowercase() == column.name.to_lowercase());
-            !is_stored && column.needs_value()
-        };
-        if let Some(column) = member.production.columns.iter().find(lacking) {
-            bail!(
-                "refused: {} needs a value for {}, which its files lack; give it a default",
-                member.production.name,
-                column.name
-            );
-        }
-        stored.layout(&member.production, &member.key, None)
-    };
-    manifest.origin.tables.iter().map(layout).collect()
 }
 
 pub async fn inspect_restore(production: &mut Db, request: &Request, is_under_way: bool) -> Result<Inspection> {

@@ -6,11 +6,11 @@ use std::time::Instant;
 use anyhow::Result;
 use tokio::task::block_in_place;
 
-use super::plan::{Wanted, layouts_for};
 use super::recovery::family_of;
 use super::rewrite::{self, place_mark};
 use super::stager::Stager;
 use super::staging::Staging;
+use super::wanted::{Wanted, layouts_for};
 use crate::archive::end::End;
 use crate::archive::family::Family;
 use crate::archive::ledger::{Cursor, Ledger, Problem};
