@@ -12,6 +12,7 @@ mod restore;
 mod rewrite;
 mod stager;
 mod staging;
+mod standing;
 mod verify;
 mod wanted;
 

@@ -1,81 +1,27 @@
 //! Settles and publishes what interrupted runs left staged, and then claims a staging folder for this one.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::plan::{origin, storage};
 use super::publish::Publication;
 use super::rewrite;
 use super::stager::Stager;
 use super::staging::{CLAIM, Claim, Record, Staging, claim_in, staged_under, unclaimed};
+use super::standing::{Standing, adopt_layouts, family_of, standings};
 use crate::archive::custody::{home_name, unique_text};
 use crate::archive::end::End;
-use crate::archive::family::{Family, Part, keys_by_table};
+use crate::archive::family::Family;
 use crate::archive::gates;
 use crate::archive::journal::{Entry, Header, Journal, TablePair, unpack};
 use crate::archive::ledger::{Ledger, Problem};
 use crate::archive::plan::Inspection;
 use crate::db::files::{Manifest, Origin, Storage, TextForm};
-use crate::db::{Key, Layout, Lock, PackedKeys, Row, TableName};
+use crate::db::{Lock, PackedKeys, TableName};
 use crate::model::moment::Moment;
 use crate::model::text::counted;
 use crate::store::home::is_locked;
-
-/// How a stored family stands in production.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
-    Absent,
-    /// Every row is there, unchanged.
-    Equal,
-    /// The root is there, and something differs.
-    Different,
-    /// Only children are there.
-    Orphaned,
-}
-
-pub fn family_of(layouts: &[Layout], rows: Vec<(usize, Row)>) -> Family {
-    Family {
-        parts: rows.into_iter().map(|(table, row)| Part { table, key: layouts[table].key_of(&row), row }).collect(),
-    }
-}
-
-/// Lays production's tables out as the stored rows are.
-pub async fn adopt_layouts(
-    production: &mut End,
-    origin: &Origin,
-    names: impl Iterator<Item = &TableName>,
-) -> Result<()> {
-    production.layouts.clear();
-    for (stored, name) in origin.tables.iter().zip(names) {
-        let table = production.db.engine.describe(name).await?;
-        let table = table
-            .with_context(|| format!("cannot recover an interrupted run, because {name} is gone; pass --takeover"))?;
-        production.layouts.push(stored.layout(&table, &stored.key, None)?);
-    }
-    Ok(())
-}
-
-pub async fn standings(production: &mut End, families: &[&Family], lock: Lock) -> Result<Vec<Standing>> {
-    let mut found: Vec<HashMap<Key, Row>> = Vec::new();
-    let keys = keys_by_table(production.layouts.len(), families.iter().flat_map(|family| &family.parts));
-    for (layout, keys) in production.layouts.iter().zip(keys) {
-        let rows = production.db.fetch(layout, &keys, lock, None).await?;
-        found.push(rows.into_iter().map(|(_, row)| (layout.key_of(&row), row)).collect());
-    }
-    let live = |part: &Part| found[part.table].get(&part.key);
-    let is_equal = |part: &Part| {
-        live(part)
-            .is_some_and(|row| production.db.difference(&production.layouts[part.table], &part.row, row).is_none())
-    };
-    let standing = |family: &&Family| match live(&family.parts[0]) {
-        Some(_) if family.parts.iter().all(is_equal) => Standing::Equal,
-        Some(_) => Standing::Different,
-        None if family.parts.iter().any(|part| live(part).is_some()) => Standing::Orphaned,
-        None => Standing::Absent,
-    };
-    Ok(families.iter().map(standing).collect())
-}
 
 /// Notes which of a batch's families left. Without its journal entry, every copy is kept.
 async fn examine(

@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::Result;
 use tokio::task::block_in_place;
 
-use super::recovery::family_of;
 use super::rewrite::{self, place_mark};
 use super::stager::Stager;
 use super::staging::Staging;
+use super::standing::family_of;
 use super::wanted::{Wanted, layouts_for};
 use crate::archive::end::End;
 use crate::archive::family::Family;

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::{Context, Result};
 
 use super::draft::{Draft, ROW_GROUP_BYTES, in_turn};
-use super::recovery::{Standing, adopt_layouts, family_of, standings};
 use super::staging::{Record, Staging};
+use super::standing::{Standing, adopt_layouts, family_of, standings};
 use crate::archive::end::End;
 use crate::archive::gates;
 use crate::archive::journal::{Entry, unpack};
