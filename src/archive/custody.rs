@@ -209,11 +209,7 @@ impl Custody {
             archive_endpoint: server.endpoint.clone(),
             tables,
         };
-        ledger.journal(|journal| {
-            journal.entries.clear();
-            journal.header = header.clone();
-            journal.save()
-        })?;
+        ledger.journal(|journal| journal.start_anew(header.clone()))?;
         self.set_markers(ledger, &mut archive.db, &header, &token).await?;
         Ok(None)
     }

@@ -163,6 +163,18 @@ impl Journal {
         Ok(())
     }
 
+    /// Closes every entry, durably.
+    pub fn close_all(&mut self) -> Result<()> {
+        self.entries.clear();
+        self.save()
+    }
+
+    /// Gives up any entries and takes a new header, durably.
+    pub fn start_anew(&mut self, header: Header) -> Result<()> {
+        self.header = header;
+        self.close_all()
+    }
+
     fn append(&mut self, record: Record, durably: bool) -> Result<()> {
         let line = serde_json::to_string(&record)? + "\n";
         self.apply(record);

@@ -213,10 +213,7 @@ pub async fn recover(ledger: &Ledger, production: &mut End, table_id: &str, root
         rewrite::recover(ledger, production, &staging, names, entries).await?;
         if entries.is_some() {
             journal_was_used = true;
-            ledger.journal(|journal| {
-                journal.entries.clear();
-                journal.save()
-            })?;
+            ledger.journal(|journal| journal.close_all())?;
         }
         staging.release().await?;
     }
@@ -257,12 +254,8 @@ pub async fn claim(
     let file_names =
         text_files.map(|pair| options.name_at(started, &pair.archive.database, &pair.archive.table)).collect();
     let archive_identity = storage.locate(&staged_under(&tables[0].archive));
-    ledger.journal(|journal| {
-        journal.entries.clear();
-        journal.header =
-            Header { epoch: epoch.clone(), archive_identity, archive_endpoint: storage.locate(""), tables };
-        journal.save()
-    })?;
+    let header = Header { epoch: epoch.clone(), archive_identity, archive_endpoint: storage.locate(""), tables };
+    ledger.journal(|journal| journal.start_anew(header))?;
     let (version, journal) = (Manifest::VERSION, table_id.to_owned());
     let claim = Claim { version, journal, epoch, format: options.format(), header: options.header, file_names, origin };
     Ok(Stager::new(Staging::open(storage, claim).await?))

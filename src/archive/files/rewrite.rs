@@ -68,10 +68,7 @@ pub async fn conclude(ledger: &Ledger, staging: &Staging, bundle: &BundleName, r
     storage.put_record(&staging.name(bundle, Record::Rewriting), &marks).await?;
     gates::pass("publishing").await;
     // The record has taken the entries' place. It stays, so that a later bundle's are never taken for this one's.
-    ledger.journal(|journal| {
-        journal.entries.clear();
-        journal.save()
-    })?;
+    ledger.journal(|journal| journal.close_all())?;
     replace(staging, bundle, restored).await
 }
 
