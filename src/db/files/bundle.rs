@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 
 use super::columnar::{TableReader, TableWriter};
-use super::manifest::Origin;
+use super::origin::Origin;
 use crate::db::Row;
 
 /// What a row costs in memory beyond its bytes.

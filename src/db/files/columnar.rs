@@ -17,7 +17,7 @@ use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::Type;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::StoredTable;
+use super::origin::StoredTable;
 use super::shape::{Codec, MOST_DIGITS_IN_64_BITS, Shape, Spelling, Value};
 use crate::db::Row;
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Origin;
+use super::origin::Origin;
 use crate::db::Row;
 use crate::model::step::ColumnFormat;
 

@@ -7,6 +7,8 @@ mod columnar;
 mod dating;
 mod folder;
 mod manifest;
+mod names;
+mod origin;
 mod shape;
 mod sieve;
 mod storage;
@@ -14,9 +16,9 @@ mod text;
 
 pub use bundle::{BundleReader, BundleWriter};
 pub use dating::DateColumn;
-pub use manifest::{
-    BundleName, DataFile, Manifest, Origin, StoredTable, checksum, looks_published, records_of, table_folder,
-};
+pub use manifest::{DataFile, Manifest, checksum};
+pub use names::{BundleName, looks_published, records_of, table_folder};
+pub use origin::{Origin, StoredTable};
 pub use sieve::Sieve;
 pub use storage::Storage;
 pub use text::TextForm;

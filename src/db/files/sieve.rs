@@ -6,7 +6,8 @@ use anyhow::{Result, anyhow};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
 
-use super::manifest::{Manifest, Origin};
+use super::manifest::Manifest;
+use super::origin::Origin;
 use super::shape::{Codec, Shape};
 use crate::db::Row;
 use crate::db::filter::joined;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
 
-use super::manifest::{Origin, StoredTable};
+use super::origin::{Origin, StoredTable};
 use super::shape::{Shape, Spelling, StoredColumn};
 use crate::db::Row;
 use crate::model::files::FileFormat;

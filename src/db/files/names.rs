@@ -1,0 +1,75 @@
+//! The names of an archive's folders and bundles.
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+use crate::db::TableName;
+
+/// Holds all but the data. Spark and Hive pass over a name that starts with an underscore.
+pub(super) const RECORDS: &str = "_stowdeck";
+pub(super) const MONTH_FOLDER: &str = "stowdeck_month=";
+/// Besides what a path cannot hold: what readers take for a pattern or a partition.
+const ESCAPED: &AsciiSet =
+    &CONTROLS.add(b'/').add(b'\\').add(b'%').add(b'.').add(b'=').add(b'*').add(b'?').add(b'[').add(b']').add(b':');
+
+/// As in `2026-01_run12_0a1b2c3d4e5f-7`. It says enough to pass over most manifests without reading them.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BundleName(String);
+
+impl BundleName {
+    pub fn new(month: Option<&str>, run: i64, unique: &str) -> Self {
+        Self(format!("{}_run{run}_{unique}", month.unwrap_or("none")))
+    }
+
+    /// The bundle that a file describes or belongs to.
+    pub fn of_file(name: &str) -> Self {
+        let file = name.rsplit('/').next().unwrap_or_default();
+        Self(file.rsplit_once('.').map_or(file, |(stem, _)| stem).to_owned())
+    }
+
+    pub fn month(&self) -> &str {
+        self.0.split('_').next().unwrap_or_default()
+    }
+
+    pub fn is_of_run(&self, run: i64) -> bool {
+        self.0.contains(&format!("_run{run}_"))
+    }
+
+    /// What every rewrite of a bundle has in common.
+    pub fn lineage(&self) -> &str {
+        self.0.split_once("_r_").map_or(&self.0, |(first, _)| first)
+    }
+
+    pub fn rewritten(&self, unique: &str) -> Self {
+        Self(format!("{}_r_{unique}", self.lineage()))
+    }
+}
+
+impl std::fmt::Display for BundleName {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+/// Whether readers would take a file for one that stowdeck published.
+pub fn looks_published(name: &str) -> bool {
+    name.ends_with(".parquet") && name.rsplit('/').nth(1).is_some_and(|folder| folder.starts_with(MONTH_FOLDER))
+}
+
+pub(super) fn path_part(text: &str) -> String {
+    let escaped = |character: char| match character.is_ascii() {
+        true => utf8_percent_encode(character.encode_utf8(&mut [0; 4]), ESCAPED).to_string(),
+        false => character.to_string(),
+    };
+    let text: String = text.chars().map(escaped).collect();
+    text.strip_prefix('_').map_or_else(|| text.clone(), |rest| format!("%5F{rest}"))
+}
+
+pub fn table_folder(name: &TableName) -> String {
+    format!("{}/{}", path_part(&name.database), path_part(&name.table))
+}
+
+/// The folder of one root table's `manifest` and `staged` folders, or else of every table's.
+pub fn records_of(name: Option<&TableName>) -> String {
+    name.map_or(RECORDS.to_owned(), |name| format!("{RECORDS}/{}", table_folder(name)))
+}
