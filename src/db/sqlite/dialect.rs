@@ -9,7 +9,7 @@ use crate::db::layout::{Field, Layout};
 use crate::db::marker::MARKER_COLUMNS;
 use crate::db::row::Row;
 use crate::db::sample::Sample;
-use crate::db::table::{Column, Index, Kind, OWN_MARK, Table, TableName};
+use crate::db::table::{Column, Index, Kind, Table, TableName};
 use crate::model::filter::Syntax;
 
 const ROWS_PER_INSERT: usize = 500;
@@ -38,7 +38,7 @@ fn exact_real(number: f64) -> String {
 }
 
 /// How a column converts what is stored in it, by SQLite's own rules for a declared type.
-fn affinity(column: &Column) -> &'static str {
+pub(super) fn affinity(column: &Column) -> &'static str {
     let declared = column.declared.to_uppercase();
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
     match () {
@@ -51,41 +51,8 @@ fn affinity(column: &Column) -> &'static str {
 }
 
 impl SqliteDialect {
-    fn list(&self, columns: &[String]) -> String {
+    pub(super) fn list(&self, columns: &[String]) -> String {
         columns.iter().map(|column| self.quote(column)).collect::<Vec<_>>().join(", ")
-    }
-
-    fn column(&self, column: &Column) -> String {
-        let is_plain = column.declared.chars().all(|c| c.is_ascii_alphanumeric() || " (),_".contains(c));
-        let declared = match affinity(column) {
-            // Outside a STRICT table, ANY would turn text into numbers.
-            "none" => "BLOB",
-            // Only the rowid may be a key declared INTEGER: such a key refuses anything else.
-            _ if column.kind != Kind::Integer && column.declared.eq_ignore_ascii_case("integer") => "INT",
-            _ if is_plain => &column.declared,
-            other => other,
-        };
-        format!("{} {declared}", self.quote(&column.name))
-    }
-
-    pub fn create_table(&self, source: &Table, lookup: &[String], name: &TableName) -> Vec<String> {
-        let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(column)).collect();
-        lines.extend(source.key().map(|key| format!("PRIMARY KEY ({})", self.list(&key.columns()))));
-        let mut statements =
-            vec![format!("CREATE TABLE {} ( /* {OWN_MARK} */\n  {}\n)", self.table(name), lines.join(",\n  "))];
-        if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
-            statements.push(self.add_index(name, lookup, false));
-        }
-        statements
-    }
-
-    pub fn follow(&self, source: &Table, existing: &Table) -> Vec<String> {
-        let add = |column: &Column| {
-            let backfill =
-                existing.backfill(source, column).map(|value| format!(" DEFAULT {value}")).unwrap_or_default();
-            format!("ALTER TABLE {} ADD COLUMN {}{backfill}", self.table(&existing.name), self.column(column))
-        };
-        source.columns.iter().filter(|column| existing.column(&column.name).is_none()).map(add).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! SQLite files. A write transaction locks the whole file, so it holds every row's lock.
 
 mod catalog;
+mod ddl;
 mod dialect;
 mod footprint;
 
