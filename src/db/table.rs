@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::SHARD_COLUMN;
+use crate::model::text::backticked;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -35,7 +36,7 @@ impl fmt::Display for TableName {
     /// In the form that [`TableName::parse`] reads.
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.database.contains(['.', '`']) || self.table.contains(['.', '`']) {
-            return write!(out, "`{}`.`{}`", self.database.replace('`', "``"), self.table.replace('`', "``"));
+            return write!(out, "{}.{}", backticked(&self.database), backticked(&self.table));
         }
         write!(out, "{}.{}", self.database, self.table)
     }

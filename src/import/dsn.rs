@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::option_file;
 use crate::model::address::{Secret, ServerAddress};
+use crate::model::text::backticked_if_needed;
 use crate::model::{Invalid, invalid};
 
 #[derive(Clone, Default)]
@@ -42,10 +43,7 @@ impl Dsn {
     pub fn table(&self, option: &str) -> Result<String, Invalid> {
         match (self.get('D').or(self.get('a')), self.get('t')) {
             (Some(database), Some(table)) => {
-                let quoted = |name: &str| {
-                    let name = name.trim_matches('`');
-                    if name.contains(['.', '`']) { format!("`{}`", name.replace('`', "``")) } else { name.to_owned() }
-                };
+                let quoted = |name: &str| backticked_if_needed(name.trim_matches('`'));
                 Ok(format!("{}.{}", quoted(database), quoted(table)))
             }
             _ => invalid!("--{option} needs a database and a table, as D=…,t=…"),

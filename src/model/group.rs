@@ -13,7 +13,7 @@ use super::ranges::{self, LONGEST_SERIES, Series};
 use super::run::Status;
 use super::space::Reclaimable;
 use super::step::{Child, DeclaredLink, Step};
-use super::text::{count, suggestion};
+use super::text::{backticked_if_needed, count, suggestion};
 use super::{Invalid, check_name, invalid, is_default};
 
 /// Stands for the table that a step names.
@@ -227,9 +227,7 @@ impl Group {
 
 /// As a step names a table.
 fn qualified(database: Option<&String>, table: String) -> String {
-    let quoted =
-        |name: &str| if name.contains(['.', '`']) { format!("`{}`", name.replace('`', "``")) } else { name.to_owned() };
-    database.map(|database| quoted(database) + ".").unwrap_or_default() + &quoted(&table)
+    database.map(|database| backticked_if_needed(database) + ".").unwrap_or_default() + &backticked_if_needed(&table)
 }
 
 impl Shard {

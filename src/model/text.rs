@@ -76,6 +76,16 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
         .unwrap_or_default()
 }
 
+/// A name quoted as MySQL and SQLite read it.
+pub fn backticked(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+/// Either half of `DATABASE.TABLE`, as a step spells it.
+pub fn backticked_if_needed(name: &str) -> String {
+    if name.contains(['.', '`']) { backticked(name) } else { name.to_owned() }
+}
+
 /// A file's text as if it had been saved without a byte-order mark or CRLF.
 pub fn as_saved_plainly(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")

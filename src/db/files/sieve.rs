@@ -12,6 +12,7 @@ use super::shape::{Codec, Shape};
 use crate::db::Row;
 use crate::db::filter::joined;
 use crate::model::filter::{Condition, Expression, Syntax};
+use crate::model::text::backticked;
 
 /// Well under SQLite's limit on the values of one statement.
 const VALUES_PER_INSERT: usize = 2000;
@@ -73,10 +74,6 @@ fn compare_dates(a: &str, b: &str) -> Ordering {
     whole(a).cmp(&whole(b))
 }
 
-fn quote(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
 impl Sieve {
     /// For the root table's rows.
     pub async fn new(origin: &Origin, filter: &str) -> Result<Self> {
@@ -102,13 +99,13 @@ impl Sieve {
                 _ => "NUMERIC",
             };
             columns.push((place, origin.codec(0, place)));
-            definitions.push(format!("{} {declared}", quote(&column.name)));
+            definitions.push(format!("{} {declared}", backticked(&column.name)));
         }
         let options = SqliteConnectOptions::new().filename(":memory:").collation("dates", compare_dates);
         let mut connection = options.statement_cache_capacity(4).disable_statement_logging().connect().await?;
         let create = format!("CREATE TABLE rows ({})", definitions.join(", "));
         sqlx::raw_sql(AssertSqlSafe(create)).execute(&mut connection).await?;
-        let mut sieve = Self { connection, columns, conditions, alias: quote(&table.source.table) };
+        let mut sieve = Self { connection, columns, conditions, alias: backticked(&table.source.table) };
         match sieve.matches(&[]).await {
             Ok(_) => Ok(sieve),
             Err(error) => Err(anyhow!(
@@ -128,7 +125,7 @@ impl Sieve {
                     |value: &str| Row::from_cells((0..=place).map(|at| (at == place).then_some(value.as_bytes())));
                 let samples: Vec<Row> = constants.into_iter().chain([low.as_str(), &high]).map(row).collect();
                 let [low, high] = [&low, &high].map(|end| end.replace('\'', "''"));
-                let within = format!("({}) AND {} BETWEEN '{low}' AND '{high}'", condition.sql, quote(name));
+                let within = format!("({}) AND {} BETWEEN '{low}' AND '{high}'", condition.sql, backticked(name));
                 if !self.select(&Vec::from_iter(&samples), &within).await?.contains(&true) {
                     return Ok(false);
                 }

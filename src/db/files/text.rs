@@ -8,6 +8,7 @@ use super::origin::{Origin, StoredTable};
 use super::shape::{Shape, Spelling, StoredColumn};
 use crate::db::Row;
 use crate::model::files::FileFormat;
+use crate::model::text::backticked;
 
 #[derive(Debug, Clone, Copy)]
 pub struct TextForm {
@@ -117,7 +118,6 @@ impl TextForm {
     /// Text is in each column's own character set, so the file is loaded as bytes. The types that would take bytes
     /// for their inner form pass through a variable.
     pub fn load_statement(self, table: &StoredTable, path: &str, has_header: bool) -> String {
-        let quote = |name: &str| format!("`{}`", name.replace('`', "``"));
         let (mut targets, mut assignments) = (Vec::new(), Vec::new());
         for (place, column) in table.columns.iter().enumerate() {
             let charset = match base_type(column) {
@@ -125,16 +125,16 @@ impl TextForm {
                 _ => None,
             };
             let is_direct = charset.is_none() && !column.generated;
-            targets.push(if is_direct { quote(&column.name) } else { format!("@v{place}") });
-            let assign = |charset| format!("{} = CONVERT(@v{place} USING {charset})", quote(&column.name));
+            targets.push(if is_direct { backticked(&column.name) } else { format!("@v{place}") });
+            let assign = |charset| format!("{} = CONVERT(@v{place} USING {charset})", backticked(&column.name));
             assignments.extend(charset.filter(|_| !column.generated).map(assign));
         }
         format!(
             "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'; \
              LOAD DATA LOCAL INFILE '{}' INTO TABLE {}.{} CHARACTER SET binary{}{} ({}){}{}",
             path.replace('\\', "\\\\").replace('\'', "''"),
-            quote(&table.source.database),
-            quote(&table.source.table),
+            backticked(&table.source.database),
+            backticked(&table.source.table),
             if self.quoted { " FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"'" } else { "" },
             if has_header { " IGNORE 1 LINES" } else { "" },
             targets.join(", "),
