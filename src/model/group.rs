@@ -14,7 +14,7 @@ use super::run::Status;
 use super::space::Reclaimable;
 use super::step::{Child, DeclaredLink, Step};
 use super::text::{backticked_if_needed, count, suggestion};
-use super::{Invalid, check_name, invalid, is_default};
+use super::{Invalid, check_name, invalid, is_default, not_valid};
 
 /// Stands for the table that a step names.
 pub const TABLE: &str = "{table}";
@@ -121,7 +121,7 @@ impl FleetOptions {
             })
         };
         let names = self.shards.iter().map(each).collect::<Result<Vec<_>, _>>();
-        Ok(names.map_err(|error| Invalid(format!("shards is not valid: {error}")))?.concat())
+        Ok(names.map_err(not_valid("shards"))?.concat())
     }
 
     /// Those of a group's shards that the step works on.
@@ -139,7 +139,6 @@ impl FleetOptions {
 
 impl ShardRange {
     fn expand(&self) -> Result<Vec<Shard>, Invalid> {
-        let at = |key: &'static str| move |error: Invalid| Invalid(format!("{key} is not valid: {error}"));
         for (key, text) in [("shards", &self.shards), ("source", &self.source)] {
             if text.trim().is_empty() {
                 invalid!("{key} is missing");
@@ -168,12 +167,13 @@ impl ShardRange {
         {
             invalid!("shards would be one shard named {:?}; write a range as {{{first}..{last}}}", self.shards);
         }
-        let names = ranges::expand(&self.shards).map_err(at("shards"))?;
+        let names = ranges::expand(&self.shards).map_err(not_valid("shards"))?;
         let spread = |key: &'static str, text: Option<&String>| {
             let Some(text) = text else { return Ok(vec![None; names.len()]) };
             let placeholders: &[&str] = if key.ends_with("table") { &["table", "shard"] } else { &["shard"] };
-            let texts =
-                Series::parse(text, placeholders).and_then(|series| series.spread(names.len())).map_err(at(key))?;
+            let texts = Series::parse(text, placeholders)
+                .and_then(|series| series.spread(names.len()))
+                .map_err(not_valid(key))?;
             Ok::<_, Invalid>(texts.iter().zip(&names).map(|(text, name)| Some(text.replace(SHARD, name))).collect())
         };
         let (sources, replicas) = (spread("source", Some(&self.source))?, spread("replica", self.replica.as_ref())?);
@@ -182,7 +182,7 @@ impl ShardRange {
             (spread("dest", self.dest.as_ref())?, spread("dest_table", self.dest_table.as_ref())?);
         let dest_databases = spread("dest_database", self.dest_database.as_ref())?;
         let shard = |(place, name): (usize, &String)| {
-            check_name("shard", name).map_err(at("shards"))?;
+            check_name("shard", name).map_err(not_valid("shards"))?;
             if name.len() > LONGEST_SHARD_NAME || name.contains([',', '{', '}']) {
                 invalid!("shards is not valid: a name has at most {LONGEST_SHARD_NAME} bytes, and no comma or brace");
             }
@@ -207,7 +207,7 @@ impl ShardRange {
 impl Group {
     /// Expands and checks the ranges. A message starts with the key at fault.
     pub fn shards(&self) -> Result<Vec<Shard>, Invalid> {
-        check_name("group", &self.name).map_err(|error| Invalid(format!("name is not valid: {error}")))?;
+        check_name("group", &self.name).map_err(not_valid("name"))?;
         let mut shards = Vec::new();
         for range in &self.ranges {
             shards.extend(range.expand()?);

@@ -12,7 +12,7 @@ use super::schedule::Schedule;
 use super::span::Span;
 use super::step::{ArchiveStep, Step};
 use super::window::Window;
-use super::{Invalid, check_name, invalid, is_default};
+use super::{Invalid, check_name, invalid, is_default, not_valid};
 
 const MOST_RETRIES: u32 = 100;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
@@ -152,10 +152,9 @@ impl Job {
 
     /// Checks all but the steps. A message starts with the key at fault.
     pub fn validate_policies(&self) -> Result<(), Invalid> {
-        let at = |key: &'static str| move |error: Invalid| Invalid(format!("{key} is not valid: {error}"));
-        check_name("job", &self.name).map_err(at("name"))?;
-        moment::zone(self.zone.as_deref()).map_err(at("zone"))?;
-        self.tags.iter().try_for_each(|tag| check_name("tag", tag)).map_err(at("tags"))?;
+        check_name("job", &self.name).map_err(not_valid("name"))?;
+        moment::zone(self.zone.as_deref()).map_err(not_valid("zone"))?;
+        self.tags.iter().try_for_each(|tag| check_name("tag", tag)).map_err(not_valid("tags"))?;
         if self.retries > MOST_RETRIES {
             invalid!("retries is at most {MOST_RETRIES}");
         }

@@ -34,6 +34,11 @@ pub mod window;
 #[error("{0}")]
 pub struct Invalid(pub String);
 
+/// For `map_err`: starts the message with the key at fault, so that a file or a form can point at it.
+fn not_valid(key: &str) -> impl Fn(Invalid) -> Invalid {
+    move |error| Invalid(format!("{key} is not valid: {error}"))
+}
+
 /// Returns early with an [`Invalid`] error.
 macro_rules! invalid {
     ($($message:tt)*) => {

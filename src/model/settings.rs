@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::span::Span;
 use super::text::suggestion;
-use super::{Invalid, invalid};
+use super::{Invalid, invalid, not_valid};
 
 const SMALLEST_BYTES: u64 = 1000;
 
@@ -86,7 +86,7 @@ impl Settings {
         };
         let span = || match value.parse::<Span>() {
             Ok(span) if span.0.is_zero() => invalid!("{key} must be above 0"),
-            other => other.map_err(|error| Invalid(format!("{key} is not valid: {error}"))),
+            other => other.map_err(not_valid(key)),
         };
         match key {
             "max_runs" => self.max_runs = number()?,

@@ -14,7 +14,7 @@ use super::group::FleetOptions;
 use super::limits::MoveOptions;
 use super::span::{Age, Span};
 use super::text::{clipped, one_line};
-use super::{Invalid, invalid, is_default, serde_as_text};
+use super::{Invalid, invalid, is_default, not_valid, serde_as_text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -343,8 +343,9 @@ impl Step {
     pub fn validate_filter(&self) -> Result<(), Invalid> {
         match self {
             Self::Archive(ArchiveStep { filter: Some(filter), .. })
-            | Self::Restore(RestoreStep { filter: Some(filter), .. }) => Expression::check_for_any_server(filter)
-                .map_err(|error| Invalid(format!("where is not valid: {error}"))),
+            | Self::Restore(RestoreStep { filter: Some(filter), .. }) => {
+                Expression::check_for_any_server(filter).map_err(not_valid("where"))
+            }
             _ => Ok(()),
         }
     }
