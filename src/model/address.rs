@@ -52,8 +52,17 @@ pub fn is_url(text: &str) -> bool {
     text.contains("://") || text.starts_with("sqlite:")
 }
 
-fn decoded(text: &str) -> String {
+pub(super) fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// The URL's options, each of which must be one of `keys`.
+pub(super) fn known_options(url: &Url, keys: &[&str]) -> Result<BTreeMap<String, String>, Invalid> {
+    let options: BTreeMap<String, String> = url.query_pairs().into_owned().collect();
+    if let Some(key) = options.keys().find(|key| !keys.contains(&key.as_str())) {
+        invalid!("the URL option {key:?} is not one of {}{}", keys.join(", "), suggestion(key, keys.iter().copied()));
+    }
+    Ok(options)
 }
 
 /// A path is made absolute, since runs start in another folder.
@@ -103,14 +112,7 @@ impl Address {
         let Some(host) = url.host_str().filter(|host| !host.is_empty()) else {
             invalid!("the URL has no host; {advice}");
         };
-        let mut options: BTreeMap<String, String> = url.query_pairs().into_owned().collect();
-        if let Some(key) = options.keys().find(|key| !keys.contains(&key.as_str())) {
-            invalid!(
-                "the URL option {key:?} is not one of {}{}",
-                keys.join(", "),
-                suggestion(key, keys.iter().copied())
-            );
-        }
+        let mut options = known_options(&url, keys)?;
         if options.get("sslmode").is_some_and(|mode| !SSL_MODES.contains(&mode.as_str())) {
             invalid!("the URL's sslmode is not one of {}", SSL_MODES.join(", "));
         }

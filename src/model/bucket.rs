@@ -1,12 +1,9 @@
 //! The URL of a bucket. It is held like a server's: the key id is the user, and the secret key the password.
 
-use std::collections::BTreeMap;
-
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-use super::address::{Secret, ServerAddress};
-use super::text::suggestion;
+use super::address::{Secret, ServerAddress, decoded, known_options};
 use super::{Invalid, invalid};
 
 const OPTIONS: [&str; 4] = ["endpoint", "region", "profile", "style"];
@@ -15,7 +12,6 @@ const ADVICE: &str = "write s3://bucket/folder?endpoint=https://host, with # / ?
 
 /// Errors never quote the URL, which may hold a secret key.
 pub fn parse(text: &str) -> Result<ServerAddress, Invalid> {
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let url = Url::parse(text).map_err(|error| Invalid(format!("the URL is not valid ({error}); {ADVICE}")))?;
     let has_stray_part =
         url.fragment().is_some() || [url.path(), url.query().unwrap_or_default()].concat().contains('@');
@@ -23,10 +19,7 @@ pub fn parse(text: &str) -> Result<ServerAddress, Invalid> {
     else {
         invalid!("the URL is not valid; {ADVICE}");
     };
-    let options: BTreeMap<String, String> = url.query_pairs().into_owned().collect();
-    if let Some(key) = options.keys().find(|key| !OPTIONS.contains(&key.as_str())) {
-        invalid!("the URL option {key:?} is not one of {}{}", OPTIONS.join(", "), suggestion(key, OPTIONS));
-    }
+    let options = known_options(&url, &OPTIONS)?;
     if options.get("style").is_some_and(|style| !["path", "virtual"].contains(&style.as_str())) {
         invalid!("the URL option style is path or virtual");
     }
