@@ -5,6 +5,7 @@ pub mod holds;
 mod masking;
 pub mod moves;
 mod output;
+mod passwords;
 pub mod places;
 pub mod planning;
 pub mod processes;
