@@ -21,7 +21,6 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::archive::{self, Context, Finish, Level, Stop};
-use crate::db::{Db, Options};
 use crate::model::job::Job;
 use crate::model::moment::Moment;
 use crate::model::run::{Run, Status, StepResult};
@@ -194,13 +193,11 @@ async fn run_steps(supervisor: &Supervisor, mut context: Context, job: &Job, out
 /// Ends what a lost run left behind: its processes, and a statement that its server is still working on.
 pub async fn end_leftovers(store: &Store, run: &Run) {
     let cancel = async {
-        let tag = format!("stowdeck:{}", processes::run_key(store, run.id));
         // The last report may be from an earlier step.
         for step in store.definition(run.id).await?.iter().flat_map(|job| job.steps.iter().skip(run.progress.step)) {
             if let Step::Sql(step) = step {
                 let address = places::resolve(store, &step.connection).await?;
-                let options = Options { label: format!("lost run {}", run.id), untouched: true, ..Options::default() };
-                Db::connect(&address, &options).await?.engine.evict(&tag).await?;
+                sql::cancel(store, run.id, &address, format!("lost run {}", run.id)).await?;
             }
         }
         anyhow::Ok(())
