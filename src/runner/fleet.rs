@@ -8,11 +8,12 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::task::{Id, JoinSet};
 
+use super::StepEnd;
 use super::holds::Holds;
 use super::planning::folded;
 use super::shards::Share;
+use super::steps::carry_out;
 use super::volumes::Clearance;
-use super::{StepEnd, carry_out};
 use crate::archive::{Context, Control, Level, Meter, Stop};
 use crate::model::group::{ShardResult, ShardTally};
 use crate::model::hold::Hold;
