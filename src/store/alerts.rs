@@ -7,7 +7,7 @@ use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
 use super::runs::run;
-use super::{Store, from_json, to_json};
+use super::{Store, from_json, optional_moment, to_json};
 use crate::model::channel::{Alert, Delivery, Event};
 use crate::model::moment::Moment;
 use crate::model::run::{Run, Status};
@@ -24,7 +24,7 @@ fn delivery(row: &SqliteRow) -> Result<Delivery> {
         state: row.try_get("state")?,
         attempts: row.try_get("attempts")?,
         next_try: Moment(row.try_get("next_try")?),
-        sent_at: row.try_get::<Option<i64>, _>("sent_at")?.map(Moment),
+        sent_at: optional_moment(row, "sent_at")?,
         error: row.try_get("error")?,
     })
 }

@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 
-use super::{Store, from_json, to_json};
+use super::{Store, bodies, from_json, to_json};
 use crate::model::channel::Channel;
 use crate::model::connection::Connection;
 use crate::model::settings::Settings;
 
 impl Store {
     pub async fn connections(&self) -> Result<Vec<Connection>> {
-        let rows = sqlx::query("SELECT body FROM connections ORDER BY name").fetch_all(&self.pool).await?;
-        rows.iter().map(|row| from_json(row, "body")).collect()
+        bodies(&sqlx::query("SELECT body FROM connections ORDER BY name").fetch_all(&self.pool).await?)
     }
 
     pub async fn connection(&self, name: &str) -> Result<Option<Connection>> {
@@ -32,8 +31,7 @@ impl Store {
     }
 
     pub async fn channels(&self) -> Result<Vec<Channel>> {
-        let rows = sqlx::query("SELECT body FROM channels ORDER BY name").fetch_all(&self.pool).await?;
-        rows.iter().map(|row| from_json(row, "body")).collect()
+        bodies(&sqlx::query("SELECT body FROM channels ORDER BY name").fetch_all(&self.pool).await?)
     }
 
     pub async fn save_channel(&self, channel: &Channel) -> Result<()> {

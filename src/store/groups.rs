@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Store, from_json, to_json};
+use super::{Store, bodies, to_json};
 use crate::model::connection::Connection;
 use crate::model::group::{Group, ShardResult};
 
@@ -17,8 +17,7 @@ pub struct FleetChanges {
 
 impl Store {
     pub async fn groups(&self) -> Result<Vec<Group>> {
-        let rows = sqlx::query("SELECT body FROM shard_groups ORDER BY name").fetch_all(&self.pool).await?;
-        rows.iter().map(|row| from_json(row, "body")).collect()
+        bodies(&sqlx::query("SELECT body FROM shard_groups ORDER BY name").fetch_all(&self.pool).await?)
     }
 
     /// Makes all of the changes or none.
@@ -50,6 +49,6 @@ impl Store {
 
     pub async fn shard_results(&self, run: i64) -> Result<Vec<ShardResult>> {
         let query = sqlx::query("SELECT body FROM run_shards WHERE run = ? ORDER BY step, place").bind(run);
-        query.fetch_all(&self.pool).await?.iter().map(|row| from_json(row, "body")).collect()
+        bodies(&query.fetch_all(&self.pool).await?)
     }
 }

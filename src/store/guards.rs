@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sqlx::Row;
 
-use super::{Store, audit, from_json, to_json};
+use super::{Store, audit, bodies, from_json, to_json};
 use crate::model::hold::Hold;
 use crate::model::minimum_age::MinimumAge;
 use crate::model::moment::Moment;
@@ -36,8 +36,7 @@ impl Store {
     }
 
     pub async fn minimum_ages(&self) -> Result<Vec<MinimumAge>> {
-        let rows = sqlx::query("SELECT body FROM minimum_ages ORDER BY name").fetch_all(&self.pool).await?;
-        rows.iter().map(|row| from_json(row, "body")).collect()
+        bodies(&sqlx::query("SELECT body FROM minimum_ages ORDER BY name").fetch_all(&self.pool).await?)
     }
 
     /// With `None`, removes it.
@@ -56,7 +55,7 @@ impl Store {
     /// Newest first.
     pub async fn volumes(&self, job: &str, subject: &str) -> Result<Vec<Volume>> {
         let query = sqlx::query("SELECT body FROM volumes WHERE job = ? AND subject = ? ORDER BY id DESC");
-        query.bind(job).bind(subject).fetch_all(&self.pool).await?.iter().map(|row| from_json(row, "body")).collect()
+        bodies(&query.bind(job).bind(subject).fetch_all(&self.pool).await?)
     }
 
     /// Replaces what the same run has recorded, and forgets the oldest.

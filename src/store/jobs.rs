@@ -5,7 +5,7 @@ use serde::Serialize;
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
-use super::{Store, audit, from_json, to_json};
+use super::{Store, audit, from_json, optional_moment, to_json};
 use crate::model::job::Job;
 use crate::model::moment::Moment;
 use crate::model::run::Status;
@@ -45,7 +45,7 @@ pub(super) fn stored_job(row: &SqliteRow) -> Result<StoredJob> {
     Ok(StoredJob {
         job: from_json(row, "body")?,
         revision: row.try_get("revision")?,
-        next_at: row.try_get::<Option<i64>, _>("next_at")?.map(Moment),
+        next_at: optional_moment(row, "next_at")?,
         usual_ms: row.try_get("usual_ms")?,
     })
 }
@@ -57,7 +57,7 @@ fn summary(row: &SqliteRow) -> Result<JobSummary> {
         schedule: row.try_get("schedule")?,
         tags: from_json(row, "tags")?,
         summary: row.try_get("summary")?,
-        next_at: row.try_get::<Option<i64>, _>("next_at")?.map(Moment),
+        next_at: optional_moment(row, "next_at")?,
         usual_ms: row.try_get("usual_ms")?,
         recent: row.try_get::<&str, _>("recent")?.split(' ').filter_map(Status::named).collect(),
     })

@@ -30,6 +30,7 @@ pub use jobs::{JobSummary, SaveJob, StoredJob};
 pub use queue::{Fire, Firing, NewRun, Slot};
 pub use runs::Ending;
 
+use crate::model::moment::Moment;
 use home::Home;
 
 #[derive(Clone)]
@@ -93,4 +94,12 @@ fn to_json(value: &impl Serialize) -> Result<String> {
 
 fn from_json<T: DeserializeOwned>(row: &SqliteRow, column: &str) -> Result<T> {
     serde_json::from_str(row.try_get(column)?).with_context(|| format!("the store holds a damaged {column}"))
+}
+
+fn bodies<T: DeserializeOwned>(rows: &[SqliteRow]) -> Result<Vec<T>> {
+    rows.iter().map(|row| from_json(row, "body")).collect()
+}
+
+fn optional_moment(row: &SqliteRow, column: &str) -> Result<Option<Moment>> {
+    Ok(row.try_get::<Option<i64>, _>(column)?.map(Moment))
 }

@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Row, SqliteConnection};
 
-use super::{Store, from_json, to_json};
+use super::{Store, from_json, optional_moment, to_json};
 use crate::model::job::Job;
 use crate::model::limits::Limits;
 use crate::model::moment::Moment;
@@ -25,17 +25,16 @@ fn requests(row: &SqliteRow) -> Result<Requests> {
 }
 
 pub(super) fn run(row: &SqliteRow) -> Result<Run> {
-    let moment = |column: &str| row.try_get::<Option<i64>, _>(column).map(|value| value.map(Moment));
     Ok(Run {
         id: row.try_get("id")?,
         job: row.try_get("job")?,
         title: row.try_get("title")?,
         status: Status::named(row.try_get("status")?).unwrap_or(Status::Failed),
         trigger: Trigger::from_str(row.try_get("origin")?, false).unwrap_or_default(),
-        scheduled_for: moment("scheduled_for")?,
+        scheduled_for: optional_moment(row, "scheduled_for")?,
         queued_at: Moment(row.try_get("queued_at")?),
-        started_at: moment("started_at")?,
-        ended_at: moment("ended_at")?,
+        started_at: optional_moment(row, "started_at")?,
+        ended_at: optional_moment(row, "ended_at")?,
         rows_moved: row.try_get("rows_moved")?,
         rows_left: row.try_get("rows_left")?,
         reason: row.try_get("reason")?,
