@@ -75,7 +75,7 @@ pub fn read(path: &Path) -> Result<HashMap<String, String>, Invalid> {
 
 /// The files that the client reads when none is named, the later over the earlier.
 pub fn defaults() -> HashMap<String, String> {
-    let own = directories::BaseDirs::new().map(|folders| folders.home_dir().join(".my.cnf"));
+    let own = std::env::home_dir().map(|home| home.join(".my.cnf"));
     let paths = ["/etc/my.cnf", "/etc/mysql/my.cnf"].map(PathBuf::from).into_iter().chain(own);
     paths.filter_map(|path| read(&path).ok()).flatten().collect()
 }

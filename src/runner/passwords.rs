@@ -84,7 +84,7 @@ fn fill_as_psql_does(server: &mut ServerAddress) -> Result<()> {
         server.user = variable("PGUSER").or_else(|| variable("USER")).unwrap_or_default();
     }
     server.password = server.password.take().or_else(|| variable("PGPASSWORD").map(Secret));
-    let in_home = || directories::BaseDirs::new().map(|folders| folders.home_dir().join(".pgpass"));
+    let in_home = || std::env::home_dir().map(|home| home.join(".pgpass"));
     if let Some(path) = variable("PGPASSFILE").map(Into::into).or_else(in_home).filter(|_| server.password.is_none()) {
         server.password = pgpass::password(&path, server)?;
     }
@@ -121,10 +121,7 @@ pub async fn with_password(store: &Store, connection: &Connection) -> Result<Add
         PasswordSource::OptionFile(path) => fill_from_option_file(server, path)?,
         PasswordSource::Client if is_postgres => fill_as_psql_does(server)?,
         PasswordSource::Client => {
-            if let Some(path) = directories::BaseDirs::new()
-                .map(|folders| folders.home_dir().join(".my.cnf"))
-                .filter(|path| path.exists())
-            {
+            if let Some(path) = std::env::home_dir().map(|home| home.join(".my.cnf")).filter(|path| path.exists()) {
                 fill_from_option_file(server, &path)?;
             }
             server.password = server.password.take().or_else(|| std::env::var("MYSQL_PWD").ok().map(Secret));

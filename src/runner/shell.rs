@@ -27,10 +27,7 @@ const REMEMBERED_BYTES: usize = 2000;
 
 fn spawn(context: &Context, job: &str, step: &ShellStep, key: &str) -> Result<(Child, Receiver)> {
     let home = &context.store.home;
-    let account_home = directories::BaseDirs::new()
-        .map(|folders| folders.home_dir().to_owned())
-        .filter(|folder| folder.is_dir())
-        .unwrap_or(PathBuf::from("/"));
+    let account_home = std::env::home_dir().filter(|folder| folder.is_dir()).unwrap_or(PathBuf::from("/"));
     let folder = account_home.join(
         step.folder.as_deref().map_or("", |folder| if folder == "~" { "" } else { folder.trim_start_matches("~/") }),
     );

@@ -63,7 +63,7 @@ fn credentials(address: &ServerAddress) -> Result<Credentials> {
     if let Some(credentials) = from(&variable).filter(|_| named.is_none()) {
         return Ok(credentials);
     }
-    let usual = || Some(directories::BaseDirs::new()?.home_dir().join(".aws/credentials"));
+    let usual = || Some(std::env::home_dir()?.join(".aws/credentials"));
     let path = variable("AWS_SHARED_CREDENTIALS_FILE").map(PathBuf::from).or_else(usual).unwrap_or_default();
     let text = if_present(std::fs::read_to_string(&path)).with_context(|| format!("cannot read {}", path.display()))?;
     let name = named.or_else(|| variable("AWS_PROFILE")).unwrap_or_else(|| "default".to_owned());
