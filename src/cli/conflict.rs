@@ -9,7 +9,7 @@ use super::Exit;
 use super::output::{self, Format, note, say};
 use crate::archive::conflict::{Comparison, Side};
 use crate::model::text::{count, counted, one_line};
-use crate::ops::{moves, runs};
+use crate::ops::{conflicts, moves, runs};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -80,8 +80,9 @@ fn print(comparison: &Comparison) -> anyhow::Result<()> {
 impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         let (Self::Show { which, .. } | Self::Resolve { which, .. }) = &self;
-        let (row, ends) = (moves::left_row(store, which.run, &which.key)?, [which.source.clone(), which.dest.clone()]);
-        let comparison = moves::compare(store, which.run, &row, &ends).await?;
+        let (row, ends) =
+            (conflicts::left_row(store, which.run, &which.key)?, [which.source.clone(), which.dest.clone()]);
+        let comparison = conflicts::compare(store, which.run, &row, &ends).await?;
         match self {
             Self::Show { format, .. } if format.json => output::json(&comparison)?,
             Self::Show { .. } => print(&comparison)?,
@@ -93,7 +94,7 @@ impl Command {
                 )?;
                 note(format!(
                     "resolved; the other row is saved in {}",
-                    moves::resolve(store, which.run, &row, &ends, keep, &comparison).await?.display()
+                    conflicts::resolve(store, which.run, &row, &ends, keep, &comparison).await?.display()
                 ));
             }
         }

@@ -1,6 +1,7 @@
 //! The operations that the CLI and the console both offer. Every rule lives here or below, and every change is audited.
 
 pub mod channels;
+pub mod conflicts;
 pub mod connections;
 pub mod consequences;
 pub mod demo;

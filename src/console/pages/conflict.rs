@@ -11,12 +11,12 @@ use crate::console::view::View;
 use crate::console::widgets::phrases::cell;
 use crate::console::widgets::{Browse, Canvas, Column, List, Note, column};
 use crate::model::run::LeftRow;
-use crate::ops;
+use crate::ops::conflicts::{self, Ends};
 
 const COLUMNS: [Column; 3] =
     [column("COLUMN", 16).growing(1).up_to(32), column("SOURCE", 20).growing(3), column("DEST", 20).growing(3)];
 /// The run's own source and dest.
-const SAME_ENDS: [Option<String>; 2] = [None, None];
+const SAME_ENDS: Ends = [None, None];
 
 fn value(side: &Option<String>) -> &str {
     side.as_deref().unwrap_or("(no row)")
@@ -44,7 +44,7 @@ impl ConflictPage {
         );
         let question = Question::new(format!("Delete the {loser}'s row?"), vec![Note::new(Tone::Warn, text)]);
         effects.open(question.on_yes("delete it", move |effects| {
-            let resolve = async move |store: &_| ops::moves::resolve(store, run, &row, &SAME_ENDS, keep, &seen).await;
+            let resolve = async move |store: &_| conflicts::resolve(store, run, &row, &SAME_ENDS, keep, &seen).await;
             effects.change_then(resolve, move |saved, effects| {
                 effects.tell(this, |this, effects| this.opened(effects));
                 match saved {
@@ -90,7 +90,7 @@ impl View for ConflictPage {
 
     fn opened(&mut self, effects: &mut Effects) {
         let (run, row) = (self.run, self.row.clone());
-        let compare = async move |store: &_| ops::moves::compare(store, run, &row, &SAME_ENDS).await;
+        let compare = async move |store: &_| conflicts::compare(store, run, &row, &SAME_ENDS).await;
         effects.ask(compare, |this: &mut Self, comparison, effects| match comparison {
             Ok(comparison) => {
                 this.list.set(comparison.columns.clone());
