@@ -1,4 +1,4 @@
-//! `left`, `conflict` and `exempt`: the rows that a run did not move, or must not.
+//! `left` and `conflict`: the rows that a run did not move.
 
 use std::io::{BufWriter, Write};
 
@@ -6,10 +6,10 @@ use clap::{Args, Subcommand};
 use serde::Serializer;
 
 use super::Exit;
-use super::output::{self, Format, note, say};
+use super::output::{self, Format, note};
 use crate::archive::conflict::{Comparison, Side};
-use crate::model::text::{count, counted, one_line};
-use crate::ops::{conflicts, moves, runs};
+use crate::model::text::one_line;
+use crate::ops::{conflicts, runs};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -97,33 +97,6 @@ impl Command {
                     conflicts::resolve(store, which.run, &row, &ends, keep, &comparison).await?.display()
                 ));
             }
-        }
-        Ok(0)
-    }
-}
-
-#[derive(Subcommand)]
-pub enum Exempt {
-    /// List the restores whose rows are exempt
-    List(Format),
-    /// Let archive runs take a restore's rows again
-    Lift { run: i64 },
-}
-
-impl Exempt {
-    pub async fn run(self, store: &Store) -> Exit {
-        let exemptions = store.exemptions().await?.into_iter();
-        match self {
-            Self::Lift { run } => {
-                say(format!("{} no longer exempt", counted(moves::lift_exemptions(store, run).await?, "row")))?
-            }
-            Self::List(format) if format.json => {
-                output::json(&exemptions.map(|(run, table, rows, until)| serde_json::json!({ "run": run, "table": table, "rows": rows, "until": until })).collect::<Vec<_>>())?;
-            }
-            Self::List(_) => output::table(
-                ["RUN", "TABLE", "ROWS", "UNTIL"],
-                exemptions.map(|(run, table, rows, until)| [run.to_string(), table, count(rows), until.local()]),
-            )?,
         }
         Ok(0)
     }

@@ -8,6 +8,7 @@ mod conn;
 mod control;
 mod daemon;
 mod doctor;
+mod exempt;
 mod files;
 mod find;
 mod group;
@@ -82,7 +83,7 @@ enum Command {
     Conflict(conflict::Command),
     /// List or lift the exemptions of restored rows
     #[command(subcommand)]
-    Exempt(conflict::Exempt),
+    Exempt(exempt::Command),
     /// Archive and restore a scratch table of awkward values between two connections
     Selftest(selftest::Arguments),
     /// Manage named connections
