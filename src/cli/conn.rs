@@ -7,6 +7,7 @@ use super::Exit;
 use super::output::{self, Format, note, say};
 use crate::model::address::Secret;
 use crate::model::text::{bytes, count};
+use crate::ops::catalog;
 use crate::ops::connections::{self, NewConnection, Tested};
 use crate::store::Store;
 
@@ -67,9 +68,9 @@ impl Command {
             Self::List(format) if format.json => output::json(&store.connections().await?.iter().map(|one| json!({ "name": one.name, "url": one.url, "password_from": one.password_from.describe() })).collect::<Vec<_>>())?,
             Self::List(_) => output::table(["NAME", "URL", "PASSWORD"], store.connections().await?.into_iter().map(|one| [one.name, one.url, one.password_from.describe()]))?,
             Self::Test { names, format } => return print_tests(&connections::test_all(store, &names).await?, format),
-            Self::Tables { name, format } if format.json => output::json(&connections::tables(store, &name).await?)?,
+            Self::Tables { name, format } if format.json => output::json(&catalog::tables(store, &name).await?)?,
             Self::Tables { name, .. } => {
-                let tables = connections::tables(store, &name).await?.into_iter();
+                let tables = catalog::tables(store, &name).await?.into_iter();
                 let rows = tables.map(|table| [table.name, count(table.facts.rows), bytes(table.facts.bytes), if table.has_job { "yes" } else { "no" }.to_owned()]);
                 output::table(["TABLE", "ROWS", "SIZE", "ARCHIVE JOB"], rows)?;
             }

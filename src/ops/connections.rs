@@ -1,24 +1,23 @@
-//! Named connections, and a look at what is behind them.
+//! Saving, removing and testing named connections.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::archive::files;
 use crate::db::files::Storage;
-use crate::db::{Db, Options, Table, TableFacts, TableName};
+use crate::db::{Db, Options};
 use crate::model::address::{Address, Secret, is_url};
 use crate::model::connection::{Connection, PasswordSource};
 use crate::model::group::{Group, some_of};
 use crate::model::step::Step;
 use crate::model::{Invalid, check_name, invalid};
 use crate::runner::places::{self, connection_secret};
-use crate::runner::shards;
 use crate::store::{Store, StoredJob};
 
 const TESTED_AT_ONCE: usize = 32;
@@ -128,7 +127,7 @@ pub async fn remove(store: &Store, name: &str) -> Result<()> {
     store.audit("delete connection", name, "").await
 }
 
-async fn open(store: &Store, place: &str) -> Result<(Db, Address)> {
+pub(super) async fn open(store: &Store, place: &str) -> Result<(Db, Address)> {
     let address = places::resolve(store, place).await?;
     Ok((Db::connect(&address, &Options { label: "catalog".to_owned(), ..Options::default() }).await?, address))
 }
@@ -178,57 +177,4 @@ pub async fn test_all(store: &Store, names: &[String]) -> Result<Vec<Tested>> {
         stream::iter(names.into_iter().enumerate()).map(one).buffer_unordered(TESTED_AT_ONCE).collect().await;
     tested.sort_by_key(|(place, _)| *place);
     Ok(tested.into_iter().map(|(_, tested)| tested).collect())
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct CatalogEntry {
-    /// As a step names it.
-    pub name: String,
-    #[serde(flatten)]
-    pub facts: TableFacts,
-    /// Whether an enabled job archives it.
-    pub has_job: bool,
-}
-
-/// Every table that the account can see, the largest first.
-pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
-    let (mut db, address) = open(store, place).await?;
-    let mut covered = HashSet::new();
-    let mut steps = Vec::new();
-    let enabled = store.jobs().await?.into_iter().filter(|stored| stored.job.enabled);
-    for step in enabled.flat_map(|stored| stored.job.steps).filter(|step| step.kind() == "archive") {
-        steps.extend(shards::steps(store, step).await);
-    }
-    for step in steps {
-        let Step::Archive(step) = step else { continue };
-        let source = places::address(store, &step.source).await?;
-        let Some(source) = source.filter(|source| source.endpoint() == address.endpoint()) else { continue };
-        let Some(root) = TableName::parse(&step.table, source.database()) else { continue };
-        covered
-            .extend(step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))));
-        covered.insert(root);
-    }
-    let entry = |facts: TableFacts| {
-        let name = TableName { database: facts.database.clone(), table: facts.table.clone() };
-        let is_plain = address.database() == Some(&name.database) && !name.table.contains(['.', '`']);
-        CatalogEntry {
-            name: if is_plain { name.table.clone() } else { name.to_string() },
-            has_job: covered.contains(&name),
-            facts,
-        }
-    };
-    Ok(db
-        .engine
-        .tables(None)
-        .await?
-        .into_iter()
-        .filter(|facts| !facts.table.starts_with("_stowdeck"))
-        .map(entry)
-        .collect())
-}
-
-pub async fn describe(store: &Store, place: &str, table: &str) -> Result<Table> {
-    let (mut db, address) = open(store, place).await?;
-    let name = TableName::parse(table, address.database()).context("write the table as DATABASE.TABLE")?;
-    db.engine.describe(&name).await?.with_context(|| format!("there is no table {name}"))
 }

@@ -49,7 +49,7 @@ impl Advice {
         self.table = (wanted.clone(), Vec::new());
         let (source, table) = wanted.clone();
         effects.ask(
-            async move |store| ops::connections::describe(store, &source, &table).await,
+            async move |store| ops::catalog::describe(store, &source, &table).await,
             move |editor: &mut Editor, table, _| {
                 if editor.advice.table.0 == wanted {
                     editor.advice.table.1 = table.map_or_else(

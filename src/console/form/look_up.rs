@@ -13,7 +13,7 @@ use crate::console::widgets::Note;
 use crate::db::Table;
 use crate::model::group::{Shard, TABLE};
 use crate::model::text::{bytes, count, counted, short_count};
-use crate::ops::{connections, groups};
+use crate::ops::{catalog, groups};
 use crate::store::Store;
 
 async fn connection_items(store: &Store) -> Result<Vec<Item<String>>> {
@@ -34,17 +34,17 @@ async fn first_shard(store: &Store, group: &str) -> Result<Shard> {
 async fn group_table_items(store: &Store, group: &str) -> Result<Vec<Item<String>>> {
     let shard = first_shard(store, group).await?;
     let (prefix, suffix) = shard.table.split_once(TABLE).unwrap_or_default();
-    let item = |entry: connections::CatalogEntry| {
+    let item = |entry: catalog::CatalogEntry| {
         let named = entry.facts.table.strip_prefix(prefix)?.strip_suffix(suffix)?;
         let is_ours =
             shard.database.as_ref().map_or(entry.name == entry.facts.table, |own| *own == entry.facts.database);
         is_ours.then(|| Item::named(named, format!("{:>10} on shard {}", bytes(entry.facts.bytes), shard.name)))
     };
-    Ok(connections::tables(store, &shard.source).await?.into_iter().filter_map(item).collect())
+    Ok(catalog::tables(store, &shard.source).await?.into_iter().filter_map(item).collect())
 }
 
 async fn table_items(store: &Store, source: &str) -> Result<Vec<Item<String>>> {
-    let item = |entry: connections::CatalogEntry| Item {
+    let item = |entry: catalog::CatalogEntry| Item {
         label: format!("{}.{}", entry.facts.database, entry.facts.table),
         detail: format!(
             "{:>10}  {:>6} rows  {}",
@@ -54,12 +54,12 @@ async fn table_items(store: &Store, source: &str) -> Result<Vec<Item<String>>> {
         ),
         value: entry.name,
     };
-    Ok(connections::tables(store, source).await?.into_iter().map(item).collect())
+    Ok(catalog::tables(store, source).await?.into_iter().map(item).collect())
 }
 
 /// Indexed dates first, since they are what an archive wants.
 async fn column_items(store: &Store, source: &str, table: &str) -> Result<Vec<Item<String>>> {
-    let table = connections::describe(store, source, table).await?;
+    let table = catalog::describe(store, source, table).await?;
     let index_of = |column: &crate::db::Column| table.index_starting_with(std::slice::from_ref(&column.name));
     let mut columns: Vec<_> = table.columns.iter().collect();
     columns.sort_by_key(|column| (!column.is_date(), index_of(column).is_none()));

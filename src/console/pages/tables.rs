@@ -13,7 +13,7 @@ use crate::console::widgets::phrases::cell;
 use crate::console::widgets::{Browse, Canvas, Column, List, Note, column, meter};
 use crate::console::{commands, editor};
 use crate::model::text::{bytes, count};
-use crate::ops::connections::{self, CatalogEntry};
+use crate::ops::catalog::{self, CatalogEntry};
 
 const COLUMNS: [Column; 5] = [
     column("TABLE", 24).growing(2).up_to(70),
@@ -48,7 +48,7 @@ impl TablesPage {
     fn describe(&self, name: String, effects: &mut Effects) {
         let connection = self.connection.clone();
         effects.open(Question::new(&name, Vec::new()).loading(async move |store| {
-            let table = connections::describe(store, &connection, &name).await?;
+            let table = catalog::describe(store, &connection, &name).await?;
             let columns = table.columns.iter().map(|column| Note::fact(&column.name, &column.declared));
             Ok(table_notes(&table).into_iter().chain([Note::plain("")]).chain(columns).collect())
         }));
@@ -112,7 +112,7 @@ impl View for TablesPage {
         }
         let connection = self.connection.clone();
         effects.ask(
-            async move |store| connections::tables(store, &connection).await,
+            async move |store| catalog::tables(store, &connection).await,
             |this: &mut Self, tables, effects| match tables {
                 Ok(tables) => {
                     this.tables = tables;

@@ -1,0 +1,65 @@
+//! The tables behind a connection, from its server's live catalog.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::connections::open;
+use crate::db::{Table, TableFacts, TableName};
+use crate::model::step::Step;
+use crate::runner::{places, shards};
+use crate::store::Store;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct CatalogEntry {
+    /// As a step names it.
+    pub name: String,
+    #[serde(flatten)]
+    pub facts: TableFacts,
+    /// Whether an enabled job archives it.
+    pub has_job: bool,
+}
+
+/// Every table that the account can see, the largest first.
+pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
+    let (mut db, address) = open(store, place).await?;
+    let mut covered = HashSet::new();
+    let mut steps = Vec::new();
+    let enabled = store.jobs().await?.into_iter().filter(|stored| stored.job.enabled);
+    for step in enabled.flat_map(|stored| stored.job.steps).filter(|step| step.kind() == "archive") {
+        steps.extend(shards::steps(store, step).await);
+    }
+    for step in steps {
+        let Step::Archive(step) = step else { continue };
+        let source = places::address(store, &step.source).await?;
+        let Some(source) = source.filter(|source| source.endpoint() == address.endpoint()) else { continue };
+        let Some(root) = TableName::parse(&step.table, source.database()) else { continue };
+        covered
+            .extend(step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))));
+        covered.insert(root);
+    }
+    let entry = |facts: TableFacts| {
+        let name = TableName { database: facts.database.clone(), table: facts.table.clone() };
+        let is_plain = address.database() == Some(&name.database) && !name.table.contains(['.', '`']);
+        CatalogEntry {
+            name: if is_plain { name.table.clone() } else { name.to_string() },
+            has_job: covered.contains(&name),
+            facts,
+        }
+    };
+    Ok(db
+        .engine
+        .tables(None)
+        .await?
+        .into_iter()
+        .filter(|facts| !facts.table.starts_with("_stowdeck"))
+        .map(entry)
+        .collect())
+}
+
+pub async fn describe(store: &Store, place: &str, table: &str) -> Result<Table> {
+    let (mut db, address) = open(store, place).await?;
+    let name = TableName::parse(table, address.database()).context("write the table as DATABASE.TABLE")?;
+    db.engine.describe(&name).await?.with_context(|| format!("there is no table {name}"))
+}
