@@ -1,15 +1,12 @@
-//! `group`, `shards` and `rerun`.
+//! `group`.
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 
 use super::output::{self, Format, note, or_dash};
-use super::{Exit, conn, control};
-use crate::model::group::{Group, Shard, ShardRange, ShardResult, TABLE};
-use crate::model::invalid;
-use crate::model::moment::Moment;
-use crate::model::run::Status;
-use crate::model::text::{bytes, count, counted, duration};
-use crate::ops::{groups, runs};
+use super::{Exit, conn};
+use crate::model::group::{Group, Shard, ShardRange, TABLE};
+use crate::model::text::{count, counted};
+use crate::ops::groups;
 use crate::store::Store;
 
 #[derive(Subcommand)]
@@ -72,68 +69,5 @@ impl Command {
             Self::Rm { name } => groups::remove(store, &name).await?,
         }
         Ok(0)
-    }
-}
-
-#[derive(Args)]
-pub struct Shards {
-    run: i64,
-    /// Only shards with one of these statuses
-    #[arg(long, value_delimiter = ',')]
-    status: Vec<Status>,
-    #[command(flatten)]
-    format: Format,
-}
-
-fn result_row(result: ShardResult) -> [String; 8] {
-    let percent = result.fraction.map(|fraction| format!("{:.0}%", fraction * 100.0));
-    let unused = Some(result.reclaimable.iter().map(|table| table.bytes).sum()).filter(|sum| *sum > 0);
-    let remark = [percent, result.waiting, result.error, unused.map(|sum| format!("{} to reclaim", bytes(sum)))]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(", ");
-    let until = result.ended_at.or(result.status.is_live().then(Moment::now));
-    let took = result.started_at.zip(until).map(|(start, end)| duration(end.since(start)));
-    let (moved, left) = (count(result.rows_moved), count(result.rows_left));
-    [
-        result.step.to_string(),
-        result.shard,
-        result.server,
-        result.status.to_string(),
-        or_dash(took),
-        moved,
-        left,
-        remark,
-    ]
-}
-
-impl Shards {
-    pub async fn run(self, store: &Store) -> Exit {
-        runs::catch_up(store).await?;
-        let run = runs::get(store, self.run).await?;
-        let mut results = groups::shards_of(store, &run).await?;
-        if results.is_empty() && !run.status.is_live() && !self.format.json {
-            invalid!("run {} worked on no shard", self.run);
-        }
-        results.retain(|result| self.status.is_empty() || self.status.contains(&result.status));
-        if self.format.json {
-            return output::json(&results).map(|()| 0);
-        }
-        let header = ["STEP", "SHARD", "SERVER", "STATUS", "TOOK", "MOVED", "LEFT", "REMARK"];
-        output::table(header, results.into_iter().map(result_row)).map(|()| 0)
-    }
-}
-
-#[derive(Args)]
-pub struct Rerun {
-    run: i64,
-    #[command(flatten)]
-    start: control::Start,
-}
-
-impl Rerun {
-    pub async fn run(self, store: &Store) -> Exit {
-        self.start.follow(store, groups::rerun(store, self.run, self.start.ignore_window).await?).await
     }
 }

@@ -26,6 +26,7 @@ mod progress;
 mod pt_archiver;
 mod selftest;
 mod settings;
+mod shards;
 mod stats;
 
 use std::io::Write;
@@ -101,7 +102,7 @@ enum Command {
     /// Trigger a job, and print the run's id
     Run(control::Trigger),
     /// Run again the shards of a run that did not succeed
-    Rerun(group::Rerun),
+    Rerun(shards::Rerun),
     /// End a run
     Kill(control::Target),
     /// Pause a run
@@ -122,7 +123,7 @@ enum Command {
     /// Show one run with its steps
     Show(history::Show),
     /// List the shards of a run, with each one's progress or error
-    Shards(group::Shards),
+    Shards(shards::Shards),
     /// Print a run's output
     Logs(logs::Logs),
     /// Show success rates and load

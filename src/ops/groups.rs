@@ -1,14 +1,12 @@
-//! Groups of shards, and the shards of a run.
+//! Saving, removing and testing groups of shards.
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::connections::{self, Tested};
-use crate::model::group::{Group, Shard, ShardResult, some_of};
-use crate::model::job::Job;
-use crate::model::run::{Run, Status, Trigger};
+use crate::model::group::{Group, Shard, some_of};
 use crate::model::text::counted;
 use crate::model::{Invalid, invalid};
 use crate::runner::shards::Directory;
@@ -101,59 +99,4 @@ pub(super) fn connections_of(group: &Group) -> BTreeSet<String> {
 /// Connects to each of a group's primaries, replicas and archives.
 pub async fn test(store: &Store, name: &str) -> Result<Vec<Tested>> {
     connections::test_all(store, &Vec::from_iter(connections_of(&get(store, name).await?))).await
-}
-
-/// Empty for a run on no group. Shards that an ended run cut short take its status, and those that never began are skipped.
-pub async fn shards_of(store: &Store, run: &Run) -> Result<Vec<ShardResult>> {
-    let mut results = store.shard_results(run.id).await?;
-    let step_is_over = |result: &ShardResult| run.steps.get(result.step - 1).is_none_or(|step| !step.status.is_live());
-    for result in results.iter_mut().filter(|result| result.status.is_live() && step_is_over(result)) {
-        result.status = if result.started_at.is_some() { run.status } else { Status::Skipped };
-        (result.fraction, result.waiting) = (None, None);
-    }
-    Ok(results)
-}
-
-/// The shards of a run that did not succeed, and the steps that never began. A job is taken as it is now,
-/// since it may have been mended.
-pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
-    super::runs::catch_up(store).await?;
-    let run = super::runs::get(store, id).await?;
-    if run.status.is_live() {
-        bail!("run {id} is still going; wait for it or kill it first");
-    }
-    let (results, then) =
-        (shards_of(store, &run).await?, store.definition(id).await?.context("the run is no longer kept")?);
-    let job = match &run.job {
-        Some(name) => super::jobs::get(store, name).await?.job,
-        None => then.clone(),
-    };
-    let (mut steps, mut any) = (Vec::new(), false);
-    // The run may itself be a rerun, with fewer steps than its job.
-    let mut current = job.steps.iter();
-    for (number, (step, result)) in (1..).zip(then.steps.iter().zip(&run.steps)) {
-        let Some(now) = current.find(|now| (now.title(), now.group()) == (step.title(), step.group())) else {
-            bail!("the job's steps have changed since run {id}; run it whole");
-        };
-        let unfinished = results.iter().filter(|shard| shard.step == number && shard.status != Status::Succeeded);
-        let (mut now, names) = (now.clone(), unfinished.map(|shard| shard.shard.clone()).collect::<Vec<_>>());
-        if let Some(fleet) = now.fleet_mut().filter(|_| !names.is_empty()) {
-            (fleet.shards, any) = (names, true);
-            steps.push(now);
-        } else if any && result.started_at.is_none() {
-            steps.push(now);
-        }
-    }
-    if results.is_empty() {
-        invalid!("run {id} reached no shard; start it anew");
-    }
-    if !any {
-        invalid!("run {id} has no shard that did not succeed");
-    }
-    Ok(Job { steps, ..job })
-}
-
-pub async fn rerun(store: &Store, id: i64, ignore_window: bool) -> Result<Run> {
-    let job = remainder(store, id).await?;
-    super::runs::start_as(store, &Job { window: job.window.filter(|_| !ignore_window), ..job }, Trigger::Rerun).await
 }

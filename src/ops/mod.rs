@@ -22,5 +22,6 @@ pub mod runs;
 pub mod scheduling;
 pub mod selftest;
 pub mod settings;
+pub mod shards;
 pub mod stats;
 pub mod volumes;

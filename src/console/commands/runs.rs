@@ -100,7 +100,7 @@ fn retune(run: &Run, effects: &mut Effects) {
 
 fn rerun(id: i64, effects: &mut Effects) {
     effects.fetch(
-        async move |store| ops::groups::remainder(store, id).await,
+        async move |store| ops::shards::remainder(store, id).await,
         |job, effects| {
             let names = [job.name.clone()].map(|name| if name.is_empty() { "the shards".to_owned() } else { name });
             super::jobs::trigger(&names, vec![job], effects);

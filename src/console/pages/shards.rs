@@ -102,7 +102,7 @@ impl View for ShardsPage {
         effects.load(
             async move |store| {
                 let run = ops::runs::get(store, id).await?;
-                Ok((ops::groups::shards_of(store, &run).await?, run))
+                Ok((ops::shards::of_run(store, &run).await?, run))
             },
             |this: &mut Self, (mut shards, run)| {
                 // Among hundreds, those that need a look come first.
