@@ -117,8 +117,7 @@ pub struct Show {
 
 impl Show {
     pub async fn run(self, store: &Store) -> Exit {
-        runs::catch_up(store).await?;
-        let run = runs::get(store, self.run).await?;
+        let run = runs::current(store, self.run).await?;
         if self.format.json {
             return print_json(store, &run).map(|()| 0);
         }

@@ -37,8 +37,7 @@ impl Logs {
     pub async fn run(self, store: &Store) -> Exit {
         let (path, mut file, mut pending) = (store.home.run(self.run).output(), None, Vec::new());
         loop {
-            runs::catch_up(store).await?;
-            let run = runs::get(store, self.run).await?;
+            let run = runs::current(store, self.run).await?;
             let last_round = !self.follow || !run.status.is_live();
             file = if file.is_some() { file } else { if_present(File::open(&path))? };
             while let Some(file) = &mut file {

@@ -47,8 +47,7 @@ fn result_row(result: ShardResult) -> [String; 8] {
 
 impl Shards {
     pub async fn run(self, store: &Store) -> Exit {
-        runs::catch_up(store).await?;
-        let run = runs::get(store, self.run).await?;
+        let run = runs::current(store, self.run).await?;
         let mut results = shards::of_run(store, &run).await?;
         if results.is_empty() && !run.status.is_live() && !self.format.json {
             invalid!("run {} worked on no shard", self.run);

@@ -31,6 +31,12 @@ pub async fn catch_up(store: &Store) -> Result<()> {
     Ok(())
 }
 
+/// Like [`get`], but a run whose process has died is not mistaken for a live one.
+pub async fn current(store: &Store, id: i64) -> Result<Run> {
+    catch_up(store).await?;
+    get(store, id).await
+}
+
 pub async fn list(store: &Store, query: &RunQuery) -> Result<Vec<Run>> {
     catch_up(store).await?;
     let runs = store.runs(query).await?;
@@ -94,8 +100,7 @@ pub async fn wait_until(store: &Store, id: i64, mut done: impl FnMut(&Run) -> bo
 }
 
 async fn live(store: &Store, id: i64) -> Result<Run> {
-    catch_up(store).await?;
-    let run = get(store, id).await?;
+    let run = current(store, id).await?;
     if !run.status.is_live() {
         bail!("run {id} has already ended: {}", run.status);
     }

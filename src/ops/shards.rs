@@ -22,8 +22,7 @@ pub async fn of_run(store: &Store, run: &Run) -> Result<Vec<ShardResult>> {
 /// The shards of a run that did not succeed, and the steps that never began. A job is taken as it is now,
 /// since it may have been mended.
 pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
-    super::runs::catch_up(store).await?;
-    let run = super::runs::get(store, id).await?;
+    let run = super::runs::current(store, id).await?;
     if run.status.is_live() {
         bail!("run {id} is still going; wait for it or kill it first");
     }

@@ -45,8 +45,7 @@ pub async fn backlogs(store: &Store, job: &Job) -> Result<Vec<StepBacklog>> {
 
 /// Lets a run that waits for approval go on.
 pub async fn approve_run(store: &Store, id: i64) -> Result<()> {
-    super::runs::catch_up(store).await?;
-    let run = super::runs::get(store, id).await?;
+    let run = super::runs::current(store, id).await?;
     let Some(surprise) = &run.progress.approval else { bail!("run {id} is {}, and waits for no approval", run.status) };
     store.approve(id, run.progress.step + 1).await?;
     store.audit("approve", &run.title, &format!("run {id}: {surprise}")).await
