@@ -51,17 +51,23 @@ pub async fn tagged(store: &Store, tag: &str) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// Refuses a step whose connections, group or shards this home does not have.
+pub(super) async fn check_places(store: &Store, step: &Step) -> Result<()> {
+    for name in step.places().into_iter().filter(|place| !is_url(place)) {
+        places::named(store, name).await?;
+    }
+    if step.group().is_some() {
+        shards::shares(store, step).await?;
+    }
+    Ok(())
+}
+
 /// Checks a job against this home, and takes the passwords out of its URLs.
 async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
     job.validate()?;
     let mut with_password = Vec::new();
     for step in &mut job.steps {
-        for name in step.places().into_iter().filter(|place| !is_url(place)) {
-            places::named(store, name).await?;
-        }
-        if step.group().is_some() {
-            shards::shares(store, step).await?;
-        }
+        check_places(store, step).await?;
         super::minimum_ages::check(store, step).await?;
         with_password.extend(step.strip_passwords()?);
     }

@@ -7,7 +7,6 @@ use anyhow::Result;
 
 use crate::archive::Plan;
 use crate::db::TableName;
-use crate::model::address::is_url;
 use crate::model::invalid;
 use crate::model::job::Job;
 use crate::model::run::{Run, Status, Trigger};
@@ -69,12 +68,7 @@ pub struct AdHoc {
 impl AdHoc {
     pub async fn record(store: &Store, step: Step) -> Result<Self> {
         step.validate()?;
-        for name in step.places().into_iter().filter(|place| !is_url(place)) {
-            places::named(store, name).await?;
-        }
-        if step.group().is_some() {
-            shards::shares(store, &step).await?;
-        }
+        super::jobs::check_places(store, &step).await?;
         super::runs::catch_up(store).await?;
         let mut public = step.clone();
         public.strip_passwords()?;
