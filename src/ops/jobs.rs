@@ -77,7 +77,7 @@ async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
     Ok(with_password)
 }
 
-pub fn save_passwords(store: &Store, addresses: &[Address]) -> Result<()> {
+pub(super) fn save_passwords(store: &Store, addresses: &[Address]) -> Result<()> {
     let mut passwords =
         addresses.iter().filter_map(|address| Some((places::account_secret(address), address.password()?)));
     passwords.try_for_each(|(key, password)| store.home.save_secret(&key, password))

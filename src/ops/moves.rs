@@ -96,6 +96,12 @@ impl AdHoc {
     }
 }
 
+/// Unlike an [`AdHoc`], it runs in a process of its own, so the passwords in its URLs are saved for that to read.
+pub async fn start_detached(store: &Store, mut step: Step) -> Result<Run> {
+    super::jobs::save_passwords(store, &step.strip_passwords()?)?;
+    super::runs::start(store, &Job::ad_hoc(step)).await
+}
+
 pub async fn lift_exemptions(store: &Store, run: i64) -> Result<u64> {
     let lifted = store.lift_exemptions(run).await?;
     if lifted == 0 {

@@ -54,6 +54,12 @@ pub async fn start(store: &Store, job: &Job) -> Result<Run> {
     start_as(store, job, Trigger::Manual).await
 }
 
+/// A window that is closed now is ignored; one that is open still ends the run.
+pub async fn start_even_if_closed(store: &Store, job: &Job) -> Result<Run> {
+    let window = job.window.filter(|_| job.closed_window(Moment::now()).is_none());
+    start(store, &Job { window, ..job.clone() }).await
+}
+
 pub(super) async fn start_as(store: &Store, job: &Job, trigger: Trigger) -> Result<Run> {
     scheduler::sweep(store).await?;
     let closed = job

@@ -33,13 +33,7 @@ fn subject(names: &[String]) -> String {
 async fn start_all(store: &Store, jobs: &[Job]) -> Result<String> {
     let mut runs = Vec::new();
     for job in jobs {
-        runs.push(
-            ops::runs::start(
-                store,
-                &Job { window: job.window.filter(|_| job.closed_window(Moment::now()).is_none()), ..job.clone() },
-            )
-            .await?,
-        );
+        runs.push(ops::runs::start_even_if_closed(store, job).await?);
     }
     let skipped: Vec<&Run> = runs.iter().filter(|run| run.status == Status::Skipped).collect();
     match (&runs[..], skipped.first()) {

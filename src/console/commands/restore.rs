@@ -18,12 +18,9 @@ use crate::store::Store;
 const SHARED_WITH_ARCHIVE: [&str; 9] =
     ["source", "table", "dest", "dest_table", "dest_per", "group", "merge_as", "child", "allow_triggers"];
 
-pub fn confirm(mut step: Step, effects: &mut Effects) {
+pub fn confirm(step: Step, effects: &mut Effects) {
     let question = plans::question("Restore these rows?".to_owned(), Vec::new(), vec![Job::ad_hoc(step.clone())]);
-    let start = async move |store: &Store| {
-        ops::jobs::save_passwords(store, &step.strip_passwords()?)?;
-        ops::runs::start(store, &Job::ad_hoc(step)).await
-    };
+    let start = async move |store: &Store| ops::moves::start_detached(store, step).await;
     effects.open(question.on_yes("restore", |effects| {
         effects.change_then(start, |run, effects| match run {
             Ok(run) => effects.open(RunPage::new(run.id)),
