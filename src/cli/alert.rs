@@ -6,8 +6,9 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use super::Exit;
-use super::output::{self, Format, note, or_dash, say};
+use super::output::{Format, note, or_dash, say};
 use crate::import::read_text;
+use crate::model::channel::{Channel, Delivery};
 use crate::model::invalid;
 use crate::ops::channels::{self, NewChannel};
 use crate::store::Store;
@@ -75,6 +76,21 @@ async fn test(store: &Store, mut names: Vec<String>) -> Exit {
     Ok(exit)
 }
 
+fn channel_row(channel: Channel) -> [String; 4] {
+    [channel.name.clone(), channel.kind.name().to_owned(), channel.events_text(), or_dash(channel.host)]
+}
+
+fn delivery_row(one: Delivery) -> [String; 6] {
+    [
+        one.alert.at.local(),
+        one.channel,
+        one.state,
+        one.count.to_string(),
+        one.alert.subject,
+        one.error.unwrap_or_default(),
+    ]
+}
+
 impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         match self {
@@ -84,28 +100,13 @@ impl Command {
                 channels::save(store, new, replace).await?;
                 note(format!("saved {name}; `stowdeck alert test` sends a test"));
             }
-            Self::Channels(format) if format.json => output::json(&store.channels().await?)?,
-            Self::Channels(_) => {
-                let rows = store.channels().await?.into_iter().map(|channel| {
-                    [channel.name.clone(), channel.kind.name().to_owned(), channel.events_text(), or_dash(channel.host)]
-                });
-                output::table(["NAME", "KIND", "EVENTS", "HOST"], rows)?;
+            Self::Channels(format) => {
+                format.list(store.channels().await?, ["NAME", "KIND", "EVENTS", "HOST"], channel_row)?
             }
             Self::Test { names } => return test(store, names).await,
-            Self::List(format) if format.json => output::json(&store.deliveries(DELIVERIES_LISTED).await?)?,
-            Self::List(_) => {
-                let deliveries = store.deliveries(DELIVERIES_LISTED).await?.into_iter();
-                let rows = deliveries.map(|one| {
-                    [
-                        one.alert.at.local(),
-                        one.channel,
-                        one.state,
-                        one.count.to_string(),
-                        one.alert.subject,
-                        one.error.unwrap_or_default(),
-                    ]
-                });
-                output::table(["TIME", "CHANNEL", "STATE", "TIMES", "ALERT", "ERROR"], rows)?;
+            Self::List(format) => {
+                let header = ["TIME", "CHANNEL", "STATE", "TIMES", "ALERT", "ERROR"];
+                format.list(store.deliveries(DELIVERIES_LISTED).await?, header, delivery_row)?;
             }
             Self::Rm { name } => channels::remove(store, &name).await?,
         }

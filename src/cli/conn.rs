@@ -1,13 +1,15 @@
 //! `conn`.
 
+use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
 
 use super::Exit;
 use super::output::{self, Format, note, say};
 use crate::model::address::Secret;
+use crate::model::connection::Connection;
 use crate::model::text::{bytes, count};
-use crate::ops::catalog;
+use crate::ops::catalog::{self, CatalogEntry};
 use crate::ops::connections::{self, NewConnection, Tested};
 use crate::store::Store;
 
@@ -57,6 +59,20 @@ pub fn print_tests(tested: &[Tested], format: Format) -> Exit {
     Ok((failed > 0).into())
 }
 
+fn list(connections: Vec<Connection>, format: Format) -> Result<()> {
+    let rows = connections.into_iter().map(|one| [one.name, one.url, one.password_from.describe()]);
+    if !format.json {
+        return output::table(["NAME", "URL", "PASSWORD"], rows);
+    }
+    let objects = rows.map(|[name, url, password]| json!({ "name": name, "url": url, "password_from": password }));
+    output::json(&objects.collect::<Vec<_>>())
+}
+
+fn table_row(table: CatalogEntry) -> [String; 4] {
+    let has_job = if table.has_job { "yes" } else { "no" };
+    [table.name, count(table.facts.rows), bytes(table.facts.bytes), has_job.to_owned()]
+}
+
 impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         match self {
@@ -65,14 +81,14 @@ impl Command {
                 let saved = connections::save(store, new, typed.map(Secret), replace).await?;
                 note(format!("saved {}: {}", saved.name, saved.url));
             }
-            Self::List(format) if format.json => output::json(&store.connections().await?.iter().map(|one| json!({ "name": one.name, "url": one.url, "password_from": one.password_from.describe() })).collect::<Vec<_>>())?,
-            Self::List(_) => output::table(["NAME", "URL", "PASSWORD"], store.connections().await?.into_iter().map(|one| [one.name, one.url, one.password_from.describe()]))?,
+            Self::List(format) => list(store.connections().await?, format)?,
             Self::Test { names, format } => return print_tests(&connections::test_all(store, &names).await?, format),
-            Self::Tables { name, format } if format.json => output::json(&catalog::tables(store, &name).await?)?,
-            Self::Tables { name, .. } => {
-                let tables = catalog::tables(store, &name).await?.into_iter();
-                let rows = tables.map(|table| [table.name, count(table.facts.rows), bytes(table.facts.bytes), if table.has_job { "yes" } else { "no" }.to_owned()]);
-                output::table(["TABLE", "ROWS", "SIZE", "ARCHIVE JOB"], rows)?;
+            Self::Tables { name, format } => {
+                format.list(
+                    catalog::tables(store, &name).await?,
+                    ["TABLE", "ROWS", "SIZE", "ARCHIVE JOB"],
+                    table_row,
+                )?;
             }
             Self::Rm { name } => connections::remove(store, &name).await?,
         }

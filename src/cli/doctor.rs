@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::Exit;
-use super::output::{self, Format};
+use super::output::Format;
 use crate::ops::doctor::{self, Finding};
 use crate::store::Store;
 
@@ -21,10 +21,7 @@ impl Doctor {
         let findings = doctor::examine(store, self.send).await?;
         let code = u8::from(findings.iter().any(|finding| !finding.ok));
         let row = |Finding { subject, ok, detail }| [if ok { "ok" } else { "FAILED" }.to_owned(), subject, detail];
-        match self.format.json {
-            true => output::json(&findings)?,
-            false => output::table(["STATE", "WHAT", "DETAIL"], findings.into_iter().map(row))?,
-        }
+        self.format.list(findings, ["STATE", "WHAT", "DETAIL"], row)?;
         Ok(code)
     }
 }

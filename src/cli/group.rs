@@ -2,11 +2,11 @@
 
 use clap::Subcommand;
 
-use super::output::{self, Format, note, or_dash};
+use super::output::{Format, note, or_dash};
 use super::{Exit, conn};
 use crate::model::group::{Group, Shard, ShardRange, TABLE};
 use crate::model::text::{count, counted};
-use crate::ops::groups;
+use crate::ops::groups::{self, GroupSummary};
 use crate::store::Store;
 
 #[derive(Subcommand)]
@@ -38,6 +38,11 @@ pub enum Command {
     Rm { name: String },
 }
 
+fn group_row(group: GroupSummary) -> [String; 5] {
+    let [shards, servers] = [group.shards, group.servers].map(|number| count(number as u64));
+    [group.name, shards, servers, group.archive.to_owned(), group.jobs.join(",")]
+}
+
 fn shard_row(shard: Shard) -> [String; 6] {
     let archive = shard.dest.as_ref().map(|_| shard.dest_table(TABLE) + if shard.merge { " (merged)" } else { "" });
     let table = shard.table(TABLE);
@@ -52,18 +57,12 @@ impl Command {
                 groups::save(store, group.clone(), replace).await?;
                 note(format!("saved {}: {}", group.name, counted(group.shards()?.len() as u64, "shard")));
             }
-            Self::List(format) if format.json => output::json(&groups::list(store).await?)?,
-            Self::List(_) => {
-                let rows = groups::list(store).await?.into_iter().map(|group| {
-                    let [shards, servers] = [group.shards, group.servers].map(|number| count(number as u64));
-                    [group.name, shards, servers, group.archive.to_owned(), group.jobs.join(",")]
-                });
-                output::table(["GROUP", "SHARDS", "SERVERS", "ARCHIVE", "JOBS"], rows)?;
+            Self::List(format) => {
+                format.list(groups::list(store).await?, ["GROUP", "SHARDS", "SERVERS", "ARCHIVE", "JOBS"], group_row)?
             }
-            Self::Show { name, format } if format.json => output::json(&groups::get(store, &name).await?.shards()?)?,
-            Self::Show { name, .. } => {
-                let rows = groups::get(store, &name).await?.shards()?.into_iter().map(shard_row);
-                output::table(["SHARD", "SOURCE", "TABLE", "REPLICA", "DEST", "ARCHIVE"], rows)?;
+            Self::Show { name, format } => {
+                let shards = groups::get(store, &name).await?.shards()?;
+                format.list(shards, ["SHARD", "SOURCE", "TABLE", "REPLICA", "DEST", "ARCHIVE"], shard_row)?;
             }
             Self::Test { name, format } => return conn::print_tests(&groups::test(store, &name).await?, format),
             Self::Rm { name } => groups::remove(store, &name).await?,

@@ -11,7 +11,7 @@ use crate::model::moment::Moment;
 use crate::model::run::{LeftRow, Run, Status};
 use crate::model::text::{count, counted, duration};
 use crate::ops::runs;
-use crate::store::{RunQuery, Store};
+use crate::store::{AuditEntry, RunQuery, Store};
 
 /// The rest are in `stowdeck left`.
 const LEFT_ROWS_IN_JSON: usize = 1000;
@@ -163,12 +163,8 @@ pub struct Audit {
 
 impl Audit {
     pub async fn run(self, store: &Store) -> Exit {
+        let row = |entry: AuditEntry| [entry.at.local(), entry.who, entry.action, entry.subject, entry.detail];
         let trail = store.audit_trail(self.limit).await?;
-        if self.format.json {
-            return output::json(&trail).map(|()| 0);
-        }
-        let rows =
-            trail.into_iter().map(|entry| [entry.at.local(), entry.who, entry.action, entry.subject, entry.detail]);
-        output::table(["TIME", "WHO", "ACTION", "WHAT", "DETAIL"], rows).map(|()| 0)
+        self.format.list(trail, ["TIME", "WHO", "ACTION", "WHAT", "DETAIL"], row).map(|()| 0)
     }
 }

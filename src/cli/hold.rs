@@ -7,6 +7,7 @@ use clap::{Args, Subcommand};
 
 use super::Exit;
 use super::output::{self, Format, note, or_dash, say};
+use crate::model::hold::Hold;
 use crate::model::moment::Moment;
 use crate::ops::holds::{self, NewHold};
 use crate::ops::runs;
@@ -59,6 +60,12 @@ async fn see_work_rest(store: &Store) -> Result<()> {
     Ok(())
 }
 
+fn row(hold: Hold) -> [String; 7] {
+    let state = if hold.is_in_force(Moment::now()) { "in force" } else { "planned" }.to_owned();
+    let until = or_dash(hold.until.map(Moment::local));
+    [hold.id.to_string(), state, hold.scope.to_string(), hold.from.local(), until, hold.who, hold.reason]
+}
+
 impl Arguments {
     pub async fn run(self, store: &Store) -> Exit {
         match self.command {
@@ -71,22 +78,9 @@ impl Arguments {
                 }
                 see_work_rest(store).await?;
             }
-            Some(Command::List(format)) if format.json => output::json(&holds::list(store).await?)?,
-            Some(Command::List(_)) => {
-                let rows = holds::list(store).await?.into_iter().map(|hold| {
-                    let state = if hold.is_in_force(Moment::now()) { "in force" } else { "planned" }.to_owned();
-                    let until = or_dash(hold.until.map(Moment::local));
-                    [
-                        hold.id.to_string(),
-                        state,
-                        hold.scope.to_string(),
-                        hold.from.local(),
-                        until,
-                        hold.who,
-                        hold.reason,
-                    ]
-                });
-                output::table(["HOLD", "STATE", "ON", "FROM", "UNTIL", "WHO", "REASON"], rows)?;
+            Some(Command::List(format)) => {
+                let header = ["HOLD", "STATE", "ON", "FROM", "UNTIL", "WHO", "REASON"];
+                format.list(holds::list(store).await?, header, row)?;
             }
             Some(Command::Lift { id }) => {
                 let hold = holds::lift(store, id).await?;

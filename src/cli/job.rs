@@ -85,7 +85,7 @@ pub async fn remind_of_scheduler(store: &Store) -> Result<()> {
     Ok(())
 }
 
-fn list(jobs: Vec<JobSummary>) -> Result<()> {
+fn list(jobs: Vec<JobSummary>, format: Format) -> Result<()> {
     let row = |job: JobSummary| {
         let next = if job.enabled { or_dash(job.next_at.map(Moment::local)) } else { "disabled".to_owned() };
         [
@@ -98,7 +98,7 @@ fn list(jobs: Vec<JobSummary>) -> Result<()> {
             job.tags.join(","),
         ]
     };
-    output::table(["JOB", "SCHEDULE", "NEXT", "LAST", "USUAL", "STEPS", "TAGS"], jobs.into_iter().map(row))
+    format.list(jobs, ["JOB", "SCHEDULE", "NEXT", "LAST", "USUAL", "STEPS", "TAGS"], row)
 }
 
 async fn plan(store: &Store, name: &str, format: Format) -> Exit {
@@ -133,7 +133,7 @@ impl Command {
             Self::List { tag, format } => {
                 let mut jobs = store.job_summaries().await?;
                 jobs.retain(|job| tag.as_ref().is_none_or(|tag| job.tags.contains(tag)));
-                if format.json { output::json(&jobs)? } else { list(jobs)? }
+                list(jobs, format)?;
             }
             Self::Show { name, format } => {
                 let stored = jobs::get(store, &name).await?;

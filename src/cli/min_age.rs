@@ -3,7 +3,7 @@
 use clap::Subcommand;
 
 use super::Exit;
-use super::output::{self, Format, note};
+use super::output::{Format, note};
 use crate::model::group::some_of;
 use crate::model::minimum_age::MinimumAge;
 use crate::ops::minimum_ages;
@@ -40,13 +40,9 @@ impl Command {
                     note(format!("warning: runs of {refused} ask for younger rows, and will be refused"));
                 }
             }
-            Self::List(format) if format.json => output::json(&minimum_ages::list(store).await?)?,
-            Self::List(_) => {
-                let rows = minimum_ages::list(store)
-                    .await?
-                    .into_iter()
-                    .map(|rule| [rule.table, rule.age.to_string(), rule.column]);
-                output::table(["TABLE", "MINIMUM AGE", "COLUMN"], rows)?;
+            Self::List(format) => {
+                let row = |rule: MinimumAge| [rule.table, rule.age.to_string(), rule.column];
+                format.list(minimum_ages::list(store).await?, ["TABLE", "MINIMUM AGE", "COLUMN"], row)?;
             }
             Self::Rm { table } => minimum_ages::remove(store, &table).await?,
         }

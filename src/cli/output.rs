@@ -16,6 +16,18 @@ pub struct Format {
     pub json: bool,
 }
 
+impl Format {
+    /// Prints `items` as a JSON array, or as a table with a row for each.
+    pub fn list<T: Serialize, const N: usize>(
+        self,
+        items: Vec<T>,
+        header: [&str; N],
+        row: impl FnMut(T) -> [String; N],
+    ) -> Result<()> {
+        if self.json { json(&items) } else { table(header, items.into_iter().map(row)) }
+    }
+}
+
 pub fn say(text: impl AsRef<str>) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{}", printable(text.as_ref()))?)
 }

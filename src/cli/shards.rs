@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::output::{self, Format, or_dash};
+use super::output::{Format, or_dash};
 use super::{Exit, control};
 use crate::model::group::ShardResult;
 use crate::model::invalid;
@@ -53,11 +53,8 @@ impl Shards {
             invalid!("run {} worked on no shard", self.run);
         }
         results.retain(|result| self.status.is_empty() || self.status.contains(&result.status));
-        if self.format.json {
-            return output::json(&results).map(|()| 0);
-        }
         let header = ["STEP", "SHARD", "SERVER", "STATUS", "TOOK", "MOVED", "LEFT", "REMARK"];
-        output::table(header, results.into_iter().map(result_row)).map(|()| 0)
+        self.format.list(results, header, result_row).map(|()| 0)
     }
 }
 
