@@ -1,6 +1,5 @@
 //! Setting up, testing and deleting alert channels.
 
-use clap::Args;
 use toml::Table;
 
 use crate::console::dialogs::{FormDialog, Question};
@@ -13,7 +12,7 @@ use crate::ops::channels::{self, NewChannel};
 
 pub fn edit(old: Option<&Channel>, effects: &mut Effects) {
     let values = old.and_then(|old| Table::try_from(old).ok()).unwrap_or_else(|| toml::toml! { kind = "webhook" });
-    let mut fields = Field::all_of(&NewChannel::augment_args(clap::Command::new("channel")), &values);
+    let mut fields = Field::of_args::<NewChannel>(&values);
     let replace = old.is_some();
     for field in &mut fields {
         match field.key.as_str() {

@@ -1,6 +1,5 @@
 //! Adding, editing, proving and deleting connections.
 
-use clap::Args;
 use toml::Table;
 
 use crate::console::actions::Action;
@@ -34,7 +33,7 @@ fn test_saved(saved: Connection, effects: &mut Effects) {
 
 pub fn edit(old: Option<&Connection>, effects: &mut Effects) {
     let values = old.and_then(|old| Table::try_from(NewConnection::from(old)).ok()).unwrap_or_default();
-    let mut fields = Field::all_of(&NewConnection::augment_args(clap::Command::new("connection")), &values);
+    let mut fields = Field::of_args::<NewConnection>(&values);
     fields.iter_mut().for_each(|field| field.fold_unless(&["name", "url"]));
     let mut password = Field::new(
         "password",
@@ -73,7 +72,7 @@ pub fn delete(name: String, effects: &mut Effects) {
 
 pub fn selftest(source: String, effects: &mut Effects) {
     let values = Table::from_iter([("source".to_owned(), source.into())]);
-    let fields = Field::all_of(&Selftest::augment_args(clap::Command::new("selftest")), &values);
+    let fields = Field::of_args::<Selftest>(&values);
     effects.open(FormDialog::new("Archive and restore a scratch table", fields, |values, submission| {
         submission.carry_out(async move |store| {
             let report = selftest::run(store, &decode(values)?).await?;

@@ -1,6 +1,5 @@
 //! Asking where a row is.
 
-use clap::Args;
 use toml::Table;
 
 use crate::console::dialogs::FormDialog;
@@ -10,7 +9,7 @@ use crate::console::pages::FoundPage;
 use crate::ops::find::{self, Search};
 
 pub fn ask(effects: &mut Effects) {
-    let mut fields = Field::all_of(&Search::augment_args(clap::Command::new("find")), &Table::new());
+    let mut fields = Field::of_args::<Search>(&Table::new());
     fields.iter_mut().for_each(|field| field.fold_unless(&["table", "values"]));
     // No source is chosen yet whose catalog could list it.
     fields[0].kind = Kind::Text;

@@ -1,6 +1,5 @@
 //! Defining and testing groups, and syncing an inventory.
 
-use clap::Args;
 use toml::{Table, Value};
 
 use crate::console::dialogs::{FormDialog, Item, Picker, Question};
@@ -18,7 +17,7 @@ use crate::ops::inventory::{self, Change, Origin};
 /// `place` is the range that the form shows; past the last, it is a new one.
 fn edit_range(old: Option<Group>, place: usize, effects: &mut Effects) {
     let range = old.as_ref().and_then(|group| Table::try_from(group.ranges.get(place)?).ok()).unwrap_or_default();
-    let mut fields = Field::all_of(&ShardRange::augment_args(clap::Command::new("range")), &range);
+    let mut fields = Field::of_args::<ShardRange>(&range);
     // They take patterns, which no list can offer.
     fields.iter_mut().filter(|field| field.kind == Kind::LookedUp).for_each(|field| field.kind = Kind::Text);
     let mut name = Field::new("name", "Name that steps use for the group");

@@ -1,6 +1,5 @@
 //! Holds, minimum ages and approvals.
 
-use clap::Args;
 use toml::Table;
 
 use crate::archive::Plan;
@@ -20,7 +19,7 @@ use crate::ops::holds::{self, NewHold};
 use crate::ops::{minimum_ages, volumes};
 
 pub fn place_hold(effects: &mut Effects) {
-    let fields = Field::all_of(&NewHold::augment_args(clap::Command::new("hold")), &Table::new());
+    let fields = Field::of_args::<NewHold>(&Table::new());
     effects.open(FormDialog::new("Hold work: all of it, unless you narrow that", fields, |values, submission| {
         submission.carry_out(async move |store| {
             let hold = holds::place(store, decode(values)?).await?;
@@ -46,7 +45,7 @@ pub fn lift_hold(hold: &Hold, effects: &mut Effects) {
 
 pub fn edit_minimum_age(old: Option<&MinimumAge>, effects: &mut Effects) {
     let (values, replace) = (old.and_then(|old| Table::try_from(old).ok()).unwrap_or_default(), old.is_some());
-    let mut fields = Field::all_of(&MinimumAge::augment_args(clap::Command::new("minimum age")), &values);
+    let mut fields = Field::of_args::<MinimumAge>(&values);
     // A rule belongs to no one server whose catalog could be listed.
     fields.iter_mut().filter(|field| field.kind == Kind::LookedUp).for_each(|field| field.kind = Kind::Text);
     if replace {

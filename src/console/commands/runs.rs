@@ -1,6 +1,5 @@
 //! Acting on a run.
 
-use clap::Args;
 use toml::Table;
 
 use super::restore;
@@ -84,7 +83,7 @@ fn retune(run: &Run, effects: &mut Effects) {
         Ok(Table::try_from(retuned.over(&defined))?)
     };
     effects.fetch(current, move |limits, effects| {
-        let fields = Field::all_of(&Limits::augment_args(clap::Command::new("limits")), &limits);
+        let fields = Field::of_args::<Limits>(&limits);
         effects.open(FormDialog::new(format!("Retune run {id}"), fields, move |values, submission| {
             let cleared = limits.keys().find(|key| !values.contains_key(*key)).cloned();
             submission.carry_out(async move |store| {

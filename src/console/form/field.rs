@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use clap::{Arg, ArgAction};
+use clap::{Arg, ArgAction, Args};
 use crossterm::event::Event;
 use toml::{Table, Value};
 
@@ -112,6 +112,11 @@ impl Field {
     /// A field for each of a command's options, filled from `values`.
     pub fn all_of(options: &clap::Command, values: &Table) -> Vec<Self> {
         options.get_arguments().map(|option| Self::of(option).filled(values.get(option.get_id().as_str()))).collect()
+    }
+
+    /// The same, for the options that a struct declares.
+    pub fn of_args<T: Args>(values: &Table) -> Vec<Self> {
+        Self::all_of(&T::augment_args(clap::Command::new("form")), values)
     }
 
     pub fn of_kind(self, kind: Kind) -> Self {
