@@ -39,7 +39,9 @@ pub fn test(name: String, effects: &mut Effects) {
 
 pub fn delete(name: String, effects: &mut Effects) {
     let notes = vec![Note::plain("Alerts that wait for it are not sent.")];
-    effects.open(Question::new(format!("Delete the channel {name}?"), notes).on_yes("delete", |effects| {
-        effects.change(async move |store| channels::remove(store, &name).await.map(|()| format!("{name} deleted")));
-    }));
+    effects.open(
+        Question::new(format!("Delete the channel {name}?"), notes).on_yes_change("delete", async move |store| {
+            channels::remove(store, &name).await.map(|()| format!("{name} deleted"))
+        }),
+    );
 }

@@ -61,11 +61,12 @@ pub fn delete(name: String, effects: &mut Effects) {
     effects.fetch(
         async move |store| connections::check_unused(store, &checked).await,
         |(), effects| {
-            effects.open(Question::new(format!("Delete the connection {name}?"), notes).on_yes("delete", |effects| {
-                effects.change(async move |store| {
-                    connections::remove(store, &name).await.map(|()| format!("{name} deleted"))
-                });
-            }));
+            effects.open(
+                Question::new(format!("Delete the connection {name}?"), notes)
+                    .on_yes_change("delete", async move |store| {
+                        connections::remove(store, &name).await.map(|()| format!("{name} deleted"))
+                    }),
+            );
         },
     );
 }

@@ -33,9 +33,8 @@ fn confirm_expiry(dest: String, expiry: Expiry, effects: &mut Effects) {
     let [size, date] = [heading[1], heading[2]].map(str::to_lowercase);
     notes.extend(rows.iter().map(|row| Note::plain(format!("{}: {size} {}, {date} {}", row[0], row[1], row[2]))));
     let question = Question::new(format!("Delete {} for good?", expiry.summary()), notes);
-    effects.open(question.demanding(Some(dest)).on_yes("delete", |effects| {
-        effects
-            .change(async move |store| expiry.carry_out(store).await.map(|()| format!("deleted {}", expiry.summary())));
+    effects.open(question.demanding(Some(dest)).on_yes_change("delete", async move |store| {
+        expiry.carry_out(store).await.map(|()| format!("deleted {}", expiry.summary()))
     }));
 }
 

@@ -71,9 +71,11 @@ pub fn edit(name: String, effects: &mut Effects) {
 
 pub fn delete(name: String, effects: &mut Effects) {
     let notes = vec![Note::plain("stowdeck forgets its shards. Their connections and their rows are kept.")];
-    effects.open(Question::new(format!("Delete the group {name}?"), notes).on_yes("delete", |effects| {
-        effects.change(async move |store| groups::remove(store, &name).await.map(|()| format!("{name} deleted")));
-    }));
+    effects.open(
+        Question::new(format!("Delete the group {name}?"), notes).on_yes_change("delete", async move |store| {
+            groups::remove(store, &name).await.map(|()| format!("{name} deleted"))
+        }),
+    );
 }
 
 pub fn test(name: String, effects: &mut Effects) {
@@ -96,9 +98,8 @@ fn confirm_sync(read: Inventory, prune: bool, changes: &[Change], effects: &mut 
         let notes = [Note::plain("The home already matches it.")].into_iter().chain(notes).collect();
         return effects.open(Question::new("The inventory", notes));
     }
-    effects.open(Question::new(format!("Make {number}?"), notes).on_yes("sync", move |effects| {
-        effects
-            .change(async move |store| inventory::apply(store, &read, prune).await.map(|_| format!("made {number}")));
+    effects.open(Question::new(format!("Make {number}?"), notes).on_yes_change("sync", async move |store| {
+        inventory::apply(store, &read, prune).await.map(|_| format!("made {number}"))
     }));
 }
 

@@ -38,8 +38,8 @@ pub fn lift_hold(hold: &Hold, effects: &mut Effects) {
         hold.id,
         vec![Note::plain(hold.describe(effects.now)), Note::new(Tone::Warn, "The runs that it holds go on at once.")],
     );
-    effects.open(Question::new(format!("Lift hold {id}?"), notes).on_yes("lift it", move |effects| {
-        effects.change(async move |store| holds::lift(store, Some(id)).await.map(|_| format!("hold {id} lifted")));
+    effects.open(Question::new(format!("Lift hold {id}?"), notes).on_yes_change("lift it", async move |store| {
+        holds::lift(store, Some(id)).await.map(|_| format!("hold {id} lifted"))
     }));
 }
 
@@ -69,23 +69,24 @@ pub fn edit_minimum_age(old: Option<&MinimumAge>, effects: &mut Effects) {
 pub fn delete_minimum_age(rule: &MinimumAge, effects: &mut Effects) {
     let table = rule.table.clone();
     let notes = vec![Note::new(Tone::Warn, format!("Any job may then delete rows younger than {}.", rule.age))];
-    effects.open(Question::new(format!("Delete the minimum age of {table}?"), notes).on_yes("delete", |effects| {
-        effects.change(async move |store| minimum_ages::remove(store, &table).await.map(|()| "deleted".to_owned()));
-    }));
+    effects.open(
+        Question::new(format!("Delete the minimum age of {table}?"), notes)
+            .on_yes_change("delete", async move |store| {
+                minimum_ages::remove(store, &table).await.map(|()| "deleted".to_owned())
+            }),
+    );
 }
 
 pub fn approve_run(run: &Run, effects: &mut Effects) {
     let surprise = Note::new(Tone::Warn, run.progress.approval.clone().unwrap_or_default());
     let (id, notes) =
         (run.id, vec![surprise, Note::plain("Approving lets it delete these rows. To refuse, kill the run.")]);
-    effects.open(Question::new(format!("Approve run {id} of {}?", run.title), notes).on_yes(
-        "approve",
-        move |effects| {
-            effects.change(async move |store| {
+    effects.open(
+        Question::new(format!("Approve run {id} of {}?", run.title), notes)
+            .on_yes_change("approve", async move |store| {
                 volumes::approve_run(store, id).await.map(|()| format!("run {id} approved"))
-            });
-        },
-    ));
+            }),
+    );
 }
 
 pub fn approve_job(job: Job, effects: &mut Effects) {
@@ -103,11 +104,12 @@ pub fn approve_job(job: Job, effects: &mut Effects) {
                 .map(note)
                 .chain([Note::plain("Its next run will take this many without waiting.")])
                 .collect();
-            effects.open(Question::new(format!("Approve {}?", job.name), notes).on_yes("approve", |effects| {
-                effects.change(async move |store| {
+            effects.open(Question::new(format!("Approve {}?", job.name), notes).on_yes_change(
+                "approve",
+                async move |store| {
                     volumes::approve_job(store, &job, &plans).await.map(|()| format!("{} approved", job.name))
-                });
-            }));
+                },
+            ));
         },
     );
 }

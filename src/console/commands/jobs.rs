@@ -56,9 +56,11 @@ pub fn trigger(names: &[String], jobs: Vec<Job>, effects: &mut Effects) {
         Some(Note::new(Tone::Warn, format!("{} is outside its window, {window}, and will run without it.", job.name)))
     });
     let question = plans::question(format!("Trigger {}?", subject(names)), closed.collect(), jobs.clone());
-    effects.open(question.demanding(plans::purged_tables(&jobs)).on_yes("trigger", |effects| {
-        effects.change(async move |store| start_all(store, &jobs).await);
-    }));
+    effects.open(
+        question
+            .demanding(plans::purged_tables(&jobs))
+            .on_yes_change("trigger", async move |store| start_all(store, &jobs).await),
+    );
 }
 
 /// Enables all of them, unless all are enabled already.
@@ -82,11 +84,11 @@ fn delete(names: Vec<String>, jobs: &[Job], effects: &mut Effects) {
     let mut notes =
         vec![Note::new(Tone::Warn, "The definition is deleted for good. Past runs and archived rows are kept.")];
     notes.extend(jobs.iter().map(|job| Note::fact(&job.name, job.summary())));
-    effects.open(Question::new(format!("Delete {}?", subject(&names)), notes).on_yes("delete", |effects| {
-        effects.change(async move |store| {
+    effects.open(
+        Question::new(format!("Delete {}?", subject(&names)), notes).on_yes_change("delete", async move |store| {
             ops::jobs::remove(store, &names).await.map(|()| format!("{} deleted", subject(&names)))
-        });
-    }));
+        }),
+    );
 }
 
 fn act_on_definitions(action: Action, names: Vec<String>, mut jobs: Vec<Job>, effects: &mut Effects) {
@@ -168,14 +170,15 @@ fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
         notes.extend(imported.warnings.iter().map(|warning| Note::fact(" ", warning).toned(Tone::Warn)));
     }
     let new = candidates.iter().filter(|candidate| !candidate.exists).count() as u64;
-    effects.open(Question::new(format!("Import {}?", counted(new, "job")), notes).on_yes("import", |effects| {
-        effects.change(async |store| {
+    effects.open(Question::new(format!("Import {}?", counted(new, "job")), notes).on_yes_change(
+        "import",
+        async move |store| {
             Ok(format!(
                 "{} imported, disabled",
                 counted(ops::imports::import(store, candidates, false).await? as u64, "job")
             ))
-        });
-    }));
+        },
+    ));
 }
 
 /// The file that was named, or else a copy of the account's own crontab.

@@ -57,17 +57,15 @@ pub fn kill(runs: &[Run], effects: &mut Effects) {
         Note::fact(format!("run {}", run.id), format!("{}, at {}. {effect}", run.title, phrases::current_step(run)))
     };
     let ids: Vec<i64> = runs.iter().rev().map(|run| run.id).collect();
-    effects.open(Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect()).on_yes(
+    effects.open(Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect()).on_yes_change(
         "kill",
-        |effects| {
-            effects.change(async move |store| {
-                // One that has ended meanwhile must not save the others.
-                let mut outcome = Ok(format!("killing {subject}"));
-                for id in ids {
-                    outcome = ops::runs::kill(store, id).await.and(outcome);
-                }
-                outcome
-            });
+        async move |store| {
+            // One that has ended meanwhile must not save the others.
+            let mut outcome = Ok(format!("killing {subject}"));
+            for id in ids {
+                outcome = ops::runs::kill(store, id).await.and(outcome);
+            }
+            outcome
         },
     ));
 }
@@ -109,12 +107,10 @@ fn rerun(id: i64, effects: &mut Effects) {
 
 fn lift_exemptions(id: i64, effects: &mut Effects) {
     let notes = vec![Note::new(Tone::Warn, "The next archive or purge takes these rows again if they are due.")];
-    effects.open(Question::new(format!("Lift the exemptions of run {id}?"), notes).on_yes(
+    effects.open(Question::new(format!("Lift the exemptions of run {id}?"), notes).on_yes_change(
         "lift them",
-        move |effects| {
-            effects.change(async move |store| {
-                Ok(format!("{} no longer exempt", counted(ops::moves::lift_exemptions(store, id).await?, "row")))
-            });
+        async move |store| {
+            Ok(format!("{} no longer exempt", counted(ops::moves::lift_exemptions(store, id).await?, "row")))
         },
     ));
 }

@@ -63,6 +63,11 @@ impl Question {
         self.answer(Action::Yes, label, then).answer(Action::No, "cancel", |_| {})
     }
 
+    /// A yes makes the change, as [`Effects::change`] does.
+    pub fn on_yes_change(self, label: &str, work: impl AsyncFnOnce(&Store) -> Result<String> + Send + 'static) -> Self {
+        self.on_yes(label, move |effects| effects.change(work))
+    }
+
     pub fn on_escape(self, answer: Action) -> Self {
         Self { escape: Some(answer), ..self }
     }
