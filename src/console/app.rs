@@ -203,7 +203,7 @@ impl App {
             Action::NewJob => editor::create(None, effects),
             Action::ResumeDraft => editor::offer_drafts(effects, true),
             Action::Holds if mode.read_only || has_holds => effects.open(HoldsPage::new()),
-            Action::Holds => commands::guards::place_hold(effects),
+            Action::Holds => commands::holds::place(effects),
             Action::MinimumAges => effects.open(MinimumAgesPage::new()),
             Action::Doctor => commands::general::doctor(effects),
             Action::Find => commands::find::ask(effects),

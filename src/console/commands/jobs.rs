@@ -97,7 +97,7 @@ fn act_on_definitions(action: Action, names: Vec<String>, mut jobs: Vec<Job>, ef
         Action::ToggleEnabled => toggle(names, jobs, effects),
         Action::DeleteJob => delete(names, &jobs, effects),
         Action::DryRun => effects.open(plans::question(format!("Plan of {}", subject(&names)), Vec::new(), jobs)),
-        Action::ApproveJob => super::guards::approve_job(jobs.remove(0), effects),
+        Action::ApproveJob => super::approvals::approve_job(jobs.remove(0), effects),
         Action::EditJob => editor::edit(jobs.remove(0), effects),
         Action::CloneJob => editor::clone(jobs.remove(0), effects),
         Action::Restore => restore::for_job(&jobs[0], effects),

@@ -1,13 +1,15 @@
 //! What the keys set off: each asks what it must, then calls `ops`.
 
+pub mod approvals;
 pub mod channels;
 pub mod connections;
 pub mod files;
 pub mod find;
 pub mod general;
 pub mod groups;
-pub mod guards;
+pub mod holds;
 pub mod jobs;
+pub mod minimum_ages;
 pub mod plans;
 pub mod restore;
 pub mod runs;

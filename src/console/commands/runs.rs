@@ -123,7 +123,7 @@ pub fn act(action: Action, run: &Run, effects: &mut Effects) {
         (Action::OpenJob, Some(job)) => effects.open(JobPage::new(job)),
         (Action::Trigger, Some(job)) => super::jobs::act(action, vec![job], effects),
         (Action::Kill, _) => kill(std::slice::from_ref(run), effects),
-        (Action::ApproveRun, _) => super::guards::approve_run(run, effects),
+        (Action::ApproveRun, _) => super::approvals::approve_run(run, effects),
         (Action::Shards, _) => effects.open(ShardsPage::new(id)),
         (Action::Rerun, _) => rerun(id, effects),
         (Action::Retune, _) => retune(run, effects),

@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 
 use crate::console::actions::Action;
-use crate::console::commands::guards;
+use crate::console::commands;
 use crate::console::effects::Effects;
 use crate::console::theme::Tone;
 use crate::console::view::View;
@@ -36,8 +36,8 @@ impl View for HoldsPage {
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, self.0.selected()) {
-            (Action::LiftHold, Some(hold)) => guards::lift_hold(hold, effects),
-            _ => guards::place_hold(effects),
+            (Action::LiftHold, Some(hold)) => commands::holds::lift(hold, effects),
+            _ => commands::holds::place(effects),
         }
     }
 

@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 
 use crate::console::actions::Action;
-use crate::console::commands::guards;
+use crate::console::commands::minimum_ages;
 use crate::console::effects::Effects;
 use crate::console::theme::Tone;
 use crate::console::view::View;
@@ -33,8 +33,8 @@ impl View for MinimumAgesPage {
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, self.0.selected()) {
-            (Action::DeleteMinimumAge, Some(rule)) => guards::delete_minimum_age(rule, effects),
-            (_, rule) => guards::edit_minimum_age(rule.filter(|_| action == Action::EditMinimumAge), effects),
+            (Action::DeleteMinimumAge, Some(rule)) => minimum_ages::delete(rule, effects),
+            (_, rule) => minimum_ages::edit(rule.filter(|_| action == Action::EditMinimumAge), effects),
         }
     }
 

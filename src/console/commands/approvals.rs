@@ -1,0 +1,48 @@
+//! Approving a surprising volume: a waiting run's, or a job's next.
+
+use crate::archive::Plan;
+use crate::console::dialogs::Question;
+use crate::console::effects::Effects;
+use crate::console::theme::Tone;
+use crate::console::widgets::Note;
+use crate::model::job::Job;
+use crate::model::run::Run;
+use crate::model::text::count;
+use crate::ops::volumes;
+
+pub fn approve_run(run: &Run, effects: &mut Effects) {
+    let surprise = Note::new(Tone::Warn, run.progress.approval.clone().unwrap_or_default());
+    let (id, notes) =
+        (run.id, vec![surprise, Note::plain("Approving lets it delete these rows. To refuse, kill the run.")]);
+    effects.open(
+        Question::new(format!("Approve run {id} of {}?", run.title), notes)
+            .on_yes_change("approve", async move |store| {
+                volumes::approve_run(store, id).await.map(|()| format!("run {id} approved"))
+            }),
+    );
+}
+
+pub fn approve_job(job: Job, effects: &mut Effects) {
+    effects.fetch(
+        async move |store| Ok((volumes::plans_to_approve(store, &job).await?, job)),
+        |(plans, job), effects| {
+            let note = |plan: &Plan| {
+                Note::fact(
+                    plan.action,
+                    format!("{} of the {} rows of {}", plan.rows_text(), count(plan.table_rows), plan.table),
+                )
+            };
+            let notes = plans
+                .iter()
+                .map(note)
+                .chain([Note::plain("Its next run will take this many without waiting.")])
+                .collect();
+            effects.open(Question::new(format!("Approve {}?", job.name), notes).on_yes_change(
+                "approve",
+                async move |store| {
+                    volumes::approve_job(store, &job, &plans).await.map(|()| format!("{} approved", job.name))
+                },
+            ));
+        },
+    );
+}

@@ -1,0 +1,37 @@
+//! Placing and lifting holds.
+
+use toml::Table;
+
+use crate::console::dialogs::{FormDialog, Question};
+use crate::console::effects::Effects;
+use crate::console::form::{Field, decode};
+use crate::console::theme::Tone;
+use crate::console::widgets::Note;
+use crate::model::hold::Hold;
+use crate::model::moment::Moment;
+use crate::ops::holds::{self, NewHold};
+
+pub fn place(effects: &mut Effects) {
+    let fields = Field::of_args::<NewHold>(&Table::new());
+    effects.open(FormDialog::new("Hold work: all of it, unless you narrow that", fields, |values, submission| {
+        submission.carry_out(async move |store| {
+            let hold = holds::place(store, decode(values)?).await?;
+            let done = format!(
+                "hold {} {}",
+                hold.id,
+                if hold.is_in_force(Moment::now()) { "is in force" } else { "is planned" }
+            );
+            Ok(|effects: &mut Effects| effects.toast(Tone::Good, done))
+        });
+    }));
+}
+
+pub fn lift(hold: &Hold, effects: &mut Effects) {
+    let (id, notes) = (
+        hold.id,
+        vec![Note::plain(hold.describe(effects.now)), Note::new(Tone::Warn, "The runs that it holds go on at once.")],
+    );
+    effects.open(Question::new(format!("Lift hold {id}?"), notes).on_yes_change("lift it", async move |store| {
+        holds::lift(store, Some(id)).await.map(|_| format!("hold {id} lifted"))
+    }));
+}
