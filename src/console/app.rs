@@ -207,7 +207,7 @@ impl App {
             Action::MinimumAges => effects.open(MinimumAgesPage::new()),
             Action::Doctor => commands::general::doctor(effects),
             Action::Find => commands::find::ask(effects),
-            Action::ImportCrontab => commands::jobs::import_crontab(effects),
+            Action::ImportCrontab => commands::crontab::import(effects),
             _ => view.act(action, effects),
         });
     }

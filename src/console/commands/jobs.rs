@@ -1,16 +1,14 @@
 //! Acting on one job, or on several at once.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{plans, restore, runs};
 use crate::console::actions::Action;
-use crate::console::dialogs::{FormDialog, Item, Picker, Question};
+use crate::console::dialogs::{Item, Picker, Question};
 use crate::console::editor;
 use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind, typed_path};
 use crate::console::log::LogViewer;
 use crate::console::pages::JobPage;
 use crate::console::screens::Runs;
@@ -23,7 +21,6 @@ use crate::model::run::{Run, Status};
 use crate::model::step::Step;
 use crate::model::text::counted;
 use crate::ops;
-use crate::ops::imports::Candidate;
 use crate::store::{RunQuery, Store};
 
 fn subject(names: &[String]) -> String {
@@ -153,57 +150,5 @@ pub fn choose_firing_in_hour(start: Moment, effects: &mut Effects) {
             Item::named(&job.name, format!("{}  {}", phrases::local(time, "%T"), job.schedule))
         };
         Ok(firing.into_iter().map(item).collect())
-    }));
-}
-
-fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
-    let mut notes = vec![Note::plain(
-        "They come in disabled, since cron still runs them. Enable each once its line has left the crontab.",
-    )];
-    for Candidate { imported, public, exists } in &candidates {
-        let steps = public.steps.iter().map(phrases::step).collect::<Vec<_>>().join("; ");
-        let (tone, text) = match exists {
-            true => (Tone::Muted, format!("is already the job {}", public.name)),
-            false => (Tone::Text, format!("{}, {}: {steps}", public.name, public.schedule.describe())),
-        };
-        notes.push(Note::fact(format!("line {}", imported.line), text).toned(tone));
-        notes.extend(imported.warnings.iter().map(|warning| Note::fact(" ", warning).toned(Tone::Warn)));
-    }
-    let new = candidates.iter().filter(|candidate| !candidate.exists).count() as u64;
-    effects.open(Question::new(format!("Import {}?", counted(new, "job")), notes).on_yes_change(
-        "import",
-        async move |store| {
-            Ok(format!(
-                "{} imported, disabled",
-                counted(ops::imports::import(store, candidates, false).await? as u64, "job")
-            ))
-        },
-    ));
-}
-
-/// The file that was named, or else a copy of the account's own crontab.
-fn crontab_file(named: Option<&str>, copy: &tempfile::NamedTempFile) -> Result<PathBuf> {
-    if let Some(named) = named {
-        return typed_path(named);
-    }
-    let listed = std::process::Command::new("crontab").arg("-l").stdout(copy.reopen()?).output();
-    let listed = listed.context("file is needed, since `crontab -l` cannot run")?;
-    anyhow::ensure!(listed.status.success(), "file is needed: {}", String::from_utf8_lossy(&listed.stderr).trim());
-    Ok(copy.path().to_owned())
-}
-
-pub fn import_crontab(effects: &mut Effects) {
-    let mut user_column = Field::new("user_column", "Whether lines name a user before the command, as in /etc/crontab");
-    user_column.kind = Kind::Choice(["", "no", "yes"].map(str::to_owned).into());
-    let fields = vec![Field::new("file", "The crontab's path; empty for this account's own crontab"), user_column];
-    effects.open(FormDialog::new("Import a crontab", fields, |values, submission| {
-        submission.carry_out(async move |store| {
-            let text = |key: &str| values.get(key).and_then(toml::Value::as_str);
-            let copy = tempfile::NamedTempFile::new_in(&store.home.root)?;
-            let (file, user_column) =
-                (crontab_file(text("file"), &copy)?, text("user_column").map(|answer| answer == "yes"));
-            let candidates = ops::imports::preview(store, &file, user_column).await?;
-            Ok(|effects: &mut Effects| preview_import(candidates, effects))
-        });
     }));
 }

@@ -3,11 +3,13 @@
 pub mod approvals;
 pub mod channels;
 pub mod connections;
+pub mod crontab;
 pub mod files;
 pub mod find;
 pub mod general;
 pub mod groups;
 pub mod holds;
+pub mod inventory;
 pub mod jobs;
 pub mod minimum_ages;
 pub mod plans;

@@ -105,7 +105,7 @@ impl View for Connections {
         let group = self.groups.selected().map(|group| group.name.clone()).unwrap_or_default();
         match (action, self.list.selected().cloned()) {
             (Action::NextPanel | Action::Previous, _) => self.on_groups = !self.on_groups,
-            (Action::SyncInventory, _) => commands::groups::sync_inventory(effects),
+            (Action::SyncInventory, _) => commands::inventory::sync(effects),
             (Action::NewGroup, _) => commands::groups::create(effects),
             (Action::Open, _) => effects.open(GroupPage::new(group)),
             (Action::EditGroup, _) => commands::groups::edit(group, effects),
