@@ -54,11 +54,8 @@ impl LogViewer {
             Level::Info => canvas.hint(inside, "Nothing is logged here. Lines appear as they are written."),
             _ => canvas.hint(inside, "No line is that severe. L shows more."),
         }
-        if self.is_typing {
-            canvas.on_border(border, canvas.span(Tone::Key, format!(" / {:31}", "")), false);
-            self.query.draw(canvas, Rect { x: border.x + 4, width: 30, ..border });
-        } else if self.needle.is_some() {
-            canvas.on_border(border, canvas.span(Tone::Warn, format!(" / {} ", self.query.shown())), false);
+        if self.is_typing || self.needle.is_some() {
+            self.query.draw_as_query(canvas, border, self.is_typing);
         }
     }
 

@@ -140,11 +140,8 @@ impl<T> List<T> {
     /// Draws a panel with the filter and the cursor's place on its lower border, and returns its inside.
     pub fn panel(&self, canvas: &mut Canvas, area: Rect, title: &str, focused: bool) -> Rect {
         let (inside, border) = (canvas.panel(area, title, focused), row(area, area.height.saturating_sub(1)));
-        if self.typing {
-            canvas.on_border(border, canvas.span(Tone::Key, format!(" / {:31}", "")), false);
-            self.filter.draw(canvas, Rect { x: border.x + 4, width: 30, ..border });
-        } else if !self.filter.text().is_empty() {
-            canvas.on_border(border, canvas.span(Tone::Warn, format!(" / {} ", self.filter.shown())), false);
+        if self.typing || !self.filter.text().is_empty() {
+            self.filter.draw_as_query(canvas, border, self.typing);
         }
         if self.shown.len() >= usize::from(inside.height.max(2)) || self.shown.len() < self.items.len() {
             let place = (self.cursor + 1).min(self.shown.len()) as u64;

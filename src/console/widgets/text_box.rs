@@ -58,6 +58,16 @@ impl TextBox {
         one_line(&shown.collect::<String>())
     }
 
+    /// Draws it as a filter or a search, on a panel's border.
+    pub fn draw_as_query(&self, canvas: &mut Canvas, border: Rect, is_typing: bool) {
+        if is_typing {
+            canvas.on_border(border, canvas.span(Tone::Key, format!(" / {:31}", "")), false);
+            self.draw(canvas, Rect { x: border.x + 4, width: 30, ..border });
+        } else {
+            canvas.on_border(border, canvas.span(Tone::Warn, format!(" / {} ", self.shown())), false);
+        }
+    }
+
     /// Draws it with the terminal's cursor, scrolled so that the cursor shows.
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
         let shown: Vec<char> = self.shown().chars().collect();
