@@ -18,7 +18,6 @@ use crate::model::run::Status;
 use crate::model::text::{counted, duration};
 use crate::store::{JobSummary, Store};
 
-const ORDERS: [&str; 4] = ["name", "next time", "failures", "duration"];
 const COLUMNS: [Column; 8] = [
     column("NAME", 14).growing(8).up_to(44),
     column("SCHEDULE", 12).growing(1).up_to(24),
@@ -30,23 +29,51 @@ const COLUMNS: [Column; 8] = [
     column("TAGS", 10).growing(1).when_wider_than(140),
 ];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    Name,
+    NextTime,
+    Failures,
+    Duration,
+}
+
+impl Order {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Name => "name",
+            Self::NextTime => "next time",
+            Self::Failures => "failures",
+            Self::Duration => "duration",
+        }
+    }
+
+    fn following(self) -> Self {
+        match self {
+            Self::Name => Self::NextTime,
+            Self::NextTime => Self::Failures,
+            Self::Failures => Self::Duration,
+            Self::Duration => Self::Name,
+        }
+    }
+}
+
 struct Listed {
     job: JobSummary,
     live: Option<Status>,
 }
 
-async fn load(store: &Store, order: usize) -> Result<Vec<Listed>> {
+async fn load(store: &Store, order: Order) -> Result<Vec<Listed>> {
     let slots = store.slots().await?.into_iter().rev();
     let live: HashMap<String, Status> = slots.filter_map(|slot| Some((slot.job?, slot.status))).collect();
     let mut jobs = store.job_summaries().await?;
     match order {
-        1 => jobs.sort_by_key(|job| (job.next_at.is_none(), job.next_at)),
-        2 => jobs.sort_by_cached_key(|job| {
+        Order::NextTime => jobs.sort_by_key(|job| (job.next_at.is_none(), job.next_at)),
+        Order::Failures => jobs.sort_by_cached_key(|job| {
             let failures = job.recent.iter().filter(|status| status.is_failure()).count();
             Reverse((job.recent.last().is_some_and(|status| status.is_failure()), failures))
         }),
-        3 => jobs.sort_by_key(|job| Reverse(job.usual_ms)),
-        _ => {}
+        Order::Duration => jobs.sort_by_key(|job| Reverse(job.usual_ms)),
+        Order::Name => {}
     }
     Ok(jobs.into_iter().map(|job| Listed { live: live.get(&job.name).copied(), job }).collect())
 }
@@ -60,12 +87,12 @@ fn words(Listed { job, live }: &Listed) -> String {
 pub struct Jobs {
     list: List<Listed>,
     marked: BTreeSet<String>,
-    order: usize,
+    order: Order,
 }
 
 impl Jobs {
     pub fn new() -> Self {
-        Self { list: List::new(|listed| listed.job.name.clone(), words), marked: BTreeSet::new(), order: 0 }
+        Self { list: List::new(|listed| listed.job.name.clone(), words), marked: BTreeSet::new(), order: Order::Name }
     }
 }
 
@@ -92,7 +119,7 @@ impl View for Jobs {
         let selected = self.list.selected().map(|listed| listed.job.name.clone());
         match (action, selected) {
             (Action::Sort, _) => {
-                self.order = (self.order + 1) % ORDERS.len();
+                self.order = self.order.following();
                 self.list.act(Action::First);
                 self.refresh(effects);
             }
@@ -117,7 +144,7 @@ impl View for Jobs {
         let (theme, now, marked) = (canvas.theme, canvas.now, &self.marked);
         let inside = self.list.panel(canvas, area, "Jobs", true);
         let (tone, remark) = match marked.len() {
-            0 => (Tone::Muted, format!("{} by {}", counted(self.list.items().len() as u64, "job"), ORDERS[self.order])),
+            0 => (Tone::Muted, format!("{} by {}", counted(self.list.items().len() as u64, "job"), self.order.label())),
             marks => (Tone::Warn, format!("{marks} marked; Esc unmarks")),
         };
         canvas.remark(area, "Jobs", tone, &remark);
