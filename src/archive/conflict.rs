@@ -99,7 +99,9 @@ pub async fn resolve(context: Context, request: Request, key_id: &str, keep: Sid
         let (table, key) = parse(key_id, production.layouts.len())?;
         let (loser, keeper) =
             if keep == Side::Source { (&mut archive, &mut production) } else { (&mut production, &mut archive) };
-        if loser.layouts.iter().any(|layout| layout.link.as_ref().is_some_and(|link| link.parent == table)) {
+        if loser.layouts.iter().any(|layout| layout.link.as_ref().is_some_and(|link| link.parent == table))
+            || !loser.db.engine.references(loser.layouts[table].name()).await?.is_empty()
+        {
             bail!(
                 "rows of {} have children, which would be orphaned or change parents; settle it in SQL",
                 loser.layouts[table].name()
@@ -112,6 +114,7 @@ pub async fn resolve(context: Context, request: Request, key_id: &str, keep: Sid
             );
         }
         let kept = row(keeper, table, &key, Lock::None).await?;
+        loser.db.engine.prepare_to_delete(&mut loser.layouts).await?;
         loser.begin().await?;
         loser.hold_definitions().await?;
         let lost = row(loser, table, &key, Lock::All).await?;

@@ -24,7 +24,36 @@ fn a_conflict_is_shown_and_resolved_for_either_side(ends: Ends) {
     scene.holds("1|1|a 3|0|c", "1|1|it's 2|1|old");
 }
 
-scenarios!([mariadb, mysql84, postgres, sqlite]: [a_conflict_is_shown_and_resolved_for_either_side]);
+const CHILD: &str =
+    "CREATE TABLE c (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE);
+    INSERT INTO c VALUES (10, 1)";
+
+fn resolving_never_cascades_in_the_archive(ends: Ends) {
+    let dest = format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t VALUES (1, 1, 'old'); {CHILD}");
+    let scene = ends.scene(THREE_ROWS).with_dest(&dest);
+    scene.archive(DUE).exits(3);
+    let resolve = format!("conflict resolve 1 id=1 --keep source --yes {}", scene.ends());
+    scene.home.run(&resolve).exits(1).says("have children");
+    assert_eq!(scene.dest.table("c"), "10|1");
+}
+
+scenarios!([mariadb, mysql84, postgres, sqlite]: [
+    a_conflict_is_shown_and_resolved_for_either_side,
+    resolving_never_cascades_in_the_archive,
+]);
+
+#[test]
+fn mariadb_resolving_never_cascades_to_a_child_that_the_account_cannot_see() {
+    let dest = format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t VALUES (1, 1, 'old')");
+    let mut scene = Ends::mariadb().scene(THREE_ROWS).with_dest(&dest);
+    let name = scene.source.database().name.clone();
+    let child = CHILD.replace("REFERENCES t", &format!("REFERENCES {name}.t"));
+    scene.source.execute(&format!("CREATE DATABASE {name}_other; USE {name}_other; {child}"));
+    scene.limit_account(0, "SELECT, DELETE");
+    scene.archive(DUE).exits(3);
+    scene.home.run(&format!("conflict resolve 1 id=1 --keep dest --yes {}", scene.ends())).exits(0);
+    assert_eq!(scene.source.count(&format!("{name}_other.c")), 1);
+}
 
 #[test]
 fn mariadb_every_row_that_stays_is_listed_though_the_log_and_the_json_are_capped() {
