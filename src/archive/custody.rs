@@ -12,7 +12,8 @@ use super::recovery::{self, Doubts};
 use super::survey::Member;
 use crate::db::{Db, Failure, Lock, Marker, TableName};
 use crate::model::text::fingerprint;
-use crate::store::home::{host_name, try_lock};
+use crate::store::Store;
+use crate::store::home::{Home, host_name, try_lock};
 
 /// Text that no other process, and no other call, produces.
 pub fn unique_text() -> String {
@@ -37,8 +38,15 @@ fn identities(production: &Db, archive: Option<&Db>) -> [Option<String>; 2] {
     [Some(production), archive].map(|db| db.map(|db| db.server().identity.clone()))
 }
 
-pub fn home_name(ledger: &Ledger) -> String {
-    format!("{}:{}", host_name(), ledger.context.store.home.root.display())
+pub fn home_name(home: &Home) -> String {
+    format!("{}:{}", host_name(), home.root.display())
+}
+
+/// Only the very home that set a marker can tell. A copy of it has the same id, and not the live run's lock.
+pub fn is_over(store: &Store, marker: &Marker) -> bool {
+    marker.home_id == store.id.to_string()
+        && marker.home == home_name(&store.home)
+        && !Journal::is_in_use(&store.home, &marker.journal)
 }
 
 impl Custody {
@@ -100,7 +108,7 @@ impl Custody {
         let (context, home) = (&ledger.context, &ledger.context.store.home);
         let ours = Marker {
             home_id: context.store.id.to_string(),
-            home: home_name(ledger),
+            home: home_name(home),
             run: context.run.to_string(),
             journal: self.table_id.clone(),
             epoch: header.epoch.clone(),
@@ -136,12 +144,9 @@ impl Custody {
             if context.takeover || production.engine.describe(&Marker::table_beside(table)).await?.is_none() {
                 continue;
             }
-            let is_over = |marker: &Marker| {
-                marker.home_id == context.store.id.to_string()
-                    && marker.home == home_name(ledger)
-                    && !Journal::is_in_use(&context.store.home, &marker.journal)
-            };
-            if let Some(other) = production.markers_on(table).await?.into_iter().find(|marker| !is_over(marker)) {
+            if let Some(other) =
+                production.markers_on(table).await?.into_iter().find(|marker| !is_over(&context.store, marker))
+            {
                 bail!(
                     "refused: {table} is the archive of run {} of {}, which is still going or was interrupted. \
                      Wait for it, or run it again so that it recovers; if that cannot be done, pass --takeover",

@@ -168,7 +168,11 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
         if merged.is_some() && !lookup.is_empty() {
             lookup.insert(0, SHARD_COLUMN.to_owned());
         }
-        let shape = merged.as_ref().unwrap_or(&member.production);
+        let archived_by_period = request.selection.period.is_some();
+        if !archived_by_period && member.archive.as_ref().is_some_and(Table::is_for_period) {
+            bail!("refused: {} holds one month or year, and expires with it; set dest_table", member.archive_name);
+        }
+        let shape = &Table { archived_by_period, ..merged.unwrap_or_else(|| member.production.clone()) };
         for statement in db.engine.archive_ddl(shape, &lookup, &member.archive_name, member.archive.as_ref()).await? {
             if !ddl.contains(&statement) {
                 ddl.push(statement);

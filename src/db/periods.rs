@@ -31,13 +31,6 @@ impl TableName {
     }
 }
 
-impl Table {
-    /// Whether stowdeck made it for a period, and not as the plain archive of a table that is named like one.
-    pub fn is_for_period(&self) -> bool {
-        self.own_mark.as_ref().is_some_and(|mark| !mark.ends_with(&format!(".{}", self.name.table)))
-    }
-}
-
 impl Db {
     /// Keeps the rows from `day` on, or else those before it.
     fn add_day_bound(&self, filter: &mut Filter, Dating { column, format }: Dating<'_>, day: Date, from: bool) {

@@ -161,9 +161,13 @@ pub struct Table {
     pub definition: String,
     /// Set when this is one shard's part of a shared archive.
     pub shard: Option<String>,
+    /// Set on a source when the archive that is to be made for it holds one month or year.
+    pub archived_by_period: bool,
 }
 
 pub(super) const OWN_MARK: &str = "stowdeck archive";
+/// A name alone cannot tell a period's table, which expires, from a plain archive such as `orders_0001`.
+pub(super) const PERIOD_MARK: &str = "stowdeck archive by period";
 
 impl Table {
     /// A column of this archive that `source` no longer has, and that may be its new `column` under an old name.
@@ -183,7 +187,16 @@ impl Table {
 
     /// The source that stowdeck created this archive for, where the mark names it.
     pub fn made_for(&self) -> Option<&str> {
-        self.own_mark.as_deref()?.strip_prefix(OWN_MARK)?.strip_prefix(" of ")
+        Some(self.own_mark.as_deref()?.split_once(" of ")?.1)
+    }
+
+    pub fn is_for_period(&self) -> bool {
+        self.own_mark.as_ref().is_some_and(|mark| mark.starts_with(PERIOD_MARK))
+    }
+
+    /// How the comment of an archive that is made for this table starts.
+    pub(super) fn mark_for_archive(&self) -> &'static str {
+        if self.archived_by_period { PERIOD_MARK } else { OWN_MARK }
     }
 
     /// The primary key, or else the first unique key that allows no NULL.

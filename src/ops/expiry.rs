@@ -1,6 +1,6 @@
 //! Expiring an archive's oldest files, or its tables of old months and years.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -14,6 +14,8 @@ use crate::model::invalid;
 use crate::model::moment::Moment;
 use crate::model::span::Age;
 use crate::model::text::{bytes, count, counted};
+use crate::runner::holds::Holds;
+use crate::runner::places;
 use crate::store::Store;
 
 /// A preview. Carrying it out deletes exactly what it lists.
@@ -99,6 +101,14 @@ impl Expiry {
 
     /// It connects anew, since a server may have ended a connection that waited for the operator's answer.
     pub async fn carry_out(&self, store: &Store) -> Result<()> {
+        let dest = match self {
+            Self::Files { archive, .. } => places::server(&archive.address(store).await?),
+            Self::Tables { address, .. } => places::server(address),
+        };
+        let holds = Holds::in_force(store).await?;
+        if let Some(hold) = holds.on_all().or(holds.on_servers(&[dest])) {
+            bail!("refused: it would delete rows, and is {}", hold.as_reason());
+        }
         match self {
             Self::Files { seen, archive } => {
                 let storage = archive.open(store).await?;

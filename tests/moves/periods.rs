@@ -110,7 +110,15 @@ fn only_whole_periods_expire_and_none_that_is_in_use(ends: Ends) {
     let expire = |flags: &str| scene.home.run(&format!("expire --dest {} --table t {flags}", scene.urls[1]));
     let run = scene.held_at("verified", "archive", MONTHLY);
     expire("--older-than 1y --yes").exits(1).says("is using");
+    let copy = format!("--home {}", scene.home.path("copy").display());
+    std::fs::create_dir(scene.home.path("copy")).unwrap();
+    let store = crate::place::Place::File(scene.home.root().join("store.db"));
+    store.execute(&format!("VACUUM INTO '{}'", scene.home.path("copy/store.db").display()));
+    expire(&format!("--older-than 1y --yes {copy}")).exits(1).says("is using");
     scene.finish(run, "verified").exits(0);
+    scene.home.run("hold --reason audit").exits(0);
+    expire("--older-than 1y --yes").exits(1).says("audit (hold 1)");
+    scene.home.run("hold lift").exits(0);
     scene.dest.execute("CREATE TABLE t_201801 (id INT)");
     // The cutoff is in the middle of January 2020.
     expire(&format!("--older-than {days}d --dry-run")).exits(0).says("t_201906");
@@ -118,6 +126,15 @@ fn only_whole_periods_expire_and_none_that_is_in_use(ends: Ends) {
     assert_eq!(scene.dest.count("t_all"), 4);
     expire(&format!("--older-than {days}d --yes")).exits(0);
     assert_eq!((ids(&scene).as_str(), scene.dest.count("t_all")), ("5,6 t_201801: t_202001:1,4 t_202002:2", 3));
+}
+
+fn a_plain_archive_that_is_named_like_a_period_never_expires(ends: Ends) {
+    let scene = orders(ends);
+    scene.archive("--where id=6 --dest-table t_2001").exits(0).moved(1);
+    scene.archive(MONTHLY).exits(0).moved(4);
+    scene.refuses("--where id=5 --dest-table t_202001", "holds one month or year");
+    scene.home.run(&format!("expire --dest {} --table t --older-than 1y --yes", scene.urls[1])).exits(0);
+    assert_eq!(ids(&scene), "5 t_2001:6");
 }
 
 fn what_cannot_be_routed_is_refused(ends: Ends) {
@@ -137,6 +154,7 @@ scenarios!([mariadb, postgres, sqlite]: [
     a_conflict_stays_out_of_later_months_and_can_be_resolved,
     children_go_with_their_parents_year,
     only_whole_periods_expire_and_none_that_is_in_use,
+    a_plain_archive_that_is_named_like_a_period_never_expires,
     what_cannot_be_routed_is_refused,
 ]);
 

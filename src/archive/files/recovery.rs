@@ -164,8 +164,8 @@ async fn staging_of(ledger: &Ledger, storage: &Storage, names: &[String]) -> Res
 fn is_ours(ledger: &Ledger, table_id: &str, source: &TableName, staging: &Staging) -> Result<bool> {
     let (context, Claim { journal, epoch, origin, .. }) = (&ledger.context, &staging.claim);
     let has_its_journal = ledger.journal(|own| own.header.epoch == *epoch);
-    let same_home =
-        origin.home_id == context.store.id.to_string() && (origin.home == home_name(ledger) || has_its_journal);
+    let same_home = origin.home_id == context.store.id.to_string()
+        && (origin.home == home_name(&ledger.context.store.home) || has_its_journal);
     if journal != table_id {
         let is_live = same_home && is_locked(&Journal::lock_path(&context.store.home, journal));
         let is_namesake = origin.tables[0].source == *source && origin.shard == ledger.request.files.shard && !is_live;
@@ -243,7 +243,7 @@ pub async fn claim(
     let (context, request, storage) = (&ledger.context, &ledger.request, storage(&ledger.request)?);
     let origin = Origin {
         home_id: context.store.id.to_string(),
-        home: home_name(ledger),
+        home: home_name(&ledger.context.store.home),
         run: context.run,
         step: context.step,
         ..origin(request, production.db.server(), inspection)

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use jiff::civil::Date;
 use serde::Serialize;
 
-use crate::archive::journal::Journal;
+use crate::archive::custody::is_over;
 use crate::db::{Db, Marker, Table, TableName};
 use crate::store::Store;
 
@@ -24,9 +24,7 @@ async fn refuse_if_in_use(store: &Store, db: &mut Db, name: &TableName) -> Resul
     if db.engine.describe(&Marker::table_beside(name)).await?.is_none() {
         return Ok(());
     }
-    let is_over =
-        |marker: &Marker| marker.home_id == store.id.to_string() && !Journal::is_in_use(&store.home, &marker.journal);
-    if let Some(other) = db.markers_on(name).await?.into_iter().find(|marker| !is_over(marker)) {
+    if let Some(other) = db.markers_on(name).await?.into_iter().find(|marker| !is_over(store, marker)) {
         bail!(
             "refused: run {} of {} is using {name}, or was interrupted there. Wait for it, or run it again so that it recovers",
             other.run,

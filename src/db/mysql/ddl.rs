@@ -7,7 +7,7 @@ use super::Flavor;
 use super::dialect::MySqlDialect;
 use super::types::{self, PRINTED_TYPES, base_type};
 use crate::db::engine::Dialect;
-use crate::db::table::{Column, IndexPart, Kind, OWN_MARK, Table, TableName};
+use crate::db::table::{Column, IndexPart, Kind, Table, TableName};
 
 /// Spreads rising keys over TiDB's regions. It cannot be added later.
 const TIDB_OPTIONS: &str = " SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4";
@@ -105,7 +105,7 @@ impl Target<'_> {
             self.dialect.table(name),
             lines.join(",\n  "),
             if tidb { TIDB_OPTIONS } else { " ENGINE=InnoDB ROW_FORMAT=DYNAMIC" },
-            self.dialect.text(&format!("{OWN_MARK} of {}", source.name)),
+            self.dialect.text(&format!("{} of {}", source.mark_for_archive(), source.name)),
         )
     }
 

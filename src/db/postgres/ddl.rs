@@ -8,7 +8,7 @@ use super::types;
 use super::values::quoted;
 use crate::db::engine::Dialect;
 use crate::db::error::DbResult;
-use crate::db::table::{Column, OWN_MARK, Table, TableName};
+use crate::db::table::{Column, Table, TableName};
 
 const FIRST_WITH_MULTIRANGES: u64 = 140_000;
 
@@ -33,7 +33,10 @@ impl Postgres {
         if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
             sql += &format!("CREATE INDEX ON {table} ({});\n", dialect.list(lookup));
         }
-        sql + &format!("COMMENT ON TABLE {table} IS {}", quoted(&format!("{OWN_MARK} of {}", source.name)))
+        sql + &format!(
+            "COMMENT ON TABLE {table} IS {}",
+            quoted(&format!("{} of {}", source.mark_for_archive(), source.name))
+        )
     }
 
     /// Adds what the source has gained and widens what it has widened. It never narrows.

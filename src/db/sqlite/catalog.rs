@@ -4,7 +4,7 @@ use super::Sqlite;
 use super::dialect::SqliteDialect;
 use crate::db::engine::{Dialect, TableFacts};
 use crate::db::error::DbResult;
-use crate::db::table::{Column, Index, IndexPart, Kind, OWN_MARK, Reference, Table, TableName};
+use crate::db::table::{Column, Index, IndexPart, Kind, OWN_MARK, PERIOD_MARK, Reference, Table, TableName};
 
 impl Sqlite {
     pub(super) async fn list_tables(&mut self) -> DbResult<Vec<TableFacts>> {
@@ -34,7 +34,7 @@ impl Sqlite {
         };
         let mut table = Table {
             name: asked.beside(&name),
-            own_mark: definition.contains(OWN_MARK).then(|| OWN_MARK.to_owned()),
+            own_mark: [PERIOD_MARK, OWN_MARK].into_iter().find(|mark| definition.contains(mark)).map(str::to_owned),
             definition,
             ..Table::default()
         };

@@ -2,7 +2,7 @@
 
 use super::dialect::{SqliteDialect, affinity};
 use crate::db::engine::Dialect;
-use crate::db::table::{Column, Kind, OWN_MARK, Table, TableName};
+use crate::db::table::{Column, Kind, Table, TableName};
 
 impl SqliteDialect {
     fn column(&self, column: &Column) -> String {
@@ -21,8 +21,12 @@ impl SqliteDialect {
     pub fn create_table(&self, source: &Table, lookup: &[String], name: &TableName) -> Vec<String> {
         let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(column)).collect();
         lines.extend(source.key().map(|key| format!("PRIMARY KEY ({})", self.list(&key.columns()))));
-        let mut statements =
-            vec![format!("CREATE TABLE {} ( /* {OWN_MARK} */\n  {}\n)", self.table(name), lines.join(",\n  "))];
+        let mut statements = vec![format!(
+            "CREATE TABLE {} ( /* {} */\n  {}\n)",
+            self.table(name),
+            source.mark_for_archive(),
+            lines.join(",\n  ")
+        )];
         if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
             statements.push(self.add_index(name, lookup, false));
         }
