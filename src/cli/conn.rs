@@ -82,6 +82,9 @@ impl Command {
                 note(format!("saved {}: {}", saved.name, saved.url));
             }
             Self::List(format) => list(store.connections().await?, format)?,
+            Self::Test { names, format } if names.is_empty() => {
+                return print_tests(&connections::test_every(store).await?, format);
+            }
             Self::Test { names, format } => return print_tests(&connections::test_all(store, &names).await?, format),
             Self::Tables { name, format } => {
                 format.list(

@@ -50,11 +50,7 @@ impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         let Self::Crontab { file, yes, dry_run, enable, user_column } = self;
         let candidates = imports::preview(store, &file, user_column).await?;
-        let shown = candidates.iter().try_for_each(|candidate| preview(candidate, enable));
-        // A reader that leaves early, such as `head`, must not stop an import that needs no answer.
-        if !yes {
-            shown?;
-        }
+        candidates.iter().try_for_each(|candidate| preview(candidate, enable))?;
         let new = counted(candidates.iter().filter(|candidate| !candidate.exists).count() as u64, "job");
         if dry_run || candidates.iter().all(|candidate| candidate.exists) || !(yes || output::can_ask()) {
             let hint = if candidates.iter().all(|candidate| candidate.exists) { "" } else { ". --yes imports them" };

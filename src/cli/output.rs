@@ -1,6 +1,6 @@
 //! Printing. Users' text passes through here, so that it cannot steer the terminal.
 
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 
 use anyhow::Result;
 use clap::Args;
@@ -28,8 +28,16 @@ impl Format {
     }
 }
 
+/// A reader that leaves early, such as `head`, changes neither what a command does nor its exit code.
+fn print(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
 pub fn say(text: impl AsRef<str>) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", printable(text.as_ref()))?)
+    print(&printable(text.as_ref()))
 }
 
 /// To standard error. It cannot fail, since a run goes on after its terminal has hung up.
@@ -38,7 +46,7 @@ pub fn note(text: impl AsRef<str>) {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+    print(&serde_json::to_string_pretty(value)?)
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {

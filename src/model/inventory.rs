@@ -97,7 +97,7 @@ impl Entry {
             option_file,
             ..Credentials::default()
         };
-        if let Address::MySql(server) = &mut address {
+        if let Address::MySql(server) | Address::Postgres(server) = &mut address {
             if server.user.is_empty() {
                 server.user = shared.user.clone().unwrap_or_default();
             }

@@ -158,14 +158,11 @@ pub struct Tested {
     pub detail: String,
 }
 
-/// Tests the named connections, or all, many at once.
+/// Tests the named connections, many at once.
 pub async fn test_all(store: &Store, names: &[String]) -> Result<Vec<Tested>> {
-    let mut names = names.to_vec();
+    let names = names.to_vec();
     for name in names.iter().filter(|name| !is_url(name)) {
         places::named(store, name).await?;
-    }
-    if names.is_empty() {
-        names = store.connections().await?.into_iter().map(|connection| connection.name).collect();
     }
     let one = |(place, name): (usize, String)| async move {
         let result = test(store, &name).await;
@@ -177,4 +174,8 @@ pub async fn test_all(store: &Store, names: &[String]) -> Result<Vec<Tested>> {
         stream::iter(names.into_iter().enumerate()).map(one).buffer_unordered(TESTED_AT_ONCE).collect().await;
     tested.sort_by_key(|(place, _)| *place);
     Ok(tested.into_iter().map(|(_, tested)| tested).collect())
+}
+
+pub async fn test_every(store: &Store) -> Result<Vec<Tested>> {
+    test_all(store, &store.connections().await?.into_iter().map(|connection| connection.name).collect::<Vec<_>>()).await
 }

@@ -63,7 +63,7 @@ pub async fn examine(store: &Store, send: bool) -> Result<Vec<Finding>> {
         return Ok(findings);
     }
     findings.push(finding("scheduler", scheduler(store).await));
-    for one in connections::test_all(store, &[]).await? {
+    for one in connections::test_every(store).await? {
         findings.push(Finding { subject: format!("connection {}", one.name), ok: one.ok, detail: one.detail });
     }
     for one in store.channels().await? {

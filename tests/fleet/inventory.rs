@@ -45,6 +45,31 @@ fn a_sync_previews_asks_and_then_changes_nothing_more() {
 }
 
 #[test]
+fn shared_credentials_reach_every_kind_of_server() {
+    let home = Home::default();
+    let shared = "[credentials.prod]\nuser = 'archiver'\noptions = { sslmode = 'verify-full' }\n";
+    home.write(
+        "fleet.toml",
+        format!("{shared}[[connection]]\nname = 'pg'\nurl = 'postgres://127.0.0.1:1/shop'\ncredentials = 'prod'"),
+    );
+    home.run("inventory sync fleet.toml --yes").exits(0);
+    assert_eq!(home.list("conn list")[0]["url"], "postgres://archiver@127.0.0.1:1/shop?sslmode=verify-full");
+    home.write("fleet.toml", "[[group]]\nname = 'g'\n[[group.range]]\nshards = '{0..0}'\nsource = 'pg'");
+    // The file has no connection, so none is tested.
+    home.run("inventory sync fleet.toml --yes --test").exits(0);
+}
+
+#[test]
+fn a_reader_that_has_left_does_not_stop_a_sync() {
+    let home = Home::default();
+    home.write("fleet.toml", FLEET);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert!(home.command("inventory sync fleet.toml --yes").stdout(writer).output().unwrap().status.success());
+    assert_eq!(home.list("conn list").len(), 300);
+}
+
+#[test]
 fn pruning_takes_only_what_an_inventory_brought_and_nothing_uses() {
     let home = Home::default();
     let connection = |name: &str| format!("[[connection]]\nname = '{name}'\nurl = 'sqlite:///{name}.db'\n");
