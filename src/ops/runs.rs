@@ -55,9 +55,9 @@ pub async fn start(store: &Store, job: &Job) -> Result<Run> {
 }
 
 /// A window that is closed now is ignored; one that is open still ends the run.
-pub async fn start_even_if_closed(store: &Store, job: &Job) -> Result<Run> {
+pub async fn start_even_if_closed(store: &Store, job: &Job, trigger: Trigger) -> Result<Run> {
     let window = job.window.filter(|_| job.closed_window(Moment::now()).is_none());
-    start(store, &Job { window, ..job.clone() }).await
+    start_as(store, &Job { window, ..job.clone() }, trigger).await
 }
 
 pub(super) async fn start_as(store: &Store, job: &Job, trigger: Trigger) -> Result<Run> {

@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result};
 
+use super::moves::with_ends;
 use super::passwords::with_password;
 pub use super::passwords::{account_secret, connection_secret};
 use crate::model::address::{Address, is_url};
 use crate::model::connection::Connection;
 use crate::model::invalid;
 use crate::model::job::Job;
-use crate::model::step::Step;
 use crate::model::text::suggestion;
 use crate::store::Store;
 
@@ -66,10 +66,12 @@ pub async fn address(store: &Store, place: &str) -> Result<Option<Address>> {
 /// The production servers on which a job moves rows. A group's shards take their places as they start.
 pub async fn servers(store: &Store, job: &Job) -> Result<Vec<String>> {
     let mut servers = Vec::new();
-    for place in
-        job.steps.iter().filter(|step| step.moves_rows()).filter_map(|step: &Step| step.places().first().copied())
-    {
-        servers.extend(address(store, place).await?.as_ref().map(server));
+    for step in job.steps.iter().filter(|step| step.moves_rows()) {
+        // A restore of a run that is gone has no ends, and will fail by itself.
+        let Ok(step) = with_ends(store, step).await else { continue };
+        if let Some(source) = step.places().first().filter(|_| step.group().is_none()) {
+            servers.extend(address(store, source).await?.as_ref().map(server));
+        }
     }
     servers.sort();
     servers.dedup();

@@ -75,8 +75,28 @@ async fn wait_for_approval(context: &Context, surprise: &str) -> Result<Option<S
         }
         Err(stop) => return Ok(Some(stop.into())),
     }
-    store.occupy_servers(run, |_| servers.clone()).await?;
-    Ok(None)
+    let taken = tokio::select! {
+        taken = take_back(context, &servers) => taken.map(|()| None),
+        stop = context.stopped() => Ok(Some(stop.into())),
+    };
+    context.meter.counters().waiting = None;
+    taken
+}
+
+/// Other runs may have filled the servers meanwhile.
+async fn take_back(context: &Context, servers: &[String]) -> Result<()> {
+    loop {
+        let (limit, mut full) = (context.store.settings().await?.max_moves_per_server, None);
+        let choose = |others: &HashMap<String, u32>| {
+            full = servers.iter().find(|server| others.get(*server).is_some_and(|moves| *moves >= limit));
+            if full.is_some() { Vec::new() } else { servers.to_vec() }
+        };
+        context.store.occupy_servers(context.run, choose).await?;
+        let Some(server) = full else { return Ok(()) };
+        context.meter.counters().waiting =
+            Some(format!("waiting for the server {server}: max_moves_per_server is {limit}"));
+        tokio::time::sleep(APPROVAL_POLL).await;
+    }
 }
 
 impl Clearance {

@@ -42,6 +42,7 @@ fn mariadb_a_group_is_defined_archived_mended_and_searched_by_keys() {
     source.execute(&table(2));
     console.press("A").sees("1 shard on").sees(" y  trigger").press("y").sees("run 2 of old-orders triggered");
     assert_eq!(home.wait_for_run("the rerun", |run| run["id"] == 2 && run["status"] == "succeeded")["rows_moved"], 1);
+    assert_eq!(home.runs()[0]["trigger"], "rerun");
 
     console
         .press("F")

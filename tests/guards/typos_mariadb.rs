@@ -112,3 +112,27 @@ fn a_group_waits_as_a_whole_before_any_shard_moves() {
     assert!(text(&shop.home.reaches(run, "paused")["progress"]["approval"]).contains("1,592 rows"));
     assert_eq!(shop.production().len(), 1592);
 }
+
+#[test]
+fn an_approved_run_waits_its_turn_behind_a_restore_that_names_only_its_run() {
+    let orders = Orders::new();
+    let (home, _daemon) = (&orders.home, orders.home.daemon());
+    home.run("settings max_moves_per_server 1").exits(0);
+    orders.source.execute("CREATE TABLE other (id INT PRIMARY KEY) SELECT 1 AS id");
+    home.run("archive --source shop --dest history --table other --where id=1 --yes").exits(0);
+    home.apply(&job("70d", PLAIN));
+    home.reaches(home.fire(), "succeeded");
+    orders.a_day_passes();
+    apply_unseen(&orders, &job("7d", PLAIN));
+    let run = home.fire();
+    home.reaches(run, "paused");
+
+    home.hold("read");
+    let restore = home.start("restore --run 1 --yes");
+    wait_until("the restore", || home.reached("read"));
+    home.run(&format!("approve {run}")).exits(0);
+    home.once(run, "its wait", |run| text(&run["progress"]["waiting"]).contains("max_moves_per_server is 1"));
+    home.release("read");
+    restore.finish().exits(0);
+    home.reaches(run, "succeeded");
+}

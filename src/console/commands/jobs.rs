@@ -17,7 +17,7 @@ use crate::console::widgets::{Note, phrases};
 use crate::model::job::Job;
 use crate::model::job_file;
 use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
+use crate::model::run::{Run, Status, Trigger};
 use crate::model::step::Step;
 use crate::model::text::counted;
 use crate::ops;
@@ -27,10 +27,10 @@ fn subject(names: &[String]) -> String {
     if let [name] = names { name.clone() } else { counted(names.len() as u64, "job") }
 }
 
-async fn start_all(store: &Store, jobs: &[Job]) -> Result<String> {
+async fn start_all(store: &Store, jobs: &[Job], trigger: Trigger) -> Result<String> {
     let mut runs = Vec::new();
     for job in jobs {
-        runs.push(ops::runs::start_even_if_closed(store, job).await?);
+        runs.push(ops::runs::start_even_if_closed(store, job, trigger).await?);
     }
     let skipped: Vec<&Run> = runs.iter().filter(|run| run.status == Status::Skipped).collect();
     match (&runs[..], skipped.first()) {
@@ -47,7 +47,7 @@ async fn start_all(store: &Store, jobs: &[Job]) -> Result<String> {
 }
 
 /// The jobs start as they were shown, whoever edits them meanwhile.
-pub fn trigger(names: &[String], jobs: Vec<Job>, effects: &mut Effects) {
+pub fn trigger(names: &[String], jobs: Vec<Job>, cause: Trigger, effects: &mut Effects) {
     let closed = jobs.iter().filter_map(|job| {
         let window = job.closed_window(effects.now)?;
         Some(Note::new(Tone::Warn, format!("{} is outside its window, {window}, and will run without it.", job.name)))
@@ -56,7 +56,7 @@ pub fn trigger(names: &[String], jobs: Vec<Job>, effects: &mut Effects) {
     effects.open(
         question
             .demanding(plans::purged_tables(&jobs))
-            .on_yes_change("trigger", async move |store| start_all(store, &jobs).await),
+            .on_yes_change("trigger", async move |store| start_all(store, &jobs, cause).await),
     );
 }
 
@@ -90,7 +90,7 @@ fn delete(names: Vec<String>, jobs: &[Job], effects: &mut Effects) {
 
 fn act_on_definitions(action: Action, names: Vec<String>, mut jobs: Vec<Job>, effects: &mut Effects) {
     match action {
-        Action::Trigger => trigger(&names, jobs, effects),
+        Action::Trigger => trigger(&names, jobs, Trigger::Manual, effects),
         Action::ToggleEnabled => toggle(names, jobs, effects),
         Action::DeleteJob => delete(names, &jobs, effects),
         Action::DryRun => effects.open(plans::question(format!("Plan of {}", subject(&names)), Vec::new(), jobs)),

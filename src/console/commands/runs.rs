@@ -12,7 +12,7 @@ use crate::console::pages::{JobPage, RunPage, ShardsPage};
 use crate::console::theme::Tone;
 use crate::console::widgets::{Note, phrases};
 use crate::model::limits::Limits;
-use crate::model::run::{Run, Status};
+use crate::model::run::{Run, Status, Trigger};
 use crate::model::step::Step;
 use crate::model::text::counted;
 use crate::ops;
@@ -100,7 +100,7 @@ fn rerun(id: i64, effects: &mut Effects) {
         async move |store| ops::shards::remainder(store, id).await,
         |job, effects| {
             let names = [job.name.clone()].map(|name| if name.is_empty() { "the shards".to_owned() } else { name });
-            super::jobs::trigger(&names, vec![job], effects);
+            super::jobs::trigger(&names, vec![job], Trigger::Rerun, effects);
         },
     );
 }
