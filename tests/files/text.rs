@@ -46,6 +46,18 @@ fn load_data_reads_every_column_type_back_exactly(setup: Setup) {
 
 scenarios!([mariadb_folder, mariadb_bucket, mysql84_folder]: [load_data_reads_every_column_type_back_exactly]);
 
+#[test]
+fn mariadb_the_load_statement_skips_a_header_only_where_the_file_has_one() {
+    for (first, second) in [("", "--header"), ("--header", "")] {
+        let archive = Setup::mariadb_folder().archive(THREE_ROWS);
+        for (id, header) in [(1, first), (2, second)] {
+            archive.archive(&format!("--where id={id} --format tsv --file-name %t.txt {header}")).exits(0);
+        }
+        let skips = |manifest: &serde_json::Value| manifest["files"][0]["load"].as_str().unwrap().contains("IGNORE 1");
+        assert_eq!(archive.manifests().iter().map(skips).collect::<Vec<_>>(), [!first.is_empty(); 2]);
+    }
+}
+
 fn pt_archiver(archive: &Archive, options: &str) -> Outcome {
     let database = archive.source.database();
     let source = format!("h=127.0.0.1,P={},u=dba,p={PASSWORD},D={},t=t", database.server.port, database.name);

@@ -70,6 +70,7 @@ async fn add_lines(
         true => [&form.header(stored)[..], &lines].concat().into(),
         false => lines.clone(),
     };
+    let mut has_header = claim.header;
     let content: Bytes = match storage {
         // An object cannot grow.
         Storage::Bucket(_) => {
@@ -106,12 +107,14 @@ async fn add_lines(
             appender.append(&content[written..])?;
             ensure!(part(offset, content.len()).await? == content, "{} was read back changed", storage.locate(name));
             (file.path, file.offset) = (name.clone(), offset);
+            // Another run may have begun the file, with or without one.
+            has_header = part(0, form.header(stored).len()).await? == form.header(stored);
             content
         }
     };
     (file.bytes, file.sha256, file.header) =
         (content.len() as u64, checksum(&content), claim.header && file.offset == 0);
-    file.load = Some(form.load_statement(stored, &storage.locate(&file.path), claim.header));
+    file.load = Some(form.load_statement(stored, &storage.locate(&file.path), has_header));
     Ok(())
 }
 
