@@ -37,9 +37,9 @@ fn mariadb_rows_read_follow_the_rows_due_in_a_table_of_a_million() {
     }
     scene.source.execute("UPDATE t SET at = at - INTERVAL 1 YEAR WHERE id <= 150");
     assert!((150..150 * 8).contains(&cost(&scene, OLD, 150)));
-    scene.source.execute(
-        "UPDATE t JOIN seq_2_to_10000 ON id = seq * 100 SET at = '2001-01-01' + INTERVAL CRC32(id) % 9999 HOUR",
-    );
+    scene
+        .source
+        .execute("UPDATE t SET at = '2001-01-01' + INTERVAL CRC32(id) % 9999 HOUR WHERE id % 100 = 0 AND id > 150");
     assert!((9999..9999 * 6).contains(&cost(&scene, OLD, 9999)));
 }
 
