@@ -105,16 +105,19 @@ async fn look_up(to: &mut End, families: Vec<Family>) -> Result<Vec<Work>> {
 
 /// Reads back what was written for `group`, and returns the families that did not come back the same.
 async fn read_back(to: &mut End, work: &[Work], group: &[usize]) -> Result<Vec<(usize, Problem)>> {
-    let mut found = Vec::new();
-    for (table, keys) in
-        keys_by_table(to.layouts.len(), group.iter().flat_map(|place| work[*place].copy.written_parts()))
-            .iter()
-            .enumerate()
-    {
-        found.push(to.rows_under(table, keys).await?);
+    let written = || group.iter().flat_map(|place| work[*place].copy.written_parts());
+    let mut suspects = Vec::new();
+    for table in 0..to.layouts.len() {
+        let parts: Vec<&Part> = written().filter(|part| part.table == table).collect();
+        // Nearly every row comes back byte for byte. The rest are read again, to be judged value by value.
+        let unlike = to.not_returned(table, &parts).await?;
+        let keys: Vec<&Key> = parts.iter().filter(|part| unlike.contains(&part.row)).map(|part| &part.key).collect();
+        suspects.push((to.rows_under(table, &keys).await?, unlike));
     }
     let check = |part: &Part| {
-        problem_with(to, part, found[part.table].get(&part.key).map_or(&[], Vec::as_slice), LeftReason::Altered)
+        let (found, unlike) = &suspects[part.table];
+        let found = unlike.contains(&part.row).then(|| found.get(&part.key).map_or(&[][..], Vec::as_slice))?;
+        problem_with(to, part, found, LeftReason::Altered)
     };
     Ok(group.iter().filter_map(|place| Some((*place, work[*place].copy.written_parts().find_map(check)?))).collect())
 }

@@ -1,8 +1,9 @@
 //! One end of a move: a connection, its tables, and for an archive the marker that guards its writes.
 
 use anyhow::{Result, bail};
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::{HashMap, HashSet};
 
+use super::family::Part;
 use super::probe::Probe;
 use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Row};
 
@@ -17,7 +18,7 @@ pub struct End {
 
 /// The rows that the server holds under each of `keys`, even where its collation spells the key otherwise.
 pub async fn rows_under<'k>(db: &mut Db, layout: &Layout, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, Vec<Row>>> {
-    let mut found: HashMap<&Key, Vec<Row>> = HashMap::with_capacity(keys.len());
+    let mut found: HashMap<&Key, Vec<Row>> = HashMap::default();
     let mut groups = vec![keys.to_vec()];
     while let Some(group) = groups.pop() {
         let rows = db.fetch(layout, &group, Lock::None, None).await?;
@@ -55,7 +56,7 @@ impl End {
         self.db.begin().await?;
         let Some(token) = &self.token else { return Ok(()) };
         for layout in &self.layouts {
-            match self.db.marker(&layout.table.slot(), Lock::All).await? {
+            match self.db.marker(&layout.table.slot(), Lock::Shared).await? {
                 Some(marker) if marker.token == *token => {}
                 Some(marker) => {
                     bail!("run {} of {} has taken over the archive {}", marker.run, marker.home, layout.name())
@@ -85,6 +86,15 @@ impl End {
 
     pub async fn rows_under<'k>(&mut self, table: usize, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, Vec<Row>>> {
         rows_under(&mut self.db, &self.layouts[table], keys).await
+    }
+
+    /// The rows of `parts`, all of one table, that the server does not return byte for byte.
+    pub async fn not_returned<'p>(&mut self, table: usize, parts: &[&'p Part]) -> DbResult<HashSet<&'p Row>> {
+        let keys: Vec<&Key> = parts.iter().map(|part| &part.key).collect();
+        let mut awaited: HashSet<&Row> = parts.iter().map(|part| &part.row).collect();
+        let mut strike = |_, row: Row| _ = awaited.remove(&row);
+        self.db.fetch_each(&self.layouts[table], &keys, Lock::None, None, &mut strike).await?;
+        Ok(awaited)
     }
 
     /// Those of `keys` that a row has, byte for byte.

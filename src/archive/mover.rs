@@ -20,7 +20,7 @@ use super::receiver::Receiver;
 use super::recovery::Doubts;
 use super::request::{Context, Direction, Request, Stop};
 use super::survey::{self, Member};
-use crate::db::{Db, DbError, Failure, Lock, Options};
+use crate::db::{Db, DbError, Failure, Layout, Lock, Options};
 use crate::model::text::duration;
 
 const RECONNECT_FOR: Duration = Duration::from_secs(120);
@@ -29,7 +29,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 const TIDY_DEADLINE: Duration = Duration::from_secs(8);
 /// A silent replica is noticed before the server ends the dest's idle connection.
 const DEST_REPLICA_DEADLINE: Duration = Duration::from_secs(20);
-const ROLES: [&str; 3] = ["production", "archive", "reader"];
+const ROLES: [&str; 4] = ["production", "archive", "second", "reader"];
 
 pub enum Finish {
     Complete,
@@ -89,6 +89,20 @@ async fn change_schema(
         production.ping().await?;
     }
     survey::add_archives(archive, request, &mut inspection.members).await
+}
+
+/// Another connection that writes to the archive beside `to`, where two batches cannot get in each other's way.
+/// The move does without it if the server refuses, or if the name now leads to another server.
+async fn second_writer(request: &Request, to: &mut End, options: &Options) -> Option<End> {
+    let has_one_key = |layout: &Layout| layout.table.indexes.iter().filter(|index| index.unique).count() == 1;
+    let is_fit = !request.is_restore()
+        && !request.options.allow_triggers
+        && to.replica.is_none()
+        && to.layouts.iter().all(has_one_key)
+        && to.db.engine.dialect().shares_locks();
+    let db = Db::connect(request.archive.as_ref().filter(|_| is_fit)?, options).await.ok()?;
+    let is_same = db.server().identity == to.db.server().identity;
+    is_same.then(|| End { layouts: to.layouts.clone(), token: to.token.clone(), ..End::new(db) })
 }
 
 impl Mover {
@@ -217,7 +231,11 @@ impl Mover {
         }
         let mut db = Db::connect(address, &self.options("reader")).await?;
         plan::prepare_for_filter(&mut db, from.db.server(), &from.layouts[0].table, request).await?;
-        let servers = [Some(&from.db), Some(&db), to.as_ref().map(|to| &to.db)].into_iter().flatten().map(Db::server);
+        let second = match &mut to {
+            Some(to) => second_writer(request, to, &self.options("second")).await,
+            None => None,
+        };
+        let servers = [&from.db, &db].into_iter().chain(to.iter().chain(&second).map(|end| &end.db)).map(Db::server);
         self.ledger.context.meter.counters().threads =
             servers.filter_map(|server| Some(format!("{} on {}", server.thread?, server.endpoint))).collect();
         let table_id = self.custody.as_ref().map(|custody| custody.table_id.clone()).unwrap_or_default();
@@ -230,7 +248,7 @@ impl Mover {
             (None, None) => anyhow::bail!("the move has no dest"),
         };
         let Inspection { members, filter, .. } = inspection;
-        Ok(Stages { ledger: self.ledger.clone(), reader, from, to, members, filter, table_id, doubts })
+        Ok(Stages { ledger: self.ledger.clone(), reader, from, to, second, members, filter, table_id, doubts })
     }
 
     async fn attempt(&mut self) -> Result<Finish> {

@@ -14,6 +14,10 @@ const LOCK_TIME: Duration = Duration::from_millis(50);
 const FEWEST_ROWS: f64 = 100.0;
 /// A limited rate is spread over at least this many batches a second.
 const BATCHES_PER_SECOND: u64 = 4;
+/// A run eases off once this many batches have met the application's writes within [`MEETINGS_WITHIN`].
+const MEETINGS: usize = 3;
+const MEETINGS_WITHIN: Duration = Duration::from_secs(5);
+pub const EASING_OFF: &str = "easing off: the application writes the rows that move";
 
 #[derive(Debug)]
 pub struct Pace {
@@ -23,6 +27,11 @@ pub struct Pace {
     by_bytes: Option<usize>,
     /// When the last batch was read, and its rows.
     last: Option<(Instant, u64)>,
+    /// When batches lately found that someone else had changed or locked their rows.
+    meetings: Vec<Instant>,
+    eased_at: Option<Instant>,
+    /// When the last delete gave up its locks, and how long it had held them.
+    unlocked: Option<(Instant, Duration)>,
     /// How many deletes held their locks for each number of milliseconds.
     locks: BTreeMap<u128, u64>,
 }
@@ -34,6 +43,9 @@ impl Pace {
             by_lock_time: options.limits.batch_rows.map_or(first, |rows| rows as f64),
             by_bytes: None,
             last: None,
+            meetings: Vec::new(),
+            eased_at: None,
+            unlocked: None,
             locks: BTreeMap::new(),
         }
     }
@@ -41,7 +53,8 @@ impl Pace {
     pub fn batch_rows(&self, limits: &Limits) -> usize {
         let by_lock_time = (!limits.lock_time.is_some_and(|span| span.0.is_zero())).then_some(self.by_lock_time as u64);
         let by_rate = limits.rows_per_second.filter(|rate| *rate > 0).map(|rate| rate / BATCHES_PER_SECOND);
-        let caps = [by_lock_time, by_rate, self.by_bytes.map(|families| families as u64)];
+        let by_ease = self.is_easing(limits).then_some(FEWEST_ROWS as u64);
+        let caps = [by_lock_time, by_rate, by_ease, self.by_bytes.map(|families| families as u64)];
         caps.into_iter().flatten().fold(limits.batch_rows.unwrap_or(MOST_ROWS), u64::min).max(1) as usize
     }
 
@@ -50,9 +63,23 @@ impl Pace {
         self.last = Some((Instant::now(), rows as u64));
     }
 
+    fn is_easing(&self, limits: &Limits) -> bool {
+        self.eased_at.is_some_and(|at| at.elapsed() < limits.ease_off_in_force().0)
+    }
+
+    /// Old rows are usually cold. Where batches keep meeting writes, the application is also waiting for their locks.
+    /// Returns whether the run eases off for the first time.
+    pub fn note_meeting(&mut self, limits: &Limits) -> bool {
+        self.meetings.retain(|at| at.elapsed() < MEETINGS_WITHIN);
+        self.meetings.push(Instant::now());
+        let eases = self.meetings.len() >= MEETINGS && !limits.ease_off_in_force().0.is_zero();
+        eases && self.eased_at.replace(Instant::now()).is_none()
+    }
+
     /// Moves part of the way to the size that would have met the target, so that one slow commit does little.
     pub fn note_lock(&mut self, limits: &Limits, families: usize, held: Duration) {
         *self.locks.entry(held.as_millis()).or_default() += 1;
+        self.unlocked = Some((Instant::now(), held));
         let target = limits.lock_time.map_or(LOCK_TIME, |span| span.0);
         let ideal = families as f64 * target.div_duration_f64(held.max(Duration::from_micros(100)));
         // A batch that was small for another reason says little about a full one.
@@ -84,22 +111,28 @@ impl Pace {
         ))
     }
 
-    /// How much longer the next batch must wait, and why.
-    pub fn wait(&self, limits: &Limits) -> Option<(Duration, String)> {
+    /// How much longer the next batch must wait, and why. `is_idle` says that no batch is under way.
+    pub fn wait(&self, limits: &Limits, is_idle: bool) -> Option<(Duration, String)> {
         let (at, rows) = self.last?;
         let by_rate = limits
             .rows_per_second
             .filter(|rate| *rate > 0)
             .map(|rate| (Duration::from_secs_f64(rows as f64 / rate as f64), format!("limited to {rate} rows/s")));
         let by_sleep = limits.sleep.map(|span| (span.0, format!("sleeping {span} between batches")));
-        let (gap, reason) = by_rate.max(by_sleep)?;
-        Some((gap.saturating_sub(at.elapsed()), reason)).filter(|_| !gap.is_zero())
+        let gap = by_rate.max(by_sleep).filter(|(gap, _)| !gap.is_zero());
+        // Easing off, a batch starts once the last has settled and the source has rested as long as it was locked.
+        let rest = self.unlocked.filter(|_| self.is_easing(limits)).map(|(unlocked, held)| {
+            let rested = if is_idle { unlocked.elapsed() } else { Duration::ZERO };
+            (held.saturating_sub(rested), EASING_OFF.to_owned())
+        });
+        gap.map(|(gap, reason)| (gap.saturating_sub(at.elapsed()), reason)).max(rest)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::span::Span;
 
     #[test]
     fn batches_settle_at_the_lock_time_within_their_caps() {
@@ -117,5 +150,18 @@ mod tests {
         assert_eq!(pace.describe_locks().unwrap().split_once(", longest ").unwrap().1, "50000 ms");
         pace.note_read(10, 10, 10 << 20);
         assert_eq!(pace.batch_rows(&limits), 3);
+    }
+
+    #[test]
+    fn only_repeated_meetings_ease_a_run_off_and_only_while_that_is_allowed() {
+        let (mut pace, limits) = (Pace::new(&MoveOptions::default()), Limits::default());
+        pace.note_read(500, 500, 500);
+        pace.note_lock(&limits, 500, LOCK_TIME);
+        assert!(!pace.note_meeting(&limits) && !pace.note_meeting(&limits));
+        assert_eq!((pace.batch_rows(&limits), pace.wait(&limits, false)), (500, None));
+        assert!(pace.note_meeting(&limits) && !pace.note_meeting(&limits));
+        assert_eq!((pace.batch_rows(&limits), pace.wait(&limits, false)), (100, Some((LOCK_TIME, EASING_OFF.into()))));
+        let lifted = Limits { ease_off: Some(Span::seconds(0)), ..limits };
+        assert_eq!((pace.batch_rows(&lifted), pace.wait(&lifted, false)), (500, None));
     }
 }

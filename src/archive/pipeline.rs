@@ -32,6 +32,8 @@ pub struct Stages {
     pub reader: Reader,
     pub from: End,
     pub to: Receiver,
+    /// Another connection to the dest, which copies every second batch.
+    pub second: Option<End>,
     pub members: Vec<Member>,
     pub filter: Option<Filter>,
     pub table_id: String,
@@ -78,18 +80,20 @@ async fn read(
     ledger: Arc<Ledger>,
     mut reader: Reader,
     doubts: Option<Doubts>,
-    out: mpsc::Sender<(Batch, Vec<Family>)>,
+    lanes: Vec<mpsc::Sender<(Batch, Vec<Family>)>>,
 ) -> Result<StageEnd> {
+    let mut turn = 0;
     if let Some(doubts) = doubts
         && let Next::Batch(batch, families) = reader.redo(doubts).await?
     {
-        let _ = out.send((batch, families)).await;
+        let _ = lanes[0].send((batch, families)).await;
+        turn += 1;
         // The walk would meet the same rows, so it starts once their fate is known.
         ledger.all_settled().await;
     }
     loop {
         // Reading only once there is room keeps one batch fewer in memory, and the rows fresher.
-        let room = match timeout(KEEPALIVE, out.reserve()).await {
+        let room = match timeout(KEEPALIVE, lanes[turn % lanes.len()].reserve()).await {
             Ok(Ok(room)) => room,
             Ok(Err(_)) => return Ok(StageEnd::Read(None)),
             Err(_) => {
@@ -101,6 +105,7 @@ async fn read(
             Next::Batch(batch, families) => {
                 gates::pass("read").await;
                 room.send((batch, families));
+                turn += 1;
             }
             Next::Stopped(stop) => return Ok(StageEnd::Read(Some(stop))),
             Next::Done => return Ok(StageEnd::Read(None)),
@@ -143,7 +148,9 @@ async fn until_overdue(ledger: &Ledger, work: impl Future<Output = Result<Ended>
 }
 
 /// Any stage's error cancels the others. Their connections are then dropped, and the journal says what was under way.
-pub async fn run(Stages { ledger, reader, mut from, to, members, filter, table_id, doubts }: Stages) -> Result<Ended> {
+pub async fn run(
+    Stages { ledger, reader, mut from, to, second, members, filter, table_id, doubts }: Stages,
+) -> Result<Ended> {
     if let Receiver::Files(stager) = &to
         && ledger.request.is_restore()
     {
@@ -156,12 +163,17 @@ pub async fn run(Stages { ledger, reader, mut from, to, members, filter, table_i
         return until_overdue(&ledger, restore).await;
     }
     let to = Arc::new(to);
-    let (to_copier, from_reader) = mpsc::channel(1);
-    // The dest is the slowest stage, so one slow delete should not idle it.
-    let (to_settler, mut from_copier) = mpsc::channel(2);
-    let mut stages = JoinSet::new();
-    stages.spawn(read(ledger.clone(), reader, doubts, to_copier));
-    stages.spawn(copy(ledger.clone(), to.clone(), from_reader, to_settler));
+    let second = second.map(|end| Arc::new(Receiver::Table(Box::new(end.into()))));
+    // With one copier, one slow delete should not idle the dest, which is the slowest stage.
+    let waiting = if second.is_some() { 1 } else { 2 };
+    let (mut stages, mut to_copiers, mut from_copiers) = (JoinSet::new(), Vec::new(), Vec::new());
+    for to in [to.clone()].into_iter().chain(second) {
+        let ((to_copier, input), (out, from_copier)) = (mpsc::channel(1), mpsc::channel(waiting));
+        stages.spawn(copy(ledger.clone(), to, input, out));
+        to_copiers.push(to_copier);
+        from_copiers.push(from_copier);
+    }
+    stages.spawn(read(ledger.clone(), reader, doubts, to_copiers));
     let (shared_ledger, shared_to) = (ledger.clone(), to.clone());
     stages.spawn(async move {
         let mut settler = Settler {
@@ -172,8 +184,12 @@ pub async fn run(Stages { ledger, reader, mut from, to, members, filter, table_i
             table_id: &table_id,
         };
         loop {
-            match timeout(KEEPALIVE, from_copier.recv()).await {
-                Ok(Some((batch, verified))) => settler.settle(batch, verified).await?,
+            match timeout(KEEPALIVE, from_copiers[0].recv()).await {
+                Ok(Some((batch, verified))) => {
+                    // Batches settle in the order of their reading, since the cursor passes all before it.
+                    from_copiers.rotate_left(1);
+                    settler.settle(batch, verified).await?
+                }
                 Ok(None) => return Ok(StageEnd::Deleted(Box::new(from))),
                 Err(_) => settler.from.db.ping().await?,
             }

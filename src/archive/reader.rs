@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use foldhash::HashSet;
 
 use super::family::{Family, gather, read_by_key};
@@ -21,6 +21,7 @@ use super::request::{Direction, Stop};
 use super::throttle::Throttle;
 use crate::db::{Db, DbError, Failure, Filter, Key, Layout, Lock, Options, PackedKeys, Row, Walk};
 use crate::model::run::{LeftReason, Status};
+use crate::store::run_files::DAMAGED_KEYS;
 
 /// The most index entries that one statement looks at, when not all of them are due.
 const STRETCH: u64 = 10_000;
@@ -165,7 +166,8 @@ impl Reader {
                 if paused {
                     state.last_progress = Instant::now();
                 }
-                (state.pace.wait(&limits), state.batches_in_flight == 0)
+                let idle = state.batches_in_flight == 0;
+                (state.pace.wait(&limits, idle), idle)
             };
             {
                 let mut counters = self.ledger.context.meter.counters();
@@ -215,7 +217,7 @@ impl Reader {
             (Source::Keys { batches, open, done }, _) => {
                 if open.is_empty() {
                     let Some((place, packed)) = batches.next() else { return Ok(None) };
-                    (*open, *done) = (packed.unpack().unwrap_or_default().into(), place + 1);
+                    (*open, *done) = (packed.unpack().context(DAMAGED_KEYS)?.into(), place + 1);
                 }
                 let keys: Vec<Key> = open.drain(..most.min(open.len())).collect();
                 batch.passed = keys.len() as u64;

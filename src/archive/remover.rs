@@ -12,7 +12,7 @@ use super::gates;
 use super::journal::pack;
 use super::ledger::Ledger;
 use super::pipeline::KEEPALIVE;
-use crate::db::{DbResult, Failure, Filter, Key, Lock};
+use crate::db::{DbResult, Failure, Filter, Key, Lock, Row};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fate {
@@ -30,16 +30,19 @@ async fn lock_and_delete(from: &mut End, filter: Option<&Filter>, families: &[&F
     let places: HashMap<&Key, usize> =
         families.iter().enumerate().map(|(place, family)| (family.key(), place)).collect();
     let keys: Vec<&Key> = families.iter().map(|family| family.key()).collect();
-    let (mut fates, mut roots) = (vec![Fate::NotLocked; families.len()], Vec::with_capacity(families.len()));
-    for (matches, row) in from.db.fetch(&from.layouts[0], &keys, Lock::SkipBusy, filter).await? {
-        match places.get(&from.layouts[0].key_of(&row)) {
-            Some(_) if matches => roots.push(row),
-            Some(place) => fates[*place] = Fate::NoLongerDue,
-            None => {}
+    let (mut fates, mut parents) = (vec![Fate::NotLocked; families.len()], Vec::new());
+    let (layout, has_children) = (&from.layouts[0], from.layouts.len() > 1);
+    let mut judge = |matches: bool, row: Row| {
+        let Some(&place) = places.get(&layout.key_of(&row)) else { return };
+        match matches {
+            true if has_children => parents.push(row),
+            true => fates[place] = if row == families[place].parts[0].row { Fate::Left } else { Fate::Changed },
+            false => fates[place] = Fate::NoLongerDue,
         }
-    }
+    };
+    from.db.fetch_each(layout, &keys, Lock::SkipBusy, filter, &mut judge).await?;
     // Children are never skipped: one that was missed would be orphaned.
-    for locked in gather(&mut from.db, &from.layouts, roots, Lock::All).await? {
+    for locked in gather(&mut from.db, &from.layouts, parents, Lock::All).await? {
         let place = places[locked.key()];
         fates[place] = if locked == *families[place] { Fate::Left } else { Fate::Changed };
     }

@@ -10,6 +10,7 @@ use super::end::End;
 use super::family::{keys_by_table, read_by_key};
 use super::gates;
 use super::ledger::{Ledger, Problem};
+use super::pace::EASING_OFF;
 use super::pipeline::keeping_alive;
 use super::reader::Batch;
 use super::receiver::Receiver;
@@ -137,9 +138,13 @@ impl Settler<'_> {
             doubled: batch.doubts.iter().flat_map(|doubts| doubts.keys[0].clone()).collect(),
             ..Outcome::default()
         };
-        for wait in LOCK_WAITS.map(Some).into_iter().chain([None]) {
+        for (tries, wait) in LOCK_WAITS.map(Some).into_iter().chain([None]).enumerate() {
             let mut again: HashMap<Key, LeftReason> =
                 self.try_once(verified, &mut outcome).await?.into_iter().collect();
+            let limits = self.ledger.limits();
+            if tries == 0 && !again.is_empty() && self.ledger.state().pace.note_meeting(&limits) {
+                self.ledger.context.info(EASING_OFF);
+            }
             if std::mem::take(&mut batch.from_replica) {
                 again.extend(
                     std::mem::take(&mut outcome).problems.into_iter().map(|(key, problem)| (key, problem.reason)),

@@ -15,6 +15,7 @@ use super::table::{Column, Index, Reference, Table, TableName};
 use crate::model::filter::Syntax;
 use crate::model::space::Footprint;
 use crate::model::span::Age;
+use crate::model::text::backticked;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -88,6 +89,8 @@ pub enum Lock {
     SkipBusy,
     /// Fail with `Busy`, at once where the server can, rather than miss a row.
     All,
+    /// The same, but others may hold it too if the dialect `shares_locks`.
+    Shared,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,7 +108,7 @@ pub type Sink<'a> = dyn FnMut(&[Option<&[u8]>]) + Send + 'a;
 /// How a server spells things.
 pub trait Dialect: Send + Sync {
     fn quote(&self, name: &str) -> String {
-        format!("`{}`", name.replace('`', "``"))
+        backticked(name)
     }
 
     fn table(&self, name: &TableName) -> String {
@@ -115,6 +118,8 @@ pub trait Dialect: Send + Sync {
     fn syntax(&self) -> Syntax;
     fn begin(&self) -> &'static str;
     fn lock(&self, lock: Lock) -> &'static str;
+    /// Whether two transactions can write at once while both hold a [`Lock::Shared`].
+    fn shares_locks(&self) -> bool;
     fn using(&self, index: &Index) -> String;
     /// A true condition, starting with AND, that keeps the planner from reading all of `index` instead of a range.
     fn forbid_scan(&self, table: &Table, index: &Index, alias: &str) -> String;

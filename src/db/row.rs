@@ -2,29 +2,22 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use tinyvec::TinyVec;
 
 const NULL: u32 = u32::MAX;
 /// Most keys fit, and are then cloned and compared without a visit to the heap.
 const INLINE_BYTES: usize = 24;
 
 /// Each value as its length, four bytes with the lowest first, then its bytes. Journals store keys in this form.
-#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Row(SmallVec<[u8; INLINE_BYTES]>);
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Row(TinyVec<[u8; INLINE_BYTES]>);
 
 /// The key columns of a row.
 pub type Key = Row;
 
-/// The derived one would copy byte by byte.
-impl Clone for Row {
-    fn clone(&self) -> Self {
-        Self(SmallVec::from_slice(&self.0))
-    }
-}
-
 impl Row {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self(SmallVec::with_capacity(bytes))
+        Self(TinyVec::with_capacity(bytes))
     }
 
     pub fn from_cells<'a>(cells: impl IntoIterator<Item = Option<&'a [u8]>>) -> Self {
@@ -34,13 +27,14 @@ impl Row {
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self(bytes.into())
+        Self(TinyVec::Heap(bytes))
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 
+    #[inline]
     pub fn push(&mut self, cell: Option<&[u8]>) {
         self.0.extend_from_slice(&cell.map_or(NULL, |value| value.len() as u32).to_le_bytes());
         self.0.extend_from_slice(cell.unwrap_or_default());

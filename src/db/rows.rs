@@ -169,6 +169,20 @@ impl Db {
         lock: Lock,
         filter: Option<&Filter>,
     ) -> DbResult<Vec<(bool, Row)>> {
+        let mut rows = Vec::new();
+        self.fetch_each(layout, keys, lock, filter, &mut |matches, row| rows.push((matches, row))).await?;
+        Ok(rows)
+    }
+
+    /// The same rows as they arrive, for a comparison that need not keep them.
+    pub async fn fetch_each(
+        &mut self,
+        layout: &Layout,
+        keys: &[&Key],
+        lock: Lock,
+        filter: Option<&Filter>,
+        each: &mut (dyn FnMut(bool, Row) + Send),
+    ) -> DbResult<()> {
         let dialect = self.engine.dialect();
         // A short column goes first: the driver takes a row that starts with a 16 MiB value for the end of the result.
         let matches = filter.map_or("1".to_owned(), |filter| format!("({}) IS TRUE", filter.sql));
@@ -177,16 +191,15 @@ impl Db {
             select_list(&*dialect, "", &layout.fields),
             from_clause(&*dialect, layout, "")
         );
-        let mut rows = Vec::with_capacity(keys.len());
         for condition in key_conditions(&*dialect, layout, "", keys.iter().copied()) {
             let sql = format!("{head} WHERE {condition}{}", dialect.lock(lock));
             self.engine
                 .run(sql, &mut |cells| {
-                    rows.push((matches!(cells[0], Some(b"1" | b"t")), decode(&*dialect, &layout.fields, &cells[1..])))
+                    each(matches!(cells[0], Some(b"1" | b"t")), decode(&*dialect, &layout.fields, &cells[1..]))
                 })
                 .await?;
         }
-        Ok(rows)
+        Ok(())
     }
 
     /// The rows of `child` that belong to the given parents, each with its parent's key.

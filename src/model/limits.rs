@@ -14,6 +14,7 @@ use super::{Invalid, check_name, invalid, is_default, serde_as_text};
 
 pub const MOST_BATCH_ROWS: u64 = 50_000;
 const MAX_LAG: Span = Span::seconds(5);
+const EASE_OFF: Span = Span::seconds(20);
 const STALL_ALERT: Span = Span::seconds(600);
 
 /// What `archive` and `restore` share.
@@ -90,6 +91,9 @@ pub struct Limits {
     /// Size batches to hold locks about this long; by default 50ms, and 0 keeps them at their most rows
     #[arg(long, value_name = "SPAN")]
     pub lock_time: Option<Span>,
+    /// Go gently for this long once batches keep meeting the application's writes; by default 20s, and 0 for never
+    #[arg(long, value_name = "SPAN")]
+    pub ease_off: Option<Span>,
     /// Most rows a second; 0 for no limit
     #[arg(long, value_name = "N")]
     pub rows_per_second: Option<u64>,
@@ -122,6 +126,7 @@ impl Limits {
         Self {
             batch_rows: self.batch_rows.or(base.batch_rows),
             lock_time: self.lock_time.or(base.lock_time),
+            ease_off: self.ease_off.or(base.ease_off),
             rows_per_second: self.rows_per_second.or(base.rows_per_second),
             sleep: self.sleep.or(base.sleep),
             max_rows: self.max_rows.or(base.max_rows),
@@ -131,6 +136,10 @@ impl Limits {
             throttle_query: self.throttle_query.clone().or_else(|| base.throttle_query.clone()),
             stall_alert: self.stall_alert.or(base.stall_alert),
         }
+    }
+
+    pub fn ease_off_in_force(&self) -> Span {
+        self.ease_off.unwrap_or(EASE_OFF)
     }
 
     pub fn lag_in_force(&self) -> Option<Span> {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,6 +13,8 @@ use super::home::{if_present, make_folder, open_to_append, try_lock};
 use crate::model::period::Period;
 use crate::model::run::LeftRow;
 use crate::model::text::fingerprint;
+
+pub const DAMAGED_KEYS: &str = "the run's list of moved keys is damaged; restore its rows with --where instead";
 
 #[derive(Debug, Clone)]
 pub struct RunFiles {
@@ -70,7 +72,12 @@ impl RunFiles {
     }
 
     pub fn moved<T: DeserializeOwned>(&self, step: usize) -> Result<impl Iterator<Item = T> + Send + use<T>> {
-        read_records(&self.moved_path(step))
+        let path = self.moved_path(step);
+        // A line that a crash cut short is written again by the recovery. Any other would leave rows behind unnoticed.
+        if lines(&path)?.any(|line| serde_json::from_slice::<T>(&line).is_err_and(|error| !error.is_eof())) {
+            bail!(DAMAGED_KEYS);
+        }
+        read_records(&path)
     }
 
     /// Whether any keys that the step moved are kept, on any shard.
@@ -109,8 +116,11 @@ fn append_records(path: &Path, records: &[impl Serialize]) -> Result<()> {
     append().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn read_records<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item = T> + Send + use<T>> {
+fn lines(path: &Path) -> Result<impl Iterator<Item = Vec<u8>> + Send + use<>> {
     let file = if_present(File::open(path)).with_context(|| format!("cannot read {}", path.display()))?;
-    let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
-    Ok(lines.filter_map(|line| serde_json::from_slice(&line).ok()))
+    Ok(file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok)))
+}
+
+fn read_records<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item = T> + Send + use<T>> {
+    Ok(lines(path)?.filter_map(|line| serde_json::from_slice(&line).ok()))
 }

@@ -80,8 +80,10 @@ impl Campaign {
             let server = support::Server { port: self.rig.proxies[side].port, ..database.server };
             Database { server, ..database.clone() }.url()
         };
+        // Under this writer a run eases off at once, and its batches then never overlap.
+        let ease_off = if self.rig.rng.u8(..4) == 0 { "20s" } else { "0" };
         let flags = format!(
-            "--source {} --dest {} --table t --where due=1 --yes",
+            "--source {} --dest {} --table t --where due=1 --ease-off {ease_off} --yes",
             through_proxy(&source, 0),
             through_proxy(&dest, 1)
         );

@@ -132,7 +132,8 @@ impl Campaign {
         for (phase, (verb, flags)) in [("archive", "--file-rows 100"), ("restore", "")].into_iter().enumerate() {
             let source = archive.source.database().clone();
             let writer = Writer::start(source.clone(), source.clone(), self.rng.fork());
-            let line = archive.line(verb, &format!("--where due=1 --batch-rows 20 --statement-timeout 1s {flags}"));
+            let line = archive
+                .line(verb, &format!("--where due=1 --batch-rows 20 --statement-timeout 1s --ease-off 0 {flags}"));
             self.move_under_faults(&archive, phase, &line);
             writer.stop();
             let mut last_reports = Reports::default();

@@ -140,3 +140,35 @@ fn mariadb_a_delete_is_not_committed_when_its_mark_cannot_be_written() {
     assert_ne!(scene.finish(run, "locked").code, Some(0));
     assert_eq!(scene.source.count("t"), 3);
 }
+
+mod two_writers {
+    use super::*;
+    use crate::support::wait_until;
+
+    fn both_write_under_the_one_marker_and_are_recovered_together(ends: Ends) {
+        let scene = ends.scene(THREE_ROWS);
+        let run = scene.held_at("inserted", "archive", "--where due=1 --batch-rows 1");
+        let open = match scene.dest.database().server.is_postgres() {
+            true => "pg_locks WHERE relation = 't'::regclass AND mode = 'RowExclusiveLock'",
+            false => "t",
+        };
+        let dirty = if open == "t" { "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;" } else { "" };
+        wait_until("two open inserts", || scene.dest.rows(&format!("{dirty} SELECT count(*) FROM {open}")) == ["2"]);
+        let run = scene.advance(run, "inserted", "written");
+        wait_until("both commits", || scene.dest.count("t") == 2);
+        scene.kill(run, "written");
+        scene.source.execute("UPDATE t SET v = 'new'");
+        scene.archive(DUE).exits(0).moved(2);
+        scene.holds("3|0|new", "1|1|new 2|1|new");
+    }
+
+    scenarios!([mariadb, mysql84, postgres]: [both_write_under_the_one_marker_and_are_recovered_together]);
+
+    #[test]
+    fn mariadb_an_account_with_one_connection_does_with_one() {
+        let mut scene = Ends::mariadb().scene(THREE_ROWS).with_dest("DO 0");
+        let account = scene.limit_account(1, "ALL");
+        scene.dest.execute(&format!("ALTER USER {account} WITH MAX_USER_CONNECTIONS 1"));
+        scene.archive("--where due=1 --batch-rows 1").exits(0).moved(2);
+    }
+}

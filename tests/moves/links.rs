@@ -86,7 +86,7 @@ fn mariadb_a_paused_run_holds_no_transaction_and_outlives_its_connections() {
     scene.home.run("pause 1").exits(0);
     let paused = scene.home.wait_for_run("the pause", |run| run["status"] == "paused");
     let threads = paused["progress"]["threads"].as_array().unwrap();
-    assert_eq!(threads.len(), 3);
+    assert_eq!(threads.len(), 4);
     for (thread, endpoint) in threads.iter().map(|thread| thread.as_str().unwrap().split_once(" on ").unwrap()) {
         let place = if scene.urls[0].contains(endpoint) { &scene.source } else { &scene.dest };
         let open = format!("information_schema.innodb_trx WHERE trx_mysql_thread_id = {thread}");

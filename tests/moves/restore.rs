@@ -103,3 +103,16 @@ fn sqlite_rows_are_exempt_even_if_their_restore_is_killed() {
     scene.archive(DUE).exits(0).moved(0);
     scene.holds("1|1|a 3|0|c", "2|1|b");
 }
+
+#[test]
+fn sqlite_a_damaged_list_of_moved_keys_is_not_taken_for_a_shorter_one() {
+    let scene = archived(Ends::sqlite());
+    let list = scene.home.root().join("runs/0/1/moved-1.jsonl");
+    let whole = std::fs::read_to_string(&list).unwrap();
+    for damaged in [whole.replacen('"', "x", 1), whole.replacen('"', "\"x", 1)] {
+        std::fs::write(&list, damaged).unwrap();
+        scene.restore_run(1, "").exits(1).says("list of moved keys is damaged");
+    }
+    std::fs::write(&list, format!("{}{whole}", &whole[..5])).unwrap();
+    scene.restore_run(1, "").exits(0).moved(2);
+}

@@ -105,9 +105,16 @@ impl Dialect for MySqlDialect {
         match lock {
             Lock::None => "",
             Lock::SkipBusy if self.can_avoid_waits() => " FOR UPDATE SKIP LOCKED",
-            Lock::SkipBusy | Lock::All if self.can_avoid_waits() || self.flavor == Flavor::TiDb => " FOR UPDATE NOWAIT",
+            Lock::Shared if self.shares_locks() && self.flavor == Flavor::MySql => " FOR SHARE NOWAIT",
+            Lock::Shared if self.shares_locks() => " LOCK IN SHARE MODE NOWAIT",
+            _ if self.can_avoid_waits() || self.flavor == Flavor::TiDb => " FOR UPDATE NOWAIT",
             _ => " FOR UPDATE",
         }
+    }
+
+    /// TiDB takes no shared lock, and the older servers are untested.
+    fn shares_locks(&self) -> bool {
+        self.can_avoid_waits()
     }
 
     fn using(&self, index: &Index) -> String {
@@ -236,6 +243,9 @@ impl Dialect for MySqlDialect {
             }
             if open.len() + tuple.len() > most && !open.is_empty() {
                 statements.push(std::mem::take(&mut open));
+            }
+            if open.is_empty() {
+                open.reserve(most.min(head.len() + (tuple.len() + 8) * rows.len()));
             }
             open.extend([if open.is_empty() { head.as_str() } else { "," }, &tuple]);
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use smallvec::SmallVec;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Row};
+use tinyvec::TinyVec;
 
 use super::Flavor;
 use super::dialect::{MySqlDialect, OWN_SQL_MODE};
@@ -260,8 +260,7 @@ impl MySql {
         if std::mem::replace(&mut self.broken, true) {
             return Err(DbError::new(Failure::Lost, format!("{endpoint}: the connection was interrupted")));
         }
-        let mut results =
-            sqlx::raw_sql(AssertSqlSafe(format!("{}{sql}", self.comment))).fetch_many(&mut self.connection);
+        let mut results = sqlx::raw_sql(AssertSqlSafe([&self.comment, sql].concat())).fetch_many(&mut self.connection);
         let read_all = async {
             while let Some(item) = results.try_next().await? {
                 each(item.map_left(|result| result.rows_affected()))?;
@@ -282,7 +281,7 @@ impl MySql {
             match item {
                 Either::Left(rows) => affected += rows,
                 Either::Right(row) => {
-                    let mut cells = SmallVec::<[Option<&[u8]>; 32]>::new();
+                    let mut cells = TinyVec::<[Option<&[u8]>; 16]>::with_capacity(row.len());
                     for place in 0..row.len() {
                         cells.push(cell(&row, place)?);
                     }

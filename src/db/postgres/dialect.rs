@@ -74,7 +74,12 @@ impl Dialect for PostgresDialect {
             Lock::None => "",
             Lock::SkipBusy => " FOR UPDATE SKIP LOCKED",
             Lock::All => " FOR UPDATE NOWAIT",
+            Lock::Shared => " FOR SHARE NOWAIT",
         }
+    }
+
+    fn shares_locks(&self) -> bool {
+        true
     }
 
     fn using(&self, _: &Index) -> String {

@@ -73,6 +73,10 @@ impl Dialect for SqliteDialect {
         ""
     }
 
+    fn shares_locks(&self) -> bool {
+        false
+    }
+
     fn using(&self, index: &Index) -> String {
         if index.name.is_empty() { "NOT INDEXED".to_owned() } else { format!("INDEXED BY {}", self.quote(&index.name)) }
     }
