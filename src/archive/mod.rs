@@ -33,6 +33,7 @@ mod receiver;
 mod recovery;
 mod remover;
 mod request;
+mod second_writer;
 mod settle;
 mod space;
 mod survey;

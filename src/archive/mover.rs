@@ -19,8 +19,9 @@ use super::reader::Reader;
 use super::receiver::Receiver;
 use super::recovery::Doubts;
 use super::request::{Context, Direction, Request, Stop};
+use super::second_writer;
 use super::survey::{self, Member};
-use crate::db::{Db, DbError, Failure, Layout, Lock, Options};
+use crate::db::{Db, DbError, Failure, Lock, Options};
 use crate::model::text::duration;
 
 const RECONNECT_FOR: Duration = Duration::from_secs(120);
@@ -44,6 +45,8 @@ pub struct Mover {
     tags: Vec<String>,
     /// It has had a staging folder among the dest's files.
     has_staged: bool,
+    /// An attempt ended on a lock, which may have been its own second writer's. Later ones have one writer.
+    has_met_a_lock: bool,
 }
 
 /// Both ends, held by this run alone and recovered.
@@ -91,20 +94,6 @@ async fn change_schema(
     survey::add_archives(archive, request, &mut inspection.members).await
 }
 
-/// Another connection that writes to the archive beside `to`, where two batches cannot get in each other's way.
-/// The move does without it if the server refuses, or if the name now leads to another server.
-async fn second_writer(request: &Request, to: &mut End, options: &Options) -> Option<End> {
-    let has_one_key = |layout: &Layout| layout.table.indexes.iter().filter(|index| index.unique).count() == 1;
-    let is_fit = !request.is_restore()
-        && !request.options.allow_triggers
-        && to.replica.is_none()
-        && to.layouts.iter().all(has_one_key)
-        && to.db.engine.dialect().shares_locks();
-    let db = Db::connect(request.archive.as_ref().filter(|_| is_fit)?, options).await.ok()?;
-    let is_same = db.server().identity == to.db.server().identity;
-    is_same.then(|| End { layouts: to.layouts.clone(), token: to.token.clone(), ..End::new(db) })
-}
-
 impl Mover {
     pub fn new(context: Context, request: Request, spent: &Spent) -> Self {
         Self {
@@ -113,6 +102,7 @@ impl Mover {
             fixed: None,
             tags: Vec::new(),
             has_staged: false,
+            has_met_a_lock: false,
         }
     }
 
@@ -231,8 +221,10 @@ impl Mover {
         }
         let mut db = Db::connect(address, &self.options("reader")).await?;
         plan::prepare_for_filter(&mut db, from.db.server(), &from.layouts[0].table, request).await?;
-        let second = match &mut to {
-            Some(to) => second_writer(request, to, &self.options("second")).await,
+        let second = match to.as_mut().filter(|_| !self.has_met_a_lock) {
+            Some(to) => {
+                second_writer::open(&self.ledger, &from.db.server().identity.clone(), to, &self.options("second")).await
+            }
             None => None,
         };
         let servers = [&from.db, &db].into_iter().chain(to.iter().chain(&second).map(|end| &end.db)).map(Db::server);
@@ -349,6 +341,7 @@ async fn persevere(mover: &mut Mover) -> Result<Finish> {
         let cause = error
             .downcast_ref::<DbError>()
             .filter(|cause| cause.may_pass() && (started || cause.failure == Failure::Busy));
+        mover.has_met_a_lock |= cause.is_some_and(|cause| cause.failure == Failure::Busy);
         let last_progress = mover.ledger.state().last_progress;
         let since =
             *failing_since.insert(failing_since.filter(|since| *since > last_progress).unwrap_or_else(Instant::now));

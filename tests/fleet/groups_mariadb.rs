@@ -33,7 +33,7 @@ fn a_group_of_256_tables_moves_in_one_run_and_its_broken_shard_in_a_rerun() {
     let ended = run.finish().exits(1).says("1 of 256 shards failed").says("there is no table").json();
     assert_eq!((&ended["rows_moved"], &ended["progress"]["shards"]["succeeded"]), (&510.into(), &255.into()));
     // Two shards on each of two servers, a few connections for each, and the process's own signal sockets.
-    assert!((3..=28).contains(&most_sockets), "{most_sockets}");
+    assert!((3..=24).contains(&most_sockets), "{most_sockets}");
     let failed = shop.home.list("shards 1 --status failed");
     assert!(failed.len() == 1 && failed[0]["shard"] == "077" && text(&failed[0]["error"]).contains("orders_077"));
 

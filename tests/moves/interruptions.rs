@@ -142,6 +142,8 @@ fn mariadb_a_delete_is_not_committed_when_its_mark_cannot_be_written() {
 }
 
 mod two_writers {
+    use mysql::prelude::Queryable;
+
     use super::*;
     use crate::support::wait_until;
 
@@ -162,7 +164,39 @@ mod two_writers {
         scene.holds("3|0|new", "1|1|new 2|1|new");
     }
 
-    scenarios!([mariadb, mysql84, postgres]: [both_write_under_the_one_marker_and_are_recovered_together]);
+    scenarios!([mariadb, mariadb_to_mysql84, postgres]: [both_write_under_the_one_marker_and_are_recovered_together]);
+
+    #[test]
+    fn mariadb_a_dest_in_which_two_batches_could_clash_has_one_writer() {
+        for (keys, connections) in [
+            ("PRIMARY KEY (id)", 4),
+            ("PRIMARY KEY (id, due)", 3),
+            ("PRIMARY KEY (id), UNIQUE KEY (v)", 3),
+            ("PRIMARY KEY (id), FOREIGN KEY (due) REFERENCES t (id)", 3),
+        ] {
+            let dest = format!("CREATE TABLE t (id INT NOT NULL, due INT, v VARCHAR(20), {keys})");
+            let scene = Ends::mariadb().scene(THREE_ROWS).with_dest(&dest);
+            let run = scene.held_at("read", "archive", "--where due=1 --batch-rows 1");
+            let threads = |run: &serde_json::Value| run["progress"]["threads"].as_array().map_or(0, Vec::len);
+            assert_eq!(threads(&scene.home.wait_for_run("its threads", |run| threads(run) > 0)), connections, "{keys}");
+            scene.finish(run, "read").exits(0).moved(2);
+        }
+    }
+
+    #[test]
+    fn mariadb_after_a_lock_in_the_dest_one_writer_goes_on() {
+        let scene = Ends::mariadb().scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS})"));
+        let mut holder = scene.dest.database().connect();
+        holder.query_drop("BEGIN; INSERT INTO t VALUES (1, 1, 'x')").unwrap();
+        scene.home.hold("verified");
+        let run = scene.home.start(&scene.line("archive", DUE));
+        wait_until("the lock wait to end", || scene.home.run("logs 1").out.contains("reconnecting"));
+        drop(holder);
+        scene
+            .home
+            .wait_for_run("one writer", |run| run["progress"]["threads"].as_array().is_some_and(|all| all.len() == 3));
+        scene.finish(run, "verified").exits(0).moved(2);
+    }
 
     #[test]
     fn mariadb_an_account_with_one_connection_does_with_one() {

@@ -1,0 +1,37 @@
+//! Another connection that writes every second batch to the dest, which is the slowest stage of a move.
+
+use tokio::time::timeout;
+
+use super::end::End;
+use super::ledger::Ledger;
+use super::probe::PROBE_DEADLINE;
+use crate::db::{Db, Layout, Options};
+
+/// Only then does the dest refuse one of two spellings of a key, which two batches may both have found absent.
+fn is_keyed_like_the_source(layout: &Layout) -> bool {
+    layout.index.as_ref().is_some_and(|index| index.unique && index.parts.len() == layout.key.len())
+        && layout.table.indexes.iter().filter(|index| index.unique).count() == 1
+}
+
+/// `None` where two batches could get in each other's way, or where the server gives no second connection.
+pub async fn open(ledger: &Ledger, source_identity: &str, to: &mut End, options: &Options) -> Option<End> {
+    let request = &ledger.request;
+    // Production takes no extra load, and shards already write side by side.
+    let is_wanted = !request.is_restore()
+        && to.db.server().identity != source_identity
+        && ledger.context.shard.is_none()
+        && request.shard.is_none();
+    let is_safe = !request.options.allow_triggers
+        && to.replica.is_none()
+        && to.layouts.iter().all(is_keyed_like_the_source)
+        && to.db.engine.dialect().shares_locks();
+    let address = request.archive.as_ref().filter(|_| is_wanted && is_safe)?;
+    // A row may need one that the other writer has yet to commit.
+    let root = to.layouts[0].name();
+    if to.db.engine.references(root).await.ok()?.iter().any(|reference| reference.from == *root) {
+        return None;
+    }
+    let db = timeout(PROBE_DEADLINE, Db::connect(address, options)).await.ok()?.ok()?;
+    let is_same = db.server().identity == to.db.server().identity;
+    is_same.then(|| End { layouts: to.layouts.clone(), token: to.token.clone(), ..End::new(db) })
+}
