@@ -8,6 +8,8 @@ fn failure(number: u16, state: &str) -> Failure {
     match number {
         // Lock wait, deadlock, changed since read, NOWAIT; then TiDB's write conflicts and schema races.
         1205 | 1213 | 1020 | 3572 | 8002 | 8022 | 8027 | 8028 | 9007 => Failure::Busy,
+        // The catalog skipped a table that another session is altering.
+        1684 => Failure::Busy,
         // Too many connections, shutting down, not ready, killed, timed out, a failed commit.
         1040 | 1047 | 1053 | 1152 | 1158..=1161 | 1180 | 1317 | 1927 | 1969 | 3024 | 4031 => Failure::Lost,
         // A primary that turned read-only has probably been replaced.
@@ -44,6 +46,11 @@ pub fn translate(endpoint: &str, error: &sqlx::Error) -> DbError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_table_that_is_being_altered_is_looked_at_again() {
+        assert_eq!(failure(1684, "HY000"), Failure::Busy);
+    }
 
     #[test]
     fn tidb_conflicts_are_retried_and_its_size_limits_leave_the_row() {
