@@ -79,16 +79,19 @@ mod on_servers {
     }
 
     fn a_child_in_another_schema_is_found_even_where_the_account_cannot_read_it(ends: Ends) {
-        let mut scene = ends.scene(&format!("{THREE_ROWS}; RENAME TABLE t TO `t-é`"));
-        scene.table = "t-é".to_owned();
+        let mut scene = ends.scene(THREE_ROWS);
+        let server = scene.source.database().server;
+        let table = if server.is_mysql57() { "t-表" } else { "t-é表" };
+        scene.source.execute(&format!("RENAME TABLE t TO `{table}`"));
+        scene.table = table.to_owned();
         let name = scene.source.database().name.clone();
         let other = format!("`{name}-other`");
-        let child = child("CASCADE").replace("REFERENCES t", &format!("REFERENCES {name}.`t-é`"));
+        let child = child("CASCADE").replace("REFERENCES t", &format!("REFERENCES {name}.`{table}`"));
         scene.source.execute(&format!("CREATE DATABASE {other}; USE {other}; {child}"));
         scene.refuses(DUE, "-other.c has a foreign key");
         let account = scene.limit_account(0, "SELECT, DELETE");
-        // MySQL 8.4 shows InnoDB's list of foreign keys to any account.
-        if scene.source.database().server.is_mariadb() {
+        // MySQL 8 shows InnoDB's list of foreign keys to any account.
+        if server.is_mariadb() || server.is_mysql57() {
             scene.archive("--where id=1").exits(0).says("GRANT PROCESS").says("GRANT TRIGGER");
             assert_eq!(scene.source.count(&format!("{other}.c")), 1);
             scene.source.execute(&format!("GRANT PROCESS ON *.* TO {account}"));

@@ -87,6 +87,16 @@ impl Server {
         wait_for("the server", || Conn::new(options.clone()).ok())
     }
 
+    pub fn version(self) -> [u32; 3] {
+        let version = self.connect().server_version();
+        [version.0, version.1, version.2].map(u32::from)
+    }
+
+    /// `STOWDECK_TEST_MYSQLD` can name one.
+    pub fn is_mysql57(self) -> bool {
+        !self.is_postgres() && !self.is_mariadb() && self.version() < [8, 0, 0]
+    }
+
     pub fn is_mariadb(self) -> bool {
         self.connect().query_first::<String, _>("SELECT VERSION()").unwrap().unwrap().contains("MariaDB")
     }

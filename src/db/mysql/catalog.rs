@@ -1,13 +1,11 @@
 //! What the server's catalog says about tables.
 
-use std::collections::BTreeMap;
-
 use super::dialect::OWN_SQL_MODE;
 use super::session::{MySql, Record};
-use super::{Flavor, types};
+use super::types;
 use crate::db::engine::{Dialect, TableFacts};
 use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::table::{Index, IndexPart, OWN_MARK, Reference, Table, TableName};
+use crate::db::table::{Index, IndexPart, OWN_MARK, Table, TableName};
 
 const SYSTEM_DATABASES: &str = "'mysql', 'information_schema', 'performance_schema', 'sys', 'metrics_schema'";
 const TRANSACTIONAL_ENGINES: [&str; 3] = ["innodb", "rocksdb", "tokudb"];
@@ -72,7 +70,7 @@ impl MySql {
     }
 
     /// Some catalogs compare names without case even where `Orders` and `orders` are two tables.
-    fn is_named(&self, name: &TableName, database: &str, table: &str) -> bool {
+    pub(super) fn is_named(&self, name: &TableName, database: &str, table: &str) -> bool {
         let folds_case = self.variables.text("lower_case_table_names") != "0";
         [(&name.database, database), (&name.table, table)]
             .iter()
@@ -153,69 +151,5 @@ impl MySql {
             );
         }
         Ok(essentials(self.record(sql).await?.text("create table")))
-    }
-
-    pub(super) async fn foreign_keys_to(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
-        // The standard catalog opens every table on the server, so it is asked only when there is something to find.
-        let referrers = self.innodb_referrers(name).await?;
-        if referrers.as_ref().is_some_and(Vec::is_empty) {
-            return Ok(Vec::new());
-        }
-        let sql = format!(
-            "SELECT table_schema, table_name, constraint_name, column_name, referenced_table_schema, referenced_table_name, referenced_column_name
-             FROM information_schema.key_column_usage WHERE {} ORDER BY ordinal_position",
-            self.catalog_row("referenced_table_schema", "referenced_table_name", name)
-        );
-        let mut found: BTreeMap<[String; 3], Reference> = BTreeMap::new();
-        for row in self.records(sql).await? {
-            if self.is_named(name, row.text("referenced_table_schema"), row.text("referenced_table_name")) {
-                let id = ["table_schema", "table_name", "constraint_name"].map(|column| row.text(column).to_owned());
-                let from = TableName { database: id[0].clone(), table: id[1].clone() };
-                let reference =
-                    found.entry(id).or_insert(Reference { from, columns: Vec::new(), parent_columns: Vec::new() });
-                reference.columns.push(row.text("column_name").to_owned());
-                reference.parent_columns.push(row.text("referenced_column_name").to_owned());
-            }
-        }
-        let mut references: Vec<Reference> = found.into_values().collect();
-        for from in referrers.into_iter().flatten() {
-            if !references.iter().any(|known| self.is_named(&known.from, &from.database, &from.table)) {
-                references.push(Reference { from, columns: Vec::new(), parent_columns: Vec::new() });
-            }
-        }
-        Ok(references)
-    }
-
-    /// The tables with a foreign key to `name` by InnoDB's own list, which also has those on which this account has
-    /// no privilege. `None` when the account may not read the list.
-    pub(super) async fn innodb_referrers(&mut self, name: &TableName) -> DbResult<Option<Vec<TableName>>> {
-        let (view, encoded) = match self.dialect.flavor {
-            Flavor::TiDb => return Ok(None),
-            Flavor::MySql if self.dialect.version >= [8, 0, 0] => ("innodb_foreign", false),
-            _ => ("innodb_sys_foreign", true),
-        };
-        // Each name is `database/table`. The older view spells the two as file names.
-        let part = |column: &str, side: i8| match format!("SUBSTRING_INDEX({column}, '/', {side})") {
-            part if encoded => format!("CONVERT(CONVERT(CAST({part} AS BINARY) USING filename) USING utf8)"),
-            part => part,
-        };
-        let sql = format!(
-            "SELECT * FROM (SELECT {} AS db, {} AS name, {} AS parent_db, {} AS parent FROM information_schema.{view}) links WHERE {}",
-            part("for_name", 1),
-            part("for_name", -1),
-            part("ref_name", 1),
-            part("ref_name", -1),
-            self.catalog_row("parent_db", "parent", name)
-        );
-        let links = match self.records(sql).await {
-            Err(error) if matches!(error.failure, Failure::Denied | Failure::Other) => return Ok(None),
-            links => links?,
-        };
-        let exact = links.iter().filter(|link| self.is_named(name, link.text("parent_db"), link.text("parent")));
-        let from =
-            |link: &Record| TableName { database: link.text("db").to_owned(), table: link.text("name").to_owned() };
-        let referrers: Vec<TableName> = exact.map(from).collect();
-        // A slash in a name makes the split a guess, and then an empty list proves nothing.
-        Ok(Some(referrers).filter(|found| !found.is_empty() || !name.to_string().contains('/')))
     }
 }

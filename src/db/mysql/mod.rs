@@ -8,6 +8,7 @@ mod errors;
 mod footprint;
 mod giving_way;
 mod json;
+mod references;
 mod session;
 mod status;
 mod types;
