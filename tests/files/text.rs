@@ -32,9 +32,10 @@ fn text(archive: &Archive, name: &str) -> String {
 fn load_data_reads_every_column_type_back_exactly(setup: Setup) {
     for ((sql, batch_rows), format) in random_tables(setup.ends, 2).zip(["tsv", "csv --header"].iter().cycle()) {
         let archive = setup.archive(&sql);
-        archive
-            .source
-            .execute("ALTER TABLE t ADD made INT AS (LENGTH(c4)) VIRTUAL, ADD hidden INT DEFAULT 7 INVISIBLE");
+        archive.source.execute(
+            "ALTER TABLE t ADD made INT AS (LENGTH(c4)) VIRTUAL,
+             ADD hidden INT DEFAULT 7 /*!80023 INVISIBLE */ /*M! INVISIBLE */",
+        );
         let before = archive.source.exact("t");
         archive.archive(&format!("--where 1=1 --format {format} --batch-rows {batch_rows}")).exits(0);
         archive.is_sound();

@@ -84,7 +84,9 @@ fn caching_sha2_password_works_on_a_cold_cache_with_and_without_tls_on_mysql84()
         let place = format!("127.0.0.1:{}/?ssl-mode={mode}", server.port);
         test(&home, &format!("{user}:wrong"), &place, "").exits(1).says("Access denied");
         for _cold_then_warm in 0..2 {
-            test(&home, &format!("{user}:p%40ss%2F%23w%C3%B6rd"), &place, "").exits(0).says("MySQL 8.4");
+            test(&home, &format!("{user}:p%40ss%2F%23w%C3%B6rd"), &place, "")
+                .exits(0)
+                .says(&format!("MySQL {}", server.version().map(|part| part.to_string()).join(".")));
         }
     }
 }

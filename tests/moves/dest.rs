@@ -1,9 +1,19 @@
 //! Dests that already hold rows, are shaped otherwise, or cannot be trusted.
 
+use crate::place::Place;
 use crate::scene::{COLUMNS, DUE, Ends, Report, Scene, THREE_ROWS};
 
 fn with_archive(ends: Ends, columns: &str, then: &str) -> Scene {
     ends.scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({columns}); {then}"))
+}
+
+fn rename_v_to_w(scene: &Scene, definition: &str) {
+    match &scene.source {
+        Place::Server(database) if database.server.is_mysql57() => {
+            database.execute(&format!("ALTER TABLE t CHANGE v w {definition}"))
+        }
+        place => place.execute("ALTER TABLE t RENAME COLUMN v TO w"),
+    }
 }
 
 fn a_key_with_other_values_is_a_conflict_and_an_equal_one_is_the_copy(ends: Ends) {
@@ -59,7 +69,7 @@ fn a_restore_gives_up_only_bookkeeping_and_the_columns_that_are_named(ends: Ends
     let scene = with_archive(ends, columns, "SELECT 1");
     scene.archive(DUE).exits(0);
     scene.restore("--where id=1").exits(0).says("archived_at is not in");
-    scene.source.execute("ALTER TABLE t RENAME COLUMN v TO w");
+    rename_v_to_w(&scene, "VARCHAR(20)");
     scene.restore(DUE).exits(3).left(&["id=2 altered v"]);
     scene.holds("1|1|a 3|0|c", "2|1|b|2020-01-01");
     scene.restore(&format!("{DUE} --drop-column V")).exits(0);
@@ -72,7 +82,7 @@ fn a_null_in_a_renamed_column_does_not_become_its_default(ends: Ends) {
          INSERT INTO t VALUES (1, NULL), (2, 'y')",
     );
     scene.archive("--where id=1").exits(0);
-    scene.source.execute("ALTER TABLE t RENAME COLUMN v TO w");
+    rename_v_to_w(&scene, "VARCHAR(5) DEFAULT 'x'");
     scene.archive("--where id=2").exits(0).says("if it is v renamed");
     scene.restore("--where 1=1").exits(0);
     scene.holds("1|NULL 2|y", "");

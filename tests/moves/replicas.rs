@@ -135,15 +135,19 @@ fn mysql84_a_replica_is_known_by_its_sources_uuid_and_waited_for() {
     let replica = PrivateServer::start("mysql", &["--replicate-wild-do-table=followed.%", "--skip-log-bin"], &[]);
     let [source, mirror] =
         [Server::mysql84(), replica.server].map(|server| Database { server, name: "followed".to_owned() });
-    let status: mysql::Row = source.server.connect().query_first("SHOW BINARY LOG STATUS").unwrap().unwrap();
+    let status: mysql::Row = source.server.connect().query("SHOW BINARY LOGS").unwrap().pop().unwrap();
+    let (change, primary, follower) = match source.server.is_mysql57() {
+        true => ("MASTER TO", "master", "SLAVE"),
+        false => ("REPLICATION SOURCE TO get_source_public_key = 1,", "source", "REPLICA"),
+    };
     replica.server.execute(&format!(
-        "CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {}, source_user = 'dba',
-         source_password = '{PASSWORD}', get_source_public_key = 1, source_log_file = '{}', source_log_pos = {}",
+        "CHANGE {change} {primary}_host = '127.0.0.1', {primary}_port = {}, {primary}_user = 'dba',
+         {primary}_password = '{PASSWORD}', {primary}_log_file = '{}', {primary}_log_pos = {}",
         source.server.port,
         status.get::<String, _>(0).unwrap(),
         status.get::<u64, _>(1).unwrap()
     ));
-    replica.server.execute("START REPLICA");
+    replica.server.execute(&format!("START {follower}"));
     let flags = format!("--where due=1 --replica {}", mirror.url());
     let mut scene = Ends::mysql84_to_mariadb().scene("SELECT 1");
     (scene.urls[0], scene.source) = (source.url(), Place::Server(source));
@@ -151,10 +155,10 @@ fn mysql84_a_replica_is_known_by_its_sources_uuid_and_waited_for() {
     let twin = Place::Server(mirror);
     wait_until("the replica", || twin.tables() == ["t"] && twin.count("t") == 3);
     Ends::mariadb().scene(THREE_ROWS).refuses(&flags, "which is not");
-    twin.execute("STOP REPLICA IO_THREAD; UPDATE t SET v = 'stale'");
+    twin.execute(&format!("STOP {follower} IO_THREAD; UPDATE t SET v = 'stale'"));
     let mut run = scene.home.start(&scene.line("archive", &flags));
     scene.waits_for(&mut run, "it is not connected to its primary");
-    twin.execute("START REPLICA");
+    twin.execute(&format!("START {follower}"));
     run.finish().exits(0).moved(2);
     scene.holds("3|0|c", "1|1|a 2|1|b");
 }

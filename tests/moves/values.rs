@@ -43,10 +43,17 @@ fn odd_dates_and_instants_stay_what_they_are(ends: Ends) {
 fn generated_and_invisible_columns_and_id_zero_travel(ends: Ends) {
     let scene = ends.scene(
         "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, a INT, twice INT AS (a * 2) VIRTUAL,
-                         next INT AS (a + 1) STORED, hidden INT INVISIBLE DEFAULT 1, place POINT);
+                         next INT AS (a + 1) STORED, place POINT,
+                         hidden INT DEFAULT 1 /*!80023 INVISIBLE */ /*M! INVISIBLE */);
          INSERT INTO t (id, a, hidden, place) VALUES (0, 5, 77, POINT(1.5, 2)), (1, NULL, NULL, NULL), (9, 1, 3, NULL)",
     );
-    scene.round_trip("");
+    if !scene.source.database().server.is_mysql57() {
+        return scene.round_trip("");
+    }
+    let before = scene.source.exact("t");
+    scene.archive("--where 1=1").exits(3).moved(2).left(&["id=9 highest_id"]);
+    scene.restore("--where 1=1").exits(0).moved(2);
+    assert_eq!(scene.source.exact("t"), before);
 }
 
 fn odd_names_are_only_names(ends: Ends) {
@@ -95,7 +102,7 @@ fn mariadb_big_rows_move_in_small_batches_and_one_too_big_for_the_dest_stays() {
          INSERT INTO t SELECT n, REPEAT(CHAR(n), IF(n = 5, 20, 1) * 1048576) FROM {}",
         numbers(12)
     ));
-    let digests = "SELECT id, MD5(b) FROM t WHERE id <> 5";
+    let digests = "SELECT id, SHA2(b, 256) FROM t WHERE id <> 5";
     let before = scene.source.rows(digests);
     let run = scene.held_at("verified", "archive", "--where id<5");
     assert!(scene.dest.count("t WHERE id < 4") == 3 && scene.source.count("t") == 12);
@@ -112,7 +119,7 @@ fn mysql84_a_value_over_16_mib_moves_where_the_dest_takes_it() {
     let scene = Ends::mysql84().scene(
         "CREATE TABLE t (b LONGTEXT, id INT PRIMARY KEY); INSERT INTO t VALUES (REPEAT('é\\\\', 6000000), 1), ('x', 2)",
     );
-    let digests = "SELECT id, MD5(b) FROM t";
+    let digests = "SELECT id, SHA2(b, 256) FROM t";
     let before = scene.source.rows(digests);
     scene.archive("--where 1=1").exits(0).moved(2);
     assert_eq!(scene.dest.rows(digests), before);

@@ -141,11 +141,13 @@ mod on_servers {
         ));
         let run = scene.held_at("marked", "archive", DUE);
         scene.source.execute(
-            "SELECT * FROM t WHERE id = 8 FOR UPDATE NOWAIT; SELECT * FROM t WHERE id = 20 FOR UPDATE NOWAIT;
-             SET innodb_lock_wait_timeout = 1; INSERT INTO t VALUES (14, 0, 'gap')",
+            "SET innodb_lock_wait_timeout = 1; SELECT * FROM t WHERE id = 8 FOR UPDATE;
+             SELECT * FROM t WHERE id = 20 FOR UPDATE; INSERT INTO t VALUES (14, 0, 'gap')",
         );
         let mut writer = scene.source.database().connect();
-        assert!(writer.query_drop("SELECT * FROM t WHERE id = 7 FOR UPDATE NOWAIT").is_err());
+        writer.query_drop("SET innodb_lock_wait_timeout = 1").unwrap();
+        let waited = writer.query_drop("SELECT * FROM t WHERE id = 7 FOR UPDATE").unwrap_err();
+        assert!(waited.to_string().contains("1205"), "{waited}");
         scene.finish(run, "marked").exits(0).moved(17);
     }
 
