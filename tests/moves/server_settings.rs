@@ -100,6 +100,19 @@ fn mariadb_a_dest_that_would_receive_the_sources_deletes_is_refused() {
 }
 
 #[test]
+fn mysql84_a_generated_key_that_the_catalog_hides_travels() {
+    let hiding = PrivateServer::start("mysql", &["--show-gipk-in-create-table-and-information-schema=OFF"], &[]);
+    let scene = Ends(Some([hiding.server, Server::dest()])).scene(
+        "SET sql_generate_invisible_primary_key = ON; CREATE TABLE t (a INT NOT NULL UNIQUE);
+         INSERT INTO t VALUES (10), (20), (30)",
+    );
+    scene.archive("--where 'a < 25'").exits(0).moved(2);
+    assert_eq!(scene.dest.rows("SELECT my_row_id, a FROM t"), ["1|10", "2|20"]);
+    scene.restore_run(1, "").exits(0).moved(2);
+    assert_eq!(scene.source.rows("SELECT my_row_id, a FROM t ORDER BY a"), ["1|10", "2|20", "3|30"]);
+}
+
+#[test]
 fn mariadb_the_highest_id_is_kept_on_a_version_that_would_reuse_it() {
     let old = PrivateServer::start("mariadb", &["--version=10.1.48-MariaDB"], &[]);
     let table = format!(

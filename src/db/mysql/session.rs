@@ -25,7 +25,8 @@ const FILTER_MODES: [&str; 5] =
     ["ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"];
 const VARIABLES: &str = "'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
     'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on', 'wsrep_cluster_name', \
-    'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db', 'report_port'";
+    'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db', 'report_port', \
+    'show_gipk_in_create_table_and_information_schema'";
 
 /// A row of a small result, by lower-case column name. NULL reads as empty.
 #[derive(Debug, Clone, Default)]
@@ -214,6 +215,10 @@ impl MySql {
         ))
         .await?;
         self.execute(format!("SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")).await?;
+        // While it is off the catalog leaves out a primary key that the server generated, and its values would be lost.
+        if self.variables.text("show_gipk_in_create_table_and_information_schema") == "OFF" {
+            self.execute("SET show_gipk_in_create_table_and_information_schema = ON".to_owned()).await?;
+        }
         if self.dialect.flavor == Flavor::TiDb {
             self.execute("SET tidb_multi_statement_mode = 'ON'".to_owned()).await?;
         }
