@@ -35,6 +35,7 @@ mod remover;
 mod request;
 mod second_writer;
 mod settle;
+mod shortfall;
 mod space;
 mod survey;
 mod throttle;

@@ -305,10 +305,14 @@ impl Mover {
 }
 
 pub async fn execute(context: Context, request: Request) -> Result<Finish> {
+    let mut spent = Spent::default();
     let finish = match request.options.dest_per {
-        Some(per) => super::periods::execute(context.clone(), request, per).await?,
-        None => execute_once(context.clone(), request, &mut Spent::default()).await?,
+        Some(per) => super::periods::execute(&context, &request, per, &mut spent).await?,
+        None => execute_once(context.clone(), request.clone(), &mut spent).await?,
     };
+    if matches!(finish, Finish::Complete) {
+        super::shortfall::report(&context, &request, spent.taken).await;
+    }
     super::space::report(&context);
     Ok(finish)
 }

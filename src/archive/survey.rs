@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::request::{Direction, Request};
-use crate::db::{Column, Db, Failure, Layout, Link, Privilege, SHARD_COLUMN, Table, TableName};
+use crate::db::{Column, Db, DbError, Failure, Layout, Link, Privilege, SHARD_COLUMN, Table, TableName};
 use crate::model::step::Child;
 use crate::model::text::suggestion;
 
@@ -175,25 +175,34 @@ fn narrow_to_shard(db: &Db, shard: Option<&str>, member: &mut Member) -> Result<
     Ok(())
 }
 
-/// Names each member's archive. A child's name gets the prefix and suffix that the root's has.
-pub fn name_archives(request: &Request, members: &mut [Member]) {
-    let root = members[0].production.name.clone();
+/// The archive of `table`, which is `root` or a child of it. A child's name gets the prefix and suffix that the root's has.
+pub fn archive_name(request: &Request, root: &TableName, table: &TableName) -> TableName {
     let database = request.archive.as_ref().and_then(|address| address.named_database()).unwrap_or(&root.database);
     let named = request.archive_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
     let archive = named.unwrap_or(TableName { database: database.to_owned(), table: root.table.clone() });
     // Where `orders_07` is merged into `orders`, its child `items_07` goes to `items`.
     let numbering = root.table.split_once(&archive.table).filter(|_| request.shard.is_some());
-    for (place, member) in members.iter_mut().enumerate() {
-        let own = &member.production.name.table;
-        let unnumbered = numbering.and_then(|(prefix, suffix)| own.strip_prefix(prefix)?.strip_suffix(suffix));
-        member.archive_name = match archive.table.split_once(&root.table) {
-            _ if place == 0 => archive.clone(),
-            Some((prefix, suffix)) => archive.beside(&format!("{prefix}{}{suffix}", member.production.name.table)),
-            None => archive.beside(unnumbered.unwrap_or(own)),
-        };
-        if let Some(period) = request.selection.period {
-            member.archive_name = member.archive_name.in_period(period);
-        }
+    let own = &table.table;
+    let unnumbered = numbering.and_then(|(prefix, suffix)| own.strip_prefix(prefix)?.strip_suffix(suffix));
+    let name = match archive.table.split_once(&root.table) {
+        _ if table == root => archive.clone(),
+        Some((prefix, suffix)) => archive.beside(&format!("{prefix}{own}{suffix}")),
+        None => archive.beside(unnumbered.unwrap_or(own)),
+    };
+    request.selection.period.map_or(name.clone(), |period| name.in_period(period))
+}
+
+pub fn name_archives(request: &Request, members: &mut [Member]) {
+    let root = members[0].production.name.clone();
+    for member in members {
+        member.archive_name = archive_name(request, &root, &member.production.name);
+    }
+}
+
+fn hint_at_expiry(error: anyhow::Error) -> anyhow::Error {
+    match error.is::<DbError>() {
+        true => error,
+        false => error.context("if a child's table has expired, restore its parents by a filter, without that child"),
     }
 }
 
@@ -202,6 +211,9 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
     name_archives(request, members);
     for member in members {
         member.archive = match request.is_restore() {
+            true if member.link.is_some() && request.selection.period.is_some() => {
+                Some(find(db, &member.archive_name).await.map_err(hint_at_expiry)?)
+            }
             true => Some(find(db, &member.archive_name).await?),
             false => db.engine.describe(&member.archive_name).await?,
         };

@@ -29,7 +29,7 @@ pub use periods::Dating;
 pub use replication::{Lag, Relation};
 pub use row::{Key, PackedKeys, Row};
 pub use shard::SHARD_COLUMN;
-pub use table::{Column, Index, Kind, Table, TableName};
+pub use table::{Column, Index, Kind, Reference, Table, TableName};
 pub use walk::Walk;
 
 use crate::model::address::Address;

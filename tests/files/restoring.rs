@@ -22,6 +22,15 @@ fn a_run_comes_back_without_the_rows_of_others(setup: Setup) {
     archive.holds("1|1|again 2|1|b 3|0|c", "1|1|a");
 }
 
+fn of_a_key_in_two_files_the_later_runs_row_comes_back(setup: Setup) {
+    let archive = setup.archive(THREE_ROWS);
+    archive.archive("--where id=1 --keep-source").exits(0);
+    archive.source.execute("UPDATE t SET v = 'new' WHERE id = 1");
+    archive.archive("--where id=1").exits(0);
+    archive.restore("--where id=1").exits(3).moved(1).left(&["id=1 conflict v"]);
+    archive.holds("1|1|new 2|1|b 3|0|c", "1|1|a");
+}
+
 fn a_date_range_or_a_filter_comes_back_without_the_home(setup: Setup) {
     let (archive, other) = (setup.archive(DATED_ROWS), Home::default());
     archive.archive(BY_AGE).exits(0);
@@ -66,6 +75,7 @@ scenarios!([mariadb_bucket, postgres_folder, sqlite_folder]: [
     after_a_crash_at_any_stage_each_row_is_in_one_place,
     a_restored_row_that_changes_around_a_crash_is_kept_on_both_sides,
     a_family_comes_back_whole,
+    of_a_key_in_two_files_the_later_runs_row_comes_back,
 ]);
 
 #[test]

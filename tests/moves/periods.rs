@@ -56,6 +56,35 @@ fn a_run_is_undone_exactly_although_two_months_share_a_key(ends: Ends) {
     assert_eq!(ids(&scene), "3,5,6,7 t_201906:3 t_202001:1,4 t_202002:2 t_202003:");
 }
 
+fn of_a_key_in_two_months_the_later_row_comes_back(ends: Ends) {
+    let scene = orders(ends);
+    scene.archive(&format!("{MONTHLY} --keep-source")).exits(0);
+    scene.source.execute("UPDATE t SET day = '2020-03-01', v = 'new' WHERE id = 1");
+    scene.archive(MONTHLY).exits(0).moved(4);
+    scene.restore("--where id=1 --dest-per month").exits(3).moved(1).left(&["id=1 conflict day"]);
+    assert_eq!(scene.source.table("t WHERE id = 1"), "1|2020-03-01|new");
+}
+
+fn undoing_a_run_tells_of_its_rows_that_have_expired(ends: Ends) {
+    let scene = orders(ends);
+    scene.archive(MONTHLY).exits(0).moved(4);
+    scene.dest.execute("DROP VIEW t_all; DROP TABLE t_201906");
+    scene.restore_run(1, "").exits(0).moved(3).says("lacks 1 of the rows that the run moved, such as id=3");
+}
+
+fn a_childs_expired_month_does_not_keep_later_months_back(ends: Ends) {
+    let scene = orders(ends);
+    scene.source.execute(
+        "CREATE TABLE items (id INT NOT NULL PRIMARY KEY, t_id INT); CREATE INDEX by_t ON items (t_id);
+         INSERT INTO items VALUES (20, 2), (30, 3)",
+    );
+    scene.archive(&format!("{MONTHLY} --child 'items(t_id)=t(id)'")).exits(0).moved(6);
+    scene.dest.execute("DROP VIEW items_all; DROP TABLE items_201906");
+    scene.restore_run(1, "").exits(1).moved(4).says("has expired");
+    scene.restore("--where id=3 --dest-per month").exits(0).moved(1);
+    assert_eq!((scene.source.count("t"), scene.source.table("items").as_str()), (6, "20|2"));
+}
+
 fn a_row_whose_date_changes_is_in_its_new_month_only(ends: Ends) {
     let scene = orders(ends);
     scene.archive_despite(MONTHLY, "UPDATE t SET day = '2020-02-09' WHERE id = 3").exits(0).moved(4).left(&[]);
@@ -149,6 +178,9 @@ fn what_cannot_be_routed_is_refused(ends: Ends) {
 scenarios!([mariadb, postgres, sqlite]: [
     rows_go_to_their_month_and_come_back_from_all,
     a_run_is_undone_exactly_although_two_months_share_a_key,
+    of_a_key_in_two_months_the_later_row_comes_back,
+    undoing_a_run_tells_of_its_rows_that_have_expired,
+    a_childs_expired_month_does_not_keep_later_months_back,
     a_row_whose_date_changes_is_in_its_new_month_only,
     a_kill_is_recovered_even_when_its_month_has_no_row_left,
     a_conflict_stays_out_of_later_months_and_can_be_resolved,

@@ -15,8 +15,14 @@ fn a_run_is_undone_exactly_even_one_that_was_killed(ends: Ends) {
     scene.restore_run(1, "").exits(0).moved(1);
     scene.holds("2|1|b", "1|1|a 3|0|c");
     scene.restore_run(2, "").exits(0).moved(2);
-    scene.restore_run(2, "").exits(0).moved(0);
+    assert!(!scene.restore_run(2, "").exits(0).moved(0).err.contains("lacks"));
     scene.holds("1|1|a 2|1|b 3|0|c", "");
+}
+
+fn a_row_of_the_run_that_the_archive_has_lost_is_told_of(ends: Ends) {
+    let scene = archived(ends);
+    scene.dest.execute("DELETE FROM t WHERE id = 2");
+    scene.restore_run(1, "").exits(0).moved(1).says("lacks 1 of the rows that the run moved, such as id=2");
 }
 
 fn a_key_that_production_has_used_again_is_a_conflict(ends: Ends) {
@@ -55,6 +61,7 @@ fn a_restore_recovers_a_killed_archive_and_the_reverse(ends: Ends) {
 
 scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_run_is_undone_exactly_even_one_that_was_killed,
+    a_row_of_the_run_that_the_archive_has_lost_is_told_of,
     a_key_that_production_has_used_again_is_a_conflict,
     the_applications_write_to_a_restored_row_is_never_withdrawn,
     nor_is_it_withdrawn_after_a_kill,

@@ -94,7 +94,8 @@ fn cursor(bundle: &BundleName, kept: u64) -> Cursor {
 
 fn first_place(cursor: &Cursor, bundle: &BundleName) -> u64 {
     let Cursor::After(position) = cursor else { return 0 };
-    match position.cell(0).unwrap_or_default().cmp(bundle.lineage().as_bytes()) {
+    let reached = String::from_utf8_lossy(position.cell(0).unwrap_or_default());
+    match BundleName::latest_first(&reached).cmp(&BundleName::latest_first(bundle.lineage())) {
         std::cmp::Ordering::Less => 0,
         std::cmp::Ordering::Equal => {
             position.cell(1).and_then(|kept| kept.try_into().ok()).map_or(0, u64::from_le_bytes)

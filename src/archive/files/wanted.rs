@@ -36,7 +36,7 @@ impl<'a> Wanted<'a> {
         let manifests = names.iter().filter(|name| Manifest::is_name(name));
         let mut bundles: Vec<BundleName> =
             manifests.map(|name| BundleName::of_file(name)).filter(may_hold_some).collect();
-        bundles.sort_by(|a, b| a.lineage().cmp(b.lineage()));
+        bundles.sort_by(|a, b| BundleName::latest_first(a.lineage()).cmp(&BundleName::latest_first(b.lineage())));
         Ok(bundles)
     }
 

@@ -103,8 +103,9 @@ impl Calendar {
                 (periods, Some(entries), Some(cutoff), last)
             }
             None => {
+                // The newest first: where several tables hold one key, the first to be restored is the one that counts.
                 let periods: Vec<Period> =
-                    archive.period_tables(base).await?.iter().map(|(period, _)| *period).collect();
+                    archive.period_tables(base).await?.iter().rev().map(|(period, _)| *period).collect();
                 let none = || format!("{} has no table of a month or year for {base}", archive.server().endpoint);
                 let first = *periods.first().with_context(none)?;
                 (periods, None, None, first)

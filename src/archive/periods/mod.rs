@@ -37,13 +37,12 @@ async fn refresh_view(db: &mut Db, base: &TableName) -> Result<()> {
     Ok(db.point_view(base, &tables.iter().map(|(_, table)| table).collect::<Vec<&Table>>()).await?)
 }
 
-async fn move_each(context: &Context, request: &Request, calendar: &Calendar) -> Result<Finish> {
-    let mut spent = Spent::default();
+async fn move_each(context: &Context, request: &Request, calendar: &Calendar, spent: &mut Spent) -> Result<Finish> {
     for base in &calendar.views_in_the_way {
         open_archive(request, &context.label).await?.point_view(base, &[]).await?;
     }
     for period in &calendar.periods {
-        let finish = execute_once(context.clone(), calendar.request(request, *period), &mut spent).await?;
+        let finish = execute_once(context.clone(), calendar.request(request, *period), spent).await?;
         if matches!(finish, Finish::Stopped(_)) {
             return Ok(finish);
         }
@@ -51,17 +50,17 @@ async fn move_each(context: &Context, request: &Request, calendar: &Calendar) ->
     Ok(Finish::Complete)
 }
 
-pub async fn execute(context: Context, request: Request, per: Per) -> Result<Finish> {
+pub(super) async fn execute(context: &Context, request: &Request, per: Per, spent: &mut Spent) -> Result<Finish> {
     let calendar = tokio::select! {
-        calendar = Calendar::read(&context.store.home, &request, per, &context.label) => calendar?,
+        calendar = Calendar::read(&context.store.home, request, per, &context.label) => calendar?,
         stop = context.stopped() => return Ok(Finish::Stopped(stop)),
     };
     context.info(format!("{:8} {}", "tables", calendar.summary()));
     context.meter.counters().entries = calendar.entries;
-    let finish = move_each(&context, &request, &calendar).await;
+    let finish = move_each(context, request, &calendar, spent).await;
     // Also after a failure, since tables may have been created. The rows are safe without the view.
     for base in calendar.bases.iter().filter(|_| !request.is_restore() && !calendar.periods.is_empty()) {
-        let refresh = async { refresh_view(&mut open_archive(&request, &context.label).await?, base).await };
+        let refresh = async { refresh_view(&mut open_archive(request, &context.label).await?, base).await };
         if let Err(error) =
             tokio::time::timeout(request.db_options().deadline, refresh).await.context("no answer").flatten()
         {

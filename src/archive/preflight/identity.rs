@@ -4,12 +4,16 @@ use anyhow::Result;
 
 use super::{Subject, Verdict};
 use crate::archive::survey::Member;
-use crate::db::{Lock, Relation, Table};
+use crate::db::{Lock, Relation, Server, Table};
+
+pub fn same_server(source: &Server, dest: &Server) -> bool {
+    source.identity == dest.identity || (source.cluster.is_some() && source.cluster == dest.cluster)
+}
 
 pub fn separate(subject: &Subject<'_>) -> Verdict {
     let Some(archive) = &subject.archive else { return Verdict::Pass };
     let (source, dest) = (subject.production.server(), archive.server());
-    let same_server = source.identity == dest.identity || (source.cluster.is_some() && source.cluster == dest.cluster);
+    let same_server = same_server(source, dest);
     for (place, member) in subject.members.iter().enumerate() {
         let name = &member.archive_name;
         if same_server && member.archive.is_some() && subject.members.iter().any(|other| other.production.name == *name)

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::identity::same_server;
 use super::{Subject, Verdict};
 use crate::archive::request::Direction;
-use crate::db::{Db, DbResult, Link, TableName};
+use crate::archive::survey;
+use crate::db::{Db, DbResult, Failure, Link, Reference, TableName};
 
 fn pairs(columns: &[String], parent_columns: &[String]) -> BTreeSet<[String; 2]> {
     columns.iter().zip(parent_columns).map(|(own, parents)| [own.to_lowercase(), parents.to_lowercase()]).collect()
@@ -49,8 +51,30 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     if let Some(refusal) = stray_reference(db, &family).await? {
         return Ok(Verdict::Refuse(refusal));
     }
-    let hidden = db.engine.blind_spots(&tables[0].name).await?;
-    Ok(if restore || hidden.is_empty() { Verdict::Pass } else { Verdict::Warn(hidden.join(". Also, ")) })
+    let warnings =
+        if restore { children_left_behind(subject).await? } else { db.engine.blind_spots(&tables[0].name).await? };
+    Ok(if warnings.is_empty() { Verdict::Pass } else { Verdict::Warn(warnings.join(". Also, ")) })
+}
+
+/// An archive has no foreign keys, so production's say which other tables in it may hold the restored rows' children.
+async fn children_left_behind(subject: &mut Subject<'_>) -> Result<Vec<String>> {
+    let (members, mut warnings) = (subject.members, BTreeSet::new());
+    let Some(archive) = subject.archive.as_deref_mut() else { return Ok(Vec::new()) };
+    for member in members {
+        for Reference { from, .. } in subject.production.engine.references(&member.production.name).await? {
+            let stored = survey::archive_name(subject.request, &members[0].production.name, &from);
+            let is_named = members.iter().any(|member| member.production.name == from);
+            let exists = match archive.engine.describe(&stored).await {
+                Err(error) if error.failure == Failure::Denied => false,
+                described => described?.is_some(),
+            };
+            let is_itself = stored == from && same_server(subject.production.server(), archive.server());
+            if exists && !is_named && !is_itself {
+                warnings.insert(format!("any children in {stored} stay there; bring them back too with child {from}"));
+            }
+        }
+    }
+    Ok(warnings.into_iter().collect())
 }
 
 pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {

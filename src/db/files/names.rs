@@ -1,5 +1,7 @@
 //! The names of an archive's folders and bundles.
 
+use std::cmp::Reverse;
+
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +40,12 @@ impl BundleName {
     /// What every rewrite of a bundle has in common.
     pub fn lineage(&self) -> &str {
         self.0.split_once("_r_").map_or(&self.0, |(first, _)| first)
+    }
+
+    /// Sorts the latest run's bundles first, since theirs is the last version of a key that several hold.
+    pub fn latest_first(lineage: &str) -> (Reverse<Option<u64>>, &str) {
+        let run = lineage.split('_').nth(1).and_then(|part| part.strip_prefix("run")?.parse().ok());
+        (Reverse(run), lineage)
     }
 
     pub fn rewritten(&self, unique: &str) -> Self {
