@@ -1,6 +1,7 @@
 //! Steps 2 to 4 of a batch: journal, write, verify. Only this file can make a [`Verified`].
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 use super::dest_replica;
 use super::end::End;
@@ -9,7 +10,7 @@ use super::files::Stager;
 use super::gates;
 use super::journal::{Entry, pack};
 use super::ledger::{Ledger, Problem};
-use crate::db::{Failure, Key, Row};
+use crate::db::{Failure, Key, Row, Spans};
 use crate::model::run::LeftReason;
 use crate::model::text::clipped;
 
@@ -82,12 +83,19 @@ fn problem_with(to: &End, part: &Part, found: &[Row], reason: LeftReason) -> Opt
 }
 
 /// Decides which rows to write: those whose key the dest lacks. An equal row there counts as the copy.
-async fn look_up(to: &mut End, families: Vec<Family>) -> Result<Vec<Work>> {
-    let mut found = Vec::new();
+/// Also gives, by table, the stretches of keys in which the dest had no row at all.
+async fn look_up(to: &mut End, families: Vec<Family>, restore: bool) -> Result<(Vec<Work>, HashMap<usize, Spans>)> {
+    let (mut found, mut vacant) = (Vec::new(), HashMap::default());
     for (table, keys) in
         keys_by_table(to.layouts.len(), families.iter().flat_map(|family| &family.parts)).iter().enumerate()
     {
-        found.push(to.rows_under(table, keys).await?);
+        // In production a stretch can be full of deleted rows that the server has yet to purge.
+        if !restore && let Some(spans) = to.db.vacant_spans(&to.layouts[table], keys).await? {
+            vacant.insert(table, spans);
+            found.push(HashMap::default());
+        } else {
+            found.push(to.rows_under(table, keys).await?);
+        }
     }
     let judge = |family: &Family| {
         let conflict = |part: &Part| problem_with(to, part, found[part.table].get(&part.key)?, LeftReason::Conflict);
@@ -96,21 +104,23 @@ async fn look_up(to: &mut End, families: Vec<Family>) -> Result<Vec<Work>> {
         (absent.collect(), problem)
     };
     let verdicts: Vec<(Vec<bool>, Option<Problem>)> = families.iter().map(judge).collect();
-    Ok(families
-        .into_iter()
-        .zip(verdicts)
-        .map(|(family, (written, problem))| Work { copy: Copy { family, written }, problem })
-        .collect())
+    let work = |(family, (written, problem))| Work { copy: Copy { family, written }, problem };
+    Ok((families.into_iter().zip(verdicts).map(work).collect(), vacant))
 }
 
 /// Reads back what was written for `group`, and returns the families that did not come back the same.
-async fn read_back(to: &mut End, work: &[Work], group: &[usize]) -> Result<Vec<(usize, Problem)>> {
+async fn read_back(
+    to: &mut End,
+    work: &[Work],
+    group: &[usize],
+    vacant: &HashMap<usize, Spans>,
+) -> Result<Vec<(usize, Problem)>> {
     let written = || group.iter().flat_map(|place| work[*place].copy.written_parts());
     let mut suspects = Vec::new();
     for table in 0..to.layouts.len() {
         let parts: Vec<&Part> = written().filter(|part| part.table == table).collect();
         // Nearly every row comes back byte for byte. The rest are read again, to be judged value by value.
-        let unlike = to.not_returned(table, &parts).await?;
+        let unlike = to.not_returned(table, &parts, vacant.get(&table)).await?;
         let keys: Vec<&Key> = parts.iter().filter(|part| unlike.contains(&part.row)).map(|part| &part.key).collect();
         suspects.push((to.rows_under(table, &keys).await?, unlike));
     }
@@ -160,7 +170,7 @@ async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
                 continue;
             }
             // Nothing is ever withdrawn from production, so a bad copy must not be committed there.
-            None if restore => read_back(to, work, &group).await?,
+            None if restore => read_back(to, work, &group, &HashMap::default()).await?,
             None => Vec::new(),
         };
         if problems.is_empty() {
@@ -194,13 +204,13 @@ fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>]) -> Result<u64> {
 
 pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result<Verified> {
     let restore = ledger.request.is_restore();
-    let mut work = look_up(to, families).await?;
+    let (mut work, vacant) = look_up(to, families, restore).await?;
     let owned: Vec<Vec<&Key>> = keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()));
     let entry = open_entry(ledger, &owned)?;
     gates::pass("journaled").await;
     write(to, &mut work, restore).await?;
     gates::pass("written").await;
-    for (place, problem) in read_back(to, &work, &(0..work.len()).collect::<Vec<_>>()).await? {
+    for (place, problem) in read_back(to, &work, &(0..work.len()).collect::<Vec<_>>(), &vacant).await? {
         // Production took the row whole, so a difference now is the application's own write.
         work[place].problem = Some(if restore { Problem::in_doubt(problem.table, &problem.key) } else { problem });
     }

@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::family::Part;
 use super::probe::Probe;
-use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Row};
+use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Row, Spans};
 
 pub struct End {
     pub db: Db,
@@ -88,12 +88,21 @@ impl End {
         rows_under(&mut self.db, &self.layouts[table], keys).await
     }
 
-    /// The rows of `parts`, all of one table, that the server does not return byte for byte.
-    pub async fn not_returned<'p>(&mut self, table: usize, parts: &[&'p Part]) -> DbResult<HashSet<&'p Row>> {
-        let keys: Vec<&Key> = parts.iter().map(|part| &part.key).collect();
+    /// The rows of `parts`, all of one table, that one read does not return byte for byte. A read of `spans` also misses
+    /// as many as someone else has put there meanwhile.
+    pub async fn not_returned<'p>(
+        &mut self,
+        table: usize,
+        parts: &[&'p Part],
+        spans: Option<&Spans>,
+    ) -> DbResult<HashSet<&'p Row>> {
+        let (layout, keys): (_, Vec<&Key>) = (&self.layouts[table], parts.iter().map(|part| &part.key).collect());
         let mut awaited: HashSet<&Row> = parts.iter().map(|part| &part.row).collect();
-        let mut strike = |_, row: Row| _ = awaited.remove(&row);
-        self.db.fetch_each(&self.layouts[table], &keys, Lock::None, None, &mut strike).await?;
+        let mut strike = |row: Row| _ = awaited.remove(&row);
+        match spans {
+            Some(spans) => self.db.read_spans(layout, spans, keys.len(), &mut strike).await?,
+            None => self.db.fetch_each(layout, &keys, Lock::None, None, &mut |_, row| strike(row)).await?,
+        }
         Ok(awaited)
     }
 

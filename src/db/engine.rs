@@ -133,6 +133,10 @@ pub trait Dialect: Send + Sync {
     fn seeks_by_several_ranges(&self) -> bool {
         true
     }
+    /// Whether the planner keeps to the index for several ranges under a LIMIT, and reads no further than that.
+    fn stops_ranges_at_limit(&self) -> bool {
+        false
+    }
     fn nulls_sort_last(&self) -> bool {
         false
     }

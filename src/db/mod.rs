@@ -16,6 +16,7 @@ mod row;
 mod rows;
 mod sample;
 mod shard;
+mod spans;
 mod sqlite;
 mod table;
 mod walk;
@@ -29,6 +30,7 @@ pub use periods::Dating;
 pub use replication::{Lag, Relation};
 pub use row::{Key, PackedKeys, Row};
 pub use shard::SHARD_COLUMN;
+pub use spans::Spans;
 pub use table::{Column, Index, Kind, Reference, Table, TableName};
 pub use walk::Walk;
 

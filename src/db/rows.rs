@@ -127,9 +127,13 @@ fn key_conditions<'a>(
         }
     }
     statements.extend((!parts.is_empty()).then(|| parts.join(" OR ")));
+    statements.iter().map(|any| within_table(dialect, layout, alias, any)).collect()
+}
+
+/// A condition on the key, kept to the table's shard and to its index.
+pub(super) fn within_table(dialect: &dyn Dialect, layout: &Layout, alias: &str, condition: &str) -> String {
     let no_scan = layout.index.as_ref().map(|index| dialect.forbid_scan(&layout.table, index, alias));
-    let rest = layout.table.scope(dialect, alias) + no_scan.as_deref().unwrap_or_default();
-    statements.iter().map(|any| format!("({any}){rest}")).collect()
+    format!("({condition}){}{}", layout.table.scope(dialect, alias), no_scan.unwrap_or_default())
 }
 
 pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -> String {

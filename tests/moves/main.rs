@@ -37,6 +37,7 @@ mod restore;
 pub mod scene;
 mod server_settings;
 mod side_effects;
+mod spans;
 mod sqlite_files;
 mod throttles;
 mod values;

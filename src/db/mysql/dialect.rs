@@ -138,6 +138,11 @@ impl Dialect for MySqlDialect {
         false
     }
 
+    fn stops_ranges_at_limit(&self) -> bool {
+        // TiDB is untested.
+        self.flavor != Flavor::TiDb
+    }
+
     fn terms_per_statement(&self) -> usize {
         // MariaDB turns a list of 1,000 into a subquery, and may then scan the table.
         900
