@@ -61,8 +61,9 @@ fn pipe(source: &Database, dest: &Database) -> String {
 
 fn stowdeck(source: &Database, dest: &Database) -> String {
     let (home, ends) = (Home::default(), format!("--source {} --dest {}", source.url(), dest.url()));
-    let run = home.run(&format!("archive {ends} --table messages --column create_time --older-than 70d --yes --json"));
-    format!(", longest lock {} ms", run.exits(0).json()["progress"]["longest_lock_ms"])
+    home.run(&format!("archive {ends} --table messages --column create_time --older-than 70d --yes")).exits(0);
+    let log = home.run("logs 1").out;
+    format!("; locks: {}", log.lines().find_map(|line| line.split_once("locks    ")).unwrap().1)
 }
 
 fn main() {
