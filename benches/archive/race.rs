@@ -20,12 +20,6 @@ pub struct Race<'a> {
     pub round_trip: Option<Duration>,
 }
 
-/// The line of stowdeck's log that sums up how long it held its locks.
-fn locks(home: &Home) -> String {
-    let log = home.run("logs 1").out;
-    log.lines().find_map(|line| Some(line.split_once("locks    ")?.1.to_owned())).unwrap_or_default()
-}
-
 impl Race<'_> {
     fn reached(&self, database: &Database) -> Database {
         let port = self.round_trip.map_or(database.server.port, |delay| delay::link_to(database.server.port, delay));
@@ -76,7 +70,7 @@ impl Race<'_> {
             let (cost, home) = self.heat(Tool::Stowdeck, |_| {});
             let bulk = self.heat(Tool::PtBulk, |_| {}).0;
             limits.extend(with_loop.then(|| self.loop_inside_one_server()));
-            println!("  stowdeck {:.1?}, pt-archiver {:.1?}; locks: {}", cost.took, bulk.took, locks(&home));
+            println!("  stowdeck {:.1?}, pt-archiver {:.1?}; locks: {}", cost.took, bulk.took, home.lock_times(1));
             ours.push(cost);
             theirs.push(bulk);
         }

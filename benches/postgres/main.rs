@@ -62,8 +62,7 @@ fn pipe(source: &Database, dest: &Database) -> String {
 fn stowdeck(source: &Database, dest: &Database) -> String {
     let (home, ends) = (Home::default(), format!("--source {} --dest {}", source.url(), dest.url()));
     home.run(&format!("archive {ends} --table messages --column create_time --older-than 70d --yes")).exits(0);
-    let log = home.run("logs 1").out;
-    format!("; locks: {}", log.lines().find_map(|line| line.split_once("locks    ")).unwrap().1)
+    format!("; locks: {}", home.lock_times(1))
 }
 
 fn main() {

@@ -55,10 +55,7 @@ fn a_run_that_keeps_meeting_writes_eases_off_until_it_is_told_not_to(ends: Ends)
     let _holder = scene.transaction(
         "UPDATE t SET v = 1 WHERE id = 1; UPDATE t SET v = 1 WHERE id = 201; UPDATE t SET v = 1 WHERE id = 401",
     );
-    let deletes = |run: u32| {
-        let log = scene.home.run(&format!("logs {run}")).out;
-        log.split_once("locks    ").unwrap().1.split(' ').next().unwrap().parse::<u32>().unwrap()
-    };
+    let deletes = |run: u32| scene.home.lock_times(run).split(' ').next().unwrap().parse::<u32>().unwrap();
     scene.archive("--where due=1 --batch-rows 200 --lock-time 0").exits(3).moved(2997).says("easing off");
     scene.restore("--where due=1").exits(0).moved(2997);
     let outcome = scene.archive("--where due=1 --batch-rows 200 --lock-time 0 --ease-off 0").exits(3).moved(2997);

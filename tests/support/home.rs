@@ -122,6 +122,12 @@ impl Home {
         self.run("job apply jobs.toml").exits(0);
     }
 
+    /// The line of a run's log that counts its deletes and sums up how long they held their locks.
+    pub fn lock_times(&self, run: u32) -> String {
+        let log = self.run(&format!("logs {run}")).out;
+        log.lines().find_map(|line| line.split_once("locks    ")).unwrap().1.to_owned()
+    }
+
     /// Newest first.
     pub fn runs(&self) -> Vec<Value> {
         self.run("runs --json").exits(0).json().as_array().unwrap().clone()
