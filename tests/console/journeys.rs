@@ -96,7 +96,7 @@ fn mariadb_keys_alone_lead_from_an_empty_home_to_an_archive_a_kill_and_a_log_lin
         .sees(" y  trigger")
         .press("y")
         .sees("run 1 of old-chat triggered");
-    console.press("3").sees("✓ succeeded").sees("2,000");
+    console.press("3").sees("STATUS").sees("✓ succeeded").sees("2,000");
     assert_eq!(dest.rows("SELECT * FROM im_message"), old_rows);
     assert_eq!(source.count("im_message"), 50);
 
@@ -105,7 +105,8 @@ fn mariadb_keys_alone_lead_from_an_empty_home_to_an_archive_a_kill_and_a_log_lin
         .press("shell")
         .press(ENTER)
         .sees("Step 1: shell")
-        .press("seq 1 500; echo found-$((6*7)); seq 1 500; sleep 600");
+        // Ignoring TERM keeps the run "being killed" for a while, which must not pass for its end.
+        .press("trap '' TERM; seq 1 500; echo found-$((6*7)); seq 501 1000; sleep 600");
     console.press(SUBMIT).sees(" y  save").press("y").sees("report saved").sees("2 jobs");
     console
         .press("/report")
@@ -115,9 +116,9 @@ fn mariadb_keys_alone_lead_from_an_empty_home_to_an_archive_a_kill_and_a_log_lin
         .sees(" y  trigger")
         .press("y")
         .sees("run 2 of report triggered");
-    console.press("l").sees("Log of run 2").sees(" 500").press(ESC).loses("Log of run 2");
-    console.press("x").sees("Kill run 2 of report?").press("y").press("3").sees("killed");
-    console.press("l").sees("Log of run 2").sees(" 500");
+    console.press("l").sees("Log of run 2").sees(" 999").press(ESC).loses("Log of run 2");
+    console.press("x").sees("Kill run 2 of report?").press("y").sees("killing run 2").press("3").sees("† killed");
+    console.press("l").sees("Log of run 2").sees(" 999");
     assert!(!console.text().contains("found-42"));
     console.press("/found-4").press(ENTER).sees("› found-42");
     assert_eq!(home.runs()[0]["status"], "killed");
