@@ -10,7 +10,9 @@ use std::time::Duration;
 use base64::Engine;
 use crossterm::cursor::{Hide, MoveTo, Show};
 use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyModifiers};
-use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::terminal::{
+    self, BeginSynchronizedUpdate, Clear, ClearType, EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen,
+};
 use crossterm::{execute, queue};
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
@@ -101,6 +103,8 @@ impl Terminal {
         if frame == self.shown && cursor == self.cursor {
             return Ok(());
         }
+        // Over a slow link a frame arrives in pieces, which a terminal that knows this mode shows together.
+        queue!(self.backend, BeginSynchronizedUpdate)?;
         if frame.area != self.shown.area {
             queue!(self.backend, Clear(ClearType::All))?;
             self.shown = Buffer::empty(frame.area);
@@ -113,7 +117,7 @@ impl Terminal {
             queue!(self.backend, MoveTo(cursor.x, cursor.y), Show)?;
         }
         (self.shown, self.cursor) = (frame, cursor);
-        Write::flush(&mut self.backend)
+        execute!(self.backend, EndSynchronizedUpdate)
     }
 
     /// OSC 52 reaches the clipboard of the machine at the far end of SSH.

@@ -3,12 +3,13 @@
 use std::fs;
 use std::net::TcpListener;
 
+use memchr::memmem;
 use rustix::process::Signal;
 
 use crate::shell_job;
 use crate::support::home::BINARY;
 use crate::support::{Home, wait_until};
-use crate::terminal::{self, ENTER, ESC, LARGE, SMALL, Terminal};
+use crate::terminal::{self, ENTER, ESC, FRAME_END, FRAME_START, LARGE, SMALL, Terminal};
 
 fn home_with_a_schedule() -> Home {
     let home = Home::default();
@@ -153,6 +154,20 @@ fn a_theme_of_ones_own_is_switched_to_live_and_kept() {
     assert!(is_plum(&mut console).is_none());
     console.press(":plum").sees("Theme plum").press(ENTER).sees("theme plum").wait_for("the colour", is_plum);
     Terminal::console(&home, &[]).wait_for("the colour in the next console", is_plum);
+}
+
+#[test]
+fn each_frame_is_marked_so_that_a_terminal_can_show_it_whole() {
+    let home = home_with_a_schedule();
+    let mut console = Terminal::console(&home, &["--read-only"]);
+    assert_eq!(console.press("2").sees("LAST RESULTS").press("q").exit_code(), 0);
+    let mut frames = console.received.as_slice();
+    let mut between = Vec::new();
+    while let Some(start) = memmem::find(frames, FRAME_START) {
+        between.push(&frames[..start]);
+        frames = &frames[memmem::find(frames, FRAME_END).unwrap() + FRAME_END.len()..];
+    }
+    assert!(between.len() > 1 && between[1..].iter().all(|bytes| bytes.is_empty()), "{between:?}");
 }
 
 #[test]

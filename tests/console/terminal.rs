@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use memchr::memmem;
 use portable_pty::{Child, CommandBuilder, PtySize, native_pty_system};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,6 +25,9 @@ pub const SUBMIT: &str = "\x13";
 pub const SMALL: (u16, u16) = (80, 24);
 pub const LARGE: (u16, u16) = (200, 60);
 
+pub const FRAME_START: &[u8] = b"\x1b[?2026h";
+pub const FRAME_END: &[u8] = b"\x1b[?2026l";
+
 /// Only turns a hang into a failure.
 const DEADLINE: Duration = Duration::from_secs(90);
 
@@ -34,6 +38,8 @@ pub struct Terminal {
     emulator: vt100::Parser,
     /// Every byte that the program has sent.
     pub received: Vec<u8>,
+    /// How many of them the emulator has: never half a frame, which would mix two screens.
+    shown: usize,
 }
 
 /// `program` in `home`, with nothing of the tester's own terminal or zone.
@@ -59,6 +65,7 @@ impl Terminal {
             child,
             emulator: vt100::Parser::new(rows.try_into().unwrap(), cols.try_into().unwrap(), 0),
             received: Vec::new(),
+            shown: 0,
         }
     }
 
@@ -89,8 +96,11 @@ impl Terminal {
             std::thread::sleep(patience);
             return false;
         };
-        self.emulator.process(&bytes[..length]);
         self.received.extend(&bytes[..length]);
+        let [start, end] = [FRAME_START, FRAME_END].map(|mark| memmem::rfind(&self.received, mark));
+        let whole = start.filter(|_| start > end).unwrap_or(self.received.len()).max(self.shown);
+        self.emulator.process(&self.received[self.shown..whole]);
+        self.shown = whole;
         true
     }
 
