@@ -1,6 +1,6 @@
 //! Values that other tools damage, and what counts as old.
 
-use crate::scene::{Ends, Report, numbers};
+use crate::scene::{DUE, Ends, Report, numbers};
 
 fn text_keeps_its_bytes_in_any_character_set(ends: Ends) {
     let scene = ends.scene(
@@ -178,4 +178,19 @@ mod dates {
     }
 
     scenarios!([mariadb, mysql84]: [null_and_zero_dates_are_not_old]);
+}
+
+#[test]
+fn mariadb_a_year_of_two_digits_is_refused_at_either_end_until_it_has_four() {
+    let table = |year: &str| format!("CREATE TABLE t (id INT, y {year} NOT NULL, due INT, PRIMARY KEY (id, y))");
+    let rows = "INSERT INTO t VALUES (1, 1950, 1), (1, 1998, 1), (1, 2001, 1), (1, 2080, 1)";
+    let cause = "has the YEAR(2) column y";
+    Ends::mariadb().scene(&format!("{}; {rows}", table("YEAR"))).with_dest(&table("YEAR(2)")).refuses(DUE, cause);
+
+    let scene = Ends::mariadb().scene(&format!("{}; {rows}", table("YEAR(2)")));
+    scene.refuses(DUE, cause);
+    scene.home.run(&scene.line("purge", DUE)).exits(1).says(cause);
+    scene.source.execute("ALTER TABLE t MODIFY y YEAR NOT NULL");
+    scene.archive(DUE).exits(0);
+    scene.holds("", "1|1950|1 1|1998|1 1|2001|1 1|2080|1");
 }

@@ -129,6 +129,7 @@ impl MySql {
         columns.retain(|row| self.is_named(asked, row.text("table_schema"), row.text("table_name")));
         table.columns = columns.iter().map(|row| types::column(row, &self.dialect)).collect();
         table.indexes = indexes(&self.records(format!("SHOW INDEX FROM {}", self.dialect.table(&table.name))).await?);
+        table.unfit = table.columns.iter().find_map(types::unfitness);
         // The catalog leaves out the columns that an account may not read, and their values would be lost.
         let defined = table.definition.lines().filter(|line| line.starts_with("  `")).count();
         if defined > table.columns.len() {

@@ -99,6 +99,17 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
     }
 }
 
+/// Why a table with this column cannot take part in a move.
+pub fn unfitness(column: &Column) -> Option<String> {
+    // It stores 1901 to 2155, yet 1950 and 2050 read alike, and a range of such values is no range of its index.
+    (column.declared == "year(2)").then(|| {
+        format!(
+            "has the YEAR(2) column {}, whose values lose their century when read; change its type to YEAR",
+            column.name
+        )
+    })
+}
+
 /// The quoted labels of an ENUM or a SET.
 pub fn labels(column: &Column) -> Vec<&str> {
     let inner = column.declared.split_once("('").and_then(|(_, rest)| rest.strip_suffix("')"));
