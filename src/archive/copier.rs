@@ -189,6 +189,10 @@ async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
     Ok(())
 }
 
+fn owned<'w>(to: &End, work: &'w [Work]) -> Vec<Vec<&'w Key>> {
+    keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()))
+}
+
 fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>]) -> Result<u64> {
     let entry = Entry {
         period: ledger.request.selection.period,
@@ -205,10 +209,16 @@ fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>]) -> Result<u64> {
 pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result<Verified> {
     let restore = ledger.request.is_restore();
     let (mut work, vacant) = look_up(to, families, restore).await?;
-    let owned: Vec<Vec<&Key>> = keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()));
-    let entry = open_entry(ledger, &owned)?;
+    let entry = open_entry(ledger, &owned(to, &work))?;
     gates::pass("journaled").await;
-    write(to, &mut work, restore).await?;
+    let troubled = |work: &[Work]| work.iter().filter(|work| work.problem.is_some()).count();
+    let conflicts = troubled(&work);
+    let written = write(to, &mut work, restore).await;
+    // A refused key may be another writer's by now, and recovery would withdraw that row.
+    if troubled(&work) > conflicts {
+        ledger.journal(|journal| journal.narrow(entry, pack(&owned(to, &work))))?;
+    }
+    written?;
     gates::pass("written").await;
     for (place, problem) in read_back(to, &work, &(0..work.len()).collect::<Vec<_>>(), &vacant).await? {
         // Production took the row whole, so a difference now is the application's own write.

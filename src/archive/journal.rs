@@ -1,7 +1,8 @@
 //! The durable record of the batches that are under way: one file for each production table.
 //!
 //! It is JSON, a record a line. An entry is opened with the keys that it owns before they are written,
-//! marked with the keys being deleted before that commits, and closed once it is settled.
+//! opened again with fewer if the dest refuses some, marked with the keys being deleted before that commits,
+//! and closed once it is settled.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -192,6 +193,12 @@ impl Journal {
     pub fn open(&mut self, entry: Entry) -> Result<u64> {
         let id = self.next_id;
         self.append(Record::Open(id, entry), true).map(|()| id)
+    }
+
+    /// Leaves an entry only these of the keys that it owns.
+    pub fn narrow(&mut self, id: u64, owned: Vec<PackedKeys>) -> Result<()> {
+        let entry = self.entries.get(&id).context("the journal has lost an open batch")?;
+        self.append(Record::Open(id, Entry { owned, ..entry.clone() }), true)
     }
 
     pub fn mark(&mut self, id: u64, keys: Vec<PackedKeys>) -> Result<()> {

@@ -48,6 +48,17 @@ fn recovery_never_withdraws_a_copy_that_was_there_before(ends: Ends) {
     scene.holds("1|0|a 2|0|b 3|0|c", "1|1|a");
 }
 
+fn recovery_spares_a_row_that_another_writer_put_there_first(ends: Ends) {
+    for stage in ["written", "deleted"] {
+        let scene = ends.scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS})"));
+        let run = scene.held_at("journaled", "archive", DUE);
+        scene.dest.execute("INSERT INTO t VALUES (1, 1, 'theirs')");
+        scene.kill(scene.advance(run, "journaled", stage), stage);
+        scene.archive(DUE).exits(3).left(&["id=1 conflict v"]);
+        scene.holds("1|1|a 3|0|c", "1|1|theirs 2|1|b");
+    }
+}
+
 fn recovery_keeps_the_copy_of_a_row_that_vanished(ends: Ends) {
     let scene = ends.scene(THREE_ROWS);
     scene.crash_at("verified", "archive", DUE);
@@ -97,6 +108,7 @@ scenarios!([mariadb, mysql84, postgres, postgres_pooled, sqlite]: [
     a_marked_copy_survives_when_the_key_is_used_again,
     a_doubt_outlives_a_second_kill,
     recovery_never_withdraws_a_copy_that_was_there_before,
+    recovery_spares_a_row_that_another_writer_put_there_first,
     recovery_keeps_the_copy_of_a_row_that_vanished,
     recovery_reports_a_copy_that_the_dest_has_lost,
     no_batch_starts_before_recovery_ends,
