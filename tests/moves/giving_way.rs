@@ -48,20 +48,21 @@ fn a_lock_on_a_row_with_an_equal_indexed_value_stops_nothing(ends: Ends) {
 }
 
 fn a_run_that_keeps_meeting_writes_eases_off_until_it_is_told_not_to(ends: Ends) {
-    let scene = ends.scene(&format!(
-        "CREATE TABLE t (id INT PRIMARY KEY, due INT, v INT); INSERT INTO t SELECT n, 1, 0 FROM {}",
-        numbers(3000)
-    ));
-    let _holder = scene.transaction(
-        "UPDATE t SET v = 1 WHERE id = 1; UPDATE t SET v = 1 WHERE id = 201; UPDATE t SET v = 1 WHERE id = 401",
-    );
-    let deletes = |run: u32| scene.home.lock_times(run).split(' ').next().unwrap().parse::<u32>().unwrap();
-    scene.archive("--where due=1 --batch-rows 200 --lock-time 0").exits(3).moved(2997).says("easing off");
-    scene.restore("--where due=1").exits(0).moved(2997);
-    let outcome = scene.archive("--where due=1 --batch-rows 200 --lock-time 0 --ease-off 0").exits(3).moved(2997);
-    assert!(!outcome.err.contains("easing off"));
+    let [eased, unhindered] = ["", "--ease-off 0"].map(|flag| {
+        let scene = ends.scene(&format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, due INT, v INT); INSERT INTO t SELECT n, 1, 0 FROM {}",
+            numbers(3000)
+        ));
+        let _holder = scene.transaction(
+            "UPDATE t SET v = 1 WHERE id = 1; UPDATE t SET v = 1 WHERE id = 201; UPDATE t SET v = 1 WHERE id = 401",
+        );
+        let outcome =
+            scene.archive(&format!("--where due=1 --batch-rows 200 --lock-time 0 {flag}")).exits(3).moved(2997);
+        assert_eq!(outcome.err.contains("easing off"), flag.is_empty());
+        scene.home.lock_times(1).split(' ').next().unwrap().parse::<u32>().unwrap()
+    });
     // Fifteen batches, and two more tries for each locked row.
-    assert!(deletes(3) == 21 && deletes(1) >= 27, "{} {}", deletes(1), deletes(3));
+    assert!(unhindered == 21 && eased >= 27, "{eased} {unhindered}");
 }
 
 scenarios!([mariadb, mysql84]: [
