@@ -3,6 +3,7 @@
 use anyhow::Result;
 use foldhash::HashMap;
 
+use super::checksums::Checksums;
 use super::dest_replica;
 use super::end::End;
 use super::family::{Family, Part, keys_by_table};
@@ -193,7 +194,7 @@ fn owned<'w>(to: &End, work: &'w [Work]) -> Vec<Vec<&'w Key>> {
     keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()))
 }
 
-fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>]) -> Result<u64> {
+fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>], unconfirmed: Option<Checksums>) -> Result<u64> {
     let entry = Entry {
         period: ledger.request.selection.period,
         run: ledger.context.run,
@@ -201,6 +202,7 @@ fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>]) -> Result<u64> {
         shard: ledger.context.shard.clone(),
         restore: ledger.request.is_restore(),
         owned: pack(owned),
+        unconfirmed,
         marks: Vec::new(),
     };
     ledger.journal(|journal| journal.open(entry))
@@ -209,7 +211,9 @@ fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>]) -> Result<u64> {
 pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result<Verified> {
     let restore = ledger.request.is_restore();
     let (mut work, vacant) = look_up(to, families, restore).await?;
-    let entry = open_entry(ledger, &owned(to, &work))?;
+    // A restore never withdraws, so it need not know its own copies again.
+    let unconfirmed = (!restore).then(|| Checksums::of(work.iter().flat_map(|work| work.copy.written_parts())));
+    let entry = open_entry(ledger, &owned(to, &work), unconfirmed)?;
     gates::pass("journaled").await;
     let troubled = |work: &[Work]| work.iter().filter(|work| work.problem.is_some()).count();
     let conflicts = troubled(&work);
@@ -219,6 +223,8 @@ pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Resul
         ledger.journal(|journal| journal.narrow(entry, pack(&owned(to, &work))))?;
     }
     written?;
+    gates::pass("committed").await;
+    ledger.journal(|journal| journal.confirm(entry))?;
     gates::pass("written").await;
     for (place, problem) in read_back(to, &work, &(0..work.len()).collect::<Vec<_>>(), &vacant).await? {
         // Production took the row whole, so a difference now is the application's own write.
@@ -240,7 +246,7 @@ pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Resul
 pub async fn stage(ledger: &Ledger, to: &Stager, families: Vec<Family>) -> Result<Verified> {
     let mut verified = Verified { entry: None, copies: Vec::new(), failed: Vec::new() };
     if !families.is_empty() {
-        let entry = open_entry(ledger, &[families.iter().map(Family::key).collect()])?;
+        let entry = open_entry(ledger, &[families.iter().map(Family::key).collect()], None)?;
         gates::pass("journaled").await;
         to.stage(entry, &families).await?;
         gates::pass("written").await;

@@ -1,8 +1,8 @@
 //! The durable record of the batches that are under way: one file for each production table.
 //!
 //! It is JSON, a record a line. An entry is opened with the keys that it owns before they are written,
-//! opened again with fewer if the dest refuses some, marked with the keys being deleted before that commits,
-//! and closed once it is settled.
+//! opened again with fewer if the dest refuses some, confirmed once the dest has committed the rest, marked with
+//! the keys being deleted before that commits, and closed once it is settled.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::checksums::Checksums;
 use crate::db::{Key, PackedKeys, Server, Slot, TableName};
 use crate::model::period::Period;
 use crate::model::text::fingerprint;
@@ -58,6 +59,9 @@ pub struct Entry {
     pub restore: bool,
     /// For each table, the keys that the receiving side lacked.
     pub owned: Vec<PackedKeys>,
+    /// The rows to be written, for as long as another writer may have taken an owned key first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconfirmed: Option<Checksums>,
     /// For each delete transaction and each table, the keys that may have left.
     pub marks: Vec<Vec<PackedKeys>>,
 }
@@ -68,6 +72,7 @@ enum Record {
     Format(u32),
     Header(Header),
     Open(u64, Entry),
+    Confirm(u64),
     Mark(u64, Vec<PackedKeys>),
     Close(u64),
 }
@@ -146,6 +151,7 @@ impl Journal {
                 self.next_id = self.next_id.max(id + 1);
                 self.entries.insert(id, entry);
             }
+            Record::Confirm(id) => self.entries.entry(id).or_default().unconfirmed = None,
             Record::Mark(id, keys) => self.entries.entry(id).or_default().marks.push(keys),
             Record::Close(id) => drop(self.entries.remove(&id)),
         }
@@ -199,6 +205,11 @@ impl Journal {
     pub fn narrow(&mut self, id: u64, owned: Vec<PackedKeys>) -> Result<()> {
         let entry = self.entries.get(&id).context("the journal has lost an open batch")?;
         self.append(Record::Open(id, Entry { owned, ..entry.clone() }), true)
+    }
+
+    /// Needs no fsync: without it recovery only checks more.
+    pub fn confirm(&mut self, id: u64) -> Result<()> {
+        self.append(Record::Confirm(id), false)
     }
 
     pub fn mark(&mut self, id: u64, keys: Vec<PackedKeys>) -> Result<()> {

@@ -5,6 +5,7 @@
 //! back. `docs/safety.md` gives the protocol and the reason for each rule.
 
 mod bookmark;
+mod checksums;
 pub mod conflict;
 mod copier;
 mod custody;

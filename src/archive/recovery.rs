@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 
+use super::checksums::{Checksums, checksum};
 use super::end::End;
 use super::gates;
 use super::journal::{Entry, KeysByTable, TablePair, pack, unpack};
@@ -14,7 +15,7 @@ use crate::model::text::counted;
 /// The step of an entry that only carries [`Doubts`]. Its rows are counted by the batch that tries them.
 const CARRIED_OVER: usize = 0;
 
-/// Keys that both sides hold after a delete of unknown outcome. The move tries them first: those that
+/// Keys that both sides hold after a delete or a write of unknown outcome. The move tries them first: those that
 /// are still equal leave, and the rest are reported. Their entry owns nothing, and stays open until then.
 #[derive(Debug, Clone)]
 pub struct Doubts {
@@ -62,6 +63,18 @@ struct Findings {
     missing: Vec<Problem>,
 }
 
+/// Whether every row that `to` has under `keys` is, byte for byte, one that the batch set out to write.
+async fn are_own_copies(keys: &KeysByTable, written: &Checksums, from: &[Layout], to: &mut End) -> Result<bool> {
+    let (written, mut all_own) = (written.unpack()?, true);
+    for (table, keys) in keys.iter().enumerate() {
+        let key: Vec<String> = from[table].key_fields().map(|field| field.column.name.clone()).collect();
+        let whole = Layout::new(&to.layouts[table].table, &from[table].table.columns, &key, None);
+        let mut check = |_, row| all_own &= written.contains(&checksum(table, &row));
+        to.db.fetch_each(&whole, &keys.iter().collect::<Vec<_>>(), Lock::None, None, &mut check).await?;
+    }
+    Ok(all_own)
+}
+
 async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings> {
     let owned = unpack(&entry.owned)?;
     let marks = entry.marks.iter().map(|mark| unpack(mark)).collect::<Result<Vec<_>>>()?;
@@ -96,6 +109,12 @@ async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings
         findings.spare.push(spare);
         findings.doubled.push(doubled);
         findings.gone.push(gone);
+    }
+    // All are kept or none, since the row that is in doubt may be a parent or a child of the others.
+    if let Some(written) = &entry.unconfirmed
+        && !are_own_copies(&findings.spare, written, &from.layouts, to).await?
+    {
+        findings.doubled.iter_mut().zip(&mut findings.spare).for_each(|(doubled, spare)| doubled.append(spare));
     }
     Ok(findings)
 }
@@ -143,7 +162,8 @@ pub async fn recover(ledger: &Ledger, production: &mut End, archive: &mut End, r
         ledger.journal(|journal| {
             if carries_over {
                 let marks = vec![pack(&to_redo.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>())];
-                let rest = journal.open(Entry { step: CARRIED_OVER, owned: Vec::new(), marks, ..entry })?;
+                let rest =
+                    journal.open(Entry { step: CARRIED_OVER, owned: Vec::new(), unconfirmed: None, marks, ..entry })?;
                 kept.replace(rest).map_or(Ok(()), |earlier| journal.close(earlier))?;
             }
             journal.close(id)

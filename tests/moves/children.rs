@@ -72,12 +72,21 @@ fn a_conflict_in_a_grandchild_keeps_its_whole_family(ends: Ends) {
 }
 
 fn a_family_is_recovered_whole(ends: Ends) {
-    for stage in ["written", "marked", "deleted"] {
+    for stage in ["committed", "written", "marked", "deleted"] {
         let scene = shop(ends);
         scene.crash_at(stage, "archive", FAMILY);
         scene.archive(FAMILY).exits(0).left(&[]);
         assert_eq!(ids(&scene), ALL_MOVED);
     }
+}
+
+fn another_writers_child_survives_recovery_and_keeps_its_family(ends: Ends) {
+    let scene = shop(ends);
+    scene.crash_at("journaled", "archive", FAMILY);
+    scene.dest.execute("INSERT INTO notes VALUES (100, 99, 'other')");
+    scene.archive(FAMILY).exits(3).says("in_doubt");
+    assert_eq!(ids(&scene), [FIRST_STAYS[0], "2 20 100"]);
+    assert_eq!(scene.dest.table("notes"), "100|99|other");
 }
 
 fn a_child_key_used_again_after_a_kill_is_reported(ends: Ends) {
@@ -134,6 +143,7 @@ scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_conflict_in_a_grandchild_keeps_its_whole_family,
     a_family_is_recovered_whole,
     a_restore_warns_of_archived_children_that_it_leaves,
+    another_writers_child_survives_recovery_and_keeps_its_family,
     a_child_key_used_again_after_a_kill_is_reported,
     a_purge_takes_the_children_too,
     a_link_can_be_declared_and_needs_an_index,

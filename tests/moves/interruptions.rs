@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use crate::scene::{COLUMNS, DUE, Ends, Report, THREE_ROWS};
 
 fn after_a_kill_at_any_stage_each_row_ends_in_one_place(ends: Ends) {
-    for stage in ["read", "journaled", "inserted", "written", "verified", "locked", "marked", "deleted"] {
+    for stage in ["read", "journaled", "inserted", "committed", "written", "verified", "locked", "marked", "deleted"] {
         let scene = ends.scene(THREE_ROWS);
         scene.crash_at(stage, "archive", DUE);
         scene.archive(DUE).exits(0).left(&[]);
@@ -14,11 +14,13 @@ fn after_a_kill_at_any_stage_each_row_ends_in_one_place(ends: Ends) {
 }
 
 fn a_row_updated_after_a_kill_before_the_mark_is_no_conflict(ends: Ends) {
-    let scene = ends.scene(THREE_ROWS);
-    scene.crash_at("locked", "archive", DUE);
-    scene.source.execute("UPDATE t SET v = 'new' WHERE id = 1; UPDATE t SET due = 0 WHERE id = 2");
-    scene.archive(DUE).exits(0).left(&[]);
-    scene.holds("2|0|b 3|0|c", "1|1|new");
+    for stage in ["committed", "locked"] {
+        let scene = ends.scene(THREE_ROWS);
+        scene.crash_at(stage, "archive", DUE);
+        scene.source.execute("UPDATE t SET v = 'new' WHERE id = 1; UPDATE t SET due = 0 WHERE id = 2");
+        scene.archive(DUE).exits(0).left(&[]);
+        scene.holds("2|0|b 3|0|c", "1|1|new");
+    }
 }
 
 fn a_marked_copy_survives_when_the_key_is_used_again(ends: Ends) {
@@ -55,6 +57,16 @@ fn recovery_spares_a_row_that_another_writer_put_there_first(ends: Ends) {
         scene.dest.execute("INSERT INTO t VALUES (1, 1, 'theirs')");
         scene.kill(scene.advance(run, "journaled", stage), stage);
         scene.archive(DUE).exits(3).left(&["id=1 conflict v"]);
+        scene.holds("1|1|a 3|0|c", "1|1|theirs 2|1|b");
+    }
+}
+
+fn recovery_spares_a_row_that_another_writer_put_there_after_the_kill(ends: Ends) {
+    for stage in ["journaled", "inserted"] {
+        let scene = ends.scene(THREE_ROWS);
+        scene.crash_at(stage, "archive", DUE);
+        scene.dest.execute("INSERT INTO t VALUES (1, 1, 'theirs')");
+        scene.archive(DUE).exits(3).left(&["id=1 in_doubt v"]);
         scene.holds("1|1|a 3|0|c", "1|1|theirs 2|1|b");
     }
 }
@@ -109,12 +121,27 @@ scenarios!([mariadb, mysql84, postgres, postgres_pooled, sqlite]: [
     a_doubt_outlives_a_second_kill,
     recovery_never_withdraws_a_copy_that_was_there_before,
     recovery_spares_a_row_that_another_writer_put_there_first,
+    recovery_spares_a_row_that_another_writer_put_there_after_the_kill,
     recovery_keeps_the_copy_of_a_row_that_vanished,
     recovery_reports_a_copy_that_the_dest_has_lost,
     no_batch_starts_before_recovery_ends,
     a_kill_while_withdrawing_is_recovered,
     sigterm_finishes_the_batch,
 ]);
+
+#[test]
+fn mariadb_a_copy_that_the_dest_altered_is_withdrawn_only_once_its_write_is_confirmed() {
+    for (stage, left, dest) in [("committed", "id=1 in_doubt v", "1|1|2 2|1|3"), ("written", "id=1 altered v", "2|1|3")]
+    {
+        let table =
+            |decimals| format!("CREATE TABLE t (id INT NOT NULL PRIMARY KEY, due INT, v DECIMAL(9, {decimals}))");
+        let rows = "INSERT INTO t VALUES (1, 1, 1.5), (2, 1, 3)";
+        let scene = Ends::mariadb().scene(&format!("{}; {rows}", table(1))).with_dest(&table(0));
+        scene.crash_at(stage, "archive", DUE);
+        scene.archive(DUE).exits(3).left(&[left]);
+        scene.holds("1|1|1.5", dest);
+    }
+}
 
 #[test]
 fn mariadb_sigterm_undoes_a_batch_that_cannot_finish() {
