@@ -5,7 +5,7 @@ use std::fs::File;
 
 use anyhow::{Result, anyhow, bail};
 
-use super::end::End;
+use super::end::{End, is_refusal};
 use super::journal::{Header, Journal, TablePair};
 use super::ledger::Ledger;
 use super::recovery::{self, Doubts};
@@ -196,10 +196,17 @@ impl Custody {
                 Err(error) if ledger.context.takeover => ledger.context.warn(format!("gave up the journal: {error:#}")),
                 layouts => {
                     (production.layouts, archive.layouts) = layouts?;
-                    if let Some(doubts) =
-                        recovery::recover(ledger, production, archive, redo && old.tables == tables).await?
-                    {
-                        return Ok(Some(doubts));
+                    match recovery::recover(ledger, production, archive, redo && old.tables == tables).await {
+                        Ok(None) => {}
+                        Err(error) if is_refusal(&error) && ledger.context.takeover => {
+                            ledger.context.warn(format!("gave up the journal: {error:#}"));
+                        }
+                        Err(error) if is_refusal(&error) => {
+                            bail!(
+                                "cannot recover an interrupted run: {error:#}; pass --takeover to give its journal up"
+                            )
+                        }
+                        doubts_or_error => return doubts_or_error,
                     }
                 }
             }

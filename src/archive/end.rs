@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::family::Part;
 use super::probe::Probe;
-use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Row, Spans};
+use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Reference, Row, Spans, TableName};
 
 pub struct End {
     pub db: Db,
@@ -39,6 +39,24 @@ pub async fn rows_under<'k>(db: &mut Db, layout: &Layout, keys: &[&'k Key]) -> D
         }
     }
     Ok(found)
+}
+
+/// Why no copy can be withdrawn from the archive table `name`: the delete would reach other rows, or they would stop it.
+pub async fn bar_to_withdrawal(db: &mut Db, name: &TableName) -> DbResult<Option<String>> {
+    if !db.engine.dialect().always_follows_foreign_keys() {
+        return Ok(None);
+    }
+    Ok(db.engine.references(name).await?.first().map(|Reference { from, .. }| {
+        format!(
+            "{from} has a foreign key to the dest {name}, so withdrawing a spare copy could delete or change archived rows; \
+             drop that foreign key in the dest"
+        )
+    }))
+}
+
+/// The rows themselves are in the way, so another try would fail too.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<DbError>().is_some_and(|cause| cause.failure == Failure::Data)
 }
 
 impl End {
@@ -139,8 +157,27 @@ impl End {
         if keys.iter().all(Vec::is_empty) {
             return Ok(());
         }
+        // Rows that refer to a spare copy may exist nowhere else.
+        self.db.engine.suspend_foreign_keys(true).await?;
+        let deleted = self.delete_copies(keys).await;
+        match &deleted {
+            Ok(()) => {}
+            // A takeover goes on with this connection. Any other error ends it.
+            Err(error) if is_refusal(error) => self.db.rollback().await?,
+            Err(_) => return deleted,
+        }
+        self.db.engine.suspend_foreign_keys(false).await?;
+        deleted
+    }
+
+    async fn delete_copies(&mut self, keys: &[Vec<&Key>]) -> Result<()> {
         self.begin().await?;
         for (table, keys) in keys.iter().enumerate().rev() {
+            // The foreign key may be newer than preflight. None can be added while the definition is held.
+            self.db.engine.hold_definition(self.layouts[table].name()).await?;
+            if let Some(bar) = bar_to_withdrawal(&mut self.db, self.layouts[table].name()).await? {
+                return Err(DbError::new(Failure::Data, bar).into());
+            }
             let mut copies = self.present(table, keys, Lock::All).await?;
             copies.sort_unstable();
             copies.dedup();

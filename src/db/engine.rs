@@ -144,6 +144,10 @@ pub trait Dialect: Send + Sync {
     fn indexes_end_with_key(&self) -> bool {
         true
     }
+    /// Whether a delete sets off the foreign keys that point at its table, whatever the session asks.
+    fn always_follows_foreign_keys(&self) -> bool {
+        false
+    }
     /// How many terms a list of keys may have before the planner stops using the index.
     fn terms_per_statement(&self) -> usize;
     fn text(&self, text: &str) -> String;
@@ -215,6 +219,10 @@ pub trait Engine: Send {
     /// Makes deletes give way rather than wait for a lock, and keeps a foreign key that preflight could not see from
     /// deleting rows that were never copied.
     async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()>;
+    /// Turns foreign keys off for this connection, or back to how they were, where the server has such a switch.
+    async fn suspend_foreign_keys(&mut self, _suspended: bool) -> DbResult<()> {
+        Ok(())
+    }
     /// Takes a lock that lasts as long as this connection, or names who holds it.
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>>;
     /// Ends the connection that was opened with `tag`, and whatever it is running.

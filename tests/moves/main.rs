@@ -41,4 +41,5 @@ mod spans;
 mod sqlite_files;
 mod throttles;
 mod values;
+mod withdrawals;
 mod writers;

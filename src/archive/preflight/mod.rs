@@ -78,6 +78,7 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
             ("source not a replica", identity::source_not_a_replica(subject).await?),
             ("dest columns", shape::columns(subject).await?),
             ("dest key", shape::key(subject)),
+            ("dest references", side_effects::dest_references(subject).await?),
         ]);
     }
     if subject.archive.is_some() || subject.request.is_restore() {

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::identity::same_server;
 use super::{Subject, Verdict};
+use crate::archive::end::bar_to_withdrawal;
 use crate::archive::request::Direction;
 use crate::archive::survey;
 use crate::db::{Db, DbResult, Failure, Link, Reference, TableName};
@@ -54,6 +55,19 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     let warnings =
         if restore { children_left_behind(subject).await? } else { db.engine.blind_spots(&tables[0].name).await? };
     Ok(if warnings.is_empty() { Verdict::Pass } else { Verdict::Warn(warnings.join(". Also, ")) })
+}
+
+pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let pairs = subject.pairs();
+    let Some(db) = subject.archive.as_deref_mut().filter(|_| !subject.request.is_restore()) else {
+        return Ok(Verdict::Pass);
+    };
+    for (_, table) in pairs {
+        if let Some(bar) = bar_to_withdrawal(db, &table.name).await? {
+            return Ok(Verdict::Refuse(bar));
+        }
+    }
+    Ok(Verdict::Pass)
 }
 
 /// An archive has no foreign keys, so production's say which other tables in it may hold the restored rows' children.

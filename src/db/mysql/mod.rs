@@ -75,6 +75,14 @@ impl Engine for MySql {
         self.ready_for_deletes(layouts).await
     }
 
+    async fn suspend_foreign_keys(&mut self, suspended: bool) -> DbResult<()> {
+        let sql = match suspended {
+            true => "SET @stowdeck_checks = @@foreign_key_checks, foreign_key_checks = 0",
+            false => "SET foreign_key_checks = @stowdeck_checks",
+        };
+        self.execute(sql.to_owned()).await
+    }
+
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>> {
         if !self.has_named_locks {
             return Ok(None);

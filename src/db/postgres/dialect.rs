@@ -114,6 +114,10 @@ impl Dialect for PostgresDialect {
         false
     }
 
+    fn always_follows_foreign_keys(&self) -> bool {
+        true
+    }
+
     fn terms_per_statement(&self) -> usize {
         1000
     }
