@@ -29,11 +29,13 @@ const CHILD: &str =
     INSERT INTO c VALUES (10, 1)";
 
 fn resolving_never_cascades_in_the_archive(ends: Ends) {
-    let dest = format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t VALUES (1, 1, 'old'); {CHILD}");
+    let dest = format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t VALUES (1, 1, 'old')");
     let scene = ends.scene(THREE_ROWS).with_dest(&dest);
     scene.archive(DUE).exits(3);
+    scene.dest.execute(CHILD);
+    let is_postgres = ends.0.is_some_and(|[server, _]| server.is_postgres());
     let resolve = format!("conflict resolve 1 id=1 --keep source --yes {}", scene.ends());
-    scene.home.run(&resolve).exits(1).says("have children");
+    scene.home.run(&resolve).exits(1).says(if is_postgres { "foreign key to the dest" } else { "have children" });
     assert_eq!(scene.dest.table("c"), "10|1");
 }
 

@@ -2,7 +2,7 @@
 
 use crate::scene::{COLUMNS, DUE, Ends, Report, THREE_ROWS};
 
-fn child(action: &str) -> String {
+pub fn child(action: &str) -> String {
     format!(
         "CREATE TABLE c (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE {action});
          INSERT INTO c VALUES (10, 1)"

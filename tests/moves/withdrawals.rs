@@ -1,15 +1,9 @@
 //! Taking a spare copy out of an archive that has foreign keys, or several rows under one key.
 
 use crate::scene::{COLUMNS, DUE, Ends, Report, THREE_ROWS};
+use crate::side_effects::child;
 
 const ACTIONS: [&str; 3] = ["CASCADE", "SET NULL", "RESTRICT"];
-
-fn child(action: &str) -> String {
-    format!(
-        "CREATE TABLE c (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE {action});
-         INSERT INTO c VALUES (10, 1)"
-    )
-}
 
 fn recovery_leaves_the_rows_that_refer_to_a_copy(ends: Ends) {
     for action in ACTIONS {
