@@ -122,6 +122,18 @@ fn several_jobs_are_filtered_marked_and_changed_at_once() {
     assert_eq!(home.runs().iter().filter(|run| run["job"] != "backup").count(), 2);
 }
 
+#[test]
+fn a_marked_job_that_the_filter_hides_is_left_alone() {
+    let home = Home::default();
+    home.apply(&["shard-1", "shard-2", "backup"].map(|name| shell_job(name, "true")).concat());
+    let mut console = Terminal::console(&home, &[]);
+    console.press("2").sees("3 jobs").press("a").sees("3 marked");
+    console.press("/shard").press(ENTER).loses("backup").sees("2 marked; 1 hidden");
+    console.press("d").sees("Delete 2 jobs?").press("y").sees("2 jobs deleted").sees("0 marked; 1 hidden");
+    console.press("d").press("y").press("6").sees("Audit trail");
+    home.run("job show backup").exits(0);
+}
+
 fn colours(console: &Terminal) -> Vec<vt100::Color> {
     let cells = (0..SMALL.1).flat_map(|row| (0..SMALL.0).filter_map(move |column| console.screen().cell(row, column)));
     cells.flat_map(|cell| [cell.fgcolor(), cell.bgcolor()]).filter(|colour| *colour != vt100::Color::Default).collect()

@@ -94,12 +94,20 @@ impl Jobs {
     pub fn new() -> Self {
         Self { list: List::new(|listed| listed.job.name.clone(), words), marked: BTreeSet::new(), order: Order::Name }
     }
+
+    /// The marks that count: those on jobs that the filter shows.
+    fn marked_and_shown(&self) -> BTreeSet<String> {
+        if self.marked.is_empty() {
+            return BTreeSet::new();
+        }
+        self.list.shown().filter_map(|listed| self.marked.get(&listed.job.name).cloned()).collect()
+    }
 }
 
 impl View for Jobs {
     fn actions(&self) -> Vec<Action> {
         use Action::*;
-        match (self.list.selected(), self.marked.is_empty()) {
+        match (self.list.selected(), self.marked_and_shown().is_empty()) {
             (None, true) if self.list.items().is_empty() => vec![NewJob, ImportCrontab],
             (None, true) => vec![Filter, NewJob],
             (_, false) => {
@@ -117,6 +125,7 @@ impl View for Jobs {
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
         let selected = self.list.selected().map(|listed| listed.job.name.clone());
+        let marked = self.marked_and_shown();
         match (action, selected) {
             (Action::Sort, _) => {
                 self.order = self.order.following();
@@ -133,19 +142,22 @@ impl View for Jobs {
                 }
                 self.list.act(Action::Down);
             }
-            (Action::Mark, None) => {}
             (Action::Open, Some(name)) => effects.open(JobPage::new(name)),
-            (_, Some(name)) if self.marked.is_empty() => commands::jobs::act(action, vec![name], effects),
-            _ => commands::jobs::act(action, self.marked.iter().cloned().collect(), effects),
+            (_, Some(name)) if marked.is_empty() => commands::jobs::act(action, vec![name], effects),
+            (_, Some(_)) => commands::jobs::act(action, marked.into_iter().collect(), effects),
+            (_, None) => {}
         }
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, now, marked) = (canvas.theme, canvas.now, &self.marked);
+        let (theme, now, marked) = (canvas.theme, canvas.now, self.marked_and_shown());
         let inside = self.list.panel(canvas, area, "Jobs", true);
-        let (tone, remark) = match marked.len() {
-            0 => (Tone::Muted, format!("{} by {}", counted(self.list.items().len() as u64, "job"), self.order.label())),
-            marks => (Tone::Warn, format!("{marks} marked; Esc unmarks")),
+        let (tone, remark) = match (marked.len(), self.marked.len() - marked.len()) {
+            (0, 0) => {
+                (Tone::Muted, format!("{} by {}", counted(self.list.items().len() as u64, "job"), self.order.label()))
+            }
+            (marks, 0) => (Tone::Warn, format!("{marks} marked; Esc unmarks")),
+            (marks, hidden) => (Tone::Warn, format!("{marks} marked; {hidden} hidden and left alone")),
         };
         canvas.remark(area, "Jobs", tone, &remark);
         let strip_width = Column::widths(&COLUMNS, inside.width)[3];
