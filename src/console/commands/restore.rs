@@ -15,8 +15,9 @@ use crate::model::step::Step;
 use crate::ops;
 use crate::store::Store;
 
-const SHARED_WITH_ARCHIVE: [&str; 9] =
-    ["source", "table", "dest", "dest_table", "dest_per", "group", "merge_as", "child", "allow_triggers"];
+/// Not `allow_triggers`: a restore fires other triggers than the archive did, so it needs leave of its own.
+const SHARED_WITH_ARCHIVE: [&str; 8] =
+    ["source", "table", "dest", "dest_table", "dest_per", "group", "merge_as", "child"];
 
 pub fn confirm(step: Step, effects: &mut Effects) {
     let question = plans::question("Restore these rows?".to_owned(), Vec::new(), vec![Job::ad_hoc(step.clone())]);
