@@ -10,7 +10,7 @@ use crate::archive::{self, Context, Direction, Meter, Request, Selection};
 use crate::model::invalid;
 use crate::model::run::LeftRow;
 use crate::runner::holds::Holds;
-use crate::runner::{moves, shards};
+use crate::runner::{moves, places, shards};
 use crate::store::Store;
 
 /// A source and a dest to use in place of the run's own, which were stored without their passwords.
@@ -81,7 +81,12 @@ pub async fn resolve(
     seen: &Comparison,
 ) -> Result<PathBuf> {
     let job = store.definition(run).await?.unwrap_or_default();
-    if let Some(hold) = Holds::in_force(store).await?.on_job(store, &job).await? {
+    let (request, holds) = (request_behind(store, run, row, ends).await?, Holds::in_force(store).await?);
+    let replicas = &request.replicas;
+    let addresses = std::iter::once(&request.production).chain(&request.archive);
+    let addresses = addresses.chain(&replicas.read).chain(&replicas.watched).chain(&replicas.dest);
+    let servers: Vec<String> = addresses.map(places::server).collect();
+    if let Some(hold) = holds.on_job(store, &job).await?.or(holds.on_work_at(store, &servers).await?) {
         anyhow::bail!("refused: it would delete a row, and is {}", hold.as_reason());
     }
     let (_control, control) = tokio::sync::watch::channel(archive::Control::default());
@@ -97,9 +102,7 @@ pub async fn resolve(
         meter: Meter::default(),
         log: Arc::new(|_, _| {}),
     };
-    let saved =
-        conflict::resolve(context, request_behind(store, run, row, ends).await?, &row.key_id, keep, &seen.state)
-            .await?;
+    let saved = conflict::resolve(context, request, &row.key_id, keep, &seen.state).await?;
     let kept = if keep == Side::Source { "source" } else { "dest" };
     store
         .audit(

@@ -106,7 +106,7 @@ impl Expiry {
             Self::Tables { address, .. } => places::server(address),
         };
         let holds = Holds::in_force(store).await?;
-        if let Some(hold) = holds.on_all().or(holds.on_servers(&[dest])) {
+        if let Some(hold) = holds.on_work_at(store, &[dest]).await? {
             bail!("refused: it would delete rows, and is {}", hold.as_reason());
         }
         match self {

@@ -1,8 +1,11 @@
 //! Which work the holds in force cover.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::{moves, places};
+use crate::model::group::Shard;
 use crate::model::hold::{Hold, Scope};
 use crate::model::job::Job;
 use crate::model::moment::Moment;
@@ -40,6 +43,28 @@ impl Holds {
 
     pub fn on_servers(&self, used: &[String]) -> Option<&Hold> {
         self.0.iter().find(|(_, servers)| servers.iter().any(|server| used.contains(server))).map(|(hold, _)| hold)
+    }
+
+    /// For a delete outside any job: a hold on all work, on one of the servers, or on a group that uses one.
+    pub async fn on_work_at(&self, store: &Store, servers: &[String]) -> Result<Option<&Hold>> {
+        if let Some(hold) = self.on_all().or(self.on_servers(servers)) {
+            return Ok(Some(hold));
+        }
+        for group in store.groups().await? {
+            let Some(hold) = self.find(|scope| matches!(scope, Scope::Group(name) if *name == group.name)) else {
+                continue;
+            };
+            let shards = group.shards()?;
+            for name in shards.iter().flat_map(Shard::connections).collect::<BTreeSet<_>>() {
+                if places::address(store, name)
+                    .await?
+                    .is_some_and(|address| servers.contains(&places::server(&address)))
+                {
+                    return Ok(Some(hold));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// A hold on one of a group's servers does not hold the step, only the shards on that server.

@@ -120,3 +120,32 @@ fn a_runs_threads_are_shown_and_its_sql_names_the_job_and_the_run() {
         });
     }
 }
+
+#[test]
+fn a_hold_on_a_group_or_on_a_shards_server_covers_resolving_and_expiring() {
+    let shop = Shop::new(2, 3, "");
+    let home = &shop.home;
+    home.run(&format!("archive {DUE} --keep-source --yes")).exits(0);
+    shop.source_of(0)
+        .execute("CREATE TABLE t (id INT PRIMARY KEY, made DATE, KEY (made)) SELECT 1 AS id, '2001-01-01' AS made");
+    home.run("archive --source db0 --dest history --table t --column made --older-than 1d --dest-per year --yes")
+        .exits(0);
+    shop.archive.execute("INSERT INTO orders_000 VALUES (3, 1, 'other')");
+    home.run("archive --group shop --shards 000 --table orders --where id=3 --yes").exits(3);
+    home.run("archive --source db0 --dest history --table orders_000 --where id=3 --yes").exits(3);
+    let resolve = |run: u32| home.run(&format!("conflict resolve {run} id=3 --keep dest --yes"));
+    for scope in ["--group shop", "--connection db0"] {
+        home.run(&format!("hold {scope} --reason repairs")).exits(0);
+        for run in [3, 4] {
+            resolve(run).exits(1).says("repairs");
+        }
+        if scope == "--group shop" {
+            home.run("expire history --table t --older-than 1y --yes").exits(1).says("repairs");
+        }
+        home.run("hold lift").exits(0);
+    }
+    home.run("conn add elsewhere sqlite://elsewhere.db").exits(0);
+    home.run("group add other --shards 1 --source elsewhere").exits(0);
+    home.run("hold --group other --reason unrelated").exits(0);
+    resolve(4).exits(0);
+}
