@@ -11,7 +11,7 @@ use crate::model::invalid;
 use crate::model::limits::Limits;
 use crate::model::run::{Run, Status};
 use crate::ops::{runs, volumes};
-use crate::store::Store;
+use crate::store::{Delivery, Store};
 
 /// How long a command waits to see its request take effect.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -76,7 +76,10 @@ impl Target {
     }
 
     pub async fn kill(self, store: &Store) -> Exit {
-        runs::kill(store, self.run).await?;
+        if runs::kill(store, self.run).await? == Delivery::LeftInHome {
+            note(format!("run {} stops now; the store is locked, so that will show once it is free", self.run));
+            return Ok(0);
+        }
         self.confirm(store, |_| false).await
     }
 

@@ -11,6 +11,7 @@ use crate::model::moment::Moment;
 use crate::model::run::{LeftRow, Run, Status};
 use crate::model::text::{count, counted, duration};
 use crate::ops::runs;
+use crate::store::busy::unless_busy;
 use crate::store::{AuditEntry, RunQuery, Store};
 
 /// The rest are in `stowdeck left`.
@@ -164,6 +165,7 @@ pub struct Audit {
 impl Audit {
     pub async fn run(self, store: &Store) -> Exit {
         let row = |entry: AuditEntry| [entry.at.local(), entry.who, entry.action, entry.subject, entry.detail];
+        unless_busy(store.admit_orders().await)?;
         let trail = store.audit_trail(self.limit).await?;
         self.format.list(trail, ["TIME", "WHO", "ACTION", "WHAT", "DETAIL"], row).map(|()| 0)
     }

@@ -11,7 +11,7 @@ use crate::model::hold::Hold;
 use crate::model::moment::Moment;
 use crate::ops::holds::{self, NewHold};
 use crate::ops::runs;
-use crate::store::Store;
+use crate::store::{Delivery, Store};
 
 /// How long the command waits to see the running work at rest.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -45,16 +45,24 @@ pub async fn remind(store: &Store) -> Result<()> {
     Ok(())
 }
 
-async fn see_work_rest(store: &Store) -> Result<()> {
-    runs::catch_up(store).await?;
+async fn see_work_rest(store: &Store, delivery: Delivery) -> Result<()> {
+    // No run can report to a locked store that it rests.
+    let can_see = delivery == Delivery::Recorded;
+    if can_see {
+        runs::catch_up(store).await?;
+    } else {
+        note("note: the store is locked. The hold counts all the same, and is recorded once the store is free");
+    }
     let since = Instant::now();
-    while since.elapsed() < PATIENCE && !holds::runs_not_at_rest(store).await?.is_empty() {
+    while can_see && since.elapsed() < PATIENCE && !holds::runs_not_at_rest(store).await?.is_empty() {
         tokio::time::sleep(POLL).await;
     }
     for run in holds::runs_not_at_rest(store).await? {
-        let is_sql = run.steps.get(run.progress.step).is_some_and(|step| step.kind == "sql");
-        let why =
-            if is_sql { "is in a sql step, which cannot pause; kill it if it must stop" } else { "is not yet at rest" };
+        let why = match run.steps.get(run.progress.step) {
+            Some(step) if step.kind == "sql" => "is in a sql step, which cannot pause; kill it if it must stop",
+            _ if can_see => "is not yet at rest",
+            _ => continue,
+        };
         note(format!("warning: run {} of {} {why}", run.id, run.title));
     }
     Ok(())
@@ -70,13 +78,13 @@ impl Arguments {
     pub async fn run(self, store: &Store) -> Exit {
         match self.command {
             None => {
-                let hold = holds::place(store, self.new).await?;
+                let (hold, delivery) = holds::place(store, self.new).await?;
                 if self.format.json {
                     output::json(&hold)?
                 } else {
                     say(hold.describe(Moment::now()))?
                 }
-                see_work_rest(store).await?;
+                see_work_rest(store, delivery).await?;
             }
             Some(Command::List(format)) => {
                 let header = ["HOLD", "STATE", "ON", "FROM", "UNTIL", "WHO", "REASON"];

@@ -24,6 +24,7 @@ mod next;
 mod output;
 mod progress;
 mod pt_archiver;
+mod read_only;
 mod selftest;
 mod settings;
 mod shards;
@@ -35,7 +36,7 @@ use std::process::ExitCode;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_appender::rolling::{Builder, Rotation};
 
 use crate::model::Invalid;
@@ -57,6 +58,9 @@ struct Cli {
     /// Folder with the store, the logs and the settings
     #[arg(long, global = true, env = "STOWDECK_HOME", value_name = "DIR")]
     home: Option<PathBuf>,
+    /// Only look: refuse whatever would change something, and start no queued run
+    #[arg(long, global = true)]
+    read_only: bool,
     #[command(flatten)]
     console: console::Options,
     #[command(subcommand)]
@@ -214,20 +218,35 @@ async fn in_store(store: &Store, command: Command) -> Exit {
     }
 }
 
-async fn run(Cli { home, console: options, command }: Cli) -> Exit {
+async fn open_store(home: Option<PathBuf>, read_only: bool) -> Result<Store> {
+    let home = Home::open(home)?;
+    if read_only { Store::open_read_only(home).await } else { Store::open(home).await }
+}
+
+fn read_arguments() -> ArgMatches {
+    let given = Cli::command().get_matches();
+    read_only::with_flag_in_front(&given).map_or(given, |line| Cli::command().get_matches_from(line))
+}
+
+async fn run(given: ArgMatches) -> Exit {
+    let Cli { home, read_only, console: options, command } =
+        Cli::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
+    if read_only {
+        read_only::refuse_changes(&given)?;
+    }
     match command {
         None => {
             console::require_terminal()?;
-            let store = Store::open(Home::open(home)?).await?;
+            let store = open_store(home, read_only).await?;
             keep_own_log(&store.home)?;
             console::run(store, options, false).await?.iter().for_each(output::note);
         }
         Some(Command::Demo(options)) => {
             console::require_terminal()?;
             let demo = ops::demo::Demo::start().await?;
-            let shown =
-                async { keep_own_log(&demo.store.home).and(console::run(demo.store.clone(), options, true).await) }
-                    .await;
+            let mut store = demo.store.clone();
+            store.is_read_only = read_only;
+            let shown = async { keep_own_log(&demo.store.home).and(console::run(store, options, true).await) }.await;
             demo.end().await.and(shown)?;
         }
         Some(Command::Execute { run }) => {
@@ -248,7 +267,7 @@ async fn run(Cli { home, console: options, command }: Cli) -> Exit {
             std::io::stdout().write_all(&script)?;
         }
         Some(Command::Man) => clap_mangen::Man::new(Cli::command()).render(&mut std::io::stdout())?,
-        Some(command) => return in_store(&Store::open(Home::open(home)?).await?, command).await,
+        Some(command) => return in_store(&open_store(home, read_only).await?, command).await,
     }
     Ok(0)
 }
@@ -256,14 +275,14 @@ async fn run(Cli { home, console: options, command }: Cli) -> Exit {
 pub fn main() -> ExitCode {
     allocator::bound();
     LazyLock::force(&launch::PROGRAM);
-    let cli = Cli::parse();
+    let given = read_arguments();
     let outcome = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
         .build()
         .map_err(Into::into)
         .and_then(|runtime| {
-            let outcome = runtime.block_on(run(cli));
+            let outcome = runtime.block_on(run(given));
             // A thread that is blocked on a dead terminal must not keep the process alive.
             runtime.shutdown_background();
             outcome

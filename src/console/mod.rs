@@ -39,9 +39,6 @@ const LEAVING_TAKES: Duration = Duration::from_millis(800);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Open the console for looking only; it changes nothing and does not schedule
-    #[arg(long)]
-    read_only: bool,
     /// Draw the console with ASCII characters only
     #[arg(long, env = "STOWDECK_ASCII", value_parser = clap::builder::FalseyValueParser::new())]
     ascii: bool,
@@ -95,7 +92,7 @@ fn relay_signals(inbox: Sender<Message>) -> Result<impl Future<Output = ()>> {
 
 /// Returns a last word for the user, if there is one.
 pub async fn run(store: Store, options: Options, demo: bool) -> Result<Option<String>> {
-    let mode = Mode { demo, read_only: options.read_only };
+    let mode = Mode { demo, read_only: store.is_read_only };
     let (theme, theme_error) = first_theme(&store, options.theme).await?;
     // Under NO_COLOR crossterm also drops bold and reverse, so the theme decides instead.
     crossterm::style::force_color_output(true);

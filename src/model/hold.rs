@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::moment::Moment;
+use super::text::duration;
 
 /// Starts the reason of every run that a hold keeps waiting.
 pub const HELD: &str = "held";
@@ -42,11 +43,36 @@ pub struct Hold {
     pub who: String,
     pub from: Moment,
     pub until: Option<Moment>,
+    /// Its end was given as a date and time, and not as a length from now.
+    #[serde(skip)]
+    pub ends_by_date: bool,
+    /// How far the host's clock has jumped forwards since it was placed.
+    #[serde(skip)]
+    pub clock_jump_ms: i64,
 }
 
 impl Hold {
+    /// The time that it would be had the clock not jumped.
+    fn without_jump(&self, now: Moment) -> Moment {
+        Moment(now.0 - self.clock_jump_ms)
+    }
+
+    /// There is no knowing whether the clock was right before a jump or is after it, so either may begin a hold.
+    fn has_begun(&self, now: Moment) -> bool {
+        self.from <= now.max(self.without_jump(now))
+    }
+
+    /// Likewise, a date has passed only when it has on both.
+    fn time_for_ending(&self, now: Moment) -> Moment {
+        if self.ends_by_date { self.without_jump(now).min(now) } else { self.without_jump(now) }
+    }
+
+    pub fn is_over(&self, now: Moment) -> bool {
+        self.until.is_some_and(|until| until <= self.time_for_ending(now))
+    }
+
     pub fn is_in_force(&self, now: Moment) -> bool {
-        self.from <= now && self.until.is_none_or(|until| now < until)
+        self.has_begun(now) && !self.is_over(now)
     }
 
     fn end(&self) -> String {
@@ -59,7 +85,10 @@ impl Hold {
     }
 
     pub fn describe(&self, now: Moment) -> String {
-        let start = if self.from > now { format!("from {} ", self.from.local()) } else { String::new() };
-        format!("hold {} on {}, by {}, {start}{}: {}", self.id, self.scope, self.who, self.end(), self.reason)
+        let start = if self.has_begun(now) { String::new() } else { format!("from {} ", self.from.local()) };
+        let left = self.until.filter(|_| self.clock_jump_ms != 0).map(|until| until.since(self.time_for_ending(now)));
+        let jump = left.map(|left| format!(" (in {}, after a reboot or a jump of the clock)", duration(left)));
+        let (end, jump) = (self.end(), jump.unwrap_or_default());
+        format!("hold {} on {}, by {}, {start}{end}{jump}: {}", self.id, self.scope, self.who, self.reason)
     }
 }

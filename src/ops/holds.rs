@@ -1,6 +1,6 @@
 //! Placing and lifting holds.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ use crate::model::span::Span;
 use crate::model::text::one_line;
 use crate::runner::holds::Holds;
 use crate::runner::{places, shards};
-use crate::store::Store;
+use crate::store::{Delivery, Store};
 
 const LONGEST_REASON: usize = 300;
 
@@ -50,7 +50,7 @@ pub async fn list(store: &Store) -> Result<Vec<Hold>> {
 }
 
 /// A name that matches nothing is refused, since a hold that holds nothing would mislead.
-pub async fn place(store: &Store, new: NewHold) -> Result<Hold> {
+pub async fn place(store: &Store, new: NewHold) -> Result<(Hold, Delivery)> {
     let (now, reason) = (Moment::now(), one_line(new.reason.trim()));
     if reason.is_empty() || reason.chars().count() > LONGEST_REASON {
         invalid!("reason is needed, in up to {LONGEST_REASON} characters: say why the work is held");
@@ -74,11 +74,13 @@ pub async fn place(store: &Store, new: NewHold) -> Result<Hold> {
     if let Some(until) = until.filter(|until| *until <= from) {
         invalid!("until is not valid: the hold would end at {}, before it begins", until.local());
     }
-    store.add_hold(Hold { id: 0, scope, server, reason, who: Store::operator(), from, until }).await
+    let (who, ends_by_date) = (Store::operator(), new.until.or(new.from).is_some());
+    store.add_hold(Hold { scope, server, reason, who, from, until, ends_by_date, ..Hold::default() }).await
 }
 
 /// Ends a hold, or cancels a planned one. With no id, it is the only one in force.
 pub async fn lift(store: &Store, id: Option<i64>) -> Result<Hold> {
+    store.admit_orders().await.context("the store cannot be written, so no hold can be lifted yet")?;
     let mut holds = list(store).await?;
     holds.retain(|hold| id.map_or(hold.is_in_force(Moment::now()), |id| hold.id == id));
     match (&holds[..], id) {

@@ -11,24 +11,45 @@ use crate::model::moment::Moment;
 use crate::model::run::{Run, Status, Trigger};
 use crate::runner::{self, RunOptions, places};
 use crate::scheduler;
-use crate::store::{Ending, NewRun, RunQuery, Store};
+use crate::store::busy::unless_busy;
+use crate::store::home::is_locked;
+use crate::store::{Delivery, Ending, NewRun, RunQuery, Store};
 
 const POLL: Duration = Duration::from_millis(100);
 
+fn has_lost_its_process(store: &Store, run: &Run) -> bool {
+    matches!(run.status, Status::Running | Status::Paused) && !is_locked(&store.home.run(run.id).lock_path())
+}
+
+/// A process that only looks marks no run as lost, and still must not show one as live.
+async fn as_it_stands(store: &Store, run: Run) -> Result<Run> {
+    if !store.is_read_only || !has_lost_its_process(store, &run) {
+        return Ok(run);
+    }
+    // It may have ended in good order since it was read.
+    let run = store.run(run.id).await?.unwrap_or(run);
+    Ok(if run.status.is_live() { Run { status: Status::Lost, ..run } } else { run })
+}
+
 pub async fn get(store: &Store, id: i64) -> Result<Run> {
     match store.run(id).await? {
-        Some(run) => Ok(run),
+        Some(run) => as_it_stands(store, run).await,
         None => invalid!("there is no run {id}"),
     }
 }
 
-/// With no scheduler up, whoever looks at runs notices the lost ones and moves the queue.
+/// With no scheduler up, whoever looks at runs notices the lost ones and moves the queue. A locked store leaves that
+/// to the next who looks.
 pub async fn catch_up(store: &Store) -> Result<()> {
-    if !scheduler::is_running(store) {
-        scheduler::sweep(store).await?;
-        scheduler::dispatch(store).await?;
+    if store.is_read_only || scheduler::is_running(store) {
+        return Ok(());
     }
-    Ok(())
+    let store = &store.impatient();
+    let caught_up = async {
+        scheduler::sweep(store).await?;
+        scheduler::dispatch(store).await
+    };
+    unless_busy(caught_up.await).map(drop)
 }
 
 /// Like [`get`], but a run whose process has died is not mistaken for a live one.
@@ -39,7 +60,10 @@ pub async fn current(store: &Store, id: i64) -> Result<Run> {
 
 pub async fn list(store: &Store, query: &RunQuery) -> Result<Vec<Run>> {
     catch_up(store).await?;
-    let runs = store.runs(query).await?;
+    let mut runs = Vec::new();
+    for run in store.runs(query).await? {
+        runs.push(as_it_stands(store, run).await?);
+    }
     // A deleted job keeps its runs, so only a name with neither is a mistake.
     if let Some(name) = query.job.as_ref().filter(|_| runs.is_empty())
         && store.runs(&RunQuery { job: query.job.clone(), limit: 1, ..RunQuery::default() }).await?.is_empty()
@@ -105,21 +129,38 @@ pub async fn wait_until(store: &Store, id: i64, mut done: impl FnMut(&Run) -> bo
     }
 }
 
-async fn live(store: &Store, id: i64) -> Result<Run> {
-    let run = current(store, id).await?;
+fn if_live(run: Run) -> Result<Run> {
     if !run.status.is_live() {
-        bail!("run {id} has already ended: {}", run.status);
+        bail!("run {} has already ended: {}", run.id, run.status);
     }
     Ok(run)
 }
 
-pub async fn kill(store: &Store, id: i64) -> Result<()> {
-    let run = live(store, id).await?;
-    store.request_kill(id).await?;
-    let ending =
-        Ending { status: Status::Killed, reason: Some(format!("killed by {} while queued", Store::operator())) };
-    store.finish(id, &[Status::Queued], &ending).await?;
-    store.audit("kill", &run.title, &format!("run {id}")).await
+async fn live(store: &Store, id: i64) -> Result<Run> {
+    if_live(current(store, id).await?)
+}
+
+/// Catching up is left out where it can be: it may take seconds, or start the very run that is to be killed.
+async fn killable(store: &Store, id: i64) -> Result<Run> {
+    let run = get(store, id).await?;
+    if has_lost_its_process(store, &run) { live(store, id).await } else { if_live(run) }
+}
+
+/// One that has ended meanwhile is an error, and does not save the others.
+pub async fn kill_all(store: &Store, ids: &[i64]) -> Result<Delivery> {
+    let (mut runs, mut failure) = (Vec::new(), None);
+    for id in ids {
+        match killable(store, *id).await {
+            Ok(run) => runs.push(run),
+            Err(error) => failure = Some(error),
+        }
+    }
+    let delivery = if runs.is_empty() { Delivery::Recorded } else { store.request_kills(&runs).await? };
+    failure.map_or(Ok(delivery), Err)
+}
+
+pub async fn kill(store: &Store, id: i64) -> Result<Delivery> {
+    kill_all(store, &[id]).await
 }
 
 pub async fn set_paused(store: &Store, id: i64, pause: bool) -> Result<()> {

@@ -21,6 +21,7 @@ use crate::model::moment::Moment;
 use crate::model::run::Status;
 use crate::model::step::Step;
 use crate::model::text::{count, counted};
+use crate::store::busy::until_free;
 
 /// A move holds up to about 30 MiB of rows.
 const PARALLEL: u32 = 6;
@@ -241,7 +242,7 @@ impl Fleet<'_> {
         if result.status.is_failure() { self.context.warn(line) } else { self.context.info(line) }
     }
 
-    async fn work(&mut self, reports: &watch::Sender<Vec<ShardResult>>) {
+    async fn work(&mut self, reports: watch::Sender<Vec<ShardResult>>) {
         loop {
             // A store that is busy lets no further shard in, and must not keep a pause from those under way.
             if let Ok(Err(error)) = tokio::time::timeout(STORE_PATIENCE, self.start_more()).await {
@@ -298,6 +299,18 @@ async fn report(context: &Context, results: Vec<ShardResult>, written: &mut Vec<
     Ok(())
 }
 
+/// Ends with the sender. A report is never abandoned halfway: one that waits for a lock would still be written,
+/// perhaps over the last one.
+async fn keep_reporting(context: &Context, mut latest: watch::Receiver<Vec<ShardResult>>) {
+    let mut written = Vec::new();
+    while latest.changed().await.is_ok() {
+        let results = latest.borrow_and_update().clone();
+        let _ = report(context, results, &mut written).await;
+        let sender_ends = async { while latest.changed().await.is_ok() {} };
+        let _ = tokio::time::timeout(REPORT_EVERY, sender_ends).await;
+    }
+}
+
 pub(super) async fn run(
     context: &Context,
     (job, step): (&str, &Step),
@@ -346,25 +359,14 @@ pub(super) async fn run(
         results,
     };
     let (reports, latest) = watch::channel(Vec::new());
-    let mut written = Vec::new();
-    let keep_reporting = async {
-        loop {
-            let results = latest.borrow().clone();
-            let _ = report(context, results, &mut written).await;
-            tokio::time::sleep(REPORT_EVERY).await;
-        }
-    };
     // While shards run, they alone count against servers, so that two runs never each hold what the other waits for.
     let of_other_steps = store.occupy_servers(context.run, |_| Vec::new()).await?;
-    tokio::select! {
-        biased;
-        () = fleet.work(&reports) => {}
-        () = keep_reporting => {}
-    }
-    let tidied = async {
-        report(context, fleet.results.clone(), &mut Vec::new()).await?;
+    tokio::join!(fleet.work(reports), keep_reporting(context, latest));
+    let results: Vec<_> = fleet.results.iter().enumerate().collect();
+    let tidied = until_free(|| async {
+        store.report_shards(context.run, &results).await?;
         store.occupy_servers(context.run, |_| of_other_steps.clone()).await
-    };
+    });
     if let Err(error) = tidied.await {
         context.warn(format!("the shards' results could not be recorded: {error:#}"));
     }

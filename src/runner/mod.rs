@@ -26,6 +26,7 @@ use crate::model::job::Job;
 use crate::model::moment::Moment;
 use crate::model::run::{Run, Status};
 use crate::model::step::Step;
+use crate::store::busy::until_free;
 use crate::store::{Ending, Store};
 use output::Output;
 use processes::Family;
@@ -118,16 +119,18 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 // An earlier step or try may have left some in the background.
                 Family::of(store, id).end().await;
             }
-            output.close();
             supervisor.finish().await;
+            output.close();
             ending
         }
     };
+    // So that a run which shows as killed has its kill in the audit trail.
+    let _ = until_free(|| store.admit_orders()).await;
     // The work is done, so the result is worth waiting for a busy store.
     let mut tries = 0;
     loop {
         tries += 1;
-        match store.finish(id, &[Status::Running, Status::Paused], &ending).await {
+        match until_free(|| store.finish(id, &[Status::Running, Status::Paused], &ending)).await {
             Err(_) if tries < 10 => tokio::time::sleep(Duration::from_millis(500)).await,
             result => return result.map(drop),
         }

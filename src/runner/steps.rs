@@ -1,15 +1,17 @@
 //! A run's steps in order: their pauses, their retries, and the result that they add up to.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::output::Output;
+use super::processes::Family;
 use super::supervisor::Supervisor;
 use super::volumes::Clearance;
 use super::{StepEnd, fleet, moves, shards, shell, sql};
-use crate::archive::{self, Context, Finish, Level};
+use crate::archive::{self, Context, Control, Finish, Level};
 use crate::model::job::Job;
 use crate::model::moment::Moment;
 use crate::model::run::{Status, StepResult};
@@ -18,6 +20,7 @@ use crate::model::text::{counted, duration};
 use crate::store::Ending;
 
 const PAUSE_POLL: Duration = Duration::from_millis(100);
+const SLOW_END: Duration = Duration::from_secs(2);
 
 async fn move_rows(context: &Context, job: &Job, step: &Step) -> Result<StepEnd> {
     let (store, shares) = (&context.store, shards::shares(&context.store, step).await?);
@@ -53,6 +56,16 @@ pub(super) async fn carry_out(context: &Context, request: archive::Request) -> R
     })
 }
 
+/// A killed move may wait long to record its result, and what earlier steps left in the background must not.
+async fn end_background_after_slow_kill(context: &Context) -> Infallible {
+    let is_killed = |control: &Control| control.stop.as_ref().is_some_and(|stop| stop.status != Status::Stopped);
+    if context.control.clone().wait_for(is_killed).await.is_ok() {
+        tokio::time::sleep(SLOW_END).await;
+        Family::of(&context.store, context.run).end().await;
+    }
+    std::future::pending().await
+}
+
 async fn wait_while_paused(context: &Context) {
     while context.control.borrow().paused && context.stop().is_none() {
         context.meter.counters().at_rest = true;
@@ -65,7 +78,10 @@ async fn try_step(context: &Context, job: &Job, step: &Step, output: &Arc<Output
     wait_while_paused(context).await;
     let ended = match (context.stop(), step) {
         (Some(stop), _) => Ok(stop.into()),
-        (None, Step::Archive(_) | Step::Restore(_)) => move_rows(context, job, step).await,
+        (None, Step::Archive(_) | Step::Restore(_)) => tokio::select! {
+            ended = move_rows(context, job, step) => ended,
+            never = end_background_after_slow_kill(context) => match never {},
+        },
         (None, Step::Shell(step)) => shell::run(context, &job.name, step, output).await,
         (None, Step::Sql(step)) => sql::run(context, step, output).await,
     };

@@ -1,12 +1,12 @@
 //! Watches over a run: passes on requests and signals, keeps its time limits, and reports its progress.
-//! The store is used by a task of its own, so a busy store delays neither the work nor a timeout.
+//! Each is a task of its own, so a locked store delays neither the work, nor a kill, nor a timeout.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
 use super::holds::Holds;
@@ -17,8 +17,11 @@ use crate::model::moment::Moment;
 use crate::model::run::{Progress, Status, StepResult};
 use crate::model::step::Step;
 use crate::store::Store;
+use crate::store::busy::until_free;
 
 const TICK: Duration = Duration::from_millis(200);
+const SLOW_REPORT: Duration = Duration::from_secs(5);
+const LAST_REPORT_TRIES: u32 = 3;
 const RATE_POINTS: usize = 120;
 
 pub struct Signals {
@@ -143,10 +146,11 @@ impl Shared {
 
     async fn hear_requests(&self) {
         let _turn = self.hearing.lock().await;
-        let (Ok(requests), Ok(hold)) = (self.store.requests(self.run).await, self.hold().await) else { return };
+        let Ok(requests) = self.store.requests(self.run).await else { return };
         if let Some(who) = requests.kill {
             self.stop(Status::Killed, format!("killed by {who}"));
         }
+        let Ok(hold) = self.hold().await else { return };
         let (before, paused) = (self.control.borrow().clone(), requests.pause || hold.is_some());
         let held_before = std::mem::replace(&mut self.board().hold, hold.clone());
         match &hold {
@@ -163,14 +167,28 @@ impl Shared {
         });
     }
 
-    async fn converse(&self) {
-        let mut reported = None;
+    async fn keep_hearing(&self) {
         loop {
             sleep(TICK).await;
             self.hear_requests().await;
+        }
+    }
+
+    /// A report is never abandoned halfway: one that waits for a lock would still be written, perhaps over a later one.
+    async fn keep_reporting(&self, mut work_ended: oneshot::Receiver<()>) {
+        let mut reported = None;
+        while tokio::time::timeout(TICK, &mut work_ended).await.is_err() {
             let now = self.snapshot();
             if reported.as_ref() != Some(&now) && self.store.report(self.run, now.0, &now.1, &now.2).await.is_ok() {
                 reported = Some(now);
+            }
+            let _ = self.store.admit_orders().await;
+        }
+        let (status, steps, progress) = self.snapshot();
+        let report = || self.store.report(self.run, status, &steps, &progress);
+        for _ in 0..LAST_REPORT_TRIES {
+            if until_free(report).await.is_ok() {
+                break;
             }
         }
     }
@@ -204,6 +222,8 @@ impl Shared {
 pub struct Supervisor {
     shared: Arc<Shared>,
     tasks: JoinSet<()>,
+    reporter: JoinHandle<()>,
+    work_ended: oneshot::Sender<()>,
 }
 
 impl Supervisor {
@@ -221,10 +241,12 @@ impl Supervisor {
             run,
             log,
         });
-        let (mut tasks, [talker, timer]) = (JoinSet::new(), [shared.clone(), shared.clone()]);
-        tasks.spawn(async move { talker.converse().await });
+        let (mut tasks, [hearer, timer, reporter]) = (JoinSet::new(), [(); 3].map(|()| shared.clone()));
+        tasks.spawn(async move { hearer.keep_hearing().await });
         tasks.spawn(async move { timer.keep_time(signals).await });
-        Self { shared, tasks }
+        let (work_ended, end) = oneshot::channel();
+        let reporter = tokio::spawn(async move { reporter.keep_reporting(end).await });
+        Self { shared, tasks, reporter, work_ended }
     }
 
     pub fn control(&self) -> watch::Receiver<Control> {
@@ -254,14 +276,13 @@ impl Supervisor {
         update(&mut board.steps[place]);
     }
 
-    /// Makes the last report.
+    /// Makes the last report, however long the store is locked.
     pub async fn finish(mut self) {
         self.tasks.shutdown().await;
-        let (status, steps, progress) = self.shared.snapshot();
-        for _ in 0..3 {
-            if self.shared.store.report(self.shared.run, status, &steps, &progress).await.is_ok() {
-                break;
-            }
+        drop(self.work_ended);
+        if tokio::time::timeout(SLOW_REPORT, &mut self.reporter).await.is_err() {
+            (self.shared.log)(Level::Warn, "the work has ended; waiting for the store, to record what it did");
+            let _ = self.reporter.await;
         }
     }
 }

@@ -28,6 +28,7 @@ async fn rewind(store: &Store, now: Moment) -> Result<()> {
 
 /// Looks once, and says how long to wait before the next look.
 pub async fn follow(store: &Store) -> Result<Duration> {
+    store.keep_clock().await?;
     let last_seen = store.recall(LAST_SEEN_KEY).await?.and_then(|text| text.parse().ok()).map(Moment);
     let (last_seen, now) = (last_seen.unwrap_or_default(), Moment::now());
     let corrected = last_seen.since(now) > CORRECTION;

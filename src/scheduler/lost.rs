@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use crate::model::run::{Status, Trigger};
 use crate::runner;
+use crate::store::busy::{unless_busy, until_free};
 use crate::store::home::is_locked;
 use crate::store::{Ending, NewRun, RunQuery, Slot, Store};
 
@@ -50,7 +51,8 @@ async fn bury(store: &Store, slot: Slot) -> Result<()> {
     let ending = Ending { status: Status::Lost, reason: Some("its process ended without a result".to_owned()) };
     if store.finish(slot.id, &[Status::Running, Status::Paused], &ending).await? {
         tracing::warn!("run {} was lost", slot.id);
-        restart(store, &slot).await?;
+        // No later sweep would come back to it.
+        until_free(|| restart(store, &slot)).await?;
     }
     Ok(())
 }
@@ -60,6 +62,10 @@ pub(super) fn has_process(store: &Store, slot: &Slot) -> bool {
 }
 
 pub async fn sweep(store: &Store) -> Result<()> {
+    // First, so that a run which was killed is not restarted.
+    if unless_busy(store.admit_orders().await)?.is_none() {
+        return Ok(());
+    }
     let gone = store.slots().await?.into_iter().filter(|slot| slot.admitted && !has_process(store, slot));
     join_all(gone.map(|slot| bury(store, slot))).await.into_iter().collect()
 }

@@ -1,6 +1,6 @@
 //! Keeps the home within its limits of age and size.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 
@@ -15,16 +15,22 @@ const BETWEEN_SLICES: Duration = Duration::from_millis(200);
 
 /// Does one slice, and says how long to wait before the next.
 pub async fn apply(store: &Store) -> Result<Duration> {
-    let (settings, now) = (store.settings().await?, Moment::now());
-    if store.forget_runs(now - settings.keep_runs.0).await? {
+    let (settings, clock) = (store.settings().await?, store.clock().await?);
+    let cutoff = clock.horizon(settings.keep_runs.0);
+    if store.forget_runs(cutoff).await? {
         return Ok(BETWEEN_SLICES);
     }
     store.trim_run_files(settings.keep_bytes).await?;
-    store.forget_expired(now, now - settings.keep_runs.0).await?;
+    store.forget_expired(cutoff).await?;
     // Those of jobs that were changed or deleted in mid-backlog.
+    let bookmarks_cutoff = clock.horizon(settings.keep_runs.0.max(BOOKMARKS_AT_LEAST));
     for entry in std::fs::read_dir(store.home.bookmarks()).into_iter().flatten().flatten() {
-        let age = entry.metadata().and_then(|facts| facts.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age > settings.keep_runs.0.max(BOOKMARKS_AT_LEAST)) {
+        let written = entry
+            .metadata()
+            .and_then(|facts| facts.modified())
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        if written.is_some_and(|since_epoch| Moment(0) + since_epoch < bookmarks_cutoff) {
             if_present(std::fs::remove_file(entry.path()))?;
         }
     }

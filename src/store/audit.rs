@@ -18,8 +18,18 @@ pub struct AuditEntry {
 }
 
 pub(super) async fn record(on: impl SqliteExecutor<'_>, action: &str, subject: &str, detail: &str) -> Result<()> {
+    record_as(on, (&Store::operator(), Moment::now()), action, subject, detail).await
+}
+
+pub(super) async fn record_as(
+    on: impl SqliteExecutor<'_>,
+    (who, at): (&str, Moment),
+    action: &str,
+    subject: &str,
+    detail: &str,
+) -> Result<()> {
     let insert = sqlx::query("INSERT INTO audit (at, who, action, subject, detail) VALUES (?, ?, ?, ?, ?)");
-    insert.bind(Moment::now().0).bind(Store::operator()).bind(action).bind(subject).bind(detail).execute(on).await?;
+    insert.bind(at.0).bind(who).bind(action).bind(subject).bind(detail).execute(on).await?;
     Ok(())
 }
 
@@ -33,7 +43,7 @@ impl Store {
     }
 
     pub async fn audit(&self, action: &str, subject: &str, detail: &str) -> Result<()> {
-        record(&self.pool, action, subject, detail).await
+        record(&self.writers, action, subject, detail).await
     }
 
     pub async fn audit_trail(&self, limit: u32) -> Result<Vec<AuditEntry>> {

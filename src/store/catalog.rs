@@ -21,12 +21,12 @@ impl Store {
     pub async fn save_connection(&self, connection: &Connection) -> Result<()> {
         let save =
             sqlx::query("REPLACE INTO connections VALUES (?, ?)").bind(&connection.name).bind(to_json(connection)?);
-        save.execute(&self.pool).await?;
+        save.execute(&self.writers).await?;
         Ok(())
     }
 
     pub async fn remove_connection(&self, name: &str) -> Result<()> {
-        sqlx::query("DELETE FROM connections WHERE name = ?").bind(name).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM connections WHERE name = ?").bind(name).execute(&self.writers).await?;
         Ok(())
     }
 
@@ -38,9 +38,9 @@ impl Store {
         sqlx::query("REPLACE INTO channels VALUES (?, ?)")
             .bind(&channel.name)
             .bind(to_json(channel)?)
-            .execute(&self.pool)
+            .execute(&self.writers)
             .await?;
-        sqlx::query("DELETE FROM channel_pace WHERE channel = ?").bind(&channel.name).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM channel_pace WHERE channel = ?").bind(&channel.name).execute(&self.writers).await?;
         Ok(())
     }
 
@@ -59,7 +59,7 @@ impl Store {
     }
 
     pub async fn remember(&self, key: &str, value: &str) -> Result<()> {
-        sqlx::query("REPLACE INTO meta VALUES (?, ?)").bind(key).bind(value).execute(&self.pool).await?;
+        sqlx::query("REPLACE INTO meta VALUES (?, ?)").bind(key).bind(value).execute(&self.writers).await?;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Restored rows that archive runs must leave alone for a while.
+//! Restored rows that archive runs must leave alone for a while. Their ends are kept on the steady clock.
 
 use anyhow::Result;
 
@@ -7,33 +7,50 @@ use crate::model::moment::Moment;
 
 impl Store {
     pub async fn exempt(&self, table_id: &str, label: &str, keys: &[&[u8]], run: i64, until: Moment) -> Result<()> {
+        let until = self.clock().await?.steady_time(until);
         let insert = sqlx::query("REPLACE INTO exemptions SELECT ?, unhex(value), ?, ?, ? FROM json_each(?)");
-        insert.bind(table_id).bind(label).bind(run).bind(until.0).bind(as_hex_list(keys)?).execute(&self.pool).await?;
+        insert
+            .bind(table_id)
+            .bind(label)
+            .bind(run)
+            .bind(until.0)
+            .bind(as_hex_list(keys)?)
+            .execute(&self.writers)
+            .await?;
         Ok(())
     }
 
     pub async fn has_exemptions(&self, table_id: &str) -> Result<bool> {
         let query = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM exemptions WHERE table_id = ? AND until > ?)");
-        Ok(query.bind(table_id).bind(Moment::now().0).fetch_one(&self.pool).await?)
+        Ok(query.bind(table_id).bind(self.clock().await?.now().0).fetch_one(&self.pool).await?)
     }
 
     pub async fn exempt_among(&self, table_id: &str, keys: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
         let query = sqlx::query_scalar(
             "SELECT key FROM exemptions WHERE table_id = ? AND until > ? AND key IN (SELECT unhex(value) FROM json_each(?))",
         );
-        Ok(query.bind(table_id).bind(Moment::now().0).bind(as_hex_list(keys)?).fetch_all(&self.pool).await?)
+        Ok(query
+            .bind(table_id)
+            .bind(self.clock().await?.now().0)
+            .bind(as_hex_list(keys)?)
+            .fetch_all(&self.pool)
+            .await?)
     }
 
     /// For each restore run: its id, the table, the number of rows and the end of their exemption.
     pub async fn exemptions(&self) -> Result<Vec<(i64, String, u64, Moment)>> {
         let query =
             sqlx::query_as("SELECT run, label, count(*), max(until) FROM exemptions WHERE until > ? GROUP BY 1, 2");
-        let rows: Vec<(i64, String, u64, i64)> = query.bind(Moment::now().0).fetch_all(&self.pool).await?;
-        Ok(rows.into_iter().map(|(run, label, rows, until)| (run, label, rows, Moment(until))).collect())
+        let clock = self.clock().await?;
+        let rows: Vec<(i64, String, u64, i64)> = query.bind(clock.now().0).fetch_all(&self.pool).await?;
+        Ok(rows
+            .into_iter()
+            .map(|(run, label, rows, until)| (run, label, rows, clock.host_time(Moment(until))))
+            .collect())
     }
 
     pub async fn lift_exemptions(&self, run: i64) -> Result<u64> {
-        Ok(sqlx::query("DELETE FROM exemptions WHERE run = ?").bind(run).execute(&self.pool).await?.rows_affected())
+        Ok(sqlx::query("DELETE FROM exemptions WHERE run = ?").bind(run).execute(&self.writers).await?.rows_affected())
     }
 }
 

@@ -43,7 +43,7 @@ impl Store {
     /// Each result goes with its shard's place among the step's.
     pub async fn report_shards(&self, run: i64, results: &[(usize, &ShardResult)]) -> Result<()> {
         let save = "REPLACE INTO run_shards SELECT ?, value ->> '$[1].step', value ->> 0, value -> 1 FROM json_each(?)";
-        sqlx::query(save).bind(run).bind(to_json(&results)?).execute(&self.pool).await?;
+        sqlx::query(save).bind(run).bind(to_json(&results)?).execute(&self.writers).await?;
         Ok(())
     }
 

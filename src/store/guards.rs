@@ -1,40 +1,13 @@
-//! Holds, minimum ages, and the volumes of jobs' steps.
+//! Minimum ages, and the volumes of jobs' steps.
 
 use anyhow::Result;
 use sqlx::Row;
 
 use super::{Store, audit, bodies, from_json, to_json};
-use crate::model::hold::Hold;
 use crate::model::minimum_age::MinimumAge;
-use crate::model::moment::Moment;
 use crate::model::volume::{REMEMBERED, Volume};
 
 impl Store {
-    /// Those in force and those that are planned, the earliest first.
-    pub async fn holds(&self, now: Moment) -> Result<Vec<Hold>> {
-        let query = sqlx::query("SELECT id, body FROM holds WHERE coalesce(until > ?, 1) ORDER BY body ->> 'from', id");
-        let rows = query.bind(now.0).fetch_all(&self.pool).await?;
-        rows.iter().map(|row| Ok(Hold { id: row.try_get("id")?, ..from_json(row, "body")? })).collect()
-    }
-
-    /// Returns it with its id.
-    pub async fn add_hold(&self, mut hold: Hold) -> Result<Hold> {
-        let mut transaction = self.write().await?;
-        let insert = sqlx::query_scalar("INSERT INTO holds (until, body) VALUES (?, ?) RETURNING id");
-        hold.id =
-            insert.bind(hold.until.map(|until| until.0)).bind(to_json(&hold)?).fetch_one(&mut *transaction).await?;
-        audit::record(&mut *transaction, "hold", &hold.scope.to_string(), &hold.describe(Moment::now())).await?;
-        transaction.commit().await?;
-        Ok(hold)
-    }
-
-    pub async fn remove_hold(&self, hold: &Hold) -> Result<()> {
-        let mut transaction = self.write().await?;
-        sqlx::query("DELETE FROM holds WHERE id = ?").bind(hold.id).execute(&mut *transaction).await?;
-        audit::record(&mut *transaction, "lift hold", &hold.scope.to_string(), &format!("hold {}", hold.id)).await?;
-        Ok(transaction.commit().await?)
-    }
-
     pub async fn minimum_ages(&self) -> Result<Vec<MinimumAge>> {
         bodies(&sqlx::query("SELECT body FROM minimum_ages ORDER BY name").fetch_all(&self.pool).await?)
     }
@@ -58,6 +31,13 @@ impl Store {
         bodies(&query.bind(job).bind(subject).fetch_all(&self.pool).await?)
     }
 
+    /// Those of all the job's steps, past and present, each with its subject. Newest first.
+    pub async fn volumes_of_job(&self, job: &str) -> Result<Vec<(String, Volume)>> {
+        let query = sqlx::query("SELECT subject, body FROM volumes WHERE job = ? ORDER BY id DESC").bind(job);
+        let rows = query.fetch_all(&self.pool).await?;
+        rows.iter().map(|row| Ok((row.try_get("subject")?, from_json(row, "body")?))).collect()
+    }
+
     /// Replaces what the same run has recorded, and forgets the oldest.
     pub async fn record_volume(&self, job: &str, subject: &str, volume: &Volume) -> Result<()> {
         let mut transaction = self.write().await?;
@@ -73,7 +53,7 @@ impl Store {
     /// Lets the run's step go on, counted from 1.
     pub async fn approve(&self, run: i64, step: usize) -> Result<()> {
         let update = sqlx::query("UPDATE runs SET approved_step = ?, approved_by = ? WHERE id = ?");
-        update.bind(step as i64).bind(Self::operator()).bind(run).execute(&self.pool).await?;
+        update.bind(step as i64).bind(Self::operator()).bind(run).execute(&self.writers).await?;
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! Reading past runs, and forgetting the oldest.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use sqlx::{QueryBuilder, Sqlite};
 
@@ -9,6 +11,7 @@ use crate::model::moment::Moment;
 use crate::model::run::{Run, Status};
 
 const FORGOTTEN_AT_ONCE: u32 = 500;
+const TALLIES_KEPT: Duration = Duration::from_secs(9 * 86_400);
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct RunQuery {
@@ -92,7 +95,7 @@ impl Store {
         ids.iter().try_for_each(|id| self.home.run(*id).remove())?;
         let delete =
             sqlx::query("DELETE FROM runs WHERE id IN (SELECT value FROM json_each(?))").bind(super::to_json(&ids)?);
-        delete.execute(&self.pool).await?;
+        delete.execute(&self.writers).await?;
         Ok(ids.len() == FORGOTTEN_AT_ONCE as usize)
     }
 
@@ -106,21 +109,25 @@ impl Store {
                 .fetch_optional(&self.pool);
             let Some((id, bytes)): Option<(i64, u64)> = oldest.await? else { break };
             self.home.run(id).remove()?;
-            sqlx::query("UPDATE runs SET bytes = 0 WHERE id = ?").bind(id).execute(&self.pool).await?;
+            sqlx::query("UPDATE runs SET bytes = 0 WHERE id = ?").bind(id).execute(&self.writers).await?;
             total = total.saturating_sub(bytes);
         }
         Ok(())
     }
 
     /// Forgets what has no use past its time: tallies older than any statistic, sent alerts, expired holds and exemptions.
-    pub async fn forget_expired(&self, now: Moment, alerts_before: Moment) -> Result<()> {
-        sqlx::query("DELETE FROM tallies WHERE minute < ?").bind(now.0 / 60_000 - 9 * 1440).execute(&self.pool).await?;
+    pub async fn forget_expired(&self, alerts_before: Moment) -> Result<()> {
+        let clock = self.clock().await?;
+        sqlx::query("DELETE FROM tallies WHERE minute < ?")
+            .bind(clock.horizon(TALLIES_KEPT).0 / 60_000)
+            .execute(&self.writers)
+            .await?;
         sqlx::query("DELETE FROM outbox WHERE state <> 'pending' AND next_try < ?")
             .bind(alerts_before.0)
-            .execute(&self.pool)
+            .execute(&self.writers)
             .await?;
-        sqlx::query("DELETE FROM holds WHERE until < ?").bind(now.0).execute(&self.pool).await?;
-        sqlx::query("DELETE FROM exemptions WHERE until < ?").bind(now.0).execute(&self.pool).await?;
+        self.forget_ended_holds().await?;
+        sqlx::query("DELETE FROM exemptions WHERE until < ?").bind(clock.now().0).execute(&self.writers).await?;
         Ok(())
     }
 }

@@ -2,17 +2,22 @@
 
 mod alerts;
 mod audit;
+pub mod busy;
 mod catalog;
+mod clock;
 mod exemptions;
 mod groups;
 mod guards;
 mod history;
+mod holds;
 pub mod home;
 mod jobs;
+mod orders;
 mod queue;
 pub mod run_files;
 mod runs;
 mod schema;
+mod steady_clock;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,15 +32,24 @@ pub use audit::AuditEntry;
 pub use groups::FleetChanges;
 pub use history::RunQuery;
 pub use jobs::{JobSummary, SaveJob, StoredJob};
+pub use orders::Delivery;
 pub use queue::{Fire, Firing, NewRun, Slot};
 pub use runs::Ending;
 
 use crate::model::moment::Moment;
 use home::Home;
 
+const PATIENCE: Duration = Duration::from_secs(20);
+const BRIEF_PATIENCE: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
 pub struct Store {
+    /// For reading. Writes have connections of their own, so that those which wait for a lock hold up no read.
     pool: SqlitePool,
+    writers: SqlitePool,
+    impatient_writers: SqlitePool,
+    /// This process only looks, so it does none of the housekeeping that falls to whoever comes by.
+    pub is_read_only: bool,
     pub home: Arc<Home>,
     /// Tells this home from every other, in the marker beside an archive.
     pub id: Arc<str>,
@@ -43,12 +57,27 @@ pub struct Store {
 
 impl Store {
     pub async fn open(home: Home) -> Result<Self> {
-        Self::open_with(home, SqliteSynchronous::Full).await
+        Ok(Self::open_with(home, SqliteSynchronous::Full).await?.with_clock_kept().await)
+    }
+
+    pub async fn open_read_only(home: Home) -> Result<Self> {
+        Ok(Self { is_read_only: true, ..Self::open_with(home, SqliteSynchronous::Full).await? })
     }
 
     /// For a run's process: progress reports are not worth an fsync each, and the journal has its own.
     pub async fn open_for_reports(home: Home) -> Result<Self> {
-        Self::open_with(home, SqliteSynchronous::Normal).await
+        Ok(Self::open_with(home, SqliteSynchronous::Normal).await?.with_clock_kept().await)
+    }
+
+    /// A store that is locked or full can still be read, and its clock goes on from when it was last saved.
+    async fn with_clock_kept(self) -> Self {
+        let _ = self.impatient().keep_clock().await;
+        self
+    }
+
+    /// The same store, whose writes are durable and soon give up waiting for a lock.
+    pub fn impatient(&self) -> Self {
+        Self { writers: self.impatient_writers.clone(), ..self.clone() }
     }
 
     async fn open_with(home: Home, synchronous: SqliteSynchronous) -> Result<Self> {
@@ -57,9 +86,13 @@ impl Store {
             .filename(&path)
             .create_if_missing(true)
             .synchronous(synchronous)
-            .busy_timeout(Duration::from_secs(20))
+            .busy_timeout(PATIENCE)
             .disable_statement_logging();
-        let pool = SqlitePoolOptions::new().max_connections(3).test_before_acquire(false).connect_lazy_with(options);
+        let connect =
+            |options| SqlitePoolOptions::new().max_connections(3).test_before_acquire(false).connect_lazy_with(options);
+        let impatient_writers =
+            connect(options.clone().busy_timeout(BRIEF_PATIENCE).synchronous(SqliteSynchronous::Full));
+        let (pool, writers) = (connect(options.clone()), connect(options));
         // SQLite calls a full or read-only disk an I/O error, or a file that it cannot open.
         let cause = |error: anyhow::Error| home.check_writable().err().unwrap_or_else(|| anyhow!("{error}"));
         let prepared = schema::prepare(&pool, &home).await;
@@ -67,7 +100,7 @@ impl Store {
             pool.close().await;
         }
         let id = prepared.map_err(cause).with_context(|| format!("cannot open the store {}", path.display()))?;
-        Ok(Self { pool, home: Arc::new(home), id: id.into() })
+        Ok(Self { pool, writers, impatient_writers, is_read_only: false, home: Arc::new(home), id: id.into() })
     }
 
     /// Reads every page, and fails at the first that is damaged.
@@ -79,12 +112,14 @@ impl Store {
 
     /// Waits until its connections have let go of the file.
     pub async fn close(&self) {
-        self.pool.close().await;
+        for pool in [&self.impatient_writers, &self.writers, &self.pool] {
+            pool.close().await;
+        }
     }
 
     /// Takes the write lock at once, since SQLite does not wait when a reader turns writer.
     async fn write(&self) -> Result<Transaction<'static, Sqlite>> {
-        Ok(self.pool.begin_with("BEGIN IMMEDIATE").await?)
+        Ok(self.writers.begin_with("BEGIN IMMEDIATE").await?)
     }
 }
 

@@ -240,7 +240,7 @@ impl Store {
     /// Puts a run whose process never began back in the queue.
     pub async fn requeue(&self, slot: &Slot) -> Result<()> {
         let update = sqlx::query("UPDATE runs SET admitted = 0 WHERE id = ? AND status = 'queued' AND launches = ?");
-        update.bind(slot.id).bind(slot.launches).execute(&self.pool).await?;
+        update.bind(slot.id).bind(slot.launches).execute(&self.writers).await?;
         Ok(())
     }
 }

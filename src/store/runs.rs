@@ -93,7 +93,7 @@ impl Store {
         let update = sqlx::query(
             "UPDATE runs SET status = 'running', started_at = ?, pid = ?, admitted = 1, reason = NULL WHERE id = ? AND status = 'queued'",
         );
-        Ok(update.bind(at.0).bind(std::process::id()).bind(id).execute(&self.pool).await?.rows_affected() == 1)
+        Ok(update.bind(at.0).bind(std::process::id()).bind(id).execute(&self.writers).await?.rows_affected() == 1)
     }
 
     pub async fn report(&self, id: i64, status: Status, steps: &[StepResult], progress: &Progress) -> Result<()> {
@@ -107,31 +107,21 @@ impl Store {
         .bind(total(steps, |step| step.rows_moved))
         .bind(total(steps, |step| step.rows_left))
         .bind(id)
-        .execute(&self.pool)
+        .execute(&self.writers)
         .await?;
         Ok(())
     }
 
     pub async fn requests(&self, id: i64) -> Result<Requests> {
-        requests(
-            &sqlx::query("SELECT killed_by, pause, limits FROM runs WHERE id = ?")
-                .bind(id)
-                .fetch_one(&self.pool)
-                .await?,
-        )
-    }
-
-    pub async fn request_kill(&self, id: i64) -> Result<()> {
-        sqlx::query("UPDATE runs SET killed_by = ? WHERE id = ?")
-            .bind(Self::operator())
-            .bind(id)
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+        // In this order, a kill that is being admitted is not missed.
+        let waiting_kill = self.waiting_kill(id);
+        let query = sqlx::query("SELECT killed_by, pause, limits FROM runs WHERE id = ?").bind(id);
+        let recorded = requests(&query.fetch_one(&self.pool).await?)?;
+        Ok(Requests { kill: recorded.kill.or(waiting_kill), ..recorded })
     }
 
     pub async fn request_pause(&self, id: i64, pause: bool) -> Result<()> {
-        sqlx::query("UPDATE runs SET pause = ? WHERE id = ?").bind(pause).bind(id).execute(&self.pool).await?;
+        sqlx::query("UPDATE runs SET pause = ? WHERE id = ?").bind(pause).bind(id).execute(&self.writers).await?;
         Ok(())
     }
 
@@ -139,19 +129,31 @@ impl Store {
         sqlx::query("UPDATE runs SET limits = ? WHERE id = ?")
             .bind(to_json(&limits)?)
             .bind(id)
-            .execute(&self.pool)
+            .execute(&self.writers)
             .await?;
         Ok(())
     }
 
     /// Ends a run, if its status is still one of `from`. Steps that were cut short take the run's status.
     pub async fn finish(&self, id: i64, from: &[Status], ending: &Ending) -> Result<bool> {
+        let mut transaction = self.write().await?;
+        let has_ended = self.finish_on(&mut transaction, id, from, ending).await?;
+        transaction.commit().await?;
+        Ok(has_ended)
+    }
+
+    pub(super) async fn finish_on(
+        &self,
+        on: &mut SqliteConnection,
+        id: i64,
+        from: &[Status],
+        ending: &Ending,
+    ) -> Result<bool> {
         // Most runs write a few lines, so what fills the disk is their blocks: the folder's and the log's.
         let files = self.home.run(id);
         let bytes = (files.bytes().next_multiple_of(DISK_BLOCK) + u64::from(files.folder.exists()) * DISK_BLOCK) as i64;
         let now = Moment::now();
-        let mut transaction = self.write().await?;
-        let row = sqlx::query("SELECT * FROM runs WHERE id = ?").bind(id).fetch_optional(&mut *transaction).await?;
+        let row = sqlx::query("SELECT * FROM runs WHERE id = ?").bind(id).fetch_optional(&mut *on).await?;
         let Some(mut run) = row.as_ref().map(run).transpose()?.filter(|run| from.contains(&run.status)) else {
             return Ok(false);
         };
@@ -177,12 +179,11 @@ impl Store {
         .bind(to_json(&run.steps)?)
         .bind(to_json(&progress)?)
         .bind(id)
-        .execute(&mut *transaction)
+        .execute(&mut *on)
         .await?;
         if let Some(job) = &run.job {
-            refresh_job(&mut transaction, job).await?;
+            refresh_job(on, job).await?;
         }
-        transaction.commit().await?;
         Ok(true)
     }
 

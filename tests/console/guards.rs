@@ -1,7 +1,12 @@
 //! Holds, minimum ages, approvals and backlogs.
 
+#[path = "../guards/store_lock.rs"]
+mod store_lock;
+
+use store_lock::StoreLock;
+
 use crate::journeys::{archive_job, chat, connect, percent_of};
-use crate::support::{Database, Home, Server};
+use crate::support::{Database, Home, Server, wait_until};
 use crate::terminal::{CLEAR, ENTER, ESC, SUBMIT, TAB, Terminal};
 
 fn home_with(source: &Database, schedule: &str, more: &str) -> Home {
@@ -59,4 +64,33 @@ fn mariadb_the_page_of_a_job_shows_its_backlog() {
     let home = home_with(&chat(1000), "schedule = '30 2 * * *'", "max_rows = 300");
     home.run("run old-chat --wait").exits(4);
     Terminal::console(&home, &[]).press("2").sees("1 job").press(ENTER).sees("about 700 rows still due, 3 nights");
+}
+
+#[test]
+fn mariadb_the_restore_form_does_not_take_over_a_jobs_leave_to_fire_triggers() {
+    let source = chat(3);
+    source.execute("CREATE TRIGGER stamp BEFORE INSERT ON im_message FOR EACH ROW SET @fired = 1");
+    let home = home_with(&source, "", "allow_triggers = true");
+    home.run("run old-chat --wait").exits(0);
+    let mut console = Terminal::console(&home, &[]);
+    console.press("2").sees("1 job").press("R").sees("Restore rows").go_to("where").press("id = 1");
+    console.press(SUBMIT).sees("triggers would fire");
+}
+
+#[test]
+fn a_hold_and_a_kill_work_while_the_store_is_locked() {
+    let home = Home::default();
+    home.apply(&crate::shell_job("slow", "sleep 600"));
+    home.run("run slow").exits(0);
+    home.wait_for_run("its start", |run| run["status"] == "running");
+    let mut console = Terminal::console(&home, &[]);
+    console.press("2").sees("1 job");
+    let lock = StoreLock::take(&home);
+    let logs = |text: &str| wait_until(text, || home.run("logs 1").out.contains(text));
+    console.press("H").sees("Hold work").press("drill").press(SUBMIT).sees("hold 1 is in force");
+    logs("drill");
+    console.press("x").sees("Kill run 1").press("y").sees("killing run 1");
+    logs("step 1 killed");
+    drop(lock);
+    home.wait_for_run("its end", |run| run["status"] == "killed");
 }

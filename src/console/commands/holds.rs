@@ -15,7 +15,7 @@ pub fn place(effects: &mut Effects) {
     let fields = Field::of_args::<NewHold>(&Table::new());
     effects.open(FormDialog::new("Hold work: all of it, unless you narrow that", fields, |values, submission| {
         submission.carry_out(async move |store| {
-            let hold = holds::place(store, decode(values)?).await?;
+            let (hold, _) = holds::place(store, decode(values)?).await?;
             let done = format!(
                 "hold {} {}",
                 hold.id,

@@ -16,7 +16,7 @@ use crate::model::run::{Run, Status, Trigger};
 use crate::model::step::Step;
 use crate::model::text::counted;
 use crate::ops;
-use crate::store::Store;
+use crate::store::{Delivery, Store};
 
 pub fn actions(run: &Run) -> Vec<Action> {
     let is_live = run.status.is_live();
@@ -60,12 +60,10 @@ pub fn kill(runs: &[Run], effects: &mut Effects) {
     effects.open(Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect()).on_yes_change(
         "kill",
         async move |store| {
-            // One that has ended meanwhile must not save the others.
-            let mut outcome = Ok(format!("killing {subject}"));
-            for id in ids {
-                outcome = ops::runs::kill(store, id).await.and(outcome);
-            }
-            outcome
+            Ok(match ops::runs::kill_all(store, &ids).await? {
+                Delivery::Recorded => format!("killing {subject}"),
+                Delivery::LeftInHome => format!("killing {subject}; that shows once the locked store is free"),
+            })
         },
     ));
 }

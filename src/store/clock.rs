@@ -1,0 +1,58 @@
+//! The home's steady clock, which times holds, exemptions and retention.
+
+use std::fs;
+
+use anyhow::Result;
+use sqlx::SqliteExecutor;
+
+use super::steady_clock::{Reading, SteadyClock};
+use super::{Store, to_json};
+use crate::model::moment::Moment;
+
+const KEY: &str = "steady clock";
+
+fn uptime_ms() -> Option<i64> {
+    let seconds: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    Some((seconds * 1000.0).round() as i64)
+}
+
+/// Where `/proc` is hidden, the host's clock is all there is.
+fn read_host() -> Reading {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let (uptime_ms, time) = (uptime_ms(), Moment::now());
+    match uptime_ms {
+        Some(uptime_ms) => Reading { boot: boot.trim().to_owned(), uptime_ms, time },
+        None => Reading { boot: String::new(), uptime_ms: time.0, time },
+    }
+}
+
+async fn saved(on: impl SqliteExecutor<'_>) -> Result<Option<SteadyClock>> {
+    let query = sqlx::query_scalar("SELECT value FROM meta WHERE key = ?").bind(KEY);
+    let text: Option<String> = query.fetch_optional(on).await?;
+    Ok(text.and_then(|text| serde_json::from_str(&text).ok()))
+}
+
+fn present(saved: Option<&SteadyClock>) -> SteadyClock {
+    match saved {
+        Some(saved) => saved.advanced_to(read_host()),
+        None => SteadyClock::starting_at(read_host()),
+    }
+}
+
+impl Store {
+    pub async fn clock(&self) -> Result<SteadyClock> {
+        Ok(present(saved(&self.pool).await?.as_ref()))
+    }
+
+    /// Starts the clock, and saves it now and then and after each jump.
+    pub async fn keep_clock(&self) -> Result<()> {
+        if saved(&self.pool).await?.is_some_and(|saved| !present(Some(&saved)).is_worth_saving_over(&saved)) {
+            return Ok(());
+        }
+        let mut transaction = self.write().await?;
+        let clock = present(saved(&mut *transaction).await?.as_ref());
+        let save = sqlx::query("REPLACE INTO meta VALUES (?, ?)").bind(KEY).bind(to_json(&clock)?);
+        save.execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+}
