@@ -224,6 +224,7 @@ impl ArchiveStep {
             dest_table: None,
             fleet: FleetOptions { parallel: None, per_server: None, ..step.fleet.clone() },
             options: MoveOptions { child: step.options.child.clone(), ..MoveOptions::default() },
+            files: FileOptions::default(),
             ..step.clone()
         };
         rule(self) == rule(other)

@@ -8,13 +8,14 @@ use anyhow::{Result, bail};
 
 use super::{StepEnd, planning};
 use crate::archive::{Context, Plan};
-use crate::model::job::Job;
+use crate::model::job::{Archiving, Job};
 use crate::model::moment::Moment;
 use crate::model::run::{Status, Trigger};
 use crate::model::step::{ArchiveStep, Step};
 use crate::model::text::{count, counted};
 use crate::model::volume::{self, Volume};
 use crate::store::Store;
+use crate::store::busy::until_free;
 
 const APPROVAL_POLL: Duration = Duration::from_millis(200);
 
@@ -26,16 +27,43 @@ pub(super) struct Clearance {
     pub unknown_shards: HashMap<String, String>,
 }
 
+/// What the step is compared with, newest first: its own `history`, and any that an edit of the job has hidden.
+async fn precedents(context: &Context, job: &Job, own: &Archiving<'_>, history: &[Volume]) -> Result<Vec<Volume>> {
+    let mut volumes = history.to_vec();
+    if volumes.iter().all(|volume| volume.due.is_none()) {
+        let subjects: Vec<String> = job.archives().into_iter().map(|archive| archive.subject).collect();
+        let bare_name = |step: &ArchiveStep| {
+            step.table.rsplit('.').next().unwrap_or_default().trim_matches(['`', '"']).to_lowercase()
+        };
+        for (subject, volume) in context.store.volumes_of_job(&job.name).await? {
+            let was_respelled = !subjects.contains(&subject) && bare_name(&volume.rule) == bare_name(own.step);
+            let was_moved = subject != own.subject && volume.rule.takes_same_rows(own.step);
+            if volume.run != Some(context.run) && (was_respelled || was_moved) {
+                volumes.push(volume);
+            }
+        }
+    }
+    // A copy never waits, so it must not make its rule or its rows usual for a step that deletes.
+    if volumes.iter().any(|volume| !volume.rule.keep_source) {
+        volumes.retain(|volume| !volume.rule.keep_source);
+    }
+    Ok(volumes)
+}
+
+/// Every step is compared with its usual rows, and one whose rule has changed with the old rule as well.
 async fn surprise(store: &Store, step: &ArchiveStep, plan: &Plan, history: &[Volume]) -> Result<Option<String>> {
     let (settings, due) = (store.settings().await?, plan.estimated_rows);
     let taken = format!("it would {} {} rows of {}", plan.action, plan.rows_text(), step.table);
-    if let Some(old) = history.first().map(|last| &last.rule).filter(|old| !old.takes_same_rows(step))
-        && let Ok(then) = planning::plan(store, &Step::Archive(old.clone())).await
-    {
-        let ages = old.older_than.zip(step.older_than).filter(|(old, new)| old != new);
-        let change = ages.map_or("the job was changed".to_owned(), |(old, new)| format!("{old} was changed to {new}"));
-        let far = volume::is_far_more((old, then.estimated_rows), (step, due), &settings);
-        return Ok(far.then(|| format!("{taken}, against {} before {change}", count(then.estimated_rows))));
+    if let Some(old) = history.first().map(|last| &last.rule).filter(|old| !old.takes_same_rows(step)) {
+        // Its ends may be gone, and a halved age shows without them.
+        let then = planning::plan(store, &Step::Archive(old.clone())).await.ok().map(|plan| plan.estimated_rows);
+        if volume::is_far_more((old, then.unwrap_or(due)), (step, due), &settings) {
+            let ages = old.older_than.zip(step.older_than).filter(|(old, new)| old != new);
+            let change =
+                ages.map_or("the job was changed".to_owned(), |(old, new)| format!("{old} was changed to {new}"));
+            let against = then.map_or("after".to_owned(), |rows| format!("against {} before", count(rows)));
+            return Ok(Some(format!("{taken}, {against} {change}")));
+        }
     }
     Ok(volume::usual_if_far_below(due, history, &settings)
         .map(|usual| format!("{taken}, against a usual {}", count(usual))))
@@ -125,7 +153,8 @@ impl Clearance {
         let mut history = store.volumes(&job.name, &own.subject).await?;
         let earlier_try = history.extract_if(.., |volume| volume.run == Some(context.run)).next();
         if is_guarded
-            && let Some(surprise) = surprise(store, own.step, &plan, &history).await?
+            && let Some(surprise) =
+                surprise(store, own.step, &plan, &precedents(context, job, &own, &history).await?).await?
             && let Some(end) = wait_for_approval(context, &surprise).await?
         {
             return Ok(Err(end));
@@ -185,7 +214,7 @@ impl Clearance {
         let unreached = volume.due.unwrap_or(0).saturating_sub(passed).max((status == Status::Stopped).into());
         volume.still_due = if status == Status::Succeeded { 0 } else { unreached.max(left) };
         (volume.at, volume.moved, volume.status) = (Moment::now(), moved, status);
-        if let Err(error) = context.store.record_volume(&job.name, &subject, &volume).await {
+        if let Err(error) = until_free(|| context.store.record_volume(&job.name, &subject, &volume)).await {
             context.warn(format!("the rows still due could not be recorded: {error:#}"));
         }
     }

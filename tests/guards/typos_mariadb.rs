@@ -136,3 +136,46 @@ fn an_approved_run_waits_its_turn_behind_a_restore_that_names_only_its_run() {
     restore.finish().exits(0);
     home.reaches(run, "succeeded");
 }
+
+#[test]
+fn no_edit_of_a_job_switches_off_the_comparison_with_its_usual_rows() {
+    let orders = Orders::new();
+    let (home, _daemon) = (&orders.home, orders.home.daemon());
+    home.run(&format!("conn add files file://{}", home.path("files").display())).exits(0);
+    let to_files = |keys: &str| job("70d", ["", keys]).replace("'history'", "'files'");
+    home.apply(&to_files(""));
+    home.reaches(home.fire(), "succeeded");
+    orders.source.execute("UPDATE orders SET created = '2001-01-01'");
+    let harmless_step =
+        "[[job.step]]\nkind = 'archive'\nsource = 'shop'\ntable = 'orders'\nwhere = 'id < 0'\npurge = true";
+    let edits = [
+        to_files("format = 'csv'\nfile_name = '%t.csv'"),
+        to_files("file_rows = 9000"),
+        job("70d", PLAIN),
+        to_files("").replace("70d", "71d"),
+        to_files("").replace("'orders'", &format!("'{}.orders'", orders.source.name)),
+        to_files("").replace("[[job.step]]", &format!("{harmless_step}\n[[job.step]]")),
+    ];
+    for edit in edits {
+        apply_unseen(&orders, &edit);
+        let run = home.fire();
+        assert!(text(&home.reaches(run, "paused")["progress"]["approval"]).ends_with("against a usual 100"), "{edit}");
+        home.run(&format!("kill {run}")).exits(0);
+        home.reaches(run, "killed");
+    }
+    assert_eq!(orders.days_left(), 70);
+}
+
+#[test]
+fn copies_do_not_make_a_volume_usual_for_deletes() {
+    let orders = Orders::new();
+    let (home, _daemon) = (&orders.home, orders.home.daemon());
+    home.apply(&job("70d", PLAIN));
+    home.reaches(home.fire(), "succeeded");
+    apply_unseen(&orders, &job("7d", ["", "keep_source = true"]));
+    for _ in 0..2 {
+        home.reaches(home.fire(), "succeeded");
+    }
+    apply_unseen(&orders, &job("7d", PLAIN));
+    assert!(text(&home.reaches(home.fire(), "paused")["progress"]["approval"]).ends_with("70d was changed to 7d"));
+}
