@@ -67,7 +67,7 @@ fn mariadb_a_group_run_obeys_a_hold_on_each_server_and_then_a_kill() {
     home.run("hold --connection db1 --reason second").exits(0).says("hold 2 on");
     assert!(settled(rows) > 8);
     home.run("kill 1").exits(0);
-    wait_until("the shards to end", || home.read("home/runs/0/1/output.log").matches(" killed, ").count() >= 1);
+    wait_until("the shards to end", || home.read("home/runs/0/1/output.log").contains(" killed, "));
     drop(lock);
     archive.finish().exits(4);
     let of_shards: u64 = home.list("shards 1").iter().filter_map(|shard| shard["rows_moved"].as_u64()).sum();
