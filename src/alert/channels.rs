@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
+use lettre::transport::smtp::client::{Certificate, CertificateStore, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
@@ -53,10 +54,13 @@ pub fn check_target(channel: &Channel, target: &str) -> Result<Option<String>, I
     let Some(url) = Url::parse(target).ok().filter(|url| schemes.contains(&url.scheme()) && url.has_host()) else {
         invalid!("target must be a URL that starts with {}:// or {}://", schemes[0], schemes[1])
     };
-    // A misspelt option would send the password in the clear.
-    let is_known = |key: &str, value: &str| key == "tls" && ["required", "opportunistic"].contains(&value);
+    // A misspelt option would be dropped.
+    let is_known = |key: &str, value: &str| match key {
+        "tls" => ["required", "opportunistic"].contains(&value),
+        _ => key == "ssl-ca" && value.starts_with('/'),
+    };
     if channel.kind == ChannelKind::Mail && !url.query_pairs().all(|(key, value)| is_known(&key, &value)) {
-        invalid!("target takes one option, tls=required or tls=opportunistic");
+        invalid!("target takes the options tls=required or tls=opportunistic, and ssl-ca with a file's full path");
     }
     Ok(url.host_str().map(str::to_owned))
 }
@@ -96,6 +100,22 @@ async fn run_command(command: &str, message: &Message<'_>) -> Result<()> {
     status.success().then_some(()).with_context(|| format!("the command failed ({status})"))
 }
 
+/// A password, or an authority to check the server by, asks for TLS whatever the URL's `tls` says.
+fn mail_tls(url: &Url) -> Result<Option<Tls>> {
+    let authority = url.query_pairs().find(|(key, _)| key == "ssl-ca").map(|(_, path)| path.into_owned());
+    if url.password().is_none() && authority.is_none() {
+        return Ok(None);
+    }
+    let mut parameters = TlsParameters::builder(url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned());
+    if let Some(path) = authority {
+        let pem = std::fs::read(&path).with_context(|| format!("cannot read ssl-ca {path}"))?;
+        parameters =
+            parameters.certificate_store(CertificateStore::None).add_root_certificate(Certificate::from_pem(&pem)?);
+    }
+    let parameters = parameters.build()?;
+    Ok(Some(if url.scheme() == "smtps" { Tls::Wrapper(parameters) } else { Tls::Required(parameters) }))
+}
+
 async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Result<()> {
     let mut mail = lettre::Message::builder()
         .from(channel.from.as_deref().unwrap_or_default().parse()?)
@@ -105,9 +125,18 @@ async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Resul
         mail = mail.to(recipient.parse()?);
     }
     let mail = mail.header(ContentType::TEXT_PLAIN).body(message.text(LONGEST_TEXT))?;
-    let transport =
-        AsyncSmtpTransport::<Tokio1Executor>::from_url(url).map_err(|_| anyhow!("the mail URL is not valid"))?;
-    transport.build::<Tokio1Executor>().send(mail).await.map(drop).map_err(|error| anyhow!("{error}"))
+    let parsed = Url::parse(url).ok().zip(AsyncSmtpTransport::<Tokio1Executor>::from_url(url).ok());
+    let (url, mut transport) = parsed.context("the mail URL is not valid")?;
+    if let Some(tls) = mail_tls(&url)? {
+        transport = transport.tls(tls);
+    }
+    transport.build::<Tokio1Executor>().send(mail).await.map(drop).map_err(|error| match url.password() {
+        Some(_) if error.status().is_none() => anyhow!(
+            "{error}; a password is sent only over verified TLS, so use a port that offers it, name a private \
+             authority in ssl-ca, or leave the password out for a plain relay"
+        ),
+        _ => anyhow!("{error}"),
+    })
 }
 
 /// Comes before any HTTP or mail client is made.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::desk::{home_with, job, milliseconds, text};
+use crate::mail_server::MailServer;
 use crate::services::{MAIL_PASSWORD, SIGNING_KEY, Service, TOKEN, http};
 use crate::support::{Home, Running, wait_for, wait_until};
 
@@ -23,7 +24,7 @@ fn add(home: &Home, kind: &str, url: &str) {
 /// A test goes through, a wrong secret is refused with `refusal`, and an alert is retried after `fault`.
 fn exercise(kind: &'static str, refusal: &str, fault: String) -> (Home, Service) {
     let (home, service) = (home_with(&job("backup", "", FAILING)), Service::start(kind));
-    add(&home, kind, &service.url.replace(TOKEN, "wrong-secret").replace("mail-p", "wrong-secret"));
+    add(&home, kind, &service.url.replace(TOKEN, "wrong-secret"));
     assert!(!home.run("alert test").exits(1).says(refusal).err.contains("wrong-secret"));
     add(&home, kind, &service.url);
     home.run("alert test ops").exits(0).says("ops: sent");
@@ -35,7 +36,7 @@ fn exercise(kind: &'static str, refusal: &str, fault: String) -> (Home, Service)
     service.takes("backup failed");
     wait_until("the record", || home.list("alert list")[0]["state"] == "sent");
     assert_eq!(home.list("alert list")[0]["attempts"], 2);
-    [TOKEN, SIGNING_KEY, &MAIL_PASSWORD[..6]].into_iter().for_each(|secret| home.never_shows(secret));
+    [TOKEN, SIGNING_KEY].into_iter().for_each(|secret| home.never_shows(secret));
     (home, service)
 }
 
@@ -116,15 +117,42 @@ fn a_storm_becomes_one_message_that_fits_wecom() {
 }
 
 #[test]
-fn mail_goes_to_every_recipient_after_a_login() {
-    let (home, service) = exercise("mail", "535", "451 4.7.1 Try again later".to_owned());
-    let mail = service.takes("backup failed");
-    assert_eq!(mail.body, json!(["<a@example.com>", "<b@example.com>"]));
-    assert!(["Subject: stowdeck on ", "Message-ID: <", "disk <full>"].iter().all(|part| mail.text.contains(part)));
+fn mail_goes_to_every_recipient_after_a_login_over_verified_tls() {
+    let home = home_with(&job("backup", "", FAILING));
+    let server = MailServer::with_tls(&home.path(""));
+    let unverified = format!("smtp://dba:{}@127.0.0.1:{}", MAIL_PASSWORD.replace('@', "%40"), server.port);
+    add(&home, "mail", &unverified);
+    home.run("alert test").exits(1).says("UnknownIssuer").says("ssl-ca");
+    assert!(!server.heard().contains("AUTH"));
+    let url = format!("{unverified}?ssl-ca={}", home.path("ca.pem").display());
+    add(&home, "mail", &url.replace("mail-p", "wrong-secret"));
+    assert!(!home.run("alert test").exits(1).says("535").err.contains("wrong-secret"));
+
+    add(&home, "mail", &url);
+    server.fail_once("451 4.7.1 Try again later");
+    let _daemon = home.daemon();
+    home.run("run backup --wait").exits(1);
+    wait_until("the record", || home.list("alert list").first().is_some_and(|alert| alert["state"] == "sent"));
+    assert_eq!(home.list("alert list")[0]["attempts"], 2);
+    for part in ["TO:<a@example.com>", "TO:<b@example.com>", "Subject: stowdeck on ", "Message-ID: <", "disk <full>"] {
+        assert!(server.heard().contains(part), "no {part} in {}", server.heard());
+    }
+    home.never_shows(&MAIL_PASSWORD[..6]);
     home.run("alert add ops mail --from a@example.com --to nobody@example.com --replace").exits(0);
     home.run("alert test").exits(1).says("User unknown");
-    add(&home, "mail", &format!("{}?tls=required", service.url));
-    home.run("alert test").exits(1).says("STARTTLS");
+}
+
+#[test]
+fn a_mail_server_without_tls_gets_no_password_but_may_relay() {
+    let (home, server) = (Home::default(), MailServer::plain());
+    for option in ["", "?tls=opportunistic", "?tls=required"] {
+        add(&home, "mail", &format!("smtp://dba:hunter2@127.0.0.1:{}{option}", server.port));
+        home.run("alert test").exits(1).says("STARTTLS").says("only over verified TLS");
+    }
+    assert!(!server.heard().contains("AUTH"), "{}", server.heard());
+    add(&home, "mail", &format!("smtp://127.0.0.1:{}", server.port));
+    home.run("alert test").exits(0);
+    assert!(server.heard().contains("test alert"));
 }
 
 #[test]

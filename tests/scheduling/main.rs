@@ -12,6 +12,7 @@ mod docs;
 mod hand_over;
 mod history;
 mod job_files;
+mod mail_server;
 mod policies;
 mod pt_archiver;
 mod queue;
