@@ -64,6 +64,15 @@ pub fn name_after(owner: &str, text: &str) -> String {
     text.replace(&format!("{OPEN}#"), &format!("{OPEN}{owner}-"))
 }
 
+/// The text with an empty `{}` for each `{{secret:NAME}}`, or nothing if that is all of it.
+pub fn without_stand_ins(text: &str) -> String {
+    let mut pieces = text.split(OPEN);
+    let first = pieces.next().unwrap_or_default();
+    let rest = pieces.map(|piece| piece.split_once(CLOSE).map_or(piece, |(_, rest)| rest));
+    let parts: Vec<&str> = std::iter::once(first).chain(rest).collect();
+    if parts.concat().is_empty() { String::new() } else { parts.join("{}") }
+}
+
 /// Whether the command that `before` leads into only handles files.
 fn is_file_tool(before: &str) -> bool {
     let command = before.rsplit([';', '|', '&']).next().unwrap_or_default();

@@ -123,3 +123,30 @@ fn two_consoles_do_not_overwrite_each_other_unawares() {
     second.press(SUBMIT).sees("changed meanwhile").press("o").sees(" y  save").press("y").sees("greet saved");
     home.run("job export").says("from-two");
 }
+
+#[test]
+fn a_draft_holds_no_password_and_takes_the_saved_jobs_back_on_resuming() {
+    let home = Home::default();
+    let shell = shell_job("keys", "mysql -phunter1 -e 'DO 1'") + "input = 'hunter2'\nenv = { DB_PASS = 'hunter3' }\n";
+    let sql = "[[job.step]]\nkind = 'sql'\nconnection = 'sqlite://a.db'\nsql = \"ALTER ROLE a PASSWORD 'hunter4'\"\n";
+    home.apply(&(shell + sql));
+    let before = home.run("job export").out;
+    let drafts = || {
+        let files = std::fs::read_dir(home.root().join("drafts")).unwrap();
+        files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect::<String>()
+    };
+    let mut console = Terminal::console(&home, &[]);
+    console.press("2").sees("keys").press("e").sees("Edit keys").press("17 4 * * *").sees("17 4 * * *");
+    console.hang_up();
+    assert!(drafts().contains("17 4") && !drafts().contains("hunter"), "{}", drafts());
+    let mut console = Terminal::console(&home, &[]);
+    console.sees("1 job draft not saved").press("D").sees("Edit keys");
+    save(&mut console);
+    let after = home.run("job export").says("17 4 * * *").out;
+    assert_eq!(after.split_once("[[job.step]]").unwrap().1, before.split_once("[[job.step]]").unwrap().1);
+
+    console.press("n").sees("New job").go_to("source").paste("mysql:/dba:hunter5@db").sees("hunter5@db");
+    console.go_to("where").press("id < 17").sees("id < 17").sees("hunter5@db");
+    console.hang_up();
+    assert!(drafts().contains("id < 17") && !drafts().contains("hunter"), "{}", drafts());
+}

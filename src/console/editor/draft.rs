@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use super::Editor;
+use super::redaction::SavedTexts;
 use crate::console::dialogs::{Item, Picker};
 use crate::console::effects::Effects;
 use crate::console::theme::Tone;
-use crate::model::address::{Address, is_url};
 use crate::model::job::Job;
 use crate::model::moment::Moment;
 use crate::model::text::counted;
+use crate::store::Store;
 use crate::store::home::{Home, is_locked, try_lock};
 
 const EXTENSION: &str = "draft";
-const PLACES: [&str; 5] = ["source", "dest", "connection", "replica", "dest_replica"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Draft {
@@ -44,13 +44,11 @@ impl DraftFile {
 }
 
 impl Draft {
-    /// A URL goes without its password, and one that is too unfinished to tell is left out.
     pub fn write(mut self, file: &mut Option<DraftFile>, home: &Home) -> Result<()> {
-        for (key, value) in self.tables.iter_mut().flatten() {
-            if let Some(url) = value.as_str().filter(|text| PLACES.contains(&key.as_str()) && is_url(text)) {
-                *value = Address::parse(url).map(|address| address.to_string()).unwrap_or_default().into();
-            }
-        }
+        let (saved, base) = self.base.as_ref().map(SavedTexts::take_from).transpose()?.unzip();
+        let saved = saved.unwrap_or_default();
+        self.base = base;
+        self.tables.iter_mut().for_each(|table| saved.redact(table));
         let name = format!("{}-{}.{EXTENSION}", Moment::now().0, std::process::id());
         let file = match file {
             Some(file) => file,
@@ -59,6 +57,18 @@ impl Draft {
         let text = serde_json::to_vec(&self)?;
         file.locked.set_len(0)?;
         Ok(file.locked.write_all(&text)?)
+    }
+
+    /// Takes from the saved job what was left out, unless that job has changed since.
+    async fn completed(mut self, store: &Store) -> Result<Self> {
+        let Some(base) = &self.base else { return Ok(self) };
+        let Some(stored) = store.job(&base.name).await? else { return Ok(self) };
+        let (saved, public) = SavedTexts::take_from(&stored.job)?;
+        if public == *base {
+            self.tables.iter_mut().for_each(|table| saved.restore(table));
+            self.base = Some(stored.job);
+        }
+        Ok(self)
     }
 
     fn read(path: &PathBuf) -> Option<Self> {
@@ -82,11 +92,13 @@ fn unattended(home: &Home) -> Vec<Item<PathBuf>> {
 }
 
 fn resume(path: PathBuf, effects: &mut Effects) {
-    let draft = Draft::read(&path).context("that draft is gone");
-    match draft.and_then(|draft| Ok(Editor::new(draft, Some(DraftFile::take(path)?)))) {
-        Ok(editor) => effects.open(editor),
-        Err(error) => effects.report(&error),
-    }
+    effects.fetch(
+        async move |store| {
+            let draft = Draft::read(&path).context("that draft is gone")?;
+            Ok((draft.completed(store).await?, DraftFile::take(path)?))
+        },
+        |(draft, file), effects| effects.open(Editor::new(draft, Some(file))),
+    );
 }
 
 /// Unasked, it only mentions them, so that it never takes a key meant for something else.

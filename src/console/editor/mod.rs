@@ -3,6 +3,7 @@
 mod advice;
 mod as_text;
 mod draft;
+mod redaction;
 mod saving;
 
 use crossterm::event::{Event, KeyCode, KeyModifiers};
