@@ -15,6 +15,7 @@ mod replication;
 mod row;
 mod rows;
 mod sample;
+mod script;
 mod shard;
 mod spans;
 mod sqlite;

@@ -4,6 +4,7 @@ mod catalog;
 mod ddl;
 mod dialect;
 mod footprint;
+mod script;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use jiff::tz::TimeZone;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Row, TypeInfo, ValueRef};
+use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row, TypeInfo, ValueRef};
 
 use super::engine::{Cutoff, Dialect, Engine, Options, Privilege, Server, Sink, TableFacts};
 use super::error::{DbError, DbResult, Failure};
@@ -156,27 +157,7 @@ impl Engine for Sqlite {
     }
 
     async fn run_script(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
-        let mut rows = 0;
-        let mut receive = |item: Either<u64, SqliteRow>| {
-            match item {
-                Either::Left(_) if rows == 0 => print("ok".to_owned()),
-                Either::Left(_) => rows = 0,
-                Either::Right(row) => {
-                    if rows == 0 {
-                        print(row.columns().iter().map(Column::name).collect::<Vec<_>>().join("\t"));
-                    }
-                    rows += 1;
-                    let text = |place: usize| {
-                        Ok(tagged(&row, place)?.map_or("NULL".to_owned(), |cell| {
-                            String::from_utf8_lossy(SqliteDialect.content(&cell)).into_owned()
-                        }))
-                    };
-                    print((0..row.len()).map(text).collect::<Result<Vec<_>, sqlx::Error>>()?.join("\t"));
-                }
-            }
-            Ok(())
-        };
-        self.stream(sql.to_owned(), &mut receive).await
+        self.run_until_damage(sql, print).await
     }
 
     async fn use_database(&mut self, _: &str) -> DbResult<()> {
