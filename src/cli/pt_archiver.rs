@@ -8,6 +8,7 @@ use clap::Args;
 use super::output::{Format, note, say};
 use super::{Exit, history, moving};
 use crate::archive::Level;
+use crate::import::environment::Environment;
 use crate::import::pt_archiver::{Translation, translate};
 use crate::model::address::{Address, Secret};
 use crate::model::job::Job;
@@ -108,7 +109,7 @@ impl Arguments {
             Some(_) => return say(concat!("stowdeck ", env!("CARGO_PKG_VERSION"))).map(|()| 0),
             None => {}
         }
-        let translation = translate(&self.arguments)?;
+        let translation = translate(&self.arguments, &Environment::own())?;
         if let Some(sentinel) = translation.step.options.sentinel.as_ref().filter(|_| translation.stop) {
             crate::store::home::open_to_append(Path::new(sentinel))
                 .with_context(|| format!("cannot create {sentinel}"))?;

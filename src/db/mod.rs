@@ -20,6 +20,7 @@ mod shard;
 mod spans;
 mod sqlite;
 mod table;
+mod trust;
 mod walk;
 
 pub use engine::{Cutoff, Engine, Lock, Options, Privilege, Server, TableFacts};

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
+use super::environment::Environment;
 use super::{inline_secrets, pt_archiver};
 use crate::model::address::Secret;
 use crate::model::crontab::Crontab;
@@ -20,7 +21,8 @@ const TELLTALE_USERS: [&str; 6] = ["root", "www-data", "nobody", "postgres", "or
 /// Accounts that are also commands, though not ones that take a path first.
 const LIKELY_USERS: [&str; 3] = ["mysql", "backup", "redis"];
 const SCRIPT_ENDINGS: [&str; 6] = [".sh", ".py", ".pl", ".php", ".rb", ".jar"];
-const SERVER_VARIABLES: [&str; 4] = ["MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_UNIX_PORT", "MYSQL_HOME"];
+const SERVER_VARIABLES: [&str; 6] =
+    ["MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_UNIX_PORT", "MYSQL_HOME", "MARIADB_HOME", "MYSQL_GROUP_SUFFIX"];
 
 static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^([A-Za-z_]\w*)\s*=\s*(.*)$").ok());
 static REDIRECTS: LazyLock<Option<Regex>> =
@@ -89,11 +91,8 @@ fn without_comment(command: &str) -> &str {
     heads.find(|head| ends_a_word(head) && shell_words::split(head).is_ok()).map_or(command, str::trim_end)
 }
 
-fn archive_step(
-    command: &str,
-    variables: &BTreeMap<String, String>,
-    warnings: &mut Vec<String>,
-) -> Result<Step, Invalid> {
+fn archive_step(command: &str, environment: &Environment, warnings: &mut Vec<String>) -> Result<Step, Invalid> {
+    let variables = &environment.variables;
     let command = without_comment(command);
     let bare = REDIRECTS.as_ref().map_or(command.into(), |pattern| pattern.replace(command, ""));
     let words = shell_words::split(&bare)
@@ -105,8 +104,14 @@ fn archive_step(
         invalid!("{name} may change which server it reaches");
     }
     let password = variables.get("MYSQL_PWD").map(|password| format!("--password={password}"));
-    let translation =
-        pt_archiver::translate(&password.into_iter().chain(words.into_iter().skip(1)).collect::<Vec<_>>())?;
+    let mut arguments = words[1..].to_vec();
+    // The line's own password comes later, and wins. Only --config must stay first.
+    let after_config = match arguments.first().map(String::as_str) {
+        Some("--config") => arguments.len().min(2),
+        first => usize::from(first.is_some_and(|first| first.starts_with("--config="))),
+    };
+    arguments.splice(after_config..after_config, password);
+    let translation = pt_archiver::translate(&arguments, environment)?;
     if translation.dry_run || translation.stop || translation.ask_pass {
         invalid!("--dry-run, --stop and --ask-pass have no place in an archive step");
     }
@@ -134,8 +139,13 @@ fn topic(step: &Step) -> String {
     topic.chars().filter(|c| c.is_alphanumeric() || "._-".contains(*c)).take(40).collect()
 }
 
-/// One line's schedule and command as a job, under the variables set above it.
-pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>) -> Result<Imported, Invalid> {
+/// One line's schedule and command as a job, under the variables set above it. `user` is that of a user column.
+fn job(
+    schedule: Schedule,
+    text: &str,
+    user: Option<&str>,
+    variables: &BTreeMap<String, String>,
+) -> Result<Imported, Invalid> {
     let (mut warnings, mut found) = (Vec::new(), Vec::new());
     let (command, input) = split_input(text);
     if input.is_some() {
@@ -147,8 +157,15 @@ pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>)
     if command.ends_with('\\') {
         warnings.push("it ends in a backslash, but cron has no continuation lines".to_owned());
     }
-    let archive =
-        (command.contains("pt-archiver") && input.is_none()).then(|| archive_step(&command, variables, &mut warnings));
+    let environment = Environment::under_cron(user, variables);
+    let archive = match &environment {
+        _ if !command.contains("pt-archiver") => None,
+        Some(environment) => input.is_none().then(|| archive_step(&command, environment, &mut warnings)),
+        None => invalid!(
+            "its account has no home on this host, where pt-archiver would look for its options and files; \
+             name that folder with HOME= above the line"
+        ),
+    };
     let mut step = match archive {
         Some(Ok(step)) => step,
         refused => {
@@ -180,6 +197,12 @@ pub fn job(schedule: Schedule, text: &str, variables: &BTreeMap<String, String>)
     let name =
         format!("cron-{topic}-{}", &fingerprint(&format!("{schedule} {zone:?} {}", serde_json::json!(public)))[..6]);
     if let Step::Shell(step) = &mut step {
+        // Another account's line keeps that account's folder and files.
+        let home = environment.filter(|cron| cron.is_other_account && step.folder.is_none()).and_then(|cron| cron.home);
+        if let Some(home) = home.filter(|home| home.is_dir()).map(|home| home.display().to_string()) {
+            step.env.insert("HOME".to_owned(), home.clone());
+            step.folder = Some(home);
+        }
         step.env
             .values_mut()
             .chain([&mut step.command])
@@ -214,7 +237,7 @@ pub fn pasted_line(text: &str) -> Option<Result<Imported, Invalid>> {
     let schedule = schedule.parse().ok().filter(|_| command.contains(char::is_alphabetic))?;
     Some(match starts_with_user(command) {
         true => read_line(text.trim(), Some(true), &BTreeMap::new()),
-        false => job(schedule, command, &BTreeMap::new()),
+        false => job(schedule, command, None, &BTreeMap::new()),
     })
 }
 
@@ -239,7 +262,7 @@ fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String,
     if command.is_empty() {
         invalid!("it has no command");
     }
-    let mut imported = job(schedule, command, variables)?;
+    let mut imported = job(schedule, command, (user_column == Some(true)).then_some(user), variables)?;
     imported.warnings.extend(parked.then(|| "its date never comes, so it becomes a manual job".to_owned()));
     imported.warnings.extend(
         (user_column == Some(true))

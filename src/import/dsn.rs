@@ -1,8 +1,9 @@
 //! Percona Toolkit's DSNs: `h=host,P=3306,u=user,p=password,D=database,t=table`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::option_file;
+use super::environment::Environment;
+use super::option_file::ClientOptions;
 use crate::model::address::{Secret, ServerAddress};
 use crate::model::text::backticked_if_needed;
 use crate::model::{Invalid, invalid};
@@ -50,10 +51,38 @@ impl Dsn {
         }
     }
 
-    pub fn url(&self) -> Result<String, Invalid> {
-        // What the DSN leaves out comes from the client's files, or the line would reach another server than it did.
-        let mut file =
-            self.get('F').map_or_else(|| Ok(option_file::defaults()), |path| option_file::read(path.as_ref()))?;
+    /// What the DSN leaves out comes from the client's files, or the line would reach another server than it did.
+    fn client_options(&self, environment: &Environment) -> Result<HashMap<String, String>, Invalid> {
+        let mut values = match self.get('F') {
+            Some(path) => ClientOptions::named(&environment.path(path), environment)?.values,
+            None => ClientOptions::usual(environment)?.values,
+        };
+        for (key, name) in [("port", "MYSQL_TCP_PORT"), ("socket", "MYSQL_UNIX_PORT")] {
+            if let Some(value) = environment.variable(name) {
+                values.entry(key.to_owned()).or_insert(value.to_owned());
+            }
+        }
+        Ok(values)
+    }
+
+    /// The character set that pt-archiver's connection would have, if anything names one.
+    pub fn charset(&self, environment: &Environment) -> Result<Option<String>, Invalid> {
+        let named = self.get('A').filter(|name| !name.is_empty()).map(str::to_owned);
+        Ok(named.or(self.client_options(environment)?.remove("default-character-set")).map(|name| name.to_lowercase()))
+    }
+
+    pub fn url(&self, environment: &Environment) -> Result<String, Invalid> {
+        // A run reads the option file in its own home, for the password and for TLS.
+        if self.get('F').is_none() && environment.home != std::env::home_dir() {
+            let files = [environment.in_home(".my.cnf"), Environment::own().in_home(".my.cnf")];
+            if let Some(file) = files.into_iter().flatten().find(|file| file.exists()) {
+                invalid!(
+                    "it has another home than stowdeck, and only one of them reads {}; name a file with F=",
+                    file.display()
+                );
+            }
+        }
+        let mut file = self.client_options(environment)?;
         if self.get('P').is_some() {
             file.remove("socket");
         }
@@ -63,19 +92,17 @@ impl Dsn {
         };
         let host = value('h', "host").unwrap_or("localhost");
         // As in the mysql client, a socket counts only for localhost.
-        let socket =
-            value('S', "socket").filter(|_| host == "localhost").map(|path| ("socket".to_owned(), path.to_owned()));
-        let option_file = self
-            .get('F')
-            .and_then(|path| std::path::absolute(path).ok())
-            .map(|path| ("option-file".to_owned(), path.display().to_string()));
+        let socket = value('S', "socket").filter(|_| host == "localhost");
+        let paths = [("socket", socket), ("option-file", self.get('F'))].into_iter();
+        let options =
+            paths.filter_map(|(key, path)| Some((key.to_owned(), environment.path(path?).display().to_string())));
         let server = ServerAddress {
             user: value('u', "user").unwrap_or_default().to_owned(),
             password: self.get('p').map(|password| Secret(password.to_owned())),
             host: host.to_owned(),
             port,
             database: None,
-            options: socket.into_iter().chain(option_file).collect(),
+            options: options.collect(),
         };
         Ok(server.url_with_password())
     }

@@ -2,9 +2,13 @@
 
 pub mod crontab;
 mod dsn;
+pub mod environment;
 pub mod inline_secrets;
+pub mod libpq;
+pub mod mysql_tls;
 pub mod option_file;
-pub mod pgpass;
+mod percona_config;
+mod pgpass;
 pub mod pt_archiver;
 
 use std::fs::File;

@@ -1,14 +1,31 @@
 //! The client's part of a MySQL option file, such as `~/.my.cnf`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::read_commented_text;
+use super::environment::Environment;
+use super::{read_bytes, read_commented_text};
 use crate::model::Invalid;
+use crate::model::text::as_saved_plainly;
 
 pub const LARGEST_BYTES: u64 = 1 << 20;
-const DEEPEST_INCLUDE: usize = 4;
+const DEEPEST_INCLUDE: usize = 10;
 const GROUPS: [&str; 4] = ["client", "client-server", "client-mariadb", "stowdeck"];
+/// The interactive client's own groups. Their TLS is the user's policy, while the rest is for typing at a prompt.
+const TLS_GROUPS: [&str; 2] = ["mysql", "mariadb-client"];
+
+pub struct TlsSetting {
+    pub value: String,
+    pub file: PathBuf,
+}
+
+#[derive(Default)]
+pub struct ClientOptions {
+    pub values: HashMap<String, String>,
+    /// A switch without a value reads as 1, and one that is turned off as 0.
+    pub tls: BTreeMap<String, TlsSetting>,
+    group_suffix: String,
+}
 
 /// A value without its trailing comment, its quotes and its escapes.
 fn value(text: &str) -> String {
@@ -52,44 +69,100 @@ fn included(line: &str) -> Vec<PathBuf> {
     }
 }
 
-fn parse(text: &str, depth: usize) -> HashMap<String, String> {
-    let (mut options, mut wanted) = (HashMap::new(), false);
-    for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
-        if line.starts_with('!') {
-            // The server's own files are often closed to the account, and hold nothing for a client.
-            let files = included(line).into_iter().filter(|_| depth < DEEPEST_INCLUDE);
-            let texts = files.filter_map(|file| read_commented_text(&file, LARGEST_BYTES).ok());
-            options.extend(texts.flat_map(|text| parse(&text, depth + 1)));
-        } else if let Some((group, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-            wanted = GROUPS.contains(&group.trim().to_lowercase().as_str());
-        } else if let Some((key, text)) = line.split_once('=').filter(|_| wanted) {
-            options.insert(key.trim().to_lowercase().replace('_', "-"), value(text));
-        }
+/// A key without its `skip-`, `disable-` or `enable-`, and the value that it has then.
+fn as_switch(key: &str, value: Option<String>) -> (&str, String) {
+    let value = value.unwrap_or("1".to_owned());
+    match key.strip_prefix("skip-").or(key.strip_prefix("disable-")) {
+        Some(key) => (key, u8::from(value == "0").to_string()),
+        None => (key.strip_prefix("enable-").unwrap_or(key), value),
     }
-    options
 }
 
-pub fn read(path: &Path) -> Result<HashMap<String, String>, Invalid> {
-    Ok(parse(&read_commented_text(path, LARGEST_BYTES)?, 0))
+impl ClientOptions {
+    fn new(environment: &Environment) -> Self {
+        let group_suffix = environment.variable("MYSQL_GROUP_SUFFIX").unwrap_or_default().to_lowercase();
+        Self { group_suffix, ..Self::default() }
+    }
+
+    /// One file, in place of the usual ones.
+    pub fn named(path: &Path, environment: &Environment) -> Result<Self, Invalid> {
+        let mut options = Self::new(environment);
+        options.add_text(&read_commented_text(path, LARGEST_BYTES)?, path, 0)?;
+        Ok(options)
+    }
+
+    /// The files that the client reads when none is named, the later over the earlier.
+    pub fn usual(environment: &Environment) -> Result<Self, Invalid> {
+        let installed = environment.variable("MARIADB_HOME").or(environment.variable("MYSQL_HOME"));
+        let folders = ["/etc", "/etc/mysql"].into_iter().chain(installed);
+        let mut options = Self::new(environment);
+        for path in folders.map(|folder| Path::new(folder).join("my.cnf")).chain(environment.in_home(".my.cnf")) {
+            options.add_file(&path, 0)?;
+        }
+        Ok(options)
+    }
+
+    /// The client too passes over a file that it cannot open, as the server's own often are, and reads any bytes.
+    fn add_file(&mut self, path: &Path, depth: usize) -> Result<(), Invalid> {
+        if !path.is_file() || std::fs::File::open(path).is_err() {
+            return Ok(());
+        }
+        self.add_text(&as_saved_plainly(&String::from_utf8_lossy(&read_bytes(path, LARGEST_BYTES)?)), path, depth)
+    }
+
+    fn set_tls(&mut self, key: &str, value: String, file: &Path) {
+        if value.is_empty() {
+            self.tls.remove(key);
+            return;
+        }
+        // Naming a certificate turns TLS on again after an earlier skip-ssl.
+        if ["ssl-ca", "ssl-capath", "ssl-cert"].contains(&key) && self.tls.get("ssl").is_some_and(|ssl| !ssl.is_on()) {
+            self.tls.remove("ssl");
+        }
+        self.tls.insert(key.to_owned(), TlsSetting { value, file: file.to_owned() });
+    }
+
+    fn add_text(&mut self, text: &str, file: &Path, depth: usize) -> Result<(), Invalid> {
+        let (mut gives_all, mut gives_tls) = (false, false);
+        for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
+            if line.starts_with('!') {
+                let mut files = included(line).into_iter().filter(|_| depth < DEEPEST_INCLUDE);
+                files.try_for_each(|file| self.add_file(&file, depth + 1))?;
+            } else if let Some((group, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+                let group = group.trim().to_lowercase();
+                let names = [group.as_str(), group.strip_suffix(&self.group_suffix).unwrap_or_default()];
+                gives_all = names.iter().any(|name| GROUPS.contains(name));
+                gives_tls = gives_all || names.iter().any(|name| TLS_GROUPS.contains(name));
+            } else if gives_tls {
+                let (key, rest) = line.split_at(line.find(['=', '#']).unwrap_or(line.len()));
+                let (key, given) = (key.trim().to_lowercase().replace('_', "-"), rest.strip_prefix('=').map(value));
+                let key = key.trim_start_matches("loose-");
+                match as_switch(key, given.clone()) {
+                    (key, value) if key.starts_with("ssl") || key.starts_with("tls-") => self.set_tls(key, value, file),
+                    _ => self.values.extend(given.filter(|_| gives_all).map(|value| (key.to_owned(), value))),
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
-/// The files that the client reads when none is named, the later over the earlier.
-pub fn defaults() -> HashMap<String, String> {
-    let own = std::env::home_dir().map(|home| home.join(".my.cnf"));
-    let paths = ["/etc/my.cnf", "/etc/mysql/my.cnf"].map(PathBuf::from).into_iter().chain(own);
-    paths.filter_map(|path| read(&path).ok()).flatten().collect()
+impl TlsSetting {
+    pub fn is_on(&self) -> bool {
+        !["0", "off", "false"].contains(&self.value.to_lowercase().as_str())
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::parse;
+    use super::*;
 
     #[test]
     fn reads_the_client_group_as_the_mysql_client_does() {
-        let options = parse(
-            "!includedir /x\n[Client]\nno-beep\nUser\t= dba # me\npassword = \"a#b\\\"c\\q\"  # why\n[mysqld]\nuser=mysql\n",
-            0,
-        );
-        assert_eq!((options["user"].as_str(), options["password"].as_str(), options.len()), ("dba", "a#b\"c\\q", 2));
+        let text = "!includedir /x\n[Client]\nno-beep\nUser\t= dba # me\npassword = \"a#b\\\"c\\q\"  # why\n[mysqld]\nuser=mysql\n";
+        let mut options = ClientOptions::default();
+        options.add_text(text, Path::new("my.cnf"), 0).unwrap();
+        let values = options.values;
+        assert_eq!((values["user"].as_str(), values["password"].as_str(), values.len()), ("dba", "a#b\"c\\q", 2));
     }
 }

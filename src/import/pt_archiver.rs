@@ -2,11 +2,13 @@
 //!
 //! Every option is used, needless here, noted or refused. None that would change which rows move is dropped silently.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::dsn::Dsn;
+use super::environment::Environment;
+use super::percona_config;
 use crate::model::address::Address;
 use crate::model::files::{FileFormat, FileOptions};
 use crate::model::limits::{Limits, MOST_BATCH_ROWS, MoveOptions};
@@ -38,7 +40,7 @@ const OPTIONS: &[(&str, Fate)] = &[
     ("why-quit", Used), ("ask-pass", Used), ("host=", Used), ("port=", Used), ("user=", Used), ("password=", Used), ("socket=", Used),
     ("database=", Used), ("set-vars=", Used), ("columns=", Used), ("primary-key-only", Used),
     ("bulk-delete", Needless), ("bulk-delete-limit", Needless), ("bulk-insert", Needless), ("commit-each", Needless), ("txn-size=", Needless),
-    ("charset=", Needless), ("check-charset", Needless), ("check-columns", Needless), ("version-check", Needless), ("ascend-first", Needless),
+    ("charset=", Used), ("check-charset", Needless), ("check-columns", Needless), ("version-check", Needless), ("ascend-first", Needless),
     ("no-ascend", Needless), ("for-update", Needless), ("share-lock", Needless), ("retries=", Needless), ("quick-delete", Needless),
     ("delayed-insert", Needless), ("low-priority-delete", Needless), ("low-priority-insert", Needless), ("high-priority-select", Needless),
     ("buffer", Needless), ("header", Used), ("local", Needless), ("pid=", Needless), ("check-interval=", Needless), ("channel=", Needless),
@@ -51,7 +53,7 @@ const OPTIONS: &[(&str, Fate)] = &[
     ("max-flow-ctl=", Refused("stowdeck does not measure flow control; in a job, set max_load to wsrep_local_recv_queue=N")),
     ("plugin=", Refused("a plugin can change which rows move, and stowdeck cannot run Perl")),
     ("home=", Refused("give it before the word pt-archiver")),
-    ("config=", Refused("give its options on the command line")),
+    ("config=", Refused("it must be the first option, as in pt-archiver")),
     ("skip-foreign-key-checks", Refused("it would orphan child rows; name them with --child so that they move too")),
     ("save=", Used), ("child=", Used), ("allow-triggers", Used),
 ];
@@ -101,11 +103,32 @@ fn find(typed: &str) -> Result<(&'static str, Fate, bool), Invalid> {
     }
 }
 
+#[derive(Default)]
 struct Given(BTreeMap<&'static str, Vec<String>>);
 
 impl Given {
-    fn parse(arguments: &[String], notes: &mut Vec<String>) -> Result<Self, Invalid> {
-        let (mut given, mut rest) = (BTreeMap::<&str, Vec<String>>::new(), arguments.iter());
+    /// The options of pt-archiver's configuration files, and over them those of the command line.
+    fn read(arguments: &[String], environment: &Environment, notes: &mut Vec<String>) -> Result<Self, Invalid> {
+        let (files, arguments) = percona_config::files(arguments, environment)?;
+        let mut given = Self::default();
+        for file in files {
+            let before = given.used();
+            given
+                .add(&percona_config::arguments(&file)?, notes)
+                .map_err(|error| Invalid(format!("{}: {error}", file.display())))?;
+            let names: Vec<String> = given.used().difference(&before).map(|name| format!("--{name}")).collect();
+            notes.extend((!names.is_empty()).then(|| format!("{} gives {}", file.display(), names.join(", "))));
+        }
+        given.add(arguments, notes)?;
+        Ok(given)
+    }
+
+    fn used(&self) -> BTreeSet<&'static str> {
+        self.0.keys().copied().filter(|name| matches!(find(name), Ok((_, Used, _)))).collect()
+    }
+
+    fn add(&mut self, arguments: &[String], notes: &mut Vec<String>) -> Result<(), Invalid> {
+        let (given, mut rest) = (&mut self.0, arguments.iter());
         while let Some(argument) = rest.next() {
             let short = argument.strip_prefix('-').and_then(|tail| {
                 SHORT_OPTIONS.iter().find_map(|(letter, name)| Some((*name, tail.strip_prefix(*letter)?)))
@@ -135,7 +158,7 @@ impl Given {
                 _ => drop(given.insert(name, Vec::new())),
             }
         }
-        Ok(Self(given))
+        Ok(())
     }
 
     fn value(&self, name: &str) -> Option<&str> {
@@ -186,10 +209,10 @@ impl Given {
     }
 
     /// `--file` as a folder's URL, and the pattern of the names inside that folder.
-    fn file(&self) -> Result<Option<(String, FileOptions)>, Invalid> {
+    fn file(&self, environment: &Environment) -> Result<Option<(String, FileOptions)>, Invalid> {
         let Some(pattern) = self.value("file") else { return Ok(None) };
-        let path = std::path::absolute(pattern).unwrap_or_default();
-        let parent = path.parent().filter(|_| !pattern.ends_with('/') && pattern != "-");
+        let path = environment.path(pattern);
+        let parent = path.parent().filter(|_| !pattern.ends_with('/') && !["", "-"].contains(&pattern));
         let Some(parent) = parent.filter(|parent| parent.as_os_str() != "/dev") else {
             invalid!("--file needs an ordinary file, from which rows can be read back; to keep no copy, use --purge");
         };
@@ -205,13 +228,39 @@ impl Given {
     }
 }
 
-pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
+/// stowdeck sends a filter as utf8mb4 and copies values unchanged. Refuses a line whose character sets do otherwise.
+fn check_charsets(source: &Dsn, dest: Option<&Dsn>, filter: &str, environment: &Environment) -> Result<(), Invalid> {
+    let is_unicode = |name: &String| name.starts_with("utf8");
+    let charset = source.charset(environment)?;
+    let reads_alike = match charset.as_deref() {
+        None | Some("utf8mb4") => true,
+        Some("utf8" | "utf8mb3") => filter.chars().all(|character| character.len_utf8() < 4),
+        Some(_) => filter.is_ascii(),
+    };
+    if let Some(name) = charset.as_ref().filter(|_| !reads_alike) {
+        invalid!(
+            "the charset {name}, from A=, --charset or default-character-set, is refused with this --where: its text \
+             would match other rows here; write that text as bytes, as in _{name} X'C3A9', or say A=utf8mb4 if the \
+             column holds the very characters"
+        );
+    }
+    let Some(dest) = dest else { return Ok(()) };
+    if dest.charset(environment)?.filter(|name| !is_unicode(name)) != charset.filter(|name| !is_unicode(name)) {
+        invalid!(
+            "A= is refused where --source and --dest differ in charset: pt-archiver would recode the text on the way, \
+             and stowdeck copies it unchanged; give both the same"
+        );
+    }
+    Ok(())
+}
+
+pub fn translate(arguments: &[String], environment: &Environment) -> Result<Translation, Invalid> {
     let mut notes = Vec::new();
-    let given = Given::parse(arguments, &mut notes)?;
+    let given = Given::read(arguments, environment, &mut notes)?;
     // A saved job does not start in this folder.
-    let sentinel = std::path::absolute(given.value("sentinel").unwrap_or(DEFAULT_SENTINEL)).ok();
-    let mut options =
-        MoveOptions { sentinel: sentinel.map(|path| path.display().to_string()), ..MoveOptions::default() };
+    let sentinel = Some(given.value("sentinel").unwrap_or(DEFAULT_SENTINEL)).filter(|path| !path.is_empty());
+    let sentinel = sentinel.map(|path| environment.path(path).display().to_string());
+    let mut options = MoveOptions { sentinel, ..MoveOptions::default() };
     if given.has("stop") {
         return Ok(Translation {
             stop: true,
@@ -219,19 +268,31 @@ pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
             ..Translation::default()
         });
     }
-    let plain = [('h', "host"), ('P', "port"), ('u', "user"), ('p', "password"), ('S', "socket"), ('D', "database")];
-    let defaults = Dsn(plain.iter().filter_map(|(key, name)| Some((*key, given.value(name)?.to_owned()))).collect());
+    let defaults = SHORT_OPTIONS.iter().filter(|(key, _)| "ADhpPSu".contains(*key));
+    let defaults = Dsn(defaults.filter_map(|(key, name)| Some((*key, given.value(name)?.to_owned()))).collect());
     let Some(source) = given.dsn("source", &defaults, &mut notes)? else { invalid!("--source is required") };
     let dest = given.dsn("dest", &source, &mut notes)?;
     let Some(filter) = given.value("where") else { invalid!("--where is required; write 1=1 to mean every row") };
-    let (folder, files) = given.file()?.unzip();
+    check_charsets(&source, dest.as_ref(), filter, environment)?;
+    if source.get('a').zip(source.get('D')).is_some_and(|(used, own)| used != own)
+        && filter.to_lowercase().contains("select")
+    {
+        invalid!(
+            "a= is refused with a subquery, whose tables are looked for in D= here; name their database, and drop a="
+        );
+    }
+    let (folder, files) = given.file(environment)?.unzip();
     if dest.is_some() && folder.is_some() {
         invalid!("--file is refused with --dest: a row gets one verified copy, so choose one of them");
     }
-    let dest_url = dest.as_ref().map(Dsn::url).transpose()?.or(folder);
+    let dest_url = dest.as_ref().map(|dest| dest.url(environment)).transpose()?.or(folder);
     match (&dest_url, given.has("purge"), given.has("no-delete")) {
         (None, false, _) => invalid!("one of --dest, --file and --purge is required"),
-        (None, true, true) => invalid!("--purge with --no-delete would do nothing"),
+        (None, true, true) => {
+            invalid!(
+                "--purge with --no-delete would do nothing; drop one, from the line or from a file such as ~/.pt-archiver.conf"
+            )
+        }
         (Some(_), ..) if given.has("columns") || given.has("primary-key-only") => invalid!(
             "--columns and --primary-key-only are refused with --dest and --file: the other columns' values would be lost"
         ),
@@ -250,7 +311,7 @@ pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
     // As in pt-archiver, a replica's DSN is filled from the plain options, and not from the source's.
     for option in ["check-slave-lag", "check-replica-lag"] {
         for text in given.0.get(option).into_iter().flatten() {
-            options.watch_replica.push(Dsn::parse(option, text)?.over(&defaults).url()?);
+            options.watch_replica.push(Dsn::parse(option, text)?.over(&defaults).url(environment)?);
         }
     }
     // There 0 allows no lag, while here it lifts the limit.
@@ -266,7 +327,7 @@ pub fn translate(arguments: &[String]) -> Result<Translation, Invalid> {
     options.child = given.0.get("child").into_iter().flatten().map(|child| child.parse()).collect::<Result<_, _>>()?;
     options.allow_triggers = given.has("allow-triggers");
     let step = ArchiveStep {
-        source: source.url()?,
+        source: source.url(environment)?,
         table: source.table("source")?,
         filter: Some(filter.to_owned()),
         dest_table: dest.as_ref().map(|dest| dest.table("dest")).transpose()?,
@@ -296,7 +357,7 @@ mod tests {
     use super::*;
 
     fn translated(line: &str) -> Result<Translation, Invalid> {
-        translate(&shell_words::split(line).unwrap())
+        translate(&shell_words::split(line).unwrap(), &Environment::own())
     }
 
     #[test]

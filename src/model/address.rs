@@ -12,9 +12,13 @@ use super::{Invalid, invalid};
 
 const URL_KEYS: [&str; 6] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
 const POSTGRES_KEYS: [&str; 6] = ["schema", "socket", "sslmode", "sslrootcert", "sslcert", "sslkey"];
-const SSL_MODES: [&str; 5] = ["disable", "prefer", "require", "verify-ca", "verify-full"];
-pub const TLS_KEYS: [&str; 4] = ["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
-const TLS_MODES: [&str; 5] = ["disabled", "preferred", "required", "verify_ca", "verify_identity"];
+pub const SSL_MODES: [&str; 5] = ["disable", "prefer", "require", "verify-ca", "verify-full"];
+/// In place of a file in `sslrootcert`, the public authorities.
+pub const SYSTEM_ROOTS: &str = "system";
+/// The option that says where TLS settings came from that the URL did not give.
+pub const TLS_ORIGIN: &str = "tls-origin";
+/// From the weakest up.
+pub const TLS_MODES: [&str; 5] = ["disabled", "preferred", "required", "verify_ca", "verify_identity"];
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.').remove(b'/');
 const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?');
 
@@ -35,6 +39,7 @@ pub struct ServerAddress {
     pub host: String,
     pub port: u16,
     pub database: Option<String>,
+    /// The URL's, and once it is resolved also those of the user's own client.
     pub options: BTreeMap<String, String>,
 }
 
@@ -72,9 +77,23 @@ pub fn checked_option(key: &str, value: &str) -> Result<String, Invalid> {
         _ if key == "ssl-mode" && TLS_MODES.contains(&mode.as_str()) => Ok(mode),
         _ if key == "ssl-mode" => invalid!("ssl-mode is one of {}", TLS_MODES.join(", ")),
         _ if ["sslmode", "schema"].contains(&key) => Ok(value.to_owned()),
+        _ if key == "sslrootcert" && value == SYSTEM_ROOTS => Ok(value.to_owned()),
         Ok(path) => Ok(path.display().to_string()),
         Err(_) => invalid!("{key} needs a file"),
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The port that psql takes for a URL that names none.
+fn psql_port() -> Result<u16, Invalid> {
+    if variable("PGSERVICE").is_some() {
+        invalid!("PGSERVICE may name a port, and the URL names none; write the port in the URL");
+    }
+    let port = variable("PGPORT").map_or(Ok(5432), |port| port.trim().parse());
+    port.map_err(|_| Invalid("PGPORT is not one port; write the port in the URL".to_owned()))
 }
 
 impl Address {
@@ -83,9 +102,7 @@ impl Address {
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         match scheme.to_lowercase().as_str() {
             "mysql" | "mariadb" | "tidb" => Self::parse_server(text.trim(), "mysql", 3306, &URL_KEYS).map(Self::MySql),
-            "postgres" | "postgresql" => {
-                Self::parse_server(text.trim(), "postgres", 5432, &POSTGRES_KEYS).map(Self::Postgres)
-            }
+            "postgres" | "postgresql" => Self::parse_postgres(text.trim()).map(Self::Postgres),
             "sqlite" if rest.contains('?') => invalid!("a sqlite:// URL takes no options"),
             "sqlite" => match std::path::absolute(decoded(rest.strip_prefix("//").unwrap_or(rest))) {
                 Ok(path) => Ok(Self::Sqlite(path)),
@@ -99,6 +116,19 @@ impl Address {
             "s3" => super::bucket::parse(text.trim()).map(Self::S3),
             _ => invalid!("a URL starts with mysql://, postgres:// or sqlite://, or for files with file:// or s3://"),
         }
+    }
+
+    /// The variables that choose a database count here, so that a saved URL keeps leading where it led when it was typed.
+    fn parse_postgres(text: &str) -> Result<ServerAddress, Invalid> {
+        let mut server = Self::parse_server(text, "postgres", 5432, &POSTGRES_KEYS)?;
+        if Url::parse(text).is_ok_and(|url| url.port().is_none()) {
+            server.port = psql_port()?;
+        }
+        // A service's database comes before the variable's, and is looked up on connecting.
+        if server.database.is_none() && variable("PGSERVICE").is_none() {
+            server.database = variable("PGDATABASE");
+        }
+        Ok(server)
     }
 
     fn parse_server(text: &str, scheme: &str, port: u16, keys: &[&str]) -> Result<ServerAddress, Invalid> {
@@ -208,7 +238,8 @@ impl ServerAddress {
         if let Some(database) = &self.database {
             url += &format!("/{}", encoded(database));
         }
-        for (index, (key, value)) in self.options.iter().enumerate() {
+        let fits_url = |key: &str| URL_KEYS.contains(&key) || POSTGRES_KEYS.contains(&key);
+        for (index, (key, value)) in self.options.iter().filter(|(key, _)| fits_url(key)).enumerate() {
             url += &format!("{}{key}={}", if index == 0 { '?' } else { '&' }, encoded(value));
         }
         url

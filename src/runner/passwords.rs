@@ -1,7 +1,7 @@
-//! Finds a connection's password: in the home, a variable, a file or a command, or where its own client would.
+//! Completes a connection's URL: with its password, wherever that is kept, and with its own client's settings.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use tokio::sync::Mutex;
 
-use crate::import::{option_file, pgpass, read_text};
-use crate::model::address::{Address, Secret, ServerAddress, TLS_KEYS, checked_option};
+use crate::import::environment::Environment;
+use crate::import::option_file::{self, ClientOptions};
+use crate::import::{libpq, mysql_tls, read_text};
+use crate::model::address::{Address, Secret, ServerAddress};
 use crate::model::connection::{Connection, PasswordSource};
 use crate::store::Store;
 
@@ -60,72 +62,85 @@ async fn run_command(command: &str) -> Result<Secret> {
     Ok(first_line(&String::from_utf8_lossy(&output.stdout)))
 }
 
-fn fill_from_option_file(server: &mut ServerAddress, path: &Path) -> Result<()> {
-    let mut options = option_file::read(path)?;
-    // A URL that says anything of TLS says all of it.
-    if !TLS_KEYS.iter().any(|key| server.options.contains_key(*key)) {
-        for (key, value) in TLS_KEYS.iter().filter_map(|key| options.get_key_value(*key)) {
-            server.options.insert(key.clone(), checked_option(key, value).with_context(|| path.display().to_string())?);
-        }
-    }
+fn fill_account(server: &mut ServerAddress, client: &ClientOptions) {
+    let user = client.values.get("user");
     if server.user.is_empty() {
-        server.user = options.remove("user").unwrap_or_default();
+        server.user = user.cloned().unwrap_or_default();
     }
     // The file's password belongs to the file's user.
-    if server.password.is_none() && options.get("user").is_none_or(|user| *user == server.user) {
-        server.password = options.remove("password").map(Secret);
+    if server.password.is_none() && user.is_none_or(|user| *user == server.user) {
+        server.password = client.values.get("password").cloned().map(Secret);
+    }
+}
+
+fn fill_as_mysql_does(server: &mut ServerAddress, source: &PasswordSource) -> Result<()> {
+    let environment = Environment::own();
+    let in_url = server.options.get("option-file").map(PathBuf::from);
+    let for_password = if let PasswordSource::OptionFile(path) = source { Some(path.clone()) } else { None };
+    let paths: Vec<PathBuf> = in_url.into_iter().chain(for_password).collect();
+    let mut tls = ClientOptions::default();
+    for path in &paths {
+        let mut named = ClientOptions::named(path, &environment)?;
+        fill_account(server, &named);
+        named.tls.append(&mut tls.tls);
+        tls = named;
+    }
+    if paths.is_empty() {
+        tls = ClientOptions::usual(&environment)?;
+    }
+    mysql_tls::fill(&mut server.options, &tls)?;
+    if *source == PasswordSource::Client && server.password.is_none() {
+        fill_account(server, &if paths.is_empty() { tls } else { ClientOptions::usual(&environment)? });
+        server.password = server.password.take().or_else(|| std::env::var("MYSQL_PWD").ok().map(Secret));
     }
     Ok(())
 }
 
-fn fill_as_psql_does(server: &mut ServerAddress) -> Result<()> {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    if server.user.is_empty() {
-        server.user = variable("PGUSER").or_else(|| variable("USER")).unwrap_or_default();
+fn fill_as_psql_does(server: &mut ServerAddress, source: &PasswordSource) -> Result<()> {
+    if let PasswordSource::OptionFile(path) = source {
+        fill_account(server, &ClientOptions::named(path, &Environment::own())?);
     }
-    server.password = server.password.take().or_else(|| variable("PGPASSWORD").map(Secret));
-    let in_home = || std::env::home_dir().map(|home| home.join(".pgpass"));
-    if let Some(path) = variable("PGPASSFILE").map(Into::into).or_else(in_home).filter(|_| server.password.is_none()) {
-        server.password = pgpass::password(&path, server)?;
+    let settings = libpq::Settings::read(Environment::own())?;
+    settings.fill(server)?;
+    if *source == PasswordSource::Client && server.password.is_none() {
+        server.password = settings.password(server)?;
     }
     Ok(())
+}
+
+/// The password, unless it is left to the client's own files and variables.
+async fn own_password(store: &Store, connection: &Connection) -> Result<Option<Secret>> {
+    Ok(Some(match &connection.password_from {
+        PasswordSource::Saved => store
+            .home
+            .secret(&connection_secret(&connection.name))?
+            .context("its saved password is gone; add the connection again")?,
+        PasswordSource::Env(name) => {
+            Secret(std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?)
+        }
+        PasswordSource::File(path) => first_line(&read_text(path, option_file::LARGEST_BYTES)?),
+        PasswordSource::Command(command) => from_command(command).await?,
+        PasswordSource::OptionFile(_) | PasswordSource::Client => return Ok(None),
+    }))
+}
+
+/// Adds what the user's own client would take from its files and variables.
+pub fn with_client_settings(mut address: Address, source: &PasswordSource) -> Result<Address> {
+    match (&mut address, source) {
+        (Address::MySql(server), _) => fill_as_mysql_does(server, source)?,
+        (Address::Postgres(server), _) => fill_as_psql_does(server, source)?,
+        (Address::S3(bucket), PasswordSource::OptionFile(path)) => {
+            fill_account(bucket, &ClientOptions::named(path, &Environment::own())?);
+        }
+        _ => {}
+    }
+    Ok(address)
 }
 
 pub async fn with_password(store: &Store, connection: &Connection) -> Result<Address> {
     let mut address = Address::parse(&connection.url)?;
-    let is_postgres = matches!(address, Address::Postgres(_));
-    if address.holds_files() && connection.password_from == PasswordSource::Client {
-        return Ok(address);
+    if let Address::MySql(server) | Address::Postgres(server) | Address::S3(server) = &mut address {
+        server.password = own_password(store, connection).await?.or(server.password.take());
     }
-    let (Address::MySql(server) | Address::Postgres(server) | Address::S3(server)) = &mut address else {
-        return Ok(address);
-    };
-    if let Some(path) = server.options.get("option-file").cloned() {
-        fill_from_option_file(server, Path::new(&path))?;
-    }
-    match &connection.password_from {
-        PasswordSource::Saved => {
-            server.password = Some(
-                store
-                    .home
-                    .secret(&connection_secret(&connection.name))?
-                    .context("its saved password is gone; add the connection again")?,
-            )
-        }
-        PasswordSource::Env(name) => {
-            server.password =
-                Some(Secret(std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?))
-        }
-        PasswordSource::File(path) => server.password = Some(first_line(&read_text(path, option_file::LARGEST_BYTES)?)),
-        PasswordSource::Command(command) => server.password = Some(from_command(command).await?),
-        PasswordSource::OptionFile(path) => fill_from_option_file(server, path)?,
-        PasswordSource::Client if is_postgres => fill_as_psql_does(server)?,
-        PasswordSource::Client => {
-            if let Some(path) = std::env::home_dir().map(|home| home.join(".my.cnf")).filter(|path| path.exists()) {
-                fill_from_option_file(server, &path)?;
-            }
-            server.password = server.password.take().or_else(|| std::env::var("MYSQL_PWD").ok().map(Secret));
-        }
-    }
-    Ok(address)
+    with_client_settings(address, &connection.password_from)
 }

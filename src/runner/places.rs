@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 
 use super::moves::with_ends;
-use super::passwords::with_password;
 pub use super::passwords::{account_secret, connection_secret};
+use super::passwords::{with_client_settings, with_password};
 use crate::model::address::{Address, is_url};
-use crate::model::connection::Connection;
+use crate::model::connection::{Connection, PasswordSource};
 use crate::model::invalid;
 use crate::model::job::Job;
 use crate::model::text::suggestion;
@@ -40,7 +40,7 @@ pub async fn resolve(store: &Store, place: &str) -> Result<Address> {
         server.password = saved;
     }
     if address.password().is_some() {
-        return Ok(address);
+        return with_client_settings(address, &PasswordSource::Client);
     }
     // A connection to the same account knows where its password is.
     let same_account = |connection: &Connection| {

@@ -8,7 +8,7 @@ use crate::support::server::PASSWORD;
 use crate::support::{Home, Outcome, PrivateServer, Server};
 
 /// Makes two authorities, and from the first a certificate for the server at 127.0.0.1 and one for a client.
-const CERTIFICATES: &str = r#"
+pub const CERTIFICATES: &str = r#"
 set -e
 new() { name=$1; shift; openssl req -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj "/CN=$name" -keyout $name.key "$@"; }
 for name in ca stranger; do new $name -x509 -days 2 -out $name.pem; done
@@ -17,6 +17,13 @@ for name in server client; do
   new $name -out $name.csr
   openssl x509 -req -in $name.csr -CA ca.pem -CAkey ca.key -CAcreateserial -days 2 -extfile extensions -out $name.pem
 done"#;
+
+/// A MariaDB with the certificates that were made in `home`, and its socket there.
+pub fn server_with_tls(home: &Home, option: &str) -> PrivateServer {
+    let files = [("ssl-ca", "ca.pem"), ("ssl-cert", "server.pem"), ("ssl-key", "server.key"), ("socket", "socket")];
+    let files = files.map(|(option, file)| format!("--{option}={}", home.path(file).display()));
+    PrivateServer::start("mariadb", &files.iter().map(String::as_str).chain([option]).collect::<Vec<_>>(), &[])
+}
 
 fn test(home: &Home, account: &str, place: &str, options: &str) -> Outcome {
     let added = home.run(&format!("conn add c 'mysql://{account}@{place}' {options} --replace"));
@@ -28,10 +35,7 @@ fn tls_modes_client_certificates_ipv6_and_sockets_on_mariadb() {
     let home = Home::default();
     let made = Command::new("sh").args(["-c", CERTIFICATES]).current_dir(home.path("")).output().unwrap();
     assert!(made.status.success(), "{made:?}");
-    let files = [("ssl-ca", "ca.pem"), ("ssl-cert", "server.pem"), ("ssl-key", "server.key"), ("socket", "socket")];
-    let mut options = files.map(|(option, file)| format!("--{option}={}", home.path(file).display())).to_vec();
-    options.push("--bind-address=127.0.0.1,::1".to_owned());
-    let private = PrivateServer::start("mariadb", &options.iter().map(String::as_str).collect::<Vec<_>>(), &[]);
+    let private = server_with_tls(&home, "--bind-address=127.0.0.1,::1");
     for (user, demand) in [("tls", "SSL"), ("certified", "X509")] {
         private.server.connect().query_drop(format!("CREATE USER {user} IDENTIFIED BY 'pw' REQUIRE {demand}")).unwrap();
     }

@@ -9,5 +9,6 @@ mod connections;
 mod definitions;
 mod groups_mariadb;
 mod inventory;
+mod option_files;
 mod secrets_mariadb;
 pub mod shop;

@@ -13,6 +13,7 @@ pub mod support;
 mod postgres {
     mod column_types;
     mod connections;
+    mod psql_settings;
     mod random_tables;
     mod reading;
     mod standbys;

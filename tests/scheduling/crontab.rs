@@ -119,3 +119,26 @@ fn a_password_that_the_shell_repeats_stays_out_of_the_log_and_the_reason() {
     home.run(&format!("run {} --wait", imported(&home, "mysqldump")["name"])).exits(1).says("-p'***' shop");
     home.never_shows("hunter2");
 }
+
+#[test]
+fn a_line_keeps_the_home_that_cron_gave_it() {
+    let home = Home::default();
+    let preview = |text: String, user_column: &str| {
+        home.write("tab", text);
+        home.run(&format!("import crontab tab --dry-run --user-column {user_column}"))
+    };
+    let line = "pt-archiver --source S=my.sock,u=dba,D=d,t=t --dest t=a --where 1 --sentinel stop";
+    let other = home.path("other").display().to_string();
+    std::fs::create_dir(&other).unwrap();
+    home.write("other/.pt-archiver.conf", "no-delete");
+    let moved = || preview(format!("HOME={other}\n@daily {line}"), "no").exits(0);
+    moved().says(&format!("{other}/stop")).says(&format!("socket={other}/my.sock")).says("keep_source = true");
+    home.write("other/.my.cnf", "[client]\nssl");
+    moved().says("stays a shell step").says("other/.my.cnf");
+
+    let entry = std::process::Command::new("sh").args(["-c", "printf %s ~daemon"]).output().unwrap();
+    let folder = String::from_utf8(entry.stdout).unwrap();
+    preview(format!("@daily daemon {line}"), "yes").exits(0).says(&format!("sentinel = \"{folder}/stop\""));
+    preview("@daily daemon ./rotate".to_owned(), "yes").exits(0).says(&format!("folder = \"{folder}\""));
+    preview(format!("@daily no-such-account {line}"), "yes").exits(2).says("HOME=");
+}

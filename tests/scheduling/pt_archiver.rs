@@ -1,7 +1,7 @@
 //! `pt-archiver` command lines against a real server.
 
 use crate::support::server::PASSWORD;
-use crate::support::{Database, Home, Server, wait_until};
+use crate::support::{Database, Home, Running, Server, wait_until};
 
 fn orders(server: Server) -> Database {
     server.database(
@@ -109,4 +109,61 @@ fn mariadb_stays_untouched_by_a_line_that_is_refused() {
         assert!(!home.run(&format!("{} {rest}", line(&source))).exits(code).says(cause).err.contains(PASSWORD));
     }
     assert_eq!((source.count("t"), source.count("a")), (1000, 0));
+}
+
+#[test]
+fn mariadb_line_whose_charset_changes_its_filter_is_refused() {
+    let home = Home::default();
+    let source = Server::source().database(
+        "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(20)) CHARSET latin1;
+         INSERT INTO t VALUES (1, _latin1 X'636166C3A9'), (2, 'tea'), (3, 'milk'), (4, _latin1 X'636166E9')",
+    );
+    let purge = |more: &str, filter: &str| home.run(&format!("{}{more} --purge --where \"{filter}\"", line(&source)));
+    for more in [",A=latin1", " --charset latin1", " -Alatin1"] {
+        purge(more, "v <> 'café'").exits(2).says("charset latin1");
+    }
+    purge(",A=latin1 --dest t=a,A=utf8mb4", "id = 1").exits(2).says("differ in charset");
+    home.write(".my.cnf", "[client]\ndefault-character-set = latin1\n");
+    purge("", "v <> 'café'").exits(2).says("charset latin1");
+    assert_eq!(source.count("t"), 4);
+    purge(",A=utf8mb4", "v = 'café'").exits(0);
+    purge(",A=latin1", "v <> _latin1 X'636166C3A9'").exits(0);
+    assert_eq!(source.rows("SELECT id FROM t"), ["1"]);
+}
+
+#[test]
+fn mariadb_line_takes_the_options_of_perconas_files() {
+    let (home, source) = (Home::default(), orders(Server::source()));
+    home.write(".percona-toolkit.conf", "no-version-check\n");
+    home.write(".pt-archiver.conf", "# Careful\nno-delete\nwhere = id <= 5 # for now\n");
+    home.run(&format!("{} --purge", line(&source))).exits(2).says("--no-delete");
+    home.run(&format!("{} --dest t=a --where 'id <= 10'", line(&source))).exits(0).says(".pt-archiver.conf gives");
+    assert_eq!((source.count("t"), source.count("a")), (1000, 10));
+    home.write("own.conf", "purge\nwhere=id > 990\n");
+    home.run(&line(&source).replace("--sentinel", "--config own.conf --sentinel")).exits(0);
+    home.write(".pt-archiver.conf", "replace\n");
+    home.run(&format!("{} --purge --where 1", line(&source))).exits(2).says(".pt-archiver.conf: --replace is refused");
+    assert_eq!(source.count("t"), 990);
+}
+
+#[test]
+fn mariadb_crontab_line_finds_its_files_where_cron_would_start_it() {
+    let (home, source) = (Home::default(), orders(Server::source()));
+    std::fs::create_dir(home.path("elsewhere")).unwrap();
+    home.write(
+        "own.cnf",
+        format!("[client]\nhost=127.0.0.1\nport={}\nuser=dba\npassword={PASSWORD}\n", source.server.port),
+    );
+    let command = format!("pt-archiver --source F=own.cnf,D={},t=t --where 'id <= 10'", source.name);
+    home.write("elsewhere/tab", format!("@daily {command} --sentinel stop --file rows.txt\n"));
+    let mut import = home.command("import crontab tab --yes");
+    import.current_dir(home.path("elsewhere"));
+    Running::start(import).finish().exits(0).says("kind = \"archive\"");
+    let run = format!("run {} --wait", home.list("job list")[0]["name"]);
+    home.write("stop", "");
+    home.run(&run).exits(4);
+    assert_eq!(source.count("t"), 1000);
+    std::fs::remove_file(home.path("stop")).unwrap();
+    home.run(&run).exits(0);
+    assert_eq!((source.count("t"), home.read("rows.txt").lines().count()), (990, 10));
 }

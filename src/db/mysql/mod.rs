@@ -9,8 +9,10 @@ mod footprint;
 mod giving_way;
 mod json;
 mod references;
+mod script;
 mod session;
 mod status;
+mod tls;
 mod types;
 mod values;
 

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow, MySqlSslMode};
-use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Row};
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlRow};
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Executor, Row, SqlSafeStr};
 use tinyvec::TinyVec;
 
-use super::Flavor;
 use super::dialect::{MySqlDialect, OWN_SQL_MODE};
 use super::errors::translate;
+use super::{Flavor, tls};
 use crate::db::engine::{Dialect, Options, Server, Sink};
 use crate::db::error::{DbError, DbResult, Failure};
-use crate::model::address::ServerAddress;
+use crate::db::trust::origin_hint;
+use crate::model::address::{ServerAddress, TLS_ORIGIN};
 use crate::model::text::duration;
 
+const SYNTAX_ERROR: u16 = 1064;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// The server ends a silent session after this long, and so frees the locks of a run that it cannot hear.
 const IDLE_SECONDS: u32 = 60;
@@ -59,7 +61,7 @@ pub struct MySql {
     pub(super) has_named_locks: bool,
 }
 
-fn cell(row: &MySqlRow, place: usize) -> Result<Option<&[u8]>, sqlx::Error> {
+pub(super) fn cell(row: &MySqlRow, place: usize) -> Result<Option<&[u8]>, sqlx::Error> {
     row.try_get_unchecked(place)
 }
 
@@ -78,28 +80,20 @@ fn connect_options(address: &ServerAddress) -> Result<MySqlConnectOptions, sqlx:
     if let Some(password) = address.password.as_ref().filter(|password| !password.0.is_empty()) {
         options = options.password(&password.0);
     }
-    // As in the mysql client: naming a CA asks for it to be checked, and a socket needs no TLS.
-    if address.options.contains_key("ssl-ca") {
-        options = options.ssl_mode(MySqlSslMode::VerifyCa);
-    } else if address.options.contains_key("socket") && !address.options.contains_key("ssl-cert") {
-        options = options.ssl_mode(MySqlSslMode::Disabled);
+    if let Some(socket) = address.options.get("socket") {
+        options = options.socket(socket);
     }
-    for (key, value) in &address.options {
-        if ["ssl-ca", "ssl-cert", "ssl-key"].contains(&key.as_str()) {
-            // The driver's own error would not name the file.
-            let unreadable = |error| sqlx::Error::Configuration(format!("cannot read {key} {value}: {error}").into());
-            std::fs::File::open(value).map_err(unreadable)?;
-        }
-        options = match key.as_str() {
-            "socket" => options.socket(value),
-            "ssl-mode" => options.ssl_mode(value.parse()?),
-            "ssl-ca" => options.ssl_ca(value),
-            "ssl-cert" => options.ssl_client_cert(value),
-            "ssl-key" => options.ssl_client_key(value),
-            _ => options,
-        };
-    }
-    Ok(options)
+    tls::configure(options, &address.options)
+}
+
+fn connect_error(address: &ServerAddress, endpoint: &str, error: &sqlx::Error) -> DbError {
+    let translated = translate(endpoint, error);
+    let is_handshake = match error {
+        sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
+        other => matches!(other, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)),
+    };
+    let hint = if is_handshake { origin_hint(&address.options) } else { String::new() };
+    DbError::new(translated.failure, translated.message + &hint)
 }
 
 impl MySql {
@@ -109,7 +103,7 @@ impl MySql {
         })
         .await;
         let connection = match opened {
-            Ok(result) => result.map_err(|error| translate(&endpoint, &error)),
+            Ok(result) => result.map_err(|error| connect_error(address, &endpoint, &error)),
             Err(_) => Err(DbError::new(Failure::Lost, format!("{endpoint}: no answer"))),
         };
         // Nothing in a label can close the comment.
@@ -126,6 +120,7 @@ impl MySql {
             variables: Record::default(),
             has_named_locks: false,
         };
+        session.check_handshake(address).await?;
         session.learn_server().await?;
         if !options.untouched {
             session.apply_own_settings().await?;
@@ -134,6 +129,23 @@ impl MySql {
             session.execute(format!("DO GET_LOCK({}, 0)", session.dialect.text(tag))).await?;
         }
         Ok(session)
+    }
+
+    async fn check_handshake(&mut self, address: &ServerAddress) -> DbResult<()> {
+        if !tls::limits_handshake(&address.options) {
+            return Ok(());
+        }
+        let status = self.records(tls::AGREED.to_owned()).await?;
+        let [version, cipher] = ["Ssl_version", "Ssl_cipher"].map(|name| {
+            status.iter().find(|row| row.text("variable_name") == name).map_or("", |row| row.text("value"))
+        });
+        tls::objection(&address.options, version, cipher).map_or(Ok(()), |objection| {
+            let origin = address.options.get(TLS_ORIGIN).map(|files| format!(" (in {files})")).unwrap_or_default();
+            Err(DbError::new(
+                Failure::Other,
+                format!("cannot connect to {}: {objection}{origin}", self.server.endpoint),
+            ))
+        })
     }
 
     async fn learn_server(&mut self) -> DbResult<()> {
@@ -255,7 +267,7 @@ impl MySql {
         }
     }
 
-    async fn stream(
+    pub(super) async fn stream(
         &mut self,
         deadline: Duration,
         sql: &str,
@@ -325,23 +337,14 @@ impl MySql {
         Ok(self.records(sql).await?.pop().unwrap_or_default())
     }
 
-    pub(super) async fn print_results(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
-        let mut rows = 0;
-        let mut receive = |item: Either<u64, MySqlRow>| {
-            match item {
-                Either::Left(affected) if rows == 0 => print(format!("ok, {affected} affected")),
-                Either::Left(_) => rows = 0,
-                Either::Right(row) => {
-                    if rows == 0 {
-                        print(row.columns().iter().map(Column::name).collect::<Vec<_>>().join("\t"));
-                    }
-                    rows += 1;
-                    let text = |place: usize| Ok(cell(&row, place)?.map_or("NULL".into(), String::from_utf8_lossy));
-                    print((0..row.len()).map(text).collect::<Result<Vec<_>, sqlx::Error>>()?.join("\t"));
-                }
+    /// Whether the text is one whole statement. Nothing runs, and any other fault is left for the run to report.
+    pub(super) async fn parses(&mut self, sql: &str) -> DbResult<bool> {
+        match self.connection.prepare(AssertSqlSafe(sql).into_sql_str()).await {
+            Ok(_) => Ok(true),
+            Err(sqlx::Error::Database(error)) => {
+                Ok(error.try_downcast_ref::<MySqlDatabaseError>().is_none_or(|error| error.number() != SYNTAX_ERROR))
             }
-            Ok(())
-        };
-        self.stream(Duration::MAX, sql, &mut receive).await
+            Err(error) => Err(translate(&self.server.endpoint, &error)),
+        }
     }
 }

@@ -161,7 +161,7 @@ impl Engine for Postgres {
             Unit::Month => "months",
             Unit::Year => "years",
         };
-        let zone = self.server.client_zone.clone();
+        let zone = self.default_zone.clone();
         let sql = format!(
             "SET LOCAL TimeZone = {}; SELECT cutoff::timestamp AS local, extract(epoch FROM cutoff)::int8 AS unix
              FROM date_trunc('second', now() - interval '{} {unit}') cutoff",

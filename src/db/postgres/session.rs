@@ -10,7 +10,7 @@ use tokio_postgres::SimpleQueryMessage;
 
 use super::dialect::{BEGIN, PostgresDialect};
 use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
-use super::wire::{Receiver, Record, Wire};
+use super::wire::{Receiver, Record, Reply, Wire};
 use crate::db::engine::{Dialect, Options, Server, Sink};
 use crate::db::error::{DbError, DbResult, Failure};
 use crate::db::layout::Layout;
@@ -51,6 +51,7 @@ const FACTS: &str =
     (SELECT string_agg(name || '=off', ', ') FROM pg_settings
      WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off') AS weak,
     current_setting('synchronous_commit') = 'off' AS commits_lazily,
+    current_setting('session_replication_role') = 'replica' AS skips_foreign_keys,
     current_setting('TimeZone') AS zone, right(current_setting('DateStyle'), 3) AS date_order,
     CASE WHEN (-123456789)::money::text <> '-$123,456,789.00' THEN current_setting('lc_monetary') END AS money,
     (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name) AS path,
@@ -81,6 +82,10 @@ pub struct Postgres {
     /// The URL's schema, which leads the search path.
     schema: Option<String>,
     untouched: bool,
+    /// What PGTZ and PGDATESTYLE set, by the setting's name.
+    client_settings: Vec<(&'static str, String)>,
+    /// The zone of a client that asks for none. The application wrote its dates in it, so ages are counted in it.
+    pub(super) default_zone: String,
     pub(super) deadline: Duration,
     pub(super) server: Server,
     pub(super) dialect: Arc<PostgresDialect>,
@@ -96,6 +101,25 @@ pub(super) fn tag_suffix(tag: &str) -> String {
 
 impl Postgres {
     pub async fn connect(address: &ServerAddress, endpoint: String, options: &Options) -> DbResult<Self> {
+        let mut session = Self::open(address, endpoint.clone(), options).await?;
+        if let Some(given) = address.options.get("options").filter(|_| !options.untouched) {
+            if session.facts.is("skips_foreign_keys") && given.to_lowercase().contains("replication") {
+                let cause = "PGOPTIONS sets session_replication_role, under which deletes would orphan rows; unset it";
+                return Err(DbError::new(Failure::Other, format!("{}: {cause}", session.server.endpoint)));
+            }
+            // A session that starts with a zone cannot see the one that it would have had.
+            if given.to_lowercase().contains("timezone") {
+                let mut plain = address.clone();
+                plain.options.remove("options");
+                let untagged = Options { tag: None, ..options.clone() };
+                session.default_zone = Self::open(&plain, endpoint, &untagged).await?.default_zone;
+            }
+        }
+        session.learn_client_settings().await?;
+        Ok(session)
+    }
+
+    async fn open(address: &ServerAddress, endpoint: String, options: &Options) -> DbResult<Self> {
         // Nothing in a label can close the comment.
         let label: String = options.label.chars().filter(|c| c.is_alphanumeric() || " -_.".contains(*c)).collect();
         let suffix = options.tag.as_deref().map(tag_suffix).unwrap_or_default();
@@ -109,6 +133,11 @@ impl Postgres {
             comment: format!("/* stowdeck {label} */ "),
             schema: address.options.get("schema").cloned(),
             untouched: options.untouched,
+            client_settings: ["timezone", "datestyle"]
+                .into_iter()
+                .filter_map(|name| Some((name, address.options.get(name)?.clone())))
+                .collect(),
+            default_zone: String::new(),
             deadline: options.deadline,
             server: Server { family: "PostgreSQL", endpoint, ..Server::default() },
             dialect: Arc::default(),
@@ -137,7 +166,32 @@ impl Postgres {
             client_mode: facts.text("date_order").to_owned(),
             ..self.server.clone()
         };
+        self.default_zone = facts.text("zone").to_owned();
         self.facts = facts;
+        Ok(())
+    }
+
+    /// Has the server read them. A user's statements get them for the session, which a pooler tracks for each client.
+    async fn learn_client_settings(&mut self) -> DbResult<()> {
+        if self.client_settings.is_empty() {
+            return Ok(());
+        }
+        let set = |(name, value): &(&str, String)| {
+            format!("set_config('{name}', {}, {}) AS {name}", quoted(value), !self.untouched)
+        };
+        let sql = format!("SELECT {}", self.client_settings.iter().map(set).collect::<Vec<_>>().join(", "));
+        let answer = self.records_for(Purpose::Untouched, &sql).await;
+        let blame = |error: DbError| match error.failure {
+            Failure::Data => DbError::new(Failure::Other, format!("{error}; mend PGTZ or PGDATESTYLE")),
+            _ => error,
+        };
+        let answer = answer.map_err(blame)?.pop().unwrap_or_default();
+        if let Some(zone) = answer.get("timezone") {
+            self.server.client_zone = zone.to_owned();
+        }
+        if let Some((_, order)) = answer.text("datestyle").split_once(", ") {
+            self.server.client_mode = order.to_owned();
+        }
         Ok(())
     }
 
@@ -283,20 +337,21 @@ impl Postgres {
                 (sql, silent) = (format!("SET LOCAL {}; {sql}", self.search_path()), true);
             }
         }
-        let mut receive = |message| match message {
-            SimpleQueryMessage::RowDescription(columns) => {
+        let mut receive = |reply| match reply {
+            Reply::Notice(notice) => print(notice.to_string()),
+            Reply::Result(SimpleQueryMessage::RowDescription(columns)) => {
                 silent = true;
                 print(columns.iter().map(|column| column.name()).collect::<Vec<_>>().join("\t"));
             }
-            SimpleQueryMessage::Row(row) => {
+            Reply::Result(SimpleQueryMessage::Row(row)) => {
                 let text = |place| row.try_get(place).ok().flatten().unwrap_or("NULL");
                 print((0..row.len()).map(text).collect::<Vec<_>>().join("\t"));
             }
-            SimpleQueryMessage::CommandComplete(rows) if !std::mem::take(&mut silent) => {
+            Reply::Result(SimpleQueryMessage::CommandComplete(rows)) if !std::mem::take(&mut silent) => {
                 print(format!("ok, {rows} affected"));
             }
-            _ => {}
+            Reply::Result(_) => {}
         };
-        self.send(Purpose::Untouched, Duration::MAX, &sql, &mut receive).await
+        self.wire.script(&format!("{}{sql}", self.comment), &mut receive).await
     }
 }

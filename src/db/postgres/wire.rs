@@ -4,23 +4,34 @@
 //! cannot learn the zone that a DBA's client gets.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinHandle;
-use tokio_postgres::{Client, Config, Error, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::config::{ChannelBinding, TargetSessionAttrs};
+use tokio_postgres::error::DbError as Notice;
+use tokio_postgres::{AsyncMessage, Client, Config, Error, SimpleQueryMessage, SimpleQueryRow};
 
 use super::errors::translate;
 use super::tls;
 use crate::db::error::{DbError, DbResult, Failure};
+use crate::db::trust::origin_hint;
 use crate::model::address::ServerAddress;
 use crate::model::text::duration;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
 pub type Receiver<'a> = dyn FnMut(SimpleQueryMessage) + Send + 'a;
+
+/// What a script gets back.
+pub enum Reply {
+    Result(SimpleQueryMessage),
+    Notice(Box<Notice>),
+}
 
 /// A row of a small result, by column name. NULL reads as empty.
 #[derive(Debug, Clone, Default)]
@@ -53,6 +64,7 @@ impl Record {
 pub struct Wire {
     client: Client,
     pump: JoinHandle<()>,
+    notices: UnboundedReceiver<Box<Notice>>,
     endpoint: String,
     /// Set during an exchange. Still set afterwards, it means that the server's state is unknown.
     broken: bool,
@@ -101,35 +113,69 @@ async fn within(deadline: Duration, endpoint: &str, work: impl Future<Output = R
     }
 }
 
+fn config(address: &ServerAddress, name: &str) -> Config {
+    let option = |key: &str| address.options.get(key).map(String::as_str);
+    let mut config = Config::new();
+    config.port(address.port).application_name(name).keepalives_idle(Duration::from_secs(30));
+    match option("socket") {
+        Some(folder) => config.host_path(folder),
+        None => config.host(&address.host),
+    };
+    if !address.user.is_empty() {
+        config.user(&address.user);
+    }
+    if let Some(password) = &address.password {
+        config.password(&password.0);
+    }
+    if let Some(database) = &address.database {
+        config.dbname(database);
+    }
+    if let Some(options) = option("options") {
+        config.options(options);
+    }
+    config.channel_binding(match option("channel_binding") {
+        Some("require") => ChannelBinding::Require,
+        Some("disable") => ChannelBinding::Disable,
+        _ => ChannelBinding::Prefer,
+    });
+    config.target_session_attrs(match option("target_session_attrs") {
+        Some("read-write") => TargetSessionAttrs::ReadWrite,
+        Some("read-only") => TargetSessionAttrs::ReadOnly,
+        _ => TargetSessionAttrs::Any,
+    });
+    config
+}
+
 impl Wire {
     pub async fn open(address: &ServerAddress, endpoint: &str, name: &str, deadline: Duration) -> DbResult<Self> {
+        let hint = origin_hint(&address.options);
         let (mode, tls) = tls::connector(&address.options)
-            .map_err(|error| DbError::new(Failure::Other, format!("{endpoint}: {error:#}")))?;
-        let mut config = Config::new();
-        config.port(address.port).application_name(name).ssl_mode(mode).keepalives_idle(Duration::from_secs(30));
-        match address.options.get("socket") {
-            Some(folder) => config.host_path(folder),
-            None => config.host(&address.host),
-        };
-        if !address.user.is_empty() {
-            config.user(&address.user);
-        }
-        if let Some(password) = &address.password {
-            config.password(&password.0);
-        }
-        if let Some(database) = &address.database {
-            config.dbname(database);
-        }
-        let opened = tokio::time::timeout(CONNECT_DEADLINE.min(deadline), config.connect(tls)).await;
-        let (client, connection) = opened
+            .map_err(|error| DbError::new(Failure::Other, format!("{endpoint}: {error:#}{hint}")))?;
+        let mut config = config(address, name);
+        let opened = tokio::time::timeout(CONNECT_DEADLINE.min(deadline), config.ssl_mode(mode).connect(tls)).await;
+        let (client, mut connection) = opened
             .map_err(|_| DbError::new(Failure::Lost, format!("{endpoint}: no answer")))?
-            .map_err(|error| translate(endpoint, &error))?;
-        // Its error also reaches whoever uses the client next.
-        let pump = tokio::spawn(async move { drop(connection.await) });
-        Ok(Self { client, pump, endpoint: endpoint.to_owned(), broken: false })
+            .map_err(|error| match translate(endpoint, &error) {
+                DbError { failure: Failure::Other, message } if error.as_db_error().is_none() => {
+                    DbError::new(Failure::Other, message + &hint)
+                }
+                other => other,
+            })?;
+        let (heard, notices) = unbounded_channel();
+        let pump = tokio::spawn(async move {
+            // Its error also reaches whoever uses the client next.
+            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+                if let AsyncMessage::Notice(notice) = message {
+                    let _ = heard.send(Box::new(notice));
+                }
+            }
+        });
+        Ok(Self { client, pump, notices, endpoint: endpoint.to_owned(), broken: false })
     }
 
     fn start(&mut self) -> DbResult<()> {
+        // Only a script reads them, and only its own.
+        while self.notices.try_recv().is_ok() {}
         match std::mem::replace(&mut self.broken, true) {
             true => Err(DbError::new(Failure::Lost, format!("{}: the connection was interrupted", self.endpoint))),
             false => Ok(()),
@@ -153,6 +199,31 @@ impl Wire {
         let queries: Vec<&str> = opening.into_iter().chain([sql]).chain(opening.map(|_| "COMMIT")).collect();
         let work = pipeline(&self.client, &queries, usize::from(opening.is_some()), each);
         let result = within(deadline, &self.endpoint, work).await;
+        self.end(result)
+    }
+
+    /// Sends a user's statements, and passes on notices as they come.
+    pub async fn script(&mut self, sql: &str, each: &mut (dyn FnMut(Reply) + Send)) -> DbResult<()> {
+        self.start()?;
+        let work = async {
+            let (mut reply, mut outcome) = (pin!(self.client.simple_query_raw(sql).await?), Ok(()));
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(notice) = self.notices.recv() => each(Reply::Notice(notice)),
+                    message = reply.next() => match message {
+                        Some(Ok(message)) => each(Reply::Result(message)),
+                        Some(Err(error)) if error.as_db_error().is_some() => outcome = outcome.and(Err(error)),
+                        Some(Err(error)) => return outcome.and(Err(error)),
+                        None => return outcome,
+                    },
+                }
+            }
+        };
+        let result = work.await.map_err(|error| translate(&self.endpoint, &error));
+        while let Ok(notice) = self.notices.try_recv() {
+            each(Reply::Notice(notice));
+        }
         self.end(result)
     }
 
