@@ -11,7 +11,7 @@ use super::ledger::Spent;
 use super::mover::Mover;
 use super::plan::connect;
 use super::request::{Context, Direction, Replicas, Request};
-use super::survey;
+use super::{records, survey};
 use crate::db::{Key, Lock, Row};
 use crate::model::limits::{Limits, MoveOptions};
 use crate::model::moment::Moment;
@@ -114,6 +114,9 @@ pub async fn resolve(context: Context, request: Request, key_id: &str, keep: Sid
             );
         }
         let kept = row(keeper, table, &key, Lock::None).await?;
+        let archived = if keep == Side::Source { &mut *loser } else { &mut *keeper };
+        let stored = archived.layouts[table].table.clone();
+        records::note_removal(&mut archived.db, &stored.name, stored.shard.as_deref()).await?;
         loser.db.engine.prepare_to_delete(&mut loser.layouts).await?;
         loser.begin().await?;
         loser.hold_definitions().await?;
@@ -125,9 +128,13 @@ pub async fn resolve(context: Context, request: Request, key_id: &str, keep: Sid
         if now != seen {
             bail!("one of the rows has changed since it was shown; look again");
         }
-        let inserts = loser.db.engine.dialect().inserts(&loser.layouts[table], &[&lost])?.join(";\n");
-        replace_file(&path, format!("-- Times are in UTC.\n{inserts};\n").as_bytes())
+        replace_file(&path, loser.db.script_of(&[(&loser.layouts[table], vec![&lost])])?.as_bytes())
             .context("cannot save the row in the home")?;
+        if keep == Side::Dest {
+            // It is about to be the only row, so it is no spare.
+            keeper.db.set_copy_notes(&stored.slot(), &[&key], None).await?;
+            keeper.db.await_flush().await?;
+        }
         loser.delete_exactly(table, &[&loser.layouts[table].key_of(&lost)]).await?;
         Ok(loser.db.commit().await?)
     };

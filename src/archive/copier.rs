@@ -9,9 +9,12 @@ use super::end::End;
 use super::family::{Family, Part, keys_by_table};
 use super::files::Stager;
 use super::gates;
-use super::journal::{Entry, pack};
+use super::journal::{Entry, Write, pack};
 use super::ledger::{Ledger, Problem};
-use crate::db::{Failure, Key, Row, Spans};
+use super::records::ADOPT;
+use super::request::Direction;
+use super::spares;
+use crate::db::{CopyNote, Failure, Key, Row, Spans};
 use crate::model::run::LeftReason;
 use crate::model::text::clipped;
 
@@ -22,9 +25,19 @@ pub struct Copy {
     pub family: Family,
     /// For each part, whether this batch wrote its copy.
     pub written: Vec<bool>,
+    /// The places of the parts whose copies were spares until this batch came to rely on them.
+    spares: Vec<usize>,
 }
 
 impl Copy {
+    pub fn spare_parts(&self) -> impl Iterator<Item = &Part> {
+        self.spares.iter().map(|place| &self.family.parts[*place])
+    }
+
+    /// Whether it relies on a copy that may stand for a row which has left before.
+    pub fn relies_on_earlier_copy(&self) -> bool {
+        (0..self.written.len()).any(|place| !self.written[place] && !self.spares.contains(&place))
+    }
     pub fn written_parts(&self) -> impl Iterator<Item = &Part> {
         self.family.parts.iter().zip(&self.written).filter_map(|(part, written)| written.then_some(part))
     }
@@ -42,7 +55,10 @@ impl Verified {
     pub fn for_purge(families: Vec<Family>) -> Self {
         Self {
             entry: None,
-            copies: families.into_iter().map(|family| Copy { family, written: Vec::new() }).collect(),
+            copies: families
+                .into_iter()
+                .map(|family| Copy { family, written: Vec::new(), spares: Vec::new() })
+                .collect(),
             failed: Vec::new(),
         }
     }
@@ -62,6 +78,7 @@ impl Verified {
 
 struct Work {
     copy: Copy,
+
     problem: Option<Problem>,
 }
 
@@ -83,9 +100,18 @@ fn problem_with(to: &End, part: &Part, found: &[Row], reason: LeftReason) -> Opt
     })
 }
 
-/// Decides which rows to write: those whose key the dest lacks. An equal row there counts as the copy.
+/// Whether an equal row is known to be a copy that will stay. A dest that is fed from the source has equal rows too.
+fn is_trusted(ledger: &Ledger, part: &Part) -> bool {
+    let state = ledger.state();
+    ledger.request.direction != Direction::Archive
+        || state.trusts_equal_rows
+        || state.redone.contains(&(part.table, part.key.clone()))
+}
+
+/// Decides which rows to write: those whose key the dest lacks. An equal row there counts as the copy if it is trusted.
 /// Also gives, by table, the stretches of keys in which the dest had no row at all.
-async fn look_up(to: &mut End, families: Vec<Family>, restore: bool) -> Result<(Vec<Work>, HashMap<usize, Spans>)> {
+async fn look_up(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result<(Vec<Work>, HashMap<usize, Spans>)> {
+    let restore = ledger.request.is_restore();
     let (mut found, mut vacant) = (Vec::new(), HashMap::default());
     for (table, keys) in
         keys_by_table(to.layouts.len(), families.iter().flat_map(|family| &family.parts)).iter().enumerate()
@@ -98,14 +124,32 @@ async fn look_up(to: &mut End, families: Vec<Family>, restore: bool) -> Result<(
             found.push(to.rows_under(table, keys).await?);
         }
     }
+    let is_archiving = ledger.request.direction == Direction::Archive;
+    let taken: Vec<Vec<&Key>> =
+        found.iter().map(|rows| rows.keys().copied().filter(|_| is_archiving).collect()).collect();
+    let notes = spares::notes_on(ledger, &mut to.db, &to.layouts, &taken).await?;
     let judge = |family: &Family| {
+        let note = |part: &Part| notes[part.table].get(&part.key).copied();
+        let is_there = |part: &Part| found[part.table].contains_key(&part.key);
         let conflict = |part: &Part| problem_with(to, part, found[part.table].get(&part.key)?, LeftReason::Conflict);
-        let problem = family.parts.iter().find_map(conflict);
-        let absent = family.parts.iter().map(|part| problem.is_none() && !found[part.table].contains_key(&part.key));
-        (absent.collect(), problem)
+        let is_in_doubt = note(&family.parts[0]) == Some(CopyNote::InDoubt);
+        let stranger = |part: &Part| {
+            (is_there(part) && note(part).is_none() && !is_in_doubt && !is_trusted(ledger, part)).then(|| {
+                let name = to.layouts[part.table].name();
+                let detail = format!(
+                    "{name} already has this row, and stowdeck did not write it; if it is a true copy, {ADOPT}"
+                );
+                Problem::new(part.table, &part.key, LeftReason::Conflict, detail)
+            })
+        };
+        let problem = family.parts.iter().find_map(conflict).or_else(|| family.parts.iter().find_map(stranger));
+        let is_spare = |part: &Part| problem.is_none() && note(part) == Some(CopyNote::Spare);
+        let written = family.parts.iter().map(|part| problem.is_none() && !is_there(part)).collect();
+        let spares = (0..family.parts.len()).filter(|place| is_spare(&family.parts[*place])).collect();
+        (written, spares, problem)
     };
-    let verdicts: Vec<(Vec<bool>, Option<Problem>)> = families.iter().map(judge).collect();
-    let work = |(family, (written, problem))| Work { copy: Copy { family, written }, problem };
+    let verdicts: Vec<(Vec<bool>, Vec<usize>, Option<Problem>)> = families.iter().map(judge).collect();
+    let work = |(family, (written, spares, problem))| Work { copy: Copy { family, written, spares }, problem };
     Ok((families.into_iter().zip(verdicts).map(work).collect(), vacant))
 }
 
@@ -150,10 +194,26 @@ async fn insert(to: &mut End, work: &[Work], group: &[usize]) -> Result<Option<P
     Ok(None)
 }
 
+/// In the write's transaction: a copy that leaves its row in the source is a spare, and any other is not.
+async fn set_notes(ledger: &Ledger, to: &mut End, work: &[Work], group: &[usize]) -> Result<()> {
+    let note = match ledger.request.direction {
+        Direction::Copy => Some(CopyNote::Spare),
+        Direction::Archive if ledger.state().has_copy_notes => None,
+        Direction::Archive | Direction::Purge | Direction::Restore => return Ok(()),
+    };
+    let copies = group.iter().map(|place| &work[*place].copy);
+    let keys = keys_by_table(to.layouts.len(), copies.flat_map(|copy| copy.written_parts().chain(copy.spare_parts())));
+    for (layout, keys) in to.layouts.iter().zip(keys) {
+        to.db.set_copy_notes(&layout.table.slot(), &keys, note).await?;
+    }
+    Ok(())
+}
+
 /// Commits each family whole or not at all, halving a group until the rows that the dest refuses stand alone.
-async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
-    let mut groups: Vec<Vec<usize>> =
-        vec![(0..work.len()).filter(|place| work[*place].copy.written.contains(&true)).collect()];
+async fn write(ledger: &Ledger, entry: u64, to: &mut End, work: &mut [Work]) -> Result<()> {
+    let restore = ledger.request.is_restore();
+    let has_work = |place: &usize| work[*place].copy.written.contains(&true) || !work[*place].copy.spares.is_empty();
+    let mut groups: Vec<Vec<usize>> = vec![(0..work.len()).filter(has_work).collect()];
     while let Some(mut group) = groups.pop() {
         if group.is_empty() {
             continue;
@@ -162,6 +222,10 @@ async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
         let refusal = insert(to, work, &group).await?;
         // What preflight found, such as an engine that keeps its rows, holds only for the table that it saw.
         to.check_definitions().await?;
+        to.check_attachments().await?;
+        if refusal.is_some() && restore {
+            ledger.journal(|journal| journal.split(entry))?;
+        }
         let problems = match refusal {
             Some(problem) if group.len() == 1 => vec![(group[0], problem)],
             Some(_) => {
@@ -175,11 +239,15 @@ async fn write(to: &mut End, work: &mut [Work], restore: bool) -> Result<()> {
             None => Vec::new(),
         };
         if problems.is_empty() {
+            set_notes(ledger, to, work, &group).await?;
             gates::pass("inserted").await;
             to.db.commit().await?;
             continue;
         }
         to.db.rollback().await?;
+        if restore {
+            ledger.journal(|journal| journal.split(entry))?;
+        }
         for (place, problem) in problems {
             work[place].copy.written.fill(false);
             work[place].problem = Some(problem);
@@ -194,7 +262,12 @@ fn owned<'w>(to: &End, work: &'w [Work]) -> Vec<Vec<&'w Key>> {
     keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.written_parts()))
 }
 
-fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>], unconfirmed: Option<Checksums>) -> Result<u64> {
+fn open_entry(
+    ledger: &Ledger,
+    owned: &[Vec<&Key>],
+    spares: &[Vec<&Key>],
+    unconfirmed: Option<Checksums>,
+) -> Result<u64> {
     let entry = Entry {
         period: ledger.request.selection.period,
         run: ledger.context.run,
@@ -203,6 +276,8 @@ fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>], unconfirmed: Option<Checksum
         restore: ledger.request.is_restore(),
         owned: pack(owned),
         unconfirmed,
+        write: Write::AtOnce,
+        spares: if spares.iter().all(Vec::is_empty) { Vec::new() } else { pack(spares) },
         marks: Vec::new(),
     };
     ledger.journal(|journal| journal.open(entry))
@@ -210,20 +285,21 @@ fn open_entry(ledger: &Ledger, owned: &[Vec<&Key>], unconfirmed: Option<Checksum
 
 pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result<Verified> {
     let restore = ledger.request.is_restore();
-    let (mut work, vacant) = look_up(to, families, restore).await?;
-    // A restore never withdraws, so it need not know its own copies again.
-    let unconfirmed = (!restore).then(|| Checksums::of(work.iter().flat_map(|work| work.copy.written_parts())));
-    let entry = open_entry(ledger, &owned(to, &work), unconfirmed)?;
+    let (mut work, vacant) = look_up(ledger, to, families).await?;
+    let unconfirmed = Checksums::of(work.iter().flat_map(|work| work.copy.written_parts()));
+    let spares = keys_by_table(to.layouts.len(), work.iter().flat_map(|work| work.copy.spare_parts()));
+    let entry = open_entry(ledger, &owned(to, &work), &spares, Some(unconfirmed))?;
     gates::pass("journaled").await;
     let troubled = |work: &[Work]| work.iter().filter(|work| work.problem.is_some()).count();
     let conflicts = troubled(&work);
-    let written = write(to, &mut work, restore).await;
+    let written = write(ledger, entry, to, &mut work).await;
     // A refused key may be another writer's by now, and recovery would withdraw that row.
     if troubled(&work) > conflicts {
         ledger.journal(|journal| journal.narrow(entry, pack(&owned(to, &work))))?;
     }
     written?;
     gates::pass("committed").await;
+    to.db.await_flush().await?;
     ledger.journal(|journal| journal.confirm(entry))?;
     gates::pass("written").await;
     for (place, problem) in read_back(to, &work, &(0..work.len()).collect::<Vec<_>>(), &vacant).await? {
@@ -246,14 +322,16 @@ pub async fn copy(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Resul
 pub async fn stage(ledger: &Ledger, to: &Stager, families: Vec<Family>) -> Result<Verified> {
     let mut verified = Verified { entry: None, copies: Vec::new(), failed: Vec::new() };
     if !families.is_empty() {
-        let entry = open_entry(ledger, &[families.iter().map(Family::key).collect()], None)?;
+        let entry = open_entry(ledger, &[families.iter().map(Family::key).collect()], &[], None)?;
         gates::pass("journaled").await;
         to.stage(entry, &families).await?;
         gates::pass("written").await;
         verified.entry = Some(entry);
-        verified
-            .copies
-            .extend(families.into_iter().map(|family| Copy { written: vec![true; family.parts.len()], family }));
+        verified.copies.extend(families.into_iter().map(|family| Copy {
+            written: vec![true; family.parts.len()],
+            spares: Vec::new(),
+            family,
+        }));
     }
     Ok(verified)
 }

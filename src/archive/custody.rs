@@ -133,7 +133,8 @@ impl Custody {
             }
             archive.add_marker(&slot, &ours).await?;
         }
-        Ok(archive.commit().await?)
+        archive.commit().await?;
+        Ok(archive.await_flush().await?)
     }
 
     /// Two archives in opposite directions would each take the other's row for its copy, and delete their own.
@@ -219,6 +220,7 @@ impl Custody {
             epoch: unique_text(),
             archive_identity: server.identity.clone(),
             archive_endpoint: server.endpoint.clone(),
+            keeps_notes: true,
             tables,
         };
         ledger.journal(|journal| journal.start_anew(header.clone()))?;
@@ -229,7 +231,7 @@ impl Custody {
     /// Lets other homes in again. The journal is made durable first, so that no closed entry can come back.
     pub async fn release(ledger: &Ledger, archive: &mut End) -> Result<()> {
         let tables = ledger.journal(|journal| journal.save().map(|()| journal.header.tables.clone()))?;
-        if let Some(first) = tables.first().filter(|_| ledger.request.dest_replica().is_some()) {
+        if let Some(first) = tables.first() {
             archive.db.remove_marker(&first.slot().stamp(), None).await?;
         }
         for pair in tables {

@@ -1,7 +1,7 @@
-//! Waits until a replica of the dest has a batch, so that a failover there loses none of its rows.
+//! Waits until the replicas of the side that takes the rows have a batch, so that a failover there loses none of its rows.
 //!
 //! Equal rows alone prove too little: they may be copies whose withdrawal the replica has yet to apply. So a stamp is
-//! written after the batch, and the replica must show that too.
+//! written after the batch, and the replica must show that too. A restore withdraws nothing, and writes no stamp.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use super::family::{Part, keys_by_table};
 use super::hold::Waiter;
 use super::ledger::Ledger;
 use super::probe::Probe;
-use crate::db::{Db, DbResult, Lag, Layout, Lock, Marker};
+use crate::db::{Db, DbResult, Follower, Key, Lag, Layout, Lock, Marker};
 
 /// A shorter wait is only the usual trip, and is not told.
 const USUAL_TRIP: Duration = Duration::from_millis(500);
@@ -49,26 +49,77 @@ async fn shortfall(db: &mut Db, layouts: &[Layout], token: &str, parts: &[&Part]
     Ok(None)
 }
 
-async fn poll(ledger: &Ledger, to: &mut End, replica: &mut Probe, parts: &[&Part]) -> Result<()> {
-    let (token, started) = (stamp(to).await?, Instant::now());
-    loop {
-        let lacking = async { shortfall(replica.db().await?, &to.layouts, &token, parts).await }.await;
-        let lacking = lacking.unwrap_or_else(|error| {
-            replica.close();
-            Some(format!("cannot be read: {error}"))
-        });
-        let Some(lacking) = lacking else { return Ok(()) };
-        if started.elapsed() > USUAL_TRIP {
-            ledger.hold(Waiter::DestReplica, &format!("the dest's replica {} {lacking}", replica.address.endpoint()));
-            to.db.ping().await?;
+/// The same for a restore, whose rows the application may change or delete at once.
+async fn restored_shortfall(db: &mut Db, to: &mut End, parts: &[&Part]) -> DbResult<Option<String>> {
+    for (table, keys) in keys_by_table(to.layouts.len(), parts.iter().copied()).iter().enumerate() {
+        let found = rows_under(db, &to.layouts[table].keys_only(), keys).await?;
+        let lacking: Vec<&Key> = keys.iter().copied().filter(|key| !found.contains_key(key)).collect();
+        if !to.present(table, &lacking, Lock::None).await?.is_empty() {
+            return Ok(Some("does not have the batch yet".to_owned()));
         }
-        tokio::time::sleep((started.elapsed() / 4).clamp(Duration::from_millis(2), LONGEST_POLL)).await;
+    }
+    Ok(None)
+}
+
+/// Tells of a wait that has lasted since `started`, and rests before the next look.
+async fn rest(ledger: &Ledger, to: &mut End, started: Instant, replica: &str, lacking: &str) -> Result<()> {
+    if started.elapsed() > USUAL_TRIP {
+        let side = if ledger.request.is_restore() { "source" } else { "dest" };
+        ledger.hold(Waiter::DestReplica, &format!("the {side}'s replica {replica} {lacking}"));
+        to.db.ping().await?;
+    }
+    tokio::time::sleep((started.elapsed() / 4).clamp(Duration::from_millis(2), LONGEST_POLL)).await;
+    Ok(())
+}
+
+async fn poll(ledger: &Ledger, to: &mut End, replicas: &mut [Probe], parts: &[&Part]) -> Result<()> {
+    let token = if ledger.request.is_restore() { None } else { Some(stamp(to).await?) };
+    let started = Instant::now();
+    for replica in replicas {
+        loop {
+            let lacking = async {
+                match &token {
+                    Some(token) => shortfall(replica.db().await?, &to.layouts, token, parts).await,
+                    None => restored_shortfall(replica.db().await?, to, parts).await,
+                }
+            };
+            let lacking = lacking.await.unwrap_or_else(|error| {
+                replica.close();
+                Some(format!("cannot be read: {error}"))
+            });
+            let Some(lacking) = lacking else { break };
+            rest(ledger, to, started, &replica.address.endpoint(), &lacking).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A standby that has the log on its own disk applies it before it takes over.
+async fn poll_standbys(ledger: &Ledger, to: &mut End) -> Result<()> {
+    let (written, started) = (to.db.engine.log_position().await?.unwrap_or(0), Instant::now());
+    loop {
+        let lacks_it = |follower: &Follower| {
+            to.standbys.contains(&follower.name)
+                && follower.progress.is_some_and(|(progress, _)| progress.received < written)
+        };
+        let Some(standby) = to.db.engine.followers().await?.into_iter().find(lacks_it) else { return Ok(()) };
+        rest(ledger, to, started, &standby.name, "does not have the batch yet").await?;
     }
 }
 
 pub async fn wait(ledger: &Ledger, to: &mut End, parts: &[&Part]) -> Result<()> {
-    let Some(mut replica) = to.replica.take_if(|_| !parts.is_empty()) else { return Ok(()) };
-    let result = poll(ledger, to, &mut replica, parts).await;
-    to.replica = Some(replica);
-    result.map(|()| ledger.end_hold(Waiter::DestReplica))
+    if parts.is_empty() || !to.has_replicas() {
+        return Ok(());
+    }
+    if !to.replicas.is_empty() {
+        let mut replicas = std::mem::take(&mut to.replicas);
+        let result = poll(ledger, to, &mut replicas, parts).await;
+        to.replicas = replicas;
+        result?;
+    }
+    if !to.standbys.is_empty() {
+        poll_standbys(ledger, to).await?;
+    }
+    ledger.end_hold(Waiter::DestReplica);
+    Ok(())
 }

@@ -1,10 +1,11 @@
 //! Turns a step's age and condition into the filter that makes a row due, or refuses them.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::request::Request;
 use super::survey;
 use crate::db::{Cutoff, Dating, Db, Failure, Filter, Kind, Table};
+use crate::model::filter::Expression;
 use crate::model::step::ColumnFormat;
 
 pub async fn add_age(
@@ -46,7 +47,13 @@ pub async fn add_age(
     Ok(())
 }
 
-pub async fn build_filter(db: &mut Db, table: &Table, request: &Request, cutoff: Option<&Cutoff>) -> Result<Filter> {
+pub async fn build_filter(
+    db: &mut Db,
+    table: &Table,
+    request: &Request,
+    cutoff: Option<&Cutoff>,
+    expression: Option<&Expression>,
+) -> Result<Filter> {
     let mut filter = Filter::default();
     if let Some(((name, _), cutoff)) = request.selection.age.as_ref().zip(cutoff) {
         add_age(db, table, &mut filter, name, request.selection.column_format, cutoff).await?;
@@ -55,8 +62,8 @@ pub async fn build_filter(db: &mut Db, table: &Table, request: &Request, cutoff:
             db.add_period(&mut filter, dating, period);
         }
     }
-    if let Some(text) = &request.selection.filter {
-        db.add_expression(&mut filter, table, text).map_err(|error| anyhow!("refused: {error}"))?;
+    if let Some(expression) = expression {
+        db.add_expression(&mut filter, table, expression);
         match db.try_filter(table, &filter).await {
             Err(error) if !matches!(error.failure, Failure::Lost | Failure::Busy) => {
                 bail!("refused: the server rejects the filter: {error}")

@@ -12,8 +12,10 @@ pub struct End {
     pub layouts: Vec<Layout>,
     /// On the archive's side, what its marker must still say.
     pub token: Option<String>,
-    /// The replica that must have each copy too.
-    pub replica: Option<Probe>,
+    /// The replicas that must have each copy too.
+    pub replicas: Vec<Probe>,
+    /// So must the standbys that the server itself reports on.
+    pub standbys: Vec<String>,
 }
 
 /// The rows that the server holds under each of `keys`, even where its collation spells the key otherwise.
@@ -61,7 +63,11 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
 
 impl End {
     pub fn new(db: Db) -> Self {
-        Self { db, layouts: Vec::new(), token: None, replica: None }
+        Self { db, layouts: Vec::new(), token: None, replicas: Vec::new(), standbys: Vec::new() }
+    }
+
+    pub fn has_replicas(&self) -> bool {
+        !self.replicas.is_empty() || !self.standbys.is_empty()
     }
 
     /// Begins a transaction. On the archive's side it locks the marker, so no one can take over before the commit.
@@ -97,6 +103,19 @@ impl End {
         for layout in &self.layouts {
             if self.db.engine.definition(layout.name()).await? != layout.table.definition {
                 return Err(DbError::new(Failure::Changed, format!("the definition of {} changed", layout.name())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a trigger or a foreign key has come or gone since preflight.
+    pub async fn check_attachments(&mut self) -> DbResult<()> {
+        for layout in &self.layouts {
+            if let Some(seen) = &layout.table.attachments
+                && *seen != self.db.engine.attachments(layout.name()).await?
+            {
+                let change = format!("the triggers on {0}, or the foreign keys to it, changed", layout.name());
+                return Err(DbError::new(Failure::Changed, change));
             }
         }
         Ok(())
@@ -181,8 +200,10 @@ impl End {
             let mut copies = self.present(table, keys, Lock::All).await?;
             copies.sort_unstable();
             copies.dedup();
+            self.check_attachments().await?;
             self.delete_exactly(table, &copies).await?;
         }
-        Ok(self.db.commit().await?)
+        self.db.commit().await?;
+        Ok(self.db.await_flush().await?)
     }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::Write as _;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -46,6 +46,9 @@ pub struct Header {
     pub archive_identity: String,
     pub archive_endpoint: String,
     pub tables: Vec<TablePair>,
+    /// The archive has notes of its own. In format 1 this header is all that says whose it is.
+    #[serde(default)]
+    pub keeps_notes: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -62,8 +65,24 @@ pub struct Entry {
     /// The rows to be written, for as long as another writer may have taken an owned key first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unconfirmed: Option<Checksums>,
+    #[serde(default)]
+    pub write: Write,
+    /// For each table, the spare copies that the batch relies on. They are spares again unless their rows leave.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spares: Vec<PackedKeys>,
     /// For each delete transaction and each table, the keys that may have left.
     pub marks: Vec<Vec<PackedKeys>>,
+}
+
+/// What is known of the write of an entry's owned rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Write {
+    #[default]
+    InParts,
+    /// One transaction, so one row that has arrived shows that all did.
+    AtOnce,
+    Confirmed,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,8 +138,18 @@ impl Journal {
             || !Self::load(home, name).is_ok_and(|journal| journal.entries.is_empty())
     }
 
+    /// The headers of all the home's journals that can be read.
+    pub fn headers(home: &Home) -> Vec<Header> {
+        let paths = fs::read_dir(home.root.join("journals")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let journals = paths.filter(|path| path.extension().is_some_and(|ending| ending == "journal"));
+        journals.filter_map(|path| Some(Self::read(Self { path, ..Self::empty(home, "") }).ok()?.header)).collect()
+    }
+
     pub fn load(home: &Home, name: &str) -> Result<Self> {
-        let mut journal = Self::empty(home, name);
+        Self::read(Self::empty(home, name))
+    }
+
+    fn read(mut journal: Self) -> Result<Self> {
         let path = journal.path.display().to_string();
         let content = if_present(fs::read(&journal.path)).with_context(|| format!("cannot read the journal {path}"))?;
         let mut torn = false;
@@ -151,7 +180,10 @@ impl Journal {
                 self.next_id = self.next_id.max(id + 1);
                 self.entries.insert(id, entry);
             }
-            Record::Confirm(id) => self.entries.entry(id).or_default().unconfirmed = None,
+            Record::Confirm(id) => {
+                let entry = self.entries.entry(id).or_default();
+                (entry.unconfirmed, entry.write) = (None, Write::Confirmed);
+            }
             Record::Mark(id, keys) => self.entries.entry(id).or_default().marks.push(keys),
             Record::Close(id) => drop(self.entries.remove(&id)),
         }
@@ -199,6 +231,15 @@ impl Journal {
     pub fn open(&mut self, entry: Entry) -> Result<u64> {
         let id = self.next_id;
         self.append(Record::Open(id, entry), true).map(|()| id)
+    }
+
+    /// Comes before the first of several commits.
+    pub fn split(&mut self, id: u64) -> Result<()> {
+        let entry = self.entries.get(&id).context("the journal has lost an open batch")?;
+        if entry.write == Write::InParts {
+            return Ok(());
+        }
+        self.append(Record::Open(id, Entry { write: Write::InParts, ..entry.clone() }), true)
     }
 
     /// Leaves an entry only these of the keys that it owns.

@@ -1,5 +1,6 @@
 //! What a move's stages share and what outlives a reconnect: the journal, the cursor, and the report.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,9 @@ use foldhash::HashSet;
 use super::end::End;
 use super::family::Family;
 use super::journal::Journal;
-use super::pace::Pace;
+use super::pace::{CAUTIOUS_ROWS_PER_SECOND, Pace};
 use super::request::{Context, Request, Stop};
+use super::trial::Trial;
 use crate::db::{Key, Row};
 use crate::model::limits::Limits;
 use crate::model::run::{LeftReason, LeftRow, Status};
@@ -48,6 +50,11 @@ impl Problem {
         Self::new(table, key, LeftReason::Missing, detail)
     }
 
+    pub fn spare(table: usize, key: &Key) -> Self {
+        let detail = "stowdeck never deleted this row from the source, so its copy stays; --spares brings it back";
+        Self::new(table, key, LeftReason::Spare, detail)
+    }
+
     pub fn vanished(table: usize, key: &Key) -> Self {
         Self::new(table, key, LeftReason::Vanished, "something else deleted the row first; its copy is kept")
     }
@@ -74,6 +81,16 @@ pub struct State {
     pub taken: u64,
     pub last_progress: Instant,
     pub pace: Pace,
+    /// The archive may have notes on some of its copies.
+    pub has_copy_notes: bool,
+    /// An equal row in the archive counts as a copy, whoever wrote it.
+    pub trusts_equal_rows: bool,
+    /// The rows that an interrupted batch left on both sides, and that this run tries again.
+    pub redone: HashSet<(usize, Key)>,
+    /// Spare copies that a restore leaves in the archive although their parents go back.
+    pub spare_children: HashSet<(usize, Key)>,
+
+    pub trial: Option<Trial>,
     logged: u64,
 }
 
@@ -88,6 +105,8 @@ pub struct Ledger {
     pub context: Context,
     pub request: Request,
     pub started: Instant,
+    /// A replica exists whose lag cannot be measured.
+    pub is_cautious: AtomicBool,
     journal: Mutex<Journal>,
     state: Mutex<State>,
 }
@@ -103,12 +122,19 @@ impl Ledger {
             taken: spent.taken,
             last_progress: now,
             pace: Pace::new(&request.options),
+            has_copy_notes: false,
+            trusts_equal_rows: false,
+            redone: HashSet::default(),
+            spare_children: HashSet::default(),
+
+            trial: None,
             logged: 0,
         };
         Self {
             journal: Mutex::new(Journal::empty(&context.store.home, "")),
             state: Mutex::new(state),
             started: spent.since.unwrap_or(now),
+            is_cautious: AtomicBool::new(false),
             context,
             request,
         }
@@ -120,7 +146,11 @@ impl Ledger {
 
     /// The step's limits, under any that were set on the live run.
     pub fn limits(&self) -> Limits {
-        self.context.control.borrow().limits.over(&self.request.options.limits)
+        let mut limits = self.context.control.borrow().limits.over(&self.request.options.limits);
+        if self.is_cautious.load(Ordering::Relaxed) && limits.lag_in_force().is_some() {
+            limits.rows_per_second.get_or_insert(CAUTIOUS_ROWS_PER_SECOND);
+        }
+        limits
     }
 
     /// Why no further batch may start.
@@ -175,8 +205,7 @@ impl Ledger {
         };
         let rows: Vec<LeftRow> = problems.iter().map(describe).collect();
         self.context.store.home.run(self.context.run).add_left(&rows)?;
-        self.context.meter.counters().left +=
-            rows.iter().filter(|row| row.reason != LeftReason::Vanished).count() as u64;
+        self.context.meter.counters().left += rows.iter().filter(|row| !row.reason.is_harmless()).count() as u64;
         let mut state = self.state();
         state.doubted.extend(
             problems

@@ -4,30 +4,33 @@ use anyhow::{Context, Result, bail};
 
 use super::due::add_age;
 use super::plan::Plan;
-use super::request::{Direction, Request};
-use super::survey::Member;
-use crate::db::{Db, Filter};
+use super::request::Request;
+use crate::db::{Db, Filter, Table};
 
-/// The age becomes part of the filter, so it is checked again under each row's lock.
+/// The age becomes part of the filter, so it is checked again under each row's lock. `tables` are those that rows are
+/// deleted from, the root first.
 pub async fn enforce(
     db: &mut Db,
     request: &Request,
-    members: &[Member],
+    tables: &[&Table],
     filter: &mut Filter,
     plan: &mut Plan,
 ) -> Result<()> {
-    if !matches!(request.direction, Direction::Archive | Direction::Purge) {
-        return Ok(());
-    }
-    let rules_on =
-        |member: &Member| request.minimum_ages.on(&member.production.name.database, &member.production.name.table);
-    if let Some((child, rule)) = members[1..].iter().find_map(|child| Some((child, rules_on(child).pop()?))) {
+    // A partition's rows are its parent's too.
+    let rules_on = |table: &Table| {
+        let kin = [&table.name].into_iter().chain(&table.ancestors).chain(&table.partitions);
+        let mut rules: Vec<_> = kin.flat_map(|name| request.minimum_ages.on(&name.database, &name.table)).collect();
+        rules.sort_by_key(|rule| &rule.table);
+        rules.dedup();
+        rules
+    };
+    if let Some((child, rule)) = tables[1..].iter().find_map(|child| Some((child, rules_on(child).pop()?))) {
         bail!(
             "refused: the rows of {} leave with their parent whatever their age, which could cross {rule}; set it on the parent instead",
-            child.production.name
+            child.name
         );
     }
-    for rule in rules_on(&members[0]) {
+    for rule in rules_on(tables[0]) {
         let floor = db.engine.cutoff(rule.age).await?;
         let own =
             request.selection.age.as_ref().zip(plan.cutoff.as_ref()).filter(|((column, _), _)| rule.is_on(column));
@@ -42,7 +45,7 @@ pub async fn enforce(
                 .warnings
                 .push(format!("{rule}, keeps every row from {} on, whatever else the filter says", floor.local)),
         }
-        let added = add_age(db, &members[0].production, filter, &rule.column, rule.column_format, &floor).await;
+        let added = add_age(db, tables[0], filter, &rule.column, rule.column_format, &floor).await;
         added.with_context(|| format!("{rule}, cannot be kept"))?;
     }
     Ok(())

@@ -4,12 +4,14 @@
 //! that it still equals, value for value, a copy that the dest has committed and returned when read
 //! back. `docs/safety.md` gives the protocol and the reason for each rule.
 
+mod adoption;
 mod bookmark;
 mod checksums;
 pub mod conflict;
 mod copier;
 mod custody;
 mod dest_replica;
+mod discovery;
 mod due;
 mod end;
 mod family;
@@ -31,6 +33,7 @@ mod probe;
 mod read_replica;
 mod reader;
 mod receiver;
+mod records;
 mod recovery;
 mod remover;
 mod request;
@@ -38,10 +41,15 @@ mod second_writer;
 mod settle;
 mod shortfall;
 mod space;
+mod spares;
+mod steady;
 mod survey;
 mod throttle;
 mod trail;
+mod trial;
 
+pub use adoption::adopt;
+pub use discovery::find_replicas;
 pub use meter::Meter;
 pub use mover::{Finish, execute};
 pub use plan::{Plan, plan};

@@ -1,6 +1,7 @@
 //! Carries a move from its plan to its end, through reconnects.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -19,9 +20,10 @@ use super::reader::Reader;
 use super::receiver::Receiver;
 use super::recovery::Doubts;
 use super::request::{Context, Direction, Request, Stop};
-use super::second_writer;
 use super::survey::{self, Member};
-use crate::db::{Db, DbError, Failure, Lock, Options};
+use super::trial::{self, Trial};
+use super::{records, second_writer};
+use crate::db::{Db, DbError, Failure, Lock, Options, Server};
 use crate::model::text::duration;
 
 const RECONNECT_FOR: Duration = Duration::from_secs(120);
@@ -94,6 +96,33 @@ async fn change_schema(
     survey::add_archives(archive, request, &mut inspection.members).await
 }
 
+/// Brings the archive's notes up to date, and tells the run what they mean for it.
+async fn keep_records(
+    ledger: &Ledger,
+    production: &Server,
+    archive: &mut End,
+    inspection: &mut Inspection,
+) -> Result<()> {
+    let (request, Inspection { members, records, .. }) = (&ledger.request, inspection);
+    // A takeover keeps every copy, and no longer knows which of them are its own.
+    records.iter_mut().for_each(|record| record.source.is_adopted |= request.takes_over);
+    archive.begin().await?;
+    records::write(&mut archive.db, request, members, records).await?;
+    archive.db.commit().await?;
+    let mut has_copy_notes = request.direction == Direction::Copy;
+    for layout in &archive.layouts {
+        has_copy_notes |= archive.db.has_copy_notes(&layout.table.slot()).await?;
+    }
+    let mut trial = Trial::of(&ledger.context.store.home, production, &mut archive.db, request, members).await?;
+    trial.as_mut().map_or(Ok(()), Trial::forget_old_samples)?;
+    let mut state = ledger.state();
+    state.has_copy_notes = has_copy_notes;
+    state.trusts_equal_rows = records.iter().all(|record| record.source.is_adopted);
+    // After a reconnect the run's own samples go on.
+    state.trial = state.trial.take().or(trial);
+    Ok(())
+}
+
 impl Mover {
     pub fn new(context: Context, request: Request, spent: &Spent) -> Self {
         Self {
@@ -152,7 +181,11 @@ impl Mover {
                 if !is_part || counters.footprints.tables.is_empty() {
                     counters.footprints = inspection.plan.footprints.clone();
                 }
-                self.fixed = Some(Fixed { cutoff: inspection.plan.cutoff.clone(), walk: inspection.walk.clone() });
+                self.fixed = Some(Fixed {
+                    cutoff: inspection.plan.cutoff.clone(),
+                    walk: inspection.walk.clone(),
+                    filter: inspection.expression.clone(),
+                });
             }
         }
     }
@@ -162,7 +195,9 @@ impl Mover {
         let (mut production, mut archive) = self.connect().await?;
         let ledger = self.ledger.clone();
         let (request, direction) = (&ledger.request, ledger.request.direction);
-        let mut inspection = plan::inspect(&mut production, archive.as_mut(), request, self.fixed.as_ref()).await?;
+        let mut inspection =
+            plan::inspect(&ledger.context.store.home, &mut production, archive.as_mut(), request, self.fixed.as_ref())
+                .await?;
         inspection.plan.refuse_if_unsafe()?;
         self.adopt(&mut inspection);
         let custody = match self.custody.take() {
@@ -171,6 +206,9 @@ impl Mover {
         };
         let custody = self.custody.insert(custody);
         custody.lock_on_server(&mut production).await?;
+        if matches!(direction, Direction::Archive | Direction::Purge) {
+            records::note_removal_from_source(&mut production, &inspection.members).await?;
+        }
         let (mut production, mut archive, mut doubts) = (End::new(production), archive.map(End::new), None);
         if let Some(archive) = &mut archive {
             change_schema(&ledger, [&mut production.db, &mut archive.db], &mut inspection).await?;
@@ -184,12 +222,14 @@ impl Mover {
             let layout = |member: &Member| member.archive.as_ref().map(|table| member.layout(table, direction));
             archive.layouts =
                 inspection.members.iter().map(layout).collect::<Option<_>>().context("the archive table is gone")?;
+            keep_records(&ledger, production.db.server(), archive, &mut inspection).await?;
         }
         let mut stager = None;
         if request.has_files() {
             let tables = table_pairs(request, &inspection.members);
             stager = Some(files::claim(&ledger, &mut production, &custody.table_id, &inspection, tables).await?);
             self.has_staged = true;
+            files::record_source(request, &inspection).await?;
             if direction == Direction::Archive {
                 custody.refuse_if_being_filled(&ledger, &mut production.db).await?;
             }
@@ -211,13 +251,21 @@ impl Mover {
         }
         // Only the ends' own connections can change anything, so no other needs a tag to be ended by.
         let untagged = Options { tag: None, ..self.options("reader") };
-        if let Some(to) = &mut to {
-            to.replica = request.dest_replica().map(|address| {
-                Probe::new(
-                    address,
-                    Options { deadline: untagged.deadline.min(DEST_REPLICA_DEADLINE), ..untagged.clone() },
-                )
-            });
+        let receiver = if request.is_restore() && request.has_files() { Some(&mut from) } else { to.as_mut() };
+        if let Some(receiver) = receiver {
+            let found = if request.is_restore() { &inspection.replicas } else { &inspection.dest_replicas };
+            let standbys = found.reached.iter().filter(|replica| replica.is_standby).map(|replica| &replica.address);
+            let options = Options { deadline: untagged.deadline.min(DEST_REPLICA_DEADLINE), ..untagged.clone() };
+            let addresses = request.receiving_replicas().iter().chain(standbys);
+            receiver.replicas = addresses.map(|address| Probe::new(address, options.clone())).collect();
+            receiver.standbys =
+                found.reported.iter().filter(|one| one.is_standby).map(|one| one.name.clone()).collect();
+        }
+        self.ledger.is_cautious.store(inspection.replicas.unmeasured > 0, Ordering::Relaxed);
+        let home = &self.ledger.context.store.home;
+        inspection.replicas.remember(home, &request.production)?;
+        if let Some(dest) = request.archive.as_ref().filter(|_| !inspection.dest_replicas.reached.is_empty()) {
+            inspection.dest_replicas.remember(home, dest)?;
         }
         let mut db = Db::connect(address, &self.options("reader")).await?;
         plan::prepare_for_filter(&mut db, from.db.server(), &from.layouts[0].table, request).await?;
@@ -239,8 +287,19 @@ impl Mover {
             (None, None) if request.direction == Direction::Purge => Receiver::Nothing,
             (None, None) => anyhow::bail!("the move has no dest"),
         };
-        let Inspection { members, filter, .. } = inspection;
-        Ok(Stages { ledger: self.ledger.clone(), reader, from, to, second, members, filter, table_id, doubts })
+        let Inspection { members, filter, expression, .. } = inspection;
+        Ok(Stages {
+            ledger: self.ledger.clone(),
+            reader,
+            from,
+            to,
+            second,
+            members,
+            filter,
+            expression,
+            table_id,
+            doubts,
+        })
     }
 
     async fn attempt(&mut self) -> Result<Finish> {
@@ -305,6 +364,7 @@ impl Mover {
 }
 
 pub async fn execute(context: Context, request: Request) -> Result<Finish> {
+    let request = Request { takes_over: context.takeover, ..request };
     let mut spent = Spent::default();
     let finish = match request.options.dest_per {
         Some(per) => super::periods::execute(&context, &request, per, &mut spent).await?,
@@ -326,6 +386,9 @@ pub async fn execute_once(context: Context, request: Request, spent: &mut Spent)
     }
     for waiter in [Waiter::DestReplica, Waiter::Throttle] {
         mover.ledger.forget_hold(waiter);
+    }
+    if let Err(error) = trial::keep(&mover.ledger) {
+        mover.ledger.context.warn(format!("{error:#}"));
     }
     let locks = mover.ledger.state().pace.describe_locks();
     locks.iter().for_each(|locks| mover.ledger.context.info(format!("locks    {locks}")));

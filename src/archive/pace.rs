@@ -8,6 +8,8 @@ use crate::model::text::counted;
 
 /// Bounds memory: about ten batches' worth is held at once.
 pub const BATCH_BYTES: usize = 3 << 20;
+/// Where a replica cannot be measured. A single applying thread on slow disks keeps up with this.
+pub const CAUTIOUS_ROWS_PER_SECOND: u64 = 1000;
 const MOST_ROWS: u64 = 5000;
 const LOCK_TIME: Duration = Duration::from_millis(50);
 /// Below this a commit's own cost is most of the lock time, so smaller batches would only be slower.

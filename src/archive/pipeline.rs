@@ -21,6 +21,7 @@ use super::settle::Settler;
 use super::survey::Member;
 use super::{files, gates};
 use crate::db::{Db, Filter};
+use crate::model::filter::Expression;
 
 /// Well inside the time after which the server ends a silent session.
 pub const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -36,6 +37,7 @@ pub struct Stages {
     pub second: Option<End>,
     pub members: Vec<Member>,
     pub filter: Option<Filter>,
+    pub expression: Option<Expression>,
     pub table_id: String,
     pub doubts: Option<Doubts>,
 }
@@ -149,14 +151,14 @@ async fn until_overdue(ledger: &Ledger, work: impl Future<Output = Result<Ended>
 
 /// Any stage's error cancels the others. Their connections are then dropped, and the journal says what was under way.
 pub async fn run(
-    Stages { ledger, reader, mut from, to, second, members, filter, table_id, doubts }: Stages,
+    Stages { ledger, reader, mut from, to, second, members, filter, expression, table_id, doubts }: Stages,
 ) -> Result<Ended> {
     if let Receiver::Files(stager) = &to
         && ledger.request.is_restore()
     {
         // Files are no server to delete from, so here `from` is production and takes the rows.
         let restore = async {
-            let stop = files::restore(&ledger, &mut from, reader, stager, &members).await?;
+            let stop = files::restore(&ledger, &mut from, reader, stager, &members, expression.as_ref()).await?;
             stager.close(&ledger).await?;
             Ok(Ended::Settled(stop, Box::new(from), None))
         };
@@ -174,6 +176,7 @@ pub async fn run(
         from_copiers.push(from_copier);
     }
     stages.spawn(read(ledger.clone(), reader, doubts, to_copiers));
+    let archives: Vec<_> = members.into_iter().map(|member| member.archive_name).collect();
     let (shared_ledger, shared_to) = (ledger.clone(), to.clone());
     stages.spawn(async move {
         let mut settler = Settler {
@@ -182,6 +185,7 @@ pub async fn run(
             to: &shared_to,
             filter: filter.as_ref(),
             table_id: &table_id,
+            archives: &archives,
         };
         loop {
             match timeout(KEEPALIVE, from_copiers[0].recv()).await {

@@ -3,14 +3,19 @@
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 
+use super::discovery::{Found, find_replicas};
 use super::due::build_filter;
 use super::files;
 use super::journal::Journal;
 use super::preflight::{self, Check, Subject, Verdict};
+use super::records::{self, Record, SourceNote};
 use super::request::{Direction, Request};
+use super::steady::{Changed, fix_filter};
 use super::survey::{self, Member};
 use super::{bookmark, minimum_age, space};
 use crate::db::{Column, Cutoff, Db, Filter, Marker, Options, PackedKeys, SHARD_COLUMN, Server, Table, Walk};
+use crate::model::address::Address;
+use crate::model::filter::Expression;
 use crate::model::group::ShardPlan;
 use crate::model::space::Footprints;
 use crate::model::text::{bytes, count, one_line};
@@ -26,6 +31,9 @@ pub struct Plan {
     pub shard: Option<String>,
     /// The replica that the rows are read from.
     pub replica: Option<String>,
+    /// The source's other replicas, which were found and are watched.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub found_replicas: Vec<String>,
     /// Which tables, where the dest has one for each period. The rest of the plan is the first one's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tables: Option<String>,
@@ -55,11 +63,20 @@ pub struct Plan {
 }
 
 /// A plan, with what the move needs to carry it out.
+#[derive(Default)]
 pub struct Inspection {
     pub plan: Plan,
     pub members: Vec<Member>,
+    /// One for each member, where the archive is tables.
+    pub records: Vec<Record>,
+    /// What an archive in files is to record of its source, if that is news to it.
+    pub source_of_files: Option<SourceNote>,
     pub filter: Option<Filter>,
+    /// The user's part of the filter.
+    pub expression: Option<Expression>,
     pub walk: Option<Walk>,
+    pub replicas: Found,
+    pub dest_replicas: Found,
 }
 
 impl Plan {
@@ -92,6 +109,7 @@ impl Plan {
         lines.push(("dest", self.dest.clone().unwrap_or_else(|| "none: the rows are deleted for good".to_owned())));
         lines.extend(self.shard.clone().map(|shard| ("shard", shard)));
         lines.extend(self.replica.clone().map(|replica| ("replica", replica)));
+        lines.extend(self.found_replicas.iter().map(|replica| ("watched", replica.clone())));
         lines.extend(self.tables.clone().map(|tables| ("tables", tables)));
         lines.extend(self.children.iter().map(|child| ("child", child.clone())));
         lines.extend(self.filter.clone().map(|filter| ("filter", filter)));
@@ -168,11 +186,11 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
         if merged.is_some() && !lookup.is_empty() {
             lookup.insert(0, SHARD_COLUMN.to_owned());
         }
-        let archived_by_period = request.selection.period.is_some();
-        if !archived_by_period && member.archive.as_ref().is_some_and(Table::is_for_period) {
+        if request.selection.period.is_none() && member.archive.as_ref().is_some_and(Table::is_for_period) {
             bail!("refused: {} holds one month or year, and expires with it; set dest_table", member.archive_name);
         }
-        let shape = &Table { archived_by_period, ..merged.unwrap_or_else(|| member.production.clone()) };
+        let shape =
+            &Table { archived_period: request.selection.period, ..merged.unwrap_or_else(|| member.production.clone()) };
         for statement in db.engine.archive_ddl(shape, &lookup, &member.archive_name, member.archive.as_ref()).await? {
             if !ddl.contains(&statement) {
                 ddl.push(statement);
@@ -200,18 +218,73 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
 pub struct Fixed {
     pub cutoff: Option<Cutoff>,
     pub walk: Option<Walk>,
+    pub filter: Option<Expression>,
+}
+
+/// Comes before preflight, so that whatever is added after a check shows as a change.
+pub async fn note_attachments(db: &mut Db, tables: impl Iterator<Item = &mut Table>) -> Result<()> {
+    for table in tables {
+        table.attachments = Some(db.engine.attachments(&table.name).await?);
+    }
+    Ok(())
+}
+
+async fn add_replicas(
+    home: &Home,
+    production: &mut Db,
+    archive: Option<&mut Db>,
+    request: &Request,
+    inspection: &mut Inspection,
+) -> Result<()> {
+    let ignored = &request.options.ignore_replica;
+    if request.direction == Direction::Copy {
+        return Ok(());
+    }
+    let named: Vec<&Address> = request.watched_replicas().collect();
+    inspection.replicas = find_replicas(home, production, &request.production, &named, ignored).await?;
+    inspection.plan.found_replicas = inspection.replicas.names();
+    let limits = &request.options.limits;
+    if limits.lag_in_force().is_some() && limits.rows_per_second.is_none() {
+        inspection.plan.warnings.extend(inspection.replicas.caution(production));
+    }
+    // On one server a failover that loses a copy loses the later delete too.
+    if let Some((db, address)) = archive.zip(request.archive.as_ref())
+        && !request.is_restore()
+        && db.server().identity != production.server().identity
+    {
+        inspection.dest_replicas =
+            find_replicas(home, db, address, &Vec::from_iter(&request.replicas.dest), ignored).await?;
+    }
+    Ok(())
 }
 
 pub async fn inspect(
+    home: &Home,
     production: &mut Db,
     mut archive: Option<&mut Db>,
     request: &Request,
     fixed: Option<&Fixed>,
 ) -> Result<Inspection> {
     request.files.check_use(request.has_files())?;
-    if request.is_restore() && request.has_files() {
-        return files::inspect_restore(production, request, fixed.is_some()).await;
+    let mut request = request.clone();
+    if let Some(fixed) = fixed {
+        request.selection.fixed_filter.clone_from(&fixed.filter);
     }
+    let mut inspection = match request.is_restore() && request.has_files() {
+        true => files::inspect_restore(home, production, &request, fixed.is_some()).await?,
+        false => inspect_tables(home, production, archive.as_deref_mut(), &request, fixed).await?,
+    };
+    add_replicas(home, production, archive, &request, &mut inspection).await?;
+    Ok(inspection)
+}
+
+async fn inspect_tables(
+    home: &Home,
+    production: &mut Db,
+    mut archive: Option<&mut Db>,
+    request: &Request,
+    fixed: Option<&Fixed>,
+) -> Result<Inspection> {
     let mut members = survey::production_members(production, request).await?;
     survey::name_archives(request, &mut members);
     let place = |db: &Db, table: &dyn std::fmt::Display| {
@@ -227,26 +300,56 @@ pub async fn inspect(
         cutoff: fixed.and_then(|fixed| fixed.cutoff.clone()).or_else(|| request.selection.cutoff.clone()),
         ..Plan::default()
     };
+    let mut records = Vec::new();
     if let Some(db) = archive.as_deref_mut() {
         survey::add_archives(db, request, &mut members).await?;
+        if request.is_restore() {
+            records::add_children(production, db, request, &mut members).await?;
+        }
+        note_attachments(db, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
+        records = records::read(home, production, db, request, &members).await?;
         plan.dest = Some(place(db, &members[0].archive_name));
         plan.ddl = archive_ddl(db, request, &members).await?;
     }
     if let Some((_, age)) = request.selection.age.as_ref().filter(|_| plan.cutoff.is_none()) {
         plan.cutoff = Some(production.engine.cutoff(*age).await?);
     }
+    note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
+    let is_one_server =
+        archive.as_ref().is_some_and(|archive| archive.server().identity == production.server().identity);
+    let emptied: Vec<&Table> = match request.is_restore() {
+        true => members.iter().filter_map(|member| member.archive.as_ref()).collect(),
+        false => members.iter().map(|member| &member.production).collect(),
+    };
     let (db, table) = match (archive.as_deref_mut(), &members[0].archive) {
         (Some(db), Some(table)) if request.is_restore() => (db, table),
         _ => (&mut *production, &members[0].production),
     };
     prepare_for_filter(db, &db.server().clone(), table, request).await?;
-    let (mut filter, mut walk) = (None, None);
+    let (mut filter, mut walk, mut expression) = (None, None, None);
     if let Some((files, step)) = &request.selection.moved_by {
         plan.estimated_rows =
             files.moved::<PackedKeys>(*step)?.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
     } else {
-        let mut built = build_filter(db, table, request, plan.cutoff.as_ref()).await?;
-        minimum_age::enforce(db, request, &members, &mut built, &mut plan).await?;
+        let mut changed: Vec<Changed<'_>> = Vec::new();
+        if request.direction != Direction::Copy {
+            changed.extend(emptied.iter().zip(&members).map(|(table, member)| (&table.name, member.link.as_ref())));
+            let filled = members
+                .iter()
+                .map(|member| if request.is_restore() { &member.production.name } else { &member.archive_name });
+            changed.extend(filled.filter(|_| is_one_server).map(|name| (name, None)));
+        }
+        expression = fix_filter(db, request, &changed).await?;
+        let mut built = build_filter(db, table, request, plan.cutoff.as_ref(), expression.as_ref()).await?;
+        // A restore deletes too, and from a table that nothing shows to be an archive it may be deleting live rows.
+        let deletes_live_rows = match request.direction {
+            Direction::Archive | Direction::Purge => true,
+            Direction::Restore => !records[0].is_archive && !request.adopts,
+            Direction::Copy => false,
+        };
+        if deletes_live_rows {
+            minimum_age::enforce(db, request, &emptied, &mut built, &mut plan).await?;
+        }
         let key = table.key().with_context(|| {
             format!("refused: the archive {} has no primary or unique key to walk by; add one", table.name)
         })?;
@@ -278,6 +381,8 @@ pub async fn inspect(
         ));
     }
     let checks = preflight::run(&mut Subject {
+        home,
+        records: &mut records,
         request,
         production,
         archive,
@@ -290,9 +395,9 @@ pub async fn inspect(
     for check in checks {
         plan.add_check(check.name, check.verdict);
     }
-    let mut inspection = Inspection { plan, members, filter, walk };
+    let mut inspection = Inspection { plan, members, records, filter, expression, walk, ..Inspection::default() };
     if request.has_files() {
-        files::add_to_plan(request, production.server(), &mut inspection).await?;
+        files::add_to_plan(home, request, production, &mut inspection).await?;
     }
     Ok(inspection)
 }
@@ -308,7 +413,7 @@ pub async fn plan(home: &Home, request: &Request) -> Result<Plan> {
 pub async fn plan_once(home: &Home, request: &Request) -> Result<Plan> {
     let (mut production, mut archive) =
         connect(request, |_| Options { label: "plan".to_owned(), ..request.db_options() }).await?;
-    let Inspection { mut plan, members, .. } = inspect(&mut production, archive.as_mut(), request, None).await?;
+    let Inspection { mut plan, members, .. } = inspect(home, &mut production, archive.as_mut(), request, None).await?;
     if Journal::is_in_use(home, &Journal::name(production.server(), &members[0].production.name)) {
         plan.warnings
             .push("another run is moving this table, or one was interrupted and will be recovered first".to_owned());

@@ -18,8 +18,11 @@ use super::probe::Probe;
 use super::read_replica::ReadReplica;
 use super::recovery::Doubts;
 use super::request::{Direction, Stop};
+use super::spares;
 use super::throttle::Throttle;
+use super::trial::{TRIAL_FAMILIES, Trial};
 use crate::db::{Db, DbError, Failure, Filter, Key, Layout, Lock, Options, PackedKeys, Row, Walk};
+use crate::model::limits::Limits;
 use crate::model::run::{LeftReason, Status};
 use crate::store::run_files::DAMAGED_KEYS;
 
@@ -122,7 +125,7 @@ impl Reader {
         Ok(Self {
             exemptions: exempt.then(|| table_id.to_owned()),
             references_due: Instant::now(),
-            throttle: Throttle::new(request, &inspection.members[0].production.name.database, options),
+            throttle: Throttle::new(request, inspection, options),
             filter: inspection.filter.clone(),
             ledger,
             db,
@@ -138,9 +141,28 @@ impl Reader {
         Ok(self.db.ping().await?)
     }
 
+    /// On the server that rows leave, and readied for the filter.
+    pub fn db(&mut self) -> &mut Db {
+        &mut self.db
+    }
+
+    /// The families that the run has set out to move.
+    fn taken(&self) -> u64 {
+        self.taken.max(self.ledger.state().taken)
+    }
+
+    /// The most families that the next batch may have.
+    pub fn batch_size(&self, limits: &Limits) -> usize {
+        let room = self.throttle.room(self.taken()).map_or(usize::MAX, |(room, _)| room as usize);
+        let state = self.ledger.state();
+        let is_trial = self.taken == state.taken && state.trial.as_ref().is_some_and(Trial::is_untried);
+        let by_trial = if is_trial { TRIAL_FAMILIES } else { usize::MAX };
+        state.pace.batch_rows(limits).min(by_trial).min(room.max(1))
+    }
+
     /// Whether a throttle or the replica holds the next batch back.
     async fn is_held(&mut self) -> bool {
-        let mut reason = self.throttle.reason(&self.ledger.limits()).await;
+        let mut reason = self.throttle.reason(&self.ledger, self.taken()).await;
         if let Some(replica) = self.replica.as_mut().filter(|_| reason.is_none()) {
             reason = replica.obstacle(&self.ledger, &self.layouts).await;
         }
@@ -178,6 +200,10 @@ impl Reader {
             if !left.is_zero() {
                 self.ledger.forget_hold(Waiter::Throttle);
             } else if self.is_held().await {
+                left = POLL;
+            } else if let Some(replica) = self.throttle.slowest(self.taken()) {
+                self.ledger.context.meter.counters().waiting = Some(format!("keeping pace with the replica {replica}"));
+                self.ledger.state().last_progress = Instant::now();
                 left = POLL;
             } else {
                 return Ok(None);
@@ -277,6 +303,7 @@ impl Reader {
                 self.ledger.context.store.exempt_among(table_id, &keys).await?.into_iter().collect();
             families.retain(|family| !exempt.contains(family.key().bytes()));
         }
+        batch.problems.extend(spares::pass_over(&self.ledger, &mut self.db, &self.layouts, families).await?);
         let deletes_from_production = matches!(self.ledger.request.direction, Direction::Archive | Direction::Purge);
         for (table, layout) in self.layouts.iter().enumerate() {
             let Some(counter) = layout
@@ -328,6 +355,7 @@ impl Reader {
             if self.ledger.state().batches_in_flight == 0 {
                 let keys: Vec<&Key> = families.iter().map(Family::key).collect();
                 families = read_by_key(&mut self.db, &self.layouts, &keys, self.filter.as_ref()).await?;
+                spares::pass_over(&self.ledger, &mut self.db, &self.layouts, &mut families).await?;
                 self.ledger.reserve(&families, &mut batch.reserved);
                 break;
             }
@@ -348,6 +376,9 @@ impl Reader {
 
     /// The batch that finishes what an interrupted delete left on both sides.
     pub async fn redo(&mut self, doubts: Doubts) -> Result<Next> {
+        let rows =
+            doubts.keys.iter().enumerate().flat_map(|(table, keys)| keys.iter().map(move |key| (table, key.clone())));
+        self.ledger.state().redone.extend(rows);
         let roots: Vec<&Key> = doubts.keys[0].iter().collect();
         let mut families = read_by_key(&mut self.db, &self.layouts, &roots, self.filter.as_ref()).await?;
         let mut batch = Batch { doubts: Some(doubts), ..Batch::default() };
@@ -365,7 +396,7 @@ impl Reader {
         self.watch_references().await?;
         let limits = self.ledger.limits();
         let allowed = limits.max_rows.filter(|rows| *rows > 0).map_or(u64::MAX, |rows| rows.saturating_sub(self.taken));
-        let most = self.ledger.state().pace.batch_rows(&limits).min(allowed.max(1) as usize);
+        let most = self.batch_size(&limits).min(allowed.max(1) as usize);
         let mut batch = Batch::default();
         let Some(roots) = self.read_roots(most, &mut batch).await? else { return Ok(Next::Done) };
         if allowed == 0 && !roots.is_empty() {

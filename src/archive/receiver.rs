@@ -8,6 +8,7 @@ use super::end::End;
 use super::family::Family;
 use super::files::Stager;
 use super::ledger::Ledger;
+use super::trial;
 
 pub enum Receiver {
     /// A purge.
@@ -28,6 +29,11 @@ impl Receiver {
     /// Work that is due between batches. `is_idle` says that none has come for a while.
     pub async fn tend(&self, ledger: &Ledger, is_idle: bool) -> Result<()> {
         match self {
+            Self::Table(to) if trial::is_check_due(ledger) => {
+                let mut to = to.lock().await;
+                trial::check(ledger, &mut to).await?;
+                Ok(to.db.ping().await?)
+            }
             Self::Table(to) if is_idle => Ok(to.lock().await.db.ping().await?),
             Self::Files(to) => to.publish_if_due(ledger).await,
             _ => Ok(()),
@@ -38,7 +44,12 @@ impl Receiver {
     pub async fn close(self, ledger: &Ledger) -> Result<Option<Box<End>>> {
         match self {
             Self::Nothing => Ok(None),
-            Self::Table(to) => Ok(Some(Box::new(to.into_inner()))),
+            Self::Table(to) => {
+                let mut to = to.into_inner();
+                trial::sit_out(ledger, true).await;
+                trial::check(ledger, &mut to).await?;
+                Ok(Some(Box::new(to)))
+            }
             Self::Files(to) => to.close(ledger).await.map(|()| None),
         }
     }

@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use super::checksums::{Checksums, checksum};
 use super::end::End;
 use super::gates;
-use super::journal::{Entry, KeysByTable, TablePair, pack, unpack};
+use super::journal::{Entry, KeysByTable, TablePair, Write, pack, unpack};
 use super::ledger::{Ledger, Problem};
-use crate::db::{Db, Key, Layout, Lock, PackedKeys, SHARD_COLUMN};
+use super::spares;
+use crate::db::{CopyNote, Db, Key, Layout, Lock, PackedKeys, SHARD_COLUMN};
 use crate::model::text::counted;
 
 /// The step of an entry that only carries [`Doubts`]. Its rows are counted by the batch that tries them.
@@ -61,18 +62,31 @@ struct Findings {
     vanished: Vec<Problem>,
     /// Rows that left with a verified copy which the other side no longer has.
     missing: Vec<Problem>,
+    /// Copies that turn out to be spares, and stay: those that a restore is known to have put into production, and
+    /// those that an archive relied on without deleting their rows.
+    kept_spares: Vec<(usize, Key)>,
+    /// Under a vanished row's key the dest has another writer's row.
+    has_strangers: bool,
 }
 
-/// Whether every row that `to` has under `keys` is, byte for byte, one that the batch set out to write.
-async fn are_own_copies(keys: &KeysByTable, written: &Checksums, from: &[Layout], to: &mut End) -> Result<bool> {
-    let (written, mut all_own) = (written.unpack()?, true);
+/// Whether production has committed an entry's owned rows. `there` are those that it has now.
+async fn has_arrived(entry: &Entry, there: &KeysByTable, from: &[Layout], to: &mut End) -> Result<bool> {
+    match (entry.write, &entry.unconfirmed) {
+        (Write::AtOnce, Some(written)) => Ok(own_copies(there, written, from, to).await?.contains(&true)),
+        (write, _) => Ok(write == Write::Confirmed),
+    }
+}
+
+/// For each row that `to` has under `keys`, whether it is, byte for byte, one that the batch set out to write.
+async fn own_copies(keys: &KeysByTable, written: &Checksums, from: &[Layout], to: &mut End) -> Result<Vec<bool>> {
+    let (written, mut are_own) = (written.unpack()?, Vec::new());
     for (table, keys) in keys.iter().enumerate() {
         let key: Vec<String> = from[table].key_fields().map(|field| field.column.name.clone()).collect();
         let whole = Layout::new(&to.layouts[table].table, &from[table].table.columns, &key, None);
-        let mut check = |_, row| all_own &= written.contains(&checksum(table, &row));
+        let mut check = |_, row| are_own.push(written.contains(&checksum(table, &row)));
         to.db.fetch_each(&whole, &keys.iter().collect::<Vec<_>>(), Lock::None, None, &mut check).await?;
     }
-    Ok(all_own)
+    Ok(are_own)
 }
 
 async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings> {
@@ -110,11 +124,29 @@ async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings
         findings.doubled.push(doubled);
         findings.gone.push(gone);
     }
-    // All are kept or none, since the row that is in doubt may be a parent or a child of the others.
-    if let Some(written) = &entry.unconfirmed
-        && !are_own_copies(&findings.spare, written, &from.layouts, to).await?
-    {
-        findings.doubled.iter_mut().zip(&mut findings.spare).for_each(|(doubled, spare)| doubled.append(spare));
+    for (table, keys) in unpack(&entry.spares)?.into_iter().enumerate() {
+        let marked: HashSet<&Key> = marks.iter().filter_map(|mark| mark.get(table)).flatten().collect();
+        findings.kept_spares.extend(keys.into_iter().filter(|key| !marked.contains(key)).map(|key| (table, key)));
+    }
+    if entry.restore {
+        let has_arrived = has_arrived(entry, &findings.doubled, &from.layouts, to).await?;
+        for table in 0..from.layouts.len() {
+            let marked = marks.iter().filter_map(|mark| mark.get(table)).flatten();
+            let written = owned.get(table).into_iter().flatten().filter(|_| has_arrived);
+            // An entry that only carries doubts has marks for keys that production may never have had from the archive.
+            let keys: Vec<&Key> = written.chain(marked.filter(|_| entry.step != CARRIED_OVER)).collect();
+            findings
+                .kept_spares
+                .extend(from.present(table, &keys, Lock::None).await?.into_iter().map(|key| (table, key.clone())));
+        }
+    } else if let Some(written) = &entry.unconfirmed {
+        let mut vanished = vec![Vec::new(); from.layouts.len()];
+        findings.vanished.iter().for_each(|problem| vanished[problem.table].push(problem.key.clone()));
+        findings.has_strangers = own_copies(&vanished, written, &from.layouts, to).await?.contains(&false);
+        // All are kept or none, since the row that is in doubt may be a parent or a child of the others.
+        if own_copies(&findings.spare, written, &from.layouts, to).await?.contains(&false) {
+            findings.doubled.iter_mut().zip(&mut findings.spare).for_each(|(doubled, spare)| doubled.append(spare));
+        }
     }
     Ok(findings)
 }
@@ -126,7 +158,13 @@ pub async fn recover(ledger: &Ledger, production: &mut End, archive: &mut End, r
     for (id, entry) in ledger.journal(|journal| journal.entries.clone()) {
         let (from, to) =
             if entry.restore { (&mut *archive, &mut *production) } else { (&mut *production, &mut *archive) };
-        let Findings { spare, doubled, gone, vanished: mut notes, missing } = examine(&entry, from, to).await?;
+        let Findings { spare, doubled, gone, vanished: mut notes, missing, kept_spares, has_strangers } =
+            examine(&entry, from, to).await?;
+        spares::note(ledger, archive, kept_spares.iter().map(|(table, key)| (*table, key)), CopyNote::Spare).await?;
+        if !entry.restore && !has_strangers {
+            spares::note_reported(ledger, archive, &notes).await?;
+        }
+        let noted = notes.len();
         notes.extend(missing);
         gates::pass("recovering").await;
         archive.withdraw(&spare.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>()).await?;
@@ -138,6 +176,7 @@ pub async fn recover(ledger: &Ledger, production: &mut End, archive: &mut End, r
                 notes.extend(keys.iter().map(|key| Problem::in_doubt(table, key)));
             }
         }
+        spares::note_reported(ledger, archive, &notes[noted..]).await?;
         ledger.report(production, &notes)?;
         if entry.step != CARRIED_OVER {
             let [withdrawn, moved] = [&spare, &gone].map(|keys| keys.iter().map(|keys| keys.len() as u64).sum::<u64>());
@@ -162,8 +201,15 @@ pub async fn recover(ledger: &Ledger, production: &mut End, archive: &mut End, r
         ledger.journal(|journal| {
             if carries_over {
                 let marks = vec![pack(&to_redo.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>())];
-                let rest =
-                    journal.open(Entry { step: CARRIED_OVER, owned: Vec::new(), unconfirmed: None, marks, ..entry })?;
+                let rest = journal.open(Entry {
+                    step: CARRIED_OVER,
+                    owned: Vec::new(),
+                    unconfirmed: None,
+                    write: Write::InParts,
+                    spares: Vec::new(),
+                    marks,
+                    ..entry
+                })?;
                 kept.replace(rest).map_or(Ok(()), |earlier| journal.close(earlier))?;
             }
             journal.close(id)

@@ -26,7 +26,12 @@ pub enum Fate {
 }
 
 /// Locks the families, and deletes those that still match and still equal their copies.
-async fn lock_and_delete(from: &mut End, filter: Option<&Filter>, families: &[&Family]) -> DbResult<Vec<Fate>> {
+async fn lock_and_delete(
+    ledger: &Ledger,
+    from: &mut End,
+    filter: Option<&Filter>,
+    families: &[&Family],
+) -> DbResult<Vec<Fate>> {
     let places: HashMap<&Key, usize> =
         families.iter().enumerate().map(|(place, family)| (family.key(), place)).collect();
     let keys: Vec<&Key> = families.iter().map(|family| family.key()).collect();
@@ -42,11 +47,17 @@ async fn lock_and_delete(from: &mut End, filter: Option<&Filter>, families: &[&F
     };
     from.db.fetch_each(layout, &keys, Lock::SkipBusy, filter, &mut judge).await?;
     // Children are never skipped: one that was missed would be orphaned.
-    for locked in gather(&mut from.db, &from.layouts, parents, Lock::All).await? {
+    for mut locked in gather(&mut from.db, &from.layouts, parents, Lock::All).await? {
+        if ledger.request.is_restore() {
+            let state = ledger.state();
+            locked.parts.retain(|part| !state.spare_children.contains(&(part.table, part.key.clone())));
+        }
         let place = places[locked.key()];
         fates[place] = if locked == *families[place] { Fate::Left } else { Fate::Changed };
     }
     gates::pass("locked").await;
+    // Only now: MariaDB lets a new table point at rows until they are locked.
+    from.check_attachments().await?;
     for (table, keys) in leaving(from, families, &fates).iter().enumerate().rev() {
         from.db.claim_index_entries(&from.layouts[table], keys).await?;
         from.delete_exactly(table, keys).await?;
@@ -89,7 +100,7 @@ pub async fn remove(
         from.begin().await?;
         from.hold_definitions().await?;
         let locked_at = Instant::now();
-        let outcome = match lock_and_delete(from, filter, group).await {
+        let outcome = match lock_and_delete(ledger, from, filter, group).await {
             Err(error) if matches!(error.failure, Failure::Busy | Failure::Data) => {
                 from.db.rollback().await?;
                 match group.split_at(group.len() / 2) {

@@ -10,6 +10,7 @@ use super::files::FileRequest;
 use super::meter::Meter;
 use crate::db;
 use crate::model::address::Address;
+use crate::model::filter::Expression;
 use crate::model::limits::{Limits, MoveOptions};
 use crate::model::minimum_age::MinimumAges;
 use crate::model::period::Period;
@@ -46,6 +47,8 @@ pub struct Selection {
     /// Set for one period's share of a run, with the cutoff of the whole.
     pub period: Option<Period>,
     pub cutoff: Option<db::Cutoff>,
+    /// The filter with the values that the whole run has fixed in it.
+    pub fixed_filter: Option<Expression>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -54,8 +57,10 @@ pub struct Replicas {
     pub read: Option<Address>,
     /// Others whose lag is watched.
     pub watched: Vec<Address>,
-    /// Follows the archive, and must have each batch before that is deleted. A restore does not use it.
-    pub dest: Option<Address>,
+    /// Those that production's connection names. Their lag is watched, and they must have what a restore brings back.
+    pub of_production: Vec<Address>,
+    /// They follow the archive, and must have each batch before that is deleted. A restore does not use them.
+    pub dest: Vec<Address>,
 }
 
 #[derive(Debug, Clone)]
@@ -76,6 +81,12 @@ pub struct Request {
     pub exempt: Option<Duration>,
     /// Columns of the archive whose values a restore gives up.
     pub drop_columns: Vec<String>,
+    /// A restore brings spare copies back too.
+    pub takes_spares: bool,
+    /// The operator vouches that the archive is this source's, and that what it holds are true copies.
+    pub adopts: bool,
+    /// The operator says that the server of an interrupted run is gone, and that this one has taken its place.
+    pub takes_over: bool,
     pub minimum_ages: Arc<MinimumAges>,
     /// The file that says where the job's last run was stopped.
     pub bookmark: Option<PathBuf>,
@@ -109,8 +120,13 @@ impl Request {
         self.replicas.read.as_ref().filter(|_| !self.is_restore())
     }
 
-    pub fn dest_replica(&self) -> Option<&Address> {
-        self.replicas.dest.as_ref().filter(|_| !self.is_restore() && self.archive.is_some())
+    /// The named replicas of the side that takes the rows.
+    pub fn receiving_replicas(&self) -> &[Address] {
+        if self.is_restore() { &self.replicas.of_production } else { &self.replicas.dest }
+    }
+
+    pub fn watched_replicas(&self) -> impl Iterator<Item = &Address> {
+        self.replicas.read.iter().chain(&self.replicas.watched).chain(&self.replicas.of_production)
     }
 
     pub fn db_options(&self) -> db::Options {

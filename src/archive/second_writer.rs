@@ -22,7 +22,7 @@ pub async fn open(ledger: &Ledger, source_identity: &str, to: &mut End, options:
         && ledger.context.shard.is_none()
         && request.shard.is_none();
     let is_safe = !request.options.allow_triggers
-        && to.replica.is_none()
+        && !to.has_replicas()
         && to.layouts.iter().all(is_keyed_like_the_source)
         && to.db.engine.dialect().shares_locks();
     let address = request.archive.as_ref().filter(|_| is_wanted && is_safe)?;

@@ -16,7 +16,8 @@ use super::reader::Batch;
 use super::receiver::Receiver;
 use super::remover::{Fate, remove};
 use super::request::Direction;
-use crate::db::{Filter, Key, Lock, PackedKeys};
+use super::{spares, trial};
+use crate::db::{CopyNote, Filter, Key, Lock, PackedKeys, TableName};
 use crate::model::moment::Moment;
 use crate::model::run::LeftReason;
 
@@ -30,6 +31,8 @@ pub struct Settler<'a> {
     pub filter: Option<&'a Filter>,
     /// Names the production table among the exemptions.
     pub table_id: &'a str,
+    /// The archive's tables.
+    pub archives: &'a [TableName],
 }
 
 /// What a batch's tries have come to so far, by root key.
@@ -73,6 +76,59 @@ impl Settler<'_> {
         Ok(vanished)
     }
 
+    /// Has the archive remember which of its copies `problems` are about.
+    async fn note_reported(&mut self, problems: &[Problem]) -> Result<()> {
+        match self.to {
+            _ if !problems
+                .iter()
+                .any(|problem| matches!(problem.reason, LeftReason::Vanished | LeftReason::InDoubt)) =>
+            {
+                Ok(())
+            }
+            Receiver::Table(_) if self.ledger.request.is_restore() => {
+                spares::note_reported(self.ledger, self.from, problems).await
+            }
+            Receiver::Table(to) => {
+                let noting = async { spares::note_reported(self.ledger, &mut *to.lock().await, problems).await };
+                keeping_alive(&mut self.from.db, noting).await?
+            }
+            Receiver::Nothing | Receiver::Files(_) => Ok(()),
+        }
+    }
+
+    /// The archive's rows of families that stay are spares where production has them too: what the application does to
+    /// them there must stand.
+    async fn note_spares(&mut self, staying: &[&Copy]) -> Result<()> {
+        let Receiver::Table(to) = self.to else { return Ok(()) };
+        let is_restore = self.ledger.request.is_restore();
+        let parts =
+            staying.iter().flat_map(|copy| copy.written_parts().filter(|_| is_restore).chain(copy.spare_parts()));
+        let rows: Vec<(usize, &Key)> = parts.map(|part| (part.table, &part.key)).collect();
+        if is_restore {
+            self.ledger.state().redone.extend(rows.iter().map(|(table, key)| (*table, (*key).clone())));
+            return spares::note(self.ledger, self.from, rows.into_iter(), CopyNote::Spare).await;
+        }
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let noting =
+            async { spares::note(self.ledger, &mut *to.lock().await, rows.into_iter(), CopyNote::Spare).await };
+        keeping_alive(&mut self.from.db, noting).await?
+    }
+
+    /// No row follows the trial batch until the dest is seen to have kept that.
+    async fn mind_trial(&mut self, verified: &Verified) -> Result<()> {
+        let Receiver::Table(to) = self.to else { return Ok(()) };
+        if verified.copies().is_empty() {
+            return Ok(());
+        }
+        if trial::sit_out(self.ledger, false).await {
+            keeping_alive(&mut self.from.db, async { trial::check(self.ledger, &mut *to.lock().await).await })
+                .await??;
+        }
+        trial::save_if_first(self.ledger, self.from, &Vec::from_iter(verified.copies().iter().map(|copy| &copy.family)))
+    }
+
     /// One try, ending with its journal entry closed. Returns the keys that deserve another.
     async fn try_once(&mut self, verified: Verified, outcome: &mut Outcome) -> Result<Vec<(Key, LeftReason)>> {
         let (context, request) = (&self.ledger.context, &self.ledger.request);
@@ -82,6 +138,7 @@ impl Settler<'_> {
             context.store.exempt(self.table_id, &request.table, &keys, context.run, Moment::now() + span).await?;
         }
         gates::pass("verified").await;
+        self.mind_trial(&verified).await?;
         let fates = match request.direction {
             Direction::Copy => {
                 self.from.check_definitions().await?;
@@ -105,7 +162,7 @@ impl Settler<'_> {
                     drop(outcome.problems.insert(key.clone(), Problem::new(0, key, LeftReason::Rejected, message)))
                 }
             }
-            if request.is_restore() || copy.written.contains(&false) {
+            if request.is_restore() || copy.relies_on_earlier_copy() {
                 outcome.doubled.insert(key.clone());
             }
             staying.push(copy);
@@ -114,11 +171,14 @@ impl Settler<'_> {
             outcome.problems.insert(copy.family.key().clone(), problem.clone());
             staying.push(copy);
         }
+        trial::sample(self.ledger, self.archives, &left)?;
+        self.note_spares(&staying).await?;
         let mut notes = self.withdraw(verified.entry(), &staying).await?;
         // These cannot wait for the batch's end: once the entry is closed, a crash would leave no trace of them.
         notes.extend(
             outcome.problems.extract_if(|_, problem| problem.reason == LeftReason::InDoubt).map(|(_, problem)| problem),
         );
+        self.note_reported(&notes).await?;
         // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
         if request.direction == Direction::Archive && !left.is_empty() {
             context.store.home.run(context.run).of_shard(context.shard.as_ref()).add_moved_in(
@@ -159,6 +219,7 @@ impl Settler<'_> {
             let mut families =
                 read_by_key(&mut self.from.db, &self.from.layouts, &again.keys().collect::<Vec<_>>(), self.filter)
                     .await?;
+            spares::pass_over(self.ledger, &mut self.from.db, &self.from.layouts, &mut families).await?;
             families.retain(|family| {
                 let Some(reason) = again.get(family.key()) else { return false };
                 let goes_on = wait.is_some() && self.ledger.reserve(std::slice::from_ref(family), &mut batch.reserved);
@@ -196,6 +257,7 @@ impl Settler<'_> {
         let staying = self.from.present(0, &troubled, Lock::None).await?;
         batch.problems.extend(staying.into_iter().map(|key| outcome.problems[key].clone()));
         batch.problems.sort_by(|a, b| (a.key.bytes().len(), &a.key).cmp(&(b.key.bytes().len(), &b.key)));
+        self.note_reported(&batch.problems).await?;
         self.ledger.report(self.from, &batch.problems)?;
         batch.doubts.map_or(Ok(()), |doubts| self.ledger.journal(|journal| journal.close(doubts.entry)))?;
         self.ledger.context.meter.counters().passed += batch.passed;

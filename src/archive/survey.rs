@@ -30,6 +30,10 @@ impl Member {
             && (is_given_up || is_stamp || column.auto_increment || column.generated)
     }
 
+    pub fn archived_in(self, archive_name: TableName) -> Self {
+        Self { archive_name, ..self }
+    }
+
     /// The columns whose values travel: all that the side being emptied has.
     fn travelling(&self, direction: Direction) -> Vec<Column> {
         match &self.archive {
@@ -117,7 +121,7 @@ async fn link_to(db: &mut Db, members: &[Member], child: &Child, table: &Table) 
     Ok(None)
 }
 
-async fn add_children(db: &mut Db, members: &mut Vec<Member>, children: &[Child]) -> Result<()> {
+pub async fn add_children(db: &mut Db, members: &mut Vec<Member>, children: &[Child]) -> Result<()> {
     let mut waiting = Vec::new();
     for child in children {
         let name = TableName::parse(&child.table, Some(&members[0].production.name.database)).unwrap_or_default();
@@ -143,6 +147,11 @@ async fn add_children(db: &mut Db, members: &mut Vec<Member>, children: &[Child]
         waiting = unplaced;
     }
     Ok(())
+}
+
+/// For children whose rows come from files, where each row says whose it is.
+pub async fn unlinked_member(db: &mut Db, name: &TableName) -> Result<Member> {
+    member(find(db, name).await?, None)
 }
 
 pub async fn production_members(db: &mut Db, request: &Request) -> Result<Vec<Member>> {
@@ -210,6 +219,7 @@ fn hint_at_expiry(error: anyhow::Error) -> anyhow::Error {
 pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
     name_archives(request, members);
     for member in members {
+        let attachments = member.archive.take().and_then(|table| table.attachments);
         member.archive = match request.is_restore() {
             true if member.link.is_some() && request.selection.period.is_some() => {
                 Some(find(db, &member.archive_name).await.map_err(hint_at_expiry)?)
@@ -217,7 +227,8 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
             true => Some(find(db, &member.archive_name).await?),
             false => db.engine.describe(&member.archive_name).await?,
         };
-        if let Some(table) = &member.archive {
+        if let Some(table) = &mut member.archive {
+            table.attachments = attachments;
             member.archive_name = table.name.clone();
             if let Some(reason) = &table.unfit {
                 bail!("the dest {} {reason}", table.name);

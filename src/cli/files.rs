@@ -72,6 +72,9 @@ pub struct Expire {
     /// Age that a file's newest row, or the end of a table's month or year, must have, such as 7y
     #[arg(long, value_name = "AGE")]
     older_than: Age,
+    /// Go by this date column in files that were filed by it, although their job did not give it as the rows' age
+    #[arg(long, value_name = "C")]
+    column: Option<String>,
     /// Show what would go, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -84,7 +87,7 @@ pub struct Expire {
 
 impl Expire {
     pub async fn run(self, store: &Store) -> Exit {
-        let expiry = Expiry::preview(store, self.place.archive(), self.older_than).await?;
+        let expiry = Expiry::preview(store, self.place.archive(), self.older_than, self.column).await?;
         let (heading, rows) = expiry.listing();
         let is_empty = rows.is_empty();
         if self.format.json {

@@ -11,8 +11,9 @@ use super::Exit;
 use super::apply::Apply;
 use super::output::{self, Format, note, or_dash, say};
 use crate::model::moment::Moment;
+use crate::model::step::Step;
 use crate::model::text::{duration, one_line};
-use crate::ops::{jobs, moves, scheduling, volumes};
+use crate::ops::{adoption, jobs, moves, scheduling, volumes};
 use crate::store::{JobSummary, Store};
 
 #[derive(Subcommand)]
@@ -41,6 +42,13 @@ pub enum Command {
     },
     /// Approve the rows that a job would take now, so that its next run does not wait
     Approve {
+        name: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Vouch that a job's archive is its source's own, as after a failover or where it has equal rows
+    Adopt {
         name: String,
         /// Do not ask
         #[arg(long, short)]
@@ -75,6 +83,12 @@ impl Chosen {
         }
         jobs::set_enabled(store, &self.names, enabled).await
     }
+}
+
+pub async fn adopt(store: &Store, steps: &[Step], yes: bool) -> Result<()> {
+    output::confirm(&format!("{} Adopt it?", adoption::MEANING), yes)?;
+    note(adoption::summary(&adoption::adopt(store, steps).await?));
+    Ok(())
 }
 
 pub async fn remind_of_scheduler(store: &Store) -> Result<()> {
@@ -157,6 +171,7 @@ impl Command {
             }
             Self::Plan { name, format } => return plan(store, &name, format).await,
             // TOML escapes control characters itself.
+            Self::Adopt { name, yes } => adopt(store, &jobs::get(store, &name).await?.job.steps, yes).await?,
             Self::Export { names } => std::io::stdout().write_all(jobs::export(store, &names).await?.as_bytes())?,
             Self::Enable(chosen) => {
                 chosen.set_enabled(store, true).await?;

@@ -34,6 +34,9 @@ pub struct Manner {
     /// Go on although another home's interrupted run has not been recovered; every copy is kept
     #[arg(long)]
     pub takeover: bool,
+    /// First vouch, for good, that the archive is this source's own, as after a failover or where it has equal rows
+    #[arg(long, conflicts_with = "dry_run")]
+    pub adopt: bool,
     #[command(flatten)]
     pub format: Format,
 }
@@ -97,6 +100,9 @@ pub async fn run(store: &Store, step: Step, manner: &Manner) -> Exit {
         return dry_run(store, &step, manner.format).await;
     }
     step.validate()?;
+    if manner.adopt {
+        super::job::adopt(store, std::slice::from_ref(&step), manner.yes).await?;
+    }
     let agreed = match manner.yes {
         true => moves::warnings(store, &step)
             .await

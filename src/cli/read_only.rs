@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Result, bail};
 use clap::ArgMatches;
 
+use crate::import::environment::Environment;
 use crate::import::pt_archiver::translate;
 
 const FLAG: &str = "--read-only";
@@ -37,7 +38,7 @@ fn pt_archiver_only_looks(words: &[String]) -> Result<bool> {
     if words.iter().any(|word| word == "--help" || word == "--version") {
         return Ok(true);
     }
-    let translation = translate(words)?;
+    let translation = translate(words, &Environment::own())?;
     Ok(translation.dry_run && !translation.stop)
 }
 

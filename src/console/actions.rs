@@ -85,6 +85,7 @@ actions! {
     JobRuns: "r", Looks, "runs", "List the job's runs";
     ShowDefinition: "v", Looks, "view", "View the job as TOML";
     ApproveJob: "A", Changes, "approve", "Approve the volume of its next run";
+    AdoptArchive: "O", Changes, "adopt", "Adopt its archive: vouch that it is this source's own";
     Mark: "space", Looks, "mark", "Mark, to act on several jobs";
     MarkAll: "a", Looks, "mark all", "Mark or unmark all that are shown";
     Sort: "s", Looks, "sort", "Sort by the next column";

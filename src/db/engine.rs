@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::error::DbResult;
 use super::layout::{Field, Layout};
-use super::replication::{Lag, Lineage};
+use super::replication::{Ancestry, Follower, Lag, Lineage, Progress, Upstream};
 use super::row::Row;
 use super::sample::Sample;
 use super::table::{Column, Index, Reference, Table, TableName};
@@ -57,7 +57,7 @@ pub struct Server {
     pub endpoint: String,
     pub thread: Option<u64>,
     pub read_only: bool,
-    /// Settings under which a commit can be lost.
+    /// Settings under which a commit is answered before it is on disk.
     pub weak_commits: Option<String>,
     /// A restart hands out the highest deleted AUTO_INCREMENT value again.
     pub reuses_ids: bool,
@@ -100,6 +100,28 @@ pub enum Privilege {
     Delete,
     Create,
     Alter,
+}
+
+/// What sets a trigger off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    Insert,
+    Delete,
+}
+
+impl Event {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "INSERT",
+            Self::Delete => "DELETE",
+        }
+    }
+}
+
+/// The latest Unix time that a server's clock is believed to show. One that is ahead would make young rows old.
+pub(super) fn latest_believed() -> i64 {
+    const USUAL_SKEW_SECONDS: i64 = 60;
+    crate::model::moment::Moment::now().timestamp().as_second() + USUAL_SKEW_SECONDS
 }
 
 /// Receives each row of a result.
@@ -182,6 +204,12 @@ pub trait Dialect: Send + Sync {
     fn sample(&self) -> Sample;
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String;
 
+    /// `rows` as a derived table whose columns compare as those of `table` do, with each row's place under
+    /// [`PLACE`](super::judging::PLACE). The first text is statements that must run before.
+    fn rows_as_table(&self, table: &Table, fields: &[Field], rows: &[Row]) -> (String, String);
+    /// What a script of this dialect's INSERTs must start with, for a client to load it exactly.
+    fn script_settings(&self) -> String;
+
     /// Whether every value of `from` fits in `to`.
     fn fits(&self, from: &Column, to: &Column) -> bool;
     /// Whether an archive's column that is `from` is changed to follow a source's that has become `to`.
@@ -238,10 +266,39 @@ pub trait Engine: Send {
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>>;
     async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint>;
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
-    /// What this account cannot see of the table's triggers and of foreign keys to it, with the remedy.
-    async fn blind_spots(&mut self, name: &TableName) -> DbResult<Vec<String>>;
-    /// `event` is INSERT or DELETE.
-    async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>>;
+    /// Why a delete could reach rows through a foreign key that `references` does not show, with the remedy.
+    async fn hidden_references(&mut self, _name: &TableName) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+    /// Their names. One that this account cannot see is described instead.
+    async fn triggers(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>>;
+    /// What [`Table::attachments`] would be now.
+    async fn attachments(&mut self, _name: &TableName) -> DbResult<String> {
+        Ok(String::new())
+    }
+    /// The text of the views and functions that have one of `names`, by name. It is empty where it is hidden.
+    async fn stored_queries(&mut self, names: &[String]) -> DbResult<Vec<(String, String)>>;
+    /// The present value of an expression as a constant of the same type, where one can be written.
+    async fn constant(&mut self, expression: &str) -> DbResult<Option<String>>;
+    /// A column whose values only point at data that the table does not hold.
+    async fn large_object_column(&mut self, _table: &Table) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+    /// The publication whose subscribers would halt if the table were created, or gained a column.
+    async fn publication_of(&mut self, _name: &TableName) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+    /// Why a commit can be neither forced to disk nor waited for, with the remedy.
+    async fn bar_to_flushing(&mut self) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+    /// How far the log must be flushed for every commit so far to outlive a crash. `None` when they all do.
+    async fn unflushed_commits(&mut self) -> DbResult<Option<u64>> {
+        Ok(None)
+    }
+    async fn flushed_commits(&mut self) -> DbResult<u64> {
+        Ok(u64::MAX)
+    }
     /// The GRANT statement for those of `needed` that this account lacks.
     async fn missing_grant(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>>;
     /// Whether replication may apply the changes of `from` on `source` to `to`. `None` when this account cannot tell.
@@ -252,6 +309,25 @@ pub trait Engine: Send {
         Ok(None)
     }
     async fn lineage(&mut self) -> DbResult<Lineage>;
+    async fn ancestry(&mut self) -> DbResult<Ancestry>;
+    /// A replica's own account of how far it has come.
+    async fn progress(&mut self) -> DbResult<Option<Progress>> {
+        Ok(None)
+    }
+    /// Whether this replica applies every change as soon as it can, and so could take its primary's place.
+    async fn is_standby(&mut self) -> DbResult<bool> {
+        Ok(false)
+    }
+    /// By how many seconds this replica is set to stay behind.
+    async fn delay(&mut self) -> DbResult<u64> {
+        Ok(0)
+    }
+    async fn followers(&mut self) -> DbResult<Vec<Follower>> {
+        Ok(Vec::new())
+    }
+    async fn upstreams(&mut self, _name: &TableName) -> DbResult<Vec<Upstream>> {
+        Ok(Vec::new())
+    }
     /// A status variable or `undo_history`. `None` when the server has no such number.
     async fn load(&mut self, measure: &str) -> DbResult<Option<u64>>;
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff>;

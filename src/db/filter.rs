@@ -6,7 +6,7 @@ use super::Db;
 use super::engine::Cutoff;
 use super::error::DbResult;
 use super::table::{Column, Kind, Table};
-use crate::model::Invalid;
+
 use crate::model::filter::{ColumnRange, Condition, Expression};
 use crate::model::step::ColumnFormat;
 
@@ -57,10 +57,15 @@ fn fits(format: ColumnFormat, value: &str) -> bool {
 }
 
 impl Db {
-    pub fn add_expression(&self, filter: &mut Filter, table: &Table, text: &str) -> Result<(), Invalid> {
+    pub fn add_expression(&self, filter: &mut Filter, table: &Table, expression: &Expression) {
         let columns: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
-        filter.add(Expression::parse(text, self.engine.dialect().syntax())?.conditions(&columns));
-        Ok(())
+        filter.add(expression.conditions(&columns));
+    }
+
+    /// Whether the table has a row that `filter` does not let through.
+    pub async fn has_row_outside(&mut self, table: &Table, filter: &Filter) -> DbResult<bool> {
+        let from = self.engine.dialect().table(&table.name);
+        Ok(!self.texts(format!("SELECT 1 FROM {from} WHERE ({}) IS NOT TRUE LIMIT 1", filter.sql)).await?.is_empty())
     }
 
     pub fn add_age(&self, filter: &mut Filter, column: &Column, format: Option<ColumnFormat>, cutoff: &Cutoff) {

@@ -31,8 +31,8 @@ impl Marker {
 /// Which row of which marker table.
 #[derive(Debug, Clone)]
 pub struct Slot {
-    table: TableName,
-    name: String,
+    pub(super) table: TableName,
+    pub(super) name: String,
 }
 
 impl Slot {

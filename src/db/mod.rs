@@ -5,10 +5,12 @@ mod engine;
 mod error;
 pub mod files;
 mod filter;
+mod judging;
 mod layout;
 mod look_up;
 mod marker;
 mod mysql;
+mod notes;
 mod periods;
 mod postgres;
 mod replication;
@@ -23,21 +25,29 @@ mod table;
 mod trust;
 mod walk;
 
-pub use engine::{Cutoff, Engine, Lock, Options, Privilege, Server, TableFacts};
+pub use engine::{Cutoff, Engine, Event, Lock, Options, Privilege, Server, TableFacts};
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
 pub use layout::{Field, Layout, Link};
 pub use marker::{Marker, Slot};
+pub use notes::{CopyNote, Topic};
 pub use periods::Dating;
-pub use replication::{Lag, Relation};
+pub use replication::{Ancestry, Follower, Lag, Relation, Upstream};
 pub use row::{Key, PackedKeys, Row};
 pub use shard::SHARD_COLUMN;
 pub use spans::Spans;
 pub use table::{Column, Index, Kind, Reference, Table, TableName};
 pub use walk::Walk;
 
+use std::time::{Duration, Instant};
+
 use crate::model::address::Address;
 use crate::model::filter::Expression;
+use crate::model::text::duration;
+
+const FLUSH_POLL: Duration = Duration::from_millis(15);
+/// Each batch waits for a flush, so a server that flushes more rarely than this is no use.
+const LONGEST_FLUSH_WAIT: Duration = Duration::from_secs(60);
 
 /// One connection. After an error of the kind [`Failure::Lost`], or a dropped call, it only fails.
 pub struct Db {
@@ -69,6 +79,24 @@ impl Db {
 
     pub async fn commit(&mut self) -> DbResult<()> {
         self.execute("COMMIT".to_owned()).await.map(drop)
+    }
+
+    /// Returns once all that the server has committed would outlive its crash.
+    pub async fn await_flush(&mut self) -> DbResult<()> {
+        let Some(needed) = self.engine.unflushed_commits().await? else { return Ok(()) };
+        let started = Instant::now();
+        while self.engine.flushed_commits().await? < needed {
+            if started.elapsed() > 2 * LONGEST_FLUSH_WAIT {
+                let cause = format!(
+                    "{} has not flushed its log to disk for {}",
+                    self.server().endpoint,
+                    duration(started.elapsed())
+                );
+                return Err(DbError::new(Failure::Lost, cause));
+            }
+            tokio::time::sleep(FLUSH_POLL).await;
+        }
+        Ok(())
     }
 
     pub async fn rollback(&mut self) -> DbResult<()> {

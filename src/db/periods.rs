@@ -98,7 +98,7 @@ impl Db {
         for facts in self.engine.tables(Some(&base.database)).await? {
             if let Some((_, period)) = Period::of_table(&facts.table).filter(|(own, _)| *own == base.table) {
                 let table = self.engine.describe(&base.in_period(period)).await?;
-                found.extend(table.filter(Table::is_for_period).map(|table| (period, table)));
+                found.extend(table.filter(Table::is_for_its_period).map(|table| (period, table)));
             }
         }
         found.sort_by_key(|(period, _)| *period);
@@ -147,6 +147,7 @@ impl Db {
     }
 
     pub async fn drop_table(&mut self, name: &TableName) -> DbResult<()> {
-        self.engine.change_schema(format!("DROP TABLE IF EXISTS {}", self.engine.dialect().table(name))).await
+        self.engine.change_schema(format!("DROP TABLE IF EXISTS {}", self.engine.dialect().table(name))).await?;
+        self.forget_notes_on(name).await
     }
 }

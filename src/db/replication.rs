@@ -11,6 +11,49 @@ pub enum Lag {
     NotAReplica,
 }
 
+/// How far a replica has come, in a measure of its primary's log that only grows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    pub received: u64,
+    pub applied: u64,
+}
+
+/// Something that takes a server's changes, as that server sees it.
+#[derive(Debug, Clone, Default)]
+pub struct Follower {
+    /// For people: its host, or what it calls itself. Empty where the account may not know.
+    pub name: String,
+    /// The hosts and ports at which it may answer.
+    pub addresses: Vec<(String, u16)>,
+    /// Where its primary can tell: how far it has come, and by how many seconds it is behind.
+    pub progress: Option<(Progress, u64)>,
+    /// It could take its primary's place.
+    pub is_standby: bool,
+}
+
+/// A primary whose changes reach a table.
+#[derive(Debug, Clone, Default)]
+pub struct Upstream {
+    pub name: String,
+    pub address: Option<(String, u16)>,
+    pub is_stopped: bool,
+    /// It takes this server's changes in turn, so the two are both primaries.
+    pub is_mutual: bool,
+    /// The table has another name there.
+    pub is_renamed: bool,
+}
+
+/// What tells a server's data from any other's, across failovers.
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Ancestry {
+    /// Shared only by the nodes of a cluster.
+    pub id: String,
+    /// How a replica knows this server.
+    pub alias: String,
+    /// The aliases of the other servers whose changes it holds.
+    pub ancestors: Vec<String>,
+}
+
 /// A binary log's file and an offset in it.
 pub type Position = (String, u64);
 

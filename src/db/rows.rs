@@ -8,7 +8,7 @@ use super::error::DbResult;
 use super::filter::Filter;
 use super::layout::{Field, Layout};
 use super::row::{Key, Row};
-use super::table::{Index, Kind};
+use super::table::{Index, Kind, Table};
 
 /// Fewer consecutive integers than this are cheaper as a list.
 const SHORTEST_RUN: usize = 4;
@@ -264,16 +264,42 @@ impl Db {
 
     /// The row at the far end of an index that starts with `column`.
     pub async fn last_row(&mut self, layout: &Layout, column: &str) -> DbResult<Option<Row>> {
-        let dialect = self.engine.dialect();
-        let Some(index) = layout.table.index_starting_with(&[column.to_owned()]) else { return Ok(None) };
+        Ok(self.rows_at_end(layout, column, "DESC", 1).await?.pop())
+    }
+
+    /// The rows with the highest keys, which are usually the newest.
+    pub async fn last_rows(&mut self, layout: &Layout, most: usize) -> DbResult<Vec<Row>> {
+        self.rows_at_end(layout, &layout.fields[layout.key[0]].column.name, "DESC", most).await
+    }
+
+    pub async fn first_rows(&mut self, layout: &Layout, most: usize) -> DbResult<Vec<Row>> {
+        self.rows_at_end(layout, &layout.fields[layout.key[0]].column.name, "ASC", most).await
+    }
+
+    async fn rows_at_end(&mut self, layout: &Layout, column: &str, order: &str, most: usize) -> DbResult<Vec<Row>> {
+        let (dialect, mut rows) = (self.engine.dialect(), Vec::new());
+        let Some(index) = layout.table.index_starting_with(&[column.to_owned()]) else { return Ok(rows) };
         let (list, table) = (select_list(&*dialect, "", &layout.fields), dialect.table(layout.name()));
-        let sql = format!(
-            "SELECT 1, {list} FROM {table} {} ORDER BY {} DESC LIMIT 1",
-            dialect.using(index),
-            dialect.quote(column)
-        );
-        let mut row = None;
-        self.engine.run(sql, &mut |cells| row = Some(decode(&*dialect, &layout.fields, &cells[1..]))).await?;
-        Ok(row)
+        let (using, column) = (dialect.using(index), dialect.quote(column));
+        let sql = format!("SELECT 1, {list} FROM {table} {using} ORDER BY {table}.{column} {order} LIMIT {most}");
+        self.engine.run(sql, &mut |cells| rows.push(decode(&*dialect, &layout.fields, &cells[1..]))).await?;
+        Ok(rows)
+    }
+
+    pub async fn has_rows(&mut self, table: &Table) -> DbResult<bool> {
+        let dialect = self.engine.dialect();
+        let sql =
+            format!("SELECT 1 FROM {} WHERE 1 = 1{} LIMIT 1", dialect.table(&table.name), table.scope(&*dialect, ""));
+        Ok(!self.texts(sql).await?.is_empty())
+    }
+
+    /// A script that puts `rows` into the layout's table, for the server's own client.
+    pub fn script_of(&self, rows: &[(&Layout, Vec<&Row>)]) -> DbResult<String> {
+        let dialect = self.engine.dialect();
+        let mut script = dialect.script_settings();
+        for (layout, rows) in rows {
+            script.extend(dialect.inserts(layout, rows)?.into_iter().map(|insert| insert + ";\n"));
+        }
+        Ok(script)
     }
 }

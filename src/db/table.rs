@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::SHARD_COLUMN;
+use crate::model::period::Period;
 use crate::model::text::backticked;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -87,6 +88,8 @@ pub struct Column {
     pub nullable: bool,
     pub generated: bool,
     pub auto_increment: bool,
+    /// Stays the same through a rename, where the server numbers its columns for good.
+    pub number: Option<u64>,
     pub has_default: bool,
     /// The value that the server gave old rows when the column was added, if it is a constant.
     pub backfill: Option<String>,
@@ -162,7 +165,15 @@ pub struct Table {
     /// Set when this is one shard's part of a shared archive.
     pub shard: Option<String>,
     /// Set on a source when the archive that is to be made for it holds one month or year.
-    pub archived_by_period: bool,
+    pub archived_period: Option<Period>,
+    /// The tables that it is a partition or an heir of, the nearest first.
+    pub ancestors: Vec<TableName>,
+    /// It shares its key with the other partitions, as an heir does not.
+    pub is_partition: bool,
+    /// Its own partitions, where those are tables.
+    pub partitions: Vec<TableName>,
+    /// Its triggers and the foreign keys to it as preflight saw them, where `definition` leaves those out.
+    pub attachments: Option<String>,
 }
 
 pub(super) const OWN_MARK: &str = "stowdeck archive";
@@ -194,9 +205,16 @@ impl Table {
         self.own_mark.as_ref().is_some_and(|mark| mark.starts_with(PERIOD_MARK))
     }
 
+    /// CREATE TABLE … LIKE copies the mark, and so the period that it names. Format 1 named none.
+    pub fn is_for_its_period(&self) -> bool {
+        let Some(rest) = self.own_mark.as_ref().and_then(|mark| mark.strip_prefix(PERIOD_MARK)) else { return false };
+        let named = rest.split_whitespace().next().filter(|word| *word != "of");
+        named.is_none_or(|period| self.name.table.ends_with(&format!("_{period}")))
+    }
+
     /// How the comment of an archive that is made for this table starts.
-    pub(super) fn mark_for_archive(&self) -> &'static str {
-        if self.archived_by_period { PERIOD_MARK } else { OWN_MARK }
+    pub(super) fn mark_for_archive(&self) -> String {
+        self.archived_period.map_or(OWN_MARK.to_owned(), |period| format!("{PERIOD_MARK} {period}"))
     }
 
     /// The primary key, or else the first unique key that allows no NULL.

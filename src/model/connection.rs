@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::address::is_url;
+use super::limits::{Limits, MaxLoad};
+use super::span::Span;
+use super::{Invalid, invalid, is_default};
 
 /// Where a password is read from each time it is needed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,4 +43,51 @@ pub struct Connection {
     pub url: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub password_from: PasswordSource,
+    #[serde(flatten)]
+    pub care: Care,
+}
+
+/// What every move on a connection's server inherits, under whichever name it reaches that server.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[serde(default)]
+pub struct Care {
+    /// Name of a connection to a replica of this server; every move watches it, or waits until it has the rows
+    #[arg(long, value_name = "NAME")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub replica: Vec<String>,
+    /// HOST or HOST:PORT of a replica that is found, and need not be waited for, such as a delayed one
+    #[arg(long, value_name = "HOST")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_replica: Vec<String>,
+    /// The max_lag of the moves from this server that set none
+    #[arg(long, value_name = "SPAN")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_lag: Option<Span>,
+    /// Their max_load, such as Threads_running=40
+    #[arg(long, value_name = "LIMITS")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_load: Option<MaxLoad>,
+    /// Their most rows a second
+    #[arg(long, value_name = "N")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub rows_per_second: Option<u64>,
+    /// Their throttle_query
+    #[arg(long, value_name = "SQL")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub throttle_query: Option<String>,
+}
+
+impl Care {
+    pub fn limits(&self) -> Limits {
+        let Self { max_lag, max_load, rows_per_second, throttle_query, .. } = self.clone();
+        Limits { max_lag, max_load, rows_per_second, throttle_query, ..Limits::default() }
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        // A URL is not quoted, since it may hold a password.
+        if self.replica.iter().any(|name| is_url(name) || name.contains('@')) {
+            invalid!("replica takes the name of a connection, not a URL");
+        }
+        self.limits().validate()
+    }
 }

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::address::{Address, Secret};
-use super::connection::{Connection, PasswordSource};
+use super::connection::{Care, Connection, PasswordSource};
 use super::group::Group;
+use super::limits::MaxLoad;
 use super::ranges::{self, Series};
+use super::span::Span;
 use super::text::suggestion;
 use super::{Invalid, check_name, invalid};
 
@@ -38,6 +40,14 @@ struct Entry {
     password_file: Option<PathBuf>,
     password_command: Option<String>,
     option_file: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    replica: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ignore_replica: Vec<String>,
+    max_lag: Option<Span>,
+    max_load: Option<MaxLoad>,
+    rows_per_second: Option<u64>,
+    throttle_query: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -106,8 +116,11 @@ impl Entry {
         let chosen = if own.source()?.is_some() { &own } else { shared };
         // Read again, so that the shared options are checked too.
         let url = Address::parse(&address.to_string())?.to_string();
+        let Self { replica, ignore_replica, max_lag, max_load, rows_per_second, throttle_query, .. } = self.clone();
+        let care = Care { replica, ignore_replica, max_lag, max_load, rows_per_second, throttle_query };
+        care.validate()?;
         Ok((
-            Connection { name, url, password_from: chosen.source()?.unwrap_or_default() },
+            Connection { name, url, password_from: chosen.source()?.unwrap_or_default(), care },
             chosen.password.clone().map(Secret),
         ))
     }
@@ -133,7 +146,13 @@ impl Entry {
         } else {
             Series::parse(&self.url, &[])?.spread(names.len())?
         };
-        names.into_iter().zip(&urls).map(|(name, url)| self.connection(name, url, shared)).collect()
+        let spread = |pattern: &String| Series::parse(pattern, &[])?.spread(names.len());
+        let replicas: Vec<Vec<String>> = self.replica.iter().map(spread).collect::<Result<_, _>>()?;
+        let connection = |(place, name): (usize, String)| {
+            let replica = replicas.iter().map(|each| each[place].clone()).collect();
+            Self { replica, ..self.clone() }.connection(name, &urls[place], shared)
+        };
+        names.into_iter().enumerate().map(connection).collect()
     }
 }
 
@@ -189,7 +208,19 @@ impl Inventory {
     /// As TOML, without the saved passwords.
     pub fn render(connections: Vec<Connection>, group: Vec<Group>) -> Result<String, toml::ser::Error> {
         let entry = |connection: Connection| {
-            let mut entry = Entry { name: connection.name, url: connection.url, ..Entry::default() };
+            let Care { replica, ignore_replica, max_lag, max_load, rows_per_second, throttle_query } = connection.care;
+            let (name, url) = (connection.name, connection.url);
+            let mut entry = Entry {
+                name,
+                url,
+                replica,
+                ignore_replica,
+                max_lag,
+                max_load,
+                rows_per_second,
+                throttle_query,
+                ..Entry::default()
+            };
             match connection.password_from {
                 PasswordSource::Client | PasswordSource::Saved => {}
                 PasswordSource::Env(name) => entry.password_env = Some(name),

@@ -49,6 +49,10 @@ pub struct MoveOptions {
     /// Replica of the dest that must have each batch before it is deleted
     #[arg(long, value_name = "R")]
     pub dest_replica: Option<String>,
+    /// HOST or HOST:PORT of a replica that is found, and need not be waited for, such as a delayed one
+    #[arg(long, value_name = "HOST")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_replica: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
     pub limits: Limits,
@@ -106,7 +110,7 @@ pub struct Limits {
     /// Stop cleanly after this long; 0 for no limit
     #[arg(long, value_name = "SPAN")]
     pub max_time: Option<Span>,
-    /// Wait while a named replica is further behind than this, or its lag is unknown; by default 5s, and 0 for no limit
+    /// Wait while a replica is further behind than this, or its lag is unknown; by default 5s, and 0 for no limit
     #[arg(long, value_name = "SPAN")]
     pub max_lag: Option<Span>,
     /// Wait while the source is over one of these, such as Threads_running=40,undo_history=1000000; 0 for no limit

@@ -225,12 +225,29 @@ pub enum LeftReason {
     HighestId,
     /// It left in an interrupted batch, and the dest has since lost its copy.
     Missing,
+    /// A restore passed it over, since stowdeck never deleted its row from the source.
+    Spare,
 }
 
 impl LeftReason {
     pub fn name(self) -> &'static str {
-        ["conflict", "rejected", "altered", "changing", "locked", "in_doubt", "vanished", "highest_id", "missing"]
-            [self as usize]
+        [
+            "conflict",
+            "rejected",
+            "altered",
+            "changing",
+            "locked",
+            "in_doubt",
+            "vanished",
+            "highest_id",
+            "missing",
+            "spare",
+        ][self as usize]
+    }
+
+    /// Whether a run that reports it has still done all that it was asked.
+    pub fn is_harmless(self) -> bool {
+        matches!(self, Self::Vanished | Self::Spare)
     }
 }
 

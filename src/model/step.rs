@@ -116,6 +116,14 @@ pub struct RestoreStep {
     #[arg(long, value_name = "COLUMN")]
     #[serde(skip_serializing_if = "is_default")]
     pub drop_column: Vec<String>,
+    /// Column of the files that production has renamed, as OLD=NEW
+    #[arg(long, value_name = "OLD=NEW")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub rename_column: Vec<String>,
+    /// Also bring back spare copies: those of --keep-source, and those whose rows something else deleted
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub spares: bool,
     #[command(flatten)]
     #[serde(flatten)]
     pub fleet: FleetOptions,
@@ -269,6 +277,9 @@ impl RestoreStep {
     fn validate(&self) -> Result<(), Invalid> {
         self.fleet.validate(self.source.is_some() || self.dest.is_some())?;
         self.dates.bounds()?;
+        if let Some(text) = self.rename_column.iter().find(|text| !text.contains('=')) {
+            invalid!("rename_column is not valid: write {text:?} as OLD=NEW");
+        }
         if self.run.is_some() {
             if self.filter.is_some()
                 || self.table.is_some()

@@ -9,11 +9,11 @@ use clap::Args;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::archive::files;
+use crate::archive::{files, find_replicas};
 use crate::db::files::Storage;
 use crate::db::{Db, Options};
 use crate::model::address::{Address, Secret, is_url};
-use crate::model::connection::{Connection, PasswordSource};
+use crate::model::connection::{Care, Connection, PasswordSource};
 use crate::model::group::{Group, some_of};
 use crate::model::step::Step;
 use crate::model::{Invalid, check_name, invalid};
@@ -41,11 +41,19 @@ pub struct NewConnection {
     /// Read the user and the password from this MySQL option file
     #[arg(long, value_name = "FILE")]
     pub option_file: Option<PathBuf>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub care: Care,
 }
 
 impl From<&Connection> for NewConnection {
     fn from(connection: &Connection) -> Self {
-        let mut new = Self { name: connection.name.clone(), url: connection.url.clone(), ..Self::default() };
+        let mut new = Self {
+            name: connection.name.clone(),
+            url: connection.url.clone(),
+            care: connection.care.clone(),
+            ..Self::default()
+        };
         match connection.password_from.clone() {
             PasswordSource::Client | PasswordSource::Saved => {}
             PasswordSource::Env(name) => new.password_env = Some(name),
@@ -61,6 +69,10 @@ impl From<&Connection> for NewConnection {
 pub async fn save(store: &Store, new: NewConnection, typed: Option<Secret>, replace: bool) -> Result<Connection> {
     check_name("connection", &new.name).map_err(|error| Invalid(format!("name is not valid: {error}")))?;
     let address = Address::parse(&new.url).map_err(|error| Invalid(format!("url is not valid: {error}")))?;
+    new.care.validate()?;
+    for replica in &new.care.replica {
+        places::named(store, replica).await.map_err(|error| Invalid(format!("replica is not valid: {error}")))?;
+    }
     let old = store.connection(&new.name).await?;
     if old.is_some() && !replace {
         invalid!("name {:?} is taken; pass --replace to change that connection", new.name);
@@ -84,7 +96,7 @@ pub async fn save(store: &Store, new: NewConnection, typed: Option<Secret>, repl
         None if password_from != PasswordSource::Saved => store.home.forget_secret(&connection_secret(&new.name))?,
         None => {}
     }
-    let connection = Connection { name: new.name, url: address.to_string(), password_from };
+    let connection = Connection { name: new.name, url: address.to_string(), password_from, care: new.care };
     store.save_connection(&connection).await?;
     store.audit("save connection", &connection.name, &connection.url).await?;
     Ok(connection)
@@ -110,6 +122,10 @@ pub(super) fn users<'a>(
 }
 
 pub async fn check_unused(store: &Store, name: &str) -> Result<()> {
+    if let Some(primary) = store.connections().await?.iter().find(|one| one.care.replica.iter().any(|own| own == name))
+    {
+        bail!("the connection {name} is a replica of the connection {}; change or delete that first", primary.name);
+    }
     if let Some(users) = users(&store.jobs().await?, &store.groups().await?).get(name) {
         bail!(
             "the connection {name} is used by {}; change or delete them first",
@@ -141,12 +157,14 @@ pub async fn test(store: &Store, place: &str) -> Result<String> {
     }
     let (mut db, address) = open(store, place).await?;
     let tables = db.engine.tables(address.named_database()).await?.len() as u64;
-    let (server, tables) = (db.server(), crate::model::text::counted(tables, "table"));
+    let (took, tables) = (started.elapsed().as_millis(), crate::model::text::counted(tables, "table"));
+    let found = find_replicas(&store.home, &mut db, &address, &[], &[]).await?;
+    let replicas = Some(found.names().join(", ")).filter(|names| !names.is_empty());
     Ok(format!(
-        "{}{}, {tables}, {} ms",
-        server.version,
-        if server.read_only { ", read-only" } else { "" },
-        started.elapsed().as_millis()
+        "{}{}, {tables}, {took} ms{}",
+        db.server().version,
+        if db.server().read_only { ", read-only" } else { "" },
+        replicas.map(|names| format!("; replicas: {names}")).unwrap_or_default()
     ))
 }
 

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::files::FileArchive;
-use crate::archive::files;
+use crate::archive::files::{self, ExpiryRule};
 use crate::archive::periods::{ExpiringTable, expire_tables, preview_table_expiry};
 use crate::db::{Db, Options, TableName};
 use crate::model::address::Address;
@@ -15,6 +15,7 @@ use crate::model::moment::Moment;
 use crate::model::span::Age;
 use crate::model::text::{bytes, count, counted};
 use crate::runner::holds::Holds;
+use crate::runner::moves;
 use crate::runner::places;
 use crate::store::Store;
 
@@ -33,8 +34,7 @@ pub enum Expiry {
         expiring: Vec<ExpiringTable>,
         #[serde(skip)]
         address: Box<Address>,
-        #[serde(skip)]
-        base: TableName,
+        warnings: Vec<String>,
     },
 }
 
@@ -43,19 +43,27 @@ async fn open(address: &Address) -> Result<Db> {
 }
 
 impl Expiry {
-    pub async fn preview(store: &Store, archive: FileArchive, age: Age) -> Result<Self> {
+    pub async fn preview(store: &Store, archive: FileArchive, age: Age, column: Option<String>) -> Result<Self> {
+        let minimum_ages = moves::minimum_ages(store).await?;
         let (address, cutoff) =
             (archive.address(store).await?, age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?);
         if address.holds_files() {
             let cutoff = cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string();
-            let seen = files::preview_expiry(&archive.open(store).await?, archive.table.as_deref(), cutoff).await?;
+            let seen = files::preview_expiry(
+                store,
+                &archive.open(store).await?,
+                archive.table.as_deref(),
+                ExpiryRule { cutoff, column, minimum_ages },
+            )
+            .await?;
             return Ok(Self::Files { seen, archive });
         }
         let Some(base) = archive.table.as_ref().and_then(|table| TableName::parse(table, address.database())) else {
             invalid!("table is missing: name the archive without its month or year, as DATABASE.TABLE");
         };
-        let expiring = preview_table_expiry(&mut open(&address).await?, &base, cutoff.date()).await?;
-        Ok(Self::Tables { cutoff: cutoff.date(), expiring, address: address.into(), base })
+        let (expiring, warnings) =
+            preview_table_expiry(&mut open(&address).await?, &base, cutoff.date(), &minimum_ages).await?;
+        Ok(Self::Tables { cutoff: cutoff.date(), expiring, address: address.into(), warnings })
     }
 
     /// A heading, and a row for each file or table that would go.
@@ -75,7 +83,10 @@ impl Expiry {
     }
 
     pub fn warnings(&self) -> &[String] {
-        if let Self::Files { seen, .. } = self { &seen.warnings } else { &[] }
+        match self {
+            Self::Files { seen, .. } => &seen.warnings,
+            Self::Tables { warnings, .. } => warnings,
+        }
     }
 
     pub fn summary(&self) -> String {
@@ -95,7 +106,7 @@ impl Expiry {
     pub fn why_nothing(&self) -> String {
         match self {
             Self::Files { .. } => format!("no file can go that is older than {}", self.cutoff()),
-            Self::Tables { .. } => format!("no table's period has ended by {}", self.cutoff()),
+            Self::Tables { .. } => format!("no table can go whose period has ended by {}", self.cutoff()),
         }
     }
 
@@ -115,11 +126,9 @@ impl Expiry {
                 // First, so that no deletion goes unrecorded.
                 let detail = format!("{}, older than {}", seen.summary(), seen.cutoff);
                 store.audit("expire files", &storage.locate(""), &detail).await?;
-                files::expire(&storage, seen).await
+                files::expire(store, &storage, seen).await
             }
-            Self::Tables { expiring, address, base, .. } => {
-                expire_tables(store, &mut open(address).await?, base, expiring).await
-            }
+            Self::Tables { expiring, address, .. } => expire_tables(store, &mut open(address).await?, expiring).await,
         }
     }
 }

@@ -122,7 +122,7 @@ impl Search {
 }
 
 fn restore_of(step: &ArchiveStep, shard: Option<&str>, row: &Sighting) -> RestoreStep {
-    let MoveOptions { child, allow_triggers, merge_as, dest_per, .. } = step.options.clone();
+    let MoveOptions { child, merge_as, dest_per, .. } = step.options.clone();
     let shards = shard.into_iter().map(str::to_owned).collect();
     RestoreStep {
         source: Some(step.source.clone()).filter(|_| shard.is_none()),
@@ -131,7 +131,7 @@ fn restore_of(step: &ArchiveStep, shard: Option<&str>, row: &Sighting) -> Restor
         dest_table: step.dest_table.clone(),
         filter: Some(row.filter.clone()),
         fleet: FleetOptions { group: step.fleet.group.clone(), shards, ..FleetOptions::default() },
-        options: MoveOptions { child, allow_triggers, merge_as, dest_per, ..MoveOptions::default() },
+        options: MoveOptions { child, merge_as, dest_per, ..MoveOptions::default() },
         ..RestoreStep::default()
     }
 }

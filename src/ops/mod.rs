@@ -1,5 +1,6 @@
 //! The operations that the CLI and the console both offer. Every rule lives here or below, and every change is audited.
 
+pub mod adoption;
 pub mod catalog;
 pub mod channels;
 pub mod conflicts;

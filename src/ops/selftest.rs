@@ -80,6 +80,11 @@ async fn round_trip(
     checks: &mut Vec<String>,
 ) -> Result<()> {
     let Scratch { db, table } = source;
+    if let Some(publication) = db.engine.publication_of(table).await? {
+        bail!(
+            "refused: a scratch table would be under the publication {publication}, and halt its subscribers; test in another database"
+        );
+    }
     db.create_sample(table).await.with_context(|| format!("cannot create the scratch table {table}"))?;
     let (before, described) = (db.dump_sample(table).await?, db.engine.describe(table).await?);
     let columns = described.context("the scratch table is not in the server's catalog")?.columns;

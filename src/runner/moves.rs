@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::places::resolve;
+use super::places::{resolve, server};
 use crate::archive::files::FileRequest;
 use crate::archive::{Direction, Replicas, Request, Selection};
+use crate::model::address::Address;
+use crate::model::connection::Care;
 use crate::model::group::{FleetOptions, Shard};
 use crate::model::invalid;
+use crate::model::is_default;
 use crate::model::limits::MoveOptions;
 use crate::model::minimum_age::MinimumAges;
 use crate::model::run::Status;
@@ -91,8 +94,13 @@ async fn replicas(store: &Store, options: &MoveOptions) -> Result<Replicas> {
     for place in options.places() {
         addresses.push(resolve(store, place).await?);
     }
-    let dest = options.dest_replica.as_ref().and_then(|_| addresses.pop());
-    Ok(Replicas { read: options.replica.as_ref().map(|_| addresses.remove(0)), watched: addresses, dest })
+    let dest = Vec::from_iter(options.dest_replica.as_ref().and_then(|_| addresses.pop()));
+    Ok(Replicas {
+        read: options.replica.as_ref().map(|_| addresses.remove(0)),
+        watched: addresses,
+        dest,
+        of_production: Vec::new(),
+    })
 }
 
 pub async fn minimum_ages(store: &Store) -> Result<Arc<MinimumAges>> {
@@ -104,12 +112,59 @@ pub async fn minimum_ages(store: &Store) -> Result<Arc<MinimumAges>> {
     Ok(Arc::new(ages))
 }
 
+/// What the home sets for every move.
+#[derive(Debug)]
+pub(super) struct Inherited {
+    minimum_ages: Arc<MinimumAges>,
+    /// By the server of the connection that has it.
+    care: Vec<(String, Care)>,
+}
+
+impl Inherited {
+    pub async fn from(store: &Store) -> Result<Self> {
+        let with_care = store.connections().await?.into_iter().filter(|connection| !is_default(&connection.care));
+        let care = with_care.filter_map(|one| Some((server(&Address::parse(&one.url).ok()?), one.care))).collect();
+        Ok(Self { minimum_ages: minimum_ages(store).await?, care })
+    }
+
+    async fn pass_on(&self, store: &Store, request: &mut Request) -> Result<()> {
+        let (production, archive) = (server(&request.production), request.archive.as_ref().map(server));
+        let into_tables = request.direction == Direction::Archive && !request.has_files();
+        for (own, care) in &self.care {
+            let replicas = if *own == production {
+                request.options.limits = request.options.limits.over(&care.limits());
+                &mut request.replicas.of_production
+            } else if Some(own) == archive.as_ref() && into_tables {
+                &mut request.replicas.dest
+            } else {
+                continue;
+            };
+            for name in &care.replica {
+                replicas.push(resolve(store, name).await?);
+            }
+            request.options.ignore_replica.extend(care.ignore_replica.iter().cloned());
+        }
+        Ok(())
+    }
+}
+
 pub async fn request(store: &Store, step: &Step) -> Result<Request> {
-    request_on(store, &with_ends(store, step).await?, None, minimum_ages(store).await?).await
+    request_on(store, &with_ends(store, step).await?, None, &Inherited::from(store).await?).await
 }
 
 /// For a step that has its ends, and that may be one shard's share of a step on a group.
 pub(super) async fn request_on(
+    store: &Store,
+    step: &Step,
+    shard: Option<&Shard>,
+    inherited: &Inherited,
+) -> Result<Request> {
+    let mut request = own_request(store, step, shard, inherited.minimum_ages.clone()).await?;
+    inherited.pass_on(store, &mut request).await?;
+    Ok(request)
+}
+
+async fn own_request(
     store: &Store,
     step: &Step,
     shard: Option<&Shard>,
@@ -143,6 +198,9 @@ pub(super) async fn request_on(
             files: FileRequest { options: step.files.clone(), ..files },
             exempt: None,
             drop_columns: Vec::new(),
+            takes_spares: false,
+            adopts: false,
+            takes_over: false,
             minimum_ages,
             bookmark: None,
         }),
@@ -167,11 +225,20 @@ pub(super) async fn request_on(
                 options: step.options,
                 files: FileRequest {
                     dates: step.dates,
+                    renames: step
+                        .rename_column
+                        .iter()
+                        .filter_map(|pair| pair.split_once('='))
+                        .map(|(old, new)| (old.trim().to_owned(), new.trim().to_owned()))
+                        .collect(),
                     run: step.run.zip(step.step).map(|(run, step)| (store.id.to_string(), run, step)),
                     ..files
                 },
                 exempt: step.exempt.map(|span| span.0),
                 drop_columns: step.drop_column,
+                takes_spares: step.spares,
+                adopts: false,
+                takes_over: false,
                 minimum_ages,
                 bookmark: None,
             })

@@ -48,7 +48,7 @@ pub async fn resolve(store: &Store, place: &str) -> Result<Address> {
     };
     let known = store.connections().await?.into_iter().find(same_account);
     let (name, password_from) = known.map(|known| (known.name, known.password_from)).unwrap_or_default();
-    with_password(store, &Connection { name, url: place.to_owned(), password_from }).await
+    with_password(store, &Connection { name, url: place.to_owned(), password_from, care: Default::default() }).await
 }
 
 /// A server as the queue counts it.

@@ -11,7 +11,7 @@ use crate::db::PackedKeys;
 use crate::model::address::Address;
 use crate::model::connection::Connection;
 use crate::model::group::{Group, Shard, TABLE};
-use crate::model::minimum_age::MinimumAges;
+
 use crate::model::step::{RestoreStep, Step};
 use crate::model::text::suggestion;
 use crate::model::{Invalid, invalid};
@@ -26,12 +26,12 @@ pub struct Share {
     /// Its primary, its replica and its archive, likewise.
     pub servers: Vec<String>,
     pub step: Step,
-    minimum_ages: Arc<MinimumAges>,
+    inherited: Arc<moves::Inherited>,
 }
 
 impl Share {
     pub async fn request(&self, store: &Store) -> Result<Request> {
-        moves::request_on(store, &self.step, Some(&self.shard), self.minimum_ages.clone()).await
+        moves::request_on(store, &self.step, Some(&self.shard), &self.inherited).await
     }
 }
 
@@ -157,11 +157,11 @@ pub async fn shares(store: &Store, step: &Step) -> Result<Option<Vec<Share>>> {
     if let Step::Restore(restore) = &step {
         keep_those_that_moved(store, restore, &all, &mut shards).await?;
     }
-    let minimum_ages = moves::minimum_ages(store).await?;
+    let inherited = Arc::new(moves::Inherited::from(store).await?);
     let share = |shard: Shard| {
         let (own, server) = (shard.step(&step)?, places::server(directory.address(&shard, &shard.source)?));
         let servers = own.places().into_iter().filter_map(|name| directory.0.get(name)).map(places::server).collect();
-        Ok(Share { server, servers, step: own, shard, minimum_ages: minimum_ages.clone() })
+        Ok(Share { server, servers, step: own, shard, inherited: inherited.clone() })
     };
     shards.into_iter().map(share).collect::<Result<_>>().map(Some)
 }

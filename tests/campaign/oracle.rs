@@ -54,12 +54,16 @@ pub fn judge(source: &Database, dest: &Database, reports: &Reports) -> Verdict {
     let lost = alive.iter().filter(|(birth, last)| !versions(birth).contains(&Some(last)));
     let lost: Vec<String> = lost.map(|(birth, last)| format!("{birth}|{last} is {:?}", versions(birth))).collect();
     assert!(lost.is_empty(), "lost or damaged, with what the source and the dest hold: {lost:#?}");
+    // Files can hold a key twice, once as a spare.
+    let copies_under = |id: &str| sides[1].values().filter(|row| row.split('|').next() == Some(id)).count();
     for (birth, last) in alive {
         let (id, found) = (last.split('|').next().unwrap(), versions(&birth));
         if !found.contains(&None) {
             assert!(reports.say(id, "in_doubt"), "on both sides and not reported as in doubt: {last} is {found:?}");
             verdict.in_doubt.insert(birth);
         }
+        let is_hidden = found[0].is_none() && reports.say(id, "spare") && !reports.say(id, "in_doubt");
+        assert!(!is_hidden || copies_under(id) > 1, "a row's only copy passes for a spare: {last}");
         verdict.rows += 1;
     }
     verdict

@@ -160,7 +160,7 @@ fn after_a_failover_staged_rows_wait_for_a_takeover() {
     archive.crash_at("deleted", "archive", DUE);
     std::fs::copy(archive.home.path("source.db"), archive.home.path("promoted.db")).unwrap();
     archive.urls[0] = "sqlite://promoted.db".to_owned();
-    archive.archive(DUE).exits(0).says("as after a failover");
+    archive.archive(DUE).exits(1).says("after a failover");
     assert_eq!(archive.filed("t"), "");
     archive.archive(&format!("{DUE} --takeover")).exits(0);
     archive.holds("3|0|c", "1|1|a 2|1|b");
@@ -180,9 +180,9 @@ fn a_run_that_is_stopped_publishes_what_has_left() {
 }
 
 #[test]
-fn a_copy_deletes_nothing_and_says_that_it_will_repeat() {
+fn a_copy_deletes_nothing() {
     let archive = Setup::sqlite_folder().archive(THREE_ROWS);
-    archive.archive(&format!("{DUE} --keep-source")).exits(0).says("copies every matching row again");
+    archive.archive(&format!("{DUE} --keep-source")).exits(0);
     archive.holds("1|1|a 2|1|b 3|0|c", "1|1|a 2|1|b");
 }
 

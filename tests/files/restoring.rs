@@ -24,8 +24,8 @@ fn a_run_comes_back_without_the_rows_of_others(setup: Setup) {
 
 fn of_a_key_in_two_files_the_later_runs_row_comes_back(setup: Setup) {
     let archive = setup.archive(THREE_ROWS);
-    archive.archive("--where id=1 --keep-source").exits(0);
-    archive.source.execute("UPDATE t SET v = 'new' WHERE id = 1");
+    archive.archive("--where id=1").exits(0);
+    archive.source.execute("INSERT INTO t VALUES (1, 1, 'new')");
     archive.archive("--where id=1").exits(0);
     archive.restore("--where id=1").exits(3).moved(1).left(&["id=1 conflict v"]);
     archive.holds("1|1|new 2|1|b 3|0|c", "1|1|a");
@@ -62,8 +62,7 @@ fn a_restored_row_that_changes_around_a_crash_is_kept_on_both_sides(setup: Setup
 fn a_family_comes_back_whole(setup: Setup) {
     let archive = setup.archive(FAMILIES);
     archive.archive(&format!("{DUE} --child items")).exits(0);
-    archive.restore("--where id=4").exits(1).says("--child items");
-    archive.restore("--where id=1 --child items").exits(0).moved(2);
+    archive.restore("--where id=1").exits(0).moved(2);
     assert_eq!([archive.source.table("items"), archive.filed("items")], ["2|1 4|3", "1|4 3|4"]);
     archive.restore_run(1, "").exits(0).moved(4);
     assert_eq!((archive.source.count("t"), archive.source.count("items"), archive.names()), (4, 4, vec![]));
@@ -123,7 +122,7 @@ fn mariadb_a_row_whose_parent_is_gone_stays_in_the_files() {
 fn limits_and_exemptions_apply() {
     let archive = Setup::sqlite_folder().archive(THREE_ROWS);
     archive.archive(DUE).exits(0);
-    archive.restore("--where 'due < NOW() - INTERVAL 1 DAY'").exits(1).says("SQLite's SQL");
+    archive.restore("--where 'due < NOW() - INTERVAL 1 DAY'").exits(1).says("the server rejects the filter");
     archive.restore(&format!("{DUE} --max-rows 1 --exempt 1d")).exits(4).moved(1);
     archive.archive(DUE).exits(0).moved(0);
     archive.holds("1|1|a 3|0|c", "2|1|b");

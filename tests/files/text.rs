@@ -118,7 +118,10 @@ fn mariadb_a_text_file_expires_only_when_all_of_it_has() {
     for (name, dates) in [("old", "< '2020-02-01'"), ("mixed", "< '2020-03-01'"), ("mixed", "> '2100-01-01'")] {
         archive.archive(&format!("--where \"at {dates}\" --format tsv --header --file-name {name}")).exits(0);
     }
-    expire(&archive, "--older-than 1y --yes").exits(0).says("mixed stays").says("deleted 1 file with 2 rows");
+    expire(&archive, "--older-than 1y --column at --yes")
+        .exits(0)
+        .says("mixed stays")
+        .says("deleted 1 file with 2 rows");
     assert_eq!((archive.files("old").len(), text(&archive, "mixed").lines().count()), (0, 4));
     archive.is_sound();
 }

@@ -97,7 +97,8 @@ fn shards_keep_to_the_limits_and_count_in_the_queue() {
     for (keys, expected) in [("", [2, 2]), ("per_server = 1", [1, 1]), ("parallel = 3", [2, 1])] {
         let shop = Shop::new(8, 2, "");
         shop.job(["", keys]);
-        shop.home.apply("[[job]]\nname = 'k'\n[[job.step]]\nkind = 'archive'\nsource = 'db0'\ntable = 'orders_003'\nwhere = 'id = 0'\npurge = true");
+        shop.sources[0].execute("CREATE TABLE other (id INT PRIMARY KEY)");
+        shop.home.apply("[[job]]\nname = 'k'\n[[job.step]]\nkind = 'archive'\nsource = 'db0'\ntable = 'other'\nwhere = 'id = 0'\npurge = true");
         shop.home.hold("verified");
         let run = shop.home.trigger("j");
         wait_until("the shards", || {

@@ -36,12 +36,11 @@ fn a_family_leaves_in_one_transaction_and_comes_back_parents_first(ends: Ends) {
     assert_eq!((&scene.everything()[..3], ids(&scene)[1].as_str()), (&before[..], ""));
 }
 
-fn a_restore_warns_of_archived_children_that_it_leaves(ends: Ends) {
+fn a_restore_brings_children_back_whether_or_not_it_names_them(ends: Ends) {
     let scene = shop(ends);
     scene.archive(FAMILY).exits(0);
-    scene.restore("--where id=2").exits(0).moved(1).says("items stay there; bring them back too with child");
-    let whole = scene.restore("--where id=1 --child items --child notes").exits(0).moved(4);
-    assert!(!whole.err.contains("stay there"), "{}", whole.err);
+    scene.restore("--where id=2").exits(0).moved(2);
+    scene.restore("--where id=1 --child items --child notes").exits(0).moved(4);
 }
 
 fn children_that_come_change_or_go_after_the_copy_are_seen_under_lock(ends: Ends) {
@@ -142,7 +141,7 @@ scenarios!([mariadb, mysql84, postgres, sqlite]: [
     children_that_come_change_or_go_after_the_copy_are_seen_under_lock,
     a_conflict_in_a_grandchild_keeps_its_whole_family,
     a_family_is_recovered_whole,
-    a_restore_warns_of_archived_children_that_it_leaves,
+    a_restore_brings_children_back_whether_or_not_it_names_them,
     another_writers_child_survives_recovery_and_keeps_its_family,
     a_child_key_used_again_after_a_kill_is_reported,
     a_purge_takes_the_children_too,

@@ -50,10 +50,14 @@ fn mariadb_resolving_never_cascades_to_a_child_that_the_account_cannot_see() {
     let mut scene = Ends::mariadb().scene(THREE_ROWS).with_dest(&dest);
     let name = scene.source.database().name.clone();
     let child = CHILD.replace("REFERENCES t", &format!("REFERENCES {name}.t"));
-    scene.source.execute(&format!("CREATE DATABASE {name}_other; USE {name}_other; {child}"));
     scene.limit_account(0, "SELECT, DELETE");
     scene.archive(DUE).exits(3);
-    scene.home.run(&format!("conflict resolve 1 id=1 --keep dest --yes {}", scene.ends())).exits(0);
+    scene.source.execute(&format!("CREATE DATABASE {name}_other; USE {name}_other; {child}"));
+    scene
+        .home
+        .run(&format!("conflict resolve 1 id=1 --keep dest --yes {}", scene.ends()))
+        .exits(1)
+        .says("GRANT PROCESS");
     assert_eq!(scene.source.count(&format!("{name}_other.c")), 1);
 }
 

@@ -44,7 +44,7 @@ fn a_run_whose_marker_was_taken_writes_no_more(ends: Ends) {
     let scene = ends.scene(THREE_ROWS);
     let run = scene.held_at("verified", "archive", DUE);
     scene.source.execute("UPDATE t SET due = 0");
-    scene.dest.execute("UPDATE _stowdeck_movers SET home_id = 'x', home = 'elsewhere', epoch = 'x', token = 'x'");
+    scene.dest.execute("UPDATE _stowdeck_movers SET home_id = 'x', home = 'elsewhere', epoch = 'x', token = 'x' WHERE archive_table = 't'");
     scene.finish(run, "verified").exits(1).says("has taken over");
     scene.holds("1|0|a 2|0|b 3|0|c", "1|1|a 2|1|b");
 }

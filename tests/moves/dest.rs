@@ -18,13 +18,19 @@ fn rename_v_to_w(scene: &Scene, definition: &str) {
 
 fn a_key_with_other_values_is_a_conflict_and_an_equal_one_is_the_copy(ends: Ends) {
     let scene = with_archive(ends, COLUMNS, "INSERT INTO t VALUES (1, 1, 'first'), (2, 1, 'b')");
-    assert_eq!(scene.archive(DUE).exits(3).moved(1).left(&["id=1 conflict v"]).json()["status"], "partial");
+    assert_eq!(
+        scene.archive("--where due=1 --adopt").exits(3).moved(1).left(&["id=1 conflict v"]).json()["status"],
+        "partial"
+    );
     scene.holds("1|1|a 3|0|c", "1|1|first 2|1|b");
 }
 
 fn an_equal_copy_that_the_run_did_not_write_is_never_withdrawn(ends: Ends) {
     let scene = with_archive(ends, COLUMNS, "INSERT INTO t VALUES (1, 1, 'a')");
-    scene.archive_despite(DUE, "UPDATE t SET v = 'new' WHERE id = 1").exits(3).left(&["id=1 in_doubt v"]);
+    scene
+        .archive_despite("--where due=1 --adopt", "UPDATE t SET v = 'new' WHERE id = 1")
+        .exits(3)
+        .left(&["id=1 in_doubt v"]);
     scene.holds("1|1|new 3|0|c", "1|1|a 2|1|b");
 }
 

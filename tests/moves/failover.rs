@@ -12,7 +12,7 @@ fn mariadb_a_promoted_source_that_lacks_the_last_deletes_loses_no_row() {
     let [name, _] = scene.proxied();
     pair.catch_up();
     pair.replica.server.execute("STOP SLAVE");
-    let run = scene.held_at("deleted", "archive", "--where due=1 --batch-rows 1");
+    let run = scene.held_at("deleted", "archive", "--where due=1 --batch-rows 1 --max-lag 0");
     pair.promote();
     name.lead_to(pair.replica.server.port);
     scene.source = Place::Server(pair.mirror(scene.source.database()));
@@ -38,7 +38,7 @@ fn a_replica_that_drops_the_table_is_never_taken_to_have_it(pair: &Pair) {
     scene.waits_for(&mut run, "is past the batch, and lacks id=1");
     scene.home.run("retune 1 --max-time 1ms").exits(0);
     run.finish().exits(4).says("time limit").moved(0);
-    assert_eq!([scene.source.count("t"), scene.dest.count("unsent"), scene.dest.count("_stowdeck_movers")], [3, 0, 0]);
+    assert_eq!([scene.source.count("t"), scene.dest.count("unsent"), scene.dest.markers()], [3, 0, 0]);
 }
 
 #[test]

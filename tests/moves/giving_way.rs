@@ -61,8 +61,8 @@ fn a_run_that_keeps_meeting_writes_eases_off_until_it_is_told_not_to(ends: Ends)
         assert_eq!(outcome.err.contains("easing off"), flag.is_empty());
         scene.home.lock_times(1).split(' ').next().unwrap().parse::<u32>().unwrap()
     });
-    // Fifteen batches, and two more tries for each locked row.
-    assert!(unhindered == 21 && eased >= 27, "{eased} {unhindered}");
+    // The trial batch, fifteen more, and two more tries for each locked row.
+    assert!(unhindered == 22 && eased >= 27, "{eased} {unhindered}");
 }
 
 scenarios!([mariadb, mysql84]: [

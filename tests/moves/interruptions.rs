@@ -44,7 +44,7 @@ fn a_doubt_outlives_a_second_kill(ends: Ends) {
 fn recovery_never_withdraws_a_copy_that_was_there_before(ends: Ends) {
     let scene =
         ends.scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t VALUES (1, 1, 'a')"));
-    scene.crash_at("verified", "archive", DUE);
+    scene.crash_at("verified", "archive", "--where due=1 --adopt");
     scene.source.execute("UPDATE t SET due = 0");
     scene.archive(DUE).exits(0);
     scene.holds("1|0|a 2|0|b 3|0|c", "1|1|a");
@@ -150,7 +150,7 @@ fn mariadb_sigterm_undoes_a_batch_that_cannot_finish() {
     run.signal(Signal::TERM);
     run.finish().exits(4).says("ended early").moved(0);
     scene.holds("1|1|a 2|1|b 3|0|c", "");
-    assert_eq!(scene.dest.count("_stowdeck_movers"), 0);
+    assert_eq!(scene.dest.markers(), 0);
 }
 
 #[test]

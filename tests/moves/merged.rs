@@ -98,11 +98,3 @@ fn mariadb_a_hand_made_table_must_tell_the_names_apart() {
     exact.archive("--where due=1 --merge-as east").exits(0);
     exact.holds("3|0|c", "1|1|a|east 2|1|b|east");
 }
-
-#[test]
-fn mariadb_a_second_source_for_a_plain_archive_is_warned_of() {
-    let first = Ends::mariadb().scene(THREE_ROWS);
-    assert!(!first.archive("--where id=1").exits(0).err.contains("was created for"));
-    assert!(!first.archive("--where id=2 --dry-run").exits(0).out.contains("was created for"));
-    sibling(Ends::mariadb(), &first, THREE_ROWS).archive("--where id=2 --dry-run").exits(0).says("was created for");
-}

@@ -61,7 +61,7 @@ fn of_a_key_in_two_months_the_later_row_comes_back(ends: Ends) {
     scene.archive(&format!("{MONTHLY} --keep-source")).exits(0);
     scene.source.execute("UPDATE t SET day = '2020-03-01', v = 'new' WHERE id = 1");
     scene.archive(MONTHLY).exits(0).moved(4);
-    scene.restore("--where id=1 --dest-per month").exits(3).moved(1).left(&["id=1 conflict day"]);
+    scene.restore("--where id=1 --dest-per month").exits(0).moved(1).left(&["id=1 spare"]);
     assert_eq!(scene.source.table("t WHERE id = 1"), "1|2020-03-01|new");
 }
 
@@ -96,7 +96,7 @@ fn a_kill_is_recovered_even_when_its_month_has_no_row_left(ends: Ends) {
         let scene = orders(ends);
         scene.crash_at(stage, "archive", MONTHLY);
         scene.archive(MONTHLY).exits(0).left(&[]);
-        assert_eq!((ids(&scene).as_str(), scene.dest.count("_stowdeck_movers")), (ALL_MOVED, 0));
+        assert_eq!((ids(&scene).as_str(), scene.dest.markers()), (ALL_MOVED, 0));
     }
     let scene = orders(ends);
     scene.crash_at("deleted", "archive", MONTHLY);

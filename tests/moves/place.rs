@@ -120,6 +120,11 @@ impl Place {
         self.rows(&format!("SELECT count(*) FROM {table}"))[0].parse().unwrap()
     }
 
+    /// The rows of the marker table that name a run. The others are notes.
+    pub fn markers(&self) -> u64 {
+        self.count("_stowdeck_movers WHERE archive_table NOT LIKE '/%' OR archive_table LIKE '/stamp/%'")
+    }
+
     pub fn tables(&self) -> Vec<String> {
         match self {
             _ if !self.exists() => Vec::new(),

@@ -44,7 +44,7 @@ fn mariadb_odd_defaults_change_no_value_and_filters_read_as_in_the_dbas_client()
     odd.server.connect().query_drop(defaults).unwrap();
     from.round_trip("");
     to.round_trip("");
-    to.archive("--where id=1 --dry-run").exits(0).says("innodb_flush_log_at_trx_commit=2");
+
     from.archive(r#"--where "\"c\" = 'a\\b'""#).exits(0).moved(1);
 
     let mut scene = Ends(Some([odd.server, Server::dest()])).scene(

@@ -92,7 +92,7 @@ mod on_servers {
         let account = scene.limit_account(0, "SELECT, DELETE");
         // MySQL 8 shows InnoDB's list of foreign keys to any account.
         if server.is_mariadb() || server.is_mysql57() {
-            scene.archive("--where id=1").exits(0).says("GRANT PROCESS").says("GRANT TRIGGER");
+            scene.refuses("--where id=1", "GRANT PROCESS");
             assert_eq!(scene.source.count(&format!("{other}.c")), 1);
             scene.source.execute(&format!("GRANT PROCESS ON *.* TO {account}"));
         }

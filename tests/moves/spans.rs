@@ -22,11 +22,11 @@ fn rows_that_arrive_in_a_stretch_stand_in_for_no_copy(ends: Ends) {
     let run = scene.held_at("written", "archive", DUE);
     scene.dest.execute(
         "INSERT INTO t VALUES (0, 4, 1, 4), (0, 5, 1, 5), (0, 7, 1, 7); DELETE FROM t WHERE id = 6;
-         UPDATE t SET v = 0 WHERE id IN (9, 299)",
+         UPDATE t SET v = 0 WHERE id IN (9, 297)",
     );
-    let altered = ["tenant=0, id=6 altered", "tenant=0, id=9 altered v", "tenant=2, id=299 altered v"];
+    let altered = ["tenant=0, id=297 altered v", "tenant=0, id=6 altered", "tenant=0, id=9 altered v"];
     scene.finish(run, "written").exits(3).moved(297).left(&altered);
-    assert_eq!(scene.source.table("t"), "0|6|1|6 0|9|1|9 2|299|1|299");
+    assert_eq!(scene.source.table("t"), "0|6|1|6 0|9|1|9 0|297|1|297");
     assert_eq!(
         scene.dest.rows("SELECT id FROM t WHERE tenant = 0 AND id < 13 ORDER BY id"),
         ["3", "4", "5", "7", "12"]

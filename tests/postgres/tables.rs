@@ -23,7 +23,7 @@ fn a_partitioned_table_moves_with_its_default_partition() {
     let change = "UPDATE t SET id = 4 WHERE id = 1; CREATE TABLE high PARTITION OF t FOR VALUES FROM (10) TO (20)";
     scene.archive_despite(DUE, change).exits(0).moved(1).left(&["id=1 vanished"]);
     scene.holds("3|0|c 4|1|a", "1|1|a 2|1|b");
-    scene.restore("--where true").exits(0).moved(2);
+    scene.restore("--where true --spares").exits(0).moved(2);
     scene.table = "low".to_owned();
     scene.archive(DUE).exits(0).moved(1);
     assert_eq!([scene.source.table("t"), scene.dest.table("low")], ["2|1|b 3|0|c 4|1|a", "1|1|a"]);
@@ -129,12 +129,12 @@ fn a_locked_row_stays_and_a_locked_table_is_waited_for() {
 }
 
 #[test]
-fn a_subscriber_is_refused_and_weak_commits_are_named() {
-    let private = PrivateServer::start("postgres", &["--wal-level=logical", "--fsync=off"], &[]);
+fn a_subscriber_is_refused() {
+    let private = PrivateServer::start("postgres", &["--wal-level=logical"], &[]);
     let [source, _] = Ends::postgres().0.unwrap();
     let scene =
         Ends(Some([source, private.server])).scene(THREE_ROWS).with_dest(&format!("CREATE TABLE t ({COLUMNS})"));
-    scene.archive("--where id=1").exits(0).says("has fsync=off");
+    scene.archive("--where id=1").exits(0);
     // The server publishes to itself, which is enough to enter the table in a subscription.
     scene.dest.execute("CREATE PUBLICATION all_rows FOR TABLE t");
     scene.dest.execute(&format!(

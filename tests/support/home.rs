@@ -91,8 +91,9 @@ impl Home {
         self.path("home")
     }
 
-    pub fn variables(&self) -> [(&'static str, PathBuf); 3] {
+    pub fn variables(&self) -> [(&'static str, PathBuf); 4] {
         [
+            ("STOWDECK_SHORT_TRIALS", PathBuf::from("1")),
             ("HOME", self.folder.path().to_owned()),
             ("STOWDECK_HOME", self.root()),
             ("STOWDECK_GATES", self.folder.path().to_owned()),

@@ -39,6 +39,7 @@ pub struct Draft<'a> {
     dates: Option<[String; 2]>,
     has_undated: bool,
     in_doubt: Vec<String>,
+    spares: Vec<u64>,
     digest: Digest,
 }
 
@@ -59,7 +60,7 @@ fn widen<T: Clone>(range: &mut Option<[T; 2]>, value: T, order: impl Fn(&T, &T) 
     }
 }
 
-fn digest_family(digest: &mut Digest, rows: &[(usize, Row)]) {
+pub fn digest_family(digest: &mut Digest, rows: &[(usize, Row)]) {
     for (table, row) in rows {
         digest.update(&table.to_le_bytes());
         digest.update(row.bytes());
@@ -82,12 +83,14 @@ impl<'a> Draft<'a> {
             dates: None,
             has_undated: false,
             in_doubt: Vec::new(),
+            spares: Vec::new(),
             digest,
         })
     }
 
     /// `doubt` is the family's key, if it is to be listed as in doubt.
-    pub fn push(&mut self, rows: Vec<(usize, Row)>, date: Option<String>, doubt: Option<String>) {
+    pub fn push(&mut self, rows: Vec<(usize, Row)>, date: Option<String>, doubt: Option<String>, is_spare: bool) {
+        self.spares.extend(is_spare.then_some(self.shares[0].rows));
         for (table, row) in &rows {
             let share = &mut self.shares[*table];
             share.rows += 1;
@@ -145,7 +148,7 @@ impl<'a> Draft<'a> {
             ..DataFile::default()
         };
         let mut files: Vec<DataFile> = self.shares.into_iter().enumerate().map(describe).collect();
-        files[0].in_doubt = self.in_doubt;
+        (files[0].in_doubt, files[0].spares) = (self.in_doubt, self.spares);
         let (dates, origin) = (self.dates.filter(|_| !self.has_undated), self.origin.clone());
         Ok((contents, Manifest { version: Manifest::VERSION, format: self.format, archived_at, dates, files, origin }))
     }

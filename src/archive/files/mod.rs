@@ -5,6 +5,7 @@
 
 mod draft;
 mod expire;
+mod ownership;
 mod plan;
 mod publish;
 mod recovery;
@@ -13,10 +14,12 @@ mod rewrite;
 mod stager;
 mod staging;
 mod standing;
+mod superseding;
 mod verify;
 mod wanted;
 
-pub use expire::{Expiry, expire, preview_expiry};
+pub use expire::{Expiry, ExpiryRule, expire, preview_expiry};
+pub use ownership::record_source;
 pub use plan::{add_to_plan, inspect_restore};
 pub use recovery::{claim, recover};
 pub use restore::restore;
@@ -35,6 +38,8 @@ pub struct FileRequest {
     pub run: Option<(String, i64, usize)>,
     /// Shards may share a folder whether or not their tables are merged.
     pub shard: Option<String>,
+    /// Columns that production has renamed: the name in the files, and the name now.
+    pub renames: Vec<(String, String)>,
 }
 
 impl FileRequest {
@@ -44,6 +49,9 @@ impl FileRequest {
             false if !is_default(&self.options) => invalid!("format and file_rows need a file:// or s3:// dest"),
             false if self.dates.is_set() => {
                 invalid!("since and before need a file:// or s3:// dest; in a table, pick rows with where")
+            }
+            false if !self.renames.is_empty() => {
+                invalid!("rename_column needs a file:// or s3:// dest; in a table, rename the column itself")
             }
             _ => Ok(()),
         }

@@ -4,17 +4,23 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 
+use super::ownership::check_source;
 use super::staging::staged_under;
-use super::wanted::{Wanted, layouts_for};
-use crate::archive::plan::{Inspection, Plan};
+use super::wanted::{Wanted, layouts_for, member_for};
+use crate::archive::due::build_filter;
+use crate::archive::plan::{Inspection, Plan, note_attachments, prepare_for_filter};
 use crate::archive::preflight::{self, Subject, Verdict};
+use crate::archive::records::{ColumnNote, Reuse, reused_name};
 use crate::archive::request::{Direction, Request};
+use crate::archive::steady::{Changed, fix_filter};
 use crate::archive::survey::{self, Member};
-use crate::db::files::{DateColumn, Manifest, Origin, Storage, StoredTable, TextForm, table_folder};
-use crate::db::{Db, Server, TableName};
+use crate::db::files::{DateColumn, Manifest, Origin, Storage, StoredColumn, StoredTable, TextForm, table_folder};
+use crate::db::{Db, Options, Server, TableName};
 use crate::model::files::FileFormat;
+use crate::model::filter::Expression;
 use crate::model::moment::Moment;
 use crate::model::text::counted;
+use crate::store::home::Home;
 
 /// These are about the table that rows leave, and from files they leave none.
 const CHECKS_ON_DELETES: [&str; 2] = ["references", "children"];
@@ -28,11 +34,15 @@ pub fn storage(request: &Request) -> Result<Storage> {
 fn date_column(request: &Request, inspection: &Inspection) -> Option<DateColumn> {
     let table = &inspection.members[0].production;
     if let Some((name, _)) = &request.selection.age {
-        return Some(DateColumn { name: table.column(name)?.name.clone(), format: request.selection.column_format });
+        return Some(DateColumn {
+            name: table.column(name)?.name.clone(),
+            format: request.selection.column_format,
+            is_age: Some(true),
+        });
     }
     let mut limited = inspection.filter.as_ref()?.ranged_columns().into_iter();
     let name = limited.rfind(|name| table.column(name).is_some_and(|column| column.is_date()))?;
-    Some(DateColumn { name, format: None })
+    Some(DateColumn { name, format: None, is_age: Some(false) })
 }
 
 /// All but the run.
@@ -65,7 +75,7 @@ fn check_format(request: &Request, origin: &Origin) -> Verdict {
     let archives: BTreeSet<String> = origin.tables.iter().map(|table| table.archive.to_string()).collect();
     if archives.len() < origin.tables.len() {
         Verdict::Refuse("two tables of the family would share a folder; rename one".to_owned())
-    } else if request.replicas.dest.is_some() {
+    } else if !request.replicas.dest.is_empty() {
         Verdict::Refuse("files have no replica to wait for; leave out dest_replica".to_owned())
     } else if !request.options.dest_index.is_empty() {
         Verdict::Refuse("files have no indexes; leave out dest_index".to_owned())
@@ -79,7 +89,13 @@ fn check_format(request: &Request, origin: &Origin) -> Verdict {
 }
 
 /// Completes the plan of an archive or a copy.
-pub async fn add_to_plan(request: &Request, server: &Server, inspection: &mut Inspection) -> Result<()> {
+pub async fn add_to_plan(
+    home: &Home,
+    request: &Request,
+    production: &mut Db,
+    inspection: &mut Inspection,
+) -> Result<()> {
+    let server = production.server();
     let (storage, options, origin) = (storage(request)?, &request.files.options, origin(request, server, inspection));
     let (plan, root) = (&mut inspection.plan, &origin.tables[0].archive);
     plan.dest = Some(match (options.format(), &origin.date) {
@@ -99,17 +115,80 @@ pub async fn add_to_plan(request: &Request, server: &Server, inspection: &mut In
     plan.dest_bytes = 0;
     check_storage(plan, &storage, root).await?;
     plan.add_check("file format", check_format(request, &origin));
-    if origin.kept_in_source {
-        plan.warnings
-            .push("files are not searched for earlier copies, so each run copies every matching row again".to_owned());
+    if storage.obstacle().is_none() {
+        check_source(home, production, request, inspection).await?;
     }
     Ok(())
 }
 
-pub async fn inspect_restore(production: &mut Db, request: &Request, is_under_way: bool) -> Result<Inspection> {
+/// Adds the children that a bundle's rows left with, whichever the restore names.
+async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Vec<Member>) -> Result<()> {
+    let root = &manifest.origin.tables[0].source;
+    for stored in &manifest.origin.tables[1..] {
+        if member_for(stored, members).is_none() {
+            // A database that was renamed has taken the children with it.
+            let is_beside = stored.source.database == root.database;
+            let name =
+                if is_beside { members[0].production.name.beside(&stored.source.table) } else { stored.source.clone() };
+            let member =
+                survey::unlinked_member(production, &name).await.context("these rows left with their children")?;
+            members.push(member.archived_in(stored.archive.clone()));
+        }
+    }
+    Ok(())
+}
+
+async fn check_columns(production: &mut Db, request: &Request, stored: &StoredTable, member: &Member) -> Result<()> {
+    let note = |column: &StoredColumn| ColumnNote {
+        name: column.name.clone(),
+        declared: column.declared.clone(),
+        number: column.number,
+    };
+    let is_vouched_for =
+        |name: &str| request.files.renames.iter().any(|(_, new)| new.to_lowercase() == name.to_lowercase());
+    let in_files = |name: &str| {
+        !is_vouched_for(name) && stored.columns.iter().any(|own| own.name.to_lowercase() == name.to_lowercase())
+    };
+    let then: Vec<ColumnNote> = stored.columns.iter().map(note).collect();
+    let Some(Reuse { name, renamed_to }) = reused_name(production, member, &then, &in_files).await? else {
+        return Ok(());
+    };
+    bail!(
+        "refused: the column {name} of {} seems to be another than the one in the files. \
+         Say where its values belong, as with --rename-column {name}={}, or {name}={name} if it is the same",
+        member.production.name,
+        renamed_to.as_deref().unwrap_or("NEW")
+    )
+}
+
+/// A connection of its own, since production's must stay in the zone that rows are written in.
+async fn judge_and_filter(
+    production: &Server,
+    request: &Request,
+    members: &[Member],
+) -> Result<Option<(Db, Expression)>> {
+    if request.selection.filter.is_none() {
+        return Ok(None);
+    }
+    let mut judge =
+        Db::connect(&request.production, &Options { label: "plan".to_owned(), ..request.db_options() }).await?;
+    prepare_for_filter(&mut judge, production, &members[0].production, request).await?;
+    let changed: Vec<Changed<'_>> = members.iter().map(|member| (&member.production.name, None)).collect();
+    let expression = fix_filter(&mut judge, request, &changed).await?;
+    build_filter(&mut judge, &members[0].production, request, None, expression.as_ref()).await?;
+    Ok(expression.map(|expression| (judge, expression)))
+}
+
+pub async fn inspect_restore(
+    home: &Home,
+    production: &mut Db,
+    request: &Request,
+    is_under_way: bool,
+) -> Result<Inspection> {
     let mut members = survey::production_members(production, request).await?;
     survey::name_archives(request, &mut members);
-    let (storage, wanted, root) = (storage(request)?, Wanted::by(request)?, &members[0]);
+    let (storage, wanted, root) = (storage(request)?, Wanted::by(request)?, members[0].clone());
+    let (judge, expression) = judge_and_filter(production.server(), request, &members).await?.unzip();
     let (server, dates) = (production.server().clone(), &request.files.dates);
     let conditions = [
         request.selection.filter.clone(),
@@ -121,21 +200,26 @@ pub async fn inspect_restore(production: &mut Db, request: &Request, is_under_wa
         table: root.production.name.table.clone(),
         source: format!("{} on {} ({})", root.production.name, server.endpoint, server.version),
         shard: request.files.shard.clone(),
-        children: members[1..].iter().map(|member| member.production.name.to_string()).collect(),
+
         filter: Some(conditions.into_iter().flatten().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()),
         key: root.key.clone(),
         ..Plan::default()
     };
     let has_staged = check_storage(&mut plan, &storage, &root.archive_name).await?;
     let (mut needed, mut seen, mut notes) = (0, 0, BTreeSet::new());
+    let mut checked = Vec::new();
     for bundle in wanted.candidates(&storage, &root.archive_name).await? {
         let Some(manifest) = Manifest::load(&storage, &Manifest::name(&root.archive_name, &bundle)).await? else {
             continue;
         };
         seen += 1;
         plan.table_rows += manifest.files[0].rows;
-        if wanted.sieve_for(&manifest).await?.is_none() {
-            if manifest.origin.shard.is_some() && request.files.shard.is_none() {
+        if !wanted.may_be_in(&manifest, expression.as_ref()) {
+            if manifest.origin.kept_in_source && !request.takes_spares {
+                notes.insert(
+                    "files that keep_source wrote are spare copies, and stay; --spares brings them back too".to_owned(),
+                );
+            } else if manifest.origin.shard.is_some() && request.files.shard.is_none() {
                 notes.insert("the files of shards are passed over; name one with --merge-as".to_owned());
             } else if manifest.dates.is_none() && dates.is_set() {
                 notes.insert("files whose rows have no date are passed over; restore those with --where".to_owned());
@@ -148,10 +232,21 @@ pub async fn inspect_restore(production: &mut Db, request: &Request, is_under_wa
                 manifest.origin.server
             );
         }
-        for layout in layouts_for(&manifest, &members)? {
+        add_children(production, &manifest, &mut members).await?;
+        let tables = wanted.tables(&manifest);
+        if let Some(judge) = &judge {
+            wanted.sieve(judge, &manifest, &root, expression.as_ref())?;
+        }
+        for stored in &tables {
+            if let Some(member) = member_for(stored, &members).filter(|_| !checked.contains(stored)) {
+                check_columns(production, request, stored, member).await?;
+                checked.push(stored.clone());
+            }
+        }
+        for layout in layouts_for(&manifest, &tables, &members)? {
             let dropped = layout.fields.iter().filter(|field| field.absent).map(|field| &field.column.name);
             notes.extend(
-                dropped.map(|name| format!("{name} is not in {}, so rows with a value in it stay", layout.name())),
+                dropped.map(|name| format!("{name} is not in {}, so rows with a value in it stay; if it was renamed, say so with rename_column", layout.name())),
             );
         }
         (needed, plan.estimated_rows) = (needed + 1, plan.estimated_rows + manifest.files[0].rows);
@@ -161,8 +256,19 @@ pub async fn inspect_restore(production: &mut Db, request: &Request, is_under_wa
     notes.extend(has_staged.then(|| "a run has staged files here; an interrupted one is recovered first".to_owned()));
     plan.estimate_is_upper_bound = plan.filter.is_some() && needed > 0;
     plan.dest = Some(format!("{} in {folder}", counted(needed, "Parquet file")));
-    let mut subject =
-        Subject { request, production, archive: None, members: &members, filter: None, walk: None, is_under_way };
+    plan.children = members[1..].iter().map(|member| member.production.name.to_string()).collect();
+    note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
+    let mut subject = Subject {
+        home,
+        records: &mut [],
+        request,
+        production,
+        archive: None,
+        members: &members,
+        filter: None,
+        walk: None,
+        is_under_way,
+    };
     for check in
         preflight::run(&mut subject).await?.into_iter().filter(|check| !CHECKS_ON_DELETES.contains(&check.name))
     {
@@ -172,5 +278,9 @@ pub async fn inspect_restore(production: &mut Db, request: &Request, is_under_wa
         "files",
         if notes.is_empty() { Verdict::Pass } else { Verdict::Warn(Vec::from_iter(notes).join("; ")) },
     );
-    Ok(Inspection { plan, members, filter: None, walk: None })
+    let mut inspection = Inspection { plan, members, expression, ..Inspection::default() };
+    if storage.obstacle().is_none() {
+        check_source(home, production, request, &mut inspection).await?;
+    }
+    Ok(inspection)
 }

@@ -3,8 +3,8 @@
 //! The list of batches is recorded first, and everything else follows from it, so that a second try after a crash
 //! writes the same files under the same names.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::{Draft, ROW_GROUP_BYTES, in_turn};
 use super::staging::{Record, Staging};
+use super::superseding;
 use crate::archive::gates;
 use crate::db::files::{BundleName, DataFile, Manifest, Storage, TextForm, checksum};
 use crate::model::moment::Moment;
@@ -29,12 +30,21 @@ pub struct Publication {
 async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<Option<String>, Draft<'a>>> {
     let (origin, format) = (&staging.claim.origin, staging.claim.format);
     let (date_of, key_of, mut drafts) = (origin.dating(), origin.keying(), BTreeMap::new());
+    let form = TextForm::of(format);
+    let spare_lines = if form.is_some() { superseding::spare_lines(staging).await? } else { HashSet::new() };
+    let is_in_file = |(table, row): &(usize, crate::db::Row)| {
+        let mut line = Vec::new();
+        form.iter().for_each(|form| form.write(&origin.tables[*table], row, &mut line));
+        spare_lines.contains(&superseding::of_line(*table, &line))
+    };
     for entry in batches {
         let (mut reader, notes) = tokio::try_join!(staging.batch(*entry), staging.notes(*entry))?;
         let has_notes = !notes.withdrawn.is_empty() || !notes.in_doubt.is_empty();
         let mut file_away = |rows: Vec<(usize, crate::db::Row)>| {
             let key = has_notes.then(|| key_of(0, &rows[0].1));
-            if key.as_ref().is_some_and(|key| notes.withdrawn.contains(key)) {
+            if key.as_ref().is_some_and(|key| notes.withdrawn.contains(key))
+                || !spare_lines.is_empty() && rows.iter().all(is_in_file)
+            {
                 return Ok(());
             }
             let date = date_of(&rows[0].1);
@@ -43,7 +53,13 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
                 Entry::Occupied(found) => found.into_mut(),
                 Entry::Vacant(free) => free.insert(Draft::new(origin, format)?),
             };
-            draft.push(rows, date, key.filter(|key| notes.in_doubt.contains(key)).map(|key| origin.show_key(0, &key)));
+            let is_spare = key.as_ref().is_some_and(|key| notes.vanished.contains(key));
+            draft.push(
+                rows,
+                date,
+                key.filter(|key| notes.in_doubt.contains(key)).map(|key| origin.show_key(0, &key)),
+                is_spare,
+            );
             Ok(())
         };
         while in_turn(&mut reader, &mut file_away).await? {}
@@ -134,6 +150,7 @@ impl Publication {
         let stem = self.batches.first().copied().unwrap_or_default().to_string();
         for (month, draft) in sort_out(staging, &self.batches).await? {
             let bundle = BundleName::new(month.as_deref(), claim.origin.run, &format!("{}-{stem}", staging.unique()));
+            let bundle = if claim.origin.kept_in_source { bundle.of_copy() } else { bundle };
             let manifest_name = Manifest::name(staging.root(), &bundle);
             match TextForm::of(claim.format) {
                 _ if storage.get(&manifest_name).await?.is_some() => {}
@@ -146,6 +163,9 @@ impl Publication {
                     gates::pass("unlisted").await;
                     storage.put_record(&manifest_name, &manifest).await?;
                 }
+            }
+            if TextForm::of(claim.format).is_none() {
+                superseding::supersede(staging, &bundle).await?;
             }
         }
         gates::pass("listed").await;

@@ -69,7 +69,10 @@ async fn examine(
                 notes.withdrawn.insert(key.clone());
                 continue;
             }
-            (Some(false), Standing::Absent | Standing::Orphaned) => Problem::vanished(0, key),
+            (Some(false), Standing::Absent | Standing::Orphaned) => {
+                notes.vanished.insert(key.clone());
+                Problem::vanished(0, key)
+            }
             // The delete may have committed, and the application may have used the key again.
             (None | Some(true), _) => Problem::in_doubt(0, key),
         };
@@ -254,7 +257,13 @@ pub async fn claim(
     let file_names =
         text_files.map(|pair| options.name_at(started, &pair.archive.database, &pair.archive.table)).collect();
     let archive_identity = storage.locate(&staged_under(&tables[0].archive));
-    let header = Header { epoch: epoch.clone(), archive_identity, archive_endpoint: storage.locate(""), tables };
+    let header = Header {
+        epoch: epoch.clone(),
+        archive_identity,
+        archive_endpoint: storage.locate(""),
+        tables,
+        keeps_notes: true,
+    };
     ledger.journal(|journal| journal.start_anew(header))?;
     let (version, journal) = (Manifest::VERSION, table_id.to_owned());
     let claim = Claim { version, journal, epoch, format: options.format(), header: options.header, file_names, origin };

@@ -21,7 +21,8 @@ use crate::archive::request::Stop;
 use crate::archive::survey::Member;
 use crate::archive::{copier, gates};
 use crate::db::files::{BundleName, BundleReader, Manifest, Sieve};
-use crate::db::{Key, Layout, PackedKeys, Row};
+use crate::db::{Db, Key, Layout, PackedKeys, Row};
+use crate::model::filter::Expression;
 use crate::model::moment::Moment;
 use crate::model::run::Status;
 
@@ -31,6 +32,9 @@ const FAMILIES_SIFTED_AT_ONCE: usize = 1000;
 struct Supply<'a> {
     reader: BundleReader,
     sieve: Option<Sieve>,
+    /// The places of the families to pass over.
+    spares: Vec<u64>,
+    passed_over: Vec<Problem>,
     is_in_range: Box<dyn Fn(&Row) -> bool + Send + Sync + 'a>,
     /// The families before this place were dealt with before a reconnect.
     first: u64,
@@ -40,7 +44,7 @@ struct Supply<'a> {
 
 impl Supply<'_> {
     /// False at the bundle's end.
-    async fn sift(&mut self, layouts: &[Layout]) -> Result<bool> {
+    async fn sift(&mut self, judge: &mut Db, layouts: &[Layout]) -> Result<bool> {
         let (mut found, mut bytes, started_at) = (Vec::new(), 0, self.read);
         block_in_place(|| {
             while ((self.read - started_at) as usize) < FAMILIES_SIFTED_AT_ONCE
@@ -56,9 +60,9 @@ impl Supply<'_> {
             }
             anyhow::Ok(())
         })?;
-        if let Some(sieve) = &mut self.sieve {
+        if let Some(sieve) = &self.sieve {
             let roots: Vec<&Row> = found.iter().map(|(_, family)| &family.parts[0].row).collect();
-            let mut matches = sieve.matches(&roots).await?.into_iter();
+            let mut matches = sieve.matches(judge, &roots).await?.into_iter();
             found.retain(|_| matches.next() == Some(true));
         }
         self.ready.extend(found);
@@ -67,13 +71,23 @@ impl Supply<'_> {
     }
 
     /// At most `most` families, no two of which share a key.
-    async fn batch(&mut self, ledger: &Ledger, layouts: &[Layout], most: usize) -> Result<Vec<(u64, Family)>> {
+    async fn batch(
+        &mut self,
+        ledger: &Ledger,
+        judge: &mut Db,
+        layouts: &[Layout],
+        most: usize,
+    ) -> Result<Vec<(u64, Family)>> {
         let (mut batch, mut keys, mut bytes) = (Vec::new(), HashSet::<(usize, Key)>::new(), 0);
         while batch.len() < most && bytes < BATCH_BYTES {
             let Some((place, family)) = self.ready.pop_front() else {
-                if self.sift(layouts).await? { continue } else { break }
+                if self.sift(judge, layouts).await? { continue } else { break }
             };
             if ledger.state().doubted.contains(family.key()) {
+                continue;
+            }
+            if self.spares.binary_search(&place).is_ok() {
+                self.passed_over.push(Problem::spare(0, family.key()));
                 continue;
             }
             if !family.parts.iter().all(|part| keys.insert((part.table, part.key.clone()))) && !batch.is_empty() {
@@ -107,7 +121,7 @@ fn first_place(cursor: &Cursor, bundle: &BundleName) -> u64 {
 struct Restorer<'a> {
     ledger: &'a Ledger,
     production: &'a mut End,
-    /// Only says when a batch may start.
+    /// Says when a batch may start, and lends its connection to the filter.
     pacer: Reader,
     staging: &'a Staging,
 }
@@ -153,8 +167,10 @@ impl Restorer<'_> {
             }
             let (limits, taken) = (ledger.limits(), ledger.state().taken);
             let allowed = limits.max_rows.filter(|rows| *rows > 0).map_or(u64::MAX, |rows| rows.saturating_sub(taken));
-            let most = ledger.state().pace.batch_rows(&limits).min(allowed.max(1) as usize);
-            let batch = keeping_alive(&mut self.production.db, supply.batch(ledger, &layouts, most)).await??;
+            let most = self.pacer.batch_size(&limits).min(allowed.max(1) as usize);
+            let batch =
+                keeping_alive(&mut self.production.db, supply.batch(ledger, self.pacer.db(), &layouts, most)).await??;
+            ledger.report(self.production, &std::mem::take(&mut supply.passed_over))?;
             let Some(reached) = batch.last().map(|(place, _)| place + 1) else { break None };
             if allowed == 0 {
                 break Some(Stop { status: Status::Stopped, reason: format!("it reached its limit of {taken} rows") });
@@ -187,6 +203,7 @@ pub async fn restore(
     pacer: Reader,
     stager: &Stager,
     members: &[Member],
+    filter: Option<&Expression>,
 ) -> Result<Option<Stop>> {
     let (staging, wanted) = (&stager.staging, Wanted::by(&ledger.request)?);
     let bundles = keeping_alive(&mut production.db, wanted.candidates(&staging.storage, staging.root())).await??;
@@ -201,11 +218,24 @@ pub async fn restore(
             else {
                 return Ok(None);
             };
-            let Some(sieve) = wanted.sieve_for(&manifest).await? else { return Ok(None) };
-            let layouts = layouts_for(&manifest, members)?;
+            if !wanted.may_be_in(&manifest, filter) {
+                return Ok(None);
+            }
+            let sieve = wanted.sieve(restorer.pacer.db(), &manifest, &members[0], filter)?;
+            let layouts = layouts_for(&manifest, &wanted.tables(&manifest), members)?;
+            let spares = if ledger.request.takes_spares { Vec::new() } else { manifest.files[0].spares.clone() };
             let (reader, is_in_range) =
                 (manifest.open(&staging.storage).await?, Box::new(wanted.range_test(&manifest)));
-            let supply = Supply { reader, sieve, is_in_range, first, read: 0, ready: VecDeque::new() };
+            let supply = Supply {
+                reader,
+                sieve,
+                spares,
+                passed_over: Vec::new(),
+                is_in_range,
+                first,
+                read: 0,
+                ready: VecDeque::new(),
+            };
             anyhow::Ok(Some((layouts, manifest.files[0].rows, supply)))
         };
         let Some((layouts, rows, supply)) = keeping_alive(&mut restorer.production.db, open).await?? else { continue };

@@ -11,8 +11,9 @@ use super::draft::{Draft, ROW_GROUP_BYTES, in_turn};
 use super::staging::{Record, Staging};
 use super::standing::{Standing, adopt_layouts, family_of, standings};
 use crate::archive::end::End;
+use crate::archive::family::Family;
 use crate::archive::gates;
-use crate::archive::journal::{Entry, unpack};
+use crate::archive::journal::{Entry, Write, unpack};
 use crate::archive::ledger::{Ledger, Problem};
 use crate::db::files::{BundleName, Manifest};
 use crate::db::{Key, Lock, PackedKeys, Row, TableName};
@@ -32,26 +33,36 @@ pub async fn announce(staging: &Staging, bundle: &BundleName, tables: &[&TableNa
 }
 
 /// Can be repeated: the old manifest goes last, and until the new one is there nothing old is touched.
-async fn replace(staging: &Staging, bundle: &BundleName, restored: &BTreeSet<u64>) -> Result<()> {
+pub async fn replace(
+    staging: &Staging,
+    bundle: &BundleName,
+    successor: &BundleName,
+    restored: &BTreeSet<u64>,
+) -> Result<()> {
     let (storage, name) = (&staging.storage, Manifest::name(staging.root(), bundle));
     let Some(old) = Manifest::load(storage, &name).await?.filter(|_| !restored.is_empty()) else { return Ok(()) };
-    let successor = bundle.rewritten(staging.unique());
+
     let is_needed = (restored.len() as u64) < old.files[0].rows;
-    if is_needed && storage.get(&Manifest::name(staging.root(), &successor)).await?.is_none() {
+    if is_needed && storage.get(&Manifest::name(staging.root(), successor)).await?.is_none() {
         let (origin, doubts) = (&old.origin, HashSet::<&String>::from_iter(&old.files[0].in_doubt));
         let (date_of, key_of) = (origin.dating(), origin.keying());
         let (mut reader, mut draft, mut places) = (old.open(storage).await?, Draft::new(origin, old.format)?, 0..);
         let mut keep = |rows: Vec<(usize, Row)>| {
-            if places.next().is_some_and(|place| !restored.contains(&place)) {
+            if let Some(place) = places.next().filter(|place| !restored.contains(place)) {
                 let key = (!doubts.is_empty()).then(|| origin.show_key(0, &key_of(0, &rows[0].1)));
                 let date = date_of(&rows[0].1);
-                draft.push(rows, date, key.filter(|key| doubts.contains(key)));
+                draft.push(
+                    rows,
+                    date,
+                    key.filter(|key| doubts.contains(key)),
+                    old.files[0].spares.binary_search(&place).is_ok(),
+                );
             }
             if draft.waiting_bytes() > ROW_GROUP_BYTES { draft.flush() } else { Ok(()) }
         };
         while in_turn(&mut reader, &mut keep).await? {}
         drop(reader);
-        draft.publish_parquet(storage, &successor, old.archived_at).await?;
+        draft.publish_parquet(storage, successor, old.archived_at).await?;
     }
     gates::pass("listed").await;
     for file in &old.files {
@@ -61,15 +72,26 @@ async fn replace(staging: &Staging, bundle: &BundleName, restored: &BTreeSet<u64
     storage.remove(&name).await
 }
 
+/// Says durably which families a bundle is to be rewritten without.
+pub async fn record_places(staging: &Staging, bundle: &BundleName, places: &BTreeSet<u64>) -> Result<()> {
+    let marks = PackedKeys::pack(&places.iter().map(|place| place_mark(*place)).collect::<Vec<_>>());
+    staging.storage.put_record(&staging.name(bundle, Record::Rewriting), &marks).await
+}
+
+pub async fn recorded_places(staging: &Staging, bundle: &BundleName) -> Result<Option<BTreeSet<u64>>> {
+    let name = staging.name(bundle, Record::Rewriting);
+    let Some(marks) = staging.storage.record::<PackedKeys>(&name).await? else { return Ok(None) };
+    let marks = marks.unpack().with_context(|| format!("{} is damaged", staging.storage.locate(&name)))?;
+    Ok(Some(marks.iter().filter_map(marked_place).collect()))
+}
+
 /// Ends the restoring of a bundle, and closes the journal's entries.
 pub async fn conclude(ledger: &Ledger, staging: &Staging, bundle: &BundleName, restored: &BTreeSet<u64>) -> Result<()> {
-    let storage = &staging.storage;
-    let marks = PackedKeys::pack(&restored.iter().map(|place| place_mark(*place)).collect::<Vec<_>>());
-    storage.put_record(&staging.name(bundle, Record::Rewriting), &marks).await?;
+    record_places(staging, bundle, restored).await?;
     gates::pass("publishing").await;
     // The record has taken the entries' place. It stays, so that a later bundle's are never taken for this one's.
     ledger.journal(|journal| journal.close_all())?;
-    replace(staging, bundle, restored).await
+    replace(staging, bundle, &bundle.rewritten(staging.unique()), restored).await
 }
 
 /// The places that the entries vouch for, and those of unmarked families that production turns out to have.
@@ -107,11 +129,29 @@ async fn examine(
     while in_turn(&mut reader, &mut gather).await? {}
     let standings = standings(production, &Vec::from_iter(found.iter().map(|(_, family)| family)), Lock::None).await?;
     let (mut problems, marked) = (Vec::new(), restored.len());
+    let mut arrived = HashSet::new();
+    for entry in entries.values().filter(|entry| entry.marks.is_empty()) {
+        let owned: HashSet<Key> = unpack(&entry.owned)?.into_iter().next().into_iter().flatten().collect();
+        let shows_it = |((_, family), standing): (&(u64, Family), &Standing)| {
+            *standing == Standing::Equal && owned.contains(family.key())
+        };
+        if entry.write == Write::Confirmed || entry.write == Write::AtOnce && found.iter().zip(&standings).any(shows_it)
+        {
+            arrived.extend(owned);
+        }
+    }
+    // Of two families with one key, nothing says which it was.
+    let mut keys = HashSet::new();
+    for (_, family) in found.iter().filter(|(_, family)| !keys.insert(family.key())) {
+        arrived.remove(family.key());
+    }
     for ((place, family), standing) in found.iter().zip(standings) {
         match standing {
             Standing::Equal => drop(restored.insert(*place)),
             // The insert may have committed, and the application may have written to the row since.
             Standing::Different => problems.push(Problem::in_doubt(0, family.key())),
+            // Production had the row, and the application has deleted it since.
+            Standing::Absent if arrived.contains(family.key()) => drop(restored.insert(*place)),
             Standing::Absent | Standing::Orphaned => {}
         }
     }
@@ -131,14 +171,10 @@ pub async fn recover(
     names: &[String],
     entries: Option<&BTreeMap<u64, Entry>>,
 ) -> Result<()> {
-    let storage = &staging.storage;
     for stem in Record::Restoring.among(names) {
-        let (bundle, record) = (BundleName::of_file(&format!("{stem}.")), staging.name(stem, Record::Rewriting));
-        match (storage.record::<PackedKeys>(&record).await?, entries) {
-            (Some(marks), _) => {
-                let marks = marks.unpack().with_context(|| format!("{} is damaged", storage.locate(&record)))?;
-                replace(staging, &bundle, &marks.iter().filter_map(marked_place).collect()).await?
-            }
+        let bundle = BundleName::of_file(&format!("{stem}."));
+        match (recorded_places(staging, &bundle).await?, entries) {
+            (Some(places), _) => replace(staging, &bundle, &bundle.rewritten(staging.unique()), &places).await?,
             (None, Some(entries)) => {
                 let restored = examine(ledger, production, staging, &bundle, entries).await?;
                 gates::pass("recovering").await;

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::task::block_in_place;
 
+use super::ownership::forget_source_if_empty;
 use super::publish::Publication;
 use super::staging::{Notes, Staging};
 use crate::archive::family::Family;
 use crate::archive::ledger::{Ledger, Problem};
 use crate::db::Key;
-use crate::db::files::{BundleReader, BundleWriter, TextForm};
+use crate::db::files::{BundleReader, BundleWriter, TextForm, records_of};
 
 const FILE_ROWS: u64 = 500_000;
 /// Bounds memory, since what is published together is built and read back there.
@@ -111,6 +112,7 @@ impl Stager {
                 hashes.retain(|hash| !spare.contains(hash));
             }
         }
+        notes.vanished.clone_from(&notes.in_doubt);
         self.staging.put_notes(entry, &notes).await?;
         Ok(notes.in_doubt.iter().map(|key| Problem::vanished(0, key)).collect())
     }
@@ -140,6 +142,7 @@ impl Stager {
     pub async fn close(&self, ledger: &Ledger) -> Result<()> {
         ledger.journal(|journal| journal.save())?;
         Publication::begin(&self.staging, self.take_settled(ledger, true)).await?;
-        self.staging.release().await
+        self.staging.release().await?;
+        forget_source_if_empty(&self.staging.storage, &records_of(Some(self.staging.root()))).await
     }
 }

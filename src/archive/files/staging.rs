@@ -61,12 +61,16 @@ pub struct Claim {
 pub struct Notes {
     pub withdrawn: HashSet<Key>,
     pub in_doubt: HashSet<Key>,
+    /// Those in doubt whose rows something else deleted.
+    pub vanished: HashSet<Key>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct PackedNotes {
     withdrawn: PackedKeys,
     in_doubt: PackedKeys,
+    #[serde(default)]
+    vanished: Option<PackedKeys>,
 }
 
 pub struct Staging {
@@ -144,14 +148,20 @@ impl Staging {
     pub async fn notes(&self, entry: u64) -> Result<Notes> {
         let name = self.name(entry, Record::Notes);
         let Some(packed) = self.storage.record::<PackedNotes>(&name).await? else { return Ok(Notes::default()) };
-        let keys = packed.withdrawn.unpack().zip(packed.in_doubt.unpack());
-        let (withdrawn, in_doubt) = keys.with_context(|| format!("{} is damaged", self.storage.locate(&name)))?;
-        Ok(Notes { withdrawn: withdrawn.into_iter().collect(), in_doubt: in_doubt.into_iter().collect() })
+        let unpack = |keys: PackedKeys| {
+            let keys = keys.unpack().with_context(|| format!("{} is damaged", self.storage.locate(&name)))?;
+            anyhow::Ok(HashSet::from_iter(keys))
+        };
+        let vanished = packed.vanished.map(unpack).transpose()?.unwrap_or_default();
+        Ok(Notes { withdrawn: unpack(packed.withdrawn)?, in_doubt: unpack(packed.in_doubt)?, vanished })
     }
 
     pub async fn put_notes(&self, entry: u64, notes: &Notes) -> Result<()> {
-        let packed =
-            PackedNotes { withdrawn: PackedKeys::pack(&notes.withdrawn), in_doubt: PackedKeys::pack(&notes.in_doubt) };
+        let packed = PackedNotes {
+            withdrawn: PackedKeys::pack(&notes.withdrawn),
+            in_doubt: PackedKeys::pack(&notes.in_doubt),
+            vanished: Some(PackedKeys::pack(&notes.vanished)),
+        };
         self.storage.put_record(&self.name(entry, Record::Notes), &packed).await
     }
 

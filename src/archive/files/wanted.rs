@@ -5,7 +5,8 @@ use anyhow::{Result, bail};
 use crate::archive::request::Request;
 use crate::archive::survey::Member;
 use crate::db::files::{BundleName, Manifest, Sieve, Storage, StoredTable, records_of};
-use crate::db::{Column, Layout, Row, TableName};
+use crate::db::{Column, Db, Layout, Row, TableName};
+use crate::model::filter::Expression;
 
 /// The rows that a restore asks for.
 pub struct Wanted<'a> {
@@ -40,20 +41,51 @@ impl<'a> Wanted<'a> {
         Ok(bundles)
     }
 
-    /// `None` when the bundle holds no wanted row. Otherwise the sieve for the filter, if there is one.
-    pub async fn sieve_for(&self, manifest: &Manifest) -> Result<Option<Option<Sieve>>> {
+    /// The bundle's tables, with the names that their columns have now.
+    pub fn tables(&self, manifest: &Manifest) -> Vec<StoredTable> {
+        let mut tables = manifest.origin.tables.clone();
+        for table in &mut tables {
+            let has = |name: &str| table.columns.iter().any(|column| column.name.to_lowercase() == name.to_lowercase());
+            // Files from after the rename have both names already.
+            let renames = &self.request.files.renames;
+            let renames: Vec<_> =
+                renames.iter().filter(|(_, new)| !has(new) || renames.iter().any(|(old, _)| old == new)).collect();
+            for column in &mut table.columns {
+                if let Some((_, new)) = renames.iter().find(|(old, _)| old.to_lowercase() == column.name.to_lowercase())
+                {
+                    column.name.clone_from(new);
+                }
+            }
+        }
+        tables
+    }
+
+    /// False when the manifest shows that the bundle holds no wanted row.
+    pub fn may_be_in(&self, manifest: &Manifest, filter: Option<&Expression>) -> bool {
         let (files, origin) = (&self.request.files, &manifest.origin);
         let is_of_run = |(home, run, step): &(String, i64, usize)| {
             (home, *run, *step) == (&origin.home_id, origin.run, origin.step)
         };
         let is_in_range =
             manifest.dates.as_ref().map_or(!files.dates.is_set(), |[oldest, newest]| self.overlaps(oldest, newest));
-        if origin.shard != files.shard || !is_in_range || !files.run.as_ref().is_none_or(is_of_run) {
-            return Ok(None);
-        }
-        let Some(filter) = &self.request.selection.filter else { return Ok(Some(None)) };
-        let mut sieve = Sieve::new(origin, filter).await?;
-        Ok(sieve.may_match(manifest).await?.then_some(Some(sieve)))
+        origin.shard == files.shard
+            && is_in_range
+            && files.run.as_ref().is_none_or(is_of_run)
+            && (self.request.takes_spares || !origin.kept_in_source)
+            && filter.is_none_or(|filter| Sieve::may_match(manifest, &self.tables(manifest)[0], filter))
+    }
+
+    /// `db` is readied for filters.
+    pub fn sieve(
+        &self,
+        db: &Db,
+        manifest: &Manifest,
+        root: &Member,
+        filter: Option<&Expression>,
+    ) -> Result<Option<Sieve>> {
+        let sieve =
+            |filter| Sieve::new(db, &root.production, &self.tables(manifest)[0], manifest.origin.spelling, filter);
+        filter.map(sieve).transpose()
     }
 
     pub fn range_test(&self, manifest: &Manifest) -> impl Fn(&Row) -> bool + Send + Sync + use<'_, 'a> {
@@ -62,17 +94,18 @@ impl<'a> Wanted<'a> {
     }
 }
 
+pub fn member_for<'m>(stored: &StoredTable, members: &'m [Member]) -> Option<&'m Member> {
+    members.iter().find(|member| member.archive_name.table == stored.archive.table)
+}
+
 /// Production's tables in the order of the bundle's, laid out as its rows are.
-pub fn layouts_for(manifest: &Manifest, members: &[Member]) -> Result<Vec<Layout>> {
+pub fn layouts_for(manifest: &Manifest, tables: &[StoredTable], members: &[Member]) -> Result<Vec<Layout>> {
     if let Some(load) = &manifest.files[0].load {
         bail!("refused: {} is a text file, which the server itself loads: {load}", manifest.files[0].path);
     }
     let layout = |stored: &StoredTable| {
-        let Some(member) = members.iter().find(|member| member.archive_name.table == stored.archive.table) else {
-            bail!(
-                "refused: these rows left with their children in {0}; bring them back too with --child {0}",
-                stored.source.table
-            )
+        let Some(member) = member_for(stored, members) else {
+            bail!("files with children in {} have been published since the restore began; run it again", stored.source)
         };
         let lacking = |column: &&Column| {
             let is_stored = stored.columns.iter().any(|own| own.name.to_lowercase() == column.name.to_lowercase());
@@ -87,5 +120,5 @@ pub fn layouts_for(manifest: &Manifest, members: &[Member]) -> Result<Vec<Layout
         }
         stored.layout(&member.production, &member.key, None)
     };
-    manifest.origin.tables.iter().map(layout).collect()
+    tables.iter().map(layout).collect()
 }

@@ -4,10 +4,12 @@ use anyhow::{Context, Result, bail};
 
 use crate::archive::due::add_age;
 use crate::archive::journal::Journal;
-use crate::archive::plan::connect;
+use crate::archive::plan::{connect, prepare_for_filter};
 use crate::archive::request::Request;
+use crate::archive::steady::fix_filter;
 use crate::archive::survey::{self, Member};
 use crate::db::{Cutoff, Dating, Db, Filter, Options, PackedKeys, Table, TableName};
+use crate::model::filter::Expression;
 use crate::model::period::{Per, Period};
 use crate::model::text::counted;
 use crate::store::home::Home;
@@ -26,6 +28,7 @@ pub struct Calendar {
     /// About how many rows are old enough, in an archive.
     pub entries: Option<u64>,
     cutoff: Option<Cutoff>,
+    filter: Option<Expression>,
     /// The bases whose view would keep a column from being widened.
     pub views_in_the_way: Vec<TableName>,
 }
@@ -71,7 +74,7 @@ impl Calendar {
                     );
                 }
                 let Some(table) = archive.engine.describe(&name).await? else { continue };
-                if !table.is_for_period() {
+                if !table.is_for_its_period() {
                     bail!(
                         "refused: {name} exists, and is not a table that stowdeck made for that {}; set dest_table",
                         self.per.name()
@@ -128,7 +131,14 @@ impl Calendar {
             periods.insert(0, first);
         }
         let bases = members.iter().map(|member| member.archive_name.clone()).collect();
-        let mut calendar = Self { per, bases, periods, stand_in, entries, cutoff, views_in_the_way: Vec::new() };
+        let mut filter = None;
+        if !request.is_restore() {
+            let server = production.server().clone();
+            prepare_for_filter(&mut production, &server, root, request).await?;
+            filter = fix_filter(&mut production, request, &[]).await?;
+        }
+        let mut calendar =
+            Self { per, bases, periods, stand_in, entries, cutoff, filter, views_in_the_way: Vec::new() };
         if !request.is_restore() {
             calendar.check_tables(&mut archive, &members).await?;
         }
@@ -140,6 +150,7 @@ impl Calendar {
         let mut request = Request { bookmark: None, ..whole.clone() };
         let selection = &mut request.selection;
         (selection.period, selection.cutoff) = (Some(period), self.cutoff.clone());
+        selection.fixed_filter.clone_from(&self.filter);
         selection.moved_by = selection.moved_by.take().map(|(files, step)| (files.in_period(period), step));
         request
     }

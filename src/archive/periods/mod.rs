@@ -32,6 +32,16 @@ pub(super) async fn in_archive(db: &mut Db, request: &Request, members: &mut [Me
     Ok(db.period_tables(&members[0].archive_name).await?.into_iter().map(|(period, _)| Some(period)).collect())
 }
 
+/// The same for a request alone.
+pub(super) async fn existing(request: &Request) -> Result<Vec<Option<Period>>> {
+    if request.options.dest_per.is_none() {
+        return Ok(vec![None]);
+    }
+    let mut production = Db::connect(&request.production, &request.db_options()).await.context("source")?;
+    let mut members = survey::production_members(&mut production, request).await?;
+    in_archive(&mut open_archive(request, "adopt").await?, request, &mut members).await
+}
+
 async fn refresh_view(db: &mut Db, base: &TableName) -> Result<()> {
     let tables = db.period_tables(base).await?;
     Ok(db.point_view(base, &tables.iter().map(|(_, table)| table).collect::<Vec<&Table>>()).await?)

@@ -57,17 +57,10 @@ pub async fn privileges(subject: &mut Subject<'_>) -> Result<Verdict> {
     })
 }
 
-pub fn durable(subject: &Subject<'_>) -> Verdict {
-    let receiver = subject
-        .archive
-        .as_ref()
-        .filter(|_| !subject.request.is_restore())
-        .map_or(subject.production.server(), |archive| archive.server());
-    match &receiver.weak_commits {
-        Some(settings) => Verdict::Warn(format!(
-            "{} has {settings}, so a crash there can lose rows that have already left; set 1",
-            receiver.endpoint
-        )),
-        None => Verdict::Pass,
-    }
+pub async fn durable(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let receiver = match subject.archive.as_deref_mut() {
+        Some(archive) if !subject.request.is_restore() => archive,
+        _ => &mut *subject.production,
+    };
+    Ok(Verdict::unless(receiver.engine.bar_to_flushing().await?))
 }

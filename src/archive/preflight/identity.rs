@@ -3,8 +3,10 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
+use crate::archive::discovery::{neighbour, try_connecting};
+use crate::archive::request::Direction;
 use crate::archive::survey::Member;
-use crate::db::{Lock, Relation, Server, Table};
+use crate::db::{Failure, Privilege, Relation, Server, TableName, Upstream};
 
 pub fn same_server(source: &Server, dest: &Server) -> bool {
     source.identity == dest.identity || (source.cluster.is_some() && source.cluster == dest.cluster)
@@ -27,15 +29,47 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
             return Verdict::Refuse(format!("two tables of the family would share the archive {name}; rename one"));
         }
     }
-    // Equal rows of two sources would share one copy, and a restore could not tell whose a row is.
-    let root = &subject.members[0];
-    match root.archive.as_ref().filter(|table| table.shard.is_none()).and_then(Table::made_for) {
-        Some(other) if other != root.production.name.to_string() => Verdict::Warn(format!(
-            "the dest {} was created for {other}. Unless that is this table's old name, give each source a dest of its own, or use --merge-as",
-            root.archive_name
-        )),
-        _ => Verdict::Pass,
+    Verdict::Pass
+}
+
+/// Whether a server that takes changes from `upstream` is a primary for `table` all the same.
+async fn is_primary_despite(subject: &mut Subject<'_>, upstream: &Upstream, table: &TableName) -> Result<bool> {
+    let Some(address) = upstream.address.as_ref().and_then(|place| neighbour(&subject.request.production, place))
+    else {
+        return Ok(false);
+    };
+    if upstream.is_mutual {
+        return Ok(true);
     }
+    let mut other = match try_connecting(&address).await {
+        Ok(other) => other,
+        // It was promoted when its primary died.
+        Err(error) => return Ok(upstream.is_stopped && error.failure == Failure::Lost),
+    };
+    let is_own_table = !upstream.is_renamed
+        && other.engine.describe(table).await.is_ok_and(|found| found.is_none())
+        && other.engine.missing_grant(table, &[Privilege::Select]).await.is_ok_and(|grant| grant.is_none());
+    let was_demoted = upstream.is_stopped && other.server().read_only;
+    Ok(is_own_table || was_demoted || other.relation_to(subject.production).await.ok() == Some(Relation::Follows))
+}
+
+/// A replica that is changed no longer matches its primary, which goes on to send changes to rows that it lacks.
+pub async fn source_is_a_primary(subject: &mut Subject<'_>) -> Result<Verdict> {
+    for table in subject.members.iter().map(|member| &member.production.name) {
+        if subject.request.direction == Direction::Copy {
+            break;
+        }
+        for upstream in subject.production.engine.upstreams(table).await? {
+            if !is_primary_despite(subject, &upstream, table).await? {
+                return Ok(Verdict::Refuse(format!(
+                    "{table} on {} is a replica of {}; point the source at that primary. If this one was promoted, end its replication",
+                    subject.production.server().endpoint,
+                    upstream.name
+                )));
+            }
+        }
+    }
+    Ok(Verdict::Pass)
 }
 
 /// A copy that is withdrawn from the dest would be deleted from a source that replicates it.
@@ -55,47 +89,17 @@ pub async fn source_not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> 
     Ok(Verdict::Pass)
 }
 
-/// An archive does not hold the source's newest row while that row is not due. A replica does.
-async fn holds_newest_row(subject: &mut Subject<'_>, member: &Member) -> Result<bool> {
-    let (Some(archive), Some(table), Some(filter)) = (&mut subject.archive, &member.archive, subject.filter) else {
-        return Ok(false);
-    };
-    let [ours, theirs] = [&member.production, table].map(|table| member.layout(table, subject.request.direction));
-    if member.link.is_some() || subject.request.is_restore() || table.own_mark.is_some() || theirs.index.is_none() {
-        return Ok(false);
-    }
-    let Some(newest) = subject.production.last_row(&ours, &member.key[0]).await? else { return Ok(false) };
-    let key = ours.key_of(&newest);
-    let source = subject.production.fetch(&ours.keys_only(), &[&key], Lock::None, Some(filter)).await?;
-    Ok(!source.iter().any(|(due, _)| *due)
-        && archive.fetch(&theirs, &[&key], Lock::None, None).await?.iter().any(|(_, row)| *row == newest))
-}
-
-/// Replication finds a table by its name, so it would reach even one that stowdeck creates.
+/// Replication finds a table by its name, so it would reach even one that stowdeck creates. Where the account cannot
+/// tell, the dest's rows and the trial batch have to.
 pub async fn not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
-    let mut verdict = Verdict::Pass;
-    for member in subject.members {
-        let Some(archive) = &mut subject.archive else { break };
-        let (name, endpoint) = (&member.archive_name, archive.server().endpoint.clone());
-        let evidence = match archive
-            .engine
-            .replicates(subject.production.server(), &member.production.name, name)
-            .await?
-        {
-            Some(false) => continue,
-            Some(true) => "is a replica",
-            None if holds_newest_row(subject, member).await? => "holds the source's newest row",
-            None => {
-                verdict = Verdict::Warn(format!(
-                    "this account cannot tell whether {endpoint} is a replica, whose {name} would receive the source's deletes; \
-                     grant it REPLICATION CLIENT (on MariaDB, REPLICA MONITOR)"
-                ));
-                continue;
-            }
-        };
-        return Ok(Verdict::Refuse(format!(
-            "{endpoint} {evidence}, so its {name} may be a copy that receives the source's deletes. Archive to another database or table name"
-        )));
+    let Some(archive) = &mut subject.archive else { return Ok(Verdict::Pass) };
+    for Member { production, archive_name: name, .. } in subject.members {
+        if archive.engine.replicates(subject.production.server(), &production.name, name).await? == Some(true) {
+            return Ok(Verdict::Refuse(format!(
+                "{} is a replica, so its {name} may be a copy that receives the source's deletes. Archive to another database or table name",
+                archive.server().endpoint
+            )));
+        }
     }
-    Ok(verdict)
+    Ok(Verdict::Pass)
 }

@@ -1,7 +1,9 @@
 //! Named checks that run before every move. A check reads, and never changes anything.
 
 mod access;
+mod copies;
 mod identity;
+mod ownership;
 mod pacing;
 mod shape;
 mod side_effects;
@@ -9,9 +11,11 @@ mod side_effects;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::request::Request;
+use super::records::Record;
+use super::request::{Direction, Request};
 use super::survey::Member;
 use crate::db::{Db, Filter, Table, Walk};
+use crate::store::home::Home;
 
 pub use side_effects::stray_reference;
 
@@ -24,6 +28,12 @@ pub enum Verdict {
     Refuse(String),
 }
 
+impl Verdict {
+    pub fn unless(refusal: Option<String>) -> Self {
+        refusal.map_or(Self::Pass, Self::Refuse)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Check {
     pub name: &'static str,
@@ -32,6 +42,9 @@ pub struct Check {
 }
 
 pub struct Subject<'a> {
+    pub home: &'a Home,
+    /// One for each member, where the archive is tables.
+    pub records: &'a mut [Record],
     pub request: &'a Request,
     pub production: &'a mut Db,
     pub archive: Option<&'a mut Db>,
@@ -62,12 +75,16 @@ impl<'a> Subject<'a> {
 pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
     let mut checks = vec![
         ("writable", access::writable(subject)),
+        ("source is a primary", identity::source_is_a_primary(subject).await?),
         ("privileges", access::privileges(subject).await?),
         ("references", side_effects::references(subject).await?),
         ("triggers", side_effects::triggers(subject).await?),
         ("index", shape::index(subject)),
         ("highest id", side_effects::highest_id(subject)),
     ];
+    if subject.request.direction == Direction::Archive {
+        checks.push(("large objects", shape::large_objects(subject).await?));
+    }
     if subject.members.len() > 1 {
         checks.push(("children", shape::children(subject)));
     }
@@ -79,10 +96,17 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
             ("dest columns", shape::columns(subject).await?),
             ("dest key", shape::key(subject)),
             ("dest references", side_effects::dest_references(subject).await?),
+            ("subscribers", side_effects::subscribers(subject).await?),
+            ("same source", ownership::same_source(subject).await?),
+            ("same columns", ownership::same_columns(subject).await?),
         ]);
+        // These read the dest's rows, which takes a dest that is fit.
+        if !checks.iter().any(|(_, verdict)| matches!(verdict, Verdict::Refuse(_))) && !subject.request.is_restore() {
+            checks.push(("true copies", copies::true_copies(subject).await?));
+        }
     }
     if subject.archive.is_some() || subject.request.is_restore() {
-        checks.push(("durable commits", access::durable(subject)));
+        checks.push(("durable commits", access::durable(subject).await?));
     }
     // Once under way, a run waits for a replica that is down instead of failing.
     if !subject.is_under_way {

@@ -80,8 +80,22 @@ pub async fn all(subject: &mut Subject<'_>) -> Result<Vec<(&'static str, Verdict
     let (request, mut checks) = (subject.request, Vec::new());
     let first = if request.is_restore() { Role::Watched } else { Role::Read };
     let named = (request.replicas.read.iter().map(|address| ("replica", address, first)))
-        .chain(request.replicas.watched.iter().map(|address| ("watched replica", address, Role::Watched)))
-        .chain(request.dest_replica().map(|address| ("dest replica", address, Role::Dest)));
+        .chain(
+            request
+                .replicas
+                .watched
+                .iter()
+                .chain(&request.replicas.of_production)
+                .map(|address| ("watched replica", address, Role::Watched)),
+        )
+        .chain(
+            request
+                .replicas
+                .dest
+                .iter()
+                .filter(|_| subject.archive.is_some() && !request.is_restore())
+                .map(|address| ("dest replica", address, Role::Dest)),
+        );
     for (name, address, role) in named.collect::<Vec<_>>() {
         let verdict = replica(subject, address, role).await;
         checks.push((name, verdict.unwrap_or_else(|error| Verdict::Refuse(format!("{name}: {error}")))));

@@ -70,6 +70,19 @@ pub fn children(subject: &mut Subject<'_>) -> Verdict {
     Verdict::Pass
 }
 
+pub async fn large_objects(subject: &mut Subject<'_>) -> Result<Verdict> {
+    for table in subject.members.iter().map(|member| &member.production) {
+        if let Some(column) = subject.production.engine.large_object_column(table).await? {
+            return Ok(Verdict::Refuse(format!(
+                "{column} of {0} may point at large objects, which would not move, and which vacuumlo deletes once their rows \
+                 have left; keep the data in the table, as by ALTER TABLE {0} ALTER {column} TYPE bytea USING lo_get({column})",
+                table.name
+            )));
+        }
+    }
+    Ok(Verdict::Pass)
+}
+
 pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
     let (restore, pairs, mut warnings) = (subject.request.is_restore(), subject.pairs(), Vec::new());
     let Some(db) = &mut subject.archive else { return Ok(Verdict::Pass) };
@@ -89,7 +102,7 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                     warnings.push(format!("{name} is not in {}, and is dropped", to.name))
                 }
                 None if restore => warnings.push(format!(
-                    "{name} is not in {}, so rows with a value in it stay; drop_column gives its values up",
+                    "{name} is not in {}, so rows with a value in it stay; if it was renamed, rename it in the archive too, and otherwise drop_column gives its values up",
                     to.name
                 )),
                 None => {

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::identity::same_server;
 use super::{Subject, Verdict};
 use crate::archive::end::bar_to_withdrawal;
+use crate::archive::records;
 use crate::archive::request::Direction;
-use crate::archive::survey;
-use crate::db::{Db, DbResult, Failure, Link, Reference, TableName};
+use crate::db::{Db, DbResult, Event, Link, Marker, Table, TableName};
 
 fn pairs(columns: &[String], parent_columns: &[String]) -> BTreeSet<[String; 2]> {
     columns.iter().zip(parent_columns).map(|(own, parents)| [own.to_lowercase(), parents.to_lowercase()]).collect()
@@ -52,9 +51,16 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     if let Some(refusal) = stray_reference(db, &family).await? {
         return Ok(Verdict::Refuse(refusal));
     }
-    let warnings =
-        if restore { children_left_behind(subject).await? } else { db.engine.blind_spots(&tables[0].name).await? };
-    Ok(if warnings.is_empty() { Verdict::Pass } else { Verdict::Warn(warnings.join(". Also, ")) })
+    // An archive is nobody's parent, and its account seldom sees the whole server.
+    if restore {
+        return Ok(Verdict::Pass);
+    }
+    for table in tables {
+        if let Some(refusal) = db.engine.hidden_references(&table.name).await? {
+            return Ok(Verdict::Refuse(refusal));
+        }
+    }
+    Ok(Verdict::unless(records::children_left_behind(db, members).await?))
 }
 
 pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -70,43 +76,50 @@ pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
     Ok(Verdict::Pass)
 }
 
-/// An archive has no foreign keys, so production's say which other tables in it may hold the restored rows' children.
-async fn children_left_behind(subject: &mut Subject<'_>) -> Result<Vec<String>> {
-    let (members, mut warnings) = (subject.members, BTreeSet::new());
-    let Some(archive) = subject.archive.as_deref_mut() else { return Ok(Vec::new()) };
-    for member in members {
-        for Reference { from, .. } in subject.production.engine.references(&member.production.name).await? {
-            let stored = survey::archive_name(subject.request, &members[0].production.name, &from);
-            let is_named = members.iter().any(|member| member.production.name == from);
-            let exists = match archive.engine.describe(&stored).await {
-                Err(error) if error.failure == Failure::Denied => false,
-                described => described?.is_some(),
-            };
-            let is_itself = stored == from && same_server(subject.production.server(), archive.server());
-            if exists && !is_named && !is_itself {
-                warnings.insert(format!("any children in {stored} stay there; bring them back too with child {from}"));
-            }
+pub async fn subscribers(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let Some(archive) = subject.archive.as_deref_mut() else { return Ok(Verdict::Pass) };
+    let marker = Marker::table_beside(&subject.members[0].archive_name);
+    let mut changing = Vec::from_iter(archive.engine.describe(&marker).await?.is_none().then_some(&marker));
+    for member in subject.members.iter().filter(|_| !subject.request.is_restore()) {
+        let lacks_column =
+            |table: &Table| member.production.columns.iter().any(|column| table.column(&column.name).is_none());
+        changing.extend(member.archive.as_ref().is_none_or(lacks_column).then_some(&member.archive_name));
+    }
+    for name in changing {
+        if let Some(publication) = archive.engine.publication_of(name).await? {
+            return Ok(Verdict::Refuse(format!(
+                "{name} would be created or changed under the publication {publication}, and a subscriber that lacks it halts. \
+                 Run the DDL that --dry-run shows on each subscriber and then here, or archive to another database"
+            )));
         }
     }
-    Ok(warnings.into_iter().collect())
+    Ok(Verdict::Pass)
 }
 
 pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {
     // An archive sees deletes too, when a copy is withdrawn.
-    let (on_production, on_archive): (&[&str], &[&str]) = match subject.request.direction {
-        Direction::Archive | Direction::Purge => (&["DELETE"], &["INSERT", "DELETE"]),
-        Direction::Copy => (&[], &["INSERT", "DELETE"]),
-        Direction::Restore => (&["INSERT"], &["DELETE"]),
+    let (on_production, on_archive): (&[Event], &[Event]) = match subject.request.direction {
+        Direction::Archive | Direction::Purge => (&[Event::Delete], &[Event::Insert, Event::Delete]),
+        Direction::Copy => (&[], &[Event::Insert, Event::Delete]),
+        Direction::Restore => (&[Event::Insert], &[Event::Delete]),
     };
     let mut found = Vec::new();
     for member in subject.members {
-        let archive = subject.archive.as_deref_mut().map(|db| (db, &member.archive_name, on_archive));
+        let archive = subject
+            .archive
+            .as_deref_mut()
+            .filter(|_| member.archive.is_some())
+            .map(|db| (db, &member.archive_name, on_archive));
         for (db, table, events) in
             [(&mut *subject.production, &member.production.name, on_production)].into_iter().chain(archive)
         {
             for event in events {
                 found.extend(
-                    db.engine.triggers(table, event).await?.iter().map(|name| format!("{name} ({event} on {table})")),
+                    db.engine
+                        .triggers(table, *event)
+                        .await?
+                        .iter()
+                        .map(|name| format!("{name} ({} on {table})", event.name())),
                 );
             }
         }

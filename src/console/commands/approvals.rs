@@ -1,4 +1,4 @@
-//! Approving a surprising volume: a waiting run's, or a job's next.
+//! The operator's word on what stowdeck cannot judge: a surprising volume, or whose an archive is.
 
 use crate::archive::Plan;
 use crate::console::dialogs::Question;
@@ -8,7 +8,7 @@ use crate::console::widgets::Note;
 use crate::model::job::Job;
 use crate::model::run::Run;
 use crate::model::text::count;
-use crate::ops::volumes;
+use crate::ops::{adoption, volumes};
 
 pub fn approve_run(run: &Run, effects: &mut Effects) {
     let surprise = Note::new(Tone::Warn, run.progress.approval.clone().unwrap_or_default());
@@ -44,5 +44,15 @@ pub fn approve_job(job: Job, effects: &mut Effects) {
                 },
             ));
         },
+    );
+}
+
+pub fn adopt_archive(job: Job, effects: &mut Effects) {
+    let notes = vec![Note::new(Tone::Warn, adoption::MEANING), Note::plain("No row moves now.")];
+    effects.open(
+        Question::new(format!("Adopt the archive of {}?", job.name), notes)
+            .on_yes_change("adopt", async move |store| {
+                Ok(adoption::summary(&adoption::adopt(store, &job.steps).await?))
+            }),
     );
 }

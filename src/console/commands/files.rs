@@ -45,6 +45,7 @@ pub fn expire(dest: String, effects: &mut Effects) {
             "Age that a file's newest row, or the end of a table's month or year, must have, such as 7y",
         ),
         Field::new("table", "Only this table's files; for monthly tables, their name without the month"),
+        Field::new("column", "Go by this date column in files whose job did not give it as the rows' age"),
     ];
     effects.open(FormDialog::new(format!("Expire old archives of {dest}"), fields, move |values, submission| {
         let dest = dest.clone();
@@ -52,7 +53,9 @@ pub fn expire(dest: String, effects: &mut Effects) {
             let text = |key: &str| values.get(key).and_then(Value::as_str).map(str::to_owned);
             let Some(age) = text("older_than") else { invalid!("older_than is missing") };
             let age: Age = age.parse().map_err(|error| Invalid(format!("older_than is not valid: {error}")))?;
-            let expiry = Expiry::preview(store, FileArchive { dest: dest.clone(), table: text("table") }, age).await?;
+            let expiry =
+                Expiry::preview(store, FileArchive { dest: dest.clone(), table: text("table") }, age, text("column"))
+                    .await?;
             Ok(|effects: &mut Effects| confirm_expiry(dest, expiry, effects))
         });
     }));

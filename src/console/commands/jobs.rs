@@ -94,6 +94,7 @@ fn act_on_definitions(action: Action, names: Vec<String>, mut jobs: Vec<Job>, ef
         Action::ToggleEnabled => toggle(names, jobs, effects),
         Action::DeleteJob => delete(names, &jobs, effects),
         Action::DryRun => effects.open(plans::question(format!("Plan of {}", subject(&names)), Vec::new(), jobs)),
+        Action::AdoptArchive => super::approvals::adopt_archive(jobs.remove(0), effects),
         Action::ApproveJob => super::approvals::approve_job(jobs.remove(0), effects),
         Action::EditJob => editor::edit(jobs.remove(0), effects),
         Action::CloneJob => editor::clone(jobs.remove(0), effects),

@@ -105,6 +105,7 @@ impl View for JobPage {
                 ShowDefinition,
                 Restore,
                 ApproveJob,
+                AdoptArchive,
             ]);
         }
         actions.push(JobRuns);

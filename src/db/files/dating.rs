@@ -14,6 +14,9 @@ pub struct DateColumn {
     pub name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<ColumnFormat>,
+    /// The job gave it as the rows' age, and did not merely limit it in a filter. Format 1 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_age: Option<bool>,
 }
 
 fn normalized(text: &str, format: Option<ColumnFormat>) -> Option<String> {

@@ -1,7 +1,8 @@
 //! Files on a local or mounted disk. Every call blocks in place, so a cancelled stage leaves no write under way.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -23,21 +24,32 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(parent(path))?.sync_all()
 }
 
-fn make_durably(folder: &Path) -> io::Result<()> {
+fn make_durably(folder: &Path, allowed: u32) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
     }
-    make_durably(parent(folder))?;
-    match fs::create_dir(folder) {
+    make_durably(parent(folder), allowed)?;
+    match DirBuilder::new().mode(allowed).create(folder) {
         Err(error) if !folder.is_dir() => Err(error),
         _ => sync_parent(folder),
     }
 }
 
 /// Opens a file in a folder that may not exist yet, or that another run has just removed as empty.
-fn create(path: &Path, options: &OpenOptions) -> io::Result<File> {
-    let attempt = || make_durably(parent(path)).and_then(|()| options.open(path));
-    if_present(attempt())?.map_or_else(attempt, Ok)
+/// Nobody gets more than the permissions `allowed`, even where the file was there before.
+fn create(path: &Path, options: &mut OpenOptions, allowed: u32) -> io::Result<File> {
+    options.mode(allowed & 0o666);
+    let attempt = || make_durably(parent(path), allowed).and_then(|()| options.open(path));
+    let file = if_present(attempt())?.map_or_else(attempt, Ok)?;
+    let mode = file.metadata()?.mode() & 0o777;
+    if mode & !allowed != 0 {
+        match file.set_permissions(Permissions::from_mode(mode & allowed)) {
+            // A mount may set the permissions itself, and another account's file is that account's to close.
+            Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) => {}
+            changed => changed?,
+        }
+    }
+    Ok(file)
 }
 
 fn write_durably(file: &mut File, content: &[u8]) -> io::Result<()> {
@@ -58,6 +70,11 @@ impl Folder {
         self.root.join(name)
     }
 
+    /// As private as the home, unless the folder has the set-group-ID bit, which says that its group shares it.
+    fn allowed(&self) -> u32 {
+        if fs::metadata(&self.root).is_ok_and(|facts| facts.mode() & 0o2000 != 0) { 0o750 } else { 0o700 }
+    }
+
     pub(super) fn obstacle(&self) -> Option<String> {
         let existing = self.root.ancestors().find(|path| path.exists())?;
         match rustix::fs::access(existing, rustix::fs::Access::WRITE_OK) {
@@ -72,7 +89,10 @@ impl Folder {
         // Readers pass over a name that starts with a dot, and a second try reuses it.
         let partial = path.with_file_name(format!(".{}.partial", name.rsplit('/').next().unwrap_or_default()));
         let write = || {
-            write_durably(&mut create(&partial, OpenOptions::new().write(true).create(true).truncate(true))?, content)?;
+            write_durably(
+                &mut create(&partial, OpenOptions::new().write(true).create(true).truncate(true), self.allowed())?,
+                content,
+            )?;
             fs::rename(&partial, &path)?;
             sync_parent(&path)
         };
@@ -127,7 +147,8 @@ impl Folder {
     pub async fn appender(&self, name: &str) -> Result<Appender> {
         let path = self.path(name);
         let failed = || format!("cannot write {}", path.display());
-        let file = create(&path, OpenOptions::new().read(true).append(true).create(true)).with_context(failed)?;
+        let file = create(&path, OpenOptions::new().read(true).append(true).create(true), self.allowed())
+            .with_context(failed)?;
         while let Err(error) = file.try_lock() {
             ensure!(matches!(error, fs::TryLockError::WouldBlock), "{}: {error}", failed());
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;

@@ -24,6 +24,9 @@ pub struct DataFile {
     pub keys: Option<[String; 2]>,
     /// The keys of root rows that may still be in the source, or that something else deleted.
     pub in_doubt: Vec<String>,
+    /// The places, from 0, of the root rows that something else deleted. No restore brings them back unasked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spares: Vec<u64>,
     /// Its first line is the columns' names.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub header: bool,

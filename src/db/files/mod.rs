@@ -19,6 +19,7 @@ pub use dating::DateColumn;
 pub use manifest::{DataFile, Manifest, checksum};
 pub use names::{BundleName, looks_published, records_of, table_folder};
 pub use origin::{Origin, StoredTable};
+pub use shape::StoredColumn;
 pub use sieve::Sieve;
 pub use storage::Storage;
 pub use text::TextForm;

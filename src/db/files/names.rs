@@ -37,6 +37,15 @@ impl BundleName {
         self.0.contains(&format!("_run{run}_"))
     }
 
+    /// Marks a bundle whose rows stayed in the source. Format 1 says so only in the manifest.
+    pub fn of_copy(self) -> Self {
+        Self(format!("{self}_copy"))
+    }
+
+    pub fn is_of_copy(&self) -> bool {
+        self.lineage().ends_with("_copy")
+    }
+
     /// What every rewrite of a bundle has in common.
     pub fn lineage(&self) -> &str {
         self.0.split_once("_r_").map_or(&self.0, |(first, _)| first)
@@ -46,6 +55,11 @@ impl BundleName {
     pub fn latest_first(lineage: &str) -> (Reverse<Option<u64>>, &str) {
         let run = lineage.split('_').nth(1).and_then(|part| part.strip_prefix("run")?.parse().ok());
         (Reverse(run), lineage)
+    }
+
+    /// A successor's name, for a run that may rewrite one lineage several times.
+    pub fn rewritten_again(&self, unique: &str) -> Self {
+        self.rewritten(&crate::model::text::fingerprint(&format!("{self} {unique}"))[..12])
     }
 
     pub fn rewritten(&self, unique: &str) -> Self {

@@ -66,6 +66,9 @@ pub struct StoredColumn {
     pub collation: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub generated: bool,
+    /// Stays the same through a rename, where the server numbers its columns for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number: Option<u64>,
 }
 
 /// The numbers in a type's brackets, as in `decimal(12,4)`.
@@ -111,6 +114,7 @@ impl StoredColumn {
             charset: column.charset.clone(),
             collation: column.collation.clone(),
             generated: column.generated,
+            number: column.number,
         }
     }
 

@@ -98,6 +98,16 @@ impl TextForm {
         self.write_line(table.columns.iter().zip(row.cells()).map(|(column, cell)| Some(printed(column, cell?))), out);
     }
 
+    /// Each row's line, with its newline.
+    pub fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
+        let mut is_escaped = false;
+        content.split_inclusive(move |byte| {
+            let ends_line = *byte == b'\n' && !is_escaped;
+            is_escaped = *byte == b'\\' && !is_escaped;
+            ends_line
+        })
+    }
+
     /// Counts whole lines, of which each must have `columns` values.
     pub fn count_rows(self, content: &[u8], columns: usize) -> Result<u64> {
         let (mut rows, mut values, mut in_quotes, mut bytes) = (0, 1, false, content.iter());

@@ -49,38 +49,6 @@ impl MySql {
         })
     }
 
-    pub(super) async fn hidden_from_account(&mut self, name: &TableName) -> DbResult<Vec<String>> {
-        let mut hidden = Vec::new();
-        if self.dialect.flavor == Flavor::TiDb {
-            return Ok(hidden);
-        }
-        if self.innodb_referrers(name).await?.is_none() {
-            hidden.push(format!(
-                "a foreign key from a table that this account cannot see would go unnoticed, and its rows be orphaned; \
-                 to check for one: GRANT PROCESS ON *.* TO {}",
-                self.grantee()
-            ));
-        }
-        let held = |view: &str, scope: String| {
-            let grantee = self.dialect.text(&self.grantee());
-            format!(
-                "SELECT 1 FROM information_schema.{view} WHERE grantee = {grantee} AND privilege_type = 'TRIGGER' AND {scope}"
-            )
-        };
-        let ways = [
-            held("user_privileges", "1 = 1".to_owned()),
-            held("schema_privileges", format!("{} LIKE table_schema", self.dialect.text(&name.database))),
-            held("table_privileges", self.catalog_row("table_schema", "table_name", name)),
-        ];
-        if self.records(ways.join("; ")).await?.is_empty() {
-            let grant = self.grant("TRIGGER", name);
-            hidden.push(format!(
-                "a trigger that this account cannot see would fire unnoticed; to check for one: {grant}"
-            ));
-        }
-        Ok(hidden)
-    }
-
     /// A replica of any server counts, since changes may come through a chain of them.
     pub(super) async fn may_receive(
         &mut self,

@@ -1,9 +1,10 @@
 //! How MySQL, MariaDB and TiDB spell statements.
 
 use super::values::{self, UNCONVERTIBLE, ZERO_DATE};
-use super::{Flavor, json, types};
+use super::{Flavor, constants, json, types};
 use crate::db::engine::{Cutoff, Dialect, Lock};
 use crate::db::error::{DbError, DbResult, Failure};
+use crate::db::judging::PLACE;
 use crate::db::layout::{Field, Layout};
 use crate::db::marker::MARKER_COLUMNS;
 use crate::db::row::Row;
@@ -313,6 +314,28 @@ impl Dialect for MySqlDialect {
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {
         let columns = columns.iter().map(|column| self.quote(column)).collect::<Vec<_>>().join(", ");
         format!("ALTER TABLE {} ADD {}INDEX ({columns})", self.table(table), if unique { "UNIQUE " } else { "" })
+    }
+
+    fn rows_as_table(&self, _: &Table, fields: &[Field], rows: &[Row]) -> (String, String) {
+        let select = |(place, row): (usize, &Row)| {
+            let value = |(field, cell): (&Field, _)| {
+                format!(", {} AS {}", constants::typed(field, cell), self.quote(&field.column.name))
+            };
+            format!("SELECT {place} AS {PLACE}{}", String::from_iter(fields.iter().zip(row.cells()).map(value)))
+        };
+        // The limit keeps the server from pushing the filter down to the constants, whose collations would then win.
+        (
+            String::new(),
+            format!(
+                "{} LIMIT {}",
+                rows.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL "),
+                rows.len()
+            ),
+        )
+    }
+
+    fn script_settings(&self) -> String {
+        format!("SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '{OWN_SQL_MODE}';\n")
     }
 
     fn fits(&self, from: &Column, to: &Column) -> bool {

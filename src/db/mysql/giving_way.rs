@@ -32,7 +32,12 @@ impl MySql {
     }
 
     pub(super) async fn ready_for_deletes(&mut self, layouts: &mut [Layout]) -> DbResult<()> {
-        self.execute("SET foreign_key_checks = 0".to_owned()).await?;
+        // With the checks off no key can cascade. They stay on only where they alone would show a hidden key.
+        let mut checks = false;
+        for layout in layouts.iter() {
+            checks |= self.opens_referrers() && !self.sight(layout.name()).await?.references;
+        }
+        self.execute(format!("SET foreign_key_checks = {}", u8::from(checks))).await?;
         if self.dialect.flavor != Flavor::MySql || !self.dialect.can_avoid_waits() {
             return Ok(());
         }

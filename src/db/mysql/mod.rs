@@ -1,10 +1,13 @@
 //! MySQL, MariaDB and TiDB, over the text protocol. The binary one decodes a zero date as NULL.
 
 mod access;
+mod attachments;
 mod catalog;
+mod constants;
 mod ddl;
 mod dialect;
 mod errors;
+mod flushing;
 mod footprint;
 mod giving_way;
 mod json;
@@ -13,6 +16,7 @@ mod script;
 mod session;
 mod status;
 mod tls;
+mod topology;
 mod types;
 mod values;
 
@@ -21,10 +25,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts};
-use super::error::DbResult;
+use super::engine::{Cutoff, Dialect, Engine, Event, Privilege, Server, Sink, TableFacts, latest_believed};
+use super::error::{DbError, DbResult, Failure};
 use super::layout::Layout;
-use super::replication::{Lag, Lineage};
+use super::replication::{Ancestry, Follower, Lag, Lineage, Progress, Upstream};
 use super::table::{Index, Reference, Table, TableName};
 use crate::model::space::Footprint;
 use crate::model::span::{Age, Unit};
@@ -101,7 +105,15 @@ impl Engine for MySql {
     }
 
     async fn is_read_only(&mut self) -> DbResult<bool> {
-        let answer = self.record("SELECT @@global.read_only AS state".to_owned()).await?;
+        let answer = self.record("SELECT @@global.read_only AS state, @@sql_mode AS mode".to_owned()).await?;
+        // Values are exact only under the settings that this connection made.
+        if !answer.text("mode").contains("ALLOW_INVALID_DATES") {
+            let cause = format!(
+                "refused: {} has dropped this connection's settings, as a proxy that shares sessions does",
+                self.server.endpoint
+            );
+            return Err(DbError::new(Failure::Other, cause + "; connect to the primary itself"));
+        }
         Ok(!matches!(answer.text("state"), "0" | "OFF"))
     }
 
@@ -129,16 +141,72 @@ impl Engine for MySql {
         self.foreign_keys_to(name).await
     }
 
-    async fn blind_spots(&mut self, name: &TableName) -> DbResult<Vec<String>> {
-        self.hidden_from_account(name).await
+    async fn hidden_references(&mut self, name: &TableName) -> DbResult<Option<String>> {
+        self.why_references_may_hide(name).await
     }
 
-    async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
-        let table = self.catalog_row("event_object_schema", "event_object_table", name);
+    async fn triggers(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
+        self.triggers_on(name, event).await
+    }
+
+    async fn attachments(&mut self, name: &TableName) -> DbResult<String> {
+        self.list_attachments(name).await
+    }
+
+    async fn stored_queries(&mut self, names: &[String]) -> DbResult<Vec<(String, String)>> {
+        let list = names.iter().map(|name| self.dialect.text(name)).collect::<Vec<_>>().join(", ");
         let sql = format!(
-            "SELECT trigger_name FROM information_schema.triggers WHERE {table} AND event_manipulation = '{event}'"
-        );
-        Ok(self.records(sql).await?.iter().map(|trigger| trigger.text("trigger_name").to_owned()).collect())
+        "SELECT table_name AS name, view_definition AS body FROM information_schema.views
+         WHERE lower(table_name) IN ({list}) AND table_schema NOT IN ('sys', 'mysql');
+         SELECT routine_name AS name, routine_definition AS body FROM information_schema.routines
+         WHERE lower(routine_name) IN ({list}) AND routine_schema <> 'sys' AND routine_type = 'FUNCTION' AND sql_data_access <> 'NO SQL'"
+    );
+        Ok(self
+            .records(sql)
+            .await?
+            .iter()
+            .map(|row| (row.text("name").to_owned(), row.text("body").to_owned()))
+            .collect())
+    }
+
+    async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {
+        self.constant_of(expression).await
+    }
+
+    async fn bar_to_flushing(&mut self) -> DbResult<Option<String>> {
+        self.why_no_flush().await
+    }
+
+    async fn unflushed_commits(&mut self) -> DbResult<Option<u64>> {
+        self.unflushed_up_to().await
+    }
+
+    async fn flushed_commits(&mut self) -> DbResult<u64> {
+        self.flushed_up_to().await
+    }
+
+    async fn ancestry(&mut self) -> DbResult<Ancestry> {
+        self.read_ancestry().await
+    }
+
+    async fn progress(&mut self) -> DbResult<Option<Progress>> {
+        self.read_progress().await
+    }
+
+    async fn is_standby(&mut self) -> DbResult<bool> {
+        self.applies_all_at_once().await
+    }
+
+    async fn delay(&mut self) -> DbResult<u64> {
+        Ok(self.replica_status().await?.iter().map(|status| status.number("sql_delay")).min().unwrap_or(0))
+    }
+
+    async fn followers(&mut self) -> DbResult<Vec<Follower>> {
+        self.list_followers().await
+    }
+
+    async fn upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
+        self.list_upstreams(name).await
     }
 
     async fn missing_grant(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>> {
@@ -171,7 +239,7 @@ impl Engine for MySql {
             Unit::Month => "MONTH",
             Unit::Year => "YEAR",
         };
-        let cutoff = format!("NOW() - INTERVAL {} {unit}", age.count);
+        let cutoff = format!("LEAST(NOW(), FROM_UNIXTIME({})) - INTERVAL {} {unit}", latest_believed(), age.count);
         let sql = format!(
             "SET @zone = @@time_zone, time_zone = {}; SELECT {cutoff} AS local, UNIX_TIMESTAMP({cutoff}) AS unix,
              IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone) AS zone; SET time_zone = @zone",

@@ -59,6 +59,7 @@ pub struct MySql {
     pub(super) account: String,
     pub(super) variables: Record,
     pub(super) has_named_locks: bool,
+    pub(super) sights: HashMap<crate::db::TableName, super::attachments::Sight>,
 }
 
 pub(super) fn cell(row: &MySqlRow, place: usize) -> Result<Option<&[u8]>, sqlx::Error> {
@@ -119,6 +120,7 @@ impl MySql {
             account: String::new(),
             variables: Record::default(),
             has_named_locks: false,
+            sights: HashMap::new(),
         };
         session.check_handshake(address).await?;
         session.learn_server().await?;

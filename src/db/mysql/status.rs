@@ -10,12 +10,12 @@ use crate::db::replication::{Channel, Lag, Lineage};
 const UNDO_HISTORY: &str = "undo_history";
 
 /// A column of the replica's status, which MySQL 8.0.22 renamed.
-fn field<'a>(status: &'a Record, name: &str) -> &'a str {
+pub(super) fn field<'a>(status: &'a Record, name: &str) -> &'a str {
     let renamed = name.replace("master", "source").replace("slave", "replica");
     status.get(name).or(status.get(&renamed)).unwrap_or_default()
 }
 
-fn number(status: &Record, name: &str) -> u64 {
+pub(super) fn number(status: &Record, name: &str) -> u64 {
     field(status, name).parse().unwrap_or(0)
 }
 
@@ -64,7 +64,7 @@ impl MySql {
         self.records_needing(statement, privilege).await
     }
 
-    async fn records_needing(&mut self, statement: &str, privilege: &str) -> DbResult<Vec<Record>> {
+    pub(super) async fn records_needing(&mut self, statement: &str, privilege: &str) -> DbResult<Vec<Record>> {
         match self.records(statement.to_owned()).await {
             Err(error) if error.failure == Failure::Denied => {
                 let grant = format!("GRANT {privilege} ON *.* TO {}", self.grantee());
@@ -78,7 +78,7 @@ impl MySql {
     }
 
     /// `None` when the account may not ask, or the server does not know the statement.
-    async fn records_if_allowed(&mut self, statement: &str) -> DbResult<Option<Vec<Record>>> {
+    pub(super) async fn records_if_allowed(&mut self, statement: &str) -> DbResult<Option<Vec<Record>>> {
         match self.records(statement.to_owned()).await {
             Err(error) if matches!(error.failure, Failure::Denied | Failure::Other) => Ok(None),
             other => other.map(Some),

@@ -77,6 +77,7 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
         nullable,
         generated: extra.contains("virtual generated") || extra.contains("stored generated"),
         auto_increment: extra.contains("auto_increment"),
+        number: None,
         has_default: default.is_some(),
         backfill: match default {
             Some(default) if dialect.flavor == Flavor::MariaDb => {

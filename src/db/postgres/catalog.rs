@@ -4,7 +4,7 @@ use super::session::Postgres;
 use super::types;
 use super::values::quoted;
 use super::wire::Record;
-use crate::db::engine::{Dialect, Privilege, TableFacts};
+use crate::db::engine::{Dialect, Event, Privilege, TableFacts};
 use crate::db::error::{DbError, DbResult, Failure};
 use crate::db::table::{Index, IndexPart, OWN_MARK, Reference, Table, TableName};
 
@@ -22,7 +22,7 @@ const COLUMNS: &str = ", layers AS (
             CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END, arrays + (typtype <> 'd')::int, depth + 1
         FROM layers JOIN pg_type t ON t.oid = type
         WHERE typtype = 'd' OR EXISTS (SELECT FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid))
-    SELECT DISTINCT ON (attnum) attname AS name, format_type(type, modifier) || repeat('[]', arrays) AS declared,
+    SELECT DISTINCT ON (attnum) attname AS name, attnum AS number, format_type(type, modifier) || repeat('[]', arrays) AS declared,
         typtype = 'e' AS is_enum, attnotnull AS required, attgenerated <> '' AS generated,
         attidentity <> '' AS counts_up, atthasdef AS has_default,
         (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS loose_collation,
@@ -65,6 +65,14 @@ const REFERENCES: &str =
         JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[place]
         JOIN pg_attribute parents ON parents.attrelid = confrelid AND parents.attnum = confkey[place]
     WHERE conparentid NOT IN (SELECT oid FROM keys) ORDER BY nspname, relname, k.oid, place";
+
+/// The tables above it, the nearest first, and at height 0 those below it.
+const KIN: &str = ", above AS (SELECT oid, 0 AS height FROM root
+        UNION SELECT inhparent, height + 1 FROM pg_inherits JOIN above ON inhrelid = above.oid)
+    SELECT nspname AS schema, relname AS name, height
+    FROM (SELECT * FROM above UNION SELECT oid, 0 FROM tree) kin JOIN pg_class USING (oid)
+        JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE kin.oid <> (SELECT oid FROM root) ORDER BY height, relname";
 
 /// Starts a query with `root`, the table, and `tree`, the table with its partitions or heirs. It takes no lock on them.
 pub(super) fn about(name: &TableName) -> String {
@@ -145,7 +153,7 @@ impl Postgres {
         let definition = self.show_definition(asked).await?;
         let sql = format!(
             "{about}, parts AS (SELECT * FROM tree JOIN pg_class USING (oid))
-             SELECT relname AS name, relkind AS kind, obj_description(oid, 'pg_class') AS comment,
+             SELECT relname AS name, relkind AS kind, relispartition AS is_partition, obj_description(oid, 'pg_class') AS comment,
                 has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AS readable,
                 row_security_active(oid) AS hides_rows, (SELECT sum({ROWS}) FROM parts) AS rows,
                 (SELECT min(oid::regclass::text) FROM parts WHERE oid <> root.oid AND NOT relispartition) AS heir,
@@ -166,6 +174,7 @@ impl Postgres {
             unfit: self.unfitness(&facts),
             own_mark: facts.get("comment").filter(|comment| comment.starts_with(OWN_MARK)).map(str::to_owned),
             estimated_rows: facts.number("rows"),
+            is_partition: facts.is("is_partition"),
             definition,
             ..Table::default()
         };
@@ -174,6 +183,10 @@ impl Postgres {
         }
         table.columns = self.records(&format!("{about}{COLUMNS}")).await?.iter().map(types::column).collect();
         table.indexes = indexes(&self.records(&format!("{about}{INDEX_PARTS}")).await?);
+        for kin in self.records(&format!("{about}{KIN}")).await? {
+            let name = TableName { database: kin.text("schema").to_owned(), table: kin.text("name").to_owned() };
+            if kin.number("height") > 0 { &mut table.ancestors } else { &mut table.partitions }.push(name);
+        }
         // Columns are matched without case, so one of such a pair would stand in for the other.
         let twin = table.columns.iter().find(|column| table.column(&column.name) != Some(column));
         table.unfit = twin.map(|twin| format!("has two columns named {} but for case; rename one", twin.name));
@@ -194,8 +207,8 @@ impl Postgres {
         Ok(parts.chunk_by(|a, b| a.text("oid") == b.text("oid")).map(reference).collect())
     }
 
-    pub(super) async fn trigger_names(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
-        let bit = if event == "INSERT" { 4 } else { 8 };
+    pub(super) async fn trigger_names(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
+        let bit = if event == Event::Insert { 4 } else { 8 };
         let sql = format!(
             "{}SELECT DISTINCT tgname FROM tree JOIN pg_trigger ON tgrelid = tree.oid
              WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & {bit} <> 0 ORDER BY 1",

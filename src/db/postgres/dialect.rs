@@ -6,6 +6,7 @@ use super::types;
 use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
 use crate::db::engine::{Cutoff, Dialect, Lock};
 use crate::db::error::DbResult;
+use crate::db::judging::PLACE;
 use crate::db::layout::{Field, Layout};
 use crate::db::marker::MARKER_COLUMNS;
 use crate::db::row::Row;
@@ -212,6 +213,25 @@ impl Dialect for PostgresDialect {
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {
         let unique = if unique { "UNIQUE " } else { "" };
         format!("CREATE {unique}INDEX CONCURRENTLY ON {} ({})", self.table(table), self.list(columns))
+    }
+
+    /// The table's own columns lead the union, and give it their collations.
+    fn rows_as_table(&self, table: &Table, fields: &[Field], rows: &[Row]) -> (String, String) {
+        let tuple = |(place, row): (usize, &Row)| {
+            let value = |(field, cell): (&Field, Option<&[u8]>)| {
+                let literal = cell.map_or("NULL".to_owned(), |value| self.literal(field, value));
+                format!(", ({literal})::{}", field.column.declared)
+            };
+            format!("({place}{})", String::from_iter(fields.iter().zip(row.cells()).map(value)))
+        };
+        let columns = String::from_iter(fields.iter().map(|field| format!(", {}", self.quote(&field.column.name))));
+        let tuples = rows.iter().enumerate().map(tuple).collect::<Vec<_>>().join(", ");
+        let from = self.table(&table.name);
+        (String::new(), format!("SELECT 0 AS {PLACE}{columns} FROM {from} WHERE false UNION ALL VALUES {tuples}"))
+    }
+
+    fn script_settings(&self) -> String {
+        format!("SET client_encoding = 'UTF8'; SET IntervalStyle = postgres; SET lc_monetary = '{OWN_MONEY}';\n")
     }
 
     fn fits(&self, from: &Column, to: &Column) -> bool {

@@ -10,6 +10,7 @@ mod locks;
 mod session;
 mod status;
 mod tls;
+mod topology;
 mod types;
 mod values;
 mod wire;
@@ -19,10 +20,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts};
+use super::engine::{Cutoff, Dialect, Engine, Event, Privilege, Server, Sink, TableFacts, latest_believed};
 use super::error::{DbError, DbResult, Failure};
 use super::layout::Layout;
-use super::replication::{Lag, Lineage};
+use super::replication::{Ancestry, Follower, Lag, Lineage, Upstream};
 use super::row::Row;
 use super::table::{Index, Reference, Table, TableName};
 use crate::model::space::Footprint;
@@ -117,12 +118,61 @@ impl Engine for Postgres {
         self.foreign_keys_to(name).await
     }
 
-    /// Every account may read the catalog.
-    async fn blind_spots(&mut self, _: &TableName) -> DbResult<Vec<String>> {
-        Ok(Vec::new())
+    async fn stored_queries(&mut self, names: &[String]) -> DbResult<Vec<(String, String)>> {
+        let list = names.iter().map(|name| values::quoted(name)).collect::<Vec<_>>().join(", ");
+        let sql = format!(
+        "SELECT relname AS name, pg_get_viewdef(oid) AS body FROM pg_class WHERE relkind = 'v' AND lower(relname) IN ({list})
+         UNION ALL SELECT proname, pg_get_functiondef(oid) FROM pg_proc
+         WHERE prokind = 'f' AND lower(proname) IN ({list}) AND pronamespace <> 'pg_catalog'::regnamespace"
+    );
+        Ok(self
+            .records(&sql)
+            .await?
+            .iter()
+            .map(|row| (row.text("name").to_owned(), row.text("body").to_owned()))
+            .collect())
     }
 
-    async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
+    async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {
+        let sql = format!(
+            "SELECT format('(%L::%s)', x, format_type(pg_typeof(x), -1)) AS constant FROM (SELECT {expression} AS x OFFSET 0) answer"
+        );
+        Ok(self.records_for(Purpose::Rows, &sql).await?.pop().map(|row| row.text("constant").to_owned()))
+    }
+
+    /// Nothing marks such a column, so any `oid` counts in a database that has large objects.
+    async fn large_object_column(&mut self, table: &Table) -> DbResult<Option<String>> {
+        let Some(column) = table.columns.iter().find(|column| types::base_type(column) == "oid") else {
+            return Ok(None);
+        };
+        Ok(self.records("SELECT 1 FROM pg_largeobject_metadata LIMIT 1").await?.first().map(|_| column.name.clone()))
+    }
+
+    async fn publication_of(&mut self, name: &TableName) -> DbResult<Option<String>> {
+        self.subscribed_publication(name).await
+    }
+
+    /// A commit waits for the disk whatever `synchronous_commit` is, unless the server never syncs at all.
+    async fn bar_to_flushing(&mut self) -> DbResult<Option<String>> {
+        let never_syncs = !self.record("SELECT current_setting('fsync')::bool AS syncs").await?.is("syncs");
+        let endpoint = &self.server.endpoint;
+        Ok(never_syncs
+            .then(|| format!("{endpoint} has fsync=off, so a crash there could lose rows that have left; set it on")))
+    }
+
+    async fn ancestry(&mut self) -> DbResult<Ancestry> {
+        Ok(self.read_ancestry())
+    }
+
+    async fn followers(&mut self) -> DbResult<Vec<Follower>> {
+        self.list_followers().await
+    }
+
+    async fn upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
+        self.list_upstreams(name).await
+    }
+
+    async fn triggers(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
         self.trigger_names(name, event).await
     }
 
@@ -164,8 +214,9 @@ impl Engine for Postgres {
         let zone = self.default_zone.clone();
         let sql = format!(
             "SET LOCAL TimeZone = {}; SELECT cutoff::timestamp AS local, extract(epoch FROM cutoff)::int8 AS unix
-             FROM date_trunc('second', now() - interval '{} {unit}') cutoff",
+             FROM date_trunc('second', least(now(), to_timestamp({})) - interval '{} {unit}') cutoff",
             values::quoted(&zone),
+            latest_believed(),
             age.count
         );
         let answer = self.record(&sql).await?;

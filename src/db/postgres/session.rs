@@ -48,8 +48,6 @@ const FACTS: &str =
     CASE WHEN pg_is_in_recovery() THEN 'standby' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END AS timeline,
     current_setting('transaction_read_only')::bool AS read_only,
     (SELECT source = 'client' AND reset_val = setting FROM pg_settings WHERE name = 'application_name') AS direct,
-    (SELECT string_agg(name || '=off', ', ') FROM pg_settings
-     WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off') AS weak,
     current_setting('synchronous_commit') = 'off' AS commits_lazily,
     current_setting('session_replication_role') = 'replica' AS skips_foreign_keys,
     current_setting('TimeZone') AS zone, right(current_setting('DateStyle'), 3) AS date_order,
@@ -161,7 +159,7 @@ impl Postgres {
             identity: ["system", "database_id", "timeline"].map(|name| facts.text(name)).join(":"),
             thread: facts.is("direct").then(|| facts.number("thread")),
             read_only: facts.is("read_only"),
-            weak_commits: facts.get("weak").map(str::to_owned),
+            weak_commits: None,
             client_zone: facts.text("zone").to_owned(),
             client_mode: facts.text("date_order").to_owned(),
             ..self.server.clone()

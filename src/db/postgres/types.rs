@@ -73,6 +73,7 @@ pub fn column(row: &Record) -> Column {
         nullable: !row.is("required"),
         generated: row.is("generated"),
         auto_increment: row.is("counts_up"),
+        number: Some(row.number("number")),
         has_default: row.is("has_default"),
         backfill: row.get("backfill").map(str::to_owned),
     }

@@ -2,9 +2,9 @@
 
 use super::Sqlite;
 use super::dialect::SqliteDialect;
-use crate::db::engine::{Dialect, TableFacts};
+use crate::db::engine::{Dialect, Event, TableFacts};
 use crate::db::error::DbResult;
-use crate::db::table::{Column, Index, IndexPart, Kind, OWN_MARK, PERIOD_MARK, Reference, Table, TableName};
+use crate::db::table::{Column, Index, IndexPart, Kind, OWN_MARK, Reference, Table, TableName};
 
 impl Sqlite {
     pub(super) async fn list_tables(&mut self) -> DbResult<Vec<TableFacts>> {
@@ -34,7 +34,7 @@ impl Sqlite {
         };
         let mut table = Table {
             name: asked.beside(&name),
-            own_mark: [PERIOD_MARK, OWN_MARK].into_iter().find(|mark| definition.contains(mark)).map(str::to_owned),
+            own_mark: definition.find(OWN_MARK).and_then(|at| definition[at..].split(" */").next()).map(str::to_owned),
             definition,
             ..Table::default()
         };
@@ -124,7 +124,7 @@ impl Sqlite {
         Ok(self.texts(sql).await?.chunk_by(|a, b| a[..2] == b[..2]).map(reference).collect())
     }
 
-    pub(super) async fn triggers_on(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
+    pub(super) async fn triggers_on(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
         let sql = format!(
             "SELECT name, upper(sql) FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {} COLLATE NOCASE",
             SqliteDialect.text(&name.table)
@@ -133,7 +133,7 @@ impl Sqlite {
         let fires = |text: &str| {
             text.split_whitespace()
                 .find(|word| ["INSERT", "DELETE", "UPDATE"].contains(word))
-                .is_none_or(|word| word == event)
+                .is_none_or(|word| word == event.name())
         };
         Ok(self.texts(sql).await?.into_iter().filter(|row| fires(&row[1])).map(|row| row[0].clone()).collect())
     }

@@ -5,6 +5,7 @@
 
 use crate::db::engine::{Cutoff, Dialect, Lock};
 use crate::db::error::DbResult;
+use crate::db::judging::PLACE;
 use crate::db::layout::{Field, Layout};
 use crate::db::marker::MARKER_COLUMNS;
 use crate::db::row::Row;
@@ -204,6 +205,27 @@ impl Dialect for SqliteDialect {
             self.table(table),
             self.list(columns)
         )
+    }
+
+    /// A temporary table gives the values their columns' affinities, and the union the columns' collations.
+    fn rows_as_table(&self, table: &Table, fields: &[Field], rows: &[Row]) -> (String, String) {
+        let tuple = |(place, row): (usize, &Row)| {
+            let value = |(field, cell): (&Field, Option<&[u8]>)| {
+                format!(", {}", cell.map_or("NULL".to_owned(), |value| self.literal(field, value)))
+            };
+            format!("({place}{})", String::from_iter(fields.iter().zip(row.cells()).map(value)))
+        };
+        let columns = String::from_iter(fields.iter().map(|field| format!(", {}", self.quote(&field.column.name))));
+        let none = format!("SELECT 0 AS {PLACE}{columns} FROM {} WHERE 0", self.table(&table.name));
+        let tuples = rows.iter().enumerate().map(tuple).collect::<Vec<_>>().join(", ");
+        let held = "temp._stowdeck_rows";
+        let before =
+            format!("DROP TABLE IF EXISTS {held}; CREATE TABLE {held} AS {none}; INSERT INTO {held} VALUES {tuples}; ");
+        (before, format!("{none} UNION ALL SELECT * FROM {held} LIMIT {}", rows.len()))
+    }
+
+    fn script_settings(&self) -> String {
+        String::new()
     }
 
     fn fits(&self, from: &Column, to: &Column) -> bool {

@@ -17,14 +17,15 @@ use jiff::tz::TimeZone;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row, TypeInfo, ValueRef};
 
-use super::engine::{Cutoff, Dialect, Engine, Options, Privilege, Server, Sink, TableFacts};
+use super::engine::{Cutoff, Dialect, Engine, Event, Options, Privilege, Server, Sink, TableFacts};
 use super::error::{DbError, DbResult, Failure};
 use super::layout::Layout;
-use super::replication::{Lag, Lineage};
+use super::replication::{Ancestry, Lag, Lineage};
 use super::table::{Index, Reference, Table, TableName};
 use crate::model::moment::Moment;
 use crate::model::space::Footprint;
 use crate::model::span::Age;
+use crate::store::home::{make_folder, open_to_append};
 use dialect::SqliteDialect;
 
 const BUSY_WAIT: Duration = Duration::from_secs(5);
@@ -65,9 +66,10 @@ fn tagged(row: &SqliteRow, place: usize) -> Result<Option<Vec<u8>>, sqlx::Error>
 }
 
 async fn open(options: SqliteConnectOptions, endpoint: &str) -> DbResult<SqliteConnection> {
-    // With foreign keys off, no delete can cascade to rows that were never copied.
+    // With foreign keys off, no delete can cascade to rows that were never copied. Below `Extra`, a power cut can bring
+    // back the rollback journal of the last commit.
     let options =
-        options.foreign_keys(false).synchronous(SqliteSynchronous::Full).busy_timeout(BUSY_WAIT).row_buffer_size(256);
+        options.foreign_keys(false).synchronous(SqliteSynchronous::Extra).busy_timeout(BUSY_WAIT).row_buffer_size(256);
     options.disable_statement_logging().connect().await.map_err(|error| translate(endpoint, &error))
 }
 
@@ -148,7 +150,8 @@ impl Engine for Sqlite {
 
     async fn change_schema(&mut self, sql: String) -> DbResult<()> {
         if let Some(path) = self.to_create.take() {
-            let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+            // An archive is as private as the home.
+            let made = path.parent().map_or(Ok(()), make_folder).and_then(|()| open_to_append(&path));
             made.map_err(|error| DbError::new(Failure::Other, format!("cannot create {}: {error}", path.display())))?;
             self.connection =
                 open(SqliteConnectOptions::new().filename(path).create_if_missing(true), &self.server.endpoint).await?;
@@ -212,11 +215,34 @@ impl Engine for Sqlite {
         self.foreign_keys_to(name).await
     }
 
-    async fn blind_spots(&mut self, _: &TableName) -> DbResult<Vec<String>> {
-        Ok(Vec::new())
+    async fn attachments(&mut self, name: &TableName) -> DbResult<String> {
+        let triggers = [self.triggers_on(name, Event::Insert).await?, self.triggers_on(name, Event::Delete).await?];
+        Ok(format!("{triggers:?} {:?}", self.foreign_keys_to(name).await?))
     }
 
-    async fn triggers(&mut self, name: &TableName, event: &str) -> DbResult<Vec<String>> {
+    async fn stored_queries(&mut self, names: &[String]) -> DbResult<Vec<(String, String)>> {
+        let list = names.iter().map(|name| SqliteDialect.text(name)).collect::<Vec<_>>().join(", ");
+        let views = self
+            .texts(format!("SELECT name, sql FROM sqlite_schema WHERE type = 'view' AND lower(name) IN ({list})"))
+            .await?;
+        Ok(views.into_iter().map(|row| (row[0].clone(), row[1].clone())).collect())
+    }
+
+    async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {
+        let mut constant = None;
+        let literal = |value: &[u8]| format!("({})", SqliteDialect.literal(&super::Field::default(), value));
+        self.run(format!("SELECT {expression}"), &mut |cells| {
+            constant = Some(cells[0].map_or("NULL".to_owned(), literal))
+        })
+        .await?;
+        Ok(constant)
+    }
+
+    async fn ancestry(&mut self) -> DbResult<Ancestry> {
+        Ok(Ancestry { id: self.server.identity.clone(), ..Ancestry::default() })
+    }
+
+    async fn triggers(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
         self.triggers_on(name, event).await
     }
 

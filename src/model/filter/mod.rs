@@ -1,7 +1,12 @@
 //! Checks that a user's filter is one expression, and finds the parts that an index can answer.
 //! The server has the last word on everything else.
 
+mod comparisons;
+mod drift;
+
 use super::{Invalid, invalid};
+
+pub use comparisons::Interval;
 
 const LONGEST_BYTES: usize = 256 * 1024;
 const DEEPEST_NESTING: usize = 64;

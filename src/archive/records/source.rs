@@ -1,0 +1,88 @@
+//! Whose an archive is.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::archive::custody::home_name;
+use crate::archive::request::{Direction, Request};
+use crate::db::{Ancestry, Db, Table, TableName};
+use crate::model::address::Address;
+use crate::store::home::Home;
+
+/// How every refusal that an adoption lifts names it.
+pub const ADOPT: &str = "say so once, with --adopt or `stowdeck job adopt JOB`";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceNote {
+    pub table: TableName,
+    pub server: Ancestry,
+    pub endpoint: String,
+    /// The home that reached the server as `endpoint`, unless that may be a tunnel which leads elsewhere tomorrow.
+    pub home: Option<String>,
+    /// An equal row in the archive counts as a copy, whoever wrote it.
+    pub is_adopted: bool,
+    /// Format 1 copied live rows here, and kept no list of them.
+    pub has_unlisted_spares: bool,
+    /// The rows were only copied, maybe from a replica, whose primary is then the same source.
+    pub is_of_copy: bool,
+}
+
+fn is_remote(address: &Address) -> bool {
+    let (Address::MySql(server) | Address::Postgres(server)) = address else { return false };
+    let is_loopback = server.host == "localhost" || server.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    !is_loopback && !server.options.contains_key("socket")
+}
+
+impl SourceNote {
+    pub async fn of(home: &Home, production: &mut Db, request: &Request, table: &Table) -> Result<Self> {
+        Ok(Self {
+            table: table.ancestors.last().filter(|_| table.is_partition).unwrap_or(&table.name).clone(),
+            server: production.engine.ancestry().await?,
+            endpoint: production.server().endpoint.clone(),
+            home: is_remote(&request.production).then(|| home_name(home)),
+            is_of_copy: request.direction == Direction::Copy,
+            ..Self::default()
+        })
+    }
+
+    /// Whether `now` is this very table, on this server or on one that has taken its place.
+    pub fn is_of(&self, now: &Self, request: &Request) -> bool {
+        let is_promoted = now.server.ancestors.contains(&self.server.alias);
+        let is_its_primary = self.is_of_copy && self.server.ancestors.contains(&now.server.alias);
+        let has_its_name = self.home.is_some() && (&self.home, &self.endpoint) == (&now.home, &now.endpoint);
+        let has_its_place = is_promoted || is_its_primary || has_its_name || request.takes_over;
+        self.table == now.table && (self.server.id == now.server.id || has_its_place)
+    }
+
+    pub fn followed_by(&self, now: Self) -> Self {
+        let has_moved = self.server.id != now.server.id;
+        if now.is_of_copy && (has_moved || !self.is_of_copy) {
+            return self.clone();
+        }
+        // A failover can bring back rows that had left, whose copies are true ones.
+        let is_adopted = self.is_adopted || (has_moved && !self.is_of_copy);
+        Self { is_adopted, has_unlisted_spares: self.has_unlisted_spares, ..now }
+    }
+
+    /// Why a move is refused when `archive` holds the rows of `owner`.
+    pub fn refusal(archive: &str, owner: &str, request: &Request) -> String {
+        let remedy = match request.is_restore() {
+            true => "Restore them to that source",
+            false => "Give each source a dest of its own, or share a new one with --merge-as",
+        };
+        format!(
+            "{archive} is the archive of {owner}, and the rows of two sources must not mix. {remedy}. \
+             If this is the same source, after a failover, a move or a rename, {ADOPT}"
+        )
+    }
+}
+
+impl fmt::Display for SourceNote {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} on {}", self.table, self.endpoint)
+    }
+}

@@ -1,0 +1,88 @@
+//! Keeps track of the copies whose rows stowdeck did not delete, so that no restore passes them off as live data.
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+
+use super::end::End;
+use super::family::{Family, keys_by_table};
+use super::ledger::{Ledger, Problem};
+use crate::db::{CopyNote, Db, Key, Layout};
+use crate::model::run::LeftReason;
+
+/// Durably gives `note` to the copies of `rows`, each a table's place and a key.
+pub async fn note<'k>(
+    ledger: &Ledger,
+    archive: &mut End,
+    rows: impl Iterator<Item = (usize, &'k Key)>,
+    note: CopyNote,
+) -> Result<()> {
+    let mut keys = vec![Vec::new(); archive.layouts.len()];
+    rows.for_each(|(table, key)| keys[table].push(key));
+    if keys.iter().all(Vec::is_empty) {
+        return Ok(());
+    }
+    ledger.state().has_copy_notes = true;
+    archive.begin().await?;
+    for (layout, keys) in archive.layouts.iter().zip(&mut keys) {
+        let slot = layout.table.slot();
+        // A doubt about the source's row does not make a spare any less of one.
+        let known = archive.db.copy_notes(&slot, keys).await?;
+        keys.retain(|key| known.get(key) != Some(&CopyNote::Spare));
+        archive.db.set_copy_notes(&slot, keys, Some(note)).await?;
+    }
+    archive.db.commit().await?;
+    Ok(archive.db.await_flush().await?)
+}
+
+/// Notes the copies that `problems` report as vanished or in doubt.
+pub async fn note_reported(ledger: &Ledger, archive: &mut End, problems: &[Problem]) -> Result<()> {
+    for (reason, copy) in [(LeftReason::Vanished, CopyNote::Spare), (LeftReason::InDoubt, CopyNote::InDoubt)] {
+        let rows =
+            problems.iter().filter(|problem| problem.reason == reason).map(|problem| (problem.table, &problem.key));
+        note(ledger, archive, rows.collect::<Vec<_>>().into_iter(), copy).await?;
+    }
+    Ok(())
+}
+
+/// The notes on the copies under `keys`, by table.
+pub async fn notes_on<'k>(
+    ledger: &Ledger,
+    archive: &mut Db,
+    layouts: &[Layout],
+    keys: &[Vec<&'k Key>],
+) -> Result<Vec<HashMap<&'k Key, CopyNote>>> {
+    let (has_any, mut notes) = (ledger.state().has_copy_notes, Vec::new());
+    for (layout, keys) in layouts.iter().zip(keys) {
+        notes.push(if has_any { archive.copy_notes(&layout.table.slot(), keys).await? } else { HashMap::default() });
+    }
+    Ok(notes)
+}
+
+/// Takes the spares out of what a restore has read, and returns them. They stay in the archive.
+pub async fn pass_over(
+    ledger: &Ledger,
+    archive: &mut Db,
+    layouts: &[Layout],
+    families: &mut Vec<Family>,
+) -> Result<Vec<Problem>> {
+    if !ledger.request.is_restore() || ledger.request.takes_spares || !ledger.state().has_copy_notes {
+        return Ok(Vec::new());
+    }
+    let keys = keys_by_table(layouts.len(), families.iter().flat_map(|family| &family.parts));
+    let mut spares = HashSet::default();
+    for (table, notes) in notes_on(ledger, archive, layouts, &keys).await?.into_iter().enumerate() {
+        spares.extend(
+            notes.into_iter().filter(|(_, note)| *note == CopyNote::Spare).map(|(key, _)| (table, key.clone())),
+        );
+    }
+    let mut state = ledger.state();
+    // Production has these, and an interrupted restore has yet to take them out of the archive.
+    spares.retain(|row| !state.redone.contains(row));
+
+    families.retain(|family| !spares.contains(&(0, family.key().clone())));
+    for family in families {
+        let children = family.parts.extract_if(.., |part| spares.contains(&(part.table, part.key.clone())));
+        state.spare_children.extend(children.map(|part| (part.table, part.key)));
+    }
+    Ok(spares.iter().map(|(table, key)| Problem::spare(*table, key)).collect())
+}

@@ -1,0 +1,161 @@
+//! The triggers on a table and the foreign keys to it, also where the account may not see them.
+//!
+//! The server opens every table that a statement's triggers use before it runs it, even for EXPLAIN. MariaDB also opens
+//! those that a foreign key would change. Any account can count the tables that it opens, so a count above one gives
+//! away what the catalog hides. MySQL 8 lists every foreign key to any account, and on 5.7 that takes PROCESS.
+
+use super::Flavor;
+use super::session::MySql;
+use crate::db::engine::{Dialect, Event};
+use crate::db::error::{DbResult, Failure};
+use crate::db::table::TableName;
+
+const OPENED: &str = "SHOW SESSION STATUS WHERE variable_name IN ('Table_open_cache_hits', 'Table_open_cache_misses')";
+/// A table's first use also opens the server's own tables of statistics.
+const COUNTS: usize = 3;
+
+/// What the account was found to see, by table.
+#[derive(Debug, Clone, Copy)]
+pub struct Sight {
+    pub triggers: bool,
+    pub references: bool,
+}
+
+impl MySql {
+    /// How many other tables the event opens. None where the account may not cause it.
+    async fn tables_reached(&mut self, name: &TableName, event: Event) -> DbResult<u64> {
+        let table = self.dialect.table(name);
+        let statement = match event {
+            Event::Insert => format!("EXPLAIN INSERT INTO {table} () VALUES ()"),
+            Event::Delete => format!("EXPLAIN DELETE FROM {table} WHERE 1 = 0"),
+        };
+        let mut fewest = u64::MAX;
+        for _ in 0..COUNTS {
+            let rows = match self.records(format!("{OPENED}; {statement}; {OPENED}")).await {
+                Err(error) if error.failure == Failure::Denied => return Ok(0),
+                rows => rows?,
+            };
+            let counts: Vec<u64> =
+                rows.iter().filter(|row| row.get("variable_name").is_some()).map(|row| row.number("value")).collect();
+            let (before, after) = counts.split_at(counts.len() / 2);
+            fewest = fewest.min(after.iter().sum::<u64>().saturating_sub(before.iter().sum::<u64>() + 1));
+            if fewest == 0 {
+                break;
+            }
+        }
+        Ok(fewest)
+    }
+
+    async fn holds_privilege(&mut self, privilege: &str, on: Option<&TableName>) -> DbResult<bool> {
+        let held = |view: &str, scope: String| {
+            let grantee = self.dialect.text(&self.grantee());
+            format!(
+                "SELECT 1 FROM information_schema.{view} WHERE grantee = {grantee} AND privilege_type = '{privilege}' AND {scope}"
+            )
+        };
+        let mut ways = vec![held("user_privileges", "1 = 1".to_owned())];
+        if let Some(name) = on {
+            ways.push(held("schema_privileges", format!("{} LIKE table_schema", self.dialect.text(&name.database))));
+            ways.push(held("table_privileges", self.catalog_row("table_schema", "table_name", name)));
+        }
+        Ok(!self.records(ways.join("; ")).await?.is_empty())
+    }
+
+    pub(super) async fn sight(&mut self, name: &TableName) -> DbResult<Sight> {
+        if let Some(sight) = self.sights.get(name) {
+            return Ok(*sight);
+        }
+        // From 10.5.9 MariaDB names a table's triggers to any account that may change its rows.
+        let names_triggers = self.dialect.flavor == Flavor::MariaDb && self.dialect.version >= [10, 5, 9];
+        let sight = Sight {
+            triggers: names_triggers || self.holds_privilege("TRIGGER", Some(name)).await?,
+            references: self.innodb_referrers(name).await?.is_some(),
+        };
+        self.sights.insert(name.clone(), sight);
+        Ok(sight)
+    }
+
+    async fn visible_triggers(&mut self, name: &TableName, event: Option<Event>) -> DbResult<Vec<String>> {
+        let table = self.catalog_row("event_object_schema", "event_object_table", name);
+        let on = event.map(|event| format!(" AND event_manipulation = '{}'", event.name())).unwrap_or_default();
+        let sql = format!("SELECT trigger_name FROM information_schema.triggers WHERE {table}{on} ORDER BY 1");
+        Ok(self.records(sql).await?.iter().map(|trigger| trigger.text("trigger_name").to_owned()).collect())
+    }
+
+    /// A hidden trigger that uses no table can only change or refuse the row itself, which the move notices.
+    pub(super) async fn triggers_on(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
+        let visible = self.visible_triggers(name, Some(event)).await?;
+        if !visible.is_empty() || self.dialect.flavor == Flavor::TiDb || self.sight(name).await?.triggers {
+            return Ok(visible);
+        }
+        Ok(match self.tables_reached(name, event).await? {
+            0 => Vec::new(),
+            _ => vec![format!("one that only `{}` would show", self.grant("TRIGGER", name))],
+        })
+    }
+
+    /// How many tables the foreign keys that the account sees make a delete open.
+    async fn tables_reached_by_known_keys(&mut self, name: &TableName) -> DbResult<u64> {
+        let mut reached = 0;
+        for reference in self.foreign_keys_to(name).await? {
+            let sql = format!(
+                "SELECT 1 FROM information_schema.referential_constraints
+                 WHERE {} AND {} AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')",
+                self.catalog_row("constraint_schema", "table_name", &reference.from),
+                self.catalog_row("unique_constraint_schema", "referenced_table_name", name)
+            );
+            if !self.records(sql).await?.is_empty() {
+                reached += 1 + self.tables_reached(&reference.from, Event::Delete).await?;
+            }
+        }
+        Ok(reached)
+    }
+
+    /// Whether hidden foreign keys that change rows are counted, and the others can be left to refuse a delete.
+    pub(super) fn opens_referrers(&self) -> bool {
+        self.dialect.flavor == Flavor::MariaDb && self.dialect.version >= [10, 5, 9]
+    }
+
+    pub(super) async fn why_references_may_hide(&mut self, name: &TableName) -> DbResult<Option<String>> {
+        if self.dialect.flavor == Flavor::TiDb
+            || self.sight(name).await?.references
+            || self.holds_privilege("SELECT", None).await?
+        {
+            return Ok(None);
+        }
+        let cause = if !self.opens_referrers() {
+            format!("this account cannot see whether a table elsewhere on the server has a foreign key to {name}")
+        } else if self.tables_reached(name, Event::Delete).await? != self.tables_reached_by_known_keys(name).await? {
+            format!("a delete from {name} reaches other tables, and this account cannot see by which foreign keys")
+        } else {
+            return Ok(None);
+        };
+        // Where InnoDB's list is allowed and proves nothing, only the standard catalog is left.
+        let privilege = if self.holds_privilege("PROCESS", None).await? { "SELECT" } else { "PROCESS" };
+        Ok(Some(format!(
+            "{cause}, so rows there could be orphaned; on {} run GRANT {privilege} ON *.* TO {}",
+            self.server.endpoint,
+            self.grantee()
+        )))
+    }
+
+    pub(super) async fn list_attachments(&mut self, name: &TableName) -> DbResult<String> {
+        if self.dialect.flavor == Flavor::TiDb {
+            return Ok(String::new());
+        }
+        let (sight, mut found) = (self.sight(name).await?, self.visible_triggers(name, None).await?);
+        if sight.references {
+            let mut referrers: Vec<String> =
+                self.innodb_referrers(name).await?.iter().flatten().map(TableName::to_string).collect();
+            referrers.sort();
+            found.extend(referrers);
+        }
+        if !sight.triggers {
+            found.push(self.tables_reached(name, Event::Insert).await?.to_string());
+        }
+        if !sight.triggers || !sight.references {
+            found.push(self.tables_reached(name, Event::Delete).await?.to_string());
+        }
+        Ok(found.join("\n"))
+    }
+}

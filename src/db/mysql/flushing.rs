@@ -1,0 +1,70 @@
+//! Whether commits have reached the disk, on a server that answers them earlier.
+//!
+//! With `innodb_flush_log_at_trx_commit` at 0 or 2 the redo log is flushed by a timer, and FLUSH ENGINE LOGS does not
+//! hurry it. With `sync_binlog` other than 1, a commit that the redo log has only as prepared is undone by a crash that
+//! cuts the binlog short. Either way it is safe once the redo log is flushed past it.
+
+use super::Flavor;
+use super::session::MySql;
+use crate::db::LONGEST_FLUSH_WAIT;
+use crate::db::error::{DbError, DbResult, Failure};
+
+/// MariaDB's from 10.5, and MySQL's from 8.0.30. Any account may read them.
+const WRITTEN: [&str; 2] = ["Innodb_lsn_current", "Innodb_redo_log_current_lsn"];
+const FLUSHED: [&str; 2] = ["Innodb_lsn_flushed", "Innodb_redo_log_flushed_to_disk_lsn"];
+
+impl MySql {
+    /// `monitor_line` starts the line of InnoDB's monitor that has the same number on older servers.
+    async fn log_number(&mut self, names: [&str; 2], monitor_line: &str) -> DbResult<u64> {
+        let status =
+            self.record(format!("SHOW GLOBAL STATUS WHERE variable_name IN ('{}')", names.join("', '"))).await?;
+        if status.number("value") > 0 {
+            return Ok(status.number("value"));
+        }
+        let monitor = self.records_needing("SHOW ENGINE INNODB STATUS", "PROCESS").await?.pop().unwrap_or_default();
+        let number =
+            monitor.text("status").lines().rev().find_map(|line| line.strip_prefix(monitor_line)?.trim().parse().ok());
+        number.ok_or_else(|| DbError::new(Failure::Other, "it does not say how far its log is flushed"))
+    }
+
+    pub(super) async fn flushed_up_to(&mut self) -> DbResult<u64> {
+        self.log_number(FLUSHED, "Log flushed up to").await
+    }
+
+    /// The settings are asked anew, since they can change in mid-run.
+    pub(super) async fn unflushed_up_to(&mut self) -> DbResult<Option<u64>> {
+        if self.dialect.flavor == Flavor::TiDb {
+            return Ok(None);
+        }
+        let sql = "SELECT @@global.innodb_flush_log_at_trx_commit IN (1, 3) AS redo,
+            NOT @@global.log_bin OR @@global.sync_binlog = 1 AS binlog";
+        let is_synced = self.record(sql.to_owned()).await?;
+        if is_synced.number("redo") == 1 && is_synced.number("binlog") == 1 {
+            return Ok(None);
+        }
+        let written = self.log_number(WRITTEN, "Log sequence number").await?;
+        if is_synced.number("redo") == 1 {
+            // It takes RELOAD. Without that, the next commit or the timer flushes.
+            self.records_if_allowed("FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS").await?;
+        }
+        Ok(Some(written))
+    }
+
+    pub(super) async fn why_no_flush(&mut self) -> DbResult<Option<String>> {
+        let Some(settings) = self.server.weak_commits.clone() else { return Ok(None) };
+        let timer =
+            self.record("SELECT @@global.innodb_flush_log_at_timeout AS seconds".to_owned()).await?.number("seconds");
+        let cause = match self.flushed_up_to().await {
+            Err(error) if error.may_pass() => return Err(error),
+            Err(error) => error.message,
+            Ok(_) if timer > LONGEST_FLUSH_WAIT.as_secs() => {
+                format!("it flushes only every {timer} s; lower innodb_flush_log_at_timeout")
+            }
+            Ok(_) => return Ok(None),
+        };
+        let endpoint = &self.server.endpoint;
+        Ok(Some(format!(
+            "{endpoint} has {settings}, so a crash there could lose rows that have left, and {cause}, or set 1"
+        )))
+    }
+}

@@ -1,0 +1,153 @@
+//! The servers that a server gives its changes to, takes them from, and descends from.
+
+use super::Flavor;
+use super::session::{MySql, Record};
+use super::status::{field, number};
+use crate::db::error::{DbResult, Failure};
+use crate::db::replication::{Ancestry, Follower, Progress, Upstream};
+use crate::db::table::TableName;
+
+const FILTERS: [&str; 6] = [
+    "replicate_do_db",
+    "replicate_ignore_db",
+    "replicate_do_table",
+    "replicate_ignore_table",
+    "replicate_wild_do_table",
+    "replicate_wild_ignore_table",
+];
+
+/// Whether a channel's filters surely leave the table out.
+fn leaves_out(status: &Record, name: &TableName) -> bool {
+    let (database, table) = (name.database.to_lowercase(), format!("{}.{}", name.database, name.table).to_lowercase());
+    let list = |filter: &str| -> Vec<String> {
+        status.text(filter).split(',').filter(|item| !item.is_empty()).map(str::to_lowercase).collect()
+    };
+    let is_like = |pattern: &String| {
+        let escaped = regex_lite::escape(&pattern.replace("\\_", "\0"));
+        let pattern = escaped.replace('%', ".*").replace('_', ".").replace('\0', "_");
+        regex_lite::Regex::new(&format!("^{pattern}$")).is_ok_and(|pattern| pattern.is_match(&table))
+    };
+    let [do_db, ignore_db, do_table, ignore_table, wild_do, wild_ignore] = FILTERS.map(list);
+    // The order is that of MySQL's manual, "How Servers Evaluate Replication Filtering Rules".
+    match () {
+        () if !do_db.is_empty() && !do_db.contains(&database) => true,
+        () if do_db.is_empty() && ignore_db.contains(&database) => true,
+        () if do_table.contains(&table) => false,
+        () if ignore_table.contains(&table) => true,
+        () if wild_do.iter().any(is_like) => false,
+        () => wild_ignore.iter().any(is_like) || !do_table.is_empty() || !wild_do.is_empty(),
+    }
+}
+
+fn position(status: &Record, file: &str, offset: &str) -> u64 {
+    let file: u64 = field(status, file).rsplit('.').next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
+    (file << 32) + number(status, offset)
+}
+
+impl MySql {
+    async fn status_value(&mut self, name: &str) -> DbResult<Record> {
+        self.record(format!("SHOW GLOBAL STATUS LIKE '{name}'")).await
+    }
+
+    /// What the replicas have reported of themselves, where the account may ask.
+    async fn registered_replicas(&mut self) -> DbResult<Vec<Record>> {
+        let is_renamed = self.dialect.flavor == Flavor::MySql && self.dialect.version >= [8, 0, 22];
+        let statement = if is_renamed { "SHOW REPLICAS" } else { "SHOW SLAVE HOSTS" };
+        Ok(self.records_if_allowed(statement).await?.unwrap_or_default())
+    }
+
+    /// The hosts of the threads that the account sees with `condition`.
+    async fn thread_hosts(&mut self, condition: &str) -> DbResult<Vec<String>> {
+        let sql = format!("SELECT host FROM information_schema.processlist WHERE {condition}");
+        let host =
+            |row: &Record| row.text("host").rsplit_once(':').map_or(row.text("host"), |(host, _)| host).to_owned();
+        Ok(self.records_if_allowed(&sql).await?.iter().flatten().map(host).collect())
+    }
+
+    pub(super) async fn list_followers(&mut self) -> DbResult<Vec<Follower>> {
+        if self.variables.text("log_bin") != "ON" || self.dialect.flavor == Flavor::TiDb {
+            return Ok(Vec::new());
+        }
+        let registered = self.registered_replicas().await?;
+        let mut hosts = self.thread_hosts("command LIKE 'Binlog Dump%'").await?;
+        let known = registered.len().max(self.status_value("Slaves_connected").await?.number("value") as usize);
+        hosts.resize(hosts.len().max(known), String::new());
+        // Nothing ties a registration to its thread, so each port is tried on each host.
+        let port = |row: &Record| row.number("port") as u16;
+        let reported = registered.iter().map(|row| (row.text("host").to_owned(), port(row)));
+        let ports: Vec<u16> = registered.iter().map(port).chain([self.variables.number("port") as u16]).collect();
+        let follower = |name: String| {
+            let guessed = ports.iter().map(|port| (name.clone(), *port));
+            let addresses = guessed.chain(reported.clone()).filter(|(host, port)| !host.is_empty() && *port > 0);
+            Follower { addresses: addresses.collect(), name, ..Follower::default() }
+        };
+        Ok(hosts.into_iter().map(follower).collect())
+    }
+
+    pub(super) async fn list_upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
+        let channels = match self.replica_status().await {
+            Err(error) if error.failure == Failure::Denied => {
+                let replays = self.status_value("Slaves_running").await?.number("value") > 0
+                    || !self.thread_hosts("user = 'system user' AND state LIKE '% to send event'").await?.is_empty();
+                let unnamed =
+                    Upstream { name: format!("a server that it cannot name, since {error}"), ..Upstream::default() };
+                return Ok(Vec::from_iter(replays.then_some(unnamed)));
+            }
+            channels => channels?,
+        };
+        let replicas = if channels.is_empty() { Vec::new() } else { self.registered_replicas().await? };
+        let upstream = |status: &Record| {
+            let (host, port) = (field(status, "master_host").to_owned(), number(status, "master_port") as u16);
+            Upstream {
+                name: format!("{host}:{port}"),
+                address: Some((host, port)),
+                is_stopped: field(status, "slave_io_running") == "No" && field(status, "slave_sql_running") == "No",
+                is_mutual: replicas.iter().any(|row| row.number("server_id") == number(status, "master_server_id")),
+                is_renamed: [status, &self.variables]
+                    .iter()
+                    .any(|said| said.text("replicate_rewrite_db").contains(&name.database)),
+            }
+        };
+        Ok(channels.iter().filter(|status| !leaves_out(status, name)).map(upstream).collect())
+    }
+
+    /// The sum over its channels.
+    pub(super) async fn read_progress(&mut self) -> DbResult<Option<Progress>> {
+        let channels = self.replica_status().await?;
+        let sum = |file: &str, offset: &str| channels.iter().map(|status| position(status, file, offset)).sum();
+        Ok(Some(Progress {
+            received: sum("master_log_file", "read_master_log_pos"),
+            applied: sum("relay_master_log_file", "exec_master_log_pos"),
+        }))
+    }
+
+    pub(super) async fn applies_all_at_once(&mut self) -> DbResult<bool> {
+        let is_plain = |status: &Record| {
+            let filters = FILTERS.into_iter().chain(["replicate_rewrite_db"]);
+            status.number("sql_delay") == 0 && filters.map(|filter| status.text(filter)).all(str::is_empty)
+        };
+        Ok(self.replica_status().await?.iter().all(is_plain) && self.variables.text("replicate_rewrite_db").is_empty())
+    }
+
+    pub(super) async fn read_ancestry(&mut self) -> DbResult<Ancestry> {
+        let cluster = match &self.server.cluster {
+            // Galera clusters often keep the default name.
+            Some(_) if self.variables.text("wsrep_on") == "ON" => {
+                Some(self.status_value("wsrep_cluster_state_uuid").await?.text("value").to_owned())
+            }
+            group => group.clone(),
+        };
+        // MariaDB's positions are DOMAIN-SERVER-NUMBER, and MySQL's are UUID:RANGES.
+        let (alias, sql, separator, place) = match self.dialect.flavor {
+            Flavor::MariaDb => {
+                ("server_id", "SELECT CONCAT(@@gtid_slave_pos, ',', @@gtid_binlog_state) AS seen", '-', 1)
+            }
+            Flavor::MySql | Flavor::TiDb => ("server_uuid", "SELECT @@global.gtid_executed AS seen", ':', 0),
+        };
+        let alias = self.variables.text(alias).to_owned();
+        let seen = self.records_if_allowed(sql).await?.and_then(|mut rows| rows.pop()).unwrap_or_default();
+        let origins = seen.text("seen").split(',').filter_map(|position| position.trim().split(separator).nth(place));
+        let ancestors = origins.filter(|origin| !origin.is_empty() && *origin != alias).map(str::to_owned).collect();
+        Ok(Ancestry { id: cluster.unwrap_or_else(|| self.server.identity.clone()), alias, ancestors })
+    }
+}

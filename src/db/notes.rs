@@ -1,0 +1,176 @@
+//! What an archive knows of itself. The notes are rows of the marker table, under names that start with a slash, so an
+//! account that could write an archive needs no further grant for them.
+
+use foldhash::HashMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Db;
+use super::engine::Lock;
+use super::error::{DbError, DbResult, Failure};
+use super::marker::{MARKER_COLUMNS, Marker, Slot};
+use super::row::Key;
+use super::table::TableName;
+use crate::model::text::fingerprint;
+
+/// This many characters of four bytes fit one of the table's columns.
+const COLUMN_CHARACTERS: usize = 16_000;
+/// A longer key is hashed. A shorter one is spelled out, so that a batch's notes lie together.
+const LONGEST_SPELLED_KEY: usize = 100;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Topic {
+    /// Whose archive it is.
+    Source,
+    /// The source's columns and children.
+    Shape,
+    /// Changes whenever stowdeck takes rows out.
+    Removal,
+}
+
+/// What is known of a copy that did not simply replace its row. Most copies have no note.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CopyNote {
+    /// stowdeck did not delete its row, so bringing it back would undo what the application has done since.
+    Spare,
+    /// stowdeck wrote it, and the source may or may not have given the row up.
+    InDoubt,
+}
+
+impl CopyNote {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Spare => "spare",
+            Self::InDoubt => "in_doubt",
+        }
+    }
+}
+
+impl Slot {
+    pub fn on(&self, topic: Topic) -> Self {
+        let topic = match topic {
+            Topic::Source => "source",
+            Topic::Shape => "shape",
+            Topic::Removal => "removal",
+        };
+        Self { table: self.table.clone(), name: format!("/{topic}/{}", self.name) }
+    }
+
+    fn copies(&self) -> String {
+        format!("/copy/{}", fingerprint(&self.name))
+    }
+}
+
+fn copy_name(copies: &str, key: &Key) -> String {
+    let spelled = hex::encode(key.bytes());
+    match key.bytes().len() {
+        ..=LONGEST_SPELLED_KEY => format!("{copies}/{spelled}"),
+        _ => format!("{copies}/x{}", fingerprint(&spelled)),
+    }
+}
+
+impl Db {
+    /// Whether there is a marker table beside `name` that this account may read.
+    pub async fn has_notes_beside(&mut self, name: &TableName) -> DbResult<bool> {
+        let table = self.engine.dialect().table(&Marker::table_beside(name));
+        match self.execute(format!("SELECT 1 FROM {table} WHERE 1 = 0")).await {
+            Err(error) if matches!(error.failure, Failure::Lost | Failure::Busy) => Err(error),
+            read => Ok(read.is_ok()),
+        }
+    }
+
+    pub async fn note<T: DeserializeOwned>(&mut self, slot: &Slot) -> DbResult<Option<T>> {
+        let Some(Marker { home_id, home, run, journal, epoch, token }) = self.marker(slot, Lock::None).await? else {
+            return Ok(None);
+        };
+        serde_json::from_str(&[home_id, home, run, journal, epoch, token].concat()).map_err(|_| {
+            let cause = format!("the row {} of {} is damaged, or from a newer stowdeck", slot.name, slot.table);
+            DbError::new(Failure::Other, cause)
+        })
+    }
+
+    /// The note in `slot`, or else that of one of its shards.
+    pub async fn note_of_any_shard<T: DeserializeOwned>(&mut self, slot: &Slot) -> DbResult<Option<T>> {
+        let sql = format!("SELECT archive_table FROM {} LIMIT 1", self.rows_under(slot, &slot.name));
+        let name = self.texts(sql).await?.concat().pop().unwrap_or_else(|| slot.name.clone());
+        self.note(&Slot { name, table: slot.table.clone() }).await
+    }
+
+    /// Inside a transaction.
+    pub async fn put_note(&mut self, slot: &Slot, note: &(impl Serialize + Sync)) -> DbResult<()> {
+        let json = serde_json::to_string(note).map_err(|error| DbError::new(Failure::Other, error.to_string()))?;
+        let mut characters = json.chars();
+        let [home_id, home, run, journal, epoch] =
+            [(); 5].map(|()| characters.by_ref().take(COLUMN_CHARACTERS).collect());
+        self.remove_marker(slot, None).await?;
+        self.add_marker(slot, &Marker { home_id, home, run, journal, epoch, token: characters.collect() }).await
+    }
+
+    /// `TABLE WHERE …` for the names that go on from `stem` with a slash.
+    fn rows_under(&self, slot: &Slot, stem: &str) -> String {
+        let dialect = self.engine.dialect();
+        // '0' is the character after '/'.
+        let [low, high] = ['/', '0'].map(|end| dialect.text(&format!("{stem}{end}")));
+        format!("{} WHERE archive_table > {low} AND archive_table < {high}", dialect.table(&slot.table))
+    }
+
+    /// `TABLE WHERE …` for each statement's worth of `keys`.
+    fn copy_notes_under(&self, slot: &Slot, keys: &[&Key]) -> Vec<String> {
+        let (dialect, copies) = (self.engine.dialect(), slot.copies());
+        let rows = |keys: &[&Key]| {
+            let names: Vec<String> = keys.iter().map(|key| dialect.text(&copy_name(&copies, key))).collect();
+            format!("{} WHERE archive_table IN ({})", dialect.table(&slot.table), names.join(","))
+        };
+        keys.chunks(dialect.terms_per_statement()).map(rows).collect()
+    }
+
+    pub async fn has_copy_notes(&mut self, slot: &Slot) -> DbResult<bool> {
+        Ok(!self.texts(format!("SELECT 1 FROM {} LIMIT 1", self.rows_under(slot, &slot.copies()))).await?.is_empty())
+    }
+
+    pub async fn copy_notes<'k>(&mut self, slot: &Slot, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, CopyNote>> {
+        let (mut found, copies) = (HashMap::default(), slot.copies());
+        for rows in self.copy_notes_under(slot, keys) {
+            for row in self.texts(format!("SELECT archive_table, token FROM {rows}")).await? {
+                let note = if row[1] == CopyNote::Spare.name() { CopyNote::Spare } else { CopyNote::InDoubt };
+                found.insert(row[0].clone(), note);
+            }
+        }
+        Ok(keys.iter().filter_map(|key| Some((*key, *found.get(&copy_name(&copies, key))?))).collect())
+    }
+
+    /// Inside a transaction. With `None`, the copies become ordinary ones.
+    pub async fn set_copy_notes(&mut self, slot: &Slot, keys: &[&Key], note: Option<CopyNote>) -> DbResult<()> {
+        for rows in self.copy_notes_under(slot, keys) {
+            self.execute(format!("DELETE FROM {rows}")).await?;
+        }
+        let Some(note) = note else { return Ok(()) };
+        let (dialect, copies) = (self.engine.dialect(), slot.copies());
+        let (table, columns) = (dialect.table(&slot.table), MARKER_COLUMNS.join(", "));
+        let mut names: Vec<String> = keys.iter().map(|key| copy_name(&copies, key)).collect();
+        names.sort_unstable();
+        names.dedup();
+        for names in names.chunks(dialect.terms_per_statement()) {
+            let row = |name: &String| format!("({},'','','','','','{}')", dialect.text(name), note.name());
+            let rows: Vec<String> = names.iter().map(row).collect();
+            self.execute(format!("INSERT INTO {table} (archive_table, {columns}) VALUES {}", rows.join(","))).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn forget_copy_notes(&mut self, slot: &Slot) -> DbResult<()> {
+        self.execute(format!("DELETE FROM {}", self.rows_under(slot, &slot.copies()))).await.map(drop)
+    }
+
+    /// For a table that has been dropped.
+    pub async fn forget_notes_on(&mut self, name: &TableName) -> DbResult<()> {
+        if !self.has_notes_beside(name).await? {
+            return Ok(());
+        }
+        let slot = Slot::of(name, None);
+        for topic in [Topic::Source, Topic::Shape, Topic::Removal] {
+            self.remove_marker(&slot.on(topic), None).await?;
+        }
+        self.forget_copy_notes(&slot).await
+    }
+}

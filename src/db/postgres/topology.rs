@@ -1,0 +1,84 @@
+//! The servers that a server gives its changes to, takes them from, and descends from.
+
+use super::catalog::about;
+use super::session::Postgres;
+use super::values::quoted;
+use super::wire::Record;
+use crate::db::error::DbResult;
+use crate::db::replication::{Ancestry, Follower, Progress, Upstream};
+use crate::db::table::TableName;
+
+/// Standbys, and subscriptions to this database, which name their slot after themselves. Backups and change capture
+/// replay nothing, and say so only now and then. Without `pg_read_all_stats` only the names show.
+const FOLLOWERS: &str =
+    "SELECT application_name AS name, host(client_addr) AS host, slot_type IS DISTINCT FROM 'logical' AS is_standby,
+        flush_lsn - '0/0' AS received, replay_lsn - '0/0' AS applied,
+        CASE WHEN replay_lsn < sent_lsn THEN extract(epoch FROM replay_lag) END AS seconds
+    FROM pg_stat_replication LEFT JOIN pg_replication_slots ON active_pid = pid
+    WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal') AND (state IS NULL OR replay_lsn IS NOT NULL)
+        AND (slot_type IS DISTINCT FROM 'logical' OR (slot_name = application_name AND database = current_database()))";
+const TIMELINES_BACK: u64 = 100;
+
+impl Postgres {
+    pub(super) async fn list_followers(&mut self) -> DbResult<Vec<Follower>> {
+        let follower = |row: &Record| {
+            let progress = Progress { received: row.number("received"), applied: row.number("applied") };
+            Follower {
+                name: row
+                    .get("host")
+                    .map_or(row.text("name").to_owned(), |host| format!("{} at {host}", row.text("name"))),
+                addresses: Vec::new(),
+                progress: row.get("applied").map(|_| (progress, row.number("seconds"))),
+                is_standby: row.is("is_standby"),
+            }
+        };
+        Ok(self.records(FOLLOWERS).await?.iter().map(follower).collect())
+    }
+
+    /// A table that also has a subscriber of its own may be one half of a pair that replicates both ways, or the middle
+    /// of a chain, and nothing here tells which.
+    pub(super) async fn list_upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
+        let sql = format!(
+            "{}, kin AS (SELECT oid FROM tree UNION SELECT pg_partition_ancestors(oid)::oid FROM root)
+             SELECT DISTINCT subname FROM kin JOIN pg_subscription_rel ON srrelid = kin.oid
+                JOIN pg_subscription s ON s.oid = srsubid WHERE subenabled",
+            about(name)
+        );
+        let upstream = |row: &Record| Upstream {
+            name: format!("the publisher of its subscription {}", row.text("subname")),
+            ..Upstream::default()
+        };
+        Ok(self.records(&sql).await?.iter().map(upstream).collect())
+    }
+
+    /// A promoted standby keeps the system's identifier, and starts a later timeline.
+    pub(super) fn read_ancestry(&self) -> Ancestry {
+        let system = format!("{}:{}", self.facts.text("system"), self.facts.text("database_id"));
+        let timelines = match u64::from_str_radix(self.facts.text("timeline"), 16) {
+            Ok(own) => own.saturating_sub(TIMELINES_BACK)..own,
+            // A standby is on whichever its primary is.
+            Err(_) => 0..TIMELINES_BACK,
+        };
+        let ancestors =
+            timelines.filter(|timeline| *timeline > 0).map(|timeline| format!("{system}:{timeline:08X}")).collect();
+        Ancestry { id: self.server.identity.clone(), alias: self.server.identity.clone(), ancestors }
+    }
+
+    /// A subscriber stops at the first change to a table or a column that it lacks.
+    pub(super) async fn subscribed_publication(&mut self, name: &TableName) -> DbResult<Option<String>> {
+        let (schema, table) = (quoted(&name.database), quoted(&name.table));
+        let by_schema = match self.facts.number("number") {
+            150_000.. => format!(
+                "OR p.oid IN (SELECT pnpubid FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid WHERE nspname = {schema})"
+            ),
+            _ => String::new(),
+        };
+        let sql = format!(
+            "SELECT pubname FROM pg_publication p
+             WHERE (puballtables {by_schema}
+                    OR pubname IN (SELECT pubname FROM pg_publication_tables WHERE schemaname = {schema} AND tablename = {table}))
+                AND EXISTS (SELECT FROM pg_replication_slots WHERE plugin = 'pgoutput' AND database = current_database())"
+        );
+        Ok(self.record(&sql).await?.get("pubname").map(str::to_owned))
+    }
+}

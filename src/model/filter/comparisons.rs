@@ -1,0 +1,98 @@
+//! Where a filter plainly compares a column with constants.
+
+use super::{Expression, Spelled, Token, conjuncts};
+
+/// The lowest and highest value that a comparison lets through, as the filter spells them.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Interval<'a> {
+    pub low: Option<&'a str>,
+    pub high: Option<&'a str>,
+    pub includes_high: bool,
+}
+
+fn constant((token, text): &Spelled) -> Option<&str> {
+    let text = text.trim();
+    (*token == Token::Literal || text.bytes().all(|byte| byte.is_ascii_digit())).then_some(text)
+}
+
+/// Reads the comparison that follows a column, and returns the tokens after it too.
+fn comparison(tokens: &[Spelled]) -> Option<(Vec<Interval<'_>>, &[Spelled])> {
+    let between = |low, high| Interval { low, high, includes_high: true };
+    match tokens {
+        [(word, _), low, (and, _), high, rest @ ..] if word.is("between") && and.is("and") => {
+            Some((vec![between(Some(constant(low)?), Some(constant(high)?))], rest))
+        }
+        [(word, _), (Token::Symbol('('), _), list @ ..] if word.is("in") => {
+            let end = list.iter().position(|(token, _)| *token == Token::Symbol(')'))?;
+            let items = list[..end].split(|(token, _)| *token == Token::Symbol(','));
+            let values = items.map(|item| if let [one] = item { constant(one) } else { None });
+            Some((values.map(|value| value.map(|_| between(value, value))).collect::<Option<_>>()?, &list[end + 1..]))
+        }
+        _ => {
+            let symbols = tokens.iter().take_while(|(token, _)| matches!(token, Token::Symbol('<' | '>' | '=' | '!')));
+            let operator: String = symbols.map(|(_, text)| text.trim()).collect();
+            let value = Some(constant(tokens.get(operator.len())?)?);
+            let intervals = match operator.as_str() {
+                "=" => vec![between(value, value)],
+                "<" => vec![Interval { includes_high: false, ..between(None, value) }],
+                "<=" => vec![between(None, value)],
+                ">" | ">=" => vec![between(value, None)],
+                "<>" | "!=" => vec![between(None, value), between(value, None)],
+                _ => return None,
+            };
+            Some((intervals, &tokens[operator.len() + 1..]))
+        }
+    }
+}
+
+impl Expression {
+    /// The tokens after each mention of the column.
+    fn mentions(&self, column: &str) -> impl Iterator<Item = (usize, &[Spelled])> {
+        let column = column.to_lowercase();
+        let is_mention = move |at: &usize| {
+            self.0[*at].0.name() == Some(&column) && !matches!(self.0.get(at + 1), Some((Token::Symbol('(' | '.'), _)))
+        };
+        (0..self.0.len()).filter(is_mention).map(|at| (at, &self.0[at + 1..]))
+    }
+
+    pub fn names(&self, column: &str) -> bool {
+        self.mentions(column).next().is_some()
+    }
+
+    /// For each condition that is nothing but such a comparison of `column`, the intervals that it lets through.
+    pub fn intervals(&self, column: &str) -> Vec<Vec<Interval<'_>>> {
+        let column = column.to_lowercase();
+        let mut found = Vec::new();
+        for condition in conjuncts(&self.0) {
+            if let [(name, _), rest @ ..] = condition
+                && name.name() == Some(&column)
+                && let Some((intervals, [])) = comparison(rest)
+            {
+                found.push(intervals);
+            }
+        }
+        found
+    }
+
+    /// The constants that `column` is compared with, unless the filter does anything else with it.
+    pub fn constants_compared_with(&self, column: &str) -> Option<Vec<&str>> {
+        let is_logic = |token: &Token| ["and", "or", "not"].iter().any(|word| token.is(word));
+        let mut constants = Vec::new();
+        for (at, rest) in self.mentions(column) {
+            let before = at.checked_sub(1).map(|before| &self.0[before].0);
+            if !before.is_none_or(|token| is_logic(token) || matches!(token, Token::Symbol('(' | '.'))) {
+                return None;
+            }
+            let rest = if rest.first()?.0.is("not") { &rest[1..] } else { rest };
+            if rest.first()?.0.is("is") || rest[0].0.is("like") {
+                continue;
+            }
+            let (intervals, after) = comparison(rest)?;
+            if !after.first().is_none_or(|(token, _)| is_logic(token) || *token == Token::Symbol(')')) {
+                return None;
+            }
+            constants.extend(intervals.into_iter().flat_map(|interval| [interval.low, interval.high]).flatten());
+        }
+        Some(constants)
+    }
+}

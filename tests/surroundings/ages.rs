@@ -1,0 +1,59 @@
+//! A minimum age holds for partitions, for `expire` and `restore`, and whatever the source's clock says.
+
+use crate::scene::{Ends, Report};
+use crate::support::PrivateServer;
+use crate::{ALL, OLD, counts, dated};
+
+scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [expiry_keeps_it, a_restore_keeps_it_only_where_it_may_be_deleting_live_rows]);
+
+fn expiry_keeps_it(ends: Ends) {
+    let scene = ends.scene(&dated(ends, 60));
+    scene.archive(&format!("{OLD} --dest-per month")).exits(0);
+    let expire = format!("expire --dest {} --table t --older-than 1y --yes", scene.urls[1]);
+    scene.home.run("min-age set t 30y --column created").exits(0);
+    scene.home.run(&expire).exits(0).says("the minimum age of t");
+    assert_eq!(scene.dest.count("t_202001"), 60);
+    scene.home.run("min-age set t 2y --column created --replace").exits(0);
+    scene.home.run(&expire).exits(0).says("deleted 1 table");
+}
+
+fn a_restore_keeps_it_only_where_it_may_be_deleting_live_rows(ends: Ends) {
+    let scene = ends.scene(&dated(ends, 60));
+    scene.archive(ALL).exits(0);
+    scene.home.run("min-age set t 60d --column created").exits(0);
+    scene.restore(ALL).exits(0).moved(100);
+
+    // Nothing has ever shown which of these two is the archive.
+    let scene = ends.scene(&format!("{}; DELETE FROM t", dated(ends, 60))).with_dest(&dated(ends, 60));
+    scene.home.run("min-age set t 60d --column created").exits(0);
+    scene.restore(ALL).exits(0);
+    assert_eq!(counts(&scene), [60, 40]);
+}
+
+#[test]
+fn postgres_partitions_have_their_parents() {
+    let mut scene = Ends::postgres().scene(
+        "CREATE TABLE t (id int PRIMARY KEY, created timestamp) PARTITION BY RANGE (id);
+         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10); CREATE TABLE high PARTITION OF t DEFAULT;
+         INSERT INTO t VALUES (1, '2020-01-01'), (2, now() - interval '1 day'), (11, '2020-01-01')",
+    );
+    scene.home.run("min-age set t 60d --column created").exits(0);
+    for partition in ["low", "high"] {
+        scene.table = partition.to_owned();
+        scene.archive(&format!("{ALL} --dest-table t")).exits(0).moved(1);
+    }
+    assert_eq!(counts(&scene), [1, 2]);
+}
+
+#[test]
+fn mariadb_whose_clock_is_ahead_keeps_young_rows() {
+    let ahead =
+        PrivateServer::start("mariadb", &["--init-connect=SET timestamp = UNIX_TIMESTAMP() + 100 * 86400"], &[]);
+    let ends = Ends(Some([ahead.server; 2]));
+    let mut scene = ends.scene(&dated(ends, 60));
+    // An administrator's connections skip init_connect.
+    scene.limit_account(0, "SELECT, DELETE");
+    scene.home.run("min-age set t 60d --column created").exits(0);
+    scene.home.run(&scene.line("purge", OLD)).exits(0).moved(60);
+    scene.home.run(&scene.line("purge", "--where 'created < NOW() - INTERVAL 70 DAY'")).exits(0).moved(0);
+}

@@ -1,0 +1,76 @@
+//! A row leaves only once its copy would outlive a crash or a failover of the dest.
+
+use crate::scene::{DUE, Ends, Report, THREE_ROWS};
+use crate::support::server::Pair;
+use crate::support::{Database, PrivateServer, Server, wait_until};
+use crate::{ALL, OLD, counts, dated};
+
+fn a_crash_straight_after_the_run_loses_nothing(kind: &str) {
+    let mut lazy = PrivateServer::start(kind, &["--innodb-flush-log-at-trx-commit=0"], &[]);
+    let ends = Ends(Some([Server::source(), lazy.server]));
+    let mut scene = ends.scene(&dated(ends, 600));
+    scene.dest.execute("DO 0");
+    scene.limit_account(1, "SELECT, INSERT, DELETE, CREATE");
+    scene.archive(OLD).exits(0).moved(600);
+    lazy.restart();
+    assert_eq!(counts(&scene), [40, 600]);
+
+    lazy.server.execute("SET GLOBAL innodb_flush_log_at_timeout = 2700");
+    scene.refuses(ALL, "flushes only every 2700 s");
+}
+
+#[test]
+fn mariadb_that_flushes_lazily_is_waited_for() {
+    a_crash_straight_after_the_run_loses_nothing("mariadb");
+}
+
+#[test]
+fn mariadb_to_mysql84_that_flushes_lazily_is_waited_for() {
+    a_crash_straight_after_the_run_loses_nothing("mysql");
+}
+
+#[test]
+fn postgres_that_never_syncs_is_refused() {
+    let careless = PrivateServer::start("postgres", &["--fsync=off"], &[]);
+    Ends(Some([Server::postgres()[0], careless.server])).scene(THREE_ROWS).refuses(DUE, "fsync=off");
+}
+
+#[test]
+fn mariadb_replicas_of_the_receiving_side_get_each_batch_first() {
+    let pair = Pair::start(&[]);
+    let scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    pair.catch_up();
+    pair.replica.server.execute("STOP SLAVE SQL_THREAD");
+    let mut run = scene.home.start(&scene.line("archive", DUE));
+    scene.waits_for(&mut run, "the dest's replica");
+    assert_eq!(scene.source.count("t"), 3);
+    pair.replica.server.execute("START SLAVE");
+    run.finish().exits(0).moved(2);
+
+    let scene = Ends(Some([pair.primary.server, Server::dest()])).scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    let mut run = scene.held_at("journaled", "restore", ALL);
+    pair.replica.server.execute("STOP SLAVE SQL_THREAD");
+    scene.home.release("journaled");
+    scene.waits_for(&mut run, "the source's replica");
+    assert_eq!(scene.dest.count("t"), 2);
+    pair.replica.server.execute("START SLAVE");
+    run.finish().exits(0).moved(2);
+}
+
+#[test]
+fn postgres_standbys_of_the_dest_get_each_batch_first() {
+    let primary = PrivateServer::start("postgres", &[], &[]);
+    let link = crate::proxy::Proxy::to(primary.server.port);
+    let standby = PrivateServer::start("standby", &[&link.port.to_string()], &[]);
+    let scene = Ends(Some([Server::postgres()[0], primary.server])).scene(THREE_ROWS);
+    let public = Database { server: primary.server, name: "public".to_owned() };
+    wait_until("the standby", || public.count("pg_stat_replication WHERE replay_lsn IS NOT NULL") == 1);
+    link.stall(crate::proxy::Flow::Replies);
+    let mut run = scene.home.start(&scene.line("archive", DUE));
+    scene.waits_for(&mut run, "the dest's replica");
+    assert_eq!(scene.source.count("t"), 3);
+    link.resume();
+    run.finish().exits(0).moved(2);
+    drop(standby);
+}

@@ -1,0 +1,107 @@
+//! Foreign keys and triggers that the account cannot see, or that come in mid-run.
+
+use crate::scene::{DUE, Ends, Report, Scene, THREE_ROWS};
+use crate::{ALL, OLD, dated};
+
+scenarios!(crate::scene::Ends, [mariadb, mysql84]: [
+    a_hidden_foreign_key_changes_and_orphans_nothing,
+    a_hidden_foreign_key_that_comes_in_mid_run_changes_and_orphans_nothing,
+    a_hidden_trigger_does_not_fire,
+    the_manuals_grants_are_enough,
+]);
+
+mod any_engine {
+    use super::*;
+
+    scenarios!(crate::scene::Ends, [mariadb, mysql84, postgres, sqlite]: [a_new_trigger_stops_the_run_and_a_new_table_does_not]);
+
+    fn a_new_trigger_stops_the_run_and_a_new_table_does_not(ends: Ends) {
+        let scene = ends.scene(&format!("{THREE_ROWS}; {OTHER}"));
+        scene.archive_despite("--where id=1", "CREATE TABLE unrelated (id INT PRIMARY KEY)").exits(0).moved(1);
+        let trigger = match ends.0 {
+            Some([source, _]) if source.is_postgres() => {
+                "CREATE FUNCTION wipe() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM other; RETURN NULL; END';
+                 CREATE TRIGGER wipe AFTER DELETE ON t FOR EACH ROW EXECUTE FUNCTION wipe()"
+            }
+            Some(_) => ON_DELETE,
+            None => "CREATE TRIGGER wipe AFTER DELETE ON t BEGIN DELETE FROM other; END",
+        };
+        scene.archive_despite(DUE, trigger).exits(1).says("triggers would fire");
+        scene.holds("2|1|b 3|0|c", "1|1|a");
+        assert_eq!(scene.source.count("other"), 1);
+    }
+}
+
+const OTHER: &str = "CREATE TABLE other (id INT PRIMARY KEY); INSERT INTO other VALUES (1)";
+const ON_DELETE: &str = "CREATE TRIGGER wipe AFTER DELETE ON t FOR EACH ROW DELETE FROM other";
+
+/// A table in a database of its own, whose one row points at row 1.
+fn referrer(scene: &Scene, rule: &str) -> crate::support::Database {
+    let source = scene.source.database();
+    source.server.database(&format!(
+        "CREATE TABLE c (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES {}.t (id) ON DELETE {rule}); INSERT INTO c VALUES (1, 1)",
+        source.name
+    ))
+}
+
+fn grant(scene: &Scene, privileges: &str, account: &str) {
+    scene.source.execute(&format!("GRANT {privileges} ON *.* TO {account}"));
+}
+
+fn a_hidden_foreign_key_changes_and_orphans_nothing(ends: Ends) {
+    for rule in ["RESTRICT", "CASCADE", "SET NULL"] {
+        let mut scene = ends.scene(THREE_ROWS);
+        let elsewhere = referrer(&scene, rule);
+        scene.limit_account(0, "SELECT, DELETE");
+        if rule == "RESTRICT" && elsewhere.server.is_mariadb() {
+            scene.archive(DUE).exits(3).left(&["id=1 rejected"]);
+        } else {
+            scene.refuses(DUE, "foreign key");
+        }
+        assert_eq!(
+            (scene.source.count("t WHERE id = 1"), elsewhere.rows("SELECT * FROM c")),
+            (1, vec!["1|1".to_owned()])
+        );
+        elsewhere.execute("DROP TABLE c");
+    }
+}
+
+fn a_hidden_foreign_key_that_comes_in_mid_run_changes_and_orphans_nothing(ends: Ends) {
+    let mut scene = ends.scene(THREE_ROWS);
+    let account = scene.limit_account(0, "SELECT, DELETE");
+    if scene.source.database().server.is_mysql57() {
+        grant(&scene, "PROCESS", &account);
+    }
+    let run = scene.held_at("verified", "archive", DUE);
+    let elsewhere = referrer(&scene, "CASCADE");
+    scene.finish(run, "verified").exits(1).says("refused");
+    assert_eq!([scene.source.count("t"), elsewhere.count("c")], [3, 1]);
+    elsewhere.execute("DROP TABLE c");
+}
+
+fn a_hidden_trigger_does_not_fire(ends: Ends) {
+    let mut scene = ends.scene(&format!("{THREE_ROWS}; {OTHER}"));
+    let account = scene.limit_account(0, "SELECT, INSERT, DELETE");
+    grant(&scene, "PROCESS", &account);
+    scene.archive("--where id=1").exits(0);
+    scene.archive_despite(DUE, ON_DELETE).exits(1).says("triggers would fire");
+    scene.refuses(DUE, "triggers would fire");
+    scene.source.execute("DROP TRIGGER wipe; CREATE TRIGGER wipe AFTER INSERT ON t FOR EACH ROW DELETE FROM other");
+    scene.restore(ALL).exits(1).says("triggers would fire");
+    assert_eq!(scene.source.count("other"), 1);
+}
+
+fn the_manuals_grants_are_enough(ends: Ends) {
+    let children =
+        "CREATE TABLE items (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE);
+        CREATE TABLE notes (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id));
+        INSERT INTO items VALUES (1, 1); INSERT INTO notes VALUES (1, 1)";
+    let mut scene = ends.scene(&format!("{}; {children}", dated(ends, 60))).with_dest("DO 0");
+    let account = scene.limit_account(0, "SELECT, DELETE");
+    scene.limit_account(1, "SELECT, INSERT, DELETE, CREATE");
+    if scene.source.database().server.is_mysql57() {
+        grant(&scene, "PROCESS", &account);
+    }
+    let outcome = scene.archive(&format!("{OLD} --child items --child notes")).exits(0).moved(62);
+    assert!(!outcome.err.contains("warning"), "{}", outcome.err);
+}

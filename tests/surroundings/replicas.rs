@@ -1,0 +1,163 @@
+//! Production's replicas are protected although no flag names them, and none is taken for a source.
+
+use crate::scene::{DUE, Ends, Report, Scene, THREE_ROWS};
+use crate::support::server::{PASSWORD, Pair};
+use crate::support::{Database, PrivateServer, Server, wait_until};
+use crate::{ALL, OLD, dated};
+
+fn scene_on(pair: &Pair, sql: &str) -> Scene {
+    let scene = Ends(Some([pair.primary.server, Server::dest()])).scene(sql);
+    pair.catch_up();
+    scene
+}
+
+fn one_that_is_far_behind_is_waited_for(pair: &Pair) {
+    let scene = scene_on(pair, THREE_ROWS);
+    let (replica, name) = (pair.replica.server, format!("127.0.0.1:{}", pair.replica.server.port));
+    scene.archive("--where id=1").exits(0).says(&name);
+    pair.catch_up();
+    let mut reader = pair.mirror(scene.source.database()).session();
+    reader.rows("LOCK TABLES t READ");
+    scene.source.execute("UPDATE t SET v = 'late' WHERE id = 3; DO SLEEP(3)");
+    let mut run = scene.home.start(&scene.line("archive", &format!("{DUE} --max-lag 1s")));
+    scene.waits_for(&mut run, "behind, over 1s (ignore_replica");
+    assert_eq!(scene.source.count("t"), 2);
+    drop(run);
+
+    scene.home.run(&format!("conn add shop {} --ignore-replica {name}", scene.urls[0])).exits(0);
+    scene.archive(DUE).exits(0).moved(1);
+    scene.home.run("conn rm shop").exits(0);
+    drop(reader);
+    pair.catch_up();
+
+    replica.execute("STOP SLAVE; CHANGE MASTER TO master_delay = 3600; START SLAVE");
+    wait_until("the delayed replica", || !scene.source.rows("SHOW SLAVE HOSTS").is_empty());
+    let plan = scene.archive(&format!("{ALL} --dry-run")).exits(0);
+    assert!(!plan.out.contains(&name) && !plan.out.contains("cannot measure"), "{}", plan.out);
+    replica.execute("STOP SLAVE; CHANGE MASTER TO master_delay = 0; START SLAVE");
+    pair.catch_up();
+}
+
+fn one_that_has_stopped_is_remembered(pair: &Pair) {
+    let scene = scene_on(pair, THREE_ROWS);
+    scene.archive("--where id=1").exits(0);
+    pair.replica.server.execute("STOP SLAVE");
+    let mut run = scene.home.start(&scene.line("archive", DUE));
+    scene.waits_for(&mut run, "replication is stopped");
+    pair.replica.server.execute("START SLAVE");
+    run.finish().exits(0).moved(1);
+}
+
+/// The replica is not behind yet by its own figure, and it applies nothing.
+fn the_run_gets_only_so_far_ahead(pair: &Pair) {
+    let scene = scene_on(pair, &dated(Ends::mariadb(), 9000));
+    let mut reader = pair.mirror(scene.source.database()).session();
+    reader.rows("LOCK TABLES t READ");
+    let mut run = scene.home.start(&scene.line("archive", OLD));
+    scene.waits_for(&mut run, "behind, over 5s");
+    assert!(scene.source.count("t") > 7000, "{}", scene.source.count("t"));
+    drop(reader);
+    run.finish().exits(0).moved(9000);
+}
+
+fn one_that_cannot_be_measured_means_a_cautious_pace_until_the_connection_names_it(pair: &Pair) {
+    let mut scene = scene_on(pair, &dated(Ends::mariadb(), 900));
+    let account = scene.limit_account(0, "SELECT, DELETE, TRIGGER");
+    scene.source.execute(&format!("GRANT PROCESS, REPLICA MONITOR ON *.* TO {account}"));
+    let mut run = scene.held_at("verified", "archive", OLD);
+    scene.home.release("verified");
+    run.child.wait().unwrap();
+    let slow = run.finish().exits(0).says("has 1 replica that this account cannot measure").json();
+    assert_eq!(slow["rows_moved"], 900);
+    // A rate of 1,000 makes batches of 250 at most.
+    assert!(scene.home.lock_times(1).split(' ').next().unwrap().parse::<u32>().unwrap() >= 4);
+
+    scene.home.run(&format!("conn add standby {}", pair.mirror(scene.source.database()).url())).exits(0);
+    scene
+        .home
+        .run(&format!("conn add shop {} --replica standby --max-load Threads_connected=0", scene.urls[0]))
+        .exits(0);
+    let plan = scene.archive(&format!("{ALL} --dry-run")).exits(0).says("watched replica").says("Threads_connected is");
+    assert!(!plan.out.contains("cannot measure"), "{}", plan.out);
+    scene.home.run("conn rm standby").exits(1).says("is a replica of the connection shop");
+    scene.home.run("inventory export").says("replica = [\"standby\"]");
+}
+
+#[test]
+fn mariadb_replicas_are_found_and_waited_for() {
+    let pair = Pair::start(&[]);
+    one_that_is_far_behind_is_waited_for(&pair);
+    one_that_has_stopped_is_remembered(&pair);
+    the_run_gets_only_so_far_ahead(&pair);
+    one_that_cannot_be_measured_means_a_cautious_pace_until_the_connection_names_it(&pair);
+}
+
+#[test]
+fn mariadb_replica_is_no_source_until_it_is_promoted() {
+    let mut pair = Pair::start(&[]);
+    let mut scene = scene_on(&pair, THREE_ROWS);
+    scene.archive("--where id=1").exits(0);
+    pair.catch_up();
+    let mirror = pair.mirror(scene.source.database());
+    (scene.urls[0], scene.source) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
+    let primary = format!("is a replica of 127.0.0.1:{}", pair.primary.server.port);
+    scene.refuses(DUE, &primary);
+    scene.restore(ALL).exits(1).says(&primary);
+    scene.archive(&format!("{DUE} --keep-source")).exits(0);
+
+    // A table of its own is no replica of anything.
+    mirror.execute("CREATE TABLE local LIKE t; INSERT INTO local SELECT * FROM t");
+    scene.home.run(&format!("archive --purge --source {} --table local {ALL} --yes", mirror.url())).exits(0);
+
+    pair.primary.kill();
+    pair.replica.server.execute("STOP SLAVE");
+    scene.archive(DUE).exits(0).moved(1);
+    scene.restore(ALL).exits(0).moved(2);
+}
+
+#[test]
+fn mysql84_replicas_are_found_and_are_no_source() {
+    let [primary, replica] = std::thread::scope(|scope| {
+        [(); 2]
+            .map(|()| scope.spawn(|| PrivateServer::start("mysql", &["--log-bin=log"], &[])))
+            .map(|started| started.join().unwrap())
+    });
+    replica.server.execute(&format!(
+        "CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {}, source_user = 'dba', source_password = '{PASSWORD}',
+         get_source_public_key = 1; START REPLICA",
+        primary.server.port
+    ));
+    let mut scene = Ends(Some([primary.server, Server::mysql84()])).scene(THREE_ROWS);
+    let mirror = Database { server: replica.server, ..scene.source.database().clone() };
+    wait_until("the replica", || {
+        crate::support::Session::open(replica.server).try_rows(&format!("SELECT 1 FROM {}.t", mirror.name)).is_ok()
+    });
+    replica.server.execute("STOP REPLICA SQL_THREAD");
+    let mut run = scene.home.start(&scene.line("archive", DUE));
+    scene.waits_for(&mut run, "its SQL thread is stopped");
+    replica.server.execute("START REPLICA");
+    run.finish().exits(0).moved(2);
+    scene.urls[0] = mirror.url();
+    scene.refuses(ALL, &format!("is a replica of 127.0.0.1:{}", primary.server.port));
+}
+
+#[test]
+fn postgres_standbys_are_found_and_waited_for_and_one_that_is_promoted_is_the_same_source() {
+    let primary = PrivateServer::start("postgres", &[], &[]);
+    let standby = PrivateServer::start("standby", &[&primary.server.port.to_string()], &[]);
+    let ends = Ends(Some([primary.server, Server::postgres()[1]]));
+    let mut scene = ends.scene(&dated(ends, 9000));
+    let mirror = Database { server: standby.server, ..scene.source.database().clone() };
+    wait_until("the standby", || mirror.session().try_rows("SELECT FROM t LIMIT 1").is_ok());
+    mirror.execute("SELECT pg_wal_replay_pause()");
+    let mut run = scene.home.start(&scene.line("archive", OLD));
+    scene.waits_for(&mut run, "behind, over 5s");
+    assert!(scene.source.count("t") > 7000);
+    mirror.execute("SELECT pg_wal_replay_resume()");
+    run.finish().exits(0).moved(9000);
+
+    wait_until("the deletes", || mirror.count("t") == 40);
+    mirror.execute("SELECT pg_promote()");
+    scene.urls[0] = mirror.url();
+    scene.archive(ALL).exits(0).moved(40);
+}
