@@ -9,6 +9,8 @@ use crate::workload::DUE;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tool {
     Stowdeck,
+    /// The binary in `STOWDECK_BENCH_EARLIER`.
+    Earlier,
     PtBulk,
     PtRowByRow,
 }
@@ -16,10 +18,12 @@ pub enum Tool {
 impl Tool {
     /// Without a dest it purges. stowdeck has its default settings.
     pub fn start(self, home: &Home, source: &Database, dest: Option<&Database>) -> Running {
-        if self == Self::Stowdeck {
-            let to = dest.map_or("--purge".to_owned(), |dest| format!("--dest {}", dest.url()));
-            let flags = "--table t --column create_time --older-than 70d --yes --json";
-            return home.start(&format!("archive --source {} {to} {flags}", source.url()));
+        if matches!(self, Self::Stowdeck | Self::Earlier) {
+            let line = archive_line(source, dest);
+            let Some(earlier) = earlier_binary().filter(|_| self == Self::Earlier) else { return home.start(&line) };
+            let mut command = Command::new(earlier);
+            command.args(home.command(&line).get_args()).envs(home.variables()).stdin(Stdio::null());
+            return Running::start(command);
         }
         let dsn = |database: &Database| {
             format!("h=127.0.0.1,P={},u=dba,p={PASSWORD},D={},t=t,L=1", database.server.port, database.name)
@@ -34,6 +38,15 @@ impl Tool {
         command.envs(home.variables()).stdin(Stdio::null());
         Running::start(command)
     }
+}
+
+pub fn archive_line(source: &Database, dest: Option<&Database>) -> String {
+    let to = dest.map_or("--purge".to_owned(), |dest| format!("--dest {}", dest.url()));
+    format!("archive --source {} {to} --table t --column create_time --older-than 70d --yes --json", source.url())
+}
+
+pub fn earlier_binary() -> Option<std::ffi::OsString> {
+    std::env::var_os("STOWDECK_BENCH_EARLIER")
 }
 
 pub fn require_pt_archiver() {

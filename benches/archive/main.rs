@@ -6,6 +6,7 @@ mod delay;
 mod measuring;
 mod memory;
 mod race;
+mod replica;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 pub mod workload;
@@ -29,8 +30,10 @@ fn main() {
     });
     let race = |workload| Race { servers: &mariadb, workload, purge: false, round_trip: None };
     let smaller = Workload::with_due(200_000);
-    let parts: [(&str, &dyn Fn()); 9] = [
+    let parts: [(&str, &dyn Fn()); 11] = [
         ("main", &|| race(MAIN).run("MariaDB to MariaDB", true)),
+        ("earlier", &|| race(MAIN).against_earlier()),
+        ("replica", &replica::run),
         ("row-by-row", &|| race(Workload::with_due(20_000)).row_by_row()),
         ("composite", &|| race(Workload { key: "tenant, id", ..smaller }).run("a composite key", false)),
         ("wide", &|| race(Workload { body_bytes: 8192, ..Workload::with_due(20_000) }).run("rows of 8 KiB", false)),

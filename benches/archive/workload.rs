@@ -45,11 +45,15 @@ impl Workload {
     }
 
     pub fn fill(&self, server: &PrivateServer) -> Database {
+        self.fill_logging(server, false)
+    }
+
+    pub fn fill_logging(&self, server: &PrivateServer, is_replicated: bool) -> Database {
         let Self { rows, due, .. } = *self;
         let is_due = if self.scattered { format!("n % {} = 0", rows / due) } else { format!("n <= {due}") };
         let numbers = (0..2000).map(|number| format!("({number})")).collect::<Vec<_>>().join(",");
         server.server.database(&format!(
-            "SET sql_log_bin = 0, unique_checks = 0, foreign_key_checks = 0; CREATE TABLE numbers (n INT PRIMARY KEY);
+            "SET sql_log_bin = {is_replicated}, unique_checks = 0, foreign_key_checks = 0; CREATE TABLE numbers (n INT PRIMARY KEY);
              INSERT INTO numbers VALUES {numbers}; {};
              INSERT INTO t SELECT n, n % 50, n * 7919 % {USERS}, n % 4, n / 16, CONCAT('é中', REPEAT(MD5(n), {})),
                                   NOW() - INTERVAL IF({is_due}, 100, 40) DAY + INTERVAL n SECOND

@@ -108,6 +108,10 @@ impl Request {
         Self { bookmark: resumes.then(|| home.bookmarks().join(name)), ..self }
     }
 
+    pub fn drops(&self, column: &str) -> bool {
+        self.drop_columns.iter().any(|name| name.to_lowercase() == column.to_lowercase())
+    }
+
     pub fn is_restore(&self) -> bool {
         self.direction == Direction::Restore
     }

@@ -126,7 +126,7 @@ impl Settler<'_> {
             keeping_alive(&mut self.from.db, async { trial::check(self.ledger, &mut *to.lock().await).await })
                 .await??;
         }
-        trial::save_if_first(self.ledger, self.from, &Vec::from_iter(verified.copies().iter().map(|copy| &copy.family)))
+        trial::save_if_early(self.ledger, self.from, &Vec::from_iter(verified.copies().iter().map(|copy| &copy.family)))
     }
 
     /// One try, ending with its journal entry closed. Returns the keys that deserve another.

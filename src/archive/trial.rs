@@ -3,7 +3,8 @@
 //! A feed that started without a snapshot shows no sooner than that. So a new pair of tables starts with one small
 //! batch whose rows are saved in the home, and samples of the batches that follow are looked for again and again.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -23,9 +24,9 @@ use crate::model::text::fingerprint;
 use crate::store::home::{Home, if_present, make_folder, replace_file};
 
 pub const TRIAL_FAMILIES: usize = 100;
-/// How long a feed is given to show itself. It would have halted on the lack of a table that stowdeck had to create.
+/// How long a feed is given to show itself.
 const WAIT: Duration = Duration::from_secs(3);
-const WAIT_IN_OWN_TABLE: Duration = Duration::from_millis(150);
+const SHORT_WAIT: Duration = Duration::from_millis(150);
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// A copy that is still there after this long is no longer looked for, since its owner may delete it on purpose.
 const WATCHED_FOR: Duration = Duration::from_secs(3600);
@@ -55,12 +56,25 @@ enum Stage {
     Tried,
 }
 
+/// How likely a feed is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Suspicion {
+    /// It would have halted on the lack of a table that stowdeck had to create.
+    OwnTable,
+    /// Nothing else is connected to the dest, though a script may come and go. The run need not stand still for that:
+    /// it saves every batch instead, until the wait is over.
+    QuietServer,
+    BusyServer,
+}
+
 #[derive(Debug, Clone)]
 pub struct Trial {
     path: PathBuf,
     kept: Samples,
     stage: Stage,
-    is_own_table: bool,
+    suspicion: Suspicion,
+    /// Later batches are saved too, until a check after this time. With it goes the length of the first one's script.
+    saving: Option<(Instant, u64)>,
     checked_at: Instant,
     sampled_at: Instant,
 }
@@ -98,12 +112,17 @@ impl Trial {
             (home.root.join(format!("trials/{pair}.json")), removals(archive, request, members).await?);
         let earlier = fs::read(&path).ok().and_then(|content| serde_json::from_slice::<Samples>(&content).ok());
         let earlier = earlier.filter(|earlier| earlier.removals == removals);
+        let is_own = members.iter().all(|member| member.archive.as_ref().is_some_and(|table| table.own_mark.is_some()));
+        let suspicion = match () {
+            () if is_own => Suspicion::OwnTable,
+            () if archive.engine.has_other_sessions().await? => Suspicion::BusyServer,
+            () => Suspicion::QuietServer,
+        };
         Ok(Some(Self {
             stage: if earlier.is_some() { Stage::Tried } else { Stage::Untried },
             kept: earlier.unwrap_or(Samples { removals, ..Samples::default() }),
-            is_own_table: members
-                .iter()
-                .all(|member| member.archive.as_ref().is_some_and(|table| table.own_mark.is_some())),
+            suspicion,
+            saving: None,
             checked_at: Instant::now(),
             sampled_at: Instant::now(),
             path,
@@ -125,7 +144,7 @@ impl Trial {
                 .kept
                 .saved_in
                 .as_ref()
-                .map(|path| format!(" The first batch's rows are saved as SQL in {}.", path.display()));
+                .map(|path| format!(" The first rows that left are saved as SQL in {}.", path.display()));
             return Ok(Some(format!(
                 "{} has lost its copy of {} since that row left the source. If the source's deletes reach it, as through \
                  replication or change capture, archive to a table that they do not reach.{} If the copy was deleted on purpose, {ADOPT}",
@@ -156,10 +175,14 @@ impl Trial {
     }
 
     fn wait(&self) -> Duration {
-        // Tests of other things need not sit it out.
-        let is_skipped = cfg!(debug_assertions) && std::env::var_os("STOWDECK_SHORT_TRIALS").is_some();
-        if self.is_own_table || is_skipped { WAIT_IN_OWN_TABLE } else { WAIT }
+        if self.suspicion == Suspicion::BusyServer { long_wait() } else { SHORT_WAIT }
     }
+}
+
+fn long_wait() -> Duration {
+    // Tests of other things need not sit it out.
+    let is_skipped = cfg!(debug_assertions) && std::env::var_os("STOWDECK_SHORT_TRIALS").is_some();
+    if is_skipped { SHORT_WAIT } else { WAIT }
 }
 
 fn update<T>(ledger: &Ledger, change: impl FnOnce(&mut Trial) -> T) -> Option<T> {
@@ -173,10 +196,15 @@ pub async fn check(ledger: &Ledger, archive: &mut End) -> Result<()> {
     }) else {
         return Ok(());
     };
-    match trial.loss(&mut archive.db, &archive.layouts).await? {
-        Some(loss) => bail!("stopped: {loss}"),
-        None => Ok(()),
+    if let Some(loss) = trial.loss(&mut archive.db, &archive.layouts).await? {
+        bail!("stopped: {loss}");
     }
+    if let Some(((_, length), path)) = trial.saving.filter(|(end, _)| *end <= trial.checked_at).zip(trial.kept.saved_in)
+    {
+        update(ledger, |trial| trial.saving = None);
+        File::options().write(true).open(path)?.set_len(length)?;
+    }
+    Ok(())
 }
 
 pub fn is_check_due(ledger: &Ledger) -> bool {
@@ -185,8 +213,9 @@ pub fn is_check_due(ledger: &Ledger) -> bool {
 
 /// Sits out the wait after the trial batch, and says whether there was one. With `is_last`, no further row depends on it.
 pub async fn sit_out(ledger: &Ledger, is_last: bool) -> bool {
-    let end = update(ledger, |trial| match trial.stage {
-        Stage::Waiting(end) if !(is_last && trial.is_own_table) => Some(end),
+    let end = update(ledger, |trial| match (trial.stage, trial.saving) {
+        (_, Some((end, _))) if is_last => Some(end),
+        (Stage::Waiting(end), _) if !(is_last && trial.suspicion == Suspicion::OwnTable) => Some(end),
         _ => None,
     });
     let Some(end) = end.flatten() else { return false };
@@ -195,11 +224,12 @@ pub async fn sit_out(ledger: &Ledger, is_last: bool) -> bool {
     true
 }
 
-/// Comes before the delete. Saves the families durably, if they are the trial batch.
-pub fn save_if_first(ledger: &Ledger, production: &mut End, families: &[&Family]) -> Result<()> {
-    let Some(stem) = update(ledger, |trial| trial.is_untried().then(|| trial.path.with_extension(""))).flatten() else {
-        return Ok(());
-    };
+/// Comes before the delete. Saves the families durably, while a feed has yet to be ruled out.
+pub fn save_if_early(ledger: &Ledger, production: &mut End, families: &[&Family]) -> Result<()> {
+    let wanted = update(ledger, |trial| {
+        (trial.is_untried() || trial.saving.is_some()).then(|| (trial.path.with_extension(""), trial.is_untried()))
+    });
+    let Some((stem, is_first)) = wanted.flatten() else { return Ok(()) };
     let rows_of = |(table, layout)| {
         (
             layout,
@@ -213,9 +243,21 @@ pub fn save_if_first(ledger: &Ledger, production: &mut End, families: &[&Family]
     };
     let script = production.db.script_of(&Vec::from_iter(production.layouts.iter().enumerate().map(rows_of)))?;
     let path = stem.with_extension(format!("run{}.sql", ledger.context.run));
-    let write = || path.parent().map_or(Ok(()), make_folder).and_then(|()| replace_file(&path, script.as_bytes()));
+    let write = || match is_first {
+        true => path.parent().map_or(Ok(()), make_folder).and_then(|()| replace_file(&path, script.as_bytes())),
+        false => {
+            let mut file = File::options().append(true).open(&path)?;
+            file.write_all(script.as_bytes()).and_then(|()| file.sync_data())
+        }
+    };
     tokio::task::block_in_place(write).with_context(|| format!("cannot write {}", path.display()))?;
-    update(ledger, |trial| trial.kept.saved_in = Some(path));
+    if is_first {
+        update(ledger, |trial| {
+            trial.kept.saved_in = Some(path);
+            trial.saving = (trial.suspicion == Suspicion::QuietServer)
+                .then(|| (Instant::now() + long_wait(), script.len() as u64));
+        });
+    }
     Ok(())
 }
 

@@ -318,6 +318,10 @@ pub trait Engine: Send {
     async fn is_standby(&mut self) -> DbResult<bool> {
         Ok(false)
     }
+    /// Whether another program may have a session on this server.
+    async fn has_other_sessions(&mut self) -> DbResult<bool> {
+        Ok(true)
+    }
     /// By how many seconds this replica is set to stay behind.
     async fn delay(&mut self) -> DbResult<u64> {
         Ok(0)

@@ -106,6 +106,8 @@ fn mariadb_rows_follow_the_table_through_its_changes() {
     archive.source.execute("ALTER TABLE t ALTER n SET DEFAULT 7");
     archive.restore("--where 1=1").exits(3).left(&["id=2 altered due"]);
     archive.holds("0|3|c 7|1|é", "2|1|b");
+    archive.restore("--where 1=1 --drop-column due --drop-column v").exits(0).says("is dropped");
+    archive.holds("0|3|c 7|1|é 7|2|b", "");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::scene::{COLUMNS, DUE, Ends, Report, Scene, THREE_ROWS, numbers};
 use crate::support::server::{PASSWORD, Pair};
-use crate::support::{PrivateServer, Running, wait_until};
+use crate::support::{PrivateServer, Running, Server, wait_until};
 use crate::{ALL, counts};
 
 scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [
@@ -55,6 +55,7 @@ fn a_feed_without_a_snapshot_takes_one_small_batch_that_the_home_has(ends: Ends)
     let before = scene.source.exact("t");
     let mut command = scene.home.command(&scene.line("archive", DUE));
     command.env_remove("STOWDECK_SHORT_TRIALS");
+    let _feed = ends.0.map(|_| scene.dest.database().session());
     scene.home.hold("deleted");
     let run = Running::start(command);
     wait_until("the first delete", || scene.home.reached("deleted"));
@@ -66,6 +67,38 @@ fn a_feed_without_a_snapshot_takes_one_small_batch_that_the_home_has(ends: Ends)
     let saved = said["reason"].as_str().unwrap().split(' ').find(|word| word.contains(".sql")).unwrap();
     scene.source.execute(&fs::read_to_string(saved.trim_end_matches('.')).unwrap());
     assert_eq!(scene.source.exact("t"), before);
+}
+
+/// The script has no session while the run looks for one.
+fn a_script_that_comes_and_goes_takes_only_rows_that_the_home_has(ends: Ends) {
+    let scene = many(ends, 1000);
+    let before = scene.source.exact("t");
+    let mut command = scene.home.command(&scene.line("archive", DUE));
+    command.env_remove("STOWDECK_SHORT_TRIALS");
+    let run = Running::start(command);
+    wait_until("later batches", || scene.source.count("t") < 900);
+    scene.dest.execute("DELETE FROM t");
+    let said = run.finish().exits(1).json();
+    let saved = fs::read_dir(scene.home.root().join("trials")).unwrap().map(|entry| entry.unwrap().path());
+    for script in saved.filter(|path| path.extension().unwrap() == "sql") {
+        assert!(fs::read_to_string(&script).unwrap().contains("101"), "{said}");
+        scene.source.execute("CREATE TABLE stayed AS SELECT * FROM t; DELETE FROM t");
+        scene.source.execute(&fs::read_to_string(script).unwrap());
+        scene.source.execute("INSERT INTO t SELECT * FROM stayed WHERE id NOT IN (SELECT id FROM t)");
+    }
+    assert_eq!(scene.source.exact("t"), before);
+}
+
+#[test]
+fn mariadb_that_nothing_else_is_connected_to_has_its_early_batches_saved() {
+    let quiet = PrivateServer::start("mariadb", &[], &[]);
+    a_script_that_comes_and_goes_takes_only_rows_that_the_home_has(Ends(Some([Server::source(), quiet.server])));
+}
+
+#[test]
+fn postgres_that_nothing_else_is_connected_to_has_its_early_batches_saved() {
+    let quiet = PrivateServer::start("postgres", &[], &[]);
+    a_script_that_comes_and_goes_takes_only_rows_that_the_home_has(Ends(Some([Server::postgres()[0], quiet.server])));
 }
 
 fn a_copy_that_goes_missing_later_stops_the_run_and_the_next(ends: Ends) {

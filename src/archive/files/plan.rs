@@ -245,9 +245,14 @@ pub async fn inspect_restore(
         }
         for layout in layouts_for(&manifest, &tables, &members)? {
             let dropped = layout.fields.iter().filter(|field| field.absent).map(|field| &field.column.name);
-            notes.extend(
-                dropped.map(|name| format!("{name} is not in {}, so rows with a value in it stay; if it was renamed, say so with rename_column", layout.name())),
-            );
+            notes.extend(dropped.map(|name| match request.drops(name) {
+                true => format!("{name} is not in {}, and is dropped", layout.name()),
+                false => format!(
+                    "{name} is not in {}, so rows with a value in it stay; if it was renamed, say so with rename_column, \
+                     and otherwise drop_column gives its values up",
+                    layout.name()
+                ),
+            }));
         }
         (needed, plan.estimated_rows) = (needed + 1, plan.estimated_rows + manifest.files[0].rows);
     }

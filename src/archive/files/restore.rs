@@ -17,11 +17,11 @@ use crate::archive::ledger::{Cursor, Ledger, Problem};
 use crate::archive::pace::BATCH_BYTES;
 use crate::archive::pipeline::keeping_alive;
 use crate::archive::reader::Reader;
-use crate::archive::request::Stop;
+use crate::archive::request::{Request, Stop};
 use crate::archive::survey::Member;
 use crate::archive::{copier, gates};
 use crate::db::files::{BundleName, BundleReader, Manifest, Sieve};
-use crate::db::{Db, Key, Layout, PackedKeys, Row};
+use crate::db::{Db, Field, Key, Layout, PackedKeys, Row};
 use crate::model::filter::Expression;
 use crate::model::moment::Moment;
 use crate::model::run::Status;
@@ -32,6 +32,7 @@ const FAMILIES_SIFTED_AT_ONCE: usize = 1000;
 struct Supply<'a> {
     reader: BundleReader,
     sieve: Option<Sieve>,
+    request: &'a Request,
     /// The places of the families to pass over.
     spares: Vec<u64>,
     passed_over: Vec<Problem>,
@@ -64,6 +65,13 @@ impl Supply<'_> {
             let roots: Vec<&Row> = found.iter().map(|(_, family)| &family.parts[0].row).collect();
             let mut matches = sieve.matches(judge, &roots).await?.into_iter();
             found.retain(|_| matches.next() == Some(true));
+        }
+        if !self.request.drop_columns.is_empty() {
+            let is_given_up = |field: &Field| field.absent && self.request.drops(&field.column.name);
+            for part in found.iter_mut().flat_map(|(_, family)| &mut family.parts) {
+                let cells = part.row.cells().zip(&layouts[part.table].fields);
+                part.row = Row::from_cells(cells.map(|(cell, field)| cell.filter(|_| !is_given_up(field))));
+            }
         }
         self.ready.extend(found);
         tokio::task::yield_now().await;
@@ -229,6 +237,7 @@ pub async fn restore(
             let supply = Supply {
                 reader,
                 sieve,
+                request: &ledger.request,
                 spares,
                 passed_over: Vec::new(),
                 is_in_range,

@@ -197,6 +197,10 @@ impl Engine for MySql {
         self.applies_all_at_once().await
     }
 
+    async fn has_other_sessions(&mut self) -> DbResult<bool> {
+        self.has_earlier_sessions().await
+    }
+
     async fn delay(&mut self) -> DbResult<u64> {
         Ok(self.replica_status().await?.iter().map(|status| status.number("sql_delay")).min().unwrap_or(0))
     }

@@ -64,6 +64,14 @@ impl MySql {
         Ok(self.records_if_allowed(&sql).await?.iter().flatten().map(host).collect())
     }
 
+    /// Any account can count all sessions, and list its own.
+    pub(super) async fn has_earlier_sessions(&mut self) -> DbResult<bool> {
+        let sql = "SELECT count(*) AS later FROM information_schema.processlist WHERE id >= CONNECTION_ID()";
+        let later = self.record(sql.to_owned()).await?.number("later");
+        let all = self.status_value("Threads_connected").await?.number("value");
+        Ok(all == 0 || all > later)
+    }
+
     pub(super) async fn list_followers(&mut self) -> DbResult<Vec<Follower>> {
         if self.variables.text("log_bin") != "ON" || self.dialect.flavor == Flavor::TiDb {
             return Ok(Vec::new());

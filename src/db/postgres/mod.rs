@@ -160,6 +160,12 @@ impl Engine for Postgres {
             .then(|| format!("{endpoint} has fsync=off, so a crash there could lose rows that have left; set it on")))
     }
 
+    async fn has_other_sessions(&mut self) -> DbResult<bool> {
+        let sql = "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database()
+            AND usename IS NOT NULL AND application_name NOT LIKE 'stowdeck%') AS found";
+        Ok(self.record(sql).await?.is("found"))
+    }
+
     async fn ancestry(&mut self) -> DbResult<Ancestry> {
         Ok(self.read_ancestry())
     }
