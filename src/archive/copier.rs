@@ -137,7 +137,7 @@ async fn look_up(ledger: &Ledger, to: &mut End, families: Vec<Family>) -> Result
             (is_there(part) && note(part).is_none() && !is_in_doubt && !is_trusted(ledger, part)).then(|| {
                 let name = to.layouts[part.table].name();
                 let detail = format!(
-                    "{name} already has this row, and stowdeck did not write it; if it is a true copy, {ADOPT}"
+                    "{name} already has this row, and nothing shows that stowdeck wrote it; if it is a true copy, {ADOPT}"
                 );
                 Problem::new(part.table, &part.key, LeftReason::Conflict, detail)
             })

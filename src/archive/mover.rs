@@ -113,7 +113,9 @@ async fn keep_records(
     for layout in &archive.layouts {
         has_copy_notes |= archive.db.has_copy_notes(&layout.table.slot()).await?;
     }
-    let mut trial = Trial::of(&ledger.context.store.home, production, &mut archive.db, request, members).await?;
+    let may_be_fed = records.iter().any(|record| record.may_be_fed);
+    let mut trial =
+        Trial::of(&ledger.context.store.home, production, &mut archive.db, request, members, may_be_fed).await?;
     trial.as_mut().map_or(Ok(()), Trial::forget_old_samples)?;
     let mut state = ledger.state();
     state.has_copy_notes = has_copy_notes;

@@ -304,7 +304,7 @@ async fn inspect_tables(
     if let Some(db) = archive.as_deref_mut() {
         survey::add_archives(db, request, &mut members).await?;
         if request.is_restore() {
-            records::add_children(production, db, request, &mut members).await?;
+            records::add_children(home, production, db, request, &mut members).await?;
         }
         note_attachments(db, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
         records = records::read(home, production, db, request, &members).await?;

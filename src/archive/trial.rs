@@ -64,6 +64,7 @@ enum Suspicion {
     /// Nothing else is connected to the dest, though a script may come and go. The run need not stand still for that:
     /// it saves every batch instead, until the wait is over.
     QuietServer,
+    /// Something else is connected, or the dest has rows of the source already.
     BusyServer,
 }
 
@@ -97,6 +98,7 @@ impl Trial {
         archive: &mut Db,
         request: &Request,
         members: &[Member],
+        may_be_fed: bool,
     ) -> Result<Option<Self>> {
         if request.direction != Direction::Archive {
             return Ok(None);
@@ -114,12 +116,13 @@ impl Trial {
         let earlier = earlier.filter(|earlier| earlier.removals == removals);
         let is_own = members.iter().all(|member| member.archive.as_ref().is_some_and(|table| table.own_mark.is_some()));
         let suspicion = match () {
+            () if may_be_fed => Suspicion::BusyServer,
             () if is_own => Suspicion::OwnTable,
             () if archive.engine.has_other_sessions().await? => Suspicion::BusyServer,
             () => Suspicion::QuietServer,
         };
         Ok(Some(Self {
-            stage: if earlier.is_some() { Stage::Tried } else { Stage::Untried },
+            stage: if earlier.is_some() && !may_be_fed { Stage::Tried } else { Stage::Untried },
             kept: earlier.unwrap_or(Samples { removals, ..Samples::default() }),
             suspicion,
             saving: None,
@@ -252,6 +255,8 @@ pub fn save_if_early(ledger: &Ledger, production: &mut End, families: &[&Family]
     };
     tokio::task::block_in_place(write).with_context(|| format!("cannot write {}", path.display()))?;
     if is_first {
+        let earlier = update(ledger, |trial| trial.kept.saved_in.clone()).flatten();
+        earlier.filter(|earlier| *earlier != path).map(|earlier| if_present(fs::remove_file(earlier))).transpose()?;
         update(ledger, |trial| {
             trial.kept.saved_in = Some(path);
             trial.saving = (trial.suspicion == Suspicion::QuietServer)

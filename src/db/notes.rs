@@ -26,6 +26,8 @@ pub enum Topic {
     Shape,
     /// Changes whenever stowdeck takes rows out.
     Removal,
+    /// Stands under a source's name, once `keep_source` has copied it to any table here.
+    Copied,
 }
 
 /// What is known of a copy that did not simply replace its row. Most copies have no note.
@@ -52,6 +54,7 @@ impl Slot {
             Topic::Source => "source",
             Topic::Shape => "shape",
             Topic::Removal => "removal",
+            Topic::Copied => "copied",
         };
         Self { table: self.table.clone(), name: format!("/{topic}/{}", self.name) }
     }

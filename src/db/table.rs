@@ -88,7 +88,8 @@ pub struct Column {
     pub nullable: bool,
     pub generated: bool,
     pub auto_increment: bool,
-    /// Stays the same through a rename, where the server numbers its columns for good.
+    /// Stays the same through a rename, where the server numbers its columns for good. The table's own number is above
+    /// the low 16 bits.
     pub number: Option<u64>,
     pub has_default: bool,
     /// The value that the server gave old rows when the column was added, if it is a constant.

@@ -13,6 +13,7 @@ scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [
     a_feed_without_a_snapshot_takes_one_small_batch_that_the_home_has,
     a_copy_that_goes_missing_later_stops_the_run_and_the_next,
     older_history_and_stowdecks_own_deletes_raise_no_alarm,
+    a_row_that_the_application_makes_again_stops_nothing,
 ]);
 
 fn many(ends: Ends, rows: u32) -> Scene {
@@ -33,11 +34,33 @@ fn a_mirror_is_refused(ends: Ends) {
     scene.refuses(DUE, "mirrors live rows");
 }
 
+fn a_row_that_the_application_makes_again_stops_nothing(ends: Ends) {
+    let scene = ends.scene(&format!("{THREE_ROWS}; INSERT INTO t VALUES (4, 0, 'd'), (5, 0, 'e'), (6, 0, 'f')"));
+    scene.archive("--where id=1").exits(0);
+    scene.source.execute("INSERT INTO t VALUES (1, 1, 'a')");
+    scene.archive("--where id=2").exits(0).moved(1);
+    // It might have been a feed's first row, so the pair was tried again.
+    assert!(
+        fs::read_dir(scene.home.root().join("trials")).unwrap().any(|file| file
+            .unwrap()
+            .path()
+            .to_str()
+            .unwrap()
+            .ends_with("run2.sql"))
+    );
+    scene.archive("--where 'id < 6'").exits(3).moved(3).left(&["id=1 conflict"]);
+
+    scene.source.execute("INSERT INTO t VALUES (2, 1, 'b')");
+    scene.refuses("--where id=6", "mirrors live rows");
+    scene.archive("--where id=6 --adopt").exits(0).moved(1);
+    scene.archive(ALL).exits(0).moved(2);
+}
+
 fn equal_rows_are_copies_only_once_adopted(ends: Ends) {
     // The row is in the middle, where preflight's samples do not reach.
     let scene = many(ends, 300);
     scene.dest.execute("INSERT INTO t VALUES (150, 1, 'it''s')");
-    scene.archive(DUE).exits(3).left(&["id=150 conflict"]).says("stowdeck did not write it");
+    scene.archive(DUE).exits(3).left(&["id=150 conflict"]).says("nothing shows that stowdeck wrote it");
     scene.refuses(DUE, "--adopt");
     let [source, dest] = &scene.urls;
     scene.home.apply(&format!(

@@ -11,6 +11,8 @@ scenarios!(crate::scene::Ends, [mariadb, mysql84, postgres, sqlite]: [
     two_sources_never_mix,
     a_name_that_has_passed_to_another_column_is_refused,
     added_and_renamed_columns_go_back,
+    a_rebuilt_table_has_the_same_columns,
+    a_child_table_that_is_gone_is_named_with_the_remedy,
     families_come_back_whole_and_are_not_purged_by_halves,
     an_archive_without_notes_is_known_by_its_mark,
     expiry_drops_only_what_stowdeck_made_and_children_with_their_parents,
@@ -29,6 +31,7 @@ fn a_restore_with_its_ends_swapped_is_refused(ends: Ends) {
         scene.urls.reverse();
         scene.restore(ALL).exits(1).says("the ends look swapped");
         Home::default().run(&scene.line("restore", ALL)).exits(1).says("the ends look swapped");
+        scene.archive(ALL).exits(1).says("the ends look swapped");
         scene.holds("3|0|c", "1|1|a 2|1|b");
     }
 }
@@ -102,6 +105,42 @@ fn added_and_renamed_columns_go_back(ends: Ends) {
     }
     scene.restore(ALL).exits(0).moved(1);
     assert_eq!(scene.source.rows("SELECT w FROM t WHERE first_v IS NULL ORDER BY id"), ["a", "b", "c"]);
+}
+
+fn a_rebuilt_table_has_the_same_columns(ends: Ends) {
+    let scene = ends.scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    scene.source.execute(
+        "CREATE TABLE new (id INT NOT NULL PRIMARY KEY, due INT, z INT, v VARCHAR(20));
+         INSERT INTO new SELECT id, due, NULL, v FROM t; DROP TABLE t; ALTER TABLE new RENAME TO t",
+    );
+    scene.restore(ALL).exits(0).moved(2);
+}
+
+fn a_child_table_that_is_gone_is_named_with_the_remedy(ends: Ends) {
+    let scene = ends.scene(&format!("{THREE_ROWS}; {FAMILIES}"));
+    scene.archive(&format!("{DUE} {WITH_ITEMS}")).exits(0);
+    scene.source.execute("DROP TABLE items");
+    scene.restore(ALL).exits(1).says("Create it again, or rename");
+    scene.dest.execute("ALTER TABLE items RENAME TO former_items");
+    scene.restore(ALL).exits(0).moved(2);
+}
+
+#[test]
+fn children_of_the_first_format_are_known_from_the_journal() {
+    let scene = Ends::sqlite().scene(&format!("{THREE_ROWS}; {FAMILIES}"));
+    scene.archive(&format!("{DUE} {WITH_ITEMS}")).exits(0);
+    scene.dest.execute("DELETE FROM _stowdeck_movers");
+    for journal in fs::read_dir(scene.home.root().join("journals")).unwrap().map(|entry| entry.unwrap().path()) {
+        fs::write(&journal, fs::read_to_string(&journal).unwrap().replace(",\"keeps_notes\":true", "")).unwrap();
+    }
+    scene.restore(ALL).exits(1).says("would be left behind");
+    scene
+        .home
+        .run(&format!("archive --purge --source {} --table t {ALL} --yes", scene.urls[1]))
+        .exits(1)
+        .says("would be left behind");
+    scene.restore(&format!("{ALL} {WITH_ITEMS}")).exits(0).moved(5);
 }
 
 fn families_come_back_whole_and_are_not_purged_by_halves(ends: Ends) {

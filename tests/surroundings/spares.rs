@@ -10,6 +10,7 @@ scenarios!(crate::scene::Ends, [mariadb, mysql84, postgres, sqlite]: [
     a_child_that_is_deleted_in_mid_batch_stays_deleted,
     a_row_that_is_deleted_after_a_killed_restore_stays_deleted,
     a_note_does_not_outlive_its_spare,
+    a_renamed_archive_gives_no_spare_back_unasked,
 ]);
 
 fn a_row_that_the_application_deleted_stays_deleted(ends: Ends) {
@@ -57,4 +58,15 @@ fn a_note_does_not_outlive_its_spare(ends: Ends) {
     scene.archive(DUE).exits(0).moved(2);
     scene.restore(ALL).exits(0).moved(2);
     scene.holds("1|1|a 2|1|b 3|0|c", "");
+}
+
+fn a_renamed_archive_gives_no_spare_back_unasked(ends: Ends) {
+    let scene = ends.scene(THREE_ROWS);
+    scene.archive("--where id=1 --keep-source").exits(0);
+    scene.source.execute("DELETE FROM t WHERE id = 1");
+    scene.dest.execute("ALTER TABLE t RENAME TO rotated");
+    scene.archive(DUE).exits(0);
+    scene.restore(&format!("{ALL} --dest-table rotated")).exits(1).says("seems to have been renamed");
+    scene.restore(ALL).exits(0).moved(1);
+    scene.restore(&format!("{ALL} --dest-table rotated --spares")).exits(0).moved(1);
 }

@@ -130,8 +130,9 @@ async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Ve
             let is_beside = stored.source.database == root.database;
             let name =
                 if is_beside { members[0].production.name.beside(&stored.source.table) } else { stored.source.clone() };
-            let member =
-                survey::unlinked_member(production, &name).await.context("these rows left with their children")?;
+            let member = survey::unlinked_member(production, &name)
+                .await
+                .context("these rows left with their children, whose table must exist to take them")?;
             members.push(member.archived_in(stored.archive.clone()));
         }
     }
@@ -257,7 +258,10 @@ pub async fn inspect_restore(
         (needed, plan.estimated_rows) = (needed + 1, plan.estimated_rows + manifest.files[0].rows);
     }
     let folder = storage.locate(&table_folder(&root.archive_name));
-    notes.extend((seen == 0 && !has_staged).then(|| format!("{folder} holds no such files")));
+    notes.extend(
+        (seen == 0 && !has_staged)
+            .then(|| format!("{folder} holds no such files; if it is a child's, restore its parent")),
+    );
     notes.extend(has_staged.then(|| "a run has staged files here; an interrupted one is recovered first".to_owned()));
     plan.estimate_is_upper_bound = plan.filter.is_some() && needed > 0;
     plan.dest = Some(format!("{} in {folder}", counted(needed, "Parquet file")));

@@ -19,6 +19,8 @@ const ROWS_COMPARED: usize = 10;
 struct Strangers {
     live: Option<String>,
     due: Option<String>,
+    /// The dest has the keys of over a third of the live rows, which chance hardly explains.
+    is_mirror: bool,
 }
 
 /// Rows of the source that the dest has too, although no note says that stowdeck wrote them.
@@ -30,9 +32,12 @@ async fn strangers(
     has_notes: bool,
 ) -> Result<Strangers> {
     let (keys_only, mut found) = (ours.keys_only(), Strangers::default());
-    let sampled =
-        [production.last_rows(&keys_only, KEYS_SAMPLED).await?, production.first_rows(&keys_only, KEYS_SAMPLED).await?]
-            .concat();
+    let mut sampled = production.last_rows(&keys_only, KEYS_SAMPLED).await?;
+    for key in production.first_rows(&keys_only, KEYS_SAMPLED).await? {
+        if !sampled.contains(&key) {
+            sampled.push(key);
+        }
+    }
     let shared = archive.fetch(&theirs.keys_only(), &Vec::from_iter(&sampled), Lock::None, None).await?;
     let mut shared: Vec<&Key> = shared.iter().map(|(_, key)| key).collect();
     if has_notes {
@@ -40,6 +45,12 @@ async fn strangers(
         shared.retain(|key| !noted.contains_key(key));
     }
     let standing = production.fetch(&keys_only, &shared, Lock::None, filter).await?;
+    if !shared.is_empty() {
+        let live = |rows: &[(bool, Key)]| rows.iter().filter(|(is_due, _)| !is_due).count();
+        let all = production.fetch(&keys_only, &Vec::from_iter(&sampled), Lock::None, filter).await?;
+
+        found.is_mirror = 3 * live(&standing) > live(&all);
+    }
     for (is_due, first) in [(false, &mut found.live), (true, &mut found.due)] {
         for (_, key) in standing.iter().filter(|(matches, _)| *matches == is_due).take(ROWS_COMPARED) {
             let (row, copy) = (
@@ -69,7 +80,7 @@ pub async fn true_copies(subject: &mut Subject<'_>) -> Result<Verdict> {
     if has_notes
         && !request.adopts
         && let Some(layouts) = members.iter().map(layout).collect::<Option<Vec<_>>>()
-        && let Some(trial) = Trial::of(home, production.server(), archive, request, members).await?
+        && let Some(trial) = Trial::of(home, production.server(), archive, request, members, false).await?
         && let Some(loss) = trial.loss(archive, &layouts).await?
     {
         return Ok(Verdict::Refuse(loss));
@@ -94,17 +105,27 @@ pub async fn true_copies(subject: &mut Subject<'_>) -> Result<Verdict> {
         let layouts = [member.layout(&member.production, request.direction), theirs];
         let found =
             strangers(production, archive, &layouts, filter.filter(|_| member.link.is_none()), has_notes).await?;
-        record.source.has_unlisted_spares |= found.live.is_some() && is_own && record.is_new();
+        record.source.has_unlisted_spares |=
+            found.live.is_some() && (is_own && record.is_new() || !record.is_new() && request.adopts);
+        record.may_be_fed = found.live.is_some() || found.due.is_some() && !record.source.is_adopted;
         if request.direction == Direction::Copy {
             continue;
         }
-        if let Some(key) = found.live.filter(|_| !record.source.has_unlisted_spares) {
+        // An application may make an archived row again, as in a table of links.
+        if let Some(key) =
+            found.live.filter(|_| !record.source.has_unlisted_spares && (record.is_new() || found.is_mirror))
+        {
+            let remedy = match record.is_new() {
+                true => "delete the live rows from this one".to_owned(),
+                false => ADOPT.to_owned(),
+            };
             return Ok(Verdict::Refuse(format!(
                 "the dest {name} mirrors live rows of the source, such as {key}, so it may receive the source's deletes too. \
-                 Archive to a table that nothing feeds, or if nothing does, delete the live rows from this one"
+                 Archive to a table that nothing feeds, or if nothing does, {remedy}"
             )));
         }
-        if let Some(key) = found.due.filter(|_| !record.source.is_adopted) {
+        // In a table that stowdeck has been filling, such a row may have been put back by hand. It stays as a conflict.
+        if let Some(key) = found.due.filter(|_| !record.source.is_adopted && (!is_own || record.is_new())) {
             return Ok(Verdict::Refuse(format!(
                 "the dest {name} already has rows of the source that stowdeck did not write, such as {key}. If it is fed \
                  from the source, it would receive the deletes too: archive to another table. If they are true copies, {ADOPT}"

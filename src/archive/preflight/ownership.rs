@@ -22,6 +22,22 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
             production.server().endpoint
         )));
     }
+    if !request.is_restore() && !request.adopts && records::is_archive_of(production, archive, root).await? {
+        return Ok(Verdict::Refuse(format!(
+            "the ends look swapped: {} on {} is the archive of the dest, {} on {}. `stowdeck restore` brings rows back",
+            root.production.name,
+            production.server().endpoint,
+            root.archive_name,
+            archive.server().endpoint
+        )));
+    }
+    if request.is_restore() && !request.takes_spares && records::may_hide_spares(archive, root, &records[0]).await? {
+        return Ok(Verdict::Refuse(format!(
+            "{} seems to have been renamed, and its spare copies are listed under its former name, so rows that the \
+             application has deleted could come back. Give it that name again, or take them too with --spares",
+            root.archive_name
+        )));
+    }
     let mut owners =
         members.iter().zip(records.iter()).filter_map(|(member, record)| Some((member, record.owner.as_ref()?)));
     Ok(Verdict::unless(
@@ -42,7 +58,7 @@ pub async fn same_columns(subject: &mut Subject<'_>) -> Result<Verdict> {
             };
             return Ok(Verdict::Refuse(format!(
                 "the column {name} of {source} {change}, and another has its name, so their values would mix. \
-                 Rename {name} in {archive} {target}. If it is the same column, {ADOPT}"
+                 In the archive, rename {name} of {archive} {target}. If it is the same column, {ADOPT}"
             )));
         }
     }

@@ -59,6 +59,12 @@ pub fn children(subject: &mut Subject<'_>) -> Verdict {
                 with_collation(parents)
             ));
         }
+        if let Some(column) = link.columns.iter().find(|column| table.column(column).is_none()) {
+            return Verdict::Refuse(format!(
+                "{} lacks {column}, which links it to its parent; if the source has renamed that, rename it in the archive too",
+                table.name
+            ));
+        }
         if table.index_starting_with(&link.columns).is_none() {
             let remedy = db.engine.dialect().add_index(&table.name, &link.columns, false);
             return Verdict::Refuse(format!(

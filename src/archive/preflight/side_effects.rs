@@ -41,6 +41,7 @@ pub async fn stray_reference(db: &mut Db, family: &[(&TableName, Option<&Link>)]
 }
 
 pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let home = subject.home;
     if subject.request.direction == Direction::Copy {
         return Ok(Verdict::Pass);
     }
@@ -60,7 +61,7 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
             return Ok(Verdict::Refuse(refusal));
         }
     }
-    Ok(Verdict::unless(records::children_left_behind(db, members).await?))
+    Ok(Verdict::unless(records::children_left_behind(home, db, members).await?))
 }
 
 pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {

@@ -61,15 +61,13 @@ pub async fn reused_name(
     for (place, old) in then.iter().enumerate().filter(|(_, old)| in_archive(&old.name)) {
         let Some(now) = place_now(old) else { continue };
         let namesake = &table.columns[now];
-        if let Some((was, is)) = old.number.zip(namesake.number).filter(|_| !table.is_partition) {
-            // A dump and reload only closes gaps. A rebuild may reorder, and then a known column has the number.
+        // A table that was rebuilt has numbered its columns anew.
+        let is_same_table = |(was, is): &(u64, u64)| was >> 16 == is >> 16 && !table.is_partition;
+        if let Some((was, is)) = old.number.zip(namesake.number).filter(is_same_table) {
             let heir = table.columns.iter().find(|own| own.number == Some(was));
-            if is > was
-                && heir.is_none_or(|heir| {
-                    !in_archive(&heir.name)
-                        || then.iter().any(|other| other.name == heir.name && other.number == Some(is))
-                })
-            {
+            let have_swapped =
+                |heir: &Column| then.iter().any(|other| other.name == heir.name && other.number == Some(is));
+            if is > was && heir.is_none_or(|heir| !in_archive(&heir.name) || have_swapped(heir)) {
                 return reuse(old, heir);
             }
             continue;

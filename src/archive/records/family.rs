@@ -1,13 +1,15 @@
 //! The child tables that rows were archived with.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{Shape, shape_slot};
+use crate::archive::journal::Journal;
 use crate::archive::request::Request;
 use crate::archive::survey::{self, Member};
 use crate::db::{Db, Failure, Slot, Table, TableName, Topic};
 use crate::model::step::{Child, DeclaredLink};
+use crate::store::home::Home;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChildNote {
@@ -58,8 +60,20 @@ async fn archived_children(
         false => None,
     };
     for note in shape.into_iter().flat_map(|shape| shape.children) {
-        if visible(archive, &note.archive).await?.is_some() {
-            let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default().to_string();
+        if let Some(stored) = visible(archive, &note.archive).await? {
+            let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default();
+            if production.engine.describe(&table).await?.is_none() {
+                if !archive.has_rows(&stored).await? {
+                    continue;
+                }
+                bail!(
+                    "refused: rows of {parent} left with their children, and the source has no table {table} for those \
+                     any more. Create it again, or rename the archive's {}: to the child's new name, or to any other \
+                     to restore without it",
+                    stored.name
+                );
+            }
+            let table = table.to_string();
             let link =
                 DeclaredLink { columns: note.columns, parent: parent.to_string(), parent_columns: note.parent_columns };
             children.push(Child { table, link: Some(link) });
@@ -78,8 +92,34 @@ async fn archived_children(
     Ok(children)
 }
 
+/// A table with rows that format 1 archived as children of `root`, and that is not among `taken`. Only this home's
+/// journals know, and they do not say how the two are linked.
+async fn unlinked_child(home: &Home, db: &mut Db, root: &TableName, taken: &[&TableName]) -> Result<Option<TableName>> {
+    for header in Journal::headers(home) {
+        let is_its = header.archive_identity == db.server().identity
+            && header.tables.first().is_some_and(|pair| pair.archive == *root);
+        for pair in header.tables.iter().filter(|pair| is_its && !header.keeps_notes && !taken.contains(&&pair.archive))
+        {
+            if let Some(child) = visible(db, &pair.archive).await?
+                && db.has_rows(&child).await?
+            {
+                return Ok(Some(child.name));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn name_it(root: &TableName, child: &TableName) -> String {
+    format!(
+        "the rows of {root} were archived with their children in {child}, which would be left behind; \
+         name them, as in child 'CHILD(columns)=PARENT(columns)'"
+    )
+}
+
 /// Completes the families of a restore, whichever children it names.
 pub async fn add_children(
+    home: &Home,
     production: &mut Db,
     archive: &mut Db,
     request: &Request,
@@ -95,11 +135,21 @@ pub async fn add_children(
         }
         place += 1;
     }
-    Ok(())
+    let taken = Vec::from_iter(members.iter().map(|member| &member.archive_name));
+    match unlinked_child(home, archive, taken[0], &taken).await? {
+        Some(child) => bail!("refused: {}", name_it(taken[0], &child)),
+        None => Ok(()),
+    }
 }
 
 /// An archive has no foreign keys, so where one is the source, only its notes say that rows have children.
-pub async fn children_left_behind(production: &mut Db, members: &[Member]) -> Result<Option<String>> {
+pub async fn children_left_behind(home: &Home, production: &mut Db, members: &[Member]) -> Result<Option<String>> {
+    let taken = Vec::from_iter(members.iter().map(|member| &member.production.name));
+    if members[0].production.own_mark.is_some()
+        && let Some(child) = unlinked_child(home, production, taken[0], &taken).await?
+    {
+        return Ok(Some(name_it(taken[0], &child)));
+    }
     for table in members.iter().map(|member| &member.production) {
         if !production.has_notes_beside(&table.name).await? {
             continue;

@@ -13,6 +13,7 @@ use super::request::{Direction, Request};
 use super::survey::Member;
 use crate::db::{Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
 use crate::model::period::Period;
+use crate::model::text::fingerprint;
 use crate::store::home::Home;
 
 pub use columns::{ColumnNote, Reuse, reused_name};
@@ -43,6 +44,8 @@ pub struct Record {
     pub owner: Option<String>,
     /// A note, its mark or this home's journal shows that it is an archive.
     pub is_archive: bool,
+    /// It has rows that the source has too, and only a trial can show that they came by no feed.
+    pub may_be_fed: bool,
     /// The table is yet to be created, so any notes are about an earlier one of that name.
     is_unborn: bool,
 }
@@ -141,7 +144,15 @@ pub async fn read(
         source.is_adopted |= request.adopts;
         let owner = is_proven.clone().err().filter(|_| is_taken && !request.adopts);
         let shape = shape.filter(|_| !is_unborn && (is_proven.is_ok() || is_taken));
-        records.push(Record { seen, source, shape, owner, is_archive: is_proven != Ok(false), is_unborn });
+        records.push(Record {
+            seen,
+            source,
+            shape,
+            owner,
+            is_archive: is_proven != Ok(false),
+            may_be_fed: false,
+            is_unborn,
+        });
     }
     Ok(records)
 }
@@ -164,6 +175,29 @@ pub async fn ends_are_swapped(
     let was_emptied = Journal::load(home, &Journal::name(archive, &root.archive_name))
         .is_ok_and(|journal| !journal.header.tables.is_empty());
     Ok(has_note || root.production.own_mark.is_some() || was_emptied)
+}
+
+/// Whether an archive run is about to empty an archive into its own source.
+pub async fn is_archive_of(production: &mut Db, dest: &mut Db, root: &Member) -> Result<bool> {
+    let table = &root.production;
+    if !production.has_notes_beside(&table.name).await? {
+        return Ok(false);
+    }
+    let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
+    let Some(note) = production.note::<SourceNote>(&slot).await? else { return Ok(false) };
+    Ok(note.table == root.archive_name && note.server.id == dest.engine.ancestry().await?.id)
+}
+
+fn copied_slot(member: &Member) -> Slot {
+    Slot::of(&member.archive_name.beside(&fingerprint(&member.production.name.to_string())), None).on(Topic::Copied)
+}
+
+/// Notes go by a table's name, so one that stowdeck created and that has none may have left them behind.
+pub async fn may_hide_spares(archive: &mut Db, root: &Member, record: &Record) -> Result<bool> {
+    Ok(record.is_new()
+        && root.archive.as_ref().is_some_and(|table| table.own_mark.is_some() && !table.is_for_period())
+        && archive.has_notes_beside(&root.archive_name).await?
+        && archive.note::<bool>(&copied_slot(root)).await?.is_some())
 }
 
 /// A name of the source that now means another column than it does in the archive.
@@ -243,6 +277,9 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
             && (claims || now.is_some_and(|note| note.is_of(&record.source, request)))
         {
             archive.put_note(&slot, &record.source).await?;
+        }
+        if request.direction == Direction::Copy && archive.note::<bool>(&copied_slot(member)).await?.is_none() {
+            archive.put_note(&copied_slot(member), &true).await?;
         }
         if record.is_unborn {
             archive.forget_copy_notes(&Slot::of(name, shard)).await?;

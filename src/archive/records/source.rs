@@ -25,7 +25,7 @@ pub struct SourceNote {
     pub home: Option<String>,
     /// An equal row in the archive counts as a copy, whoever wrote it.
     pub is_adopted: bool,
-    /// Format 1 copied live rows here, and kept no list of them.
+    /// Live rows here are no sign of a feed: format 1 copied them and kept no list, or the operator has said so.
     pub has_unlisted_spares: bool,
     /// The rows were only copied, maybe from a replica, whose primary is then the same source.
     pub is_of_copy: bool,

@@ -22,7 +22,7 @@ const COLUMNS: &str = ", layers AS (
             CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END, arrays + (typtype <> 'd')::int, depth + 1
         FROM layers JOIN pg_type t ON t.oid = type
         WHERE typtype = 'd' OR EXISTS (SELECT FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid))
-    SELECT DISTINCT ON (attnum) attname AS name, attnum AS number, format_type(type, modifier) || repeat('[]', arrays) AS declared,
+    SELECT DISTINCT ON (attnum) attname AS name, (SELECT oid::bigint FROM root) * 65536 + attnum AS number, format_type(type, modifier) || repeat('[]', arrays) AS declared,
         typtype = 'e' AS is_enum, attnotnull AS required, attgenerated <> '' AS generated,
         attidentity <> '' AS counts_up, atthasdef AS has_default,
         (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS loose_collation,
