@@ -16,7 +16,7 @@ use crate::model::text::{count, counted, fingerprint};
 use crate::store::home::{Home, make_folder, replace_file};
 
 /// Some of the addresses are guesses, and a firewall answers those with silence.
-const ANSWER_DEADLINE: Duration = Duration::from_secs(2);
+pub const ANSWER_DEADLINE: Duration = Duration::from_secs(2);
 
 /// A replica that is set to stay this many seconds behind is a backup, which no application reads.
 const BACKUP_DELAY: u64 = 300;

@@ -31,6 +31,8 @@ const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// A copy that is still there after this long is no longer looked for, since its owner may delete it on purpose.
 const WATCHED_FOR: Duration = Duration::from_secs(3600);
 const MOST_SAMPLES: usize = 40;
+/// The batches that start within this much SQL stay saved, so a small move is safe from a feed of any slowness.
+const KEPT_BYTES: u64 = 2 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Sample {
@@ -74,8 +76,10 @@ pub struct Trial {
     kept: Samples,
     stage: Stage,
     suspicion: Suspicion,
-    /// Later batches are saved too, until a check after this time. With it goes the length of the first one's script.
-    saving: Option<(Instant, u64)>,
+    /// Every batch is saved until a check after this time.
+    saves_until: Option<Instant>,
+    /// How much of the script stays, if this run is writing it.
+    kept_bytes: Option<u64>,
     checked_at: Instant,
     sampled_at: Instant,
 }
@@ -105,10 +109,11 @@ impl Trial {
         }
         let source = Journal::name(production, &members[0].production.name);
         let pair = fingerprint(&format!(
-            "{source}\n{}\n{}\n{:?}",
+            "{source}\n{}\n{}\n{:?}\n{:?}",
             archive.server().identity,
             members[0].archive_name,
-            request.shard
+            request.shard,
+            Vec::from_iter(members.iter().map(|member| &member.key))
         ));
         let (path, removals) =
             (home.root.join(format!("trials/{pair}.json")), removals(archive, request, members).await?);
@@ -125,7 +130,8 @@ impl Trial {
             stage: if earlier.is_some() && !may_be_fed { Stage::Tried } else { Stage::Untried },
             kept: earlier.unwrap_or(Samples { removals, ..Samples::default() }),
             suspicion,
-            saving: None,
+            saves_until: None,
+            kept_bytes: None,
             checked_at: Instant::now(),
             sampled_at: Instant::now(),
             path,
@@ -202,9 +208,13 @@ pub async fn check(ledger: &Ledger, archive: &mut End) -> Result<()> {
     if let Some(loss) = trial.loss(&mut archive.db, &archive.layouts).await? {
         bail!("stopped: {loss}");
     }
-    if let Some(((_, length), path)) = trial.saving.filter(|(end, _)| *end <= trial.checked_at).zip(trial.kept.saved_in)
+    if trial.saves_until.is_some_and(|end| end <= trial.checked_at)
+        && let Some((length, path)) = update(ledger, |trial| {
+            trial.saves_until = None;
+            trial.kept_bytes.filter(|length| *length >= KEPT_BYTES).zip(trial.kept.saved_in.clone())
+        })
+        .flatten()
     {
-        update(ledger, |trial| trial.saving = None);
         File::options().write(true).open(path)?.set_len(length)?;
     }
     Ok(())
@@ -216,8 +226,8 @@ pub fn is_check_due(ledger: &Ledger) -> bool {
 
 /// Sits out the wait after the trial batch, and says whether there was one. With `is_last`, no further row depends on it.
 pub async fn sit_out(ledger: &Ledger, is_last: bool) -> bool {
-    let end = update(ledger, |trial| match (trial.stage, trial.saving) {
-        (_, Some((end, _))) if is_last => Some(end),
+    let end = update(ledger, |trial| match (trial.stage, trial.saves_until) {
+        (_, Some(end)) if is_last => Some(end),
         (Stage::Waiting(end), _) if !(is_last && trial.suspicion == Suspicion::OwnTable) => Some(end),
         _ => None,
     });
@@ -230,7 +240,9 @@ pub async fn sit_out(ledger: &Ledger, is_last: bool) -> bool {
 /// Comes before the delete. Saves the families durably, while a feed has yet to be ruled out.
 pub fn save_if_early(ledger: &Ledger, production: &mut End, families: &[&Family]) -> Result<()> {
     let wanted = update(ledger, |trial| {
-        (trial.is_untried() || trial.saving.is_some()).then(|| (trial.path.with_extension(""), trial.is_untried()))
+        let has_room = trial.kept_bytes.is_some_and(|length| length < KEPT_BYTES);
+        (trial.is_untried() || has_room || trial.saves_until.is_some())
+            .then(|| (trial.path.with_extension(""), trial.is_untried()))
     });
     let Some((stem, is_first)) = wanted.flatten() else { return Ok(()) };
     let rows_of = |(table, layout)| {
@@ -259,10 +271,13 @@ pub fn save_if_early(ledger: &Ledger, production: &mut End, families: &[&Family]
         earlier.filter(|earlier| *earlier != path).map(|earlier| if_present(fs::remove_file(earlier))).transpose()?;
         update(ledger, |trial| {
             trial.kept.saved_in = Some(path);
-            trial.saving = (trial.suspicion == Suspicion::QuietServer)
-                .then(|| (Instant::now() + long_wait(), script.len() as u64));
+            trial.saves_until = (trial.suspicion == Suspicion::QuietServer).then(|| Instant::now() + long_wait());
         });
     }
+    update(ledger, |trial| {
+        let length = trial.kept_bytes.filter(|_| !is_first).unwrap_or(0);
+        trial.kept_bytes = Some(if length < KEPT_BYTES { length + script.len() as u64 } else { length });
+    });
     Ok(())
 }
 

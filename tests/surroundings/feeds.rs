@@ -14,6 +14,7 @@ scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [
     a_copy_that_goes_missing_later_stops_the_run_and_the_next,
     older_history_and_stowdecks_own_deletes_raise_no_alarm,
     a_row_that_the_application_makes_again_stops_nothing,
+    a_small_move_outlives_a_feed_that_shows_only_after_it,
 ]);
 
 fn many(ends: Ends, rows: u32) -> Scene {
@@ -54,6 +55,18 @@ fn a_row_that_the_application_makes_again_stops_nothing(ends: Ends) {
     scene.refuses("--where id=6", "mirrors live rows");
     scene.archive("--where id=6 --adopt").exits(0).moved(1);
     scene.archive(ALL).exits(0).moved(2);
+}
+
+fn a_small_move_outlives_a_feed_that_shows_only_after_it(ends: Ends) {
+    let scene = many(ends, 3000);
+    let before = scene.source.exact("t");
+    scene.dest.execute("DROP TABLE t");
+    scene.archive(DUE).exits(0);
+    scene.dest.execute("DELETE FROM t");
+    let said = scene.archive(DUE).exits(1).says("has lost its copy").json();
+    let saved = said["reason"].as_str().unwrap().split(' ').find(|word| word.contains(".sql")).unwrap();
+    scene.source.execute(&fs::read_to_string(saved.trim_end_matches('.')).unwrap());
+    assert_eq!(scene.source.exact("t"), before);
 }
 
 fn equal_rows_are_copies_only_once_adopted(ends: Ends) {

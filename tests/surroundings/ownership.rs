@@ -12,6 +12,7 @@ scenarios!(crate::scene::Ends, [mariadb, mysql84, postgres, sqlite]: [
     a_name_that_has_passed_to_another_column_is_refused,
     added_and_renamed_columns_go_back,
     a_rebuilt_table_has_the_same_columns,
+    children_are_not_left_under_a_former_link,
     a_child_table_that_is_gone_is_named_with_the_remedy,
     families_come_back_whole_and_are_not_purged_by_halves,
     an_archive_without_notes_is_known_by_its_mark,
@@ -105,6 +106,14 @@ fn added_and_renamed_columns_go_back(ends: Ends) {
     }
     scene.restore(ALL).exits(0).moved(1);
     assert_eq!(scene.source.rows("SELECT w FROM t WHERE first_v IS NULL ORDER BY id"), ["a", "b", "c"]);
+}
+
+fn children_are_not_left_under_a_former_link(ends: Ends) {
+    let scene = ends.scene(&format!("{THREE_ROWS}; {FAMILIES}"));
+    scene.archive(&format!("--where id=1 {WITH_ITEMS}")).exits(0);
+    scene.source.execute("ALTER TABLE items RENAME COLUMN t_id TO parent");
+    scene.archive("--where id=2 --child 'items(parent)=t(id)'").exits(0);
+    scene.restore(ALL).exits(1).says("t_id links archived rows to their parents");
 }
 
 fn a_rebuilt_table_has_the_same_columns(ends: Ends) {

@@ -143,7 +143,7 @@ fn mysql84_replicas_are_found_and_are_no_source() {
 
 #[test]
 fn postgres_standbys_are_found_and_waited_for_and_one_that_is_promoted_is_the_same_source() {
-    let primary = PrivateServer::start("postgres", &[], &[]);
+    let mut primary = PrivateServer::start("postgres", &[], &[]);
     let standby = PrivateServer::start("standby", &[&primary.server.port.to_string()], &[]);
     let ends = Ends(Some([primary.server, Server::postgres()[1]]));
     let mut scene = ends.scene(&dated(ends, 9000));
@@ -158,6 +158,9 @@ fn postgres_standbys_are_found_and_waited_for_and_one_that_is_promoted_is_the_sa
 
     wait_until("the deletes", || mirror.count("t") == 40);
     mirror.execute("SELECT pg_promote()");
-    scene.urls[0] = mirror.url();
+    (scene.urls[0], scene.source) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
+    // While the primary lives, this is a clone, such as a staging server.
+    scene.restore(ALL).exits(1).says("is the archive of");
+    primary.kill();
     scene.archive(ALL).exits(0).moved(40);
 }

@@ -70,3 +70,16 @@ fn a_renamed_archive_gives_no_spare_back_unasked(ends: Ends) {
     scene.restore(ALL).exits(0).moved(1);
     scene.restore(&format!("{ALL} --dest-table rotated --spares")).exits(0).moved(1);
 }
+
+#[test]
+fn mariadb_whose_key_has_changed_raises_no_alarm_and_gives_no_spare_back() {
+    let scene = Ends::mariadb().scene(THREE_ROWS);
+    scene.archive("--where id=1 --keep-source").exits(0);
+    scene.source.execute("DELETE FROM t WHERE id = 1");
+    scene.archive(DUE).exits(0).moved(1);
+    for side in [&scene.source, &scene.dest] {
+        side.execute("ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, due)");
+    }
+    scene.archive(ALL).exits(0).moved(1);
+    scene.restore(ALL).exits(1).says("another key");
+}

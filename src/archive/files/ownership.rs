@@ -72,8 +72,9 @@ pub async fn check_source(
     inspection: &mut Inspection,
 ) -> Result<()> {
     let (storage, root) = (storage(request)?, &inspection.members[0]);
-    let ours = SourceNote::of(home, production, request, &root.production).await?;
+    let mut ours = SourceNote::of(home, production, request, &root.production).await?;
     let seen: Option<SourceNote> = storage.record(&record_name(request, &root.archive_name)).await?;
+    ours.rule_out_clone(seen.as_ref(), request).await;
     let (next, owner) = match &seen {
         Some(note) if note.is_of(&ours, request) => (note.followed_by(ours), None),
         _ if request.adopts => (ours, None),

@@ -31,10 +31,13 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
             archive.server().endpoint
         )));
     }
-    if request.is_restore() && !request.takes_spares && records::may_hide_spares(archive, root, &records[0]).await? {
+    if request.is_restore()
+        && !request.takes_spares
+        && records::may_hide_spares(archive, request, root, &records[0]).await?
+    {
         return Ok(Verdict::Refuse(format!(
-            "{} seems to have been renamed, and its spare copies are listed under its former name, so rows that the \
-             application has deleted could come back. Give it that name again, or take them too with --spares",
+            "{} seems to have been renamed or given another key since its spare copies were listed, so rows that the \
+             application has deleted could come back. Undo that, or take them too with --spares",
             root.archive_name
         )));
     }

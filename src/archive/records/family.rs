@@ -62,7 +62,7 @@ async fn archived_children(
     for note in shape.into_iter().flat_map(|shape| shape.children) {
         if let Some(stored) = visible(archive, &note.archive).await? {
             let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default();
-            if production.engine.describe(&table).await?.is_none() {
+            let Some(own) = production.engine.describe(&table).await? else {
                 if !archive.has_rows(&stored).await? {
                     continue;
                 }
@@ -72,8 +72,21 @@ async fn archived_children(
                      to restore without it",
                     stored.name
                 );
+            };
+            if let Some(old) =
+                note.columns.iter().find(|name| own.column(name).is_none() && stored.column(name).is_some())
+            {
+                bail!(
+                    "refused: {old} links archived rows to their parents, and {table} has no such column any more. In the \
+                     archive's {}, rename it as the source has, or move its values to the new column and drop it",
+                    stored.name
+                );
             }
             let table = table.to_string();
+            // The latest link comes first.
+            if children.iter().any(|child: &Child| child.table == table) {
+                continue;
+            }
             let link =
                 DeclaredLink { columns: note.columns, parent: parent.to_string(), parent_columns: note.parent_columns };
             children.push(Child { table, link: Some(link) });

@@ -28,6 +28,8 @@ pub struct Shape {
     /// Columns that the archive still has, and that the source has renamed or dropped.
     pub former_columns: Vec<String>,
     pub children: Vec<ChildNote>,
+    /// The key that spares are listed by: the first, for as long as any is.
+    pub key: Vec<String>,
     /// In a table of a month or year, the column whose dates fall in it.
     pub dated_by: Option<String>,
 }
@@ -122,12 +124,13 @@ pub async fn read(
 ) -> Result<Vec<Record>> {
     let (has_notes, mut records) = (archive.has_notes_beside(&members[0].archive_name).await?, Vec::new());
     for member in members {
-        let ours = SourceNote::of(home, production, request, &member.production).await?;
+        let mut ours = SourceNote::of(home, production, request, &member.production).await?;
         let (mut seen, mut shape) = (None::<SourceNote>, None);
         if has_notes {
             seen = archive.note(&source_slot(request, &member.archive_name)).await?;
             shape = archive.note(&shape_slot(request, &member.archive_name)).await?;
         }
+        ours.rule_out_clone(seen.as_ref(), request).await;
         let is_unborn = member.archive.is_none();
         let is_proven = match &seen {
             Some(note) if note.is_of(&ours, request) => Ok(true),
@@ -192,8 +195,11 @@ fn copied_slot(member: &Member) -> Slot {
     Slot::of(&member.archive_name.beside(&fingerprint(&member.production.name.to_string())), None).on(Topic::Copied)
 }
 
-/// Notes go by a table's name, so one that stowdeck created and that has none may have left them behind.
-pub async fn may_hide_spares(archive: &mut Db, root: &Member, record: &Record) -> Result<bool> {
+/// Spares are listed by their table's name and their key, and either can change.
+pub async fn may_hide_spares(archive: &mut Db, request: &Request, root: &Member, record: &Record) -> Result<bool> {
+    if record.shape.as_ref().is_some_and(|shape| shape.key != root.key) {
+        return Ok(archive.has_copy_notes(&Slot::of(&root.archive_name, request.shard.as_deref())).await?);
+    }
     Ok(record.is_new()
         && root.archive.as_ref().is_some_and(|table| table.own_mark.is_some() && !table.is_for_period())
         && archive.has_notes_beside(&root.archive_name).await?
@@ -221,7 +227,7 @@ pub async fn reused_column(production: &mut Db, member: &Member, record: &Record
     reused_name(production, member, &shape.columns, &in_archive).await
 }
 
-fn next_shape(request: &Request, members: &[Member], place: usize, old: Option<&Shape>) -> Shape {
+fn next_shape(request: &Request, members: &[Member], place: usize, old: Option<&Shape>, has_spares: bool) -> Shape {
     let (table, old): (&Table, Shape) = (&members[place].production, old.cloned().unwrap_or_default());
     let names = old.columns.into_iter().map(|column| column.name).chain(old.former_columns);
     let is_former = |name: &String| {
@@ -230,7 +236,7 @@ fn next_shape(request: &Request, members: &[Member], place: usize, old: Option<&
     };
     let mut children = ChildNote::below(members, place);
     for earlier in old.children {
-        if !children.iter().any(|child| child.archive == earlier.archive) {
+        if !children.iter().any(|child| (&child.archive, &child.columns) == (&earlier.archive, &earlier.columns)) {
             children.push(earlier);
         }
     }
@@ -238,6 +244,7 @@ fn next_shape(request: &Request, members: &[Member], place: usize, old: Option<&
     Shape {
         columns: ColumnNote::all_of(table),
         former_columns: names.filter(is_former).collect(),
+        key: if has_spares && !old.key.is_empty() { old.key } else { members[place].key.clone() },
         children,
         dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
     }
@@ -287,7 +294,8 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         if record.is_unborn || request.is_restore() || request.adopts {
             note_removal(archive, name, shard).await?;
         }
-        let shape = next_shape(request, members, place, record.shape.as_ref());
+        let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
+        let shape = next_shape(request, members, place, record.shape.as_ref(), has_spares);
         if claims && member.archive.is_some() && record.shape.as_ref() != Some(&shape) {
             archive.put_note(&shape_slot(request, name), &shape).await?;
         }

@@ -5,8 +5,11 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::archive::custody::home_name;
+use crate::archive::discovery::ANSWER_DEADLINE;
 use crate::archive::request::{Direction, Request};
 use crate::db::{Ancestry, Db, Table, TableName};
 use crate::model::address::Address;
@@ -47,6 +50,18 @@ impl SourceNote {
             is_of_copy: request.direction == Direction::Copy,
             ..Self::default()
         })
+    }
+
+    /// A clone descends from its source just as a promoted replica does, but beside a clone the source still answers.
+    pub async fn rule_out_clone(&mut self, recorded: Option<&Self>, request: &Request) {
+        let is_heir =
+            |note: &&Self| note.endpoint != self.endpoint && self.server.ancestors.contains(&note.server.alias);
+        let Some(note) = recorded.filter(is_heir).filter(|_| request.direction != Direction::Copy) else { return };
+        // PostgreSQL's endpoint goes on with the database.
+        let port = note.endpoint.split('/').next().unwrap_or_default();
+        if timeout(ANSWER_DEADLINE, TcpStream::connect(port)).await.is_ok_and(|link| link.is_ok()) {
+            self.server.ancestors.retain(|ancestor| *ancestor != note.server.alias);
+        }
     }
 
     /// Whether `now` is this very table, on this server or on one that has taken its place.
