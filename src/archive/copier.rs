@@ -78,7 +78,6 @@ impl Verified {
 
 struct Work {
     copy: Copy,
-
     problem: Option<Problem>,
 }
 

@@ -89,7 +89,6 @@ pub struct State {
     pub redone: HashSet<(usize, Key)>,
     /// Spare copies that a restore leaves in the archive although their parents go back.
     pub spare_children: HashSet<(usize, Key)>,
-
     pub trial: Option<Trial>,
     logged: u64,
 }
@@ -126,7 +125,6 @@ impl Ledger {
             trusts_equal_rows: false,
             redone: HashSet::default(),
             spare_children: HashSet::default(),
-
             trial: None,
             logged: 0,
         };

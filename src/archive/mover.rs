@@ -161,7 +161,7 @@ impl Mover {
     }
 
     /// Keeps the first plan's bounds and the cursor, unless the index that they belong to is gone.
-    fn adopt(&mut self, inspection: &mut Inspection) {
+    fn keep_bounds(&mut self, inspection: &mut Inspection) {
         let context = &self.ledger.context;
         match (self.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()), &mut inspection.walk) {
             (Some(first), Some(walk)) if first.is_ordered_like(walk) => walk.bounds.clone_from(&first.bounds),
@@ -201,7 +201,7 @@ impl Mover {
             plan::inspect(&ledger.context.store.home, &mut production, archive.as_mut(), request, self.fixed.as_ref())
                 .await?;
         inspection.plan.refuse_if_unsafe()?;
-        self.adopt(&mut inspection);
+        self.keep_bounds(&mut inspection);
         let custody = match self.custody.take() {
             Some(custody) => custody,
             None => Custody::take(&ledger, &production, archive.as_ref(), &inspection.members)?,

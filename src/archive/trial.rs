@@ -26,7 +26,7 @@ use crate::store::home::{Home, if_present, make_folder, replace_file};
 pub const TRIAL_FAMILIES: usize = 100;
 /// How long a feed is given to show itself.
 const WAIT: Duration = Duration::from_secs(3);
-const SHORT_WAIT: Duration = Duration::from_millis(150);
+const SHORT_WAIT: Duration = Duration::from_millis(100);
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// A copy that is still there after this long is no longer looked for, since its owner may delete it on purpose.
 const WATCHED_FOR: Duration = Duration::from_secs(3600);
@@ -237,7 +237,7 @@ pub async fn sit_out(ledger: &Ledger, is_last: bool) -> bool {
     true
 }
 
-/// Comes before the delete. Saves the families durably, while a feed has yet to be ruled out.
+/// Comes before the delete. Saves the families while a feed has yet to be ruled out.
 pub fn save_if_early(ledger: &Ledger, production: &mut End, families: &[&Family]) -> Result<()> {
     let wanted = update(ledger, |trial| {
         let has_room = trial.kept_bytes.is_some_and(|length| length < KEPT_BYTES);
@@ -260,10 +260,8 @@ pub fn save_if_early(ledger: &Ledger, production: &mut End, families: &[&Family]
     let path = stem.with_extension(format!("run{}.sql", ledger.context.run));
     let write = || match is_first {
         true => path.parent().map_or(Ok(()), make_folder).and_then(|()| replace_file(&path, script.as_bytes())),
-        false => {
-            let mut file = File::options().append(true).open(&path)?;
-            file.write_all(script.as_bytes()).and_then(|()| file.sync_data())
-        }
+        // Waiting for the disk would hold up every delete, against a feed and a crash of this host at once.
+        false => File::options().append(true).open(&path)?.write_all(script.as_bytes()),
     };
     tokio::task::block_in_place(write).with_context(|| format!("cannot write {}", path.display()))?;
     if is_first {

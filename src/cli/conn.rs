@@ -18,7 +18,7 @@ pub enum Command {
     /// Add a connection; a password in its URL moves to a 0600 file in the home
     Add {
         #[command(flatten)]
-        new: NewConnection,
+        new: Box<NewConnection>,
         /// Ask for the password, and save it to a 0600 file in the home
         #[arg(long)]
         ask_password: bool,
@@ -78,7 +78,7 @@ impl Command {
         match self {
             Self::Add { new, ask_password, replace } => {
                 let typed = ask_password.then(|| rpassword::prompt_password("Password: ")).transpose()?;
-                let saved = connections::save(store, new, typed.map(Secret), replace).await?;
+                let saved = connections::save(store, *new, typed.map(Secret), replace).await?;
                 note(format!("saved {}: {}", saved.name, saved.url));
             }
             Self::List(format) => list(store.connections().await?, format)?,

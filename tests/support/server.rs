@@ -161,7 +161,6 @@ impl Database {
     }
 
     #[track_caller]
-
     pub fn count(&self, table: &str) -> u64 {
         self.rows(&format!("SELECT count(*) FROM {table}"))[0].parse().unwrap()
     }

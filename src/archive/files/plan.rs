@@ -201,7 +201,6 @@ pub async fn inspect_restore(
         table: root.production.name.table.clone(),
         source: format!("{} on {} ({})", root.production.name, server.endpoint, server.version),
         shard: request.files.shard.clone(),
-
         filter: Some(conditions.into_iter().flatten().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()),
         key: root.key.clone(),
         ..Plan::default()

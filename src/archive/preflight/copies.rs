@@ -48,7 +48,6 @@ async fn strangers(
     if !shared.is_empty() {
         let live = |rows: &[(bool, Key)]| rows.iter().filter(|(is_due, _)| !is_due).count();
         let all = production.fetch(&keys_only, &Vec::from_iter(&sampled), Lock::None, filter).await?;
-
         found.is_mirror = 3 * live(&standing) > live(&all);
     }
     for (is_due, first) in [(false, &mut found.live), (true, &mut found.due)] {
