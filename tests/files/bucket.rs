@@ -37,7 +37,7 @@ fn send<'a>(method: Method, action: impl S3Action<'a>) -> Vec<u8> {
 
 impl Bucket {
     pub fn on_shared_server() -> Self {
-        Self::on(std::env::var("STOWDECK_TEST_S3_PORT").expect("run the tests through tests/run").parse().unwrap())
+        Self::on(crate::support::shared::port("s3", "s3", &[]))
     }
 
     pub fn on(port: u16) -> Self {

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::wait_for;
+use super::deadline::{Watchdog, wait_for, wait_for_exit};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_stowdeck");
 
@@ -56,7 +56,7 @@ impl Running {
     }
 
     pub fn finish(mut self) -> Outcome {
-        let code = self.child.wait().unwrap().code();
+        let code = wait_for_exit(&mut self.child).code();
         let [out, err] =
             self.output.each_ref().map(|file| String::from_utf8_lossy(&fs::read(file.path()).unwrap()).into_owned());
         Outcome { code, out, err }
@@ -73,11 +73,12 @@ impl Drop for Running {
 /// A folder that stands for the account's home, with stowdeck's home inside it.
 pub struct Home {
     folder: tempfile::TempDir,
+    _watchdog: Watchdog,
 }
 
 impl Default for Home {
     fn default() -> Self {
-        Self { folder: tempfile::tempdir().unwrap() }
+        Self { folder: tempfile::tempdir().unwrap(), _watchdog: Watchdog::default() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Real servers. MySQL is reached through a driver that the product does not use.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -8,7 +8,7 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Session, wait_for};
+use super::{Session, shared, wait_for};
 
 pub const PASSWORD: &str = "test-secret";
 const SESSION: &str =
@@ -31,39 +31,47 @@ pub struct Server {
 }
 
 impl Server {
-    fn shared(variable: &str) -> Self {
-        Self {
-            port: std::env::var(variable)
-                .expect("run the tests through tests/run, which starts the servers")
-                .parse()
-                .unwrap(),
-            kind: if variable.contains("POSTGRES") { Kind::Postgres } else { Kind::MySql },
-        }
+    fn shared_mysql(name: &str, kind: &str, options: &[&str]) -> Self {
+        let options = [&["--innodb-buffer-pool-size=512M", "--max-connections=500"], options].concat();
+        Self { port: shared::port(name, kind, &options), kind: Kind::MySql }
     }
 
     /// MariaDB, with table statistics on.
     pub fn source() -> Self {
-        Self::shared("STOWDECK_TEST_SOURCE_PORT")
+        Self::shared_mysql("source", "mariadb", &["--userstat=1", "--max-allowed-packet=64M"])
     }
 
     /// Another MariaDB, at +08:00.
     pub fn dest() -> Self {
-        Self::shared("STOWDECK_TEST_DEST_PORT")
+        Self::shared_mysql("dest", "mariadb", &["--default-time-zone=+08:00"])
     }
 
     pub fn mysql84() -> Self {
-        Self::shared("STOWDECK_TEST_MYSQL_PORT")
+        Self::shared_mysql("mysql", "mysql", &["--log-bin=log"])
     }
 
     /// A source in UTC, and a dest whose zone and ways of printing values are all unusual.
     pub fn postgres() -> [Self; 2] {
-        ["STOWDECK_TEST_POSTGRES_PORT", "STOWDECK_TEST_POSTGRES_DEST_PORT"].map(Self::shared)
+        let unusual = [
+            "--timezone=Asia/Shanghai",
+            "--datestyle=German, DMY",
+            "--intervalstyle=sql_standard",
+            "--extra-float-digits=-3",
+            "--bytea-output=escape",
+            "--default-transaction-isolation=serializable",
+        ];
+        [shared::port("postgres", "postgres", &[]), shared::port("postgres-dest", "postgres", &unusual)]
+            .map(|port| Self { port, kind: Kind::Postgres })
     }
 
     /// The same two, each behind PgBouncer in transaction mode.
     pub fn postgres_pooled() -> [Self; 2] {
-        let poolers = ["STOWDECK_TEST_POOLER_PORT", "STOWDECK_TEST_DEST_POOLER_PORT"].map(Self::shared);
-        [0, 1].map(|side| Self { kind: Kind::Pooled(poolers[side].port), ..Self::postgres()[side] })
+        Self::postgres().map(|server| {
+            let behind = server.port.to_string();
+            let pooler = shared::port(&format!("pooler-{behind}"), "pgbouncer", &[&behind]);
+            wait_for("the pooler", || TcpStream::connect(("127.0.0.1", pooler)).ok());
+            Self { kind: Kind::Pooled(pooler), ..server }
+        })
     }
 
     pub fn is_postgres(self) -> bool {
@@ -81,7 +89,8 @@ impl Server {
             .ip_or_hostname(Some("127.0.0.1"))
             .tcp_port(self.port)
             .user(Some("dba"))
-            .pass(Some(PASSWORD));
+            .pass(Some(PASSWORD))
+            .read_timeout(Some(super::deadline::COMMAND));
         let options =
             options.prefer_socket(false).max_allowed_packet(Some(64 << 20)).init(vec!["SET NAMES utf8mb4", SESSION]);
         wait_for("the server", || Conn::new(options.clone()).ok())
@@ -184,7 +193,7 @@ impl PrivateServer {
         let server = Server { port, kind: if kind.starts_with('m') { Kind::MySql } else { Kind::Postgres } };
         let started = Self { server, process: command.spawn().unwrap(), command, folder };
         match kind {
-            "pgbouncer" => drop(wait_for("the pooler", || std::net::TcpStream::connect(("127.0.0.1", port)).ok())),
+            "pgbouncer" => drop(wait_for("the pooler", || TcpStream::connect(("127.0.0.1", port)).ok())),
             _ => drop(Session::open(server)),
         }
         started
