@@ -7,12 +7,16 @@ mod archive;
 mod cli;
 mod console;
 mod db;
+mod files;
 mod import;
 mod model;
 mod ops;
+mod resolve;
 mod runner;
 mod scheduler;
+mod steps;
 mod store;
+mod work;
 
 fn main() -> std::process::ExitCode {
     cli::main()

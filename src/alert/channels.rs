@@ -13,26 +13,12 @@ use tokio::io::AsyncWriteExt;
 use url::Url;
 
 use super::message::Message;
-use super::webhooks;
-use crate::model::channel::{Channel, ChannelKind, ChannelSecrets};
-use crate::model::{Invalid, invalid};
-use crate::store::home::Home;
+use super::{Undelivered, webhooks};
+use crate::model::{Channel, ChannelKind, ChannelSecrets, Invalid, invalid, invalid_key};
+use crate::store::Home;
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const LONGEST_TEXT: usize = 16_000;
-
-pub struct Refusal {
-    /// Never holds the channel's URL.
-    pub cause: String,
-    /// How long the service wants to be left alone.
-    pub wait: Duration,
-}
-
-impl From<anyhow::Error> for Refusal {
-    fn from(error: anyhow::Error) -> Self {
-        Self { cause: format!("{error:#}"), wait: Duration::ZERO }
-    }
-}
 
 pub fn secret_key(channel: &str) -> String {
     format!("channel {channel}")
@@ -41,10 +27,12 @@ pub fn secret_key(channel: &str) -> String {
 /// Checks a channel before it is saved, and returns the part of its target that is safe to show.
 pub fn check_target(channel: &Channel, target: &str) -> Result<Option<String>, Invalid> {
     let schemes = match channel.kind {
-        ChannelKind::Command if target.trim().is_empty() => invalid!("target is missing: give the command to run"),
+        ChannelKind::Command if target.trim().is_empty() => {
+            invalid_key!("target", "is missing: give the command to run")
+        }
         ChannelKind::Command => return Ok(None),
-        ChannelKind::Mail if channel.to.is_empty() => invalid!("to is missing: mail needs a recipient"),
-        ChannelKind::Mail if channel.from.is_none() => invalid!("from is missing: mail needs a sender"),
+        ChannelKind::Mail if channel.to.is_empty() => invalid_key!("to", "is missing: mail needs a recipient"),
+        ChannelKind::Mail if channel.from.is_none() => invalid_key!("from", "is missing: mail needs a sender"),
         ChannelKind::Mail => ["smtp", "smtps"],
         _ => ["https", "http"],
     };
@@ -52,7 +40,7 @@ pub fn check_target(channel: &Channel, target: &str) -> Result<Option<String>, I
         invalid!("{address:?} is not a mail address");
     }
     let Some(url) = Url::parse(target).ok().filter(|url| schemes.contains(&url.scheme()) && url.has_host()) else {
-        invalid!("target must be a URL that starts with {}:// or {}://", schemes[0], schemes[1])
+        invalid_key!("target", "must be a URL that starts with {}:// or {}://", schemes[0], schemes[1])
     };
     // A misspelt option would be dropped.
     let is_known = |key: &str, value: &str| match key {
@@ -60,7 +48,10 @@ pub fn check_target(channel: &Channel, target: &str) -> Result<Option<String>, I
         _ => key == "ssl-ca" && value.starts_with('/'),
     };
     if channel.kind == ChannelKind::Mail && !url.query_pairs().all(|(key, value)| is_known(&key, &value)) {
-        invalid!("target takes the options tls=required or tls=opportunistic, and ssl-ca with a file's full path");
+        invalid_key!(
+            "target",
+            "takes the options tls=required or tls=opportunistic, and ssl-ca with a file's full path"
+        );
     }
     Ok(url.host_str().map(str::to_owned))
 }
@@ -140,17 +131,8 @@ async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Resul
 }
 
 /// Comes before any HTTP or mail client is made.
-pub fn install_tls() {
-    // Fails, harmlessly, when it has been done before.
-    #[expect(
-        deprecated,
-        reason = "it lacks post-quantum key exchange, but it is the provider that sqlx and lettre link"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
 
-pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Result<(), Refusal> {
-    install_tls();
+pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Result<(), Undelivered> {
     let saved = home.secret(&secret_key(&channel.name))?.context("its saved target is gone; add the channel again")?;
     let secrets: ChannelSecrets =
         serde_json::from_str(&saved.0).ok().context("its saved target is damaged; add the channel again")?;

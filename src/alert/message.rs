@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::channel::{Delivery, Event};
-use crate::model::text::{clipped, one_line};
-use crate::store::home::host_name;
+use crate::model::{Delivery, Event, clipped, one_line};
+use crate::store::host_name;
 
 /// Room for the closing line that counts what was left out.
 const CLOSING_BYTES: usize = 80;

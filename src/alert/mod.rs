@@ -14,17 +14,29 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::task::JoinSet;
 
-pub use channels::{check_target, install_tls, secret_key};
-pub use outbox::send_test;
+use crate::model::Moment;
+use crate::store::{Store, try_lock};
 
-use crate::model::moment::Moment;
-use crate::store::Store;
-use crate::store::home::try_lock;
+pub use channels::{check_target, secret_key};
+pub use outbox::send_test;
 
 /// Longer than any channel's gap between two messages.
 const SOON: Duration = Duration::from_secs(5);
 const LONGEST_FLUSH: Duration = Duration::from_secs(60);
 const FLUSH_POLL: Duration = Duration::from_millis(250);
+
+pub struct Undelivered {
+    /// Never holds the channel's URL.
+    pub cause: String,
+    /// How long the service wants to be left alone.
+    pub wait: Duration,
+}
+
+impl From<anyhow::Error> for Undelivered {
+    fn from(error: anyhow::Error) -> Self {
+        Self { cause: format!("{error:#}"), wait: Duration::ZERO }
+    }
+}
 
 pub struct Watcher {
     store: Store,

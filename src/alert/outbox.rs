@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use super::channels::{self, Refusal};
 use super::message::Message;
-use crate::model::channel::{Alert, Channel, ChannelKind, Delivery, Event};
-use crate::model::moment::Moment;
+use super::{Undelivered, channels};
+use crate::model::{Alert, Channel, ChannelKind, Delivery, Event, Moment};
 use crate::store::Store;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
@@ -21,7 +20,7 @@ fn gap(kind: ChannelKind) -> Duration {
 pub async fn deliver(store: Store, channel: Channel, due: Vec<Delivery>) -> Result<()> {
     let refusal = channels::send(&store.home, &channel, &Message(&due)).await.err();
     let attempts = due.iter().map(|delivery| delivery.attempts).max().unwrap_or(0);
-    let backoff = |refusal: &Refusal| {
+    let backoff = |refusal: &Undelivered| {
         Duration::from_secs(1 << attempts.min(10)).min(LONGEST_BACKOFF).max(refusal.wait.min(GIVE_UP_AFTER))
     };
     let now = Moment::now();

@@ -6,11 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::usefulness;
-use crate::model::channel::{Alert, Channel, Event};
-use crate::model::hold::HELD;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
-use crate::model::text::duration;
+use crate::model::{Alert, Channel, Event, Moment, Run, Status, duration};
 use crate::store::Store;
 
 /// A run is far slower than usual at this many times its usual length, and at least the margin over it.
@@ -45,7 +41,7 @@ async fn on_end(store: &Store, run: &Run) -> Result<Option<Alert>> {
         // Someone was watching an ad-hoc run, and has its result.
         _ if run.job.is_none() => return Ok(None),
         Status::Failed => (Event::Failed, "failed"),
-        Status::Partial => (Event::Partial, "left rows behind"),
+        Status::Partial => (Event::Partial, "could not move every row"),
         Status::TimedOut => (Event::TimedOut, "timed out"),
         Status::Skipped if run.scheduled_for.is_some() => (Event::Missed, "missed its time"),
         status if status.is_success() && store.verdict_before(run).await?.is_some_and(Status::is_failure) => {
@@ -87,8 +83,8 @@ impl Rules {
                 ));
             }
         }
-        let is_held = |run: &Run| run.reason.as_ref().is_some_and(|reason| reason.starts_with(HELD));
-        let queued: Vec<&Run> = runs.iter().filter(|run| run.status == Status::Queued && !is_held(run)).collect();
+        let queued: Vec<&Run> =
+            runs.iter().filter(|run| run.status == Status::Queued && run.progress.hold.is_none()).collect();
         let oldest = queued.first().filter(|run| {
             now.since(run.queued_at) > settings.queue_alert_wait.0
                 || queued.len() >= settings.queue_alert_length as usize

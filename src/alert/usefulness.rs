@@ -2,10 +2,7 @@
 
 use anyhow::Result;
 
-use crate::model::channel::Event;
-use crate::model::run::Run;
-use crate::model::text::counted;
-use crate::model::volume::{self, Backlog};
+use crate::model::{Backlog, Event, Run, counted, volume};
 use crate::store::Store;
 
 /// Each finding's event, what the job did, and the detail.

@@ -8,11 +8,9 @@ use ring::hmac;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::channels::Refusal;
+use super::Undelivered;
 use super::message::Message;
-use crate::model::channel::{ChannelKind, ChannelSecrets};
-use crate::model::moment::Moment;
-use crate::model::text::{clipped, one_line};
+use crate::model::{ChannelKind, ChannelSecrets, Moment, clipped, one_line};
 
 const WECOM_TEXT_BYTES: usize = 2048;
 /// Even if every character is escaped, the body stays under Feishu's 20 KB.
@@ -61,7 +59,7 @@ fn without_secrets(answer: &str, url: &Url) -> String {
     one_line(&clipped(&parts.fold(answer.trim().to_owned(), |answer, part| answer.replace(&part, "***")), 200))
 }
 
-pub async fn post(kind: ChannelKind, secrets: &ChannelSecrets, message: &Message<'_>) -> Result<(), Refusal> {
+pub async fn post(kind: ChannelKind, secrets: &ChannelSecrets, message: &Message<'_>) -> Result<(), Undelivered> {
     let mut url = Url::parse(&secrets.target).context("its URL is not valid")?;
     let body = request(kind, &mut url, secrets.signing_key.as_deref(), message);
     let exchange = async {
@@ -79,7 +77,7 @@ pub async fn post(kind: ChannelKind, secrets: &ChannelSecrets, message: &Message
     };
     let (status, retry_after, answer) = exchange.await.map_err(|error: reqwest::Error| anyhow!(error.without_url()))?;
     let refusal = |what: String, seconds: u64| {
-        Err(Refusal {
+        Err(Undelivered {
             cause: format!("{what}: {}", without_secrets(&answer, &url)),
             wait: Duration::from_secs(seconds),
         })

@@ -1,11 +1,16 @@
 //! One end of a move: a connection, its tables, and for an archive the marker that guards its writes.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
 
 use super::family::Part;
-use super::probe::Probe;
+use super::throttle::Probe;
 use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Reference, Row, Spans, TableName};
+
+/// Well inside the time after which the server ends a silent session.
+pub const KEEPALIVE: Duration = Duration::from_secs(10);
 
 pub struct End {
     pub db: Db,
@@ -18,7 +23,18 @@ pub struct End {
     pub standbys: Vec<String>,
 }
 
-/// The rows that the server holds under each of `keys`, even where its collation spells the key otherwise.
+/// Waits for `task`, which does not use `db`, without letting the server end that connection as idle.
+pub async fn keeping_alive<T>(db: &mut Db, task: impl Future<Output = T>) -> Result<T> {
+    let mut task = std::pin::pin!(task);
+    loop {
+        match tokio::time::timeout(KEEPALIVE, &mut task).await {
+            Ok(done) => return Ok(done),
+            Err(_) => db.ping().await?,
+        }
+    }
+}
+
+/// The rows that the server has under each of `keys`, even where its collation spells the key otherwise.
 pub async fn rows_under<'k>(db: &mut Db, layout: &Layout, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, Vec<Row>>> {
     let mut found: HashMap<&Key, Vec<Row>> = HashMap::default();
     let mut groups = vec![keys.to_vec()];
@@ -29,7 +45,7 @@ pub async fn rows_under<'k>(db: &mut Db, layout: &Layout, keys: &[&'k Key]) -> D
         }
         let (asked, mut strangers): (HashSet<&Key>, bool) = (group.iter().copied().collect(), false);
         for (_, row) in rows {
-            match asked.get(&layout.key_of(&row)).or(group.first().filter(|_| group.len() == 1)) {
+            match asked.get(&layout.key_of(&row)).or((group.len() == 1).then(|| &group[0])) {
                 Some(key) => found.entry(*key).or_default().push(row),
                 None => strangers = true,
             }
@@ -73,9 +89,7 @@ impl End {
     /// Begins a transaction. On the archive's side it locks the marker, so no one can take over before the commit.
     pub async fn begin(&mut self) -> Result<()> {
         if self.db.engine.is_read_only().await? {
-            return Err(
-                DbError::new(Failure::Lost, format!("{} has turned read-only", self.db.server().endpoint)).into()
-            );
+            bail!(DbError::new(Failure::Lost, format!("{} has turned read-only", self.db.server().name)));
         }
         self.db.begin().await?;
         let Some(token) = &self.token else { return Ok(()) };
@@ -92,9 +106,9 @@ impl End {
     }
 
     /// Holds the tables' definitions still for the transaction, and fails if one has changed since it was described.
-    pub async fn hold_definitions(&mut self) -> DbResult<()> {
+    pub async fn lock_definitions(&mut self) -> DbResult<()> {
         for layout in &self.layouts {
-            self.db.engine.hold_definition(layout.name()).await?;
+            self.db.engine.lock_definition(layout.name()).await?;
         }
         self.check_definitions().await
     }
@@ -158,17 +172,13 @@ impl End {
     /// Deletes exactly `keys`, which this transaction has locked.
     pub async fn delete_exactly(&mut self, table: usize, keys: &[&Key]) -> DbResult<()> {
         let layout = &self.layouts[table];
-        match self.db.delete(layout, keys).await? {
-            deleted if deleted == keys.len() as u64 => Ok(()),
-            deleted => Err(DbError::new(
-                Failure::Data,
-                format!(
-                    "a delete from {} reached {deleted} rows for {} keys, and was undone",
-                    layout.name(),
-                    keys.len()
-                ),
-            )),
+        let deleted = self.db.delete(layout, keys).await?;
+        if deleted == keys.len() as u64 {
+            return Ok(());
         }
+        let cause =
+            format!("a delete from {} reached {deleted} rows for {} keys, and was undone", layout.name(), keys.len());
+        Err(DbError::new(Failure::Data, cause))
     }
 
     /// Removes copies from the archive, children first. Only owned, unmarked keys may ever be passed.
@@ -193,7 +203,7 @@ impl End {
         self.begin().await?;
         for (table, keys) in keys.iter().enumerate().rev() {
             // The foreign key may be newer than preflight. None can be added while the definition is held.
-            self.db.engine.hold_definition(self.layouts[table].name()).await?;
+            self.db.engine.lock_definition(self.layouts[table].name()).await?;
             if let Some(bar) = bar_to_withdrawal(&mut self.db, self.layouts[table].name()).await? {
                 return Err(DbError::new(Failure::Data, bar).into());
             }

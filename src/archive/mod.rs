@@ -3,54 +3,63 @@
 //! The promise: a row leaves the source only inside a transaction that holds its lock and has seen
 //! that it still equals, value for value, a copy that the dest has committed and returned when read
 //! back. `docs/safety.md` gives the protocol and the reason for each rule.
+//!
+//! A move is planned (`plan`), claims its dest (`dest`), recovers what an interrupted one began (`recovery`), and then
+//! takes one `batch` after another, as fast as `throttle` allows. `mover` does that through reconnects.
 
-mod adoption;
-mod bookmark;
-mod checksums;
-pub mod conflict;
-mod copier;
-mod custody;
-mod dest_replica;
-mod discovery;
-mod due;
+mod batch;
+mod dest;
 mod end;
 mod family;
-pub mod files;
-pub mod find;
 mod gates;
-mod hold;
 mod journal;
-mod ledger;
-mod meter;
-mod minimum_age;
+mod months;
 mod mover;
-mod pace;
-pub mod periods;
-mod pipeline;
 mod plan;
-mod preflight;
-mod probe;
-mod read_replica;
-mod reader;
-mod receiver;
-mod records;
 mod recovery;
-mod remover;
 mod request;
-mod second_writer;
-mod settle;
-mod shortfall;
-mod space;
-mod spares;
-mod steady;
-mod survey;
 mod throttle;
-mod trail;
-mod trial;
+pub mod tools;
 
-pub use adoption::adopt;
-pub use discovery::find_replicas;
-pub use meter::Meter;
-pub use mover::{Finish, execute};
-pub use plan::{Plan, plan};
-pub use request::{Context, Control, Direction, Level, Log, Replicas, Request, Selection, Stop};
+use anyhow::Result;
+
+use crate::store::Home;
+use crate::work::{LogEvent, Stop, Work};
+use batch::Spent;
+use tools::report_shortfall;
+
+pub use end::{End, KEEPALIVE, bar_to_withdrawal, is_refusal, keeping_alive, rows_under};
+pub use family::{Family, Part, gather, keys_by_table, read_by_key};
+pub use mover::Mover;
+pub use plan::Plan;
+pub use request::{Replicas, Request, Selection};
+pub use throttle::find_replicas;
+pub use tools::{
+    ColumnPair, Comparison, ExpiringTable, ExpiryRule, FileExpiry, MOST_ROWS, Side, Sighting, Verification, adopt,
+    describe_files, drop_expired_tables, expire_files, find_rows, preview_file_expiry, preview_table_expiry,
+    verify_files,
+};
+
+/// Returns why it stopped, if rows are still due.
+pub async fn execute(work: Work, request: Request) -> Result<Option<Stop>> {
+    let request = Request { takes_over: work.takeover, ..request };
+    let mut spent = Spent::default();
+    let stop = match request.options.dest_per {
+        Some(per) => months::execute(&work, &request, per, &mut spent).await?,
+        None => mover::execute(work.clone(), request.clone(), &mut spent).await?,
+    };
+    if stop.is_none() {
+        report_shortfall(&work, &request, spent.taken).await;
+    }
+    let reclaimable = work.meter.counters().reclaimable();
+    reclaimable.into_iter().for_each(|table| work.tell(LogEvent::Unused(table)));
+    Ok(stop)
+}
+
+/// A dry run.
+pub async fn dry_run(home: &Home, request: &Request) -> Result<Plan> {
+    match request.options.dest_per {
+        Some(per) => months::dry_run(home, request, per).await,
+        None => mover::dry_run(home, request).await,
+    }
+}

@@ -1,41 +1,15 @@
-//! What a move is asked to do, and how it hears from and reports to its run.
+//! What a move is asked to do.
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::sync::watch;
-
-use super::files::FileRequest;
-use super::meter::Meter;
 use crate::db;
-use crate::model::address::Address;
-use crate::model::filter::Expression;
-use crate::model::limits::{Limits, MoveOptions};
-use crate::model::minimum_age::MinimumAges;
-use crate::model::period::Period;
-use crate::model::run::Status;
-use crate::model::span::Age;
-use crate::model::step::ColumnFormat;
-use crate::model::text::fingerprint;
-use crate::store::Store;
-use crate::store::home::Home;
-use crate::store::run_files::RunFiles;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Archive,
-    /// `--keep-source`.
-    Copy,
-    Purge,
-    Restore,
-}
-
-impl Direction {
-    pub fn name(self) -> &'static str {
-        ["archive", "copy", "purge", "restore"][self as usize]
-    }
-}
+use crate::model::{
+    Address, Age, ColumnFormat, DateRange, Direction, Expression, FileOptions, Invalid, MinimumAges, MoveOptions,
+    Period, fingerprint, invalid, is_default,
+};
+use crate::store::{Home, RunFiles};
 
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
@@ -63,7 +37,36 @@ pub struct Replicas {
     pub dest: Vec<Address>,
 }
 
-#[derive(Debug, Clone)]
+/// What a move is asked beyond what a table needs.
+#[derive(Debug, Clone, Default)]
+pub struct FileRequest {
+    pub options: FileOptions,
+    pub dates: DateRange,
+    /// The home's id, the run and the step whose rows a restore brings back.
+    pub run: Option<(String, i64, usize)>,
+    /// Shards may share a folder whether or not their tables are merged.
+    pub shard: Option<String>,
+    /// Columns that production has renamed: the name in the files, and the name now.
+    pub renames: Vec<(String, String)>,
+}
+
+impl FileRequest {
+    /// For a dest that is not files. A named connection's kind is not known until a step runs.
+    pub fn check_unused(&self) -> Result<(), Invalid> {
+        if !is_default(&self.options) {
+            invalid!("format and file_rows need a file:// or s3:// dest");
+        }
+        if self.dates.is_set() {
+            invalid!("since and before need a file:// or s3:// dest; in a table, pick rows with where");
+        }
+        if !self.renames.is_empty() {
+            invalid!("rename_column needs a file:// or s3:// dest; in a table, rename the column itself");
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, Clone, Default)]
 pub struct Request {
     pub direction: Direction,
     pub production: Address,
@@ -96,14 +99,9 @@ impl Request {
     /// A job's move goes on where its last one was stopped, for as long as it asks for the same rows.
     pub fn resuming(self, home: &Home, job: Option<&str>) -> Self {
         let Selection { age, column_format, filter, .. } = &self.selection;
-        let ends = (
-            self.production.to_string(),
-            &self.table,
-            self.archive.as_ref().map(Address::to_string),
-            &self.archive_table,
-        );
-        let name =
-            fingerprint(&serde_json::json!([job, self.direction.name(), ends, age, column_format, filter]).to_string());
+        let archive = self.archive.as_ref().map(Address::to_string);
+        let ends = (self.production.to_string(), &self.table, archive, &self.archive_table);
+        let name = fingerprint(&serde_json::json!([job, self.direction, ends, age, column_format, filter]).to_string());
         let resumes = job.is_some_and(|job| !job.is_empty()) && !self.is_restore();
         Self { bookmark: resumes.then(|| home.bookmarks().join(name)), ..self }
     }
@@ -117,7 +115,7 @@ impl Request {
     }
 
     pub fn has_files(&self) -> bool {
-        self.archive.as_ref().is_some_and(Address::holds_files)
+        self.archive.as_ref().is_some_and(Address::is_files)
     }
 
     pub fn read_replica(&self) -> Option<&Address> {
@@ -133,86 +131,10 @@ impl Request {
         self.replicas.read.iter().chain(&self.replicas.watched).chain(&self.replicas.of_production)
     }
 
-    pub fn db_options(&self) -> db::Options {
+    /// `label` names the connection in the server's process list.
+    pub fn db_options(&self, label: &str) -> db::Options {
         let defaults = db::Options::default();
-        db::Options { deadline: self.options.statement_timeout.map_or(defaults.deadline, |span| span.0), ..defaults }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Stop {
-    pub status: Status,
-    pub reason: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Control {
-    pub stop: Option<Stop>,
-    pub paused: bool,
-    /// When the run heard of the operator's hold that it is paused for.
-    pub held_since: Option<Instant>,
-    /// Set on the live run, over the step's own.
-    pub limits: Limits,
-}
-
-impl Control {
-    /// Under a hold the batches under way get a moment to settle, and after that no delete begins.
-    pub fn forbids_deletes(&self) -> bool {
-        self.held_since.is_some_and(|since| since.elapsed() > Duration::from_millis(700))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Level {
-    Info,
-    Warn,
-    Error,
-}
-
-pub type Log = Arc<dyn Fn(Level, &str) + Send + Sync>;
-
-#[derive(Clone)]
-pub struct Context {
-    pub store: Store,
-    pub run: i64,
-    /// Counted from 1.
-    pub step: usize,
-    /// The shard that the move is for, in a step on a group.
-    pub shard: Option<String>,
-    /// Names the job and the run in the server's process list.
-    pub label: String,
-    /// Displace another home's marker, or give up a journal that cannot be recovered.
-    pub takeover: bool,
-    pub control: watch::Receiver<Control>,
-    pub meter: Meter,
-    pub log: Log,
-}
-
-impl Context {
-    pub fn info(&self, message: impl AsRef<str>) {
-        (self.log)(Level::Info, message.as_ref());
-    }
-
-    pub fn warn(&self, message: impl AsRef<str>) {
-        (self.log)(Level::Warn, message.as_ref());
-    }
-
-    pub fn stop(&self) -> Option<Stop> {
-        self.control.borrow().stop.clone()
-    }
-
-    /// Ends when the run is told to stop.
-    pub async fn stopped(&self) -> Stop {
-        let stop = self
-            .control
-            .clone()
-            .wait_for(|control| control.stop.is_some())
-            .await
-            .ok()
-            .and_then(|control| control.stop.clone());
-        match stop {
-            Some(stop) => stop,
-            None => std::future::pending().await,
-        }
+        let deadline = self.options.statement_timeout.map_or(defaults.deadline, |span| span.0);
+        db::Options { deadline, label: label.to_owned(), ..defaults }
     }
 }

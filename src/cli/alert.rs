@@ -8,8 +8,7 @@ use clap::Subcommand;
 use super::Exit;
 use super::output::{Format, note, or_dash, say};
 use crate::import::read_text;
-use crate::model::channel::{Channel, Delivery};
-use crate::model::invalid;
+use crate::model::{Channel, Delivery, invalid};
 use crate::ops::channels::{self, NewChannel};
 use crate::store::Store;
 

@@ -7,10 +7,10 @@ use clap::Args;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use super::job::remind_of_scheduler;
 use super::output::{self, Format, note, say};
 use crate::ops::consequences::{self, Consequence};
 use crate::ops::jobs::{self, Applied};
+use crate::ops::scheduling;
 use crate::store::Store;
 
 const ESTIMATED_AT_ONCE: usize = 4;
@@ -32,7 +32,8 @@ pub struct Apply {
 }
 
 fn text(consequences: &[Consequence]) -> String {
-    let lines: Vec<_> = consequences.iter().flat_map(Consequence::lines).collect();
+    let warning = |step: &Consequence| step.is_far_more.then(|| ("warning", Consequence::FAR_MORE.to_owned()));
+    let lines: Vec<_> = consequences.iter().flat_map(|step| step.facts().into_iter().chain(warning(step))).collect();
     output::fields(&lines).lines().map(|line| format!("\n  {line}")).collect()
 }
 
@@ -40,9 +41,9 @@ impl Apply {
     pub async fn run(self, store: &Store) -> Result<()> {
         let (jobs, origin) = (jobs::read_file(store, &self.file).await?, self.file.display().to_string());
         let mut applied = jobs::apply(store, jobs.clone(), &origin, true).await?;
-        let of_job = async |(job, applied): (_, &Applied)| match applied.result {
-            "updated" if !self.no_estimate => consequences::of_change(store, job).await,
-            _ => Ok(Vec::new()),
+        let of_job = async |(job, applied): (_, &Applied)| match self.no_estimate || applied.changed.is_empty() {
+            true => Ok(Vec::new()),
+            false => consequences::of_change(store, job).await,
         };
         let consequences: Vec<Vec<Consequence>> =
             stream::iter(jobs.iter().zip(&applied)).map(of_job).buffered(ESTIMATED_AT_ONCE).try_collect().await?;
@@ -77,4 +78,12 @@ impl Apply {
         }
         remind_of_scheduler(store).await
     }
+}
+
+pub async fn remind_of_scheduler(store: &Store) -> Result<()> {
+    let health = scheduling::health(store).await?;
+    if health.next_fire.is_some() && !health.scheduling {
+        note("note: nothing is scheduling; open the console, or start `stowdeck daemon`");
+    }
+    Ok(())
 }

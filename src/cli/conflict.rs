@@ -7,8 +7,8 @@ use serde::Serializer;
 
 use super::Exit;
 use super::output::{self, Format, note};
-use crate::archive::conflict::{Comparison, Side};
-use crate::model::text::one_line;
+use crate::archive::{Comparison, Side};
+use crate::model::one_line;
 use crate::ops::{conflicts, runs};
 use crate::store::Store;
 
@@ -23,7 +23,7 @@ impl Left {
     /// Streams, since a run may have left millions.
     pub async fn run(self, store: &Store) -> Exit {
         runs::get(store, self.run).await?;
-        let (mut rows, mut out) = (store.home.run(self.run).left()?, BufWriter::new(std::io::stdout()));
+        let (mut rows, mut out) = (store.home.run(self.run).unmoved()?, BufWriter::new(std::io::stdout()));
         if self.format.json {
             serde_json::Serializer::new(&mut out).collect_seq(rows).map_err(std::io::Error::from)?;
             writeln!(out)?;
@@ -81,7 +81,7 @@ impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         let (Self::Show { which, .. } | Self::Resolve { which, .. }) = &self;
         let (row, ends) =
-            (conflicts::left_row(store, which.run, &which.key)?, [which.source.clone(), which.dest.clone()]);
+            (conflicts::unmoved_row(store, which.run, &which.key)?, [which.source.clone(), which.dest.clone()]);
         let comparison = conflicts::compare(store, which.run, &row, &ends).await?;
         match self {
             Self::Show { format, .. } if format.json => output::json(&comparison)?,

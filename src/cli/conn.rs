@@ -6,9 +6,7 @@ use serde_json::json;
 
 use super::Exit;
 use super::output::{self, Format, note, say};
-use crate::model::address::Secret;
-use crate::model::connection::Connection;
-use crate::model::text::{bytes, count};
+use crate::model::{Connection, Secret, bytes, count};
 use crate::ops::catalog::{self, CatalogEntry};
 use crate::ops::connections::{self, NewConnection, Tested};
 use crate::store::Store;

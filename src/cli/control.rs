@@ -7,9 +7,7 @@ use clap::Args;
 use super::output::{Format, note, say};
 use super::progress::Display;
 use super::{Exit, history};
-use crate::model::invalid;
-use crate::model::limits::Limits;
-use crate::model::run::{Run, Status};
+use crate::model::{Limits, Run, Status, invalid};
 use crate::ops::{runs, volumes};
 use crate::store::{Delivery, Store};
 

@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Exit;
 use super::output::note;
-use crate::model::moment::Moment;
+use crate::model::Moment;
 use crate::ops::scheduling;
 use crate::scheduler;
 use crate::store::Store;

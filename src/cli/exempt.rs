@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Exit;
 use super::output::{self, Format, say};
-use crate::model::text::{count, counted};
+use crate::model::{count, counted};
 use crate::ops::moves;
 use crate::store::Store;
 

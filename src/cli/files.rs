@@ -4,8 +4,7 @@ use clap::Args;
 
 use super::Exit;
 use super::output::{self, Format, note, say};
-use crate::model::span::Age;
-use crate::model::text::{bytes, count};
+use crate::model::{Age, bytes, count};
 use crate::ops::expiry::Expiry;
 use crate::ops::files::{self, FileArchive};
 use crate::store::Store;

@@ -6,8 +6,7 @@ use toml::{Table, Value};
 
 use super::Exit;
 use super::output::{self, Format, note, say};
-use crate::model::step::{RestoreStep, Step};
-use crate::model::text::counted;
+use crate::model::{RestoreStep, Step, counted};
 use crate::ops::find::{self, Found, Search};
 use crate::store::Store;
 

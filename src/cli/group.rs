@@ -4,8 +4,7 @@ use clap::Subcommand;
 
 use super::output::{Format, note, or_dash};
 use super::{Exit, conn};
-use crate::model::group::{Group, Shard, ShardRange, TABLE};
-use crate::model::text::{count, counted};
+use crate::model::{Group, Shard, ShardRange, TABLE, count, counted};
 use crate::ops::groups::{self, GroupSummary};
 use crate::store::Store;
 

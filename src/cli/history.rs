@@ -6,16 +6,12 @@ use serde_json::{Value, json};
 
 use super::output::{self, Format, note, or_dash, say};
 use super::{Exit, progress};
-use crate::model::estimate::{Estimate, Remaining};
-use crate::model::moment::Moment;
-use crate::model::run::{LeftRow, Run, Status};
-use crate::model::text::{count, counted, duration};
+use crate::model::{Estimate, Moment, Remaining, Run, Status, UnmovedRow, count, counted, duration};
 use crate::ops::runs;
-use crate::store::busy::unless_busy;
-use crate::store::{AuditEntry, RunQuery, Store};
+use crate::store::{AuditEntry, RunQuery, Store, unless_busy};
 
 /// The rest are in `stowdeck left`.
-const LEFT_ROWS_IN_JSON: usize = 1000;
+const UNMOVED_ROWS_IN_JSON: usize = 1000;
 
 fn as_json(run: &Run) -> Value {
     let (estimate, mut value) = (Estimate::of(run, Moment::now()), json!(run));
@@ -29,7 +25,8 @@ fn as_json(run: &Run) -> Value {
 pub fn print_json(store: &Store, run: &Run) -> Result<()> {
     let mut value = as_json(run);
     if run.rows_left.is_some() {
-        value["left"] = json!(store.home.run(run.id).left()?.take(LEFT_ROWS_IN_JSON).collect::<Vec<LeftRow>>());
+        value["left"] =
+            json!(store.home.run(run.id).unmoved()?.take(UNMOVED_ROWS_IN_JSON).collect::<Vec<UnmovedRow>>());
     }
     output::json(&value)
 }

@@ -7,8 +7,7 @@ use clap::{Args, Subcommand};
 
 use super::Exit;
 use super::output::{self, Format, note, or_dash, say};
-use crate::model::hold::Hold;
-use crate::model::moment::Moment;
+use crate::model::{Hold, Moment};
 use crate::ops::holds::{self, NewHold};
 use crate::ops::runs;
 use crate::store::{Delivery, Store};
@@ -59,8 +58,10 @@ async fn see_work_rest(store: &Store, delivery: Delivery) -> Result<()> {
     }
     for run in holds::runs_not_at_rest(store).await? {
         let why = match run.steps.get(run.progress.step) {
-            Some(step) if step.kind == "sql" => "is in a sql step, which cannot pause; kill it if it must stop",
-            _ if can_see => "is not yet at rest",
+            Some(step) if !step.can_pause() => {
+                format!("is in a {} step, which cannot pause; kill it if it must stop", step.kind)
+            }
+            _ if can_see => "has not paused yet".to_owned(),
             _ => continue,
         };
         note(format!("warning: run {} of {} {why}", run.id, run.title));

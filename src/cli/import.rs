@@ -8,9 +8,7 @@ use clap::builder::BoolishValueParser;
 
 use super::Exit;
 use super::output::{self, note, say};
-use crate::model::job::Job;
-use crate::model::job_file;
-use crate::model::text::counted;
+use crate::model::{Job, counted, job_file};
 use crate::ops::imports::{self, Candidate};
 use crate::store::Store;
 
@@ -67,6 +65,6 @@ impl Command {
                 "disabled; enable each once its line has left the crontab"
             }
         ));
-        super::job::remind_of_scheduler(store).await.map(|()| 0)
+        super::apply::remind_of_scheduler(store).await.map(|()| 0)
     }
 }

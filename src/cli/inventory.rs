@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 
 use super::output::{self, Format, note};
 use super::{Exit, conn};
-use crate::model::text::counted;
+use crate::model::counted;
 use crate::ops::connections;
 use crate::ops::inventory::{self, Change, Origin};
 use crate::store::Store;

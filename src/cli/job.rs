@@ -7,13 +7,11 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::Exit;
-use super::apply::Apply;
-use super::output::{self, Format, note, or_dash, say};
-use crate::model::moment::Moment;
-use crate::model::step::Step;
-use crate::model::text::{duration, one_line};
-use crate::ops::{adoption, jobs, moves, scheduling, volumes};
+use super::apply::{Apply, remind_of_scheduler};
+use super::output::{self, Format, or_dash, say};
+use super::{Exit, moving};
+use crate::model::{Moment, duration, one_line};
+use crate::ops::{jobs, moves, volumes};
 use crate::store::{JobSummary, Store};
 
 #[derive(Subcommand)]
@@ -85,20 +83,6 @@ impl Chosen {
     }
 }
 
-pub async fn adopt(store: &Store, steps: &[Step], yes: bool) -> Result<()> {
-    output::confirm(&format!("{} Adopt it?", adoption::MEANING), yes)?;
-    note(adoption::summary(&adoption::adopt(store, steps).await?));
-    Ok(())
-}
-
-pub async fn remind_of_scheduler(store: &Store) -> Result<()> {
-    let health = scheduling::health(store).await?;
-    if health.next_fire.is_some() && !health.scheduling {
-        note("note: nothing is scheduling; open the console, or start `stowdeck daemon`");
-    }
-    Ok(())
-}
-
 fn list(jobs: Vec<JobSummary>, format: Format) -> Result<()> {
     let row = |job: JobSummary| {
         let next = if job.enabled { or_dash(job.next_at.map(Moment::local)) } else { "disabled".to_owned() };
@@ -125,7 +109,7 @@ async fn plan(store: &Store, name: &str, format: Format) -> Exit {
     } else {
         plans.iter().try_for_each(|plan| say(output::fields(&plan.lines()) + "\n"))?
     }
-    plans.iter().try_fold(0, |code, plan| Ok(code.max(super::moving::verdict(plan)?)))
+    plans.iter().try_fold(0, |code, plan| Ok(code.max(moving::verdict(plan)?)))
 }
 
 async fn approve(store: &Store, name: &str, yes: bool) -> Result<()> {
@@ -170,8 +154,8 @@ impl Command {
                 say(jobs::export(store, &[name]).await?.trim_end())?;
             }
             Self::Plan { name, format } => return plan(store, &name, format).await,
+            Self::Adopt { name, yes } => moving::adopt(store, &jobs::get(store, &name).await?.job.steps, yes).await?,
             // TOML escapes control characters itself.
-            Self::Adopt { name, yes } => adopt(store, &jobs::get(store, &name).await?.job.steps, yes).await?,
             Self::Export { names } => std::io::stdout().write_all(jobs::export(store, &names).await?.as_bytes())?,
             Self::Enable(chosen) => {
                 chosen.set_enabled(store, true).await?;

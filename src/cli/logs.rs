@@ -8,10 +8,9 @@ use clap::Args;
 
 use super::Exit;
 use super::output::note;
-use crate::model::text::printable;
+use crate::model::printable;
 use crate::ops::runs;
-use crate::store::Store;
-use crate::store::home::if_present;
+use crate::store::{Store, if_present};
 
 const POLL: Duration = Duration::from_millis(100);
 

@@ -4,8 +4,7 @@ use clap::Subcommand;
 
 use super::Exit;
 use super::output::{Format, note};
-use crate::model::group::some_of;
-use crate::model::minimum_age::MinimumAge;
+use crate::model::{MinimumAge, some_of};
 use crate::ops::minimum_ages;
 use crate::store::Store;
 

@@ -39,11 +39,9 @@ use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_appender::rolling::{Builder, Rotation};
 
-use crate::model::Invalid;
-use crate::model::step::{ArchiveStep, RestoreStep, Step};
+use crate::model::{ArchiveStep, Invalid, RestoreStep, Step};
 use crate::scheduler::launch;
-use crate::store::Store;
-use crate::store::home::Home;
+use crate::store::{Home, Store};
 use crate::{console, ops};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("STOWDECK_COMMIT"), ")");
@@ -274,6 +272,11 @@ async fn run(given: ArgMatches) -> Exit {
 
 pub fn main() -> ExitCode {
     allocator::bound();
+    #[expect(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, but it is the provider that sqlx and lettre link"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     LazyLock::force(&launch::PROGRAM);
     let given = read_arguments();
     let outcome = tokio::runtime::Builder::new_multi_thread()

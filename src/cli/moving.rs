@@ -6,14 +6,13 @@ use clap::Args;
 use super::output::{self, Format, note, say};
 use super::progress::Display;
 use super::{Exit, history};
-use crate::archive::{Level, Plan};
-use crate::model::Invalid;
-use crate::model::run::Run;
-use crate::model::step::Step;
+use crate::archive::Plan;
+use crate::model::{Invalid, Run, Step};
 use crate::ops::moves::{self, AdHoc};
-use crate::ops::runs;
+use crate::ops::{adoption, runs};
 use crate::runner::RunOptions;
 use crate::store::Store;
+use crate::work::{Level, LogEvent};
 
 #[derive(Args)]
 pub struct Move<S: Args> {
@@ -39,6 +38,12 @@ pub struct Manner {
     pub adopt: bool,
     #[command(flatten)]
     pub format: Format,
+}
+
+pub async fn adopt(store: &Store, steps: &[Step], yes: bool) -> Result<()> {
+    output::confirm(&format!("{} Adopt it?", adoption::MEANING), yes)?;
+    note(adoption::summary(&adoption::adopt(store, steps).await?));
+    Ok(())
 }
 
 pub async fn dry_run(store: &Store, step: &Step, format: Format) -> Exit {
@@ -101,7 +106,7 @@ pub async fn run(store: &Store, step: Step, manner: &Manner) -> Exit {
     }
     step.validate()?;
     if manner.adopt {
-        super::job::adopt(store, std::slice::from_ref(&step), manner.yes).await?;
+        adopt(store, std::slice::from_ref(&step), manner.yes).await?;
     }
     let agreed = match manner.yes {
         true => moves::warnings(store, &step)
@@ -114,14 +119,16 @@ pub async fn run(store: &Store, step: Step, manner: &Manner) -> Exit {
         Err(error) => AdHoc::record(store, step).await?.refuse(store, format!("{error:#}")).await?,
         Ok(()) => {
             let mut display = Display::new();
-            let (bar, plan_was_shown) = (display.bar.clone(), !manner.yes);
-            let echo = move |level: Level, line: &str| match level {
-                Level::Info
-                    if line.starts_with("step ")
-                        || line.starts_with("shard ")
-                        || (plan_was_shown && !line.starts_with("unused ")) => {}
-                Level::Info => bar.suspend(|| note(line)),
-                Level::Warn | Level::Error => bar.suspend(|| note(format!("warning: {line}"))),
+            let bar = display.bar.clone();
+            let plan_was_shown = !manner.yes;
+            let echo = move |event: &LogEvent| match event {
+                // The run's own last line says as much.
+                LogEvent::StepBegan { .. } | LogEvent::StepEnded(..) => {}
+                _ if event.level() != Level::Info => bar.suspend(|| note(format!("warning: {event}"))),
+                LogEvent::Unused(_) => bar.suspend(|| note(event.to_string())),
+                LogEvent::ShardEnded(..) | LogEvent::OnShard(..) => {}
+                _ if plan_was_shown => {}
+                _ => bar.suspend(|| note(event.to_string())),
             };
             execute(store, step, RunOptions { takeover: manner.takeover, echo: Some(Box::new(echo)) }, move |run| {
                 display.show(run)

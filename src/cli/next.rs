@@ -4,9 +4,7 @@ use clap::Args;
 
 use super::Exit;
 use super::output::say;
-use crate::model::invalid;
-use crate::model::moment::{self, Moment};
-use crate::model::schedule::Schedule;
+use crate::model::{Moment, Schedule, invalid, moment};
 
 #[derive(Args)]
 pub struct Next {

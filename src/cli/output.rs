@@ -7,7 +7,7 @@ use clap::Args;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::text::{one_line, printable};
+use crate::model::{one_line, printable, refuse};
 
 #[derive(Args, Clone, Copy)]
 pub struct Format {
@@ -82,7 +82,7 @@ pub fn ask(question: &str) -> Result<String> {
 /// With no terminal and no `--yes`, it refuses.
 pub fn confirm(question: &str, yes: bool) -> Result<()> {
     if !yes && !can_ask() {
-        anyhow::bail!("refused: there is no terminal to ask on; pass --yes to go on");
+        refuse!("there is no terminal to ask on; pass --yes to go on");
     }
     if !yes && !["y", "yes"].contains(&ask(&format!("{question} [y/N]"))?.to_lowercase().as_str()) {
         anyhow::bail!("declined; nothing was changed");

@@ -5,10 +5,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::note;
-use crate::model::estimate::Estimate;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
-use crate::model::text::{count, one_line};
+use crate::model::{Estimate, Moment, Run, Status, count, one_line};
 
 const PLAIN_LINE_EVERY: Duration = Duration::from_secs(2);
 

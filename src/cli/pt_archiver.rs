@@ -7,17 +7,13 @@ use clap::Args;
 
 use super::output::{Format, note, say};
 use super::{Exit, history, moving};
-use crate::archive::Level;
 use crate::import::environment::Environment;
 use crate::import::pt_archiver::{Translation, translate};
-use crate::model::address::{Address, Secret};
-use crate::model::job::Job;
-use crate::model::moment::Moment;
-use crate::model::run::Run;
-use crate::model::step::Step;
+use crate::model::{Address, Job, Moment, Run, Secret, Step};
 use crate::ops::jobs;
 use crate::runner::RunOptions;
 use crate::store::Store;
+use crate::work::{Level, LogEvent};
 
 const PLAIN: Format = Format { json: false };
 const HELP: &str = "Takes pt-archiver's options, and also --save NAME, --child TABLE and --allow-triggers.
@@ -32,7 +28,7 @@ pub struct Arguments {
 }
 
 fn ask_passwords(step: &mut Step) -> Result<()> {
-    for place in step.places_mut() {
+    for place in step.connections_mut() {
         let address = Address::parse(place)?;
         if let Address::MySql(mut server) = address.clone()
             && server.password.is_none()
@@ -84,9 +80,9 @@ async fn execute(store: &Store, step: Step, translation: &Translation) -> Exit {
             let _ = say(progress_line(run));
         }
     };
-    let echo = move |level: Level, line: &str| {
-        if level != Level::Info && !quiet {
-            note(format!("warning: {line}"));
+    let echo = move |event: &LogEvent| {
+        if !matches!(event, LogEvent::StepEnded(..)) && event.level() != Level::Info && !quiet {
+            note(format!("warning: {event}"));
         }
     };
     let run = moving::execute(store, step.clone(), RunOptions { takeover: false, echo: Some(Box::new(echo)) }, observe)

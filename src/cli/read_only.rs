@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::ArgMatches;
 
 use crate::import::environment::Environment;
 use crate::import::pt_archiver::translate;
+use crate::model::refuse;
 
 const FLAG: &str = "--read-only";
 
@@ -60,7 +61,7 @@ pub fn refuse_changes(given: &ArgMatches) -> Result<()> {
         _ => (false, ""),
     };
     if !only_looks {
-        bail!("refused: `{command}` would change something, and {FLAG} forbids that. Leave out {FLAG}{remedy}");
+        refuse!("`{command}` would change something, and {FLAG} forbids that. Leave out {FLAG}{remedy}");
     }
     Ok(())
 }

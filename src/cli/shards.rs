@@ -4,11 +4,7 @@ use clap::Args;
 
 use super::output::{Format, or_dash};
 use super::{Exit, control};
-use crate::model::group::ShardResult;
-use crate::model::invalid;
-use crate::model::moment::Moment;
-use crate::model::run::Status;
-use crate::model::text::{bytes, count, duration};
+use crate::model::{Moment, ShardResult, Status, bytes, count, duration, invalid};
 use crate::ops::{runs, shards};
 use crate::store::Store;
 

@@ -2,9 +2,7 @@
 
 use super::Exit;
 use super::output::{self, Format, or_dash, say};
-use crate::model::moment::Moment;
-use crate::model::stats::Tally;
-use crate::model::text::count;
+use crate::model::{Moment, Tally, count};
 use crate::ops::{self, runs, scheduling};
 use crate::store::Store;
 

@@ -2,6 +2,8 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use Action::*;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Nature {
     /// Moves the cursor; the footer and the palette leave it out.
@@ -96,9 +98,9 @@ actions! {
     Pause: "p", Changes, "pause", "Pause the run";
     Resume: "p", Changes, "resume", "Resume the run";
     ApproveRun: "A", Changes, "approve", "Let the surprising run go on";
-    Retune: "u", Changes, "retune", "Retune the run's speed limits";
+    Retune: "u", Changes, "limits", "Change the run's speed limits";
     Restore: "R", Changes, "restore", "Restore archived rows";
-    Stayed: "s", Looks, "stayed", "List the rows that stayed";
+    Unmoved: "s", Looks, "not moved", "List the rows that could not be moved";
     LiftExemptions: "X", Changes, "unexempt", "Let archives take the restored rows again";
     Shards: "S", Looks, "shards", "Show each shard's progress";
     Rerun: "A", Changes, "again", "Run the shards that did not succeed again";
@@ -173,8 +175,6 @@ actions! {
     KeepScheduling: "enter y q", Looks, "quit", "Quit, and keep scheduling";
     StopScheduling: "s", Changes, "stop scheduling", "Quit, and stop scheduling";
 }
-
-use Action::*;
 
 pub const SCREENS: [Action; 7] = [Dashboard, Jobs, Runs, Connections, Alerts, Audit, OwnLog];
 pub const SCROLLING: [Action; 6] = [Up, Down, PageUp, PageDown, First, Last];

@@ -8,12 +8,13 @@ use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::actions::{Action, EVERYWHERE, Nature, SCREENS, SCROLLING, key_name};
 use super::chrome::{self, Header};
-use super::effects::{Busy, Command, Effects, Errand, ViewId};
-use super::pages::{HoldsPage, MinimumAgesPage};
+use super::dialogs::Question;
+use super::pages::{FoundPage, HoldsPage, JobPage, MinimumAgesPage, RunPage, ShardsPage};
+use super::screens::{self, Runs};
 use super::theme::{Theme, Tone};
-use super::view::View;
+use super::view::{Busy, Command, Effects, Errand, Mode, Page, View, ViewId};
 use super::widgets::Canvas;
-use super::{commands, editor, screens};
+use super::{commands, editor};
 use crate::ops;
 use crate::ops::scheduling::Health;
 
@@ -42,12 +43,6 @@ impl Entry {
     fn has_loaded(&self) -> bool {
         self.refreshes > u32::from(self.loads.is_busy())
     }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Mode {
-    pub demo: bool,
-    pub read_only: bool,
 }
 
 pub struct App {
@@ -243,16 +238,24 @@ impl App {
         }
     }
 
+    fn open(&mut self, view: Box<dyn View>) {
+        self.last_id += 1;
+        self.entries.push(Entry::new(self.last_id, view));
+        self.call(self.top(), |view, effects| view.opened(effects));
+        self.refresh(self.top());
+    }
+
     fn run_commands(&mut self) {
         while let Some(command) = self.effects.commands.pop_front() {
             let place_of = |id: ViewId| self.entries.iter().position(|entry| entry.id == id);
             match command {
-                Command::Open(view) => {
-                    self.last_id += 1;
-                    self.entries.push(Entry::new(self.last_id, view));
-                    self.call(self.top(), |view, effects| view.opened(effects));
-                    self.refresh(self.top());
-                }
+                Command::Open(view) => self.open(view),
+                Command::GoTo(Page::Run(id)) => self.open(Box::new(RunPage::new(id))),
+                Command::GoTo(Page::Shards(id)) => self.open(Box::new(ShardsPage::new(id))),
+                Command::GoTo(Page::Runs(query)) => self.open(Box::new(Runs::new(query))),
+                Command::GoTo(Page::Job(name)) => self.open(Box::new(JobPage::new(name))),
+                Command::GoTo(Page::Found(title, findings)) => self.open(Box::new(FoundPage::new(title, findings))),
+                Command::Report(error) => self.open(Box::new(Question::error(error))),
                 Command::Close(id) => {
                     if let Some(place) = place_of(id).filter(|place| *place >= SCREENS.len()) {
                         self.entries.remove(place);

@@ -4,10 +4,10 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::actions::{Action, Nature, SCREENS};
-use super::app::Mode;
 use super::theme::Tone;
+use super::view::Mode;
 use super::widgets::{Canvas, below, row};
-use crate::model::text::one_line;
+use crate::model::one_line;
 
 const SMALLEST: (u16, u16) = (60, 16);
 const SHORT_LABELS: [&str; SCREENS.len()] = ["Dash", "Jobs", "Runs", "Conns", "Alerts", "Audit", "Log"];

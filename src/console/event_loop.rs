@@ -11,14 +11,13 @@ use rustix::process::{Pid, Signal, getpgrp, getsid, kill_current_process_group, 
 use tokio::runtime::Handle;
 
 use super::app::App;
-use super::effects::{Errand, Message};
 use super::scheduling::Embedded;
 use super::terminal::Terminal;
 use super::theme::Tone;
+use super::view::{Errand, Message};
 use super::widgets::make_safe;
 use crate::import::read_text;
-use crate::model::job_file::LARGEST_FILE_BYTES;
-use crate::model::moment::Moment;
+use crate::model::{LARGEST_FILE_BYTES, Moment};
 
 /// How long a change in flight may keep the console from ending.
 const LAST_CHANGES: Duration = Duration::from_millis(500);

@@ -6,11 +6,11 @@ mod chrome;
 mod commands;
 mod dialogs;
 mod editor;
-mod effects;
 mod event_loop;
 mod form;
 mod log;
 mod pages;
+mod plans;
 mod scheduling;
 mod screens;
 mod terminal;
@@ -28,11 +28,14 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::store::Store;
-use app::{App, Mode};
-use effects::{Effects, Message};
+use app::App;
 use event_loop::EventLoop;
 use scheduling::Embedded;
-use theme::Theme;
+use view::Message;
+
+pub use actions::{Action, Nature, SCROLLING};
+pub use theme::{Theme, Tone};
+pub use view::{Address, Command, Effects, Errand, Mode, Page, Then, Throttle, View};
 
 /// How long a loop that is blocked on a stalled terminal may delay the console's end.
 const LEAVING_TAKES: Duration = Duration::from_millis(800);

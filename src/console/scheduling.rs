@@ -4,7 +4,7 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
-use super::app::Mode;
+use super::view::Mode;
 use crate::ops::scheduling;
 use crate::scheduler;
 use crate::store::Store;

@@ -19,7 +19,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::effects::Message;
+use super::view::Message;
 
 /// How soon the reader notices that it must leave the keys to another program.
 const READER_PATIENCE: Duration = Duration::from_millis(100);

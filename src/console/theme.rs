@@ -9,8 +9,7 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
 
 use crate::import::read_text;
-use crate::model::text::suggestion;
-use crate::model::{Invalid, invalid};
+use crate::model::{Invalid, invalid, invalid_key, suggestion};
 
 const BUILT_IN: [(&str, &str); 5] = [
     ("default", include_str!("../../themes/default.toml")),
@@ -52,7 +51,7 @@ pub struct Theme {
 fn parse_style(text: &str) -> Result<Style, Invalid> {
     let colour = |word: &str| {
         word.parse::<Color>()
-            .map_err(|_| Invalid(format!("{word:?} is not a colour; write a name, 0 to 255, or #rrggbb")))
+            .map_err(|_| Invalid::new(format!("{word:?} is not a colour; write a name, 0 to 255, or #rrggbb")))
     };
     let lower = text.to_lowercase();
     let (mut style, mut words) = (Style::new(), lower.split_whitespace());
@@ -96,7 +95,7 @@ impl Theme {
         let path = own_folder(home).join(format!("{name}.toml"));
         if path.exists() {
             let text = read_text(&path, LARGEST_FILE_BYTES)?;
-            theme.lay_over(&text).map_err(|error| Invalid(format!("{}: {error}", path.display())))?;
+            theme.lay_over(&text).map_err(|error| Invalid::new(format!("{}: {error}", path.display())))?;
         }
         Ok(Self { name: name.to_owned(), ..theme })
     }
@@ -108,14 +107,14 @@ impl Theme {
     }
 
     fn lay_over(&mut self, text: &str) -> Result<(), Invalid> {
-        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| Invalid(error.to_string()))?;
+        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| Invalid::new(error.to_string()))?;
         for (key, value) in table {
             match (Tone::from_str(&key, true), value) {
                 (Ok(tone), toml::Value::String(words)) => {
                     self.styles[tone as usize] =
-                        parse_style(&words).map_err(|error| Invalid(format!("{key}: {error}")))?;
+                        parse_style(&words).map_err(|error| Invalid::new(format!("{key}: {error}")))?;
                 }
-                (Ok(_), _) => invalid!("{key} takes words in quotes, such as \"red bold\""),
+                (Ok(_), _) => invalid_key!(&key, "takes words in quotes, such as \"red bold\""),
                 (Err(_), toml::Value::Boolean(keep)) if key == "output_colours" => self.output_colours = keep,
                 (Err(_), _) => {
                     let known: Vec<_> = Tone::value_variants().iter().filter_map(Tone::to_possible_value).collect();

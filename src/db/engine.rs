@@ -12,10 +12,7 @@ use super::replication::{Ancestry, Follower, Lag, Lineage, Progress, Upstream};
 use super::row::Row;
 use super::sample::Sample;
 use super::table::{Column, Index, Reference, Table, TableName};
-use crate::model::filter::Syntax;
-use crate::model::space::Footprint;
-use crate::model::span::Age;
-use crate::model::text::backticked;
+use crate::model::{Age, Footprint, Syntax, backticked};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -46,15 +43,16 @@ impl Default for Options {
 /// Who a server says that it is.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Server {
-    /// Rows move only between servers of one family.
-    pub family: &'static str,
+    /// Rows move only between servers of one kind.
+    pub kind: &'static str,
     /// Such as "MariaDB 10.11.6".
     pub version: String,
     /// The same however the server was reached.
     pub identity: String,
     /// Shared by servers that hold the very same tables.
     pub cluster: Option<String>,
-    pub endpoint: String,
+    /// What messages call it: its connection's name, or else its address.
+    pub name: String,
     pub thread: Option<u64>,
     pub read_only: bool,
     /// Settings under which a commit is answered before it is on disk.
@@ -104,12 +102,12 @@ pub enum Privilege {
 
 /// What sets a trigger off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Event {
+pub enum TriggerEvent {
     Insert,
     Delete,
 }
 
-impl Event {
+impl TriggerEvent {
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "INSERT",
@@ -258,7 +256,7 @@ pub trait Engine: Send {
     /// Asked anew, since a demoted primary still takes an administrator's writes.
     async fn is_read_only(&mut self) -> DbResult<bool>;
     /// Inside a transaction: keeps the table's definition as it is, ahead of a change to its rows.
-    async fn hold_definition(&mut self, name: &TableName) -> DbResult<()>;
+    async fn lock_definition(&mut self, name: &TableName) -> DbResult<()>;
     /// What [`Table::definition`] would be now.
     async fn definition(&mut self, name: &TableName) -> DbResult<String>;
 
@@ -271,7 +269,7 @@ pub trait Engine: Send {
         Ok(None)
     }
     /// Their names. One that this account cannot see is described instead.
-    async fn triggers(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>>;
+    async fn triggers(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>>;
     /// What [`Table::attachments`] would be now.
     async fn attachments(&mut self, _name: &TableName) -> DbResult<String> {
         Ok(String::new())

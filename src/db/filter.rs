@@ -6,9 +6,7 @@ use super::Db;
 use super::engine::Cutoff;
 use super::error::DbResult;
 use super::table::{Column, Kind, Table};
-
-use crate::model::filter::{ColumnRange, Condition, Expression};
-use crate::model::step::ColumnFormat;
+use crate::model::{ColumnFormat, ColumnRange, Condition, Expression};
 
 /// 1980 and 2200, as Unix seconds. A number outside them is in some other unit, and is never taken as old.
 const PLAUSIBLE_SECONDS: std::ops::Range<i64> = 315_532_800..7_258_118_400;

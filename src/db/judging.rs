@@ -7,7 +7,7 @@ use super::layout::Field;
 use super::row::Row;
 use super::table::Table;
 
-pub(super) const PLACE: &str = "_stowdeck_place";
+pub const PLACE: &str = "_stowdeck_place";
 /// A statement stays quick to parse, and well within any server's packet.
 const ROWS_AT_ONCE: usize = 200;
 const BYTES_AT_ONCE: usize = 256 << 10;

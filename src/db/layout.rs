@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Db;
 use super::row::{Key, Row};
 use super::table::{Column, Index, Kind, Table, TableName};
-use crate::model::text::{clipped, one_line};
+use crate::model::{clipped, one_line};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Field {

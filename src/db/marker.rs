@@ -4,10 +4,10 @@ use super::Db;
 use super::engine::Lock;
 use super::error::DbResult;
 use super::table::{Table, TableName};
-use crate::model::text::fingerprint;
+use crate::model::fingerprint;
 
 const MARKER_TABLE: &str = "_stowdeck_movers";
-pub(super) const MARKER_COLUMNS: [&str; 6] = ["home_id", "home", "run", "journal", "epoch", "token"];
+pub const MARKER_COLUMNS: [&str; 6] = ["home_id", "home", "run", "journal", "epoch", "token"];
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Marker {

@@ -1,9 +1,8 @@
 //! All SQL and values for users' data. An [`Engine`] knows one kind of server; [`Db`] builds on it
 //! the statements that every kind shares.
 
-mod engine;
+pub mod engine;
 mod error;
-pub mod files;
 mod filter;
 mod judging;
 mod layout;
@@ -25,25 +24,28 @@ mod table;
 mod trust;
 mod walk;
 
-pub use engine::{Cutoff, Engine, Event, Lock, Options, Privilege, Server, TableFacts};
-pub use error::{DbError, DbResult, Failure};
-pub use filter::Filter;
-pub use layout::{Field, Layout, Link};
-pub use marker::{Marker, Slot};
-pub use notes::{CopyNote, Topic};
-pub use periods::Dating;
-pub use replication::{Ancestry, Follower, Lag, Relation, Upstream};
-pub use row::{Key, PackedKeys, Row};
-pub use shard::SHARD_COLUMN;
-pub use spans::Spans;
-pub use table::{Column, Index, Kind, Reference, Table, TableName};
-pub use walk::Walk;
-
 use std::time::{Duration, Instant};
 
-use crate::model::address::Address;
-use crate::model::filter::Expression;
-use crate::model::text::duration;
+use crate::model::{Address, Expression, duration};
+use engine::Engine;
+
+pub use engine::{Cutoff, Dialect, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent};
+pub use error::{DbError, DbResult, Failure};
+pub use filter::Filter;
+pub use judging::PLACE;
+pub use layout::{Field, Layout, Link};
+pub use marker::{MARKER_COLUMNS, Marker, Slot};
+pub use notes::{CopyNote, Topic};
+pub use periods::Dating;
+pub use replication::{Ancestry, Channel, Follower, Lag, Lineage, Progress, Relation, Upstream};
+pub use row::{Key, PackedKeys, Row};
+pub use rows::entry_join;
+pub use sample::Sample;
+pub use script::{Piece, Quoting, first_piece};
+pub use spans::Spans;
+pub use table::{Column, Index, IndexPart, Kind, OWN_MARK, Reference, SHARD_COLUMN, Table, TableName};
+pub use trust::{hashed_files, origin_hint};
+pub use walk::Walk;
 
 const FLUSH_POLL: Duration = Duration::from_millis(15);
 /// Each batch waits for a flush, so a server that flushes more rarely than this is no use.
@@ -52,25 +54,36 @@ const LONGEST_FLUSH_WAIT: Duration = Duration::from_secs(60);
 /// One connection. After an error of the kind [`Failure::Lost`], or a dropped call, it only fails.
 pub struct Db {
     pub engine: Box<dyn Engine>,
+    /// The address that it was reached at.
+    pub endpoint: String,
 }
 
 impl Db {
     pub async fn connect(address: &Address, options: &Options) -> DbResult<Self> {
-        let engine: Box<dyn Engine> = match address {
-            Address::MySql(server) => Box::new(mysql::MySql::connect(server, address.endpoint(), options).await?),
-            Address::Postgres(server) => {
-                Box::new(postgres::Postgres::connect(server, address.endpoint(), options).await?)
-            }
-            Address::Sqlite(path) => Box::new(sqlite::Sqlite::connect(path, options).await?),
+        fn boxed(engine: impl Engine + 'static) -> Box<dyn Engine> {
+            Box::new(engine)
+        }
+        let (name, endpoint) = (address.name(), address.endpoint());
+        let at = if name == endpoint { String::new() } else { format!(" (at {endpoint})") };
+        let engine = match address {
+            Address::MySql(server) => mysql::MySql::connect(server, name, options).await.map(boxed),
+            Address::Postgres(server) => postgres::Postgres::connect(server, name, options).await.map(boxed),
+            Address::Sqlite(path) => sqlite::Sqlite::connect(path, options).await.map(boxed),
             Address::Folder(_) | Address::S3(_) => {
-                return Err(DbError::new(Failure::Other, format!("{address} holds files, and this needs a database")));
+                Err(DbError::new(Failure::Other, format!("{address} is for files, and this needs a database")))
             }
         };
-        Ok(Self { engine })
+        // A name alone does not say what failed to answer.
+        Ok(Self { engine: engine.map_err(|error| DbError { message: error.message + &at, ..error })?, endpoint })
     }
 
     pub fn server(&self) -> &Server {
         self.engine.server()
+    }
+
+    /// Names the connection as its server's process list does.
+    pub fn thread(&self) -> Option<String> {
+        Some(format!("{} on {}", self.server().thread?, self.server().name))
     }
 
     pub async fn begin(&mut self) -> DbResult<()> {
@@ -87,11 +100,8 @@ impl Db {
         let started = Instant::now();
         while self.engine.flushed_commits().await? < needed {
             if started.elapsed() > 2 * LONGEST_FLUSH_WAIT {
-                let cause = format!(
-                    "{} has not flushed its log to disk for {}",
-                    self.server().endpoint,
-                    duration(started.elapsed())
-                );
+                let cause =
+                    format!("{} has not flushed its log for {}", self.server().name, duration(started.elapsed()));
                 return Err(DbError::new(Failure::Lost, cause));
             }
             tokio::time::sleep(FLUSH_POLL).await;

@@ -11,7 +11,7 @@ use super::error::{DbError, DbResult, Failure};
 use super::marker::{MARKER_COLUMNS, Marker, Slot};
 use super::row::Key;
 use super::table::TableName;
-use crate::model::text::fingerprint;
+use crate::model::fingerprint;
 
 /// This many characters of four bytes fit one of the table's columns.
 const COLUMN_CHARACTERS: usize = 16_000;

@@ -10,9 +10,7 @@ use super::filter::Filter;
 use super::layout::Field;
 use super::rows::{decode, select_list};
 use super::table::{Column, Index, Kind, Table, TableName};
-use crate::model::filter::{ColumnRange, Condition, Syntax};
-use crate::model::period::Period;
-use crate::model::step::ColumnFormat;
+use crate::model::{ColumnFormat, ColumnRange, Condition, Period, Syntax};
 
 /// A column and how it holds its date. An instant falls in a period by UTC.
 #[derive(Clone, Copy)]

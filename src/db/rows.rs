@@ -145,7 +145,7 @@ pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -
 }
 
 /// A SELECT that joins each row, as `p`, to its own entry in each of `indexes`.
-pub(super) fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index]) -> Option<String> {
+pub fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index]) -> Option<String> {
     let join = |(place, index): (usize, &Index)| {
         let alias = format!("s{place}");
         // A unique index is not searched by the key, so a NULL there would find every other NULL.

@@ -2,9 +2,7 @@
 //! table of its own, without that column.
 
 use super::engine::Dialect;
-use super::table::{Column, IndexPart, Kind, Table};
-
-pub const SHARD_COLUMN: &str = "_shard";
+use super::table::{Column, IndexPart, Kind, SHARD_COLUMN, Table};
 
 fn shard_column() -> Column {
     Column {

@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::SHARD_COLUMN;
-use crate::model::period::Period;
-use crate::model::text::backticked;
+use crate::model::{Period, backticked};
+
+pub const SHARD_COLUMN: &str = "_shard";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -177,7 +177,7 @@ pub struct Table {
     pub attachments: Option<String>,
 }
 
-pub(super) const OWN_MARK: &str = "stowdeck archive";
+pub const OWN_MARK: &str = "stowdeck archive";
 /// A name alone cannot tell a period's table, which expires, from a plain archive such as `orders_0001`.
 pub(super) const PERIOD_MARK: &str = "stowdeck archive by period";
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::model::address::TLS_ORIGIN;
+use crate::model::TLS_ORIGIN;
 
 /// The files that OpenSSL finds in a folder: `1a2b3c4d.0` for a certificate, and with the `mark` r for a CRL.
 pub fn hashed_files(folder: &str, mark: &str) -> std::io::Result<Vec<PathBuf>> {

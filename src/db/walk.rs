@@ -13,7 +13,7 @@ use super::layout::{Field, Layout};
 use super::row::Row;
 use super::rows::{decode, select_list};
 use super::table::{Index, Table};
-use crate::model::filter::Condition;
+use crate::model::Condition;
 
 const COUNT_STEP: u64 = 50_000;
 const COUNT_BUDGET: Duration = Duration::from_millis(500);

@@ -7,13 +7,7 @@ use regex_lite::Regex;
 
 use super::environment::Environment;
 use super::{inline_secrets, pt_archiver};
-use crate::model::address::Secret;
-use crate::model::crontab::Crontab;
-use crate::model::job::Job;
-use crate::model::schedule::Schedule;
-use crate::model::step::{ShellStep, Step};
-use crate::model::text::{clipped, fingerprint};
-use crate::model::{Invalid, invalid};
+use crate::model::{Crontab, Invalid, Job, Schedule, Secret, ShellStep, Step, clipped, fingerprint, invalid};
 
 pub const LARGEST_BYTES: u64 = 4 << 20;
 /// Accounts whose names are not also commands. Such a first word suggests a file with a user column.
@@ -297,7 +291,7 @@ pub fn parse(file: &str, text: &str, user_column: Option<bool>) -> Result<Vec<Im
             ""
         };
         let mut imported = read_line(line, user_column, &variables)
-            .map_err(|error| Invalid(format!("{file}:{number}: {error}{hint}")))?;
+            .map_err(|error| Invalid::new(format!("{file}:{number}: {error}{hint}")))?;
         imported.job.description =
             comment.take().map(|text| clipped(&inline_secrets::extract(text, &mut Vec::new()), 200));
         jobs.push(Imported { line: number, ..imported });

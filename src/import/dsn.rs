@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::environment::Environment;
 use super::option_file::ClientOptions;
-use crate::model::address::{Secret, ServerAddress};
-use crate::model::text::backticked_if_needed;
-use crate::model::{Invalid, invalid};
+use crate::model::{Invalid, Secret, ServerAddress, backticked_if_needed, invalid};
 
 #[derive(Clone, Default)]
 pub struct Dsn(pub BTreeMap<char, String>);
@@ -97,6 +95,7 @@ impl Dsn {
         let options =
             paths.filter_map(|(key, path)| Some((key.to_owned(), environment.path(path?).display().to_string())));
         let server = ServerAddress {
+            name: None,
             user: value('u', "user").unwrap_or_default().to_owned(),
             password: self.get('p').map(|password| Secret(password.to_owned())),
             host: host.to_owned(),

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use regex_lite::{Captures, Regex};
 
-use crate::model::address::Secret;
-use crate::store::home::Home;
+use crate::model::Secret;
+use crate::store::Home;
 
 /// One shell word, or the rest of one.
 const WORD: &str = r#"(?:'[^']*'|"[^"]*"|\\.|[^\s;|&<>'"])+"#;

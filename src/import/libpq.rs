@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
 use super::{pgpass, read_commented_text};
-use crate::model::address::{SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_ORIGIN};
-use crate::model::{Invalid, invalid};
+use crate::model::{Invalid, SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_ORIGIN, invalid};
 
 const LARGEST_BYTES: u64 = 1 << 20;
 /// Where Debian's, PostgreSQL's own and Red Hat's builds look when `PGSYSCONFDIR` is not set.

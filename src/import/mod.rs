@@ -15,8 +15,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::model::text::{as_saved_plainly, bytes};
-use crate::model::{Invalid, invalid};
+use crate::model::{Invalid, as_saved_plainly, bytes, invalid};
 
 fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, Invalid> {
     let mut content = Vec::new();

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::option_file::ClientOptions;
-use crate::model::address::{TLS_MODES, TLS_ORIGIN, checked_option};
-use crate::model::{Invalid, invalid};
+use crate::model::{Invalid, TLS_MODES, TLS_ORIGIN, checked_option, invalid};
 
 const FILES: [&str; 4] = ["ssl-ca", "ssl-capath", "ssl-cert", "ssl-key"];
 const LISTS: [&str; 3] = ["tls-version", "ssl-cipher", "tls-ciphersuites"];
@@ -16,7 +15,7 @@ fn mode(client: &ClientOptions, url: &BTreeMap<String, String>) -> Result<Option
     let switch = |key: &str| client.tls.get(key).map(|setting| setting.is_on());
     let named = client.tls.get("ssl-mode").map(|setting| {
         checked_option("ssl-mode", &setting.value)
-            .map_err(|error| Invalid(format!("{}: {error}", setting.file.display())))
+            .map_err(|error| Invalid::new(format!("{}: {error}", setting.file.display())))
     });
     let named = named.transpose()?;
     let is_off = named.as_deref().map_or(switch("ssl") == Some(false), |mode| mode == "disabled");

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
 use super::{read_bytes, read_commented_text};
-use crate::model::Invalid;
-use crate::model::text::as_saved_plainly;
+use crate::model::{Invalid, as_saved_plainly};
 
 pub const LARGEST_BYTES: u64 = 1 << 20;
 const DEEPEST_INCLUDE: usize = 10;

@@ -3,8 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::model::address::{Secret, ServerAddress};
-use crate::model::{Invalid, invalid};
+use crate::model::{Invalid, Secret, ServerAddress, invalid};
 
 const LARGEST_BYTES: u64 = 1 << 20;
 

@@ -9,13 +9,11 @@ use std::time::Duration;
 use super::dsn::Dsn;
 use super::environment::Environment;
 use super::percona_config;
-use crate::model::address::Address;
-use crate::model::files::{FileFormat, FileOptions};
-use crate::model::limits::{Limits, MOST_BATCH_ROWS, MoveOptions};
-use crate::model::span::Span;
-use crate::model::step::ArchiveStep;
-use crate::model::text::suggestion;
-use crate::model::{Invalid, invalid};
+use crate::model::{
+    Address, ArchiveStep, FileFormat, FileOptions, Invalid, Limits, MOST_BATCH_ROWS, MoveOptions, Span, invalid,
+    suggestion,
+};
+use Fate::{Needless, Noted, Refused, Used};
 
 pub const DEFAULT_SENTINEL: &str = "/tmp/pt-archiver-sentinel";
 
@@ -26,7 +24,6 @@ enum Fate {
     Noted(&'static str),
     Refused(&'static str),
 }
-use Fate::{Needless, Noted, Refused, Used};
 
 const LOSES_ROWS: Fate =
     Refused("a clash in the dest would lose one of the two rows; stowdeck keeps both and reports the key");
@@ -115,7 +112,7 @@ impl Given {
             let before = given.used();
             given
                 .add(&percona_config::arguments(&file)?, notes)
-                .map_err(|error| Invalid(format!("{}: {error}", file.display())))?;
+                .map_err(|error| Invalid::new(format!("{}: {error}", file.display())))?;
             let names: Vec<String> = given.used().difference(&before).map(|name| format!("--{name}")).collect();
             notes.extend((!names.is_empty()).then(|| format!("{} gives {}", file.display(), names.join(", "))));
         }
@@ -147,7 +144,7 @@ impl Given {
             let value = match (spec.ends_with('='), attached) {
                 (true, _) => attached
                     .or_else(|| rest.next().map(String::as_str))
-                    .ok_or_else(|| Invalid(format!("--{name} needs a value")))?,
+                    .ok_or_else(|| Invalid::new(format!("--{name} needs a value")))?,
                 (false, None) => "",
                 (false, Some(_)) => invalid!("--{name} takes no value"),
             };
@@ -171,7 +168,7 @@ impl Given {
 
     fn number(&self, name: &str) -> Result<Option<u64>, Invalid> {
         self.value(name)
-            .map(|text| text.parse().map_err(|_| Invalid(format!("--{name} takes a whole number"))))
+            .map(|text| text.parse().map_err(|_| Invalid::new(format!("--{name} takes a whole number"))))
             .transpose()
     }
 

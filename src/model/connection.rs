@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::address::is_url;
+use super::errors::{Invalid, invalid_key};
+use super::is_default;
 use super::limits::{Limits, MaxLoad};
 use super::span::Span;
-use super::{Invalid, invalid, is_default};
 
 /// Where a password is read from each time it is needed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +87,7 @@ impl Care {
     pub fn validate(&self) -> Result<(), Invalid> {
         // A URL is not quoted, since it may hold a password.
         if self.replica.iter().any(|name| is_url(name) || name.contains('@')) {
-            invalid!("replica takes the name of a connection, not a URL");
+            invalid_key!("replica", "takes the name of a connection, not a URL");
         }
         self.limits().validate()
     }

@@ -8,7 +8,7 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Invalid, invalid};
+use super::errors::{Invalid, invalid};
 
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 const WEEKDAYS: [&str; 7] = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"];
@@ -36,7 +36,9 @@ impl Field {
         word.map(|index| index as u32 + self.first)
             .or_else(|| text.parse().ok().filter(|_| !text.starts_with('+')))
             .filter(|number| (self.first..=self.last).contains(number))
-            .ok_or_else(|| Invalid(format!("{text:?} is not a {}; use {} to {}", self.name, self.first, self.last)))
+            .ok_or_else(|| {
+                Invalid::new(format!("{text:?} is not a {}; use {} to {}", self.name, self.first, self.last))
+            })
     }
 
     /// Respells a field as numeric ranges, which the crate's minute field can expand for any of the five.
@@ -63,7 +65,7 @@ impl Field {
         }
         let expanded: cron::Schedule = format!("0 {} * * * *", ranges.join(","))
             .parse()
-            .map_err(|_| Invalid(format!("{text:?} is not a valid {} field", self.name)))?;
+            .map_err(|_| Invalid::new(format!("{text:?} is not a valid {} field", self.name)))?;
         Ok(expanded.minutes().iter().map(|value| value as i8).collect())
     }
 }

@@ -4,7 +4,8 @@ use clap::{Args, ValueEnum};
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, invalid, is_default};
+use super::errors::{Invalid, invalid_key};
+use super::is_default;
 
 pub const DEFAULT_FILE_NAME: &str = "%Y-%m-%d-%D.%t";
 
@@ -57,14 +58,14 @@ impl FileOptions {
     pub fn validate(&self, has_children: bool) -> Result<(), Invalid> {
         let name = self.file_name.as_deref().unwrap_or(DEFAULT_FILE_NAME);
         match self.format() {
-            FileFormat::Parquet if self.file_name.is_some() => invalid!("file_name needs the format tsv or csv"),
-            FileFormat::Parquet if self.header => invalid!("header needs the format tsv or csv"),
-            _ if self.file_rows == Some(0) => invalid!("file_rows must be at least 1"),
+            FileFormat::Parquet if self.file_name.is_some() => invalid_key!("file_name", "needs the format tsv or csv"),
+            FileFormat::Parquet if self.header => invalid_key!("header", "needs the format tsv or csv"),
+            _ if self.file_rows == Some(0) => invalid_key!("file_rows", "must be at least 1"),
             _ if name.contains('\0') || name.split('/').any(|part| matches!(part, "" | "." | ".." | "_stowdeck")) => {
-                invalid!("file_name must name a file inside the dest's folder, such as {DEFAULT_FILE_NAME}")
+                invalid_key!("file_name", "must name a file inside the dest's folder, such as {DEFAULT_FILE_NAME}")
             }
             _ if has_children && !name.contains("%t") => {
-                invalid!("file_name needs %t, so that each table of the family has a file of its own")
+                invalid_key!("file_name", "needs %t, so that each table of the family has a file of its own")
             }
             _ => Ok(()),
         }
@@ -100,11 +101,11 @@ impl DateRange {
         let bound = |key: &str, text: &Option<String>| match text.as_deref().map(|text| text.trim().parse::<DateTime>())
         {
             Some(Ok(time)) => Ok(Some(time.strftime("%Y-%m-%d %H:%M:%S").to_string())),
-            Some(Err(_)) => invalid!("{key} is not a date; write 2026-01-31 or \"2026-01-31 02:30:00\""),
+            Some(Err(_)) => invalid_key!(key, "is not a date; write 2026-01-31 or \"2026-01-31 02:30:00\""),
             None => Ok(None),
         };
         match [bound("since", &self.since)?, bound("before", &self.before)?] {
-            [Some(since), Some(before)] if since >= before => invalid!("before must be later than since"),
+            [Some(since), Some(before)] if since >= before => invalid_key!("before", "must be later than since"),
             bounds => Ok(bounds),
         }
     }

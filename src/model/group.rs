@@ -1,27 +1,25 @@
 //! A group: shards with the same tables, each with its primary, its replica and its archive.
 
-use std::collections::HashSet;
-use std::fmt;
+use std::collections::{BTreeSet, HashSet};
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use super::address::is_url;
+use super::child::{Child, DeclaredLink};
+use super::errors::{Invalid, invalid, invalid_key, not_valid};
+use super::fleet_options::FleetOptions;
 use super::limits::MoveOptions;
-use super::moment::Moment;
 use super::ranges::{self, LONGEST_SERIES, Series};
-use super::run::Status;
-use super::space::Reclaimable;
-use super::step::{Child, DeclaredLink, Step};
-use super::text::{backticked_if_needed, count, suggestion};
-use super::{Invalid, check_name, invalid, is_default, not_valid};
+use super::step::Step;
+use super::text::{backticked_if_needed, suggestion};
+use super::{check_name, is_default};
 
 /// Stands for the table that a step names.
 pub const TABLE: &str = "{table}";
 const SHARD: &str = "{shard}";
 /// A merged archive has the name in its key.
 const LONGEST_SHARD_NAME: usize = 64;
-const MOST_PARALLEL: u32 = 256;
 
 /// Shards that follow one pattern. Every text may hold ranges.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, Args)]
@@ -79,76 +77,18 @@ pub struct Shard {
     pub merge: bool,
 }
 
-/// The options of a step that works on a group.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, Args)]
-#[serde(default)]
-pub struct FleetOptions {
-    /// Group of shards, in place of a source and a dest
-    #[arg(long, value_name = "G")]
-    pub group: Option<String>,
-    /// Only these of the group's shards, such as 07 or {00..15}
-    #[arg(long, value_name = "NAMES")]
-    #[serde(skip_serializing_if = "is_default")]
-    pub shards: Vec<String>,
-    /// Most shards at once; by default 6
-    #[arg(long, value_name = "N")]
-    pub parallel: Option<u32>,
-    /// Most shards at once on one server, within the setting max_moves_per_server
-    #[arg(long, value_name = "N")]
-    pub per_server: Option<u32>,
-}
-
-impl FleetOptions {
-    /// `ends` says whether the step names a source or a dest of its own.
-    pub(super) fn validate(&self, ends: bool) -> Result<(), Invalid> {
-        for (key, limit) in [("parallel", self.parallel), ("per_server", self.per_server)] {
-            if limit.is_some_and(|limit| !(1..=MOST_PARALLEL).contains(&limit)) {
-                invalid!("{key} must be 1 to {MOST_PARALLEL}");
-            }
-        }
-        if self.group.is_some() && ends {
-            invalid!("group stands for both the source and the dest, so it cannot go with either");
-        }
-        self.chosen().map(drop)
-    }
-
-    fn chosen(&self) -> Result<Vec<String>, Invalid> {
-        let each = |text: &String| {
-            ranges::expand(&if text.contains(',') && !text.contains('{') {
-                format!("{{{text}}}")
-            } else {
-                text.clone()
-            })
-        };
-        let names = self.shards.iter().map(each).collect::<Result<Vec<_>, _>>();
-        Ok(names.map_err(not_valid("shards"))?.concat())
-    }
-
-    /// Those of a group's shards that the step works on.
-    pub fn choose(&self, mut shards: Vec<Shard>) -> Result<Vec<Shard>, Invalid> {
-        let (chosen, known) = (self.chosen()?, shards.iter().map(|shard| shard.name.as_str()).collect::<HashSet<_>>());
-        if let Some(name) = chosen.iter().find(|name| !known.contains(name.as_str())) {
-            let group = self.group.as_deref().unwrap_or_default();
-            invalid!("the group {group} has no shard {name:?}{}", suggestion(name, known));
-        }
-        let chosen: HashSet<String> = chosen.into_iter().collect();
-        shards.retain(|shard| chosen.is_empty() || chosen.contains(&shard.name));
-        Ok(shards)
-    }
-}
-
 impl ShardRange {
     fn expand(&self) -> Result<Vec<Shard>, Invalid> {
         for (key, text) in [("shards", &self.shards), ("source", &self.source)] {
             if text.trim().is_empty() {
-                invalid!("{key} is missing");
+                invalid_key!(key, "is missing");
             }
         }
         for (key, place) in
             [("source", Some(&self.source)), ("replica", self.replica.as_ref()), ("dest", self.dest.as_ref())]
         {
             if place.is_some_and(|place| is_url(place)) {
-                invalid!("{key} takes the names of connections, not a URL; add the connections first");
+                invalid_key!(key, "takes the names of connections, not a URL; add the connections first");
             }
         }
         for (key, pattern) in [("table", &self.table), ("dest_table", &self.dest_table)] {
@@ -159,13 +99,13 @@ impl ShardRange {
             }
         }
         if self.dest.is_none() && (self.merge || self.dest_database.is_some() || self.dest_table.is_some()) {
-            invalid!("dest is missing: merge, dest_database and dest_table need one");
+            invalid_key!("dest", "is missing: merge, dest_database and dest_table need one");
         }
         let span = self.shards.split_once("..").or_else(|| self.shards.split_once('-'));
         if let Some((first, last)) =
             span.filter(|(first, last)| [first, last].iter().all(|end| end.parse::<u32>().is_ok()))
         {
-            invalid!("shards would be one shard named {:?}; write a range as {{{first}..{last}}}", self.shards);
+            invalid_key!("shards", "would be one shard named {:?}; write a range as {{{first}..{last}}}", self.shards);
         }
         let names = ranges::expand(&self.shards).map_err(not_valid("shards"))?;
         let spread = |key: &'static str, text: Option<&String>| {
@@ -184,7 +124,10 @@ impl ShardRange {
         let shard = |(place, name): (usize, &String)| {
             check_name("shard", name).map_err(not_valid("shards"))?;
             if name.len() > LONGEST_SHARD_NAME || name.contains([',', '{', '}']) {
-                invalid!("shards is not valid: a name has at most {LONGEST_SHARD_NAME} bytes, and no comma or brace");
+                invalid_key!(
+                    "shards",
+                    "is not valid: a name has at most {LONGEST_SHARD_NAME} bytes, and no comma or brace"
+                );
             }
             let table = tables[place].clone().unwrap_or_else(|| TABLE.to_owned());
             let usual_dest_table = if self.merge { TABLE.to_owned() } else { table.clone() };
@@ -205,6 +148,11 @@ impl ShardRange {
 }
 
 impl Group {
+    /// The names of the connections that it uses.
+    pub fn connections(&self) -> BTreeSet<String> {
+        self.shards().unwrap_or_default().iter().flat_map(Shard::connections).cloned().collect()
+    }
+
     /// Expands and checks the ranges. A message starts with the key at fault.
     pub fn shards(&self) -> Result<Vec<Shard>, Invalid> {
         check_name("group", &self.name).map_err(not_valid("name"))?;
@@ -212,14 +160,14 @@ impl Group {
         for range in &self.ranges {
             shards.extend(range.expand()?);
             if shards.len() > LONGEST_SERIES {
-                invalid!("shards is not valid: a group has at most {LONGEST_SERIES}");
+                invalid_key!("shards", "is not valid: a group has at most {LONGEST_SERIES}");
             }
         }
         // A server may compare the names in a merged archive's key without regard to case.
         let mut names = HashSet::new();
         match shards.iter().find(|shard| !names.insert(shard.name.to_lowercase())) {
-            Some(shard) => invalid!("shards is not valid: two shards are named {:?}", shard.name),
-            None if shards.is_empty() => invalid!("shards is missing: the group {:?} has none", self.name),
+            Some(shard) => invalid_key!("shards", "is not valid: two shards are named {:?}", shard.name),
+            None if shards.is_empty() => invalid_key!("shards", "is missing: the group {:?} has none", self.name),
             None => Ok(shards),
         }
     }
@@ -228,6 +176,20 @@ impl Group {
 /// As a step names a table.
 fn qualified(database: Option<&String>, table: String) -> String {
     database.map(|database| backticked_if_needed(database) + ".").unwrap_or_default() + &backticked_if_needed(&table)
+}
+
+impl FleetOptions {
+    /// Those of a group's shards that the step works on.
+    pub fn choose(&self, mut shards: Vec<Shard>) -> Result<Vec<Shard>, Invalid> {
+        let (chosen, known) = (self.chosen()?, shards.iter().map(|shard| shard.name.as_str()).collect::<HashSet<_>>());
+        if let Some(name) = chosen.iter().find(|name| !known.contains(name.as_str())) {
+            let group = self.group.as_deref().unwrap_or_default();
+            invalid!("the group {group} has no shard {name:?}{}", suggestion(name, known));
+        }
+        let chosen: HashSet<String> = chosen.into_iter().collect();
+        shards.retain(|shard| chosen.is_empty() || chosen.contains(&shard.name));
+        Ok(shards)
+    }
 }
 
 impl Shard {
@@ -261,7 +223,7 @@ impl Shard {
     pub fn step(&self, step: &Step) -> Result<Step, Invalid> {
         let dest = || {
             let missing =
-                || Invalid(format!("the shard {} has no dest; give the group one, or choose purge", self.name));
+                || Invalid::new(format!("the shard {} has no dest; give the group one, or choose purge", self.name));
             self.dest.clone().ok_or_else(missing).map(Some)
         };
         let mut step = step.clone();
@@ -282,67 +244,9 @@ impl Shard {
                 (own.source, own.table, own.dest) = (Some(self.source.clone()), Some(self.table(&table)), dest()?);
                 (own.options, own.fleet) = (self.options(&own.options), FleetOptions::default());
             }
-            Step::Shell(_) | Step::Sql(_) => {}
+            other => invalid!("a {} step cannot work on a group", other.kind()),
         }
         Ok(step)
-    }
-}
-
-/// How one shard of a run stands, or how it ended.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ShardResult {
-    /// Counted from 1.
-    pub step: usize,
-    pub shard: String,
-    pub server: String,
-    pub status: Status,
-    pub started_at: Option<Moment>,
-    pub ended_at: Option<Moment>,
-    pub rows_moved: u64,
-    pub rows_left: u64,
-    pub fraction: Option<f64>,
-    pub waiting: Option<String>,
-    pub error: Option<String>,
-    pub reclaimable: Vec<Reclaimable>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ShardTally {
-    pub total: u64,
-    pub running: u64,
-    pub succeeded: u64,
-    /// Failed, or left rows behind.
-    pub failed: u64,
-}
-
-impl fmt::Display for ShardTally {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} of {} shards done", count(self.succeeded), count(self.total))?;
-        if self.failed > 0 { write!(out, ", {} failed", count(self.failed)) } else { Ok(()) }
-    }
-}
-
-/// One shard's line in a group's plan.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct ShardPlan {
-    pub shard: String,
-    pub table: String,
-    pub server: String,
-    pub estimated_rows: u64,
-    pub table_rows: u64,
-    /// Why it would be refused, or could not be looked at.
-    pub error: Option<String>,
-}
-
-/// The first few of many names, and a count of the rest.
-pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    const SHOWN: usize = 5;
-    let names: Vec<&str> = names.into_iter().collect();
-    match names.split_at_checked(SHOWN).filter(|(_, rest)| !rest.is_empty()) {
-        Some((first, rest)) => format!("{} and {} more", first.join(", "), count(rest.len() as u64)),
-        None => names.join(", "),
     }
 }
 

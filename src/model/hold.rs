@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::moment::Moment;
 use super::text::duration;
 
-/// Starts the reason of every run that a hold keeps waiting.
-pub const HELD: &str = "held";
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "scope", content = "name", rename_all = "snake_case")]
 pub enum Scope {
@@ -81,7 +78,7 @@ impl Hold {
 
     /// What a run that it keeps waiting says.
     pub fn as_reason(&self) -> String {
-        format!("{HELD} by {} {}: {} (hold {})", self.who, self.end(), self.reason, self.id)
+        format!("held by {} {}: {} (hold {})", self.who, self.end(), self.reason, self.id)
     }
 
     pub fn describe(&self, now: Moment) -> String {

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::address::{Address, Secret};
+use super::check_name;
 use super::connection::{Care, Connection, PasswordSource};
+use super::errors::{Invalid, invalid, invalid_key};
 use super::group::Group;
 use super::limits::MaxLoad;
 use super::ranges::{self, Series};
 use super::span::Span;
 use super::text::suggestion;
-use super::{Invalid, check_name, invalid};
 
 pub const LARGEST_BYTES: u64 = 16 << 20;
 
@@ -71,7 +72,7 @@ pub struct Inventory {
 impl Credentials {
     fn source(&self) -> Result<Option<PasswordSource>, Invalid> {
         if [&self.password_file, &self.option_file].into_iter().flatten().any(|path| !path.is_absolute()) {
-            invalid!("password_file and option_file need a full path, since runs start in another folder");
+            invalid_key!("password_file", "and option_file need a full path, since runs start in another folder");
         }
         let sources = [
             self.password.as_ref().map(|_| PasswordSource::Saved),
@@ -83,7 +84,7 @@ impl Credentials {
         let mut sources = sources.into_iter().flatten();
         match (sources.next(), sources.next()) {
             (source, None) => Ok(source),
-            _ => invalid!("password has more than one source; give one"),
+            _ => invalid_key!("password", "has more than one source; give one"),
         }
     }
 }
@@ -133,7 +134,7 @@ impl Entry {
         let shared = match &self.credentials {
             None => &none,
             Some(name) => credentials.get(name).ok_or_else(|| {
-                Invalid(format!(
+                Invalid::new(format!(
                     "there are no credentials {name:?}{}",
                     suggestion(name, credentials.keys().map(String::as_str))
                 ))
@@ -169,12 +170,12 @@ impl Inventory {
     pub fn parse(origin: &str, text: &str) -> Result<Self, Invalid> {
         let file: File = if text.trim_start().starts_with('{') {
             serde_json::from_str(text)
-                .map_err(|error| Invalid(format!("{origin}: {}", without_value(&error.to_string()))))?
+                .map_err(|error| Invalid::new(format!("{origin}: {}", without_value(&error.to_string()))))?
         } else {
             toml::from_str(text).map_err(|error| {
                 let line =
                     text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count();
-                Invalid(format!("{origin}:{}: {}", line + 1, without_value(error.message())))
+                Invalid::new(format!("{origin}:{}: {}", line + 1, without_value(error.message())))
             })?
         };
         let mut inventory = Self { connections: Vec::new(), groups: file.group };
@@ -187,10 +188,10 @@ impl Inventory {
             let expanded = entry.expand(&file.credentials);
             inventory
                 .connections
-                .extend(expanded.map_err(|error| Invalid(format!("{origin}: connection {named}: {error}")))?);
+                .extend(expanded.map_err(|error| Invalid::new(format!("{origin}: connection {named}: {error}")))?);
         }
         for group in &inventory.groups {
-            group.shards().map_err(|error| Invalid(format!("{origin}: group {}: {error}", group.name)))?;
+            group.shards().map_err(|error| Invalid::new(format!("{origin}: group {}: {error}", group.name)))?;
         }
         let connections = inventory.connections.iter().map(|(connection, _)| ("connection", &connection.name));
         let mut seen = HashSet::new();

@@ -6,13 +6,14 @@ use clap::{ArgAction, Args, ValueEnum};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use super::errors::{Invalid, invalid, invalid_key, not_valid};
 use super::moment::{self, Moment};
 use super::run::Status;
 use super::schedule::Schedule;
 use super::span::Span;
 use super::step::{ArchiveStep, Step};
 use super::window::Window;
-use super::{Invalid, check_name, invalid, is_default, not_valid};
+use super::{check_name, is_default};
 
 const MOST_RETRIES: u32 = 100;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
@@ -106,7 +107,7 @@ pub struct Job {
 /// One of a job's archive steps.
 pub struct Archiving<'a> {
     /// Counted from 0.
-    pub place: usize,
+    pub ordinal: usize,
     /// Names the step from run to run, whatever steps are added around it.
     pub subject: String,
     pub step: &'a ArchiveStep,
@@ -150,16 +151,16 @@ impl Job {
         Self::augment_args(clap::Command::new("job"))
     }
 
-    /// Checks all but the steps. A message starts with the key at fault.
+    /// Checks all but the steps.
     pub fn validate_policies(&self) -> Result<(), Invalid> {
         check_name("job", &self.name).map_err(not_valid("name"))?;
         moment::zone(self.zone.as_deref()).map_err(not_valid("zone"))?;
         self.tags.iter().try_for_each(|tag| check_name("tag", tag)).map_err(not_valid("tags"))?;
         if self.retries > MOST_RETRIES {
-            invalid!("retries is at most {MOST_RETRIES}");
+            invalid_key!("retries", "is at most {MOST_RETRIES}");
         }
         if self.timeout == Some(Span::default()) {
-            invalid!("timeout must be above 0; leave it out for no limit");
+            invalid_key!("timeout", "must be above 0; leave it out for no limit");
         }
         Ok(())
     }
@@ -202,10 +203,10 @@ impl Job {
 
     pub fn archives(&self) -> Vec<Archiving<'_>> {
         let mut archives: Vec<Archiving> = Vec::new();
-        for (place, step) in self.steps.iter().enumerate() {
+        for (ordinal, step) in self.steps.iter().enumerate() {
             let Step::Archive(step) = step else { continue };
             let earlier = archives.iter().filter(|other| other.step.table == step.table).count();
-            archives.push(Archiving { place, subject: format!("{earlier} {}", step.table), step });
+            archives.push(Archiving { ordinal, subject: format!("{earlier} {}", step.table), step });
         }
         archives
     }

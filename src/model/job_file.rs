@@ -8,33 +8,18 @@ use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 use toml::{Spanned, Table, Value};
 
-use super::Invalid;
 use super::address::{Address, is_url};
+use super::errors::{Invalid, invalid_key, not_valid};
 use super::job::Job;
 use super::step::Step;
 use super::text::{as_saved_plainly, suggestion};
 
 pub const LARGEST_FILE_BYTES: u64 = 16 << 20;
 
-/// What is wrong with one job or step, and under which key.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
-    pub key: Option<String>,
-    pub message: String,
-}
-
-impl Fault {
-    fn from_validation(error: Invalid, options: &clap::Command) -> Self {
-        let key =
-            error.0.split(' ').next().filter(|word| options.get_arguments().any(|option| option.get_id() == word));
-        Self { key: key.map(str::to_owned), message: error.0.clone() }
-    }
-}
-
 /// Decodes key by key first, since serde cannot say which key of a flattened struct was wrong.
-fn decode<T: DeserializeOwned>(table: &Table, fixed: &Table, options: &clap::Command) -> Result<T, Fault> {
+fn decode<T: DeserializeOwned>(table: &Table, fixed: &Table, options: &clap::Command) -> Result<T, Invalid> {
     let known = || options.get_arguments().map(|option| option.get_id().as_str());
-    let fault = |key: &str, message: String| Fault { key: Some(key.to_owned()), message };
+    let fault = |key: &str, message: String| Invalid { key: Some(key.to_owned()), ..Invalid::new(message) };
     if let Some(key) = table.keys().find(|key| !fixed.contains_key(*key) && !known().any(|name| name == *key)) {
         return Err(fault(key, format!("unknown key {key:?}{}", suggestion(key, known()))));
     }
@@ -44,47 +29,50 @@ fn decode<T: DeserializeOwned>(table: &Table, fixed: &Table, options: &clap::Com
             probe.insert(key.clone(), value.clone());
             probe.try_into::<T>().err().map(|error| fault(key, format!("{key}: {}", error.message())))
         };
-        table.iter().find_map(alone).unwrap_or(Fault { key: None, message: whole.message().to_owned() })
+        table.iter().find_map(alone).unwrap_or(Invalid::new(whole.message().to_owned()))
     })
 }
 
 /// Reads and checks files of many jobs without rebuilding the option lists for each.
 pub struct Decoder {
     job: clap::Command,
-    steps: [clap::Command; 4],
+    steps: Vec<clap::Command>,
 }
 
 impl Default for Decoder {
     fn default() -> Self {
-        Self { job: Job::options(), steps: Step::KINDS.map(Step::options) }
+        Self { job: Job::options(), steps: Step::KINDS.iter().map(|kind| Step::options(kind)).collect() }
     }
 }
 
 impl Decoder {
     /// A job without its steps.
-    pub fn policies(&self, table: &Table) -> Result<Job, Fault> {
+    pub fn policies(&self, table: &Table) -> Result<Job, Invalid> {
         let job: Job = decode(table, &Table::new(), &self.job)?;
-        job.validate_policies().map_err(|error| Fault::from_validation(error, &self.job))?;
+        job.validate_policies()?;
         Ok(job)
     }
 
-    pub fn step(&self, table: &Table) -> Result<Step, Fault> {
+    pub fn step(&self, table: &Table) -> Result<Step, Invalid> {
         let kind = table.get("kind").and_then(Value::as_str).unwrap_or_default();
         let Some(index) = Step::KINDS.iter().position(|known| *known == kind) else {
-            let message = format!("kind must be archive, restore, shell or sql{}", suggestion(kind, Step::KINDS));
-            return Err(Fault { key: Some("kind".to_owned()), message });
+            invalid_key!(
+                "kind",
+                "must be one of {}{}",
+                Step::KINDS.join(", "),
+                suggestion(kind, Step::KINDS.iter().copied())
+            );
         };
         let fixed = Table::from_iter([("kind".to_owned(), Value::from(kind))]);
         let step: Step = decode(table, &fixed, &self.steps[index])?;
         for key in ["source", "dest", "connection"] {
             if let Some(Err(error)) =
-                table.get(key).and_then(Value::as_str).filter(|place| is_url(place)).map(Address::parse)
+                table.get(key).and_then(Value::as_str).filter(|text| is_url(text)).map(Address::parse)
             {
-                return Err(Fault { key: Some(key.to_owned()), message: format!("{key}: {error}") });
+                return Err(not_valid(key)(error));
             }
         }
-        let checked = step.validate().and_then(|()| step.validate_filter());
-        checked.map_err(|error| Fault::from_validation(error, &self.steps[index]))?;
+        step.validate().and_then(|()| step.validate_filter())?;
         Ok(step)
     }
 }
@@ -117,7 +105,7 @@ impl<'a> Section<'a> {
         items.into_iter().map(section).collect()
     }
 
-    fn read<T>(&self, read: impl Fn(&Table) -> Result<T, Fault>) -> Result<T, Located> {
+    fn read<T>(&self, read: impl Fn(&Table) -> Result<T, Invalid>) -> Result<T, Located> {
         let values = toml::de::Deserializer::from(Spanned::new(self.span.clone(), self.table.clone()));
         let table = Table::deserialize(values).map_err(|error| located(self.span.clone(), error.message()))?;
         read(&table).map_err(|fault| {
@@ -158,7 +146,7 @@ fn line_at(text: &str, offset: usize) -> usize {
 pub fn parse(file: &str, text: &str) -> Result<Vec<Job>, Invalid> {
     let text = as_saved_plainly(text);
     read_jobs(&text)
-        .map_err(|Located { span, message }| Invalid(format!("{file}:{}: {message}", line_at(&text, span.start))))
+        .map_err(|Located { span, message }| Invalid::new(format!("{file}:{}: {message}", line_at(&text, span.start))))
 }
 
 /// The first line on which one of `keys` gives `name`, alone or in a list.

@@ -6,11 +6,12 @@ use std::str::FromStr;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
+use super::child::Child;
+use super::errors::{Invalid, invalid, invalid_key};
 use super::filter::Expression;
 use super::period::Per;
 use super::span::Span;
-use super::step::Child;
-use super::{Invalid, check_name, invalid, is_default, serde_as_text};
+use super::{check_name, is_default, serde_as_text};
 
 pub const MOST_BATCH_ROWS: u64 = 50_000;
 const MAX_LAG: Span = Span::seconds(5);
@@ -69,17 +70,14 @@ pub struct MoveOptions {
 
 impl MoveOptions {
     /// The connection names and URLs of the replicas.
-    pub fn places(&self) -> impl Iterator<Item = &String> {
-        self.replica.iter().chain(&self.watch_replica).chain(&self.dest_replica)
-    }
 
-    pub fn places_mut(&mut self) -> impl Iterator<Item = &mut String> {
+    pub fn replicas_mut(&mut self) -> impl Iterator<Item = &mut String> {
         self.replica.iter_mut().chain(&mut self.watch_replica).chain(&mut self.dest_replica)
     }
 
     pub fn validate(&self) -> Result<(), Invalid> {
         if let Some(Err(error)) = self.merge_as.as_ref().map(|name| check_name("shard", name)) {
-            invalid!("merge_as is not valid: {error}");
+            invalid_key!("merge_as", "is not valid: {error}");
         }
         self.limits.validate()
     }
@@ -169,13 +167,13 @@ impl Limits {
 
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.batch_rows.is_some_and(|rows| !(1..=MOST_BATCH_ROWS).contains(&rows)) {
-            invalid!("batch_rows must be 1 to {MOST_BATCH_ROWS}");
+            invalid_key!("batch_rows", "must be 1 to {MOST_BATCH_ROWS}");
         }
         if let Some(query) = self.query_in_force() {
             let first = query.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty()).unwrap_or_default();
             let is_select = ["select", "with"].contains(&first.to_lowercase().as_str());
             if !is_select || Expression::check_for_any_server(query).is_err() {
-                invalid!("throttle_query must be one SELECT, with its quotes and brackets closed");
+                invalid_key!("throttle_query", "must be one SELECT, with its quotes and brackets closed");
             }
         }
         Ok(())

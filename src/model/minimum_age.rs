@@ -6,10 +6,10 @@ use std::fmt;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
+use super::column_format::ColumnFormat;
+use super::errors::{Invalid, invalid, invalid_key};
 use super::group::TABLE;
 use super::span::Age;
-use super::step::ColumnFormat;
-use super::{Invalid, invalid};
 
 /// It goes by the table's name alone, so that no other spelling of a server, and no failover, gets around it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Args)]
@@ -36,10 +36,10 @@ fn matches(pattern: &str, name: &str) -> bool {
 impl MinimumAge {
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.table.split('.').any(|part| part.trim().is_empty() || part.trim() != part) || self.table.contains('{') {
-            invalid!("table is not valid: write orders, shop.orders or orders_*");
+            invalid_key!("table", "is not valid: write orders, shop.orders or orders_*");
         }
         if self.column.trim().is_empty() {
-            invalid!("column is missing");
+            invalid_key!("column", "is missing");
         }
         if self.age.count == 0 {
             invalid!("age must be above 0");

@@ -1,51 +1,78 @@
 //! Plain data and its validation. Nothing here does I/O.
 
-pub mod address;
-pub mod bucket;
-pub mod channel;
-pub mod connection;
-pub mod crontab;
-pub mod estimate;
-pub mod files;
-pub mod filter;
-pub mod group;
-pub mod hold;
-pub mod inventory;
+mod address;
+mod channel;
+mod child;
+mod column_format;
+mod connection;
+mod crontab;
+mod errors;
+mod estimate;
+mod files;
+mod filter;
+mod fleet_options;
+mod group;
+mod hold;
+mod inventory;
 pub mod job;
 pub mod job_file;
-pub mod limits;
-pub mod minimum_age;
+mod limits;
+mod minimum_age;
 pub mod moment;
-pub mod period;
-pub mod ranges;
-pub mod run;
-pub mod schedule;
-pub mod settings;
-pub mod space;
+mod period;
+mod ranges;
+mod run;
+mod schedule;
+mod settings;
+mod shard_result;
+mod space;
 pub mod span;
-pub mod stats;
+mod stats;
 pub mod step;
 pub mod text;
 pub mod volume;
-pub mod window;
+mod wait;
+mod window;
 
-/// A bad command line or definition, as opposed to work that failed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);
-
-/// For `map_err`: starts the message with the key at fault, so that a file or a form can point at it.
-fn not_valid(key: &str) -> impl Fn(Invalid) -> Invalid {
-    move |error| Invalid(format!("{key} is not valid: {error}"))
-}
-
-/// Returns early with an [`Invalid`] error.
-macro_rules! invalid {
-    ($($message:tt)*) => {
-        return Err($crate::model::Invalid(format!($($message)*)).into())
-    };
-}
-pub(crate) use invalid;
+pub use address::{
+    Address, SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_MODES, TLS_ORIGIN, checked_option, is_url,
+};
+pub use channel::{Alert, Channel, ChannelKind, ChannelSecrets, Delivery, Event};
+pub use child::{Child, DeclaredLink};
+pub use column_format::ColumnFormat;
+pub use connection::{Care, Connection, PasswordSource};
+pub use crontab::Crontab;
+pub use errors::{Invalid, Refusal, not_valid};
+pub(crate) use errors::{invalid, invalid_key, refuse};
+pub use estimate::{Estimate, Remaining};
+pub use files::{DateRange, FileFormat, FileOptions};
+pub use filter::comparisons::Interval;
+pub use filter::{ColumnRange, Condition, Expression, Syntax};
+pub use fleet_options::FleetOptions;
+pub use group::{Group, Shard, ShardRange, TABLE};
+pub use hold::{Hold, Scope};
+pub use inventory::{Inventory, LARGEST_BYTES};
+pub use job::{Archiving, Job, Missed, Overlap};
+pub use job_file::{Decoder, LARGEST_FILE_BYTES};
+pub use limits::{Limits, MOST_BATCH_ROWS, MoveOptions};
+pub use minimum_age::{MinimumAge, MinimumAges};
+pub use moment::Moment;
+pub use period::{Per, Period};
+pub use run::{Progress, Requests, Run, ShardTally, Status, StepResult, Trigger, UnmovedReason, UnmovedRow};
+pub use schedule::Schedule;
+pub use settings::Settings;
+pub use shard_result::{ShardPlan, ShardResult};
+pub use space::{Footprint, Footprints, Logged, Reclaimable};
+pub use span::{Age, Span, Unit};
+pub use stats::{Stats, Tally};
+pub(crate) use step::step_kinds;
+pub use step::{ArchiveStep, Direction, Move, RestoreStep, ShellStep, SqlStep, Step};
+pub use text::{
+    as_saved_plainly, backticked, backticked_if_needed, bytes, clipped, count, counted, duration, fingerprint,
+    one_line, printable, short_count, some_of, suggestion,
+};
+pub use volume::{Backlog, REMEMBERED, Volume};
+pub use wait::Wait;
 
 /// Stores a type as the text that its `Display` and `FromStr` agree on.
 macro_rules! serde_as_text {

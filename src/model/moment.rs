@@ -8,7 +8,8 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use super::{Invalid, serde_as_text};
+use super::errors::Invalid;
+use super::serde_as_text;
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,7 +43,7 @@ impl Moment {
         text.parse::<Timestamp>()
             .or_else(|_| zone.to_timestamp(text.parse()?))
             .map(Self::from)
-            .map_err(|_| Invalid(format!("{text:?} is not a time; write 2026-03-01 or 2026-03-01T02:30:00+08:00")))
+            .map_err(|_| Invalid::new(format!("{text:?} is not a time; write 2026-03-01 or 2026-03-01T02:30:00+08:00")))
     }
 }
 
@@ -87,5 +88,5 @@ pub fn zone(name: Option<&str>) -> Result<TimeZone, Invalid> {
         return Ok(TimeZone::system());
     };
     TimeZone::get(name)
-        .map_err(|_| Invalid(format!("{name:?} is not a time zone; use a name such as Asia/Shanghai or UTC")))
+        .map_err(|_| Invalid::new(format!("{name:?} is not a time zone; use a name such as Asia/Shanghai or UTC")))
 }

@@ -1,6 +1,6 @@
 //! Text that stands for a numbered series, such as `orders_{00..63}` or `db-{east,west}`.
 
-use super::{Invalid, invalid};
+use super::errors::{Invalid, invalid};
 
 pub const LONGEST_SERIES: usize = 10_000;
 

@@ -6,13 +6,28 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::group::ShardTally;
 use super::limits::Limits;
 use super::moment::Moment;
 use super::space::Reclaimable;
-use super::step::Step;
+use super::step::{Direction, Step};
+use super::text::count;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ValueEnum,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Status {
@@ -32,19 +47,7 @@ pub enum Status {
 
 impl Status {
     pub fn name(self) -> &'static str {
-        [
-            "queued",
-            "running",
-            "paused",
-            "succeeded",
-            "partial",
-            "stopped",
-            "failed",
-            "timed_out",
-            "killed",
-            "lost",
-            "skipped",
-        ][self as usize]
+        self.into()
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -106,6 +109,7 @@ impl Trigger {
 #[serde(default)]
 pub struct StepResult {
     pub kind: String,
+    pub direction: Option<Direction>,
     pub title: String,
     pub status: Status,
     pub attempts: u32,
@@ -120,7 +124,21 @@ pub struct StepResult {
 
 impl StepResult {
     pub fn waiting(step: &Step) -> Self {
-        Self { kind: step.kind().to_owned(), title: step.title(), ..Self::default() }
+        Self { kind: step.kind().to_owned(), direction: step.direction(), title: step.title(), ..Self::default() }
+    }
+
+    /// A result of format 1 has only its kind to go by.
+    pub fn direction(&self) -> Option<Direction> {
+        self.direction.or_else(|| Step::blank(&self.kind)?.direction())
+    }
+
+    /// Whether it moved rows that a restore could bring back.
+    pub fn has_archived(&self) -> bool {
+        self.rows_moved > Some(0) && self.direction() == Some(Direction::Archive)
+    }
+
+    pub fn can_pause(&self) -> bool {
+        Step::blank(&self.kind).is_some_and(|step| step.spec().can_pause())
     }
 }
 
@@ -150,6 +168,23 @@ pub struct Progress {
     pub hold: Option<String>,
     /// The surprise for which the run waits until someone approves it.
     pub approval: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ShardTally {
+    pub total: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    /// Failed, or could not move every row.
+    pub failed: u64,
+}
+
+impl fmt::Display for ShardTally {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} of {} shards done", count(self.succeeded), count(self.total))?;
+        if self.failed > 0 { write!(out, ", {} failed", count(self.failed)) } else { Ok(()) }
+    }
 }
 
 /// What operators ask of a live run.
@@ -206,9 +241,10 @@ impl Run {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
-pub enum LeftReason {
+pub enum UnmovedReason {
     /// The other side holds the key with other values.
     Conflict,
     /// The other side refused the row.
@@ -229,20 +265,9 @@ pub enum LeftReason {
     Spare,
 }
 
-impl LeftReason {
+impl UnmovedReason {
     pub fn name(self) -> &'static str {
-        [
-            "conflict",
-            "rejected",
-            "altered",
-            "changing",
-            "locked",
-            "in_doubt",
-            "vanished",
-            "highest_id",
-            "missing",
-            "spare",
-        ][self as usize]
+        self.into()
     }
 
     /// Whether a run that reports it has still done all that it was asked.
@@ -253,7 +278,7 @@ impl LeftReason {
 
 /// A row that a run reports instead of moving.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct LeftRow {
+pub struct UnmovedRow {
     /// Counted from 1.
     pub step: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -266,11 +291,11 @@ pub struct LeftRow {
     /// The key's exact bytes, in hexadecimal.
     pub key_id: String,
     pub column: Option<String>,
-    pub reason: LeftReason,
+    pub reason: UnmovedReason,
     pub detail: String,
 }
 
-impl fmt::Display for LeftRow {
+impl fmt::Display for UnmovedRow {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column = self.column.as_ref().map(|name| format!(" in column {name}")).unwrap_or_default();
         if let Some(shard) = &self.shard {

@@ -7,10 +7,11 @@ use std::str::FromStr;
 use jiff::tz::TimeZone;
 
 use super::crontab::Crontab;
+use super::errors::{Invalid, invalid};
 use super::moment::Moment;
+use super::serde_as_text;
 use super::span::Span;
 use super::text::fingerprint;
-use super::{Invalid, invalid, serde_as_text};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Schedule {

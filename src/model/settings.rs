@@ -3,9 +3,9 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use super::errors::{Invalid, invalid, invalid_key, not_valid};
 use super::span::Span;
 use super::text::suggestion;
-use super::{Invalid, invalid, not_valid};
 
 const SMALLEST_BYTES: u64 = 1000;
 
@@ -77,15 +77,15 @@ impl Settings {
                 .parse()
                 .ok()
                 .filter(|number: &u32| *number > 0)
-                .ok_or_else(|| Invalid(format!("{key} takes a number above 0")))
+                .ok_or_else(|| Invalid::at(key, format!("takes a number above 0")))
         };
         // A forgotten unit must not make retention remove everything.
         let size = || {
             let bytes = value.parse().ok().map(|size: ByteSize| size.0).filter(|bytes| *bytes >= SMALLEST_BYTES);
-            bytes.ok_or_else(|| Invalid(format!("{key} takes a size of at least 1kB, such as 500MiB")))
+            bytes.ok_or_else(|| Invalid::at(key, format!("takes a size of at least 1kB, such as 500MiB")))
         };
         let span = || match value.parse::<Span>() {
-            Ok(span) if span.0.is_zero() => invalid!("{key} must be above 0"),
+            Ok(span) if span.0.is_zero() => invalid_key!(key, "must be above 0"),
             other => other.map_err(not_valid(key)),
         };
         match key {

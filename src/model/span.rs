@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use jiff::civil::DateTime;
 
-use super::{Invalid, invalid, serde_as_text};
+use super::errors::{Invalid, invalid};
+use super::serde_as_text;
 
 const DAY_MS: u64 = 86_400_000;
 const LONGEST_MS: u64 = 100 * 366 * DAY_MS;
@@ -135,7 +136,8 @@ impl Age {
             Unit::Month => span.try_months(count),
             Unit::Year => span.try_years(count),
         };
-        span.and_then(|span| time.checked_sub(span)).map_err(|error| Invalid(format!("cannot go back {self}: {error}")))
+        span.and_then(|span| time.checked_sub(span))
+            .map_err(|error| Invalid::new(format!("cannot go back {self}: {error}")))
     }
 }
 

@@ -95,3 +95,13 @@ pub fn as_saved_plainly(text: &str) -> String {
 pub fn fingerprint(text: &str) -> String {
     hex::encode(&ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref()[..12])
 }
+
+/// The first few of many names, and a count of the rest.
+pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 5;
+    let names: Vec<&str> = names.into_iter().collect();
+    match names.split_at_checked(SHOWN).filter(|(_, rest)| !rest.is_empty()) {
+        Some((first, rest)) => format!("{} and {} more", first.join(", "), count(rest.len() as u64)),
+        None => names.join(", "),
+    }
+}

@@ -6,8 +6,9 @@ use std::str::FromStr;
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
 
+use super::errors::{Invalid, invalid};
 use super::moment::Moment;
-use super::{Invalid, invalid, serde_as_text};
+use super::serde_as_text;
 
 /// It runs past midnight when it ends earlier than it starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,6 +18,11 @@ pub struct Window {
 }
 
 impl Window {
+    /// Why a run is skipped.
+    pub fn as_reason(&self) -> String {
+        format!("outside its window, {self}")
+    }
+
     /// When the window closes, or `None` if it is not open at `now`.
     pub fn closes(&self, now: Moment, zone: &TimeZone) -> Option<Moment> {
         let wall = now.in_zone(zone).datetime();

@@ -3,9 +3,8 @@
 use anyhow::Result;
 
 use crate::archive::{self, Request};
-use crate::model::invalid;
-use crate::model::step::Step;
-use crate::runner::{moves, shards};
+use crate::model::{Direction, Step, invalid};
+use crate::resolve;
 use crate::store::Store;
 
 /// What the operator is asked to vouch for.
@@ -13,7 +12,9 @@ pub const MEANING: &str = "Adopting says that the archive holds this source's ro
     mean what the source's do, and that nothing feeds it from the source. Equal rows in it then count as copies.";
 
 async fn requests(store: &Store, step: &Step) -> Result<Vec<Request>> {
-    let Some(shares) = shards::shares(store, step).await? else { return Ok(vec![moves::request(store, step).await?]) };
+    let Some(shares) = resolve::shares(store, step).await? else {
+        return Ok(vec![resolve::request(store, step).await?]);
+    };
     let mut requests = Vec::new();
     for share in shares {
         requests.push(share.request(store).await?);
@@ -23,7 +24,8 @@ async fn requests(store: &Store, step: &Step) -> Result<Vec<Request>> {
 
 /// Returns the archives that were adopted. One that does not exist yet needs no adopting.
 pub async fn adopt(store: &Store, steps: &[Step]) -> Result<Vec<String>> {
-    let steps: Vec<&Step> = steps.iter().filter(|step| step.moves_rows() && step.action() != "purge").collect();
+    let steps: Vec<&Step> =
+        steps.iter().filter(|step| step.direction().is_some_and(|direction| direction != Direction::Purge)).collect();
     if steps.is_empty() {
         invalid!("there is no archive to adopt, since no step has a dest");
     }
@@ -31,13 +33,8 @@ pub async fn adopt(store: &Store, steps: &[Step]) -> Result<Vec<String>> {
     for step in steps {
         for request in requests(store, step).await? {
             for name in archive::adopt(&store.home, &request).await? {
-                store
-                    .audit(
-                        "adopt",
-                        &name,
-                        &format!("as the archive of {} on {}", request.table, request.production.endpoint()),
-                    )
-                    .await?;
+                let detail = format!("as the archive of {} on {}", request.table, request.production.name());
+                store.audit("adopt", &name, &detail).await?;
                 adopted.push(name);
             }
         }
@@ -48,6 +45,6 @@ pub async fn adopt(store: &Store, steps: &[Step]) -> Result<Vec<String>> {
 pub fn summary(adopted: &[String]) -> String {
     match adopted {
         [] => "the archive does not exist yet, so there was nothing to adopt".to_owned(),
-        _ => format!("adopted {}", crate::model::group::some_of(adopted.iter().map(String::as_str))),
+        _ => format!("adopted {}", crate::model::some_of(adopted.iter().map(String::as_str))),
     }
 }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::connections::open;
 use crate::db::{Table, TableFacts, TableName};
-use crate::model::step::Step;
-use crate::runner::{places, shards};
+use crate::model::Step;
+use crate::resolve;
 use crate::store::Store;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -27,13 +27,13 @@ pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
     let mut covered = HashSet::new();
     let mut steps = Vec::new();
     let enabled = store.jobs().await?.into_iter().filter(|stored| stored.job.enabled);
-    for step in enabled.flat_map(|stored| stored.job.steps).filter(|step| step.kind() == "archive") {
-        steps.extend(shards::steps(store, step).await);
+    for step in enabled.flat_map(|stored| stored.job.steps).filter(|step| step.as_archive().is_some()) {
+        steps.extend(resolve::steps_by_shard(store, step).await);
     }
     for step in steps {
         let Step::Archive(step) = step else { continue };
-        let source = places::address(store, &step.source).await?;
-        let Some(source) = source.filter(|source| source.endpoint() == address.endpoint()) else { continue };
+        let source = resolve::bare_address(store, &step.source).await?;
+        let Some(source) = source.filter(|source| source.name() == address.endpoint()) else { continue };
         let Some(root) = TableName::parse(&step.table, source.database()) else { continue };
         covered
             .extend(step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))));
@@ -48,14 +48,8 @@ pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
             facts,
         }
     };
-    Ok(db
-        .engine
-        .tables(None)
-        .await?
-        .into_iter()
-        .filter(|facts| !facts.table.starts_with("_stowdeck"))
-        .map(entry)
-        .collect())
+    let tables = db.engine.tables(None).await?;
+    Ok(tables.into_iter().filter(|facts| !facts.table.starts_with("_stowdeck")).map(entry).collect())
 }
 
 pub async fn describe(store: &Store, place: &str, table: &str) -> Result<Table> {

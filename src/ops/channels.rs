@@ -1,16 +1,18 @@
 //! Setting up and testing alert channels.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::jobs::NO_CHANNEL;
 use crate::alert;
-use crate::model::address::Secret;
-use crate::model::channel::{Channel, ChannelKind, ChannelSecrets, Event};
-use crate::model::text::suggestion;
-use crate::model::{Invalid, check_name, invalid};
+use crate::model::{
+    Channel, ChannelKind, ChannelSecrets, Event, Invalid, Secret, check_name, invalid, invalid_key, not_valid,
+    suggestion,
+};
 use crate::store::Store;
+
+/// As a job's only alert channel, it means none.
+pub const NO_CHANNEL: &str = "none";
 
 #[derive(Clone, Args, Serialize, Deserialize)]
 pub struct NewChannel {
@@ -52,16 +54,16 @@ pub async fn get(store: &Store, name: &str) -> Result<Channel> {
 
 /// A replaced channel keeps its target and its secret where none is given.
 pub async fn save(store: &Store, new: NewChannel, replace: bool) -> Result<()> {
-    check_name("channel", &new.name).map_err(|error| Invalid(format!("name is not valid: {error}")))?;
+    check_name("channel", &new.name).map_err(not_valid("name"))?;
     if new.name == NO_CHANNEL {
-        invalid!("name {NO_CHANNEL:?} is how a job asks for no alerts; choose another");
+        invalid_key!("name", "{NO_CHANNEL:?} is how a job asks for no alerts; choose another");
     }
     let replaced = store.channels().await?.into_iter().find(|channel| channel.name == new.name);
     if replaced.is_some() && !replace {
-        invalid!("name {:?} is taken; pass --replace to change a channel", new.name);
+        bail!(Invalid::taken("name", format!("{:?} is taken", new.name)));
     }
     if new.secret.is_some() && !matches!(new.kind, ChannelKind::Dingtalk | ChannelKind::Feishu) {
-        invalid!("secret is only for dingtalk and feishu; a {} channel signs nothing", new.kind.name());
+        invalid_key!("secret", "is only for dingtalk and feishu; a {} channel signs nothing", new.kind.name());
     }
     let key = alert::secret_key(&new.name);
     // Another kind's target is of no use: a URL would be run as a command.

@@ -3,21 +3,20 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result};
 
-use crate::archive::conflict::{self, Comparison, Side};
-use crate::archive::{self, Context, Direction, Meter, Request, Selection};
-use crate::model::invalid;
-use crate::model::run::LeftRow;
-use crate::runner::holds::Holds;
-use crate::runner::{moves, places, shards};
+use crate::archive::tools::conflict;
+use crate::archive::{Comparison, Request, Selection, Side};
+use crate::model::{Direction, UnmovedRow, invalid, refuse};
+use crate::resolve::{self, Holds};
 use crate::store::Store;
+use crate::work::{Control, Meter, Work};
 
 /// A source and a dest to use in place of the run's own, which were stored without their passwords.
 pub type Ends = [Option<String>; 2];
 
 /// The reported row that `key` names: as listed, or just its values.
-pub fn left_row(store: &Store, run: i64, key: &str) -> Result<LeftRow> {
+pub fn unmoved_row(store: &Store, run: i64, key: &str) -> Result<UnmovedRow> {
     let bare = |listed: &str| {
         listed
             .split(", ")
@@ -25,10 +24,10 @@ pub fn left_row(store: &Store, run: i64, key: &str) -> Result<LeftRow> {
             .collect::<Vec<_>>()
             .join(",")
     };
-    let mut found: Vec<LeftRow> = store
+    let mut found: Vec<UnmovedRow> = store
         .home
         .run(run)
-        .left()?
+        .unmoved()?
         .filter(|row| {
             let on_shard = row.shard.as_ref().and_then(|shard| key.strip_prefix(shard)?.strip_prefix('/'));
             [&row.key, &row.key_id, &bare(&row.key)].iter().any(|form| *form == key || Some(form.as_str()) == on_shard)
@@ -47,27 +46,26 @@ pub fn left_row(store: &Store, run: i64, key: &str) -> Result<LeftRow> {
 }
 
 /// The ends of the move that reported `row`, as an archive's.
-async fn request_behind(store: &Store, run: i64, row: &LeftRow, ends: &Ends) -> Result<Request> {
+async fn request_behind(store: &Store, run: i64, row: &UnmovedRow, ends: &Ends) -> Result<Request> {
     let job = store.definition(run).await?.context("the run is no longer kept")?;
-    let mut step = moves::with_ends(store, job.steps.get(row.step - 1).context("the run has no such step")?).await?;
-    let request = match shards::shares(store, &step).await? {
+    let mut step = resolve::with_ends(store, job.steps.get(row.step - 1).context("the run has no such step")?).await?;
+    let request = match resolve::shares(store, &step).await? {
         Some(shares) => {
             let share = shares.iter().find(|share| Some(&share.shard.name) == row.shard.as_ref());
             share.context("the group no longer has that row's shard")?.request(store).await?
         }
         None => {
-            step.places_mut()
-                .into_iter()
-                .zip(ends)
-                .for_each(|(place, end)| end.iter().for_each(|end| place.clone_from(end)));
-            moves::request(store, &step).await?
+            for (own, given) in step.connections_mut().into_iter().zip(ends) {
+                given.iter().for_each(|given| own.clone_from(given));
+            }
+            resolve::request(store, &step).await?
         }
     };
     let selection = Selection { filter: Some("1 = 0".to_owned()), period: row.period, ..Selection::default() };
     Ok(Request { direction: Direction::Archive, selection, minimum_ages: Arc::default(), ..request })
 }
 
-pub async fn compare(store: &Store, run: i64, row: &LeftRow, ends: &Ends) -> Result<Comparison> {
+pub async fn compare(store: &Store, run: i64, row: &UnmovedRow, ends: &Ends) -> Result<Comparison> {
     conflict::compare(&request_behind(store, run, row, ends).await?, &row.key_id).await
 }
 
@@ -75,7 +73,7 @@ pub async fn compare(store: &Store, run: i64, row: &LeftRow, ends: &Ends) -> Res
 pub async fn resolve(
     store: &Store,
     run: i64,
-    row: &LeftRow,
+    row: &UnmovedRow,
     ends: &Ends,
     keep: Side,
     seen: &Comparison,
@@ -85,13 +83,13 @@ pub async fn resolve(
     let replicas = &request.replicas;
     let addresses = std::iter::once(&request.production).chain(&request.archive);
     let addresses = addresses.chain(&replicas.read).chain(&replicas.watched).chain(&replicas.dest);
-    let servers: Vec<String> = addresses.map(places::server).collect();
+    let servers: Vec<String> = addresses.map(resolve::server).collect();
     if let Some(hold) = holds.on_job(store, &job).await?.or(holds.on_work_at(store, &servers).await?) {
-        anyhow::bail!("refused: it would delete a row, and is {}", hold.as_reason());
+        refuse!("it would delete a row, and is {}", hold.as_reason());
     }
-    let (_control, control) = tokio::sync::watch::channel(archive::Control::default());
+    let (_control, control) = tokio::sync::watch::channel(Control::default());
     let label = format!("resolve run {run}");
-    let context = Context {
+    let work = Work {
         store: store.clone(),
         run,
         step: row.step,
@@ -100,16 +98,10 @@ pub async fn resolve(
         takeover: false,
         control,
         meter: Meter::default(),
-        log: Arc::new(|_, _| {}),
+        log: Arc::new(drop),
     };
-    let saved = conflict::resolve(context, request, &row.key_id, keep, &seen.state).await?;
-    let kept = if keep == Side::Source { "source" } else { "dest" };
-    store
-        .audit(
-            "resolve conflict",
-            &format!("{} {}", row.table, row.key),
-            &format!("run {run}: kept the {kept}'s row; the other is in {}", saved.display()),
-        )
-        .await?;
+    let saved = conflict::resolve(work, request, &row.key_id, keep, &seen.state).await?;
+    let detail = format!("run {run}: kept the {keep}'s row; the other is in {}", saved.display());
+    store.audit("resolve conflict", &format!("{} {}", row.table, row.key), &detail).await?;
     Ok(saved)
 }

@@ -9,15 +9,14 @@ use clap::Args;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::archive::{files, find_replicas};
-use crate::db::files::Storage;
+use crate::archive::{describe_files, find_replicas};
 use crate::db::{Db, Options};
-use crate::model::address::{Address, Secret, is_url};
-use crate::model::connection::{Care, Connection, PasswordSource};
-use crate::model::group::{Group, some_of};
-use crate::model::step::Step;
-use crate::model::{Invalid, check_name, invalid};
-use crate::runner::places::{self, connection_secret};
+use crate::files::Storage;
+use crate::model::{
+    Address, Care, Connection, Group, Invalid, PasswordSource, Secret, Step, check_name, counted, invalid_key, is_url,
+    not_valid, some_of,
+};
+use crate::resolve::{self, connection_secret};
 use crate::store::{Store, StoredJob};
 
 const TESTED_AT_ONCE: usize = 32;
@@ -67,15 +66,15 @@ impl From<&Connection> for NewConnection {
 
 /// A password, typed or in the URL, goes to a 0600 file. A replaced connection keeps its saved one if none is given.
 pub async fn save(store: &Store, new: NewConnection, typed: Option<Secret>, replace: bool) -> Result<Connection> {
-    check_name("connection", &new.name).map_err(|error| Invalid(format!("name is not valid: {error}")))?;
-    let address = Address::parse(&new.url).map_err(|error| Invalid(format!("url is not valid: {error}")))?;
+    check_name("connection", &new.name).map_err(not_valid("name"))?;
+    let address = Address::parse(&new.url).map_err(not_valid("url"))?;
     new.care.validate()?;
     for replica in &new.care.replica {
-        places::named(store, replica).await.map_err(|error| Invalid(format!("replica is not valid: {error}")))?;
+        resolve::connection(store, replica).await.map_err(not_valid("replica"))?;
     }
     let old = store.connection(&new.name).await?;
     if old.is_some() && !replace {
-        invalid!("name {:?} is taken; pass --replace to change that connection", new.name);
+        bail!(Invalid::taken("name", format!("{:?} is taken", new.name)));
     }
     let password = typed.or_else(|| address.password().cloned());
     let absolute = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
@@ -89,7 +88,7 @@ pub async fn save(store: &Store, new: NewConnection, typed: Option<Secret>, repl
     let password_from = match &sources.into_iter().flatten().collect::<Vec<_>>()[..] {
         [] => old.map(|old| old.password_from).filter(|source| *source == PasswordSource::Saved).unwrap_or_default(),
         [one] => one.clone(),
-        _ => invalid!("password has more than one source; give one"),
+        _ => invalid_key!("password", "has more than one source; give one"),
     };
     match &password {
         Some(password) => store.home.save_secret(&connection_secret(&new.name), password)?,
@@ -109,12 +108,12 @@ pub(super) fn users<'a>(
 ) -> HashMap<String, Vec<String>> {
     let mut users: HashMap<String, Vec<String>> = HashMap::new();
     for StoredJob { job, .. } in jobs {
-        for place in job.steps.iter().flat_map(Step::places).collect::<HashSet<_>>() {
+        for place in job.steps.iter().flat_map(Step::connections).collect::<HashSet<_>>() {
             users.entry(place.clone()).or_default().push(format!("the job {}", job.name));
         }
     }
     for group in groups {
-        for name in super::groups::connections_of(group) {
+        for name in group.connections() {
             users.entry(name).or_default().push(format!("the group {}", group.name));
         }
     }
@@ -136,7 +135,7 @@ pub async fn check_unused(store: &Store, name: &str) -> Result<()> {
 }
 
 pub async fn remove(store: &Store, name: &str) -> Result<()> {
-    places::named(store, name).await?;
+    resolve::connection(store, name).await?;
     check_unused(store, name).await?;
     store.remove_connection(name).await?;
     store.home.forget_secret(&connection_secret(name))?;
@@ -144,20 +143,20 @@ pub async fn remove(store: &Store, name: &str) -> Result<()> {
 }
 
 pub(super) async fn open(store: &Store, place: &str) -> Result<(Db, Address)> {
-    let address = places::resolve(store, place).await?;
+    let address = resolve::address(store, place).await?;
     Ok((Db::connect(&address, &Options { label: "catalog".to_owned(), ..Options::default() }).await?, address))
 }
 
 /// What answers, in one line.
 pub async fn test(store: &Store, place: &str) -> Result<String> {
     let started = Instant::now();
-    if places::address(store, place).await?.is_some_and(|address| address.holds_files()) {
-        let storage = Storage::at(&places::resolve(store, place).await?, Options::default().deadline)?;
-        return Ok(format!("{}, {} ms", files::describe(&storage).await?, started.elapsed().as_millis()));
+    if resolve::bare_address(store, place).await?.is_some_and(|address| address.is_files()) {
+        let storage = Storage::at(&resolve::address(store, place).await?, Options::default().deadline)?;
+        return Ok(format!("{}, {} ms", describe_files(&storage).await?, started.elapsed().as_millis()));
     }
     let (mut db, address) = open(store, place).await?;
     let tables = db.engine.tables(address.named_database()).await?.len() as u64;
-    let (took, tables) = (started.elapsed().as_millis(), crate::model::text::counted(tables, "table"));
+    let (took, tables) = (started.elapsed().as_millis(), counted(tables, "table"));
     let found = find_replicas(&store.home, &mut db, &address, &[], &[]).await?;
     let replicas = Some(found.names().join(", ")).filter(|names| !names.is_empty());
     Ok(format!(
@@ -180,7 +179,7 @@ pub struct Tested {
 pub async fn test_all(store: &Store, names: &[String]) -> Result<Vec<Tested>> {
     let names = names.to_vec();
     for name in names.iter().filter(|name| !is_url(name)) {
-        places::named(store, name).await?;
+        resolve::connection(store, name).await?;
     }
     let one = |(place, name): (usize, String)| async move {
         let result = test(store, &name).await;

@@ -3,17 +3,14 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::model::job::Job;
-use crate::model::step::{ArchiveStep, Step};
-use crate::model::text::count;
-use crate::model::volume;
-use crate::runner::planning;
+use crate::model::{ArchiveStep, Direction, Job, Step, count, volume};
+use crate::resolve;
 use crate::store::Store;
 
 /// What one version of a step would take now.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Reach {
-    pub action: &'static str,
+    pub action: Direction,
     pub older_than: Option<String>,
     /// On the server's clocks.
     pub cutoff: Option<String>,
@@ -38,9 +35,12 @@ pub struct Consequence {
 
 impl Reach {
     async fn of(store: &Store, step: &ArchiveStep) -> Self {
-        let (older_than, step) = (step.older_than.map(|age| age.to_string()), Step::Archive(step.clone()));
-        let known = Self { action: step.action(), older_than, ..Self::default() };
-        match planning::plan(store, &step).await {
+        let known = Self {
+            action: step.direction(),
+            older_than: step.older_than.map(|age| age.to_string()),
+            ..Self::default()
+        };
+        match resolve::plan(store, &Step::Archive(step.clone())).await {
             Err(error) => Self { error: Some(format!("{error:#}")), ..known },
             Ok(plan) if plan.table_rows == 0 && !plan.refusals.is_empty() => {
                 Self { error: plan.refusals.into_iter().next(), ..known }
@@ -72,16 +72,14 @@ impl Reach {
 }
 
 impl Consequence {
+    pub const FAR_MORE: &str = "it takes far more than before, so its next scheduled run will wait for approval";
+
     /// Each line's label and text.
-    pub fn lines(&self) -> Vec<(&'static str, String)> {
-        let warning = "it takes far more than before, so its next scheduled run will wait for approval";
-        let lines = [
-            Some(("step", format!("{}, on {}", self.step, self.table))),
-            self.old.as_ref().map(|old| ("old", old.describe())),
-            Some(("new", self.new.describe())),
-            self.is_far_more.then(|| ("warning", warning.to_owned())),
-        ];
-        lines.into_iter().flatten().collect()
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let mut lines = vec![("step", format!("{}, on {}", self.step, self.table))];
+        lines.extend(self.old.as_ref().map(|old| ("old", old.describe())));
+        lines.push(("new", self.new.describe()));
+        lines
     }
 }
 
@@ -103,7 +101,7 @@ pub async fn of_change(store: &Store, new: &Job) -> Result<Vec<Consequence>> {
             far && then.error.is_none() && !archive.step.keep_source
         });
         consequences.push(Consequence {
-            step: archive.place + 1,
+            step: archive.ordinal + 1,
             table: archive.step.table.clone(),
             old: then,
             new: now,

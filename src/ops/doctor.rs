@@ -5,9 +5,7 @@ use serde::Serialize;
 
 use super::{channels, connections, scheduling};
 use crate::alert;
-use crate::model::channel::Channel;
-use crate::model::moment::Moment;
-use crate::model::text::bytes;
+use crate::model::{Channel, Moment, bytes};
 use crate::store::Store;
 
 /// A run's journal, keys and output must all find room.

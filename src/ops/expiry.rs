@@ -1,22 +1,17 @@
 //! Expiring an archive's oldest files, or its tables of old months and years.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::files::FileArchive;
-use crate::archive::files::{self, ExpiryRule};
-use crate::archive::periods::{ExpiringTable, expire_tables, preview_table_expiry};
+use crate::archive::{
+    ExpiringTable, ExpiryRule, FileExpiry, drop_expired_tables, expire_files, preview_file_expiry, preview_table_expiry,
+};
 use crate::db::{Db, Options, TableName};
-use crate::model::address::Address;
-use crate::model::invalid;
-use crate::model::moment::Moment;
-use crate::model::span::Age;
-use crate::model::text::{bytes, count, counted};
-use crate::runner::holds::Holds;
-use crate::runner::moves;
-use crate::runner::places;
+use crate::model::{Address, Age, Moment, bytes, count, counted, invalid_key, refuse};
+use crate::resolve::{self, Holds};
 use crate::store::Store;
 
 /// A preview. Carrying it out deletes exactly what it lists.
@@ -25,7 +20,7 @@ use crate::store::Store;
 pub enum Expiry {
     Files {
         #[serde(flatten)]
-        seen: files::Expiry,
+        seen: FileExpiry,
         #[serde(skip)]
         archive: FileArchive,
     },
@@ -44,12 +39,12 @@ async fn open(address: &Address) -> Result<Db> {
 
 impl Expiry {
     pub async fn preview(store: &Store, archive: FileArchive, age: Age, column: Option<String>) -> Result<Self> {
-        let minimum_ages = moves::minimum_ages(store).await?;
+        let minimum_ages = resolve::minimum_ages(store).await?;
         let (address, cutoff) =
             (archive.address(store).await?, age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?);
-        if address.holds_files() {
+        if address.is_files() {
             let cutoff = cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string();
-            let seen = files::preview_expiry(
+            let seen = preview_file_expiry(
                 store,
                 &archive.open(store).await?,
                 archive.table.as_deref(),
@@ -59,7 +54,7 @@ impl Expiry {
             return Ok(Self::Files { seen, archive });
         }
         let Some(base) = archive.table.as_ref().and_then(|table| TableName::parse(table, address.database())) else {
-            invalid!("table is missing: name the archive without its month or year, as DATABASE.TABLE");
+            invalid_key!("table", "is missing: name the archive without its month or year, as DATABASE.TABLE");
         };
         let (expiring, warnings) =
             preview_table_expiry(&mut open(&address).await?, &base, cutoff.date(), &minimum_ages).await?;
@@ -113,12 +108,12 @@ impl Expiry {
     /// It connects anew, since a server may have ended a connection that waited for the operator's answer.
     pub async fn carry_out(&self, store: &Store) -> Result<()> {
         let dest = match self {
-            Self::Files { archive, .. } => places::server(&archive.address(store).await?),
-            Self::Tables { address, .. } => places::server(address),
+            Self::Files { archive, .. } => resolve::server(&archive.address(store).await?),
+            Self::Tables { address, .. } => resolve::server(address),
         };
         let holds = Holds::in_force(store).await?;
         if let Some(hold) = holds.on_work_at(store, &[dest]).await? {
-            bail!("refused: it would delete rows, and is {}", hold.as_reason());
+            refuse!("it would delete rows, and is {}", hold.as_reason());
         }
         match self {
             Self::Files { seen, archive } => {
@@ -126,9 +121,11 @@ impl Expiry {
                 // First, so that no deletion goes unrecorded.
                 let detail = format!("{}, older than {}", seen.summary(), seen.cutoff);
                 store.audit("expire files", &storage.locate(""), &detail).await?;
-                files::expire(store, &storage, seen).await
+                expire_files(store, &storage, seen).await
             }
-            Self::Tables { expiring, address, .. } => expire_tables(store, &mut open(address).await?, expiring).await,
+            Self::Tables { expiring, address, .. } => {
+                drop_expired_tables(store, &mut open(address).await?, expiring).await
+            }
         }
     }
 }

@@ -4,13 +4,11 @@ use anyhow::Result;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use crate::archive::files;
-use crate::archive::files::Verification;
+use crate::archive::{Verification, verify_files};
 use crate::db::Options;
-use crate::db::files::Storage;
-use crate::model::address::Address;
-use crate::model::invalid;
-use crate::runner::places;
+use crate::files::Storage;
+use crate::model::{Address, invalid_key};
+use crate::resolve;
 use crate::store::Store;
 
 #[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
@@ -27,9 +25,9 @@ pub struct FileArchive {
 impl FileArchive {
     pub(super) async fn address(&self, store: &Store) -> Result<Address> {
         if self.dest.trim().is_empty() {
-            invalid!("dest is missing: give the file:// or s3:// URL, or the connection, that holds the files");
+            invalid_key!("dest", "is missing: give the file:// or s3:// URL, or the connection, that holds the files");
         }
-        places::resolve(store, &self.dest).await
+        resolve::address(store, &self.dest).await
     }
 
     pub(super) async fn open(&self, store: &Store) -> Result<Storage> {
@@ -39,5 +37,5 @@ impl FileArchive {
 
 /// Lists the files from their manifests, and with `read` checks every byte and row of them.
 pub async fn verify(store: &Store, archive: &FileArchive, read: bool) -> Result<Verification> {
-    files::verify(&archive.open(store).await?, archive.table.as_deref(), read).await
+    verify_files(&archive.open(store).await?, archive.table.as_deref(), read).await
 }

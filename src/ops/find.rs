@@ -9,15 +9,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use crate::archive::find::{self, MOST_ROWS, Sighting};
-use crate::archive::{Request, Selection};
-use crate::model::group::FleetOptions;
-use crate::model::invalid;
-use crate::model::limits::MoveOptions;
-use crate::model::span::Span;
-use crate::model::step::{ArchiveStep, RestoreStep, Step};
-use crate::model::text::{duration, suggestion};
-use crate::runner::{moves, planning, shards};
+use crate::archive::{MOST_ROWS, Request, Selection, Side, Sighting, find_rows};
+use crate::model::{
+    ArchiveStep, FleetOptions, MoveOptions, RestoreStep, Span, Step, duration, invalid_key, suggestion,
+};
+use crate::resolve;
 use crate::store::Store;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -102,8 +98,9 @@ impl Search {
         }
         if routes.is_empty() && self.source.is_none() && self.group.is_none() {
             let hint = suggestion(&self.table, known.iter().map(String::as_str));
-            invalid!(
-                "table {:?} is in no job{}",
+            invalid_key!(
+                "table",
+                "{:?} is in no job{}",
                 self.table,
                 if hint.is_empty() { "; name its source and dest, or its group" } else { &hint }
             );
@@ -125,7 +122,7 @@ fn restore_of(step: &ArchiveStep, shard: Option<&str>, row: &Sighting) -> Restor
     let MoveOptions { child, merge_as, dest_per, .. } = step.options.clone();
     let shards = shard.into_iter().map(str::to_owned).collect();
     RestoreStep {
-        source: Some(step.source.clone()).filter(|_| shard.is_none()),
+        source: shard.is_none().then(|| step.source.clone()),
         table: Some(step.table.clone()),
         dest: step.dest.clone(),
         dest_table: step.dest_table.clone(),
@@ -147,16 +144,15 @@ async fn follow(store: &Store, search: &Search, (step, child): &Route, began: In
         let selection = Selection { filter: Some(String::new()), ..Selection::default() };
         let request = Request { selection, ..request? };
         let child = child.map(|place| request.options.child[place].table.as_str());
-        let sides = timeout_at(deadline, find::find(&request, child, &search.values)).await;
-        sides.unwrap_or_else(|_| {
-            Err(anyhow!("{} gave no answer within {}", request.production.endpoint(), duration(limit)))
-        })
+        let sides = timeout_at(deadline, find_rows(&request, child, &search.values)).await;
+        sides
+            .unwrap_or_else(|_| Err(anyhow!("{} gave no answer within {}", request.production.name(), duration(limit))))
     };
     let step = Step::Archive(step.clone());
-    let Some(shares) = shards::shares(store, &step).await? else {
-        return Ok(vec![(None, look(moves::request(store, &step).await).await)]);
+    let Some(shares) = resolve::shares(store, &step).await? else {
+        return Ok(vec![(None, look(resolve::request(store, &step).await).await)]);
     };
-    let answers = planning::for_each_share(&shares, |share| async { look(share.request(store).await).await }).await;
+    let answers = resolve::for_each_share(&shares, |share| async { look(share.request(store).await).await }).await;
     Ok(shares.into_iter().map(|share| Some(share.shard.name)).zip(answers).collect())
 }
 
@@ -164,7 +160,7 @@ impl Findings {
     fn add(&mut self, (step, child): &Route, shard: &Option<String>, rows: Vec<Sighting>) {
         self.searched += 1;
         for row in rows {
-            let restore = (row.side == "dest" && child.is_none()).then(|| restore_of(step, shard.as_deref(), &row));
+            let restore = (row.side == Side::Dest && child.is_none()).then(|| restore_of(step, shard.as_deref(), &row));
             // Two jobs may name the same table.
             if !self.rows.iter().any(|known| known.row == row && known.shard == *shard) {
                 self.rows.push(Found { shard: shard.clone(), row, restore });
@@ -175,7 +171,7 @@ impl Findings {
 
 pub async fn find(store: &Store, search: &Search) -> Result<Findings> {
     if search.table.is_empty() || search.values.is_empty() {
-        invalid!("{} is missing", if search.table.is_empty() { "table" } else { "values" });
+        invalid_key!(if search.table.is_empty() { "table" } else { "values" }, "is missing");
     }
     let (routes, mut findings, mut gaps) = (search.routes(store).await?, Findings::default(), Vec::new());
     let began = Instant::now();
@@ -193,7 +189,7 @@ pub async fn find(store: &Store, search: &Search) -> Result<Findings> {
             side.into_iter().for_each(|rows| findings.add(route, &shard, rows));
         }
     }
-    findings.gaps = planning::folded(gaps.iter().filter_map(|(shard, gap)| Some((shard.as_deref()?, gap.as_str()))));
+    findings.gaps = resolve::folded(gaps.iter().filter_map(|(shard, gap)| Some((shard.as_deref()?, gap.as_str()))));
     findings.gaps.extend(gaps.into_iter().filter(|(shard, _)| shard.is_none()).map(|(_, gap)| gap));
     findings.gaps.dedup();
     Ok(findings)

@@ -7,8 +7,7 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 
 use super::stats::hour_start;
-use crate::model::moment::Moment;
-use crate::model::schedule::Schedule;
+use crate::model::{Moment, Schedule};
 use crate::store::{Store, StoredJob};
 
 const MINUTES: usize = 24 * 60;

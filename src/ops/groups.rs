@@ -6,12 +6,11 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::connections::{self, Tested};
-use crate::model::group::{Group, Shard, some_of};
-use crate::model::text::counted;
-use crate::model::{Invalid, invalid};
-use crate::runner::shards::Directory;
-pub use crate::runner::shards::group as get;
+use crate::model::{Group, Invalid, Shard, counted, invalid_key, some_of};
+use crate::resolve::Directory;
 use crate::store::{FleetChanges, Store, StoredJob};
+
+pub use crate::resolve::group as get;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct GroupSummary {
@@ -58,8 +57,9 @@ pub(super) fn check(group: &Group, old: Option<&Group>, directory: &Directory) -
     let names: HashMap<_, _> = old.iter().filter(|old| old.merge).map(|old| (table(old), &old.name)).collect();
     for shard in shards.iter().filter(|shard| shard.merge) {
         if let Some(name) = names.get(&table(shard)).filter(|name| ***name != shard.name) {
-            invalid!(
-                "shards is not valid: the shard {name} would be renamed {}, but its rows in the merged archive carry its name",
+            invalid_key!(
+                "shards",
+                "is not valid: the shard {name} would be renamed {}, but its rows in the merged archive carry its name",
                 shard.name
             );
         }
@@ -70,7 +70,7 @@ pub(super) fn check(group: &Group, old: Option<&Group>, directory: &Directory) -
 pub async fn save(store: &Store, group: Group, replace: bool) -> Result<()> {
     let old = store.groups().await?.into_iter().find(|old| old.name == group.name);
     if old.is_some() && !replace {
-        invalid!("name {:?} is taken; pass --replace to change that group", group.name);
+        bail!(Invalid::taken("name", format!("{:?} is taken", group.name)));
     }
     let shards = check(&group, old.as_ref(), &Directory::of(&store.connections().await?))?;
     let name = group.name.clone();
@@ -91,12 +91,7 @@ pub async fn remove(store: &Store, name: &str) -> Result<()> {
     store.audit("delete group", name, "").await
 }
 
-/// The names of the connections that a group uses.
-pub(super) fn connections_of(group: &Group) -> BTreeSet<String> {
-    group.shards().unwrap_or_default().iter().flat_map(Shard::connections).cloned().collect()
-}
-
 /// Connects to each of a group's primaries, replicas and archives.
 pub async fn test(store: &Store, name: &str) -> Result<Vec<Tested>> {
-    connections::test_all(store, &Vec::from_iter(connections_of(&get(store, name).await?))).await
+    connections::test_all(store, &Vec::from_iter(get(store, name).await?.connections())).await
 }

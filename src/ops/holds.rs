@@ -4,15 +4,8 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use crate::model::address::is_url;
-use crate::model::hold::{Hold, Scope};
-use crate::model::invalid;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
-use crate::model::span::Span;
-use crate::model::text::one_line;
-use crate::runner::holds::Holds;
-use crate::runner::{places, shards};
+use crate::model::{Hold, Moment, Run, Scope, Span, Status, invalid, invalid_key, is_url, one_line};
+use crate::resolve::{self, Holds};
 use crate::store::{Delivery, Store};
 
 const LONGEST_REASON: usize = 300;
@@ -53,26 +46,26 @@ pub async fn list(store: &Store) -> Result<Vec<Hold>> {
 pub async fn place(store: &Store, new: NewHold) -> Result<(Hold, Delivery)> {
     let (now, reason) = (Moment::now(), one_line(new.reason.trim()));
     if reason.is_empty() || reason.chars().count() > LONGEST_REASON {
-        invalid!("reason is needed, in up to {LONGEST_REASON} characters: say why the work is held");
+        invalid_key!("reason", "is needed, in up to {LONGEST_REASON} characters: say why the work is held");
     }
     let (scope, server) = match (new.connection, new.group, new.tag) {
         (None, None, None) => (Scope::All, None),
-        (Some(name), None, None) if is_url(&name) => invalid!("connection takes a name, not a URL"),
+        (Some(name), None, None) if is_url(&name) => invalid_key!("connection", "takes a name, not a URL"),
         (Some(name), None, None) => {
-            let address = places::address(store, &places::named(store, &name).await?.name).await?;
-            (Scope::Connection(name), address.as_ref().map(places::server))
+            let address = resolve::bare_address(store, &resolve::connection(store, &name).await?.name).await?;
+            (Scope::Connection(name), address.as_ref().map(resolve::server))
         }
-        (None, Some(name), None) => (Scope::Group(shards::group(store, &name).await?.name), None),
+        (None, Some(name), None) => (Scope::Group(resolve::group(store, &name).await?.name), None),
         (None, None, Some(tag)) => super::jobs::tagged(store, &tag).await.map(|_| (Scope::Tag(tag), None))?,
         _ => invalid!("connection, group and tag each need a hold of their own"),
     };
     let from = new.from.unwrap_or(now).max(now);
     let until = match (new.until, new.length) {
-        (Some(_), Some(_)) => invalid!("until cannot go with for"),
+        (Some(_), Some(_)) => invalid_key!("until", "cannot go with for"),
         (until, length) => until.or(length.map(|length| new.from.unwrap_or(now) + length.0)),
     };
     if let Some(until) = until.filter(|until| *until <= from) {
-        invalid!("until is not valid: the hold would end at {}, before it begins", until.local());
+        invalid_key!("until", "is not valid: the hold would end at {}, before it begins", until.local());
     }
     let (who, ends_by_date) = (Store::operator(), new.until.or(new.from).is_some());
     store.add_hold(Hold { scope, server, reason, who, from, until, ends_by_date, ..Hold::default() }).await

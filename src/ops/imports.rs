@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::import::crontab::{self, Imported};
 use crate::import::{inline_secrets, read_commented_text};
-use crate::model::job::Job;
+use crate::model::Job;
 use crate::store::Store;
 
 pub struct Candidate {

@@ -11,14 +11,11 @@ use tokio::io::AsyncReadExt;
 
 use super::groups;
 use crate::import::read_text;
-use crate::model::Invalid;
-use crate::model::address::Secret;
-use crate::model::connection::{Connection, PasswordSource};
-use crate::model::group::{Group, Shard, some_of};
-use crate::model::inventory::{Inventory, LARGEST_BYTES};
-use crate::model::text::{as_saved_plainly, bytes, counted};
-use crate::runner::places::connection_secret;
-use crate::runner::shards::Directory;
+use crate::model::{
+    Connection, Group, Invalid, Inventory, LARGEST_BYTES, PasswordSource, Secret, Shard, as_saved_plainly, bytes,
+    counted, some_of,
+};
+use crate::resolve::{Directory, connection_secret};
 use crate::store::{FleetChanges, Store};
 
 const COMMAND_DEADLINE: Duration = Duration::from_secs(120);
@@ -176,8 +173,8 @@ impl Difference {
         let directory = Directory::of(connections.values());
         for (name, group) in &groups {
             let old = old_groups.get(name);
-            let shards =
-                groups::check(group, old, &directory).map_err(|error| Invalid(format!("group {name}: {error}")))?;
+            let shards = groups::check(group, old, &directory)
+                .map_err(|error| Invalid::new(format!("group {name}: {error}")))?;
             match old {
                 Some(old) if old == group => continue,
                 Some(old) => this.note("group", name, "change", shard_changes(old, &shards)),

@@ -7,17 +7,11 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
+use super::channels::NO_CHANNEL;
 use crate::import::read_text;
-use crate::model::address::{Address, is_url};
-use crate::model::job::Job;
-use crate::model::step::Step;
-use crate::model::text::suggestion;
-use crate::model::{Invalid, invalid, job_file};
-use crate::runner::{places, shards};
+use crate::model::{Address, Job, Moment, Step, Volume, invalid, invalid_key, is_url, job_file, suggestion};
+use crate::resolve;
 use crate::store::{SaveJob, Store, StoredJob};
-
-/// As a job's only alert channel, it means none.
-pub const NO_CHANNEL: &str = "none";
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Applied {
@@ -52,12 +46,12 @@ pub async fn tagged(store: &Store, tag: &str) -> Result<Vec<String>> {
 }
 
 /// Refuses a step whose connections, group or shards this home does not have.
-pub(super) async fn check_places(store: &Store, step: &Step) -> Result<()> {
-    for name in step.places().into_iter().filter(|place| !is_url(place)) {
-        places::named(store, name).await?;
+pub(super) async fn check_connections(store: &Store, step: &Step) -> Result<()> {
+    for name in step.connections().iter().filter(|name| !is_url(name)) {
+        resolve::connection(store, name).await?;
     }
     if step.group().is_some() {
-        shards::shares(store, step).await?;
+        resolve::shares(store, step).await?;
     }
     Ok(())
 }
@@ -67,7 +61,7 @@ async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
     job.validate()?;
     let mut with_password = Vec::new();
     for step in &mut job.steps {
-        check_places(store, step).await?;
+        check_connections(store, step).await?;
         super::minimum_ages::check(store, step).await?;
         with_password.extend(step.strip_passwords()?);
     }
@@ -79,7 +73,7 @@ async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
 
 pub(super) fn save_passwords(store: &Store, addresses: &[Address]) -> Result<()> {
     let mut passwords =
-        addresses.iter().filter_map(|address| Some((places::account_secret(address), address.password()?)));
+        addresses.iter().filter_map(|address| Some((resolve::account_secret(address), address.password()?)));
     passwords.try_for_each(|(key, password)| store.home.save_secret(&key, password))
 }
 
@@ -100,10 +94,21 @@ pub fn changed_keys(old: &Job, new: &Job) -> Vec<String> {
     keys
 }
 
+/// Keeps the rules of a job that is about to change, where no run has recorded them, for its first run to be compared with.
+async fn remember_rules(store: &Store, old: &Job) -> Result<()> {
+    for archive in old.archives() {
+        if store.volumes(&old.name, &archive.subject).await?.is_empty() {
+            let volume = Volume { at: Moment::now(), rule: archive.step.clone(), ..Volume::default() };
+            store.record_volume(&old.name, &archive.subject, &volume).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn save_all(store: &Store, saves: &[SaveJob]) -> Result<()> {
     for save in saves.iter().filter(|save| save.replaces.is_some()) {
         if let Some(old) = store.job(&save.job.name).await? {
-            super::volumes::remember_rules(store, &old.job).await?;
+            remember_rules(store, &old.job).await?;
         }
     }
     store.save_jobs(saves).await
@@ -124,12 +129,9 @@ pub async fn apply(store: &Store, jobs: Vec<Job>, origin: &str, dry_run: bool) -
         };
         let detail = [origin.to_owned()].into_iter().chain(changed.clone()).collect::<Vec<_>>().join(", ");
         applied.push(Applied { name: job.name.clone(), result, changed });
-        saves.extend((result != "unchanged").then(|| SaveJob {
-            job,
-            replaces: old.map(|old| old.revision),
-            action,
-            detail,
-        }));
+        if old.as_ref().is_none_or(|old| old.job != job) {
+            saves.push(SaveJob { job, replaces: old.map(|old| old.revision), action, detail });
+        }
     }
     if !dry_run {
         save_passwords(store, &passwords)?;
@@ -145,10 +147,10 @@ pub async fn read_file(store: &Store, path: &Path) -> Result<Vec<Job>> {
     let at = |keys: &[&str], name: &str| format!("{file}:{}", job_file::line_naming(&text, keys, name).unwrap_or(1));
     let steps = jobs.iter().flat_map(|job| &job.steps);
     for name in steps.clone().filter_map(Step::group).collect::<BTreeSet<_>>() {
-        shards::group(store, name).await.with_context(|| at(&["group"], name))?;
+        resolve::group(store, name).await.with_context(|| at(&["group"], name))?;
     }
-    for name in steps.flat_map(Step::places).filter(|place| !is_url(place)).collect::<BTreeSet<_>>() {
-        places::named(store, name).await.with_context(|| at(&["source", "dest", "connection"], name))?;
+    for name in &steps.flat_map(Step::connections).filter(|name| !is_url(name)).collect::<BTreeSet<_>>() {
+        resolve::connection(store, name).await.with_context(|| at(&["source", "dest", "connection"], name))?;
     }
     for name in jobs.iter().flat_map(|job| &job.alert).filter(|name| *name != NO_CHANNEL).collect::<BTreeSet<_>>() {
         super::channels::get(store, name).await.with_context(|| at(&["alert"], name))?;
@@ -161,15 +163,12 @@ pub async fn save(store: &Store, mut job: Job, replaces: Option<i64>) -> Result<
     let passwords = prepare(store, &mut job).await?;
     let old = store.job(&job.name).await?;
     if old.is_some() && replaces.is_none() {
-        return Err(Invalid(format!("name {:?} is taken by another job", job.name)).into());
+        invalid_key!("name", "{:?} is taken by another job", job.name);
     }
     let detail = old.map(|old| changed_keys(&old.job, &job).join(", ")).unwrap_or_default();
     save_passwords(store, &passwords)?;
-    save_all(
-        store,
-        &[SaveJob { job, replaces, action: if replaces.is_some() { "change job" } else { "create job" }, detail }],
-    )
-    .await
+    let action = if replaces.is_some() { "change job" } else { "create job" };
+    save_all(store, &[SaveJob { job, replaces, action, detail }]).await
 }
 
 pub async fn set_enabled(store: &Store, names: &[String], enabled: bool) -> Result<()> {
@@ -177,12 +176,14 @@ pub async fn set_enabled(store: &Store, names: &[String], enabled: bool) -> Resu
     for name in names.iter().collect::<BTreeSet<_>>() {
         let StoredJob { job, revision, .. } = get(store, name).await?;
         let action = if enabled { "enable job" } else { "disable job" };
-        saves.extend((job.enabled != enabled).then(|| SaveJob {
-            job: Job { enabled, ..job },
-            replaces: Some(revision),
-            action,
-            detail: String::new(),
-        }));
+        if job.enabled != enabled {
+            saves.push(SaveJob {
+                job: Job { enabled, ..job },
+                replaces: Some(revision),
+                action,
+                detail: String::new(),
+            });
+        }
     }
     store.save_jobs(&saves).await
 }

@@ -1,13 +1,10 @@
 //! Setting tables' minimum ages, and checking jobs against them before they run.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::db::TableName;
-use crate::model::invalid;
-use crate::model::minimum_age::{MinimumAge, MinimumAges};
-use crate::model::step::{ArchiveStep, Step};
-use crate::model::text::suggestion;
-use crate::runner::{moves, places, shards};
+use crate::model::{ArchiveStep, Direction, Invalid, MinimumAge, MinimumAges, Step, invalid, invalid_key, suggestion};
+use crate::resolve;
 use crate::store::Store;
 
 /// What a minimum age means for the jobs that exist.
@@ -21,12 +18,12 @@ pub struct Coverage {
 /// The rules on any table that the step deletes from.
 async fn rules_on(store: &Store, ages: &MinimumAges, step: &Step) -> Result<Vec<MinimumAge>> {
     let mut rules = Vec::new();
-    if ages.rules.is_empty() || !matches!(step.action(), "archive" | "purge") {
+    if ages.rules.is_empty() || !step.direction().is_some_and(Direction::deletes_from_production) {
         return Ok(rules);
     }
-    for step in shards::steps(store, step.clone()).await {
+    for step in resolve::steps_by_shard(store, step.clone()).await {
         let Step::Archive(step) = step else { continue };
-        let address = places::address(store, &step.source).await?;
+        let address = resolve::bare_address(store, &step.source).await?;
         let Some(name) = TableName::parse(&step.table, address.as_ref().and_then(|address| address.database())) else {
             continue;
         };
@@ -47,9 +44,9 @@ fn crosses(step: &Step, rule: &MinimumAge) -> bool {
 pub async fn check(store: &Store, step: &Step) -> Result<()> {
     if let Step::Archive(ArchiveStep { older_than: Some(age), .. }) = step
         && let Some(rule) =
-            rules_on(store, &*moves::minimum_ages(store).await?, step).await?.iter().find(|rule| crosses(step, rule))
+            rules_on(store, &*resolve::minimum_ages(store).await?, step).await?.iter().find(|rule| crosses(step, rule))
     {
-        invalid!("older_than is not valid: {age} is below {rule}");
+        invalid_key!("older_than", "is not valid: {age} is below {rule}");
     }
     Ok(())
 }
@@ -63,11 +60,11 @@ pub async fn set(store: &Store, rule: MinimumAge, replace: bool) -> Result<Cover
     rule.validate()?;
     let old = list(store).await?.into_iter().find(|old| old.table == rule.table);
     if let Some(old) = old.as_ref().filter(|old| **old != rule && !replace) {
-        invalid!("table has one already: {old}; pass --replace to change it");
+        bail!(Invalid::taken("table", format!("has one already: {old}")));
     }
     let was = old.map(|old| format!(", was {} by {}", old.age, old.column)).unwrap_or_default();
     store.set_minimum_age(&rule.table, Some(&rule), &format!("{} by {}{was}", rule.age, rule.column)).await?;
-    let (ages, mut coverage) = (moves::minimum_ages(store).await?, Coverage::default());
+    let (ages, mut coverage) = (resolve::minimum_ages(store).await?, Coverage::default());
     for stored in store.jobs().await? {
         for step in &stored.job.steps {
             if rules_on(store, &ages, step).await?.contains(&rule) {

@@ -7,19 +7,17 @@ use anyhow::Result;
 
 use crate::archive::Plan;
 use crate::db::TableName;
-use crate::model::invalid;
-use crate::model::job::Job;
-use crate::model::run::{Run, Status, Trigger};
-use crate::model::step::{RestoreStep, Step};
-use crate::runner::{self, RunOptions, moves, places, planning, shards};
+use crate::model::{Job, RestoreStep, Run, Status, Step, Trigger, invalid};
+use crate::resolve;
+use crate::runner::{self, RunOptions};
 use crate::store::{Ending, NewRun, Store};
 
 /// The production tables that a step works on, each with its server.
 async fn tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableName)>> {
     let mut tables = HashSet::new();
-    for step in shards::steps(store, moves::with_ends(store, step).await?).await {
-        let Some((place, table)) = step.places().first().copied().zip(step.table()) else { continue };
-        let address = places::address(store, place).await?;
+    for step in resolve::steps_by_shard(store, resolve::with_ends(store, step).await?).await {
+        let Some((source, table)) = step.connections().into_iter().next().zip(step.table()) else { continue };
+        let address = resolve::bare_address(store, &source).await?;
         tables.extend(
             address.and_then(|address| Some((address.endpoint(), TableName::parse(table, address.database())?))),
         );
@@ -31,9 +29,12 @@ async fn tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableN
 async fn jobs_that_would_undo(store: &Store, restore: &Step) -> Result<Vec<String>> {
     let (targets, mut names) = (tables_of(store, restore).await?, Vec::new());
     for stored in store.jobs().await?.into_iter().filter(|stored| stored.job.enabled) {
-        for step in stored.job.steps.iter().filter(|step| matches!(step.action(), "archive" | "purge")) {
-            if !tables_of(store, step).await?.is_disjoint(&targets) {
-                names.push(format!("{} ({})", stored.job.name, step.action()));
+        for step in &stored.job.steps {
+            if let Some(direction) = step.direction()
+                && direction.deletes_from_production()
+                && !tables_of(store, step).await?.is_disjoint(&targets)
+            {
+                names.push(format!("{} ({direction})", stored.job.name));
             }
         }
     }
@@ -53,7 +54,7 @@ pub async fn warnings(store: &Store, step: &Step) -> Result<Option<String>> {
 
 pub async fn plan(store: &Store, step: &Step) -> Result<Plan> {
     step.validate()?;
-    let mut plan = planning::plan(store, step).await?;
+    let mut plan = resolve::plan(store, step).await?;
     plan.warnings.extend(warnings(store, step).await?);
     Ok(plan)
 }
@@ -68,7 +69,7 @@ pub struct AdHoc {
 impl AdHoc {
     pub async fn record(store: &Store, step: Step) -> Result<Self> {
         step.validate()?;
-        super::jobs::check_places(store, &step).await?;
+        super::jobs::check_connections(store, &step).await?;
         super::runs::catch_up(store).await?;
         let mut public = step.clone();
         public.strip_passwords()?;
@@ -76,7 +77,7 @@ impl AdHoc {
         let new = NewRun {
             job: &public,
             trigger: Trigger::Manual,
-            servers: places::servers(store, &public).await?,
+            servers: resolve::source_servers(store, &public).await?,
             in_this_process: true,
         };
         let (id, lock) = store.enqueue(&new).await?;

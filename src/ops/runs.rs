@@ -4,16 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::model::invalid;
-use crate::model::job::Job;
-use crate::model::limits::Limits;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status, Trigger};
-use crate::runner::{self, RunOptions, places};
-use crate::scheduler;
-use crate::store::busy::unless_busy;
-use crate::store::home::is_locked;
-use crate::store::{Delivery, Ending, NewRun, RunQuery, Store};
+use crate::model::{Job, Limits, Moment, Run, Status, Trigger, invalid};
+use crate::runner::{self, RunOptions};
+use crate::store::{Delivery, Ending, NewRun, RunQuery, Store, is_locked, unless_busy};
+use crate::{resolve, scheduler};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -86,12 +80,11 @@ pub async fn start_even_if_closed(store: &Store, job: &Job, trigger: Trigger) ->
 
 pub(super) async fn start_as(store: &Store, job: &Job, trigger: Trigger) -> Result<Run> {
     scheduler::sweep(store).await?;
-    let closed = job
-        .closed_window(Moment::now())
-        .map(|window| format!("outside its window, {window}; --ignore-window runs it anyway"));
+    let closed = job.closed_window(Moment::now()).map(|window| window.as_reason() + "; --ignore-window runs it anyway");
     let skip = closed.or(scheduler::overlap(job, &store.slots().await?));
     // Holding the lock keeps a scheduler from starting a run that is about to be skipped.
-    let new = NewRun { job, trigger, servers: places::servers(store, job).await?, in_this_process: skip.is_some() };
+    let new =
+        NewRun { job, trigger, servers: resolve::source_servers(store, job).await?, in_this_process: skip.is_some() };
     let (id, _lock) = store.enqueue(&new).await?;
     store.audit("trigger", &get(store, id).await?.title, &format!("run {id}")).await?;
     match skip {
@@ -167,10 +160,11 @@ pub async fn set_paused(store: &Store, id: i64, pause: bool) -> Result<()> {
     let run = live(store, id).await?;
     if pause
         && run.status == Status::Running
-        && run.steps.get(run.progress.step).is_some_and(|step| step.kind == "sql")
+        && let Some(step) = run.steps.get(run.progress.step)
+        && !step.can_pause()
         && run.progress.step + 1 == run.steps.len()
     {
-        bail!("a sql step cannot be paused, since it would hold its locks meanwhile; kill it instead");
+        bail!("a {} step cannot be paused, since it would keep its locks meanwhile; kill it instead", step.kind);
     }
     if let Some(hold) = run.progress.hold.as_ref().filter(|_| !pause && !run.requests.pause) {
         bail!("run {id} is {hold}; it goes on when that is lifted");

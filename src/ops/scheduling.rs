@@ -6,10 +6,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
 
-use crate::model::hold::Hold;
-use crate::model::moment::Moment;
-use crate::model::run::Status;
-use crate::model::text::duration;
+use crate::model::{Hold, Moment, Status, duration};
 use crate::scheduler::{self, HOLDER_KEY, Holder, launch};
 use crate::store::Store;
 

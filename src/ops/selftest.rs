@@ -6,12 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::moves::AdHoc;
 use crate::db::{Db, Options, TableName};
-use crate::model::invalid;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
-use crate::model::step::{ArchiveStep, RestoreStep, Step};
-use crate::model::text::{clipped, counted};
-use crate::runner::{RunOptions, places};
+use crate::model::{ArchiveStep, Moment, RestoreStep, Run, Status, Step, clipped, counted, invalid_key, refuse};
+use crate::resolve;
+use crate::runner::RunOptions;
 use crate::store::Store;
 
 const EVERY_ROW: &str = "id IS NOT NULL";
@@ -58,7 +55,7 @@ impl Scratch {
 async fn move_all(store: &Store, step: Step, rows: usize) -> Result<Run> {
     let kind = step.kind();
     let run = AdHoc::record(store, step).await?.execute(store, RunOptions::default()).await?;
-    if let Some(row) = store.home.run(run.id).left()?.next() {
+    if let Some(row) = store.home.run(run.id).unmoved()?.next() {
         bail!("the {kind} in run {} left a row: {row}", run.id);
     }
     ensure!(
@@ -81,8 +78,8 @@ async fn round_trip(
 ) -> Result<()> {
     let Scratch { db, table } = source;
     if let Some(publication) = db.engine.publication_of(table).await? {
-        bail!(
-            "refused: a scratch table would be under the publication {publication}, and halt its subscribers; test in another database"
+        refuse!(
+            "a scratch table would be under the publication {publication}, and halt its subscribers; test in another database"
         );
     }
     db.create_sample(table).await.with_context(|| format!("cannot create the scratch table {table}"))?;
@@ -124,12 +121,12 @@ async fn round_trip(
 pub async fn run(store: &Store, ends: &Selftest) -> Result<Report> {
     for (key, place) in [("source", &ends.source), ("dest", &ends.dest)] {
         if place.is_empty() {
-            invalid!("{key} is missing");
+            invalid_key!(key, "is missing");
         }
     }
-    let (from, to) = (places::resolve(store, &ends.source).await?, places::resolve(store, &ends.dest).await?);
+    let (from, to) = (resolve::address(store, &ends.source).await?, resolve::address(store, &ends.dest).await?);
     let Some(database) = ends.database.as_deref().or(from.database()) else {
-        invalid!("database is missing: the source names none");
+        invalid_key!("database", "is missing: the source names none");
     };
     let table = TableName { database: database.to_owned(), table: format!("_stowdeck_selftest_{}", Moment::now().0) };
     let copy = TableName {

@@ -2,10 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::model::group::ShardResult;
-use crate::model::invalid;
-use crate::model::job::Job;
-use crate::model::run::{Run, Status, Trigger};
+use crate::model::{ArchiveStep, Job, RestoreStep, Run, ShardResult, Status, Step, Trigger, invalid};
 use crate::store::Store;
 
 /// Empty for a run on no group. Shards that an ended run cut short take its status, and those that never began are skipped.
@@ -41,8 +38,11 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
         };
         let unfinished = results.iter().filter(|shard| shard.step == number && shard.status != Status::Succeeded);
         let (mut now, names) = (now.clone(), unfinished.map(|shard| shard.shard.clone()).collect::<Vec<_>>());
-        if let Some(fleet) = now.fleet_mut().filter(|_| !names.is_empty()) {
-            (fleet.shards, any) = (names, true);
+        if !names.is_empty()
+            && let Step::Archive(ArchiveStep { fleet, .. }) | Step::Restore(RestoreStep { fleet, .. }) = &mut now
+        {
+            fleet.shards = names;
+            any = true;
             steps.push(now);
         } else if any && result.started_at.is_none() {
             steps.push(now);

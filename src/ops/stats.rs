@@ -4,9 +4,7 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 use jiff::{Span, ZonedDateTime};
 
-use crate::model::moment::Moment;
-use crate::model::run::Status;
-use crate::model::stats::{Stats, Tally};
+use crate::model::{Moment, Stats, Status, Tally};
 use crate::store::Store;
 
 const MINUTE_MS: i64 = 60_000;

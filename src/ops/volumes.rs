@@ -6,12 +6,8 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::archive::Plan;
-use crate::model::invalid;
-use crate::model::job::Job;
-use crate::model::moment::Moment;
-use crate::model::step::Step;
-use crate::model::volume::{Backlog, Volume};
-use crate::runner::planning;
+use crate::model::{Backlog, Job, Moment, Step, Volume, invalid};
+use crate::resolve;
 use crate::store::Store;
 
 /// A day, give or take a change of the clocks.
@@ -35,7 +31,7 @@ pub async fn backlogs(store: &Store, job: &Job) -> Result<Vec<StepBacklog>> {
     for archive in job.archives() {
         let backlog = Backlog::of(&store.volumes(&job.name, &archive.subject).await?, is_nightly);
         backlogs.extend(backlog.map(|backlog| StepBacklog {
-            step: archive.place + 1,
+            step: archive.ordinal + 1,
             table: archive.step.table.clone(),
             backlog,
         }));
@@ -55,7 +51,7 @@ pub async fn approve_run(store: &Store, id: i64) -> Result<()> {
 pub async fn plans_to_approve(store: &Store, job: &Job) -> Result<Vec<Plan>> {
     let mut plans = Vec::new();
     for archive in job.archives() {
-        let plan = planning::plan(store, &Step::Archive(archive.step.clone())).await?;
+        let plan = resolve::plan(store, &Step::Archive(archive.step.clone())).await?;
         plan.refuse_if_unsafe()?;
         plans.push(plan);
     }
@@ -72,17 +68,6 @@ pub async fn approve_job(store: &Store, job: &Job, plans: &[Plan]) -> Result<()>
         let volume = Volume { at: Moment::now(), rule, due: Some(rows), still_due: rows, ..Volume::default() };
         store.record_volume(&job.name, &archive.subject, &volume).await?;
         store.audit("approve", &job.name, &format!("{} rows of {}", plan.rows_text(), plan.table)).await?;
-    }
-    Ok(())
-}
-
-/// Keeps the rules of a job that is about to change, where no run has recorded them, for its first run to be compared with.
-pub(super) async fn remember_rules(store: &Store, old: &Job) -> Result<()> {
-    for archive in old.archives() {
-        if store.volumes(&old.name, &archive.subject).await?.is_empty() {
-            let volume = Volume { at: Moment::now(), rule: archive.step.clone(), ..Volume::default() };
-            store.record_volume(&old.name, &archive.subject, &volume).await?;
-        }
     }
     Ok(())
 }

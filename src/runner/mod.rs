@@ -1,41 +1,23 @@
 //! One run's process: its start, its result, and the clearing up after one that was lost.
 
-mod fleet;
-pub mod holds;
-mod masking;
-pub mod moves;
-mod output;
-mod passwords;
-pub mod places;
-pub mod planning;
-pub mod processes;
-pub mod shards;
-mod shell;
-mod sql;
-mod steps;
+mod sequence;
 mod supervisor;
-mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::archive::{self, Context, Level, Stop};
-use crate::model::job::Job;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
-use crate::model::step::Step;
-use crate::store::busy::until_free;
-use crate::store::{Ending, Store};
-use output::Output;
-use processes::Family;
+use crate::model::{Job, Moment, Run, Status};
+use crate::steps::{self, Processes};
+use crate::store::{Ending, Store, until_free};
+use crate::work::{Log, LogEvent, Meter, Output, Work};
 use supervisor::Supervisor;
 
 /// A server that does not answer must not keep a lost run from being marked.
 const CANCEL_DEADLINE: Duration = Duration::from_secs(3);
 
-type Echo = Box<dyn Fn(Level, &str) + Send + Sync>;
+type Echo = Box<dyn Fn(&LogEvent) + Send + Sync>;
 
 #[derive(Default)]
 pub struct RunOptions {
@@ -44,38 +26,17 @@ pub struct RunOptions {
     pub echo: Option<Echo>,
 }
 
-struct StepEnd {
-    status: Status,
-    reason: Option<String>,
-    exit_code: Option<i32>,
-}
-
-impl StepEnd {
-    fn new(status: Status, reason: Option<String>) -> Self {
-        Self { status, reason, exit_code: None }
-    }
-}
-
-impl From<Stop> for StepEnd {
-    fn from(stop: Stop) -> Self {
-        Self::new(stop.status, Some(stop.reason))
-    }
-}
-
 /// Ends what a lost run left behind: its processes, and a statement that its server is still working on.
 pub async fn end_leftovers(store: &Store, run: &Run) {
     let cancel = async {
         // The last report may be from an earlier step.
         for step in store.definition(run.id).await?.iter().flat_map(|job| job.steps.iter().skip(run.progress.step)) {
-            if let Step::Sql(step) = step {
-                let address = places::resolve(store, &step.connection).await?;
-                sql::cancel(store, run.id, &address, format!("lost run {}", run.id)).await?;
-            }
+            steps::end_leftovers(step, store, run.id).await?;
         }
         anyhow::Ok(())
     };
-    let family = Family::of(store, run.id);
-    let ((), cancelled) = tokio::join!(family.end(), tokio::time::timeout(CANCEL_DEADLINE, cancel));
+    let processes = Processes::of(store, run.id);
+    let ((), cancelled) = tokio::join!(processes.end(), tokio::time::timeout(CANCEL_DEADLINE, cancel));
     if let Err(error) = cancelled.unwrap_or_else(|late| Err(late.into())) {
         tracing::warn!("a statement of the lost run {} may still be running: {error:#}", run.id);
     }
@@ -86,7 +47,7 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
     let started = Moment::now();
     let signals = supervisor::Signals::listen()?;
     if let Some(window) = job.closed_window(started) {
-        let ending = Ending { status: Status::Skipped, reason: Some(format!("outside its window, {window}")) };
+        let ending = Ending { status: Status::Skipped, reason: Some(window.as_reason()) };
         return store.finish(id, &[Status::Queued], &ending).await.map(drop);
     }
     if !store.start_run(id, started).await? {
@@ -96,14 +57,14 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
     let ending = match prepared.await.map(Arc::new) {
         Err(error) => Ending { status: Status::Failed, reason: Some(format!("{error:#}")) },
         Ok(output) => {
-            let (log, echo) = (output.clone(), options.echo);
-            let log: archive::Log = Arc::new(move |level, message| {
-                log.line(level, message);
-                echo.iter().for_each(|echo| echo(level, message));
+            let file = output.clone();
+            let log: Log = Arc::new(move |event| {
+                file.line(&event);
+                options.echo.iter().for_each(|echo| echo(&event));
             });
             let supervisor = Supervisor::start(store.clone(), id, job, signals, log.clone());
             let label = if job.name.is_empty() { format!("run {id}") } else { format!("job {} run {id}", job.name) };
-            let context = Context {
+            let work = Work {
                 store: store.clone(),
                 run: id,
                 step: 0,
@@ -111,13 +72,13 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 label,
                 takeover: options.takeover,
                 control: supervisor.control(),
-                meter: archive::Meter::default(),
+                meter: Meter::default(),
                 log,
             };
-            let ending = steps::run_steps(&supervisor, context, job, &output).await;
+            let ending = sequence::run_steps(&supervisor, work, job, &output).await;
             if matches!(ending.status, Status::Killed | Status::TimedOut) {
                 // An earlier step or try may have left some in the background.
-                Family::of(store, id).end().await;
+                Processes::of(store, id).end().await;
             }
             supervisor.finish().await;
             output.close();

@@ -9,15 +9,10 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
-use super::holds::Holds;
-use crate::archive::{Control, Level, Log, Meter, Stop};
-use crate::model::hold::Hold;
-use crate::model::job::Job;
-use crate::model::moment::Moment;
-use crate::model::run::{Progress, Status, StepResult};
-use crate::model::step::Step;
-use crate::store::Store;
-use crate::store::busy::until_free;
+use crate::model::{Hold, Job, Moment, Progress, Status, Step, StepResult, Wait};
+use crate::resolve::Holds;
+use crate::store::{Store, until_free};
+use crate::work::{Control, Log, LogEvent, Meter, Stop};
 
 const TICK: Duration = Duration::from_millis(200);
 const SLOW_REPORT: Duration = Duration::from_secs(5);
@@ -53,11 +48,11 @@ impl Board {
     fn refresh(&mut self) {
         let now = Instant::now();
         self.meter.sample(now, &mut self.progress);
-        let counters = self.meter.counters();
-        let (moved, left) = (counters.moved, counters.left);
-        drop(counters);
-        if let Some(step) = self.steps.get_mut(self.progress.step).filter(|_| self.moves_rows) {
-            (step.rows_moved, step.rows_left) = (Some(moved), Some(left));
+        if self.moves_rows
+            && let Some(step) = self.steps.get_mut(self.progress.step)
+        {
+            let counters = self.meter.counters();
+            (step.rows_moved, step.rows_left) = (Some(counters.moved), Some(counters.unmoved));
         }
         let total: u64 = self.steps.iter().filter_map(|step| step.rows_moved).sum();
         let (since, before) = *self.slice.get_or_insert((now, total));
@@ -129,11 +124,11 @@ impl Shared {
         (board.progress.hold, board.progress.approval) =
             (board.hold.clone().or(counters.shards_held.clone()), counters.approval.clone());
         drop(counters);
-        let approval = board.progress.approval.as_ref().map(|surprise| format!("waiting for approval: {surprise}"));
-        if self.control.borrow().paused && !rests {
-            board.progress.waiting = Some("pausing".to_owned());
-        } else if let Some(reason) = board.progress.hold.clone().or(approval) {
-            board.progress.waiting = Some(reason);
+        let for_person =
+            board.progress.hold.clone().map(Wait::Held).or(board.progress.approval.clone().map(Wait::Approval));
+        let is_pausing = self.control.borrow().paused && !rests;
+        if let Some(wait) = if is_pausing { Some(Wait::Pausing) } else { for_person } {
+            board.progress.waiting = Some(wait.to_string());
         }
         (if rests { Status::Paused } else { Status::Running }, board.steps.clone(), board.progress.clone())
     }
@@ -154,12 +149,14 @@ impl Shared {
         let (before, paused) = (self.control.borrow().clone(), requests.pause || hold.is_some());
         let held_before = std::mem::replace(&mut self.board().hold, hold.clone());
         match &hold {
-            Some(reason) if hold != held_before => (self.log)(Level::Warn, reason),
-            _ if before.paused != paused => (self.log)(Level::Info, if paused { "paused" } else { "resumed" }),
+            Some(reason) if hold != held_before => (self.log)(LogEvent::Warning(reason.clone())),
+            _ if before.paused != paused => {
+                (self.log)(LogEvent::Note(if paused { "paused" } else { "resumed" }.to_owned()))
+            }
             _ => {}
         }
         if before.limits != requests.limits {
-            (self.log)(Level::Info, &format!("new limits: {}", requests.limits.describe()));
+            (self.log)(LogEvent::Note(format!("new limits: {}", requests.limits.describe())));
         }
         let held_since = hold.map(|_| before.held_since.unwrap_or_else(Instant::now));
         self.control.send_modify(|control| {
@@ -281,7 +278,9 @@ impl Supervisor {
         self.tasks.shutdown().await;
         drop(self.work_ended);
         if tokio::time::timeout(SLOW_REPORT, &mut self.reporter).await.is_err() {
-            (self.shared.log)(Level::Warn, "the work has ended; waiting for the store, to record what it did");
+            (self.shared.log)(LogEvent::Warning(
+                "the work has ended; waiting for the store, to record what it did".into(),
+            ));
             let _ = self.reporter.await;
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::model::moment::Moment;
+use crate::model::Moment;
 use crate::store::Store;
 
 /// As in cron, a smaller step is waited out, and a larger one is a correction.

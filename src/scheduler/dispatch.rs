@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::launch;
-use crate::model::settings::Settings;
-use crate::runner::holds::Holds;
+use crate::model::{Settings, Wait};
+use crate::resolve::Holds;
 use crate::store::{Slot, Store};
 
 /// Admits each waiting run that fits and for which `prepare` succeeds, and says what the others wait for.
@@ -20,21 +20,13 @@ fn decide(
     let (admitted, waiting): (Vec<&mut Slot>, Vec<&mut Slot>) = slots.iter_mut().partition(|slot| slot.admitted);
     for slot in admitted.into_iter().chain(waiting) {
         if !slot.admitted {
-            let own = slot
-                .job
-                .as_ref()
-                .and_then(|job| jobs.get(job))
-                .map(|run| format!("waiting for run {run} of the same job"));
-            let full = slot
-                .servers
-                .iter()
-                .find(|server| servers.get(*server).is_some_and(|moves| *moves >= settings.max_moves_per_server));
-            let server = full.map(|server| {
-                format!("waiting for the server {server}: max_moves_per_server is {}", settings.max_moves_per_server)
-            });
-            let all = (total >= settings.max_runs)
-                .then(|| format!("waiting for a free slot: max_runs is {}", settings.max_runs));
-            slot.reason = held.get(&slot.id).cloned().or(own).or(server).or(all);
+            let limit = settings.max_moves_per_server;
+            let own = slot.job.as_ref().and_then(|job| jobs.get(job)).map(|run| Wait::SameJob(*run));
+            let full = slot.servers.iter().find(|server| servers.get(*server).is_some_and(|moves| *moves >= limit));
+            let server = full.map(|server| Wait::ServerFull { server: server.clone(), limit });
+            let all = (total >= settings.max_runs).then_some(Wait::NoFreeSlot(settings.max_runs));
+            slot.hold = held.get(&slot.id).cloned();
+            slot.reason = slot.hold.clone().map(Wait::Held).or(own).or(server).or(all).as_ref().map(Wait::to_string);
             slot.admitted = slot.reason.is_none() && prepare(slot);
         }
         if slot.admitted {

@@ -5,12 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::lost;
-use crate::model::job::{Job, Missed, Overlap};
-use crate::model::moment::Moment;
-use crate::model::run::{Status, Trigger};
-use crate::model::text::counted;
-use crate::runner::holds::Holds;
-use crate::runner::{places, processes};
+use crate::model::{Job, Missed, Moment, Overlap, Status, Trigger, counted};
+use crate::resolve::{self, Holds};
+use crate::steps::processes;
 use crate::store::{Fire, Firing, NewRun, Slot, Store};
 
 /// After long downtime, only a job's latest times get a record each. One more record stands for the rest.
@@ -31,7 +28,7 @@ pub fn overlap(job: &Job, slots: &[Slot]) -> Option<String> {
 }
 
 fn outside_window(job: &Job, time: Moment) -> Option<String> {
-    job.closed_window(time).map(|window| format!("outside its window, {window}"))
+    job.closed_window(time).map(|window| window.as_reason())
 }
 
 /// The times from `first` up to `now`, and the one after them. `since` is when this scheduler took over.
@@ -89,7 +86,7 @@ pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
         {
             (last.skip, last.missed) = (Some(hold.as_reason()), false);
         }
-        firings.push(Firing { servers: places::servers(store, &due.job).await?, due, fires, next_at });
+        firings.push(Firing { servers: resolve::source_servers(store, &due.job).await?, due, fires, next_at });
     }
     store.claim(&firings).await.and(unreadable)
 }
@@ -102,7 +99,7 @@ pub async fn fire_at_boot(store: &Store) -> Result<()> {
     }
     store.remember("boot", &boot).await?;
     for stored in store.reboot_jobs().await? {
-        let servers = places::servers(store, &stored.job).await?;
+        let servers = resolve::source_servers(store, &stored.job).await?;
         store
             .enqueue(&NewRun { job: &stored.job, trigger: Trigger::Schedule, servers, in_this_process: false })
             .await?;

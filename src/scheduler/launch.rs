@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use tokio::process::Command;
 
-use crate::runner::processes::RUN_KEY;
-use crate::store::home::Home;
+use crate::steps::RUN_KEY;
+use crate::store::Home;
 
 /// Read once at start-up: after an upgrade the kernel calls the running file deleted, while this path leads to the new one.
 pub static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe().unwrap_or_default());

@@ -4,11 +4,9 @@ use anyhow::Result;
 use clap::ValueEnum;
 use futures_util::future::join_all;
 
-use crate::model::run::{Status, Trigger};
-use crate::runner;
-use crate::store::busy::{unless_busy, until_free};
-use crate::store::home::is_locked;
-use crate::store::{Ending, NewRun, RunQuery, Slot, Store};
+use crate::model::{Status, Trigger};
+use crate::store::{Ending, NewRun, RunQuery, Slot, Store, is_locked, unless_busy, until_free};
+use crate::{resolve, runner};
 
 const MOST_LAUNCHES: u32 = 5;
 /// A job that takes its host down must not do so for ever.
@@ -29,7 +27,7 @@ async fn restart(store: &Store, slot: &Slot) -> Result<()> {
             .enqueue(&NewRun {
                 job: &stored.job,
                 trigger: Trigger::Restart,
-                servers: runner::places::servers(store, &stored.job).await?,
+                servers: resolve::source_servers(store, &stored.job).await?,
                 in_this_process: false,
             })
             .await?;

@@ -2,7 +2,7 @@
 //! run [`serve`]; the one that holds the scheduler lock does the work, and the others stand by.
 
 mod clock;
-mod dispatch;
+pub mod dispatch;
 mod firing;
 pub mod launch;
 mod lost;
@@ -13,14 +13,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::time::sleep;
 
+use crate::alert;
+use crate::model::Moment;
+use crate::store::{Store, is_locked, try_lock};
+
 pub use dispatch::dispatch;
 pub use firing::overlap;
 pub use lost::sweep;
-
-use crate::alert;
-use crate::model::moment::Moment;
-use crate::store::Store;
-use crate::store::home::{is_locked, try_lock};
 
 /// How soon a change by another process is seen.
 const POLL: Duration = Duration::from_millis(250);

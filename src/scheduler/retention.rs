@@ -4,9 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 
-use crate::model::moment::Moment;
-use crate::store::Store;
-use crate::store::home::if_present;
+use crate::model::Moment;
+use crate::store::{Store, if_present};
 
 const EVERY: Duration = Duration::from_secs(60);
 const BOOKMARKS_AT_LEAST: Duration = Duration::from_secs(90 * 86_400);

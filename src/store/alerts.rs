@@ -8,9 +8,7 @@ use sqlx::sqlite::SqliteRow;
 
 use super::runs::run;
 use super::{Store, from_json, optional_moment, to_json};
-use crate::model::channel::{Alert, Delivery, Event};
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
+use crate::model::{Alert, Delivery, Event, Moment, Run, Status};
 
 /// A repeat waits this long after the last alert on its topic, and gathers the others meanwhile.
 const FOLD_REPEATS_FOR: Duration = Duration::from_secs(600);

@@ -5,7 +5,7 @@ use serde::Serialize;
 use sqlx::SqliteExecutor;
 
 use super::Store;
-use crate::model::moment::Moment;
+use crate::model::Moment;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct AuditEntry {

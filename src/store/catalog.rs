@@ -3,9 +3,7 @@
 use anyhow::Result;
 
 use super::{Store, bodies, from_json, to_json};
-use crate::model::channel::Channel;
-use crate::model::connection::Connection;
-use crate::model::settings::Settings;
+use crate::model::{Channel, Connection, Settings};
 
 impl Store {
     pub async fn connections(&self) -> Result<Vec<Connection>> {

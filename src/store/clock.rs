@@ -7,7 +7,7 @@ use sqlx::SqliteExecutor;
 
 use super::steady_clock::{Reading, SteadyClock};
 use super::{Store, to_json};
-use crate::model::moment::Moment;
+use crate::model::Moment;
 
 const KEY: &str = "steady clock";
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Store, to_json};
-use crate::model::moment::Moment;
+use crate::model::Moment;
 
 impl Store {
     pub async fn exempt(&self, table_id: &str, label: &str, keys: &[&[u8]], run: i64, until: Moment) -> Result<()> {

@@ -3,8 +3,7 @@
 use anyhow::Result;
 
 use super::{Store, bodies, to_json};
-use crate::model::connection::Connection;
-use crate::model::group::{Group, ShardResult};
+use crate::model::{Connection, Group, ShardResult};
 
 /// Changes to connections and groups that belong together.
 #[derive(Default)]

@@ -4,8 +4,7 @@ use anyhow::Result;
 use sqlx::Row;
 
 use super::{Store, audit, bodies, from_json, to_json};
-use crate::model::minimum_age::MinimumAge;
-use crate::model::volume::{REMEMBERED, Volume};
+use crate::model::{MinimumAge, REMEMBERED, Volume};
 
 impl Store {
     pub async fn minimum_ages(&self) -> Result<Vec<MinimumAge>> {

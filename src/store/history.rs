@@ -7,8 +7,7 @@ use sqlx::{QueryBuilder, Sqlite};
 
 use super::Store;
 use super::runs::run;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
+use crate::model::{Moment, Run, Status};
 
 const FORGOTTEN_AT_ONCE: u32 = 500;
 const TALLIES_KEPT: Duration = Duration::from_secs(9 * 86_400);

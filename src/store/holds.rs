@@ -1,24 +1,12 @@
 //! Holds, each with the state of the clocks when it was placed.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use sqlx::{Row, SqliteConnection};
 
-use super::orders::{Delivery, Demand, Order};
+use super::orders::{Delivery, Demand, Order, PlacedHold};
 use super::steady_clock::SteadyClock;
 use super::{Store, audit, busy, from_json, to_json};
-use crate::model::hold::Hold;
-use crate::model::moment::Moment;
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct PlacedHold {
-    #[serde(flatten)]
-    pub hold: Hold,
-    #[serde(default)]
-    clock_lead_ms: i64,
-    #[serde(default)]
-    ends_by_date: bool,
-}
+use crate::model::{Hold, Moment};
 
 impl PlacedHold {
     fn by(self, clock: &SteadyClock) -> Hold {

@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::run_files::RunFiles;
-use crate::model::address::Secret;
-use crate::model::text::fingerprint;
+use crate::model::{Secret, fingerprint};
 
 const STORE: &str = "store.db";
 
@@ -57,11 +55,6 @@ impl Home {
         let path = self.root.join(name);
         make_folder(&path).with_context(|| format!("cannot create {}", path.display()))?;
         Ok(path)
-    }
-
-    /// Runs are grouped by the thousand, so that no folder grows huge.
-    pub fn run(&self, id: i64) -> RunFiles {
-        RunFiles { folder: self.root.join(format!("runs/{}/{id}", id / 1000)), shard: None }
     }
 
     pub fn bookmarks(&self) -> PathBuf {

@@ -6,9 +6,7 @@ use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
 use super::{Store, audit, from_json, optional_moment, to_json};
-use crate::model::job::Job;
-use crate::model::moment::Moment;
-use crate::model::run::Status;
+use crate::model::{Job, Moment, Status};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredJob {

@@ -2,7 +2,7 @@
 
 mod alerts;
 mod audit;
-pub mod busy;
+mod busy;
 mod catalog;
 mod clock;
 mod exemptions;
@@ -14,7 +14,7 @@ pub mod home;
 mod jobs;
 mod orders;
 mod queue;
-pub mod run_files;
+mod run_files;
 mod runs;
 mod schema;
 mod steady_clock;
@@ -28,16 +28,18 @@ use serde::de::DeserializeOwned;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
 use sqlx::{ConnectOptions, Row, Sqlite, SqlitePool, Transaction};
 
+use crate::model::Moment;
+
 pub use audit::AuditEntry;
+pub use busy::{unless_busy, until_free};
 pub use groups::FleetChanges;
 pub use history::RunQuery;
+pub use home::{Home, host_name, if_present, is_locked, make_folder, open_to_append, replace_file, try_lock};
 pub use jobs::{JobSummary, SaveJob, StoredJob};
 pub use orders::Delivery;
 pub use queue::{Fire, Firing, NewRun, Slot};
+pub use run_files::{DAMAGED_KEYS, RunFiles};
 pub use runs::Ending;
-
-use crate::model::moment::Moment;
-use home::Home;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const BRIEF_PATIENCE: Duration = Duration::from_secs(1);

@@ -8,16 +8,24 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use sqlx::SqliteConnection;
 
-use super::holds::PlacedHold;
 use super::home::{if_present, replace_file};
-use super::{Ending, Store, audit, busy, to_json};
-use crate::model::hold::Hold;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
+use super::runs::Ending;
+use super::{Store, audit, busy, to_json};
+use crate::model::{Hold, Moment, Run, Status};
 
 const FOLDER: &str = "orders";
 /// Lists the orders of the last admission, whose files may have outlived it.
 const ADMITTED_KEY: &str = "admitted orders";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct PlacedHold {
+    #[serde(flatten)]
+    pub hold: Hold,
+    #[serde(default)]
+    pub clock_lead_ms: i64,
+    #[serde(default)]
+    pub ends_by_date: bool,
+}
 
 /// Either way, the order is in force.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,11 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use sqlx::{Row, SqliteConnection};
 
-use super::jobs::stored_job;
-use super::{Store, StoredJob, from_json, to_json};
-use crate::model::job::Job;
-use crate::model::moment::Moment;
-use crate::model::run::{Status, StepResult, Trigger};
+use super::jobs::{StoredJob, stored_job};
+use super::{Store, from_json, to_json};
+use crate::model::{Job, Moment, Status, StepResult, Trigger};
 
 pub struct NewRun<'a> {
     /// With no name for an ad-hoc run, and no password in any URL.
@@ -48,6 +46,8 @@ pub struct Slot {
     pub servers: Vec<String>,
     pub queued_at: Moment,
     pub reason: Option<String>,
+    /// The hold that is its reason to wait.
+    pub hold: Option<String>,
 }
 
 async fn insert(on: &mut SqliteConnection, run: &NewRun<'_>, scheduled_for: Option<Moment>) -> Result<Option<i64>> {
@@ -74,7 +74,8 @@ async fn insert(on: &mut SqliteConnection, run: &NewRun<'_>, scheduled_for: Opti
 }
 
 async fn slots(on: &mut SqliteConnection) -> Result<Vec<Slot>> {
-    let query = "SELECT id, job, status, admitted, launches, servers, queued_at, reason FROM runs INDEXED BY runs_live WHERE ended_at IS NULL ORDER BY id";
+    let query = "SELECT id, job, status, admitted, launches, servers, queued_at, reason, progress ->> 'hold' AS hold
+        FROM runs INDEXED BY runs_live WHERE ended_at IS NULL ORDER BY id";
     let mut slots = Vec::new();
     for row in sqlx::query(query).fetch_all(on).await? {
         slots.push(Slot {
@@ -86,6 +87,7 @@ async fn slots(on: &mut SqliteConnection) -> Result<Vec<Slot>> {
             servers: from_json(&row, "servers")?,
             queued_at: Moment(row.try_get("queued_at")?),
             reason: row.try_get("reason")?,
+            hold: row.try_get("hold")?,
         });
     }
     Ok(slots)
@@ -193,17 +195,11 @@ impl Store {
         let before = slots(&mut transaction).await?;
         let mut after = before.clone();
         decide(&mut after);
-        for (old, new) in
-            before.iter().zip(after).filter(|(old, new)| (old.admitted, &old.reason) != (new.admitted, &new.reason))
-        {
-            let update = sqlx::query("UPDATE runs SET admitted = ?, launches = launches + ?, reason = ? WHERE id = ?");
-            update
-                .bind(new.admitted)
-                .bind(new.admitted)
-                .bind(new.reason)
-                .bind(old.id)
-                .execute(&mut *transaction)
-                .await?;
+        let update = "UPDATE runs SET admitted = ?1, launches = launches + ?1, reason = ?2,
+            progress = json_set(progress, '$.hold', ?3) WHERE id = ?4";
+        for (_, new) in before.iter().zip(after).filter(|(old, new)| *old != new) {
+            let update = sqlx::query(update).bind(new.admitted).bind(new.reason).bind(new.hold).bind(new.id);
+            update.execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -9,10 +9,8 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::home::{if_present, make_folder, open_to_append, try_lock};
-use crate::model::period::Period;
-use crate::model::run::LeftRow;
-use crate::model::text::fingerprint;
+use super::home::{Home, if_present, make_folder, open_to_append, try_lock};
+use crate::model::{Period, UnmovedRow, fingerprint};
 
 pub const DAMAGED_KEYS: &str = "the run's list of moved keys is damaged; restore its rows with --where instead";
 
@@ -21,6 +19,13 @@ pub struct RunFiles {
     pub folder: PathBuf,
     /// Whose moved keys these are, in a run on a group.
     pub(super) shard: Option<String>,
+}
+
+impl Home {
+    /// Runs are grouped by the thousand, so that no folder grows huge.
+    pub fn run(&self, id: i64) -> RunFiles {
+        RunFiles { folder: self.root.join(format!("runs/{}/{id}", id / 1000)), shard: None }
+    }
 }
 
 impl RunFiles {
@@ -52,11 +57,11 @@ impl RunFiles {
         self.folder.join("output.log")
     }
 
-    pub fn add_left(&self, rows: &[LeftRow]) -> Result<()> {
+    pub fn add_unmoved(&self, rows: &[UnmovedRow]) -> Result<()> {
         append_records(&self.folder.join("left.jsonl"), rows)
     }
 
-    pub fn left(&self) -> Result<impl Iterator<Item = LeftRow> + Send + use<>> {
+    pub fn unmoved(&self) -> Result<impl Iterator<Item = UnmovedRow> + Send + use<>> {
         read_records(&self.folder.join("left.jsonl"))
     }
 

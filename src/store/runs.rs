@@ -6,10 +6,7 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{Row, SqliteConnection};
 
 use super::{Store, from_json, optional_moment, to_json};
-use crate::model::job::Job;
-use crate::model::limits::Limits;
-use crate::model::moment::Moment;
-use crate::model::run::{Progress, Requests, Run, Status, StepResult, Trigger};
+use crate::model::{Job, Limits, Moment, Progress, Requests, Run, Status, StepResult, Trigger};
 
 const RECENT_RESULTS: u32 = 20;
 const RUNS_BEHIND_USUAL: u32 = 9;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::moment::Moment;
+use crate::model::Moment;
 
 /// The two clocks are not read in the same instant.
 const LEAST_JUMP_MS: i64 = 1000;

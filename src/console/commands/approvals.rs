@@ -2,12 +2,9 @@
 
 use crate::archive::Plan;
 use crate::console::dialogs::Question;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
 use crate::console::widgets::Note;
-use crate::model::job::Job;
-use crate::model::run::Run;
-use crate::model::text::count;
+use crate::console::{Effects, Tone};
+use crate::model::{Job, Run, count};
 use crate::ops::{adoption, volumes};
 
 pub fn approve_run(run: &Run, effects: &mut Effects) {
@@ -27,10 +24,8 @@ pub fn approve_job(job: Job, effects: &mut Effects) {
         async move |store| Ok((volumes::plans_to_approve(store, &job).await?, job)),
         |(plans, job), effects| {
             let note = |plan: &Plan| {
-                Note::fact(
-                    plan.action,
-                    format!("{} of the {} rows of {}", plan.rows_text(), count(plan.table_rows), plan.table),
-                )
+                let rows = format!("{} of the {} rows of {}", plan.rows_text(), count(plan.table_rows), plan.table);
+                Note::fact(plan.action.to_string(), rows)
             };
             let notes = plans
                 .iter()

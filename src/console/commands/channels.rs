@@ -2,12 +2,11 @@
 
 use toml::Table;
 
-use crate::console::dialogs::{FormDialog, Question};
-use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind, decode};
-use crate::console::theme::Tone;
+use crate::console::dialogs::Question;
+use crate::console::form::{Field, FormDialog, Kind, decode};
 use crate::console::widgets::Note;
-use crate::model::channel::Channel;
+use crate::console::{Effects, Tone};
+use crate::model::Channel;
 use crate::ops::channels::{self, NewChannel};
 
 pub fn edit(old: Option<&Channel>, effects: &mut Effects) {

@@ -2,14 +2,11 @@
 
 use toml::Table;
 
-use crate::console::actions::Action;
-use crate::console::dialogs::{FormDialog, Question};
-use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind, decode};
-use crate::console::theme::Tone;
+use crate::console::dialogs::Question;
+use crate::console::form::{Field, FormDialog, Kind, decode};
 use crate::console::widgets::Note;
-use crate::model::address::Secret;
-use crate::model::connection::Connection;
+use crate::console::{Action, Effects, Tone};
+use crate::model::{Connection, Secret};
 use crate::ops::connections::{self, NewConnection};
 use crate::ops::selftest::{self, Selftest};
 

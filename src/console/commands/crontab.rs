@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::console::dialogs::{FormDialog, Question};
-use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind, typed_path};
-use crate::console::theme::Tone;
-use crate::console::widgets::{Note, phrases};
-use crate::model::text::counted;
+use crate::console::dialogs::Question;
+use crate::console::form::{Field, FormDialog, Kind, typed_path};
+use crate::console::widgets::Note;
+use crate::console::{Effects, Tone};
+use crate::model::counted;
 use crate::ops::imports::{self, Candidate};
 
 fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
@@ -17,7 +16,7 @@ fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
         "They come in disabled, since cron still runs them. Enable each once its line has left the crontab.",
     )];
     for Candidate { imported, public, exists } in &candidates {
-        let steps = public.steps.iter().map(phrases::step).collect::<Vec<_>>().join("; ");
+        let steps = public.steps.iter().map(|step| step.spec().description()).collect::<Vec<_>>().join("; ");
         let (tone, text) = match exists {
             true => (Tone::Muted, format!("is already the job {}", public.name)),
             false => (Tone::Text, format!("{}, {}: {steps}", public.name, public.schedule.describe())),

@@ -2,13 +2,11 @@
 
 use toml::Value;
 
-use crate::console::dialogs::{FormDialog, Question};
-use crate::console::effects::Effects;
-use crate::console::form::Field;
-use crate::console::theme::Tone;
+use crate::console::dialogs::Question;
+use crate::console::form::{Field, FormDialog};
 use crate::console::widgets::Note;
-use crate::model::span::Age;
-use crate::model::{Invalid, invalid};
+use crate::console::{Effects, Tone};
+use crate::model::{Age, invalid_key, not_valid};
 use crate::ops::expiry::Expiry;
 use crate::ops::files::{self, FileArchive};
 
@@ -51,8 +49,8 @@ pub fn expire(dest: String, effects: &mut Effects) {
         let dest = dest.clone();
         submission.carry_out(async move |store| {
             let text = |key: &str| values.get(key).and_then(Value::as_str).map(str::to_owned);
-            let Some(age) = text("older_than") else { invalid!("older_than is missing") };
-            let age: Age = age.parse().map_err(|error| Invalid(format!("older_than is not valid: {error}")))?;
+            let Some(age) = text("older_than") else { invalid_key!("older_than", "is missing") };
+            let age: Age = age.parse().map_err(not_valid("older_than"))?;
             let expiry =
                 Expiry::preview(store, FileArchive { dest: dest.clone(), table: text("table") }, age, text("column"))
                     .await?;

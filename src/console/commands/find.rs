@@ -2,10 +2,8 @@
 
 use toml::Table;
 
-use crate::console::dialogs::FormDialog;
-use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind, decode};
-use crate::console::pages::FoundPage;
+use crate::console::form::{Field, FormDialog, Kind, decode};
+use crate::console::{Effects, Page};
 use crate::ops::find::{self, Search};
 
 pub fn ask(effects: &mut Effects) {
@@ -18,7 +16,7 @@ pub fn ask(effects: &mut Effects) {
             let search: Search = decode(values)?;
             let findings = find::find(store, &search).await?;
             let title = format!("{} {}", search.table, search.values.join(" "));
-            Ok(|effects: &mut Effects| effects.open(FoundPage::new(title, findings)))
+            Ok(|effects: &mut Effects| effects.go_to(Page::Found(title, findings)))
         });
     }));
 }

@@ -1,15 +1,10 @@
 //! What works on every screen: help, the palette, themes, settings and quitting.
 
-use crate::console::actions::{Action, Nature};
-use crate::console::app::Mode;
-use crate::console::dialogs::{FormDialog, Item, Picker, Question};
-use crate::console::effects::{Command, Effects, Errand};
-use crate::console::form::Field;
-use crate::console::pages::JobPage;
-use crate::console::theme::{Theme, Tone};
+use crate::console::dialogs::{Item, Picker, Question};
+use crate::console::form::{Field, FormDialog};
 use crate::console::widgets::{Note, status_sign};
-use crate::model::run::Status;
-use crate::model::text::counted;
+use crate::console::{Action, Command, Effects, Errand, Mode, Nature, Page, Theme, Tone};
+use crate::model::{Status, counted};
 use crate::ops;
 
 pub fn help(own: &[Action], general: &[Action], effects: &mut Effects) {
@@ -47,7 +42,7 @@ pub fn palette(actions: Vec<Action>, effects: &mut Effects) {
             match choice {
                 Choice::Action(action) => effects.command(Command::Perform(action)),
                 Choice::Theme(name) => effects.command(Command::Theme(name)),
-                Choice::Job(name) => effects.open(JobPage::new(name)),
+                Choice::Job(name) => effects.go_to(Page::Job(name)),
             }
         });
     effects.open(picker.loading(async |store| {

@@ -2,13 +2,11 @@
 
 use toml::Table;
 
-use crate::console::dialogs::{FormDialog, Item, Picker, Question};
-use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind, decode};
-use crate::console::theme::Tone;
+use crate::console::dialogs::{Item, Picker, Question};
+use crate::console::form::{Field, FormDialog, Kind, decode};
 use crate::console::widgets::Note;
-use crate::model::group::{Group, ShardRange};
-use crate::model::text::counted;
+use crate::console::{Effects, Tone};
+use crate::model::{Group, ShardRange, counted};
 use crate::ops::groups;
 
 /// `place` is the range that the form shows; past the last, it is a new one.

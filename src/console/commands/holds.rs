@@ -2,13 +2,11 @@
 
 use toml::Table;
 
-use crate::console::dialogs::{FormDialog, Question};
-use crate::console::effects::Effects;
-use crate::console::form::{Field, decode};
-use crate::console::theme::Tone;
+use crate::console::dialogs::Question;
+use crate::console::form::{Field, FormDialog, decode};
 use crate::console::widgets::Note;
-use crate::model::hold::Hold;
-use crate::model::moment::Moment;
+use crate::console::{Effects, Tone};
+use crate::model::{Hold, Moment};
 use crate::ops::holds::{self, NewHold};
 
 pub fn place(effects: &mut Effects) {

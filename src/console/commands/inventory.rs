@@ -2,14 +2,11 @@
 
 use toml::Value;
 
-use crate::console::dialogs::{FormDialog, Question};
-use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind, typed_path};
-use crate::console::theme::Tone;
+use crate::console::dialogs::Question;
+use crate::console::form::{Field, FormDialog, Kind, typed_path};
 use crate::console::widgets::Note;
-use crate::model::invalid;
-use crate::model::inventory::Inventory;
-use crate::model::text::counted;
+use crate::console::{Effects, Tone};
+use crate::model::{Inventory, counted, invalid_key};
 use crate::ops::inventory::{self, Change, Origin};
 
 fn confirm_sync(read: Inventory, prune: bool, changes: &[Change], effects: &mut Effects) {
@@ -41,7 +38,7 @@ pub fn sync(effects: &mut Effects) {
             let origin = match ["file", "command"].map(|key| values.get(key).and_then(Value::as_str)) {
                 [Some(file), None] => Origin::File(typed_path(file)?),
                 [None, Some(command)] => Origin::Command(command.to_owned()),
-                _ => invalid!("file or command is needed, and not both"),
+                _ => invalid_key!("file", "or command is needed, and not both"),
             };
             let (read, prune) = (inventory::read(&origin).await?, values.contains_key("prune"));
             let changes = inventory::preview(store, &read, prune).await?;

@@ -4,22 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{plans, restore, runs};
-use crate::console::actions::Action;
+use super::{kill, restore};
 use crate::console::dialogs::{Item, Picker, Question};
-use crate::console::editor;
-use crate::console::effects::Effects;
 use crate::console::log::LogViewer;
-use crate::console::pages::JobPage;
-use crate::console::screens::Runs;
-use crate::console::theme::Tone;
 use crate::console::widgets::{Note, phrases};
-use crate::model::job::Job;
-use crate::model::job_file;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status, Trigger};
-use crate::model::step::Step;
-use crate::model::text::counted;
+use crate::console::{Action, Effects, Page, Tone, editor, plans};
+use crate::model::{Job, Moment, Run, Status, Step, Trigger, counted, job_file};
 use crate::ops;
 use crate::store::{RunQuery, Store};
 
@@ -110,7 +100,7 @@ fn act_on_definitions(action: Action, names: Vec<String>, mut jobs: Vec<Job>, ef
 pub fn act(action: Action, names: Vec<String>, effects: &mut Effects) {
     let of_first = RunQuery { job: names.first().cloned(), limit: 1, ..RunQuery::default() };
     match action {
-        Action::JobRuns => effects.open(Runs::new(of_first)),
+        Action::JobRuns => effects.go_to(Page::Runs(of_first)),
         Action::OpenLog => effects.fetch(
             async move |store| store.runs(&of_first).await,
             |runs, effects| match runs.first() {
@@ -122,7 +112,7 @@ pub fn act(action: Action, names: Vec<String>, effects: &mut Effects) {
             async |store| store.live_runs().await,
             move |mut live, effects| {
                 live.retain(|run| run.job.as_ref().is_some_and(|job| names.contains(job)));
-                runs::kill(&live, effects);
+                kill::ask(&live, effects);
             },
         ),
         _ => effects.fetch(
@@ -141,7 +131,7 @@ pub fn act(action: Action, names: Vec<String>, effects: &mut Effects) {
 pub fn choose_firing_in_hour(start: Moment, effects: &mut Effects) {
     let title = format!("Jobs that fire in the hour from {}", phrases::local(start, "%H:%M"));
     let (after, end) = (Moment(start.0 - 1).max(effects.now), start + Duration::from_secs(3600));
-    let picker = Picker::new(title, Vec::new(), |name, effects| effects.open(JobPage::new(name)));
+    let picker = Picker::new(title, Vec::new(), |name, effects| effects.go_to(Page::Job(name)));
     effects.open(picker.loading(async move |store| {
         let jobs = store.jobs().await?.into_iter().map(|stored| stored.job);
         let mut firing: Vec<(Moment, Job)> =

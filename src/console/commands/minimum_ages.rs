@@ -2,14 +2,11 @@
 
 use toml::Table;
 
-use crate::console::dialogs::{FormDialog, Question};
-use crate::console::effects::Effects;
-use crate::console::form::{Field, Kind, decode};
-use crate::console::theme::Tone;
+use crate::console::dialogs::Question;
+use crate::console::form::{Field, FormDialog, Kind, decode};
 use crate::console::widgets::Note;
-use crate::model::group::some_of;
-use crate::model::minimum_age::MinimumAge;
-use crate::model::text::counted;
+use crate::console::{Effects, Tone};
+use crate::model::{MinimumAge, counted, some_of};
 use crate::ops::minimum_ages;
 
 pub fn edit(old: Option<&MinimumAge>, effects: &mut Effects) {

@@ -1,6 +1,6 @@
 //! What the keys set off: each asks what it must, then calls `ops`.
 
-pub mod approvals;
+mod approvals;
 pub mod channels;
 pub mod connections;
 pub mod crontab;
@@ -11,7 +11,7 @@ pub mod groups;
 pub mod holds;
 pub mod inventory;
 pub mod jobs;
+mod kill;
 pub mod minimum_ages;
-pub mod plans;
 pub mod restore;
 pub mod runs;

@@ -2,16 +2,9 @@
 
 use toml::Table;
 
-use super::plans;
-use crate::console::dialogs::FormDialog;
-use crate::console::effects::Effects;
-use crate::console::form::Field;
-use crate::console::pages::RunPage;
-use crate::console::theme::Tone;
-use crate::model::job::Job;
-use crate::model::job_file::Decoder;
-use crate::model::run::Run;
-use crate::model::step::Step;
+use crate::console::form::{Field, FormDialog};
+use crate::console::{Effects, Page, Tone, plans};
+use crate::model::{Decoder, Direction, Job, Run, Step};
 use crate::ops;
 use crate::store::Store;
 
@@ -24,7 +17,7 @@ pub fn confirm(step: Step, effects: &mut Effects) {
     let start = async move |store: &Store| ops::moves::start_detached(store, step).await;
     effects.open(question.on_yes("restore", |effects| {
         effects.change_then(start, |run, effects| match run {
-            Ok(run) => effects.open(RunPage::new(run.id)),
+            Ok(run) => effects.go_to(Page::Run(run.id)),
             Err(error) => effects.report(&error),
         });
     }));
@@ -46,26 +39,18 @@ fn open_form(
         values.insert("kind".to_owned(), "restore".into());
         values.extend(run.map(|run| ("run".to_owned(), run.into())));
         submission.carry_out(async move |_| {
-            let step = Decoder::default().step(&values).map_err(|fault| anyhow::anyhow!(fault.message))?;
+            let step = Decoder::default().step(&values)?;
             Ok(|effects: &mut Effects| confirm(step, effects))
         });
     }));
 }
 
 pub fn of_run(run: &Run, effects: &mut Effects) {
-    let shown: &[&str] = if run.steps.iter().filter(|step| step.kind == "archive").count() > 1 {
-        &["step", "exempt"]
-    } else {
-        &["exempt"]
-    };
+    let has_several = run.steps.iter().filter(|step| step.direction() == Some(Direction::Archive)).count() > 1;
+    let shown: &[&str] = if has_several { &["step", "exempt"] } else { &["exempt"] };
     let hidden = ["run", "source", "table", "dest", "dest_table", "where", "child", "group", "dest_index"];
-    open_form(
-        format!("Restore the rows that run {} moved", run.id),
-        &Table::new(),
-        (shown, &hidden),
-        Some(run.id),
-        effects,
-    );
+    let title = format!("Restore the rows that run {} moved", run.id);
+    open_form(title, &Table::new(), (shown, &hidden), Some(run.id), effects);
 }
 
 /// `values` holds what is known of the ends.
@@ -75,7 +60,7 @@ pub fn by_filter(values: &Table, effects: &mut Effects) {
 }
 
 pub fn for_job(job: &Job, effects: &mut Effects) {
-    let archive = job.steps.iter().find(|step| matches!(step, Step::Archive(step) if !step.purge));
+    let archive = job.steps.iter().find(|step| step.as_archive().is_some_and(|step| !step.purge));
     let Some(mut values) = archive.and_then(|step| Table::try_from(step).ok()) else {
         return effects.toast(Tone::Warn, "this job archives no rows");
     };

@@ -2,25 +2,19 @@
 
 use toml::Table;
 
-use super::restore;
-use crate::console::actions::Action;
-use crate::console::dialogs::{FormDialog, Question};
-use crate::console::effects::Effects;
-use crate::console::form::{Field, decode};
+use super::{kill, restore};
+use crate::console::dialogs::Question;
+use crate::console::form::{Field, FormDialog, decode};
 use crate::console::log::LogViewer;
-use crate::console::pages::{JobPage, RunPage, ShardsPage};
-use crate::console::theme::Tone;
-use crate::console::widgets::{Note, phrases};
-use crate::model::limits::Limits;
-use crate::model::run::{Run, Status, Trigger};
-use crate::model::step::Step;
-use crate::model::text::counted;
+use crate::console::widgets::Note;
+use crate::console::{Action, Effects, Page, Tone};
+use crate::model::{Limits, Run, Status, Step, StepResult, Trigger, counted, invalid_key};
 use crate::ops;
-use crate::store::{Delivery, Store};
+use crate::store::Store;
 
 pub fn actions(run: &Run) -> Vec<Action> {
     let is_live = run.status.is_live();
-    let has_archived = run.steps.iter().any(|step| step.title.starts_with("archive ") && step.rows_moved > Some(0));
+    let has_archived = run.steps.iter().any(StepResult::has_archived);
     let offers = [
         (true, Action::Open),
         (is_live && run.progress.approval.is_some(), Action::ApproveRun),
@@ -38,56 +32,24 @@ pub fn actions(run: &Run) -> Vec<Action> {
     offers.into_iter().filter(|(applies, _)| *applies).map(|(_, action)| action).collect()
 }
 
-pub fn kill(runs: &[Run], effects: &mut Effects) {
-    let subject = match runs {
-        [] => return effects.toast(Tone::Warn, "no run is live"),
-        [run] => format!("run {} of {}", run.id, run.title),
-        _ => counted(runs.len() as u64, "run"),
-    };
-    let consequence = |run: &Run| {
-        let effect = match run.steps.get(run.progress.step).map(|step| step.kind.as_str()) {
-            _ if run.status == Status::Queued => "It leaves the queue, and does not start.".to_owned(),
-            Some("shell") => "Its processes get TERM, then KILL; what they were doing is left half done.".to_owned(),
-            Some("sql") => "Its statement is cancelled on the server; those before it stay done.".to_owned(),
-            _ => format!(
-                "The {} moved so far stay moved, and no row is lost.",
-                counted(run.rows_moved.unwrap_or(0), "row")
-            ),
-        };
-        Note::fact(format!("run {}", run.id), format!("{}, at {}. {effect}", run.title, phrases::current_step(run)))
-    };
-    let ids: Vec<i64> = runs.iter().rev().map(|run| run.id).collect();
-    effects.open(Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect()).on_yes_change(
-        "kill",
-        async move |store| {
-            Ok(match ops::runs::kill_all(store, &ids).await? {
-                Delivery::Recorded => format!("killing {subject}"),
-                Delivery::LeftInHome => format!("killing {subject}; that shows once the locked store is free"),
-            })
-        },
-    ));
-}
-
 fn retune(run: &Run, effects: &mut Effects) {
     let (id, step, retuned) = (run.id, run.progress.step, run.requests.limits.clone());
     let current = async move |store: &Store| {
-        let defined = match store.definition(id).await?.as_ref().and_then(|job| job.steps.get(step)) {
-            Some(Step::Archive(step)) => step.options.limits.clone(),
-            Some(Step::Restore(step)) => step.options.limits.clone(),
-            _ => Limits::default(),
-        };
+        let job = store.definition(id).await?.unwrap_or_default();
+        let defined =
+            job.steps.get(step).and_then(Step::as_move).map(|step| step.options.limits.clone()).unwrap_or_default();
         Ok(Table::try_from(retuned.over(&defined))?)
     };
     effects.fetch(current, move |limits, effects| {
         let fields = Field::of_args::<Limits>(&limits);
-        effects.open(FormDialog::new(format!("Retune run {id}"), fields, move |values, submission| {
+        effects.open(FormDialog::new(format!("Change the limits of run {id}"), fields, move |values, submission| {
             let cleared = limits.keys().find(|key| !values.contains_key(*key)).cloned();
             submission.carry_out(async move |store| {
                 if let Some(key) = cleared {
-                    anyhow::bail!("{key} is in force, so it needs a value; 0 lifts a limit");
+                    invalid_key!(&key, "is in force, so it needs a value; 0 lifts a limit");
                 }
                 ops::runs::retune(store, id, decode(values)?).await?;
-                Ok(move |effects: &mut Effects| effects.toast(Tone::Good, format!("run {id} retuned")))
+                Ok(move |effects: &mut Effects| effects.toast(Tone::Good, format!("run {id} has its new limits")))
             });
         }));
     });
@@ -116,13 +78,13 @@ fn lift_exemptions(id: i64, effects: &mut Effects) {
 pub fn act(action: Action, run: &Run, effects: &mut Effects) {
     let id = run.id;
     match (action, run.job.clone()) {
-        (Action::Open, _) => effects.open(RunPage::new(id)),
+        (Action::Open, _) => effects.go_to(Page::Run(id)),
         (Action::OpenLog, _) => effects.open(LogViewer::of_run(run)),
-        (Action::OpenJob, Some(job)) => effects.open(JobPage::new(job)),
+        (Action::OpenJob, Some(job)) => effects.go_to(Page::Job(job)),
         (Action::Trigger, Some(job)) => super::jobs::act(action, vec![job], effects),
-        (Action::Kill, _) => kill(std::slice::from_ref(run), effects),
+        (Action::Kill, _) => kill::ask(std::slice::from_ref(run), effects),
         (Action::ApproveRun, _) => super::approvals::approve_run(run, effects),
-        (Action::Shards, _) => effects.open(ShardsPage::new(id)),
+        (Action::Shards, _) => effects.go_to(Page::Shards(id)),
         (Action::Rerun, _) => rerun(id, effects),
         (Action::Retune, _) => retune(run, effects),
         (Action::Restore, _) => restore::of_run(run, effects),

@@ -7,12 +7,8 @@ use nucleo_matcher::{Config, Matcher, Utf32Str};
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
-use crate::console::actions::Action;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::cell;
-use crate::console::widgets::{Browse, Canvas, List, TextBox, below, column, row};
+use crate::console::widgets::{Browse, Canvas, List, TextBox, below, cell, column, row};
+use crate::console::{Action, Effects, Tone, View};
 use crate::store::Store;
 
 pub struct Item<T> {

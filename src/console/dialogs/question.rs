@@ -5,11 +5,8 @@ use crossterm::event::Event;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use crate::console::actions::{Action, SCROLLING};
-use crate::console::effects::{Effects, Errand, Then};
-use crate::console::theme::Tone;
-use crate::console::view::View;
 use crate::console::widgets::{Canvas, Note, TextBox, below, row};
+use crate::console::{Action, Effects, Errand, SCROLLING, Then, Tone, View};
 use crate::store::Store;
 
 type Start = Box<dyn FnOnce(&mut Effects)>;
@@ -50,8 +47,8 @@ impl Question {
         }
     }
 
-    pub fn error(error: &anyhow::Error) -> Self {
-        Self::new("That did not work", vec![Note::new(Tone::Bad, format!("{error:#}"))])
+    pub fn error(message: String) -> Self {
+        Self::new("That did not work", vec![Note::new(Tone::Bad, message)])
     }
 
     pub fn answer(mut self, action: Action, label: &str, then: impl FnOnce(&mut Effects) + Send + 'static) -> Self {

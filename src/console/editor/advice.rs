@@ -3,12 +3,10 @@
 use ratatui::layout::Rect;
 
 use super::Editor;
-use crate::console::effects::Effects;
-use crate::console::form::{Form, Place, Section, table_notes};
-use crate::console::theme::Tone;
+use crate::console::form::{Focus, Form, Section, table_notes};
 use crate::console::widgets::{Canvas, Note, inset};
-use crate::model::moment::{self, Moment};
-use crate::model::schedule::Schedule;
+use crate::console::{Effects, Tone};
+use crate::model::{Moment, Schedule, moment};
 use crate::ops;
 
 const NEXT_TIMES: usize = 3;
@@ -64,7 +62,7 @@ impl Advice {
     fn on_schedule(&self, job: &Section, now: Moment) -> Vec<Note> {
         let zone = moment::zone(Some(job.text_of("zone")).filter(|name| !name.is_empty()));
         let mut notes = match (job.text_of("schedule").parse::<Schedule>(), zone) {
-            (Err(error), _) | (_, Err(error)) => vec![Note::new(Tone::Warn, error.0)],
+            (Err(error), _) | (_, Err(error)) => vec![Note::new(Tone::Warn, error.message)],
             (Ok(Schedule::Manual), _) => vec![Note::plain(
                 "Empty runs only when triggered. Type 30 2 * * * or every 10min, or paste a whole crontab line.",
             )],
@@ -90,10 +88,10 @@ impl Advice {
                 (field.label(), self.on_schedule(&form.sections[0], canvas.now))
             }
             (Some(field), _) => (field.label(), vec![Note::plain(field.explanation())]),
-            (_, Place::Heading(_)) => {
+            (_, Focus::Heading(_)) => {
                 ("step".to_owned(), vec![Note::plain("Steps run in order, each after the one before succeeded.")])
             }
-            (_, Place::More(_)) => ("more".to_owned(), vec![Note::plain("Enter shows these fields.")]),
+            (_, Focus::More(_)) => ("more".to_owned(), vec![Note::plain("Enter shows these fields.")]),
             _ => ("job".to_owned(), vec![Note::plain("The plan is shown before anything is saved.")]),
         };
         if title == "alert" {

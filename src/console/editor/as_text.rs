@@ -4,13 +4,10 @@ use anyhow::{Result, ensure};
 use toml::{Table, Value};
 
 use super::{Editor, tables_of};
-use crate::console::actions::Action;
 use crate::console::dialogs::Question;
-use crate::console::effects::{Address, Effects, Errand};
-use crate::console::theme::Tone;
 use crate::console::widgets::Note;
-use crate::model::job::Job;
-use crate::model::job_file;
+use crate::console::{Action, Address, Effects, Errand, Tone};
+use crate::model::{Job, job_file};
 
 impl Editor {
     pub(super) fn edit_as_text(&self, effects: &mut Effects) {

@@ -11,13 +11,9 @@ use toml::Table;
 use super::Editor;
 use super::redaction::SavedTexts;
 use crate::console::dialogs::{Item, Picker};
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::model::job::Job;
-use crate::model::moment::Moment;
-use crate::model::text::counted;
-use crate::store::Store;
-use crate::store::home::{Home, is_locked, try_lock};
+use crate::console::{Effects, Tone};
+use crate::model::{Job, Moment, counted};
+use crate::store::{Home, Store, is_locked, try_lock};
 
 const EXTENSION: &str = "draft";
 

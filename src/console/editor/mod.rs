@@ -13,18 +13,17 @@ use toml::Table;
 
 use super::actions::Action;
 use super::dialogs::{Item, Picker, Question};
-use super::effects::Effects;
-use super::form::{self, Field, Form, Kind, Place, Section};
+use super::form::{self, Field, Focus, Form, Kind, Section};
 use super::theme::Tone;
-use super::view::View;
+use super::view::{Effects, View};
 use super::widgets::{Canvas, Note, inset};
 use crate::import::crontab;
-use crate::model::job::Job;
-use crate::model::step::Step;
+use crate::model::{Job, Step};
 use crate::ops;
 use advice::Advice;
-pub use draft::offer_drafts;
 use draft::{Draft, DraftFile};
+
+pub use draft::offer_drafts;
 
 /// The fields that are in view from the start.
 const UNFOLDED: [&str; 15] = [
@@ -44,8 +43,6 @@ const UNFOLDED: [&str; 15] = [
     "connection",
     "sql",
 ];
-const STEP_PURPOSES: [&str; Step::KINDS.len()] =
-    ["move or purge old rows", "bring archived rows back", "run a command", "run statements on a connection"];
 
 /// The job's own values, then each step's.
 fn tables_of(job: &Job) -> Vec<Table> {
@@ -138,11 +135,11 @@ impl Editor {
             sections.pop();
         }
         sections.push(section_of(values));
-        self.form.focus = Place::Field(sections.len() - 1, 0);
+        self.form.focus = Focus::Field(sections.len() - 1, 0);
     }
 
     fn choose_step(effects: &mut Effects) {
-        let items = Step::KINDS.into_iter().zip(STEP_PURPOSES).map(|(kind, purpose)| Item::named(kind, purpose));
+        let items = Step::KINDS.iter().filter_map(|kind| Some(Item::named(*kind, Step::blank(kind)?.spec().purpose())));
         let this = effects.address::<Self>();
         effects.open(Picker::new("Add a step", items.collect(), move |kind: String, effects| {
             effects.tell(this, move |this, effects| {
@@ -160,7 +157,7 @@ impl Editor {
             Action::DeleteStep => drop(sections.remove(step)),
             _ => sections.swap(step, target),
         }
-        self.form.focus = if sections.len() > 1 { Place::Heading(target) } else { Place::Button(Action::AddStep) };
+        self.form.focus = if sections.len() > 1 { Focus::Heading(target) } else { Focus::Button(Action::AddStep) };
     }
 
     fn is_on_schedule(&self) -> bool {
@@ -171,7 +168,7 @@ impl Editor {
     fn take_crontab_line(&mut self, text: &str, effects: &mut Effects) -> bool {
         let imported = match crontab::pasted_line(text) {
             None => return false,
-            Some(Err(error)) => return self.form.blame(0, Some("schedule"), &error.0),
+            Some(Err(error)) => return self.form.blame(0, "schedule", &error.message),
             Some(Ok(imported)) => imported,
         };
         let own = &mut self.form.sections[0];
@@ -198,7 +195,7 @@ impl View for Editor {
         use Action::*;
         let mut actions = vec![Save];
         match self.form.focus {
-            Place::Heading(_) => actions.extend([RaiseStep, LowerStep, DeleteStep]),
+            Focus::Heading(_) => actions.extend([RaiseStep, LowerStep, DeleteStep]),
             _ if self.is_on_schedule() => actions.push(TakeQuietest),
             _ => {}
         }
@@ -219,7 +216,7 @@ impl View for Editor {
             (Some(Action::TakeQuietest), _) => {
                 self.advice.quietest.iter().for_each(|slot| self.form.sections[0].set("schedule", slot));
             }
-            (Some(action @ (Action::RaiseStep | Action::LowerStep | Action::DeleteStep)), Place::Heading(step)) => {
+            (Some(action @ (Action::RaiseStep | Action::LowerStep | Action::DeleteStep)), Focus::Heading(step)) => {
                 self.arrange(action, step);
             }
             _ => {}

@@ -6,8 +6,7 @@ use regex_lite::Regex;
 use toml::{Table, Value};
 
 use crate::import::inline_secrets;
-use crate::model::address::{Address, is_url};
-use crate::model::job::Job;
+use crate::model::{Address, Job, is_url};
 
 const PLACES: [&str; 6] = ["source", "dest", "connection", "replica", "dest_replica", "watch_replica"];
 /// Stands for a whole field. If it is saved unnoticed, neither a shell step nor a server will run it.

@@ -1,28 +1,23 @@
 //! From the form to the store: errors at their fields, the plan, and another console's change.
 
 use anyhow::Result;
+use toml::Table;
 
 use super::Editor;
 use super::draft::DraftFile;
-use crate::console::actions::Action;
-use crate::console::commands::plans;
 use crate::console::dialogs::Question;
-use crate::console::effects::{Address, Effects};
-use crate::console::theme::Tone;
 use crate::console::widgets::Note;
-use crate::model::address::is_url;
-use crate::model::job::Job;
-use crate::model::job_file::{Decoder, Fault};
-use crate::ops;
-use crate::ops::jobs::NO_CHANNEL;
-use crate::runner::places;
+use crate::console::{Action, Address, Effects, Tone, plans};
+use crate::model::{Decoder, Invalid, Job, is_url};
+use crate::ops::channels::NO_CHANNEL;
 use crate::store::{Store, StoredJob};
+use crate::{ops, resolve};
 
 /// A fault, and the section that it is in.
-type Located = (usize, Fault);
+type Located = (usize, Invalid);
 
 fn located(section: usize, key: &str, message: impl ToString) -> Located {
-    (section, Fault { key: Some(key.to_owned()), message: message.to_string() })
+    (section, Invalid { key: Some(key.to_owned()), ..Invalid::new(message.to_string()) })
 }
 
 /// What only the store can tell. With no fault, it gives the job that has this name now.
@@ -42,9 +37,10 @@ async fn check_in_home(store: &Store, job: &Job, is_new: bool) -> Result<Result<
         {
             return Ok(Err(located(section, "group", error)));
         }
-        let keys = if step.moves_rows() { ["source", "dest"] } else { ["connection", ""] };
-        for (key, place) in keys.into_iter().zip(step.places()).filter(|(_, place)| !is_url(place)) {
-            if let Err(error) = places::named(store, place).await {
+        let values = Table::try_from(step)?;
+        for name in step.connections().iter().filter(|name| !is_url(name)) {
+            let key = values.iter().find(|(_, value)| value.as_str() == Some(name)).map_or("", |(key, _)| key);
+            if let Err(error) = resolve::connection(store, name).await {
                 return Ok(Err(located(section, key, error)));
             }
         }
@@ -66,7 +62,9 @@ impl Editor {
     }
 
     fn blame(&mut self, (section, fault): Located, effects: &mut Effects) {
-        if section >= self.form.sections.len() || !self.form.blame(section, fault.key.as_deref(), &fault.message) {
+        if section >= self.form.sections.len()
+            || !self.form.blame(section, &fault.key.unwrap_or_default(), &fault.message)
+        {
             effects.report(&anyhow::anyhow!(fault.message));
         }
     }

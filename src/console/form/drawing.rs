@@ -3,16 +3,16 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{Field, Form, Kind, Place};
-use crate::console::actions::Action;
-use crate::console::theme::Tone;
+use super::field::{Field, Kind};
+use super::{Focus, Form};
 use crate::console::widgets::{Canvas, row, wrap};
+use crate::console::{Action, Tone};
 
 const LABEL_WIDTH: u16 = 23;
 
 enum Row {
     Blank,
-    Focusable(Place),
+    Focusable(Focus),
     Error(String),
 }
 
@@ -52,14 +52,14 @@ fn draw_field(canvas: &mut Canvas, line: Rect, field: &Field, focused: bool) {
 impl Form {
     fn rows(&self, width: u16) -> Vec<Row> {
         let mut rows = Vec::new();
-        for place in self.places() {
-            if matches!(place, Place::Heading(_))
-                || self.buttons.first().map(|first| Place::Button(*first)) == Some(place)
+        for place in self.stops() {
+            if matches!(place, Focus::Heading(_))
+                || self.buttons.first().map(|first| Focus::Button(*first)) == Some(place)
             {
                 rows.push(Row::Blank);
             }
             rows.push(Row::Focusable(place));
-            if let Place::Field(section, field) = place
+            if let Focus::Field(section, field) = place
                 && let Some(error) = &self.sections[section].fields[field].error
             {
                 rows.extend(wrap(&format!("✗ {error}"), width.saturating_sub(LABEL_WIDTH)).into_iter().map(Row::Error));
@@ -72,19 +72,19 @@ impl Form {
         self.rows(width).len() as u16
     }
 
-    fn draw_place(&self, canvas: &mut Canvas, line: Rect, place: Place) {
+    fn draw_place(&self, canvas: &mut Canvas, line: Rect, place: Focus) {
         let focused = place == self.focus;
         let (tone, text) = match place {
-            Place::Field(section, field) => {
+            Focus::Field(section, field) => {
                 return draw_field(canvas, line, &self.sections[section].fields[field], focused);
             }
-            Place::Heading(section) => (Tone::Title, format!("Step {section}: {}", self.sections[section].kind)),
-            Place::More(section) => {
+            Focus::Heading(section) => (Tone::Title, format!("Step {section}: {}", self.sections[section].kind)),
+            Focus::More(section) => {
                 let folded = self.sections[section].fields.iter().filter(|field| field.is_folded);
                 (Tone::Muted, format!("+ more: {}", folded.map(Field::label).collect::<Vec<_>>().join(", ")))
             }
-            Place::Button(Action::Submit) => (Tone::Key, "[ Done ]".to_owned()),
-            Place::Button(action) => (Tone::Key, format!("[ {} ]", action.binding().help)),
+            Focus::Button(Action::Submit) => (Tone::Key, "[ Done ]".to_owned()),
+            Focus::Button(action) => (Tone::Key, format!("[ {} ]", action.binding().help)),
         };
         canvas.line(line, Line::from(vec![if focused { "› " } else { "  " }.into(), canvas.span(tone, text)]));
         if focused {

@@ -3,16 +3,12 @@
 use anyhow::Result;
 use crossterm::event::Event;
 
-use super::{Form, Place};
-use crate::console::actions::Action;
+use super::{Focus, Form};
 use crate::console::dialogs::{Item, Picker};
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
 use crate::console::widgets::Note;
+use crate::console::{Action, Effects, Tone, View};
 use crate::db::Table;
-use crate::model::group::{Shard, TABLE};
-use crate::model::text::{bytes, count, counted, short_count};
+use crate::model::{Shard, TABLE, bytes, count, counted, short_count};
 use crate::ops::{catalog, groups};
 use crate::store::Store;
 
@@ -84,7 +80,7 @@ pub fn choose<V: View>(
     form_of: for<'a> fn(&'a mut V, &mut Effects) -> &'a mut Form,
     effects: &mut Effects,
 ) {
-    let (Some(field), Place::Field(index, _)) = (form.field(), form.focus) else { return };
+    let (Some(field), Focus::Field(index, _)) = (form.field(), form.focus) else { return };
     let (key, owner, section) = (field.key.clone(), effects.address::<V>(), &form.sections[index]);
     let (source, table) = (section.text_of("source").to_owned(), section.text_of("table").to_owned());
     let group = section.text_of("group").to_owned();

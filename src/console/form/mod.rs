@@ -1,5 +1,6 @@
 //! Forms: sections of fields, a focus that moves through them, and errors at their fields.
 
+mod dialog;
 mod drawing;
 mod field;
 mod look_up;
@@ -11,20 +12,24 @@ use serde::de::DeserializeOwned;
 use toml::Table;
 
 use super::actions::Action;
+use crate::model::{Invalid, not_valid};
+
+pub use dialog::FormDialog;
 pub use field::{Field, Kind};
 pub use look_up::{choose, table_notes};
 
-/// A form's values as the options that they stand for. An error starts with the key at fault.
+/// A form's values as the options that they stand for.
 pub fn decode<T: DeserializeOwned>(values: Table) -> anyhow::Result<T> {
     values.try_into().map_err(|error: toml::de::Error| {
+        // The crate tells the key only in its text.
         let key = error.to_string().split_once("\nin `").map(|(_, key)| key.trim().trim_end_matches('`').to_owned());
-        anyhow::anyhow!("{}{}", key.map(|key| key + ": ").unwrap_or_default(), error.message())
+        key.map_or(Invalid::new(error.message().to_owned()), |key| not_valid(&key)(error.message())).into()
     })
 }
 
 /// A path as a shell would have read it. Standard input is the console's own.
 pub fn typed_path(text: &str) -> anyhow::Result<PathBuf> {
-    anyhow::ensure!(text != "-", "file must be a path");
+    anyhow::ensure!(text != "-", Invalid::at("file", "must be a path".to_owned()));
     let in_account = text.strip_prefix("~/").zip(std::env::home_dir());
     Ok(in_account.map_or(text.into(), |(rest, folder)| folder.join(rest)))
 }
@@ -58,7 +63,7 @@ impl Section {
 
 /// A line that can have the focus.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum Focus {
     Heading(usize),
     Field(usize, usize),
     /// Unfolds the section's other fields.
@@ -68,7 +73,7 @@ pub enum Place {
 
 pub struct Form {
     pub sections: Vec<Section>,
-    pub focus: Place,
+    pub focus: Focus,
     buttons: Vec<Action>,
     top: u16,
 }
@@ -76,35 +81,35 @@ pub struct Form {
 impl Form {
     pub fn new(sections: Vec<Section>, buttons: Vec<Action>) -> Self {
         let first = sections[0].fields.iter().position(|field| field.kind != Kind::Fixed).unwrap_or(0);
-        Self { sections, focus: Place::Field(0, first), buttons, top: 0 }
+        Self { sections, focus: Focus::Field(0, first), buttons, top: 0 }
     }
 
-    fn places(&self) -> Vec<Place> {
-        let mut places = Vec::new();
+    fn stops(&self) -> Vec<Focus> {
+        let mut stops = Vec::new();
         for (index, section) in self.sections.iter().enumerate() {
-            places.extend((!section.kind.is_empty()).then_some(Place::Heading(index)));
+            stops.extend((!section.kind.is_empty()).then_some(Focus::Heading(index)));
             let shown = section.fields.iter().enumerate().filter(|(_, field)| !field.is_folded);
-            places.extend(shown.map(|(field, _)| Place::Field(index, field)));
-            places.extend(section.fields.iter().any(|field| field.is_folded).then_some(Place::More(index)));
+            stops.extend(shown.map(|(field, _)| Focus::Field(index, field)));
+            stops.extend(section.fields.iter().any(|field| field.is_folded).then_some(Focus::More(index)));
         }
-        places.into_iter().chain(self.buttons.iter().copied().map(Place::Button)).collect()
+        stops.into_iter().chain(self.buttons.iter().copied().map(Focus::Button)).collect()
     }
 
     pub fn field(&self) -> Option<&Field> {
-        let Place::Field(section, field) = self.focus else { return None };
+        let Focus::Field(section, field) = self.focus else { return None };
         self.sections.get(section)?.fields.get(field)
     }
 
     pub fn field_mut(&mut self) -> Option<&mut Field> {
-        let Place::Field(section, field) = self.focus else { return None };
+        let Focus::Field(section, field) = self.focus else { return None };
         self.sections.get_mut(section)?.fields.get_mut(field)
     }
 
     /// The index of the section that has the focus.
     pub fn section(&self) -> Option<usize> {
         match self.focus {
-            Place::Heading(section) | Place::Field(section, _) | Place::More(section) => Some(section),
-            Place::Button(_) => None,
+            Focus::Heading(section) | Focus::Field(section, _) | Focus::More(section) => Some(section),
+            Focus::Button(_) => None,
         }
     }
 
@@ -125,10 +130,10 @@ impl Form {
     /// Returns the action that is left for the form's owner: one that is not the form's, or a pressed button's.
     pub fn act(&mut self, action: Action) -> Option<Action> {
         let movement = match (action, self.focus) {
-            (Action::Accept, Place::Button(button)) => return Some(button),
-            (Action::Accept, Place::More(section)) => {
+            (Action::Accept, Focus::Button(button)) => return Some(button),
+            (Action::Accept, Focus::More(section)) => {
                 let fields = &mut self.sections[section].fields;
-                self.focus = Place::Field(section, fields.iter().position(|field| field.is_folded).unwrap_or(0));
+                self.focus = Focus::Field(section, fields.iter().position(|field| field.is_folded).unwrap_or(0));
                 fields.iter_mut().for_each(|field| field.is_folded = false);
                 return None;
             }
@@ -140,10 +145,10 @@ impl Form {
             (Action::Previous, _) => Action::Up,
             _ => action,
         };
-        let places = self.places();
-        let here = places.iter().position(|place| *place == self.focus).unwrap_or(0);
-        let Some(target) = movement.moved(here, places.len(), 10) else { return Some(action) };
-        self.focus = places[target];
+        let stops = self.stops();
+        let here = stops.iter().position(|place| *place == self.focus).unwrap_or(0);
+        let Some(target) = movement.moved(here, stops.len(), 10) else { return Some(action) };
+        self.focus = stops[target];
         None
     }
 
@@ -160,15 +165,12 @@ impl Form {
         self.field_mut().is_some_and(|field| field.typed(event))
     }
 
-    /// Puts an error at the field that `key` or the message's first word names, and says whether there is one.
-    pub fn blame(&mut self, section: usize, key: Option<&str>, message: &str) -> bool {
-        let key = key.or_else(|| message.split([' ', ':']).next());
+    /// Puts an error at the field `key`, and says whether there is one.
+    pub fn blame(&mut self, section: usize, key: &str, message: &str) -> bool {
         let fields = &mut self.sections[section].fields;
-        let Some(place) = fields.iter().position(|field| Some(field.key.as_str()) == key) else { return false };
-        // A flag's advice is for the command line.
-        let message = message.split("; pass --").next().unwrap_or(message);
+        let Some(place) = fields.iter().position(|field| field.key == key) else { return false };
         (fields[place].error, fields[place].is_folded) = (Some(message.to_owned()), false);
-        self.focus = Place::Field(section, place);
+        self.focus = Focus::Field(section, place);
         true
     }
 
@@ -178,6 +180,6 @@ impl Form {
         let misfit = self.sections.iter().enumerate().find_map(|(index, section)| {
             section.fields.iter().find_map(|field| Some((index, field.key.clone(), field.misfit()?)))
         });
-        misfit.is_none_or(|(section, key, advice)| !self.blame(section, Some(&key), advice))
+        misfit.is_none_or(|(section, key, advice)| !self.blame(section, &key, advice))
     }
 }

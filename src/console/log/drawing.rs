@@ -9,9 +9,9 @@ use ratatui::text::Line;
 use super::LogViewer;
 use super::line::{Level, LogLine, Look};
 use super::window::last_lines;
-use crate::console::theme::Tone;
+use crate::console::Tone;
 use crate::console::widgets::{Canvas, row};
-use crate::model::text::bytes;
+use crate::model::bytes;
 
 /// The end of a log, for a page that has room for it.
 pub struct Tail(Vec<LogLine>);

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::store::home::if_present;
+use crate::store::if_present;
 
 /// A block with no line break ends a line, so that any line's ends are found near it.
 const BLOCK: u64 = 4096;

@@ -9,8 +9,8 @@ use ratatui::text::{Line, Span};
 use regex_lite::Regex;
 use unicode_width::UnicodeWidthStr;
 
-use crate::console::theme::{Theme, Tone};
-use crate::model::text::one_line;
+use crate::console::{Theme, Tone};
+use crate::model::one_line;
 
 const TAB_STOP: usize = 8;
 /// A line that names its level does so within this many bytes, after its time.

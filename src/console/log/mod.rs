@@ -1,6 +1,6 @@
 //! The viewer for a run's output and for stowdeck's own log.
 
-mod drawing;
+pub mod drawing;
 mod file;
 mod line;
 mod window;
@@ -13,16 +13,14 @@ use crossterm::event::Event;
 use ratatui::layout::Rect;
 
 use super::actions::{Action, SCROLLING};
-use super::effects::{Effects, Errand};
 use super::theme::Tone;
-use super::view::View;
+use super::view::{Effects, Errand, View};
 use super::widgets::{Canvas, TextBox};
-use crate::model::run::Run;
-use crate::model::text::counted;
-use crate::store::home::Home;
-pub use drawing::Tail;
+use crate::model::{Run, counted};
+use crate::store::Home;
 use line::{Level, Needle};
 use window::{Goal, REACH, Reading, Window};
+
 
 const SIDE_STEP: usize = 20;
 

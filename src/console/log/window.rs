@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::file::LogFile;
 use super::line::{Level, LogLine, Needle, plain_text};
-use crate::model::text::{bytes, printable};
+use crate::model::{bytes, printable};
 
 /// Lines kept on each side of the cursor.
 pub const REACH: usize = 300;

@@ -2,15 +2,11 @@
 
 use ratatui::layout::Rect;
 
-use crate::archive::conflict::{ColumnPair, Comparison, Side};
-use crate::console::actions::Action;
+use crate::archive::{ColumnPair, Comparison, Side};
 use crate::console::dialogs::Question;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::cell;
-use crate::console::widgets::{Browse, Canvas, Column, List, Note, column};
-use crate::model::run::LeftRow;
+use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column};
+use crate::console::{Action, Effects, Tone, View};
+use crate::model::UnmovedRow;
 use crate::ops::conflicts::{self, Ends};
 
 const COLUMNS: [Column; 3] =
@@ -24,13 +20,13 @@ fn value(side: &Option<String>) -> &str {
 
 pub struct ConflictPage {
     run: i64,
-    row: LeftRow,
+    row: UnmovedRow,
     comparison: Option<Comparison>,
     list: List<ColumnPair>,
 }
 
 impl ConflictPage {
-    pub fn new(run: i64, row: LeftRow) -> Self {
+    pub fn new(run: i64, row: UnmovedRow) -> Self {
         Self { run, row, comparison: None, list: List::new(|pair| pair.column.clone(), |pair| pair.column.clone()) }
     }
 

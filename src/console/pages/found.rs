@@ -3,16 +3,11 @@
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 
-use crate::console::actions::Action;
-use crate::console::commands;
+use crate::archive::Side;
 use crate::console::dialogs::Question;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::{cell, or_dash};
-use crate::console::widgets::{Browse, Canvas, Column, List, Note, column, inset};
-use crate::model::step::Step;
-use crate::model::text::counted;
+use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, inset, or_dash};
+use crate::console::{Action, Effects, Tone, View, commands};
+use crate::model::{Step, counted};
 use crate::ops::find::{Findings, Found};
 
 const COLUMNS: [Column; 5] = [
@@ -64,7 +59,11 @@ impl View for FoundPage {
         canvas.remark(rows, &self.title, Tone::Muted, &format!("{} searched", counted(self.searched, "table")));
         self.list.draw(canvas, inside, (true, "No such row was found. F searches again."), &COLUMNS, |found| {
             [
-                cell(theme, if found.row.side == "dest" { Tone::Warn } else { Tone::Good }, found.row.side),
+                cell(
+                    theme,
+                    if found.row.side == Side::Dest { Tone::Warn } else { Tone::Good },
+                    found.row.side.to_string(),
+                ),
                 cell(theme, Tone::Text, &found.row.key),
                 or_dash(theme, found.shard.clone()),
                 cell(theme, Tone::Text, &found.row.table),

@@ -3,14 +3,9 @@
 use ratatui::layout::Rect;
 use toml::Table;
 
-use crate::console::actions::Action;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::{cell, or_dash};
-use crate::console::widgets::{Browse, Canvas, Column, List, column};
-use crate::console::{commands, editor};
-use crate::model::group::{Shard, TABLE};
+use crate::console::widgets::{Browse, Canvas, Column, List, cell, column, or_dash};
+use crate::console::{Action, Effects, Tone, View, commands, editor};
+use crate::model::{Shard, TABLE};
 use crate::ops;
 
 const COLUMNS: [Column; 5] = [

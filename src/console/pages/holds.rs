@@ -2,14 +2,9 @@
 
 use ratatui::layout::Rect;
 
-use crate::console::actions::Action;
-use crate::console::commands;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::{self, cell, or_dash};
-use crate::console::widgets::{Browse, Canvas, Column, List, column};
-use crate::model::hold::Hold;
+use crate::console::widgets::{Browse, Canvas, Column, List, cell, column, or_dash, phrases};
+use crate::console::{Action, Effects, Tone, View, commands};
+use crate::model::Hold;
 use crate::ops;
 
 const COLUMNS: [Column; 6] = [

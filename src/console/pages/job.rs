@@ -5,17 +5,9 @@ use std::time::Duration;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 
-use crate::console::actions::Action;
-use crate::console::commands;
-use crate::console::effects::Effects;
-use crate::console::screens::draw_runs;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases;
-use crate::console::widgets::{Bar, Bars, Browse, Canvas, List, Note, inset};
-use crate::model::moment::Moment;
-use crate::model::run::Run;
-use crate::model::text::{count, duration};
+use crate::console::widgets::{Bar, Bars, Browse, Canvas, List, Note, draw_runs, inset, phrases};
+use crate::console::{Action, Effects, Tone, View, commands};
+use crate::model::{Moment, Run, count, duration};
 use crate::ops::volumes::{self, StepBacklog};
 use crate::store::{RunQuery, StoredJob};
 
@@ -36,7 +28,9 @@ fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, backlogs: &[StepB
             .iter()
             .map(|left| Note::fact("backlog", format!("{}: {}", left.table, left.backlog)).toned(Tone::Warn)),
     );
-    notes.extend((1..).zip(&job.steps).map(|(number, step)| Note::fact(format!("step {number}"), phrases::step(step))));
+    notes.extend(
+        (1..).zip(&job.steps).map(|(number, step)| Note::fact(format!("step {number}"), step.spec().description())),
+    );
     notes.extend((!job.tags.is_empty()).then(|| Note::fact("tags", job.tags.join(", "))));
     notes
 }

@@ -2,14 +2,10 @@
 
 use ratatui::layout::Rect;
 
-use crate::console::actions::Action;
 use crate::console::commands::minimum_ages;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::cell;
-use crate::console::widgets::{Browse, Canvas, Column, List, column};
-use crate::model::minimum_age::MinimumAge;
+use crate::console::widgets::{Browse, Canvas, Column, List, cell, column};
+use crate::console::{Action, Effects, Tone, View};
+use crate::model::MinimumAge;
 use crate::ops;
 
 const COLUMNS: [Column; 3] =

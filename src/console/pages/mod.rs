@@ -8,8 +8,8 @@ mod job;
 mod minimum_ages;
 mod run;
 mod shards;
-mod stayed;
 mod tables;
+mod unmoved;
 
 pub use found::FoundPage;
 pub use group::GroupPage;
@@ -18,5 +18,4 @@ pub use job::JobPage;
 pub use minimum_ages::MinimumAgesPage;
 pub use run::RunPage;
 pub use shards::ShardsPage;
-pub use stayed::StayedPage;
 pub use tables::TablesPage;

@@ -4,18 +4,13 @@ use anyhow::Result;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 
-use super::StayedPage;
-use crate::console::actions::Action;
-use crate::console::commands;
-use crate::console::effects::Effects;
-use crate::console::log::Tail;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::{self, cell, or_dash};
-use crate::console::widgets::{Bar, Bars, Browse, Canvas, Column, List, Note, below, column, inset, row};
-use crate::model::moment::Moment;
-use crate::model::run::{Run, StepResult, Trigger};
-use crate::model::text::{count, counted, duration};
+use super::unmoved::UnmovedPage;
+use crate::console::log::drawing::Tail;
+use crate::console::widgets::{
+    Bar, Bars, Browse, Canvas, Column, List, Note, below, cell, column, inset, or_dash, phrases, row,
+};
+use crate::console::{Action, Effects, Tone, View, commands};
+use crate::model::{Direction, Moment, Run, StepResult, Trigger, count, counted, duration};
 use crate::ops;
 use crate::store::Store;
 
@@ -36,8 +31,11 @@ struct Loaded {
 
 async fn load(store: &Store, id: i64) -> Result<Loaded> {
     let run = ops::runs::get(store, id).await?;
-    let exemptions =
-        if run.steps.iter().any(|step| step.kind == "restore") { store.exemptions().await? } else { Vec::new() };
+    let exemptions = if run.steps.iter().any(|step| step.direction() == Some(Direction::Restore)) {
+        store.exemptions().await?
+    } else {
+        Vec::new()
+    };
     let exempt = exemptions.into_iter().find(|(run, ..)| *run == id).map(|(_, _, rows, until)| (rows, until));
     Ok(Loaded { run, tail: Tail::of(&store.home.run(id).output())?, exempt })
 }
@@ -122,7 +120,7 @@ impl RunPage {
 impl View for RunPage {
     fn actions(&self) -> Vec<Action> {
         let Some(Loaded { run, exempt, .. }) = &self.loaded else { return Vec::new() };
-        let mut actions = Vec::from_iter(run.rows_left.is_some_and(|rows| rows > 0).then_some(Action::Stayed));
+        let mut actions = Vec::from_iter(run.rows_left.is_some_and(|rows| rows > 0).then_some(Action::Unmoved));
         actions.extend(commands::runs::actions(run).into_iter().filter(|action| *action != Action::Open));
         actions.extend(exempt.map(|_| Action::LiftExemptions));
         actions
@@ -130,7 +128,7 @@ impl View for RunPage {
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, &self.loaded) {
-            (Action::Stayed, _) => effects.open(StayedPage::new(self.id)),
+            (Action::Unmoved, _) => effects.open(UnmovedPage::new(self.id)),
             (_, Some(loaded)) => commands::runs::act(action, &loaded.run, effects),
             (_, None) => {}
         }

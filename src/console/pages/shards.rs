@@ -2,17 +2,10 @@
 
 use ratatui::layout::Rect;
 
-use crate::console::actions::Action;
-use crate::console::commands;
 use crate::console::dialogs::Question;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::{self, cell, or_dash};
-use crate::console::widgets::{Browse, Canvas, Column, List, Note, column};
-use crate::model::group::ShardResult;
-use crate::model::run::{Run, Status};
-use crate::model::text::count;
+use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, or_dash, phrases};
+use crate::console::{Action, Effects, Tone, View, commands};
+use crate::model::{Run, ShardResult, Status, count};
 use crate::ops;
 
 const COLUMNS: [Column; 7] = [

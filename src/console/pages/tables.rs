@@ -3,16 +3,11 @@
 use ratatui::layout::Rect;
 use toml::Table;
 
-use crate::console::actions::Action;
 use crate::console::dialogs::Question;
-use crate::console::effects::Effects;
 use crate::console::form::table_notes;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::cell;
-use crate::console::widgets::{Browse, Canvas, Column, List, Note, column, meter};
-use crate::console::{commands, editor};
-use crate::model::text::{bytes, count};
+use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, meter};
+use crate::console::{Action, Effects, Tone, View, commands, editor};
+use crate::model::{bytes, count};
 use crate::ops::catalog::{self, CatalogEntry};
 
 const COLUMNS: [Column; 5] = [

@@ -3,16 +3,11 @@
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 
-use crate::console::actions::Action;
-use crate::console::commands;
 use crate::console::dialogs::Question;
-use crate::console::effects::Effects;
 use crate::console::pages::RunPage;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::{self, cell};
-use crate::console::widgets::{Browse, Canvas, Column, List, Note, column};
-use crate::model::channel::{Channel, Delivery};
+use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, phrases};
+use crate::console::{Action, Effects, Tone, View, commands};
+use crate::model::{Channel, Delivery};
 
 const LISTED: u32 = 1000;
 const CHANNELS: [Column; 4] = [

@@ -2,13 +2,9 @@
 
 use ratatui::layout::Rect;
 
-use crate::console::actions::Action;
 use crate::console::dialogs::Question;
-use crate::console::effects::Effects;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::{self, cell};
-use crate::console::widgets::{Browse, Canvas, Column, List, Note, column};
+use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, phrases};
+use crate::console::{Action, Effects, Tone, View};
 use crate::store::AuditEntry;
 
 /// This many more are read when the cursor nears the end.

@@ -5,17 +5,10 @@ use std::collections::{HashMap, VecDeque};
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 
-use crate::console::actions::Action;
-use crate::console::commands;
-use crate::console::effects::Effects;
 use crate::console::pages::{GroupPage, TablesPage};
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::cell;
-use crate::console::widgets::{Browse, Canvas, Column, List, column};
-use crate::model::address::Address;
-use crate::model::connection::Connection;
-use crate::model::text::count;
+use crate::console::widgets::{Browse, Canvas, Column, List, cell, column};
+use crate::console::{Action, Effects, Tone, View, commands};
+use crate::model::{Address, Connection, count};
 use crate::ops;
 use crate::ops::groups::GroupSummary;
 
@@ -89,12 +82,12 @@ impl Connections {
 impl View for Connections {
     fn actions(&self) -> Vec<Action> {
         use Action::*;
-        let holds_files = |one: &Connection| Address::parse(&one.url).is_ok_and(|address| address.holds_files());
+        let is_files = |one: &Connection| Address::parse(&one.url).is_ok_and(|address| address.is_files());
         let upkeep = [NewConnection, EditConnection, TestConnection, TestAll, DeleteConnection];
         let own = match (self.on_groups, self.list.selected(), self.groups.selected()) {
             (true, _, Some(_)) => vec![Open, NewGroup, EditGroup, TestGroup, DeleteGroup],
             (true, _, None) => vec![NewGroup],
-            (false, Some(one), _) if holds_files(one) => [&[VerifyFiles, Expire][..], &upkeep].concat(),
+            (false, Some(one), _) if is_files(one) => [&[VerifyFiles, Expire][..], &upkeep].concat(),
             (false, Some(_), _) => [&[Browse][..], &upkeep, &[Selftest, Expire]].concat(),
             (false, None, _) => vec![NewConnection],
         };

@@ -6,16 +6,10 @@ use std::collections::{BTreeSet, HashMap};
 use anyhow::Result;
 use ratatui::layout::Rect;
 
-use crate::console::actions::Action;
-use crate::console::commands;
-use crate::console::effects::Effects;
 use crate::console::pages::JobPage;
-use crate::console::theme::Tone;
-use crate::console::view::View;
-use crate::console::widgets::phrases::{self, cell, or_dash};
-use crate::console::widgets::{Browse, Canvas, Column, List, column};
-use crate::model::run::Status;
-use crate::model::text::{counted, duration};
+use crate::console::widgets::{Browse, Canvas, Column, List, cell, column, or_dash, phrases};
+use crate::console::{Action, Effects, Tone, View, commands};
+use crate::model::{Status, counted, duration};
 use crate::store::{JobSummary, Store};
 
 const COLUMNS: [Column; 8] = [

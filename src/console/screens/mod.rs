@@ -7,11 +7,11 @@ mod dashboard;
 mod jobs;
 mod runs;
 
-pub use runs::{Runs, draw_runs};
-
 use super::actions::SCREENS;
 use super::log::LogViewer;
 use super::view::View;
+
+pub use runs::Runs;
 
 /// In the order of their keys.
 pub fn all() -> [Box<dyn View>; SCREENS.len()] {

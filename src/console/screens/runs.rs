@@ -5,74 +5,22 @@ use clap::ValueEnum;
 use jiff::Span;
 use jiff::tz::TimeZone;
 use ratatui::layout::Rect;
-use ratatui::text::Line;
 use toml::Table;
 
-use crate::console::actions::Action;
-use crate::console::commands;
-use crate::console::dialogs::{FormDialog, Item, Picker};
-use crate::console::effects::{Address, Effects};
-use crate::console::form::Field;
-use crate::console::theme::{Theme, Tone};
-use crate::console::view::View;
-use crate::console::widgets::phrases::{self, cell, local, or_dash};
-use crate::console::widgets::{Browse, Canvas, Column, List, column};
-use crate::model::Invalid;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
-use crate::model::text::{count, duration};
+use crate::console::dialogs::{Item, Picker};
+use crate::console::form::{Field, FormDialog};
+use crate::console::widgets::{Browse, Canvas, List, draw_runs, local};
+use crate::console::{Action, Address, Effects, Tone, View, commands};
+use crate::model::{Moment, Run, Status, count, not_valid};
 use crate::store::RunQuery;
 
 /// This many more are read when the cursor nears the end.
 const PAGE: u32 = 200;
-/// No wider than this, a run's remark is a footnote instead of a column.
-const NARROW: u16 = 96;
-
-const COLUMNS: [Column; 8] = [
-    column("RUN", 7).right(),
-    column("JOB", 14).growing(1).up_to(36),
-    column("STATUS", 11),
-    column("STARTED", 12),
-    column("TOOK", 6).right(),
-    column("ROWS", 10).right(),
-    column("BY", 8).when_wider_than(130),
-    column("", 10).growing(2).when_wider_than(NARROW),
-];
-
-fn remark(run: &Run, now: Moment) -> (Tone, String) {
-    match run.status.is_live() {
-        true => phrases::outlook(run, now),
-        false => (Tone::Muted, run.reason.clone().unwrap_or_default()),
-    }
-}
-
-pub fn draw_runs(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, title: &str, manner: (bool, &str)) {
-    let (theme, now, (focused, _)) = (canvas.theme, canvas.now, manner);
-    let inside = runs.panel(canvas, area, title, focused);
-    runs.draw(canvas, inside, manner, &COLUMNS, |run| cells(theme, now, run));
-    if focused && inside.width <= NARROW {
-        runs.footnote(canvas, area, |run| remark(run, now));
-    }
-}
-
-fn cells(theme: &Theme, now: Moment, run: &Run) -> [Line<'static>; 8] {
-    let (tone, remark) = remark(run, now);
-    [
-        cell(theme, Tone::Muted, run.id.to_string()),
-        cell(theme, Tone::Text, &run.title),
-        phrases::status(theme, run.status),
-        cell(theme, Tone::Text, phrases::when(run.time(), now)),
-        or_dash(theme, run.elapsed(now).map(if run.status.is_live() { phrases::whole_seconds } else { duration })),
-        or_dash(theme, run.rows_moved.map(count)),
-        cell(theme, Tone::Muted, run.trigger.name()),
-        cell(theme, tone, remark),
-    ]
-}
 
 /// A bare date as the end includes that day.
 fn dates_of(values: &Table) -> Result<(Option<Moment>, Option<Moment>)> {
     let text = |key: &str| values.get(key).and_then(toml::Value::as_str);
-    let read = |key: &str| text(key).map(str::parse).transpose().map_err(|error| Invalid(format!("{key}: {error}")));
+    let read = |key: &str| text(key).map(str::parse).transpose().map_err(not_valid(key));
     let (from, mut to): (Option<Moment>, Option<Moment>) = (read("from")?, read("to")?);
     if let Some(day) = to.filter(|_| text("to").is_some_and(|text| !text.contains(':'))) {
         to = Some(day.in_zone(&TimeZone::system()).checked_add(Span::new().days(1))?.timestamp().into());

@@ -9,9 +9,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 use unicode_width::UnicodeWidthStr;
 
-use crate::console::theme::{Theme, Tone};
-use crate::model::moment::Moment;
-use crate::model::text::{one_line, printable};
+use crate::console::{Theme, Tone};
+use crate::model::{Moment, one_line, printable};
 use crate::ops::scheduling::Health;
 
 const LONGEST_LABEL: usize = 24;

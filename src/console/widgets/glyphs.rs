@@ -2,9 +2,8 @@
 
 use ratatui::buffer::Buffer;
 
-use crate::console::theme::Tone;
-use crate::model::run::Status;
-use crate::model::text::one_line;
+use crate::console::Tone;
+use crate::model::{Status, one_line};
 
 /// Each status has a sign of its own, so that none depends on colour.
 pub fn status_sign(status: Status) -> (&'static str, Tone) {

@@ -4,10 +4,10 @@ use crossterm::event::Event;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{Canvas, TextBox, below, row};
-use crate::console::actions::Action;
-use crate::console::theme::Tone;
-use crate::model::text::count;
+use super::canvas::{Canvas, below, row};
+use super::text_box::TextBox;
+use crate::console::{Action, Tone};
+use crate::model::count;
 
 const GAP: u16 = 2;
 

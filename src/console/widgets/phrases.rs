@@ -5,13 +5,10 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use ratatui::text::{Line, Span};
 
-use super::{meter, status_sign};
-use crate::console::theme::{Theme, Tone};
-use crate::model::estimate::{Estimate, Remaining};
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
-use crate::model::step::{RestoreStep, Step};
-use crate::model::text::{clipped, duration, one_line};
+use super::bars::meter;
+use super::glyphs::status_sign;
+use crate::console::{Theme, Tone};
+use crate::model::{Estimate, Moment, Remaining, Run, Status, duration, one_line};
 
 pub fn local(moment: Moment, format: &str) -> String {
     moment.in_zone(&TimeZone::system()).strftime(format).to_string()
@@ -108,26 +105,5 @@ pub fn current_step(run: &Run) -> String {
         (None, _) => String::new(),
         (Some(step), 1) => step.title.clone(),
         (Some(step), steps) => format!("{}/{steps} {}", run.progress.step + 1, step.title),
-    }
-}
-
-/// What a step does, in a sentence.
-pub fn step(step: &Step) -> String {
-    match step {
-        Step::Archive(archive) => {
-            let age = archive
-                .column
-                .as_ref()
-                .zip(archive.older_than)
-                .map(|(column, age)| format!("{column} is older than {age}"));
-            let due: Vec<String> = age.into_iter().chain(archive.filter.clone()).collect();
-            let dest = archive.dest.as_ref().map(|dest| format!(" to {dest}")).unwrap_or_default();
-            let source = step.group().map_or(archive.source.clone(), |group| format!("the group {group}"));
-            format!("{} from {source}{dest} where {}", step.title(), due.join(" and "))
-        }
-        Step::Restore(RestoreStep { filter: Some(filter), .. }) => format!("{} where {filter}", step.title()),
-        Step::Restore(_) => step.title(),
-        Step::Shell(shell) => format!("$ {}", clipped(&one_line(&shell.command), 300)),
-        Step::Sql(sql) => format!("{}: {}", step.title(), clipped(&one_line(&sql.sql), 300)),
     }
 }

@@ -9,9 +9,9 @@ use tui_input::Input;
 use tui_input::backend::crossterm::to_input_request;
 use unicode_width::UnicodeWidthChar;
 
-use super::Canvas;
-use crate::console::theme::Tone;
-use crate::model::text::{one_line, printable};
+use super::canvas::Canvas;
+use crate::console::Tone;
+use crate::model::{one_line, printable};
 
 static URL_PASSWORD: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"://[^:/@\s]*:(\S*)@").ok());
 

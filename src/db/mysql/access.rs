@@ -2,9 +2,7 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::engine::{Dialect, Privilege, Server};
-use crate::db::error::{DbResult, Failure};
-use crate::db::table::TableName;
+use crate::db::{DbResult, Dialect, Failure, Privilege, Server, TableName};
 
 impl MySql {
     pub(super) fn grantee(&self) -> String {

@@ -5,29 +5,20 @@
 //! away what the catalog hides. MySQL 8 lists every foreign key to any account, and on 5.7 that takes PROCESS.
 
 use super::Flavor;
-use super::session::MySql;
-use crate::db::engine::{Dialect, Event};
-use crate::db::error::{DbResult, Failure};
-use crate::db::table::TableName;
+use super::session::{MySql, Sight};
+use crate::db::{DbResult, Dialect, Failure, TableName, TriggerEvent};
 
 const OPENED: &str = "SHOW SESSION STATUS WHERE variable_name IN ('Table_open_cache_hits', 'Table_open_cache_misses')";
 /// A table's first use also opens the server's own tables of statistics.
 const COUNTS: usize = 3;
 
-/// What the account was found to see, by table.
-#[derive(Debug, Clone, Copy)]
-pub struct Sight {
-    pub triggers: bool,
-    pub references: bool,
-}
-
 impl MySql {
     /// How many other tables the event opens. None where the account may not cause it.
-    async fn tables_reached(&mut self, name: &TableName, event: Event) -> DbResult<u64> {
+    async fn tables_reached(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<u64> {
         let table = self.dialect.table(name);
         let statement = match event {
-            Event::Insert => format!("EXPLAIN INSERT INTO {table} () VALUES ()"),
-            Event::Delete => format!("EXPLAIN DELETE FROM {table} WHERE 1 = 0"),
+            TriggerEvent::Insert => format!("EXPLAIN INSERT INTO {table} () VALUES ()"),
+            TriggerEvent::Delete => format!("EXPLAIN DELETE FROM {table} WHERE 1 = 0"),
         };
         let mut fewest = u64::MAX;
         for _ in 0..COUNTS {
@@ -75,7 +66,7 @@ impl MySql {
         Ok(sight)
     }
 
-    async fn visible_triggers(&mut self, name: &TableName, event: Option<Event>) -> DbResult<Vec<String>> {
+    async fn visible_triggers(&mut self, name: &TableName, event: Option<TriggerEvent>) -> DbResult<Vec<String>> {
         let table = self.catalog_row("event_object_schema", "event_object_table", name);
         let on = event.map(|event| format!(" AND event_manipulation = '{}'", event.name())).unwrap_or_default();
         let sql = format!("SELECT trigger_name FROM information_schema.triggers WHERE {table}{on} ORDER BY 1");
@@ -83,7 +74,7 @@ impl MySql {
     }
 
     /// A hidden trigger that uses no table can only change or refuse the row itself, which the move notices.
-    pub(super) async fn triggers_on(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
+    pub(super) async fn triggers_on(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
         let visible = self.visible_triggers(name, Some(event)).await?;
         if !visible.is_empty() || self.dialect.flavor == Flavor::TiDb || self.sight(name).await?.triggers {
             return Ok(visible);
@@ -105,7 +96,7 @@ impl MySql {
                 self.catalog_row("unique_constraint_schema", "referenced_table_name", name)
             );
             if !self.records(sql).await?.is_empty() {
-                reached += 1 + self.tables_reached(&reference.from, Event::Delete).await?;
+                reached += 1 + self.tables_reached(&reference.from, TriggerEvent::Delete).await?;
             }
         }
         Ok(reached)
@@ -125,7 +116,9 @@ impl MySql {
         }
         let cause = if !self.opens_referrers() {
             format!("this account cannot see whether a table elsewhere on the server has a foreign key to {name}")
-        } else if self.tables_reached(name, Event::Delete).await? != self.tables_reached_by_known_keys(name).await? {
+        } else if self.tables_reached(name, TriggerEvent::Delete).await?
+            != self.tables_reached_by_known_keys(name).await?
+        {
             format!("a delete from {name} reaches other tables, and this account cannot see by which foreign keys")
         } else {
             return Ok(None);
@@ -134,7 +127,7 @@ impl MySql {
         let privilege = if self.holds_privilege("PROCESS", None).await? { "SELECT" } else { "PROCESS" };
         Ok(Some(format!(
             "{cause}, so rows there could be orphaned; on {} run GRANT {privilege} ON *.* TO {}",
-            self.server.endpoint,
+            self.server.name,
             self.grantee()
         )))
     }
@@ -151,10 +144,10 @@ impl MySql {
             found.extend(referrers);
         }
         if !sight.triggers {
-            found.push(self.tables_reached(name, Event::Insert).await?.to_string());
+            found.push(self.tables_reached(name, TriggerEvent::Insert).await?.to_string());
         }
         if !sight.triggers || !sight.references {
-            found.push(self.tables_reached(name, Event::Delete).await?.to_string());
+            found.push(self.tables_reached(name, TriggerEvent::Delete).await?.to_string());
         }
         Ok(found.join("\n"))
     }

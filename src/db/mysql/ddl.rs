@@ -6,8 +6,7 @@
 use super::Flavor;
 use super::dialect::MySqlDialect;
 use super::types::{self, PRINTED_TYPES, base_type};
-use crate::db::engine::Dialect;
-use crate::db::table::{Column, IndexPart, Kind, Table, TableName};
+use crate::db::{Column, Dialect, IndexPart, Kind, Table, TableName};
 
 /// Spreads rising keys over TiDB's regions. It cannot be added later.
 const TIDB_OPTIONS: &str = " SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4";

@@ -1,17 +1,12 @@
 //! How MySQL, MariaDB and TiDB spell statements.
 
 use super::values::{self, UNCONVERTIBLE, ZERO_DATE};
-use super::{Flavor, constants, json, types};
-use crate::db::engine::{Cutoff, Dialect, Lock};
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::judging::PLACE;
-use crate::db::layout::{Field, Layout};
-use crate::db::marker::MARKER_COLUMNS;
-use crate::db::row::Row;
-use crate::db::sample::Sample;
-use crate::db::table::{Column, Index, Kind, Table, TableName};
-use crate::model::filter::Syntax;
-use crate::model::text::bytes;
+use super::{Flavor, json, types};
+use crate::db::{
+    Column, Cutoff, DbError, DbResult, Dialect, Failure, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row,
+    Sample, Table, TableName,
+};
+use crate::model::{Syntax, bytes};
 
 /// Strict, yet open to id 0 and to every odd date that an old table may hold.
 pub const OWN_SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION";
@@ -319,7 +314,7 @@ impl Dialect for MySqlDialect {
     fn rows_as_table(&self, _: &Table, fields: &[Field], rows: &[Row]) -> (String, String) {
         let select = |(place, row): (usize, &Row)| {
             let value = |(field, cell): (&Field, _)| {
-                format!(", {} AS {}", constants::typed(field, cell), self.quote(&field.column.name))
+                format!(", {} AS {}", values::typed(field, cell), self.quote(&field.column.name))
             };
             format!("SELECT {place} AS {PLACE}{}", String::from_iter(fields.iter().zip(row.cells()).map(value)))
         };

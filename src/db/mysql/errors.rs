@@ -2,7 +2,7 @@
 
 use sqlx::mysql::MySqlDatabaseError;
 
-use crate::db::error::{DbError, Failure};
+use crate::db::{DbError, Failure};
 
 fn failure(number: u16, state: &str) -> Failure {
     match number {
@@ -27,19 +27,19 @@ fn failure(number: u16, state: &str) -> Failure {
     }
 }
 
-pub fn translate(endpoint: &str, error: &sqlx::Error) -> DbError {
+pub fn translate(server_name: &str, error: &sqlx::Error) -> DbError {
     let from_server = error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>());
     match (from_server, error) {
         (Some(error), _) => {
-            let message = format!("{endpoint}: {} (error {})", error.message(), error.number());
+            let message = format!("{server_name}: {} (error {})", error.message(), error.number());
             DbError::new(failure(error.number(), error.code().unwrap_or_default()), message)
         }
         (None, sqlx::Error::Io(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-            DbError::new(Failure::Lost, format!("{endpoint}: the server closed the connection"))
+            DbError::new(Failure::Lost, format!("{server_name}: the server closed the connection"))
         }
-        (None, sqlx::Error::Io(error)) => DbError::new(Failure::Lost, format!("{endpoint}: {error}")),
-        (None, sqlx::Error::Protocol(_)) => DbError::new(Failure::Lost, format!("{endpoint}: {error}")),
-        (None, _) => DbError::new(Failure::Other, format!("{endpoint}: {error}")),
+        (None, sqlx::Error::Io(error)) => DbError::new(Failure::Lost, format!("{server_name}: {error}")),
+        (None, sqlx::Error::Protocol(_)) => DbError::new(Failure::Lost, format!("{server_name}: {error}")),
+        (None, _) => DbError::new(Failure::Other, format!("{server_name}: {error}")),
     }
 }
 

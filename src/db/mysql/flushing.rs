@@ -6,8 +6,7 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::LONGEST_FLUSH_WAIT;
-use crate::db::error::{DbError, DbResult, Failure};
+use crate::db::{DbError, DbResult, Failure, LONGEST_FLUSH_WAIT};
 
 /// MariaDB's from 10.5, and MySQL's from 8.0.30. Any account may read them.
 const WRITTEN: [&str; 2] = ["Innodb_lsn_current", "Innodb_redo_log_current_lsn"];
@@ -62,9 +61,9 @@ impl MySql {
             }
             Ok(_) => return Ok(None),
         };
-        let endpoint = &self.server.endpoint;
+        let server_name = &self.server.name;
         Ok(Some(format!(
-            "{endpoint} has {settings}, so a crash there could lose rows that have left, and {cause}, or set 1"
+            "{server_name} has {settings}, so a crash there could lose rows that have left, and {cause}, or set 1"
         )))
     }
 }

@@ -2,10 +2,8 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::engine::Dialect;
-use crate::db::error::DbResult;
-use crate::db::table::TableName;
-use crate::model::space::{Footprint, Logged};
+use crate::db::{DbResult, Dialect, TableName};
+use crate::model::{Footprint, Logged};
 
 impl MySql {
     pub(super) async fn measure(&mut self, name: &TableName) -> DbResult<Footprint> {

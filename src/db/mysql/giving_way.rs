@@ -8,10 +8,7 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::error::DbResult;
-use crate::db::layout::Layout;
-use crate::db::rows::entry_join;
-use crate::db::table::Index;
+use crate::db::{DbResult, Index, Layout, entry_join};
 
 /// A join has at most 61 tables.
 const MOST_INDEXES: usize = 60;

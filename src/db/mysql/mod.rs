@@ -25,13 +25,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::engine::{Cutoff, Dialect, Engine, Event, Privilege, Server, Sink, TableFacts, latest_believed};
+use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts, TriggerEvent, latest_believed};
 use super::error::{DbError, DbResult, Failure};
 use super::layout::Layout;
 use super::replication::{Ancestry, Follower, Lag, Lineage, Progress, Upstream};
 use super::table::{Index, Reference, Table, TableName};
-use crate::model::space::Footprint;
-use crate::model::span::{Age, Unit};
+use crate::model::{Age, Footprint, Unit};
 
 pub use session::MySql;
 
@@ -97,7 +96,7 @@ impl Engine for MySql {
         let answer = self
             .record(format!("SELECT GET_LOCK({name}, {ADVISORY_LOCK_SECONDS}) AS got, IS_USED_LOCK({name}) AS holder"))
             .await?;
-        Ok((answer.text("got") != "1").then(|| format!("thread {} on {}", answer.text("holder"), self.server.endpoint)))
+        Ok((answer.text("got") != "1").then(|| format!("thread {} on {}", answer.text("holder"), self.server.name)))
     }
 
     async fn evict(&mut self, tag: &str) -> DbResult<()> {
@@ -110,14 +109,14 @@ impl Engine for MySql {
         if !answer.text("mode").contains("ALLOW_INVALID_DATES") {
             let cause = format!(
                 "refused: {} has dropped this connection's settings, as a proxy that shares sessions does",
-                self.server.endpoint
+                self.server.name
             );
             return Err(DbError::new(Failure::Other, cause + "; connect to the primary itself"));
         }
         Ok(!matches!(answer.text("state"), "0" | "OFF"))
     }
 
-    async fn hold_definition(&mut self, name: &TableName) -> DbResult<()> {
+    async fn lock_definition(&mut self, name: &TableName) -> DbResult<()> {
         self.execute(format!("SELECT 1 FROM {} LIMIT 0 FOR UPDATE", self.dialect.table(name))).await
     }
 
@@ -145,7 +144,7 @@ impl Engine for MySql {
         self.why_references_may_hide(name).await
     }
 
-    async fn triggers(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
+    async fn triggers(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
         self.triggers_on(name, event).await
     }
 

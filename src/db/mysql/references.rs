@@ -7,8 +7,7 @@ use regex_lite::{Captures, Regex};
 
 use super::Flavor;
 use super::session::{MySql, Record};
-use crate::db::error::{DbResult, Failure};
-use crate::db::table::{Reference, TableName};
+use crate::db::{DbResult, Failure, Reference, TableName};
 
 /// Stands for an accented, Greek or Cyrillic letter, whose code is in a table that only the server has.
 const UNKNOWN_LETTER: char = char::REPLACEMENT_CHARACTER;

@@ -4,8 +4,7 @@ use sqlx::mysql::MySqlRow;
 use sqlx::{Column, Either, Row};
 
 use super::session::{MySql, cell};
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::script::{Piece, Quoting, first_piece};
+use crate::db::{DbError, DbResult, Failure, Piece, Quoting, first_piece};
 
 const REPORT_COLUMNS: [&str; 4] = ["Table", "Op", "Msg_type", "Msg_text"];
 /// These give stored rows, which may be a log of old reports.
@@ -86,7 +85,7 @@ impl MySql {
             }
             let error = self.print_statement(statement, print).await?;
             if let Some(error) = error.filter(|_| !QUERIES.contains(&first.first_word().as_str())) {
-                return Err(DbError::new(Failure::Other, format!("{}: {error}", self.server.endpoint)));
+                return Err(DbError::new(Failure::Other, format!("{}: {error}", self.server.name)));
             }
             if statement.to_lowercase().contains("sql_mode") && rest.contains('\\') {
                 quotes = quoting(self.record("SELECT @@sql_mode AS mode LIMIT 1".to_owned()).await?.text("mode"));

@@ -12,11 +12,15 @@ use tinyvec::TinyVec;
 use super::dialect::{MySqlDialect, OWN_SQL_MODE};
 use super::errors::translate;
 use super::{Flavor, tls};
-use crate::db::engine::{Dialect, Options, Server, Sink};
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::trust::origin_hint;
-use crate::model::address::{ServerAddress, TLS_ORIGIN};
-use crate::model::text::duration;
+use crate::db::{DbError, DbResult, Dialect, Failure, Options, Server, Sink, origin_hint};
+use crate::model::{ServerAddress, TLS_ORIGIN, duration};
+
+/// What the account was found to see, by table.
+#[derive(Debug, Clone, Copy)]
+pub struct Sight {
+    pub triggers: bool,
+    pub references: bool,
+}
 
 const SYNTAX_ERROR: u16 = 1064;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -59,7 +63,7 @@ pub struct MySql {
     pub(super) account: String,
     pub(super) variables: Record,
     pub(super) has_named_locks: bool,
-    pub(super) sights: HashMap<crate::db::TableName, super::attachments::Sight>,
+    pub(super) sights: HashMap<crate::db::TableName, Sight>,
 }
 
 pub(super) fn cell(row: &MySqlRow, place: usize) -> Result<Option<&[u8]>, sqlx::Error> {
@@ -87,8 +91,8 @@ fn connect_options(address: &ServerAddress) -> Result<MySqlConnectOptions, sqlx:
     tls::configure(options, &address.options)
 }
 
-fn connect_error(address: &ServerAddress, endpoint: &str, error: &sqlx::Error) -> DbError {
-    let translated = translate(endpoint, error);
+fn connect_error(address: &ServerAddress, server_name: &str, error: &sqlx::Error) -> DbError {
+    let translated = translate(server_name, error);
     let is_handshake = match error {
         sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
         other => matches!(other, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)),
@@ -98,14 +102,14 @@ fn connect_error(address: &ServerAddress, endpoint: &str, error: &sqlx::Error) -
 }
 
 impl MySql {
-    pub async fn connect(address: &ServerAddress, endpoint: String, options: &Options) -> DbResult<Self> {
+    pub async fn connect(address: &ServerAddress, server_name: String, options: &Options) -> DbResult<Self> {
         let opened = tokio::time::timeout(CONNECT_DEADLINE.min(options.deadline), async {
             connect_options(address)?.connect().await
         })
         .await;
         let connection = match opened {
-            Ok(result) => result.map_err(|error| connect_error(address, &endpoint, &error)),
-            Err(_) => Err(DbError::new(Failure::Lost, format!("{endpoint}: no answer"))),
+            Ok(result) => result.map_err(|error| connect_error(address, &server_name, &error)),
+            Err(_) => Err(DbError::new(Failure::Lost, format!("{server_name}: no answer"))),
         };
         // Nothing in a label can close the comment.
         let label: String = options.label.chars().filter(|c| c.is_alphanumeric() || " -_.".contains(*c)).collect();
@@ -115,7 +119,7 @@ impl MySql {
             broken: false,
             comment: format!("/* stowdeck {label} */ "),
             deadline: options.deadline,
-            server: Server { family: "MySQL", endpoint, ..Server::default() },
+            server: Server { kind: "MySQL", name: server_name, ..Server::default() },
             dialect: Arc::default(),
             account: String::new(),
             variables: Record::default(),
@@ -143,10 +147,7 @@ impl MySql {
         });
         tls::objection(&address.options, version, cipher).map_or(Ok(()), |objection| {
             let origin = address.options.get(TLS_ORIGIN).map(|files| format!(" (in {files})")).unwrap_or_default();
-            Err(DbError::new(
-                Failure::Other,
-                format!("cannot connect to {}: {objection}{origin}", self.server.endpoint),
-            ))
+            Err(DbError::new(Failure::Other, format!("cannot connect to {}: {objection}{origin}", self.server.name)))
         })
     }
 
@@ -275,9 +276,9 @@ impl MySql {
         sql: &str,
         each: &mut (dyn FnMut(Either<u64, MySqlRow>) -> Result<(), sqlx::Error> + Send),
     ) -> DbResult<()> {
-        let endpoint = &self.server.endpoint;
+        let server_name = &self.server.name;
         if std::mem::replace(&mut self.broken, true) {
-            return Err(DbError::new(Failure::Lost, format!("{endpoint}: the connection was interrupted")));
+            return Err(DbError::new(Failure::Lost, format!("{server_name}: the connection was interrupted")));
         }
         let mut results = sqlx::raw_sql(AssertSqlSafe([&self.comment, sql].concat())).fetch_many(&mut self.connection);
         let read_all = async {
@@ -287,8 +288,10 @@ impl MySql {
             Ok(())
         };
         let result = match tokio::time::timeout(deadline, read_all).await {
-            Ok(result) => result.map_err(|error| translate(endpoint, &error)),
-            Err(_) => Err(DbError::new(Failure::Lost, format!("{endpoint}: no answer within {}", duration(deadline)))),
+            Ok(result) => result.map_err(|error| translate(server_name, &error)),
+            Err(_) => {
+                Err(DbError::new(Failure::Lost, format!("{server_name}: no answer within {}", duration(deadline))))
+            }
         };
         self.broken = result.as_ref().is_err_and(|error| error.failure == Failure::Lost);
         result
@@ -346,7 +349,7 @@ impl MySql {
             Err(sqlx::Error::Database(error)) => {
                 Ok(error.try_downcast_ref::<MySqlDatabaseError>().is_none_or(|error| error.number() != SYNTAX_ERROR))
             }
-            Err(error) => Err(translate(&self.server.endpoint, &error)),
+            Err(error) => Err(translate(&self.server.name, &error)),
         }
     }
 }

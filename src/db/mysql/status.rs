@@ -2,9 +2,7 @@
 
 use super::Flavor;
 use super::session::{MySql, Record};
-use crate::db::engine::Dialect;
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::replication::{Channel, Lag, Lineage};
+use crate::db::{Channel, DbError, DbResult, Dialect, Failure, Lag, Lineage};
 
 /// InnoDB's history list: the changes that are not yet purged. MySQL has no status variable for it.
 const UNDO_HISTORY: &str = "undo_history";
@@ -70,7 +68,7 @@ impl MySql {
                 let grant = format!("GRANT {privilege} ON *.* TO {}", self.grantee());
                 Err(DbError::new(
                     Failure::Denied,
-                    format!("a privilege is missing; on {} run {grant}", self.server.endpoint),
+                    format!("a privilege is missing; on {} run {grant}", self.server.name),
                 ))
             }
             other => other,

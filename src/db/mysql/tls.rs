@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
-use crate::db::trust::hashed_files;
+use crate::db::hashed_files;
 
 type Settings = BTreeMap<String, String>;
 

@@ -3,9 +3,7 @@
 use super::Flavor;
 use super::session::{MySql, Record};
 use super::status::{field, number};
-use crate::db::error::{DbResult, Failure};
-use crate::db::replication::{Ancestry, Follower, Progress, Upstream};
-use crate::db::table::TableName;
+use crate::db::{Ancestry, DbResult, Failure, Follower, Progress, TableName, Upstream};
 
 const FILTERS: [&str; 6] = [
     "replicate_do_db",

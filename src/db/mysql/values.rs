@@ -4,14 +4,49 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use super::types::base_type;
-use crate::db::layout::Field;
-use crate::db::row::Row;
-use crate::db::table::Kind;
+use super::types::{PRINTED_TYPES, base_type};
+use crate::db::{Field, Kind, Row};
 
 /// Stands for archived text that production's character set cannot hold, so that it equals no real value.
 pub const UNCONVERTIBLE: &[u8] = b"\xff\x00stowdeck: not convertible\x00\xff";
 pub const ZERO_DATE: &str = "0000-00-00";
+
+/// A bare literal has no type of its own, and would take that of whatever the filter compares it with.
+pub fn typed(field: &Field, cell: Option<&[u8]>) -> String {
+    let column = &field.column;
+    let mut literal = String::new();
+    match cell {
+        Some(value) => write_literal(&mut literal, field, value),
+        None => literal.push_str("NULL"),
+    }
+    let digits = column.room[1];
+    let cast = match (column.kind, base_type(column)) {
+        (Kind::Integer, "bit") => "UNSIGNED".to_owned(),
+        (Kind::Integer, _) if column.declared.contains("unsigned") => "UNSIGNED".to_owned(),
+        (Kind::Integer, _) => "SIGNED".to_owned(),
+        (Kind::Decimal, _) => column.declared.split(' ').next().unwrap_or_default().to_owned(),
+        (Kind::Date, "date") => "DATE".to_owned(),
+        (Kind::Date, _) => format!("DATETIME({digits})"),
+        (Kind::Timestamp, _) => {
+            // The session's zone is the client's.
+            literal = cell.and_then(unix_of).map_or(literal, |unix| format!("FROM_UNIXTIME({unix})"));
+            format!("DATETIME({digits})")
+        }
+        (Kind::Time, _) => format!("TIME({digits})"),
+        (Kind::Json, _) => "JSON".to_owned(),
+        (Kind::Text, printed) if PRINTED_TYPES.contains(&printed) => printed.to_owned(),
+        (Kind::Float | Kind::Binary | Kind::Dynamic, _) => return literal,
+        (Kind::Text | Kind::Choice, _) => {
+            let spelled = |name: &Option<String>| name.as_deref().unwrap_or("binary").replace("utf8mb3", "utf8");
+            return format!(
+                "CONVERT({literal} USING {}) COLLATE `{}`",
+                spelled(&column.charset),
+                spelled(&column.collation)
+            );
+        }
+    };
+    format!("CAST({literal} AS {cast})")
+}
 
 pub fn read(column: &str, field: &Field) -> String {
     match (field.column.kind, &field.travels_in, &field.column.charset) {

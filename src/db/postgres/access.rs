@@ -3,9 +3,7 @@
 use super::catalog::about;
 use super::session::Postgres;
 use super::values::quoted;
-use crate::db::engine::{Dialect, Privilege, Server};
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::table::TableName;
+use crate::db::{DbError, DbResult, Dialect, Failure, Privilege, Server, TableName};
 
 impl Postgres {
     pub(super) async fn grant_for(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>> {

@@ -4,9 +4,10 @@ use super::session::Postgres;
 use super::types;
 use super::values::quoted;
 use super::wire::Record;
-use crate::db::engine::{Dialect, Event, Privilege, TableFacts};
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::table::{Index, IndexPart, OWN_MARK, Reference, Table, TableName};
+use crate::db::{
+    DbError, DbResult, Dialect, Failure, Index, IndexPart, OWN_MARK, Privilege, Reference, Table, TableFacts,
+    TableName, TriggerEvent,
+};
 
 /// The planner's figure, or the running count for a table that was never analysed.
 pub(super) const ROWS: &str =
@@ -166,7 +167,7 @@ impl Postgres {
         let Some(facts) = self.records(&sql).await?.pop() else { return Ok(None) };
         if !facts.is("readable") {
             let grant = self.grant_for(asked, &[Privilege::Select]).await?.unwrap_or_default();
-            let message = format!("this account may not read {asked} on {}; run {grant}", self.server.endpoint);
+            let message = format!("this account may not read {asked} on {}; run {grant}", self.server.name);
             return Err(DbError::new(Failure::Denied, message));
         }
         let mut table = Table {
@@ -207,8 +208,8 @@ impl Postgres {
         Ok(parts.chunk_by(|a, b| a.text("oid") == b.text("oid")).map(reference).collect())
     }
 
-    pub(super) async fn trigger_names(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
-        let bit = if event == Event::Insert { 4 } else { 8 };
+    pub(super) async fn trigger_names(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
+        let bit = if event == TriggerEvent::Insert { 4 } else { 8 };
         let sql = format!(
             "{}SELECT DISTINCT tgname FROM tree JOIN pg_trigger ON tgrelid = tree.oid
              WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & {bit} <> 0 ORDER BY 1",

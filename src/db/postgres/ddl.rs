@@ -6,9 +6,7 @@
 use super::session::Postgres;
 use super::types;
 use super::values::quoted;
-use crate::db::engine::Dialect;
-use crate::db::error::DbResult;
-use crate::db::table::{Column, Table, TableName};
+use crate::db::{Column, DbResult, Dialect, Table, TableName};
 
 const FIRST_WITH_MULTIRANGES: u64 = 140_000;
 

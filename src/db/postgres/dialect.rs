@@ -4,15 +4,11 @@ use jiff::Timestamp;
 
 use super::types;
 use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
-use crate::db::engine::{Cutoff, Dialect, Lock};
-use crate::db::error::DbResult;
-use crate::db::judging::PLACE;
-use crate::db::layout::{Field, Layout};
-use crate::db::marker::MARKER_COLUMNS;
-use crate::db::row::Row;
-use crate::db::sample::Sample;
-use crate::db::table::{Column, Index, Kind, Table, TableName};
-use crate::model::filter::Syntax;
+use crate::db::{
+    Column, Cutoff, DbResult, Dialect, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row, Sample, Table,
+    TableName,
+};
+use crate::model::Syntax;
 
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 

@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 
-use crate::db::error::{DbError, Failure};
+use crate::db::{DbError, Failure};
 
 fn failure(state: &str) -> Failure {
     match state {
@@ -26,7 +26,7 @@ fn copied_column(context: &str) -> Option<&str> {
     Some(context.split_once(", column ")?.1.split_once(": ")?.0)
 }
 
-pub fn translate(endpoint: &str, error: &tokio_postgres::Error) -> DbError {
+pub fn translate(server_name: &str, error: &tokio_postgres::Error) -> DbError {
     let Some(error) = error.as_db_error() else {
         let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
         // A certificate that does not verify arrives as invalid data, and a second try would not mend it.
@@ -36,10 +36,10 @@ pub fn translate(endpoint: &str, error: &tokio_postgres::Error) -> DbError {
             None if error.is_closed() => "the server closed the connection".to_owned(),
             None => error.to_string(),
         };
-        return DbError::new(if is_link { Failure::Lost } else { Failure::Other }, format!("{endpoint}: {message}"));
+        return DbError::new(if is_link { Failure::Lost } else { Failure::Other }, format!("{server_name}: {message}"));
     };
     let (state, column) = (error.code().code(), error.column().or_else(|| copied_column(error.where_()?)));
     let column = column.map(|name| format!(", in the column '{name}'")).unwrap_or_default();
     let remedy = if state == "3D000" { "; create it, or name another in the URL" } else { "" };
-    DbError::new(failure(state), format!("{endpoint}: {}{column} (SQLSTATE {state}){remedy}", error.message()))
+    DbError::new(failure(state), format!("{server_name}: {}{column} (SQLSTATE {state}){remedy}", error.message()))
 }

@@ -3,10 +3,8 @@
 use super::catalog::about;
 use super::session::{Postgres, Purpose};
 use super::values::quoted;
-use crate::db::engine::Dialect;
-use crate::db::error::DbResult;
-use crate::db::table::{Index, TableName};
-use crate::model::space::{Footprint, Logged};
+use crate::db::{DbResult, Dialect, Index, TableName};
+use crate::model::{Footprint, Logged};
 
 /// Rows that share one value of an index. Up to the first figure, sorting them for each batch costs little; past the
 /// second, one such statement would hurt.

@@ -2,8 +2,8 @@
 
 use super::session::{Postgres, Purpose, tag_suffix};
 use super::values::quoted;
-use crate::db::error::{DbResult, Failure};
-use crate::model::text::fingerprint;
+use crate::db::{DbResult, Failure};
+use crate::model::fingerprint;
 
 /// Long enough for the server to notice that a killed run's connection is gone.
 const WAIT: &str = "SET LOCAL lock_timeout = '3s'";
@@ -32,7 +32,7 @@ impl Postgres {
             key >> 32,
             key & 0xffff_ffff
         );
-        Ok(Some(format!("process {} on {}", self.record(&holder).await?.text("pid"), self.server.endpoint)))
+        Ok(Some(format!("process {} on {}", self.record(&holder).await?.text("pid"), self.server.name)))
     }
 
     /// A pooler's idle session still bears its last client's name, and is no longer ours to end.

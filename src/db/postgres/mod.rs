@@ -20,14 +20,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::engine::{Cutoff, Dialect, Engine, Event, Privilege, Server, Sink, TableFacts, latest_believed};
+use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts, TriggerEvent, latest_believed};
 use super::error::{DbError, DbResult, Failure};
 use super::layout::Layout;
 use super::replication::{Ancestry, Follower, Lag, Lineage, Upstream};
 use super::row::Row;
 use super::table::{Index, Reference, Table, TableName};
-use crate::model::space::Footprint;
-use crate::model::span::{Age, Unit};
+use crate::model::{Age, Footprint, Unit};
 use session::Purpose;
 
 pub use session::Postgres;
@@ -94,7 +93,7 @@ impl Engine for Postgres {
         Ok(self.records_for(Purpose::Untouched, sql).await?.iter().any(|answer| answer.is("state")))
     }
 
-    async fn hold_definition(&mut self, name: &TableName) -> DbResult<()> {
+    async fn lock_definition(&mut self, name: &TableName) -> DbResult<()> {
         self.records(&format!("LOCK TABLE {} IN ROW EXCLUSIVE MODE", self.dialect.table(name))).await.map(drop)
     }
 
@@ -155,9 +154,10 @@ impl Engine for Postgres {
     /// A commit waits for the disk whatever `synchronous_commit` is, unless the server never syncs at all.
     async fn bar_to_flushing(&mut self) -> DbResult<Option<String>> {
         let never_syncs = !self.record("SELECT current_setting('fsync')::bool AS syncs").await?.is("syncs");
-        let endpoint = &self.server.endpoint;
-        Ok(never_syncs
-            .then(|| format!("{endpoint} has fsync=off, so a crash there could lose rows that have left; set it on")))
+        let server_name = &self.server.name;
+        Ok(never_syncs.then(|| {
+            format!("{server_name} has fsync=off, so a crash there could lose rows that have left; set it on")
+        }))
     }
 
     async fn has_other_sessions(&mut self) -> DbResult<bool> {
@@ -178,7 +178,7 @@ impl Engine for Postgres {
         self.list_upstreams(name).await
     }
 
-    async fn triggers(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
+    async fn triggers(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
         self.trigger_names(name, event).await
     }
 

@@ -11,12 +11,8 @@ use tokio_postgres::SimpleQueryMessage;
 use super::dialect::{BEGIN, PostgresDialect};
 use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
 use super::wire::{Receiver, Record, Reply, Wire};
-use crate::db::engine::{Dialect, Options, Server, Sink};
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::layout::Layout;
-use crate::db::row::Row;
-use crate::model::address::ServerAddress;
-use crate::model::text::fingerprint;
+use crate::db::{DbError, DbResult, Dialect, Failure, Layout, Options, Row, Server, Sink};
+use crate::model::{ServerAddress, fingerprint};
 
 const OLDEST_VERSION: u64 = 130_000;
 /// Longer names are cut short.
@@ -98,33 +94,33 @@ pub(super) fn tag_suffix(tag: &str) -> String {
 }
 
 impl Postgres {
-    pub async fn connect(address: &ServerAddress, endpoint: String, options: &Options) -> DbResult<Self> {
-        let mut session = Self::open(address, endpoint.clone(), options).await?;
+    pub async fn connect(address: &ServerAddress, server_name: String, options: &Options) -> DbResult<Self> {
+        let mut session = Self::open(address, server_name.clone(), options).await?;
         if let Some(given) = address.options.get("options").filter(|_| !options.untouched) {
             if session.facts.is("skips_foreign_keys") && given.to_lowercase().contains("replication") {
                 let cause = "PGOPTIONS sets session_replication_role, under which deletes would orphan rows; unset it";
-                return Err(DbError::new(Failure::Other, format!("{}: {cause}", session.server.endpoint)));
+                return Err(DbError::new(Failure::Other, format!("{}: {cause}", session.server.name)));
             }
             // A session that starts with a zone cannot see the one that it would have had.
             if given.to_lowercase().contains("timezone") {
                 let mut plain = address.clone();
                 plain.options.remove("options");
                 let untagged = Options { tag: None, ..options.clone() };
-                session.default_zone = Self::open(&plain, endpoint, &untagged).await?.default_zone;
+                session.default_zone = Self::open(&plain, server_name, &untagged).await?.default_zone;
             }
         }
         session.learn_client_settings().await?;
         Ok(session)
     }
 
-    async fn open(address: &ServerAddress, endpoint: String, options: &Options) -> DbResult<Self> {
+    async fn open(address: &ServerAddress, server_name: String, options: &Options) -> DbResult<Self> {
         // Nothing in a label can close the comment.
         let label: String = options.label.chars().filter(|c| c.is_alphanumeric() || " -_.".contains(*c)).collect();
         let suffix = options.tag.as_deref().map(tag_suffix).unwrap_or_default();
         let name = format!("stowdeck {label}");
         let name: String = name.chars().filter(char::is_ascii).take(APPLICATION_NAME_BYTES - suffix.len()).collect();
-        let endpoint = address.database.iter().fold(endpoint, |server, database| format!("{server}/{database}"));
-        let wire = Wire::open(address, &endpoint, &(name + &suffix), options.deadline).await;
+        let server_name = address.database.iter().fold(server_name, |server, database| format!("{server}/{database}"));
+        let wire = Wire::open(address, &server_name, &(name + &suffix), options.deadline).await;
         let mut session = Self {
             wire: wire.map_err(|error| DbError::new(error.failure, format!("cannot connect to {error}")))?,
             transaction: Transaction::None,
@@ -137,7 +133,7 @@ impl Postgres {
                 .collect(),
             default_zone: String::new(),
             deadline: options.deadline,
-            server: Server { family: "PostgreSQL", endpoint, ..Server::default() },
+            server: Server { kind: "PostgreSQL", name: server_name, ..Server::default() },
             dialect: Arc::default(),
             facts: Record::default(),
             relocked: Vec::new(),
@@ -150,7 +146,7 @@ impl Postgres {
         let facts = self.records_for(Purpose::Untouched, FACTS).await?.pop().unwrap_or_default();
         let version = format!("PostgreSQL {}", facts.text("version").split(' ').next().unwrap_or_default());
         if facts.number("number") < OLDEST_VERSION {
-            let message = format!("{} is {version}; 13 or later is needed", self.server.endpoint);
+            let message = format!("{} is {version}; 13 or later is needed", self.server.name);
             return Err(DbError::new(Failure::Other, message));
         }
         self.server = Server {
@@ -268,7 +264,7 @@ impl Postgres {
         match std::mem::replace(&mut self.transaction, Transaction::None) {
             Transaction::Open => self.wire.query(self.deadline, None, sql, &mut drop).await,
             _ if sql == "ROLLBACK" => Ok(()),
-            _ => Err(DbError::new(Failure::Other, format!("{}: there is nothing to commit", self.server.endpoint))),
+            _ => Err(DbError::new(Failure::Other, format!("{}: there is nothing to commit", self.server.name))),
         }
     }
 
@@ -291,7 +287,7 @@ impl Postgres {
             _ => self.send(Purpose::Rows, self.deadline, sql, &mut receive).await?,
         }
         if unreadable {
-            return Err(DbError::new(Failure::Other, format!("{}: a value is not UTF-8", self.server.endpoint)));
+            return Err(DbError::new(Failure::Other, format!("{}: a value is not UTF-8", self.server.name)));
         }
         Ok(affected)
     }

@@ -1,8 +1,7 @@
 //! How far a standby is behind, whom it follows, and how busy a server is.
 
 use super::session::Postgres;
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::replication::{Channel, Lag, Lineage};
+use crate::db::{Channel, DbError, DbResult, Failure, Lag, Lineage};
 
 /// What `max_load` can count among the other sessions.
 const MEASURES: [(&str, &str); 3] =
@@ -50,12 +49,12 @@ impl Postgres {
     }
 
     pub(super) async fn count_sessions(&mut self, measure: &str) -> DbResult<u64> {
-        let endpoint = self.server.endpoint.clone();
+        let server = self.server.name.clone();
         let Some((_, condition)) = MEASURES.iter().find(|(name, _)| name.eq_ignore_ascii_case(measure)) else {
             let known = MEASURES.map(|(name, _)| name).join(", ");
             return Err(DbError::new(
                 Failure::Other,
-                format!("{endpoint} has no status number {measure}; it has {known}"),
+                format!("{server} has no status number {measure}; it has {known}"),
             ));
         };
         let sql = format!(
@@ -67,7 +66,7 @@ impl Postgres {
             let remedy = format!("GRANT pg_read_all_stats TO {}", answer.text("account"));
             return Err(DbError::new(
                 Failure::Denied,
-                format!("{endpoint} hides other accounts' sessions; run {remedy}"),
+                format!("{server} hides other accounts' sessions; run {remedy}"),
             ));
         }
         Ok(answer.number("count"))

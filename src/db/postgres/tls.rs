@@ -19,8 +19,8 @@ use rustls::{
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::db::trust::hashed_files;
-use crate::model::address::SYSTEM_ROOTS;
+use crate::db::hashed_files;
+use crate::model::SYSTEM_ROOTS;
 
 type Settings = BTreeMap<String, String>;
 

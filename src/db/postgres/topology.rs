@@ -4,9 +4,7 @@ use super::catalog::about;
 use super::session::Postgres;
 use super::values::quoted;
 use super::wire::Record;
-use crate::db::error::DbResult;
-use crate::db::replication::{Ancestry, Follower, Progress, Upstream};
-use crate::db::table::TableName;
+use crate::db::{Ancestry, DbResult, Follower, Progress, TableName, Upstream};
 
 /// Standbys, and subscriptions to this database, which name their slot after themselves. Backups and change capture
 /// replay nothing, and say so only now and then. Without `pg_read_all_stats` only the names show.

@@ -1,7 +1,7 @@
 //! Column types: what they hold, and what an archive keeps them as. A domain counts as the type beneath it.
 
 use super::wire::Record;
-use crate::db::table::{Column, Kind};
+use crate::db::{Column, Kind};
 
 /// Built-in types whose values hold an instant or money, and so print by the session's settings.
 const SETTING_BOUND: [&str; 4] = ["timestamp with time zone", "tstzrange", "tstzmultirange", "money"];

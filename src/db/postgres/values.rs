@@ -3,9 +3,7 @@
 use bytes::Bytes;
 
 use super::types;
-use crate::db::layout::{Field, Layout};
-use crate::db::row::Row;
-use crate::db::table::Kind;
+use crate::db::{Field, Kind, Layout, Row};
 
 pub const OWN_ZONE: &str = "UTC";
 pub const OWN_MONEY: &str = "C";

@@ -18,10 +18,8 @@ use tokio_postgres::{AsyncMessage, Client, Config, Error, SimpleQueryMessage, Si
 
 use super::errors::translate;
 use super::tls;
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::trust::origin_hint;
-use crate::model::address::ServerAddress;
-use crate::model::text::duration;
+use crate::db::{DbError, DbResult, Failure, origin_hint};
+use crate::model::{ServerAddress, duration};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -65,7 +63,7 @@ pub struct Wire {
     client: Client,
     pump: JoinHandle<()>,
     notices: UnboundedReceiver<Box<Notice>>,
-    endpoint: String,
+    server_name: String,
     /// Set during an exchange. Still set afterwards, it means that the server's state is unknown.
     broken: bool,
 }
@@ -106,10 +104,10 @@ async fn copy_in(client: &Client, sql: &str, pieces: impl Iterator<Item = Bytes>
     sink.finish().await.map(drop)
 }
 
-async fn within(deadline: Duration, endpoint: &str, work: impl Future<Output = Result<(), Error>>) -> DbResult<()> {
+async fn within(deadline: Duration, server_name: &str, work: impl Future<Output = Result<(), Error>>) -> DbResult<()> {
     match tokio::time::timeout(deadline, work).await {
-        Ok(result) => result.map_err(|error| translate(endpoint, &error)),
-        Err(_) => Err(DbError::new(Failure::Lost, format!("{endpoint}: no answer within {}", duration(deadline)))),
+        Ok(result) => result.map_err(|error| translate(server_name, &error)),
+        Err(_) => Err(DbError::new(Failure::Lost, format!("{server_name}: no answer within {}", duration(deadline)))),
     }
 }
 
@@ -147,15 +145,15 @@ fn config(address: &ServerAddress, name: &str) -> Config {
 }
 
 impl Wire {
-    pub async fn open(address: &ServerAddress, endpoint: &str, name: &str, deadline: Duration) -> DbResult<Self> {
+    pub async fn open(address: &ServerAddress, server_name: &str, name: &str, deadline: Duration) -> DbResult<Self> {
         let hint = origin_hint(&address.options);
         let (mode, tls) = tls::connector(&address.options)
-            .map_err(|error| DbError::new(Failure::Other, format!("{endpoint}: {error:#}{hint}")))?;
+            .map_err(|error| DbError::new(Failure::Other, format!("{server_name}: {error:#}{hint}")))?;
         let mut config = config(address, name);
         let opened = tokio::time::timeout(CONNECT_DEADLINE.min(deadline), config.ssl_mode(mode).connect(tls)).await;
         let (client, mut connection) = opened
-            .map_err(|_| DbError::new(Failure::Lost, format!("{endpoint}: no answer")))?
-            .map_err(|error| match translate(endpoint, &error) {
+            .map_err(|_| DbError::new(Failure::Lost, format!("{server_name}: no answer")))?
+            .map_err(|error| match translate(server_name, &error) {
                 DbError { failure: Failure::Other, message } if error.as_db_error().is_none() => {
                     DbError::new(Failure::Other, message + &hint)
                 }
@@ -170,14 +168,14 @@ impl Wire {
                 }
             }
         });
-        Ok(Self { client, pump, notices, endpoint: endpoint.to_owned(), broken: false })
+        Ok(Self { client, pump, notices, server_name: server_name.to_owned(), broken: false })
     }
 
     fn start(&mut self) -> DbResult<()> {
         // Only a script reads them, and only its own.
         while self.notices.try_recv().is_ok() {}
         match std::mem::replace(&mut self.broken, true) {
-            true => Err(DbError::new(Failure::Lost, format!("{}: the connection was interrupted", self.endpoint))),
+            true => Err(DbError::new(Failure::Lost, format!("{}: the connection was interrupted", self.server_name))),
             false => Ok(()),
         }
     }
@@ -198,7 +196,7 @@ impl Wire {
         self.start()?;
         let queries: Vec<&str> = opening.into_iter().chain([sql]).chain(opening.map(|_| "COMMIT")).collect();
         let work = pipeline(&self.client, &queries, usize::from(opening.is_some()), each);
-        let result = within(deadline, &self.endpoint, work).await;
+        let result = within(deadline, &self.server_name, work).await;
         self.end(result)
     }
 
@@ -220,7 +218,7 @@ impl Wire {
                 }
             }
         };
-        let result = work.await.map_err(|error| translate(&self.endpoint, &error));
+        let result = work.await.map_err(|error| translate(&self.server_name, &error));
         while let Ok(notice) = self.notices.try_recv() {
             each(Reply::Notice(notice));
         }
@@ -229,7 +227,7 @@ impl Wire {
 
     pub async fn copy(&mut self, deadline: Duration, sql: &str, pieces: impl Iterator<Item = Bytes>) -> DbResult<()> {
         self.start()?;
-        let result = within(deadline, &self.endpoint, copy_in(&self.client, sql, pieces)).await;
+        let result = within(deadline, &self.server_name, copy_in(&self.client, sql, pieces)).await;
         self.end(result)
     }
 }

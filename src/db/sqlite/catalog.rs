@@ -2,9 +2,9 @@
 
 use super::Sqlite;
 use super::dialect::SqliteDialect;
-use crate::db::engine::{Dialect, Event, TableFacts};
-use crate::db::error::DbResult;
-use crate::db::table::{Column, Index, IndexPart, Kind, OWN_MARK, Reference, Table, TableName};
+use crate::db::{
+    Column, DbResult, Dialect, Index, IndexPart, Kind, OWN_MARK, Reference, Table, TableFacts, TableName, TriggerEvent,
+};
 
 impl Sqlite {
     pub(super) async fn list_tables(&mut self) -> DbResult<Vec<TableFacts>> {
@@ -124,7 +124,7 @@ impl Sqlite {
         Ok(self.texts(sql).await?.chunk_by(|a, b| a[..2] == b[..2]).map(reference).collect())
     }
 
-    pub(super) async fn triggers_on(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
+    pub(super) async fn triggers_on(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
         let sql = format!(
             "SELECT name, upper(sql) FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {} COLLATE NOCASE",
             SqliteDialect.text(&name.table)

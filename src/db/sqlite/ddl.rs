@@ -1,8 +1,7 @@
 //! The DDL of an archive table: the source's columns and key, in types that convert no value.
 
 use super::dialect::{SqliteDialect, affinity};
-use crate::db::engine::Dialect;
-use crate::db::table::{Column, Kind, Table, TableName};
+use crate::db::{Column, Dialect, Kind, Table, TableName};
 
 impl SqliteDialect {
     fn column(&self, column: &Column) -> String {

@@ -3,15 +3,11 @@
 //! A value carries its own type, so it travels with a tag: `r` for a real, `t` for text and `b` for a
 //! blob. An integer is just its digits.
 
-use crate::db::engine::{Cutoff, Dialect, Lock};
-use crate::db::error::DbResult;
-use crate::db::judging::PLACE;
-use crate::db::layout::{Field, Layout};
-use crate::db::marker::MARKER_COLUMNS;
-use crate::db::row::Row;
-use crate::db::sample::Sample;
-use crate::db::table::{Column, Index, Kind, Table, TableName};
-use crate::model::filter::Syntax;
+use crate::db::{
+    Column, Cutoff, DbResult, Dialect, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row, Sample, Table,
+    TableName,
+};
+use crate::model::Syntax;
 
 const ROWS_PER_INSERT: usize = 500;
 

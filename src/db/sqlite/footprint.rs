@@ -2,10 +2,8 @@
 
 use super::Sqlite;
 use super::dialect::SqliteDialect;
-use crate::db::engine::Dialect;
-use crate::db::error::DbResult;
-use crate::db::table::TableName;
-use crate::model::space::Footprint;
+use crate::db::{DbResult, Dialect, TableName};
+use crate::model::Footprint;
 
 impl Sqlite {
     pub(super) async fn measure(&mut self, name: &TableName) -> DbResult<Footprint> {

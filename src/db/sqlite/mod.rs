@@ -17,15 +17,13 @@ use jiff::tz::TimeZone;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row, TypeInfo, ValueRef};
 
-use super::engine::{Cutoff, Dialect, Engine, Event, Options, Privilege, Server, Sink, TableFacts};
+use super::engine::{Cutoff, Dialect, Engine, Options, Privilege, Server, Sink, TableFacts, TriggerEvent};
 use super::error::{DbError, DbResult, Failure};
 use super::layout::Layout;
 use super::replication::{Ancestry, Lag, Lineage};
 use super::table::{Index, Reference, Table, TableName};
-use crate::model::moment::Moment;
-use crate::model::space::Footprint;
-use crate::model::span::Age;
-use crate::store::home::{make_folder, open_to_append};
+use crate::model::{Age, Footprint, Moment};
+use crate::store::{make_folder, open_to_append};
 use dialect::SqliteDialect;
 
 const BUSY_WAIT: Duration = Duration::from_secs(5);
@@ -39,9 +37,9 @@ pub struct Sqlite {
     to_create: Option<PathBuf>,
 }
 
-fn translate(endpoint: &str, error: &sqlx::Error) -> DbError {
+fn translate(server_name: &str, error: &sqlx::Error) -> DbError {
     let Some(error) = error.as_database_error() else {
-        return DbError::new(Failure::Other, format!("{endpoint}: {error}"));
+        return DbError::new(Failure::Other, format!("{server_name}: {error}"));
     };
     let failure = match error.code().and_then(|code| code.parse::<u32>().ok()).map(|extended| extended & 0xff) {
         Some(5 | 6) => Failure::Busy,
@@ -49,7 +47,7 @@ fn translate(endpoint: &str, error: &sqlx::Error) -> DbError {
         Some(18..=20) => Failure::Data,
         _ => Failure::Other,
     };
-    DbError::new(failure, format!("{endpoint}: {}", error.message()))
+    DbError::new(failure, format!("{server_name}: {}", error.message()))
 }
 
 /// A value in the tagged form that [`SqliteDialect`] describes.
@@ -65,34 +63,37 @@ fn tagged(row: &SqliteRow, place: usize) -> Result<Option<Vec<u8>>, sqlx::Error>
     }))
 }
 
-async fn open(options: SqliteConnectOptions, endpoint: &str) -> DbResult<SqliteConnection> {
+async fn open(options: SqliteConnectOptions, server_name: &str) -> DbResult<SqliteConnection> {
     // With foreign keys off, no delete can cascade to rows that were never copied. Below `Extra`, a power cut can bring
     // back the rollback journal of the last commit.
     let options =
         options.foreign_keys(false).synchronous(SqliteSynchronous::Extra).busy_timeout(BUSY_WAIT).row_buffer_size(256);
-    options.disable_statement_logging().connect().await.map_err(|error| translate(endpoint, &error))
+    options.disable_statement_logging().connect().await.map_err(|error| translate(server_name, &error))
 }
 
 impl Sqlite {
     pub async fn connect(path: &Path, options: &Options) -> DbResult<Self> {
-        let endpoint = path.display().to_string();
-        let unusable = |error: std::io::Error| DbError::new(Failure::Other, format!("cannot open {endpoint}: {error}"));
+        let server_name = path.display().to_string();
+        let unusable =
+            |error: std::io::Error| DbError::new(Failure::Other, format!("cannot open {server_name}: {error}"));
         let missing = options.may_be_missing && !path.exists();
         let real = match path.parent().zip(path.file_name()).filter(|_| missing) {
             Some((folder, name)) => folder.canonicalize().unwrap_or_else(|_| folder.to_owned()).join(name),
             None => path.canonicalize().map_err(unusable)?,
         };
-        let connection =
-            open(SqliteConnectOptions::new().filename(if missing { Path::new(":memory:") } else { &real }), &endpoint)
-                .await?;
+        let connection = open(
+            SqliteConnectOptions::new().filename(if missing { Path::new(":memory:") } else { &real }),
+            &server_name,
+        )
+        .await?;
         let server = Server {
-            family: "SQLite",
+            kind: "SQLite",
             version: "SQLite".to_owned(),
             identity: real.display().to_string(),
             // Hard links give one file several names.
             cluster: real.metadata().ok().map(|facts| format!("{}:{}", facts.dev(), facts.ino())),
             read_only: !missing && rustix::fs::access(&real, rustix::fs::Access::WRITE_OK).is_err(),
-            endpoint,
+            name: server_name,
             ..Server::default()
         };
         Ok(Self { connection, server, to_create: missing.then_some(real) })
@@ -103,7 +104,7 @@ impl Sqlite {
         sql: String,
         each: &mut (dyn FnMut(Either<u64, SqliteRow>) -> Result<(), sqlx::Error> + Send),
     ) -> DbResult<()> {
-        let failed = |error: sqlx::Error| translate(&self.server.endpoint, &error);
+        let failed = |error: sqlx::Error| translate(&self.server.name, &error);
         let mut results = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(&mut self.connection);
         while let Some(item) = results.try_next().await.map_err(failed)? {
             each(item.map_left(|result| result.rows_affected())).map_err(failed)?;
@@ -154,7 +155,7 @@ impl Engine for Sqlite {
             let made = path.parent().map_or(Ok(()), make_folder).and_then(|()| open_to_append(&path));
             made.map_err(|error| DbError::new(Failure::Other, format!("cannot create {}: {error}", path.display())))?;
             self.connection =
-                open(SqliteConnectOptions::new().filename(path).create_if_missing(true), &self.server.endpoint).await?;
+                open(SqliteConnectOptions::new().filename(path).create_if_missing(true), &self.server.name).await?;
         }
         self.stream(sql, &mut |_| Ok(())).await
     }
@@ -187,7 +188,7 @@ impl Engine for Sqlite {
         Ok(self.server.read_only)
     }
 
-    async fn hold_definition(&mut self, _: &TableName) -> DbResult<()> {
+    async fn lock_definition(&mut self, _: &TableName) -> DbResult<()> {
         Ok(())
     }
 
@@ -216,7 +217,8 @@ impl Engine for Sqlite {
     }
 
     async fn attachments(&mut self, name: &TableName) -> DbResult<String> {
-        let triggers = [self.triggers_on(name, Event::Insert).await?, self.triggers_on(name, Event::Delete).await?];
+        let triggers =
+            [self.triggers_on(name, TriggerEvent::Insert).await?, self.triggers_on(name, TriggerEvent::Delete).await?];
         Ok(format!("{triggers:?} {:?}", self.foreign_keys_to(name).await?))
     }
 
@@ -242,7 +244,7 @@ impl Engine for Sqlite {
         Ok(Ancestry { id: self.server.identity.clone(), ..Ancestry::default() })
     }
 
-    async fn triggers(&mut self, name: &TableName, event: Event) -> DbResult<Vec<String>> {
+    async fn triggers(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
         self.triggers_on(name, event).await
     }
 
@@ -269,7 +271,7 @@ impl Engine for Sqlite {
     /// In UTC, as SQLite's own CURRENT_TIMESTAMP is.
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff> {
         let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime());
-        let cutoff = cutoff.map_err(|error| DbError::new(Failure::Other, error.0))?;
+        let cutoff = cutoff.map_err(|error| DbError::new(Failure::Other, error.message))?;
         Ok(Cutoff {
             local: cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string(),
             zone: "UTC".to_owned(),

@@ -5,9 +5,7 @@ use sqlx::{Column, Either, Row};
 
 use super::dialect::SqliteDialect;
 use super::{Sqlite, tagged};
-use crate::db::engine::Dialect;
-use crate::db::error::{DbError, DbResult, Failure};
-use crate::db::script::{Piece, Quoting, first_piece};
+use crate::db::{DbError, DbResult, Dialect, Failure, Piece, Quoting, first_piece};
 
 const QUOTING: Quoting = Quoting { is_mysql: false, escaped: b"" };
 const CHECKS: [&str; 2] = ["integrity_check", "quick_check"];
@@ -52,7 +50,7 @@ impl Sqlite {
         lines.iter().cloned().for_each(print);
         match &lines[..] {
             [check, finding, ..] if CHECKS.contains(&check.as_str()) && finding != "ok" => {
-                Err(DbError::new(Failure::Other, format!("{}: {check} failed: {finding}", self.server.endpoint)))
+                Err(DbError::new(Failure::Other, format!("{}: {check} failed: {finding}", self.server.name)))
             }
             _ => Ok(()),
         }

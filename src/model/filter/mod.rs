@@ -1,12 +1,11 @@
 //! Checks that a user's filter is one expression, and finds the parts that an index can answer.
 //! The server has the last word on everything else.
 
-mod comparisons;
+pub mod comparisons;
 mod drift;
 
-use super::{Invalid, invalid};
+use super::errors::{Invalid, invalid};
 
-pub use comparisons::Interval;
 
 const LONGEST_BYTES: usize = 256 * 1024;
 const DEEPEST_NESTING: usize = 64;

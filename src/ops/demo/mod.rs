@@ -8,13 +8,8 @@ use jiff::tz::TimeZone;
 use super::connections::{self, NewConnection};
 use super::{jobs, runs};
 use crate::db::{Db, Options};
-use crate::model::address::Address;
-use crate::model::job::Job;
-use crate::model::job_file;
-use crate::model::moment::Moment;
-use crate::model::run::{Run, Status};
-use crate::store::Store;
-use crate::store::home::{Home, is_locked};
+use crate::model::{Address, Job, Moment, Run, Status, job_file};
+use crate::store::{Home, Store, is_locked};
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
 /// For each job in the file: its sample runs' usual seconds and rows, and one in how many fails.

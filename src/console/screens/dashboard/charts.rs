@@ -2,12 +2,9 @@
 
 use ratatui::layout::Rect;
 
-use crate::console::theme::Tone;
-use crate::console::widgets::phrases::local;
-use crate::console::widgets::{Bar, Bars, Canvas, row};
-use crate::model::moment::Moment;
-use crate::model::stats::Tally;
-use crate::model::text::{count, counted};
+use crate::console::Tone;
+use crate::console::widgets::{Bar, Bars, Canvas, local, row};
+use crate::model::{Moment, Tally, count, counted};
 use crate::ops::forecast::Forecast;
 
 pub fn bar(tally: &Tally, label: Option<String>) -> Bar {

@@ -2,11 +2,9 @@
 
 use ratatui::layout::Rect;
 
-use crate::console::theme::Tone;
-use crate::console::widgets::phrases::{self, cell, or_dash};
-use crate::console::widgets::{Canvas, Column, List, column, row, status_sign};
-use crate::model::run::{Run, Status};
-use crate::model::text::{count, one_line, short_count};
+use crate::console::Tone;
+use crate::console::widgets::{Canvas, Column, List, cell, column, or_dash, phrases, row, status_sign};
+use crate::model::{Run, Status, count, one_line, short_count};
 use crate::store::JobSummary;
 
 const RUNNING: [Column; 8] = [

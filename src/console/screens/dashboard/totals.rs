@@ -5,11 +5,9 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
 use super::charts::{bar, describe};
-use crate::console::theme::Tone;
-use crate::console::widgets::phrases::local;
-use crate::console::widgets::{Bars, Canvas, below, inset, large_digits, meter, row, status_sign};
-use crate::model::stats::{Stats, Tally};
-use crate::model::text::{count, counted, short_count};
+use crate::console::Tone;
+use crate::console::widgets::{Bars, Canvas, below, inset, large_digits, local, meter, row, status_sign};
+use crate::model::{Stats, Tally, count, counted, short_count};
 
 const LARGE_RATE_WIDTH: u16 = 24;
 

@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use crate::console::theme::Tone;
+use crate::console::Tone;
 use crate::console::widgets::Canvas;
 
 const STEPS: [&str; 3] = [

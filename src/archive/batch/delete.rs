@@ -1,0 +1,125 @@
+//! Step 5 of a batch: the one place where a move deletes from the side that it empties.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::copy::Verified;
+use super::moving::Moving;
+use crate::archive::journal::pack;
+use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table};
+use crate::db::{DbResult, Failure, Filter, Key, Lock, Row};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fate {
+    Deleted,
+    Changed,
+    NoLongerDue,
+    /// Another transaction holds it, or it is gone.
+    NotLocked,
+    /// The server would not delete exactly these rows.
+    Refused(String),
+}
+
+/// Locks the families, and deletes those that still match and still equal their copies.
+async fn lock_and_delete(
+    moving: &Moving,
+    from: &mut End,
+    filter: Option<&Filter>,
+    families: &[&Family],
+) -> DbResult<Vec<Fate>> {
+    let places: HashMap<&Key, usize> =
+        families.iter().enumerate().map(|(place, family)| (family.key(), place)).collect();
+    let keys: Vec<&Key> = families.iter().map(|family| family.key()).collect();
+    let (mut fates, mut parents) = (vec![Fate::NotLocked; families.len()], Vec::new());
+    let (layout, has_children) = (&from.layouts[0], from.layouts.len() > 1);
+    let mut judge = |matches: bool, row: Row| {
+        let Some(&place) = places.get(&layout.key_of(&row)) else { return };
+        match matches {
+            true if has_children => parents.push(row),
+            true => fates[place] = if row == families[place].parts[0].row { Fate::Deleted } else { Fate::Changed },
+            false => fates[place] = Fate::NoLongerDue,
+        }
+    };
+    from.db.fetch_each(layout, &keys, Lock::SkipBusy, filter, &mut judge).await?;
+    // Children are never skipped: one that was missed would be orphaned.
+    for mut locked in gather(&mut from.db, &from.layouts, parents, Lock::All).await? {
+        if moving.request.is_restore() {
+            let state = moving.state();
+            locked.parts.retain(|part| !state.spare_children.contains(&(part.table, part.key.clone())));
+        }
+        let place = places[locked.key()];
+        fates[place] = if locked == *families[place] { Fate::Deleted } else { Fate::Changed };
+    }
+    gates::pass("locked").await;
+    // Only now: MariaDB lets a new table point at rows until they are locked.
+    from.check_attachments().await?;
+    for (table, keys) in leaving(from, families, &fates).iter().enumerate().rev() {
+        from.db.claim_index_entries(&from.layouts[table], keys).await?;
+        from.delete_exactly(table, keys).await?;
+    }
+    Ok(fates)
+}
+
+fn leaving<'a>(from: &End, families: &[&'a Family], fates: &[Fate]) -> Vec<Vec<&'a Key>> {
+    let deleted = families.iter().zip(fates).filter(|(_, fate)| **fate == Fate::Deleted);
+    keys_by_table(from.layouts.len(), deleted.flat_map(|(family, _)| &family.parts))
+}
+
+/// A stop does not end the wait: it cuts the batch off, and its copies are withdrawn.
+async fn wait_while_held(moving: &Moving, from: &mut End) -> DbResult<()> {
+    let mut pinged = Instant::now();
+    while moving.work.control.borrow().forbids_deletes() {
+        moving.state().last_progress = Instant::now();
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        if pinged.elapsed() > KEEPALIVE {
+            from.db.ping().await?;
+            pinged = Instant::now();
+        }
+    }
+    Ok(())
+}
+
+/// The fate of each verified family. On a lock conflict it gives way at once, and tries the halves on their own.
+pub async fn delete(
+    moving: &Moving,
+    from: &mut End,
+    filter: Option<&Filter>,
+    verified: &Verified,
+) -> Result<Vec<Fate>> {
+    let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
+    let (mut fates, mut groups) = (Vec::with_capacity(all.len()), vec![all.as_slice()]);
+    while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
+        wait_while_held(moving, from).await?;
+        from.begin().await?;
+        from.lock_definitions().await?;
+        let locked_at = Instant::now();
+        let outcome = match lock_and_delete(moving, from, filter, group).await {
+            Err(error) if matches!(error.failure, Failure::Busy | Failure::Data) => {
+                from.db.rollback().await?;
+                match group.split_at(group.len() / 2) {
+                    ([], _) if error.failure == Failure::Busy => fates.push(Fate::NotLocked),
+                    ([], _) => fates.push(Fate::Refused(error.message)),
+                    (first, second) => groups.extend([second, first]),
+                }
+                continue;
+            }
+            outcome => outcome?,
+        };
+        if let Some(entry) = verified.entry() {
+            let marked = pack(&leaving(from, group, &outcome));
+            // Without a durable mark there is no commit: the error ends the connection, which rolls back.
+            moving.journal(|journal| journal.mark(entry, marked))?;
+        }
+        gates::pass("marked").await;
+        from.db.commit().await?;
+        let locked_for = locked_at.elapsed();
+        let limits = moving.limits();
+        moving.state().pace.note_lock(&limits, group.len(), locked_for);
+        moving.work.meter.counters().lock_times.push(locked_for);
+        fates.extend(outcome);
+        gates::pass("deleted").await;
+    }
+    Ok(fates)
+}

@@ -1,0 +1,128 @@
+//! Waits until the replicas of the side that takes the rows have a batch, so that a failover there loses none of its rows.
+//!
+//! Equal rows alone prove too little: they may be copies whose withdrawal the replica has yet to apply. So a stamp is
+//! written after the batch, and the replica must show that too. A restore withdraws nothing, and writes no stamp.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::moving::Moving;
+use crate::archive::journal::unique_text;
+use crate::archive::throttle::Probe;
+use crate::archive::{End, Part, keys_by_table, rows_under};
+use crate::db::{Db, DbResult, Follower, Key, Lag, Layout, Lock, Marker};
+use crate::model::Wait;
+use crate::work::Waiter;
+
+/// A shorter wait is only the usual trip, and is not told.
+const USUAL_TRIP: Duration = Duration::from_millis(500);
+const LONGEST_POLL: Duration = Duration::from_millis(250);
+
+async fn stamp(to: &mut End) -> Result<String> {
+    let (slot, token) = (to.layouts[0].table.slot().stamp(), unique_text());
+    to.begin().await?;
+    to.db.remove_marker(&slot, None).await?;
+    to.db.add_marker(&slot, &Marker { token: token.clone(), ..Marker::default() }).await?;
+    to.db.commit().await?;
+    Ok(token)
+}
+
+/// What the replica still lacks.
+async fn shortfall(db: &mut Db, layouts: &[Layout], token: &str, parts: &[&Part]) -> DbResult<Option<String>> {
+    if db.marker(&layouts[0].table.slot().stamp(), Lock::None).await?.is_none_or(|stamp| stamp.token != token) {
+        return Ok(Some(match db.engine.lag().await {
+            Ok(Lag::Unknown(cause)) => format!("does not have the batch yet: {cause}"),
+            _ => "does not have the batch yet".to_owned(),
+        }));
+    }
+    for (table, keys) in keys_by_table(layouts.len(), parts.iter().copied()).iter().enumerate() {
+        let (layout, found) = (&layouts[table], rows_under(db, &layouts[table], keys).await?);
+        let is_there = |part: &Part| {
+            found.get(&part.key).into_iter().flatten().any(|row| db.difference(layout, &part.row, row).is_none())
+        };
+        if let Some(part) = parts.iter().find(|part| part.table == table && !is_there(part)) {
+            let key = db.show_named(layout.key_fields(), &part.key);
+            return Ok(Some(format!("is past the batch, and lacks {key} of {} or has other values", layout.name())));
+        }
+    }
+    Ok(None)
+}
+
+/// The same for a restore, whose rows the application may change or delete at once.
+async fn restored_shortfall(db: &mut Db, to: &mut End, parts: &[&Part]) -> DbResult<Option<String>> {
+    for (table, keys) in keys_by_table(to.layouts.len(), parts.iter().copied()).iter().enumerate() {
+        let found = rows_under(db, &to.layouts[table].keys_only(), keys).await?;
+        let lacking: Vec<&Key> = keys.iter().copied().filter(|key| !found.contains_key(key)).collect();
+        if !to.present(table, &lacking, Lock::None).await?.is_empty() {
+            return Ok(Some("does not have the batch yet".to_owned()));
+        }
+    }
+    Ok(None)
+}
+
+/// Tells of a wait that has lasted since `started`, and rests before the next look.
+async fn rest(moving: &Moving, to: &mut End, started: Instant, replica: &str, lacking: &str) -> Result<()> {
+    if started.elapsed() > USUAL_TRIP {
+        let side = if moving.request.is_restore() { "source" } else { "dest" };
+        moving.keep_waiting(
+            Waiter::DestReplica,
+            Wait::Uncopied { side, replica: replica.to_owned(), lack: lacking.to_owned() },
+        );
+        to.db.ping().await?;
+    }
+    tokio::time::sleep((started.elapsed() / 4).clamp(Duration::from_millis(2), LONGEST_POLL)).await;
+    Ok(())
+}
+
+async fn poll(moving: &Moving, to: &mut End, replicas: &mut [Probe], parts: &[&Part]) -> Result<()> {
+    let token = if moving.request.is_restore() { None } else { Some(stamp(to).await?) };
+    let started = Instant::now();
+    for replica in replicas {
+        loop {
+            let lacking = async {
+                match &token {
+                    Some(token) => shortfall(replica.db().await?, &to.layouts, token, parts).await,
+                    None => restored_shortfall(replica.db().await?, to, parts).await,
+                }
+            };
+            let lacking = lacking.await.unwrap_or_else(|error| {
+                replica.close();
+                Some(format!("cannot be read: {error}"))
+            });
+            let Some(lacking) = lacking else { break };
+            rest(moving, to, started, &replica.address.name(), &lacking).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A standby that has the log on its own disk applies it before it takes over.
+async fn poll_standbys(moving: &Moving, to: &mut End) -> Result<()> {
+    let (written, started) = (to.db.engine.log_position().await?.unwrap_or(0), Instant::now());
+    loop {
+        let lacks_it = |follower: &Follower| {
+            to.standbys.contains(&follower.name)
+                && follower.progress.is_some_and(|(progress, _)| progress.received < written)
+        };
+        let Some(standby) = to.db.engine.followers().await?.into_iter().find(lacks_it) else { return Ok(()) };
+        rest(moving, to, started, &standby.name, "does not have the batch yet").await?;
+    }
+}
+
+pub async fn wait(moving: &Moving, to: &mut End, parts: &[&Part]) -> Result<()> {
+    if parts.is_empty() || !to.has_replicas() {
+        return Ok(());
+    }
+    if !to.replicas.is_empty() {
+        let mut replicas = std::mem::take(&mut to.replicas);
+        let result = poll(moving, to, &mut replicas, parts).await;
+        to.replicas = replicas;
+        result?;
+    }
+    if !to.standbys.is_empty() {
+        poll_standbys(moving, to).await?;
+    }
+    moving.work.end_wait(Waiter::DestReplica);
+    Ok(())
+}

@@ -1,0 +1,21 @@
+//! One batch, in order: read, copy and verify, delete, settle. The pipeline overlaps consecutive ones.
+
+pub mod copy;
+mod delete;
+mod dest_replica;
+mod moving;
+pub mod pipeline;
+mod read;
+mod read_replica;
+mod settle;
+mod sides;
+pub mod spares;
+mod table_supply;
+
+pub use copy::{Verified, WholeWriter, copy_whole};
+pub use moving::{Cursor, Moving, Problem, Spent};
+pub use pipeline::{Ended, Stages};
+pub use read::Reader;
+pub use settle::TableSettler;
+pub use sides::{Batch, Deletion, Doubts, Receiver, Settler, Supply};
+pub use table_supply::TableSupply;

@@ -1,0 +1,229 @@
+//! What a move's stages share and what outlives a reconnect: the journal, the cursor, and the report.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use foldhash::HashSet;
+
+use crate::archive::journal::Journal;
+use crate::archive::plan::Trial;
+use crate::archive::throttle::{CAUTIOUS_ROWS_PER_SECOND, Pace};
+use crate::archive::{End, Family, Request};
+use crate::db::{Key, Row};
+use crate::model::{Limits, UnmovedReason, UnmovedRow, Wait};
+use crate::work::{Stop, Waiter, Work};
+
+/// The rest go to the run's list only.
+const UNMOVED_ROWS_LOGGED: u64 = 20;
+
+/// Why one row is reported.
+#[derive(Debug, Clone)]
+pub struct Problem {
+    pub table: usize,
+    pub key: Key,
+    pub column: Option<String>,
+    pub reason: UnmovedReason,
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(table: usize, key: &Key, reason: UnmovedReason, detail: impl Into<String>) -> Self {
+        Self { table, key: key.clone(), column: None, reason, detail: detail.into() }
+    }
+
+    pub fn in_doubt(table: usize, key: &Key) -> Self {
+        let detail = "both sides have this key, and neither row is known to be the copy, so both are kept";
+        Self::new(table, key, UnmovedReason::InDoubt, detail)
+    }
+
+    pub fn missing(table: usize, key: &Key) -> Self {
+        let detail =
+            "the row was moved, and the dest no longer has it; after a failover, look on the dest's old primary";
+        Self::new(table, key, UnmovedReason::Missing, detail)
+    }
+
+    pub fn spare(table: usize, key: &Key) -> Self {
+        let detail = "stowdeck never deleted this row from the source, so its copy stays; --spares brings it back";
+        Self::new(table, key, UnmovedReason::Spare, detail)
+    }
+
+    pub fn vanished(table: usize, key: &Key) -> Self {
+        Self::new(table, key, UnmovedReason::Vanished, "something else deleted the row first; its copy is kept")
+    }
+}
+
+/// Everything up to here is settled.
+#[derive(Debug, Clone, Default)]
+pub enum Cursor {
+    #[default]
+    Start,
+    After(Row),
+    /// This many of an earlier run's batches.
+    Batches(usize),
+}
+
+pub struct State {
+    pub cursor: Cursor,
+    /// A key is in at most one unsettled batch.
+    pub in_flight: HashSet<(usize, Key)>,
+    pub batches_in_flight: usize,
+    /// Reported as in doubt, and not to be reported again as conflicts.
+    pub doubted: HashSet<Key>,
+    /// Families that the run has finished with, against its row limit.
+    pub taken: u64,
+    pub last_progress: Instant,
+    pub pace: Pace,
+    /// The archive may have notes on some of its copies.
+    pub has_copy_notes: bool,
+    /// An equal row in the archive counts as a copy, whoever wrote it.
+    pub trusts_equal_rows: bool,
+    /// The rows that an interrupted batch left on both sides, and that this run tries again.
+    pub redone: HashSet<(usize, Key)>,
+    /// Spare copies that a restore leaves in the archive although their parents go back.
+    pub spare_children: HashSet<(usize, Key)>,
+    pub trial: Option<Trial>,
+    /// The move has had a staging folder among the dest's files.
+    pub has_staged: bool,
+    logged: u64,
+}
+
+/// What the earlier periods of a run have used of its limits.
+#[derive(Default)]
+pub struct Spent {
+    pub since: Option<Instant>,
+    pub taken: u64,
+}
+
+pub struct Moving {
+    pub work: Work,
+    pub request: Request,
+    pub started: Instant,
+    /// A replica exists whose lag cannot be measured.
+    pub is_cautious: AtomicBool,
+    journal: Mutex<Journal>,
+    state: Mutex<State>,
+}
+
+impl Moving {
+    pub fn new(work: Work, request: Request, spent: &Spent) -> Self {
+        let now = Instant::now();
+        let state = State {
+            cursor: Cursor::Start,
+            in_flight: HashSet::default(),
+            batches_in_flight: 0,
+            doubted: HashSet::default(),
+            taken: spent.taken,
+            last_progress: now,
+            pace: Pace::new(&request.options),
+            has_copy_notes: false,
+            trusts_equal_rows: false,
+            redone: HashSet::default(),
+            spare_children: HashSet::default(),
+            trial: None,
+            has_staged: false,
+            logged: 0,
+        };
+        Self {
+            journal: Mutex::new(Journal::default()),
+            state: Mutex::new(state),
+            started: spent.since.unwrap_or(now),
+            is_cautious: AtomicBool::new(false),
+            work,
+            request,
+        }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The step's limits, under any that were set on the live run.
+    pub fn limits(&self) -> Limits {
+        let mut limits = self.work.limits(&self.request.options);
+        if self.is_cautious.load(Ordering::Relaxed) && limits.lag_in_force().is_some() {
+            limits.rows_per_second.get_or_insert(CAUTIOUS_ROWS_PER_SECOND);
+        }
+        limits
+    }
+
+    /// Why no further batch may start.
+    pub fn stop_reason(&self) -> Option<Stop> {
+        self.work.stop_for(&self.request.options, self.started)
+    }
+
+    pub fn keep_waiting(&self, waiter: Waiter, wait: Wait) {
+        // A wait with a reason does not use up the time allowed for reconnecting.
+        self.state().last_progress = Instant::now();
+        self.work.keep_waiting(waiter, wait, self.limits().stall_alert_in_force());
+    }
+
+    pub fn table_id(&self) -> String {
+        self.journal(|journal| journal.name.clone())
+    }
+
+    /// Lets other homes in again. The journal is made durable first, so that no closed entry can come back.
+    pub async fn release(&self, archive: &mut End) -> Result<()> {
+        let tables = self.journal(|journal| journal.save().map(|()| journal.header.tables.clone()))?;
+        if let Some(first) = tables.first() {
+            archive.db.remove_marker(&first.slot().stamp(), None).await?;
+        }
+        for pair in tables {
+            archive.db.remove_marker(&pair.slot(), Some(archive.token.as_deref().unwrap_or_default())).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn all_settled(&self) {
+        while self.state().batches_in_flight > 0 {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+
+    /// Journal work blocks in place, so a stage that is cancelled has either done it or not begun.
+    pub fn journal<T>(&self, task: impl FnOnce(&mut Journal) -> T) -> T {
+        tokio::task::block_in_place(|| task(&mut self.journal.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Reserves the keys of `families`, unless one is in another batch. `own` are this batch's already.
+    pub fn reserve(&self, families: &[Family], own: &mut HashSet<(usize, Key)>) -> bool {
+        let wanted = families.iter().flat_map(|family| &family.parts).map(|part| (part.table, part.key.clone()));
+        let wanted: Vec<(usize, Key)> = wanted.filter(|key| !own.contains(key)).collect();
+        let mut state = self.state();
+        if wanted.iter().any(|key| state.in_flight.contains(key)) {
+            return false;
+        }
+        state.in_flight.extend(wanted.iter().cloned());
+        own.extend(wanted);
+        true
+    }
+
+    pub fn report(&self, end: &End, problems: &[Problem]) -> Result<()> {
+        if problems.is_empty() {
+            return Ok(());
+        }
+        let describe = |problem: &Problem| UnmovedRow {
+            step: self.work.step,
+            shard: self.work.shard.clone(),
+            period: self.request.selection.period,
+            table: end.layouts[problem.table].name().to_string(),
+            key: end.db.show_named(end.layouts[problem.table].key_fields(), &problem.key),
+            key_id: format!("{}-{}", problem.table, hex::encode(problem.key.bytes())),
+            column: problem.column.clone(),
+            reason: problem.reason,
+            detail: problem.detail.clone(),
+        };
+        let rows: Vec<UnmovedRow> = problems.iter().map(describe).collect();
+        self.work.store.home.run(self.work.run).add_unmoved(&rows)?;
+        self.work.meter.counters().unmoved += rows.iter().filter(|row| !row.reason.is_harmless()).count() as u64;
+        let mut state = self.state();
+        let in_doubt = problems.iter().filter(|problem| problem.reason == UnmovedReason::InDoubt && problem.table == 0);
+        state.doubted.extend(in_doubt.map(|problem| problem.key.clone()));
+        for row in rows.iter().take(UNMOVED_ROWS_LOGGED.saturating_sub(state.logged) as usize) {
+            self.work.warn(row.to_string());
+        }
+        state.logged += rows.len() as u64;
+        Ok(())
+    }
+}

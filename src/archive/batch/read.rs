@@ -1,0 +1,138 @@
+//! Step 1 of a batch: waits until the limits allow another, and reads it without locks.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::moving::Moving;
+use super::sides::{Batch, Supply};
+use crate::archive::plan::{TRIAL_FAMILIES, Trial};
+use crate::archive::throttle::Throttle;
+use crate::archive::{Family, KEEPALIVE};
+use crate::db::Db;
+use crate::model::{Limits, Wait};
+use crate::work::{Stop, Waiter};
+
+pub const POLL: Duration = Duration::from_millis(20);
+
+pub enum Next {
+    Batch(Batch, Vec<Family>),
+    /// With a stop, rows are still due.
+    End(Option<Stop>),
+}
+
+pub struct Reader {
+    pub db: Db,
+    pub supply: Box<dyn Supply>,
+    pub throttle: Throttle,
+    /// The families that the run has set out to move.
+    pub taken: u64,
+}
+
+impl Reader {
+    /// The most families that the next batch may have.
+    fn batch_size(&self, moving: &Moving, limits: &Limits) -> usize {
+        let room = self.throttle.room(self.taken).map_or(usize::MAX, |(room, _)| room as usize);
+        let state = moving.state();
+        let is_trial = self.taken == state.taken && state.trial.as_ref().is_some_and(Trial::is_untried);
+        let by_trial = if is_trial { TRIAL_FAMILIES } else { usize::MAX };
+        state.pace.batch_rows(limits).min(by_trial).min(room.max(1))
+    }
+
+    /// Whether a throttle or the supply keeps the next batch waiting.
+    async fn is_throttled(&mut self, moving: &Moving) -> bool {
+        let settled = moving.state().taken;
+        let mut wait = self.throttle.wait(&moving.limits(), settled, self.taken).await;
+        if let Some(cause) = self.throttle.lost_replica.take() {
+            moving.is_cautious.store(true, Ordering::Relaxed);
+            moving.work.warn(format!("{cause}; going on at a cautious pace"));
+        }
+        if wait.is_none() {
+            wait = self.supply.obstacle(moving).await;
+        }
+        match wait {
+            Some(wait) => moving.keep_waiting(Waiter::Throttle, wait),
+            None => moving.work.end_wait(Waiter::Throttle),
+        }
+        moving.work.is_waiting(Waiter::Throttle)
+    }
+
+    /// How long to rest before asking again whether a batch may start. Zero if it may.
+    async fn rest(&mut self, moving: &Moving) -> Duration {
+        let (work, limits) = (&moving.work, moving.limits());
+        let is_paused = work.is_paused();
+        let is_idle = moving.state().batches_in_flight == 0;
+        work.meter.counters().at_rest = is_paused && is_idle;
+        let gap = if is_paused { None } else { moving.state().pace.wait(&limits, is_idle) };
+        work.show_wait(gap.as_ref().map(|(_, wait)| wait.clone()));
+        if is_paused {
+            work.forget_wait(Waiter::Throttle);
+        } else if let Some((remaining, _)) = gap.filter(|(remaining, _)| !remaining.is_zero()) {
+            work.forget_wait(Waiter::Throttle);
+            return remaining.min(POLL);
+        } else if !self.is_throttled(moving).await {
+            let Some(replica) = self.throttle.slowest(self.taken) else { return Duration::ZERO };
+            work.show_wait(Some(Wait::KeepingPace(replica.to_owned())));
+        }
+        // A wait that was asked for does not use up the time allowed for reconnecting.
+        moving.state().last_progress = Instant::now();
+        POLL
+    }
+
+    /// Keeps no transaction open while it waits.
+    async fn wait_for_turn(&mut self, moving: &Moving) -> Result<Option<Stop>> {
+        let mut pinged = Instant::now();
+        loop {
+            if let Some(stop) = moving.stop_reason() {
+                return Ok(Some(stop));
+            }
+            match self.rest(moving).await {
+                Duration::ZERO => return Ok(None),
+                rest => tokio::time::sleep(rest).await,
+            }
+            if pinged.elapsed() > KEEPALIVE {
+                self.db.ping().await?;
+                pinged = Instant::now();
+            }
+        }
+    }
+
+    pub async fn admit(
+        &mut self,
+        moving: &Moving,
+        mut batch: Batch,
+        mut families: Vec<Family>,
+    ) -> Result<(Batch, Vec<Family>)> {
+        self.supply.admit(moving, &mut self.db, &mut batch, &mut families).await?;
+        batch.taken = families.len() as u64;
+        self.taken += batch.taken;
+        let mut state = moving.state();
+        state.batches_in_flight += 1;
+        if !families.is_empty() {
+            let rows = families.iter().map(|family| family.parts.len()).sum();
+            state.pace.note_read(families.len(), rows, families.iter().map(Family::bytes).sum());
+        }
+        Ok((batch, families))
+    }
+
+    pub async fn next(&mut self, moving: &Moving) -> Result<Next> {
+        while self.supply.has_more(moving, &mut self.db).await? {
+            if let Some(stop) = self.wait_for_turn(moving).await? {
+                return Ok(Next::End(Some(stop)));
+            }
+            let limits = moving.limits();
+            let allowed =
+                limits.max_rows.filter(|rows| *rows > 0).map_or(u64::MAX, |rows| rows.saturating_sub(self.taken));
+            // At its limit the run reads one row more, to know whether any is still due.
+            let most = self.batch_size(moving, &limits).min(allowed.max(1) as usize);
+            let Some((batch, families)) = self.supply.read(moving, &mut self.db, most).await? else { continue };
+            if allowed == 0 && !families.is_empty() {
+                return Ok(Next::End(Some(Stop::clean(format!("it reached its limit of {} rows", self.taken)))));
+            }
+            let (batch, families) = self.admit(moving, batch, families).await?;
+            return Ok(Next::Batch(batch, families));
+        }
+        Ok(Next::End(None))
+    }
+}

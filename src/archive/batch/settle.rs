@@ -1,0 +1,194 @@
+//! Step 6 of a batch: after the delete, withdraws the copies of rows that remain, tries changed rows again, and reports.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use foldhash::{HashMap, HashSet};
+
+use super::copy::Verified;
+use super::delete::{Fate, delete};
+use super::moving::{Moving, Problem};
+use super::sides::{Batch, Deletion, Receiver, Settler};
+use super::spares;
+use crate::archive::{End, Family, gates, keeping_alive, read_by_key};
+use crate::db::{Filter, Key, Lock, PackedKeys};
+use crate::model::{Direction, UnmovedReason, Wait};
+
+/// The wait before each further try of a locked row. A row gets three tries in all.
+const LOCK_WAITS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
+
+pub struct TableSettler {
+    pub from: End,
+    pub filter: Option<Filter>,
+}
+
+/// What a batch's tries have come to so far, by root key.
+#[derive(Default)]
+struct Tries {
+    problems: HashMap<Key, Problem>,
+    /// The other side has a copy that may not be withdrawn.
+    doubled: HashSet<Key>,
+    /// The rows that deserve another try.
+    again: HashMap<Key, UnmovedReason>,
+}
+
+impl Tries {
+    fn note<'v>(&mut self, moving: &Moving, verified: &'v Verified, fates: Vec<Fate>) -> Deletion<'v> {
+        let mut deletion = Deletion { entry: verified.entry(), moved: Vec::new(), unmoved: Vec::new() };
+        for (copy, fate) in verified.copies().iter().zip(fates) {
+            let key = copy.family.key();
+            match fate {
+                Fate::Deleted => {
+                    self.doubled.remove(key);
+                    deletion.moved.push(&copy.family);
+                    continue;
+                }
+                Fate::Changed => _ = self.again.insert(key.clone(), UnmovedReason::Changing),
+                Fate::NotLocked => _ = self.again.insert(key.clone(), UnmovedReason::Locked),
+                Fate::NoLongerDue => {}
+                Fate::Refused(why) => {
+                    _ = self.problems.insert(key.clone(), Problem::new(0, key, UnmovedReason::Rejected, why))
+                }
+            }
+            if moving.request.is_restore() || copy.relies_on_earlier_copy() {
+                self.doubled.insert(key.clone());
+            }
+            deletion.unmoved.push(copy);
+        }
+        for (copy, problem) in verified.failed() {
+            self.problems.insert(copy.family.key().clone(), problem.clone());
+            deletion.unmoved.push(copy);
+        }
+        deletion
+    }
+}
+
+impl TableSettler {
+    /// One try, ending with its journal entry closed.
+    async fn try_once(
+        &mut self,
+        moving: &Moving,
+        to: &dyn Receiver,
+        verified: Verified,
+        tries: &mut Tries,
+    ) -> Result<()> {
+        let (work, request) = (&moving.work, &moving.request);
+        gates::pass("verified").await;
+        to.before_delete(moving, &mut self.from, &verified).await?;
+        let fates = if request.direction == Direction::Copy {
+            self.from.check_definitions().await?;
+            vec![Fate::Deleted; verified.copies().len()]
+        } else {
+            delete(moving, &mut self.from, self.filter.as_ref(), &verified).await?
+        };
+        let deletion = tries.note(moving, &verified, fates);
+        let mut problems = to.after_delete(moving, &mut self.from, &deletion).await?;
+        // These cannot wait for the batch's end: once the entry is closed, a crash would leave no trace of them.
+        let in_doubt = tries.problems.extract_if(|_, problem| problem.reason == UnmovedReason::InDoubt);
+        problems.extend(in_doubt.map(|(_, problem)| problem));
+        to.remember(moving, &mut self.from, &problems).await?;
+        // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
+        if request.direction == Direction::Archive && !deletion.moved.is_empty() {
+            let keys = PackedKeys::pack(deletion.moved.iter().map(|family| family.key()));
+            let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
+            files.add_moved_in(request.selection.period, work.step, &keys)?;
+        }
+        moving.report(&self.from, &problems)?;
+        work.meter.counters().moved += deletion.moved.iter().map(|family| family.parts.len() as u64).sum::<u64>();
+        verified.entry().map_or(Ok(()), |entry| moving.journal(|journal| journal.close(entry)))
+    }
+
+    /// The rows that deserve another try and are still due. Those that cannot have one become problems.
+    async fn read_again(
+        &mut self,
+        moving: &Moving,
+        batch: &mut Batch,
+        tries: &mut Tries,
+        may_go_on: bool,
+    ) -> Result<Vec<Family>> {
+        let again = std::mem::take(&mut tries.again);
+        let End { db, layouts, .. } = &mut self.from;
+        let mut families = read_by_key(db, layouts, &Vec::from_iter(again.keys()), self.filter.as_ref()).await?;
+        spares::pass_over(moving, db, layouts, &mut families).await?;
+        families.retain(|family| {
+            let Some(reason) = again.get(family.key()) else { return false };
+            let goes_on = may_go_on && moving.reserve(std::slice::from_ref(family), &mut batch.reserved);
+            let detail = match reason {
+                UnmovedReason::Locked => "another transaction had it locked at every try",
+                _ => "it changed again at every try",
+            };
+            if !goes_on {
+                tries.problems.insert(family.key().clone(), Problem::new(0, family.key(), *reason, detail));
+            }
+            goes_on
+        });
+        Ok(families)
+    }
+
+    async fn report(&mut self, moving: &Moving, to: &dyn Receiver, batch: &mut Batch, mut tries: Tries) -> Result<()> {
+        for key in self.from.present(0, &Vec::from_iter(&tries.doubled), Lock::None).await? {
+            let column = tries.problems.remove(key).and_then(|problem| problem.column);
+            if !moving.state().doubted.contains(key) {
+                batch.problems.push(Problem { column, ..Problem::in_doubt(0, key) });
+            }
+        }
+        for (table, keys) in batch.doubts.iter().flat_map(|doubts| doubts.keys.iter().enumerate().skip(1)) {
+            let doubled = self.from.present(table, &Vec::from_iter(keys), Lock::None).await?;
+            batch.problems.extend(doubled.into_iter().map(|key| Problem::in_doubt(table, key)));
+        }
+        // A row that was met twice may have moved with the earlier batch, and then only seems to be in conflict.
+        let remaining = self.from.present(0, &Vec::from_iter(tries.problems.keys()), Lock::None).await?;
+        batch.problems.extend(remaining.into_iter().map(|key| tries.problems[key].clone()));
+        batch.problems.sort_by(|a, b| (a.key.bytes().len(), &a.key).cmp(&(b.key.bytes().len(), &b.key)));
+        to.remember(moving, &mut self.from, &batch.problems).await?;
+        moving.report(&self.from, &batch.problems)?;
+        batch.doubts.as_ref().map_or(Ok(()), |doubts| moving.journal(|journal| journal.close(doubts.entry)))
+    }
+}
+
+#[async_trait]
+impl Settler for TableSettler {
+    async fn settle(
+        &mut self,
+        moving: &Moving,
+        to: &dyn Receiver,
+        batch: &mut Batch,
+        verified: Verified,
+    ) -> Result<()> {
+        let doubled = batch.doubts.iter().flat_map(|doubts| doubts.keys[0].clone()).collect();
+        let mut tries = Tries { doubled, ..Tries::default() };
+        self.try_once(moving, to, verified, &mut tries).await?;
+        let limits = moving.limits();
+        if !tries.again.is_empty() && moving.state().pace.note_meeting(&limits) {
+            moving.work.info(Wait::EasingOff.to_string());
+        }
+        if batch.from_replica {
+            tries.doubled.clear();
+            tries.again.extend(tries.problems.drain().map(|(key, problem)| (key, problem.reason)));
+        }
+        let mut waits = LOCK_WAITS.into_iter();
+        while !tries.again.is_empty() {
+            let wait = waits.next();
+            if let Some(wait) = wait
+                && tries.again.values().any(|reason| *reason == UnmovedReason::Locked)
+            {
+                tokio::time::sleep(wait).await;
+            }
+            let families = self.read_again(moving, batch, &mut tries, wait.is_some()).await?;
+            if !families.is_empty() {
+                let verified = keeping_alive(&mut self.from.db, to.copy(moving, families)).await??;
+                self.try_once(moving, to, verified, &mut tries).await?;
+            }
+        }
+        self.report(moving, to, batch, tries).await
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        Ok(self.from.db.ping().await?)
+    }
+
+    async fn close(&mut self, moving: &Moving) -> Result<()> {
+        if moving.request.is_restore() { moving.release(&mut self.from).await } else { Ok(()) }
+    }
+}

@@ -1,0 +1,83 @@
+//! Builds the pipeline's stages, in the parts that every dest shares.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::archive::End;
+use crate::archive::batch::{Doubts, Moving, Reader, Receiver, Stages, Supply, TableSettler, TableSupply};
+use crate::archive::plan::{Inspection, prepare_for_filter};
+use crate::archive::throttle::{Probe, Throttle};
+use crate::db::{Db, Layout, Options};
+use crate::model::Address;
+
+/// A silent replica is noticed before the server ends the dest's idle connection.
+const DEST_REPLICA_DEADLINE: Duration = Duration::from_secs(20);
+
+/// One try at a move that has passed its checks, with production's tables locked.
+pub struct Attempt {
+    pub moving: Arc<Moving>,
+    pub inspection: Inspection,
+    pub reader: Options,
+    /// For a second connection to the dest, where the move may have one.
+    pub second_writer: Option<Options>,
+}
+
+impl Attempt {
+    /// Only the ends' own connections can change anything, so no other needs a tag to be ended by.
+    fn untagged(&self) -> Options {
+        Options { tag: None, ..self.reader.clone() }
+    }
+
+    pub fn production_layouts(&self) -> Vec<Layout> {
+        let direction = self.moving.request.direction;
+        self.inspection.members.iter().map(|member| member.layout(&member.production, direction)).collect()
+    }
+
+    /// Has each copy wait for the replicas of `to`, the side that takes the rows.
+    pub fn await_replicas(&self, to: &mut End) {
+        let request = &self.moving.request;
+        let found = if request.is_restore() { &self.inspection.replicas } else { &self.inspection.dest_replicas };
+        let standbys = found.reached.iter().filter(|replica| replica.is_standby).map(|replica| &replica.address);
+        let options = Options { deadline: self.reader.deadline.min(DEST_REPLICA_DEADLINE), ..self.untagged() };
+        let addresses = request.receiving_replicas().iter().chain(standbys);
+        to.replicas = addresses.map(|address| Probe::new(address, options.clone())).collect();
+        to.standbys = found.reported.iter().filter(|one| one.is_standby).map(|one| one.name.clone()).collect();
+    }
+
+    /// Gives `supply` a connection of its own to the server of `beside`, which is at `address`.
+    pub async fn reader(&self, address: &Address, beside: &mut End, supply: Box<dyn Supply>) -> Result<Reader> {
+        let Self { moving, inspection, .. } = self;
+        let (home, request) = (&moving.work.store.home, &moving.request);
+        moving.is_cautious.store(inspection.replicas.unmeasured > 0, Ordering::Relaxed);
+        inspection.replicas.remember(home, &request.production)?;
+        if !inspection.dest_replicas.reached.is_empty()
+            && let Some(dest) = &request.archive
+        {
+            inspection.dest_replicas.remember(home, dest)?;
+        }
+        let mut db = Db::connect(address, &self.reader).await?;
+        prepare_for_filter(&mut db, beside.db.server(), &beside.layouts[0].table, request).await?;
+        moving.work.meter.counters().threads = [&beside.db, &db].into_iter().filter_map(Db::thread).collect();
+        let database = &inspection.members[0].production.name.database;
+        let throttle = Throttle::new(request, &inspection.replicas, database, &self.reader);
+        Ok(Reader { db, supply, throttle, taken: moving.state().taken })
+    }
+
+    /// The stages that move rows out of the tables of `from`, which is at `address`.
+    pub async fn emptying(
+        &self,
+        address: &Address,
+        mut from: End,
+        to: impl Receiver + 'static,
+        doubts: Option<Doubts>,
+    ) -> Result<Stages> {
+        from.db.engine.prepare_to_delete(&mut from.layouts).await?;
+        let supply = TableSupply::new(&self.moving, &mut from, &self.inspection, doubts, &self.untagged()).await?;
+        let reader = self.reader(address, &mut from, Box::new(supply)).await?;
+        let settler = Box::new(TableSettler { from, filter: self.inspection.filter.clone() });
+        Ok(Stages { reader, receivers: vec![Arc::new(to)], settler })
+    }
+}

@@ -1,0 +1,265 @@
+//! What a move to or from files would do.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+
+use super::staging::{staged_under, storage};
+use super::wanted::{Wanted, layouts_for, member_for};
+use crate::archive::Request;
+use crate::archive::plan::{
+    Changed, ColumnNote, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter,
+    note_attachments, prepare_for_filter, reused_name, survey,
+};
+use crate::db::{Db, Server, TableName};
+use crate::files::{DateColumn, Manifest, Origin, Storage, StoredColumn, StoredTable, TextForm, table_folder};
+use crate::model::{Direction, Expression, FileFormat, Moment, counted, refuse};
+use crate::store::Home;
+
+/// These are about the table that rows leave, and from files they leave none.
+const CHECKS_ON_DELETES: [&str; 2] = ["references", "children"];
+
+/// The column of the age, or else a date column that the filter limits.
+fn date_column(request: &Request, inspection: &Inspection) -> Option<DateColumn> {
+    let table = &inspection.members[0].production;
+    if let Some((name, _)) = &request.selection.age {
+        let format = request.selection.column_format;
+        return Some(DateColumn { name: table.column(name)?.name.clone(), format, is_age: Some(true) });
+    }
+    let mut limited = inspection.filter.as_ref()?.ranged_columns().into_iter();
+    let name = limited.rfind(|name| table.column(name).is_some_and(|column| column.is_date()))?;
+    Some(DateColumn { name, format: None, is_age: Some(false) })
+}
+
+/// All but the run.
+pub fn origin(request: &Request, production: &Db, inspection: &Inspection) -> Origin {
+    let server = production.server();
+    let stored = |member: &Member| StoredTable::of(&member.production, &member.key, member.archive_name.clone());
+    Origin {
+        home_id: String::new(),
+        home: String::new(),
+        run: 0,
+        step: 0,
+        shard: request.files.shard.clone(),
+        server: format!("{} ({})", production.endpoint, server.version),
+        spelling: Origin::spelling_of(server),
+        kept_in_source: request.direction == Direction::Copy,
+        date: date_column(request, inspection),
+        tables: inspection.members.iter().map(stored).collect(),
+    }
+}
+
+/// Lists the staged files too, which shows that a bucket is there and that its keys are good.
+async fn check_storage(plan: &mut Plan, storage: &Storage, root: &TableName) -> Result<bool> {
+    let obstacle = storage.obstacle();
+    let is_usable = obstacle.is_none();
+    plan.add_check("dest usable", obstacle.map_or(Verdict::Pass, Verdict::Refuse));
+    Ok(is_usable && !storage.list(&staged_under(root)).await.context("dest")?.is_empty())
+}
+
+fn check_format(request: &Request, origin: &Origin) -> Verdict {
+    let is_text = TextForm::of(request.files.options.format()).is_some();
+    let archives: BTreeSet<String> = origin.tables.iter().map(|table| table.archive.to_string()).collect();
+    if archives.len() < origin.tables.len() {
+        Verdict::Refuse("two tables of the family would share a folder; rename one".to_owned())
+    } else if !request.replicas.dest.is_empty() {
+        Verdict::Refuse("files have no replica to wait for; leave out dest_replica".to_owned())
+    } else if !request.options.dest_index.is_empty() {
+        Verdict::Refuse("files have no indexes; leave out dest_index".to_owned())
+    } else if is_text && !TextForm::suits(origin) {
+        Verdict::Refuse("tsv and csv are what MySQL's LOAD DATA reads; use parquet for this source".to_owned())
+    } else if is_text && origin.tables.iter().any(TextForm::has_instants) {
+        Verdict::Warn("TIMESTAMP values are written in UTC; load them after SET time_zone = '+00:00'".to_owned())
+    } else {
+        Verdict::Pass
+    }
+}
+
+/// Completes the plan of an archive or a copy.
+pub async fn add_to_plan(request: &Request, production: &mut Db, inspection: &mut Inspection) -> Result<()> {
+    let (storage, options, origin) =
+        (storage(request)?, &request.files.options, origin(request, production, inspection));
+    let (plan, root) = (&mut inspection.plan, &origin.tables[0].archive);
+    plan.dest = Some(match (options.format(), &origin.date) {
+        (FileFormat::Parquet, Some(date)) => {
+            format!("Parquet files in {}, by the month of {}", storage.locate(&table_folder(root)), date.name)
+        }
+        (FileFormat::Parquet, None) => {
+            format!("Parquet files in {}, under no date", storage.locate(&table_folder(root)))
+        }
+        _ => {
+            let now = Moment::now().in_zone(&jiff::tz::TimeZone::system()).datetime();
+            format!("text in {}", storage.locate(&options.name_at(now, &root.database, &root.table)))
+        }
+    });
+    plan.shard.clone_from(&origin.shard);
+    // The estimate is a table's, and compressed files are far smaller.
+    plan.dest_bytes = 0;
+    check_storage(plan, &storage, root).await?;
+    plan.add_check("file format", check_format(request, &origin));
+    Ok(())
+}
+
+/// Adds the children that a bundle's rows left with, whichever the restore names.
+async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Vec<Member>) -> Result<()> {
+    let root = &manifest.origin.tables[0].source;
+    for stored in &manifest.origin.tables[1..] {
+        if member_for(stored, members).is_none() {
+            // A database that was renamed has taken the children with it.
+            let is_beside = stored.source.database == root.database;
+            let name =
+                if is_beside { members[0].production.name.beside(&stored.source.table) } else { stored.source.clone() };
+            let member = survey::unlinked_member(production, &name)
+                .await
+                .context("these rows left with their children, whose table must exist to take them")?;
+            members.push(member.archived_in(stored.archive.clone()));
+        }
+    }
+    Ok(())
+}
+
+async fn check_columns(production: &mut Db, request: &Request, stored: &StoredTable, member: &Member) -> Result<()> {
+    let note = |column: &StoredColumn| ColumnNote {
+        name: column.name.clone(),
+        declared: column.declared.clone(),
+        number: column.number,
+    };
+    let is_vouched_for =
+        |name: &str| request.files.renames.iter().any(|(_, new)| new.to_lowercase() == name.to_lowercase());
+    let in_files = |name: &str| {
+        !is_vouched_for(name) && stored.columns.iter().any(|own| own.name.to_lowercase() == name.to_lowercase())
+    };
+    let then: Vec<ColumnNote> = stored.columns.iter().map(note).collect();
+    let Some(Reuse { name, renamed_to }) = reused_name(production, member, &then, &in_files).await? else {
+        return Ok(());
+    };
+    refuse!(
+        "the column {name} of {} seems to be another than the one in the files. \
+         Say where its values belong, as with --rename-column {name}={}, or {name}={name} if it is the same",
+        member.production.name,
+        renamed_to.as_deref().unwrap_or("NEW")
+    )
+}
+
+/// A connection of its own, since production's must stay in the zone that rows are written in.
+async fn judge_and_filter(
+    production: &Server,
+    request: &Request,
+    members: &[Member],
+) -> Result<Option<(Db, Expression)>> {
+    if request.selection.filter.is_none() {
+        return Ok(None);
+    }
+    let mut judge = Db::connect(&request.production, &request.db_options("plan")).await?;
+    prepare_for_filter(&mut judge, production, &members[0].production, request).await?;
+    let changed: Vec<Changed<'_>> = members.iter().map(|member| (&member.production.name, None)).collect();
+    let expression = fix_filter(&mut judge, request, &changed).await?;
+    build_filter(&mut judge, &members[0].production, request, None, expression.as_ref()).await?;
+    Ok(expression.map(|expression| (judge, expression)))
+}
+
+pub async fn inspect_restore(
+    home: &Home,
+    production: &mut Db,
+    request: &Request,
+    is_under_way: bool,
+) -> Result<Inspection> {
+    let mut members = survey::production_members(production, request).await?;
+    survey::name_archives(request, &mut members);
+    let (storage, wanted, root) = (storage(request)?, Wanted::by(request)?, members[0].clone());
+    let (judge, expression) = judge_and_filter(production.server(), request, &members).await?.unzip();
+    let (server, dates) = (production.server().clone(), &request.files.dates);
+    let conditions = [
+        request.selection.filter.clone(),
+        dates.since.as_ref().map(|date| format!("since {date}")),
+        dates.before.as_ref().map(|date| format!("before {date}")),
+    ];
+    let mut plan = Plan {
+        action: request.direction,
+        table: root.production.name.table.clone(),
+        source: format!("{} on {} ({})", root.production.name, server.name, server.version),
+        shard: request.files.shard.clone(),
+        filter: Some(conditions.into_iter().flatten().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()),
+        key: root.key.clone(),
+        ..Plan::default()
+    };
+    let has_staged = check_storage(&mut plan, &storage, &root.archive_name).await?;
+    let (mut needed, mut seen, mut notes) = (0, 0, BTreeSet::new());
+    let mut checked = Vec::new();
+    for bundle in wanted.candidates(&storage, &root.archive_name).await? {
+        let Some(manifest) = Manifest::load(&storage, &Manifest::name(&root.archive_name, &bundle)).await? else {
+            continue;
+        };
+        seen += 1;
+        plan.table_rows += manifest.files[0].rows;
+        if !wanted.may_be_in(&manifest, expression.as_ref()) {
+            if manifest.origin.kept_in_source && !request.takes_spares {
+                notes.insert(
+                    "files that keep_source wrote are spare copies, and stay; --spares brings them back too".to_owned(),
+                );
+            } else if manifest.origin.shard.is_some() && request.files.shard.is_none() {
+                notes.insert("the files of shards are passed over; name one with --merge-as".to_owned());
+            } else if manifest.dates.is_none() && dates.is_set() {
+                notes.insert("files whose rows have no date are passed over; restore those with --where".to_owned());
+            }
+            continue;
+        }
+        if manifest.origin.spelling != Origin::spelling_of(&server) {
+            refuse!(
+                "the files hold rows from {}, and rows move only between servers of one kind",
+                manifest.origin.server
+            );
+        }
+        add_children(production, &manifest, &mut members).await?;
+        let tables = wanted.tables(&manifest);
+        if let Some(judge) = &judge {
+            wanted.sieve(judge, &manifest, &root, expression.as_ref())?;
+        }
+        for stored in &tables {
+            if !checked.contains(stored)
+                && let Some(member) = member_for(stored, &members)
+            {
+                check_columns(production, request, stored, member).await?;
+                checked.push(stored.clone());
+            }
+        }
+        for layout in layouts_for(&manifest, &tables, &members)? {
+            let dropped = layout.fields.iter().filter(|field| field.absent).map(|field| &field.column.name);
+            notes.extend(dropped.map(|name| match request.drops(name) {
+                true => format!("{name} is not in {}, and is dropped", layout.name()),
+                false => format!(
+                    "{name} is not in {}, so rows with a value in it stay; if it was renamed, say so with rename_column, \
+                     and otherwise drop_column gives its values up",
+                    layout.name()
+                ),
+            }));
+        }
+        (needed, plan.estimated_rows) = (needed + 1, plan.estimated_rows + manifest.files[0].rows);
+    }
+    let folder = storage.locate(&table_folder(&root.archive_name));
+    if seen == 0 && !has_staged {
+        notes.insert(format!("{folder} has no such files; if it is a child's, restore its parent"));
+    }
+    notes.extend(has_staged.then(|| "a run has staged files here; an interrupted one is recovered first".to_owned()));
+    plan.estimate_is_upper_bound = plan.filter.is_some() && needed > 0;
+    plan.dest = Some(format!("{} in {folder}", counted(needed, "Parquet file")));
+    plan.children = members[1..].iter().map(|member| member.production.name.to_string()).collect();
+    note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
+    let mut subject = Subject {
+        home,
+        records: &mut [],
+        request,
+        production,
+        archive: None,
+        members: &members,
+        filter: None,
+        walk: None,
+        is_under_way,
+    };
+    for check in checks::run(&mut subject).await?.into_iter().filter(|check| !CHECKS_ON_DELETES.contains(&check.name)) {
+        plan.add_check(check.name, check.verdict);
+    }
+    let notes = Vec::from_iter(notes).join("; ");
+    plan.add_check("files", if notes.is_empty() { Verdict::Pass } else { Verdict::Warn(notes) });
+    Ok(Inspection { plan, members, expression, ..Inspection::default() })
+}

@@ -1,0 +1,281 @@
+//! Parquet files as the side that gives the rows. They go back a bundle at a time, which is then rewritten without them.
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+use tokio::task::block_in_place;
+
+use super::ownership::forget_source_if_empty;
+use super::rewrite::{self, place_mark};
+use super::staging::Staging;
+use super::standing::family_of;
+use super::wanted::{Wanted, layouts_for};
+use crate::archive::batch::{Batch, Cursor, Moving, Problem, Receiver, Settler, Stages, Supply, Verified};
+use crate::archive::dest::attempt::Attempt;
+use crate::archive::dest::production::Production;
+use crate::archive::plan::Member;
+use crate::archive::throttle::BATCH_BYTES;
+use crate::archive::{End, Family, Request, gates, keeping_alive};
+use crate::db::{Db, Field, Key, Layout, PackedKeys, Row};
+use crate::files::{BundleName, BundleReader, Manifest, Sieve, records_of};
+use crate::model::Expression;
+
+const FAMILIES_SIFTED_AT_ONCE: usize = 1000;
+
+/// The bundle whose rows are going back.
+struct OpenBundle {
+    name: BundleName,
+    rows: u64,
+    layouts: Vec<Layout>,
+    reader: BundleReader,
+    sieve: Option<Sieve>,
+    is_in_range: Box<dyn Fn(&Row) -> bool + Send + Sync>,
+    /// The families to pass over. Like those below, they are known by their number in the bundle.
+    spares: Vec<u64>,
+    /// The families before this one were dealt with before a reconnect.
+    first: u64,
+    read: u64,
+    /// Those before this one count as passed.
+    passed: u64,
+    ready: VecDeque<(u64, Family)>,
+}
+
+impl OpenBundle {
+    /// False at the bundle's end.
+    async fn sift(&mut self, request: &Request, judge: &mut Db) -> Result<bool> {
+        let (mut found, mut bytes, started_at) = (Vec::new(), 0, self.read);
+        block_in_place(|| {
+            while ((self.read - started_at) as usize) < FAMILIES_SIFTED_AT_ONCE
+                && bytes < BATCH_BYTES
+                && let Some(rows) = self.reader.next_family()?
+            {
+                if self.read >= self.first && (self.is_in_range)(&rows[0].1) {
+                    let family = family_of(&self.layouts, rows);
+                    bytes += family.bytes();
+                    found.push((self.read, family));
+                }
+                self.read += 1;
+            }
+            anyhow::Ok(())
+        })?;
+        if let Some(sieve) = &self.sieve {
+            let roots: Vec<&Row> = found.iter().map(|(_, family)| &family.parts[0].row).collect();
+            let mut matches = sieve.matches(judge, &roots).await?.into_iter();
+            found.retain(|_| matches.next() == Some(true));
+        }
+        if !request.drop_columns.is_empty() {
+            let is_given_up = |field: &Field| field.absent && request.drops(&field.column.name);
+            for part in found.iter_mut().flat_map(|(_, family)| &mut family.parts) {
+                let cells = part.row.cells().zip(&self.layouts[part.table].fields);
+                part.row = Row::from_cells(cells.map(|(cell, field)| if is_given_up(field) { None } else { cell }));
+            }
+        }
+        self.ready.extend(found);
+        tokio::task::yield_now().await;
+        Ok(self.read > started_at)
+    }
+
+    /// At most `most` families, no two of which share a key.
+    async fn batch(
+        &mut self,
+        moving: &Moving,
+        judge: &mut Db,
+        most: usize,
+        passed_over: &mut Vec<Problem>,
+    ) -> Result<Vec<(u64, Family)>> {
+        let (mut batch, mut keys, mut bytes) = (Vec::new(), HashSet::<(usize, Key)>::new(), 0);
+        while batch.len() < most && bytes < BATCH_BYTES {
+            let Some((place, family)) = self.ready.pop_front() else {
+                if self.sift(&moving.request, judge).await? { continue } else { break }
+            };
+            if moving.state().doubted.contains(family.key()) {
+                continue;
+            }
+            if self.spares.binary_search(&place).is_ok() {
+                passed_over.push(Problem::spare(0, family.key()));
+                continue;
+            }
+            if !family.parts.iter().all(|part| keys.insert((part.table, part.key.clone()))) && !batch.is_empty() {
+                self.ready.push_front((place, family));
+                break;
+            }
+            bytes += family.bytes();
+            batch.push((place, family));
+        }
+        Ok(batch)
+    }
+}
+
+/// The cursor names a bundle, and how many of the families that it keeps are behind the move.
+fn cursor(bundle: &BundleName, kept: u64) -> Cursor {
+    Cursor::After(Row::from_cells([Some(bundle.lineage().as_bytes()), Some(&kept.to_le_bytes()[..])]))
+}
+
+fn first_place(cursor: &Cursor, bundle: &BundleName) -> u64 {
+    let Cursor::After(position) = cursor else { return 0 };
+    let reached = String::from_utf8_lossy(position.cell(0).unwrap_or_default());
+    match BundleName::latest_first(&reached).cmp(&BundleName::latest_first(bundle.lineage())) {
+        std::cmp::Ordering::Less => 0,
+        std::cmp::Ordering::Equal => {
+            position.cell(1).and_then(|kept| kept.try_into().ok()).map_or(0, u64::from_le_bytes)
+        }
+        std::cmp::Ordering::Greater => u64::MAX,
+    }
+}
+
+/// What the supply and the settler share. Batches do not overlap, so they take turns.
+struct Restoring {
+    staging: Staging,
+    production: Arc<Mutex<End>>,
+    /// The bundle that the journal's entries are about.
+    announced: Option<BundleName>,
+    /// The families of the batch under way.
+    under_way: Vec<(u64, Key)>,
+    /// Those of the bundle that production has committed and returned.
+    restored: BTreeSet<u64>,
+}
+
+impl Restoring {
+    async fn conclude(&mut self, moving: &Moving) -> Result<()> {
+        let Some(bundle) = self.announced.take() else { return Ok(()) };
+        rewrite::conclude(moving, &self.staging, &bundle, &std::mem::take(&mut self.restored)).await
+    }
+}
+
+struct BundleSupply {
+    shared: Arc<Mutex<Restoring>>,
+    members: Vec<Member>,
+    filter: Option<Expression>,
+    candidates: std::vec::IntoIter<BundleName>,
+    open: Option<OpenBundle>,
+}
+
+#[async_trait]
+impl Supply for BundleSupply {
+    async fn has_more(&mut self, moving: &Moving, db: &mut Db) -> Result<bool> {
+        keeping_alive(db, moving.all_settled()).await?;
+        let Restoring { staging, production, .. } = &*self.shared.lock().await;
+        let wanted = Wanted::by(&moving.request)?;
+        while self.open.is_none() {
+            let Some(name) = self.candidates.next() else { return Ok(false) };
+            let first = first_place(&moving.state().cursor, &name);
+            if first == u64::MAX {
+                continue;
+            }
+            let manifest_name = Manifest::name(staging.root(), &name);
+            let manifest = keeping_alive(db, Manifest::load(&staging.storage, &manifest_name)).await??;
+            let Some(manifest) = manifest.filter(|manifest| wanted.may_be_in(manifest, self.filter.as_ref())) else {
+                continue;
+            };
+            let layouts = layouts_for(&manifest, &wanted.tables(&manifest), &self.members)?;
+            production.lock().await.layouts.clone_from(&layouts);
+            self.open = Some(OpenBundle {
+                name,
+                rows: manifest.files[0].rows,
+                layouts,
+                sieve: wanted.sieve(db, &manifest, &self.members[0], self.filter.as_ref())?,
+                reader: keeping_alive(db, manifest.open(&staging.storage)).await??,
+                is_in_range: Box::new(wanted.range_test(&manifest)),
+                spares: if moving.request.takes_spares { Vec::new() } else { manifest.files[0].spares.clone() },
+                first,
+                read: 0,
+                passed: first,
+                ready: VecDeque::new(),
+            });
+        }
+        Ok(true)
+    }
+
+    async fn read(&mut self, moving: &Moving, db: &mut Db, most: usize) -> Result<Option<(Batch, Vec<Family>)>> {
+        let Some(open) = &mut self.open else { return Ok(None) };
+        let mut passed_over = Vec::new();
+        let found = open.batch(moving, db, most, &mut passed_over).await?;
+        let mut shared = self.shared.lock().await;
+        moving.report(&*shared.production.lock().await, &passed_over)?;
+        let Some(reached) = found.last().map(|(place, _)| place + 1) else {
+            moving.state().cursor = cursor(&open.name, u64::MAX);
+            moving.work.meter.counters().passed += open.rows.saturating_sub(open.passed);
+            self.open = None;
+            keeping_alive(db, shared.conclude(moving)).await??;
+            return Ok(None);
+        };
+        shared.under_way = found.iter().map(|(place, family)| (*place, family.key().clone())).collect();
+        let batch = Batch { passed: reached - std::mem::replace(&mut open.passed, reached), ..Batch::default() };
+        Ok(Some((batch, found.into_iter().map(|(_, family)| family).collect())))
+    }
+
+    async fn admit(&mut self, _: &Moving, _: &mut Db, _: &mut Batch, _: &mut Vec<Family>) -> Result<()> {
+        let mut shared = self.shared.lock().await;
+        if shared.announced.is_none()
+            && let Some(OpenBundle { name, layouts, .. }) = &self.open
+        {
+            rewrite::announce(&shared.staging, name, &Vec::from_iter(layouts.iter().map(Layout::name))).await?;
+            shared.announced = Some(name.clone());
+        }
+        Ok(())
+    }
+}
+
+struct BundleSettler(Arc<Mutex<Restoring>>);
+
+#[async_trait]
+impl Settler for BundleSettler {
+    /// Marks the families that have arrived. Their entry stays open until the bundle is rewritten.
+    async fn settle(&mut self, moving: &Moving, _: &dyn Receiver, batch: &mut Batch, verified: Verified) -> Result<()> {
+        let Restoring { production, announced, under_way, restored, .. } = &mut *self.0.lock().await;
+        let limits = moving.limits();
+        moving.state().pace.note_lock(&limits, under_way.len(), verified.took);
+        gates::pass("verified").await;
+        let problems: Vec<Problem> = verified.failed().iter().map(|(_, problem)| problem.clone()).collect();
+        moving.report(&*production.lock().await, &problems)?;
+        let keys: HashSet<&Key> = verified.copies().iter().map(|copy| copy.family.key()).collect();
+        let arrived: Vec<u64> =
+            under_way.iter().filter(|(_, key)| keys.contains(key)).map(|(place, _)| *place).collect();
+        let marks = PackedKeys::pack(&Vec::from_iter(arrived.iter().copied().map(place_mark)));
+        verified.entry().map_or(Ok(()), |entry| moving.journal(|journal| journal.mark(entry, vec![marks])))?;
+        moving.work.meter.counters().moved +=
+            verified.copies().iter().map(|copy| copy.family.parts.len() as u64).sum::<u64>();
+        restored.extend(arrived);
+        let reached = announced.as_ref().zip(under_way.last());
+        batch.cursor = reached.map(|(bundle, (last, _))| cursor(bundle, last + 1 - restored.len() as u64));
+        gates::pass("marked").await;
+        Ok(())
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn close(&mut self, moving: &Moving) -> Result<()> {
+        let mut shared = self.0.lock().await;
+        // Its connection has the table's advisory lock.
+        let production = shared.production.clone();
+        keeping_alive(&mut production.lock().await.db, shared.conclude(moving)).await??;
+        moving.journal(|journal| journal.save())?;
+        shared.staging.release().await?;
+        forget_source_if_empty(&shared.staging.storage, &records_of(Some(shared.staging.root()))).await
+    }
+}
+
+pub async fn stages(attempt: &Attempt, mut production: End, staging: Staging) -> Result<Stages> {
+    let request = &attempt.moving.request;
+    let wanted = Wanted::by(request)?;
+    let candidates = keeping_alive(&mut production.db, wanted.candidates(&staging.storage, staging.root())).await??;
+    attempt.await_replicas(&mut production);
+    let production = Arc::new(Mutex::new(production));
+    let (under_way, restored) = Default::default();
+    let shared = Restoring { staging, production: production.clone(), announced: None, under_way, restored };
+    let shared = Arc::new(Mutex::new(shared));
+    let supply = BundleSupply {
+        shared: shared.clone(),
+        members: attempt.inspection.members.clone(),
+        filter: attempt.inspection.expression.clone(),
+        candidates: candidates.into_iter(),
+        open: None,
+    };
+    let reader = attempt.reader(&request.production, &mut *production.lock().await, Box::new(supply)).await?;
+    Ok(Stages { reader, receivers: vec![Arc::new(Production(production))], settler: Box::new(BundleSettler(shared)) })
+}

@@ -1,0 +1,184 @@
+//! Takes restored families out of a bundle, by writing it anew without them.
+//!
+//! The journal marks each family by its place once production has returned it, and the entries stay open until the
+//! bundle is replaced. Places are used since a bundle can hold a key twice.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use anyhow::{Context, Result};
+
+use super::draft::{Draft, ROW_GROUP_BYTES, in_turn};
+use super::staging::{Record, Staging};
+use super::standing::{adopt_layouts, family_of, standings};
+use crate::archive::batch::{Moving, Problem};
+use crate::archive::journal::{Entry, Write, unpack};
+use crate::archive::recovery::{Finding, Standing, judge_restored};
+use crate::archive::{End, Family, gates};
+use crate::db::{Key, Lock, PackedKeys, Row, TableName};
+use crate::files::{BundleName, Manifest};
+
+/// It starts with a NULL, as no row's key does.
+pub fn place_mark(place: u64) -> Key {
+    Key::from_cells([None, Some(&place.to_le_bytes()[..])])
+}
+
+fn marked_place(key: &Key) -> Option<u64> {
+    let (None, Some(bytes)) = (key.cell(0), key.cell(1)) else { return None };
+    Some(u64::from_le_bytes(bytes.try_into().ok()?))
+}
+
+/// Says which bundle the journal's entries are about from here on, and which tables its rows go to.
+pub async fn announce(staging: &Staging, bundle: &BundleName, tables: &[&TableName]) -> Result<()> {
+    staging.storage.put_record(&staging.name(bundle, Record::Restoring), &tables).await
+}
+
+/// Can be repeated: the old manifest goes last, and until the new one is there nothing old is touched.
+pub async fn replace(
+    staging: &Staging,
+    bundle: &BundleName,
+    successor: &BundleName,
+    restored: &BTreeSet<u64>,
+) -> Result<()> {
+    let (storage, name) = (&staging.storage, Manifest::name(staging.root(), bundle));
+    if restored.is_empty() {
+        return Ok(());
+    }
+    let Some(old) = Manifest::load(storage, &name).await? else { return Ok(()) };
+
+    let is_needed = (restored.len() as u64) < old.files[0].rows;
+    if is_needed && storage.get(&Manifest::name(staging.root(), successor)).await?.is_none() {
+        let (origin, doubts) = (&old.origin, HashSet::<&String>::from_iter(&old.files[0].in_doubt));
+        let (date_of, key_of) = (origin.dating(), origin.keying());
+        let (mut reader, mut draft, mut places) = (old.open(storage).await?, Draft::new(origin, old.format)?, 0..);
+        let mut keep = |rows: Vec<(usize, Row)>| {
+            if let Some(place) = places.next().filter(|place| !restored.contains(place)) {
+                let key = (!doubts.is_empty()).then(|| origin.show_key(0, &key_of(0, &rows[0].1)));
+                let date = date_of(&rows[0].1);
+                let is_spare = old.files[0].spares.binary_search(&place).is_ok();
+                draft.push(rows, date, key.filter(|key| doubts.contains(key)), is_spare);
+            }
+            if draft.waiting_bytes() > ROW_GROUP_BYTES { draft.flush() } else { Ok(()) }
+        };
+        while in_turn(&mut reader, &mut keep).await? {}
+        drop(reader);
+        draft.publish_parquet(storage, successor, old.archived_at).await?;
+    }
+    gates::pass("listed").await;
+    for file in &old.files {
+        storage.remove(&file.path).await?;
+    }
+    gates::pass("published").await;
+    storage.remove(&name).await
+}
+
+/// Says durably which families a bundle is to be rewritten without.
+pub async fn record_places(staging: &Staging, bundle: &BundleName, places: &BTreeSet<u64>) -> Result<()> {
+    let marks = PackedKeys::pack(&places.iter().map(|place| place_mark(*place)).collect::<Vec<_>>());
+    staging.storage.put_record(&staging.name(bundle, Record::Rewriting), &marks).await
+}
+
+pub async fn recorded_places(staging: &Staging, bundle: &BundleName) -> Result<Option<BTreeSet<u64>>> {
+    let name = staging.name(bundle, Record::Rewriting);
+    let Some(marks) = staging.storage.record::<PackedKeys>(&name).await? else { return Ok(None) };
+    let marks = marks.unpack().with_context(|| format!("{} is damaged", staging.storage.locate(&name)))?;
+    Ok(Some(marks.iter().filter_map(marked_place).collect()))
+}
+
+/// Ends the restoring of a bundle, and closes the journal's entries.
+pub async fn conclude(moving: &Moving, staging: &Staging, bundle: &BundleName, restored: &BTreeSet<u64>) -> Result<()> {
+    record_places(staging, bundle, restored).await?;
+    gates::pass("publishing").await;
+    // The record has taken the entries' place. It stays, so that a later bundle's are never taken for this one's.
+    moving.journal(|journal| journal.close_all())?;
+    replace(staging, bundle, &bundle.rewritten(staging.unique()), restored).await
+}
+
+/// The places that the entries vouch for, and those of unmarked families that production turns out to have.
+async fn examine(
+    moving: &Moving,
+    production: &mut End,
+    staging: &Staging,
+    bundle: &BundleName,
+    entries: &BTreeMap<u64, Entry>,
+) -> Result<BTreeSet<u64>> {
+    let (mut restored, mut unsure) = (BTreeSet::new(), HashSet::new());
+    for entry in entries.values() {
+        for packed in entry.marks.iter().chain(entry.marks.is_empty().then_some(&entry.owned)) {
+            for key in unpack(packed)?.into_iter().next().unwrap_or_default() {
+                match marked_place(&key) {
+                    Some(place) => restored.insert(place),
+                    None => unsure.insert(key),
+                };
+            }
+        }
+    }
+    let (storage, name) = (&staging.storage, Manifest::name(staging.root(), bundle));
+    let manifest = if unsure.is_empty() { None } else { Manifest::load(storage, &name).await? };
+    let Some(manifest) = manifest else {
+        return Ok(restored);
+    };
+    let tables: Vec<TableName> = storage.record(&staging.name(bundle, Record::Restoring)).await?.unwrap_or_default();
+    adopt_layouts(production, &manifest.origin, tables.iter()).await?;
+    anyhow::ensure!(tables.len() == manifest.origin.tables.len(), "{} has changed", storage.locate(&name));
+    let (mut reader, mut places, mut found) = (manifest.open(storage).await?, 0.., Vec::new());
+    let mut gather = |rows| {
+        let (family, place) = (family_of(&production.layouts, rows), places.next().unwrap_or_default());
+        found.extend((unsure.contains(family.key()) && !restored.contains(&place)).then_some((place, family)));
+        Ok(())
+    };
+    while in_turn(&mut reader, &mut gather).await? {}
+    let standings = standings(production, &Vec::from_iter(found.iter().map(|(_, family)| family)), Lock::None).await?;
+    let (mut problems, marked) = (Vec::new(), restored.len());
+    let mut arrived = HashSet::new();
+    for entry in entries.values().filter(|entry| entry.marks.is_empty()) {
+        let owned: HashSet<Key> = unpack(&entry.owned)?.into_iter().next().into_iter().flatten().collect();
+        let shows_it = |((_, family), standing): (&(u64, Family), &Standing)| {
+            *standing == Standing::Equal && owned.contains(family.key())
+        };
+        if entry.write == Write::Confirmed || entry.write == Write::AtOnce && found.iter().zip(&standings).any(shows_it)
+        {
+            arrived.extend(owned);
+        }
+    }
+    // Of two families with one key, nothing says which it was.
+    let mut keys = HashSet::new();
+    for (_, family) in found.iter().filter(|(_, family)| !keys.insert(family.key())) {
+        arrived.remove(family.key());
+    }
+    for ((place, family), standing) in found.iter().zip(standings) {
+        match judge_restored(standing, arrived.contains(family.key())) {
+            Finding::Moved => _ = restored.insert(*place),
+            Finding::Doubled => problems.push(Problem::in_doubt(0, family.key())),
+            Finding::NotMoved | Finding::Vanished => {}
+        }
+    }
+    moving.report(production, &problems)?;
+    if entries.values().any(|entry| (entry.run, entry.step) == (moving.work.run, moving.work.step)) {
+        let arrived = found.iter().filter(|(place, _)| restored.len() > marked && restored.contains(place));
+        moving.work.meter.counters().moved += arrived.map(|(_, family)| family.parts.len() as u64).sum::<u64>();
+    }
+    Ok(restored)
+}
+
+/// Finishes an interrupted restore's bundle. Without the journal's `entries`, its rows stay in the files too.
+pub async fn recover(
+    moving: &Moving,
+    production: &mut End,
+    staging: &Staging,
+    names: &[String],
+    entries: Option<&BTreeMap<u64, Entry>>,
+) -> Result<()> {
+    for stem in Record::Restoring.among(names) {
+        let bundle = BundleName::of_file(&format!("{stem}."));
+        match (recorded_places(staging, &bundle).await?, entries) {
+            (Some(places), _) => replace(staging, &bundle, &bundle.rewritten(staging.unique()), &places).await?,
+            (None, Some(entries)) => {
+                let restored = examine(moving, production, staging, &bundle, entries).await?;
+                gates::pass("recovering").await;
+                conclude(moving, staging, &bundle, &restored).await?
+            }
+            (None, None) => moving.work.warn(format!("rows of {bundle} may be in the source too; restore them again")),
+        }
+    }
+    Ok(())
+}

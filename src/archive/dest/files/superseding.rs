@@ -1,0 +1,118 @@
+//! Keeps a row that was copied with `--keep-source` from being in the files twice. Only the very same values count: a
+//! key may have been used again for another row.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+use ring::digest::{Context as Digest, SHA256};
+
+use super::draft::{digest_family, in_turn};
+use super::rewrite;
+use super::staging::Staging;
+use crate::db::Row;
+use crate::files::{BundleName, Manifest, TextForm, records_of};
+
+pub type Fingerprint = [u8; 16];
+
+fn short(digest: Digest) -> Fingerprint {
+    std::array::from_fn({
+        let whole = digest.finish();
+        move |place| whole.as_ref()[place]
+    })
+}
+
+fn of_family(rows: &[(usize, Row)]) -> Fingerprint {
+    let mut digest = Digest::new(&SHA256);
+    digest_family(&mut digest, rows);
+    short(digest)
+}
+
+pub fn of_line(table: usize, line: &[u8]) -> Fingerprint {
+    let mut digest = Digest::new(&SHA256);
+    digest.update(&table.to_le_bytes());
+    digest.update(line);
+    short(digest)
+}
+
+/// The bundles that earlier runs of this source copied. Their names say so, and spare the reading of all others.
+pub async fn spare_bundles(staging: &Staging) -> Result<Vec<(BundleName, Manifest)>> {
+    let (storage, mut found) = (&staging.storage, Vec::new());
+    for name in storage.list(&format!("{}/manifest", records_of(Some(staging.root())))).await? {
+        let bundle = BundleName::of_file(&name);
+        if !Manifest::is_name(&name) || !bundle.is_of_copy() || bundle.lineage().contains(staging.unique()) {
+            continue;
+        }
+        let manifest = Manifest::load(storage, &name).await?;
+        let is_alike = |manifest: &Manifest| {
+            manifest.origin.kept_in_source
+                && manifest.origin.shard == staging.claim.origin.shard
+                && manifest.format == staging.claim.format
+        };
+        found.extend(manifest.filter(is_alike).map(|manifest| (bundle, manifest)));
+    }
+    Ok(found)
+}
+
+/// Text cannot be taken out of a file, so the lines that its own spares have are not added again.
+pub async fn spare_lines(staging: &Staging) -> Result<HashSet<Fingerprint>> {
+    let mut lines = HashSet::new();
+    for (_, manifest) in spare_bundles(staging).await? {
+        if !manifest.files.iter().map(|file| &file.path).eq(&staging.claim.file_names) {
+            continue;
+        }
+        for (table, file) in manifest.files.iter().enumerate() {
+            // Such files are rotated, and then the lines are wanted again.
+            let content = file.read(&staging.storage, manifest.format).await.unwrap_or_default();
+            lines.extend(TextForm::lines(&content).map(|line| of_line(table, line)));
+        }
+    }
+    Ok(lines)
+}
+
+fn may_share_rows(a: &Manifest, b: &Manifest) -> bool {
+    let ends = |manifest: &Manifest| {
+        let first_number = |key: &String| key.split(", ").next()?.rsplit('=').next()?.parse::<i128>().ok();
+        let [low, high] = manifest.files[0].keys.as_ref()?;
+        first_number(low).zip(first_number(high))
+    };
+    let by_date = a.dates.as_ref().zip(b.dates.as_ref()).filter(|_| a.origin.date == b.origin.date);
+    a.origin.tables.len() == b.origin.tables.len()
+        && by_date.is_none_or(|(a, b)| a[0] <= b[1] && b[0] <= a[1])
+        && ends(a).zip(ends(b)).is_none_or(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
+}
+
+/// Takes the rows of a Parquet bundle that has just been published out of the spare bundles. It can be repeated.
+pub async fn supersede(staging: &Staging, published: &BundleName) -> Result<()> {
+    let (storage, mut spares) = (&staging.storage, spare_bundles(staging).await?);
+    if spares.is_empty() {
+        return Ok(());
+    }
+    let Some(new) = Manifest::load(storage, &Manifest::name(staging.root(), published)).await? else { return Ok(()) };
+    spares.retain(|(_, old)| may_share_rows(old, &new));
+    let mut families = HashSet::new();
+    if !spares.is_empty() {
+        let mut reader = new.open(storage).await?;
+        while in_turn(&mut reader, |rows| Ok(_ = families.insert(of_family(&rows)))).await? {}
+    }
+    for (bundle, old) in spares {
+        let places = match rewrite::recorded_places(staging, &bundle).await? {
+            Some(places) => places,
+            None => {
+                // Spares that were damaged or deleted must not keep rows that have left from being published.
+                let Ok(mut reader) = old.open(storage).await else { continue };
+                let (mut places, mut numbers) = (BTreeSet::new(), 0..);
+                let mut look = |rows: Vec<(usize, Row)>| {
+                    places.extend(numbers.next().filter(|_| families.contains(&of_family(&rows))));
+                    Ok(())
+                };
+                while in_turn(&mut reader, &mut look).await? {}
+                places
+            }
+        };
+        if !places.is_empty() {
+            rewrite::record_places(staging, &bundle, &places).await?;
+            rewrite::replace(staging, &bundle, &bundle.rewritten_again(staging.unique()), &places).await?;
+        }
+    }
+    Ok(())
+}

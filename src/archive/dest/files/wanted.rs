@@ -1,0 +1,129 @@
+//! Which bundles and rows a restore asks for, and the tables that they go back to.
+
+use anyhow::{Result, bail};
+
+use crate::archive::Request;
+use crate::archive::plan::Member;
+use crate::db::{Column, Db, Layout, Row, TableName};
+use crate::files::{BundleName, Manifest, Sieve, Storage, StoredTable, records_of};
+use crate::model::{Expression, refuse};
+
+/// The rows that a restore asks for.
+pub struct Wanted<'a> {
+    request: &'a Request,
+    since: Option<String>,
+    before: Option<String>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn by(request: &'a Request) -> Result<Self> {
+        let [since, before] = request.files.dates.bounds()?;
+        Ok(Self { request, since, before })
+    }
+
+    fn overlaps(&self, oldest: &str, newest: &str) -> bool {
+        self.since.as_deref().is_none_or(|since| newest >= since)
+            && self.before.as_deref().is_none_or(|before| oldest < before)
+    }
+
+    /// The bundles whose names do not rule them out, in the order in which they are restored.
+    pub async fn candidates(&self, storage: &Storage, root: &TableName) -> Result<Vec<BundleName>> {
+        let names = storage.list(&format!("{}/manifest", records_of(Some(root)))).await?;
+        let may_hold_some = |bundle: &BundleName| {
+            let month = bundle.month();
+            (month == "none" || self.overlaps(month, &format!("{month}-99")))
+                && self.request.files.run.as_ref().is_none_or(|(_, run, _)| bundle.is_of_run(*run))
+        };
+        let manifests = names.iter().filter(|name| Manifest::is_name(name));
+        let mut bundles: Vec<BundleName> =
+            manifests.map(|name| BundleName::of_file(name)).filter(may_hold_some).collect();
+        bundles.sort_by(|a, b| BundleName::latest_first(a.lineage()).cmp(&BundleName::latest_first(b.lineage())));
+        Ok(bundles)
+    }
+
+    /// The bundle's tables, with the names that their columns have now.
+    pub fn tables(&self, manifest: &Manifest) -> Vec<StoredTable> {
+        let mut tables = manifest.origin.tables.clone();
+        for table in &mut tables {
+            let has = |name: &str| table.columns.iter().any(|column| column.name.to_lowercase() == name.to_lowercase());
+            // Files from after the rename have both names already.
+            let renames = &self.request.files.renames;
+            let renames: Vec<_> =
+                renames.iter().filter(|(_, new)| !has(new) || renames.iter().any(|(old, _)| old == new)).collect();
+            for column in &mut table.columns {
+                if let Some((_, new)) = renames.iter().find(|(old, _)| old.to_lowercase() == column.name.to_lowercase())
+                {
+                    column.name.clone_from(new);
+                }
+            }
+        }
+        tables
+    }
+
+    /// False when the manifest shows that the bundle holds no wanted row.
+    pub fn may_be_in(&self, manifest: &Manifest, filter: Option<&Expression>) -> bool {
+        let (files, origin) = (&self.request.files, &manifest.origin);
+        let is_of_run = |(home, run, step): &(String, i64, usize)| {
+            (home, *run, *step) == (&origin.home_id, origin.run, origin.step)
+        };
+        let is_in_range =
+            manifest.dates.as_ref().map_or(!files.dates.is_set(), |[oldest, newest]| self.overlaps(oldest, newest));
+        origin.shard == files.shard
+            && is_in_range
+            && files.run.as_ref().is_none_or(is_of_run)
+            && (self.request.takes_spares || !origin.kept_in_source)
+            && filter.is_none_or(|filter| Sieve::may_match(manifest, &self.tables(manifest)[0], filter))
+    }
+
+    /// `db` is readied for filters.
+    pub fn sieve(
+        &self,
+        db: &Db,
+        manifest: &Manifest,
+        root: &Member,
+        filter: Option<&Expression>,
+    ) -> Result<Option<Sieve>> {
+        let sieve =
+            |filter| Sieve::new(db, &root.production, &self.tables(manifest)[0], manifest.origin.spelling, filter);
+        filter.map(sieve).transpose()
+    }
+
+    pub fn range_test(&self, manifest: &Manifest) -> impl Fn(&Row) -> bool + Send + Sync + use<> {
+        let date_of = manifest.origin.dating();
+        let (since, before) = (self.since.clone(), self.before.clone());
+        let is_within = move |date: String| {
+            since.as_ref().is_none_or(|since| date >= *since) && before.as_ref().is_none_or(|before| date < *before)
+        };
+        let takes_all = !self.request.files.dates.is_set();
+        move |row| takes_all || date_of(row).is_some_and(&is_within)
+    }
+}
+
+pub fn member_for<'m>(stored: &StoredTable, members: &'m [Member]) -> Option<&'m Member> {
+    members.iter().find(|member| member.archive_name.table == stored.archive.table)
+}
+
+/// Production's tables in the order of the bundle's, laid out as its rows are.
+pub fn layouts_for(manifest: &Manifest, tables: &[StoredTable], members: &[Member]) -> Result<Vec<Layout>> {
+    if let Some(load) = &manifest.files[0].load {
+        refuse!("{} is a text file, which the server itself loads: {load}", manifest.files[0].path);
+    }
+    let layout = |stored: &StoredTable| {
+        let Some(member) = member_for(stored, members) else {
+            bail!("files with children in {} have been published since the restore began; run it again", stored.source)
+        };
+        let lacking = |column: &&Column| {
+            let is_stored = stored.columns.iter().any(|own| own.name.to_lowercase() == column.name.to_lowercase());
+            !is_stored && column.needs_value()
+        };
+        if let Some(column) = member.production.columns.iter().find(lacking) {
+            refuse!(
+                "{} needs a value for {}, which its files lack; give it a default",
+                member.production.name,
+                column.name
+            );
+        }
+        stored.layout(&member.production, &member.key, None)
+    };
+    tables.iter().map(layout).collect()
+}

@@ -1,0 +1,47 @@
+//! Production as the side that takes the rows, in a restore from any archive.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, copy, spares};
+use crate::archive::{End, Family};
+use crate::db::{CopyNote, Key};
+use crate::model::Moment;
+
+pub struct Production(pub Arc<Mutex<End>>);
+
+#[async_trait]
+impl Receiver for Production {
+    async fn copy(&self, moving: &Moving, families: Vec<Family>) -> Result<Verified> {
+        let verified = copy::copy(moving, &mut *self.0.lock().await, families).await?;
+        let keys: Vec<&[u8]> = verified.copies().iter().map(|copy| copy.family.key().bytes()).collect();
+        // Before the archive gives the rows up, so that no crash leaves a restored row without its exemption.
+        if !keys.is_empty()
+            && let Some(span) = moving.request.exempt
+        {
+            let Moving { work, request, .. } = moving;
+            work.store.exempt(&moving.table_id(), &request.table, &keys, work.run, Moment::now() + span).await?;
+        }
+        Ok(verified)
+    }
+
+    /// Nothing is withdrawn from production. The archive's rows become spares: what the application does must stand.
+    async fn after_delete(&self, moving: &Moving, archive: &mut End, outcome: &Deletion<'_>) -> Result<Vec<Problem>> {
+        let parts = outcome.unmoved.iter().flat_map(|copy| copy.written_parts().chain(copy.spare_parts()));
+        let rows: Vec<(usize, &Key)> = parts.map(|part| (part.table, &part.key)).collect();
+        moving.state().redone.extend(rows.iter().map(|(table, key)| (*table, (*key).clone())));
+        spares::note(moving, archive, rows, CopyNote::Spare).await?;
+        Ok(Vec::new())
+    }
+
+    async fn remember(&self, moving: &Moving, archive: &mut End, problems: &[Problem]) -> Result<()> {
+        spares::note_reported(moving, archive, problems).await
+    }
+
+    async fn tend(&self, _: &Moving, is_idle: bool) -> Result<()> {
+        if is_idle { Ok(self.0.lock().await.db.ping().await?) } else { Ok(()) }
+    }
+}

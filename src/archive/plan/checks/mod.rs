@@ -1,0 +1,118 @@
+//! Named checks that run before every move. A check reads, and never changes anything.
+
+mod access;
+mod copies;
+mod identity;
+mod ownership;
+mod pacing;
+mod shape;
+mod side_effects;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::records::Record;
+use super::survey::Member;
+use crate::archive::Request;
+use crate::db::{Db, Filter, Table, Walk};
+use crate::model::Direction;
+use crate::store::Home;
+
+pub use pacing::mismatch;
+pub use side_effects::stray_reference;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "result", content = "message", rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Warn(String),
+    /// With the cause and the remedy.
+    Refuse(String),
+}
+
+impl Verdict {
+    pub fn unless(refusal: Option<String>) -> Self {
+        refusal.map_or(Self::Pass, Self::Refuse)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+}
+
+pub struct Subject<'a> {
+    pub home: &'a Home,
+    /// One for each member, where the archive is tables.
+    pub records: &'a mut [Record],
+    pub request: &'a Request,
+    pub production: &'a mut Db,
+    pub archive: Option<&'a mut Db>,
+    pub members: &'a [Member],
+    pub filter: Option<&'a Filter>,
+    pub walk: Option<&'a Walk>,
+    /// This look follows a reconnect.
+    pub is_under_way: bool,
+}
+
+impl<'a> Subject<'a> {
+    /// The server that rows leave, and its tables.
+    fn emptied(&mut self) -> (&mut Db, Vec<&'a Table>) {
+        match &mut self.archive {
+            Some(archive) if self.request.is_restore() => {
+                (archive, self.members.iter().filter_map(|member| member.archive.as_ref()).collect())
+            }
+            _ => (self.production, self.members.iter().map(|member| &member.production).collect()),
+        }
+    }
+
+    /// The members whose archive table exists already.
+    fn pairs(&self) -> impl Iterator<Item = (&'a Member, &'a Table)> + use<'a> {
+        self.members.iter().filter_map(|member| Some((member, member.archive.as_ref()?)))
+    }
+}
+
+pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
+    let mut checks = vec![
+        ("writable", access::writable(subject)),
+        ("source is a primary", identity::source_is_a_primary(subject).await?),
+        ("privileges", access::privileges(subject).await?),
+        ("references", side_effects::references(subject).await?),
+        ("triggers", side_effects::triggers(subject).await?),
+        ("index", shape::index(subject)),
+        ("highest id", side_effects::highest_id(subject)),
+    ];
+    if subject.request.direction == Direction::Archive {
+        checks.push(("large objects", shape::large_objects(subject).await?));
+    }
+    if subject.members.len() > 1 {
+        checks.push(("children", shape::children(subject)));
+    }
+    if subject.archive.is_some() {
+        checks.extend([
+            ("separate dest", identity::separate(subject)),
+            ("dest not a replica", identity::not_a_replica(subject).await?),
+            ("source not a replica", identity::source_not_a_replica(subject).await?),
+            ("dest columns", shape::columns(subject).await?),
+            ("dest key", shape::key(subject)),
+            ("dest references", side_effects::dest_references(subject).await?),
+            ("subscribers", side_effects::subscribers(subject).await?),
+            ("same source", ownership::same_source(subject).await?),
+            ("same columns", ownership::same_columns(subject).await?),
+        ]);
+        // These read the dest's rows, which takes a dest that is fit.
+        if !checks.iter().any(|(_, verdict)| matches!(verdict, Verdict::Refuse(_))) && !subject.request.is_restore() {
+            checks.push(("true copies", copies::true_copies(subject).await?));
+        }
+    }
+    if subject.archive.is_some() || subject.request.is_restore() {
+        checks.push(("durable commits", access::durable(subject).await?));
+    }
+    // Once under way, a run waits for a replica that is down instead of failing.
+    if !subject.is_under_way {
+        checks.extend(pacing::all(subject).await?);
+    }
+    Ok(checks.into_iter().map(|(name, verdict)| Check { name, verdict }).collect())
+}

@@ -1,0 +1,69 @@
+//! Whether the archive is this source's, and its columns still mean what the source's do.
+
+use anyhow::Result;
+
+use super::{Subject, Verdict};
+use crate::archive::plan::records::{self, ADOPT, Reuse, SourceNote};
+
+pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let Subject { home, request, production, archive: Some(archive), members, records, .. } = subject else {
+        return Ok(Verdict::Pass);
+    };
+    let root = &members[0];
+    if request.is_restore()
+        && records::ends_are_swapped(home, production, archive.server(), request, root, &records[0]).await?
+    {
+        return Ok(Verdict::Refuse(format!(
+            "the ends look swapped: this would take rows out of {} on {}, which is no archive of {} on {}. \
+             A restore takes the --source and --dest of the archive that it undoes",
+            root.archive_name,
+            archive.server().name,
+            root.production.name,
+            production.server().name
+        )));
+    }
+    if !request.is_restore() && !request.adopts && records::is_archive_of(production, archive, root).await? {
+        return Ok(Verdict::Refuse(format!(
+            "the ends look swapped: {} on {} is the archive of the dest, {} on {}. `stowdeck restore` brings rows back",
+            root.production.name,
+            production.server().name,
+            root.archive_name,
+            archive.server().name
+        )));
+    }
+    if request.is_restore()
+        && !request.takes_spares
+        && records::may_hide_spares(archive, request, root, &records[0]).await?
+    {
+        return Ok(Verdict::Refuse(format!(
+            "{} seems to have been renamed or given another key since its spare copies were listed, so rows that the \
+             application has deleted could come back. Undo that, or take them too with --spares",
+            root.archive_name
+        )));
+    }
+    let mut owners =
+        members.iter().zip(records.iter()).filter_map(|(member, record)| Some((member, record.owner.as_ref()?)));
+    Ok(Verdict::unless(
+        owners.next().map(|(member, owner)| SourceNote::refusal(&member.archive_name.to_string(), owner, request)),
+    ))
+}
+
+pub async fn same_columns(subject: &mut Subject<'_>) -> Result<Verdict> {
+    for (member, record) in subject.members.iter().zip(subject.records.iter()) {
+        if subject.request.adopts || record.owner.is_some() {
+            continue;
+        }
+        if let Some(Reuse { name, renamed_to }) = records::reused_column(subject.production, member, record).await? {
+            let (source, archive) = (&member.production.name, &member.archive_name);
+            let (change, target) = match renamed_to {
+                Some(new) => (format!("seems to be {new} now"), format!("to {new}")),
+                None => ("was renamed or dropped".to_owned(), "to keep its values apart".to_owned()),
+            };
+            return Ok(Verdict::Refuse(format!(
+                "the column {name} of {source} {change}, and another has its name, so their values would mix. \
+                 In the archive, rename {name} of {archive} {target}. If it is the same column, {ADOPT}"
+            )));
+        }
+    }
+    Ok(Verdict::Pass)
+}

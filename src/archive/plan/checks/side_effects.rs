@@ -1,0 +1,149 @@
+//! What else happens when rows come and go.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::{Subject, Verdict};
+use crate::archive::bar_to_withdrawal;
+use crate::archive::plan::records;
+use crate::db::{Db, DbResult, Link, Marker, Table, TableName, TriggerEvent};
+use crate::model::Direction;
+
+fn pairs(columns: &[String], parent_columns: &[String]) -> BTreeSet<[String; 2]> {
+    columns.iter().zip(parent_columns).map(|(own, parents)| [own.to_lowercase(), parents.to_lowercase()]).collect()
+}
+
+/// A foreign key into the family that is not one of its own links.
+pub async fn stray_reference(db: &mut Db, family: &[(&TableName, Option<&Link>)]) -> DbResult<Option<String>> {
+    for (place, (name, _)) in family.iter().enumerate() {
+        for reference in db.engine.references(name).await? {
+            let from = &reference.from;
+            let is_link = |link: &Link| {
+                link.parent == place
+                    && pairs(&link.columns, &link.parent_columns)
+                        == pairs(&reference.columns, &reference.parent_columns)
+            };
+            return Ok(Some(match family.iter().find(|(member, _)| *member == from) {
+                Some((_, Some(link))) if is_link(link) => continue,
+                Some(_) => format!(
+                    "{from} references {name} ({}) by ({}), which is not the one link that makes it a child, so a delete could reach rows outside the family",
+                    reference.parent_columns.join(", "),
+                    reference.columns.join(", ")
+                ),
+                None => format!(
+                    "{from} has a foreign key to {name}, so deleting would change or orphan its rows; move them too with child {from}"
+                ),
+            }));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let home = subject.home;
+    if subject.request.direction == Direction::Copy {
+        return Ok(Verdict::Pass);
+    }
+    let (members, restore) = (subject.members, subject.request.is_restore());
+    let (db, tables) = subject.emptied();
+    let family: Vec<_> =
+        tables.iter().zip(members).map(|(table, member)| (&table.name, member.link.as_ref())).collect();
+    if let Some(refusal) = stray_reference(db, &family).await? {
+        return Ok(Verdict::Refuse(refusal));
+    }
+    // An archive is nobody's parent, and its account seldom sees the whole server.
+    if restore {
+        return Ok(Verdict::Pass);
+    }
+    for table in tables {
+        if let Some(refusal) = db.engine.hidden_references(&table.name).await? {
+            return Ok(Verdict::Refuse(refusal));
+        }
+    }
+    Ok(Verdict::unless(records::children_left_behind(home, db, members).await?))
+}
+
+pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let pairs = subject.pairs();
+    let Some(db) = subject.archive.as_deref_mut().filter(|_| !subject.request.is_restore()) else {
+        return Ok(Verdict::Pass);
+    };
+    for (_, table) in pairs {
+        if let Some(bar) = bar_to_withdrawal(db, &table.name).await? {
+            return Ok(Verdict::Refuse(bar));
+        }
+    }
+    Ok(Verdict::Pass)
+}
+
+pub async fn subscribers(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let Some(archive) = subject.archive.as_deref_mut() else { return Ok(Verdict::Pass) };
+    let marker = Marker::table_beside(&subject.members[0].archive_name);
+    let mut changing = Vec::from_iter(archive.engine.describe(&marker).await?.is_none().then_some(&marker));
+    for member in subject.members.iter().filter(|_| !subject.request.is_restore()) {
+        let lacks_column =
+            |table: &Table| member.production.columns.iter().any(|column| table.column(&column.name).is_none());
+        changing.extend(member.archive.as_ref().is_none_or(lacks_column).then_some(&member.archive_name));
+    }
+    for name in changing {
+        if let Some(publication) = archive.engine.publication_of(name).await? {
+            return Ok(Verdict::Refuse(format!(
+                "{name} would be created or changed under the publication {publication}, and a subscriber that lacks it halts. \
+                 Run the DDL that --dry-run shows on each subscriber and then here, or archive to another database"
+            )));
+        }
+    }
+    Ok(Verdict::Pass)
+}
+
+pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {
+    // An archive sees deletes too, when a copy is withdrawn.
+    let (on_production, on_archive): (&[TriggerEvent], &[TriggerEvent]) = match subject.request.direction {
+        Direction::Archive | Direction::Purge => {
+            (&[TriggerEvent::Delete], &[TriggerEvent::Insert, TriggerEvent::Delete])
+        }
+        Direction::Copy => (&[], &[TriggerEvent::Insert, TriggerEvent::Delete]),
+        Direction::Restore => (&[TriggerEvent::Insert], &[TriggerEvent::Delete]),
+    };
+    let mut found = Vec::new();
+    for member in subject.members {
+        let archive = subject
+            .archive
+            .as_deref_mut()
+            .filter(|_| member.archive.is_some())
+            .map(|db| (db, &member.archive_name, on_archive));
+        for (db, table, events) in
+            [(&mut *subject.production, &member.production.name, on_production)].into_iter().chain(archive)
+        {
+            for event in events {
+                found.extend(
+                    db.engine
+                        .triggers(table, *event)
+                        .await?
+                        .iter()
+                        .map(|name| format!("{name} ({} on {table})", event.name())),
+                );
+            }
+        }
+    }
+    Ok(match found.join(", ") {
+        names if names.is_empty() => Verdict::Pass,
+        names if subject.request.options.allow_triggers => Verdict::Warn(format!("these triggers will fire: {names}")),
+        names => Verdict::Refuse(format!(
+            "these triggers would fire: {names}. If that is intended, pass --allow-triggers, or set allow_triggers in the job"
+        )),
+    })
+}
+
+pub fn highest_id(subject: &Subject<'_>) -> Verdict {
+    let counts_up =
+        subject.members.iter().any(|member| member.production.columns.iter().any(|column| column.auto_increment));
+    if counts_up && subject.production.server().reuses_ids && subject.request.direction.deletes_from_production() {
+        let version = &subject.production.server().version;
+        return Verdict::Warn(format!(
+            "{version} hands out the highest id again after a restart, so the row that has it stays"
+        ));
+    }
+    Verdict::Pass
+}

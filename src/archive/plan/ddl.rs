@@ -1,0 +1,47 @@
+//! The statements that make the archive's tables fit the source's.
+
+use anyhow::{Context, Result};
+
+use super::survey::{self, Member};
+use crate::archive::Request;
+use crate::db::{Column, Db, Marker, SHARD_COLUMN, Table};
+use crate::model::refuse;
+
+pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Result<Vec<String>> {
+    let mut ddl = Vec::new();
+    let ours = |member: &&Member| {
+        !request.is_restore() && member.archive.as_ref().is_none_or(|table| table.own_mark.is_some())
+    };
+    for member in members.iter().filter(ours) {
+        let mut lookup = member.link.as_ref().map(|link| link.columns.clone()).unwrap_or_default();
+        let merged =
+            (request.shard.is_some() && member.archive.is_none()).then(|| member.production.with_shard_column());
+        if merged.is_some() && !lookup.is_empty() {
+            lookup.insert(0, SHARD_COLUMN.to_owned());
+        }
+        if request.selection.period.is_none() && member.archive.as_ref().is_some_and(Table::is_for_period) {
+            refuse!("{} holds one month or year, and expires with it; set dest_table", member.archive_name);
+        }
+        let shape =
+            &Table { archived_period: request.selection.period, ..merged.unwrap_or_else(|| member.production.clone()) };
+        for statement in db.engine.archive_ddl(shape, &lookup, &member.archive_name, member.archive.as_ref()).await? {
+            if !ddl.contains(&statement) {
+                ddl.push(statement);
+            }
+        }
+    }
+    for wanted in request.options.dest_index.iter().filter(|_| ours(&&members[0])) {
+        let Member { production, archive, archive_name, .. } = &members[0];
+        let columns = wanted.split('+').map(|name| survey::column(production, name.trim()).cloned());
+        let columns: Vec<Column> = columns.collect::<Result<_>>().context("dest_index")?;
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        let statement = db.engine.dialect().add_look_up_index(archive_name, &columns);
+        if archive.as_ref().and_then(|table| table.index_starting_with(&names)).is_none() && !ddl.contains(&statement) {
+            ddl.push(statement);
+        }
+    }
+    if db.engine.describe(&Marker::table_beside(&members[0].archive_name)).await?.is_none() {
+        ddl.push(db.marker_table_ddl(&members[0].archive_name));
+    }
+    Ok(ddl)
+}

@@ -1,0 +1,203 @@
+//! Looks at both ends and says what a move would do.
+
+use anyhow::Result;
+
+use super::checks::{self, Subject};
+use super::ddl::archive_ddl;
+use super::due::build_filter;
+use super::records::{self, Record};
+use super::steady::{Changed, fix_filter, prepare_for_filter};
+use super::summary::Plan;
+use super::survey::{self, Member};
+use super::{minimum_age, space};
+use crate::archive::Request;
+use crate::archive::journal::{TablePair, bookmark};
+use crate::archive::throttle::{Found, find_replicas};
+use crate::db::{Cutoff, Db, Filter, PackedKeys, Table, TableName, Walk};
+use crate::model::{Address, Direction, Expression, refuse};
+use crate::store::Home;
+
+/// A plan, with what the move needs to carry it out.
+#[derive(Default)]
+pub struct Inspection {
+    pub plan: Plan,
+    pub members: Vec<Member>,
+    /// One for each member, where the archive is tables.
+    pub records: Vec<Record>,
+    pub filter: Option<Filter>,
+    /// The user's part of the filter.
+    pub expression: Option<Expression>,
+    pub walk: Option<Walk>,
+    pub replicas: Found,
+    pub dest_replicas: Found,
+}
+
+impl Inspection {
+    pub fn table_pairs(&self, request: &Request) -> Vec<TablePair> {
+        let pair = |member: &Member| TablePair {
+            production: member.production.name.clone(),
+            archive: member.archive_name.clone(),
+            key: member.key.clone(),
+            shard: request.shard.clone(),
+        };
+        self.members.iter().map(pair).collect()
+    }
+}
+
+/// What a run has fixed at its first look, and keeps through reconnects.
+#[derive(Clone)]
+pub struct Fixed {
+    pub cutoff: Option<Cutoff>,
+    pub walk: Option<Walk>,
+    pub filter: Option<Expression>,
+}
+
+/// Comes before preflight, so that whatever is added after a check shows as a change.
+pub async fn note_attachments(db: &mut Db, tables: impl Iterator<Item = &mut Table>) -> Result<()> {
+    for table in tables {
+        table.attachments = Some(db.engine.attachments(&table.name).await?);
+    }
+    Ok(())
+}
+
+pub async fn add_replicas(
+    home: &Home,
+    production: &mut Db,
+    archive: Option<&mut Db>,
+    request: &Request,
+    inspection: &mut Inspection,
+) -> Result<()> {
+    let ignored = &request.options.ignore_replica;
+    if request.direction == Direction::Copy {
+        return Ok(());
+    }
+    let named: Vec<&Address> = request.watched_replicas().collect();
+    inspection.replicas = find_replicas(home, production, &request.production, &named, ignored).await?;
+    inspection.plan.found_replicas = inspection.replicas.names();
+    let limits = &request.options.limits;
+    if limits.lag_in_force().is_some() && limits.rows_per_second.is_none() {
+        inspection.plan.warnings.extend(inspection.replicas.caution(production));
+    }
+    // On one server a failover that loses a copy loses the later delete too.
+    if let Some((db, address)) = archive.zip(request.archive.as_ref())
+        && !request.is_restore()
+        && db.server().identity != production.server().identity
+    {
+        inspection.dest_replicas =
+            find_replicas(home, db, address, &Vec::from_iter(&request.replicas.dest), ignored).await?;
+    }
+    Ok(())
+}
+
+pub async fn inspect_tables(
+    home: &Home,
+    production: &mut Db,
+    mut archive: Option<&mut Db>,
+    request: &Request,
+    fixed: Option<&Fixed>,
+) -> Result<Inspection> {
+    let mut members = survey::production_members(production, request).await?;
+    survey::name_archives(request, &mut members);
+    let locate = |db: &Db, table: &TableName| format!("{table} on {} ({})", db.server().name, db.server().version);
+    let root = &members[0].production;
+    let mut plan = Plan {
+        action: request.direction,
+        table: root.name.table.clone(),
+        source: locate(production, &root.name),
+        replica: request.read_replica().map(Address::name),
+        cutoff: fixed.and_then(|fixed| fixed.cutoff.clone()).or_else(|| request.selection.cutoff.clone()),
+        ..Plan::default()
+    };
+    let mut records = Vec::new();
+    if let Some(db) = archive.as_deref_mut() {
+        survey::add_archives(db, request, &mut members).await?;
+        if request.is_restore() {
+            records::add_children(home, production, db, request, &mut members).await?;
+        }
+        note_attachments(db, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
+        records = records::read(home, production, db, request, &members).await?;
+        plan.shard.clone_from(&request.shard);
+        plan.dest = Some(locate(db, &members[0].archive_name));
+        plan.ddl = archive_ddl(db, request, &members).await?;
+    }
+    if plan.cutoff.is_none()
+        && let Some((_, age)) = &request.selection.age
+    {
+        plan.cutoff = Some(production.engine.cutoff(*age).await?);
+    }
+    note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
+    let is_one_server =
+        archive.as_ref().is_some_and(|archive| archive.server().identity == production.server().identity);
+    let emptied: Vec<&Table> = match request.is_restore() {
+        true => members.iter().filter_map(|member| member.archive.as_ref()).collect(),
+        false => members.iter().map(|member| &member.production).collect(),
+    };
+    let (db, table) = match (archive.as_deref_mut(), &members[0].archive) {
+        (Some(db), Some(table)) if request.is_restore() => (db, table),
+        _ => (&mut *production, &members[0].production),
+    };
+    prepare_for_filter(db, &db.server().clone(), table, request).await?;
+    let (mut filter, mut walk, mut expression) = (None, None, None);
+    if let Some((files, step)) = &request.selection.moved_by {
+        plan.estimated_rows =
+            files.moved::<PackedKeys>(*step)?.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
+    } else {
+        let mut changed: Vec<Changed<'_>> = Vec::new();
+        if request.direction != Direction::Copy {
+            changed.extend(emptied.iter().zip(&members).map(|(table, member)| (&table.name, member.link.as_ref())));
+        }
+        if request.direction != Direction::Copy && is_one_server {
+            let filled =
+                members.iter().map(|one| if request.is_restore() { &one.production.name } else { &one.archive_name });
+            changed.extend(filled.map(|name| (name, None)));
+        }
+        expression = fix_filter(db, request, &changed).await?;
+        let mut built = build_filter(db, table, request, plan.cutoff.as_ref(), expression.as_ref()).await?;
+        // A restore deletes too, and from a table that nothing shows to be an archive it may be deleting live rows.
+        let deletes_live_rows = match request.direction {
+            Direction::Archive | Direction::Purge => true,
+            Direction::Restore => !records[0].is_archive && !request.adopts,
+            Direction::Copy => false,
+        };
+        if deletes_live_rows {
+            minimum_age::enforce(db, request, &emptied, &mut built, &mut plan).await?;
+        }
+        let Some(key) = table.key() else {
+            refuse!("the archive {} has no primary or unique key to walk by; add one", table.name)
+        };
+        let mut chosen = db.plan_walk(table, key, &built).await?;
+        bookmark::resume(request, &mut chosen);
+        db.count_entries(table, &mut chosen).await?;
+        plan.filter = Some(built.sql.clone());
+        plan.index = Some(chosen.index.to_string());
+        plan.bounds = chosen.bounds.as_ref().map(|(first, last)| {
+            [chosen.start.as_ref().unwrap_or(first), last].map(|position| db.show_named(chosen.fields(), position))
+        });
+        (plan.estimated_rows, plan.estimate_is_upper_bound) = (chosen.entries, !chosen.exact && chosen.entries > 0);
+        (filter, walk) = (Some(built), Some(chosen));
+    }
+    plan.table_rows = table.estimated_rows.max(plan.estimated_rows);
+    space::estimate(db, request, &members, &mut plan).await?;
+    plan.key.clone_from(&members[0].key);
+    for (member, link) in members.iter().filter_map(|member| Some((member, member.link.as_ref()?))) {
+        let parent = &members[link.parent].production.name;
+        let [own, parents] = [&link.columns, &link.parent_columns].map(|columns| columns.join(", "));
+        let to = request.archive.as_ref().map(|_| format!(", archived in {}", member.archive_name)).unwrap_or_default();
+        plan.children.push(format!("{}({own}) = {parent}({parents}){to}", member.production.name));
+    }
+    let mut subject = Subject {
+        home,
+        records: &mut records,
+        request,
+        production,
+        archive,
+        members: &members,
+        filter: filter.as_ref(),
+        walk: walk.as_ref(),
+        is_under_way: fixed.is_some(),
+    };
+    for check in checks::run(&mut subject).await? {
+        plan.add_check(check.name, check.verdict);
+    }
+    Ok(Inspection { plan, members, records, filter, expression, walk, ..Inspection::default() })
+}

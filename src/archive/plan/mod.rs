@@ -1,0 +1,23 @@
+//! Before any row moves: finds the tables, builds the filter, and checks that the move is safe.
+
+pub mod checks;
+mod ddl;
+mod due;
+mod inspect;
+mod minimum_age;
+pub mod records;
+mod space;
+mod steady;
+mod summary;
+pub mod survey;
+mod trial;
+
+pub use checks::{Subject, Verdict, mismatch, stray_reference};
+pub use ddl::archive_ddl;
+pub use due::{add_age, build_filter};
+pub use inspect::{Fixed, Inspection, add_replicas, inspect_tables, note_attachments};
+pub use records::{ADOPT, ColumnNote, Reuse, Shape, SourceNote, reused_name};
+pub use steady::{Changed, fix_filter, prepare_for_filter};
+pub use summary::Plan;
+pub use survey::Member;
+pub use trial::{TRIAL_FAMILIES, Trial};

@@ -1,0 +1,99 @@
+//! Notices that a column's name has passed to another column, as when `v` becomes `v_old` and a new `v` is added.
+//! PostgreSQL numbers its columns for good. Elsewhere a column's place, type and values have to tell.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::archive::plan::survey::Member;
+use crate::db::{Column, Db, Layout, Table};
+
+const OLD_WORDS: [&str; 9] = ["old", "bak", "backup", "legacy", "orig", "original", "prev", "deprecated", "tmp"];
+const ROWS_SAMPLED: usize = 20;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ColumnNote {
+    pub name: String,
+    pub declared: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number: Option<u64>,
+}
+
+pub struct Reuse {
+    pub name: String,
+    pub renamed_to: Option<String>,
+}
+
+impl ColumnNote {
+    pub fn all_of(table: &Table) -> Vec<Self> {
+        let note = |column: &Column| Self {
+            name: column.name.clone(),
+            declared: column.declared.clone(),
+            // The partitions of one table share an archive, and need not share their numbers.
+            number: column.number.filter(|_| !table.is_partition),
+        };
+        table.columns.iter().map(note).collect()
+    }
+}
+
+/// In the oldest rows, a column that was added since has one value throughout.
+async fn values_have_passed(db: &mut Db, member: &Member, from: &Column, to: &Column) -> Result<bool> {
+    let key = member.key.iter().filter_map(|name| member.production.column(name));
+    let columns: Vec<Column> = [from, to].into_iter().chain(key).cloned().collect();
+    let rows = db.first_rows(&Layout::new(&member.production, &columns, &member.key, None), ROWS_SAMPLED).await?;
+    let Some(first) = rows.first() else { return Ok(false) };
+    let varies = |place: usize| rows.iter().any(|row| row.cell(place) != first.cell(place));
+    let is_filled = first.cell(0).is_none() && first.cell(1).is_some() && !to.has_default;
+    Ok(!varies(0) && (varies(1) || is_filled))
+}
+
+/// `then` are the source's columns when the rows left. `in_archive` knows the names that the archive has now.
+pub async fn reused_name(
+    db: &mut Db,
+    member: &Member,
+    then: &[ColumnNote],
+    in_archive: &(dyn Fn(&str) -> bool + Sync),
+) -> Result<Option<Reuse>> {
+    let table = &member.production;
+    let place_now = |note: &ColumnNote| table.columns.iter().position(|own| Some(own) == table.column(&note.name));
+    let reuse = |old: &ColumnNote, to: Option<&Column>| {
+        Ok(Some(Reuse { name: old.name.clone(), renamed_to: to.map(|to| to.name.clone()) }))
+    };
+    for (place, old) in then.iter().enumerate().filter(|(_, old)| in_archive(&old.name)) {
+        let Some(now) = place_now(old) else { continue };
+        let namesake = &table.columns[now];
+        // A table that was rebuilt has numbered its columns anew.
+        let is_same_table = |(was, is): &(u64, u64)| was >> 16 == is >> 16 && !table.is_partition;
+        if let Some((was, is)) = old.number.zip(namesake.number).filter(is_same_table) {
+            let heir = table.columns.iter().find(|own| own.number == Some(was));
+            let have_swapped =
+                |heir: &Column| then.iter().any(|other| other.name == heir.name && other.number == Some(is));
+            if is > was && heir.is_none_or(|heir| !in_archive(&heir.name) || have_swapped(heir)) {
+                return reuse(old, heir);
+            }
+            continue;
+        }
+        let after = place.checked_sub(1).and_then(|before| place_now(&then[before])).map_or(place, |before| before + 1);
+        let Some(heir) = table.columns.get(after).filter(|heir| *heir != namesake && heir.declared == old.declared)
+        else {
+            continue;
+        };
+        let have_swapped = then.get(now).is_some_and(|other| other.name == heir.name) && after == place;
+        if have_swapped {
+            return reuse(old, Some(heir));
+        }
+        if in_archive(&heir.name) {
+            continue;
+        }
+        let has_moved = then[place + 1..].iter().filter_map(place_now).any(|later| later < now);
+        let rest = heir.name.to_lowercase().replacen(&old.name.to_lowercase(), "", 1);
+        let is_called_old = OLD_WORDS.contains(&rest.trim_matches(|c: char| !c.is_alphabetic()));
+        if has_moved
+            || is_called_old
+            || namesake.declared != old.declared
+            || values_have_passed(db, member, namesake, heir).await?
+        {
+            return reuse(old, Some(heir));
+        }
+    }
+    Ok(None)
+}

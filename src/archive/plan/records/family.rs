@@ -1,0 +1,189 @@
+//! The child tables that rows were archived with.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Shape, shape_slot};
+use crate::archive::Request;
+use crate::archive::journal::Journal;
+use crate::archive::plan::survey::{self, Member};
+use crate::db::{Db, Failure, Slot, Table, TableName, Topic};
+use crate::model::{Child, DeclaredLink, refuse};
+use crate::store::Home;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChildNote {
+    /// Without its database where that is its parent's, so that the two can move together.
+    pub table: String,
+    pub archive: TableName,
+    pub columns: Vec<String>,
+    pub parent_columns: Vec<String>,
+}
+
+impl ChildNote {
+    pub fn below(members: &[Member], parent: usize) -> Vec<Self> {
+        let note = |member: &Member| {
+            let link = member.link.as_ref().filter(|link| link.parent == parent)?;
+            let name = &member.production.name;
+            let is_beside =
+                name.database == members[parent].production.name.database && !name.table.contains(['.', '`']);
+            Some(Self {
+                table: if is_beside { name.table.clone() } else { name.to_string() },
+                archive: member.archive_name.clone(),
+                columns: link.columns.clone(),
+                parent_columns: link.parent_columns.clone(),
+            })
+        };
+        members.iter().filter_map(note).collect()
+    }
+}
+
+async fn visible(db: &mut Db, name: &TableName) -> Result<Option<Table>> {
+    match db.engine.describe(name).await {
+        Err(error) if error.failure == Failure::Denied => Ok(None),
+        described => Ok(described?),
+    }
+}
+
+/// The children of one member that its archive holds.
+async fn archived_children(
+    production: &mut Db,
+    archive: &mut Db,
+    request: &Request,
+    members: &[Member],
+    place: usize,
+) -> Result<Vec<Child>> {
+    let (parent, mut children) = (&members[place].production.name, Vec::new());
+    let stored = &members[place].archive_name;
+    let shape: Option<Shape> = match archive.has_notes_beside(stored).await? {
+        true => archive.note(&shape_slot(request, stored)).await?,
+        false => None,
+    };
+    for note in shape.into_iter().flat_map(|shape| shape.children) {
+        if let Some(stored) = visible(archive, &note.archive).await? {
+            let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default();
+            let Some(own) = production.engine.describe(&table).await? else {
+                if !archive.has_rows(&stored).await? {
+                    continue;
+                }
+                refuse!(
+                    "rows of {parent} left with their children, and the source has no table {table} for those \
+                     any more. Create it again, or rename the archive's {}: to the child's new name, or to any other \
+                     to restore without it",
+                    stored.name
+                );
+            };
+            if let Some(old) =
+                note.columns.iter().find(|name| own.column(name).is_none() && stored.column(name).is_some())
+            {
+                refuse!(
+                    "{old} links archived rows to their parents, and {table} has no such column any more. In the \
+                     archive's {}, rename it as the source has, or move its values to the new column and drop it",
+                    stored.name
+                );
+            }
+            let table = table.to_string();
+            // The latest link comes first.
+            if children.iter().any(|child: &Child| child.table == table) {
+                continue;
+            }
+            let link =
+                DeclaredLink { columns: note.columns, parent: parent.to_string(), parent_columns: note.parent_columns };
+            children.push(Child { table, link: Some(link) });
+        }
+    }
+    // Format 1 noted no children, but it moved no parent without those that a foreign key declares.
+    for reference in production.engine.references(parent).await? {
+        let stored = survey::archive_name(request, &members[0].production.name, &reference.from);
+        let is_itself = stored == reference.from && production.server().identity == archive.server().identity;
+        if !is_itself && visible(archive, &stored).await?.is_some() {
+            // The key has followed any rename since.
+            children.retain(|child| child.table != reference.from.to_string());
+            children.push(Child { table: reference.from.to_string(), link: None });
+        }
+    }
+    Ok(children)
+}
+
+/// A table with rows that format 1 archived as children of `root`, and that is not among `taken`. Only this home's
+/// journals know, and they do not say how the two are linked.
+async fn unlinked_child(home: &Home, db: &mut Db, root: &TableName, taken: &[&TableName]) -> Result<Option<TableName>> {
+    for header in Journal::headers(home) {
+        let is_its = header.archive_identity == db.server().identity
+            && header.tables.first().is_some_and(|pair| pair.archive == *root);
+        for pair in header.tables.iter().filter(|pair| is_its && !header.keeps_notes && !taken.contains(&&pair.archive))
+        {
+            if let Some(child) = visible(db, &pair.archive).await?
+                && db.has_rows(&child).await?
+            {
+                return Ok(Some(child.name));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn name_it(root: &TableName, child: &TableName) -> String {
+    format!(
+        "the rows of {root} were archived with their children in {child}, which would be left behind; \
+         name them, as in child 'CHILD(columns)=PARENT(columns)'"
+    )
+}
+
+/// Completes the families of a restore, whichever children it names.
+pub async fn add_children(
+    home: &Home,
+    production: &mut Db,
+    archive: &mut Db,
+    request: &Request,
+    members: &mut Vec<Member>,
+) -> Result<()> {
+    let mut place = 0;
+    while place < members.len() {
+        let mut children = archived_children(production, archive, request, members, place).await?;
+        children.retain(|child| !members.iter().any(|member| member.production.name.to_string() == child.table));
+        if !children.is_empty() {
+            survey::add_children(production, members, &children).await?;
+            survey::add_archives(archive, request, members).await?;
+        }
+        place += 1;
+    }
+    let taken = Vec::from_iter(members.iter().map(|member| &member.archive_name));
+    match unlinked_child(home, archive, taken[0], &taken).await? {
+        Some(child) => refuse!("{}", name_it(taken[0], &child)),
+        None => Ok(()),
+    }
+}
+
+/// An archive has no foreign keys, so where one is the source, only its notes say that rows have children.
+pub async fn children_left_behind(home: &Home, production: &mut Db, members: &[Member]) -> Result<Option<String>> {
+    let taken = Vec::from_iter(members.iter().map(|member| &member.production.name));
+    if members[0].production.own_mark.is_some()
+        && let Some(child) = unlinked_child(home, production, taken[0], &taken).await?
+    {
+        return Ok(Some(name_it(taken[0], &child)));
+    }
+    for table in members.iter().map(|member| &member.production) {
+        if !production.has_notes_beside(&table.name).await? {
+            continue;
+        }
+        let shape: Option<Shape> = production.note_of_any_shard(&Slot::of(&table.name, None).on(Topic::Shape)).await?;
+        for note in shape.into_iter().flat_map(|shape| shape.children) {
+            if members.iter().any(|member| member.production.name == note.archive) {
+                continue;
+            }
+            let Some(child) = visible(production, &note.archive).await? else { continue };
+            if production.has_rows(&child).await? {
+                let shard =
+                    table.column(crate::db::SHARD_COLUMN).map(|column| format!("{},", column.name)).unwrap_or_default();
+                let (name, own, parents) = (&table.name, note.columns.join(","), note.parent_columns.join(","));
+                return Ok(Some(format!(
+                    "the rows of {name} were archived with their children in {0}, which would be orphaned; \
+                     take them too with child '{0}({shard}{own})={name}({shard}{parents})'",
+                    child.name
+                )));
+            }
+        }
+    }
+    Ok(None)
+}

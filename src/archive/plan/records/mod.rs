@@ -1,0 +1,303 @@
+//! What an archive of tables records beside itself: whose it is, its children, and what each column was.
+
+mod columns;
+mod family;
+mod source;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::survey::Member;
+use crate::archive::Request;
+use crate::archive::journal::{Header, Journal, TablePair, unique_text};
+use crate::db::{Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
+use crate::model::{Direction, Period, fingerprint};
+use crate::store::Home;
+use family::ChildNote;
+
+pub use columns::{ColumnNote, Reuse, reused_name};
+pub use family::{add_children, children_left_behind};
+pub use source::{ADOPT, SourceNote};
+
+/// The source's table when rows last left it for this archive table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shape {
+    pub columns: Vec<ColumnNote>,
+    /// Columns that the archive still has, and that the source has renamed or dropped.
+    pub former_columns: Vec<String>,
+    pub children: Vec<ChildNote>,
+    /// The key that spares are listed by: the first, for as long as any is.
+    pub key: Vec<String>,
+    /// In a table of a month or year, the column whose dates fall in it.
+    pub dated_by: Option<String>,
+}
+
+/// How one archive table stands to the source that a move names.
+#[derive(Debug, Clone)]
+pub struct Record {
+    /// As it was found.
+    seen: Option<SourceNote>,
+    /// As it will be.
+    pub source: SourceNote,
+    shape: Option<Shape>,
+    /// The other source whose rows it holds.
+    pub owner: Option<String>,
+    /// A note, its mark or this home's journal shows that it is an archive.
+    pub is_archive: bool,
+    /// It has rows that the source has too, and only a trial can show that they came by no feed.
+    pub may_be_fed: bool,
+    /// The table is yet to be created, so any notes are about an earlier one of that name.
+    is_unborn: bool,
+}
+
+impl Record {
+    pub fn is_new(&self) -> bool {
+        self.seen.is_none()
+    }
+}
+
+/// The tables of all months and years have one source, which stands under their common name.
+fn without_period(name: &TableName, is_period: bool) -> TableName {
+    let base = Period::of_table(&name.table).filter(|_| is_period);
+    base.map_or_else(|| name.clone(), |(base, _)| name.beside(&format!("{base}/")))
+}
+
+fn source_slot(request: &Request, name: &TableName) -> Slot {
+    Slot::of(&without_period(name, request.selection.period.is_some()), request.shard.as_deref()).on(Topic::Source)
+}
+
+pub fn shape_slot(request: &Request, name: &TableName) -> Slot {
+    Slot::of(name, request.shard.as_deref()).on(Topic::Shape)
+}
+
+async fn has_any_rows(archive: &mut Db, request: &Request, member: &Member) -> DbResult<bool> {
+    let name = &member.archive_name;
+    match (Period::of_table(&name.table).filter(|_| request.selection.period.is_some()), &member.archive) {
+        (Some((base, _)), _) => Ok(!archive.period_tables(&name.beside(base)).await?.is_empty()),
+        (None, Some(table)) => archive.has_rows(table).await,
+        (None, None) => Ok(false),
+    }
+}
+
+/// Format 1 kept no notes, but its journals name the last archive of each source table, and its marks the source.
+/// Returns whether they prove the archive to be this source's, or else whose they say it is.
+fn first_format_owner(
+    home: &Home,
+    ends: [&Db; 2],
+    request: &Request,
+    root: &Member,
+    member: &Member,
+) -> Result<bool, String> {
+    let is_period = request.selection.period.is_some();
+    let into_this = |header: &Header| {
+        let is_this = |pair: &&TablePair| {
+            pair.shard == request.shard
+                && without_period(&pair.archive, is_period) == without_period(&member.archive_name, is_period)
+        };
+        let counts = !header.keeps_notes && header.archive_identity == ends[1].server().identity;
+        header.tables.iter().find(is_this).filter(|_| counts).map(|pair| pair.production.clone())
+    };
+    let own = Journal::load(home, &Journal::name(ends[0].server(), &root.production.name));
+    if own.is_ok_and(|journal| into_this(&journal.header).as_ref() == Some(&member.production.name)) {
+        return Ok(true);
+    }
+    let Some(table) = member.archive.as_ref().filter(|table| table.shard.is_none()) else { return Ok(false) };
+    if let Some(other) = table.made_for().filter(|other| *other != member.production.name.to_string()) {
+        return Err(other.to_owned());
+    }
+    // A child may have been archived alone, or with another root.
+    match Journal::headers(home).iter().find_map(into_this) {
+        Some(other) if member.link.is_none() => Err(format!("{other} on another server")),
+        _ => Ok(table.own_mark.is_some()),
+    }
+}
+
+/// One for each member.
+pub async fn read(
+    home: &Home,
+    production: &mut Db,
+    archive: &mut Db,
+    request: &Request,
+    members: &[Member],
+) -> Result<Vec<Record>> {
+    let (has_notes, mut records) = (archive.has_notes_beside(&members[0].archive_name).await?, Vec::new());
+    for member in members {
+        let mut ours = SourceNote::of(home, production, request, &member.production).await?;
+        let (mut seen, mut shape) = (None::<SourceNote>, None);
+        if has_notes {
+            seen = archive.note(&source_slot(request, &member.archive_name)).await?;
+            shape = archive.note(&shape_slot(request, &member.archive_name)).await?;
+        }
+        ours.rule_out_clone(seen.as_ref(), request).await;
+        let is_unborn = member.archive.is_none();
+        let is_proven = match &seen {
+            Some(note) if note.is_of(&ours, request) => Ok(true),
+            Some(note) => Err(note.to_string()),
+            None => first_format_owner(home, [production, archive], request, &members[0], member),
+        };
+        let is_taken = is_proven.is_err() && has_any_rows(archive, request, member).await?;
+        let is_ours = is_proven == Ok(true) && (!is_unborn || request.selection.period.is_some());
+        let mut source = match &seen {
+            Some(note) if is_ours => note.followed_by(ours),
+            // What format 1 copied without deleting is in no note.
+            _ => SourceNote { is_adopted: is_ours, ..ours },
+        };
+        source.is_adopted |= request.adopts;
+        let owner = is_proven.clone().err().filter(|_| is_taken && !request.adopts);
+        let shape = shape.filter(|_| !is_unborn && (is_proven.is_ok() || is_taken));
+        records.push(Record {
+            seen,
+            source,
+            shape,
+            owner,
+            is_archive: is_proven != Ok(false),
+            may_be_fed: false,
+            is_unborn,
+        });
+    }
+    Ok(records)
+}
+
+/// Whether a restore is about to empty production into its archive.
+pub async fn ends_are_swapped(
+    home: &Home,
+    production: &mut Db,
+    archive: &Server,
+    request: &Request,
+    root: &Member,
+    record: &Record,
+) -> Result<bool> {
+    if request.adopts || record.is_archive && record.owner.is_none() {
+        return Ok(false);
+    }
+    let name = &root.production.name;
+    let has_note = production.has_notes_beside(name).await?
+        && production.note_of_any_shard::<Shape>(&Slot::of(name, None).on(Topic::Shape)).await?.is_some();
+    let was_emptied = Journal::load(home, &Journal::name(archive, &root.archive_name))
+        .is_ok_and(|journal| !journal.header.tables.is_empty());
+    Ok(has_note || root.production.own_mark.is_some() || was_emptied)
+}
+
+/// Whether an archive run is about to empty an archive into its own source.
+pub async fn is_archive_of(production: &mut Db, dest: &mut Db, root: &Member) -> Result<bool> {
+    let table = &root.production;
+    if !production.has_notes_beside(&table.name).await? {
+        return Ok(false);
+    }
+    let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
+    let Some(note) = production.note::<SourceNote>(&slot).await? else { return Ok(false) };
+    Ok(note.table == root.archive_name && note.server.id == dest.engine.ancestry().await?.id)
+}
+
+fn copied_slot(member: &Member) -> Slot {
+    Slot::of(&member.archive_name.beside(&fingerprint(&member.production.name.to_string())), None).on(Topic::Copied)
+}
+
+/// Spares are listed by their table's name and their key, and either can change.
+pub async fn may_hide_spares(archive: &mut Db, request: &Request, root: &Member, record: &Record) -> Result<bool> {
+    if record.shape.as_ref().is_some_and(|shape| shape.key != root.key) {
+        return Ok(archive.has_copy_notes(&Slot::of(&root.archive_name, request.shard.as_deref())).await?);
+    }
+    Ok(record.is_new()
+        && root.archive.as_ref().is_some_and(|table| table.own_mark.is_some() && !table.is_for_period())
+        && archive.has_notes_beside(&root.archive_name).await?
+        && archive.note::<bool>(&copied_slot(root)).await?.is_some())
+}
+
+/// A name of the source that now means another column than it does in the archive.
+pub async fn reused_column(production: &mut Db, member: &Member, record: &Record) -> Result<Option<Reuse>> {
+    let Some(archive) = &member.archive else { return Ok(None) };
+    let in_archive = |name: &str| archive.column(name).is_some();
+    let shape = match &record.shape {
+        Some(shape) => shape.clone(),
+        // Format 1 created its tables in the source's order.
+        None if archive.own_mark.is_some() => {
+            let unnumbered = |note: ColumnNote| ColumnNote { number: None, ..note };
+            Shape { columns: ColumnNote::all_of(archive).into_iter().map(unnumbered).collect(), ..Shape::default() }
+        }
+        None => return Ok(None),
+    };
+    if let Some(name) =
+        shape.former_columns.iter().find(|name| in_archive(name) && member.production.column(name).is_some())
+    {
+        return Ok(Some(Reuse { name: name.clone(), renamed_to: None }));
+    }
+    reused_name(production, member, &shape.columns, &in_archive).await
+}
+
+fn next_shape(request: &Request, members: &[Member], place: usize, old: Option<&Shape>, has_spares: bool) -> Shape {
+    let (table, old): (&Table, Shape) = (&members[place].production, old.cloned().unwrap_or_default());
+    let names = old.columns.into_iter().map(|column| column.name).chain(old.former_columns);
+    let is_former = |name: &String| {
+        table.column(name).is_none()
+            && members[place].archive.as_ref().is_some_and(|archive| archive.column(name).is_some())
+    };
+    let mut children = ChildNote::below(members, place);
+    for earlier in old.children {
+        if !children.iter().any(|child| (&child.archive, &child.columns) == (&earlier.archive, &earlier.columns)) {
+            children.push(earlier);
+        }
+    }
+    let dated_by = request.selection.age.as_ref().filter(|_| request.selection.period.is_some() && place == 0);
+    Shape {
+        columns: ColumnNote::all_of(table),
+        former_columns: names.filter(is_former).collect(),
+        key: if has_spares && !old.key.is_empty() { old.key } else { members[place].key.clone() },
+        children,
+        dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
+    }
+}
+
+/// Tells every home that rows which it finds missing from the table may have been taken out on purpose.
+pub async fn note_removal(db: &mut Db, name: &TableName, shard: Option<&str>) -> DbResult<()> {
+    db.put_note(&Slot::of(name, shard).on(Topic::Removal), &unique_text()).await
+}
+
+/// The same, if a source turns out to be an archive itself.
+pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -> Result<()> {
+    for name in members.iter().map(|member| &member.production.name) {
+        if production.has_notes_beside(name).await?
+            && production.note_of_any_shard::<Shape>(&Slot::of(name, None).on(Topic::Shape)).await?.is_some()
+        {
+            match note_removal(production, name, None).await {
+                Err(error) if error.failure == Failure::Denied => {}
+                noted => noted?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Inside a transaction. A restore claims nothing, and only follows a source that has moved.
+pub async fn write(archive: &mut Db, request: &Request, members: &[Member], records: &[Record]) -> Result<()> {
+    let claims = request.direction != Direction::Restore || request.adopts;
+    for (place, (member, record)) in members.iter().zip(records).enumerate() {
+        let (name, shard) = (&member.archive_name, request.shard.as_deref());
+        let slot = source_slot(request, name);
+        let now: Option<SourceNote> = archive.note(&slot).await?;
+        if now != record.seen {
+            return Err(DbError::new(Failure::Changed, format!("another run has just claimed {name}")).into());
+        }
+        if now.as_ref() != Some(&record.source)
+            && (claims || now.is_some_and(|note| note.is_of(&record.source, request)))
+        {
+            archive.put_note(&slot, &record.source).await?;
+        }
+        if request.direction == Direction::Copy && archive.note::<bool>(&copied_slot(member)).await?.is_none() {
+            archive.put_note(&copied_slot(member), &true).await?;
+        }
+        if record.is_unborn {
+            archive.forget_copy_notes(&Slot::of(name, shard)).await?;
+        }
+        if record.is_unborn || request.is_restore() || request.adopts {
+            note_removal(archive, name, shard).await?;
+        }
+        let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
+        let shape = next_shape(request, members, place, record.shape.as_ref(), has_spares);
+        if claims && member.archive.is_some() && record.shape.as_ref() != Some(&shape) {
+            archive.put_note(&shape_slot(request, name), &shape).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Whose an archive is.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::archive::Request;
+use crate::archive::journal::home_name;
+use crate::archive::throttle::ANSWER_DEADLINE;
+use crate::db::{Ancestry, Db, Table, TableName};
+use crate::model::{Address, Direction};
+use crate::store::Home;
+
+/// How every refusal that an adoption lifts names it.
+pub const ADOPT: &str = "say so once, with --adopt or `stowdeck job adopt JOB`";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceNote {
+    pub table: TableName,
+    pub server: Ancestry,
+    pub endpoint: String,
+    /// The home that reached the server as `endpoint`, unless that may be a tunnel which leads elsewhere tomorrow.
+    pub home: Option<String>,
+    /// An equal row in the archive counts as a copy, whoever wrote it.
+    pub is_adopted: bool,
+    /// Live rows here are no sign of a feed: format 1 copied them and kept no list, or the operator has said so.
+    pub has_unlisted_spares: bool,
+    /// The rows were only copied, maybe from a replica, whose primary is then the same source.
+    pub is_of_copy: bool,
+}
+
+fn is_remote(address: &Address) -> bool {
+    let (Address::MySql(server) | Address::Postgres(server)) = address else { return false };
+    let is_loopback = server.host == "localhost" || server.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    !is_loopback && !server.options.contains_key("socket")
+}
+
+impl SourceNote {
+    pub async fn of(home: &Home, production: &mut Db, request: &Request, table: &Table) -> Result<Self> {
+        Ok(Self {
+            table: table.ancestors.last().filter(|_| table.is_partition).unwrap_or(&table.name).clone(),
+            server: production.engine.ancestry().await?,
+            endpoint: production.endpoint.clone(),
+            home: is_remote(&request.production).then(|| home_name(home)),
+            is_of_copy: request.direction == Direction::Copy,
+            ..Self::default()
+        })
+    }
+
+    /// A clone descends from its source just as a promoted replica does, but beside a clone the source still answers.
+    pub async fn rule_out_clone(&mut self, recorded: Option<&Self>, request: &Request) {
+        let is_heir =
+            |note: &&Self| note.endpoint != self.endpoint && self.server.ancestors.contains(&note.server.alias);
+        let Some(note) = recorded.filter(is_heir).filter(|_| request.direction != Direction::Copy) else { return };
+        // PostgreSQL's endpoint goes on with the database.
+        let port = note.endpoint.split('/').next().unwrap_or_default();
+        if timeout(ANSWER_DEADLINE, TcpStream::connect(port)).await.is_ok_and(|link| link.is_ok()) {
+            self.server.ancestors.retain(|ancestor| *ancestor != note.server.alias);
+        }
+    }
+
+    /// Whether `now` is this very table, on this server or on one that has taken its place.
+    pub fn is_of(&self, now: &Self, request: &Request) -> bool {
+        let is_promoted = now.server.ancestors.contains(&self.server.alias);
+        let is_its_primary = self.is_of_copy && self.server.ancestors.contains(&now.server.alias);
+        let has_its_name = self.home.is_some() && (&self.home, &self.endpoint) == (&now.home, &now.endpoint);
+        let has_its_place = is_promoted || is_its_primary || has_its_name || request.takes_over;
+        self.table == now.table && (self.server.id == now.server.id || has_its_place)
+    }
+
+    pub fn followed_by(&self, now: Self) -> Self {
+        let has_moved = self.server.id != now.server.id;
+        if now.is_of_copy && (has_moved || !self.is_of_copy) {
+            return self.clone();
+        }
+        // A failover can bring back rows that had left, whose copies are true ones.
+        let is_adopted = self.is_adopted || (has_moved && !self.is_of_copy);
+        Self { is_adopted, has_unlisted_spares: self.has_unlisted_spares, ..now }
+    }
+
+    /// Why a move is refused when `archive` holds the rows of `owner`.
+    pub fn refusal(archive: &str, owner: &str, request: &Request) -> String {
+        let remedy = match request.is_restore() {
+            true => "Restore them to that source",
+            false => "Give each source a dest of its own, or share a new one with --merge-as",
+        };
+        format!(
+            "{archive} is the archive of {owner}, and the rows of two sources must not mix. {remedy}. \
+             If this is the same source, after a failover, a move or a rename, {ADOPT}"
+        )
+    }
+}
+
+impl fmt::Display for SourceNote {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} on {}", self.table, self.endpoint)
+    }
+}

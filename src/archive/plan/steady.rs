@@ -1,0 +1,103 @@
+//! Makes a filter pick the same rows from the first batch to the last, or refuses it.
+
+use anyhow::{Result, anyhow};
+
+use crate::archive::Request;
+use crate::db::{Db, Failure, Link, Server, Table, TableName};
+use crate::model::{Expression, refuse};
+
+/// Views on views are followed this far.
+const DEEPEST_VIEW: usize = 5;
+
+/// A table whose rows the move changes, with the link by which it is a child.
+pub type Changed<'a> = (&'a TableName, Option<&'a Link>);
+
+/// Readies a connection to evaluate the user's filter as their own client would on `server`.
+pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, request: &Request) -> Result<()> {
+    db.engine.use_database(&table.name.database).await?;
+    if request.selection.filter.is_some() {
+        db.engine.read_filters_as_client(server).await?;
+    }
+    Ok(())
+}
+
+/// Puts its present value in the place of each reading of the clock, and of each subquery that has one for all rows.
+async fn fix_values(db: &mut Db, expression: &mut Expression) -> Result<()> {
+    let mut from = 0;
+    while let Some((part, text)) = expression.drifting_part(from) {
+        from = part.start + 1;
+        match db.engine.constant(&text).await {
+            Ok(Some(constant)) => expression.replace(part, &constant),
+            Err(error) if matches!(error.failure, Failure::Lost | Failure::Busy) => return Err(error.into()),
+            // It depends on the row, or has several values.
+            Ok(None) | Err(_) => {}
+        }
+    }
+    Ok(())
+}
+
+/// How the filter reads one of `changed`, if it does.
+async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Changed<'_>]) -> Result<Option<String>> {
+    let Some((root, _)) = changed.first() else { return Ok(None) };
+    for (database, table) in expression.tables_read() {
+        let database = database.map_or(root.database.to_lowercase(), str::to_owned);
+        let is_it =
+            |(name, _): &&Changed<'_>| name.table.to_lowercase() == table && name.database.to_lowercase() == database;
+        match changed.iter().find(is_it) {
+            // A row's own children leave only with it.
+            Some((_, Some(link))) if link.columns.iter().all(|column| expression.names(column)) => {}
+            Some((name, _)) => return Ok(Some(format!("a subquery of the filter reads {name}"))),
+            None => {}
+        }
+    }
+    let tables = expression.tables_read().into_iter().map(|(_, table)| table);
+    let mut names: Vec<String> = tables.chain(expression.calls()).map(str::to_owned).collect();
+    for _ in 0..DEEPEST_VIEW {
+        if names.is_empty() {
+            break;
+        }
+        for (name, body) in db.engine.stored_queries(&std::mem::take(&mut names)).await? {
+            let body = body.to_lowercase();
+            names.extend(
+                body.split(|c: char| !c.is_alphanumeric() && c != '_')
+                    .filter(|word| !word.is_empty())
+                    .map(str::to_owned),
+            );
+            if body.is_empty() {
+                return Ok(Some(format!(
+                    "this account cannot see whether {name}, which the filter uses, reads {root}"
+                )));
+            }
+            if let Some((table, _)) = changed.iter().find(|(table, _)| names.contains(&table.table.to_lowercase())) {
+                return Ok(Some(format!("{name}, which the filter uses, reads {table}")));
+            }
+        }
+        names.sort_unstable();
+        names.dedup();
+    }
+    Ok(None)
+}
+
+/// The request's `where` as the whole run will use it. `db` is readied for filters.
+pub async fn fix_filter(db: &mut Db, request: &Request, changed: &[Changed<'_>]) -> Result<Option<Expression>> {
+    let Some(text) = &request.selection.filter else { return Ok(None) };
+    let expression = match request.selection.fixed_filter.clone() {
+        Some(fixed) => fixed,
+        None => {
+            let mut parsed =
+                Expression::parse(text, db.engine.dialect().syntax()).map_err(|error| anyhow!("refused: {error}"))?;
+            fix_values(db, &mut parsed).await?;
+            parsed
+        }
+    };
+    if let Some(call) = expression.random_call() {
+        refuse!("{call}() picks other rows each time that the filter is checked; go by a column, as in id % 10 = 0");
+    }
+    if let Some(cause) = reads_changed_rows(db, &expression, changed).await? {
+        refuse!(
+            "{cause}, so it could pick other rows as the run goes on. \
+             Put the keys of the rows into another table first, and filter by that"
+        );
+    }
+    Ok(Some(expression))
+}

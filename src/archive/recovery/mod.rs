@@ -1,0 +1,123 @@
+//! What recovery does with the rows of an interrupted batch, whatever the dest. A dest only finds the facts.
+
+use anyhow::Result;
+
+use super::batch::Moving;
+use super::journal::{Entry, Header};
+use crate::db::{Key, PackedKeys};
+use crate::model::refuse;
+use crate::work::LogEvent;
+
+/// What the journal says of a row's delete.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mark {
+    /// It may have committed.
+    Marked,
+    /// It never began.
+    Unmarked,
+    /// The journal is gone.
+    Unknown,
+}
+
+/// How a copied family stands in production.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Absent,
+    /// Every row is there, unchanged.
+    Equal,
+    /// The root is there, and is not known to be unchanged.
+    Present,
+    /// Only children are there.
+    Orphaned,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Finding {
+    Moved,
+    /// The row is where it was, and any copy of it can go.
+    NotMoved,
+    /// Something else deleted the row. Its copy is kept as a spare.
+    Vanished,
+    /// Both sides have the key, and both rows are kept.
+    Doubled,
+}
+
+/// For a row whose copy the dest has. `standing` is on the side that the row was to be deleted from.
+pub fn judge_copy(mark: Mark, standing: Standing, may_withdraw: bool) -> Finding {
+    match (mark, standing) {
+        (Mark::Marked | Mark::Unknown, Standing::Absent) => Finding::Moved,
+        (Mark::Unmarked, Standing::Absent | Standing::Orphaned) => Finding::Vanished,
+        (Mark::Unmarked, _) | (Mark::Marked, Standing::Equal) if may_withdraw => Finding::NotMoved,
+        // The delete may have committed, and the application may have used the key again.
+        _ => Finding::Doubled,
+    }
+}
+
+/// For a row that files were giving back. `has_arrived` says that production is known to have committed its batch.
+pub fn judge_restored(standing: Standing, has_arrived: bool) -> Finding {
+    match standing {
+        Standing::Equal => Finding::Moved,
+        // The insert may have committed, and the application may have written to the row since.
+        Standing::Present => Finding::Doubled,
+        // Production had the row, and the application has deleted it since.
+        Standing::Absent if has_arrived => Finding::Moved,
+        Standing::Absent | Standing::Orphaned => Finding::NotMoved,
+    }
+}
+
+/// Credits an entry's run with the `moved` rows, whose root keys are `roots`.
+pub fn account(moving: &Moving, entry: &Entry, roots: Vec<&Key>, moved: u64, withdrawn: u64) -> Result<()> {
+    let work = &moving.work;
+    work.tell(LogEvent::Recovered { run: entry.run, moved, withdrawn });
+    if !entry.restore && !roots.is_empty() {
+        let files = work.store.home.run(entry.run).of_shard(entry.shard.as_ref());
+        files.add_moved_in(entry.period, entry.step, &PackedKeys::pack(roots))?;
+    }
+    if (entry.run, entry.step) == (work.run, work.step) {
+        work.meter.counters().moved += moved;
+    }
+    Ok(())
+}
+
+/// Gives up entries that the dest `identity` knows nothing of, unless they belong to another dest.
+pub fn give_up(moving: &Moving, header: &Header, identity: &str, cause: &str) -> Result<()> {
+    if header.archive_identity != identity && !moving.work.takeover {
+        let table = header.tables.first().map(|pair| pair.archive.to_string()).unwrap_or_default();
+        let dest = &header.archive_endpoint;
+        refuse!(
+            "a run into {table} on {dest} was interrupted. Run it again with that dest so that it recovers, or pass --takeover"
+        );
+    }
+    moving.work.warn(format!("gave up an old journal, because {cause}; every copy is kept"));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Finding::*;
+    use super::Standing::*;
+    use super::*;
+
+    const STANDINGS: [Standing; 4] = [Absent, Equal, Present, Orphaned];
+
+    #[test]
+    fn a_copy_is_withdrawn_only_where_its_row_is_known_to_remain() {
+        let findings = |mark| STANDINGS.map(|standing| judge_copy(mark, standing, true));
+        assert_eq!(findings(Mark::Unmarked), [Vanished, NotMoved, NotMoved, Vanished]);
+        assert_eq!(findings(Mark::Marked), [Moved, NotMoved, Doubled, Doubled]);
+        assert_eq!(findings(Mark::Unknown), [Moved, Doubled, Doubled, Doubled]);
+    }
+
+    #[test]
+    fn nothing_is_withdrawn_from_production() {
+        let findings = |mark| STANDINGS.map(|standing| judge_copy(mark, standing, false));
+        assert_eq!(findings(Mark::Unmarked), [Vanished, Doubled, Doubled, Vanished]);
+        assert_eq!(findings(Mark::Marked), [Moved, Doubled, Doubled, Doubled]);
+    }
+
+    #[test]
+    fn files_give_a_row_up_only_once_production_has_had_it() {
+        assert_eq!(STANDINGS.map(|standing| judge_restored(standing, false)), [NotMoved, Moved, Doubled, NotMoved]);
+        assert_eq!(STANDINGS.map(|standing| judge_restored(standing, true)), [Moved, Moved, Doubled, NotMoved]);
+    }
+}

@@ -1,0 +1,12 @@
+//! How fast a move may go: by its own limits, the source's load and its replicas.
+
+mod discovery;
+mod gauges;
+mod pace;
+mod probe;
+mod trail;
+
+pub use discovery::{ANSWER_DEADLINE, Found, find_replicas, neighbour, try_connecting};
+pub use gauges::{Throttle, lag_wait, strain};
+pub use pace::{BATCH_BYTES, CAUTIOUS_ROWS_PER_SECOND, Pace};
+pub use probe::{PROBE_DEADLINE, Probe};

@@ -1,0 +1,202 @@
+//! Deletes the files whose every row is past an age.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use super::verify::Records;
+use crate::archive::dest::forget_source_if_empty;
+use crate::files::{DateColumn, Manifest, Origin, Storage, records_of};
+use crate::model::{FileFormat, MinimumAge, MinimumAges, Moment, Step, bytes, counted};
+use crate::store::Store;
+
+const DATE_FORM: &str = "%Y-%m-%d %H:%M:%S";
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Expiring {
+    pub manifest: String,
+    /// The newest row's date, or when the rows were archived if they have none.
+    pub newest: String,
+    pub rows: u64,
+    /// Each file, with the bytes of it that the manifest accounts for.
+    pub files: Vec<(String, u64)>,
+    #[serde(skip)]
+    is_appended_to: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ExpiryRule {
+    /// As `2026-01-31 02:30:00`, in UTC.
+    pub cutoff: String,
+    /// The operator's word that this column's dates are the rows' ages.
+    pub column: Option<String>,
+    pub minimum_ages: Arc<MinimumAges>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct FileExpiry {
+    #[serde(skip)]
+    rule: ExpiryRule,
+    pub table: Option<String>,
+    /// In UTC.
+    pub cutoff: String,
+    pub expiring: Vec<Expiring>,
+    /// What is old enough but stays, and why.
+    pub warnings: Vec<String>,
+}
+
+impl FileExpiry {
+    fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    fn sizes(&self) -> HashMap<String, u64> {
+        let mut sizes = HashMap::new();
+        for (path, size) in self.expiring.iter().flat_map(|bundle| &bundle.files) {
+            *sizes.entry(path.clone()).or_default() += size;
+        }
+        sizes
+    }
+
+    /// As in "3 files with 1,200 rows (48 KiB)".
+    pub fn summary(&self) -> String {
+        let (sizes, rows) = (self.sizes(), self.expiring.iter().map(|bundle| bundle.rows).sum());
+        format!(
+            "{} with {} ({})",
+            counted(sizes.len() as u64, "file"),
+            counted(rows, "row"),
+            bytes(sizes.values().sum())
+        )
+    }
+
+    /// A text file goes only if expiring manifests account for every byte of it.
+    fn spare_shared_files(&mut self, storage: &Storage) -> Result<()> {
+        let Storage::Folder(folder) = storage else { return Ok(()) };
+        loop {
+            let (sizes, mut shared) = (self.sizes(), None);
+            for (path, _) in
+                self.expiring.iter().filter(|bundle| bundle.is_appended_to).flat_map(|bundle| &bundle.files)
+            {
+                if folder.length(path)? > sizes[path] {
+                    shared = Some(path.clone());
+                }
+            }
+            let Some(shared) = shared else { return Ok(()) };
+            self.warnings.push(format!(
+                "{} stays, since it also holds newer rows or another program's",
+                storage.locate(&shared)
+            ));
+            self.expiring.retain(|bundle| bundle.files.iter().all(|(path, _)| *path != shared));
+        }
+    }
+}
+
+/// Whether a bundle's dates are its rows' ages. A filter may have limited any date, such as a birth's.
+async fn goes_by_its_dates(store: &Store, origin: &Origin, rule: &ExpiryRule) -> Result<bool> {
+    let Some(date) = &origin.date else { return Ok(false) };
+    if rule.column.as_ref().is_some_and(|column| column.to_lowercase() == date.name.to_lowercase()) {
+        return Ok(true);
+    }
+    if let Some(is_age) = date.is_age.or(date.format.map(|_| true)) {
+        return Ok(is_age);
+    }
+    // Of format 1 only the home can tell: by the run, or once that is forgotten, by a job on the same table.
+    let named = |step: &Step| matches!(step, Step::Archive(step) if step.column.as_ref().is_some_and(|column| column.eq_ignore_ascii_case(&date.name)));
+    if origin.home_id != *store.id {
+        return Ok(false);
+    }
+    if let Some(job) = store.definition(origin.run).await? {
+        return Ok(job.steps.get(origin.step.wrapping_sub(1)).is_some_and(named));
+    }
+    let is_on_it = |step: &&Step| {
+        step.table().is_some_and(|table| table.rsplit('.').next() == Some(&origin.tables[0].source.table))
+    };
+    Ok(store.jobs().await?.iter().flat_map(|stored| &stored.job.steps).filter(is_on_it).any(named))
+}
+
+/// The minimum age that a row of the bundle may still be under. No row is dated after it was archived.
+fn protection<'a>(manifest: &Manifest, archived: &str, ages: &'a MinimumAges) -> Result<Option<&'a MinimumAge>> {
+    let now = Moment::now().in_zone(&TimeZone::UTC).datetime();
+    for (place, table) in manifest.origin.tables.iter().enumerate() {
+        for rule in [&table.source, &table.archive].into_iter().flat_map(|name| ages.on(&name.database, &name.table)) {
+            let is_dated_so = place == 0 && manifest.origin.date.as_ref().is_some_and(|date| rule.is_on(&date.name));
+            let newest = manifest.dates.as_ref().filter(|_| is_dated_so).map_or(archived, |[_, newest]| newest);
+            if *newest >= *rule.age.before(now)?.strftime(DATE_FORM).to_string() {
+                return Ok(Some(rule));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Changes nothing.
+pub async fn preview_file_expiry(
+    store: &Store,
+    storage: &Storage,
+    table: Option<&str>,
+    rule: ExpiryRule,
+) -> Result<FileExpiry> {
+    let records = Records::find(storage, table).await?;
+    records.require_some(storage, table)?;
+    let mut expiry = FileExpiry {
+        table: table.map(str::to_owned),
+        cutoff: rule.cutoff.clone(),
+        rule: rule.clone(),
+        ..FileExpiry::default()
+    };
+    for name in records.manifests {
+        let Some(manifest) = Manifest::load(storage, &name).await? else { continue };
+        let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
+        let dated = manifest.dates.as_ref().map(|[_, newest]| newest.clone());
+        let by_dates = goes_by_its_dates(store, &manifest.origin, &rule).await?;
+        let newest = dated.clone().filter(|_| by_dates).unwrap_or_else(|| archived.clone());
+        let root = &manifest.origin.tables[0].archive;
+        if newest >= expiry.cutoff {
+            if let Some(DateColumn { name, .. }) =
+                manifest.origin.date.as_ref().filter(|_| dated.is_some_and(|date| date < expiry.cutoff))
+            {
+                expiry.warn(format!("files of {root} go by when they were archived, since no job gave {name} as their rows' age; --column {name} does"));
+            }
+            continue;
+        }
+        if records.busy.contains(&records_of(Some(root))) {
+            expiry.warn(format!("the files of {root} stay, since a run is using them or was interrupted"));
+            continue;
+        }
+        if let Some(minimum) = protection(&manifest, &archived, &rule.minimum_ages)? {
+            expiry.warn(format!("files of {root} stay, since their rows may be under {minimum}"));
+            continue;
+        }
+        let files = manifest.files.iter().map(|file| (file.path.clone(), file.bytes)).collect();
+        let is_appended_to = manifest.format != FileFormat::Parquet;
+        expiry.expiring.push(Expiring { manifest: name, newest, rows: manifest.rows(), files, is_appended_to });
+    }
+    expiry.spare_shared_files(storage)?;
+    Ok(expiry)
+}
+
+/// Deletes exactly what was `seen`. A manifest goes after its files, so that running it again finishes the work.
+pub async fn expire_files(store: &Store, storage: &Storage, seen: &FileExpiry) -> Result<()> {
+    let now = preview_file_expiry(store, storage, seen.table.as_deref(), seen.rule.clone()).await?;
+    ensure!(
+        now.expiring == seen.expiring,
+        "the archive has changed since the preview; nothing was deleted. Look again"
+    );
+    for bundle in &seen.expiring {
+        for (path, _) in &bundle.files {
+            storage.remove(path).await?;
+        }
+        storage.remove(&bundle.manifest).await?;
+    }
+    let folders: BTreeSet<&str> =
+        seen.expiring.iter().filter_map(|bundle| Some(bundle.manifest.rsplit_once("/manifest/")?.0)).collect();
+    for records in folders {
+        forget_source_if_empty(storage, records).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! Dropping the tables of periods that are past an age.
+
+use anyhow::{Result, bail};
+use jiff::civil::Date;
+use serde::Serialize;
+
+use crate::archive::journal::is_over;
+use crate::archive::plan::{Shape, add_age};
+use crate::db::{Db, Filter, Marker, Slot, Table, TableName, Topic};
+use crate::model::{MinimumAges, Period, refuse};
+use crate::store::Store;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ExpiringTable {
+    pub table: String,
+    /// The first day after its period.
+    pub ends: Date,
+    /// By the server's statistics.
+    pub rows: u64,
+    #[serde(skip)]
+    name: TableName,
+}
+
+/// A move may have verified its copies there, and be about to delete the rows.
+async fn refuse_if_in_use(store: &Store, db: &mut Db, name: &TableName) -> Result<()> {
+    if db.engine.describe(&Marker::table_beside(name)).await?.is_none() {
+        return Ok(());
+    }
+    if let Some(other) = db.markers_on(name).await?.into_iter().find(|marker| !is_over(store, marker)) {
+        refuse!(
+            "run {} of {} is using {name}, or was interrupted there. Wait for it, or run it again so that it recovers",
+            other.run,
+            other.home
+        );
+    }
+    Ok(())
+}
+
+async fn shape_of(db: &mut Db, name: &TableName) -> Result<Shape> {
+    if !db.has_notes_beside(name).await? {
+        return Ok(Shape::default());
+    }
+    Ok(db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?.unwrap_or_default())
+}
+
+fn base_of(name: &TableName) -> TableName {
+    Period::of_table(&name.table).map_or_else(|| name.clone(), |(base, _)| name.beside(base))
+}
+
+/// The table, and those that hold its rows' children.
+async fn family_of(db: &mut Db, table: Table) -> Result<Vec<Table>> {
+    let (mut family, mut place) = (vec![table], 0);
+    while let Some(name) = family.get(place).map(|table| table.name.clone()) {
+        for child in shape_of(db, &name).await?.children {
+            let child = db.engine.describe(&child.archive).await?.filter(Table::is_for_its_period);
+            family.extend(child.filter(|child| !family.iter().any(|known| known.name == child.name)));
+        }
+        place += 1;
+    }
+    Ok(family)
+}
+
+/// The minimum age that a row of the table is still under.
+async fn protection(db: &mut Db, table: &Table, period: Period, ages: &MinimumAges) -> Result<Option<String>> {
+    let names =
+        [base_of(&table.name)].into_iter().chain(table.made_for().and_then(|source| TableName::parse(source, None)));
+    for rule in names.flat_map(|name| ages.on(&name.database, &name.table)).collect::<Vec<_>>() {
+        let floor = db.engine.cutoff(rule.age).await?;
+        let is_under = if shape_of(db, &table.name).await?.dated_by.is_some_and(|column| rule.is_on(&column)) {
+            *period.end().to_string() > floor.local[..10]
+        } else {
+            let mut old_enough = Filter::default();
+            add_age(db, table, &mut old_enough, &rule.column, rule.column_format, &floor).await?;
+            db.has_row_outside(table, &old_enough).await?
+        };
+        if is_under {
+            return Ok(Some(rule.to_string()));
+        }
+    }
+    Ok(None)
+}
+
+/// The tables of `base` whose whole period is before `day`, with their children, and why any such table stays.
+pub async fn preview_table_expiry(
+    db: &mut Db,
+    base: &TableName,
+    day: Date,
+    ages: &MinimumAges,
+) -> Result<(Vec<ExpiringTable>, Vec<String>)> {
+    let (tables, mut expiring, mut warnings) = (db.period_tables(base).await?, Vec::new(), Vec::new());
+    if tables.is_empty() {
+        bail!("{} has no table of a month or year for {base}", db.server().name);
+    }
+    'periods: for (period, table) in tables.into_iter().filter(|(period, _)| period.end() <= day) {
+        let family = family_of(db, table).await?;
+        for table in &family {
+            if let Some(rule) = protection(db, table, period, ages).await? {
+                warnings.push(format!("{} stays, since rows of it may be under {rule}", family[0].name));
+                continue 'periods;
+            }
+        }
+        // Children first, so that an expiry that is cut short still finds the rest by their parent.
+        expiring.extend(family.into_iter().rev().map(|table| ExpiringTable {
+            table: table.name.to_string(),
+            ends: period.end(),
+            rows: table.estimated_rows,
+            name: table.name,
+        }));
+    }
+    Ok((expiring, warnings))
+}
+
+/// Drops exactly the tables of a preview. The views let go of them first.
+pub async fn drop_expired_tables(store: &Store, db: &mut Db, seen: &[ExpiringTable]) -> Result<()> {
+    let (mut bases, mut going) = (Vec::new(), Vec::new());
+    for expiring in seen {
+        refuse_if_in_use(store, db, &expiring.name).await?;
+        bases.extend(Some(base_of(&expiring.name)).filter(|base| !bases.contains(base)));
+    }
+    for base in bases {
+        let tables = db.period_tables(&base).await?;
+        let (old, kept): (Vec<&Table>, Vec<&Table>) = tables
+            .iter()
+            .map(|(_, table)| table)
+            .partition(|table| seen.iter().any(|expiring| expiring.name == table.name));
+        db.point_view(&base, &kept).await?;
+        going.extend(old.into_iter().map(|table| table.name.clone()));
+    }
+    for name in going {
+        store.audit("expire table", &name.to_string(), &db.server().name).await?;
+        db.drop_table(&name).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Checks an archive in files against its manifests. It needs neither the home nor the source, and changes nothing.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+
+use crate::archive::dest::{claimed_by, in_turn, unclaimed};
+use crate::db::TableName;
+use crate::files::{DataFile, Manifest, Storage, TextForm, looks_published, records_of, table_folder};
+use crate::model::{bytes, counted};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ListedFile {
+    pub table: String,
+    pub run: i64,
+    pub dates: Option<[String; 2]>,
+    #[serde(flatten)]
+    pub file: DataFile,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Verification {
+    pub files: Vec<ListedFile>,
+    /// Whether the files were read, and not only their manifests.
+    pub checked: bool,
+    pub warnings: Vec<String>,
+    pub problems: Vec<String>,
+}
+
+/// The names of an archive's records.
+pub struct Records {
+    pub manifests: Vec<String>,
+    /// The record folders of the tables that a run is moving, or was interrupted on.
+    pub busy: BTreeSet<String>,
+    unclaimed: Vec<String>,
+}
+
+impl Records {
+    /// `table` is `TABLE` in any database, or `DATABASE.TABLE`.
+    pub async fn find(storage: &Storage, table: Option<&str>) -> Result<Self> {
+        let folder = table.and_then(|table| TableName::parse(table, Some(""))).map(|name| table_folder(&name));
+        let is_wanted = |name: &String| {
+            let own: String = name.split('/').skip(1).take(2).map(|part| format!("/{part}")).collect();
+            folder
+                .as_ref()
+                .is_none_or(|folder| if folder.starts_with('/') { own.ends_with(folder) } else { own[1..] == *folder })
+        };
+        let names: Vec<String> = storage.list(&records_of(None)).await?.into_iter().filter(is_wanted).collect();
+        Ok(Self {
+            busy: names.iter().filter_map(|name| claimed_by(name)).map(str::to_owned).collect(),
+            unclaimed: unclaimed(&names).cloned().collect(),
+            manifests: names.into_iter().filter(|name| Manifest::is_name(name)).collect(),
+        })
+    }
+
+    pub fn require_some(&self, storage: &Storage, table: Option<&str>) -> Result<()> {
+        if self.manifests.is_empty() && self.busy.is_empty() {
+            let of = table.map(|table| format!(" of {table}")).unwrap_or_default();
+            bail!("{} holds no manifest{of}; give the dest as it was given to archive", storage.locate(""));
+        }
+        Ok(())
+    }
+}
+
+impl Verification {
+    pub fn summary(&self) -> String {
+        let paths: HashSet<&String> = self.files.iter().map(|listed| &listed.file.path).collect();
+        let sum = |measure: fn(&DataFile) -> u64| self.files.iter().map(|listed| measure(&listed.file)).sum::<u64>();
+        let verdict = match self.problems.len() as u64 {
+            0 if self.checked => "all match their manifests".to_owned(),
+            0 => "not read".to_owned(),
+            problems => counted(problems, "problem"),
+        };
+        let (rows, size) = (counted(sum(|file| file.rows), "row"), bytes(sum(|file| file.bytes)));
+        format!("{}, {rows}, {size}: {verdict}", counted(paths.len() as u64, "file"))
+    }
+}
+
+/// What a connection test says.
+pub async fn describe_files(storage: &Storage) -> Result<String> {
+    if let Some(obstacle) = storage.obstacle() {
+        bail!(obstacle);
+    }
+    Ok(format!("files, {}", counted(Records::find(storage, None).await?.manifests.len() as u64, "manifest")))
+}
+
+async fn check(storage: &Storage, manifest: &Manifest) -> Result<()> {
+    let mut counts = vec![0; manifest.files.len()];
+    let unreadable = |file: &DataFile| format!("cannot read {}", storage.locate(&file.path));
+    match TextForm::of(manifest.format) {
+        Some(form) => {
+            for ((file, table), count) in manifest.files.iter().zip(&manifest.origin.tables).zip(&mut counts) {
+                let content = file.read(storage, manifest.format).await?;
+                let lines = form.count_rows(&content, table.columns.len()).with_context(|| unreadable(file))?;
+                *count = lines.saturating_sub(file.header.into());
+            }
+        }
+        None => {
+            let mut reader = manifest.open(storage).await?;
+            let mut count = |rows: Vec<(usize, _)>| {
+                rows.iter().for_each(|(table, _)| counts[*table] += 1);
+                Ok(())
+            };
+            while in_turn(&mut reader, &mut count).await.with_context(|| unreadable(&manifest.files[0]))? {}
+        }
+    }
+    for (file, count) in manifest.files.iter().zip(counts) {
+        ensure!(count == file.rows, "{} has {count} rows instead of {}", storage.locate(&file.path), file.rows);
+    }
+    Ok(())
+}
+
+/// Unless it is to `read` them, it only lists the files.
+pub async fn verify_files(storage: &Storage, table: Option<&str>, read: bool) -> Result<Verification> {
+    // Listed first, so that a file that is published meanwhile has its manifest or its staged files by the next look.
+    let present = if read { storage.list("").await? } else { Vec::new() };
+    let records = Records::find(storage, table).await?;
+    let mut report = Verification { checked: read, ..Verification::default() };
+    let mut folders = BTreeSet::new();
+    for name in &records.manifests {
+        let manifest = match Manifest::load(storage, name).await {
+            Ok(Some(manifest)) => manifest,
+            Ok(None) => continue,
+            Err(error) => {
+                report.problems.push(format!("{error:#}"));
+                continue;
+            }
+        };
+        if read && let Err(error) = check(storage, &manifest).await {
+            report.problems.push(format!("{error:#}"));
+        }
+        for (file, table) in manifest.files.into_iter().zip(&manifest.origin.tables) {
+            folders.insert(table_folder(&table.archive) + "/");
+            if !file.in_doubt.is_empty() {
+                let rows = counted(file.in_doubt.len() as u64, "row");
+                report.warnings.push(format!("{} lists {rows} as in doubt", storage.locate(name)));
+            }
+            let (table, run, dates) = (table.archive.to_string(), manifest.origin.run, manifest.dates.clone());
+            report.files.push(ListedFile { table, run, dates, file });
+        }
+    }
+    let listed: HashSet<&String> = report.files.iter().map(|listed| &listed.file.path).collect();
+    let is_in_scope = |name: &str| table.is_none() || folders.iter().any(|folder| name.starts_with(folder));
+    let strays = present.iter().filter(|name| looks_published(name) && is_in_scope(name) && !listed.contains(name));
+    let strays: Vec<String> = strays.map(|name| format!("{} is in no manifest", storage.locate(name))).collect();
+    if strays.is_empty() && records.unclaimed.is_empty() {
+        records.require_some(storage, table)?;
+    }
+    if records.busy.is_empty() { &mut report.problems } else { &mut report.warnings }.extend(strays);
+    report.warnings.extend(records.busy.iter().map(|folder| {
+        let place = storage.locate(&format!("{folder}/staged"));
+        format!(
+            "{place} is in use by a run, or one was interrupted; the next run on that table publishes what it holds"
+        )
+    }));
+    report.warnings.extend(records.unclaimed.iter().map(|name| {
+        format!(
+            "no run claims {}. If its folder's claim.json was deleted, archive with --takeover to publish it; \
+             otherwise it is a write that landed late, and can be deleted",
+            storage.locate(name)
+        )
+    }));
+    Ok(report)
+}

@@ -1,0 +1,76 @@
+//! The consequence of running jobs, shown before anyone agrees to it.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::dialogs::Question;
+use super::theme::Tone;
+use super::widgets::Note;
+use crate::model::{ArchiveStep, Direction, Job, Step};
+use crate::ops;
+use crate::ops::consequences::Consequence;
+use crate::store::Store;
+
+/// Each plan asks production, so a large selection shows only its first.
+const MOST_PLANS: usize = 10;
+
+/// What matters most comes first, since a small terminal shows only the top.
+async fn plan_notes(store: &Store, step: &Step) -> Vec<Note> {
+    let note = |label: &str, text: &String, tone| Note::fact(format!("  {label}"), text).toned(tone);
+    let plan = match ops::moves::plan(store, step).await {
+        Ok(plan) => plan,
+        Err(error) => return vec![note("error", &format!("{error:#}"), Tone::Bad)],
+    };
+    let mut notes = Vec::from_iter(plan.refusals.iter().map(|refusal| note("refused", refusal, Tone::Bad)));
+    notes.extend(plan.warnings.iter().map(|warning| note("warning", warning, Tone::Warn)));
+    notes.push(note("rows", &plan.volume(), Tone::Title));
+    notes.extend(plan.setting().iter().chain(&plan.space()).map(|(label, text)| note(label, text, Tone::Text)));
+    notes.extend(plan.details().iter().map(|(label, text)| note(label, text, Tone::Muted)));
+    notes
+}
+
+async fn step_notes(store: &Store, jobs: &[Job]) -> Result<Vec<Note>> {
+    let (mut notes, mut plans) = (Vec::new(), 0);
+    for (job, step) in jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step))) {
+        let mut public = step.clone();
+        public.strip_passwords()?;
+        let owner = if jobs.len() > 1 { format!("{}: ", job.name) } else { String::new() };
+        notes.push(Note::new(Tone::Accent, owner + &public.spec().description()));
+        if step.direction() == Some(Direction::Archive) {
+            notes.push(Note::fact("  deletes", "each row from the source, once its copy is verified"));
+        }
+        if step.moves_rows() && plans < MOST_PLANS {
+            plans += 1;
+            notes.extend(plan_notes(store, step).await);
+        }
+    }
+    Ok(notes)
+}
+
+/// `notes`, then each of the jobs' steps with its plan.
+pub fn question(title: String, notes: Vec<Note>, jobs: Vec<Job>) -> Question {
+    Question::new(title, notes).loading(async move |store| step_notes(store, &jobs).await)
+}
+
+/// `notes`, then how the job would differ from the stored one in the rows that it takes, then its plan.
+pub fn before_saving(notes: Vec<Note>, job: Job) -> Question {
+    Question::new(format!("Save {}?", job.name), notes).loading(async move |store| {
+        let mut notes = Vec::new();
+        for change in ops::consequences::of_change(store, &job).await? {
+            notes.extend(
+                change.facts().iter().map(|(label, text)| Note::fact(format!("  {label}"), text).toned(Tone::Title)),
+            );
+            notes.extend(change.is_far_more.then(|| Note::fact("  warning", Consequence::FAR_MORE).toned(Tone::Bad)));
+        }
+        notes.extend(step_notes(store, &[job]).await?);
+        Ok(notes)
+    })
+}
+
+/// What must be typed to agree: the names of the tables that the jobs purge.
+pub fn purged_tables(jobs: &[Job]) -> Option<String> {
+    let purges = jobs.iter().flat_map(|job| &job.steps).filter_map(Step::as_archive).filter(|step| step.purge);
+    let names = Vec::from_iter(purges.map(ArchiveStep::bare_table).collect::<BTreeSet<_>>());
+    (!names.is_empty()).then(|| names.join(" "))
+}

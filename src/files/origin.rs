@@ -1,0 +1,131 @@
+//! The tables that stored rows came from, as a manifest and a claim describe them.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::names::{BundleName, MONTH_FOLDER, path_part, table_folder};
+use super::shape::{Codec, Shape, Spelling, StoredColumn};
+use crate::db::{Column, Key, Layout, Link, Row, Server, Table, TableName};
+use crate::model::{ColumnFormat, clipped};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DateColumn {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<ColumnFormat>,
+    /// The job gave it as the rows' age, and did not merely limit it in a filter. Format 1 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_age: Option<bool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredTable {
+    pub source: TableName,
+    /// Names its folder.
+    pub archive: TableName,
+    pub ddl: String,
+    pub key: Vec<String>,
+    pub columns: Vec<StoredColumn>,
+}
+
+/// Where rows came from, and how to read them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub home_id: String,
+    pub home: String,
+    pub run: i64,
+    pub step: usize,
+    pub shard: Option<String>,
+    pub server: String,
+    pub spelling: Spelling,
+    /// The rows were copied, and stayed in the source.
+    pub kept_in_source: bool,
+    pub date: Option<DateColumn>,
+    /// The root, then its children.
+    pub tables: Vec<StoredTable>,
+}
+
+/// The columns and the key, for a server that does not print a table's DDL.
+fn plain_ddl(table: &Table, key: &[String]) -> String {
+    let quote = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
+    let line = |column: &Column| {
+        format!("  {} {}{},\n", quote(&column.name), column.declared, if column.nullable { "" } else { " NOT NULL" })
+    };
+    let (columns, key) = (String::from_iter(table.columns.iter().map(line)), Vec::from_iter(key.iter().map(quote)));
+    let name = [&table.name.database, &table.name.table].map(quote).join(".");
+    format!("CREATE TABLE {name} (\n{columns}  PRIMARY KEY ({})\n)", key.join(", "))
+}
+
+impl StoredTable {
+    pub fn of(table: &Table, key: &[String], archive: TableName) -> Self {
+        Self {
+            source: table.name.clone(),
+            archive,
+            ddl: if table.definition.starts_with("CREATE") { table.definition.clone() } else { plain_ddl(table, key) },
+            key: key.to_vec(),
+            columns: table.columns.iter().map(StoredColumn::of).collect(),
+        }
+    }
+
+    /// Lays the live `table` out as the stored rows are, whatever has become of its columns since.
+    pub fn layout(&self, table: &Table, key: &[String], link: Option<Link>) -> Result<Layout> {
+        let as_stored = |stored: &StoredColumn| match table.column(&stored.name) {
+            Some(own) => Column { charset: stored.charset.clone(), ..own.clone() },
+            None => Column { name: stored.name.clone(), ..Column::default() },
+        };
+        let columns: Vec<Column> = self.columns.iter().map(as_stored).collect();
+        let spelled: Vec<String> = key.iter().filter_map(|name| Some(table.column(name)?.name.clone())).collect();
+        let layout = Layout::new(table, &columns, &spelled, link);
+        ensure!(
+            layout.key.len() == key.len(),
+            "{} and its files do not both have the key ({})",
+            table.name,
+            key.join(", ")
+        );
+        Ok(layout)
+    }
+
+    pub fn key_places(&self) -> Vec<usize> {
+        self.key.iter().filter_map(|name| self.columns.iter().position(|column| column.name == *name)).collect()
+    }
+}
+
+impl Origin {
+    pub fn spelling_of(server: &Server) -> Spelling {
+        match server.kind {
+            "SQLite" => Spelling::Sqlite,
+            "PostgreSQL" => Spelling::Postgres,
+            _ => Spelling::Mysql,
+        }
+    }
+
+    /// Where a table's share of a Parquet bundle lies, in folders that readers take for partitions.
+    pub fn parquet_path(&self, table: usize, bundle: &BundleName) -> String {
+        let shard = self.shard.as_ref().map(|name| format!("stowdeck_shard={}/", path_part(name))).unwrap_or_default();
+        let folder = table_folder(&self.tables[table].archive);
+        format!("{folder}/{shard}{MONTH_FOLDER}{}/{bundle}.parquet", bundle.month())
+    }
+
+    pub(super) fn codec(&self, table: usize, column: usize) -> Codec {
+        Codec::new(&self.tables[table].columns[column], self.spelling)
+    }
+
+    /// Picks the key out of a row of any of the tables.
+    pub fn keying(&self) -> impl Fn(usize, &Row) -> Key + Send + Sync + use<> {
+        let places: Vec<Vec<usize>> = self.tables.iter().map(StoredTable::key_places).collect();
+        move |table, row| Key::from_cells(places[table].iter().map(|place| row.cell(*place)))
+    }
+
+    /// A key as `tenant=7, id=15`.
+    pub fn show_key(&self, table: usize, key: &Key) -> String {
+        let pair = |(place, cell): (usize, Option<&[u8]>)| {
+            let (codec, cell) = (self.codec(table, place), cell.unwrap_or_default());
+            let value = match codec.shape {
+                Shape::Binary => format!("0x{}", hex::encode(codec.content(cell))),
+                _ => codec.text(cell).into_owned(),
+            };
+            format!("{}={}", self.tables[table].columns[place].name, clipped(&value, 200))
+        };
+        self.tables[table].key_places().into_iter().zip(key.cells()).map(pair).collect::<Vec<_>>().join(", ")
+    }
+}

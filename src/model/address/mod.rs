@@ -1,0 +1,312 @@
+//! Where a database is: a URL, with its password held apart.
+
+mod bucket;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
+
+use super::errors::{Invalid, invalid, invalid_key};
+use super::text::suggestion;
+
+const URL_KEYS: [&str; 6] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+const POSTGRES_KEYS: [&str; 6] = ["schema", "socket", "sslmode", "sslrootcert", "sslcert", "sslkey"];
+pub const SSL_MODES: [&str; 5] = ["disable", "prefer", "require", "verify-ca", "verify-full"];
+/// In place of a file in `sslrootcert`, the public authorities.
+pub const SYSTEM_ROOTS: &str = "system";
+/// The option that says where TLS settings came from that the URL did not give.
+pub const TLS_ORIGIN: &str = "tls-origin";
+/// From the weakest up.
+pub const TLS_MODES: [&str; 5] = ["disabled", "preferred", "required", "verify_ca", "verify_identity"];
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.').remove(b'/');
+const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?');
+
+/// A password or token. It has no `Display`, and `Debug` hides it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("***")
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ServerAddress {
+    /// The connection that it came from.
+    pub name: Option<String>,
+    pub user: String,
+    pub password: Option<Secret>,
+    pub host: String,
+    pub port: u16,
+    pub database: Option<String>,
+    /// The URL's, and once it is resolved also those of the user's own client.
+    pub options: BTreeMap<String, String>,
+}
+
+/// `Display` gives the URL without its password.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Address {
+    MySql(ServerAddress),
+    Postgres(ServerAddress),
+    Sqlite(PathBuf),
+    Folder(PathBuf),
+    S3(ServerAddress),
+}
+
+pub fn is_url(text: &str) -> bool {
+    text.contains("://") || text.starts_with("sqlite:")
+}
+
+pub(super) fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// The URL's options, each of which must be one of `keys`.
+pub(super) fn known_options(url: &Url, keys: &[&str]) -> Result<BTreeMap<String, String>, Invalid> {
+    let options: BTreeMap<String, String> = url.query_pairs().into_owned().collect();
+    if let Some(key) = options.keys().find(|key| !keys.contains(&key.as_str())) {
+        invalid!("the URL option {key:?} is not one of {}{}", keys.join(", "), suggestion(key, keys.iter().copied()));
+    }
+    Ok(options)
+}
+
+/// A path is made absolute, since runs start in another folder.
+pub fn checked_option(key: &str, value: &str) -> Result<String, Invalid> {
+    let mode = value.to_lowercase().replace('-', "_");
+    match std::path::absolute(value) {
+        _ if key == "ssl-mode" && TLS_MODES.contains(&mode.as_str()) => Ok(mode),
+        _ if key == "ssl-mode" => invalid!("ssl-mode is one of {}", TLS_MODES.join(", ")),
+        _ if ["sslmode", "schema"].contains(&key) => Ok(value.to_owned()),
+        _ if key == "sslrootcert" && value == SYSTEM_ROOTS => Ok(value.to_owned()),
+        Ok(path) => Ok(path.display().to_string()),
+        Err(_) => invalid_key!(key, "needs a file"),
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The port that psql takes for a URL that names none.
+fn psql_port() -> Result<u16, Invalid> {
+    if variable("PGSERVICE").is_some() {
+        invalid!("PGSERVICE may name a port, and the URL names none; write the port in the URL");
+    }
+    let port = variable("PGPORT").map_or(Ok(5432), |port| port.trim().parse());
+    port.map_err(|_| Invalid::new("PGPORT is not one port; write the port in the URL".to_owned()))
+}
+
+/// Leads nowhere.
+impl Default for Address {
+    fn default() -> Self {
+        Self::Folder(PathBuf::new())
+    }
+}
+
+impl Address {
+    /// What messages call it: its connection's name, where it has one.
+    pub fn name(&self) -> String {
+        match self {
+            Self::MySql(ServerAddress { name: Some(name), .. })
+            | Self::Postgres(ServerAddress { name: Some(name), .. }) => name.clone(),
+            _ => self.endpoint(),
+        }
+    }
+
+    /// Errors never quote the URL, which may hold a password.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
+        match scheme.to_lowercase().as_str() {
+            "mysql" | "mariadb" | "tidb" => Self::parse_server(text.trim(), "mysql", 3306, &URL_KEYS).map(Self::MySql),
+            "postgres" | "postgresql" => Self::parse_postgres(text.trim()).map(Self::Postgres),
+            "sqlite" if rest.contains('?') => invalid!("a sqlite:// URL takes no options"),
+            "sqlite" => match std::path::absolute(decoded(rest.strip_prefix("//").unwrap_or(rest))) {
+                Ok(path) => Ok(Self::Sqlite(path)),
+                Err(_) => invalid!("a sqlite:// URL needs a file, as in sqlite:///data/app.db"),
+            },
+            "file" if rest.contains('?') => invalid!("a file:// URL takes no options"),
+            "file" => match std::path::absolute(decoded(rest.strip_prefix("//").unwrap_or(rest))) {
+                Ok(path) => Ok(Self::Folder(path.components().collect())),
+                Err(_) => invalid!("a file:// URL needs a folder, as in file:///data/archive"),
+            },
+            "s3" => bucket::parse(text.trim()).map(Self::S3),
+            _ => invalid!("a URL starts with mysql://, postgres:// or sqlite://, or for files with file:// or s3://"),
+        }
+    }
+
+    /// The variables that choose a database count here, so that a saved URL keeps leading where it led when it was typed.
+    fn parse_postgres(text: &str) -> Result<ServerAddress, Invalid> {
+        let mut server = Self::parse_server(text, "postgres", 5432, &POSTGRES_KEYS)?;
+        if Url::parse(text).is_ok_and(|url| url.port().is_none()) {
+            server.port = psql_port()?;
+        }
+        // A service's database comes before the variable's, and is looked up on connecting.
+        if server.database.is_none() && variable("PGSERVICE").is_none() {
+            server.database = variable("PGDATABASE");
+        }
+        Ok(server)
+    }
+
+    fn parse_server(text: &str, scheme: &str, port: u16, keys: &[&str]) -> Result<ServerAddress, Invalid> {
+        let advice =
+            format!("write {scheme}://user:password@host:{port}/database, with # / ? in a password as %23 %2F %3F");
+        let url =
+            Url::parse(text).map_err(|error| Invalid::new(format!("the URL is not valid ({error}); {advice}")))?;
+        if url.fragment().is_some() || url.path().contains('@') || url.query().is_some_and(|query| query.contains('@'))
+        {
+            invalid!("the URL is not valid; {advice}");
+        }
+        let Some(host) = url.host_str().filter(|host| !host.is_empty()) else {
+            invalid!("the URL has no host; {advice}");
+        };
+        let mut options = known_options(&url, keys)?;
+        if options.get("sslmode").is_some_and(|mode| !SSL_MODES.contains(&mode.as_str())) {
+            invalid!("the URL's sslmode is not one of {}", SSL_MODES.join(", "));
+        }
+        for (key, value) in &mut options {
+            *value = checked_option(key, value)?;
+        }
+        if options.contains_key("ssl-cert") != options.contains_key("ssl-key") {
+            invalid!("the URL options ssl-cert and ssl-key go together");
+        }
+        Ok(ServerAddress {
+            name: None,
+            user: decoded(url.username()),
+            password: url.password().map(|password| Secret(decoded(password))),
+            host: host.trim_matches(['[', ']']).to_owned(),
+            port: url.port().unwrap_or(port),
+            database: Some(decoded(url.path().trim_matches('/'))).filter(|name| !name.is_empty()),
+            options,
+        })
+    }
+
+    /// The server as it was spelled. Only the server itself can say who it is.
+    pub fn endpoint(&self) -> String {
+        match self {
+            Self::Sqlite(path) | Self::Folder(path) => path.display().to_string(),
+            Self::S3(bucket) => {
+                format!("{} {}", bucket.host, bucket.options.get("endpoint").map_or("", String::as_str))
+            }
+            Self::MySql(server) => server.options.get("socket").cloned().unwrap_or_else(|| server.host_and_port()),
+            Self::Postgres(server) => match server.options.get("socket") {
+                Some(folder) => format!("{folder}:{}", server.port),
+                None => server.host_and_port(),
+            },
+        }
+    }
+
+    /// Names the account that a password belongs to.
+    pub fn account(&self) -> String {
+        match self {
+            Self::Sqlite(_) | Self::Folder(_) => self.endpoint(),
+            Self::MySql(server) | Self::Postgres(server) | Self::S3(server) => {
+                format!("{}@{}", server.user, self.endpoint())
+            }
+        }
+    }
+
+    pub fn password(&self) -> Option<&Secret> {
+        match self {
+            Self::MySql(server) | Self::Postgres(server) | Self::S3(server) => server.password.as_ref(),
+            Self::Sqlite(_) | Self::Folder(_) => None,
+        }
+    }
+
+    /// Where a table that is named alone is looked for. On PostgreSQL that is a schema.
+    pub fn database(&self) -> Option<&str> {
+        self.named_database().or(matches!(self, Self::Postgres(_)).then_some("public"))
+    }
+
+    /// The same, if the URL says. Otherwise an archive goes into a namesake of its source's.
+    pub fn named_database(&self) -> Option<&str> {
+        match self {
+            Self::Postgres(server) => server.options.get("schema").map(String::as_str),
+            Self::MySql(server) => server.database.as_deref(),
+            Self::Sqlite(_) => Some("main"),
+            Self::Folder(_) | Self::S3(_) => None,
+        }
+    }
+
+    pub fn is_files(&self) -> bool {
+        matches!(self, Self::Folder(_) | Self::S3(_))
+    }
+}
+
+impl ServerAddress {
+    fn host_and_port(&self) -> String {
+        if self.host.contains(':') {
+            format!("[{}]:{}", self.host, self.port)
+        } else {
+            format!("{}:{}", self.host, self.port)
+        }
+    }
+
+    pub fn url_with_password(&self) -> String {
+        self.url("mysql", self.password.as_ref())
+    }
+
+    fn url(&self, scheme: &str, password: Option<&Secret>) -> String {
+        let encoded = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let mut account = encoded(&self.user).replace('/', "%2F");
+        if let Some(password) = password {
+            account += &format!(":{}", utf8_percent_encode(&password.0, NON_ALPHANUMERIC));
+        }
+        let mut url =
+            format!("{scheme}://{account}{}{}", if account.is_empty() { "" } else { "@" }, self.host_and_port());
+        if let Some(database) = &self.database {
+            url += &format!("/{}", encoded(database));
+        }
+        let fits_url = |key: &str| URL_KEYS.contains(&key) || POSTGRES_KEYS.contains(&key);
+        for (index, (key, value)) in self.options.iter().filter(|(key, _)| fits_url(key)).enumerate() {
+            url += &format!("{}{key}={}", if index == 0 { '?' } else { '&' }, encoded(value));
+        }
+        url
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MySql(server) => out.write_str(&server.url("mysql", None)),
+            Self::Postgres(server) => out.write_str(&server.url("postgres", None)),
+            Self::S3(bucket) => out.write_str(&bucket::url(bucket)),
+            Self::Folder(path) => {
+                write!(out, "file://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
+            }
+            Self::Sqlite(path) => {
+                write!(out, "sqlite://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::model::*;
+
+    #[test]
+    fn a_password_is_held_apart_and_never_shown() {
+        let address = Address::parse("mysql://dba:p%40ss@word@[::1]/shop?ssl-mode=required").unwrap();
+        assert_eq!(address.password().unwrap().0, "p@ss@word");
+        assert_eq!(address.to_string(), "mysql://dba@[::1]:3306/shop?ssl-mode=required");
+        assert!(!format!("{address:?}").contains("p@ss"));
+    }
+
+    #[test]
+    fn a_password_that_breaks_the_url_stays_out_of_the_error() {
+        for url in [
+            "mysql://dba:12#hunter@db/x",
+            "mysql://dba:12/hunter@db/x",
+            "mysql://dba:12?hunter@db/x",
+            "mysql://dba:hunter/x",
+            "dba:hunter@db",
+        ] {
+            let error = Address::parse(url).unwrap_err().to_string();
+            assert!(!error.contains("hunter"), "{error}");
+        }
+    }
+}

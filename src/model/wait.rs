@@ -1,0 +1,76 @@
+//! Why a run is not working at this moment.
+
+use std::mem::discriminant;
+use std::time::Duration;
+
+use super::span::Span;
+use super::text::{count, duration};
+
+#[derive(Debug, Clone, PartialEq, derive_more::Display)]
+pub enum Wait {
+    #[display("waiting for run {_0} of the same job")]
+    SameJob(i64),
+    #[display("waiting for the server {server}: max_moves_per_server is {limit}")]
+    ServerFull { server: String, limit: u32 },
+    #[display("waiting for a free slot: max_runs is {_0}")]
+    NoFreeSlot(u32),
+    #[display("waiting for the store: {_0}")]
+    Store(String),
+    /// An operator's hold, as it describes itself.
+    Held(String),
+    #[display("waiting for approval: {_0}")]
+    Approval(String),
+    #[display("pausing")]
+    Pausing,
+    #[display("retry {number} of {retries} in {}", duration(*after))]
+    Retry { number: u32, retries: u32, after: Duration },
+    #[display("estimating the rows")]
+    Estimating,
+    #[display("changing the dest's schema")]
+    ChangingSchema,
+    #[display("reconnecting: {_0}")]
+    Reconnecting(String),
+    #[display("limited to {_0} rows/s")]
+    RateLimit(u64),
+    #[display("sleeping {_0} between batches")]
+    Sleep(Span),
+    #[display("easing off: the application writes the rows that move")]
+    EasingOff,
+    #[display("keeping pace with the replica {_0}")]
+    KeepingPace(String),
+    #[display("the replica {replica} is {} behind, over {most}{}", duration(*lag), way_out(*is_named))]
+    Lag { replica: String, lag: Duration, most: Span, is_named: bool },
+    #[display("the lag of the replica {replica} is unknown: {cause}{}", way_out(*is_named))]
+    UnknownLag { replica: String, cause: String, is_named: bool },
+    #[display("the replica {replica} is {} behind the start of the run", duration(*lag))]
+    BehindStart { replica: String, lag: Duration },
+    #[display("the replica {replica} {fault}")]
+    Unreadable { replica: String, fault: String },
+    /// A replica of the side that takes the rows.
+    #[display("the {side}'s replica {replica} {lack}")]
+    Uncopied { side: &'static str, replica: String, lack: String },
+    #[display("{measure} is {} on {server}, over {}", count(*value), count(*most))]
+    Load { measure: String, server: String, value: u64, most: u64 },
+    #[display("the throttle query says {_0}")]
+    ThrottleQuery(String),
+    #[display("the load is unknown: {_0}")]
+    UnknownLoad(String),
+    #[display("shard {_0}: {_1}")]
+    OnShard(String, Box<Wait>),
+}
+
+fn way_out(is_named: bool) -> &'static str {
+    if is_named { "" } else { " (ignore_replica passes it over)" }
+}
+
+impl Wait {
+    /// Whether the two differ at most in their figures.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Lag { replica: one, .. }, Self::Lag { replica: another, .. })
+            | (Self::Load { measure: one, .. }, Self::Load { measure: another, .. }) => one == another,
+            (Self::BehindStart { .. } | Self::ThrottleQuery(_), _) => discriminant(self) == discriminant(other),
+            _ => self == other,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Turns a connection's name, or a URL, into an address with its password.
+
+use anyhow::{Context, Result};
+
+use super::passwords::{account_secret, with_client_settings, with_password};
+use crate::model::{Address, Connection, PasswordSource, invalid, is_url, suggestion};
+use crate::store::Store;
+
+pub async fn connection(store: &Store, name: &str) -> Result<Connection> {
+    if let Some(connection) = store.connection(name).await? {
+        return Ok(connection);
+    }
+    if name.contains(['@', '=']) {
+        // It may be a mistyped URL or a DSN, password and all.
+        invalid!("that is neither a connection's name nor a URL; a URL starts with mysql://, postgres:// or sqlite://");
+    }
+    let known = store.connections().await?;
+    let hint = suggestion(name, known.iter().map(|connection| connection.name.as_str()));
+    invalid!(
+        "there is no connection {name:?}{}",
+        if hint.is_empty() { "; add it with `stowdeck conn add`, or give a URL" } else { &hint }
+    )
+}
+
+pub async fn address(store: &Store, place: &str) -> Result<Address> {
+    if !is_url(place) {
+        return with_password(store, &connection(store, place).await?)
+            .await
+            .with_context(|| format!("connection {place}"));
+    }
+    let mut address = Address::parse(place)?;
+    let saved = store.home.secret(&account_secret(&address))?;
+    if let Address::MySql(server) | Address::Postgres(server) | Address::S3(server) = &mut address
+        && server.password.is_none()
+    {
+        server.password = saved;
+    }
+    if address.password().is_some() {
+        return with_client_settings(address, &PasswordSource::Client);
+    }
+    // A connection to the same account knows where its password is.
+    let same_account = |connection: &Connection| {
+        Address::parse(&connection.url).is_ok_and(|other| other.account() == address.account())
+    };
+    let known = store.connections().await?.into_iter().find(same_account);
+    let (name, password_from) = known.map(|known| (known.name, known.password_from)).unwrap_or_default();
+    with_password(store, &Connection { name, url: place.to_owned(), password_from, care: Default::default() }).await
+}
+
+/// A server as the queue counts it.
+pub fn server(address: &Address) -> String {
+    address.endpoint().replacen("localhost:", "127.0.0.1:", 1)
+}
+
+/// Where a connection's name or a URL leads, without looking for its password.
+pub async fn bare_address(store: &Store, place: &str) -> Result<Option<Address>> {
+    let url =
+        if is_url(place) { Some(place.to_owned()) } else { store.connection(place).await?.map(|named| named.url) };
+    Ok(url.and_then(|url| Address::parse(&url).ok()))
+}
