@@ -67,7 +67,8 @@ impl Drop for Unfinished {
 
 /// The alert's text arrives as input and in variables, never as part of the command.
 async fn run_command(command: &str, message: &Message<'_>) -> Result<()> {
-    let (first, text) = (&message.0[0].alert, message.text(LONGEST_TEXT));
+    let first = &message.0[0].alert;
+    let text = message.text(LONGEST_TEXT);
     let mut child = tokio::process::Command::new("/bin/sh")
         .args(["-c", command])
         .env("STOWDECK_SUBJECT", message.subject())

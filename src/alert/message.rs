@@ -35,9 +35,9 @@ impl Message<'_> {
 
     pub fn text(&self, limit: usize) -> String {
         let mut text = format!("stowdeck on {}", host_name());
-        for (place, paragraph) in self.0.iter().map(paragraph).enumerate() {
+        for (ordinal, paragraph) in self.0.iter().map(paragraph).enumerate() {
             if text.len() + paragraph.len() + CLOSING_BYTES > limit {
-                return format!("{text}\nand {} more; see `stowdeck alert list`", self.0.len() - place);
+                return format!("{text}\nand {} more; see `stowdeck alert list`", self.0.len() - ordinal);
             }
             text += &paragraph;
         }
@@ -52,8 +52,9 @@ impl Message<'_> {
             fields
         };
         let mut body = one(&self.0[0]);
-        (body["host"], body["text"], body["alerts"]) =
-            (json!(host_name()), json!(self.text(limit)), self.0.iter().map(one).collect());
+        body["host"] = json!(host_name());
+        body["text"] = json!(self.text(limit));
+        body["alerts"] = self.0.iter().map(one).collect();
         body
     }
 }

@@ -79,7 +79,8 @@ impl Watcher {
 
 /// Reviews and sends for when no scheduler is up. It waits out a channel's pace, but leaves retries for later.
 pub async fn flush(store: &Store, relieved: impl Fn() -> bool) -> Result<()> {
-    let (mut watcher, since) = (Watcher::new(store.clone()), Instant::now());
+    let mut watcher = Watcher::new(store.clone());
+    let since = Instant::now();
     loop {
         watcher.tick().await?;
         for (_, delivery) in watcher.deliveries.drain() {

@@ -33,7 +33,8 @@ pub async fn deliver(store: Store, channel: Channel, due: Vec<Delivery>) -> Resu
 
 /// Sends at once, past the outbox, so that the operator sees the service's answer.
 pub async fn send_test(store: &Store, channel: &Channel) -> Result<()> {
-    let (now, detail) = (Moment::now(), format!("{} is testing the channel {}", Store::operator(), channel.name));
+    let now = Moment::now();
+    let detail = format!("{} is testing the channel {}", Store::operator(), channel.name);
     let alert = Alert { event: Event::Test, job: None, run: None, subject: "test alert".to_owned(), detail, at: now };
     let test = Delivery {
         id: 0,

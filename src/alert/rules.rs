@@ -25,14 +25,8 @@ pub struct Rules {
 }
 
 fn about(run: &Run, event: Event, what: &str, detail: String) -> Alert {
-    Alert {
-        event,
-        job: run.job.clone(),
-        run: Some(run.id),
-        subject: format!("{} {what}", run.title),
-        detail,
-        at: Moment::now(),
-    }
+    let subject = format!("{} {what}", run.title);
+    Alert { event, job: run.job.clone(), run: Some(run.id), subject, detail, at: Moment::now() }
 }
 
 async fn on_end(store: &Store, run: &Run) -> Result<Option<Alert>> {
@@ -54,33 +48,35 @@ async fn on_end(store: &Store, run: &Run) -> Result<Option<Alert>> {
 
 impl Rules {
     async fn on_live(&mut self, store: &Store) -> Result<Vec<Alert>> {
-        let (runs, settings, now) = (store.live_runs().await?, store.settings().await?, Moment::now());
+        let runs = store.live_runs().await?;
+        let settings = store.settings().await?;
+        let now = Moment::now();
         self.slow.retain(|id| runs.iter().any(|run| run.id == *id));
         self.stalled.retain(|id| runs.iter().any(|run| run.id == *id && run.progress.stalled_since.is_some()));
         self.unapproved.retain(|id| runs.iter().any(|run| run.id == *id && run.progress.approval.is_some()));
         let mut alerts = Vec::new();
         for run in &runs {
-            if let Some(surprise) = run.progress.approval.as_ref().filter(|_| self.unapproved.insert(run.id)) {
+            if let Some(surprise) = run.progress.approval.as_ref()
+                && self.unapproved.insert(run.id)
+            {
                 let detail = format!("{surprise}. Nothing is deleted until `stowdeck approve {}`", run.id);
                 alerts.push(about(run, Event::Approval, "waits for approval", detail));
             }
         }
         for run in runs.iter().filter(|run| run.status == Status::Running) {
-            if let Some(since) = run.progress.stalled_since.filter(|_| self.stalled.insert(run.id)) {
-                let (waited, reason) =
-                    (duration(now.since(since)), run.progress.waiting.as_deref().unwrap_or_default());
+            if let Some(since) = run.progress.stalled_since
+                && self.stalled.insert(run.id)
+            {
+                let waited = duration(now.since(since));
+                let reason = run.progress.waiting.as_deref().unwrap_or_default();
                 alerts.push(about(run, Event::Stalled, "is stalled", format!("it has waited for {waited}: {reason}")));
             }
             if let Some((elapsed, usual)) = run.worked(now).zip(run.usual())
                 && elapsed > (usual * SLOW_FACTOR).max(usual + SLOW_MARGIN)
                 && self.slow.insert(run.id)
             {
-                alerts.push(about(
-                    run,
-                    Event::Slow,
-                    "is far slower than usual",
-                    format!("it has run for {}; the usual is {}", duration(elapsed), duration(usual)),
-                ));
+                let detail = format!("it has run for {}; the usual is {}", duration(elapsed), duration(usual));
+                alerts.push(about(run, Event::Slow, "is far slower than usual", detail));
             }
         }
         let queued: Vec<&Run> =
@@ -89,30 +85,24 @@ impl Rules {
             now.since(run.queued_at) > settings.queue_alert_wait.0
                 || queued.len() >= settings.queue_alert_length as usize
         });
-        if let Some(run) = oldest.filter(|_| !self.queue_in_trouble) {
+        if let Some(run) = oldest
+            && !self.queue_in_trouble
+        {
             let waited = duration(now.since(run.queued_at));
-            let detail = format!(
-                "{} queued; the oldest, {}, for {waited}: {}",
-                queued.len(),
-                run.title,
-                run.reason.as_deref().unwrap_or("starting")
-            );
-            alerts.push(Alert {
-                event: Event::Queue,
-                job: None,
-                run: None,
-                subject: "the queue is backed up".to_owned(),
-                detail,
-                at: now,
-            });
+            let reason = run.reason.as_deref().unwrap_or("starting");
+            let detail = format!("{} queued; the oldest, {}, for {waited}: {reason}", queued.len(), run.title);
+            let subject = "the queue is backed up".to_owned();
+            alerts.push(Alert { event: Event::Queue, job: None, run: None, subject, detail, at: now });
         }
         self.queue_in_trouble = oldest.is_some();
         Ok(alerts)
     }
 
     pub async fn apply(&mut self, store: &Store, channels: &[Channel]) -> Result<()> {
-        let (ended, mut alerts, mut posts) = (store.runs_to_review().await?, Vec::new(), Vec::new());
-        for run in ended.iter().filter(|_| !channels.is_empty()) {
+        let ended = store.runs_to_review().await?;
+        let (mut alerts, mut posts) = (Vec::new(), Vec::new());
+        let worth_review = if channels.is_empty() { &[] } else { &ended[..] };
+        for run in worth_review {
             alerts.extend(on_end(store, run).await?);
             let findings = usefulness::findings(store, run).await?.into_iter();
             alerts.extend(findings.map(|(event, what, detail)| about(run, event, what, detail)));

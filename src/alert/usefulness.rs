@@ -8,7 +8,7 @@ use crate::store::Store;
 /// Each finding's event, what the job did, and the detail.
 pub async fn findings(store: &Store, run: &Run) -> Result<Vec<(Event, &'static str, String)>> {
     let mut findings = Vec::new();
-    let Some(name) = run.job.as_ref().filter(|_| run.status.is_success() && run.rows_moved.is_some()) else {
+    let (Some(name), Some(_), true) = (&run.job, run.rows_moved, run.status.is_success()) else {
         return Ok(findings);
     };
     let job = store.definition(run.id).await?.unwrap_or_default();

@@ -26,12 +26,14 @@ fn signature(key: &str, message: &str) -> String {
 
 /// A signature lasts an hour, so every try is signed anew.
 fn request(kind: ChannelKind, url: &mut Url, key: Option<&str>, message: &Message<'_>) -> Value {
-    let (now, text) =
-        (Moment::now().0, message.text(if kind == ChannelKind::Wecom { WECOM_TEXT_BYTES } else { TEXT_BYTES }));
+    let now = Moment::now().0;
+    let text = message.text(if kind == ChannelKind::Wecom { WECOM_TEXT_BYTES } else { TEXT_BYTES });
     match kind {
         ChannelKind::Slack => json!({ "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;") }),
         ChannelKind::Dingtalk | ChannelKind::Wecom => {
-            if let Some(key) = key.filter(|_| kind == ChannelKind::Dingtalk) {
+            if let Some(key) = key
+                && kind == ChannelKind::Dingtalk
+            {
                 url.query_pairs_mut()
                     .append_pair("timestamp", &now.to_string())
                     .append_pair("sign", &signature(key, &format!("{now}\n{key}")));
@@ -43,8 +45,8 @@ fn request(kind: ChannelKind, url: &mut Url, key: Option<&str>, message: &Messag
             let mut body = json!({ "msg_type": "text", "content": { "text": text.replace("<at ", "< at ") } });
             if let Some(key) = key {
                 let seconds = (now / 1000).to_string();
-                (body["sign"], body["timestamp"]) =
-                    (json!(signature(&format!("{seconds}\n{key}"), "")), json!(seconds));
+                body["sign"] = json!(signature(&format!("{seconds}\n{key}"), ""));
+                body["timestamp"] = json!(seconds);
             }
             body
         }

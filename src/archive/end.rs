@@ -66,7 +66,7 @@ pub async fn bar_to_withdrawal(db: &mut Db, name: &TableName) -> DbResult<Option
     }
     Ok(db.engine.references(name).await?.first().map(|Reference { from, .. }| {
         format!(
-            "{from} has a foreign key to the dest {name}, so withdrawing a spare copy could delete or change archived rows; \
+            "{from} has a foreign key to the dest {name}, so taking back the copy of a row that did not move could delete or change archived rows; \
              drop that foreign key in the dest"
         )
     }))

@@ -6,7 +6,7 @@ use crate::db::{Db, DbResult, Filter, Key, Layout, Lock, Row};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Part {
-    /// Its table's place in the move.
+    /// Its table's ordinal in the move.
     pub table: usize,
     pub key: Key,
     pub row: Row,
@@ -40,17 +40,19 @@ pub async fn gather(db: &mut Db, layouts: &[Layout], roots: Vec<Row>, lock: Lock
     let mut families: Vec<Family> = roots.into_iter().map(alone).collect();
     for (table, layout) in layouts.iter().enumerate() {
         let Some(link) = &layout.link else { continue };
-        let parents =
-            families.iter().enumerate().flat_map(|(place, family)| family.parts.iter().map(move |part| (place, part)));
+        let parents = families
+            .iter()
+            .enumerate()
+            .flat_map(|(ordinal, family)| family.parts.iter().map(move |part| (ordinal, part)));
         let owners: HashMap<Key, usize> = parents
             .filter(|(_, part)| part.table == link.parent)
-            .map(|(place, part)| (part.key.clone(), place))
+            .map(|(ordinal, part)| (part.key.clone(), ordinal))
             .collect();
         for (parent, row) in
             db.fetch_children(&layouts[link.parent], layout, &owners.keys().collect::<Vec<_>>(), lock).await?
         {
-            if let Some(place) = owners.get(&parent) {
-                families[*place].parts.push(Part { table, key: layout.key_of(&row), row });
+            if let Some(ordinal) = owners.get(&parent) {
+                families[*ordinal].parts.push(Part { table, key: layout.key_of(&row), row });
             }
         }
     }

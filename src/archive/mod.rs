@@ -1,6 +1,6 @@
 //! Moving rows. No SQL text lives here.
 //!
-//! The promise: a row leaves the source only inside a transaction that holds its lock and has seen
+//! The promise: a row leaves the source only inside a transaction that has its lock and has seen
 //! that it still equals, value for value, a copy that the dest has committed and returned when read
 //! back. `docs/safety.md` gives the protocol and the reason for each rule.
 //!

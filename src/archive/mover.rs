@@ -8,10 +8,9 @@ use tokio::time::timeout;
 
 use super::batch::{Cursor, Ended, Moving, Spent, pipeline};
 use super::dest::{self, Attempt, Dest, TableLocks};
-use super::end::End;
 use super::journal::{Journal, bookmark, unique_text};
 use super::plan::{Fixed, Inspection, Plan, Trial, records};
-use super::request::Request;
+use super::{End, Request};
 use crate::db::{Db, DbError, Failure, Options};
 use crate::model::{Wait, duration};
 use crate::store::Home;
@@ -87,7 +86,8 @@ impl Mover {
     /// Plans the move, and makes this run the only one on production's tables.
     pub async fn prepare(&mut self, production: &mut Db, dest: &mut dyn Dest) -> Result<Attempt> {
         let moving = self.moving.clone();
-        let (home, request) = (&moving.work.store.home, &moving.request);
+        let home = &moving.work.store.home;
+        let request = &moving.request;
         let mut inspection = dest::inspect(home, production, dest, request, self.fixed.as_ref()).await?;
         inspection.plan.refuse_if_unsafe()?;
         // After a reconnect the first plan's bounds and the cursor stand, unless their index is gone.

@@ -86,7 +86,7 @@ pub struct Request {
     pub drop_columns: Vec<String>,
     /// A restore brings spare copies back too.
     pub takes_spares: bool,
-    /// The operator vouches that the archive is this source's, and that what it holds are true copies.
+    /// The operator vouches that the archive is this source's, and that what it has are true copies.
     pub adopts: bool,
     /// The operator says that the server of an interrupted run is gone, and that this one has taken its place.
     pub takes_over: bool,
@@ -119,7 +119,7 @@ impl Request {
     }
 
     pub fn read_replica(&self) -> Option<&Address> {
-        self.replicas.read.as_ref().filter(|_| !self.is_restore())
+        if !self.is_restore() { self.replicas.read.as_ref() } else { None }
     }
 
     /// The named replicas of the side that takes the rows.

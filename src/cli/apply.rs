@@ -39,7 +39,8 @@ fn text(consequences: &[Consequence]) -> String {
 
 impl Apply {
     pub async fn run(self, store: &Store) -> Result<()> {
-        let (jobs, origin) = (jobs::read_file(store, &self.file).await?, self.file.display().to_string());
+        let jobs = jobs::read_file(store, &self.file).await?;
+        let origin = self.file.display().to_string();
         let mut applied = jobs::apply(store, jobs.clone(), &origin, true).await?;
         let of_job = async |(job, applied): (_, &Applied)| match self.no_estimate || applied.changed.is_empty() {
             true => Ok(Vec::new()),
@@ -74,7 +75,7 @@ impl Apply {
             output::json(&report)?;
         }
         if applied.is_empty() {
-            note(format!("note: {origin} holds no job"));
+            note(format!("note: {origin} has no job"));
         }
         remind_of_scheduler(store).await
     }

@@ -44,7 +44,9 @@ impl Start {
         if !self.format.json {
             say(run.id.to_string())?;
         }
-        if let Some(reason) = run.reason.as_ref().filter(|_| run.status == Status::Queued) {
+        if let Some(reason) = run.reason.as_ref()
+            && run.status == Status::Queued
+        {
             note(format!("note: run {} is queued: {reason}", run.id));
         }
         if !self.wait && run.status != Status::Skipped {

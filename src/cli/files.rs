@@ -10,7 +10,7 @@ use crate::ops::files::{self, FileArchive};
 use crate::store::Store;
 
 #[derive(Args)]
-struct Place {
+struct Location {
     /// The same as --dest
     #[arg(value_name = "D", conflicts_with = "dest")]
     url: Option<String>,
@@ -18,7 +18,7 @@ struct Place {
     archive: FileArchive,
 }
 
-impl Place {
+impl Location {
     fn archive(self) -> FileArchive {
         FileArchive { dest: self.url.unwrap_or(self.archive.dest), table: self.archive.table }
     }
@@ -27,7 +27,7 @@ impl Place {
 #[derive(Args)]
 pub struct Verify {
     #[command(flatten)]
-    place: Place,
+    location: Location,
     /// List the files from their manifests, and do not read them
     #[arg(long)]
     list: bool,
@@ -37,7 +37,7 @@ pub struct Verify {
 
 impl Verify {
     pub async fn run(self, store: &Store) -> Exit {
-        let report = files::verify(store, &self.place.archive(), !self.list).await?;
+        let report = files::verify(store, &self.location.archive(), !self.list).await?;
         let span = |ends: &Option<[String; 2]>| output::or_dash(ends.as_ref().map(|ends| ends.join(" to ")));
         if self.format.json {
             output::json(&report)?;
@@ -67,7 +67,7 @@ impl Verify {
 #[derive(Args)]
 pub struct Expire {
     #[command(flatten)]
-    place: Place,
+    location: Location,
     /// Age that a file's newest row, or the end of a table's month or year, must have, such as 7y
     #[arg(long, value_name = "AGE")]
     older_than: Age,
@@ -86,7 +86,7 @@ pub struct Expire {
 
 impl Expire {
     pub async fn run(self, store: &Store) -> Exit {
-        let expiry = Expiry::preview(store, self.place.archive(), self.older_than, self.column).await?;
+        let expiry = Expiry::preview(store, self.location.archive(), self.older_than, self.column).await?;
         let (heading, rows) = expiry.listing();
         let is_empty = rows.is_empty();
         if self.format.json {

@@ -14,7 +14,8 @@ use crate::store::{AuditEntry, RunQuery, Store, unless_busy};
 const UNMOVED_ROWS_IN_JSON: usize = 1000;
 
 fn as_json(run: &Run) -> Value {
-    let (estimate, mut value) = (Estimate::of(run, Moment::now()), json!(run));
+    let estimate = Estimate::of(run, Moment::now());
+    let mut value = json!(run);
     value["percent"] = json!(estimate.percent());
     value["remaining_seconds"] =
         json!(if let Remaining::About(left) = estimate.remaining { Some(left.as_secs_f64()) } else { None });
@@ -146,7 +147,7 @@ impl Show {
                 step.error.clone().unwrap_or_default(),
             ]
         });
-        output::table(["STEP", "WHAT", "STATUS", "TOOK", "MOVED", "LEFT", "ERROR"], rows).map(|()| 0)
+        output::table(["STEP", "WHAT", "STATUS", "TOOK", "MOVED", "NOT MOVED", "ERROR"], rows).map(|()| 0)
     }
 }
 

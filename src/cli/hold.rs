@@ -79,7 +79,7 @@ impl Arguments {
     pub async fn run(self, store: &Store) -> Exit {
         match self.command {
             None => {
-                let (hold, delivery) = holds::place(store, self.new).await?;
+                let (hold, delivery) = holds::add(store, self.new).await?;
                 if self.format.json {
                     output::json(&hold)?
                 } else {

@@ -62,7 +62,7 @@ impl Command {
             if enable {
                 "enabled; take their lines out of the crontab now"
             } else {
-                "disabled; enable each once its line has left the crontab"
+                "disabled; enable each once its line is out of the crontab"
             }
         ));
         super::apply::remind_of_scheduler(store).await.map(|()| 0)

@@ -58,7 +58,7 @@ pub enum Command {
     Enable(Chosen),
     /// Stop the jobs' schedules from firing
     Disable(Chosen),
-    /// Delete jobs; their runs stay in the history
+    /// Delete jobs; their runs are kept in the history
     Rm {
         #[arg(required = true)]
         names: Vec<String>,
@@ -139,8 +139,9 @@ impl Command {
                 if format.json {
                     let mut value = json!(stored.job);
                     value["backlog"] = json!(backlogs);
-                    (value["enabled"], value["next_at"], value["usual_ms"]) =
-                        (json!(stored.job.enabled), json!(stored.next_at), json!(stored.usual_ms));
+                    value["enabled"] = json!(stored.job.enabled);
+                    value["next_at"] = json!(stored.next_at);
+                    value["usual_ms"] = json!(stored.usual_ms);
                     return output::json(&value).map(|()| 0);
                 }
                 say(format!(

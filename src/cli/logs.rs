@@ -34,7 +34,8 @@ fn print(chunk: &[u8]) -> std::io::Result<()> {
 
 impl Logs {
     pub async fn run(self, store: &Store) -> Exit {
-        let (path, mut file, mut pending) = (store.home.run(self.run).output(), None, Vec::new());
+        let path = store.home.run(self.run).output();
+        let (mut file, mut pending) = (None, Vec::new());
         loop {
             let run = runs::current(store, self.run).await?;
             let last_round = !self.follow || !run.status.is_live();

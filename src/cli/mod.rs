@@ -79,7 +79,7 @@ enum Command {
     Verify(files::Verify),
     /// Delete the files, or the monthly tables, of an archive that are past an age
     Expire(files::Expire),
-    /// List the rows that a run left, with the reason for each
+    /// List the rows that a run could not move, with the reason for each
     Left(conflict::Left),
     /// Look at a key that both sides hold, or settle it
     #[command(subcommand)]
@@ -113,7 +113,7 @@ enum Command {
     Resume(control::Target),
     /// Pause running work and hold future work: all of it, or by connection, group or tag
     Hold(hold::Arguments),
-    /// Let a run go on that waits because of its surprising volume
+    /// Let a run go on that waits because it would take far more rows than usual
     Approve(control::Target),
     /// Manage the ages below which no row of a table is deleted
     #[command(subcommand)]

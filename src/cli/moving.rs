@@ -85,7 +85,8 @@ pub async fn execute(
     mut observe: impl FnMut(&Run) + Send + 'static,
 ) -> Result<Run> {
     let run = AdHoc::record(store, step).await?;
-    let (id, watched) = (run.id, store.clone());
+    let id = run.id;
+    let watched = store.clone();
     // A task of its own, so that a stalled terminal does not hold up the move.
     let watcher = tokio::spawn(async move {
         let keep_watching = |run: &Run| {

@@ -28,14 +28,14 @@ pub struct Arguments {
 }
 
 fn ask_passwords(step: &mut Step) -> Result<()> {
-    for place in step.connections_mut() {
-        let address = Address::parse(place)?;
+    for url in step.connections_mut() {
+        let address = Address::parse(url)?;
         if let Address::MySql(mut server) = address.clone()
             && server.password.is_none()
         {
             server.password =
                 Some(Secret(rpassword::prompt_password(format!("Password for {}: ", address.account()))?));
-            *place = server.url_with_password();
+            *url = server.url_with_password();
         }
     }
     Ok(())
@@ -43,12 +43,8 @@ fn ask_passwords(step: &mut Step) -> Result<()> {
 
 fn progress_line(run: &Run) -> String {
     let now = Moment::now();
-    format!(
-        "{} {:7} {:7}",
-        now.local().replace(' ', "T"),
-        run.elapsed(now).unwrap_or_default().as_secs(),
-        run.rows_moved.unwrap_or(0)
-    )
+    let seconds = run.elapsed(now).unwrap_or_default().as_secs();
+    format!("{} {seconds:7} {:7}", now.local().replace(' ', "T"), run.rows_moved.unwrap_or(0))
 }
 
 /// The head of pt-archiver's report, which scripts read.
@@ -58,11 +54,9 @@ fn statistics(run: &Run, step: &Step) -> String {
         [run.started_at, run.ended_at].map(|time| time.map(Moment::local).unwrap_or_default().replace(' ', "T"));
     let moved = run.rows_moved.unwrap_or(0);
     let dest = step.dest_table.as_ref().map(|table| format!("Dest:   {table}\n")).unwrap_or_default();
-    let (selected, inserted, deleted) = (
-        moved + run.rows_left.unwrap_or(0),
-        if step.purge { 0 } else { moved },
-        if step.keep_source { 0 } else { moved },
-    );
+    let selected = moved + run.rows_left.unwrap_or(0);
+    let inserted = if step.purge { 0 } else { moved };
+    let deleted = if step.keep_source { 0 } else { moved };
     format!(
         "Started at {started}, ended at {ended}\nSource: {}\n{dest}SELECT {selected}\nINSERT {inserted}\nDELETE {deleted}",
         step.table
@@ -70,7 +64,8 @@ fn statistics(run: &Run, step: &Step) -> String {
 }
 
 async fn execute(store: &Store, step: Step, translation: &Translation) -> Exit {
-    let (every, quiet) = (translation.progress.filter(|rows| *rows > 0 && !translation.quiet), translation.quiet);
+    let every = translation.progress.filter(|rows| *rows > 0 && !translation.quiet);
+    let quiet = translation.quiet;
     // The run goes on without its reader.
     let _ = every.map(|_| say(format!("TIME                ELAPSED   COUNT\n{}", progress_line(&Run::default()))));
     let mut printed = 0;
@@ -93,7 +88,9 @@ async fn execute(store: &Store, step: Step, translation: &Translation) -> Exit {
         translation.why_quit.then_some(why),
         translation.statistics.then(|| statistics(&run, &step)),
     ];
-    let _ = report.into_iter().flatten().filter(|_| !quiet).try_for_each(say);
+    if !quiet {
+        let _ = report.into_iter().flatten().try_for_each(say);
+    }
     // Under cron, silence means that all went well.
     Ok(if run.status.exit_code() == 0 { 0 } else { history::conclude(store, &run, PLAIN) })
 }
@@ -106,12 +103,16 @@ impl Arguments {
             None => {}
         }
         let translation = translate(&self.arguments, &Environment::own())?;
-        if let Some(sentinel) = translation.step.options.sentinel.as_ref().filter(|_| translation.stop) {
+        if let Some(sentinel) = translation.step.options.sentinel.as_ref()
+            && translation.stop
+        {
             crate::store::home::open_to_append(Path::new(sentinel))
                 .with_context(|| format!("cannot create {sentinel}"))?;
             return say(format!("Created {sentinel}; runs that watch it stop until it is removed")).map(|()| 0);
         }
-        translation.notes.iter().filter(|_| !translation.quiet).for_each(|text| note(format!("note: {text}")));
+        if !translation.quiet {
+            translation.notes.iter().for_each(|text| note(format!("note: {text}")));
+        }
         let mut step = Step::Archive(translation.step.clone());
         if translation.ask_pass {
             ask_passwords(&mut step)?;

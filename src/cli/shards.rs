@@ -49,7 +49,7 @@ impl Shards {
             invalid!("run {} worked on no shard", self.run);
         }
         results.retain(|result| self.status.is_empty() || self.status.contains(&result.status));
-        let header = ["STEP", "SHARD", "SERVER", "STATUS", "TOOK", "MOVED", "LEFT", "REMARK"];
+        let header = ["STEP", "SHARD", "SERVER", "STATUS", "TOOK", "MOVED", "NOT MOVED", "REMARK"];
         self.format.list(results, header, result_row).map(|()| 0)
     }
 }

@@ -97,7 +97,7 @@ actions! {
     Kill: "x", Changes, "kill", "Kill the run";
     Pause: "p", Changes, "pause", "Pause the run";
     Resume: "p", Changes, "resume", "Resume the run";
-    ApproveRun: "A", Changes, "approve", "Let the surprising run go on";
+    ApproveRun: "A", Changes, "approve", "Let the run take its unusually many rows";
     Retune: "u", Changes, "limits", "Change the run's speed limits";
     Restore: "R", Changes, "restore", "Restore archived rows";
     Unmoved: "s", Looks, "not moved", "List the rows that could not be moved";

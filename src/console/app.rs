@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 use crossterm::event::Event;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::actions::{Action, EVERYWHERE, Nature, SCREENS, SCROLLING, key_name};
-use super::chrome::{self, Header};
 use super::dialogs::Question;
 use super::pages::{FoundPage, HoldsPage, JobPage, MinimumAgesPage, RunPage, ShardsPage};
 use super::screens::{self, Runs};
-use super::theme::{Theme, Tone};
-use super::view::{Busy, Command, Effects, Errand, Mode, Page, View, ViewId};
 use super::widgets::Canvas;
-use super::{commands, editor};
+use super::{
+    Action, Busy, Command, EVERYWHERE, Effects, Errand, Header, Mode, Nature, Page, SCREENS, SCROLLING, Theme, Tone,
+    View, ViewId, chrome, commands, editor, key_name,
+};
 use crate::ops;
 use crate::ops::scheduling::Health;
 
@@ -92,11 +91,11 @@ impl App {
     /// The topmost view that is no dialog.
     fn page(&self) -> usize {
         let mut opened = (SCREENS.len()..self.entries.len()).rev();
-        opened.find(|place| !self.entries[*place].view.is_dialog()).unwrap_or(self.screen)
+        opened.find(|ordinal| !self.entries[*ordinal].view.is_dialog()).unwrap_or(self.screen)
     }
 
-    fn call<T>(&mut self, place: usize, work: impl FnOnce(&mut dyn View, &mut Effects) -> T) -> T {
-        let entry = &mut self.entries[place];
+    fn call<T>(&mut self, ordinal: usize, work: impl FnOnce(&mut dyn View, &mut Effects) -> T) -> T {
+        let entry = &mut self.entries[ordinal];
         self.effects.caller = (entry.id, Some(entry.loads.clone()));
         let result = work(&mut *entry.view, &mut self.effects);
         self.effects.caller = (OWN_ID, None);
@@ -111,7 +110,8 @@ impl App {
 
     /// The top view's own actions, and those that work beside them.
     fn actions(&mut self) -> (Vec<Action>, Vec<Action>) {
-        let (top, can_go_back) = (self.top(), self.entries.len() > SCREENS.len());
+        let top = self.top();
+        let can_go_back = self.entries.len() > SCREENS.len();
         let view = &mut self.entries[top].view;
         let mut own = view.actions();
         match view.list() {
@@ -148,8 +148,9 @@ impl App {
     /// A key that overtook a view's first load would be dropped, and those after it would hit the wrong item.
     fn next_input(&mut self) -> Option<Event> {
         let is_ready = self.entries[self.top()].has_loaded() && !self.effects.fetches.is_busy();
-        let (_, until) = self.typed_ahead.front().filter(|_| self.errands.is_empty())?;
-        (is_ready || *until <= Instant::now()).then(|| self.typed_ahead.pop_front()).flatten().map(|(event, _)| event)
+        let may_go =
+            |(_, until): &mut (Event, Instant)| self.errands.is_empty() && (is_ready || *until <= Instant::now());
+        self.typed_ahead.pop_front_if(may_go).map(|(event, _)| event)
     }
 
     /// A paste only ever reaches a text box.
@@ -158,7 +159,9 @@ impl App {
         let taken = self.call(self.top(), |view, effects| {
             view.typed(event, effects) || view.list().is_some_and(|list| list.typed(event))
         });
-        if let Some(key) = key.filter(|_| !taken) {
+        if let Some(key) = key
+            && !taken
+        {
             let (own, general) = self.actions();
             if let Some(action) = own.into_iter().chain(general).find(|action| action.has_key(&key)) {
                 self.toast = None;
@@ -183,7 +186,9 @@ impl App {
             return self.effects.command(Command::Refresh);
         }
         let (top, mode, (own, general)) = (self.top(), self.mode, self.actions());
-        let (own, general, theme) = (self.allowed(own), self.allowed(general), self.theme.name.clone());
+        let own = self.allowed(own);
+        let general = self.allowed(general);
+        let theme = self.theme.name.clone();
         let has_holds = self.health.as_ref().is_some_and(|health| !health.holds.is_empty());
         self.call(top, |view, effects| match action {
             _ if view.list().is_some_and(|list| list.act(action)) => {}
@@ -198,7 +203,7 @@ impl App {
             Action::NewJob => editor::create(None, effects),
             Action::ResumeDraft => editor::offer_drafts(effects, true),
             Action::Holds if mode.read_only || has_holds => effects.open(HoldsPage::new()),
-            Action::Holds => commands::holds::place(effects),
+            Action::Holds => commands::holds::add(effects),
             Action::MinimumAges => effects.open(MinimumAgesPage::new()),
             Action::Doctor => commands::general::doctor(effects),
             Action::Find => commands::find::ask(effects),
@@ -224,9 +229,9 @@ impl App {
         self.effects.change(async move |store| ops::settings::set(store, &change).await.map(|()| done));
     }
 
-    fn refresh(&mut self, place: usize) {
-        self.entries[place].refreshes = self.entries[place].refreshes.saturating_add(1);
-        self.call(place, |view, effects| view.refresh(effects));
+    fn refresh(&mut self, ordinal: usize) {
+        self.entries[ordinal].refreshes = self.entries[ordinal].refreshes.saturating_add(1);
+        self.call(ordinal, |view, effects| view.refresh(effects));
     }
 
     /// Carries out what the views asked for, and passes on the keys that can go.
@@ -247,7 +252,7 @@ impl App {
 
     fn run_commands(&mut self) {
         while let Some(command) = self.effects.commands.pop_front() {
-            let place_of = |id: ViewId| self.entries.iter().position(|entry| entry.id == id);
+            let ordinal_of = |id: ViewId| self.entries.iter().position(|entry| entry.id == id);
             match command {
                 Command::Open(view) => self.open(view),
                 Command::GoTo(Page::Run(id)) => self.open(Box::new(RunPage::new(id))),
@@ -257,14 +262,14 @@ impl App {
                 Command::GoTo(Page::Found(title, findings)) => self.open(Box::new(FoundPage::new(title, findings))),
                 Command::Report(error) => self.open(Box::new(Question::error(error))),
                 Command::Close(id) => {
-                    if let Some(place) = place_of(id).filter(|place| *place >= SCREENS.len()) {
-                        self.entries.remove(place);
+                    if let Some(ordinal) = ordinal_of(id).filter(|ordinal| *ordinal >= SCREENS.len()) {
+                        self.entries.remove(ordinal);
                         self.effects.command(Command::Refresh);
                     }
                 }
                 Command::Tell(id, update) => {
-                    if let Some(place) = place_of(id) {
-                        self.call(place, update);
+                    if let Some(ordinal) = ordinal_of(id) {
+                        self.call(ordinal, update);
                     }
                 }
                 Command::Perform(action) => self.perform(action),
@@ -279,7 +284,8 @@ impl App {
 
     /// Starts the loads that are due.
     pub fn tick(&mut self) {
-        let (now, page) = (Instant::now(), self.page());
+        let now = Instant::now();
+        let page = self.page();
         self.toast.take_if(|(_, _, until)| *until <= now);
         let is_loading = self.entries[page].loads.is_busy();
         if let Some(since) = self.loading_since.take_if(|_| !is_loading) {
@@ -308,7 +314,10 @@ impl App {
 
     pub fn draw(&mut self, buffer: &mut ratatui::buffer::Buffer) -> Option<ratatui::layout::Position> {
         let ((own, general), typing) = (self.actions(), self.is_typing());
-        let (own, general, page, top) = (self.allowed(own), self.allowed(general), self.page(), self.top());
+        let own = self.allowed(own);
+        let general = self.allowed(general);
+        let page = self.page();
+        let top = self.top();
         let area: Rect = buffer.area;
         let mut canvas = Canvas::new(buffer, &self.theme, self.effects.now, self.health.as_ref());
         if chrome::too_small(&mut canvas, area) {

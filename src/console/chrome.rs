@@ -3,10 +3,8 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::actions::{Action, Nature, SCREENS};
-use super::theme::Tone;
-use super::view::Mode;
 use super::widgets::{Canvas, below, row};
+use super::{Action, Binding, Mode, Nature, SCREENS, Tone};
 use crate::model::one_line;
 
 const SMALLEST: (u16, u16) = (60, 16);
@@ -28,11 +26,11 @@ pub struct Header {
 
 impl Header {
     fn tabs(&self, canvas: &Canvas, labels: [&str; SCREENS.len()]) -> Vec<Span<'static>> {
-        let tab = |(place, screen): (usize, &Action)| {
+        let tab = |(ordinal, screen): (usize, &Action)| {
             let (key, label) = (screen.binding().keys, screen.binding().label);
-            match place == self.screen {
+            match ordinal == self.screen {
                 true => [canvas.span(Tone::Selected, format!(" {key} {label} ")), Span::raw("")],
-                false => [canvas.span(Tone::Key, format!(" {key} ")), Span::raw(format!("{} ", labels[place]))],
+                false => [canvas.span(Tone::Key, format!(" {key} ")), Span::raw(format!("{} ", labels[ordinal]))],
             }
         };
         SCREENS.iter().enumerate().flat_map(tab).collect()
@@ -97,11 +95,10 @@ pub fn hold_banner(canvas: &mut Canvas, body: Rect) -> Rect {
 pub fn footer(canvas: &mut Canvas, area: Rect, own: &[Action], general: &[Action], typing: bool) {
     const PINNED: [Action; 3] = [Action::Back, Action::Help, Action::Quit];
     let hint = |action: &Action| {
-        let key = action.shown_key(typing).filter(|_| action.binding().nature != Nature::Moves)?;
-        Some([
-            canvas.span(Tone::Key, format!(" {key} ")),
-            canvas.span(Tone::Muted, format!("{} ", action.binding().label)),
-        ])
+        let key = action.shown_key(typing)?;
+        let Binding { nature, label, .. } = action.binding();
+        let spans = [canvas.span(Tone::Key, format!(" {key} ")), canvas.span(Tone::Muted, format!("{label} "))];
+        (nature != Nature::Moves).then_some(spans)
     };
     let at_root = !own.contains(&Action::Back) && !typing;
     let pinned = PINNED.iter().filter(|action| match action {
@@ -110,7 +107,8 @@ pub fn footer(canvas: &mut Canvas, area: Rect, own: &[Action], general: &[Action
         _ => general.contains(action),
     });
     let right = Line::from_iter(pinned.filter_map(hint).flatten()).right_aligned();
-    let (mut left, room) = (Line::default(), usize::from(area.width).saturating_sub(right.width()));
+    let mut left = Line::default();
+    let room = usize::from(area.width).saturating_sub(right.width());
     let palette = general.iter().filter(|action| **action == Action::Palette);
     for spans in own.iter().filter(|action| !PINNED.contains(action)).chain(palette).filter_map(hint) {
         if left.width() + spans.iter().map(Span::width).sum::<usize>() > room {

@@ -10,12 +10,8 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, getpgrp, getsid, kill_current_process_group, kill_process};
 use tokio::runtime::Handle;
 
-use super::app::App;
-use super::scheduling::Embedded;
-use super::terminal::Terminal;
-use super::theme::Tone;
-use super::view::{Errand, Message};
 use super::widgets::make_safe;
+use super::{App, Embedded, Errand, Message, Terminal, Tone};
 use crate::import::read_text;
 use crate::model::{LARGEST_FILE_BYTES, Moment};
 

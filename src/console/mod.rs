@@ -28,14 +28,15 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::store::Store;
-use app::App;
 use event_loop::EventLoop;
-use scheduling::Embedded;
-use view::Message;
 
-pub use actions::{Action, Nature, SCROLLING};
+pub use actions::{Action, Binding, EVERYWHERE, Nature, SCREENS, SCROLLING, key_name};
+pub use app::App;
+pub use chrome::Header;
+pub use scheduling::Embedded;
+pub use terminal::Terminal;
 pub use theme::{Theme, Tone};
-pub use view::{Address, Command, Effects, Errand, Mode, Page, Then, Throttle, View};
+pub use view::{Address, Busy, Command, Effects, Errand, Message, Mode, Page, Then, Throttle, View, ViewId};
 
 /// How long a loop that is blocked on a stalled terminal may delay the console's end.
 const LEAVING_TAKES: Duration = Duration::from_millis(800);
@@ -104,13 +105,15 @@ pub async fn run(store: Store, options: Options, demo: bool) -> Result<Option<St
     let embedded = Arc::new(Embedded::new(store.clone(), mode));
     embedded.start().await?;
 
-    let (report_panic, on_panic) = (std::panic::take_hook(), sender.clone());
+    let report_panic = std::panic::take_hook();
+    let on_panic = sender.clone();
     std::panic::set_hook(Box::new(move |panic| {
         terminal::restore();
         report_panic(panic);
         let _ = on_panic.send(Message::Leave);
     }));
-    let (scheduler, runtime) = (embedded.clone(), Handle::current());
+    let scheduler = embedded.clone();
+    let runtime = Handle::current();
     let event_loop = tokio::task::spawn_blocking(move || {
         let mut effects = Effects::new(store, runtime.clone(), sender.clone());
         theme_error.iter().for_each(|error| effects.report(error));

@@ -116,7 +116,8 @@ impl Terminal {
         if let Some(cursor) = cursor {
             queue!(self.backend, MoveTo(cursor.x, cursor.y), Show)?;
         }
-        (self.shown, self.cursor) = (frame, cursor);
+        self.shown = frame;
+        self.cursor = cursor;
         execute!(self.backend, EndSynchronizedUpdate)
     }
 

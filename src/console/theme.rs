@@ -54,7 +54,8 @@ fn parse_style(text: &str) -> Result<Style, Invalid> {
             .map_err(|_| Invalid::new(format!("{word:?} is not a colour; write a name, 0 to 255, or #rrggbb")))
     };
     let lower = text.to_lowercase();
-    let (mut style, mut words) = (Style::new(), lower.split_whitespace());
+    let mut style = Style::new();
+    let mut words = lower.split_whitespace();
     while let Some(word) = words.next() {
         style = match word {
             "bold" => style.add_modifier(Modifier::BOLD),

@@ -6,12 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Serialize;
 
-use super::error::DbResult;
-use super::layout::{Field, Layout};
-use super::replication::{Ancestry, Follower, Lag, Lineage, Progress, Upstream};
-use super::row::Row;
-use super::sample::Sample;
-use super::table::{Column, Index, Reference, Table, TableName};
+use super::{
+    Ancestry, Column, DbResult, Field, Follower, Index, Lag, Layout, Lineage, Progress, Reference, Row, Sample, Table,
+    TableName, Upstream,
+};
 use crate::model::{Age, Footprint, Syntax, backticked};
 
 #[derive(Debug, Clone)]
@@ -202,7 +200,7 @@ pub trait Dialect: Send + Sync {
     fn sample(&self) -> Sample;
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String;
 
-    /// `rows` as a derived table whose columns compare as those of `table` do, with each row's place under
+    /// `rows` as a derived table whose columns compare as those of `table` do, with each row's ordinal under
     /// [`PLACE`](super::judging::PLACE). The first text is statements that must run before.
     fn rows_as_table(&self, table: &Table, fields: &[Field], rows: &[Row]) -> (String, String);
     /// What a script of this dialect's INSERTs must start with, for a client to load it exactly.

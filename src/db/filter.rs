@@ -2,10 +2,7 @@
 
 use jiff::civil::Date;
 
-use super::Db;
-use super::engine::Cutoff;
-use super::error::DbResult;
-use super::table::{Column, Kind, Table};
+use super::{Column, Cutoff, Db, DbResult, Kind, Table};
 use crate::model::{ColumnFormat, ColumnRange, Condition, Expression};
 
 /// 1980 and 2200, as Unix seconds. A number outside them is in some other unit, and is never taken as old.
@@ -102,8 +99,9 @@ impl Db {
         let dialect = self.engine.dialect();
         let Some(key) = table.key() else { return Ok(None) };
         for direction in ["ASC", "DESC"] {
-            let (name, from, first) =
-                (dialect.quote(&column.name), dialect.table(&table.name), dialect.quote(&key.parts[0].column));
+            let name = dialect.quote(&column.name);
+            let from = dialect.table(&table.name);
+            let first = dialect.quote(&key.parts[0].column);
             let sample = self
                 .texts(format!(
                     "SELECT {name} FROM {from} {} ORDER BY {first} {direction} LIMIT {SAMPLE_ROWS}",

@@ -1,11 +1,6 @@
 //! Has a server say which rows match a filter, for rows that are in none of its tables.
 
-use super::Db;
-use super::error::DbResult;
-use super::filter::Filter;
-use super::layout::Field;
-use super::row::Row;
-use super::table::Table;
+use super::{Db, DbResult, Field, Filter, Row, Table};
 
 pub const PLACE: &str = "_stowdeck_place";
 /// A statement stays quick to parse, and well within any server's packet.
@@ -21,15 +16,16 @@ impl Db {
         rows: &[Row],
         filter: &Filter,
     ) -> DbResult<Vec<bool>> {
-        let (dialect, mut matches) = (self.engine.dialect(), vec![false; rows.len()]);
+        let dialect = self.engine.dialect();
+        let mut matches = vec![false; rows.len()];
         let widest = rows.iter().map(|row| row.bytes().len()).max().unwrap_or(0);
         let step = (BYTES_AT_ONCE / widest.max(1)).clamp(1, ROWS_AT_ONCE);
         for (rows, matches) in rows.chunks(step).zip(matches.chunks_mut(step)) {
             let (before, derived) = dialect.rows_as_table(table, fields, rows);
             let alias = dialect.quote(&table.name.table);
             let sql = format!("{before}SELECT {PLACE} FROM ({derived}) AS {alias} WHERE {}", filter.sql);
-            for place in self.texts(sql).await?.concat() {
-                if let Some(matched) = place.parse().ok().and_then(|place: usize| matches.get_mut(place)) {
+            for ordinal in self.texts(sql).await?.concat() {
+                if let Some(matched) = ordinal.parse().ok().and_then(|ordinal: usize| matches.get_mut(ordinal)) {
                     *matched = true;
                 }
             }

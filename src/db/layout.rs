@@ -3,9 +3,7 @@
 
 use std::sync::Arc;
 
-use super::Db;
-use super::row::{Key, Row};
-use super::table::{Column, Index, Kind, Table, TableName};
+use super::{Column, Db, Index, Key, Kind, Row, Table, TableName};
 use crate::model::{clipped, one_line};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -55,7 +53,7 @@ impl Layout {
         let field = |wanted: &Column| match table.column(&wanted.name) {
             Some(own) => {
                 let differs = own.charset.is_some() && own.charset != wanted.charset;
-                Field { travels_in: wanted.charset.clone().filter(|_| differs), ..Field::of(own) }
+                Field { travels_in: if differs { wanted.charset.clone() } else { None }, ..Field::of(own) }
             }
             None => Field { absent: true, ..Field::of(wanted) },
         };
@@ -74,11 +72,11 @@ impl Layout {
     }
 
     pub fn key_of(&self, row: &Row) -> Key {
-        Row::from_cells(self.key.iter().map(|place| row.cell(*place)))
+        Row::from_cells(self.key.iter().map(|ordinal| row.cell(*ordinal)))
     }
 
     pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
-        self.key.iter().map(|place| &self.fields[*place])
+        self.key.iter().map(|ordinal| &self.fields[*ordinal])
     }
 
     /// The same table with only its key, for look-ups that need no values.
@@ -118,7 +116,7 @@ impl Db {
         pairs.collect::<Vec<_>>().join(", ")
     }
 
-    /// The place of the first value in `read`, a row from `layout`, that is not the one in `written`.
+    /// The ordinal of the first value in `read`, a row from `layout`, that is not the one in `written`.
     pub fn difference(&self, layout: &Layout, written: &Row, read: &Row) -> Option<usize> {
         if written == read {
             return None;

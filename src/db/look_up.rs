@@ -1,18 +1,14 @@
 //! Reading the few rows that have given values in an index.
 
-use super::Db;
-use super::error::{DbError, DbResult, Failure};
-use super::layout::Layout;
-use super::row::Row;
-use super::rows::{decode, select_list};
-use super::table::{Column, Index, Kind};
+use super::{Column, Db, DbError, DbResult, Failure, Index, Kind, Layout, Row, decode, select_list};
 
 impl Db {
     /// A server would compare `12x` with a number as 12, and find the wrong row.
     fn typed_value(&self, column: &Column, text: &str) -> DbResult<String> {
         let misfit =
-            |what: &str| DbError::new(Failure::Data, format!("{} holds {what}, which {text:?} is not", column.name));
-        let (dialect, field) = (self.engine.dialect(), super::Field::of(column));
+            |what: &str| DbError::new(Failure::Data, format!("{} has {what}, which {text:?} is not", column.name));
+        let dialect = self.engine.dialect();
+        let field = super::Field::of(column);
         match (column.kind, text.strip_prefix("0x").and_then(|digits| hex::decode(digits).ok())) {
             (Kind::Integer, _) => {
                 text.parse::<i128>().map(|number| number.to_string()).map_err(|_| misfit("a whole number"))
@@ -51,7 +47,8 @@ impl Db {
 
     /// A filter that picks this row alone.
     pub fn filter_for(&self, layout: &Layout, row: &Row) -> String {
-        let (dialect, key) = (self.engine.dialect(), layout.key_of(row));
+        let dialect = self.engine.dialect();
+        let key = layout.key_of(row);
         let parts = layout.key_fields().zip(key.cells());
         let parts = parts.map(|(field, value)| {
             dialect.compare(&dialect.quote(&field.column.name), field, "=", value.unwrap_or_default())

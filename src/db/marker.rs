@@ -1,9 +1,6 @@
 //! The row beside an archive table that names the one mover allowed to change it.
 
-use super::Db;
-use super::engine::Lock;
-use super::error::DbResult;
-use super::table::{Table, TableName};
+use super::{Db, DbResult, Lock, Table, TableName};
 use crate::model::fingerprint;
 
 const MARKER_TABLE: &str = "_stowdeck_movers";
@@ -90,7 +87,8 @@ impl Db {
         let values =
             [&slot.name, &marker.home_id, &marker.home, &marker.run, &marker.journal, &marker.epoch, &marker.token]
                 .map(|value| dialect.text(value));
-        let (table, columns) = (dialect.table(&slot.table), MARKER_COLUMNS.join(", "));
+        let table = dialect.table(&slot.table);
+        let columns = MARKER_COLUMNS.join(", ");
         let sql = format!("INSERT INTO {table} (archive_table, {columns}) VALUES ({})", values.join(", "));
         self.execute(sql).await.map(drop)
     }

@@ -27,9 +27,11 @@ mod walk;
 use std::time::{Duration, Instant};
 
 use crate::model::{Address, Expression, duration};
-use engine::Engine;
+use engine::latest_believed;
+use filter::joined;
+use rows::{from_clause, select_list, within_table};
 
-pub use engine::{Cutoff, Dialect, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent};
+pub use engine::{Cutoff, Dialect, Engine, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent};
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
 pub use judging::PLACE;
@@ -39,7 +41,7 @@ pub use notes::{CopyNote, Topic};
 pub use periods::Dating;
 pub use replication::{Ancestry, Channel, Follower, Lag, Lineage, Progress, Relation, Upstream};
 pub use row::{Key, PackedKeys, Row};
-pub use rows::entry_join;
+pub use rows::{decode, entry_join};
 pub use sample::Sample;
 pub use script::{Piece, Quoting, first_piece};
 pub use spans::Spans;

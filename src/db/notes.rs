@@ -5,12 +5,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Db;
-use super::engine::Lock;
-use super::error::{DbError, DbResult, Failure};
-use super::marker::{MARKER_COLUMNS, Marker, Slot};
-use super::row::Key;
-use super::table::TableName;
+use super::{Db, DbError, DbResult, Failure, Key, Lock, MARKER_COLUMNS, Marker, Slot, TableName};
 use crate::model::fingerprint;
 
 /// This many characters of four bytes fit one of the table's columns.
@@ -119,7 +114,8 @@ impl Db {
 
     /// `TABLE WHERE …` for each statement's worth of `keys`.
     fn copy_notes_under(&self, slot: &Slot, keys: &[&Key]) -> Vec<String> {
-        let (dialect, copies) = (self.engine.dialect(), slot.copies());
+        let dialect = self.engine.dialect();
+        let copies = slot.copies();
         let rows = |keys: &[&Key]| {
             let names: Vec<String> = keys.iter().map(|key| dialect.text(&copy_name(&copies, key))).collect();
             format!("{} WHERE archive_table IN ({})", dialect.table(&slot.table), names.join(","))
@@ -132,7 +128,8 @@ impl Db {
     }
 
     pub async fn copy_notes<'k>(&mut self, slot: &Slot, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, CopyNote>> {
-        let (mut found, copies) = (HashMap::default(), slot.copies());
+        let mut found = HashMap::default();
+        let copies = slot.copies();
         for rows in self.copy_notes_under(slot, keys) {
             for row in self.texts(format!("SELECT archive_table, token FROM {rows}")).await? {
                 let note = if row[1] == CopyNote::Spare.name() { CopyNote::Spare } else { CopyNote::InDoubt };
@@ -148,8 +145,10 @@ impl Db {
             self.execute(format!("DELETE FROM {rows}")).await?;
         }
         let Some(note) = note else { return Ok(()) };
-        let (dialect, copies) = (self.engine.dialect(), slot.copies());
-        let (table, columns) = (dialect.table(&slot.table), MARKER_COLUMNS.join(", "));
+        let dialect = self.engine.dialect();
+        let copies = slot.copies();
+        let table = dialect.table(&slot.table);
+        let columns = MARKER_COLUMNS.join(", ");
         let mut names: Vec<String> = keys.iter().map(|key| copy_name(&copies, key)).collect();
         names.sort_unstable();
         names.dedup();

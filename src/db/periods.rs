@@ -4,15 +4,10 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use super::Db;
-use super::error::{DbResult, Failure};
-use super::filter::Filter;
-use super::layout::Field;
-use super::rows::{decode, select_list};
-use super::table::{Column, Index, Kind, Table, TableName};
+use super::{Column, Db, DbResult, Failure, Field, Filter, Index, Kind, Table, TableName, decode, select_list};
 use crate::model::{ColumnFormat, ColumnRange, Condition, Period, Syntax};
 
-/// A column and how it holds its date. An instant falls in a period by UTC.
+/// A column and how it stores its date. An instant falls in a period by UTC.
 #[derive(Clone, Copy)]
 pub struct Dating<'a> {
     pub column: &'a Column,
@@ -33,7 +28,8 @@ impl Db {
     /// Keeps the rows from `day` on, or else those before it.
     fn add_day_bound(&self, filter: &mut Filter, Dating { column, format }: Dating<'_>, day: Date, from: bool) {
         let dialect = self.engine.dialect();
-        let (name, operator) = (dialect.quote(&column.name), if from { ">=" } else { "<" });
+        let name = dialect.quote(&column.name);
+        let operator = if from { ">=" } else { "<" };
         let unix = day.duration_since(Date::constant(1970, 1, 1)).as_secs();
         let against = |value: String| format!("{name} {operator} {value}");
         let sql = match format {
@@ -69,12 +65,16 @@ impl Db {
         dating: Dating<'_>,
         after: Option<Period>,
     ) -> DbResult<Option<String>> {
-        let (dialect, field, mut filter) = (self.engine.dialect(), Field::of(dating.column), filter.clone());
+        let dialect = self.engine.dialect();
+        let field = Field::of(dating.column);
+        let mut filter = filter.clone();
         if let Some(period) = after {
             self.add_day_bound(&mut filter, dating, period.end(), true);
         }
-        let (from, name) = (dialect.table(&table.name), dialect.quote(&dating.column.name));
-        let (list, using) = (select_list(&*dialect, "", [&field]), dialect.using(index));
+        let from = dialect.table(&table.name);
+        let name = dialect.quote(&dating.column.name);
+        let list = select_list(&*dialect, "", [&field]);
+        let using = dialect.using(index);
         let sql = format!("SELECT {list} FROM {from} {using} WHERE {} ORDER BY {from}.{name} LIMIT 1", filter.sql);
         let mut found = None;
         self.engine.run(sql, &mut |cells| found = Some(decode(&*dialect, [&field], cells))).await?;
@@ -106,7 +106,8 @@ impl Db {
     /// Makes the view of `base` read `tables`, or drops it when there are none. A column that a table lacks is NULL.
     pub async fn point_view(&mut self, base: &TableName, tables: &[&Table]) -> DbResult<()> {
         let dialect = self.engine.dialect();
-        let (view, syntax) = (dialect.table(&base.view_of_periods()), dialect.syntax());
+        let view = dialect.table(&base.view_of_periods());
+        let syntax = dialect.syntax();
         let drop = format!("DROP VIEW IF EXISTS {view}");
         let mut columns: Vec<&Column> = Vec::new();
         for column in tables.iter().flat_map(|table| &table.columns) {

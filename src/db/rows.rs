@@ -2,13 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Db;
-use super::engine::{Dialect, Lock};
-use super::error::DbResult;
-use super::filter::Filter;
-use super::layout::{Field, Layout};
-use super::row::{Key, Row};
-use super::table::{Index, Kind, Table};
+use super::{Db, DbResult, Dialect, Field, Filter, Index, Key, Kind, Layout, Lock, Row, Table};
 
 /// Fewer consecutive integers than this are cheaper as a list.
 const SHORTEST_RUN: usize = 4;
@@ -26,11 +20,7 @@ pub(super) fn select_list<'a>(
     fields.into_iter().map(read).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn decode<'a>(
-    dialect: &dyn Dialect,
-    fields: impl IntoIterator<Item = &'a Field>,
-    cells: &[Option<&[u8]>],
-) -> Row {
+pub fn decode<'a>(dialect: &dyn Dialect, fields: impl IntoIterator<Item = &'a Field>, cells: &[Option<&[u8]>]) -> Row {
     let mut row = Row::with_capacity(cells.iter().map(|cell| 4 + cell.map_or(0, <[u8]>::len)).sum());
     for (field, cell) in fields.into_iter().zip(cells) {
         match cell {
@@ -46,10 +36,10 @@ enum Term {
     Whole(String),
 }
 
-/// Terms that match exactly `values` in one column. Consecutive integers become a range, which holds no other row.
+/// Terms that match exactly `values` in one column. Consecutive integers become a range, which has no other row.
 fn terms(dialect: &dyn Dialect, column: &str, field: &Field, values: &[&[u8]]) -> Vec<Term> {
     let integers: Option<Vec<i128>> = values.iter().map(|value| str::from_utf8(value).ok()?.parse().ok()).collect();
-    let Some(mut integers) = integers.filter(|_| field.column.kind == Kind::Integer) else {
+    let (Some(mut integers), Kind::Integer) = (integers, field.column.kind) else {
         let term = |value: &&[u8]| match dialect.can_list(field) {
             true => Term::Listed(dialect.literal(field, value)),
             false => Term::Whole(dialect.compare(column, field, "=", value)),
@@ -103,7 +93,7 @@ fn key_conditions<'a>(
     for key in keys {
         values.clear();
         values.extend(key.cells().map_while(|cell| cell));
-        let Some(last) = values.pop().filter(|_| values.len() == leading.len()) else { continue };
+        let (Some(last), true) = (values.pop(), values.len() == leading.len()) else { continue };
         match groups.get_mut(&values) {
             Some(lasts) => lasts.push(last),
             None => drop(groups.insert(values.clone(), vec![last])),
@@ -146,8 +136,8 @@ pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -
 
 /// A SELECT that joins each row, as `p`, to its own entry in each of `indexes`.
 pub fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index]) -> Option<String> {
-    let join = |(place, index): (usize, &Index)| {
-        let alias = format!("s{place}");
+    let join = |(ordinal, index): (usize, &Index)| {
+        let alias = format!("s{ordinal}");
         // A unique index is not searched by the key, so a NULL there would find every other NULL.
         let equal = if index.unique { "=" } else { "<=>" };
         let key = layout.key_fields().map(|field| (field.column.name.clone(), "="));
@@ -215,7 +205,8 @@ impl Db {
         keys: &[&Key],
         lock: Lock,
     ) -> DbResult<Vec<(Key, Row)>> {
-        let (dialect, mut rows) = (self.engine.dialect(), Vec::new());
+        let dialect = self.engine.dialect();
+        let mut rows = Vec::new();
         let Some(link) = &child.link else { return Ok(rows) };
         let equal =
             |(own, parents): (&String, &String)| format!("p.{} = c.{}", dialect.quote(parents), dialect.quote(own));
@@ -255,7 +246,8 @@ impl Db {
     }
 
     pub async fn delete(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<u64> {
-        let (dialect, mut deleted) = (self.engine.dialect(), 0);
+        let dialect = self.engine.dialect();
+        let mut deleted = 0;
         for condition in key_conditions(&*dialect, layout, "", keys.iter().copied()) {
             deleted += self.execute(dialect.delete(layout, &condition)).await?;
         }
@@ -277,10 +269,13 @@ impl Db {
     }
 
     async fn rows_at_end(&mut self, layout: &Layout, column: &str, order: &str, most: usize) -> DbResult<Vec<Row>> {
-        let (dialect, mut rows) = (self.engine.dialect(), Vec::new());
+        let dialect = self.engine.dialect();
+        let mut rows = Vec::new();
         let Some(index) = layout.table.index_starting_with(&[column.to_owned()]) else { return Ok(rows) };
-        let (list, table) = (select_list(&*dialect, "", &layout.fields), dialect.table(layout.name()));
-        let (using, column) = (dialect.using(index), dialect.quote(column));
+        let list = select_list(&*dialect, "", &layout.fields);
+        let table = dialect.table(layout.name());
+        let using = dialect.using(index);
+        let column = dialect.quote(column);
         let sql = format!("SELECT 1, {list} FROM {table} {using} ORDER BY {table}.{column} {order} LIMIT {most}");
         self.engine.run(sql, &mut |cells| rows.push(decode(&*dialect, &layout.fields, &cells[1..]))).await?;
         Ok(rows)

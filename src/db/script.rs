@@ -28,12 +28,13 @@ impl Piece<'_> {
 }
 
 fn length_through(text: &[u8], skipped: usize, end: &[u8]) -> usize {
-    memchr::memmem::find(&text[skipped..], end).map_or(text.len(), |place| skipped + place + end.len())
+    memchr::memmem::find(&text[skipped..], end).map_or(text.len(), |ordinal| skipped + ordinal + end.len())
 }
 
 /// A doubled quote reads as two quoted texts in a row, which ends at the same place.
 fn quoted_length(text: &[u8], quoting: Quoting) -> usize {
-    let (escapes, mut at) = (quoting.escaped.contains(&text[0]), 1);
+    let escapes = quoting.escaped.contains(&text[0]);
+    let mut at = 1;
     while text.get(at).is_some_and(|byte| *byte != text[0]) {
         at += if escapes && text[at] == b'\\' { 2 } else { 1 };
     }

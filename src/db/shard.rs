@@ -1,8 +1,7 @@
 //! An archive table that several shards share. Its key starts with the shard's name, and each shard sees it as a
 //! table of its own, without that column.
 
-use super::engine::Dialect;
-use super::table::{Column, IndexPart, Kind, SHARD_COLUMN, Table};
+use super::{Column, Dialect, IndexPart, Kind, SHARD_COLUMN, Table};
 
 fn shard_column() -> Column {
     Column {
@@ -34,7 +33,7 @@ impl Table {
     /// The rows of one shard, or why this table cannot keep shards apart.
     pub fn seen_by(mut self, shard: &str, dialect: &dyn Dialect) -> Result<Self, String> {
         let in_key = self.key().is_some_and(|key| key.parts.iter().any(|part| is_shard(&part.column)));
-        let Some(column) = self.column(SHARD_COLUMN).filter(|_| in_key) else {
+        let (Some(column), true) = (self.column(SHARD_COLUMN), in_key) else {
             return Err(format!("has no column {SHARD_COLUMN} in its key, so it cannot keep shards apart"));
         };
         let wanted = shard_column();

@@ -3,13 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Db;
-use super::engine::Dialect;
-use super::error::DbResult;
-use super::layout::{Field, Layout};
-use super::row::{Key, Row};
-use super::rows::{decode, from_clause, select_list, within_table};
-use super::table::Kind;
+use super::{Db, DbResult, Dialect, Field, Key, Kind, Layout, Row, decode, from_clause, select_list, within_table};
 
 /// With fewer keys to a stretch, a list of them is as cheap.
 const FEWEST_KEYS: usize = 4;
@@ -20,13 +14,14 @@ pub struct Spans(String);
 /// The lowest and highest integer in a column of the key, by the cells before that column.
 type Bounds<'k> = BTreeMap<Vec<&'k [u8]>, (i128, i128)>;
 
-fn bounds<'k>(keys: &[&'k Key], place: usize) -> Option<Bounds<'k>> {
+fn bounds<'k>(keys: &[&'k Key], ordinal: usize) -> Option<Bounds<'k>> {
     let mut bounds = BTreeMap::new();
     for key in keys {
-        let leading: Vec<&[u8]> = key.cells().take(place).collect::<Option<_>>()?;
-        let value: i128 = str::from_utf8(key.cell(place)?).ok()?.parse().ok()?;
+        let leading: Vec<&[u8]> = key.cells().take(ordinal).collect::<Option<_>>()?;
+        let value: i128 = str::from_utf8(key.cell(ordinal)?).ok()?.parse().ok()?;
         let (low, high) = bounds.entry(leading).or_insert((value, value));
-        (*low, *high) = (value.min(*low), value.max(*high));
+        *low = value.min(*low);
+        *high = value.max(*high);
     }
     Some(bounds)
 }
@@ -45,15 +40,15 @@ impl Spans {
         }
         let fields: Vec<&Field> = layout.key_fields().collect();
         let most = dialect.terms_per_statement().min(keys.len() / FEWEST_KEYS);
-        let mut integers = (0..fields.len()).rev().filter(|place| fields[*place].column.kind == Kind::Integer);
-        let (place, bounds) = integers.find_map(|place| {
-            bounds(keys, place).filter(|bounds| (1..=most).contains(&bounds.len())).map(|bounds| (place, bounds))
+        let mut integers = (0..fields.len()).rev().filter(|ordinal| fields[*ordinal].column.kind == Kind::Integer);
+        let (ordinal, bounds) = integers.find_map(|ordinal| {
+            bounds(keys, ordinal).filter(|bounds| (1..=most).contains(&bounds.len())).map(|bounds| (ordinal, bounds))
         })?;
         let name = |field: &Field| dialect.quote(&field.column.name);
         let span = |(leading, (low, high)): (Vec<&[u8]>, (i128, i128))| {
             let equal = |(field, value): (&&Field, &[u8])| dialect.compare(&name(field), field, "=", value) + " AND ";
             let shared: String = fields.iter().zip(leading).map(equal).collect();
-            format!("({shared}{} BETWEEN {low} AND {high})", name(fields[place]))
+            format!("({shared}{} BETWEEN {low} AND {high})", name(fields[ordinal]))
         };
         let any = bounds.into_iter().map(span).collect::<Vec<_>>().join(" OR ");
         Some(Self(within_table(dialect, layout, "", &any)))
@@ -78,7 +73,8 @@ impl Db {
         each: &mut (dyn FnMut(Row) + Send),
     ) -> DbResult<()> {
         let dialect = self.engine.dialect();
-        let (list, from) = (select_list(&*dialect, "", &layout.fields), from_clause(&*dialect, layout, ""));
+        let list = select_list(&*dialect, "", &layout.fields);
+        let from = from_clause(&*dialect, layout, "");
         let sql = format!("SELECT 1, {list} FROM {from} WHERE {} LIMIT {most}", spans.0);
         self.engine.run(sql, &mut |cells| each(decode(&*dialect, &layout.fields, &cells[1..]))).await?;
         Ok(())

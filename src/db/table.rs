@@ -55,7 +55,7 @@ pub enum Kind {
     Timestamp,
     Time,
     Text,
-    /// Text that sorts by its place in a list: ENUM and SET.
+    /// Text that sorts by its ordinal in a list: ENUM and SET.
     Choice,
     /// Text that the server parses and prints anew.
     Json,
@@ -165,7 +165,7 @@ pub struct Table {
     pub definition: String,
     /// Set when this is one shard's part of a shared archive.
     pub shard: Option<String>,
-    /// Set on a source when the archive that is to be made for it holds one month or year.
+    /// Set on a source when the archive that is to be made for it has one month or year.
     pub archived_period: Option<Period>,
     /// The tables that it is a partition or an heir of, the nearest first.
     pub ancestors: Vec<TableName>,
@@ -190,7 +190,7 @@ impl Table {
 
     /// What this archive's rows get in a column that `source` has gained. A renamed column's NULL must stay one.
     pub fn backfill<'a>(&self, source: &Table, column: &'a Column) -> Option<&'a String> {
-        column.backfill.as_ref().filter(|_| !column.nullable || self.former_name_of(source, column).is_none())
+        if !column.nullable || self.former_name_of(source, column).is_none() { column.backfill.as_ref() } else { None }
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

@@ -5,14 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Db;
-use super::engine::Dialect;
-use super::error::DbResult;
-use super::filter::{Filter, joined};
-use super::layout::{Field, Layout};
-use super::row::Row;
-use super::rows::{decode, select_list};
-use super::table::{Index, Table};
+use super::{Db, DbResult, Dialect, Field, Filter, Index, Layout, Row, Table, decode, joined, select_list};
 use crate::model::Condition;
 
 const COUNT_STEP: u64 = 50_000;
@@ -248,15 +241,18 @@ impl Db {
     /// Improves on the server's estimate, which can be off by half, by counting for as long as that is cheap.
     pub async fn count_entries(&mut self, table: &Table, walk: &mut Walk) -> DbResult<()> {
         let is_worth_it = walk.is_narrowed() || table.shard.is_some() || walk.entries < COUNT_STEP;
-        let Some((_, last)) = walk.bounds.clone().filter(|_| is_worth_it) else {
+        let (Some((_, last)), true) = (walk.bounds.clone(), is_worth_it) else {
             return Ok(());
         };
-        let (started, mut counted, mut after) = (Instant::now(), 0, walk.start.clone());
+        let started = Instant::now();
+        let mut counted = 0;
+        let mut after = walk.start.clone();
         while started.elapsed() < COUNT_BUDGET {
             // A step that is expected to be the last is only counted, and so read once.
             let expects_more = walk.entries.max(counted * 2) >= counted + COUNT_STEP;
             if expects_more && let Some(fence) = self.fence(table, walk, after.as_ref(), COUNT_STEP).await? {
-                (counted, after) = (counted + COUNT_STEP, Some(fence));
+                counted = counted + COUNT_STEP;
+                after = Some(fence);
                 continue;
             }
             let rest =
@@ -273,7 +269,8 @@ impl Db {
     }
 
     async fn position(&mut self, walk: &Walk, stretch: String, skip: u64) -> DbResult<Option<Row>> {
-        let (dialect, mut position) = (self.engine.dialect(), None);
+        let dialect = self.engine.dialect();
+        let mut position = None;
         let sql = format!("SELECT {} {stretch} LIMIT 1 OFFSET {skip}", select_list(&*dialect, "", walk.fields()));
         self.engine.run(sql, &mut |cells| position = Some(decode(&*dialect, walk.fields(), cells))).await?;
         Ok(position)
@@ -306,14 +303,15 @@ impl Db {
         most: (usize, usize),
     ) -> DbResult<Scan> {
         let dialect = self.engine.dialect();
-        let (positions, values) =
-            (select_list(&*dialect, "", walk.fields()), select_list(&*dialect, "", &layout.fields));
+        let positions = select_list(&*dialect, "", walk.fields());
+        let values = select_list(&*dialect, "", &layout.fields);
         let sql = format!(
             "SELECT {positions}, {values} {} LIMIT {}",
             walk.stretch(&*dialect, &layout.table, &filter.sql, after, Some(until), false),
             most.0
         );
-        let (mut scan, mut bytes) = (Scan { rows: Vec::new(), resume: None }, 0);
+        let mut scan = Scan { rows: Vec::new(), resume: None };
+        let mut bytes = 0;
         let mut keep = |cells: &[Option<&[u8]>]| {
             // The rest of a result must still be read off the wire.
             if scan.resume.is_some() {

@@ -38,11 +38,14 @@ fn variable(name: &str) -> Option<String> {
 
 /// One section of an AWS credentials file.
 fn profile(text: &str, wanted: &str) -> HashMap<String, String> {
-    let (mut section, mut settings) = ("", HashMap::new());
+    let mut section = "";
+    let mut settings = HashMap::new();
     for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
         if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             section = name.trim();
-        } else if let Some((key, value)) = line.split_once('=').filter(|_| section == wanted) {
+        } else if let Some((key, value)) = line.split_once('=')
+            && section == wanted
+        {
             settings.insert(key.trim().to_lowercase(), value.trim().to_owned());
         }
     }
@@ -59,7 +62,9 @@ fn credentials(address: &ServerAddress) -> Result<Credentials> {
         Some(Credentials::new_with_token(key, setting("AWS_SECRET_ACCESS_KEY")?, token))
     };
     let named = address.options.get("profile").cloned();
-    if let Some(credentials) = from(&variable).filter(|_| named.is_none()) {
+    if let Some(credentials) = from(&variable)
+        && named.is_none()
+    {
         return Ok(credentials);
     }
     let usual = || Some(std::env::home_dir()?.join(".aws/credentials"));
@@ -118,7 +123,7 @@ impl Bucket {
         format!("{}{name}", self.prefix)
     }
 
-    /// `None` when there is no such key. Errors never quote the URL, which holds a signature.
+    /// `None` when there is no such key. Errors never quote the URL, which has a signature.
     async fn try_once(&self, method: Method, url: Url, body: Bytes) -> Result<Option<Bytes>, DbError> {
         let host = url.authority().to_owned();
         let lost = |cause: String| DbError::new(Failure::Lost, format!("{host}: {cause}"));
@@ -177,7 +182,8 @@ impl Bucket {
     }
 
     pub(super) async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let (mut names, mut token) = (Vec::new(), None::<String>);
+        let mut names = Vec::new();
+        let mut token = None::<String>;
         loop {
             let mut action = self.bucket.list_objects_v2(Some(&self.credentials));
             action.with_prefix(if folder.is_empty() { self.key("") } else { self.key(folder) + "/" });

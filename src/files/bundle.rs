@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 
-use super::columnar::{TableReader, TableWriter};
-use super::origin::Origin;
+use super::{Origin, TableReader, TableWriter};
 use crate::db::Row;
 
 /// What a row costs in memory beyond its bytes.
@@ -19,12 +18,12 @@ pub struct BundleWriter {
 impl BundleWriter {
     /// A bundle that is not `kept` only waits to be published.
     pub fn new(origin: &Origin, kept: bool) -> Result<Self> {
-        let start = |(place, table)| Ok((TableWriter::new(table, origin.spelling, place > 0, kept)?, Vec::new()));
+        let start = |(ordinal, table)| Ok((TableWriter::new(table, origin.spelling, ordinal > 0, kept)?, Vec::new()));
         let tables = origin.tables.iter().enumerate().map(start).collect::<Result<_>>()?;
         Ok(Self { tables, families: 0, waiting_bytes: 0 })
     }
 
-    /// Adds one family's rows, each with its table's place.
+    /// Adds one family's rows, each with its table's ordinal.
     pub fn push(&mut self, rows: impl IntoIterator<Item = (usize, Row)>) {
         for (table, row) in rows {
             self.waiting_bytes += row.bytes().len() + ROW_OVERHEAD;
@@ -58,23 +57,23 @@ pub struct BundleReader {
 impl BundleReader {
     pub fn new(origin: &Origin, files: Vec<Bytes>) -> Result<Self> {
         ensure!(files.len() == origin.tables.len() && !files.is_empty(), "it does not have a file for each table");
-        let open = |(place, (file, table))| TableReader::new(file, table, origin.spelling, place > 0);
+        let open = |(ordinal, (file, table))| TableReader::new(file, table, origin.spelling, ordinal > 0);
         let tables = files.into_iter().zip(&origin.tables).enumerate().map(open).collect::<Result<_>>()?;
         Ok(Self { tables, families: 0 })
     }
 
-    /// The next family's rows, the root first, each with its table's place.
+    /// The next family's rows, the root first, each with its table's ordinal.
     pub fn next_family(&mut self) -> Result<Option<Vec<(usize, Row)>>> {
         let Some(root) = self.tables[0].next_up_to(u64::MAX)? else {
             for table in &mut self.tables[1..] {
-                ensure!(table.next_up_to(u64::MAX)?.is_none(), "a child row belongs to no family");
+                ensure!(table.next_up_to(u64::MAX)?.is_none(), "a child row belongs to no parent");
             }
             return Ok(None);
         };
         let mut rows = vec![(0, root)];
-        for (place, table) in self.tables.iter_mut().enumerate().skip(1) {
+        for (ordinal, table) in self.tables.iter_mut().enumerate().skip(1) {
             while let Some(row) = table.next_up_to(self.families)? {
-                rows.push((place, row));
+                rows.push((ordinal, row));
             }
         }
         self.families += 1;

@@ -17,13 +17,12 @@ use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::Type;
 use serde::{Deserialize, Serialize};
 
-use super::origin::StoredTable;
-use super::shape::{Codec, MOST_DIGITS_IN_64_BITS, Shape, Spelling, Value};
+use super::{Codec, MOST_DIGITS_IN_64_BITS, Shape, Spelling, StoredTable, Value};
 use crate::db::Row;
 
 /// NULL, or a JSON object with each of the row's values that its column's type cannot hold exactly.
 const EXACT: &str = "_stowdeck_exact";
-/// The place, from 0, of the family's root row in the root table's file.
+/// The ordinal, from 0, of the family's root row in the root table's file.
 const FAMILY: &str = "_stowdeck_family";
 
 #[derive(Serialize, Deserialize)]
@@ -105,7 +104,8 @@ impl Outgoing {
 
     fn write(self, group: &mut SerializedRowGroupWriter<'_, Vec<u8>>) -> Result<()> {
         let mut column = group.next_column()?.context("the file has fewer columns than the rows")?;
-        let (levels, all) = (Some(&self.levels[..]), Bytes::from(self.bytes));
+        let levels = Some(&self.levels[..]);
+        let all = Bytes::from(self.bytes);
         let arrays = self.ranges.into_iter().map(|range| ByteArray::from(all.slice(range)));
         match column.untyped() {
             ColumnWriter::BoolColumnWriter(writer) => writer.write_batch(&self.booleans, levels, None),
@@ -155,19 +155,19 @@ impl TableWriter {
         let (mut exact, mut back) = (BTreeMap::<usize, BTreeMap<&str, Exact>>::new(), Vec::new());
         for (name, codec) in &self.columns {
             let mut column = Outgoing::default();
-            for (place, cell) in cells.iter_mut().map(|cells| cells.next().flatten()).enumerate() {
+            for (ordinal, cell) in cells.iter_mut().map(|cells| cells.next().flatten()).enumerate() {
                 let value = cell.and_then(|cell| codec.encode(cell));
                 value.iter().for_each(|value| codec.decode(value, &mut back));
                 if let Some(cell) = cell.filter(|cell| value.is_none() || *cell != back) {
-                    exact.entry(place).or_default().insert(name, Exact::of(cell));
+                    exact.entry(ordinal).or_default().insert(name, Exact::of(cell));
                 }
                 column.push(value);
             }
             column.write(&mut group)?;
         }
         let mut column = Outgoing::default();
-        for place in 0..rows.len() {
-            column.push(exact.get(&place).map(serde_json::to_vec).transpose()?.map(|json| Value::Bytes(json.into())));
+        for ordinal in 0..rows.len() {
+            column.push(exact.get(&ordinal).map(serde_json::to_vec).transpose()?.map(|json| Value::Bytes(json.into())));
         }
         column.write(&mut group)?;
         if self.is_child {
@@ -183,7 +183,7 @@ impl TableWriter {
     }
 }
 
-/// Gives each of a column's `rows` values to `each`, with its place.
+/// Gives each of a column's `rows` values to `each`, with its ordinal.
 fn visit(column: ColumnReader, rows: usize, each: impl FnMut(usize, Option<Value<'_>>) -> Result<()>) -> Result<()> {
     fn typed<T: DataType>(
         mut reader: ColumnReaderImpl<T>,
@@ -195,7 +195,7 @@ fn visit(column: ColumnReader, rows: usize, each: impl FnMut(usize, Option<Value
         reader.read_records(rows, Some(&mut levels), None, &mut values)?;
         ensure!(levels.len() == rows, "a column has {} values for {rows} rows", levels.len());
         let mut values = values.iter().map(wrap);
-        (0..rows).try_for_each(|place| each(place, if levels[place] > 0 { values.next() } else { None }))
+        (0..rows).try_for_each(|ordinal| each(ordinal, if levels[ordinal] > 0 { values.next() } else { None }))
     }
     match column {
         ColumnReader::BoolColumnReader(reader) => typed(reader, rows, |is_true| Value::Boolean(*is_true), each),
@@ -236,29 +236,29 @@ impl TableReader {
         let width = group.metadata().total_byte_size() as usize / count.max(1) + 8 * self.columns.len();
         let mut rows: Vec<(u64, Row)> = (0..count).map(|_| (0, Row::with_capacity(width))).collect();
         let (mut exact, mut cell) = (BTreeMap::<usize, BTreeMap<String, Exact>>::new(), Vec::new());
-        visit(group.get_column_reader(self.columns.len())?, count, |place, value| {
+        visit(group.get_column_reader(self.columns.len())?, count, |ordinal, value| {
             if let Some(Value::Bytes(json)) = value {
-                exact.insert(place, serde_json::from_slice(&json)?);
+                exact.insert(ordinal, serde_json::from_slice(&json)?);
             }
             Ok(())
         })?;
         for (column, (name, codec)) in self.columns.iter().enumerate() {
-            visit(group.get_column_reader(column)?, count, |place, value| {
-                match (exact.get_mut(&place).and_then(|values| values.remove(name)), value) {
-                    (Some(exact), _) => rows[place].1.push(Some(&exact.into_cell()?)),
+            visit(group.get_column_reader(column)?, count, |ordinal, value| {
+                match (exact.get_mut(&ordinal).and_then(|values| values.remove(name)), value) {
+                    (Some(exact), _) => rows[ordinal].1.push(Some(&exact.into_cell()?)),
                     (None, Some(value)) => {
                         codec.decode(&value, &mut cell);
-                        rows[place].1.push(Some(&cell));
+                        rows[ordinal].1.push(Some(&cell));
                     }
-                    (None, None) => rows[place].1.push(None),
+                    (None, None) => rows[ordinal].1.push(None),
                 }
                 Ok(())
             })?;
         }
         if self.is_child {
-            visit(group.get_column_reader(self.columns.len() + 1)?, count, |place, value| {
-                let Some(Value::Int64(family)) = value else { bail!("a child row names no family") };
-                rows[place].0 = family.cast_unsigned();
+            visit(group.get_column_reader(self.columns.len() + 1)?, count, |ordinal, value| {
+                let Some(Value::Int64(family)) = value else { bail!("a child row names no parent") };
+                rows[ordinal].0 = family.cast_unsigned();
                 Ok(())
             })?;
         }

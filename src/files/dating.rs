@@ -30,12 +30,12 @@ impl Origin {
     /// Reads a root row's date as `2026-01-31 02:30:00`, so that dates compare as text. NULL and zero are no date.
     pub fn dating(&self) -> impl Fn(&Row) -> Option<String> + Send + Sync + use<> {
         let column = self.date.as_ref().and_then(|date| {
-            let place = self.tables[0].columns.iter().position(|column| column.name == date.name)?;
-            Some((place, self.codec(0, place), date.format))
+            let ordinal = self.tables[0].columns.iter().position(|column| column.name == date.name)?;
+            Some((ordinal, self.codec(0, ordinal), date.format))
         });
         move |row| {
-            let (place, codec, format) = column?;
-            normalized(&codec.text(row.cell(place)?), format)
+            let (ordinal, codec, format) = column?;
+            normalized(&codec.text(row.cell(ordinal)?), format)
         }
     }
 }

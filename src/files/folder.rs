@@ -124,7 +124,8 @@ impl Folder {
 
     pub(super) fn list(&self, folder: &str) -> Result<Vec<String>> {
         block_in_place(|| {
-            let (mut names, mut folders) = (Vec::new(), vec![self.path(folder)]);
+            let mut names = Vec::new();
+            let mut folders = vec![self.path(folder)];
             while let Some(folder) = folders.pop() {
                 for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
                     let entry = entry?;

@@ -4,10 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::bundle::BundleReader;
-use super::names::{BundleName, RECORDS, records_of};
-use super::origin::Origin;
-use super::storage::Storage;
+use super::{BundleName, BundleReader, Origin, RECORDS, Storage, records_of};
 use crate::db::TableName;
 use crate::model::{FileFormat, Moment};
 
@@ -23,7 +20,7 @@ pub struct DataFile {
     pub keys: Option<[String; 2]>,
     /// The keys of root rows that may still be in the source, or that something else deleted.
     pub in_doubt: Vec<String>,
-    /// The places, from 0, of the root rows that something else deleted. No restore brings them back unasked.
+    /// The ordinals, from 0, of the root rows that something else deleted. No restore brings them back unasked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spares: Vec<u64>,
     /// Its first line is the columns' names.
@@ -57,10 +54,10 @@ impl DataFile {
             FileFormat::Parquet => storage.get(&self.path).await?,
             _ => storage.get_part(&self.path, self.offset, self.bytes).await?,
         };
-        let place = storage.locate(&self.path);
-        let content = content.with_context(|| format!("{place} is missing"))?;
-        ensure!(content.len() as u64 == self.bytes, "{place} has {} bytes instead of {}", content.len(), self.bytes);
-        ensure!(checksum(&content) == self.sha256, "{place} does not match the checksum in its manifest");
+        let location = storage.locate(&self.path);
+        let content = content.with_context(|| format!("{location} is missing"))?;
+        ensure!(content.len() as u64 == self.bytes, "{location} has {} bytes instead of {}", content.len(), self.bytes);
+        ensure!(checksum(&content) == self.sha256, "{location} does not match the checksum in its manifest");
         Ok(content)
     }
 }
@@ -77,14 +74,14 @@ impl Manifest {
     }
 
     /// Reads any record that has a version, unless a later release wrote it.
-    pub fn parse<T: serde::de::DeserializeOwned>(content: &[u8], place: &str) -> Result<T> {
+    pub fn parse<T: serde::de::DeserializeOwned>(content: &[u8], location: &str) -> Result<T> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
-        let damaged = || format!("{place} is damaged");
+        let damaged = || format!("{location} is damaged");
         if serde_json::from_slice::<Versioned>(content).with_context(damaged)?.version > Self::VERSION {
-            bail!("a newer stowdeck wrote {place}; upgrade stowdeck");
+            bail!("a newer stowdeck wrote {location}; upgrade stowdeck");
         }
         serde_json::from_slice(content).with_context(damaged)
     }

@@ -14,11 +14,16 @@ mod sieve;
 mod storage;
 mod text;
 
+use names::{MONTH_FOLDER, RECORDS, path_part};
+
+pub use bucket::Bucket;
 pub use bundle::{BundleReader, BundleWriter};
+pub use columnar::{TableReader, TableWriter};
+pub use folder::Folder;
 pub use manifest::{DataFile, Manifest, checksum};
 pub use names::{BundleName, looks_published, records_of, table_folder};
 pub use origin::{DateColumn, Origin, StoredTable};
-pub use shape::StoredColumn;
+pub use shape::{Codec, MOST_DIGITS_IN_64_BITS, Shape, Spelling, StoredColumn, Value};
 pub use sieve::Sieve;
 pub use storage::Storage;
 pub use text::TextForm;

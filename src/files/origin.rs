@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::names::{BundleName, MONTH_FOLDER, path_part, table_folder};
-use super::shape::{Codec, Shape, Spelling, StoredColumn};
+use super::{BundleName, Codec, MONTH_FOLDER, Shape, Spelling, StoredColumn, path_part, table_folder};
 use crate::db::{Column, Key, Layout, Link, Row, Server, Table, TableName};
 use crate::model::{ColumnFormat, clipped};
 
@@ -51,7 +50,8 @@ fn plain_ddl(table: &Table, key: &[String]) -> String {
     let line = |column: &Column| {
         format!("  {} {}{},\n", quote(&column.name), column.declared, if column.nullable { "" } else { " NOT NULL" })
     };
-    let (columns, key) = (String::from_iter(table.columns.iter().map(line)), Vec::from_iter(key.iter().map(quote)));
+    let columns = String::from_iter(table.columns.iter().map(line));
+    let key = Vec::from_iter(key.iter().map(quote));
     let name = [&table.name.database, &table.name.table].map(quote).join(".");
     format!("CREATE TABLE {name} (\n{columns}  PRIMARY KEY ({})\n)", key.join(", "))
 }
@@ -85,7 +85,7 @@ impl StoredTable {
         Ok(layout)
     }
 
-    pub fn key_places(&self) -> Vec<usize> {
+    pub fn key_ordinals(&self) -> Vec<usize> {
         self.key.iter().filter_map(|name| self.columns.iter().position(|column| column.name == *name)).collect()
     }
 }
@@ -112,20 +112,21 @@ impl Origin {
 
     /// Picks the key out of a row of any of the tables.
     pub fn keying(&self) -> impl Fn(usize, &Row) -> Key + Send + Sync + use<> {
-        let places: Vec<Vec<usize>> = self.tables.iter().map(StoredTable::key_places).collect();
-        move |table, row| Key::from_cells(places[table].iter().map(|place| row.cell(*place)))
+        let ordinals: Vec<Vec<usize>> = self.tables.iter().map(StoredTable::key_ordinals).collect();
+        move |table, row| Key::from_cells(ordinals[table].iter().map(|ordinal| row.cell(*ordinal)))
     }
 
     /// A key as `tenant=7, id=15`.
     pub fn show_key(&self, table: usize, key: &Key) -> String {
-        let pair = |(place, cell): (usize, Option<&[u8]>)| {
-            let (codec, cell) = (self.codec(table, place), cell.unwrap_or_default());
+        let pair = |(ordinal, cell): (usize, Option<&[u8]>)| {
+            let codec = self.codec(table, ordinal);
+            let cell = cell.unwrap_or_default();
             let value = match codec.shape {
                 Shape::Binary => format!("0x{}", hex::encode(codec.content(cell))),
                 _ => codec.text(cell).into_owned(),
             };
-            format!("{}={}", self.tables[table].columns[place].name, clipped(&value, 200))
+            format!("{}={}", self.tables[table].columns[ordinal].name, clipped(&value, 200))
         };
-        self.tables[table].key_places().into_iter().zip(key.cells()).map(pair).collect::<Vec<_>>().join(", ")
+        self.tables[table].key_ordinals().into_iter().zip(key.cells()).map(pair).collect::<Vec<_>>().join(", ")
     }
 }

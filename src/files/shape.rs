@@ -133,7 +133,10 @@ fn number(digits: &[u8]) -> Option<i64> {
 fn clock(text: &[u8]) -> Option<i64> {
     let [hour, minute, second] = [0, 3, 6].map(|at| number(text.get(at..at + 2)?));
     let fraction = text.get(9..text.len().min(15)).unwrap_or_default();
-    let time = Time::new(hour? as i8, minute? as i8, second? as i8, 0).ok().filter(|_| text[2] == b':')?;
+    let time = Time::new(hour? as i8, minute? as i8, second? as i8, 0).ok()?;
+    if text[2] != b':' {
+        return None;
+    }
     let seconds = time.duration_since(Time::midnight()).as_secs();
     Some(seconds * 1_000_000 + number(fraction)? * 10i64.pow(6 - fraction.len() as u32))
 }
@@ -141,7 +144,10 @@ fn clock(text: &[u8]) -> Option<i64> {
 /// `YYYY-MM-DD` with any time of day, as microseconds since 1970.
 fn calendar(text: &[u8]) -> Option<i64> {
     let [year, month, day] = [0..4, 5..7, 8..10].map(|range| number(text.get(range)?));
-    let date = Date::new(year? as i16, month? as i8, day? as i8).ok().filter(|_| !text.ends_with(b"BC"))?;
+    let date = Date::new(year? as i16, month? as i8, day? as i8).ok()?;
+    if text.ends_with(b"BC") {
+        return None;
+    }
     let time = text.get(11..).map_or(Some(0), clock)?;
     Some(date.duration_since(EPOCH.date()).as_secs() * 1_000_000 + time)
 }
@@ -237,7 +243,8 @@ impl Codec {
     }
 
     fn write_decimal(out: &mut Vec<u8>, number: i128, scale: u8) {
-        let (size, unit) = (number.unsigned_abs(), 10u128.pow(scale.min(MOST_DIGITS).into()));
+        let size = number.unsigned_abs();
+        let unit = 10u128.pow(scale.min(MOST_DIGITS).into());
         let _ = write!(out, "{}{}", if number < 0 { "-" } else { "" }, size / unit);
         write_fraction(out, size % unit, scale.into());
     }

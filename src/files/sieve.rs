@@ -5,9 +5,7 @@ use anyhow::Result;
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 
-use super::manifest::Manifest;
-use super::origin::StoredTable;
-use super::shape::{Shape, Spelling};
+use super::{Manifest, Shape, Spelling, StoredTable};
 use crate::db::{Column, Db, DbResult, Field, Filter, Row, Table};
 use crate::model::{Expression, Interval, refuse};
 
@@ -18,7 +16,7 @@ pub struct Sieve {
     table: Table,
     /// The columns that the filter names, and their places in a stored row.
     fields: Vec<Field>,
-    places: Vec<usize>,
+    ordinals: Vec<usize>,
     filter: Filter,
 }
 
@@ -60,7 +58,7 @@ fn date_constant(text: &str) -> Option<DateTime> {
     let inner = text.strip_prefix('\'')?.strip_suffix('\'')?;
     let is_plain = matches!(inner.len(), 10 | 16 | 19)
         && inner.bytes().all(|byte| byte.is_ascii_digit() || b"-: ".contains(&byte));
-    inner.parse().ok().filter(|_| is_plain && inner.as_bytes()[4] == b'-')
+    if is_plain && inner.as_bytes().get(4) == Some(&b'-') { inner.parse().ok() } else { None }
 }
 
 impl Sieve {
@@ -74,16 +72,16 @@ impl Sieve {
     ) -> Result<Self> {
         let layout = stored.layout(table, &[], None)?;
         let mut sieve =
-            Self { table: table.clone(), fields: Vec::new(), places: Vec::new(), filter: Filter::default() };
+            Self { table: table.clone(), fields: Vec::new(), ordinals: Vec::new(), filter: Filter::default() };
         for column in table.columns.iter().filter(|column| expression.names(&column.name)) {
-            let Some(place) = layout.fields.iter().position(|field| field.column.name == column.name) else {
+            let Some(ordinal) = layout.fields.iter().position(|field| field.column.name == column.name) else {
                 refuse!("the filter names {}, which some of the files lack; rule those out with --since", column.name);
             };
             if spelling == Spelling::Mysql {
                 check_comparable(column, expression)?;
             }
-            sieve.fields.push(layout.fields[place].clone());
-            sieve.places.push(place);
+            sieve.fields.push(layout.fields[ordinal].clone());
+            sieve.ordinals.push(ordinal);
         }
         db.add_expression(&mut sieve.filter, table, expression);
         Ok(sieve)
@@ -100,8 +98,9 @@ impl Sieve {
                     let slack =
                         if column.parquet == Shape::TimestampUtc { WIDEST_OFFSET } else { SignedDuration::ZERO };
                     // PostgreSQL drops the time from a constant that it compares with a date.
-                    let read =
-                        |text: &str| date_constant(text).filter(|_| column.parquet != Shape::Date || text.len() == 12);
+                    let read = |text: &str| {
+                        if column.parquet != Shape::Date || text.len() == 12 { date_constant(text) } else { None }
+                    };
                     let low = oldest.parse::<DateTime>().ok().and_then(|date| date.checked_sub(slack).ok());
                     let high = newest.parse::<DateTime>().ok().and_then(|date| date.checked_add(slack).ok());
                     low.zip(high).is_none_or(|ends| may_pass(&conditions, ends.into(), read))
@@ -122,13 +121,13 @@ impl Sieve {
 
     /// Whether each root row matches. `db` is readied for filters.
     pub async fn matches(&self, db: &mut Db, rows: &[&Row]) -> DbResult<Vec<bool>> {
-        let named = |row: &&Row| Row::from_cells(self.places.iter().map(|place| row.cell(*place)));
+        let named = |row: &&Row| Row::from_cells(self.ordinals.iter().map(|ordinal| row.cell(*ordinal)));
         let values: Vec<Row> = rows.iter().map(named).collect();
         // Rows often agree in the columns that a filter names.
         let mut distinct = values.clone();
         distinct.sort_unstable();
         distinct.dedup();
         let verdicts = db.judge(&self.table, &self.fields, &distinct, &self.filter).await?;
-        Ok(values.iter().map(|row| distinct.binary_search(row).is_ok_and(|place| verdicts[place])).collect())
+        Ok(values.iter().map(|row| distinct.binary_search(row).is_ok_and(|ordinal| verdicts[ordinal])).collect())
     }
 }

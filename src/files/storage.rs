@@ -8,8 +8,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::bucket::Bucket;
-use super::folder::Folder;
+use super::{Bucket, Folder};
 use crate::model::Address;
 
 #[derive(Clone)]

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
 
-use super::origin::{Origin, StoredTable};
-use super::shape::{Shape, Spelling, StoredColumn};
+use super::{Origin, Shape, Spelling, StoredColumn, StoredTable};
 use crate::db::Row;
 use crate::model::{FileFormat, backticked};
 
@@ -65,8 +64,8 @@ impl TextForm {
     }
 
     fn write_line<'a>(self, cells: impl Iterator<Item = Option<Cow<'a, [u8]>>>, out: &mut Vec<u8>) {
-        for (place, cell) in cells.enumerate() {
-            out.extend((place > 0).then_some(self.separator));
+        for (ordinal, cell) in cells.enumerate() {
+            out.extend((ordinal > 0).then_some(self.separator));
             let Some(value) = cell else {
                 out.extend(b"\\N");
                 continue;
@@ -109,7 +108,9 @@ impl TextForm {
 
     /// Counts whole lines, of which each must have `columns` values.
     pub fn count_rows(self, content: &[u8], columns: usize) -> Result<u64> {
-        let (mut rows, mut values, mut in_quotes, mut bytes) = (0, 1, false, content.iter());
+        let mut values = 1;
+        let mut bytes = content.iter();
+        let (mut rows, mut in_quotes) = (0, false);
         while let Some(byte) = bytes.next() {
             match byte {
                 b'\\' => drop(bytes.next()),
@@ -128,15 +129,15 @@ impl TextForm {
     /// for their inner form pass through a variable.
     pub fn load_statement(self, table: &StoredTable, path: &str, has_header: bool) -> String {
         let (mut targets, mut assignments) = (Vec::new(), Vec::new());
-        for (place, column) in table.columns.iter().enumerate() {
+        for (ordinal, column) in table.columns.iter().enumerate() {
             let charset = match base_type(column) {
                 "json" | "uuid" | "inet4" | "inet6" => Some("utf8mb4"),
                 _ => None,
             };
             let is_direct = charset.is_none() && !column.generated;
-            targets.push(if is_direct { backticked(&column.name) } else { format!("@v{place}") });
-            let assign = |charset| format!("{} = CONVERT(@v{place} USING {charset})", backticked(&column.name));
-            assignments.extend(charset.filter(|_| !column.generated).map(assign));
+            targets.push(if is_direct { backticked(&column.name) } else { format!("@v{ordinal}") });
+            let assign = |charset| format!("{} = CONVERT(@v{ordinal} USING {charset})", backticked(&column.name));
+            assignments.extend(if column.generated { None } else { charset.map(assign) });
         }
         format!(
             "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'; \

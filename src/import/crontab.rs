@@ -43,7 +43,8 @@ fn split_schedule(line: &str) -> (&str, &str) {
 
 /// The first unescaped `%` ends the command. What follows is its input, with `%` for a newline.
 fn split_input(text: &str) -> (String, Option<String>) {
-    let (mut parts, mut characters) = (vec![String::new()], text.chars());
+    let mut parts = vec![String::new()];
+    let mut characters = text.chars();
     while let Some(character) = characters.next() {
         let last = parts.len() - 1;
         match character {
@@ -64,7 +65,8 @@ fn split_input(text: &str) -> (String, Option<String>) {
 
 /// Whether the shell would pass the words on as they are, with nothing to expand and no second command.
 fn is_plain(command: &str) -> bool {
-    let (mut quote, mut characters) = (None, command.chars());
+    let mut quote = None;
+    let mut characters = command.chars();
     while let Some(character) = characters.next() {
         match (quote, character) {
             (Some(open), _) if open == character => quote = None,
@@ -80,7 +82,7 @@ fn is_plain(command: &str) -> bool {
 
 /// Cron passes a comment at the end of a line to the shell, which drops it.
 fn without_comment(command: &str) -> &str {
-    let mut heads = command.match_indices('#').map(|(place, _)| &command[..place]);
+    let mut heads = command.match_indices('#').map(|(ordinal, _)| &command[..ordinal]);
     let ends_a_word = |head: &&str| head.strip_suffix([' ', '\t']).is_some_and(|rest| !rest.ends_with('\\'));
     heads.find(|head| ends_a_word(head) && shell_words::split(head).is_ok()).map_or(command, str::trim_end)
 }
@@ -92,7 +94,7 @@ fn archive_step(command: &str, environment: &Environment, warnings: &mut Vec<Str
     let words = shell_words::split(&bare)
         .ok()
         .filter(|words| is_plain(&bare) && words.first().is_some_and(|program| program.ends_with("pt-archiver")));
-    let Some(words) = words else { invalid!("the line holds more than pt-archiver with plain arguments") };
+    let Some(words) = words else { invalid!("the line has more than pt-archiver with plain arguments") };
     // An archive step has no variables of its own to carry these.
     if let Some(name) = variables.keys().find(|name| SERVER_VARIABLES.contains(&name.as_str())) {
         invalid!("{name} may change which server it reaches");
@@ -116,7 +118,7 @@ fn archive_step(command: &str, environment: &Environment, warnings: &mut Vec<Str
         (bare != command).then(|| "its output goes to the run's log, not to the file it was redirected to".to_owned()),
     );
     if !step.clone().strip_passwords()?.is_empty() {
-        warnings.push("it holds a password, which moves to a 0600 file in the home".to_owned());
+        warnings.push("it has a password, which moves to a 0600 file in the home".to_owned());
     }
     Ok(step)
 }
@@ -185,7 +187,8 @@ fn job(
         }
     };
     // The name follows from what the line means, passwords aside, so that importing it again finds the same job.
-    let (mut public, zone) = (step.clone(), variables.get("CRON_TZ").filter(|zone| !zone.is_empty()).cloned());
+    let mut public = step.clone();
+    let zone = variables.get("CRON_TZ").filter(|zone| !zone.is_empty()).cloned();
     public.strip_passwords()?;
     let topic = topic(&step);
     let name =
@@ -204,7 +207,7 @@ fn job(
             .for_each(|text| *text = inline_secrets::name_after(&name, text));
     }
     warnings
-        .extend((!found.is_empty()).then(|| "it holds a password, which moves to a 0600 file in the home".to_owned()));
+        .extend((!found.is_empty()).then(|| "it has a password, which moves to a 0600 file in the home".to_owned()));
     let mail = variables.get("MAILTO").filter(|address| !address.is_empty());
     warnings.extend(mail.map(|address| {
         format!(
@@ -228,7 +231,7 @@ fn job(
 /// A whole crontab line, as someone pastes it, or `None` if the text is only a schedule or no schedule at all.
 pub fn pasted_line(text: &str) -> Option<Result<Imported, Invalid>> {
     let (schedule, command) = split_schedule(text.trim());
-    let schedule = schedule.parse().ok().filter(|_| command.contains(char::is_alphabetic))?;
+    let schedule = command.contains(char::is_alphabetic).then(|| schedule.parse().ok())??;
     Some(match starts_with_user(command) {
         true => read_line(text.trim(), Some(true), &BTreeMap::new()),
         false => job(schedule, command, None, &BTreeMap::new()),

@@ -13,16 +13,16 @@ impl Dsn {
     /// Errors never quote a value, which may be part of a password.
     pub fn parse(option: &str, text: &str) -> Result<Self, Invalid> {
         let mut parts = BTreeMap::new();
-        for (place, part) in text.replace("\\,", "\0").split(',').filter(|part| !part.is_empty()).enumerate() {
+        for (ordinal, part) in text.replace("\\,", "\0").split(',').filter(|part| !part.is_empty()).enumerate() {
             let (key, value) = match part.replace('\0', ",").split_once('=') {
                 Some((
                     key @ ("A" | "D" | "F" | "L" | "P" | "S" | "a" | "b" | "h" | "i" | "m" | "p" | "t" | "u"),
                     value,
                 )) => (key.chars().next(), value.to_owned()),
-                None if place == 0 => (Some('h'), part.to_owned()),
+                None if ordinal == 0 => (Some('h'), part.to_owned()),
                 _ => invalid!(
                     "part {} of --{option} is not a DSN's key=value; write a comma in a password as \\,",
-                    place + 1
+                    ordinal + 1
                 ),
             };
             parts.extend(key.map(|key| (key, value)));
@@ -90,7 +90,7 @@ impl Dsn {
         };
         let host = value('h', "host").unwrap_or("localhost");
         // As in the mysql client, a socket counts only for localhost.
-        let socket = value('S', "socket").filter(|_| host == "localhost");
+        let socket = if host == "localhost" { value('S', "socket") } else { None };
         let paths = [("socket", socket), ("option-file", self.get('F'))].into_iter();
         let options =
             paths.filter_map(|(key, path)| Some((key.to_owned(), environment.path(path?).display().to_string())));

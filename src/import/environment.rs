@@ -55,8 +55,10 @@ impl Environment {
 
 /// A user's id and home folder.
 fn account(user: &str) -> Option<(u32, PathBuf)> {
-    let (name, mut texts) = (CString::new(user).ok()?, vec![0; 16 << 10]);
-    let (mut entry, mut found) = (std::mem::MaybeUninit::uninit(), std::ptr::null_mut());
+    let name = CString::new(user).ok()?;
+    let mut texts = vec![0; 16 << 10];
+    let mut entry = std::mem::MaybeUninit::uninit();
+    let mut found = std::ptr::null_mut();
     // SAFETY: the buffers outlive every read, and `found` is null unless the call has filled the entry.
     unsafe {
         libc::getpwnam_r(name.as_ptr(), entry.as_mut_ptr(), texts.as_mut_ptr(), texts.len(), &mut found);

@@ -41,7 +41,7 @@ const FOR_HANDSHAKE: [&str; 3] = ["sslsni", "ssl_min_protocol_version", "ssl_max
 
 struct Setting {
     value: String,
-    /// The variable, or the place in a service file.
+    /// The variable, or the ordinal in a service file.
     origin: String,
 }
 
@@ -52,7 +52,8 @@ pub struct Settings {
 
 /// The settings of `[name]`, if the file has that group. The first of two lines wins.
 fn service_in(path: &Path, name: &str) -> Result<Option<BTreeMap<String, Setting>>, Invalid> {
-    let (text, heading) = (read_commented_text(path, LARGEST_BYTES)?, format!("[{name}]"));
+    let text = read_commented_text(path, LARGEST_BYTES)?;
+    let heading = format!("[{name}]");
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     if !lines.any(|line| line.starts_with(&heading)) {
         return Ok(None);
@@ -152,23 +153,28 @@ impl Settings {
             (_, file) => file.filter(|file| file.exists()),
         };
         let revoked_folder = self.value("sslcrldir").map(|folder| self.environment.path(folder));
-        let revoked =
-            self.file("sslcrl", "root.crl").filter(|_| revoked_folder.is_none() || self.value("sslcrl").is_some());
+        let revoked = if revoked_folder.is_none() || self.value("sslcrl").is_some() {
+            self.file("sslcrl", "root.crl")
+        } else {
+            None
+        };
         let certificate = self.file("sslcert", "postgresql.crt").filter(|file| file.exists());
-        let certificate = certificate.filter(|_| self.value("sslcertmode") != Some("disable"));
+        let certificate = if self.value("sslcertmode") != Some("disable") { certificate } else { None };
         let has_certificate = certificate.is_some() || options.contains_key("sslcert");
         let files = [
             ("sslrootcert", roots),
             ("sslcrl", revoked.filter(|file| file.exists())),
             ("sslcrldir", revoked_folder),
             ("sslcert", certificate),
-            ("sslkey", self.file("sslkey", "postgresql.key").filter(|_| has_certificate)),
+            ("sslkey", if has_certificate { self.file("sslkey", "postgresql.key") } else { None }),
         ];
         let files = files.map(|(keyword, file)| (keyword, file.map(|file| file.display().to_string())));
         let values = FOR_HANDSHAKE.map(|keyword| (keyword, self.value(keyword).map(str::to_owned)));
         let mut origins = Vec::new();
         for (keyword, value) in [("sslmode", mode.map(str::to_owned))].into_iter().chain(files).chain(values) {
-            if let Some(value) = value.filter(|_| !options.contains_key(keyword)) {
+            if let Some(value) = value
+                && !options.contains_key(keyword)
+            {
                 let shown = format!("{keyword}={value}");
                 origins.push(self.by_keyword.get(keyword).map_or(shown, |setting| setting.origin.clone()));
                 options.insert(keyword.to_owned(), value);

@@ -50,7 +50,7 @@ pub fn fill(options: &mut BTreeMap<String, String>, client: &ClientOptions) -> R
             key if LISTS.contains(&key) => setting.value.clone(),
             _ => invalid!(
                 "{} sets {key}, which stowdeck cannot honour; to go without it, end that file with a [stowdeck] \
-                 group that holds the line {key}=, or name another option file",
+                 group that has the line {key}=, or name another option file",
                 setting.file.display()
             ),
         };

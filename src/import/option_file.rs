@@ -40,12 +40,13 @@ fn value(text: &str) -> String {
     });
     let text = text[..comment.unwrap_or(text.len())].trim();
     let inner = ['\'', '"'].iter().find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(text);
-    let (mut plain, mut characters) = (String::new(), inner.chars());
+    let mut plain = String::new();
+    let mut characters = inner.chars();
     while let Some(character) = characters.next() {
         match (character == '\\').then(|| characters.next()).flatten() {
             None => plain.push(character),
             Some(code) => match "nrtbs\\'\"".find(code) {
-                Some(place) => plain.push(char::from(b"\n\r\t\x08 \\'\""[place])),
+                Some(ordinal) => plain.push(char::from(b"\n\r\t\x08 \\'\""[ordinal])),
                 None => plain.extend(['\\', code]),
             },
         }
@@ -125,8 +126,8 @@ impl ClientOptions {
         let (mut gives_all, mut gives_tls) = (false, false);
         for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
             if line.starts_with('!') {
-                let mut files = included(line).into_iter().filter(|_| depth < DEEPEST_INCLUDE);
-                files.try_for_each(|file| self.add_file(&file, depth + 1))?;
+                let files = if depth < DEEPEST_INCLUDE { included(line) } else { Default::default() };
+                files.into_iter().try_for_each(|file| self.add_file(&file, depth + 1))?;
             } else if let Some((group, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
                 let group = group.trim().to_lowercase();
                 let names = [group.as_str(), group.strip_suffix(&self.group_suffix).unwrap_or_default()];
@@ -134,11 +135,13 @@ impl ClientOptions {
                 gives_tls = gives_all || names.iter().any(|name| TLS_GROUPS.contains(name));
             } else if gives_tls {
                 let (key, rest) = line.split_at(line.find(['=', '#']).unwrap_or(line.len()));
-                let (key, given) = (key.trim().to_lowercase().replace('_', "-"), rest.strip_prefix('=').map(value));
+                let key = key.trim().to_lowercase().replace('_', "-");
+                let given = rest.strip_prefix('=').map(value);
                 let key = key.trim_start_matches("loose-");
                 match as_switch(key, given.clone()) {
                     (key, value) if key.starts_with("ssl") || key.starts_with("tls-") => self.set_tls(key, value, file),
-                    _ => self.values.extend(given.filter(|_| gives_all).map(|value| (key.to_owned(), value))),
+                    _ if gives_all => self.values.extend(given.map(|value| (key.to_owned(), value))),
+                    _ => {}
                 }
             }
         }

@@ -37,8 +37,8 @@ pub fn files<'a>(arguments: &'a [String], environment: &Environment) -> Result<(
 fn parse(text: &str) -> Vec<String> {
     let (mut arguments, mut verbatim) = (Vec::new(), false);
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
-        let comment = line.match_indices('#').find(|(place, _)| line[..*place].ends_with(char::is_whitespace));
-        let line = line[..comment.map_or(line.len(), |(place, _)| place)].trim_end();
+        let comment = line.match_indices('#').find(|(ordinal, _)| line[..*ordinal].ends_with(char::is_whitespace));
+        let line = line[..comment.map_or(line.len(), |(ordinal, _)| ordinal)].trim_end();
         match line.split_once('=') {
             _ if line == "--" => verbatim = true,
             _ if verbatim => arguments.push(line.to_owned()),

@@ -9,7 +9,8 @@ const LARGEST_BYTES: u64 = 1 << 20;
 
 /// Host, port, database, user and password. A bare `*` reads as `None`, which matches anything.
 fn fields(line: &str) -> Vec<Option<String>> {
-    let (mut fields, mut characters) = (vec![(String::new(), false)], line.chars());
+    let mut fields = vec![(String::new(), false)];
+    let mut characters = line.chars();
     while let Some(character) = characters.next() {
         let last = fields.len() - 1;
         match character {
@@ -19,12 +20,13 @@ fn fields(line: &str) -> Vec<Option<String>> {
         }
     }
     let field =
-        |(place, (text, escaped)): (usize, (String, bool))| (place > 3 || escaped || text != "*").then_some(text);
+        |(ordinal, (text, escaped)): (usize, (String, bool))| (ordinal > 3 || escaped || text != "*").then_some(text);
     fields.into_iter().enumerate().map(field).collect()
 }
 
 fn find(text: &str, server: &ServerAddress) -> Option<Secret> {
-    let (port, database) = (server.port.to_string(), server.database.as_ref().unwrap_or(&server.user));
+    let port = server.port.to_string();
+    let database = server.database.as_ref().unwrap_or(&server.user);
     let wanted = [&server.host, &port, database, &server.user];
     let matches = |fields: &Vec<Option<String>>| {
         fields.len() > 4 && fields.iter().zip(wanted).all(|(field, own)| field.as_ref().is_none_or(|text| text == own))

@@ -125,7 +125,8 @@ impl Given {
     }
 
     fn add(&mut self, arguments: &[String], notes: &mut Vec<String>) -> Result<(), Invalid> {
-        let (given, mut rest) = (&mut self.0, arguments.iter());
+        let given = &mut self.0;
+        let mut rest = arguments.iter();
         while let Some(argument) = rest.next() {
             let short = argument.strip_prefix('-').and_then(|tail| {
                 SHORT_OPTIONS.iter().find_map(|(letter, name)| Some((*name, tail.strip_prefix(*letter)?)))
@@ -209,7 +210,7 @@ impl Given {
     fn file(&self, environment: &Environment) -> Result<Option<(String, FileOptions)>, Invalid> {
         let Some(pattern) = self.value("file") else { return Ok(None) };
         let path = environment.path(pattern);
-        let parent = path.parent().filter(|_| !pattern.ends_with('/') && !["", "-"].contains(&pattern));
+        let parent = if !pattern.ends_with('/') && !["", "-"].contains(&pattern) { path.parent() } else { None };
         let Some(parent) = parent.filter(|parent| parent.as_os_str() != "/dev") else {
             invalid!("--file needs an ordinary file, from which rows can be read back; to keep no copy, use --purge");
         };
@@ -234,11 +235,13 @@ fn check_charsets(source: &Dsn, dest: Option<&Dsn>, filter: &str, environment: &
         Some("utf8" | "utf8mb3") => filter.chars().all(|character| character.len_utf8() < 4),
         Some(_) => filter.is_ascii(),
     };
-    if let Some(name) = charset.as_ref().filter(|_| !reads_alike) {
+    if let Some(name) = charset.as_ref()
+        && !reads_alike
+    {
         invalid!(
             "the charset {name}, from A=, --charset or default-character-set, is refused with this --where: its text \
              would match other rows here; write that text as bytes, as in _{name} X'C3A9', or say A=utf8mb4 if the \
-             column holds the very characters"
+             column has the very characters"
         );
     }
     let Some(dest) = dest else { return Ok(()) };

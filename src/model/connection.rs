@@ -4,11 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::address::is_url;
-use super::errors::{Invalid, invalid_key};
-use super::is_default;
-use super::limits::{Limits, MaxLoad};
-use super::span::Span;
+use super::{Invalid, Limits, MaxLoad, Span, invalid_key, is_default, is_url};
 
 /// Where a password is read from each time it is needed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

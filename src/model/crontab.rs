@@ -34,7 +34,7 @@ impl Field {
     fn number(&self, text: &str) -> Result<u32, Invalid> {
         let word = self.words.iter().position(|word| word.eq_ignore_ascii_case(text));
         word.map(|index| index as u32 + self.first)
-            .or_else(|| text.parse().ok().filter(|_| !text.starts_with('+')))
+            .or_else(|| if !text.starts_with('+') { text.parse().ok() } else { None })
             .filter(|number| (self.first..=self.last).contains(number))
             .ok_or_else(|| {
                 Invalid::new(format!("{text:?} is not a {}; use {} to {}", self.name, self.first, self.last))
@@ -146,10 +146,10 @@ impl Crontab {
         match zone.to_ambiguous_timestamp(wall).offset() {
             AmbiguousOffset::Unambiguous { offset } => [offset.to_timestamp(wall).ok(), None],
             AmbiguousOffset::Fold { before, after } => {
-                [before.to_timestamp(wall).ok(), after.to_timestamp(wall).ok().filter(|_| !self.fixed_time)]
+                [before.to_timestamp(wall).ok(), if !self.fixed_time { after.to_timestamp(wall).ok() } else { None }]
             }
             AmbiguousOffset::Gap { after, .. } => {
-                let before_gap = after.to_timestamp(wall).ok().filter(|_| self.fixed_time);
+                let before_gap = if self.fixed_time { after.to_timestamp(wall).ok() } else { None };
                 [before_gap.and_then(|start| zone.following(start).next()).map(|change| change.timestamp()), None]
             }
         }

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::moment::Moment;
-use super::run::{Run, Status};
-use super::text;
+use super::{Moment, Run, Status, text};
 
 /// An unfinished run never shows 100%.
 const NEARLY_DONE: f64 = 0.99;
@@ -32,9 +30,11 @@ impl Estimate {
             _ if !matches!(run.status, Status::Running | Status::Paused) => (None, Remaining::Unknown),
             (Some(fraction), usual) => {
                 let left = run.progress.seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-                let (step, steps) = (run.progress.step, run.steps.len().max(run.progress.step + 1));
+                let step = run.progress.step;
+                let steps = run.steps.len().max(run.progress.step + 1);
                 // Rows say nothing about the steps to come; only history does.
-                let by_history = usual.and_then(|usual| usual.checked_sub(elapsed)).filter(|_| step + 1 < steps);
+                let by_history =
+                    if step + 1 < steps { usual.and_then(|usual| usual.checked_sub(elapsed)) } else { None };
                 let whole = (step as f64 + fraction.min(1.0)) / steps as f64;
                 (Some(whole), left.max(by_history).map_or(Remaining::Unknown, Remaining::About))
             }

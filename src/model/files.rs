@@ -33,7 +33,7 @@ pub struct FileOptions {
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub header: bool,
-    /// Publish a file once this many rows have left; by default 500000
+    /// Publish a file once this many rows have moved; by default 500000
     #[arg(long, value_name = "N")]
     pub file_rows: Option<u64>,
 }
@@ -65,7 +65,7 @@ impl FileOptions {
                 invalid_key!("file_name", "must name a file inside the dest's folder, such as {DEFAULT_FILE_NAME}")
             }
             _ if has_children && !name.contains("%t") => {
-                invalid_key!("file_name", "needs %t, so that each table of the family has a file of its own")
+                invalid_key!("file_name", "needs %t, so that each table has a file of its own")
             }
             _ => Ok(()),
         }

@@ -5,15 +5,10 @@ use std::collections::{BTreeSet, HashSet};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::address::is_url;
-use super::child::{Child, DeclaredLink};
-use super::errors::{Invalid, invalid, invalid_key, not_valid};
-use super::fleet_options::FleetOptions;
-use super::limits::MoveOptions;
-use super::ranges::{self, LONGEST_SERIES, Series};
-use super::step::Step;
-use super::text::{backticked_if_needed, suggestion};
-use super::{check_name, is_default};
+use super::{
+    Child, DeclaredLink, FleetOptions, Invalid, LONGEST_SERIES, MoveOptions, Series, Step, backticked_if_needed,
+    check_name, invalid, invalid_key, is_default, is_url, not_valid, ranges, suggestion,
+};
 
 /// Stands for the table that a step names.
 pub const TABLE: &str = "{table}";
@@ -40,7 +35,7 @@ pub struct ShardRange {
     /// Connection of the replica that each shard's rows are read from
     #[arg(long, value_name = "R")]
     pub replica: Option<String>,
-    /// Connection that holds each shard's archive
+    /// Connection that has each shard's archive
     #[arg(long, value_name = "D")]
     pub dest: Option<String>,
     /// Each archive's database; by default the dest connection's, or else the shard's
@@ -84,10 +79,10 @@ impl ShardRange {
                 invalid_key!(key, "is missing");
             }
         }
-        for (key, place) in
+        for (key, ordinal) in
             [("source", Some(&self.source)), ("replica", self.replica.as_ref()), ("dest", self.dest.as_ref())]
         {
-            if place.is_some_and(|place| is_url(place)) {
+            if ordinal.is_some_and(|ordinal| is_url(ordinal)) {
                 invalid_key!(key, "takes the names of connections, not a URL; add the connections first");
             }
         }
@@ -116,12 +111,13 @@ impl ShardRange {
                 .map_err(not_valid(key))?;
             Ok::<_, Invalid>(texts.iter().zip(&names).map(|(text, name)| Some(text.replace(SHARD, name))).collect())
         };
-        let (sources, replicas) = (spread("source", Some(&self.source))?, spread("replica", self.replica.as_ref())?);
+        let sources = spread("source", Some(&self.source))?;
+        let replicas = spread("replica", self.replica.as_ref())?;
         let (databases, tables) = (spread("database", self.database.as_ref())?, spread("table", self.table.as_ref())?);
         let (dests, dest_tables) =
             (spread("dest", self.dest.as_ref())?, spread("dest_table", self.dest_table.as_ref())?);
         let dest_databases = spread("dest_database", self.dest_database.as_ref())?;
-        let shard = |(place, name): (usize, &String)| {
+        let shard = |(ordinal, name): (usize, &String)| {
             check_name("shard", name).map_err(not_valid("shards"))?;
             if name.len() > LONGEST_SHARD_NAME || name.contains([',', '{', '}']) {
                 invalid_key!(
@@ -129,17 +125,17 @@ impl ShardRange {
                     "is not valid: a name has at most {LONGEST_SHARD_NAME} bytes, and no comma or brace"
                 );
             }
-            let table = tables[place].clone().unwrap_or_else(|| TABLE.to_owned());
+            let table = tables[ordinal].clone().unwrap_or_else(|| TABLE.to_owned());
             let usual_dest_table = if self.merge { TABLE.to_owned() } else { table.clone() };
             Ok(Shard {
                 name: name.clone(),
-                source: sources[place].clone().unwrap_or_default(),
-                database: databases[place].clone(),
+                source: sources[ordinal].clone().unwrap_or_default(),
+                database: databases[ordinal].clone(),
                 table,
-                replica: replicas[place].clone(),
-                dest: dests[place].clone(),
-                dest_database: dest_databases[place].clone(),
-                dest_table: dest_tables[place].clone().unwrap_or(usual_dest_table),
+                replica: replicas[ordinal].clone(),
+                dest: dests[ordinal].clone(),
+                dest_database: dest_databases[ordinal].clone(),
+                dest_table: dest_tables[ordinal].clone().unwrap_or(usual_dest_table),
                 merge: self.merge,
             })
         };
@@ -181,7 +177,8 @@ fn qualified(database: Option<&String>, table: String) -> String {
 impl FleetOptions {
     /// Those of a group's shards that the step works on.
     pub fn choose(&self, mut shards: Vec<Shard>) -> Result<Vec<Shard>, Invalid> {
-        let (chosen, known) = (self.chosen()?, shards.iter().map(|shard| shard.name.as_str()).collect::<HashSet<_>>());
+        let chosen = self.chosen()?;
+        let known = shards.iter().map(|shard| shard.name.as_str()).collect::<HashSet<_>>();
         if let Some(name) = chosen.iter().find(|name| !known.contains(name.as_str())) {
             let group = self.group.as_deref().unwrap_or_default();
             invalid!("the group {group} has no shard {name:?}{}", suggestion(name, known));
@@ -229,20 +226,25 @@ impl Shard {
         let mut step = step.clone();
         match &mut step {
             Step::Archive(own) => {
-                (own.options, own.fleet) = (self.options(&own.options), FleetOptions::default());
+                own.options = self.options(&own.options);
+                own.fleet = FleetOptions::default();
                 if own.purge {
                     own.options.merge_as = None;
                 } else {
                     own.dest = dest()?;
                     own.dest_table = Some(self.dest_table(own.dest_table.as_ref().unwrap_or(&own.table)));
                 }
-                (own.source, own.table) = (self.source.clone(), self.table(&own.table));
+                own.source = self.source.clone();
+                own.table = self.table(&own.table);
             }
             Step::Restore(own) => {
                 let table = own.table.take().unwrap_or_default();
                 own.dest_table = Some(self.dest_table(own.dest_table.as_ref().unwrap_or(&table)));
-                (own.source, own.table, own.dest) = (Some(self.source.clone()), Some(self.table(&table)), dest()?);
-                (own.options, own.fleet) = (self.options(&own.options), FleetOptions::default());
+                own.source = Some(self.source.clone());
+                own.table = Some(self.table(&table));
+                own.dest = dest()?;
+                own.options = self.options(&own.options);
+                own.fleet = FleetOptions::default();
             }
             other => invalid!("a {} step cannot work on a group", other.kind()),
         }

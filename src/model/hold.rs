@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::moment::Moment;
-use super::text::duration;
+use super::{Moment, duration};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "scope", content = "name", rename_all = "snake_case")]
@@ -83,9 +82,11 @@ impl Hold {
 
     pub fn describe(&self, now: Moment) -> String {
         let start = if self.has_begun(now) { String::new() } else { format!("from {} ", self.from.local()) };
-        let left = self.until.filter(|_| self.clock_jump_ms != 0).map(|until| until.since(self.time_for_ending(now)));
-        let jump = left.map(|left| format!(" (in {}, after a reboot or a jump of the clock)", duration(left)));
-        let (end, jump) = (self.end(), jump.unwrap_or_default());
+        let until = if self.clock_jump_ms == 0 { None } else { self.until };
+        let remaining = until.map(|until| duration(until.since(self.time_for_ending(now))));
+        let jump = remaining.map(|remaining| format!(" (in {remaining}, after a reboot or a jump of the clock)"));
+        let end = self.end();
+        let jump = jump.unwrap_or_default();
         format!("hold {} on {}, by {}, {start}{end}{jump}: {}", self.id, self.scope, self.who, self.reason)
     }
 }

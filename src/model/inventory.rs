@@ -5,15 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::address::{Address, Secret};
-use super::check_name;
-use super::connection::{Care, Connection, PasswordSource};
-use super::errors::{Invalid, invalid, invalid_key};
-use super::group::Group;
-use super::limits::MaxLoad;
-use super::ranges::{self, Series};
-use super::span::Span;
-use super::text::suggestion;
+use super::{
+    Address, Care, Connection, Group, Invalid, MaxLoad, PasswordSource, Secret, Series, Span, check_name, invalid,
+    invalid_key, ranges, suggestion,
+};
 
 pub const LARGEST_BYTES: u64 = 16 << 20;
 
@@ -149,9 +144,9 @@ impl Entry {
         };
         let spread = |pattern: &String| Series::parse(pattern, &[])?.spread(names.len());
         let replicas: Vec<Vec<String>> = self.replica.iter().map(spread).collect::<Result<_, _>>()?;
-        let connection = |(place, name): (usize, String)| {
-            let replica = replicas.iter().map(|each| each[place].clone()).collect();
-            Self { replica, ..self.clone() }.connection(name, &urls[place], shared)
+        let connection = |(ordinal, name): (usize, String)| {
+            let replica = replicas.iter().map(|each| each[ordinal].clone()).collect();
+            Self { replica, ..self.clone() }.connection(name, &urls[ordinal], shared)
         };
         names.into_iter().enumerate().map(connection).collect()
     }
@@ -201,7 +196,7 @@ impl Inventory {
         {
             Some((kind, name)) => invalid!("{origin}: the {kind} {name:?} is defined twice"),
             // A service that is out of order may well print nothing, and must not empty the fleet.
-            None if seen.is_empty() => invalid!("{origin} holds no connection and no group"),
+            None if seen.is_empty() => invalid!("{origin} has no connection and no group"),
             None => Ok(inventory),
         }
     }

@@ -6,14 +6,10 @@ use clap::{ArgAction, Args, ValueEnum};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::errors::{Invalid, invalid, invalid_key, not_valid};
-use super::moment::{self, Moment};
-use super::run::Status;
-use super::schedule::Schedule;
-use super::span::Span;
-use super::step::{ArchiveStep, Step};
-use super::window::Window;
-use super::{check_name, is_default};
+use super::{
+    ArchiveStep, Invalid, Moment, Schedule, Span, Status, Step, Window, check_name, invalid, invalid_key, is_default,
+    moment, not_valid,
+};
 
 const MOST_RETRIES: u32 = 100;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);

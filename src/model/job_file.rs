@@ -8,11 +8,7 @@ use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 use toml::{Spanned, Table, Value};
 
-use super::address::{Address, is_url};
-use super::errors::{Invalid, invalid_key, not_valid};
-use super::job::Job;
-use super::step::Step;
-use super::text::{as_saved_plainly, suggestion};
+use super::{Address, Invalid, Job, Step, as_saved_plainly, invalid_key, is_url, not_valid, suggestion};
 
 pub const LARGEST_FILE_BYTES: u64 = 16 << 20;
 

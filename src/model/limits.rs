@@ -6,12 +6,7 @@ use std::str::FromStr;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::child::Child;
-use super::errors::{Invalid, invalid, invalid_key};
-use super::filter::Expression;
-use super::period::Per;
-use super::span::Span;
-use super::{check_name, is_default, serde_as_text};
+use super::{Child, Expression, Invalid, Per, Span, check_name, invalid, invalid_key, is_default, serde_as_text};
 
 pub const MOST_BATCH_ROWS: u64 = 50_000;
 const MAX_LAG: Span = Span::seconds(5);
@@ -57,7 +52,7 @@ pub struct MoveOptions {
     #[command(flatten)]
     #[serde(flatten)]
     pub limits: Limits,
-    /// Treat a statement with no answer for this long as a lost link; by default 60s
+    /// Treat a statement with no answer for this long as a lost connection; by default 60s
     #[arg(long, value_name = "SPAN")]
     pub statement_timeout: Option<Span>,
     /// Keep trying to reconnect for this long; by default 2min
@@ -190,7 +185,7 @@ impl FromStr for MaxLoad {
         let pair = |part: &str| {
             let (name, most) = part.split_once('=').map(|(name, most)| (name.trim(), most.trim()))?;
             let is_word = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            Some((name.to_owned(), most.parse().ok().filter(|_| is_word)?))
+            is_word.then_some((name.to_owned(), most.parse().ok()?))
         };
         match text.split(',').map(pair).collect::<Option<Vec<_>>>() {
             _ if text.trim() == "0" => Ok(Self::default()),

@@ -6,10 +6,7 @@ use std::fmt;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::column_format::ColumnFormat;
-use super::errors::{Invalid, invalid, invalid_key};
-use super::group::TABLE;
-use super::span::Age;
+use super::{Age, ColumnFormat, Invalid, TABLE, invalid, invalid_key};
 
 /// It goes by the table's name alone, so that no other spelling of a server, and no failover, gets around it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Args)]
@@ -21,7 +18,7 @@ pub struct MinimumAge {
     /// Date column that gives a row's age
     #[arg(long, value_name = "C")]
     pub column: String,
-    /// How the column holds its date, when it is not a date type
+    /// How the column stores its date, when it is not a date type
     #[arg(long, value_name = "FORMAT")]
     pub column_format: Option<ColumnFormat>,
 }

@@ -54,10 +54,11 @@ pub use hold::{Hold, Scope};
 pub use inventory::{Inventory, LARGEST_BYTES};
 pub use job::{Archiving, Job, Missed, Overlap};
 pub use job_file::{Decoder, LARGEST_FILE_BYTES};
-pub use limits::{Limits, MOST_BATCH_ROWS, MoveOptions};
+pub use limits::{Limits, MOST_BATCH_ROWS, MaxLoad, MoveOptions};
 pub use minimum_age::{MinimumAge, MinimumAges};
 pub use moment::Moment;
 pub use period::{Per, Period};
+pub use ranges::{LONGEST_SERIES, Series};
 pub use run::{Progress, Requests, Run, ShardTally, Status, StepResult, Trigger, UnmovedReason, UnmovedRow};
 pub use schedule::Schedule;
 pub use settings::Settings;
@@ -73,6 +74,7 @@ pub use text::{
 };
 pub use volume::{Backlog, REMEMBERED, Volume};
 pub use wait::Wait;
+pub use window::Window;
 
 /// Stores a type as the text that its `Display` and `FromStr` agree on.
 macro_rules! serde_as_text {
@@ -107,10 +109,10 @@ pub fn check_name(what: &str, name: &str) -> Result<(), Invalid> {
         invalid!("a {what}'s name has at most {LONGEST_NAME} characters");
     }
     if name.trim() != name || name.starts_with('-') || name.contains("://") {
-        invalid!("a {what}'s name cannot start with '-', hold '://', or have spaces around it");
+        invalid!("a {what}'s name cannot start with '-', contain '://', or have spaces around it");
     }
     if name.chars().any(char::is_control) {
-        invalid!("the {what} name {name:?} holds a control character");
+        invalid!("the {what} name {name:?} contains a control character");
     }
     Ok(())
 }

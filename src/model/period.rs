@@ -37,11 +37,13 @@ impl Period {
     pub fn holding(text: &str, per: Per) -> Option<Self> {
         let digits: String = text.chars().take(10).filter(|c| *c != '-').collect();
         let number = |from: usize, to: usize| digits.get(from..to)?.parse::<u16>().ok().map(i32::from);
-        let (year, month, day) = (number(0, 4)?, number(4, 6).filter(|month| *month <= 12)?, number(6, 8)?);
+        let year = number(0, 4)?;
+        let month = number(4, 6).filter(|month| *month <= 12)?;
+        let day = number(6, 8)?;
         // MySQL's day 00 and month 00 sort before the first, and so into the month before.
         let months = year * 12 + if month == 0 { -1 } else { month - 1 - i32::from(day == 0) };
         let month = (per == Per::Month).then_some((months % 12 + 1) as i8);
-        Self::new((months / 12) as i16, month).filter(|_| !text.ends_with("BC"))
+        if !text.ends_with("BC") { Self::new((months / 12) as i16, month) } else { None }
     }
 
     /// Splits a name such as `orders_202601`.

@@ -32,7 +32,8 @@ fn numbers(first: &str, last: &str) -> Result<Vec<String>, Invalid> {
 impl Series {
     /// `{word}` stays as it is for each of `placeholders`.
     pub fn parse(text: &str, placeholders: &[&str]) -> Result<Self, Invalid> {
-        let (mut pieces, mut rest) = (Vec::new(), text);
+        let mut pieces = Vec::new();
+        let mut rest = text;
         while let Some((before, opened)) = rest.split_once('{') {
             let Some((inner, after)) = opened.split_once('}') else { invalid!("a {{ is never closed") };
             pieces.push(Piece::Text(before.to_owned()));
@@ -71,11 +72,11 @@ impl Series {
         if let Some(size) = self.sizes().find(|size| !count.is_multiple_of(*size)) {
             invalid!("a range of {size} values cannot be spread evenly over {count}");
         }
-        let member = |place: usize| {
+        let member = |ordinal: usize| {
             let text = self.0.iter().map(|piece| match piece {
                 Piece::Text(text) => text.as_str(),
-                Piece::Range { values, in_turn: true } => &values[place % values.len()],
-                Piece::Range { values, in_turn: false } => &values[place * values.len() / count],
+                Piece::Range { values, in_turn: true } => &values[ordinal % values.len()],
+                Piece::Range { values, in_turn: false } => &values[ordinal * values.len() / count],
             });
             text.collect()
         };

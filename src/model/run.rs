@@ -6,11 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::limits::Limits;
-use super::moment::Moment;
-use super::space::Reclaimable;
-use super::step::{Direction, Step};
-use super::text::count;
+use super::{Direction, Limits, Moment, Reclaimable, Step, count};
 
 #[derive(
     Debug,
@@ -245,7 +241,7 @@ impl Run {
 #[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum UnmovedReason {
-    /// The other side holds the key with other values.
+    /// The other side has the key with other values.
     Conflict,
     /// The other side refused the row.
     Rejected,

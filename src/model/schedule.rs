@@ -6,12 +6,7 @@ use std::str::FromStr;
 
 use jiff::tz::TimeZone;
 
-use super::crontab::Crontab;
-use super::errors::{Invalid, invalid};
-use super::moment::Moment;
-use super::serde_as_text;
-use super::span::Span;
-use super::text::fingerprint;
+use super::{Crontab, Invalid, Moment, Span, fingerprint, invalid, serde_as_text};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Schedule {
@@ -48,7 +43,7 @@ impl Schedule {
         if let Self::Every(span) = self {
             let interval = span.0.as_millis() as i64;
             let count = ((until.0 - first.0).div_euclid(interval) + 1).max(0);
-            let times = ((count - kept as i64).max(0)..count).map(|place| Moment(first.0 + place * interval));
+            let times = ((count - kept as i64).max(0)..count).map(|ordinal| Moment(first.0 + ordinal * interval));
             return (count as u64, times.collect());
         }
         let (mut count, mut times) = (0, VecDeque::new());

@@ -3,9 +3,7 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::errors::{Invalid, invalid, invalid_key, not_valid};
-use super::span::Span;
-use super::text::suggestion;
+use super::{Invalid, Span, invalid, invalid_key, not_valid, suggestion};
 
 const SMALLEST_BYTES: u64 = 1000;
 

@@ -2,9 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::moment::Moment;
-use super::run::Status;
-use super::space::Reclaimable;
+use super::{Moment, Reclaimable, Status};
 
 /// How one shard of a run stands, or how it ended.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -86,6 +86,6 @@ impl Footprints {
                 rebuild_needs_bytes: 2 * (whole.saturating_sub(freed) + table.neighbour_bytes),
             })
         };
-        self.tables.iter().filter(|_| deleted_rows > 0).filter_map(reclaimable).collect()
+        if deleted_rows == 0 { Vec::new() } else { self.tables.iter().filter_map(reclaimable).collect() }
     }
 }

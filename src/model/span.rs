@@ -60,7 +60,8 @@ fn terms(text: &str) -> Result<Vec<(u64, Unit)>, Invalid> {
         }
         let tail = tail.trim_start();
         let (unit, tail) = tail.split_at(tail.find(|c: char| !c.is_alphabetic()).unwrap_or(tail.len()));
-        let (count, unit) = (digits.parse().unwrap_or(u64::MAX), Unit::parse(unit)?);
+        let count = digits.parse().unwrap_or(u64::MAX);
+        let unit = Unit::parse(unit)?;
         if count.saturating_mul(unit.milliseconds()) > LONGEST_MS {
             invalid!("{text:?} is longer than 100 years");
         }
@@ -126,7 +127,8 @@ impl Age {
 
     /// By the calendar.
     pub fn before(self, time: DateTime) -> Result<DateTime, Invalid> {
-        let (span, count) = (jiff::Span::new(), self.count as i64);
+        let span = jiff::Span::new();
+        let count = self.count as i64;
         let span = match self.unit {
             Unit::Millisecond | Unit::Second => span.try_seconds(count),
             Unit::Minute => span.try_minutes(count),

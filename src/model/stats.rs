@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::moment::Moment;
-use super::run::Status;
+use super::{Moment, Status};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Tally {

@@ -4,11 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::moment::Moment;
-use super::run::Status;
-use super::settings::Settings;
-use super::step::ArchiveStep;
-use super::text::{count, counted};
+use super::{ArchiveStep, Moment, Settings, Status, count, counted};
 
 /// The volumes kept of each step.
 pub const REMEMBERED: usize = 15;
@@ -36,8 +32,8 @@ pub struct Volume {
 
 /// Whether `new` rows are far more than the `old` that a step's last rule would take now.
 pub fn is_far_more(old: (&ArchiveStep, u64), new: (&ArchiveStep, u64), settings: &Settings) -> bool {
-    let (factor, margin) =
-        (u64::from(settings.surprise_factor), u64::from(settings.surprise_rows).min(ROWS_AFTER_A_CHANGE));
+    let factor = u64::from(settings.surprise_factor);
+    let margin = u64::from(settings.surprise_rows).min(ROWS_AFTER_A_CHANGE);
     // Behind a backlog of years, the rows of a mistyped age are a small share of the estimate.
     let age_is_halved =
         old.0.older_than.zip(new.0.older_than).is_some_and(|(old, new)| new.roughly() * 2 <= old.roughly());
@@ -105,7 +101,7 @@ impl Backlog {
             is_upper_bound: latest.is_upper_bound,
             as_of: latest.at,
             runs_left: (gain > 0).then(|| latest.still_due.div_ceil(gain)),
-            grown_from: streak.last().filter(|_| grows).map(|oldest| oldest.still_due),
+            grown_from: if grows { streak.last().map(|oldest| oldest.still_due) } else { None },
             is_nightly,
         })
     }

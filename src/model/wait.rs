@@ -3,8 +3,7 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
-use super::span::Span;
-use super::text::{count, duration};
+use super::{Span, count, duration};
 
 #[derive(Debug, Clone, PartialEq, derive_more::Display)]
 pub enum Wait {

@@ -6,9 +6,7 @@ use std::str::FromStr;
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
 
-use super::errors::{Invalid, invalid};
-use super::moment::Moment;
-use super::serde_as_text;
+use super::{Invalid, Moment, invalid, serde_as_text};
 
 /// It runs past midnight when it ends earlier than it starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +24,8 @@ impl Window {
     /// When the window closes, or `None` if it is not open at `now`.
     pub fn closes(&self, now: Moment, zone: &TimeZone) -> Option<Moment> {
         let wall = now.in_zone(zone).datetime();
-        let (started, before_end) = (wall.time() >= self.start, wall.time() < self.end);
+        let started = wall.time() >= self.start;
+        let before_end = wall.time() < self.end;
         let open = if self.start < self.end { started && before_end } else { started || before_end };
         let date = if before_end { wall.date() } else { wall.date().tomorrow().ok()? };
         let end = zone.to_ambiguous_timestamp(date.to_datetime(self.end));

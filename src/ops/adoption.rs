@@ -8,7 +8,7 @@ use crate::resolve;
 use crate::store::Store;
 
 /// What the operator is asked to vouch for.
-pub const MEANING: &str = "Adopting says that the archive holds this source's rows and no other's, that its columns \
+pub const MEANING: &str = "Adopting says that the archive has this source's rows and no other's, that its columns \
     mean what the source's do, and that nothing feeds it from the source. Equal rows in it then count as copies.";
 
 async fn requests(store: &Store, step: &Step) -> Result<Vec<Request>> {

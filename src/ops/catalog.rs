@@ -22,8 +22,8 @@ pub struct CatalogEntry {
 }
 
 /// Every table that the account can see, the largest first.
-pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
-    let (mut db, address) = open(store, place).await?;
+pub async fn tables(store: &Store, target: &str) -> Result<Vec<CatalogEntry>> {
+    let (mut db, address) = open(store, target).await?;
     let mut covered = HashSet::new();
     let mut steps = Vec::new();
     let enabled = store.jobs().await?.into_iter().filter(|stored| stored.job.enabled);
@@ -52,8 +52,8 @@ pub async fn tables(store: &Store, place: &str) -> Result<Vec<CatalogEntry>> {
     Ok(tables.into_iter().filter(|facts| !facts.table.starts_with("_stowdeck")).map(entry).collect())
 }
 
-pub async fn describe(store: &Store, place: &str, table: &str) -> Result<Table> {
-    let (mut db, address) = open(store, place).await?;
+pub async fn describe(store: &Store, target: &str, table: &str) -> Result<Table> {
+    let (mut db, address) = open(store, target).await?;
     let name = TableName::parse(table, address.database()).context("write the table as DATABASE.TABLE")?;
     db.engine.describe(&name).await?.with_context(|| format!("there is no table {name}"))
 }

@@ -67,7 +67,7 @@ pub async fn save(store: &Store, new: NewChannel, replace: bool) -> Result<()> {
     }
     let key = alert::secret_key(&new.name);
     // Another kind's target is of no use: a URL would be run as a command.
-    let saved = store.home.secret(&key)?.filter(|_| replaced.is_some_and(|old| old.kind == new.kind));
+    let saved = if replaced.is_some_and(|old| old.kind == new.kind) { store.home.secret(&key)? } else { None };
     let old: ChannelSecrets = saved.and_then(|saved| serde_json::from_str(&saved.0).ok()).unwrap_or_default();
     let secrets = ChannelSecrets {
         target: if new.target.is_empty() { old.target } else { new.target },

@@ -79,7 +79,8 @@ pub async fn resolve(
     seen: &Comparison,
 ) -> Result<PathBuf> {
     let job = store.definition(run).await?.unwrap_or_default();
-    let (request, holds) = (request_behind(store, run, row, ends).await?, Holds::in_force(store).await?);
+    let request = request_behind(store, run, row, ends).await?;
+    let holds = Holds::in_force(store).await?;
     let replicas = &request.replicas;
     let addresses = std::iter::once(&request.production).chain(&request.archive);
     let addresses = addresses.chain(&replicas.read).chain(&replicas.watched).chain(&replicas.dest);

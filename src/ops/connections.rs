@@ -108,8 +108,8 @@ pub(super) fn users<'a>(
 ) -> HashMap<String, Vec<String>> {
     let mut users: HashMap<String, Vec<String>> = HashMap::new();
     for StoredJob { job, .. } in jobs {
-        for place in job.steps.iter().flat_map(Step::connections).collect::<HashSet<_>>() {
-            users.entry(place.clone()).or_default().push(format!("the job {}", job.name));
+        for target in job.steps.iter().flat_map(Step::connections).collect::<HashSet<_>>() {
+            users.entry(target.clone()).or_default().push(format!("the job {}", job.name));
         }
     }
     for group in groups {
@@ -142,21 +142,22 @@ pub async fn remove(store: &Store, name: &str) -> Result<()> {
     store.audit("delete connection", name, "").await
 }
 
-pub(super) async fn open(store: &Store, place: &str) -> Result<(Db, Address)> {
-    let address = resolve::address(store, place).await?;
+pub(super) async fn open(store: &Store, target: &str) -> Result<(Db, Address)> {
+    let address = resolve::address(store, target).await?;
     Ok((Db::connect(&address, &Options { label: "catalog".to_owned(), ..Options::default() }).await?, address))
 }
 
 /// What answers, in one line.
-pub async fn test(store: &Store, place: &str) -> Result<String> {
+pub async fn test(store: &Store, target: &str) -> Result<String> {
     let started = Instant::now();
-    if resolve::bare_address(store, place).await?.is_some_and(|address| address.is_files()) {
-        let storage = Storage::at(&resolve::address(store, place).await?, Options::default().deadline)?;
+    if resolve::bare_address(store, target).await?.is_some_and(|address| address.is_files()) {
+        let storage = Storage::at(&resolve::address(store, target).await?, Options::default().deadline)?;
         return Ok(format!("{}, {} ms", describe_files(&storage).await?, started.elapsed().as_millis()));
     }
-    let (mut db, address) = open(store, place).await?;
+    let (mut db, address) = open(store, target).await?;
     let tables = db.engine.tables(address.named_database()).await?.len() as u64;
-    let (took, tables) = (started.elapsed().as_millis(), counted(tables, "table"));
+    let took = started.elapsed().as_millis();
+    let tables = counted(tables, "table");
     let found = find_replicas(&store.home, &mut db, &address, &[], &[]).await?;
     let replicas = Some(found.names().join(", ")).filter(|names| !names.is_empty());
     Ok(format!(
@@ -181,15 +182,15 @@ pub async fn test_all(store: &Store, names: &[String]) -> Result<Vec<Tested>> {
     for name in names.iter().filter(|name| !is_url(name)) {
         resolve::connection(store, name).await?;
     }
-    let one = |(place, name): (usize, String)| async move {
+    let one = |(ordinal, name): (usize, String)| async move {
         let result = test(store, &name).await;
         let name = if is_url(&name) { "URL".to_owned() } else { name };
-        (place, Tested { name, ok: result.is_ok(), detail: result.unwrap_or_else(|error| format!("{error:#}")) })
+        (ordinal, Tested { name, ok: result.is_ok(), detail: result.unwrap_or_else(|error| format!("{error:#}")) })
     };
     // In any order, so that a server that does not answer holds up no other.
     let mut tested: Vec<_> =
         stream::iter(names.into_iter().enumerate()).map(one).buffer_unordered(TESTED_AT_ONCE).collect().await;
-    tested.sort_by_key(|(place, _)| *place);
+    tested.sort_by_key(|(ordinal, _)| *ordinal);
     Ok(tested.into_iter().map(|(_, tested)| tested).collect())
 }
 

@@ -86,7 +86,9 @@ impl Consequence {
 /// One for each archive step of `new` that takes other rows than it does in the stored job. It asks the servers.
 pub async fn of_change(store: &Store, new: &Job) -> Result<Vec<Consequence>> {
     let Some(old) = store.job(&new.name).await?.map(|stored| stored.job) else { return Ok(Vec::new()) };
-    let (settings, before, mut consequences) = (store.settings().await?, old.archives(), Vec::new());
+    let settings = store.settings().await?;
+    let before = old.archives();
+    let mut consequences = Vec::new();
     for archive in new.archives() {
         let mut public = Step::Archive(archive.step.clone());
         public.strip_passwords()?;

@@ -40,8 +40,8 @@ async fn open(address: &Address) -> Result<Db> {
 impl Expiry {
     pub async fn preview(store: &Store, archive: FileArchive, age: Age, column: Option<String>) -> Result<Self> {
         let minimum_ages = resolve::minimum_ages(store).await?;
-        let (address, cutoff) =
-            (archive.address(store).await?, age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?);
+        let address = archive.address(store).await?;
+        let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
         if address.is_files() {
             let cutoff = cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string();
             let seen = preview_file_expiry(

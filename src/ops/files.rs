@@ -14,7 +14,7 @@ use crate::store::Store;
 #[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileArchive {
-    /// Connection name, or file:// or s3:// URL, that holds the files; for `expire`, also a server with monthly tables
+    /// Connection name, or file:// or s3:// URL, that has the files; for `expire`, also a server with monthly tables
     #[arg(long, value_name = "D", default_value = "", hide_default_value = true)]
     pub dest: String,
     /// Only this table with its children, as TABLE or DATABASE.TABLE
@@ -25,7 +25,7 @@ pub struct FileArchive {
 impl FileArchive {
     pub(super) async fn address(&self, store: &Store) -> Result<Address> {
         if self.dest.trim().is_empty() {
-            invalid_key!("dest", "is missing: give the file:// or s3:// URL, or the connection, that holds the files");
+            invalid_key!("dest", "is missing: give the file:// or s3:// URL, or the connection, that has the files");
         }
         resolve::address(store, &self.dest).await
     }

@@ -66,7 +66,7 @@ pub struct Findings {
     pub gaps: Vec<String>,
 }
 
-/// An archive step, and the place among its children of the table that is sought.
+/// An archive step, and the ordinal among its children of the table that is sought.
 type Route = (ArchiveStep, Option<usize>);
 
 fn is_named(table: &str, asked: &str) -> bool {
@@ -143,7 +143,7 @@ async fn follow(store: &Store, search: &Search, (step, child): &Route, began: In
         // A filter's session, so that a typed time means what it does in the DBA's own client.
         let selection = Selection { filter: Some(String::new()), ..Selection::default() };
         let request = Request { selection, ..request? };
-        let child = child.map(|place| request.options.child[place].table.as_str());
+        let child = child.map(|ordinal| request.options.child[ordinal].table.as_str());
         let sides = timeout_at(deadline, find_rows(&request, child, &search.values)).await;
         sides
             .unwrap_or_else(|_| Err(anyhow!("{} gave no answer within {}", request.production.name(), duration(limit))))
@@ -173,7 +173,8 @@ pub async fn find(store: &Store, search: &Search) -> Result<Findings> {
     if search.table.is_empty() || search.values.is_empty() {
         invalid_key!(if search.table.is_empty() { "table" } else { "values" }, "is missing");
     }
-    let (routes, mut findings, mut gaps) = (search.routes(store).await?, Findings::default(), Vec::new());
+    let routes = search.routes(store).await?;
+    let (mut findings, mut gaps) = (Findings::default(), Vec::new());
     let began = Instant::now();
     let follow = |route| follow(store, search, route, began);
     let answers: Vec<Vec<Answer>> = stream::iter(&routes).map(follow).buffered(ROUTES_AT_ONCE).try_collect().await?;

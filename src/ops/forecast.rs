@@ -28,12 +28,14 @@ pub struct Forecast {
 impl Forecast {
     fn of(jobs: &[StoredJob], now: Moment) -> Self {
         let start = hour_start(now);
-        let (mut starts, mut changes) = (vec![0.0; MINUTES], vec![0.0; MINUTES + 1]);
+        let mut starts = vec![0.0; MINUTES];
+        let mut changes = vec![0.0; MINUTES + 1];
         // Thousands of jobs share a few schedules.
         let mut known: HashMap<(String, Option<String>), Vec<usize>> = HashMap::new();
         let (mut steady_starts, mut steady_busy) = (0.0, 0.0);
         for StoredJob { job, usual_ms, .. } in jobs.iter().filter(|stored| stored.job.enabled) {
-            let (usual, zone) = (usual_ms.unwrap_or(ASSUMED_MS) as f64 / MINUTE_MS as f64, job.time_zone());
+            let usual = usual_ms.unwrap_or(ASSUMED_MS) as f64 / MINUTE_MS as f64;
+            let zone = job.time_zone();
             let minutes_of = || {
                 job.schedule
                     .times(now, &zone, &job.name)
@@ -44,8 +46,8 @@ impl Forecast {
             let minutes: Vec<usize> = match &job.schedule {
                 Schedule::Every(span) if span.0 < Duration::from_secs(900) && job.window.is_none() => {
                     let per_minute = 60.0 / span.0.as_secs_f64();
-                    (steady_starts, steady_busy) =
-                        (steady_starts + per_minute, steady_busy + (per_minute * usual).min(1.0));
+                    steady_starts = steady_starts + per_minute;
+                    steady_busy = steady_busy + (per_minute * usual).min(1.0);
                     continue;
                 }
                 Schedule::Cron(crontab) => {
@@ -75,8 +77,8 @@ impl Forecast {
     }
 
     /// The start of the hour with this place in [`Self::starts_by_hour`].
-    pub fn hour(&self, place: usize) -> Moment {
-        Moment(self.start.0 + place as i64 * 60 * MINUTE_MS)
+    pub fn hour(&self, ordinal: usize) -> Moment {
+        Moment(self.start.0 + ordinal as i64 * 60 * MINUTE_MS)
     }
 
     pub fn starts_by_hour(&self) -> Vec<u64> {

@@ -29,7 +29,8 @@ pub(super) fn users(jobs: &[StoredJob], group: &str) -> Vec<String> {
 }
 
 pub async fn list(store: &Store) -> Result<Vec<GroupSummary>> {
-    let (groups, mut summaries) = (store.groups().await?, Vec::new());
+    let groups = store.groups().await?;
+    let mut summaries = Vec::new();
     let jobs = if groups.is_empty() { Vec::new() } else { store.jobs().await? };
     for group in groups {
         let shards = group.shards()?;

@@ -42,9 +42,10 @@ pub async fn list(store: &Store) -> Result<Vec<Hold>> {
     store.holds(Moment::now()).await
 }
 
-/// A name that matches nothing is refused, since a hold that holds nothing would mislead.
-pub async fn place(store: &Store, new: NewHold) -> Result<(Hold, Delivery)> {
-    let (now, reason) = (Moment::now(), one_line(new.reason.trim()));
+/// A name that matches nothing is refused, since a hold that has nothing would mislead.
+pub async fn add(store: &Store, new: NewHold) -> Result<(Hold, Delivery)> {
+    let now = Moment::now();
+    let reason = one_line(new.reason.trim());
     if reason.is_empty() || reason.chars().count() > LONGEST_REASON {
         invalid_key!("reason", "is needed, in up to {LONGEST_REASON} characters: say why the work is held");
     }
@@ -67,7 +68,8 @@ pub async fn place(store: &Store, new: NewHold) -> Result<(Hold, Delivery)> {
     if let Some(until) = until.filter(|until| *until <= from) {
         invalid_key!("until", "is not valid: the hold would end at {}, before it begins", until.local());
     }
-    let (who, ends_by_date) = (Store::operator(), new.until.or(new.from).is_some());
+    let who = Store::operator();
+    let ends_by_date = new.until.or(new.from).is_some();
     store.add_hold(Hold { scope, server, reason, who, from, until, ends_by_date, ..Hold::default() }).await
 }
 
@@ -88,7 +90,8 @@ pub async fn lift(store: &Store, id: Option<i64>) -> Result<Hold> {
 
 /// The runs that a hold covers and that are still at work.
 pub async fn runs_not_at_rest(store: &Store) -> Result<Vec<Run>> {
-    let (holds, mut working) = (Holds::in_force(store).await?, Vec::new());
+    let holds = Holds::in_force(store).await?;
+    let mut working = Vec::new();
     for run in store.live_runs().await?.into_iter().filter(|run| run.status == Status::Running) {
         let job = store.definition(run.id).await?.unwrap_or_default();
         let Some(step) = job.steps.get(run.progress.step) else { continue };

@@ -61,7 +61,8 @@ struct Difference {
 async fn output_of(command: &str) -> Result<String> {
     let mut shell = tokio::process::Command::new("/bin/sh");
     let shell = shell.args(["-c", command]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let (mut child, mut output) = (shell.kill_on_drop(true).spawn()?, Vec::new());
+    let mut child = shell.kill_on_drop(true).spawn()?;
+    let mut output = Vec::new();
     child.stdout.take().context("the command has no output")?.take(LARGEST_BYTES + 1).read_to_end(&mut output).await?;
     if output.len() as u64 > LARGEST_BYTES {
         bail!("the command printed more than the limit of {}", bytes(LARGEST_BYTES));
@@ -152,7 +153,8 @@ impl Difference {
         let mut connections: BTreeMap<_, _> =
             store.connections().await?.into_iter().map(|one| (one.name.clone(), one)).collect();
         let old_groups: BTreeMap<_, _> = store.groups().await?.into_iter().map(|one| (one.name.clone(), one)).collect();
-        let (jobs, mut groups) = (store.jobs().await?, old_groups.clone());
+        let jobs = store.jobs().await?;
+        let mut groups = old_groups.clone();
         for (new, password) in &inventory.connections {
             let old = connections.insert(new.name.clone(), new.clone());
             this.add_connection(store, old.as_ref(), new.clone(), password.as_ref())?;

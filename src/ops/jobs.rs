@@ -142,7 +142,8 @@ pub async fn apply(store: &Store, jobs: Vec<Job>, origin: &str, dry_run: bool) -
 
 /// A file's jobs, once the names that they use are known to exist.
 pub async fn read_file(store: &Store, path: &Path) -> Result<Vec<Job>> {
-    let (file, text) = (path.display().to_string(), read_text(path, job_file::LARGEST_FILE_BYTES)?);
+    let file = path.display().to_string();
+    let text = read_text(path, job_file::LARGEST_FILE_BYTES)?;
     let jobs = job_file::parse(&file, &text)?;
     let at = |keys: &[&str], name: &str| format!("{file}:{}", job_file::line_naming(&text, keys, name).unwrap_or(1));
     let steps = jobs.iter().flat_map(|job| &job.steps);

@@ -64,7 +64,8 @@ pub async fn set(store: &Store, rule: MinimumAge, replace: bool) -> Result<Cover
     }
     let was = old.map(|old| format!(", was {} by {}", old.age, old.column)).unwrap_or_default();
     store.set_minimum_age(&rule.table, Some(&rule), &format!("{} by {}{was}", rule.age, rule.column)).await?;
-    let (ages, mut coverage) = (resolve::minimum_ages(store).await?, Coverage::default());
+    let ages = resolve::minimum_ages(store).await?;
+    let mut coverage = Coverage::default();
     for stored in store.jobs().await? {
         for step in &stored.job.steps {
             if rules_on(store, &ages, step).await?.contains(&rule) {

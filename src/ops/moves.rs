@@ -27,7 +27,8 @@ async fn tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableN
 
 /// The enabled jobs that take rows out of a table that a restore fills.
 async fn jobs_that_would_undo(store: &Store, restore: &Step) -> Result<Vec<String>> {
-    let (targets, mut names) = (tables_of(store, restore).await?, Vec::new());
+    let targets = tables_of(store, restore).await?;
+    let mut names = Vec::new();
     for stored in store.jobs().await?.into_iter().filter(|stored| stored.job.enabled) {
         for step in &stored.job.steps {
             if let Some(direction) = step.direction()

@@ -59,7 +59,8 @@ pub async fn list(store: &Store, query: &RunQuery) -> Result<Vec<Run>> {
         runs.push(as_it_stands(store, run).await?);
     }
     // A deleted job keeps its runs, so only a name with neither is a mistake.
-    if let Some(name) = query.job.as_ref().filter(|_| runs.is_empty())
+    if let Some(name) = query.job.as_ref()
+        && runs.is_empty()
         && store.runs(&RunQuery { job: query.job.clone(), limit: 1, ..RunQuery::default() }).await?.is_empty()
     {
         super::jobs::get(store, name).await?;
@@ -74,7 +75,7 @@ pub async fn start(store: &Store, job: &Job) -> Result<Run> {
 
 /// A window that is closed now is ignored; one that is open still ends the run.
 pub async fn start_even_if_closed(store: &Store, job: &Job, trigger: Trigger) -> Result<Run> {
-    let window = job.window.filter(|_| job.closed_window(Moment::now()).is_none());
+    let window = if job.closed_window(Moment::now()).is_none() { job.window } else { None };
     start_as(store, &Job { window, ..job.clone() }, trigger).await
 }
 
@@ -98,7 +99,7 @@ pub(super) async fn start_as(store: &Store, job: &Job, trigger: Trigger) -> Resu
 
 pub async fn trigger(store: &Store, name: &str, ignore_window: bool) -> Result<Run> {
     let job = super::jobs::get(store, name).await?.job;
-    start(store, &Job { window: job.window.filter(|_| !ignore_window), ..job }).await
+    start(store, &Job { window: if !ignore_window { job.window } else { None }, ..job }).await
 }
 
 /// The body of a run's own process, which inherited the run's lock.
@@ -166,7 +167,10 @@ pub async fn set_paused(store: &Store, id: i64, pause: bool) -> Result<()> {
     {
         bail!("a {} step cannot be paused, since it would keep its locks meanwhile; kill it instead", step.kind);
     }
-    if let Some(hold) = run.progress.hold.as_ref().filter(|_| !pause && !run.requests.pause) {
+    if let Some(hold) = run.progress.hold.as_ref()
+        && !pause
+        && !run.requests.pause
+    {
         bail!("run {id} is {hold}; it goes on when that is lifted");
     }
     if run.progress.approval.is_some() && !pause && !run.requests.pause {

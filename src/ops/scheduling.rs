@@ -10,7 +10,7 @@ use crate::model::{Hold, Moment, Status, duration};
 use crate::scheduler::{self, HOLDER_KEY, Holder, launch};
 use crate::store::Store;
 
-/// A scheduler that holds the lock and leaves a time this far overdue has stopped working.
+/// A scheduler that has the lock and leaves a time this far overdue has stopped working.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
 const DAEMON_DEADLINE: Duration = Duration::from_secs(20);
 const DAEMON_POLL: Duration = Duration::from_millis(50);
@@ -50,8 +50,9 @@ impl Health {
 
 pub async fn health(store: &Store) -> Result<Health> {
     let holder = store.recall(HOLDER_KEY).await?.and_then(|text| serde_json::from_str::<Holder>(&text).ok());
-    let (scheduler, next_fire, slots) =
-        (holder.filter(|_| scheduler::is_running(store)), store.earliest_fire().await?, store.slots().await?);
+    let scheduler = if scheduler::is_running(store) { holder } else { None };
+    let next_fire = store.earliest_fire().await?;
+    let slots = store.slots().await?;
     let stalled =
         |holder: &Holder| next_fire.is_some_and(|time| Moment::now().since(time.max(holder.since)) > STALLED_AFTER);
     let queued = slots.iter().filter(|slot| slot.status == Status::Queued).count();
@@ -101,9 +102,9 @@ pub async fn stop_daemon(store: &Store) -> Result<()> {
     // A new holder records itself a moment after it takes the lock, and the old one's pid may have been reused.
     let open_files = std::fs::read_dir(format!("/proc/{}/fd", holder.pid)).into_iter().flatten().flatten();
     if !open_files.filter_map(|entry| entry.path().read_link().ok()).any(|path| path == store.home.scheduler_lock()) {
-        bail!("daemon {} no longer holds the scheduler lock; see `stowdeck status`", holder.pid);
+        bail!("daemon {} no longer has the scheduler lock; see `stowdeck status`", holder.pid);
     }
-    kill_process(Pid::from_raw(holder.pid as i32).context("the store holds a bad pid")?, Signal::TERM)?;
+    kill_process(Pid::from_raw(holder.pid as i32).context("the store has a bad pid")?, Signal::TERM)?;
     let asked = Instant::now();
     while health(store).await?.scheduler.as_ref() == Some(&holder) {
         if asked.elapsed() > DAEMON_DEADLINE {

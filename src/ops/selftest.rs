@@ -48,7 +48,7 @@ impl Scratch {
             }
             anyhow::Ok(())
         };
-        removal.await.with_context(|| format!("the scratch table {} is left; drop it", self.table))
+        removal.await.with_context(|| format!("the scratch table {} is still there; drop it", self.table))
     }
 }
 
@@ -56,7 +56,7 @@ async fn move_all(store: &Store, step: Step, rows: usize) -> Result<Run> {
     let kind = step.kind();
     let run = AdHoc::record(store, step).await?.execute(store, RunOptions::default()).await?;
     if let Some(row) = store.home.run(run.id).unmoved()?.next() {
-        bail!("the {kind} in run {} left a row: {row}", run.id);
+        bail!("the {kind} in run {} could not move a row: {row}", run.id);
     }
     ensure!(
         run.status == Status::Succeeded,
@@ -83,13 +83,16 @@ async fn round_trip(
         );
     }
     db.create_sample(table).await.with_context(|| format!("cannot create the scratch table {table}"))?;
-    let (before, described) = (db.dump_sample(table).await?, db.engine.describe(table).await?);
+    let before = db.dump_sample(table).await?;
+    let described = db.engine.describe(table).await?;
     let columns = described.context("the scratch table is not in the server's catalog")?.columns;
     let size = format!("{} of {}", counted(before.len() as u64, "row"), counted(columns.len() as u64, "column"));
     checks.push(format!("created {table} on {}, with {size}", db.server().version));
 
-    let (filter, dest_table) = (Some(EVERY_ROW.to_owned()), Some(dest.table.to_string()));
-    let (from, to) = (ends.source.clone(), Some(ends.dest.clone()));
+    let filter = Some(EVERY_ROW.to_owned());
+    let dest_table = Some(dest.table.to_string());
+    let from = ends.source.clone();
+    let to = Some(ends.dest.clone());
     let archive = ArchiveStep {
         source: from.clone(),
         table: table.to_string(),
@@ -119,8 +122,8 @@ async fn round_trip(
 
 /// An error means that nothing was created.
 pub async fn run(store: &Store, ends: &Selftest) -> Result<Report> {
-    for (key, place) in [("source", &ends.source), ("dest", &ends.dest)] {
-        if place.is_empty() {
+    for (key, target) in [("source", &ends.source), ("dest", &ends.dest)] {
+        if target.is_empty() {
             invalid_key!(key, "is missing");
         }
     }

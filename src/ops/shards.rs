@@ -23,8 +23,8 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
     if run.status.is_live() {
         bail!("run {id} is still going; wait for it or kill it first");
     }
-    let (results, then) =
-        (of_run(store, &run).await?, store.definition(id).await?.context("the run is no longer kept")?);
+    let results = of_run(store, &run).await?;
+    let then = store.definition(id).await?.context("the run is no longer kept")?;
     let job = match &run.job {
         Some(name) => super::jobs::get(store, name).await?.job,
         None => then.clone(),
@@ -37,7 +37,8 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
             bail!("the job's steps have changed since run {id}; run it whole");
         };
         let unfinished = results.iter().filter(|shard| shard.step == number && shard.status != Status::Succeeded);
-        let (mut now, names) = (now.clone(), unfinished.map(|shard| shard.shard.clone()).collect::<Vec<_>>());
+        let mut now = now.clone();
+        let names = unfinished.map(|shard| shard.shard.clone()).collect::<Vec<_>>();
         if !names.is_empty()
             && let Step::Archive(ArchiveStep { fleet, .. }) | Step::Restore(RestoreStep { fleet, .. }) = &mut now
         {
@@ -59,5 +60,6 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
 
 pub async fn rerun(store: &Store, id: i64, ignore_window: bool) -> Result<Run> {
     let job = remainder(store, id).await?;
-    super::runs::start_as(store, &Job { window: job.window.filter(|_| !ignore_window), ..job }, Trigger::Rerun).await
+    super::runs::start_as(store, &Job { window: if !ignore_window { job.window } else { None }, ..job }, Trigger::Rerun)
+        .await
 }

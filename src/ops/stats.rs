@@ -14,8 +14,8 @@ const DAY_SLICE_MINUTES: i64 = 15;
 fn fill(starts: Vec<Moment>, slices: &[(Moment, Status, u64, u64)]) -> Vec<Tally> {
     let mut tallies: Vec<Tally> = starts.into_iter().map(Tally::starting).collect();
     for (start, status, runs, rows) in slices {
-        if let Some(place) = tallies.partition_point(|tally| tally.start <= *start).checked_sub(1) {
-            tallies[place].add(*status, *runs, *rows);
+        if let Some(ordinal) = tallies.partition_point(|tally| tally.start <= *start).checked_sub(1) {
+            tallies[ordinal].add(*status, *runs, *rows);
         }
     }
     tallies
@@ -35,6 +35,7 @@ pub async fn stats(store: &Store, now: Moment) -> Result<Stats> {
     let this_hour = hour_start(now);
     let hours = (0..24).rev().map(|ago| Moment(this_hour.0 - ago * 60 * MINUTE_MS)).collect();
     let (coarse, fine) = (store.tallies(midnights[0], DAY_SLICE_MINUTES).await?, store.tallies(minutes[0], 1).await?);
-    let (week, days) = (fill(vec![midnights[0]], &coarse).remove(0), fill(midnights, &coarse));
+    let week = fill(vec![midnights[0]], &coarse).remove(0);
+    let days = fill(midnights, &coarse);
     Ok(Stats { today: days[6].clone(), week, days, hours: fill(hours, &fine), minutes: fill(minutes, &fine) })
 }

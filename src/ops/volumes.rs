@@ -64,7 +64,8 @@ pub async fn plans_to_approve(store: &Store, job: &Job) -> Result<Vec<Plan>> {
 /// Approves the job's rules and their volumes ahead of its next run, so that this does not wait.
 pub async fn approve_job(store: &Store, job: &Job, plans: &[Plan]) -> Result<()> {
     for (archive, plan) in job.archives().into_iter().zip(plans) {
-        let (rule, rows) = (archive.step.clone(), plan.estimated_rows);
+        let rule = archive.step.clone();
+        let rows = plan.estimated_rows;
         let volume = Volume { at: Moment::now(), rule, due: Some(rows), still_due: rows, ..Volume::default() };
         store.record_volume(&job.name, &archive.subject, &volume).await?;
         store.audit("approve", &job.name, &format!("{} rows of {}", plan.rows_text(), plan.table)).await?;

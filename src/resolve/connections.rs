@@ -22,13 +22,13 @@ pub async fn connection(store: &Store, name: &str) -> Result<Connection> {
     )
 }
 
-pub async fn address(store: &Store, place: &str) -> Result<Address> {
-    if !is_url(place) {
-        return with_password(store, &connection(store, place).await?)
+pub async fn address(store: &Store, target: &str) -> Result<Address> {
+    if !is_url(target) {
+        return with_password(store, &connection(store, target).await?)
             .await
-            .with_context(|| format!("connection {place}"));
+            .with_context(|| format!("connection {target}"));
     }
-    let mut address = Address::parse(place)?;
+    let mut address = Address::parse(target)?;
     let saved = store.home.secret(&account_secret(&address))?;
     if let Address::MySql(server) | Address::Postgres(server) | Address::S3(server) = &mut address
         && server.password.is_none()
@@ -44,7 +44,7 @@ pub async fn address(store: &Store, place: &str) -> Result<Address> {
     };
     let known = store.connections().await?.into_iter().find(same_account);
     let (name, password_from) = known.map(|known| (known.name, known.password_from)).unwrap_or_default();
-    with_password(store, &Connection { name, url: place.to_owned(), password_from, care: Default::default() }).await
+    with_password(store, &Connection { name, url: target.to_owned(), password_from, care: Default::default() }).await
 }
 
 /// A server as the queue counts it.
@@ -53,8 +53,8 @@ pub fn server(address: &Address) -> String {
 }
 
 /// Where a connection's name or a URL leads, without looking for its password.
-pub async fn bare_address(store: &Store, place: &str) -> Result<Option<Address>> {
+pub async fn bare_address(store: &Store, target: &str) -> Result<Option<Address>> {
     let url =
-        if is_url(place) { Some(place.to_owned()) } else { store.connection(place).await?.map(|named| named.url) };
+        if is_url(target) { Some(target.to_owned()) } else { store.connection(target).await?.map(|named| named.url) };
     Ok(url.and_then(|url| Address::parse(&url).ok()))
 }

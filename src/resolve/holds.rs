@@ -12,7 +12,8 @@ pub struct Holds(Vec<(Hold, Vec<String>)>);
 
 impl Holds {
     pub async fn in_force(store: &Store) -> Result<Self> {
-        let (now, mut holds) = (Moment::now(), Vec::new());
+        let now = Moment::now();
+        let mut holds = Vec::new();
         for hold in store.holds(now).await?.into_iter().filter(|hold| hold.is_in_force(now)) {
             let mut servers = Vec::from_iter(hold.server.clone());
             if let Scope::Connection(name) = &hold.scope {
@@ -67,7 +68,8 @@ impl Holds {
             return Ok(whole);
         }
         // A restore of a run that is gone has no ends, and will fail by itself.
-        let (step, mut used) = (requests::with_ends(store, step).await.unwrap_or_else(|_| step.clone()), Vec::new());
+        let step = requests::with_ends(store, step).await.unwrap_or_else(|_| step.clone());
+        let mut used = Vec::new();
         for connection in step.connections() {
             used.extend(connections::bare_address(store, &connection).await?.as_ref().map(connections::server));
         }

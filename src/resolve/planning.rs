@@ -26,9 +26,11 @@ pub async fn for_each_share<'a, T, F: Future<Output = T>>(
         shares.iter().map(|share| (&share.server, Semaphore::new(LOOKS_PER_SERVER))).collect();
     let mut turns = Vec::new();
     for share in shares {
-        let (all, server, work) = (&all, &servers[&share.server], &work);
+        let all = &all;
+        let server = &servers[&share.server];
+        let work = &work;
         turns.push(async move {
-            let _places = (server.acquire().await, all.acquire().await);
+            let _ordinals = (server.acquire().await, all.acquire().await);
             // Boxed, so that the shards that wait take no room.
             Box::pin(work(share)).await
         });

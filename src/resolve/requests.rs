@@ -61,7 +61,7 @@ pub async fn completed(store: &Store, step: &RestoreStep) -> Result<RestoreStep>
         _ => {}
     }
     Ok(RestoreStep {
-        source: step.source.clone().or(Some(archived.source).filter(|_| fleet.group.is_none())),
+        source: step.source.clone().or(if fleet.group.is_none() { Some(archived.source) } else { None }),
         fleet,
         dest: step.dest.clone().or(archived.dest),
         table: Some(archived.table),
@@ -133,7 +133,8 @@ impl Inherited {
     }
 
     async fn pass_on(&self, store: &Store, request: &mut Request) -> Result<()> {
-        let (production, archive) = (server(&request.production), request.archive.as_ref().map(server));
+        let production = server(&request.production);
+        let archive = request.archive.as_ref().map(server);
         let into_tables = request.direction == Direction::Archive && !request.has_files();
         for (own, care) in &self.care {
             let replicas = if *own == production {

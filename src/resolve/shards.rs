@@ -82,7 +82,8 @@ impl Directory {
 
     pub fn dest(&self, shard: &Shard) -> Result<Option<Site>, Invalid> {
         let Some(dest) = &shard.dest else { return Ok(None) };
-        let (address, (_, own, _)) = (self.address(shard, dest)?, self.source(shard)?);
+        let address = self.address(shard, dest)?;
+        let (_, own, _) = self.source(shard)?;
         let database = shard.dest_database.as_deref().or(address.named_database()).map_or(own, str::to_owned);
         Ok(Some((catalog(address), database, shard.dest_table.clone())))
     }
@@ -145,7 +146,8 @@ async fn keep_those_that_moved(
 pub async fn shares(store: &Store, step: &Step) -> Result<Option<Vec<Share>>> {
     let step = requests::with_ends(store, step).await?;
     let Some((fleet, name)) = step.as_move().map(|step| step.fleet).zip(step.group()) else { return Ok(None) };
-    let (all, directory) = (group(store, name).await?.shards()?, Directory::of(&store.connections().await?));
+    let all = group(store, name).await?.shards()?;
+    let directory = Directory::of(&store.connections().await?);
     directory.check(&all).map_err(|error| Invalid::new(format!("group {name}: {error}")))?;
     let mut shards = fleet.choose(all.clone())?;
     if let Step::Restore(restore) = &step {
@@ -153,7 +155,8 @@ pub async fn shares(store: &Store, step: &Step) -> Result<Option<Vec<Share>>> {
     }
     let inherited = Arc::new(requests::Inherited::from(store).await?);
     let share = |shard: Shard| {
-        let (own, server) = (shard.step(&step)?, connections::server(directory.address(&shard, &shard.source)?));
+        let own = shard.step(&step)?;
+        let server = connections::server(directory.address(&shard, &shard.source)?);
         let servers =
             own.connections().iter().filter_map(|name| directory.0.get(name)).map(connections::server).collect();
         Ok(Share { server, servers, step: own, shard, inherited: inherited.clone() })

@@ -119,10 +119,11 @@ impl Shared {
     fn snapshot(&self) -> (Status, Vec<StepResult>, Progress) {
         let mut board = self.board();
         board.refresh();
-        let (rests, meter) = (self.rests(&board), board.meter.clone());
+        let rests = self.rests(&board);
+        let meter = board.meter.clone();
         let counters = meter.counters();
-        (board.progress.hold, board.progress.approval) =
-            (board.hold.clone().or(counters.shards_held.clone()), counters.approval.clone());
+        board.progress.hold = board.hold.clone().or(counters.shards_held.clone());
+        board.progress.approval = counters.approval.clone();
         drop(counters);
         let for_person =
             board.progress.hold.clone().map(Wait::Held).or(board.progress.approval.clone().map(Wait::Approval));
@@ -134,8 +135,9 @@ impl Shared {
     }
 
     async fn hold(&self) -> anyhow::Result<Option<String>> {
-        let (holds, place) = (Holds::in_force(&self.store).await?, self.board().progress.step);
-        let Some(step) = self.job.steps.get(place) else { return Ok(None) };
+        let holds = Holds::in_force(&self.store).await?;
+        let ordinal = self.board().progress.step;
+        let Some(step) = self.job.steps.get(ordinal) else { return Ok(None) };
         Ok(holds.on_step(&self.store, &self.job.tags, step).await?.map(Hold::as_reason))
     }
 
@@ -146,7 +148,8 @@ impl Shared {
             self.stop(Status::Killed, format!("killed by {who}"));
         }
         let Ok(hold) = self.hold().await else { return };
-        let (before, paused) = (self.control.borrow().clone(), requests.pause || hold.is_some());
+        let before = self.control.borrow().clone();
+        let paused = requests.pause || hold.is_some();
         let held_before = std::mem::replace(&mut self.board().hold, hold.clone());
         match &hold {
             Some(reason) if hold != held_before => (self.log)(LogEvent::Warning(reason.clone())),
@@ -192,7 +195,9 @@ impl Shared {
 
     /// Time spent paused does not count towards the timeout.
     async fn keep_time(&self, mut signals: Signals) {
-        let (mut worked, mut rested, mut last) = (Duration::ZERO, Duration::ZERO, Instant::now());
+        let mut worked = Duration::ZERO;
+        let mut rested = Duration::ZERO;
+        let mut last = Instant::now();
         loop {
             tokio::select! {
                 _ = signals.terminate.recv() => self.stop(Status::Killed, "ended early by SIGTERM".to_owned()),
@@ -238,7 +243,8 @@ impl Supervisor {
             run,
             log,
         });
-        let (mut tasks, [hearer, timer, reporter]) = (JoinSet::new(), [(); 3].map(|()| shared.clone()));
+        let mut tasks = JoinSet::new();
+        let [hearer, timer, reporter] = [(); 3].map(|()| shared.clone());
         tasks.spawn(async move { hearer.keep_hearing().await });
         tasks.spawn(async move { timer.keep_time(signals).await });
         let (work_ended, end) = oneshot::channel();
@@ -250,13 +256,16 @@ impl Supervisor {
         self.shared.control.subscribe()
     }
 
-    pub async fn begin_step(&self, place: usize, step: &Step) -> Meter {
+    pub async fn begin_step(&self, ordinal: usize, step: &Step) -> Meter {
         let meter = Meter::default();
         {
             let mut board = self.shared.board();
             board.refresh();
-            (board.progress.step, board.meter, board.moves_rows) = (place, meter.clone(), step.moves_rows());
-            (board.steps[place].status, board.steps[place].started_at) = (Status::Running, Some(Moment::now()));
+            board.progress.step = ordinal;
+            board.meter = meter.clone();
+            board.moves_rows = step.moves_rows();
+            board.steps[ordinal].status = Status::Running;
+            board.steps[ordinal].started_at = Some(Moment::now());
             self.shared
                 .control
                 .send_modify(|control| drop(control.stop.take_if(|stop| stop.status == Status::Stopped)));
@@ -269,8 +278,8 @@ impl Supervisor {
 
     pub fn update_step(&self, update: impl FnOnce(&mut StepResult)) {
         let mut board = self.shared.board();
-        let place = board.progress.step;
-        update(&mut board.steps[place]);
+        let ordinal = board.progress.step;
+        update(&mut board.steps[ordinal]);
     }
 
     /// Makes the last report, however long the store is locked.

@@ -30,7 +30,8 @@ async fn rewind(store: &Store, now: Moment) -> Result<()> {
 pub async fn follow(store: &Store) -> Result<Duration> {
     store.keep_clock().await?;
     let last_seen = store.recall(LAST_SEEN_KEY).await?.and_then(|text| text.parse().ok()).map(Moment);
-    let (last_seen, now) = (last_seen.unwrap_or_default(), Moment::now());
+    let last_seen = last_seen.unwrap_or_default();
+    let now = Moment::now();
     let corrected = last_seen.since(now) > CORRECTION;
     if corrected {
         tracing::warn!("the clock was set back from {last_seen}; schedules follow the new time");

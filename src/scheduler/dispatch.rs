@@ -39,7 +39,8 @@ fn decide(
 
 /// The waiting runs that a hold covers, each with its reason. One that slips past is held by its own process.
 async fn held_runs(store: &Store, slots: &[Slot]) -> Result<HashMap<i64, String>> {
-    let (holds, mut held) = (Holds::in_force(store).await?, HashMap::new());
+    let holds = Holds::in_force(store).await?;
+    let mut held = HashMap::new();
     for slot in slots.iter().filter(|slot| !slot.admitted && !holds.is_empty()) {
         let hold = match holds.on_all() {
             None => holds.on_job(store, &store.definition(slot.id).await?.unwrap_or_default()).await?,
@@ -55,14 +56,16 @@ pub async fn dispatch(store: &Store) -> Result<()> {
     if seen.iter().all(|slot| slot.admitted) {
         return Ok(());
     }
-    let (settings, mut trial) = (store.settings().await?, seen.clone());
+    let settings = store.settings().await?;
+    let mut trial = seen.clone();
     let held = held_runs(store, &seen).await?;
     decide(&mut trial, &settings, &held, |_| true);
     if trial == seen {
         return Ok(());
     }
     // A run's lock is taken before it is admitted and handed to its process, so it is never admitted and unlocked while alive.
-    let (mut locks, mut failure) = (Vec::new(), Ok(()));
+    let mut locks = Vec::new();
+    let mut failure = Ok(());
     let mut prepare = |slot: &Slot| match store.home.run(slot.id).lock() {
         Ok(lock) => lock.map(|lock| locks.push((slot.id, lock, slot.launches))).is_some(),
         Err(error) => {

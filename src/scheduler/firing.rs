@@ -44,7 +44,8 @@ fn decide(job: &Job, first: Moment, now: Moment, since: Moment, slots: &[Slot]) 
         closed => Fire { time, skip: closed, missed: false },
     };
     let unlisted = all - 1 - listed.len() as u64;
-    let summary = listed.first().filter(|_| unlisted > 0).map(|following| {
+    let summary = (unlisted > 0).then(|| {
+        let following = listed.first().unwrap_or(&latest);
         let reason =
             format!("{}: {} from this one until {}", cause(first), counted(unlisted, "time"), following.local());
         Fire { time: first, skip: Some(reason), missed: true }
@@ -65,7 +66,9 @@ fn decide(job: &Job, first: Moment, now: Moment, since: Moment, slots: &[Slot]) 
 /// Fires every due job that can be read, and then reports any that cannot.
 pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
     let now = Moment::now();
-    let (slots, mut firings, mut unreadable) = (store.slots().await?, Vec::new(), Ok(()));
+    let slots = store.slots().await?;
+    let mut firings = Vec::new();
+    let mut unreadable = Ok(());
     let holds = Holds::in_force(store).await?;
     for due in store.due_jobs(now).await? {
         let due = match due {
@@ -84,7 +87,8 @@ pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
         if let Some(last) = fires.last_mut().filter(|fire| fire.skip.is_some() && fire.skip == overlap(&due.job, &own))
             && let Some(hold) = holds.on_job(store, &due.job).await?
         {
-            (last.skip, last.missed) = (Some(hold.as_reason()), false);
+            last.skip = Some(hold.as_reason());
+            last.missed = false;
         }
         firings.push(Firing { servers: resolve::source_servers(store, &due.job).await?, due, fires, next_at });
     }
@@ -100,9 +104,8 @@ pub async fn fire_at_boot(store: &Store) -> Result<()> {
     store.remember("boot", &boot).await?;
     for stored in store.reboot_jobs().await? {
         let servers = resolve::source_servers(store, &stored.job).await?;
-        store
-            .enqueue(&NewRun { job: &stored.job, trigger: Trigger::Schedule, servers, in_this_process: false })
-            .await?;
+        let new = NewRun { job: &stored.job, trigger: Trigger::Schedule, servers, in_this_process: false };
+        store.enqueue(&new).await?;
     }
     Ok(())
 }

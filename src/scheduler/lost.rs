@@ -23,14 +23,8 @@ async fn restart(store: &Store, slot: &Slot) -> Result<()> {
         == MOST_RESTARTS as usize;
     let follows = latest.iter().any(|run| run.status.is_live());
     if !in_a_loop && !follows && latest.iter().all(|run| run.id != slot.id || run.requests.kill.is_none()) {
-        store
-            .enqueue(&NewRun {
-                job: &stored.job,
-                trigger: Trigger::Restart,
-                servers: resolve::source_servers(store, &stored.job).await?,
-                in_this_process: false,
-            })
-            .await?;
+        let servers = resolve::source_servers(store, &stored.job).await?;
+        store.enqueue(&NewRun { job: &stored.job, trigger: Trigger::Restart, servers, in_this_process: false }).await?;
     }
     Ok(())
 }

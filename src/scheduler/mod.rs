@@ -1,5 +1,5 @@
 //! Fires what is due, starts what is queued, and notices what was lost. Any number of processes may
-//! run [`serve`]; the one that holds the scheduler lock does the work, and the others stand by.
+//! run [`serve`]; the one that has the scheduler lock does the work, and the others stand by.
 
 mod clock;
 pub mod dispatch;
@@ -58,7 +58,9 @@ async fn keep_doing<F: Future<Output = Result<Duration>>>(what: &str, mut work: 
     loop {
         let done = work().await;
         let error = done.as_ref().err().map(|error| format!("{error:#}"));
-        if let Some(text) = error.as_ref().filter(|_| error != last_error) {
+        if let Some(text) = error.as_ref()
+            && error != last_error
+        {
             tracing::error!("{what}: {text}");
         }
         last_error = error;

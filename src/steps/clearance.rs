@@ -46,7 +46,8 @@ async fn precedents(work: &Work, job: &Job, own: &Archiving<'_>, history: &[Volu
 
 /// Every step is compared with its usual rows, and one whose rule has changed with the old rule as well.
 async fn surprise(store: &Store, step: &ArchiveStep, plan: &Plan, history: &[Volume]) -> Result<Option<String>> {
-    let (settings, due) = (store.settings().await?, plan.estimated_rows);
+    let settings = store.settings().await?;
+    let due = plan.estimated_rows;
     let taken = format!("it would {} {} rows of {}", plan.action, plan.rows_text(), step.table);
     if let Some(old) = history.first().map(|last| &last.rule).filter(|old| !old.takes_same_rows(step)) {
         // Its ends may be gone, and a halved age shows without them.
@@ -105,7 +106,8 @@ async fn wait_for_approval(work: &Work, surprise: &str) -> Result<Option<StepEnd
 /// Other runs may have filled the servers meanwhile.
 async fn take_back(work: &Work, servers: &[String]) -> Result<()> {
     loop {
-        let (limit, mut full) = (work.store.settings().await?.max_moves_per_server, None);
+        let limit = work.store.settings().await?.max_moves_per_server;
+        let mut full = None;
         let choose = |others: &HashMap<String, u32>| {
             full = servers.iter().find(|server| others.get(*server).is_some_and(|moves| *moves >= limit));
             if full.is_some() { Vec::new() } else { servers.to_vec() }
@@ -120,18 +122,19 @@ async fn take_back(work: &Work, servers: &[String]) -> Result<()> {
 impl Clearance {
     /// The inner error is the end of a step that must not go ahead.
     pub async fn obtain(work: &Work, job: &Job) -> Result<Result<Self, StepEnd>> {
-        let (store, place) = (&work.store, work.step - 1);
+        let store = &work.store;
+        let ordinal = work.step - 1;
         let trigger = store.run(work.run).await?.map(|run| run.trigger).unwrap_or_default();
-        let own = job.archives().into_iter().find(|archive| archive.ordinal == place);
+        let own = job.archives().into_iter().find(|archive| archive.ordinal == ordinal);
         // A rerun's few shards say nothing of the job's volume.
-        let Some(own) = own.filter(|_| !job.name.is_empty() && trigger != Trigger::Rerun) else {
+        let (Some(own), false) = (own, job.name.is_empty() || trigger == Trigger::Rerun) else {
             return Ok(Ok(Self::default()));
         };
         // Whoever starts a run by hand has chosen to.
         let is_guarded = trigger != Trigger::Manual && !own.step.keep_source;
         work.show_wait(Some(Wait::Estimating));
         let planned = tokio::select! {
-            plan = resolve::plan_for(store, &job.steps[place], Some(&job.name)) => plan,
+            plan = resolve::plan_for(store, &job.steps[ordinal], Some(&job.name)) => plan,
             stop = work.stopped() => return Ok(Err(stop.into())),
         };
         work.show_wait(None);
@@ -164,25 +167,26 @@ impl Clearance {
             turns: history.first().map(|last| last.turns.clone()).unwrap_or_default(),
         };
         store.record_volume(&job.name, &own.subject, &volume).await?;
-        let unknown =
-            plan.shards.into_iter().filter(|_| is_guarded).filter_map(|shard| Some((shard.shard, shard.error?)));
-        Ok(Ok(Self { record: Some((own.subject, volume)), unknown_shards: unknown.collect() }))
+        let unknown = plan.shards.into_iter().filter_map(|shard| Some((shard.shard, shard.error?)));
+        let unknown_shards = if is_guarded { unknown.collect() } else { HashMap::new() };
+        Ok(Ok(Self { record: Some((own.subject, volume)), unknown_shards }))
     }
 
-    /// The places of `shards`, in the order of starting. Were it always their own order, a window that is too
+    /// The ordinals of `shards`, in the order of starting. Were it always their own order, a window that is too
     /// short for the group would never reach the last ones.
     pub fn turns<'a>(&self, shards: impl Iterator<Item = &'a String>) -> Vec<usize> {
         let last = self.record.iter().flat_map(|(_, volume)| &volume.turns);
         let ranks: HashMap<&String, usize> = last.zip(0..).collect();
         let mut turns: Vec<_> = shards.map(|shard| ranks.get(shard)).zip(0..).collect();
         turns.sort();
-        turns.into_iter().map(|(_, place)| place).collect()
+        turns.into_iter().map(|(_, ordinal)| ordinal).collect()
     }
 
     async fn next_turns(&self, work: &Work) -> Vec<String> {
         let mut results = work.store.shard_results(work.run).await.unwrap_or_default();
         results.retain(|result| result.step == work.step);
-        let in_turn = self.turns(results.iter().map(|result| &result.shard)).into_iter().map(|place| &results[place]);
+        let in_turn =
+            self.turns(results.iter().map(|result| &result.shard)).into_iter().map(|ordinal| &results[ordinal]);
         let (done, waiting): (Vec<_>, Vec<_>) =
             in_turn.partition(|result| matches!(result.status, Status::Succeeded | Status::Partial));
         if waiting.is_empty() {
@@ -200,7 +204,9 @@ impl Clearance {
         // A run that was stopped has rows to go, whatever the estimate said.
         let unreached = volume.due.unwrap_or(0).saturating_sub(passed).max((status == Status::Stopped).into());
         volume.still_due = if status == Status::Succeeded { 0 } else { unreached.max(unmoved) };
-        (volume.at, volume.moved, volume.status) = (Moment::now(), moved, status);
+        volume.at = Moment::now();
+        volume.moved = moved;
+        volume.status = status;
         if let Err(error) = until_free(|| work.store.record_volume(&job.name, &subject, &volume)).await {
             work.warn(format!("the rows still due could not be recorded: {error:#}"));
         }

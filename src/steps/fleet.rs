@@ -8,9 +8,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::task::{Id, JoinSet};
 
-use super::StepEnd;
-use super::clearance::Clearance;
-use super::one_move::carry_out;
+use super::{Clearance, StepEnd, carry_out};
 use crate::model::{Hold, Moment, ShardResult, ShardTally, Status, Step, Wait, count};
 use crate::resolve::{Holds, Share, folded};
 use crate::store::until_free;
@@ -23,7 +21,7 @@ const STORE_PATIENCE: Duration = Duration::from_millis(500);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 struct Underway {
-    place: usize,
+    ordinal: usize,
     control: watch::Sender<Control>,
     meter: Meter,
     /// When it heard of a hold on one of its own servers.
@@ -37,7 +35,7 @@ struct Fleet<'a> {
     holds: Holds,
     shares: Vec<Share>,
     results: Vec<ShardResult>,
-    /// The shards' places, in the order of starting.
+    /// The shards' ordinals, in the order of starting.
     turns: Vec<usize>,
     /// The rows that each shard moved in the step's earlier tries.
     moved_before: Vec<u64>,
@@ -69,10 +67,12 @@ impl Fleet<'_> {
         Control { stop, ..self.work.control.borrow().clone() }
     }
 
-    fn start(&mut self, place: usize) {
-        let (share, meter) = (self.shares[place].clone(), Meter::default());
+    fn start(&mut self, ordinal: usize) {
+        let share = self.shares[ordinal].clone();
+        let meter = Meter::default();
         let (control, heard) = watch::channel(self.control());
-        let (name, log) = (share.shard.name.clone(), self.work.log.clone());
+        let name = share.shard.name.clone();
+        let log = self.work.log.clone();
         let work = Work {
             shard: Some(name.clone()),
             label: format!("{} shard {name}", self.work.label),
@@ -88,9 +88,11 @@ impl Fleet<'_> {
         };
         let job = self.job.to_owned();
         let task = self.tasks.spawn(async move { carry_out(&work, &job, share.request(&work.store).await?).await });
-        self.underway.insert(task.id(), Underway { place, control, meter, held_since: None });
-        let result = &mut self.results[place];
-        (result.status, result.started_at, result.waiting) = (Status::Running, Some(Moment::now()), None);
+        self.underway.insert(task.id(), Underway { ordinal, control, meter, held_since: None });
+        let result = &mut self.results[ordinal];
+        result.status = Status::Running;
+        result.started_at = Some(Moment::now());
+        result.waiting = None;
     }
 
     /// Starts the shards that the limits allow, and tells the queue which servers the run is on.
@@ -98,20 +100,21 @@ impl Fleet<'_> {
         self.holds = Holds::in_force(&self.work.store).await?;
         let fleet = self.step.as_move().map(|step| step.fleet.clone()).unwrap_or_default();
         let store = &self.work.store;
-        let (most, limit) = (fleet.parallel.unwrap_or(PARALLEL) as usize, store.settings().await?.max_moves_per_server);
+        let most = fleet.parallel.unwrap_or(PARALLEL) as usize;
+        let limit = store.settings().await?.max_moves_per_server;
         let resting = self.stop().is_some() || self.work.is_paused();
         let (mut chosen, mut blocked) = (Vec::new(), None);
         let choose = |others: &HashMap<String, u32>| {
-            let mut places: Vec<usize> = self.underway.values().map(|underway| underway.place).collect();
+            let mut ordinals: Vec<usize> = self.underway.values().map(|underway| underway.ordinal).collect();
             (chosen, blocked) = (Vec::new(), None);
-            for (place, share) in self.turns.iter().map(|place| (*place, &self.shares[*place])) {
-                if resting || places.len() >= most {
+            for (ordinal, share) in self.turns.iter().map(|ordinal| (*ordinal, &self.shares[*ordinal])) {
+                if resting || ordinals.len() >= most {
                     break;
                 }
-                if self.results[place].status != Status::Queued || self.holds.on_servers(&share.servers).is_some() {
+                if self.results[ordinal].status != Status::Queued || self.holds.on_servers(&share.servers).is_some() {
                     continue;
                 }
-                let own = places.iter().filter(|other| self.shares[**other].server == share.server).count() as u32;
+                let own = ordinals.iter().filter(|other| self.shares[**other].server == share.server).count() as u32;
                 if own + others.get(&share.server).unwrap_or(&0) >= limit {
                     blocked.get_or_insert_with(|| Wait::ServerFull { server: share.server.clone(), limit });
                     continue;
@@ -119,19 +122,20 @@ impl Fleet<'_> {
                 // One shard creates a merged archive, and the others then find it.
                 let unborn = merged_archive(share).filter(|archive| !self.created.contains(archive));
                 let being_created =
-                    unborn.is_some() && places.iter().any(|other| merged_archive(&self.shares[*other]) == unborn);
+                    unborn.is_some() && ordinals.iter().any(|other| merged_archive(&self.shares[*other]) == unborn);
                 if own < fleet.per_server.unwrap_or(limit) && !being_created {
-                    places.push(place);
-                    chosen.push(place);
+                    ordinals.push(ordinal);
+                    chosen.push(ordinal);
                 }
             }
-            let mut servers: Vec<String> = places.iter().map(|place| self.shares[*place].server.clone()).collect();
+            let mut servers: Vec<String> =
+                ordinals.iter().map(|ordinal| self.shares[*ordinal].server.clone()).collect();
             servers.sort();
             servers
         };
         store.occupy_servers(self.work.run, choose).await?;
         self.blocked = blocked;
-        chosen.into_iter().for_each(|place| self.start(place));
+        chosen.into_iter().for_each(|ordinal| self.start(ordinal));
         Ok(())
     }
 
@@ -146,22 +150,25 @@ impl Fleet<'_> {
             all_rest &= hold.is_some() && result.status != Status::Running;
             reason = reason.or(hold);
         }
-        reason.filter(|_| all_rest).map(Hold::as_reason)
+        if all_rest { reason.map(Hold::as_reason) } else { None }
     }
 
     /// Passes the run's requests on to the shards, and adds their counters up to the step's.
     fn exchange(&mut self) {
         let control = self.control();
-        let (mut threads, mut lock_times, mut waiting, mut at_rest) = (Vec::new(), Vec::new(), None, control.paused);
+        let mut at_rest = control.paused;
+        let (mut threads, mut lock_times, mut waiting) = (Vec::new(), Vec::new(), None);
         let mut stalled = Vec::new();
-        for Underway { place, control: own, meter, held_since } in self.underway.values_mut() {
-            let hold = self.holds.on_servers(&self.shares[*place].servers);
+        for Underway { ordinal, control: own, meter, held_since } in self.underway.values_mut() {
+            let hold = self.holds.on_servers(&self.shares[*ordinal].servers);
             *held_since = hold.map(|_| held_since.unwrap_or_else(Instant::now));
             let earliest = [control.held_since, *held_since].into_iter().flatten().min();
             let control = Control { paused: control.paused || hold.is_some(), held_since: earliest, ..control.clone() };
             own.send_if_modified(|own| std::mem::replace(own, control.clone()) != control);
-            let (mut counters, result) = (meter.counters(), &mut self.results[*place]);
-            (result.rows_moved, result.rows_left) = (self.moved_before[*place] + counters.moved, counters.unmoved);
+            let mut counters = meter.counters();
+            let result = &mut self.results[*ordinal];
+            result.rows_moved = self.moved_before[*ordinal] + counters.moved;
+            result.rows_left = counters.unmoved;
             result.fraction =
                 counters.entries.map(|entries| (counters.passed as f64 / entries.max(1) as f64).min(0.99));
             result.status =
@@ -170,9 +177,9 @@ impl Fleet<'_> {
             result.waiting = wait.as_ref().map(Wait::to_string);
             let wait = wait.map(|wait| Wait::OnShard(result.shard.clone(), wait.into()));
             stalled.extend(counters.stalled_since().zip(wait.clone()));
-            self.entries[*place] = counters.entries.map(|entries| (counters.passed.min(entries), entries));
+            self.entries[*ordinal] = counters.entries.map(|entries| (counters.passed.min(entries), entries));
             if !counters.threads.is_empty() {
-                self.created.extend(merged_archive(&self.shares[*place]));
+                self.created.extend(merged_archive(&self.shares[*ordinal]));
             }
             threads.extend(counters.threads.iter().cloned());
             lock_times.append(&mut counters.lock_times);
@@ -186,19 +193,19 @@ impl Fleet<'_> {
         // The shards that have yet to plan are taken to be like those that have.
         let planned: Vec<(u64, u64)> = self.entries.iter().flatten().copied().collect();
         let (passed, entries) = planned.iter().fold((0, 0), |sum, shard| (sum.0 + shard.0, sum.1 + shard.1));
-        let unplanned = self
-            .results
-            .iter()
-            .zip(&self.entries)
-            .filter(|(result, entries)| result.status.is_live() && entries.is_none());
+        let shards = self.results.iter().zip(&self.entries);
+        let unplanned = shards.filter(|(result, entries)| result.status.is_live() && entries.is_none());
         let to_come = (entries * unplanned.count() as u64).checked_div(planned.len() as u64);
         let mut total = self.work.meter.counters();
         total.moved = self.results.iter().map(|result| result.rows_moved).sum();
         total.unmoved = self.results.iter().map(|result| result.rows_left).sum();
-        (total.passed, total.entries) = (total.passed.max(passed), to_come.map(|more| entries + more));
+        total.passed = total.passed.max(passed);
+        total.entries = to_come.map(|more| entries + more);
         total.waiting = if self.underway.is_empty() { self.blocked.clone() } else { waiting };
         total.relay_stall(stalled.into_iter().min_by_key(|(since, _)| *since));
-        (total.threads, total.at_rest, total.shards_held) = (threads, at_rest, shards_held);
+        total.threads = threads;
+        total.at_rest = at_rest;
+        total.shards_held = shards_held;
         total.lock_times.append(&mut lock_times);
         total.shards = Some(ShardTally {
             total: self.results.len() as u64,
@@ -210,12 +217,16 @@ impl Fleet<'_> {
 
     fn conclude(&mut self, task: Id, ended: Result<StepEnd>) {
         self.exchange();
-        let Some(Underway { place, meter, .. }) = self.underway.remove(&task) else { return };
+        let Some(Underway { ordinal, meter, .. }) = self.underway.remove(&task) else { return };
         let end = ended.unwrap_or_else(StepEnd::failed);
-        let result = &mut self.results[place];
-        (result.status, result.error, result.ended_at) = (end.status, end.reason, Some(Moment::now()));
-        (result.fraction, result.waiting, result.reclaimable) = (None, None, meter.counters().reclaimable());
-        self.entries[place] = self.entries[place].map(|(passed, _)| (passed, passed));
+        let result = &mut self.results[ordinal];
+        result.status = end.status;
+        result.error = end.reason;
+        result.ended_at = Some(Moment::now());
+        result.fraction = None;
+        result.waiting = None;
+        result.reclaimable = meter.counters().reclaimable();
+        self.entries[ordinal] = self.entries[ordinal].map(|(passed, _)| (passed, passed));
         let outcome = Outcome { status: result.status, moved: Some(result.rows_moved), reason: result.error.clone() };
         self.work.tell(LogEvent::ShardEnded(result.shard.clone(), outcome));
     }
@@ -245,8 +256,9 @@ impl Fleet<'_> {
     fn ending(&self) -> StepEnd {
         let with = |status: Status| self.results.iter().filter(move |result| result.status == status);
         let unfinished = self.results.iter().any(|result| result.status != Status::Succeeded);
-        let (run, all) = (self.work.run, count(self.results.len() as u64));
-        let stop = self.stop().filter(|_| unfinished);
+        let run = self.work.run;
+        let all = count(self.results.len() as u64);
+        let stop = if unfinished { self.stop() } else { None };
         if let Some(stop) = stop.clone().filter(|stop| stop.status != Status::Stopped) {
             return stop.into();
         }
@@ -255,12 +267,12 @@ impl Fleet<'_> {
         {
             let causes =
                 folded(with(status).map(|result| (result.shard.as_str(), result.error.as_deref().unwrap_or_default())));
-            if let Some(cause) = causes.first().filter(|_| status != Status::Stopped || stop.is_none()) {
+            if let Some(cause) = causes.first()
+                && (status != Status::Stopped || stop.is_none())
+            {
                 let number = count(with(status).count() as u64);
-                return StepEnd::new(
-                    status,
-                    Some(format!("{number} of {all} shards {what}; see `stowdeck shards {run}`. {cause}")),
-                );
+                let reason = format!("{number} of {all} shards {what}; see `stowdeck shards {run}`. {cause}");
+                return StepEnd::new(status, Some(reason));
             }
         }
         stop.map_or(StepEnd::new(Status::Succeeded, None), StepEnd::from)
@@ -270,7 +282,7 @@ impl Fleet<'_> {
 /// Writes the results that have changed since `written`.
 async fn report(work: &Work, results: Vec<ShardResult>, written: &mut Vec<ShardResult>) -> Result<()> {
     let changed: Vec<_> =
-        results.iter().enumerate().filter(|(place, result)| written.get(*place) != Some(result)).collect();
+        results.iter().enumerate().filter(|(ordinal, result)| written.get(*ordinal) != Some(result)).collect();
     if !changed.is_empty() {
         work.store.report_shards(work.run, &changed).await?;
         *written = results;
@@ -291,7 +303,8 @@ async fn keep_reporting(work: &Work, mut latest: watch::Receiver<Vec<ShardResult
 }
 
 pub async fn run(work: &Work, job: &str, step: &Step, shares: Vec<Share>, clearance: &Clearance) -> Result<StepEnd> {
-    let (store, barred) = (&work.store, &clearance.unknown_shards);
+    let store = &work.store;
+    let barred = &clearance.unknown_shards;
     let earlier = store.shard_results(work.run).await?.into_iter().filter(|result| result.step == work.step);
     let mut earlier: HashMap<String, ShardResult> = earlier.map(|result| (result.shard.clone(), result)).collect();
     // A retry of the step takes only the shards that failed.

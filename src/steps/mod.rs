@@ -15,6 +15,9 @@ use crate::model::{Job, Status, Step, step_kinds};
 use crate::store::Store;
 use crate::work::{Output, Stop, Work};
 
+pub use clearance::Clearance;
+pub use masking::Mask;
+pub use one_move::carry_out;
 pub use processes::{Processes, RUN_KEY};
 
 /// Carries out one kind of step.

@@ -5,10 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::clearance::Clearance;
-use super::one_move::carry_out;
-use super::processes::Processes;
-use super::{Executor, StepEnd, fleet};
+use super::{Clearance, Executor, Processes, StepEnd, carry_out, fleet};
 use crate::model::{ArchiveStep, Job, RestoreStep, Status};
 use crate::resolve;
 use crate::store::Store;

@@ -11,9 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 
-use super::masking::Mask;
-use super::processes::{self, Processes};
-use super::{Executor, StepEnd};
+use super::{Executor, Mask, Processes, StepEnd, processes};
 use crate::import::inline_secrets;
 use crate::model::{Job, ShellStep, Status, clipped, one_line};
 use crate::store::Store;
@@ -74,7 +72,8 @@ async fn copy_output(pipe: &mut Receiver, mask: &mut Mask, output: &Output, rece
 
 /// Stops and continues the processes as the run is paused and resumed.
 async fn follow_pauses(work: &Work, processes: &Processes) {
-    let (mut control, mut paused) = (work.control.clone(), false);
+    let mut control = work.control.clone();
+    let mut paused = false;
     while control.wait_for(|control| control.paused != paused).await.is_ok() {
         paused = !paused;
         processes.signal(if paused { Signal::STOP } else { Signal::CONT });

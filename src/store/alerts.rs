@@ -64,7 +64,7 @@ impl Store {
             .bind(to_json(alert)?)
             .bind(alert.at.0)
             .bind(FOLD_REPEATS_FOR.as_millis() as i64)
-            .bind(alert.job.as_ref().filter(|_| alert.event != Event::Missed))
+            .bind(if alert.event != Event::Missed { alert.job.as_ref() } else { None })
             .execute(&mut *transaction)
             .await?;
         }

@@ -19,7 +19,8 @@ fn uptime_ms() -> Option<i64> {
 /// Where `/proc` is hidden, the host's clock is all there is.
 fn read_host() -> Reading {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let (uptime_ms, time) = (uptime_ms(), Moment::now());
+    let uptime_ms = uptime_ms();
+    let time = Moment::now();
     match uptime_ms {
         Some(uptime_ms) => Reading { boot: boot.trim().to_owned(), uptime_ms, time },
         None => Reading { boot: String::new(), uptime_ms: time.0, time },

@@ -3,9 +3,7 @@
 use anyhow::Result;
 use sqlx::{Row, SqliteConnection};
 
-use super::orders::{Delivery, Demand, Order, PlacedHold};
-use super::steady_clock::SteadyClock;
-use super::{Store, audit, busy, from_json, to_json};
+use super::{Delivery, Demand, Order, PlacedHold, SteadyClock, Store, audit, busy, from_json, to_json};
 use crate::model::{Hold, Moment};
 
 impl PlacedHold {
@@ -40,7 +38,8 @@ impl Store {
     /// Those in force and those that are planned, the earliest first.
     pub async fn holds(&self, now: Moment) -> Result<Vec<Hold>> {
         // In this order, one that is being admitted is seen twice rather than not at all.
-        let (mut waiting, mut placed) = (self.waiting_holds(), self.recorded_holds().await?);
+        let mut waiting = self.waiting_holds();
+        let mut placed = self.recorded_holds().await?;
         waiting.retain(|one| !placed.iter().any(|other| other.hold == Hold { id: other.hold.id, ..one.hold.clone() }));
         placed.append(&mut waiting);
         if placed.is_empty() {

@@ -1,4 +1,4 @@
-//! The folder that holds the store, the journals, the secrets and the runs' files.
+//! The folder that has the store, the journals, the secrets and the runs' files.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -34,7 +34,7 @@ impl Home {
         if facts.mode() & 0o077 != 0 {
             // Closing a folder such as /var/lib to other accounts would break whatever else lives in it.
             if holds_other_folders(&root) && !root.join(STORE).exists() {
-                bail!("{}: it holds other folders and is open to other accounts; choose a new folder", unusable());
+                bail!("{}: it has other folders and is open to other accounts; choose a new folder", unusable());
             }
             fs::set_permissions(&root, fs::Permissions::from_mode(facts.mode() & 0o700)).with_context(unusable)?;
         }

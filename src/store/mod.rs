@@ -29,6 +29,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSyn
 use sqlx::{ConnectOptions, Row, Sqlite, SqlitePool, Transaction};
 
 use crate::model::Moment;
+use orders::{Demand, Order, PlacedHold};
 
 pub use audit::AuditEntry;
 pub use busy::{unless_busy, until_free};
@@ -40,6 +41,7 @@ pub use orders::Delivery;
 pub use queue::{Fire, Firing, NewRun, Slot};
 pub use run_files::{DAMAGED_KEYS, RunFiles};
 pub use runs::Ending;
+pub use steady_clock::SteadyClock;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const BRIEF_PATIENCE: Duration = Duration::from_secs(1);
@@ -94,7 +96,8 @@ impl Store {
             |options| SqlitePoolOptions::new().max_connections(3).test_before_acquire(false).connect_lazy_with(options);
         let impatient_writers =
             connect(options.clone().busy_timeout(BRIEF_PATIENCE).synchronous(SqliteSynchronous::Full));
-        let (pool, writers) = (connect(options.clone()), connect(options));
+        let pool = connect(options.clone());
+        let writers = connect(options);
         // SQLite calls a full or read-only disk an I/O error, or a file that it cannot open.
         let cause = |error: anyhow::Error| home.check_writable().err().unwrap_or_else(|| anyhow!("{error}"));
         let prepared = schema::prepare(&pool, &home).await;
@@ -130,7 +133,7 @@ fn to_json(value: &impl Serialize) -> Result<String> {
 }
 
 fn from_json<T: DeserializeOwned>(row: &SqliteRow, column: &str) -> Result<T> {
-    serde_json::from_str(row.try_get(column)?).with_context(|| format!("the store holds a damaged {column}"))
+    serde_json::from_str(row.try_get(column)?).with_context(|| format!("the store has a damaged {column}"))
 }
 
 fn bodies<T: DeserializeOwned>(rows: &[SqliteRow]) -> Result<Vec<T>> {

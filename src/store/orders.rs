@@ -8,9 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use sqlx::SqliteConnection;
 
-use super::home::{if_present, replace_file};
-use super::runs::Ending;
-use super::{Store, audit, busy, to_json};
+use super::{Ending, Store, audit, busy, if_present, replace_file, to_json};
 use crate::model::{Hold, Moment, Run, Status};
 
 const FOLDER: &str = "orders";

@@ -100,7 +100,7 @@ impl RunFiles {
     pub fn remove(&self) -> Result<()> {
         if_present(fs::remove_dir_all(&self.folder))?;
         if let Some(thousand) = self.folder.parent() {
-            // Fails, harmlessly, while the folder holds other runs.
+            // Fails, harmlessly, while the folder has other runs.
             let _ = fs::remove_dir(thousand);
         }
         Ok(())

@@ -51,7 +51,8 @@ impl SteadyClock {
             reading.uptime_ms.min(reading.time.0 - last.time.0).max(0)
         };
         let now = Moment(self.now.0 + passed_ms);
-        let (lead_ms, mut clock) = (reading.time.0 - now.0, Self { reading, now, ..self.clone() });
+        let lead_ms = reading.time.0 - now.0;
+        let mut clock = Self { reading, now, ..self.clone() };
         if (lead_ms - self.lead_ms).abs() >= LEAST_JUMP_MS {
             clock.note_jump(lead_ms);
         }

@@ -38,5 +38,5 @@ fn it_follows_jumps_finds_errors_and_copies() {
     let copied = "\x1b]52;c;RVJST1IgMTIwNSBsb2NrIHdhaXQKMzAwMQ==\x07";
     console.wait_for("OSC 52", |console| String::from_utf8_lossy(&console.received).contains(copied).then_some(()));
     console.press("L").loses("3001").sees("ERROR 1205").press("LL").sees("3001");
-    console.press("/absent").press(ENTER).sees("no line holds absent").press("G").sees("later");
+    console.press("/absent").press(ENTER).sees("no line contains absent").press("G").sees("later");
 }

@@ -21,18 +21,18 @@ pub struct Copy {
     pub family: Family,
     /// For each part, whether this batch wrote its copy.
     pub written: Vec<bool>,
-    /// The places of the parts whose copies were spares until this batch came to rely on them.
+    /// The ordinals of the parts whose copies were spares until this batch came to rely on them.
     spares: Vec<usize>,
 }
 
 impl Copy {
     pub fn spare_parts(&self) -> impl Iterator<Item = &Part> {
-        self.spares.iter().map(|place| &self.family.parts[*place])
+        self.spares.iter().map(|ordinal| &self.family.parts[*ordinal])
     }
 
     /// Whether it relies on a copy that may stand for a row which has left before.
     pub fn relies_on_earlier_copy(&self) -> bool {
-        (0..self.written.len()).any(|place| !self.written[place] && !self.spares.contains(&place))
+        (0..self.written.len()).any(|ordinal| !self.written[ordinal] && !self.spares.contains(&ordinal))
     }
     pub fn written_parts(&self) -> impl Iterator<Item = &Part> {
         self.family.parts.iter().zip(&self.written).filter_map(|(part, written)| written.then_some(part))
@@ -82,11 +82,12 @@ fn problem_with(to: &End, part: &Part, found: &[Row], reason: UnmovedReason) -> 
     if found.iter().any(|row| to.db.difference(layout, &part.row, row).is_none()) {
         return None;
     }
-    let place = to.db.difference(layout, &part.row, first)?;
-    let [ours, theirs] = [&part.row, first].map(|row| clipped(&to.db.show(&layout.fields[place], row.cell(place)), 60));
+    let ordinal = to.db.difference(layout, &part.row, first)?;
+    let [ours, theirs] =
+        [&part.row, first].map(|row| clipped(&to.db.show(&layout.fields[ordinal], row.cell(ordinal)), 60));
     let verb = if reason == UnmovedReason::Conflict { "already has this key, with" } else { "stored" };
     Some(Problem {
-        column: Some(layout.fields[place].column.name.clone()),
+        column: Some(layout.fields[ordinal].column.name.clone()),
         ..problem(format!("{} {verb} {theirs} instead of {ours}", layout.name()))
     })
 }
@@ -137,7 +138,7 @@ async fn look_up(moving: &Moving, to: &mut End, families: Vec<Family>) -> Result
         let problem = family.parts.iter().find_map(conflict).or_else(|| family.parts.iter().find_map(stranger));
         let is_spare = |part: &Part| problem.is_none() && note(part) == Some(CopyNote::Spare);
         let written = family.parts.iter().map(|part| problem.is_none() && !is_there(part)).collect();
-        let spares = (0..family.parts.len()).filter(|place| is_spare(&family.parts[*place])).collect();
+        let spares = (0..family.parts.len()).filter(|ordinal| is_spare(&family.parts[*ordinal])).collect();
         (written, spares, problem)
     };
     let verdicts: Vec<(Vec<bool>, Vec<usize>, Option<Problem>)> = families.iter().map(judge).collect();
@@ -152,7 +153,7 @@ async fn read_back(
     group: &[usize],
     vacant: &HashMap<usize, Spans>,
 ) -> Result<Vec<(usize, Problem)>> {
-    let written = || group.iter().flat_map(|place| tasks[*place].copy.written_parts());
+    let written = || group.iter().flat_map(|ordinal| tasks[*ordinal].copy.written_parts());
     let mut suspects = Vec::new();
     for table in 0..to.layouts.len() {
         let parts: Vec<&Part> = written().filter(|part| part.table == table).collect();
@@ -166,13 +167,16 @@ async fn read_back(
         let found = unlike.contains(&part.row).then(|| found.get(&part.key).map_or(&[][..], Vec::as_slice))?;
         problem_with(to, part, found, UnmovedReason::Altered)
     };
-    Ok(group.iter().filter_map(|place| Some((*place, tasks[*place].copy.written_parts().find_map(check)?))).collect())
+    Ok(group
+        .iter()
+        .filter_map(|ordinal| Some((*ordinal, tasks[*ordinal].copy.written_parts().find_map(check)?)))
+        .collect())
 }
 
 /// Inserts parents first. A row that the dest refuses comes back as a problem of the group's first family.
 async fn insert(to: &mut End, tasks: &[Task], group: &[usize]) -> Result<Option<Problem>> {
     for (table, layout) in to.layouts.iter().enumerate() {
-        let parts = group.iter().flat_map(|place| tasks[*place].copy.written_parts());
+        let parts = group.iter().flat_map(|ordinal| tasks[*ordinal].copy.written_parts());
         let rows: Vec<&Row> = parts.filter(|part| part.table == table).map(|part| &part.row).collect();
         match to.db.insert(layout, &rows).await {
             Err(error) if error.failure == Failure::Data => {
@@ -193,7 +197,7 @@ async fn set_notes(moving: &Moving, to: &mut End, tasks: &[Task], group: &[usize
         Direction::Archive if moving.state().has_copy_notes => None,
         Direction::Archive | Direction::Purge | Direction::Restore => return Ok(()),
     };
-    let copies = group.iter().map(|place| &tasks[*place].copy);
+    let copies = group.iter().map(|ordinal| &tasks[*ordinal].copy);
     let keys = keys_by_table(to.layouts.len(), copies.flat_map(|copy| copy.written_parts().chain(copy.spare_parts())));
     for (layout, keys) in to.layouts.iter().zip(keys) {
         to.db.set_copy_notes(&layout.table.slot(), &keys, note).await?;
@@ -204,7 +208,8 @@ async fn set_notes(moving: &Moving, to: &mut End, tasks: &[Task], group: &[usize
 /// Commits each family whole or not at all, halving a group until the rows that the dest refuses stand alone.
 async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]) -> Result<()> {
     let restore = moving.request.is_restore();
-    let has_work = |place: &usize| tasks[*place].copy.written.contains(&true) || !tasks[*place].copy.spares.is_empty();
+    let has_work =
+        |ordinal: &usize| tasks[*ordinal].copy.written.contains(&true) || !tasks[*ordinal].copy.spares.is_empty();
     let mut groups: Vec<Vec<usize>> = vec![(0..tasks.len()).filter(has_work).collect()];
     while let Some(mut group) = groups.pop() {
         if group.is_empty() {
@@ -240,11 +245,11 @@ async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]) ->
         if restore {
             moving.journal(|journal| journal.split(entry))?;
         }
-        for (place, problem) in problems {
-            tasks[place].copy.written.fill(false);
-            tasks[place].problem = Some(problem);
+        for (ordinal, problem) in problems {
+            tasks[ordinal].copy.written.fill(false);
+            tasks[ordinal].problem = Some(problem);
         }
-        group.retain(|place| tasks[*place].problem.is_none());
+        group.retain(|ordinal| tasks[*ordinal].problem.is_none());
         groups.push(group);
     }
     Ok(())
@@ -295,9 +300,9 @@ pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Resul
     to.db.await_flush().await?;
     moving.journal(|journal| journal.confirm(entry))?;
     gates::pass("written").await;
-    for (place, problem) in read_back(to, &tasks, &(0..tasks.len()).collect::<Vec<_>>(), &vacant).await? {
+    for (ordinal, problem) in read_back(to, &tasks, &(0..tasks.len()).collect::<Vec<_>>(), &vacant).await? {
         // Production took the row whole, so a difference now is the application's own write.
-        tasks[place].problem = Some(if restore { Problem::in_doubt(problem.table, &problem.key) } else { problem });
+        tasks[ordinal].problem = Some(if restore { Problem::in_doubt(problem.table, &problem.key) } else { problem });
     }
     let mut verified = Verified { entry: Some(entry), ..Verified::default() };
     for Task { copy, problem } in tasks {

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::copy::Verified;
-use super::moving::Moving;
+use super::{Moving, Verified};
 use crate::archive::journal::pack;
 use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table};
 use crate::db::{DbResult, Failure, Filter, Key, Lock, Row};
@@ -29,17 +28,19 @@ async fn lock_and_delete(
     filter: Option<&Filter>,
     families: &[&Family],
 ) -> DbResult<Vec<Fate>> {
-    let places: HashMap<&Key, usize> =
-        families.iter().enumerate().map(|(place, family)| (family.key(), place)).collect();
+    let ordinals: HashMap<&Key, usize> =
+        families.iter().enumerate().map(|(ordinal, family)| (family.key(), ordinal)).collect();
     let keys: Vec<&Key> = families.iter().map(|family| family.key()).collect();
-    let (mut fates, mut parents) = (vec![Fate::NotLocked; families.len()], Vec::new());
-    let (layout, has_children) = (&from.layouts[0], from.layouts.len() > 1);
+    let mut fates = vec![Fate::NotLocked; families.len()];
+    let mut parents = Vec::new();
+    let layout = &from.layouts[0];
+    let has_children = from.layouts.len() > 1;
     let mut judge = |matches: bool, row: Row| {
-        let Some(&place) = places.get(&layout.key_of(&row)) else { return };
+        let Some(&ordinal) = ordinals.get(&layout.key_of(&row)) else { return };
         match matches {
             true if has_children => parents.push(row),
-            true => fates[place] = if row == families[place].parts[0].row { Fate::Deleted } else { Fate::Changed },
-            false => fates[place] = Fate::NoLongerDue,
+            true => fates[ordinal] = if row == families[ordinal].parts[0].row { Fate::Deleted } else { Fate::Changed },
+            false => fates[ordinal] = Fate::NoLongerDue,
         }
     };
     from.db.fetch_each(layout, &keys, Lock::SkipBusy, filter, &mut judge).await?;
@@ -49,8 +50,8 @@ async fn lock_and_delete(
             let state = moving.state();
             locked.parts.retain(|part| !state.spare_children.contains(&(part.table, part.key.clone())));
         }
-        let place = places[locked.key()];
-        fates[place] = if locked == *families[place] { Fate::Deleted } else { Fate::Changed };
+        let ordinal = ordinals[locked.key()];
+        fates[ordinal] = if locked == *families[ordinal] { Fate::Deleted } else { Fate::Changed };
     }
     gates::pass("locked").await;
     // Only now: MariaDB lets a new table point at rows until they are locked.
@@ -89,7 +90,8 @@ pub async fn delete(
     verified: &Verified,
 ) -> Result<Vec<Fate>> {
     let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
-    let (mut fates, mut groups) = (Vec::with_capacity(all.len()), vec![all.as_slice()]);
+    let mut fates = Vec::with_capacity(all.len());
+    let mut groups = vec![all.as_slice()];
     while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
         wait_while_held(moving, from).await?;
         from.begin().await?;

@@ -20,7 +20,8 @@ const USUAL_TRIP: Duration = Duration::from_millis(500);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
 async fn stamp(to: &mut End) -> Result<String> {
-    let (slot, token) = (to.layouts[0].table.slot().stamp(), unique_text());
+    let slot = to.layouts[0].table.slot().stamp();
+    let token = unique_text();
     to.begin().await?;
     to.db.remove_marker(&slot, None).await?;
     to.db.add_marker(&slot, &Marker { token: token.clone(), ..Marker::default() }).await?;
@@ -37,7 +38,8 @@ async fn shortfall(db: &mut Db, layouts: &[Layout], token: &str, parts: &[&Part]
         }));
     }
     for (table, keys) in keys_by_table(layouts.len(), parts.iter().copied()).iter().enumerate() {
-        let (layout, found) = (&layouts[table], rows_under(db, &layouts[table], keys).await?);
+        let layout = &layouts[table];
+        let found = rows_under(db, &layouts[table], keys).await?;
         let is_there = |part: &Part| {
             found.get(&part.key).into_iter().flatten().any(|row| db.difference(layout, &part.row, row).is_none())
         };
@@ -99,7 +101,8 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [Probe], parts: &[&P
 
 /// A standby that has the log on its own disk applies it before it takes over.
 async fn poll_standbys(moving: &Moving, to: &mut End) -> Result<()> {
-    let (written, started) = (to.db.engine.log_position().await?.unwrap_or(0), Instant::now());
+    let written = to.db.engine.log_position().await?.unwrap_or(0);
+    let started = Instant::now();
     loop {
         let lacks_it = |follower: &Follower| {
             to.standbys.contains(&follower.name)

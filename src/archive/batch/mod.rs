@@ -12,10 +12,12 @@ mod sides;
 pub mod spares;
 mod table_supply;
 
-pub use copy::{Verified, WholeWriter, copy_whole};
+pub use copy::{Copy, Verified, WholeWriter, copy_whole};
+pub use delete::Fate;
 pub use moving::{Cursor, Moving, Problem, Spent};
 pub use pipeline::{Ended, Stages};
-pub use read::Reader;
+pub use read::{Next, POLL, Reader};
+pub use read_replica::ReadReplica;
 pub use settle::TableSettler;
 pub use sides::{Batch, Deletion, Doubts, Receiver, Settler, Supply};
 pub use table_supply::TableSupply;

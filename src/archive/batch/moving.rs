@@ -45,7 +45,7 @@ impl Problem {
     }
 
     pub fn spare(table: usize, key: &Key) -> Self {
-        let detail = "stowdeck never deleted this row from the source, so its copy stays; --spares brings it back";
+        let detail = "stowdeck never deleted this row from the source, so it was not restored; --spares brings it back";
         Self::new(table, key, UnmovedReason::Spare, detail)
     }
 

@@ -8,10 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::copy::Verified;
-use super::moving::Moving;
-use super::read::{Next, Reader};
-use super::sides::{Batch, Receiver, Settler};
+use super::{Batch, Moving, Next, Reader, Receiver, Settler, Verified};
 use crate::archive::{Family, KEEPALIVE, gates, keeping_alive};
 use crate::work::{Stop, Waiter};
 

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::moving::Moving;
-use super::sides::{Batch, Supply};
+use super::{Batch, Moving, Supply};
 use crate::archive::plan::{TRIAL_FAMILIES, Trial};
 use crate::archive::throttle::Throttle;
 use crate::archive::{Family, KEEPALIVE};

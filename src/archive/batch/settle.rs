@@ -6,11 +6,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
 
-use super::copy::Verified;
-use super::delete::{Fate, delete};
-use super::moving::{Moving, Problem};
-use super::sides::{Batch, Deletion, Receiver, Settler};
-use super::spares;
+use super::delete::delete;
+use super::{Batch, Deletion, Fate, Moving, Problem, Receiver, Settler, Verified, spares};
 use crate::archive::{End, Family, gates, keeping_alive, read_by_key};
 use crate::db::{Filter, Key, Lock, PackedKeys};
 use crate::model::{Direction, UnmovedReason, Wait};

@@ -4,8 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use foldhash::HashSet;
 
-use super::copy::{Copy, Verified};
-use super::moving::{Cursor, Moving, Problem};
+use super::{Copy, Cursor, Moving, Problem, Verified};
 use crate::archive::journal::KeysByTable;
 use crate::archive::{End, Family};
 use crate::db::{Db, Key};

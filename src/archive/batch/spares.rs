@@ -8,7 +8,7 @@ use crate::archive::{End, Family, keys_by_table};
 use crate::db::{CopyNote, Db, Key, Layout};
 use crate::model::UnmovedReason;
 
-/// Durably gives `note` to the copies of `rows`, each a table's place and a key.
+/// Durably gives `note` to the copies of `rows`, each a table's ordinal and a key.
 pub async fn note(moving: &Moving, archive: &mut End, rows: Vec<(usize, &Key)>, note: CopyNote) -> Result<()> {
     let mut keys = vec![Vec::new(); archive.layouts.len()];
     rows.into_iter().for_each(|(table, key)| keys[table].push(key));
@@ -44,7 +44,8 @@ pub async fn notes_on<'k>(
     layouts: &[Layout],
     keys: &[Vec<&'k Key>],
 ) -> Result<Vec<HashMap<&'k Key, CopyNote>>> {
-    let (has_any, mut notes) = (moving.state().has_copy_notes, Vec::new());
+    let has_any = moving.state().has_copy_notes;
+    let mut notes = Vec::new();
     for (layout, keys) in layouts.iter().zip(keys) {
         notes.push(if has_any { archive.copy_notes(&layout.table.slot(), keys).await? } else { HashMap::default() });
     }

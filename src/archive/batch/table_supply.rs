@@ -7,11 +7,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use foldhash::HashSet;
 
-use super::moving::{Cursor, Moving, Problem};
-use super::read::POLL;
-use super::read_replica::ReadReplica;
-use super::sides::{Batch, Doubts, Supply};
-use super::spares;
+use super::{Batch, Cursor, Doubts, Moving, POLL, Problem, ReadReplica, Supply, spares};
 use crate::archive::plan::{Inspection, stray_reference};
 use crate::archive::throttle::{BATCH_BYTES, Probe};
 use crate::archive::{End, Family, Part, gather, keeping_alive, read_by_key};
@@ -86,7 +82,8 @@ impl TableSupply {
             (None, None, _) => Source::Exhausted,
         };
         let has_exemptions = !request.is_restore() && moving.work.store.has_exemptions(&moving.table_id()).await?;
-        let (layouts, filter) = (from.layouts.clone(), inspection.filter.clone());
+        let layouts = from.layouts.clone();
+        let filter = inspection.filter.clone();
         Ok(Self { replica, sweep, layouts, filter, source, doubts, has_exemptions, references_due: Instant::now() })
     }
 
@@ -116,8 +113,9 @@ impl TableSupply {
             }
             (Source::Keys { batches, open, done }, _) => {
                 if open.is_empty() {
-                    let Some((place, packed)) = batches.next() else { return Ok(None) };
-                    (*open, *done) = (packed.unpack().context(DAMAGED_KEYS)?.into(), place + 1);
+                    let Some((ordinal, packed)) = batches.next() else { return Ok(None) };
+                    *open = packed.unpack().context(DAMAGED_KEYS)?.into();
+                    *done = ordinal + 1;
                 }
                 let keys: Vec<Key> = open.drain(..most.min(open.len())).collect();
                 batch.passed = keys.len() as u64;
@@ -142,7 +140,8 @@ impl TableSupply {
             return Ok(gather(db, &self.layouts, roots, Lock::None).await?);
         };
         let keys: Vec<Key> = roots.iter().map(|row| self.layouts[0].key_of(row)).collect();
-        let (keys, filter) = (keys.iter().collect::<Vec<_>>(), self.filter.as_ref());
+        let keys = keys.iter().collect::<Vec<_>>();
+        let filter = self.filter.as_ref();
         // A copy is never compared under lock, so its values must be the primary's.
         if moving.request.direction == Direction::Copy {
             return Ok(read_by_key(db, &self.layouts, &keys, filter).await?);

@@ -50,7 +50,8 @@ impl Attempt {
     /// Gives `supply` a connection of its own to the server of `beside`, which is at `address`.
     pub async fn reader(&self, address: &Address, beside: &mut End, supply: Box<dyn Supply>) -> Result<Reader> {
         let Self { moving, inspection, .. } = self;
-        let (home, request) = (&moving.work.store.home, &moving.request);
+        let home = &moving.work.store.home;
+        let request = &moving.request;
         moving.is_cautious.store(inspection.replicas.unmeasured > 0, Ordering::Relaxed);
         inspection.replicas.remember(home, &request.production)?;
         if !inspection.dest_replicas.reached.is_empty()

@@ -11,9 +11,8 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 
 use super::batch::{Moving, Stages};
-use super::end::End;
 use super::plan::{Fixed, Inspection, add_replicas};
-use super::request::Request;
+use super::{End, Request};
 use crate::db::{Db, Options};
 use crate::store::Home;
 use files::FilesDest;
@@ -21,7 +20,8 @@ use purge::NoDest;
 
 pub use attempt::Attempt;
 pub use files::{claimed_by, forget_source_if_empty, in_turn, unclaimed};
-pub use locks::TableLocks;
+pub use locks::{TableLocks, refuse_if_being_filled};
+pub use production::Production;
 pub use table::TableDest;
 
 /// A kind of archive, for one attempt at a move in either direction.

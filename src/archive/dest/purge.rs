@@ -3,9 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 
-use super::Dest;
-use super::attempt::Attempt;
-use super::locks::TableLocks;
+use super::{Attempt, Dest, TableLocks};
 use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Stages, Verified};
 use crate::archive::plan::{Fixed, Inspection, inspect_tables};
 use crate::archive::{End, Family, Request};

@@ -9,7 +9,7 @@ use twox_hash::XxHash64;
 use crate::archive::Part;
 use crate::db::Row;
 
-/// Journals store these, so neither the hash nor its seed, the table's place in the family, may change.
+/// Journals store these, so neither the hash nor its seed, the table's ordinal in the family, may change.
 pub fn checksum(table: usize, row: &Row) -> [u8; 8] {
     XxHash64::oneshot(table as u64, row.bytes()).to_le_bytes()
 }
@@ -26,7 +26,7 @@ impl Checksums {
     pub fn unpack(&self) -> Result<HashSet<[u8; 8]>> {
         let bytes = BASE64_STANDARD
             .decode(&self.0)
-            .context("the journal holds damaged checksums; pass --takeover to give it up")?;
+            .context("the journal has damaged checksums; pass --takeover to give it up")?;
         Ok(bytes.as_chunks().0.iter().copied().collect())
     }
 }

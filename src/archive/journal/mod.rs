@@ -129,7 +129,7 @@ pub fn pack(keys: &[Vec<&Key>]) -> Vec<PackedKeys> {
 pub fn unpack(packed: &[PackedKeys]) -> Result<KeysByTable> {
     packed
         .iter()
-        .map(|keys| keys.unpack().context("the journal holds damaged keys; pass --takeover to give it up"))
+        .map(|keys| keys.unpack().context("the journal has damaged keys; pass --takeover to give it up"))
         .collect()
 }
 
@@ -198,7 +198,8 @@ impl Journal {
             }
             Record::Confirm(id) => {
                 let entry = self.entries.entry(id).or_default();
-                (entry.unconfirmed, entry.write) = (None, Write::Confirmed);
+                entry.unconfirmed = None;
+                entry.write = Write::Confirmed;
             }
             Record::Mark(id, keys) => self.entries.entry(id).or_default().marks.push(keys),
             Record::Close(id) => drop(self.entries.remove(&id)),

@@ -31,7 +31,8 @@ pub struct Calendar {
 /// The periods that have rows past the cutoff, found with one seek each, and about how many such rows there are.
 async fn due(db: &mut Db, table: &Table, request: &Request, per: Per, cutoff: &Cutoff) -> Result<(Vec<Period>, u64)> {
     let (name, _) = request.selection.age.as_ref().context("dest_per needs column and older_than")?;
-    let (mut filter, format) = (Filter::default(), request.selection.column_format);
+    let mut filter = Filter::default();
+    let format = request.selection.column_format;
     add_age(db, table, &mut filter, name, format, cutoff).await?;
     let dating = Dating { column: survey::column(table, name)?, format };
     let columns = [dating.column.name.clone()];
@@ -44,7 +45,7 @@ async fn due(db: &mut Db, table: &Table, request: &Request, per: Per, cutoff: &C
         match Period::holding(&date, per).filter(|period| periods.last() < Some(period)) {
             Some(period) => periods.push(period),
             None => {
-                refuse!("{name} holds {date:?}, which is in no {}; mend or archive such rows first", per.name())
+                refuse!("{name} has {date:?}, which is in no {}; mend or archive such rows first", per.name())
             }
         }
     }
@@ -138,14 +139,16 @@ impl Calendar {
     pub fn request(&self, whole: &Request, period: Period) -> Request {
         let mut request = Request { bookmark: None, ..whole.clone() };
         let selection = &mut request.selection;
-        (selection.period, selection.cutoff) = (Some(period), self.cutoff.clone());
+        selection.period = Some(period);
+        selection.cutoff = self.cutoff.clone();
         selection.fixed_filter.clone_from(&self.filter);
         selection.moved_by = selection.moved_by.take().map(|(files, step)| (files.in_period(period), step));
         request
     }
 
     pub fn summary(&self) -> String {
-        let (per, base) = (self.per.name(), &self.bases[0]);
+        let per = self.per.name();
+        let base = &self.bases[0];
         let ends = self.periods.iter().min().zip(self.periods.iter().max());
         let Some((first, last)) = ends.map(|(first, last)| (first.table(&base.table), last.table(&base.table))) else {
             return format!("one for each {per}; none has rows to move");

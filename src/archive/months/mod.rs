@@ -91,7 +91,8 @@ pub async fn dry_run(home: &Home, request: &Request, per: Per) -> Result<Plan> {
         whole.refusals.extend(part.refusals);
     }
     if let Some(entries) = calendar.entries {
-        (whole.estimated_rows, whole.table_rows) = (entries, whole.table_rows.max(entries));
+        whole.estimated_rows = entries;
+        whole.table_rows = whole.table_rows.max(entries);
         (whole.dest_bytes, whole.log_bytes) =
             (whole.footprints.dest_bytes(entries), whole.footprints.log_bytes(entries));
     }

@@ -20,7 +20,7 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
             lookup.insert(0, SHARD_COLUMN.to_owned());
         }
         if request.selection.period.is_none() && member.archive.as_ref().is_some_and(Table::is_for_period) {
-            refuse!("{} holds one month or year, and expires with it; set dest_table", member.archive_name);
+            refuse!("{} has one month or year, and expires with it; set dest_table", member.archive_name);
         }
         let shape =
             &Table { archived_period: request.selection.period, ..merged.unwrap_or_else(|| member.production.clone()) };
@@ -30,7 +30,8 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
             }
         }
     }
-    for wanted in request.options.dest_index.iter().filter(|_| ours(&&members[0])) {
+    let indexes = if ours(&&members[0]) { &request.options.dest_index[..] } else { &[] };
+    for wanted in indexes {
         let Member { production, archive, archive_name, .. } = &members[0];
         let columns = wanted.split('+').map(|name| survey::column(production, name.trim()).cloned());
         let columns: Vec<Column> = columns.collect::<Result<_>>().context("dest_index")?;

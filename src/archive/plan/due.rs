@@ -27,10 +27,10 @@ pub async fn add_age(
     match format {
         _ if suits => {}
         None => refuse!(
-            "{name} is {declared}, not a date; declare how it holds one with --column-format seconds, milliseconds, yyyymmdd or text"
+            "{name} is {declared}, not a date; declare how it stores one with --column-format seconds, milliseconds, yyyymmdd or text"
         ),
         Some(_) => {
-            refuse!("{name} is {declared}, which cannot hold that column format; a date type needs none")
+            refuse!("{name} is {declared}, which cannot store that column format; a date type needs none")
         }
     }
     // SQLite lets a column declared as a date hold anything.
@@ -38,7 +38,7 @@ pub async fn add_age(
         && let Some(value) = db.misfit(table, column, sampled).await?
     {
         refuse!(
-            "{name} holds {value:?}, which is not a date as {}; set --column-format to what it holds",
+            "{name} has {value:?}, which is not a date as {}; set --column-format to what it has",
             format!("{sampled:?}").to_lowercase()
         );
     }

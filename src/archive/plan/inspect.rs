@@ -2,14 +2,10 @@
 
 use anyhow::Result;
 
-use super::checks::{self, Subject};
-use super::ddl::archive_ddl;
-use super::due::build_filter;
-use super::records::{self, Record};
-use super::steady::{Changed, fix_filter, prepare_for_filter};
-use super::summary::Plan;
-use super::survey::{self, Member};
-use super::{minimum_age, space};
+use super::{
+    Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, checks, fix_filter, minimum_age,
+    prepare_for_filter, records, space, survey,
+};
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
 use crate::archive::throttle::{Found, find_replicas};
@@ -173,7 +169,8 @@ pub async fn inspect_tables(
         plan.bounds = chosen.bounds.as_ref().map(|(first, last)| {
             [chosen.start.as_ref().unwrap_or(first), last].map(|position| db.show_named(chosen.fields(), position))
         });
-        (plan.estimated_rows, plan.estimate_is_upper_bound) = (chosen.entries, !chosen.exact && chosen.entries > 0);
+        plan.estimated_rows = chosen.entries;
+        plan.estimate_is_upper_bound = !chosen.exact && chosen.entries > 0;
         (filter, walk) = (Some(built), Some(chosen));
     }
     plan.table_rows = table.estimated_rows.max(plan.estimated_rows);

@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::due::add_age;
-use super::summary::Plan;
+use super::{Plan, add_age};
 use crate::archive::Request;
 use crate::db::{Db, Filter, Table};
 use crate::model::refuse;
@@ -27,7 +26,7 @@ pub async fn enforce(
     };
     if let Some((child, rule)) = tables[1..].iter().find_map(|child| Some((child, rules_on(child).pop()?))) {
         refuse!(
-            "the rows of {} leave with their parent whatever their age, which could cross {rule}; set it on the parent instead",
+            "the rows of {} move with their parent whatever their age, which could cross {rule}; set it on the parent instead",
             child.name
         );
     }

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-use super::summary::Plan;
-use super::survey::Member;
+use super::{Member, Plan};
 use crate::archive::Request;
 use crate::db::Db;
 use crate::model::{Direction, Footprints};
@@ -11,7 +10,7 @@ use crate::model::{Direction, Footprints};
 /// `db` is the side that the rows leave.
 pub async fn estimate(db: &mut Db, request: &Request, members: &[Member], plan: &mut Plan) -> Result<()> {
     let mut footprints = Footprints { rows: plan.table_rows, tables: Vec::new() };
-    for member in members.iter().filter(|_| plan.estimated_rows > 0) {
+    for member in if plan.estimated_rows > 0 { members } else { &[] } {
         let name = if request.is_restore() { &member.archive_name } else { &member.production.name };
         footprints.tables.push(db.engine.footprint(name).await?);
     }

@@ -127,10 +127,11 @@ pub async fn add_children(db: &mut Db, members: &mut Vec<Member>, children: &[Ch
         waiting.push((child, find(db, &name).await?));
     }
     while !waiting.is_empty() {
-        let (before, mut unplaced) = (members.len(), Vec::new());
+        let before = members.len();
+        let mut unplaced = Vec::new();
         for (child, table) in waiting {
             if members.iter().any(|member| member.production.name == table.name) {
-                bail!("{} is named twice; a table is in a family once, and cannot be its own child", table.name);
+                bail!("{} is named twice; a table moves once, and cannot be its own child", table.name);
             }
             match link_to(db, members, child, &table).await? {
                 Some(link) => members.push(member(table, Some(link))?),
@@ -164,7 +165,8 @@ pub async fn production_members(db: &mut Db, request: &Request) -> Result<Vec<Me
 
 /// Makes a shared archive table show only the rows of `shard`.
 fn narrow_to_shard(db: &Db, shard: Option<&str>, member: &mut Member) -> Result<()> {
-    let (name, in_source) = (&member.archive_name, member.production.column(SHARD_COLUMN).is_some());
+    let name = &member.archive_name;
+    let in_source = member.production.column(SHARD_COLUMN).is_some();
     member.archive = match (shard, member.archive.take()) {
         (Some(_), _) if in_source => {
             refuse!("{} has a column {SHARD_COLUMN}, which a shared archive needs for itself", member.production.name)
@@ -186,7 +188,7 @@ pub fn archive_name(request: &Request, root: &TableName, table: &TableName) -> T
     let named = request.archive_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
     let archive = named.unwrap_or(TableName { database: database.to_owned(), table: root.table.clone() });
     // Where `orders_07` is merged into `orders`, its child `items_07` goes to `items`.
-    let numbering = root.table.split_once(&archive.table).filter(|_| request.shard.is_some());
+    let numbering = if request.shard.is_some() { root.table.split_once(&archive.table) } else { None };
     let own = &table.table;
     let unnumbered = numbering.and_then(|(prefix, suffix)| own.strip_prefix(prefix)?.strip_suffix(suffix));
     let name = match archive.table.split_once(&root.table) {

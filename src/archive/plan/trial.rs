@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::records::ADOPT;
-use super::survey::Member;
+use super::{ADOPT, Member};
 use crate::archive::journal::Journal;
 use crate::archive::{Family, Request, rows_under};
 use crate::db::{Db, Key, Layout, Server, Slot, TableName, Topic};
@@ -112,8 +111,8 @@ impl Trial {
             request.shard,
             Vec::from_iter(members.iter().map(|member| &member.key))
         ));
-        let (path, removals) =
-            (home.root.join(format!("trials/{pair}.json")), removals(archive, request, members).await?);
+        let path = home.root.join(format!("trials/{pair}.json"));
+        let removals = removals(archive, request, members).await?;
         let earlier = fs::read(&path).ok().and_then(|content| serde_json::from_slice::<Samples>(&content).ok());
         let earlier = earlier.filter(|earlier| earlier.removals == removals);
         let is_own = members.iter().all(|member| member.archive.as_ref().is_some_and(|table| table.own_mark.is_some()));
@@ -161,7 +160,8 @@ impl Trial {
 
     /// Comes after a check that found every sample.
     pub fn forget_old_samples(&mut self) -> Result<()> {
-        let (before, now) = (self.kept.samples.len(), Moment::now());
+        let before = self.kept.samples.len();
+        let now = Moment::now();
         self.kept.samples.retain(|sample| now.since(sample.moved_at) < WATCHED_FOR);
         if self.kept.samples.len() == before {
             return Ok(());

@@ -90,7 +90,8 @@ impl Found {
             Address::MySql(server) => Some((server.host.clone(), server.port)),
             _ => None,
         };
-        let (path, hosts) = (memory(home, primary), Vec::from_iter(self.reached.iter().filter_map(host)));
+        let path = memory(home, primary);
+        let hosts = Vec::from_iter(self.reached.iter().filter_map(host));
         if hosts.is_empty() && !path.exists() {
             return Ok(());
         }

@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::discovery::Found;
-use super::probe::{PROBE_DEADLINE, Probe};
-use super::trail::Trail;
+use super::{Found, PROBE_DEADLINE, Probe, Trail};
 use crate::archive::Request;
 use crate::db::{Db, DbError, DbResult, Failure, Lag, Options};
 use crate::model::{Limits, Span, Wait, clipped, one_line};
@@ -105,7 +103,8 @@ async fn read(replica: &mut Probe, primary: &mut Probe) -> DbResult<Reading> {
 /// Standbys that share a name count as one, the slowest.
 async fn read_followers(primary: &mut Probe, names: &[String]) -> DbResult<Vec<Reading>> {
     let engine = &mut primary.db().await?.engine;
-    let (followers, written) = (engine.followers().await?, engine.log_position().await?.unwrap_or(0));
+    let followers = engine.followers().await?;
+    let written = engine.log_position().await?.unwrap_or(0);
     let reading = |name: &String| {
         let own = followers.iter().filter(|follower| follower.name == *name).filter_map(|follower| follower.progress);
         let (progress, seconds) = own.min_by_key(|(progress, _)| progress.applied)?;
@@ -135,11 +134,11 @@ impl Throttle {
 
     async fn readings(&mut self) -> Vec<Reading> {
         let mut readings = Vec::new();
-        for place in (0..self.replicas.len()).rev() {
-            let Watched { probe, is_named } = &mut self.replicas[place];
+        for ordinal in (0..self.replicas.len()).rev() {
+            let Watched { probe, is_named } = &mut self.replicas[ordinal];
             let name = probe.address.name();
             match read(probe, &mut self.primary).await {
-                Ok(reading) if reading.lag == Lag::NotAReplica && !*is_named => drop(self.replicas.remove(place)),
+                Ok(reading) if reading.lag == Lag::NotAReplica && !*is_named => drop(self.replicas.remove(ordinal)),
                 Ok(reading) => readings.push(reading),
                 Err(error) if *is_named => {
                     probe.close();
@@ -147,7 +146,7 @@ impl Throttle {
                     readings.push(Reading::unknown(name, error));
                 }
                 Err(error) => {
-                    self.replicas.remove(place);
+                    self.replicas.remove(ordinal);
                     self.lost_replica = Some(format!("the replica {name} can no longer be measured: {error}"));
                 }
             }
@@ -168,7 +167,8 @@ impl Throttle {
         let mut reason = None;
         for Reading { name, mut lag, positions, is_by_primary } in self.readings().await {
             if let (Lag::Seconds(seconds), Some(positions)) = (&mut lag, positions) {
-                let (trail, now) = (self.trails.entry(name.clone()).or_default(), Instant::now());
+                let trail = self.trails.entry(name.clone()).or_default();
+                let now = Instant::now();
                 let past = trail.seconds_past(positions, settled, now);
                 if is_by_primary {
                     *seconds = past.max(*seconds);

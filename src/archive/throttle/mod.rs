@@ -10,3 +10,4 @@ pub use discovery::{ANSWER_DEADLINE, Found, find_replicas, neighbour, try_connec
 pub use gauges::{Throttle, lag_wait, strain};
 pub use pace::{BATCH_BYTES, CAUTIOUS_ROWS_PER_SECOND, Pace};
 pub use probe::{PROBE_DEADLINE, Probe};
+pub use trail::Trail;

@@ -27,9 +27,9 @@ impl Probe {
 
     pub async fn db(&mut self) -> DbResult<&mut Db> {
         let is_open = self.is_open();
-        let db = match self.open.take().filter(|_| is_open) {
-            Some((db, _)) => db,
-            None => Db::connect(&self.address, &self.options).await?,
+        let db = match self.open.take() {
+            Some((db, _)) if is_open => db,
+            _ => Db::connect(&self.address, &self.options).await?,
         };
         Ok(&mut self.open.insert((db, Instant::now())).0)
     }

@@ -17,7 +17,8 @@ async fn adopt_once(home: &Home, request: &Request) -> Result<Option<String>> {
 
 /// Moves no row. Returns the archives that were adopted.
 pub async fn adopt(home: &Home, request: &Request) -> Result<Vec<String>> {
-    let (mut request, mut adopted) = (Request { adopts: true, ..request.clone() }, Vec::new());
+    let mut request = Request { adopts: true, ..request.clone() };
+    let mut adopted = Vec::new();
     for period in months::existing(&request).await? {
         request.selection.period = period;
         adopted.extend(adopt_once(home, &request).await?);

@@ -42,13 +42,13 @@ fn parse(key_id: &str, tables: usize) -> Result<(usize, Key)> {
     let parsed = key_id
         .split_once('-')
         .and_then(|(table, key)| Some((table.parse().ok()?, Key::from_bytes(hex::decode(key).ok()?))));
-    parsed.filter(|(table, _)| *table < tables).context("the run's list holds a damaged key")
+    parsed.filter(|(table, _)| *table < tables).context("the run's list has a damaged key")
 }
 
 async fn row(end: &mut End, table: usize, key: &Key, lock: Lock) -> Result<Option<Row>> {
     let mut rows = end.db.fetch(&end.layouts[table], &[key], lock, None).await?;
     if rows.len() > 1 {
-        bail!("{} holds several rows under this key; settle it in SQL", end.layouts[table].name());
+        bail!("{} has several rows under this key; settle it in SQL", end.layouts[table].name());
     }
     Ok(rows.pop().map(|(_, row)| row))
 }
@@ -76,8 +76,8 @@ pub async fn compare(request: &Request, key_id: &str) -> Result<Comparison> {
     let [mut source, mut dest] = [(production, &member.production), (archive, dest_table)]
         .map(|(db, table)| End { layouts: vec![member.layout(table, Direction::Archive)], ..End::new(db) });
     let (ours, theirs) = (row(&mut source, 0, &key, Lock::None).await?, row(&mut dest, 0, &key, Lock::None).await?);
-    let pair = |(place, field): (usize, &crate::db::Field)| {
-        let cells = [&ours, &theirs].map(|row| row.as_ref().map(|row| row.cell(place)));
+    let pair = |(ordinal, field): (usize, &crate::db::Field)| {
+        let cells = [&ours, &theirs].map(|row| row.as_ref().map(|row| row.cell(ordinal)));
         let [source, dest] = cells.map(|cell| cell.map(|cell| source.db.show(field, cell)));
         ColumnPair { column: field.column.name.clone(), source, dest, differs: cells[0] != cells[1] }
     };
@@ -128,7 +128,7 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
         let lost = row(loser, table, &key, Lock::All).await?;
         let now = state(if keep == Side::Source { [&kept, &lost] } else { [&lost, &kept] });
         let (Some(lost), Some(_)) = (lost, &kept) else {
-            bail!("only one side holds this key now, so there is nothing to resolve")
+            bail!("only one side has this key now, so there is nothing to resolve")
         };
         if now != seen {
             bail!("one of the rows has changed since it was shown; look again");

@@ -65,20 +65,18 @@ impl FileExpiry {
 
     /// As in "3 files with 1,200 rows (48 KiB)".
     pub fn summary(&self) -> String {
-        let (sizes, rows) = (self.sizes(), self.expiring.iter().map(|bundle| bundle.rows).sum());
-        format!(
-            "{} with {} ({})",
-            counted(sizes.len() as u64, "file"),
-            counted(rows, "row"),
-            bytes(sizes.values().sum())
-        )
+        let sizes = self.sizes();
+        let rows = self.expiring.iter().map(|bundle| bundle.rows).sum();
+        let files = counted(sizes.len() as u64, "file");
+        format!("{files} with {} ({})", counted(rows, "row"), bytes(sizes.values().sum()))
     }
 
     /// A text file goes only if expiring manifests account for every byte of it.
     fn spare_shared_files(&mut self, storage: &Storage) -> Result<()> {
         let Storage::Folder(folder) = storage else { return Ok(()) };
         loop {
-            let (sizes, mut shared) = (self.sizes(), None);
+            let sizes = self.sizes();
+            let mut shared = None;
             for (path, _) in
                 self.expiring.iter().filter(|bundle| bundle.is_appended_to).flat_map(|bundle| &bundle.files)
             {
@@ -88,7 +86,7 @@ impl FileExpiry {
             }
             let Some(shared) = shared else { return Ok(()) };
             self.warnings.push(format!(
-                "{} stays, since it also holds newer rows or another program's",
+                "{} is kept, since it also has newer rows or another program's",
                 storage.locate(&shared)
             ));
             self.expiring.retain(|bundle| bundle.files.iter().all(|(path, _)| *path != shared));
@@ -122,10 +120,11 @@ async fn goes_by_its_dates(store: &Store, origin: &Origin, rule: &ExpiryRule) ->
 /// The minimum age that a row of the bundle may still be under. No row is dated after it was archived.
 fn protection<'a>(manifest: &Manifest, archived: &str, ages: &'a MinimumAges) -> Result<Option<&'a MinimumAge>> {
     let now = Moment::now().in_zone(&TimeZone::UTC).datetime();
-    for (place, table) in manifest.origin.tables.iter().enumerate() {
+    for (ordinal, table) in manifest.origin.tables.iter().enumerate() {
         for rule in [&table.source, &table.archive].into_iter().flat_map(|name| ages.on(&name.database, &name.table)) {
-            let is_dated_so = place == 0 && manifest.origin.date.as_ref().is_some_and(|date| rule.is_on(&date.name));
-            let newest = manifest.dates.as_ref().filter(|_| is_dated_so).map_or(archived, |[_, newest]| newest);
+            let is_dated_so = ordinal == 0 && manifest.origin.date.as_ref().is_some_and(|date| rule.is_on(&date.name));
+            let newest =
+                if is_dated_so { manifest.dates.as_ref().map_or(archived, |[_, newest]| newest) } else { archived };
             if *newest >= *rule.age.before(now)?.strftime(DATE_FORM).to_string() {
                 return Ok(Some(rule));
             }
@@ -143,33 +142,29 @@ pub async fn preview_file_expiry(
 ) -> Result<FileExpiry> {
     let records = Records::find(storage, table).await?;
     records.require_some(storage, table)?;
-    let mut expiry = FileExpiry {
-        table: table.map(str::to_owned),
-        cutoff: rule.cutoff.clone(),
-        rule: rule.clone(),
-        ..FileExpiry::default()
-    };
+    let mut expiry = FileExpiry { cutoff: rule.cutoff.clone(), rule: rule.clone(), ..FileExpiry::default() };
+    expiry.table = table.map(str::to_owned);
     for name in records.manifests {
         let Some(manifest) = Manifest::load(storage, &name).await? else { continue };
         let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
         let dated = manifest.dates.as_ref().map(|[_, newest]| newest.clone());
         let by_dates = goes_by_its_dates(store, &manifest.origin, &rule).await?;
-        let newest = dated.clone().filter(|_| by_dates).unwrap_or_else(|| archived.clone());
+        let newest = if by_dates { dated.as_ref().unwrap_or(&archived) } else { &archived }.clone();
         let root = &manifest.origin.tables[0].archive;
         if newest >= expiry.cutoff {
-            if let Some(DateColumn { name, .. }) =
-                manifest.origin.date.as_ref().filter(|_| dated.is_some_and(|date| date < expiry.cutoff))
+            if dated.is_some_and(|date| date < expiry.cutoff)
+                && let Some(DateColumn { name, .. }) = &manifest.origin.date
             {
                 expiry.warn(format!("files of {root} go by when they were archived, since no job gave {name} as their rows' age; --column {name} does"));
             }
             continue;
         }
         if records.busy.contains(&records_of(Some(root))) {
-            expiry.warn(format!("the files of {root} stay, since a run is using them or was interrupted"));
+            expiry.warn(format!("the files of {root} are kept, since a run is using them or was interrupted"));
             continue;
         }
         if let Some(minimum) = protection(&manifest, &archived, &rule.minimum_ages)? {
-            expiry.warn(format!("files of {root} stay, since their rows may be under {minimum}"));
+            expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
             continue;
         }
         let files = manifest.files.iter().map(|file| (file.path.clone(), file.bytes)).collect();

@@ -26,7 +26,8 @@ pub struct Sighting {
 
 /// Each is `COLUMN=VALUE`, or a bare value for the key's next column.
 fn terms<'a>(member: &Member, typed: &'a [String]) -> Result<Vec<(String, &'a str)>> {
-    let (mut key, mut terms) = (member.key.iter(), Vec::new());
+    let mut key = member.key.iter();
+    let mut terms = Vec::new();
     for text in typed {
         terms.push(match (text.split_once('='), &member.production) {
             (Some((name, value)), table) => (survey::column(table, name.trim())?.name.clone(), value),
@@ -83,22 +84,24 @@ pub async fn find_rows(request: &Request, child: Option<&str>, typed: &[String])
     let mut production = Db::connect(&request.production, &options).await.context("source")?;
     let mut members = survey::production_members(&mut production, request).await?;
     let child = child.and_then(|name| TableName::parse(name, Some(&members[0].production.name.database)));
-    let place = members.iter().position(|member| Some(&member.production.name) == child.as_ref()).unwrap_or(0);
-    terms(&members[place], typed)?;
-    let mut sides =
-        vec![search(&mut production, Side::Source, &members[place].production, &members[place], request, typed).await];
+    let ordinal = members.iter().position(|member| Some(&member.production.name) == child.as_ref()).unwrap_or(0);
+    terms(&members[ordinal], typed)?;
+    let mut sides = vec![
+        search(&mut production, Side::Source, &members[ordinal].production, &members[ordinal], request, typed).await,
+    ];
     if let Some(address) = &request.archive {
         let in_archive = async {
             if address.is_files() {
-                bail!("{address} holds files, which have no index to search; query them with DuckDB or the like");
+                bail!("{address} has files, which have no index to search; query them with DuckDB or the like");
             }
             let mut archive = Db::connect(address, &Options { may_be_missing: true, ..options }).await?;
-            let (mut found, mut share) = (Vec::new(), request.clone());
+            let mut found = Vec::new();
+            let mut share = request.clone();
             for period in months::in_archive(&mut archive, request, &mut members).await? {
                 share.selection.period = period;
                 survey::add_archives(&mut archive, &share, &mut members).await?;
-                if let Some(table) = &members[place].archive {
-                    found.extend(search(&mut archive, Side::Dest, table, &members[place], request, typed).await?);
+                if let Some(table) = &members[ordinal].archive {
+                    found.extend(search(&mut archive, Side::Dest, table, &members[ordinal], request, typed).await?);
                 }
             }
             anyhow::Ok(found)

@@ -49,13 +49,14 @@ fn base_of(name: &TableName) -> TableName {
 
 /// The table, and those that hold its rows' children.
 async fn family_of(db: &mut Db, table: Table) -> Result<Vec<Table>> {
-    let (mut family, mut place) = (vec![table], 0);
-    while let Some(name) = family.get(place).map(|table| table.name.clone()) {
+    let mut family = vec![table];
+    let mut ordinal = 0;
+    while let Some(name) = family.get(ordinal).map(|table| table.name.clone()) {
         for child in shape_of(db, &name).await?.children {
             let child = db.engine.describe(&child.archive).await?.filter(Table::is_for_its_period);
             family.extend(child.filter(|child| !family.iter().any(|known| known.name == child.name)));
         }
-        place += 1;
+        ordinal += 1;
     }
     Ok(family)
 }
@@ -87,7 +88,8 @@ pub async fn preview_table_expiry(
     day: Date,
     ages: &MinimumAges,
 ) -> Result<(Vec<ExpiringTable>, Vec<String>)> {
-    let (tables, mut expiring, mut warnings) = (db.period_tables(base).await?, Vec::new(), Vec::new());
+    let tables = db.period_tables(base).await?;
+    let (mut expiring, mut warnings) = (Vec::new(), Vec::new());
     if tables.is_empty() {
         bail!("{} has no table of a month or year for {base}", db.server().name);
     }
@@ -95,7 +97,7 @@ pub async fn preview_table_expiry(
         let family = family_of(db, table).await?;
         for table in &family {
             if let Some(rule) = protection(db, table, period, ages).await? {
-                warnings.push(format!("{} stays, since rows of it may be under {rule}", family[0].name));
+                warnings.push(format!("{} is kept, since rows of it may be under {rule}", family[0].name));
                 continue 'periods;
             }
         }

@@ -57,7 +57,7 @@ impl Records {
     pub fn require_some(&self, storage: &Storage, table: Option<&str>) -> Result<()> {
         if self.manifests.is_empty() && self.busy.is_empty() {
             let of = table.map(|table| format!(" of {table}")).unwrap_or_default();
-            bail!("{} holds no manifest{of}; give the dest as it was given to archive", storage.locate(""));
+            bail!("{} has no manifest{of}; give the dest as it was given to archive", storage.locate(""));
         }
         Ok(())
     }
@@ -72,7 +72,8 @@ impl Verification {
             0 => "not read".to_owned(),
             problems => counted(problems, "problem"),
         };
-        let (rows, size) = (counted(sum(|file| file.rows), "row"), bytes(sum(|file| file.bytes)));
+        let rows = counted(sum(|file| file.rows), "row");
+        let size = bytes(sum(|file| file.bytes));
         format!("{}, {rows}, {size}: {verdict}", counted(paths.len() as u64, "file"))
     }
 }
@@ -136,7 +137,9 @@ pub async fn verify_files(storage: &Storage, table: Option<&str>, read: bool) ->
                 let rows = counted(file.in_doubt.len() as u64, "row");
                 report.warnings.push(format!("{} lists {rows} as in doubt", storage.locate(name)));
             }
-            let (table, run, dates) = (table.archive.to_string(), manifest.origin.run, manifest.dates.clone());
+            let table = table.archive.to_string();
+            let run = manifest.origin.run;
+            let dates = manifest.dates.clone();
             report.files.push(ListedFile { table, run, dates, file });
         }
     }
@@ -149,9 +152,9 @@ pub async fn verify_files(storage: &Storage, table: Option<&str>, read: bool) ->
     }
     if records.busy.is_empty() { &mut report.problems } else { &mut report.warnings }.extend(strays);
     report.warnings.extend(records.busy.iter().map(|folder| {
-        let place = storage.locate(&format!("{folder}/staged"));
+        let location = storage.locate(&format!("{folder}/staged"));
         format!(
-            "{place} is in use by a run, or one was interrupted; the next run on that table publishes what it holds"
+            "{location} is in use by a run, or one was interrupted; the next run on that table publishes what it has"
         )
     }));
     report.warnings.extend(records.unclaimed.iter().map(|name| {

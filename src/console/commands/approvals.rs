@@ -9,8 +9,8 @@ use crate::ops::{adoption, volumes};
 
 pub fn approve_run(run: &Run, effects: &mut Effects) {
     let surprise = Note::new(Tone::Warn, run.progress.approval.clone().unwrap_or_default());
-    let (id, notes) =
-        (run.id, vec![surprise, Note::plain("Approving lets it delete these rows. To refuse, kill the run.")]);
+    let id = run.id;
+    let notes = vec![surprise, Note::plain("Approving lets it delete these rows. To refuse, kill the run.")];
     effects.open(
         Question::new(format!("Approve run {id} of {}?", run.title), notes)
             .on_yes_change("approve", async move |store| {

@@ -53,8 +53,8 @@ pub fn edit(old: Option<&Connection>, effects: &mut Effects) {
 }
 
 pub fn delete(name: String, effects: &mut Effects) {
-    let (notes, checked) =
-        (vec![Note::plain("stowdeck forgets its address and its password. The server is not touched.")], name.clone());
+    let notes = vec![Note::plain("stowdeck forgets its address and its password. The server is not touched.")];
+    let checked = name.clone();
     effects.fetch(
         async move |store| connections::check_unused(store, &checked).await,
         |(), effects| {

@@ -13,7 +13,7 @@ use crate::ops::imports::{self, Candidate};
 
 fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
     let mut notes = vec![Note::plain(
-        "They come in disabled, since cron still runs them. Enable each once its line has left the crontab.",
+        "They come in disabled, since cron still runs them. Enable each once its line is out of the crontab.",
     )];
     for Candidate { imported, public, exists } in &candidates {
         let steps = public.steps.iter().map(|step| step.spec().description()).collect::<Vec<_>>().join("; ");
@@ -55,8 +55,8 @@ pub fn import(effects: &mut Effects) {
         submission.carry_out(async move |store| {
             let text = |key: &str| values.get(key).and_then(toml::Value::as_str);
             let copy = tempfile::NamedTempFile::new_in(&store.home.root)?;
-            let (file, user_column) =
-                (crontab_file(text("file"), &copy)?, text("user_column").map(|answer| answer == "yes"));
+            let file = crontab_file(text("file"), &copy)?;
+            let user_column = text("user_column").map(|answer| answer == "yes");
             let candidates = imports::preview(store, &file, user_column).await?;
             Ok(|effects: &mut Effects| preview_import(candidates, effects))
         });

@@ -68,7 +68,7 @@ pub fn doctor(effects: &mut Effects) {
 
 pub fn next_theme(current: &str, effects: &mut Effects) {
     let mut names = Theme::names(&effects.store.home.root);
-    let next = names.iter().position(|name| name == current).map_or(0, |place| (place + 1) % names.len());
+    let next = names.iter().position(|name| name == current).map_or(0, |ordinal| (ordinal + 1) % names.len());
     effects.command(Command::Theme(names.swap_remove(next)));
 }
 

@@ -9,9 +9,9 @@ use crate::console::{Effects, Tone};
 use crate::model::{Group, ShardRange, counted};
 use crate::ops::groups;
 
-/// `place` is the range that the form shows; past the last, it is a new one.
-fn edit_range(old: Option<Group>, place: usize, effects: &mut Effects) {
-    let range = old.as_ref().and_then(|group| Table::try_from(group.ranges.get(place)?).ok()).unwrap_or_default();
+/// `ordinal` is the range that the form shows; past the last, it is a new one.
+fn edit_range(old: Option<Group>, ordinal: usize, effects: &mut Effects) {
+    let range = old.as_ref().and_then(|group| Table::try_from(group.ranges.get(ordinal)?).ok()).unwrap_or_default();
     let mut fields = Field::of_args::<ShardRange>(&range);
     // They take patterns, which no list can offer.
     fields.iter_mut().filter(|field| field.kind == Kind::LookedUp).for_each(|field| field.kind = Kind::Text);
@@ -34,7 +34,7 @@ fn edit_range(old: Option<Group>, place: usize, effects: &mut Effects) {
             let (range, replace): (ShardRange, bool) = (decode(values)?, old.is_some());
             let mut group = old.unwrap_or(Group { name, ranges: Vec::new() });
             let kept = (!replace || !range.shards.is_empty()).then_some(range);
-            group.ranges.splice(place..group.ranges.len().min(place + 1), kept);
+            group.ranges.splice(ordinal..group.ranges.len().min(ordinal + 1), kept);
             let done = format!("{} saved, with {}", group.name, counted(group.shards()?.len() as u64, "shard"));
             groups::save(store, group, replace).await?;
             Ok(|effects: &mut Effects| effects.toast(Tone::Good, done))
@@ -50,15 +50,15 @@ pub fn edit(name: String, effects: &mut Effects) {
     effects.fetch(
         async move |store| groups::get(store, &name).await,
         |group, effects| {
-            let item = |(place, range): (usize, &ShardRange)| Item {
+            let item = |(ordinal, range): (usize, &ShardRange)| Item {
                 label: format!("shards {}", range.shards),
                 detail: format!("on {}", range.source),
-                value: place,
+                value: ordinal,
             };
             let more = Item { label: "add a range".to_owned(), detail: String::new(), value: group.ranges.len() };
             let items = group.ranges.iter().enumerate().map(item).chain([more]).collect();
-            effects.open(Picker::new("Edit which range?", items, |place, effects| {
-                edit_range(Some(group), place, effects)
+            effects.open(Picker::new("Edit which range?", items, |ordinal, effects| {
+                edit_range(Some(group), ordinal, effects)
             }));
         },
     );

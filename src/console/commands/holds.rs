@@ -9,11 +9,11 @@ use crate::console::{Effects, Tone};
 use crate::model::{Hold, Moment};
 use crate::ops::holds::{self, NewHold};
 
-pub fn place(effects: &mut Effects) {
+pub fn add(effects: &mut Effects) {
     let fields = Field::of_args::<NewHold>(&Table::new());
     effects.open(FormDialog::new("Hold work: all of it, unless you narrow that", fields, |values, submission| {
         submission.carry_out(async move |store| {
-            let (hold, _) = holds::place(store, decode(values)?).await?;
+            let (hold, _) = holds::add(store, decode(values)?).await?;
             let done = format!(
                 "hold {} {}",
                 hold.id,
@@ -25,10 +25,9 @@ pub fn place(effects: &mut Effects) {
 }
 
 pub fn lift(hold: &Hold, effects: &mut Effects) {
-    let (id, notes) = (
-        hold.id,
-        vec![Note::plain(hold.describe(effects.now)), Note::new(Tone::Warn, "The runs that it holds go on at once.")],
-    );
+    let id = hold.id;
+    let notes =
+        vec![Note::plain(hold.describe(effects.now)), Note::new(Tone::Warn, "The runs that it paused go on at once.")];
     effects.open(Question::new(format!("Lift hold {id}?"), notes).on_yes_change("lift it", async move |store| {
         holds::lift(store, Some(id)).await.map(|_| format!("hold {id} lifted"))
     }));

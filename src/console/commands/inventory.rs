@@ -40,7 +40,8 @@ pub fn sync(effects: &mut Effects) {
                 [None, Some(command)] => Origin::Command(command.to_owned()),
                 _ => invalid_key!("file", "or command is needed, and not both"),
             };
-            let (read, prune) = (inventory::read(&origin).await?, values.contains_key("prune"));
+            let read = inventory::read(&origin).await?;
+            let prune = values.contains_key("prune");
             let changes = inventory::preview(store, &read, prune).await?;
             Ok(move |effects: &mut Effects| confirm_sync(read, prune, &changes, effects))
         });

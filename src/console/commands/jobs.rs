@@ -53,7 +53,8 @@ pub fn trigger(names: &[String], jobs: Vec<Job>, cause: Trigger, effects: &mut E
 /// Enables all of them, unless all are enabled already.
 fn toggle(names: Vec<String>, mut jobs: Vec<Job>, effects: &mut Effects) {
     jobs.retain(|job| !job.enabled);
-    let (enable, title) = (!jobs.is_empty(), format!("Enable {}?", subject(&names)));
+    let enable = !jobs.is_empty();
+    let title = format!("Enable {}?", subject(&names));
     let set = move |effects: &mut Effects| {
         effects.change(async move |store| {
             ops::jobs::set_enabled(store, &names, enable).await?;
@@ -130,7 +131,8 @@ pub fn act(action: Action, names: Vec<String>, effects: &mut Effects) {
 
 pub fn choose_firing_in_hour(start: Moment, effects: &mut Effects) {
     let title = format!("Jobs that fire in the hour from {}", phrases::local(start, "%H:%M"));
-    let (after, end) = (Moment(start.0 - 1).max(effects.now), start + Duration::from_secs(3600));
+    let after = Moment(start.0 - 1).max(effects.now);
+    let end = start + Duration::from_secs(3600);
     let picker = Picker::new(title, Vec::new(), |name, effects| effects.go_to(Page::Job(name)));
     effects.open(picker.loading(async move |store| {
         let jobs = store.jobs().await?.into_iter().map(|stored| stored.job);

@@ -10,7 +10,8 @@ use crate::model::{MinimumAge, counted, some_of};
 use crate::ops::minimum_ages;
 
 pub fn edit(old: Option<&MinimumAge>, effects: &mut Effects) {
-    let (values, replace) = (old.and_then(|old| Table::try_from(old).ok()).unwrap_or_default(), old.is_some());
+    let values = old.and_then(|old| Table::try_from(old).ok()).unwrap_or_default();
+    let replace = old.is_some();
     let mut fields = Field::of_args::<MinimumAge>(&values);
     // A rule belongs to no one server whose catalog could be listed.
     fields.iter_mut().filter(|field| field.kind == Kind::LookedUp).for_each(|field| field.kind = Kind::Text);

@@ -33,7 +33,9 @@ pub fn actions(run: &Run) -> Vec<Action> {
 }
 
 fn retune(run: &Run, effects: &mut Effects) {
-    let (id, step, retuned) = (run.id, run.progress.step, run.requests.limits.clone());
+    let id = run.id;
+    let step = run.progress.step;
+    let retuned = run.requests.limits.clone();
     let current = async move |store: &Store| {
         let job = store.definition(id).await?.unwrap_or_default();
         let defined =

@@ -30,7 +30,7 @@ type Start = Box<dyn FnOnce(&mut Effects)>;
 pub struct Picker<T> {
     title: String,
     items: Vec<Item<T>>,
-    /// The places of the items that match, the best first.
+    /// The ordinals of the items that match, the best first.
     matches: List<usize>,
     query: TextBox,
     matcher: Matcher,
@@ -92,15 +92,15 @@ impl<T: Send + 'static> Picker<T> {
         let query = self.query.text().trim();
         let pattern = Pattern::new(query, CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
         let (mut scored, mut scratch) = (Vec::new(), Vec::new());
-        for (place, item) in self.items.iter().enumerate() {
+        for (ordinal, item) in self.items.iter().enumerate() {
             let score = pattern.score(Utf32Str::new(&item.label, &mut scratch), &mut self.matcher);
             // A whole name beats a longer one that begins with it.
             let is_whole = item.label.rsplit(['.', ' ']).next() == Some(query) || item.label == query;
-            scored.extend(score.map(|score| (!is_whole, std::cmp::Reverse(score), place)));
+            scored.extend(score.map(|score| (!is_whole, std::cmp::Reverse(score), ordinal)));
         }
         scored.sort_unstable();
         self.matches.take();
-        self.matches.set(scored.into_iter().map(|(.., place)| place).collect());
+        self.matches.set(scored.into_iter().map(|(.., ordinal)| ordinal).collect());
     }
 }
 
@@ -112,7 +112,7 @@ impl<T: Send + 'static> View for Picker<T> {
     fn act(&mut self, _accept: Action, effects: &mut Effects) {
         let typed = Some(self.query.text().trim().to_owned()).filter(|text| !text.is_empty());
         let value = match (self.matches.selected(), self.from_text.zip(typed)) {
-            (Some(place), _) if !self.loading || self.from_text.is_none() => self.items.swap_remove(*place).value,
+            (Some(ordinal), _) if !self.loading || self.from_text.is_none() => self.items.swap_remove(*ordinal).value,
             _ if self.loading => return self.accepted_early = true,
             (_, Some((from_text, typed))) => from_text(typed),
             _ => return,
@@ -123,7 +123,8 @@ impl<T: Send + 'static> View for Picker<T> {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (width, most) = (area.width.saturating_sub(8).min(100), area.height.saturating_sub(4).min(24));
+        let width = area.width.saturating_sub(8).min(100);
+        let most = area.height.saturating_sub(4).min(24);
         let height = if self.loading { most } else { (self.items.len().min(100) as u16 + 2).max(6).min(most) };
         let inside = canvas.dialog(area, &self.title, width, height);
         canvas.line(inside, canvas.span(Tone::Key, "›"));
@@ -134,7 +135,8 @@ impl<T: Send + 'static> View for Picker<T> {
             (_, _, Some(_)) => "Nothing matches. Enter takes the text as typed.",
             (_, _, None) => "Nothing matches.",
         };
-        let (items, theme) = (&self.items, canvas.theme);
+        let items = &self.items;
+        let theme = canvas.theme;
         let labels = items
             .iter()
             .take(500)
@@ -144,8 +146,8 @@ impl<T: Send + 'static> View for Picker<T> {
             .clamp(8, usize::from(width) * 3 / 5);
         let columns = [column("", labels as u16), column("", 1).growing(1)];
         let rows = Rect { x: inside.x - 1, width: inside.width + 2, ..below(inside, 2) };
-        self.matches.draw(canvas, rows, (true, when_empty), &columns, |place| {
-            [cell(theme, Tone::Text, &items[*place].label), cell(theme, Tone::Muted, &items[*place].detail)]
+        self.matches.draw(canvas, rows, (true, when_empty), &columns, |ordinal| {
+            [cell(theme, Tone::Text, &items[*ordinal].label), cell(theme, Tone::Muted, &items[*ordinal].detail)]
         });
     }
 

@@ -89,7 +89,9 @@ impl Question {
     }
 
     fn draw_answers(&self, canvas: &mut Canvas, area: Rect) {
-        if let Some(word) = self.word.as_ref().filter(|_| !self.waiting) {
+        if let Some(word) = self.word.as_ref()
+            && !self.waiting
+        {
             let (tone, ask) = if self.mistyped { (Tone::Bad, "That is not it. Type") } else { (Tone::Warn, "Type") };
             canvas.line(row(area, 0), canvas.span(tone, format!("{ask} {word} and press Enter:")));
             return self.typed.draw(canvas, row(area, 1));
@@ -135,8 +137,8 @@ impl View for Question {
             _ => effects.close(),
         }
         let action = if action == Action::Accept { Action::Yes } else { action };
-        if let Some(place) = self.answers.iter().position(|(answer, ..)| *answer == action) {
-            self.answers.remove(place).2(effects);
+        if let Some(ordinal) = self.answers.iter().position(|(answer, ..)| *answer == action) {
+            self.answers.remove(ordinal).2(effects);
         }
     }
 

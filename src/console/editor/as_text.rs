@@ -30,7 +30,7 @@ impl Editor {
 
     fn read_text(&self, text: &str) -> Result<Job> {
         let mut jobs = job_file::parse("job.toml", text)?;
-        ensure!(jobs.len() == 1, "the text must hold one job, and holds {}", jobs.len());
+        ensure!(jobs.len() == 1, "the text must have one job, and has {}", jobs.len());
         let keeps_name = self.base.as_ref().is_none_or(|base| base.name == jobs[0].name);
         ensure!(keeps_name, "a job keeps its name, since its history hangs on it; clone it for another");
         Ok(jobs.remove(0))

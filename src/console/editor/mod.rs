@@ -11,12 +11,10 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use toml::Table;
 
-use super::actions::Action;
 use super::dialogs::{Item, Picker, Question};
 use super::form::{self, Field, Focus, Form, Kind, Section};
-use super::theme::Tone;
-use super::view::{Effects, View};
 use super::widgets::{Canvas, Note, inset};
+use super::{Action, Effects, Tone, View};
 use crate::import::crontab;
 use crate::model::{Job, Step};
 use crate::ops;
@@ -128,7 +126,7 @@ impl Editor {
         &mut self.form
     }
 
-    /// A new step takes the place of a first one that is still empty.
+    /// A new step takes the ordinal of a first one that is still empty.
     fn add_step(&mut self, values: &Table) {
         let sections = &mut self.form.sections;
         if sections.len() == 2 && sections[1].table().len() == 1 {

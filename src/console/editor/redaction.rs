@@ -41,8 +41,8 @@ fn may_hold_password(key: &str, text: &str) -> bool {
 }
 
 /// A URL without its password, or a connection's name. Anything else may be a mistyped URL or a DSN.
-fn public_place(place: &Value) -> Option<Value> {
-    match place.as_str()? {
+fn public_ordinal(ordinal: &Value) -> Option<Value> {
+    match ordinal.as_str()? {
         url if is_url(url) => Address::parse(url).ok().map(|address| address.to_string().into()),
         name => (!name.contains([':', '@', '='])).then(|| name.into()),
     }
@@ -65,7 +65,8 @@ pub struct SavedTexts(Vec<String>);
 impl SavedTexts {
     /// Also gives the job without them.
     pub fn take_from(job: &Job) -> anyhow::Result<(Self, Job)> {
-        let (mut texts, mut job) = (Vec::new(), Value::try_from(job)?);
+        let mut texts = Vec::new();
+        let mut job = Value::try_from(job)?;
         each_text("", &mut job, &mut |key, text| {
             if may_hold_password(key, text) {
                 texts.push(std::mem::replace(text, LEFT_OUT.to_owned()));
@@ -82,10 +83,10 @@ impl SavedTexts {
         for (key, value) in table {
             match value {
                 // A comma in a password splits its URL, so nothing after an unclear item is kept.
-                Value::Array(places) if PLACES.contains(&key.as_str()) => {
-                    *places = places.iter().map_while(public_place).collect();
+                Value::Array(ordinals) if PLACES.contains(&key.as_str()) => {
+                    *ordinals = ordinals.iter().map_while(public_ordinal).collect();
                 }
-                place if PLACES.contains(&key.as_str()) => *place = public_place(place).unwrap_or("".into()),
+                ordinal if PLACES.contains(&key.as_str()) => *ordinal = public_ordinal(ordinal).unwrap_or("".into()),
                 _ => each_text(key, value, &mut |key, text| {
                     if may_hold_password(key, text) {
                         let number = self.0.iter().position(|saved| saved == text);

@@ -53,7 +53,8 @@ async fn check_in_home(store: &Store, job: &Job, is_new: bool) -> Result<Result<
 
 impl Editor {
     fn job(&self) -> Result<Job, Located> {
-        let (decoder, tables) = (Decoder::default(), self.tables());
+        let decoder = Decoder::default();
+        let tables = self.tables();
         let mut job = decoder.policies(&tables[0]).map_err(|fault| (0, fault))?;
         for (section, values) in tables.iter().enumerate().skip(1) {
             job.steps.push(decoder.step(values).map_err(|fault| (section, fault))?);
@@ -78,7 +79,8 @@ impl Editor {
             Ok(job) => job,
             Err(located) => return self.blame(located, effects),
         };
-        let (checked, is_new) = (job.clone(), self.base.is_none());
+        let checked = job.clone();
+        let is_new = self.base.is_none();
         effects.ask(
             async move |store| check_in_home(store, &checked, is_new).await,
             |this: &mut Self, found, effects| match found {
@@ -90,7 +92,8 @@ impl Editor {
     }
 
     fn mind_other_change(&self, job: Job, stored: Option<StoredJob>, effects: &mut Effects) {
-        let (this, replaces) = (effects.address(), stored.as_ref().map(|stored| stored.revision));
+        let this = effects.address();
+        let replaces = stored.as_ref().map(|stored| stored.revision);
         let theirs = stored.map(|stored| stored.job);
         let notes = match (&self.base, &theirs) {
             (Some(base), Some(theirs)) if base != theirs => vec![

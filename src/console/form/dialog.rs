@@ -5,9 +5,7 @@ use crossterm::event::Event;
 use ratatui::layout::Rect;
 use toml::Table;
 
-use super::field::Field;
-use super::look_up::choose;
-use super::{Focus, Form, Section};
+use super::{Field, Focus, Form, Section, choose};
 use crate::console::widgets::{Canvas, Note, below};
 use crate::console::{Action, Address, Effects, Then, Tone, View};
 use crate::model::Invalid;

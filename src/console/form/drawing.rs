@@ -27,10 +27,11 @@ fn draw_field(canvas: &mut Canvas, line: Rect, field: &Field, focused: bool) {
         (false, _) => Tone::Muted,
     };
     canvas.line(line, canvas.span(tone, format!("{} {}", if focused { '›' } else { ' ' }, field.label())));
-    let (area, text) = (value_area(line), field.text.shown());
+    let area = value_area(line);
+    let text = field.text.shown();
     let shown = match (&field.kind, text.as_str()) {
-        (Kind::Flag, "") => canvas.span(Tone::Muted, "[ ] no"),
-        (Kind::Flag, _) => canvas.span(Tone::Text, "[x] yes"),
+        (Kind::Flag, "") => canvas.span(Tone::Muted, "[ ]"),
+        (Kind::Flag, _) => canvas.span(Tone::Text, "[x]"),
         (Kind::Choice(_), "") => canvas.span(Tone::Muted, "‹ default ›"),
         (Kind::Choice(_), _) => canvas.span(Tone::Text, format!("‹ {text} ›")),
         (Kind::LookedUp, "") => {
@@ -52,14 +53,14 @@ fn draw_field(canvas: &mut Canvas, line: Rect, field: &Field, focused: bool) {
 impl Form {
     fn rows(&self, width: u16) -> Vec<Row> {
         let mut rows = Vec::new();
-        for place in self.stops() {
-            if matches!(place, Focus::Heading(_))
-                || self.buttons.first().map(|first| Focus::Button(*first)) == Some(place)
+        for stop in self.stops() {
+            if matches!(stop, Focus::Heading(_))
+                || self.buttons.first().map(|first| Focus::Button(*first)) == Some(stop)
             {
                 rows.push(Row::Blank);
             }
-            rows.push(Row::Focusable(place));
-            if let Focus::Field(section, field) = place
+            rows.push(Row::Focusable(stop));
+            if let Focus::Field(section, field) = stop
                 && let Some(error) = &self.sections[section].fields[field].error
             {
                 rows.extend(wrap(&format!("✗ {error}"), width.saturating_sub(LABEL_WIDTH)).into_iter().map(Row::Error));
@@ -72,9 +73,9 @@ impl Form {
         self.rows(width).len() as u16
     }
 
-    fn draw_place(&self, canvas: &mut Canvas, line: Rect, place: Focus) {
-        let focused = place == self.focus;
-        let (tone, text) = match place {
+    fn draw_ordinal(&self, canvas: &mut Canvas, line: Rect, stop: Focus) {
+        let focused = stop == self.focus;
+        let (tone, text) = match stop {
             Focus::Field(section, field) => {
                 return draw_field(canvas, line, &self.sections[section].fields[field], focused);
             }
@@ -94,17 +95,17 @@ impl Form {
 
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
         let rows = self.rows(area.width);
-        let focus =
-            rows.iter().position(|row| matches!(row, Row::Focusable(place) if *place == self.focus)).unwrap_or(0);
+        let focus = rows.iter().position(|row| matches!(row, Row::Focusable(stop) if *stop == self.focus)).unwrap_or(0);
         let errors = rows.iter().skip(focus + 1).take_while(|row| matches!(row, Row::Error(_))).count();
         // One more row on each side shows that the form goes on.
-        let (first, last) = (focus.saturating_sub(1) as u16, (focus + errors + 2) as u16);
+        let first = focus.saturating_sub(1) as u16;
+        let last = (focus + errors + 2) as u16;
         self.top = self.top.max(last.saturating_sub(area.height)).min(first);
         self.top = self.top.min((rows.len() as u16).saturating_sub(area.height));
         for (index, entry) in (0..area.height).zip(rows.into_iter().skip(self.top.into())) {
             match entry {
                 Row::Blank => {}
-                Row::Focusable(place) => self.draw_place(canvas, row(area, index), place),
+                Row::Focusable(stop) => self.draw_ordinal(canvas, row(area, index), stop),
                 Row::Error(text) => canvas.line(value_area(row(area, index)), canvas.span(Tone::Bad, text)),
             }
         }

@@ -169,8 +169,8 @@ impl Field {
             Kind::Choice(choices) => choices,
             _ => return,
         };
-        let place = choices.iter().position(|choice| choice == self.text.text()).unwrap_or(0);
-        self.text.set(&choices[(place + if forward { 1 } else { choices.len() - 1 }) % choices.len()]);
+        let ordinal = choices.iter().position(|choice| choice == self.text.text()).unwrap_or(0);
+        self.text.set(&choices[(ordinal + if forward { 1 } else { choices.len() - 1 }) % choices.len()]);
         self.error = None;
     }
 

@@ -81,7 +81,9 @@ pub fn choose<V: View>(
     effects: &mut Effects,
 ) {
     let (Some(field), Focus::Field(index, _)) = (form.field(), form.focus) else { return };
-    let (key, owner, section) = (field.key.clone(), effects.address::<V>(), &form.sections[index]);
+    let key = field.key.clone();
+    let owner = effects.address::<V>();
+    let section = &form.sections[index];
     let (source, table) = (section.text_of("source").to_owned(), section.text_of("table").to_owned());
     let group = section.text_of("group").to_owned();
     let chosen = move |value: String, effects: &mut Effects| {

@@ -146,7 +146,7 @@ impl Form {
             _ => action,
         };
         let stops = self.stops();
-        let here = stops.iter().position(|place| *place == self.focus).unwrap_or(0);
+        let here = stops.iter().position(|ordinal| *ordinal == self.focus).unwrap_or(0);
         let Some(target) = movement.moved(here, stops.len(), 10) else { return Some(action) };
         self.focus = stops[target];
         None
@@ -168,9 +168,10 @@ impl Form {
     /// Puts an error at the field `key`, and says whether there is one.
     pub fn blame(&mut self, section: usize, key: &str, message: &str) -> bool {
         let fields = &mut self.sections[section].fields;
-        let Some(place) = fields.iter().position(|field| field.key == key) else { return false };
-        (fields[place].error, fields[place].is_folded) = (Some(message.to_owned()), false);
-        self.focus = Focus::Field(section, place);
+        let Some(ordinal) = fields.iter().position(|field| field.key == key) else { return false };
+        fields[ordinal].error = Some(message.to_owned());
+        fields[ordinal].is_folded = false;
+        self.focus = Focus::Field(section, ordinal);
         true
     }
 

@@ -25,7 +25,8 @@ impl Tail {
         if self.0.is_empty() {
             return canvas.hint(area, "It has no output.");
         }
-        let (theme, look) = (canvas.theme, Look { width: area.width, wraps: false, shift: 0, needle: None });
+        let theme = canvas.theme;
+        let look = Look { width: area.width, wraps: false, shift: 0, needle: None };
         let shown = &self.0[self.0.len().saturating_sub(area.height.into())..];
         canvas.lines(area, shown.iter().flat_map(|line| line.rows(theme, look, 1)));
     }
@@ -33,7 +34,7 @@ impl Tail {
 
 impl LogViewer {
     fn state(&self) -> String {
-        let percent = self.place() * 100 / self.window.size.max(1);
+        let percent = self.ordinal() * 100 / self.window.size.max(1);
         let parts = [
             self.is_searching.then(|| "searching…".to_owned()),
             self.selected_from.map(|_| "selecting".to_owned()),
@@ -46,7 +47,8 @@ impl LogViewer {
     }
 
     pub(super) fn draw_panel(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (inside, border) = (canvas.panel(area, &self.title(), true), row(area, area.height - 1));
+        let inside = canvas.panel(area, &self.title(), true);
+        let border = row(area, area.height - 1);
         canvas.on_border(border, canvas.span(Tone::Muted, format!(" {} ", self.state())), true);
         match self.least {
             _ if !self.window.lines.is_empty() => self.draw_lines(canvas, inside),
@@ -60,32 +62,36 @@ impl LogViewer {
     }
 
     fn draw_lines(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, lines, height) = (canvas.theme, &self.window.lines, usize::from(area.height));
+        let theme = canvas.theme;
+        let lines = &self.window.lines;
+        let height = usize::from(area.height);
         let look = Look { width: area.width - 3, wraps: self.wraps, shift: self.shift, needle: self.needle.as_ref() };
-        let rows_of = |place: usize| lines[place].rows(theme, look, height);
+        let rows_of = |ordinal: usize| lines[ordinal].rows(theme, look, height);
         let top_that_shows = |last: usize| {
             let mut used = 0;
-            let fits = |place: &usize| {
-                used += rows_of(*place).len();
+            let fits = |ordinal: &usize| {
+                used += rows_of(*ordinal).len();
                 used <= height
             };
             (0..=last).rev().take_while(fits).last().unwrap_or(last)
         };
         let top = lines.partition_point(|line| line.start < self.top).min(top_that_shows(lines.len() - 1));
         let top = top.min(self.cursor).max(top_that_shows(self.cursor));
-        let (here, other) = (lines[self.cursor].start, self.selected_from);
-        let rows = (top..lines.len()).flat_map(|place| rows_of(place).into_iter().map(move |row| (place, row)));
+        let here = lines[self.cursor].start;
+        let other = self.selected_from;
+        let rows = (top..lines.len()).flat_map(|ordinal| rows_of(ordinal).into_iter().map(move |row| (ordinal, row)));
         let mut last_shown = top;
-        for (line, (place, text)) in area.rows().zip(rows) {
+        for (line, (ordinal, text)) in area.rows().zip(rows) {
             canvas.line(Rect { x: line.x + 2, width: look.width, ..line }, text);
-            if other.is_some_and(|other| (here.min(other)..=here.max(other)).contains(&lines[place].start)) {
+            if other.is_some_and(|other| (here.min(other)..=here.max(other)).contains(&lines[ordinal].start)) {
                 canvas.select(line);
             }
-            if place == self.cursor {
+            if ordinal == self.cursor {
                 canvas.line(line, Line::from(canvas.span(Tone::Selected, "›")));
             }
-            last_shown = place;
+            last_shown = ordinal;
         }
-        (self.top, self.page) = (lines[top].start, (last_shown - top).max(1));
+        self.top = lines[top].start;
+        self.page = (last_shown - top).max(1);
     }
 }

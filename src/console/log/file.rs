@@ -39,11 +39,13 @@ impl LogFile {
         backwards: bool,
         mut visit: impl FnMut(u64, &[u8]) -> ControlFlow<()>,
     ) -> io::Result<()> {
-        let (until, mut bytes) = (until.min(self.size), Vec::new());
+        let until = until.min(self.size);
+        let mut bytes = Vec::new();
         let mut chunks = from / CHUNK..until.div_ceil(CHUNK);
         while let Some(chunk) = if backwards { chunks.next_back() } else { chunks.next() } {
             // The block before tells whether a line starts with the chunk, and the two after hold its last line's end.
-            let (base, end) = ((chunk * CHUNK).saturating_sub(BLOCK), ((chunk + 1) * CHUNK + 2 * BLOCK).min(self.size));
+            let base = (chunk * CHUNK).saturating_sub(BLOCK);
+            let end = ((chunk + 1) * CHUNK + 2 * BLOCK).min(self.size);
             bytes.resize((end - base) as usize, 0);
             self.file.read_exact_at(&mut bytes, base)?;
             let edges: Vec<u64> = [base].into_iter().chain(line_starts(&bytes, base)).chain([end]).collect();

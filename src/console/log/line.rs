@@ -64,7 +64,7 @@ impl Needle {
             .then(|| Self { finder: Finder::new(text).into_owned(), is_exact: text.chars().any(char::is_uppercase) })
     }
 
-    fn places(&self, text: &[u8]) -> Vec<usize> {
+    fn ordinals(&self, text: &[u8]) -> Vec<usize> {
         if self.is_exact {
             self.finder.find_iter(text).collect()
         } else {
@@ -75,7 +75,7 @@ impl Needle {
     /// A colour in the middle of the words does not hide them.
     pub fn is_in(&self, line: &[u8]) -> bool {
         let has_escape = memchr::memchr(0x1b, line).is_some();
-        !if has_escape { self.places(plain_text(line).as_bytes()) } else { self.places(line) }.is_empty()
+        !if has_escape { self.ordinals(plain_text(line).as_bytes()) } else { self.ordinals(line) }.is_empty()
     }
 }
 
@@ -124,8 +124,8 @@ impl LogLine {
             let mut column = 0;
             let clean = |span: Span| {
                 let mut text = String::new();
-                for (place, piece) in span.content.split('\t').map(one_line).enumerate() {
-                    let gap = if place == 0 { 0 } else { TAB_STOP - column % TAB_STOP };
+                for (ordinal, piece) in span.content.split('\t').map(one_line).enumerate() {
+                    let gap = if ordinal == 0 { 0 } else { TAB_STOP - column % TAB_STOP };
                     column += gap + piece.width();
                     text += &(" ".repeat(gap) + &piece);
                 }
@@ -139,19 +139,22 @@ impl LogLine {
     /// At least one row, and at most `most`.
     pub fn rows(&self, theme: &Theme, look: Look, most: usize) -> Vec<Line<'static>> {
         let text: String = self.spans.iter().map(|span| &*span.content).collect();
-        let found = look.needle.map(|needle| (needle.places(text.as_bytes()), needle.finder.needle().len()));
+        let found = look.needle.map(|needle| (needle.ordinals(text.as_bytes()), needle.finder.needle().len()));
         let is_found = |at: usize| {
-            found.as_ref().is_some_and(|(places, length)| {
-                places[..places.partition_point(|start| *start <= at)].last().is_some_and(|start| at < start + length)
+            found.as_ref().is_some_and(|(ordinals, length)| {
+                ordinals[..ordinals.partition_point(|start| *start <= at)]
+                    .last()
+                    .is_some_and(|start| at < start + length)
             })
         };
         let base = theme.style([Tone::Text, Tone::Warn, Tone::Bad][self.level as usize]);
-        let (mut rows, mut at, mut skipped, mut used) = (vec![Line::default()], 0, 0, 0);
+        let mut rows = vec![Line::default()];
+        let (mut at, mut skipped, mut used) = (0, 0, 0);
         for span in &self.spans {
             let own = if theme.output_colours { base.patch(span.style) } else { base };
             for grapheme in span.styled_graphemes(Style::new()) {
-                let (width, style) =
-                    (grapheme.symbol.width(), if is_found(at) { theme.style(Tone::Found) } else { own });
+                let width = grapheme.symbol.width();
+                let style = if is_found(at) { theme.style(Tone::Found) } else { own };
                 at += grapheme.symbol.len();
                 if skipped < look.shift {
                     skipped += width;

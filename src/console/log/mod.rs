@@ -12,15 +12,12 @@ use anyhow::Result;
 use crossterm::event::Event;
 use ratatui::layout::Rect;
 
-use super::actions::{Action, SCROLLING};
-use super::theme::Tone;
-use super::view::{Effects, Errand, View};
 use super::widgets::{Canvas, TextBox};
+use super::{Action, Effects, Errand, SCROLLING, Tone, View};
 use crate::model::{Run, counted};
 use crate::store::Home;
 use line::{Level, Needle};
 use window::{Goal, REACH, Reading, Window};
-
 
 const SIDE_STEP: usize = 20;
 
@@ -114,15 +111,17 @@ impl LogViewer {
     }
 
     /// The offset of the cursor's line.
-    fn place(&self) -> u64 {
+    fn ordinal(&self) -> u64 {
         self.window.lines.get(self.cursor).map_or(0, |line| line.start)
     }
 
     /// With no goal, it reads around the cursor, and leaves the cursor wherever it has moved meanwhile.
     fn read(&mut self, goal: Option<Goal>, effects: &mut Effects) {
         let wanted = Arc::downgrade(self.reading.insert(Arc::default()));
-        let (source, least, still_wanted) = (self.source.clone(), self.least, wanted.clone());
-        let target = goal.clone().unwrap_or(Goal::At(self.place()));
+        let source = self.source.clone();
+        let least = self.least;
+        let still_wanted = wanted.clone();
+        let target = goal.clone().unwrap_or(Goal::At(self.ordinal()));
         self.is_searching = matches!(target, Goal::Find { .. });
         let work = async move |store: &crate::store::Store| {
             let reading = Reading { path: source.path(&store.home), least, wanted };
@@ -142,17 +141,18 @@ impl LogViewer {
             (Ok(_), Some(Goal::Find { needle: None, .. })) => {
                 return effects.toast(Tone::Good, "no line looks like an error");
             }
-            (Ok(_), _) => return effects.toast(Tone::Warn, format!("no line holds {}", self.query.shown())),
+            (Ok(_), _) => return effects.toast(Tone::Warn, format!("no line contains {}", self.query.shown())),
             (Err(error), _) => return effects.toast(Tone::Bad, format!("{error:#}")),
         };
         let stayed =
-            window.lines.partition_point(|line| line.start < self.place()).min(window.lines.len().saturating_sub(1));
+            window.lines.partition_point(|line| line.start < self.ordinal()).min(window.lines.len().saturating_sub(1));
         self.cursor = if goal.is_some() { window.goal } else { stayed };
         if matches!(goal, Some(Goal::Find { .. })) {
             // What led up to a match matters as much as the match.
             self.top = window.lines.get(self.cursor.saturating_sub(self.page / 2)).map_or(0, |line| line.start);
         }
-        (self.window, self.path) = (window, Some(path));
+        self.window = window;
+        self.path = Some(path);
     }
 
     fn jump(&mut self, goal: Goal, effects: &mut Effects) {
@@ -161,7 +161,7 @@ impl LogViewer {
     }
 
     fn find(&mut self, needle: Option<Needle>, backwards: bool, effects: &mut Effects) {
-        self.jump(Goal::Find { from: self.place(), backwards, needle: needle.map(Box::new) }, effects);
+        self.jump(Goal::Find { from: self.ordinal(), backwards, needle: needle.map(Box::new) }, effects);
     }
 
     fn scroll(&mut self, action: Action, effects: &mut Effects) {
@@ -183,7 +183,7 @@ impl LogViewer {
     }
 
     fn copy(&mut self, effects: &mut Effects) {
-        let (Some(path), here, least) = (self.path.clone(), self.place(), self.least) else { return };
+        let (Some(path), here, least) = (self.path.clone(), self.ordinal(), self.least) else { return };
         let other = self.selected_from.take().unwrap_or(here);
         let text = async move |_: &_| {
             let wanted = Arc::new(());
@@ -201,7 +201,8 @@ impl LogViewer {
             .map(|days_back| Source::Own { days_back });
         match other.filter(|other| other.path(&effects.store.home).exists()) {
             Some(other) => {
-                (self.source, self.selected_from) = (other, None);
+                self.source = other;
+                self.selected_from = None;
                 self.jump(Goal::End, effects);
             }
             None => effects.toast(Tone::Warn, "there is no log of such a day"),
@@ -250,7 +251,9 @@ impl View for LogViewer {
             Action::Wrap => (self.wraps, self.shift) = (!self.wraps, 0),
             Action::Left => self.shift = self.shift.saturating_sub(SIDE_STEP),
             Action::Right => self.shift += SIDE_STEP,
-            Action::Select => (self.selected_from, self.follows) = (self.selected_from.xor(Some(self.place())), false),
+            Action::Select => {
+                (self.selected_from, self.follows) = (self.selected_from.xor(Some(self.ordinal())), false)
+            }
             Action::Copy => self.copy(effects),
             Action::OlderDay | Action::NewerDay => self.turn_day(action == Action::OlderDay, effects),
             _ => self.scroll(action, effects),

@@ -20,7 +20,7 @@ const WHOLE: (u64, u64) = (0, u64::MAX);
 pub enum Goal {
     End,
     At(u64),
-    /// The nearest line after or before this one that holds the needle, or else is an error. It wraps around.
+    /// The nearest line after or before this one that has the needle, or else is an error. It wraps around.
     Find {
         from: u64,
         backwards: bool,
@@ -31,7 +31,7 @@ pub enum Goal {
 #[derive(Default)]
 pub struct Window {
     pub lines: Vec<LogLine>,
-    /// The place of the goal's line.
+    /// The ordinal of the goal's line.
     pub goal: usize,
     pub size: u64,
     pub has_more_before: bool,
@@ -78,14 +78,15 @@ impl Reading {
     /// `None` when there is no such line.
     pub fn window(&self, goal: &Goal) -> Result<Option<Window>> {
         let Some(file) = LogFile::open(&self.path)? else { return Ok(Some(Window::default())) };
-        let place = match goal {
+        let ordinal = match goal {
             Goal::End => Some(file.size),
-            Goal::At(place) => Some(*place),
+            Goal::At(ordinal) => Some(*ordinal),
             Goal::Find { from, backwards, needle } => self.find(&file, *from, *backwards, needle.as_deref())?,
         };
-        let Some(place) = place else { return Ok(None) };
-        let mut lines = self.collect(&file, (0, place), true, REACH, |_| true)?;
-        let (before, after) = (lines.len(), self.collect(&file, (place, u64::MAX), false, REACH, |_| true)?);
+        let Some(ordinal) = ordinal else { return Ok(None) };
+        let mut lines = self.collect(&file, (0, ordinal), true, REACH, |_| true)?;
+        let before = lines.len();
+        let after = self.collect(&file, (ordinal, u64::MAX), false, REACH, |_| true)?;
         lines.reverse();
         lines.extend(after);
         Ok(Some(Window {

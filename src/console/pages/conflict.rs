@@ -32,7 +32,9 @@ impl ConflictPage {
 
     fn ask_to_keep(&self, keep: Side, effects: &mut Effects) {
         let Some(seen) = self.comparison.clone() else { return };
-        let (run, row, this) = (self.run, self.row.clone(), effects.address::<Self>());
+        let run = self.run;
+        let row = self.row.clone();
+        let this = effects.address::<Self>();
         let loser = if keep == Side::Source { "dest" } else { "source" };
         let text = format!(
             "This deletes {} from {} in the {loser}, after saving that row as SQL in the home.",
@@ -85,7 +87,8 @@ impl View for ConflictPage {
     }
 
     fn opened(&mut self, effects: &mut Effects) {
-        let (run, row) = (self.run, self.row.clone());
+        let run = self.run;
+        let row = self.row.clone();
         let compare = async move |store: &_| conflicts::compare(store, run, &row, &SAME_ENDS).await;
         effects.ask(compare, |this: &mut Self, comparison, effects| match comparison {
             Ok(comparison) => {

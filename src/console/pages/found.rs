@@ -55,7 +55,8 @@ impl View for FoundPage {
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
         let height = (self.list.items().len().clamp(4, 100) as u16 + 3).min(area.height / 2);
         let [rows, values] = Layout::vertical([Length(height), Fill(1)]).areas(area);
-        let (theme, inside) = (canvas.theme, self.list.panel(canvas, rows, &self.title, true));
+        let theme = canvas.theme;
+        let inside = self.list.panel(canvas, rows, &self.title, true);
         canvas.remark(rows, &self.title, Tone::Muted, &format!("{} searched", counted(self.searched, "table")));
         self.list.draw(canvas, inside, (true, "No such row was found. F searches again."), &COLUMNS, |found| {
             [

@@ -43,7 +43,8 @@ impl View for GroupPage {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, inside) = (canvas.theme, self.list.panel(canvas, area, &format!("Group {}", self.name), true));
+        let theme = canvas.theme;
+        let inside = self.list.panel(canvas, area, &format!("Group {}", self.name), true);
         self.list.draw(canvas, inside, (true, ""), &COLUMNS, |shard| {
             let merged = if shard.merge { ", merged" } else { "" };
             [

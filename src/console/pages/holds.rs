@@ -32,13 +32,15 @@ impl View for HoldsPage {
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, self.0.selected()) {
             (Action::LiftHold, Some(hold)) => commands::holds::lift(hold, effects),
-            _ => commands::holds::place(effects),
+            _ => commands::holds::add(effects),
         }
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, now, inside) = (canvas.theme, canvas.now, self.0.panel(canvas, area, "Holds", true));
-        self.0.draw(canvas, inside, (true, "Nothing is held. n places a hold."), &COLUMNS, |hold| {
+        let theme = canvas.theme;
+        let now = canvas.now;
+        let inside = self.0.panel(canvas, area, "Holds", true);
+        self.0.draw(canvas, inside, (true, "Nothing is held. n adds a hold."), &COLUMNS, |hold| {
             [
                 if hold.is_in_force(now) {
                     cell(theme, Tone::Warn, "in force")

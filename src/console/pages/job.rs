@@ -70,10 +70,10 @@ impl JobPage {
             return canvas.hint(inside, "Nothing to chart yet.");
         };
         let every = (runs.len() * 12).div_ceil(inside.width.max(1).into());
-        let bar = |(place, (run, value)): (usize, &(&Run, u64))| Bar {
+        let bar = |(ordinal, (run, value)): (usize, &(&Run, u64))| Bar {
             value: *value,
             failed: run.status.is_failure(),
-            label: (place % every == 0).then(|| phrases::roughly_when(run.time(), canvas.now)),
+            label: (ordinal % every == 0).then(|| phrases::roughly_when(run.time(), canvas.now)),
         };
         let bars: Vec<Bar> = runs.iter().enumerate().map(bar).collect();
         let selected =
@@ -151,7 +151,8 @@ impl View for JobPage {
                 Ok((job, backlogs, store.runs(&query).await?))
             },
             |this: &mut Self, (job, backlogs, runs)| {
-                (this.job, this.backlogs) = (job, backlogs);
+                this.job = job;
+                this.backlogs = backlogs;
                 this.runs.set(runs);
             },
         );

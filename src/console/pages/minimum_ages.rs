@@ -30,12 +30,13 @@ impl View for MinimumAgesPage {
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, self.0.selected()) {
             (Action::DeleteMinimumAge, Some(rule)) => minimum_ages::delete(rule, effects),
-            (_, rule) => minimum_ages::edit(rule.filter(|_| action == Action::EditMinimumAge), effects),
+            (_, rule) => minimum_ages::edit(if action == Action::EditMinimumAge { rule } else { None }, effects),
         }
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, inside) = (canvas.theme, self.0.panel(canvas, area, "Minimum ages", true));
+        let theme = canvas.theme;
+        let inside = self.0.panel(canvas, area, "Minimum ages", true);
         let when_empty = "No table has one. n sets an age below which no job and no filter can delete its rows.";
         self.0.draw(canvas, inside, (true, when_empty), &COLUMNS, |rule| {
             [&rule.table, &rule.age.to_string(), &rule.column].map(|text| cell(theme, Tone::Text, text))

@@ -45,7 +45,7 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
         Trigger::Schedule => "by its schedule",
         Trigger::Manual => "by hand",
         Trigger::Restart => "after a lost run",
-        Trigger::Rerun => "for the shards that an earlier run left",
+        Trigger::Rerun => "for the shards that an earlier run did not finish",
         Trigger::Sample => "as sample data",
     };
     let label = if run.started_at.is_some() { "started" } else { "due" };
@@ -69,13 +69,13 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
     }));
     let stayed = run.rows_left.filter(|rows| *rows > 0);
     notes.extend(
-        stayed.map(|rows| Note::fact("stayed", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)),
+        stayed.map(|rows| Note::fact("not moved", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)),
     );
     notes.extend(
         exempt.map(|(rows, until)| Note::fact("exempt", format!("{} until {}", counted(rows, "row"), until.local()))),
     );
     notes.extend(
-        Some(run.requests.limits.describe()).filter(|text| !text.is_empty()).map(|text| Note::fact("retuned", text)),
+        Some(run.requests.limits.describe()).filter(|text| !text.is_empty()).map(|text| Note::fact("limits", text)),
     );
     notes.extend(match run.status.is_live() {
         true => phrases::delay(run, now).map(|delay| Note::fact("why", delay).toned(Tone::Warn)),

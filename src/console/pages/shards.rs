@@ -54,7 +54,7 @@ impl View for ShardsPage {
                 let facts = [
                     ("server", shard.server.clone()),
                     ("moved", count(shard.rows_moved)),
-                    ("stayed", count(shard.rows_left)),
+                    ("not moved", count(shard.rows_left)),
                 ];
                 let notes = facts.into_iter().map(|(label, text)| Note::fact(label, text));
                 let notes = notes.chain([Note::fact(shard.status.name(), remark).toned(tone)]).collect();
@@ -66,7 +66,9 @@ impl View for ShardsPage {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, now, title) = (canvas.theme, canvas.now, format!("Shards of run {}", self.id));
+        let theme = canvas.theme;
+        let now = canvas.now;
+        let title = format!("Shards of run {}", self.id);
         let inside = self.list.panel(canvas, area, &title, true);
         if let Some(tally) = self.run.as_ref().and_then(|run| run.progress.shards) {
             canvas.remark(area, &title, Tone::Muted, &tally.to_string());
@@ -79,9 +81,11 @@ impl View for ShardsPage {
                 cell(theme, Tone::Muted, shard.step.to_string()),
                 cell(theme, Tone::Text, &shard.shard),
                 cell(theme, Tone::Muted, &shard.server),
-                match shard.fraction.filter(|_| shard.status == Status::Running) {
-                    Some(fraction) => phrases::unfinished(theme, fraction, width, Tone::Accent),
-                    None => phrases::status(theme, shard.status),
+                match shard.fraction {
+                    Some(fraction) if shard.status == Status::Running => {
+                        phrases::unfinished(theme, fraction, width, Tone::Accent)
+                    }
+                    _ => phrases::status(theme, shard.status),
                 },
                 cell(theme, Tone::Text, count(shard.rows_moved)),
                 or_dash(theme, took),

@@ -80,7 +80,8 @@ impl View for TablesPage {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, which) = (canvas.theme, if self.only_uncovered { " without a job" } else { "" });
+        let theme = canvas.theme;
+        let which = if self.only_uncovered { " without a job" } else { "" };
         let title = format!("Tables of {}{which}", self.connection);
         let inside = self.list.panel(canvas, area, &title, true);
         canvas.remark(area, &title, Tone::Muted, &bytes(self.list.shown().map(|entry| entry.facts.bytes).sum()));

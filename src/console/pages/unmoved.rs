@@ -44,13 +44,14 @@ impl View for UnmovedPage {
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, self.list.selected()) {
             (Action::Compare, Some(row)) => effects.open(ConflictPage::new(self.run, row.clone())),
-            (_, Some(row)) => effects.open(Question::new("Why it stayed", vec![Note::plain(row.to_string())])),
+            (_, Some(row)) => effects.open(Question::new("Why it was not moved", vec![Note::plain(row.to_string())])),
             (_, None) => {}
         }
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, title) = (canvas.theme, format!("Rows that run {} left", self.run));
+        let theme = canvas.theme;
+        let title = format!("Rows that run {} could not move", self.run);
         let inside = self.list.panel(canvas, area, &title, true);
         if self.list.items().len() == LISTED {
             canvas.remark(

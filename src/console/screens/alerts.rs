@@ -34,7 +34,8 @@ fn state(delivery: &Delivery) -> (Tone, &'static str) {
 }
 
 fn show(delivery: &Delivery, effects: &mut Effects) {
-    let (alert, (tone, state)) = (&delivery.alert, state(delivery));
+    let alert = &delivery.alert;
+    let (tone, state) = state(delivery);
     let mut notes = vec![
         Note::fact("raised", alert.at.local()),
         Note::fact("channel", &delivery.channel),

@@ -45,7 +45,8 @@ impl Connections {
     }
 
     fn draw_groups(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, inside) = (canvas.theme, self.groups.panel(canvas, area, "Groups", self.on_groups));
+        let theme = canvas.theme;
+        let inside = self.groups.panel(canvas, area, "Groups", self.on_groups);
         let when_empty = "No groups of shards. Tab, then n adds one; i syncs an inventory.";
         self.groups.draw(canvas, inside, (self.on_groups, when_empty), &GROUP_COLUMNS, |group| {
             let [shards, servers] = [group.shards, group.servers].map(|number| count(number as u64));
@@ -131,7 +132,8 @@ impl View for Connections {
         let height = (self.groups.items().len().clamp(4, 100) as u16 + 3).min(area.height / 2);
         let [area, groups] = Layout::vertical([Fill(1), Length(height)]).areas(area);
         self.draw_groups(canvas, groups);
-        let (theme, tested) = (canvas.theme, &self.tested);
+        let theme = canvas.theme;
+        let tested = &self.tested;
         let inside = self.list.panel(canvas, area, "Connections", !self.on_groups);
         let when_empty = "No connections yet. n adds the server whose tables you want to archive.";
         self.list.draw(canvas, inside, (!self.on_groups, when_empty), &COLUMNS, |connection| {

@@ -144,14 +144,16 @@ impl View for Jobs {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let (theme, now, marked) = (canvas.theme, canvas.now, self.marked_and_shown());
+        let theme = canvas.theme;
+        let now = canvas.now;
+        let marked = self.marked_and_shown();
         let inside = self.list.panel(canvas, area, "Jobs", true);
         let (tone, remark) = match (marked.len(), self.marked.len() - marked.len()) {
             (0, 0) => {
                 (Tone::Muted, format!("{} by {}", counted(self.list.items().len() as u64, "job"), self.order.label()))
             }
             (marks, 0) => (Tone::Warn, format!("{marks} marked; Esc unmarks")),
-            (marks, hidden) => (Tone::Warn, format!("{marks} marked; {hidden} hidden and left alone")),
+            (marks, hidden) => (Tone::Warn, format!("{marks} marked; {hidden} hidden and not changed")),
         };
         canvas.remark(area, "Jobs", tone, &remark);
         let strip_width = Column::widths(&COLUMNS, inside.width)[3];

@@ -7,9 +7,8 @@ mod dashboard;
 mod jobs;
 mod runs;
 
-use super::actions::SCREENS;
 use super::log::LogViewer;
-use super::view::View;
+use super::{SCREENS, View};
 
 pub use runs::Runs;
 

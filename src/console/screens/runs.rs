@@ -22,7 +22,9 @@ fn dates_of(values: &Table) -> Result<(Option<Moment>, Option<Moment>)> {
     let text = |key: &str| values.get(key).and_then(toml::Value::as_str);
     let read = |key: &str| text(key).map(str::parse).transpose().map_err(not_valid(key));
     let (from, mut to): (Option<Moment>, Option<Moment>) = (read("from")?, read("to")?);
-    if let Some(day) = to.filter(|_| text("to").is_some_and(|text| !text.contains(':'))) {
+    if let Some(day) = to
+        && text("to").is_some_and(|text| !text.contains(':'))
+    {
         to = Some(day.in_zone(&TimeZone::system()).checked_add(Span::new().days(1))?.timestamp().into());
     }
     Ok((from, to))

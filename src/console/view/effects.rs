@@ -181,7 +181,8 @@ impl Effects {
         work: impl AsyncFnOnce(&Store) -> Result<T> + Send + 'static,
         then: impl FnOnce(T, &mut Self) + Send + 'static,
     ) {
-        let (caller, fetching) = (self.caller.0, self.fetches.clone());
+        let caller = self.caller.0;
+        let fetching = self.fetches.clone();
         self.spawn(work, move |result, effects| {
             drop(fetching);
             match result {

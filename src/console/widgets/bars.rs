@@ -40,10 +40,10 @@ impl Bars<'_> {
         let highest = self.bars.iter().map(|bar| bar.value).max().unwrap_or(0).max(1);
         let room = area.height - u16::from(area.height > 1 && self.bars.iter().any(|bar| bar.failed));
         let mut label_from = area.x;
-        for (place, bar) in self.bars.iter().enumerate().take(area.width.into()) {
-            let column = Rect { x: left + place as u16 * step, width, ..area };
+        for (ordinal, bar) in self.bars.iter().enumerate().take(area.width.into()) {
+            let column = Rect { x: left + ordinal as u16 * step, width, ..area };
             let eighths = (bar.value as f64 / highest as f64 * f64::from(room * 8)).ceil() as u16;
-            let is_selected = self.selected == Some(place);
+            let is_selected = self.selected == Some(ordinal);
             for level in 0..eighths.div_ceil(8) {
                 let block = EIGHTHS[usize::from((eighths - level * 8).min(8))].repeat(width.into());
                 let tone = if is_selected { Tone::Title } else { self.tone };
@@ -56,10 +56,10 @@ impl Bars<'_> {
             let axis = Rect { y: area.bottom(), height: 1, ..column };
             if let Some(label) = &bar.label {
                 let length = label.len() as u16;
-                let place = Rect { x: axis.x + width.saturating_sub(length) / 2, width: length, ..axis };
-                if place.x >= label_from && place.right() <= area.right() {
-                    canvas.line(place, canvas.span(Tone::Muted, label.clone()));
-                    label_from = place.right() + 1;
+                let ordinal = Rect { x: axis.x + width.saturating_sub(length) / 2, width: length, ..axis };
+                if ordinal.x >= label_from && ordinal.right() <= area.right() {
+                    canvas.line(ordinal, canvas.span(Tone::Muted, label.clone()));
+                    label_from = ordinal.right() + 1;
                 }
             }
             if is_selected {

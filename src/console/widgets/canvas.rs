@@ -101,7 +101,8 @@ impl<'a> Canvas<'a> {
 
     /// A line that does not fit ends in an ellipsis.
     pub fn line<'b>(&mut self, area: Rect, line: impl Into<Line<'b>>) {
-        let (line, area) = (line.into(), row(area, 0).intersection(self.buffer.area));
+        let line = line.into();
+        let area = row(area, 0).intersection(self.buffer.area);
         if area.is_empty() {
             return;
         }
@@ -168,9 +169,9 @@ impl<'a> Canvas<'a> {
     /// What to do next, in the middle of an empty place.
     pub fn hint(&mut self, area: Rect, text: &str) {
         let lines = wrap(text, area.width.saturating_sub(2).min(70));
-        let place = below(area, area.height.saturating_sub(lines.len() as u16) / 2);
+        let ordinal = below(area, area.height.saturating_sub(lines.len() as u16) / 2);
         let theme = self.theme;
-        self.lines(place, lines.into_iter().map(|line| Line::from(theme.span(Tone::Muted, line)).centered()));
+        self.lines(ordinal, lines.into_iter().map(|line| Line::from(theme.span(Tone::Muted, line)).centered()));
     }
 
     /// Wraps notes to `width`, with their labels in a column.
@@ -179,8 +180,8 @@ impl<'a> Canvas<'a> {
         let mut lines = Vec::new();
         for note in notes {
             let indent = if note.label.is_empty() { 0 } else { labels.max(note.label.width()) + 2 };
-            for (place, text) in wrap(&note.text, width.saturating_sub(indent as u16)).into_iter().enumerate() {
-                let label = if place == 0 { one_line(&note.label) } else { String::new() };
+            for (ordinal, text) in wrap(&note.text, width.saturating_sub(indent as u16)).into_iter().enumerate() {
+                let label = if ordinal == 0 { one_line(&note.label) } else { String::new() };
                 let padding = " ".repeat(indent.saturating_sub(label.width()));
                 lines.push(Line::from(vec![self.span(Tone::Muted, label + &padding), self.span(note.tone, text)]));
             }

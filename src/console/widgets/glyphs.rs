@@ -71,7 +71,7 @@ pub fn make_safe(frame: &mut Buffer, ascii: bool) {
         if one_line(cell.symbol()) != cell.symbol() {
             cell.set_char(char::REPLACEMENT_CHARACTER);
         }
-        if let Some(plain) = cell.symbol().chars().next().filter(|_| ascii).and_then(stand_in) {
+        if ascii && let Some(plain) = cell.symbol().chars().next().and_then(stand_in) {
             cell.set_char(plain);
         }
     }

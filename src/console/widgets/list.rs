@@ -4,8 +4,7 @@ use crossterm::event::Event;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::canvas::{Canvas, below, row};
-use super::text_box::TextBox;
+use super::{Canvas, TextBox, below, row};
 use crate::console::{Action, Tone};
 use crate::model::count;
 
@@ -53,7 +52,8 @@ impl Column {
             let before = spare;
             for (width, column) in widths.iter_mut().zip(columns).filter(|(width, _)| **width > 0) {
                 let more = column.share.min(spare).min(column.most.saturating_sub(*width));
-                (*width, spare) = (*width + more, spare - more);
+                *width = *width + more;
+                spare = spare - more;
             }
             if spare == before {
                 return widths;
@@ -72,7 +72,7 @@ pub trait Browse {
 
 pub struct List<T> {
     items: Vec<T>,
-    /// The places of the items that pass the filter.
+    /// The ordinals of the items that pass the filter.
     shown: Vec<usize>,
     cursor: usize,
     top: usize,
@@ -94,8 +94,9 @@ impl<T> List<T> {
 
     /// A cursor at the top stays there, so that it shows the newest.
     pub fn set(&mut self, items: Vec<T>) {
-        let selected = self.selected().filter(|_| self.cursor > 0).map(self.identity);
-        (self.items, self.loaded) = (items, true);
+        let selected = if self.cursor > 0 { self.selected().map(self.identity) } else { None };
+        self.items = items;
+        self.loaded = true;
         self.apply_filter();
         selected.inspect(|identity| self.select(identity));
     }
@@ -116,7 +117,8 @@ impl<T> List<T> {
             let words = (self.words)(item).to_lowercase();
             filter.split_whitespace().all(|word| words.contains(word))
         };
-        self.shown = (0..self.items.len()).filter(|place| filter.is_empty() || passes(&self.items[*place])).collect();
+        self.shown =
+            (0..self.items.len()).filter(|ordinal| filter.is_empty() || passes(&self.items[*ordinal])).collect();
         self.cursor = self.cursor.min(self.shown.len().saturating_sub(1));
     }
 
@@ -125,27 +127,28 @@ impl<T> List<T> {
     }
 
     pub fn shown(&self) -> impl ExactSizeIterator<Item = &T> {
-        self.shown.iter().map(|place| &self.items[*place])
+        self.shown.iter().map(|ordinal| &self.items[*ordinal])
     }
 
     pub fn selected(&self) -> Option<&T> {
-        self.shown.get(self.cursor).map(|place| &self.items[*place])
+        self.shown.get(self.cursor).map(|ordinal| &self.items[*ordinal])
     }
 
     /// A filter that passes few items does not count, or a list that grows on demand would read everything.
     pub fn is_near_end(&self) -> bool {
-        self.cursor > 0 && self.shown.get(self.cursor).is_some_and(|place| place + self.page >= self.items.len())
+        self.cursor > 0 && self.shown.get(self.cursor).is_some_and(|ordinal| ordinal + self.page >= self.items.len())
     }
 
     /// Draws a panel with the filter and the cursor's place on its lower border, and returns its inside.
     pub fn panel(&self, canvas: &mut Canvas, area: Rect, title: &str, focused: bool) -> Rect {
-        let (inside, border) = (canvas.panel(area, title, focused), row(area, area.height.saturating_sub(1)));
+        let inside = canvas.panel(area, title, focused);
+        let border = row(area, area.height.saturating_sub(1));
         if self.typing || !self.filter.text().is_empty() {
             self.filter.draw_as_query(canvas, border, self.typing);
         }
         if self.shown.len() >= usize::from(inside.height.max(2)) || self.shown.len() < self.items.len() {
-            let place = (self.cursor + 1).min(self.shown.len()) as u64;
-            let text = format!(" {} of {} ", count(place), count(self.shown.len() as u64));
+            let ordinal = (self.cursor + 1).min(self.shown.len()) as u64;
+            let text = format!(" {} of {} ", count(ordinal), count(self.shown.len() as u64));
             canvas.on_border(border, canvas.span(Tone::Muted, text), true);
         }
         inside
@@ -153,7 +156,9 @@ impl<T> List<T> {
 
     /// Adds a footnote on the selected item, unless the filter has that place.
     pub fn footnote(&self, canvas: &mut Canvas, area: Rect, note: impl Fn(&T) -> (Tone, String)) {
-        if let Some((tone, text)) = self.selected().filter(|_| !self.typing && self.filter.text().is_empty()).map(note)
+        if !self.typing
+            && self.filter.text().is_empty()
+            && let Some((tone, text)) = self.selected().map(note)
         {
             canvas.footnote(area, tone, &text);
         }
@@ -178,8 +183,8 @@ impl<T> List<T> {
         let draw_row = |canvas: &mut Canvas, line: Rect, cells: [Line; N]| {
             let mut x = line.x + 2;
             for ((cell, column), width) in cells.into_iter().zip(columns).zip(widths).filter(|(_, width)| *width > 0) {
-                let place = Rect { x, width, ..line }.intersection(line);
-                canvas.line(place, if column.at_right { cell.right_aligned() } else { cell });
+                let ordinal = Rect { x, width, ..line }.intersection(line);
+                canvas.line(ordinal, if column.at_right { cell.right_aligned() } else { cell });
                 x += width + GAP;
             }
         };
@@ -191,9 +196,9 @@ impl<T> List<T> {
         self.page = usize::from(rows.height.max(1));
         self.top = self.top.min(self.shown.len().saturating_sub(self.page));
         self.top = self.top.clamp((self.cursor + 1).saturating_sub(self.page), self.cursor);
-        for ((place, item), line) in self.shown.iter().enumerate().skip(self.top).zip(rows.rows()) {
+        for ((ordinal, item), line) in self.shown.iter().enumerate().skip(self.top).zip(rows.rows()) {
             draw_row(canvas, line, cells(&self.items[*item]));
-            if focused && place == self.cursor {
+            if focused && ordinal == self.cursor {
                 canvas.line(line, "›");
                 canvas.select(line);
             }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use ratatui::text::{Line, Span};
 
-use super::bars::meter;
-use super::glyphs::status_sign;
+use super::{meter, status_sign};
 use crate::console::{Theme, Tone};
 use crate::model::{Estimate, Moment, Remaining, Run, Status, duration, one_line};
 
@@ -95,8 +94,8 @@ pub fn outlook(run: &Run, now: Moment) -> (Tone, String) {
 /// Why a live run is not working, or is late.
 pub fn delay(run: &Run, now: Moment) -> Option<String> {
     let is_overdue = matches!(Estimate::of(run, now).remaining, Remaining::Overdue(_));
-    let late = run.usual().filter(|_| is_overdue).map(|usual| format!("usually takes {}", duration(usual)));
-    run.progress.waiting.clone().or(late).or(run.reason.clone().filter(|_| run.status == Status::Queued))
+    let late = if is_overdue { run.usual().map(|usual| format!("usually takes {}", duration(usual))) } else { None };
+    run.progress.waiting.clone().or(late).or(if run.status == Status::Queued { run.reason.clone() } else { None })
 }
 
 /// Such as "2/3 sql on shop".

@@ -3,9 +3,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::canvas::Canvas;
-use super::list::{Column, List, column};
-use super::phrases::{self, cell, or_dash};
+use super::{Canvas, Column, List, cell, column, or_dash, phrases};
 use crate::console::{Theme, Tone};
 use crate::model::{Moment, Run, count, duration};
 
@@ -31,7 +29,9 @@ fn remark(run: &Run, now: Moment) -> (Tone, String) {
 }
 
 pub fn draw_runs(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, title: &str, manner: (bool, &str)) {
-    let (theme, now, (focused, _)) = (canvas.theme, canvas.now, manner);
+    let theme = canvas.theme;
+    let now = canvas.now;
+    let (focused, _) = manner;
     let inside = runs.panel(canvas, area, title, focused);
     runs.draw(canvas, inside, manner, &COLUMNS, |run| cells(theme, now, run));
     if focused && inside.width <= NARROW {

@@ -40,7 +40,8 @@ impl TextBox {
         let pasted = pasted.replace("\r\n", "\n").replace('\r', "\n");
         let pasted = pasted.trim_end_matches('\n');
         let pasted = if self.is_multiline { printable(pasted) } else { one_line(pasted) };
-        let (mut text, cursor) = (self.text().to_owned(), self.input.cursor());
+        let mut text = self.text().to_owned();
+        let cursor = self.input.cursor();
         text.insert_str(text.char_indices().nth(cursor).map_or(text.len(), |(at, _)| at), &pasted);
         self.input = Input::new(text).with_cursor(cursor + pasted.chars().count());
         true
@@ -71,11 +72,13 @@ impl TextBox {
     /// Draws it with the terminal's cursor, scrolled so that the cursor shows.
     pub fn draw(&self, canvas: &mut Canvas, area: Rect) {
         let shown: Vec<char> = self.shown().chars().collect();
-        let (mut first, mut column) = (self.input.cursor().min(shown.len()), 0);
+        let mut first = self.input.cursor().min(shown.len());
+        let mut column = 0;
         while let Some(width) = first.checked_sub(1).map(|before| shown[before].width().unwrap_or(0) as u16)
             && column + width + 1 < area.width
         {
-            (first, column) = (first - 1, column + width);
+            first = first - 1;
+            column = column + width;
         }
         canvas.paint(area, Tone::Field);
         canvas.line(area, shown[first..].iter().take(usize::from(area.width) * 2).collect::<String>());

@@ -16,7 +16,9 @@ impl MySql {
 
     /// Preparing a statement checks its privileges, roles included, and runs nothing.
     pub(super) async fn grant_for(&mut self, name: &TableName, needed: &[Privilege]) -> DbResult<Option<String>> {
-        let (table, dialect, mut missing) = (self.dialect.table(name), self.dialect.clone(), Vec::new());
+        let table = self.dialect.table(name);
+        let dialect = self.dialect.clone();
+        let mut missing = Vec::new();
         let prepared = |sql: String| format!("PREPARE probe FROM {}; DEALLOCATE PREPARE probe", dialect.text(&sql));
         for privilege in needed {
             let (word, probe) = match privilege {

@@ -136,7 +136,8 @@ impl MySql {
         if self.dialect.flavor == Flavor::TiDb {
             return Ok(String::new());
         }
-        let (sight, mut found) = (self.sight(name).await?, self.visible_triggers(name, None).await?);
+        let sight = self.sight(name).await?;
+        let mut found = self.visible_triggers(name, None).await?;
         if sight.references {
             let mut referrers: Vec<String> =
                 self.innodb_referrers(name).await?.iter().flatten().map(TableName::to_string).collect();

@@ -59,11 +59,7 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
     Column {
         name: row.text("column_name").to_owned(),
         kind,
-        declared: declared
-            .split_once(" /*")
-            .filter(|_| kind != Kind::Choice)
-            .map_or(declared, |(plain, _)| plain)
-            .to_owned(),
+        declared: if kind == Kind::Choice { declared } else { declared.split(" /*").next().unwrap_or(declared) }.into(),
         charset: if kind == Kind::Json {
             Some("utf8mb4".to_owned())
         } else {

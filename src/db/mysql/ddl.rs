@@ -41,7 +41,9 @@ impl Target<'_> {
 
     fn column_type(&self, column: &Column, in_key: bool) -> String {
         let MySqlDialect { flavor, version, .. } = *self.dialect;
-        let (base, characters, octets) = (base_type(column), column.room[0], column.room[1]);
+        let base = base_type(column);
+        let characters = column.room[0];
+        let octets = column.room[1];
         match (column.kind, self.collation(column, in_key)) {
             // As text it keeps every digit; a JSON column would parse it again.
             (Kind::Json, _) => "longtext COLLATE utf8mb4_bin".to_owned(),
@@ -114,7 +116,8 @@ impl Target<'_> {
         for column in &source.columns {
             let definition = self.column(source, column);
             let takes_default = !["text", "blob", "json"].iter().any(|kind| base_type(column).ends_with(kind));
-            match (existing.column(&column.name), existing.backfill(source, column).filter(|_| takes_default)) {
+            let backfill = if takes_default { existing.backfill(source, column) } else { None };
+            match (existing.column(&column.name), backfill) {
                 // Rows archived earlier get the value that the source gave its own, so that they can go back.
                 // Later rows must not get it, should the source drop the column again.
                 (None, Some(value)) => {
@@ -177,7 +180,7 @@ mod tests {
         assert_eq!(
             Target { dialect: &dialect, collations }.create_table(&source, &[], &source.name),
             "CREATE TABLE `shop`.`t` (\n  `code` varchar(8) COLLATE utf8mb4_0900_bin NOT NULL,\n  `name` varbinary(20) NULL,\n  \
-             `note` text COLLATE utf8mb4_general_ci NULL,\n  `token` varchar(36) COLLATE ascii_bin NULL,\n  `place` longblob NULL,\n  \
+             `note` text COLLATE utf8mb4_general_ci NULL,\n  `token` varchar(36) COLLATE ascii_bin NULL,\n  `ordinal` longblob NULL,\n  \
              `doc` longtext COLLATE utf8mb4_bin NULL,\n  PRIMARY KEY (`code`) NONCLUSTERED\n) SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4 \
              COMMENT='stowdeck archive of shop.t'"
         );

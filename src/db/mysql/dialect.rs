@@ -53,25 +53,26 @@ impl MySqlDialect {
     /// Sends big values piece by piece, since hexadecimal doubles their size.
     fn insert_in_pieces(&self, head: &str, layout: &Layout, row: &Row, piece: usize) -> DbResult<Vec<String>> {
         if row.bytes().len() > self.largest_packet {
-            let (size, limit) = (bytes(row.bytes().len() as u64), bytes(self.largest_packet as u64));
+            let size = bytes(row.bytes().len() as u64);
+            let limit = bytes(self.largest_packet as u64);
             return Err(DbError::new(
                 Failure::Data,
                 format!("the row has {size}, more than the server's max_allowed_packet of {limit}"),
             ));
         }
         let (mut statements, mut list) = (Vec::new(), Vec::new());
-        for (place, (field, cell)) in
+        for (ordinal, (field, cell)) in
             layout.fields.iter().zip(row.cells()).enumerate().filter(|(_, (field, _))| field.is_written())
         {
             match cell {
                 Some(value) if value.len() > 1024 => {
-                    statements.push(format!("SET @v{place} = X''"));
+                    statements.push(format!("SET @v{ordinal} = X''"));
                     statements.extend(
                         value
                             .chunks(piece)
-                            .map(|chunk| format!("SET @v{place} = CONCAT(@v{place}, X'{}')", hex::encode(chunk))),
+                            .map(|chunk| format!("SET @v{ordinal} = CONCAT(@v{ordinal}, X'{}')", hex::encode(chunk))),
                     );
-                    list.push(values::from_variable(&format!("@v{place}"), field));
+                    list.push(values::from_variable(&format!("@v{ordinal}"), field));
                 }
                 _ => list.push(cell.map_or("NULL".to_owned(), |value| self.literal(field, value))),
             }
@@ -175,7 +176,9 @@ impl Dialect for MySqlDialect {
         }
         let ordinal = (field.column.kind == Kind::Integer && types::base_type(&field.column) == "enum")
             .then(|| str::from_utf8(value).ok()?.parse::<usize>().ok());
-        if let Some(ordinal) = ordinal.flatten().filter(|_| operator != "=") {
+        if let Some(ordinal) = ordinal.flatten()
+            && operator != "="
+        {
             // An index gives no range for `>` on an ENUM, only for a list.
             let others = (0..=types::labels(&field.column).len())
                 .filter(|other| if operator == ">" { *other > ordinal } else { *other < ordinal });
@@ -230,8 +233,8 @@ impl Dialect for MySqlDialect {
             }
             tuple.clear();
             tuple.extend(["(", &shard]);
-            for (place, (field, cell)) in cells().enumerate() {
-                tuple.extend((place > 0).then_some(','));
+            for (ordinal, (field, cell)) in cells().enumerate() {
+                tuple.extend((ordinal > 0).then_some(','));
                 match cell {
                     Some(value) => values::write_literal(&mut tuple, field, value),
                     None => tuple.push_str("NULL"),
@@ -312,11 +315,11 @@ impl Dialect for MySqlDialect {
     }
 
     fn rows_as_table(&self, _: &Table, fields: &[Field], rows: &[Row]) -> (String, String) {
-        let select = |(place, row): (usize, &Row)| {
+        let select = |(ordinal, row): (usize, &Row)| {
             let value = |(field, cell): (&Field, _)| {
                 format!(", {} AS {}", values::typed(field, cell), self.quote(&field.column.name))
             };
-            format!("SELECT {place} AS {PLACE}{}", String::from_iter(fields.iter().zip(row.cells()).map(value)))
+            format!("SELECT {ordinal} AS {PLACE}{}", String::from_iter(fields.iter().zip(row.cells()).map(value)))
         };
         // The limit keeps the server from pushing the filter down to the constants, whose collations would then win.
         (

@@ -63,7 +63,7 @@ impl MySql {
         };
         let server_name = &self.server.name;
         Ok(Some(format!(
-            "{server_name} has {settings}, so a crash there could lose rows that have left, and {cause}, or set 1"
+            "{server_name} has {settings}, so a crash there could lose rows that were archived, and {cause}, or set 1"
         )))
     }
 }

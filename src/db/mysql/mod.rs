@@ -25,11 +25,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts, TriggerEvent, latest_believed};
-use super::error::{DbError, DbResult, Failure};
-use super::layout::Layout;
-use super::replication::{Ancestry, Follower, Lag, Lineage, Progress, Upstream};
-use super::table::{Index, Reference, Table, TableName};
+use super::{
+    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, Index, Lag, Layout, Lineage, Privilege,
+    Progress, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
+};
 use crate::model::{Age, Footprint, Unit};
 
 pub use session::MySql;
@@ -257,7 +256,8 @@ impl Engine for MySql {
     }
 
     async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>> {
-        let (table, index) = (self.dialect.table(name), self.dialect.using(index));
+        let table = self.dialect.table(name);
+        let index = self.dialect.using(index);
         let steps =
             self.records(format!("EXPLAIN FORMAT=TRADITIONAL SELECT 1 FROM {table} {index} WHERE {condition}")).await?;
         if self.dialect.flavor == Flavor::TiDb {
@@ -295,7 +295,8 @@ impl Engine for MySql {
         if let Some(existing) = existing {
             return Ok(target.follow(source, existing));
         }
-        let (create_database, create_table) = (target.create_database(name), target.create_table(source, lookup, name));
+        let create_database = target.create_database(name);
+        let create_table = target.create_table(source, lookup, name);
         let known = format!(
             "SELECT 1 FROM information_schema.schemata WHERE schema_name = {}",
             self.dialect.text(&name.database)

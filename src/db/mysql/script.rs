@@ -41,10 +41,12 @@ impl MySql {
     /// The script's first statement. Only the server knows where a block ends, so it is asked.
     async fn first_statement<'a>(&mut self, script: &'a str, quoting: Quoting) -> DbResult<&'a str> {
         let first = first_piece(script, quoting);
-        let (mut length, mut may_end) = (first.text.len(), true);
+        let mut length = first.text.len();
+        let mut may_end = true;
         while may_open_block(&first) && length < script.len() && !(may_end && self.parses(&script[..length]).await?) {
             let next = first_piece(&script[length..], quoting).text;
-            (length, may_end) = (length + next.len(), next.to_lowercase().contains("end"));
+            length = length + next.len();
+            may_end = next.to_lowercase().contains("end");
         }
         Ok(&script[..length])
     }
@@ -63,7 +65,7 @@ impl MySql {
                     }
                     rows += 1;
                     let text =
-                        |place| Ok(cell(&row, place)?.map_or("NULL".into(), String::from_utf8_lossy).into_owned());
+                        |ordinal| Ok(cell(&row, ordinal)?.map_or("NULL".into(), String::from_utf8_lossy).into_owned());
                     let values = (0..row.len()).map(text).collect::<Result<Vec<_>, sqlx::Error>>()?;
                     error = error.take().or_else(|| reported_error(&names, &values));
                     print(values.join("\t"));
@@ -76,15 +78,19 @@ impl MySql {
     }
 
     pub(super) async fn print_results(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
-        let (mut rest, mut quotes) = (sql, quoting(&self.server.client_mode));
+        let mut rest = sql;
+        let mut quotes = quoting(&self.server.client_mode);
         while !rest.is_empty() {
-            let (first, statement) = (first_piece(rest, quotes), self.first_statement(rest, quotes).await?);
+            let first = first_piece(rest, quotes);
+            let statement = self.first_statement(rest, quotes).await?;
             rest = &rest[statement.len()..];
             if first.is_empty() {
                 continue;
             }
             let error = self.print_statement(statement, print).await?;
-            if let Some(error) = error.filter(|_| !QUERIES.contains(&first.first_word().as_str())) {
+            if let Some(error) = error
+                && !QUERIES.contains(&first.first_word().as_str())
+            {
                 return Err(DbError::new(Failure::Other, format!("{}: {error}", self.server.name)));
             }
             if statement.to_lowercase().contains("sql_mode") && rest.contains('\\') {

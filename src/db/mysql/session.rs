@@ -66,8 +66,8 @@ pub struct MySql {
     pub(super) sights: HashMap<crate::db::TableName, Sight>,
 }
 
-pub(super) fn cell(row: &MySqlRow, place: usize) -> Result<Option<&[u8]>, sqlx::Error> {
-    row.try_get_unchecked(place)
+pub(super) fn cell(row: &MySqlRow, ordinal: usize) -> Result<Option<&[u8]>, sqlx::Error> {
+    row.try_get_unchecked(ordinal)
 }
 
 fn connect_options(address: &ServerAddress) -> Result<MySqlConnectOptions, sqlx::Error> {
@@ -131,7 +131,9 @@ impl MySql {
         if !options.untouched {
             session.apply_own_settings().await?;
         }
-        if let Some(tag) = options.tag.as_ref().filter(|_| session.has_named_locks) {
+        if let Some(tag) = options.tag.as_ref()
+            && session.has_named_locks
+        {
             session.execute(format!("DO GET_LOCK({}, 0)", session.dialect.text(tag))).await?;
         }
         Ok(session)
@@ -304,8 +306,8 @@ impl MySql {
                 Either::Left(rows) => affected += rows,
                 Either::Right(row) => {
                     let mut cells = TinyVec::<[Option<&[u8]>; 16]>::with_capacity(row.len());
-                    for place in 0..row.len() {
-                        cells.push(cell(&row, place)?);
+                    for ordinal in 0..row.len() {
+                        cells.push(cell(&row, ordinal)?);
                     }
                     each(&cells)
                 }
@@ -324,7 +326,7 @@ impl MySql {
         let mut records = Vec::new();
         let mut receive = |item: Either<u64, MySqlRow>| {
             if let Either::Right(row) = item {
-                let value = |place: usize| Some(String::from_utf8_lossy(cell(&row, place).ok()??).into_owned());
+                let value = |ordinal: usize| Some(String::from_utf8_lossy(cell(&row, ordinal).ok()??).into_owned());
                 records.push(Record(
                     row.columns()
                         .iter()

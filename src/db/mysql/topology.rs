@@ -16,7 +16,8 @@ const FILTERS: [&str; 6] = [
 
 /// Whether a channel's filters surely leave the table out.
 fn leaves_out(status: &Record, name: &TableName) -> bool {
-    let (database, table) = (name.database.to_lowercase(), format!("{}.{}", name.database, name.table).to_lowercase());
+    let database = name.database.to_lowercase();
+    let table = format!("{}.{}", name.database, name.table).to_lowercase();
     let list = |filter: &str| -> Vec<String> {
         status.text(filter).split(',').filter(|item| !item.is_empty()).map(str::to_lowercase).collect()
     };
@@ -103,7 +104,8 @@ impl MySql {
         };
         let replicas = if channels.is_empty() { Vec::new() } else { self.registered_replicas().await? };
         let upstream = |status: &Record| {
-            let (host, port) = (field(status, "master_host").to_owned(), number(status, "master_port") as u16);
+            let host = field(status, "master_host").to_owned();
+            let port = number(status, "master_port") as u16;
             Upstream {
                 name: format!("{host}:{port}"),
                 address: Some((host, port)),
@@ -144,7 +146,7 @@ impl MySql {
             group => group.clone(),
         };
         // MariaDB's positions are DOMAIN-SERVER-NUMBER, and MySQL's are UUID:RANGES.
-        let (alias, sql, separator, place) = match self.dialect.flavor {
+        let (alias, sql, separator, ordinal) = match self.dialect.flavor {
             Flavor::MariaDb => {
                 ("server_id", "SELECT CONCAT(@@gtid_slave_pos, ',', @@gtid_binlog_state) AS seen", '-', 1)
             }
@@ -152,7 +154,7 @@ impl MySql {
         };
         let alias = self.variables.text(alias).to_owned();
         let seen = self.records_if_allowed(sql).await?.and_then(|mut rows| rows.pop()).unwrap_or_default();
-        let origins = seen.text("seen").split(',').filter_map(|position| position.trim().split(separator).nth(place));
+        let origins = seen.text("seen").split(',').filter_map(|position| position.trim().split(separator).nth(ordinal));
         let ancestors = origins.filter(|origin| !origin.is_empty() && *origin != alias).map(str::to_owned).collect();
         Ok(Ancestry { id: cluster.unwrap_or_else(|| self.server.identity.clone()), alias, ancestors })
     }

@@ -131,14 +131,14 @@ fn travelling_charset(field: &Field) -> Option<&str> {
 
 /// Appends a literal that means the same in every SQL mode. Hexadecimal stands in wherever a backslash would be needed.
 pub fn write_literal(out: &mut String, field: &Field, value: &[u8]) {
-    let plain = || str::from_utf8(value).ok().filter(|_| memchr::memchr2(b'\\', 0, value).is_none());
+    let plain = || if memchr::memchr2(b'\\', 0, value).is_none() { str::from_utf8(value).ok() } else { None };
     let is_numeric = || !value.is_empty() && value.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.' | b'e'));
     match (field.column.kind, travelling_charset(field)) {
         (Kind::Integer | Kind::Decimal | Kind::Float, _) if is_numeric() => {
             out.push_str(str::from_utf8(value).unwrap_or_default())
         }
         (Kind::Binary, _) => write_hex(out, "", value),
-        (_, charset) => match plain().filter(|_| charset.is_none_or(|charset| charset.starts_with("utf8"))) {
+        (_, charset) => match charset.is_none_or(|charset| charset.starts_with("utf8")).then(plain).flatten() {
             Some(text) => write_quoted(out, text),
             None => write_hex(out, &charset.map(|charset| format!("_{charset} ")).unwrap_or_default(), value),
         },

@@ -27,8 +27,10 @@ impl Postgres {
             Privilege::Delete => &["DELETE", "UPDATE"],
             Privilege::Create | Privilege::Alter => &[],
         };
-        let (creates, dialect) = (needed.contains(&Privilege::Create), &self.dialect);
-        let (table, account) = (dialect.table(name), dialect.quote(self.facts.text("account")));
+        let creates = needed.contains(&Privilege::Create);
+        let dialect = &self.dialect;
+        let table = dialect.table(name);
+        let account = dialect.quote(self.facts.text("account"));
         let grant = |words: Vec<&str>, on: String| {
             (!words.is_empty()).then(|| format!("GRANT {} ON {on} TO {account}", words.join(", ")))
         };

@@ -38,13 +38,13 @@ const COLUMNS: &str = ", layers AS (
 /// A part is plain if a bare ORDER BY gives its order: by the column's own collation, operators and place for NULL.
 const INDEX_PARTS: &str =
     "SELECT relname AS name, indisprimary AS is_primary, indisunique AS is_unique, attname AS part,
-        indoption[place] = 3 AS descending,
-        indoption[place] IN (0, 3) AND opcdefault AND indcollation[place] = attcollation AS plain
+        indoption[ordinal] = 3 AS descending,
+        indoption[ordinal] IN (0, 3) AND opcdefault AND indcollation[ordinal] = attcollation AS plain
     FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am m ON m.oid = relam
-        CROSS JOIN generate_series(0, indnkeyatts - 1) place JOIN pg_opclass o ON o.oid = indclass[place]
-        LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place]
+        CROSS JOIN generate_series(0, indnkeyatts - 1) ordinal JOIN pg_opclass o ON o.oid = indclass[ordinal]
+        LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[ordinal]
     WHERE indrelid = (SELECT oid FROM root) AND indisvalid AND indpred IS NULL AND amname = 'btree'
-    ORDER BY NOT indisprimary, relname, place";
+    ORDER BY NOT indisprimary, relname, ordinal";
 
 /// Only names and numbers, which no setting prints otherwise. A foreign key to the table shows as its triggers.
 /// One more partition like the others changes nothing.
@@ -62,10 +62,10 @@ const REFERENCES: &str =
     ", keys AS (SELECT * FROM pg_constraint WHERE contype = 'f' AND confrelid IN (SELECT oid FROM tree))
     SELECT k.oid, nspname AS schema, relname AS name, own.attname AS own, parents.attname AS parents
     FROM keys k JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
-        CROSS JOIN generate_subscripts(conkey, 1) place
-        JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[place]
-        JOIN pg_attribute parents ON parents.attrelid = confrelid AND parents.attnum = confkey[place]
-    WHERE conparentid NOT IN (SELECT oid FROM keys) ORDER BY nspname, relname, k.oid, place";
+        CROSS JOIN generate_subscripts(conkey, 1) ordinal
+        JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[ordinal]
+        JOIN pg_attribute parents ON parents.attrelid = confrelid AND parents.attnum = confkey[ordinal]
+    WHERE conparentid NOT IN (SELECT oid FROM keys) ORDER BY nspname, relname, k.oid, ordinal";
 
 /// The tables above it, the nearest first, and at height 0 those below it.
 const KIN: &str = ", above AS (SELECT oid, 0 AS height FROM root

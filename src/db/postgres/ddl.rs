@@ -24,7 +24,8 @@ impl Postgres {
 
     /// One text, so that the table is never seen without the comment that marks it as ours.
     fn create_table(&self, source: &Table, lookup: &[String], name: &TableName) -> String {
-        let (dialect, table) = (&self.dialect, self.dialect.table(name));
+        let dialect = &self.dialect;
+        let table = self.dialect.table(name);
         let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(column)).collect();
         lines.extend(source.key().map(|key| format!("PRIMARY KEY ({})", dialect.list(&key.columns()))));
         let mut sql = format!("CREATE TABLE {table} (\n  {}\n);\n", lines.join(",\n  "));

@@ -164,7 +164,8 @@ impl Dialect for PostgresDialect {
     }
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
-        let (table, columns) = (self.table(layout.name()), self.written_columns(layout));
+        let table = self.table(layout.name());
+        let columns = self.written_columns(layout);
         let [_, shard] = layout.table.insert_prefixes(self);
         let insert = |row: &&Row| {
             let cells = layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
@@ -213,12 +214,12 @@ impl Dialect for PostgresDialect {
 
     /// The table's own columns lead the union, and give it their collations.
     fn rows_as_table(&self, table: &Table, fields: &[Field], rows: &[Row]) -> (String, String) {
-        let tuple = |(place, row): (usize, &Row)| {
+        let tuple = |(ordinal, row): (usize, &Row)| {
             let value = |(field, cell): (&Field, Option<&[u8]>)| {
                 let literal = cell.map_or("NULL".to_owned(), |value| self.literal(field, value));
                 format!(", ({literal})::{}", field.column.declared)
             };
-            format!("({place}{})", String::from_iter(fields.iter().zip(row.cells()).map(value)))
+            format!("({ordinal}{})", String::from_iter(fields.iter().zip(row.cells()).map(value)))
         };
         let columns = String::from_iter(fields.iter().map(|field| format!(", {}", self.quote(&field.column.name))));
         let tuples = rows.iter().enumerate().map(tuple).collect::<Vec<_>>().join(", ");

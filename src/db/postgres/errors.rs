@@ -38,7 +38,8 @@ pub fn translate(server_name: &str, error: &tokio_postgres::Error) -> DbError {
         };
         return DbError::new(if is_link { Failure::Lost } else { Failure::Other }, format!("{server_name}: {message}"));
     };
-    let (state, column) = (error.code().code(), error.column().or_else(|| copied_column(error.where_()?)));
+    let state = error.code().code();
+    let column = error.column().or_else(|| copied_column(error.where_()?));
     let column = column.map(|name| format!(", in the column '{name}'")).unwrap_or_default();
     let remedy = if state == "3D000" { "; create it, or name another in the URL" } else { "" };
     DbError::new(failure(state), format!("{server_name}: {}{column} (SQLSTATE {state}){remedy}", error.message()))

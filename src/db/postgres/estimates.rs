@@ -43,7 +43,7 @@ impl Postgres {
         let mut lines = plan.iter().map(|line| line.text("QUERY PLAN").trim_start());
         let top = lines.next().and_then(|line| line.rsplit_once(" rows=")?.1.split(' ').next()?.parse::<u64>().ok());
         let seeks = |line: &str| ["Index Cond:", "One-Time Filter: false"].iter().any(|sign| line.starts_with(sign));
-        let Some(entries) = top.filter(|_| lines.any(seeks)) else { return Ok(None) };
+        let (Some(entries), true) = (top, lines.any(seeks)) else { return Ok(None) };
         if index.unique || entries <= SMALL_TIE {
             return Ok(Some(entries));
         }

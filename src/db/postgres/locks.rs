@@ -15,7 +15,8 @@ impl Postgres {
     /// run's transaction is over, and the archive's marker keeps live movers apart.
     pub(super) async fn take_advisory_lock(&mut self, name: &str) -> DbResult<Option<String>> {
         let digits: String = fingerprint(&format!("stowdeck:{name}")).chars().take(15).collect();
-        let (key, direct) = (i64::from_str_radix(&digits, 16).unwrap_or_default(), self.facts.is("direct"));
+        let key = i64::from_str_radix(&digits, 16).unwrap_or_default();
+        let direct = self.facts.is("direct");
         let take = match direct {
             true => format!("{WAIT}; {KEEPALIVES}; SELECT pg_advisory_lock({key})"),
             false => format!("{WAIT}; SELECT pg_advisory_xact_lock({key})"),

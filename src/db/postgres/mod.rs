@@ -20,12 +20,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::engine::{Cutoff, Dialect, Engine, Privilege, Server, Sink, TableFacts, TriggerEvent, latest_believed};
-use super::error::{DbError, DbResult, Failure};
-use super::layout::Layout;
-use super::replication::{Ancestry, Follower, Lag, Lineage, Upstream};
-use super::row::Row;
-use super::table::{Index, Reference, Table, TableName};
+use super::{
+    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, Index, Lag, Layout, Lineage, Privilege,
+    Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
+};
 use crate::model::{Age, Footprint, Unit};
 use session::Purpose;
 
@@ -156,7 +154,7 @@ impl Engine for Postgres {
         let never_syncs = !self.record("SELECT current_setting('fsync')::bool AS syncs").await?.is("syncs");
         let server_name = &self.server.name;
         Ok(never_syncs.then(|| {
-            format!("{server_name} has fsync=off, so a crash there could lose rows that have left; set it on")
+            format!("{server_name} has fsync=off, so a crash there could lose rows that were archived; set it on")
         }))
     }
 

@@ -96,7 +96,9 @@ pub(super) fn tag_suffix(tag: &str) -> String {
 impl Postgres {
     pub async fn connect(address: &ServerAddress, server_name: String, options: &Options) -> DbResult<Self> {
         let mut session = Self::open(address, server_name.clone(), options).await?;
-        if let Some(given) = address.options.get("options").filter(|_| !options.untouched) {
+        if let Some(given) = address.options.get("options")
+            && !options.untouched
+        {
             if session.facts.is("skips_foreign_keys") && given.to_lowercase().contains("replication") {
                 let cause = "PGOPTIONS sets session_replication_role, under which deletes would orphan rows; unset it";
                 return Err(DbError::new(Failure::Other, format!("{}: {cause}", session.server.name)));
@@ -209,8 +211,8 @@ impl Postgres {
 
     fn opening(&self, purpose: Purpose, deadline: Duration) -> String {
         let for_rows = purpose == Purpose::Rows;
-        let zone = self.dialect.client_zone.as_deref().filter(|_| for_rows).unwrap_or(OWN_ZONE);
-        let money = self.dialect.client_money.as_deref().filter(|_| for_rows).unwrap_or(OWN_MONEY);
+        let zone = if for_rows { self.dialect.client_zone.as_deref().unwrap_or(OWN_ZONE) } else { OWN_ZONE };
+        let money = if for_rows { self.dialect.client_money.as_deref().unwrap_or(OWN_MONEY) } else { OWN_MONEY };
         let varying = [
             format!("DateStyle = {}", quoted(&format!("ISO, {}", self.server.client_mode))),
             format!("TimeZone = {}", quoted(zone)),
@@ -221,7 +223,7 @@ impl Postgres {
         let settings = FIXED_SETTINGS
             .into_iter()
             .chain(varying.iter().map(String::as_str))
-            .chain(PLANNER_SETTINGS.into_iter().filter(|_| for_rows))
+            .chain(if for_rows { &PLANNER_SETTINGS[..] } else { &[] }.iter().copied())
             .chain(self.facts.is("commits_lazily").then_some("synchronous_commit = on"));
         let access = if self.transaction == Transaction::Undone { " READ ONLY" } else { "" };
         let settings: String = settings.map(|setting| format!("; SET LOCAL {setting}")).collect();
@@ -273,7 +275,7 @@ impl Postgres {
         let mut receive = |message| match message {
             SimpleQueryMessage::CommandComplete(rows) => affected += rows,
             SimpleQueryMessage::Row(row) => {
-                let cell = |place| row.try_get(place).map(|cell| cell.map(str::as_bytes));
+                let cell = |ordinal| row.try_get(ordinal).map(|cell| cell.map(str::as_bytes));
                 match (0..row.len()).map(cell).collect::<Result<Vec<_>, _>>() {
                     Ok(cells) => each(&cells),
                     Err(_) => unreadable = true,
@@ -296,7 +298,8 @@ impl Postgres {
         if self.transaction != Transaction::Open {
             return Err(DbError::new(Failure::Other, "rows are written only inside a transaction"));
         }
-        let (table, columns) = (self.dialect.table(layout.name()), self.dialect.written_columns(layout));
+        let table = self.dialect.table(layout.name());
+        let columns = self.dialect.written_columns(layout);
         let sql = format!("{}COPY {table} ({columns}) FROM STDIN", self.comment);
         let result = self.wire.copy(self.deadline, &sql, values::copy_data(layout, rows)).await;
         self.undo_after(result).await
@@ -322,13 +325,15 @@ impl Postgres {
     }
 
     pub(super) async fn print_results(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
-        let (mut sql, mut silent) = (sql.to_owned(), false);
+        let mut sql = sql.to_owned();
+        let mut silent = false;
         if self.untouched && self.schema.is_some() {
             // VACUUM and its like refuse to share a message, so the session is set where it is ours alone.
             if self.facts.is("direct") {
                 self.records_for(Purpose::Untouched, &format!("SET {}", self.search_path())).await?;
             } else {
-                (sql, silent) = (format!("SET LOCAL {}; {sql}", self.search_path()), true);
+                sql = format!("SET LOCAL {}; {sql}", self.search_path());
+                silent = true;
             }
         }
         let mut receive = |reply| match reply {
@@ -338,7 +343,7 @@ impl Postgres {
                 print(columns.iter().map(|column| column.name()).collect::<Vec<_>>().join("\t"));
             }
             Reply::Result(SimpleQueryMessage::Row(row)) => {
-                let text = |place| row.try_get(place).ok().flatten().unwrap_or("NULL");
+                let text = |ordinal| row.try_get(ordinal).ok().flatten().unwrap_or("NULL");
                 print((0..row.len()).map(text).collect::<Vec<_>>().join("\t"));
             }
             Reply::Result(SimpleQueryMessage::CommandComplete(rows)) if !std::mem::take(&mut silent) => {

@@ -86,7 +86,7 @@ impl ServerCertVerifier for Verifier {
 fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>> {
     let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let found = read.with_context(|| format!("cannot read the certificates in {path}"))?;
-    Some(found).filter(|found| !found.is_empty()).with_context(|| format!("{path} holds no PEM certificate"))
+    Some(found).filter(|found| !found.is_empty()).with_context(|| format!("{path} has no PEM certificate"))
 }
 
 fn revocations(options: &Settings) -> Result<Vec<CertificateRevocationListDer<'static>>> {
@@ -100,15 +100,19 @@ fn revocations(options: &Settings) -> Result<Vec<CertificateRevocationListDer<'s
         let found = read.ok().filter(|found| !found.is_empty());
         lists.extend(found.with_context(|| format!("cannot read a PEM revocation list in {}", file.display()))?);
     }
-    if let Some(folder) = options.get("sslcrldir").filter(|_| lists.is_empty()) {
-        bail!("{folder} holds no revocation list under its hash; run openssl rehash on it");
+    if let Some(folder) = options.get("sslcrldir")
+        && lists.is_empty()
+    {
+        bail!("{folder} has no revocation list under its hash; run openssl rehash on it");
     }
     Ok(lists)
 }
 
 fn verifier(options: &Settings, mode: &str, provider: &Arc<CryptoProvider>) -> Result<Verifier> {
-    let (checks_name, algorithms) = (mode == "verify-full", provider.signature_verification_algorithms);
-    let (mut roots, mut pinned) = (RootCertStore::empty(), Vec::new());
+    let checks_name = mode == "verify-full";
+    let algorithms = provider.signature_verification_algorithms;
+    let mut roots = RootCertStore::empty();
+    let mut pinned = Vec::new();
     match options.get("sslrootcert").filter(|path| *path != SYSTEM_ROOTS) {
         Some(path) => {
             pinned = certificates(path)?;

@@ -20,7 +20,7 @@ fn parts(declared: &str) -> (String, Vec<f64>, usize) {
     let element = declared.trim_end_matches("[]");
     let depth = (declared.len() - element.len()) / 2;
     let split = element.split_once('(').and_then(|(head, rest)| Some((head, rest.split_once(')')?)));
-    match split.filter(|_| !element.contains('"')) {
+    match if element.contains('"') { None } else { split } {
         Some((head, (modifiers, tail))) => {
             (format!("{head}{tail}"), modifiers.split(',').filter_map(|number| number.parse().ok()).collect(), depth)
         }

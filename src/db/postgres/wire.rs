@@ -38,7 +38,7 @@ pub struct Record(HashMap<String, String>);
 impl Record {
     pub fn of(row: &SimpleQueryRow) -> Self {
         let cells = row.columns().iter().enumerate();
-        let cells = cells.filter_map(|(place, column)| Some((column.name(), row.try_get(place).ok()??)));
+        let cells = cells.filter_map(|(ordinal, column)| Some((column.name(), row.try_get(ordinal).ok()??)));
         Self(cells.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
 
@@ -82,11 +82,11 @@ async fn pipeline(client: &Client, queries: &[&str], main: usize, each: &mut Rec
     for query in queries {
         replies.push(Box::pin(client.simple_query_raw(query).await?));
     }
-    for (place, mut reply) in replies.into_iter().enumerate() {
+    for (ordinal, mut reply) in replies.into_iter().enumerate() {
         // Read to the end even after an error: a pooler may give the server away until it has said that it is ready.
         while let Some(message) = reply.next().await {
             match message {
-                Ok(message) if place == main => each(message),
+                Ok(message) if ordinal == main => each(message),
                 Ok(_) => {}
                 Err(error) if error.as_db_error().is_some() => first_error = first_error.or(Some(error)),
                 Err(error) => return Err(first_error.unwrap_or(error)),
@@ -204,7 +204,8 @@ impl Wire {
     pub async fn script(&mut self, sql: &str, each: &mut (dyn FnMut(Reply) + Send)) -> DbResult<()> {
         self.start()?;
         let work = async {
-            let (mut reply, mut outcome) = (pin!(self.client.simple_query_raw(sql).await?), Ok(()));
+            let mut reply = pin!(self.client.simple_query_raw(sql).await?);
+            let mut outcome = Ok(());
             loop {
                 tokio::select! {
                     biased;

@@ -59,11 +59,12 @@ impl Sqlite {
         table.columns = columns.iter().map(column).collect();
         self.add_indexes(&mut table).await?;
         // A key with no index of its own is the rowid, the one kind of column that can hold only integers.
-        if let Some(place) =
-            columns.iter().position(|row| row[4] != "0").filter(|_| !table.indexes.iter().any(|index| index.primary))
+        if let Some(ordinal) = columns.iter().position(|row| row[4] != "0")
+            && !table.indexes.iter().any(|index| index.primary)
         {
-            let rowid = &mut table.columns[place];
-            (rowid.kind, rowid.nullable) = (Kind::Integer, false);
+            let rowid = &mut table.columns[ordinal];
+            rowid.kind = Kind::Integer;
+            rowid.nullable = false;
             let parts = vec![IndexPart { column: rowid.name.clone(), ..IndexPart::default() }];
             table.indexes.insert(0, Index { name: String::new(), primary: true, unique: true, parts });
         }

@@ -22,7 +22,8 @@ fn exact_real(number: f64) -> String {
             if number == 0.0 { "0.0" } else { "9e999" }
         );
     }
-    let (biased, fraction) = ((number.to_bits() >> 52 & 0x7ff) as i32, number.to_bits() & ((1 << 52) - 1));
+    let biased = (number.to_bits() >> 52 & 0x7ff) as i32;
+    let fraction = number.to_bits() & ((1 << 52) - 1);
     let whole = if biased == 0 { fraction } else { fraction | 1 << 52 };
     let mut exponent = biased.max(1) - 1075 + whole.trailing_zeros() as i32;
     let mut sql = format!("(1.0 * {}{}", if number < 0.0 { "-" } else { "" }, whole >> whole.trailing_zeros());
@@ -205,11 +206,11 @@ impl Dialect for SqliteDialect {
 
     /// A temporary table gives the values their columns' affinities, and the union the columns' collations.
     fn rows_as_table(&self, table: &Table, fields: &[Field], rows: &[Row]) -> (String, String) {
-        let tuple = |(place, row): (usize, &Row)| {
+        let tuple = |(ordinal, row): (usize, &Row)| {
             let value = |(field, cell): (&Field, Option<&[u8]>)| {
                 format!(", {}", cell.map_or("NULL".to_owned(), |value| self.literal(field, value)))
             };
-            format!("({place}{})", String::from_iter(fields.iter().zip(row.cells()).map(value)))
+            format!("({ordinal}{})", String::from_iter(fields.iter().zip(row.cells()).map(value)))
         };
         let columns = String::from_iter(fields.iter().map(|field| format!(", {}", self.quote(&field.column.name))));
         let none = format!("SELECT 0 AS {PLACE}{columns} FROM {} WHERE 0", self.table(&table.name));

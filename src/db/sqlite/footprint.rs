@@ -22,7 +22,7 @@ impl Sqlite {
         );
         let sizes = self.texts(sql).await?.concat();
         let [data_bytes, index_bytes, free_bytes, file_bytes]: [u64; 4] =
-            std::array::from_fn(|place| sizes.get(place).and_then(|size| size.parse().ok()).unwrap_or(0));
+            std::array::from_fn(|ordinal| sizes.get(ordinal).and_then(|size| size.parse().ok()).unwrap_or(0));
         Ok(Footprint {
             table: name.to_string(),
             data_bytes,

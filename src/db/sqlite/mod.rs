@@ -1,4 +1,4 @@
-//! SQLite files. A write transaction locks the whole file, so it holds every row's lock.
+//! SQLite files. A write transaction locks the whole file, so it has every row's lock.
 
 mod catalog;
 mod ddl;
@@ -17,11 +17,10 @@ use jiff::tz::TimeZone;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row, TypeInfo, ValueRef};
 
-use super::engine::{Cutoff, Dialect, Engine, Options, Privilege, Server, Sink, TableFacts, TriggerEvent};
-use super::error::{DbError, DbResult, Failure};
-use super::layout::Layout;
-use super::replication::{Ancestry, Lag, Lineage};
-use super::table::{Index, Reference, Table, TableName};
+use super::{
+    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Index, Lag, Layout, Lineage, Options, Privilege,
+    Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
+};
 use crate::model::{Age, Footprint, Moment};
 use crate::store::{make_folder, open_to_append};
 use dialect::SqliteDialect;
@@ -51,14 +50,14 @@ fn translate(server_name: &str, error: &sqlx::Error) -> DbError {
 }
 
 /// A value in the tagged form that [`SqliteDialect`] describes.
-fn tagged(row: &SqliteRow, place: usize) -> Result<Option<Vec<u8>>, sqlx::Error> {
-    let value = row.try_get_raw(place)?;
-    let bytes = || row.try_get_unchecked::<&[u8], _>(place);
+fn tagged(row: &SqliteRow, ordinal: usize) -> Result<Option<Vec<u8>>, sqlx::Error> {
+    let value = row.try_get_raw(ordinal)?;
+    let bytes = || row.try_get_unchecked::<&[u8], _>(ordinal);
     Ok(Some(match value.type_info().name() {
         _ if value.is_null() => return Ok(None),
-        "INTEGER" => row.try_get_unchecked::<i64, _>(place)?.to_string().into_bytes(),
-        "REAL" => format!("r{:?}", row.try_get_unchecked::<f64, _>(place)?).into_bytes(),
-        "TEXT" => [b"t", row.try_get_unchecked::<&str, _>(place).map(str::as_bytes).or_else(|_| bytes())?].concat(),
+        "INTEGER" => row.try_get_unchecked::<i64, _>(ordinal)?.to_string().into_bytes(),
+        "REAL" => format!("r{:?}", row.try_get_unchecked::<f64, _>(ordinal)?).into_bytes(),
+        "TEXT" => [b"t", row.try_get_unchecked::<&str, _>(ordinal).map(str::as_bytes).or_else(|_| bytes())?].concat(),
         _ => [b"b", bytes()?].concat(),
     }))
 }
@@ -77,9 +76,9 @@ impl Sqlite {
         let unusable =
             |error: std::io::Error| DbError::new(Failure::Other, format!("cannot open {server_name}: {error}"));
         let missing = options.may_be_missing && !path.exists();
-        let real = match path.parent().zip(path.file_name()).filter(|_| missing) {
-            Some((folder, name)) => folder.canonicalize().unwrap_or_else(|_| folder.to_owned()).join(name),
-            None => path.canonicalize().map_err(unusable)?,
+        let real = match path.parent().zip(path.file_name()) {
+            Some((folder, name)) if missing => folder.canonicalize().unwrap_or(folder.to_owned()).join(name),
+            _ => path.canonicalize().map_err(unusable)?,
         };
         let connection = open(
             SqliteConnectOptions::new().filename(if missing { Path::new(":memory:") } else { &real }),
@@ -139,7 +138,7 @@ impl Engine for Sqlite {
             match item {
                 Either::Left(rows) => affected = rows,
                 Either::Right(row) => {
-                    let cells = (0..row.len()).map(|place| tagged(&row, place)).collect::<Result<Vec<_>, _>>()?;
+                    let cells = (0..row.len()).map(|ordinal| tagged(&row, ordinal)).collect::<Result<Vec<_>, _>>()?;
                     each(&cells.iter().map(Option::as_deref).collect::<Vec<_>>());
                 }
             }

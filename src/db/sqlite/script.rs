@@ -31,8 +31,8 @@ impl Sqlite {
                         print(row.columns().iter().map(Column::name).collect::<Vec<_>>().join("\t"));
                     }
                     rows += 1;
-                    let text = |place: usize| {
-                        Ok(tagged(&row, place)?.map_or("NULL".to_owned(), |cell| {
+                    let text = |ordinal: usize| {
+                        Ok(tagged(&row, ordinal)?.map_or("NULL".to_owned(), |cell| {
                             String::from_utf8_lossy(SqliteDialect.content(&cell)).into_owned()
                         }))
                     };

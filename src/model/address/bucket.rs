@@ -48,8 +48,8 @@ pub fn url(bucket: &ServerAddress) -> String {
     let key = utf8_percent_encode(&bucket.user, NON_ALPHANUMERIC).to_string();
     let mut url = format!("s3://{key}{}{}", if key.is_empty() { "" } else { "@" }, bucket.host);
     url.extend(bucket.database.as_ref().map(|folder| format!("/{}", encoded(folder))));
-    for (place, (name, value)) in bucket.options.iter().enumerate() {
-        url += &format!("{}{name}={}", if place == 0 { '?' } else { '&' }, encoded(value));
+    for (ordinal, (name, value)) in bucket.options.iter().enumerate() {
+        url += &format!("{}{name}={}", if ordinal == 0 { '?' } else { '&' }, encoded(value));
     }
     url
 }

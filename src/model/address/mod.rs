@@ -9,8 +9,7 @@ use std::path::PathBuf;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::Url;
 
-use super::errors::{Invalid, invalid, invalid_key};
-use super::text::suggestion;
+use super::{Invalid, invalid, invalid_key, suggestion};
 
 const URL_KEYS: [&str; 6] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
 const POSTGRES_KEYS: [&str; 6] = ["schema", "socket", "sslmode", "sslrootcert", "sslcert", "sslkey"];

@@ -36,7 +36,7 @@ fn is_any(token: &Token, words: &[&str]) -> bool {
     words.iter().any(|word| token.is(word))
 }
 
-/// The place after the bracket that closes the one at `open`.
+/// The ordinal after the bracket that closes the one at `open`.
 fn after_bracket(tokens: &[Spelled], open: usize) -> Option<usize> {
     let mut depth = 0usize;
     for (at, (token, _)) in tokens.iter().enumerate().skip(open) {
@@ -58,7 +58,8 @@ impl Expression {
     }
 
     fn clock_at(&self, at: usize) -> Option<Range<usize>> {
-        let (token, call_end) = (&self.0[at].0, after_bracket(&self.0, at + 1));
+        let token = &self.0[at].0;
+        let call_end = after_bracket(&self.0, at + 1);
         if at > 0 && self.0[at - 1].0 == Token::Symbol('.') {
             return None;
         }
@@ -81,7 +82,8 @@ impl Expression {
                 continue;
             }
             let is_set = at > 0 && is_any(&self.0[at - 1].0, &TAKE_SETS);
-            if let Some(part) = subquery.filter(|_| !is_set).or_else(|| self.clock_at(at)) {
+            let single_value = if is_set { None } else { subquery };
+            if let Some(part) = single_value.or_else(|| self.clock_at(at)) {
                 return Some((part.clone(), Self(self.0[part].to_vec()).text()));
             }
         }
@@ -103,8 +105,9 @@ impl Expression {
 
     /// The tables that its subqueries read, each with its database if that is given, in lower case.
     pub fn tables_read(&self) -> Vec<(Option<&str>, &str)> {
-        // For each open bracket: whether it holds a query, and whether that is in its list of tables.
-        let (mut brackets, mut tables, mut expects_table) = (vec![(false, false)], Vec::new(), false);
+        // For each open bracket: whether it has a query, and whether that is in its list of tables.
+        let mut brackets = vec![(false, false)];
+        let (mut tables, mut expects_table) = (Vec::new(), false);
         for (at, (token, _)) in self.0.iter().enumerate() {
             let Some((is_query, in_list)) = brackets.last_mut() else { break };
             let was_expected = std::mem::take(&mut expects_table);

@@ -6,7 +6,6 @@ mod drift;
 
 use super::errors::{Invalid, invalid};
 
-
 const LONGEST_BYTES: usize = 256 * 1024;
 const DEEPEST_NESTING: usize = 64;
 
@@ -81,9 +80,9 @@ impl Expression {
                 Token::Symbol('(') => depth += 1,
                 Token::Symbol(')') if depth == 0 => invalid!("the filter closes a bracket that it never opened"),
                 Token::Symbol(')') => depth -= 1,
-                Token::Symbol(';') => invalid!("the filter holds a second statement; it must be one expression"),
+                Token::Symbol(';') => invalid!("the filter contains a second statement; it must be one expression"),
                 Token::Symbol('?') if syntax == Syntax::Postgres => {}
-                Token::Symbol('?' | '\0') => invalid!("the filter holds a '?' or a NUL outside quotes"),
+                Token::Symbol('?' | '\0') => invalid!("the filter contains a '?' or a NUL outside quotes"),
                 _ => {}
             }
         }
@@ -120,7 +119,9 @@ impl Expression {
 fn tokenize(text: &str, syntax: Syntax) -> Result<Vec<Spelled>, Invalid> {
     let mysql = matches!(syntax, Syntax::MySql { .. });
     let is_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
-    let (mut rest, mut gap, mut tokens) = (text, "", Vec::new());
+    let mut rest = text;
+    let mut gap = "";
+    let mut tokens = Vec::new();
     while let Some(first) = rest.chars().next() {
         let dashes = rest.strip_prefix("--").is_some_and(|tail| !mysql || tail.chars().next().is_none_or(|c| c <= ' '));
         let (token, length) = match first {
@@ -132,7 +133,7 @@ fn tokenize(text: &str, syntax: Syntax) -> Result<Vec<Spelled>, Invalid> {
             }
             _ if dashes || (mysql && first == '#') => (None, rest.find('\n').unwrap_or(rest.len())),
             _ if rest.starts_with("/*!") || rest.starts_with("/*M!") => {
-                invalid!("the filter holds a comment that the server would run")
+                invalid!("the filter contains a comment that the server would run")
             }
             _ if rest.starts_with("/*") => match rest[2..].find("*/") {
                 Some(end) => (None, end + 4),
@@ -168,7 +169,8 @@ fn postgres_token(text: &str) -> Result<Option<(Option<Token>, usize)>, Invalid>
         [b'e' | b'E', b'\'', ..] => (Some(Token::Literal), 1 + quoted_length(&text[1..], b'\'', true)?),
         [b'-', b'-', ..] => (None, text.find(['\n', '\r']).unwrap_or(text.len())),
         [b'/', b'*', ..] => {
-            let (mut depth, mut at) = (1, 2);
+            let mut depth = 1;
+            let mut at = 2;
             while depth > 0 {
                 match text.as_bytes()[at..] {
                     [b'/', b'*', ..] => (depth, at) = (depth + 1, at + 2),
@@ -182,10 +184,10 @@ fn postgres_token(text: &str) -> Result<Option<(Option<Token>, usize)>, Invalid>
         [b'$', ..] => {
             let name = text[1..].split(|c| !in_tag(c)).next().unwrap_or_default();
             let tag = format!("${name}$");
-            let body = text.strip_prefix(&tag).filter(|_| !name.starts_with(|c: char| c.is_ascii_digit()));
+            let body = if !name.starts_with(|c: char| c.is_ascii_digit()) { text.strip_prefix(&tag) } else { None };
             match body.and_then(|body| body.find(&tag)) {
                 Some(length) => (Some(Token::Literal), length + 2 * tag.len()),
-                None => invalid!("the filter holds a '$' that opens no closed quote"),
+                None => invalid!("the filter contains a '$' that opens no closed quote"),
             }
         }
         _ => return Ok(None),
@@ -193,7 +195,8 @@ fn postgres_token(text: &str) -> Result<Option<(Option<Token>, usize)>, Invalid>
 }
 
 fn quoted_length(text: &str, close: u8, escapes: bool) -> Result<usize, Invalid> {
-    let (bytes, mut at) = (text.as_bytes(), 1);
+    let bytes = text.as_bytes();
+    let mut at = 1;
     while let Some(&byte) = bytes.get(at) {
         if (escapes && byte == b'\\') || (byte == close && close != b']' && bytes.get(at + 1) == Some(&close)) {
             at += 1;
@@ -207,7 +210,9 @@ fn quoted_length(text: &str, close: u8, escapes: bool) -> Result<usize, Invalid>
 
 /// Positions of the tokens that stand outside every bracket and CASE.
 fn outermost(tokens: &[Spelled]) -> Vec<usize> {
-    let (mut brackets, mut cases, mut found) = (0usize, 0usize, Vec::new());
+    let mut brackets = 0usize;
+    let mut cases = 0usize;
+    let mut found = Vec::new();
     for (at, (token, _)) in tokens.iter().enumerate() {
         match token {
             Token::Symbol('(') => brackets += 1,
@@ -241,7 +246,8 @@ fn conjuncts(tokens: &[Spelled]) -> Vec<&[Spelled]> {
     if has_alternatives(tokens) {
         return vec![tokens];
     }
-    let (mut parts, mut start, mut open_betweens) = (Vec::new(), 0, 0usize);
+    let mut open_betweens = 0usize;
+    let (mut parts, mut start) = (Vec::new(), 0);
     for at in outer {
         if tokens[at].0.is("between") {
             open_betweens += 1;

@@ -9,7 +9,7 @@ use crate::model::{Age, ColumnFormat, FileOptions, FleetOptions, Invalid, MoveOp
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, Args)]
 #[serde(default)]
 pub struct ArchiveStep {
-    /// Connection name or URL that rows leave from
+    /// Connection name or URL that the rows come from
     #[arg(long, value_name = "S", default_value = "", hide_default_value = true)]
     #[serde(skip_serializing_if = "is_default")]
     pub source: String,
@@ -22,7 +22,7 @@ pub struct ArchiveStep {
     /// Age at which a row is due: s, min, h, d, w, mo or y, such as 70d
     #[arg(long, value_name = "AGE")]
     pub older_than: Option<Age>,
-    /// How the column holds its date, when it is not a date type
+    /// How the column stores its date, when it is not a date type
     #[arg(long, value_name = "FORMAT")]
     pub column_format: Option<ColumnFormat>,
     /// SQL condition that a row must match, alone or beside an age

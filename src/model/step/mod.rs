@@ -8,13 +8,9 @@ mod sql;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::address::{Address, is_url};
-use super::errors::{Invalid, invalid_key, not_valid};
-use super::filter::Expression;
-use super::fleet_options::FleetOptions;
-use super::is_default;
-use super::limits::MoveOptions;
-use super::text::one_line;
+use super::{
+    Address, Expression, FleetOptions, Invalid, MoveOptions, invalid_key, is_default, is_url, not_valid, one_line,
+};
 
 pub use archive::ArchiveStep;
 pub use restore::RestoreStep;
@@ -122,7 +118,7 @@ fn require(key: &str, value: &str) -> Result<(), Invalid> {
         invalid_key!(key, "is missing");
     }
     if value.contains('\0') {
-        invalid_key!(key, "holds a NUL character");
+        invalid_key!(key, "contains a NUL character");
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ pub struct RestoreStep {
     /// Production table, as TABLE or DATABASE.TABLE
     #[arg(long, value_name = "T")]
     pub table: Option<String>,
-    /// Connection that holds the archive
+    /// Connection that has the archive
     #[arg(long, value_name = "D")]
     pub dest: Option<String>,
     /// The archive table; by default the production table's name
@@ -85,23 +85,21 @@ impl StepSpec for RestoreStep {
             invalid_key!("rename_column", "is not valid: write {text:?} as OLD=NEW");
         }
         if self.run.is_some() {
-            if self.filter.is_some()
-                || self.table.is_some()
-                || self.dest_table.is_some()
-                || !self.options.child.is_empty()
-            {
+            let names_rows = self.filter.is_some() || self.table.is_some() || self.dest_table.is_some();
+            if names_rows || !self.options.child.is_empty() {
                 invalid_key!(
                     "run",
                     "names the tables and the rows, so it cannot go with table, dest_table, child or where"
                 );
             }
         } else {
-            let ends =
-                [("source", &self.source), ("dest", &self.dest)].into_iter().filter(|_| self.fleet.group.is_none());
-            for (key, value) in
-                ends.chain([("table", &self.table)]).chain((!self.dates.is_set()).then_some(("where", &self.filter)))
-            {
-                require(key, value.as_deref().unwrap_or_default())?;
+            let given = |key: &str, value: &Option<String>| require(key, value.as_deref().unwrap_or_default());
+            if self.fleet.group.is_none() {
+                given("source", &self.source).and(given("dest", &self.dest))?;
+            }
+            given("table", &self.table)?;
+            if !self.dates.is_set() {
+                given("where", &self.filter)?;
             }
         }
         if self.options.dest_replica.is_some() {

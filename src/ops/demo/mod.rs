@@ -17,12 +17,15 @@ const SAMPLE_HABITS: [(u64, u64, u32); 5] =
     [(40, 52_000, 150), (25, 31_000, 1000), (380, 45_000, 25), (1, 900, 900), (2, 0, 3)];
 
 fn sample_history(jobs: &[Job], now: Moment) -> Vec<Run> {
-    let (mut random, zone, mut history) = (fastrand::Rng::with_seed(7), TimeZone::system(), Vec::new());
+    let mut random = fastrand::Rng::with_seed(7);
+    let zone = TimeZone::system();
+    let mut history = Vec::new();
     for (job, (seconds, rows, one_in)) in jobs.iter().zip(SAMPLE_HABITS) {
         for start in job.schedule.times(now - WEEK, &zone, &job.name) {
             let daytime = 1.0 - 0.5 * (f64::from(start.in_zone(&zone).hour() - 3) / 24.0 * std::f64::consts::TAU).cos();
             let size = daytime * (0.7 + 0.6 * random.f64());
-            let (end, failed) = (start + Duration::from_secs(seconds).mul_f64(size), random.u32(..one_in) == 0);
+            let end = start + Duration::from_secs(seconds).mul_f64(size);
+            let failed = random.u32(..one_in) == 0;
             if end > now {
                 break;
             }

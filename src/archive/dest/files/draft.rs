@@ -24,7 +24,7 @@ enum Body {
 
 #[derive(Default)]
 struct Share {
-    key_places: Vec<usize>,
+    key_ordinals: Vec<usize>,
     rows: u64,
     keys: Option<[Key; 2]>,
 }
@@ -71,7 +71,7 @@ impl<'a> Draft<'a> {
             Some(form) => Body::Text(form, vec![Vec::new(); origin.tables.len()]),
             None => Body::Parquet(BundleWriter::new(origin, true)?),
         };
-        let shares = origin.tables.iter().map(|table| Share { key_places: table.key_places(), ..Share::default() });
+        let shares = origin.tables.iter().map(|table| Share { key_ordinals: table.key_ordinals(), ..Share::default() });
         let digest = Digest::new(&SHA256);
         Ok(Self {
             origin,
@@ -92,7 +92,11 @@ impl<'a> Draft<'a> {
         for (table, row) in &rows {
             let share = &mut self.shares[*table];
             share.rows += 1;
-            widen(&mut share.keys, Key::from_cells(share.key_places.iter().map(|place| row.cell(*place))), key_order);
+            widen(
+                &mut share.keys,
+                Key::from_cells(share.key_ordinals.iter().map(|ordinal| row.cell(*ordinal))),
+                key_order,
+            );
         }
         match date {
             Some(date) => widen(&mut self.dates, date, Ord::cmp),
@@ -122,8 +126,8 @@ impl<'a> Draft<'a> {
         let contents = match self.body {
             Body::Parquet(writer) => {
                 let contents = block_in_place(|| writer.finish())?;
-                let (mut reader, mut digest) =
-                    (BundleReader::new(self.origin, contents.clone())?, Digest::new(&SHA256));
+                let mut reader = BundleReader::new(self.origin, contents.clone())?;
+                let mut digest = Digest::new(&SHA256);
                 while in_turn(&mut reader, |rows| {
                     digest_family(&mut digest, &rows);
                     Ok(())
@@ -147,7 +151,8 @@ impl<'a> Draft<'a> {
         };
         let mut files: Vec<DataFile> = self.shares.into_iter().enumerate().map(describe).collect();
         (files[0].in_doubt, files[0].spares) = (self.in_doubt, self.spares);
-        let (dates, origin) = (self.dates.filter(|_| !self.has_undated), self.origin.clone());
+        let dates = if !self.has_undated { self.dates } else { None };
+        let origin = self.origin.clone();
         Ok((contents, Manifest { version: Manifest::VERSION, format: self.format, archived_at, dates, files, origin }))
     }
 
@@ -157,7 +162,8 @@ impl<'a> Draft<'a> {
         for (table, content) in contents.into_iter().enumerate() {
             let file = &mut manifest.files[table];
             file.path = manifest.origin.parquet_path(table, bundle);
-            (file.bytes, file.sha256) = (content.len() as u64, checksum(&content));
+            file.bytes = content.len() as u64;
+            file.sha256 = checksum(&content);
             storage.put(&file.path, content).await?;
         }
         gates::pass("unlisted").await;

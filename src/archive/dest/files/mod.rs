@@ -19,9 +19,7 @@ mod wanted;
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::Dest;
-use super::attempt::Attempt;
-use super::locks::{TableLocks, refuse_if_being_filled};
+use super::{Attempt, Dest, TableLocks, refuse_if_being_filled};
 use crate::archive::batch::{Moving, Stages};
 use crate::archive::plan::{Fixed, Inspection, SourceNote, inspect_tables};
 use crate::archive::{End, Request};
@@ -29,11 +27,15 @@ use crate::db::Db;
 use crate::model::Direction;
 use crate::store::Home;
 use stager::Stager;
-use staging::storage;
 
-pub use draft::in_turn;
+pub use draft::{Draft, ROW_GROUP_BYTES, digest_family, in_turn};
 pub use ownership::forget_source_if_empty;
-pub use staging::{claimed_by, unclaimed};
+pub use plan::origin;
+pub use publish::Publication;
+pub use rewrite::ordinal_mark;
+pub use staging::{CLAIM, Claim, Notes, Record, Staging, claim_in, claimed_by, staged_under, storage, unclaimed};
+pub use standing::{adopt_layouts, family_of, standings};
+pub use wanted::{Wanted, layouts_for, member_for};
 
 #[derive(Default)]
 pub struct FilesDest {

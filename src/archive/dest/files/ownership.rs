@@ -59,7 +59,7 @@ async fn owner(
     let journal = Journal::load(home, &Journal::name(production, &root.production.name));
     let is_proven = journal
         .is_ok_and(|journal| !journal.header.keeps_notes && journal.header.archive_identity == storage.locate(&staged));
-    Ok(owner.filter(|_| !is_proven))
+    Ok(if !is_proven { owner } else { None })
 }
 
 /// Returns what the archive is to record of its source, if that is news to it.
@@ -69,7 +69,8 @@ pub async fn check_source(
     request: &Request,
     inspection: &mut Inspection,
 ) -> Result<Option<SourceNote>> {
-    let (storage, root) = (storage(request)?, &inspection.members[0]);
+    let storage = storage(request)?;
+    let root = &inspection.members[0];
     let mut ours = SourceNote::of(home, production, request, &root.production).await?;
     let seen: Option<SourceNote> = storage.record(&record_name(request, &root.archive_name)).await?;
     ours.rule_out_clone(seen.as_ref(), request).await;

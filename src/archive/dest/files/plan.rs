@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
-use super::staging::{staged_under, storage};
-use super::wanted::{Wanted, layouts_for, member_for};
+use super::{Wanted, layouts_for, member_for, staged_under, storage};
 use crate::archive::Request;
 use crate::archive::plan::{
     Changed, ColumnNote, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter,
@@ -61,7 +60,7 @@ fn check_format(request: &Request, origin: &Origin) -> Verdict {
     let is_text = TextForm::of(request.files.options.format()).is_some();
     let archives: BTreeSet<String> = origin.tables.iter().map(|table| table.archive.to_string()).collect();
     if archives.len() < origin.tables.len() {
-        Verdict::Refuse("two tables of the family would share a folder; rename one".to_owned())
+        Verdict::Refuse("two of the tables would share a folder; rename one".to_owned())
     } else if !request.replicas.dest.is_empty() {
         Verdict::Refuse("files have no replica to wait for; leave out dest_replica".to_owned())
     } else if !request.options.dest_index.is_empty() {
@@ -77,9 +76,11 @@ fn check_format(request: &Request, origin: &Origin) -> Verdict {
 
 /// Completes the plan of an archive or a copy.
 pub async fn add_to_plan(request: &Request, production: &mut Db, inspection: &mut Inspection) -> Result<()> {
-    let (storage, options, origin) =
-        (storage(request)?, &request.files.options, origin(request, production, inspection));
-    let (plan, root) = (&mut inspection.plan, &origin.tables[0].archive);
+    let storage = storage(request)?;
+    let options = &request.files.options;
+    let origin = origin(request, production, inspection);
+    let plan = &mut inspection.plan;
+    let root = &origin.tables[0].archive;
     plan.dest = Some(match (options.format(), &origin.date) {
         (FileFormat::Parquet, Some(date)) => {
             format!("Parquet files in {}, by the month of {}", storage.locate(&table_folder(root)), date.name)
@@ -111,7 +112,7 @@ async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Ve
                 if is_beside { members[0].production.name.beside(&stored.source.table) } else { stored.source.clone() };
             let member = survey::unlinked_member(production, &name)
                 .await
-                .context("these rows left with their children, whose table must exist to take them")?;
+                .context("these rows were archived with their children, whose table must exist to take them")?;
             members.push(member.archived_in(stored.archive.clone()));
         }
     }
@@ -166,9 +167,12 @@ pub async fn inspect_restore(
 ) -> Result<Inspection> {
     let mut members = survey::production_members(production, request).await?;
     survey::name_archives(request, &mut members);
-    let (storage, wanted, root) = (storage(request)?, Wanted::by(request)?, members[0].clone());
+    let storage = storage(request)?;
+    let wanted = Wanted::by(request)?;
+    let root = members[0].clone();
     let (judge, expression) = judge_and_filter(production.server(), request, &members).await?.unzip();
-    let (server, dates) = (production.server().clone(), &request.files.dates);
+    let server = production.server().clone();
+    let dates = &request.files.dates;
     let conditions = [
         request.selection.filter.clone(),
         dates.since.as_ref().map(|date| format!("since {date}")),
@@ -195,7 +199,8 @@ pub async fn inspect_restore(
         if !wanted.may_be_in(&manifest, expression.as_ref()) {
             if manifest.origin.kept_in_source && !request.takes_spares {
                 notes.insert(
-                    "files that keep_source wrote are spare copies, and stay; --spares brings them back too".to_owned(),
+                    "files that keep_source wrote are spare copies, and are skipped; --spares brings them back too"
+                        .to_owned(),
                 );
             } else if manifest.origin.shard.is_some() && request.files.shard.is_none() {
                 notes.insert("the files of shards are passed over; name one with --merge-as".to_owned());
@@ -228,13 +233,14 @@ pub async fn inspect_restore(
             notes.extend(dropped.map(|name| match request.drops(name) {
                 true => format!("{name} is not in {}, and is dropped", layout.name()),
                 false => format!(
-                    "{name} is not in {}, so rows with a value in it stay; if it was renamed, say so with rename_column, \
+                    "{name} is not in {}, so rows with a value in it are not restored; if it was renamed, say so with rename_column, \
                      and otherwise drop_column gives its values up",
                     layout.name()
                 ),
             }));
         }
-        (needed, plan.estimated_rows) = (needed + 1, plan.estimated_rows + manifest.files[0].rows);
+        needed = needed + 1;
+        plan.estimated_rows = plan.estimated_rows + manifest.files[0].rows;
     }
     let folder = storage.locate(&table_folder(&root.archive_name));
     if seen == 0 && !has_staged {

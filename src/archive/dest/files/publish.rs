@@ -11,10 +11,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::draft::{Draft, ROW_GROUP_BYTES, in_turn};
-use super::staging::{Record, Staging};
-use super::superseding;
+use super::{Draft, ROW_GROUP_BYTES, Record, Staging, in_turn, superseding};
 use crate::archive::gates;
+use crate::db::Row;
 use crate::files::{BundleName, DataFile, Manifest, Storage, TextForm, checksum};
 use crate::model::Moment;
 
@@ -29,10 +28,12 @@ pub struct Publication {
 /// A draft for each month, or one in all for text.
 async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<Option<String>, Draft<'a>>> {
     let (origin, format) = (&staging.claim.origin, staging.claim.format);
-    let (date_of, key_of, mut drafts) = (origin.dating(), origin.keying(), BTreeMap::new());
+    let date_of = origin.dating();
+    let key_of = origin.keying();
+    let mut drafts = BTreeMap::new();
     let form = TextForm::of(format);
     let spare_lines = if form.is_some() { superseding::spare_lines(staging).await? } else { HashSet::new() };
-    let is_in_file = |(table, row): &(usize, crate::db::Row)| {
+    let is_in_file = |(table, row): &(usize, Row)| {
         let mut line = Vec::new();
         form.iter().for_each(|form| form.write(&origin.tables[*table], row, &mut line));
         spare_lines.contains(&superseding::of_line(*table, &line))
@@ -40,7 +41,7 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
     for entry in batches {
         let (mut reader, notes) = tokio::try_join!(staging.batch(*entry), staging.notes(*entry))?;
         let has_notes = !notes.withdrawn.is_empty() || !notes.in_doubt.is_empty();
-        let mut file_away = |rows: Vec<(usize, crate::db::Row)>| {
+        let mut file_away = |rows: Vec<(usize, Row)>| {
             let key = has_notes.then(|| key_of(0, &rows[0].1));
             if key.as_ref().is_some_and(|key| notes.withdrawn.contains(key))
                 || !spare_lines.is_empty() && rows.iter().all(is_in_file)
@@ -48,18 +49,14 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
                 return Ok(());
             }
             let date = date_of(&rows[0].1);
-            let month = date.as_ref().filter(|_| TextForm::of(format).is_none()).map(|date| date[..7].to_owned());
+            let month = if form.is_some() { None } else { date.as_ref().map(|date| date[..7].to_owned()) };
             let draft = match drafts.entry(month) {
                 Entry::Occupied(found) => found.into_mut(),
                 Entry::Vacant(free) => free.insert(Draft::new(origin, format)?),
             };
             let is_spare = key.as_ref().is_some_and(|key| notes.vanished.contains(key));
-            draft.push(
-                rows,
-                date,
-                key.filter(|key| notes.in_doubt.contains(key)).map(|key| origin.show_key(0, &key)),
-                is_spare,
-            );
+            let doubt = key.filter(|key| notes.in_doubt.contains(key)).map(|key| origin.show_key(0, &key));
+            draft.push(rows, date, doubt, is_spare);
             Ok(())
         };
         while in_turn(&mut reader, &mut file_away).await? {}
@@ -81,7 +78,8 @@ async fn add_lines(
     file: &mut DataFile,
 ) -> Result<()> {
     let (storage, claim) = (&staging.storage, &staging.claim);
-    let (name, stored) = (&claim.file_names[table], &claim.origin.tables[table]);
+    let name = &claim.file_names[table];
+    let stored = &claim.origin.tables[table];
     let starting_at = |offset: u64| match claim.header && offset == 0 {
         true => [&form.header(stored)[..], &lines].concat().into(),
         false => lines.clone(),
@@ -95,8 +93,8 @@ async fn add_lines(
             starting_at(0)
         }
         Storage::Folder(folder) => {
-            let (mut appender, record) =
-                (folder.appender(name).await?, staging.name(format!("{stem}-{table}"), Record::Appending));
+            let mut appender = folder.appender(name).await?;
+            let record = staging.name(format!("{stem}-{table}"), Record::Appending);
             let part = async |offset: u64, length: usize| {
                 anyhow::Ok(storage.get_part(name, offset, length as u64).await?.unwrap_or_default())
             };
@@ -122,14 +120,16 @@ async fn add_lines(
             let content = starting_at(offset);
             appender.append(&content[written..])?;
             ensure!(part(offset, content.len()).await? == content, "{} was read back changed", storage.locate(name));
-            (file.path, file.offset) = (name.clone(), offset);
+            file.path = name.clone();
+            file.offset = offset;
             // Another run may have begun the file, with or without one.
             has_header = part(0, form.header(stored).len()).await? == form.header(stored);
             content
         }
     };
-    (file.bytes, file.sha256, file.header) =
-        (content.len() as u64, checksum(&content), claim.header && file.offset == 0);
+    file.bytes = content.len() as u64;
+    file.sha256 = checksum(&content);
+    file.header = claim.header && file.offset == 0;
     file.load = Some(form.load_statement(stored, &storage.locate(&file.path), has_header));
     Ok(())
 }

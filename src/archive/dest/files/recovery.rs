@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 
-use super::plan::origin;
-use super::publish::Publication;
-use super::rewrite;
-use super::staging::{CLAIM, Claim, Record, Staging, claim_in, staged_under, storage, unclaimed};
-use super::standing::{adopt_layouts, family_of, standings};
+use super::{
+    CLAIM, Claim, Publication, Record, Staging, adopt_layouts, claim_in, family_of, origin, rewrite, staged_under,
+    standings, storage, unclaimed,
+};
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Header, Journal, TablePair, home_name, unique_text};
 use crate::archive::plan::Inspection;
@@ -27,7 +26,9 @@ async fn examine(
     id: u64,
     entry: Option<&Entry>,
 ) -> Result<()> {
-    let (mut reader, mut notes, mut families) = (staging.batch(id).await?, staging.notes(id).await?, Vec::new());
+    let mut reader = staging.batch(id).await?;
+    let mut notes = staging.notes(id).await?;
+    let mut families = Vec::new();
     while let Some(rows) = reader.next_family()? {
         families.push(family_of(&production.layouts, rows));
     }
@@ -39,12 +40,12 @@ async fn examine(
     let is_in_question =
         |(family, standing): (&&Family, &Standing)| *standing != Standing::Absent && marked.contains(family.key());
     if families.iter().zip(&found).any(is_in_question) {
-        let (places, in_question): (Vec<usize>, Vec<&Family>) =
+        let (ordinals, in_question): (Vec<usize>, Vec<&Family>) =
             families.iter().copied().enumerate().filter(|(_, family)| marked.contains(family.key())).unzip();
         production.db.begin().await?;
         let under_lock = standings(production, &in_question, Lock::All).await?;
         production.db.rollback().await?;
-        places.into_iter().zip(under_lock).for_each(|(place, standing)| found[place] = standing);
+        ordinals.into_iter().zip(under_lock).for_each(|(ordinal, standing)| found[ordinal] = standing);
     }
     let (mut moved, mut problems) = (Vec::new(), Vec::new());
     let withdrawn_before = notes.withdrawn.len();
@@ -82,7 +83,8 @@ async fn settle_batches(
     names: &[String],
     entries: Option<&BTreeMap<u64, Entry>>,
 ) -> Result<()> {
-    let (storage, origin) = (&staging.storage, &staging.claim.origin);
+    let storage = &staging.storage;
+    let origin = &staging.claim.origin;
     let mut done = staging.published(names).await?;
     let is_unfinished = |stem: &&str| stem.parse().is_ok_and(|first| !done.contains(&first));
     for stem in Vec::from_iter(Record::Publishing.among(names).filter(is_unfinished)) {
@@ -103,8 +105,8 @@ async fn settle_batches(
         let entry = entries.and_then(|entries| entries.get(&id));
         if !loose.contains(&id) {
             if entry.is_some_and(|entry| !entry.marks.is_empty()) && !moving.work.takeover {
-                let place = storage.locate(&staging.name(id, Record::Batch));
-                bail!("{place} is missing, and may hold the only copy of rows; put it back, or pass --takeover");
+                let location = storage.locate(&staging.name(id, Record::Batch));
+                bail!("{location} is missing, and may hold the only copy of rows; put it back, or pass --takeover");
             }
             // Its write may yet land.
             storage.put_record(&staging.name(id, Record::Published), &[id]).await?;
@@ -123,7 +125,7 @@ async fn settle_batches(
     Publication::begin(staging, loose).await
 }
 
-/// The staging folder that holds `names`. One that has lost its claim counts only in a takeover.
+/// The staging folder that has `names`. One that has lost its claim counts only in a takeover.
 async fn staging_of(moving: &Moving, storage: &Storage, names: &[String]) -> Result<Option<Staging>> {
     let claim: Option<Claim> = match names.iter().find(|name| name.ends_with(CLAIM)) {
         Some(name) => {
@@ -141,7 +143,8 @@ async fn staging_of(moving: &Moving, storage: &Storage, names: &[String]) -> Res
 
 /// Whether this run may recover the folder. Another source table's is left to its own runs.
 fn is_ours(moving: &Moving, source: &TableName, staging: &Staging) -> Result<bool> {
-    let (work, Claim { journal, epoch, origin, .. }) = (&moving.work, &staging.claim);
+    let work = &moving.work;
+    let Claim { journal, epoch, origin, .. } = &staging.claim;
     let has_its_journal = moving.journal(|own| own.header.epoch == *epoch);
     let same_home = origin.home_id == work.store.id.to_string()
         && (origin.home == home_name(&moving.work.store.home) || has_its_journal);
@@ -172,7 +175,8 @@ fn is_ours(moving: &Moving, source: &TableName, staging: &Staging) -> Result<boo
 pub async fn recover(moving: &Moving, production: &mut End, root: &TablePair) -> Result<()> {
     let storage = storage(&moving.request)?;
     let (header, entries) = moving.journal(|journal| (journal.header.clone(), journal.entries.clone()));
-    let (names, mut journal_was_used) = (storage.list(&staged_under(&root.archive)).await?, false);
+    let names = storage.list(&staged_under(&root.archive)).await?;
+    let mut journal_was_used = false;
     let folder = |name: &String| name.rsplit_once('/').map(|(folder, _)| folder.to_owned());
     for names in names.chunk_by(|a, b| folder(a) == folder(b)) {
         let Some(staging) = staging_of(moving, &storage, names).await? else {
@@ -206,7 +210,9 @@ pub async fn recover(moving: &Moving, production: &mut End, root: &TablePair) ->
 pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspection) -> Result<Staging> {
     let tables = inspection.table_pairs(&moving.request);
     recover(moving, production, &tables[0]).await?;
-    let (work, request, storage) = (&moving.work, &moving.request, storage(&moving.request)?);
+    let work = &moving.work;
+    let request = &moving.request;
+    let storage = storage(&moving.request)?;
     let origin = Origin {
         home_id: work.store.id.to_string(),
         home: home_name(&moving.work.store.home),
@@ -214,7 +220,8 @@ pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspectio
         step: work.step,
         ..origin(request, &production.db, inspection)
     };
-    let (options, epoch) = (&request.files.options, unique_text());
+    let options = &request.files.options;
+    let epoch = unique_text();
     let started = (Moment::now() - moving.started.elapsed()).in_zone(&jiff::tz::TimeZone::system()).datetime();
     let file_name = |pair: &TablePair| options.name_at(started, &pair.archive.database, &pair.archive.table);
     let file_names =
@@ -228,7 +235,8 @@ pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspectio
         keeps_notes: true,
     };
     moving.journal(|journal| journal.start_anew(header))?;
-    let (version, journal) = (Manifest::VERSION, moving.table_id());
+    let version = Manifest::VERSION;
+    let journal = moving.table_id();
     let claim = Claim { version, journal, epoch, format: options.format(), header: options.header, file_names, origin };
     Staging::open(storage, claim).await
 }

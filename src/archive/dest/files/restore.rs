@@ -8,14 +8,9 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
-use super::ownership::forget_source_if_empty;
-use super::rewrite::{self, place_mark};
-use super::staging::Staging;
-use super::standing::family_of;
-use super::wanted::{Wanted, layouts_for};
+use super::{Staging, Wanted, family_of, forget_source_if_empty, layouts_for, ordinal_mark, rewrite};
 use crate::archive::batch::{Batch, Cursor, Moving, Problem, Receiver, Settler, Stages, Supply, Verified};
-use crate::archive::dest::attempt::Attempt;
-use crate::archive::dest::production::Production;
+use crate::archive::dest::{Attempt, Production};
 use crate::archive::plan::Member;
 use crate::archive::throttle::BATCH_BYTES;
 use crate::archive::{End, Family, Request, gates, keeping_alive};
@@ -46,7 +41,8 @@ struct OpenBundle {
 impl OpenBundle {
     /// False at the bundle's end.
     async fn sift(&mut self, request: &Request, judge: &mut Db) -> Result<bool> {
-        let (mut found, mut bytes, started_at) = (Vec::new(), 0, self.read);
+        let started_at = self.read;
+        let (mut found, mut bytes) = (Vec::new(), 0);
         block_in_place(|| {
             while ((self.read - started_at) as usize) < FAMILIES_SIFTED_AT_ONCE
                 && bytes < BATCH_BYTES
@@ -88,22 +84,22 @@ impl OpenBundle {
     ) -> Result<Vec<(u64, Family)>> {
         let (mut batch, mut keys, mut bytes) = (Vec::new(), HashSet::<(usize, Key)>::new(), 0);
         while batch.len() < most && bytes < BATCH_BYTES {
-            let Some((place, family)) = self.ready.pop_front() else {
+            let Some((ordinal, family)) = self.ready.pop_front() else {
                 if self.sift(&moving.request, judge).await? { continue } else { break }
             };
             if moving.state().doubted.contains(family.key()) {
                 continue;
             }
-            if self.spares.binary_search(&place).is_ok() {
+            if self.spares.binary_search(&ordinal).is_ok() {
                 passed_over.push(Problem::spare(0, family.key()));
                 continue;
             }
             if !family.parts.iter().all(|part| keys.insert((part.table, part.key.clone()))) && !batch.is_empty() {
-                self.ready.push_front((place, family));
+                self.ready.push_front((ordinal, family));
                 break;
             }
             bytes += family.bytes();
-            batch.push((place, family));
+            batch.push((ordinal, family));
         }
         Ok(batch)
     }
@@ -114,7 +110,7 @@ fn cursor(bundle: &BundleName, kept: u64) -> Cursor {
     Cursor::After(Row::from_cells([Some(bundle.lineage().as_bytes()), Some(&kept.to_le_bytes()[..])]))
 }
 
-fn first_place(cursor: &Cursor, bundle: &BundleName) -> u64 {
+fn first_ordinal(cursor: &Cursor, bundle: &BundleName) -> u64 {
     let Cursor::After(position) = cursor else { return 0 };
     let reached = String::from_utf8_lossy(position.cell(0).unwrap_or_default());
     match BundleName::latest_first(&reached).cmp(&BundleName::latest_first(bundle.lineage())) {
@@ -161,7 +157,7 @@ impl Supply for BundleSupply {
         let wanted = Wanted::by(&moving.request)?;
         while self.open.is_none() {
             let Some(name) = self.candidates.next() else { return Ok(false) };
-            let first = first_place(&moving.state().cursor, &name);
+            let first = first_ordinal(&moving.state().cursor, &name);
             if first == u64::MAX {
                 continue;
             }
@@ -195,14 +191,14 @@ impl Supply for BundleSupply {
         let found = open.batch(moving, db, most, &mut passed_over).await?;
         let mut shared = self.shared.lock().await;
         moving.report(&*shared.production.lock().await, &passed_over)?;
-        let Some(reached) = found.last().map(|(place, _)| place + 1) else {
+        let Some(reached) = found.last().map(|(ordinal, _)| ordinal + 1) else {
             moving.state().cursor = cursor(&open.name, u64::MAX);
             moving.work.meter.counters().passed += open.rows.saturating_sub(open.passed);
             self.open = None;
             keeping_alive(db, shared.conclude(moving)).await??;
             return Ok(None);
         };
-        shared.under_way = found.iter().map(|(place, family)| (*place, family.key().clone())).collect();
+        shared.under_way = found.iter().map(|(ordinal, family)| (*ordinal, family.key().clone())).collect();
         let batch = Batch { passed: reached - std::mem::replace(&mut open.passed, reached), ..Batch::default() };
         Ok(Some((batch, found.into_iter().map(|(_, family)| family).collect())))
     }
@@ -233,8 +229,8 @@ impl Settler for BundleSettler {
         moving.report(&*production.lock().await, &problems)?;
         let keys: HashSet<&Key> = verified.copies().iter().map(|copy| copy.family.key()).collect();
         let arrived: Vec<u64> =
-            under_way.iter().filter(|(_, key)| keys.contains(key)).map(|(place, _)| *place).collect();
-        let marks = PackedKeys::pack(&Vec::from_iter(arrived.iter().copied().map(place_mark)));
+            under_way.iter().filter(|(_, key)| keys.contains(key)).map(|(ordinal, _)| *ordinal).collect();
+        let marks = PackedKeys::pack(&Vec::from_iter(arrived.iter().copied().map(ordinal_mark)));
         verified.entry().map_or(Ok(()), |entry| moving.journal(|journal| journal.mark(entry, vec![marks])))?;
         moving.work.meter.counters().moved +=
             verified.copies().iter().map(|copy| copy.family.parts.len() as u64).sum::<u64>();

@@ -1,15 +1,13 @@
 //! Takes restored families out of a bundle, by writing it anew without them.
 //!
-//! The journal marks each family by its place once production has returned it, and the entries stay open until the
+//! The journal marks each family by its ordinal once production has returned it, and the entries stay open until the
 //! bundle is replaced. Places are used since a bundle can hold a key twice.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Context, Result};
 
-use super::draft::{Draft, ROW_GROUP_BYTES, in_turn};
-use super::staging::{Record, Staging};
-use super::standing::{adopt_layouts, family_of, standings};
+use super::{Draft, ROW_GROUP_BYTES, Record, Staging, adopt_layouts, family_of, in_turn, standings};
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Write, unpack};
 use crate::archive::recovery::{Finding, Standing, judge_restored};
@@ -18,11 +16,11 @@ use crate::db::{Key, Lock, PackedKeys, Row, TableName};
 use crate::files::{BundleName, Manifest};
 
 /// It starts with a NULL, as no row's key does.
-pub fn place_mark(place: u64) -> Key {
-    Key::from_cells([None, Some(&place.to_le_bytes()[..])])
+pub fn ordinal_mark(ordinal: u64) -> Key {
+    Key::from_cells([None, Some(&ordinal.to_le_bytes()[..])])
 }
 
-fn marked_place(key: &Key) -> Option<u64> {
+fn marked_ordinal(key: &Key) -> Option<u64> {
     let (None, Some(bytes)) = (key.cell(0), key.cell(1)) else { return None };
     Some(u64::from_le_bytes(bytes.try_into().ok()?))
 }
@@ -39,7 +37,8 @@ pub async fn replace(
     successor: &BundleName,
     restored: &BTreeSet<u64>,
 ) -> Result<()> {
-    let (storage, name) = (&staging.storage, Manifest::name(staging.root(), bundle));
+    let storage = &staging.storage;
+    let name = Manifest::name(staging.root(), bundle);
     if restored.is_empty() {
         return Ok(());
     }
@@ -47,14 +46,17 @@ pub async fn replace(
 
     let is_needed = (restored.len() as u64) < old.files[0].rows;
     if is_needed && storage.get(&Manifest::name(staging.root(), successor)).await?.is_none() {
-        let (origin, doubts) = (&old.origin, HashSet::<&String>::from_iter(&old.files[0].in_doubt));
+        let origin = &old.origin;
+        let doubts = HashSet::<&String>::from_iter(&old.files[0].in_doubt);
         let (date_of, key_of) = (origin.dating(), origin.keying());
-        let (mut reader, mut draft, mut places) = (old.open(storage).await?, Draft::new(origin, old.format)?, 0..);
+        let mut reader = old.open(storage).await?;
+        let mut draft = Draft::new(origin, old.format)?;
+        let mut ordinals = 0..;
         let mut keep = |rows: Vec<(usize, Row)>| {
-            if let Some(place) = places.next().filter(|place| !restored.contains(place)) {
+            if let Some(ordinal) = ordinals.next().filter(|ordinal| !restored.contains(ordinal)) {
                 let key = (!doubts.is_empty()).then(|| origin.show_key(0, &key_of(0, &rows[0].1)));
                 let date = date_of(&rows[0].1);
-                let is_spare = old.files[0].spares.binary_search(&place).is_ok();
+                let is_spare = old.files[0].spares.binary_search(&ordinal).is_ok();
                 draft.push(rows, date, key.filter(|key| doubts.contains(key)), is_spare);
             }
             if draft.waiting_bytes() > ROW_GROUP_BYTES { draft.flush() } else { Ok(()) }
@@ -72,28 +74,28 @@ pub async fn replace(
 }
 
 /// Says durably which families a bundle is to be rewritten without.
-pub async fn record_places(staging: &Staging, bundle: &BundleName, places: &BTreeSet<u64>) -> Result<()> {
-    let marks = PackedKeys::pack(&places.iter().map(|place| place_mark(*place)).collect::<Vec<_>>());
+pub async fn record_ordinals(staging: &Staging, bundle: &BundleName, ordinals: &BTreeSet<u64>) -> Result<()> {
+    let marks = PackedKeys::pack(&ordinals.iter().map(|ordinal| ordinal_mark(*ordinal)).collect::<Vec<_>>());
     staging.storage.put_record(&staging.name(bundle, Record::Rewriting), &marks).await
 }
 
-pub async fn recorded_places(staging: &Staging, bundle: &BundleName) -> Result<Option<BTreeSet<u64>>> {
+pub async fn recorded_ordinals(staging: &Staging, bundle: &BundleName) -> Result<Option<BTreeSet<u64>>> {
     let name = staging.name(bundle, Record::Rewriting);
     let Some(marks) = staging.storage.record::<PackedKeys>(&name).await? else { return Ok(None) };
     let marks = marks.unpack().with_context(|| format!("{} is damaged", staging.storage.locate(&name)))?;
-    Ok(Some(marks.iter().filter_map(marked_place).collect()))
+    Ok(Some(marks.iter().filter_map(marked_ordinal).collect()))
 }
 
 /// Ends the restoring of a bundle, and closes the journal's entries.
 pub async fn conclude(moving: &Moving, staging: &Staging, bundle: &BundleName, restored: &BTreeSet<u64>) -> Result<()> {
-    record_places(staging, bundle, restored).await?;
+    record_ordinals(staging, bundle, restored).await?;
     gates::pass("publishing").await;
     // The record has taken the entries' place. It stays, so that a later bundle's are never taken for this one's.
     moving.journal(|journal| journal.close_all())?;
     replace(staging, bundle, &bundle.rewritten(staging.unique()), restored).await
 }
 
-/// The places that the entries vouch for, and those of unmarked families that production turns out to have.
+/// The ordinals that the entries vouch for, and those of unmarked families that production turns out to have.
 async fn examine(
     moving: &Moving,
     production: &mut End,
@@ -105,14 +107,15 @@ async fn examine(
     for entry in entries.values() {
         for packed in entry.marks.iter().chain(entry.marks.is_empty().then_some(&entry.owned)) {
             for key in unpack(packed)?.into_iter().next().unwrap_or_default() {
-                match marked_place(&key) {
-                    Some(place) => restored.insert(place),
+                match marked_ordinal(&key) {
+                    Some(ordinal) => restored.insert(ordinal),
                     None => unsure.insert(key),
                 };
             }
         }
     }
-    let (storage, name) = (&staging.storage, Manifest::name(staging.root(), bundle));
+    let storage = &staging.storage;
+    let name = Manifest::name(staging.root(), bundle);
     let manifest = if unsure.is_empty() { None } else { Manifest::load(storage, &name).await? };
     let Some(manifest) = manifest else {
         return Ok(restored);
@@ -120,15 +123,18 @@ async fn examine(
     let tables: Vec<TableName> = storage.record(&staging.name(bundle, Record::Restoring)).await?.unwrap_or_default();
     adopt_layouts(production, &manifest.origin, tables.iter()).await?;
     anyhow::ensure!(tables.len() == manifest.origin.tables.len(), "{} has changed", storage.locate(&name));
-    let (mut reader, mut places, mut found) = (manifest.open(storage).await?, 0.., Vec::new());
+    let mut reader = manifest.open(storage).await?;
+    let (mut ordinals, mut found) = (0.., Vec::new());
     let mut gather = |rows| {
-        let (family, place) = (family_of(&production.layouts, rows), places.next().unwrap_or_default());
-        found.extend((unsure.contains(family.key()) && !restored.contains(&place)).then_some((place, family)));
+        let family = family_of(&production.layouts, rows);
+        let ordinal = ordinals.next().unwrap_or_default();
+        found.extend((unsure.contains(family.key()) && !restored.contains(&ordinal)).then_some((ordinal, family)));
         Ok(())
     };
     while in_turn(&mut reader, &mut gather).await? {}
     let standings = standings(production, &Vec::from_iter(found.iter().map(|(_, family)| family)), Lock::None).await?;
-    let (mut problems, marked) = (Vec::new(), restored.len());
+    let mut problems = Vec::new();
+    let marked = restored.len();
     let mut arrived = HashSet::new();
     for entry in entries.values().filter(|entry| entry.marks.is_empty()) {
         let owned: HashSet<Key> = unpack(&entry.owned)?.into_iter().next().into_iter().flatten().collect();
@@ -145,16 +151,16 @@ async fn examine(
     for (_, family) in found.iter().filter(|(_, family)| !keys.insert(family.key())) {
         arrived.remove(family.key());
     }
-    for ((place, family), standing) in found.iter().zip(standings) {
+    for ((ordinal, family), standing) in found.iter().zip(standings) {
         match judge_restored(standing, arrived.contains(family.key())) {
-            Finding::Moved => _ = restored.insert(*place),
+            Finding::Moved => _ = restored.insert(*ordinal),
             Finding::Doubled => problems.push(Problem::in_doubt(0, family.key())),
             Finding::NotMoved | Finding::Vanished => {}
         }
     }
     moving.report(production, &problems)?;
     if entries.values().any(|entry| (entry.run, entry.step) == (moving.work.run, moving.work.step)) {
-        let arrived = found.iter().filter(|(place, _)| restored.len() > marked && restored.contains(place));
+        let arrived = found.iter().filter(|(ordinal, _)| restored.len() > marked && restored.contains(ordinal));
         moving.work.meter.counters().moved += arrived.map(|(_, family)| family.parts.len() as u64).sum::<u64>();
     }
     Ok(restored)
@@ -170,8 +176,8 @@ pub async fn recover(
 ) -> Result<()> {
     for stem in Record::Restoring.among(names) {
         let bundle = BundleName::of_file(&format!("{stem}."));
-        match (recorded_places(staging, &bundle).await?, entries) {
-            (Some(places), _) => replace(staging, &bundle, &bundle.rewritten(staging.unique()), &places).await?,
+        match (recorded_ordinals(staging, &bundle).await?, entries) {
+            (Some(ordinals), _) => replace(staging, &bundle, &bundle.rewritten(staging.unique()), &ordinals).await?,
             (None, Some(entries)) => {
                 let restored = examine(moving, production, staging, &bundle, entries).await?;
                 gates::pass("recovering").await;

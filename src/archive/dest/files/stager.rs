@@ -9,9 +9,7 @@ use anyhow::{Result, bail};
 use async_trait::async_trait;
 use tokio::task::block_in_place;
 
-use super::ownership::forget_source_if_empty;
-use super::publish::Publication;
-use super::staging::{Notes, Staging};
+use super::{Notes, Publication, Staging, forget_source_if_empty};
 use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, WholeWriter, copy_whole};
 use crate::archive::{End, Family, gates, keeping_alive};
 use crate::db::Key;

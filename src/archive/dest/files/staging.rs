@@ -29,7 +29,7 @@ pub enum Record {
     Published,
     /// A bundle whose rows are going back.
     Restoring,
-    /// The places of the families that it is being rewritten without.
+    /// The ordinals of the families that it is being rewritten without.
     Rewriting,
 }
 
@@ -102,8 +102,8 @@ pub fn unclaimed(names: &[String]) -> impl Iterator<Item = &String> {
 }
 
 /// A batch's file starts with the claim, so that it can be read when nothing else is left.
-pub fn claim_in(batch: Bytes, place: &str) -> Result<Claim> {
-    Manifest::parse(Row::from_bytes(batch.into()).cell(0).unwrap_or_default(), place)
+pub fn claim_in(batch: Bytes, location: &str) -> Result<Claim> {
+    Manifest::parse(Row::from_bytes(batch.into()).cell(0).unwrap_or_default(), location)
 }
 
 fn checksums(files: &[Bytes]) -> String {
@@ -136,7 +136,8 @@ impl Staging {
 
     /// Returns once the storage has given the same bytes back.
     pub async fn put_batch(&self, entry: u64, files: &[Bytes]) -> Result<()> {
-        let (claim, sums) = (serde_json::to_vec(&self.claim)?, checksums(files));
+        let claim = serde_json::to_vec(&self.claim)?;
+        let sums = checksums(files);
         let head = [&claim[..], sums.as_bytes()];
         let parts = Row::from_cells(head.into_iter().chain(files.iter().map(|file| &file[..])).map(Some));
         self.storage.put(&self.name(entry, Record::Batch), Bytes::copy_from_slice(parts.bytes())).await

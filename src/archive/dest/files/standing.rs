@@ -1,4 +1,4 @@
-//! Compares families from files with what production holds now.
+//! Compares families from files with what production has now.
 
 use std::collections::HashMap;
 

@@ -6,19 +6,15 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use ring::digest::{Context as Digest, SHA256};
 
-use super::draft::{digest_family, in_turn};
-use super::rewrite;
-use super::staging::Staging;
+use super::{Staging, digest_family, in_turn, rewrite};
 use crate::db::Row;
 use crate::files::{BundleName, Manifest, TextForm, records_of};
 
 pub type Fingerprint = [u8; 16];
 
 fn short(digest: Digest) -> Fingerprint {
-    std::array::from_fn({
-        let whole = digest.finish();
-        move |place| whole.as_ref()[place]
-    })
+    let whole = digest.finish();
+    std::array::from_fn(|ordinal| whole.as_ref()[ordinal])
 }
 
 fn of_family(rows: &[(usize, Row)]) -> Fingerprint {
@@ -36,7 +32,8 @@ pub fn of_line(table: usize, line: &[u8]) -> Fingerprint {
 
 /// The bundles that earlier runs of this source copied. Their names say so, and spare the reading of all others.
 pub async fn spare_bundles(staging: &Staging) -> Result<Vec<(BundleName, Manifest)>> {
-    let (storage, mut found) = (&staging.storage, Vec::new());
+    let storage = &staging.storage;
+    let mut found = Vec::new();
     for name in storage.list(&format!("{}/manifest", records_of(Some(staging.root())))).await? {
         let bundle = BundleName::of_file(&name);
         if !Manifest::is_name(&name) || !bundle.is_of_copy() || bundle.lineage().contains(staging.unique()) {
@@ -75,7 +72,7 @@ fn may_share_rows(a: &Manifest, b: &Manifest) -> bool {
         let [low, high] = manifest.files[0].keys.as_ref()?;
         first_number(low).zip(first_number(high))
     };
-    let by_date = a.dates.as_ref().zip(b.dates.as_ref()).filter(|_| a.origin.date == b.origin.date);
+    let by_date = if a.origin.date == b.origin.date { a.dates.as_ref().zip(b.dates.as_ref()) } else { None };
     a.origin.tables.len() == b.origin.tables.len()
         && by_date.is_none_or(|(a, b)| a[0] <= b[1] && b[0] <= a[1])
         && ends(a).zip(ends(b)).is_none_or(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
@@ -83,7 +80,8 @@ fn may_share_rows(a: &Manifest, b: &Manifest) -> bool {
 
 /// Takes the rows of a Parquet bundle that has just been published out of the spare bundles. It can be repeated.
 pub async fn supersede(staging: &Staging, published: &BundleName) -> Result<()> {
-    let (storage, mut spares) = (&staging.storage, spare_bundles(staging).await?);
+    let storage = &staging.storage;
+    let mut spares = spare_bundles(staging).await?;
     if spares.is_empty() {
         return Ok(());
     }
@@ -95,23 +93,24 @@ pub async fn supersede(staging: &Staging, published: &BundleName) -> Result<()> 
         while in_turn(&mut reader, |rows| Ok(_ = families.insert(of_family(&rows)))).await? {}
     }
     for (bundle, old) in spares {
-        let places = match rewrite::recorded_places(staging, &bundle).await? {
-            Some(places) => places,
+        let ordinals = match rewrite::recorded_ordinals(staging, &bundle).await? {
+            Some(ordinals) => ordinals,
             None => {
                 // Spares that were damaged or deleted must not keep rows that have left from being published.
                 let Ok(mut reader) = old.open(storage).await else { continue };
-                let (mut places, mut numbers) = (BTreeSet::new(), 0..);
+                let (mut ordinals, mut next) = (BTreeSet::new(), 0);
                 let mut look = |rows: Vec<(usize, Row)>| {
-                    places.extend(numbers.next().filter(|_| families.contains(&of_family(&rows))));
+                    ordinals.extend(families.contains(&of_family(&rows)).then_some(next));
+                    next += 1;
                     Ok(())
                 };
                 while in_turn(&mut reader, &mut look).await? {}
-                places
+                ordinals
             }
         };
-        if !places.is_empty() {
-            rewrite::record_places(staging, &bundle, &places).await?;
-            rewrite::replace(staging, &bundle, &bundle.rewritten_again(staging.unique()), &places).await?;
+        if !ordinals.is_empty() {
+            rewrite::record_ordinals(staging, &bundle, &ordinals).await?;
+            rewrite::replace(staging, &bundle, &bundle.rewritten_again(staging.unique()), &ordinals).await?;
         }
     }
     Ok(())

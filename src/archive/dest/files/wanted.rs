@@ -60,9 +60,10 @@ impl<'a> Wanted<'a> {
         tables
     }
 
-    /// False when the manifest shows that the bundle holds no wanted row.
+    /// False when the manifest shows that the bundle has no wanted row.
     pub fn may_be_in(&self, manifest: &Manifest, filter: Option<&Expression>) -> bool {
-        let (files, origin) = (&self.request.files, &manifest.origin);
+        let files = &self.request.files;
+        let origin = &manifest.origin;
         let is_of_run = |(home, run, step): &(String, i64, usize)| {
             (home, *run, *step) == (&origin.home_id, origin.run, origin.step)
         };

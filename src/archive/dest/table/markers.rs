@@ -11,7 +11,8 @@ use crate::db::{Db, Failure, Lock, Marker};
 use crate::model::refuse;
 
 async fn set_markers(moving: &Moving, archive: &mut Db, header: &Header, token: &str) -> Result<()> {
-    let (work, home) = (&moving.work, &moving.work.store.home);
+    let work = &moving.work;
+    let home = &moving.work.store.home;
     let ours = Marker {
         home_id: work.store.id.to_string(),
         home: home_name(home),

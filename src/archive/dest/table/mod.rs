@@ -11,10 +11,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::Dest;
-use super::attempt::Attempt;
-use super::locks::{TableLocks, refuse_if_being_filled};
-use super::production::Production;
+use super::{Attempt, Dest, Production, TableLocks, refuse_if_being_filled};
 use crate::archive::batch::{Doubts, Moving, Receiver, Stages};
 use crate::archive::plan::{Fixed, Inspection, Member, Trial, archive_ddl, inspect_tables, records, survey};
 use crate::archive::{End, Request};
@@ -31,7 +28,8 @@ impl TableDest {
         let address = request.archive.as_ref().context("a purge has no dest")?;
         let options = Options { may_be_missing: !request.is_restore(), ..options };
         let archive = Db::connect(address, &options).await.context("dest")?;
-        let (ours, theirs) = (source.kind, archive.server().kind);
+        let ours = source.kind;
+        let theirs = archive.server().kind;
         if ours != theirs {
             refuse!("rows cannot move between {ours} and {theirs}; source and dest must be of one kind");
         }

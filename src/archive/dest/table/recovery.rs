@@ -68,7 +68,8 @@ async fn has_arrived(entry: &Entry, there: &KeysByTable, from: &[Layout], to: &m
 
 /// For each row that `to` has under `keys`, whether it is, byte for byte, one that the batch set out to write.
 async fn own_copies(keys: &KeysByTable, written: &Checksums, from: &[Layout], to: &mut End) -> Result<Vec<bool>> {
-    let (written, mut are_own) = (written.unpack()?, Vec::new());
+    let written = written.unpack()?;
+    let mut are_own = Vec::new();
     for (table, keys) in keys.iter().enumerate() {
         let key: Vec<String> = from[table].key_fields().map(|field| field.column.name.clone()).collect();
         let whole = Layout::new(&to.layouts[table].table, &from[table].table.columns, &key, None);
@@ -141,7 +142,8 @@ async fn examine(entry: &Entry, from: &mut End, to: &mut End) -> Result<Findings
 
 /// With `redo`, the keys that both sides hold are left for the coming move to try. Otherwise they are reported.
 pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, redo: bool) -> Result<Option<Doubts>> {
-    let (mut to_redo, mut kept) = (vec![HashSet::new(); production.layouts.len()], None);
+    let mut to_redo = vec![HashSet::new(); production.layouts.len()];
+    let mut kept = None;
     for (id, entry) in moving.journal(|journal| journal.entries.clone()) {
         let (from, to) =
             if entry.restore { (&mut *archive, &mut *production) } else { (&mut *production, &mut *archive) };

@@ -4,7 +4,7 @@ use tokio::time::timeout;
 
 use crate::archive::End;
 use crate::archive::batch::Moving;
-use crate::archive::dest::attempt::Attempt;
+use crate::archive::dest::Attempt;
 use crate::archive::throttle::PROBE_DEADLINE;
 use crate::db::{Db, Layout, Server};
 

@@ -32,7 +32,8 @@ pub async fn privileges(subject: &mut Subject<'_>) -> Result<Verdict> {
         let has_marker = archive.engine.describe(&marker).await?.is_some();
         let mut tables = vec![(&marker, (!has_marker).then_some(Create))];
         for member in subject.members {
-            let (name, restore) = (&member.archive_name, subject.request.is_restore());
+            let name = &member.archive_name;
+            let restore = subject.request.is_restore();
             let follows = match member.archive.as_ref().filter(|table| table.own_mark.is_some() && !restore) {
                 Some(table) => {
                     !archive.engine.archive_ddl(&member.production, &[], name, Some(table)).await?.is_empty()

@@ -1,12 +1,10 @@
-//! Whether the dest keeps what it is given. One that is fed from the source holds equal rows, which would pass as
+//! Whether the dest keeps what it is given. One that is fed from the source has equal rows, which would pass as
 //! copies, and then receives the deletes.
 
 use anyhow::Result;
 
 use super::{Subject, Verdict};
-use crate::archive::plan::records::ADOPT;
-use crate::archive::plan::survey::Member;
-use crate::archive::plan::trial::Trial;
+use crate::archive::plan::{ADOPT, Member, Trial};
 use crate::db::{Db, Filter, Key, Layout, Lock};
 use crate::model::Direction;
 
@@ -31,7 +29,8 @@ async fn strangers(
     filter: Option<&Filter>,
     has_notes: bool,
 ) -> Result<Strangers> {
-    let (keys_only, mut found) = (ours.keys_only(), Strangers::default());
+    let keys_only = ours.keys_only();
+    let mut found = Strangers::default();
     let mut sampled = production.last_rows(&keys_only, KEYS_SAMPLED).await?;
     for key in production.first_rows(&keys_only, KEYS_SAMPLED).await? {
         if !sampled.contains(&key) {
@@ -52,15 +51,10 @@ async fn strangers(
     }
     for (is_due, first) in [(false, &mut found.live), (true, &mut found.due)] {
         for (_, key) in standing.iter().filter(|(matches, _)| *matches == is_due).take(ROWS_COMPARED) {
-            let (row, copy) = (
-                production.fetch(ours, &[key], Lock::None, None).await?,
-                archive.fetch(theirs, &[key], Lock::None, None).await?,
-            );
-            if row
-                .first()
-                .zip(copy.first())
-                .is_some_and(|((_, row), (_, copy))| archive.difference(theirs, row, copy).is_none())
-            {
+            let row = production.fetch(ours, &[key], Lock::None, None).await?;
+            let copy = archive.fetch(theirs, &[key], Lock::None, None).await?;
+            let pair = row.first().zip(copy.first());
+            if pair.is_some_and(|((_, row), (_, copy))| archive.difference(theirs, row, copy).is_none()) {
                 *first = Some(production.show_named(ours.key_fields(), key));
                 break;
             }
@@ -92,7 +86,8 @@ pub async fn true_copies(subject: &mut Subject<'_>) -> Result<Verdict> {
     }
     for (member, record) in members.iter().zip(records.iter_mut()) {
         // A child's copies are known by its root's notes.
-        let Some(theirs) = layout(member).filter(|_| member.link.is_none() || record.is_new()) else { continue };
+        let is_unknown = member.link.is_none() || record.is_new();
+        let (true, Some(theirs)) = (is_unknown, layout(member)) else { continue };
         // The batches of a run that is going, or was interrupted, are on both sides.
         if has_notes && archive.marker(&theirs.table.slot(), Lock::None).await?.is_some() {
             break;
@@ -100,10 +95,12 @@ pub async fn true_copies(subject: &mut Subject<'_>) -> Result<Verdict> {
         if !archive.has_rows(&theirs.table).await? {
             continue;
         }
-        let (name, is_own) = (&member.archive_name, theirs.table.own_mark.is_some());
+        let name = &member.archive_name;
+        let is_own = theirs.table.own_mark.is_some();
         let layouts = [member.layout(&member.production, request.direction), theirs];
         let found =
-            strangers(production, archive, &layouts, filter.filter(|_| member.link.is_none()), has_notes).await?;
+            strangers(production, archive, &layouts, if member.link.is_none() { *filter } else { None }, has_notes)
+                .await?;
         record.source.has_unlisted_spares |=
             found.live.is_some() && (is_own && record.is_new() || !record.is_new() && request.adopts);
         record.may_be_fed = found.live.is_some() || found.due.is_some() && !record.source.is_adopted;
@@ -111,20 +108,19 @@ pub async fn true_copies(subject: &mut Subject<'_>) -> Result<Verdict> {
             continue;
         }
         // An application may make an archived row again, as in a table of links.
-        if let Some(key) =
-            found.live.filter(|_| !record.source.has_unlisted_spares && (record.is_new() || found.is_mirror))
-        {
-            let remedy = match record.is_new() {
-                true => "delete the live rows from this one".to_owned(),
-                false => ADOPT.to_owned(),
-            };
+        let is_suspect = !record.source.has_unlisted_spares && (record.is_new() || found.is_mirror);
+        if is_suspect && let Some(key) = found.live {
+            let remedy = if record.is_new() { "delete the live rows from this one" } else { ADOPT };
             return Ok(Verdict::Refuse(format!(
                 "the dest {name} mirrors live rows of the source, such as {key}, so it may receive the source's deletes too. \
                  Archive to a table that nothing feeds, or if nothing does, {remedy}"
             )));
         }
         // In a table that stowdeck has been filling, such a row may have been put back by hand. It stays as a conflict.
-        if let Some(key) = found.due.filter(|_| !record.source.is_adopted && (!is_own || record.is_new())) {
+        if let Some(key) = found.due
+            && !record.source.is_adopted
+            && (!is_own || record.is_new())
+        {
             return Ok(Verdict::Refuse(format!(
                 "the dest {name} already has rows of the source that stowdeck did not write, such as {key}. If it is fed \
                  from the source, it would receive the deletes too: archive to another table. If they are true copies, {ADOPT}"

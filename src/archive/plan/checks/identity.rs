@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
-use crate::archive::plan::survey::Member;
+use crate::archive::plan::Member;
 use crate::archive::throttle::{neighbour, try_connecting};
 use crate::db::{Failure, Privilege, Relation, Server, TableName, Upstream};
 use crate::model::Direction;
@@ -14,9 +14,10 @@ pub fn same_server(source: &Server, dest: &Server) -> bool {
 
 pub fn separate(subject: &Subject<'_>) -> Verdict {
     let Some(archive) = &subject.archive else { return Verdict::Pass };
-    let (source, dest) = (subject.production.server(), archive.server());
+    let source = subject.production.server();
+    let dest = archive.server();
     let same_server = same_server(source, dest);
-    for (place, member) in subject.members.iter().enumerate() {
+    for (ordinal, member) in subject.members.iter().enumerate() {
         let name = &member.archive_name;
         if same_server && member.archive.is_some() && subject.members.iter().any(|other| other.production.name == *name)
         {
@@ -25,8 +26,8 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
                 source.name, dest.name
             ));
         }
-        if subject.members[..place].iter().any(|other| other.archive_name == *name) {
-            return Verdict::Refuse(format!("two tables of the family would share the archive {name}; rename one"));
+        if subject.members[..ordinal].iter().any(|other| other.archive_name == *name) {
+            return Verdict::Refuse(format!("two of the tables would share the archive {name}; rename one"));
         }
     }
     Verdict::Pass
@@ -34,8 +35,7 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
 
 /// Whether a server that takes changes from `upstream` is a primary for `table` all the same.
 async fn is_primary_despite(subject: &mut Subject<'_>, upstream: &Upstream, table: &TableName) -> Result<bool> {
-    let Some(address) = upstream.address.as_ref().and_then(|place| neighbour(&subject.request.production, place))
-    else {
+    let Some(address) = upstream.address.as_ref().and_then(|host| neighbour(&subject.request.production, host)) else {
         return Ok(false);
     };
     if upstream.is_mutual {
@@ -79,7 +79,8 @@ pub async fn source_not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> 
         if subject.production.engine.replicates(archive.server(), archive_name, &production.name).await? == Some(true)
             && subject.production.relation_to(archive).await? == Relation::Follows
         {
-            let (source, dest) = (&subject.production.server().name, &archive.server().name);
+            let source = &subject.production.server().name;
+            let dest = &archive.server().name;
             return Ok(Verdict::Refuse(format!(
                 "{source} is a replica of the dest {dest}, so {} would receive the archive's own changes. Archive to another database or table name",
                 production.name

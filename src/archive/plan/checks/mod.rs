@@ -11,8 +11,7 @@ mod side_effects;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::records::Record;
-use super::survey::Member;
+use super::{Member, Record};
 use crate::archive::Request;
 use crate::db::{Db, Filter, Table, Walk};
 use crate::model::Direction;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
-use crate::archive::plan::records::{self, ADOPT, Reuse, SourceNote};
+use crate::archive::plan::{ADOPT, Reuse, SourceNote, records};
 
 pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
     let Subject { home, request, production, archive: Some(archive), members, records, .. } = subject else {
@@ -54,7 +54,8 @@ pub async fn same_columns(subject: &mut Subject<'_>) -> Result<Verdict> {
             continue;
         }
         if let Some(Reuse { name, renamed_to }) = records::reused_column(subject.production, member, record).await? {
-            let (source, archive) = (&member.production.name, &member.archive_name);
+            let source = &member.production.name;
+            let archive = &member.archive_name;
             let (change, target) = match renamed_to {
                 Some(new) => (format!("seems to be {new} now"), format!("to {new}")),
                 None => ("was renamed or dropped".to_owned(), "to keep its values apart".to_owned()),

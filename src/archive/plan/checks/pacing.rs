@@ -58,7 +58,8 @@ enum Role {
 }
 
 async fn replica(subject: &mut Subject<'_>, address: &Address, role: Role) -> DbResult<Verdict> {
-    let (request, server) = (subject.request, address.name());
+    let request = subject.request;
+    let server = address.name();
     let mut db = Db::connect(address, &request.db_options("plan")).await?;
     let lag = db.engine.lag().await?;
     let most = request.options.limits.lag_in_force();
@@ -97,7 +98,8 @@ async fn throttles(subject: &mut Subject<'_>) -> Result<Verdict> {
 }
 
 pub async fn all(subject: &mut Subject<'_>) -> Result<Vec<(&'static str, Verdict)>> {
-    let (request, mut checks) = (subject.request, Vec::new());
+    let request = subject.request;
+    let mut checks = Vec::new();
     let first = if request.is_restore() { Role::Watched } else { Role::Read };
     let replicas = &request.replicas;
     let mut named = Vec::from_iter(replicas.read.iter().map(|address| ("replica", address, first)));

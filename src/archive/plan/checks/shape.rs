@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
-use crate::db::Column;
+use crate::db::{Column, Index};
 
 fn with_collation(column: &Column) -> String {
     format!("{} {}", column.declared, column.collation.as_deref().unwrap_or_default()).trim().to_owned()
@@ -18,16 +18,15 @@ pub fn index(subject: &mut Subject<'_>) -> Verdict {
     let remedy = match filter.ranged_columns() {
         columns if columns.is_empty() => String::new(),
         mut columns => {
-            let key = tables[0].key().filter(|_| !db.engine.dialect().indexes_end_with_key()).map(|key| key.columns());
+            let key =
+                if db.engine.dialect().indexes_end_with_key() { None } else { tables[0].key().map(Index::columns) };
             let tie_break: Vec<String> = key.into_iter().flatten().filter(|name| !columns.contains(name)).collect();
             columns.extend(tie_break);
             format!("; to read only due rows: {}", db.engine.dialect().add_index(&tables[0].name, &columns, false))
         }
     };
-    Verdict::Warn(format!(
-        "no index narrows the filter, so all of {} is read, in bounded steps{remedy}",
-        tables[0].name
-    ))
+    let table = &tables[0].name;
+    Verdict::Warn(format!("no index narrows the filter, so all of {table} is read, in bounded steps{remedy}"))
 }
 
 pub fn children(subject: &mut Subject<'_>) -> Verdict {
@@ -36,11 +35,8 @@ pub fn children(subject: &mut Subject<'_>) -> Verdict {
     for (link, table) in members.iter().zip(&tables).filter_map(|(member, table)| Some((member.link.as_ref()?, table)))
     {
         let parent = &members[link.parent].production;
-        if !parent
-            .indexes
-            .iter()
-            .any(|index| index.unique && index.columns().iter().all(|column| link.parent_columns.contains(column)))
-        {
+        let is_linked = |index: &Index| index.columns().iter().all(|column| link.parent_columns.contains(column));
+        if !parent.indexes.iter().any(|index| index.unique && is_linked(index)) {
             let columns = link.parent_columns.join(", ");
             return Verdict::Refuse(format!(
                 "{columns} is not unique in {}, so a row of {} could have two parents",
@@ -81,7 +77,7 @@ pub async fn large_objects(subject: &mut Subject<'_>) -> Result<Verdict> {
         if let Some(column) = subject.production.engine.large_object_column(table).await? {
             return Ok(Verdict::Refuse(format!(
                 "{column} of {0} may point at large objects, which would not move, and which vacuumlo deletes once their rows \
-                 have left; keep the data in the table, as by ALTER TABLE {0} ALTER {column} TYPE bytea USING lo_get({column})",
+                 are gone; keep the data in the table, as by ALTER TABLE {0} ALTER {column} TYPE bytea USING lo_get({column})",
                 table.name
             )));
         }
@@ -90,7 +86,9 @@ pub async fn large_objects(subject: &mut Subject<'_>) -> Result<Verdict> {
 }
 
 pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
-    let (restore, pairs, mut warnings) = (subject.request.is_restore(), subject.pairs(), Vec::new());
+    let restore = subject.request.is_restore();
+    let pairs = subject.pairs();
+    let mut warnings = Vec::new();
     let Some(db) = &mut subject.archive else { return Ok(Verdict::Pass) };
     let dialect = db.engine.dialect();
     for (member, archive) in pairs {
@@ -108,7 +106,7 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                     warnings.push(format!("{name} is not in {}, and is dropped", to.name))
                 }
                 None if restore => warnings.push(format!(
-                    "{name} is not in {}, so rows with a value in it stay; if it was renamed, rename it in the archive too, and otherwise drop_column gives its values up",
+                    "{name} is not in {}, so rows with a value in it are not restored; if it was renamed, rename it in the archive too, and otherwise drop_column gives its values up",
                     to.name
                 )),
                 None => {
@@ -125,7 +123,7 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                 Some(other)
                     if restore || dialect.fits(column, other) || (follows_source && dialect.widens(other, column)) => {}
                 Some(other) => warnings.push(format!(
-                    "{name} is {} in {}, so rows whose {} does not fit stay",
+                    "{name} is {} in {}, so rows whose {} does not fit are not moved",
                     other.declared, to.name, column.declared
                 )),
             }
@@ -145,7 +143,8 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
 pub fn key(subject: &Subject<'_>) -> Verdict {
     let Some(dialect) = subject.archive.as_ref().map(|db| db.engine.dialect()) else { return Verdict::Pass };
     for (member, archive) in subject.pairs() {
-        let (key, name) = (member.key.join(", "), &archive.name);
+        let key = member.key.join(", ");
+        let name = &archive.name;
         let coarser = archive.key().filter(|own| {
             own.parts.len() < member.key.len() && own.columns().iter().all(|column| member.key.contains(column))
         });
@@ -162,7 +161,10 @@ pub fn key(subject: &Subject<'_>) -> Verdict {
         }
         let columns =
             member.key.iter().filter_map(|column| member.production.column(column).zip(archive.column(column)));
-        for (ours, theirs) in columns.filter(|_| !subject.request.is_restore()) {
+        if subject.request.is_restore() {
+            continue;
+        }
+        for (ours, theirs) in columns {
             // A copy whose key was altered on the way could never be found again, and so never withdrawn.
             let will_widen = archive.own_mark.is_some() && dialect.widens(theirs, ours);
             if !(dialect.fits(ours, theirs) || will_widen) || !dialect.tells_apart(ours, theirs) {

@@ -16,18 +16,18 @@ fn pairs(columns: &[String], parent_columns: &[String]) -> BTreeSet<[String; 2]>
 
 /// A foreign key into the family that is not one of its own links.
 pub async fn stray_reference(db: &mut Db, family: &[(&TableName, Option<&Link>)]) -> DbResult<Option<String>> {
-    for (place, (name, _)) in family.iter().enumerate() {
+    for (ordinal, (name, _)) in family.iter().enumerate() {
         for reference in db.engine.references(name).await? {
             let from = &reference.from;
             let is_link = |link: &Link| {
-                link.parent == place
+                link.parent == ordinal
                     && pairs(&link.columns, &link.parent_columns)
                         == pairs(&reference.columns, &reference.parent_columns)
             };
             return Ok(Some(match family.iter().find(|(member, _)| *member == from) {
                 Some((_, Some(link))) if is_link(link) => continue,
                 Some(_) => format!(
-                    "{from} references {name} ({}) by ({}), which is not the one link that makes it a child, so a delete could reach rows outside the family",
+                    "{from} references {name} ({}) by ({}), which is not what makes it a child, so a delete could reach rows that were not copied",
                     reference.parent_columns.join(", "),
                     reference.columns.join(", ")
                 ),
@@ -45,7 +45,8 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     if subject.request.direction == Direction::Copy {
         return Ok(Verdict::Pass);
     }
-    let (members, restore) = (subject.members, subject.request.is_restore());
+    let members = subject.members;
+    let restore = subject.request.is_restore();
     let (db, tables) = subject.emptied();
     let family: Vec<_> =
         tables.iter().zip(members).map(|(table, member)| (&table.name, member.link.as_ref())).collect();
@@ -66,7 +67,7 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
 
 pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
     let pairs = subject.pairs();
-    let Some(db) = subject.archive.as_deref_mut().filter(|_| !subject.request.is_restore()) else {
+    let (Some(db), false) = (subject.archive.as_deref_mut(), subject.request.is_restore()) else {
         return Ok(Verdict::Pass);
     };
     for (_, table) in pairs {
@@ -81,7 +82,8 @@ pub async fn subscribers(subject: &mut Subject<'_>) -> Result<Verdict> {
     let Some(archive) = subject.archive.as_deref_mut() else { return Ok(Verdict::Pass) };
     let marker = Marker::table_beside(&subject.members[0].archive_name);
     let mut changing = Vec::from_iter(archive.engine.describe(&marker).await?.is_none().then_some(&marker));
-    for member in subject.members.iter().filter(|_| !subject.request.is_restore()) {
+    let shaped = if subject.request.is_restore() { &[] } else { subject.members };
+    for member in shaped {
         let lacks_column =
             |table: &Table| member.production.columns.iter().any(|column| table.column(&column.name).is_none());
         changing.extend(member.archive.as_ref().is_none_or(lacks_column).then_some(&member.archive_name));
@@ -108,22 +110,16 @@ pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {
     };
     let mut found = Vec::new();
     for member in subject.members {
-        let archive = subject
-            .archive
-            .as_deref_mut()
-            .filter(|_| member.archive.is_some())
-            .map(|db| (db, &member.archive_name, on_archive));
-        for (db, table, events) in
-            [(&mut *subject.production, &member.production.name, on_production)].into_iter().chain(archive)
+        let mut sides = vec![(&mut *subject.production, &member.production.name, on_production)];
+        if member.archive.is_some()
+            && let Some(db) = subject.archive.as_deref_mut()
         {
+            sides.push((db, &member.archive_name, on_archive));
+        }
+        for (db, table, events) in sides {
             for event in events {
-                found.extend(
-                    db.engine
-                        .triggers(table, *event)
-                        .await?
-                        .iter()
-                        .map(|name| format!("{name} ({} on {table})", event.name())),
-                );
+                let names = db.engine.triggers(table, *event).await?;
+                found.extend(names.iter().map(|name| format!("{name} ({} on {table})", event.name())));
             }
         }
     }
@@ -142,7 +138,7 @@ pub fn highest_id(subject: &Subject<'_>) -> Verdict {
     if counts_up && subject.production.server().reuses_ids && subject.request.direction.deletes_from_production() {
         let version = &subject.production.server().version;
         return Verdict::Warn(format!(
-            "{version} hands out the highest id again after a restart, so the row that has it stays"
+            "{version} hands out the highest id again after a restart, so the row that has it is not moved"
         ));
     }
     Verdict::Pass

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::archive::plan::survey::Member;
+use crate::archive::plan::Member;
 use crate::db::{Column, Db, Layout, Table};
 
 const OLD_WORDS: [&str; 9] = ["old", "bak", "backup", "legacy", "orig", "original", "prev", "deprecated", "tmp"];
@@ -29,7 +29,7 @@ impl ColumnNote {
             name: column.name.clone(),
             declared: column.declared.clone(),
             // The partitions of one table share an archive, and need not share their numbers.
-            number: column.number.filter(|_| !table.is_partition),
+            number: if !table.is_partition { column.number } else { None },
         };
         table.columns.iter().map(note).collect()
     }
@@ -41,7 +41,7 @@ async fn values_have_passed(db: &mut Db, member: &Member, from: &Column, to: &Co
     let columns: Vec<Column> = [from, to].into_iter().chain(key).cloned().collect();
     let rows = db.first_rows(&Layout::new(&member.production, &columns, &member.key, None), ROWS_SAMPLED).await?;
     let Some(first) = rows.first() else { return Ok(false) };
-    let varies = |place: usize| rows.iter().any(|row| row.cell(place) != first.cell(place));
+    let varies = |ordinal: usize| rows.iter().any(|row| row.cell(ordinal) != first.cell(ordinal));
     let is_filled = first.cell(0).is_none() && first.cell(1).is_some() && !to.has_default;
     Ok(!varies(0) && (varies(1) || is_filled))
 }
@@ -54,12 +54,12 @@ pub async fn reused_name(
     in_archive: &(dyn Fn(&str) -> bool + Sync),
 ) -> Result<Option<Reuse>> {
     let table = &member.production;
-    let place_now = |note: &ColumnNote| table.columns.iter().position(|own| Some(own) == table.column(&note.name));
+    let ordinal_now = |note: &ColumnNote| table.columns.iter().position(|own| Some(own) == table.column(&note.name));
     let reuse = |old: &ColumnNote, to: Option<&Column>| {
         Ok(Some(Reuse { name: old.name.clone(), renamed_to: to.map(|to| to.name.clone()) }))
     };
-    for (place, old) in then.iter().enumerate().filter(|(_, old)| in_archive(&old.name)) {
-        let Some(now) = place_now(old) else { continue };
+    for (ordinal, old) in then.iter().enumerate().filter(|(_, old)| in_archive(&old.name)) {
+        let Some(now) = ordinal_now(old) else { continue };
         let namesake = &table.columns[now];
         // A table that was rebuilt has numbered its columns anew.
         let is_same_table = |(was, is): &(u64, u64)| was >> 16 == is >> 16 && !table.is_partition;
@@ -72,19 +72,20 @@ pub async fn reused_name(
             }
             continue;
         }
-        let after = place.checked_sub(1).and_then(|before| place_now(&then[before])).map_or(place, |before| before + 1);
+        let after =
+            ordinal.checked_sub(1).and_then(|before| ordinal_now(&then[before])).map_or(ordinal, |before| before + 1);
         let Some(heir) = table.columns.get(after).filter(|heir| *heir != namesake && heir.declared == old.declared)
         else {
             continue;
         };
-        let have_swapped = then.get(now).is_some_and(|other| other.name == heir.name) && after == place;
+        let have_swapped = then.get(now).is_some_and(|other| other.name == heir.name) && after == ordinal;
         if have_swapped {
             return reuse(old, Some(heir));
         }
         if in_archive(&heir.name) {
             continue;
         }
-        let has_moved = then[place + 1..].iter().filter_map(place_now).any(|later| later < now);
+        let has_moved = then[ordinal + 1..].iter().filter_map(ordinal_now).any(|later| later < now);
         let rest = heir.name.to_lowercase().replacen(&old.name.to_lowercase(), "", 1);
         let is_called_old = OLD_WORDS.contains(&rest.trim_matches(|c: char| !c.is_alphabetic()));
         if has_moved

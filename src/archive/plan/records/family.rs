@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Shape, shape_slot};
 use crate::archive::Request;
 use crate::archive::journal::Journal;
-use crate::archive::plan::survey::{self, Member};
+use crate::archive::plan::{Member, survey};
 use crate::db::{Db, Failure, Slot, Table, TableName, Topic};
 use crate::model::{Child, DeclaredLink, refuse};
 use crate::store::Home;
@@ -51,10 +51,11 @@ async fn archived_children(
     archive: &mut Db,
     request: &Request,
     members: &[Member],
-    place: usize,
+    ordinal: usize,
 ) -> Result<Vec<Child>> {
-    let (parent, mut children) = (&members[place].production.name, Vec::new());
-    let stored = &members[place].archive_name;
+    let parent = &members[ordinal].production.name;
+    let mut children = Vec::new();
+    let stored = &members[ordinal].archive_name;
     let shape: Option<Shape> = match archive.has_notes_beside(stored).await? {
         true => archive.note(&shape_slot(request, stored)).await?,
         false => None,
@@ -67,7 +68,7 @@ async fn archived_children(
                     continue;
                 }
                 refuse!(
-                    "rows of {parent} left with their children, and the source has no table {table} for those \
+                    "rows of {parent} were archived with their children, and the source has no table {table} for those \
                      any more. Create it again, or rename the archive's {}: to the child's new name, or to any other \
                      to restore without it",
                     stored.name
@@ -125,7 +126,7 @@ async fn unlinked_child(home: &Home, db: &mut Db, root: &TableName, taken: &[&Ta
 
 fn name_it(root: &TableName, child: &TableName) -> String {
     format!(
-        "the rows of {root} were archived with their children in {child}, which would be left behind; \
+        "the rows of {root} were archived with their children in {child}, which would not move; \
          name them, as in child 'CHILD(columns)=PARENT(columns)'"
     )
 }
@@ -138,15 +139,15 @@ pub async fn add_children(
     request: &Request,
     members: &mut Vec<Member>,
 ) -> Result<()> {
-    let mut place = 0;
-    while place < members.len() {
-        let mut children = archived_children(production, archive, request, members, place).await?;
+    let mut ordinal = 0;
+    while ordinal < members.len() {
+        let mut children = archived_children(production, archive, request, members, ordinal).await?;
         children.retain(|child| !members.iter().any(|member| member.production.name.to_string() == child.table));
         if !children.is_empty() {
             survey::add_children(production, members, &children).await?;
             survey::add_archives(archive, request, members).await?;
         }
-        place += 1;
+        ordinal += 1;
     }
     let taken = Vec::from_iter(members.iter().map(|member| &member.archive_name));
     match unlinked_child(home, archive, taken[0], &taken).await? {
@@ -176,7 +177,9 @@ pub async fn children_left_behind(home: &Home, production: &mut Db, members: &[M
             if production.has_rows(&child).await? {
                 let shard =
                     table.column(crate::db::SHARD_COLUMN).map(|column| format!("{},", column.name)).unwrap_or_default();
-                let (name, own, parents) = (&table.name, note.columns.join(","), note.parent_columns.join(","));
+                let name = &table.name;
+                let own = note.columns.join(",");
+                let parents = note.parent_columns.join(",");
                 return Ok(Some(format!(
                     "the rows of {name} were archived with their children in {0}, which would be orphaned; \
                      take them too with child '{0}({shard}{own})={name}({shard}{parents})'",

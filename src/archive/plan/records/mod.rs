@@ -7,7 +7,7 @@ mod source;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::survey::Member;
+use super::Member;
 use crate::archive::Request;
 use crate::archive::journal::{Header, Journal, TablePair, unique_text};
 use crate::db::{Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
@@ -59,7 +59,7 @@ impl Record {
 
 /// The tables of all months and years have one source, which stands under their common name.
 fn without_period(name: &TableName, is_period: bool) -> TableName {
-    let base = Period::of_table(&name.table).filter(|_| is_period);
+    let base = if is_period { Period::of_table(&name.table) } else { None };
     base.map_or_else(|| name.clone(), |(base, _)| name.beside(&format!("{base}/")))
 }
 
@@ -73,7 +73,7 @@ pub fn shape_slot(request: &Request, name: &TableName) -> Slot {
 
 async fn has_any_rows(archive: &mut Db, request: &Request, member: &Member) -> DbResult<bool> {
     let name = &member.archive_name;
-    match (Period::of_table(&name.table).filter(|_| request.selection.period.is_some()), &member.archive) {
+    match (request.selection.period.and(Period::of_table(&name.table)), &member.archive) {
         (Some((base, _)), _) => Ok(!archive.period_tables(&name.beside(base)).await?.is_empty()),
         (None, Some(table)) => archive.has_rows(table).await,
         (None, None) => Ok(false),
@@ -96,7 +96,7 @@ fn first_format_owner(
                 && without_period(&pair.archive, is_period) == without_period(&member.archive_name, is_period)
         };
         let counts = !header.keeps_notes && header.archive_identity == ends[1].server().identity;
-        header.tables.iter().find(is_this).filter(|_| counts).map(|pair| pair.production.clone())
+        if counts { header.tables.iter().find(is_this).map(|pair| pair.production.clone()) } else { None }
     };
     let own = Journal::load(home, &Journal::name(ends[0].server(), &root.production.name));
     if own.is_ok_and(|journal| into_this(&journal.header).as_ref() == Some(&member.production.name)) {
@@ -121,10 +121,12 @@ pub async fn read(
     request: &Request,
     members: &[Member],
 ) -> Result<Vec<Record>> {
-    let (has_notes, mut records) = (archive.has_notes_beside(&members[0].archive_name).await?, Vec::new());
+    let has_notes = archive.has_notes_beside(&members[0].archive_name).await?;
+    let mut records = Vec::new();
     for member in members {
         let mut ours = SourceNote::of(home, production, request, &member.production).await?;
-        let (mut seen, mut shape) = (None::<SourceNote>, None);
+        let mut seen = None::<SourceNote>;
+        let mut shape = None;
         if has_notes {
             seen = archive.note(&source_slot(request, &member.archive_name)).await?;
             shape = archive.note(&shape_slot(request, &member.archive_name)).await?;
@@ -144,17 +146,10 @@ pub async fn read(
             _ => SourceNote { is_adopted: is_ours, ..ours },
         };
         source.is_adopted |= request.adopts;
-        let owner = is_proven.clone().err().filter(|_| is_taken && !request.adopts);
-        let shape = shape.filter(|_| !is_unborn && (is_proven.is_ok() || is_taken));
-        records.push(Record {
-            seen,
-            source,
-            shape,
-            owner,
-            is_archive: is_proven != Ok(false),
-            may_be_fed: false,
-            is_unborn,
-        });
+        let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
+        let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
+        let is_archive = is_proven != Ok(false);
+        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn });
     }
     Ok(records)
 }
@@ -226,24 +221,25 @@ pub async fn reused_column(production: &mut Db, member: &Member, record: &Record
     reused_name(production, member, &shape.columns, &in_archive).await
 }
 
-fn next_shape(request: &Request, members: &[Member], place: usize, old: Option<&Shape>, has_spares: bool) -> Shape {
-    let (table, old): (&Table, Shape) = (&members[place].production, old.cloned().unwrap_or_default());
+fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option<&Shape>, has_spares: bool) -> Shape {
+    let (table, old): (&Table, Shape) = (&members[ordinal].production, old.cloned().unwrap_or_default());
     let names = old.columns.into_iter().map(|column| column.name).chain(old.former_columns);
     let is_former = |name: &String| {
         table.column(name).is_none()
-            && members[place].archive.as_ref().is_some_and(|archive| archive.column(name).is_some())
+            && members[ordinal].archive.as_ref().is_some_and(|archive| archive.column(name).is_some())
     };
-    let mut children = ChildNote::below(members, place);
+    let mut children = ChildNote::below(members, ordinal);
     for earlier in old.children {
         if !children.iter().any(|child| (&child.archive, &child.columns) == (&earlier.archive, &earlier.columns)) {
             children.push(earlier);
         }
     }
-    let dated_by = request.selection.age.as_ref().filter(|_| request.selection.period.is_some() && place == 0);
+    let dated_by =
+        if request.selection.period.is_some() && ordinal == 0 { request.selection.age.as_ref() } else { None };
     Shape {
         columns: ColumnNote::all_of(table),
         former_columns: names.filter(is_former).collect(),
-        key: if has_spares && !old.key.is_empty() { old.key } else { members[place].key.clone() },
+        key: if has_spares && !old.key.is_empty() { old.key } else { members[ordinal].key.clone() },
         children,
         dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
     }
@@ -272,8 +268,9 @@ pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -
 /// Inside a transaction. A restore claims nothing, and only follows a source that has moved.
 pub async fn write(archive: &mut Db, request: &Request, members: &[Member], records: &[Record]) -> Result<()> {
     let claims = request.direction != Direction::Restore || request.adopts;
-    for (place, (member, record)) in members.iter().zip(records).enumerate() {
-        let (name, shard) = (&member.archive_name, request.shard.as_deref());
+    for (ordinal, (member, record)) in members.iter().zip(records).enumerate() {
+        let name = &member.archive_name;
+        let shard = request.shard.as_deref();
         let slot = source_slot(request, name);
         let now: Option<SourceNote> = archive.note(&slot).await?;
         if now != record.seen {
@@ -294,7 +291,7 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
             note_removal(archive, name, shard).await?;
         }
         let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
-        let shape = next_shape(request, members, place, record.shape.as_ref(), has_spares);
+        let shape = next_shape(request, members, ordinal, record.shape.as_ref(), has_spares);
         if claims && member.archive.is_some() && record.shape.as_ref() != Some(&shape) {
             archive.put_note(&shape_slot(request, name), &shape).await?;
         }

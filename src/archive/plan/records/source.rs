@@ -43,7 +43,7 @@ fn is_remote(address: &Address) -> bool {
 impl SourceNote {
     pub async fn of(home: &Home, production: &mut Db, request: &Request, table: &Table) -> Result<Self> {
         Ok(Self {
-            table: table.ancestors.last().filter(|_| table.is_partition).unwrap_or(&table.name).clone(),
+            table: if table.is_partition { table.ancestors.last() } else { None }.unwrap_or(&table.name).clone(),
             server: production.engine.ancestry().await?,
             endpoint: production.endpoint.clone(),
             home: is_remote(&request.production).then(|| home_name(home)),
@@ -56,7 +56,7 @@ impl SourceNote {
     pub async fn rule_out_clone(&mut self, recorded: Option<&Self>, request: &Request) {
         let is_heir =
             |note: &&Self| note.endpoint != self.endpoint && self.server.ancestors.contains(&note.server.alias);
-        let Some(note) = recorded.filter(is_heir).filter(|_| request.direction != Direction::Copy) else { return };
+        let (Some(note), false) = (recorded.filter(is_heir), request.direction == Direction::Copy) else { return };
         // PostgreSQL's endpoint goes on with the database.
         let port = note.endpoint.split('/').next().unwrap_or_default();
         if timeout(ANSWER_DEADLINE, TcpStream::connect(port)).await.is_ok_and(|link| link.is_ok()) {
@@ -69,8 +69,8 @@ impl SourceNote {
         let is_promoted = now.server.ancestors.contains(&self.server.alias);
         let is_its_primary = self.is_of_copy && self.server.ancestors.contains(&now.server.alias);
         let has_its_name = self.home.is_some() && (&self.home, &self.endpoint) == (&now.home, &now.endpoint);
-        let has_its_place = is_promoted || is_its_primary || has_its_name || request.takes_over;
-        self.table == now.table && (self.server.id == now.server.id || has_its_place)
+        let has_its_ordinal = is_promoted || is_its_primary || has_its_name || request.takes_over;
+        self.table == now.table && (self.server.id == now.server.id || has_its_ordinal)
     }
 
     pub fn followed_by(&self, now: Self) -> Self {

@@ -17,7 +17,8 @@ pub fn describe(tally: &Tally, format: &str) -> String {
 }
 
 fn hour_label(start: Moment, area: Rect) -> Option<String> {
-    let (hour, every) = (local(start, "%H"), if area.width > 72 { 2 } else { 6 });
+    let hour = local(start, "%H");
+    let every = if area.width > 72 { 2 } else { 6 };
     hour.parse().is_ok_and(|hour: u8| hour.is_multiple_of(every)).then_some(hour)
 }
 
@@ -35,19 +36,19 @@ fn draw(canvas: &mut Canvas, area: Rect, title: &str, bars: Bars, detail: Option
 
 pub fn hours(canvas: &mut Canvas, area: Rect, hours: &[Tally], selected: Option<usize>) {
     let bars: Vec<Bar> = hours.iter().map(|hour| bar(hour, hour_label(hour.start, area))).collect();
-    let detail = selected.and_then(|place| hours.get(place)).map(|hour| describe(hour, "%H:%M"));
+    let detail = selected.and_then(|ordinal| hours.get(ordinal)).map(|hour| describe(hour, "%H:%M"));
     draw(canvas, area, "Runs/hour", Bars { bars: &bars, tone: Tone::Accent, selected }, detail);
 }
 
 /// Shows the latest minutes that fit, or those around the selected one.
 pub fn minutes(canvas: &mut Canvas, area: Rect, minutes: &[Tally], selected: Option<usize>) {
     let room = usize::from(area.width.saturating_sub(2)).min(minutes.len());
-    let first = selected.map_or(usize::MAX, |place| place.saturating_sub(room / 2)).min(minutes.len() - room);
+    let first = selected.map_or(usize::MAX, |ordinal| ordinal.saturating_sub(room / 2)).min(minutes.len() - room);
     let every = if room > 60 { 15 } else { 10 };
     let label = |minute: &Tally| (minute.start.0 / 60_000 % every == 0).then(|| local(minute.start, "%H:%M"));
     let bars: Vec<Bar> = minutes[first..first + room].iter().map(|minute| bar(minute, label(minute))).collect();
-    let detail = selected.and_then(|place| minutes.get(place)).map(|minute| describe(minute, "%H:%M"));
-    let bars = Bars { bars: &bars, tone: Tone::Accent, selected: selected.map(|place| place - first) };
+    let detail = selected.and_then(|ordinal| minutes.get(ordinal)).map(|minute| describe(minute, "%H:%M"));
+    let bars = Bars { bars: &bars, tone: Tone::Accent, selected: selected.map(|ordinal| ordinal - first) };
     draw(canvas, area, "Runs/minute", bars, detail);
 }
 

@@ -198,7 +198,8 @@ impl View for Dashboard {
         if let Some(connections) = self.new_home {
             return welcome::draw(canvas, area, connections);
         }
-        let (is_tall, spare) = (area.height >= 40, area.height.saturating_sub(22));
+        let is_tall = area.height >= 40;
+        let spare = area.height.saturating_sub(22);
         let heights = match is_tall {
             true => [9, area.height / 3, area.height / 5],
             false => [5 + spare / 4, 5 + spare / 4, 5 + spare / 4],

@@ -40,7 +40,8 @@ fn draw_large(canvas: &mut Canvas, area: Rect, tally: &Tally) {
         return draw_small(canvas, area, tally);
     }
     let [rate, results] = Layout::horizontal([Length(LARGE_RATE_WIDTH), Fill(1)]).spacing(3).areas(area);
-    let (theme, tone) = (canvas.theme, rate_tone(tally));
+    let theme = canvas.theme;
+    let tone = rate_tone(tally);
     canvas.lines(below(rate, 1), large_digits(&tally.rate_text()).map(|line| theme.span(tone, line).into()));
     canvas.line(row(rate, 4), meter(theme, tally.success_rate.unwrap_or(0.0), LARGE_RATE_WIDTH - 1, tone));
     canvas.line(row(rate, 5), theme.span(Tone::Muted, format!("ok of {}", counted(tally.judged(), "run"))));
@@ -78,7 +79,7 @@ pub fn week(canvas: &mut Canvas, area: Rect, stats: &Stats, selected: Option<usi
     let bars: Vec<_> =
         stats.days.iter().map(|day| bar(day, Some(local(day.start, "%a")[..letters].to_owned()))).collect();
     Bars { bars: &bars, tone: Tone::Accent, selected }.draw(canvas, chart);
-    if let Some(day) = selected.and_then(|place| stats.days.get(place)) {
+    if let Some(day) = selected.and_then(|ordinal| stats.days.get(ordinal)) {
         canvas.remark(area, "7 days", Tone::Text, &describe(day, "%b %d"));
     }
 }

@@ -13,13 +13,13 @@ const STEPS: [&str; 3] = [
 ];
 
 pub fn draw(canvas: &mut Canvas, area: Rect, connections: usize) {
-    let step = |(place, text): (usize, &&'static str)| {
-        let (sign, tone) = match place.cmp(&connections.min(2)) {
+    let step = |(ordinal, text): (usize, &&'static str)| {
+        let (sign, tone) = match ordinal.cmp(&connections.min(2)) {
             std::cmp::Ordering::Less => ("✓", Tone::Good),
             std::cmp::Ordering::Equal => ("›", Tone::Key),
             std::cmp::Ordering::Greater => (" ", Tone::Muted),
         };
-        Line::from(canvas.span(tone, format!(" {sign} {}. {text}", place + 1)))
+        Line::from(canvas.span(tone, format!(" {sign} {}. {text}", ordinal + 1)))
     };
     let key = |key: &'static str, text: &'static str| Line::from(vec![canvas.span(Tone::Key, key), text.into()]);
     let mut lines = vec!["stowdeck runs your database jobs and archives old rows.".into(), Line::default()];
