@@ -109,10 +109,8 @@ fn mail_tls(url: &Url) -> Result<Option<Tls>> {
 }
 
 async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Result<()> {
-    let mut mail = lettre::Message::builder()
-        .from(channel.from.as_deref().unwrap_or_default().parse()?)
-        .message_id(None)
-        .subject(message.subject());
+    let sender = channel.from.as_deref().unwrap_or_default().parse()?;
+    let mut mail = lettre::Message::builder().from(sender).message_id(None).subject(message.subject());
     for recipient in &channel.to {
         mail = mail.to(recipient.parse()?);
     }

@@ -18,12 +18,9 @@ fn paragraph(delivery: &Delivery) -> String {
         (count, Event::Missed) => format!(", the latest of {count} missed by all jobs"),
         (count, _) => format!(", {count} times"),
     };
-    format!(
-        "\n{} ({}{run}{repeats}): {}",
-        one_line(&alert.subject),
-        alert.at.local(),
-        one_line(&clipped(&alert.detail, 600))
-    )
+    let subject = one_line(&alert.subject);
+    let detail = one_line(&clipped(&alert.detail, 600));
+    format!("\n{subject} ({}{run}{repeats}): {detail}", alert.at.local())
 }
 
 impl Message<'_> {

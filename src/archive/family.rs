@@ -40,16 +40,13 @@ pub async fn gather(db: &mut Db, layouts: &[Layout], roots: Vec<Row>, lock: Lock
     let mut families: Vec<Family> = roots.into_iter().map(alone).collect();
     for (table, layout) in layouts.iter().enumerate() {
         let Some(link) = &layout.link else { continue };
-        let parents = families
-            .iter()
-            .enumerate()
-            .flat_map(|(ordinal, family)| family.parts.iter().map(move |part| (ordinal, part)));
-        let owners: HashMap<Key, usize> = parents
-            .filter(|(_, part)| part.table == link.parent)
-            .map(|(ordinal, part)| (part.key.clone(), ordinal))
-            .collect();
+        let mut owners: HashMap<Key, usize> = HashMap::new();
+        for (ordinal, family) in families.iter().enumerate() {
+            let parents = family.parts.iter().filter(|part| part.table == link.parent);
+            owners.extend(parents.map(|part| (part.key.clone(), ordinal)));
+        }
         for (parent, row) in
-            db.fetch_children(&layouts[link.parent], layout, &owners.keys().collect::<Vec<_>>(), lock).await?
+            db.fetch_children(&layouts[link.parent], layout, &Vec::from_iter(owners.keys()), lock).await?
         {
             if let Some(ordinal) = owners.get(&parent) {
                 families[*ordinal].parts.push(Part { table, key: layout.key_of(&row), row });
@@ -68,6 +65,6 @@ pub async fn read_by_key(
     filter: Option<&Filter>,
 ) -> DbResult<Vec<Family>> {
     let rows = db.fetch(&layouts[0], keys, Lock::None, filter).await?;
-    gather(db, layouts, rows.into_iter().filter_map(|(matches, row)| matches.then_some(row)).collect(), Lock::None)
-        .await
+    let due = rows.into_iter().filter_map(|(matches, row)| matches.then_some(row));
+    gather(db, layouts, due.collect(), Lock::None).await
 }

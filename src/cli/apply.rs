@@ -59,13 +59,8 @@ impl Apply {
         }
         let mut report = Vec::new();
         for (job, consequences) in applied.iter().zip(&consequences) {
-            let line = format!(
-                "{}{} {} {}",
-                if self.dry_run { "would be " } else { "" },
-                job.result,
-                job.name,
-                job.changed.join(", ")
-            );
+            let would = if self.dry_run { "would be " } else { "" };
+            let line = format!("{would}{} {} {}", job.result, job.name, job.changed.join(", "));
             match self.format.json {
                 true => report.push(json!({ "name": job.name, "result": job.result, "changed": job.changed, "consequences": consequences })),
                 false => say(line.trim_end().to_owned() + &text(consequences))?,

@@ -89,14 +89,10 @@ impl Command {
             Self::Show { .. } => print(&comparison)?,
             Self::Resolve { which, keep, yes } => {
                 print(&comparison)?;
-                output::confirm(
-                    &format!("Delete the {}'s row?", if keep == Side::Source { "dest" } else { "source" }),
-                    yes,
-                )?;
-                note(format!(
-                    "resolved; the other row is saved in {}",
-                    conflicts::resolve(store, which.run, &row, &ends, keep, &comparison).await?.display()
-                ));
+                let loser = if keep == Side::Source { "dest" } else { "source" };
+                output::confirm(&format!("Delete the {loser}'s row?"), yes)?;
+                let path = conflicts::resolve(store, which.run, &row, &ends, keep, &comparison).await?;
+                note(format!("resolved; the other row is saved in {}", path.display()));
             }
         }
         Ok(0)

@@ -85,11 +85,8 @@ impl Command {
             }
             Self::Test { names, format } => return print_tests(&connections::test_all(store, &names).await?, format),
             Self::Tables { name, format } => {
-                format.list(
-                    catalog::tables(store, &name).await?,
-                    ["TABLE", "ROWS", "SIZE", "ARCHIVE JOB"],
-                    table_row,
-                )?;
+                let tables = catalog::tables(store, &name).await?;
+                format.list(tables, ["TABLE", "ROWS", "SIZE", "ARCHIVE JOB"], table_row)?;
             }
             Self::Rm { name } => connections::remove(store, &name).await?,
         }

@@ -49,11 +49,8 @@ impl Find {
             findings.rows.iter().try_for_each(print)?;
         }
         findings.gaps.iter().for_each(|gap| note(format!("warning: {gap}")));
-        note(format!(
-            "{} in the {} searched",
-            counted(findings.rows.len() as u64, "row"),
-            counted(findings.searched, "table")
-        ));
+        let rows = counted(findings.rows.len() as u64, "row");
+        note(format!("{rows} in the {} searched", counted(findings.searched, "table")));
         Ok(match (findings.searched, findings.gaps.len()) {
             (0, _) => 1,
             (_, 0) => 0,

@@ -18,7 +18,7 @@ fn as_json(run: &Run) -> Value {
     let mut value = json!(run);
     value["percent"] = json!(estimate.percent());
     value["remaining_seconds"] =
-        json!(if let Remaining::About(left) = estimate.remaining { Some(left.as_secs_f64()) } else { None });
+        json!(if let Remaining::About(time) = estimate.remaining { Some(time.as_secs_f64()) } else { None });
     value["overdue"] = json!(matches!(estimate.remaining, Remaining::Overdue(_)));
     value
 }
@@ -75,18 +75,9 @@ pub struct Runs {
 impl Runs {
     pub async fn run(self, store: &Store) -> Exit {
         let limit = self.limit.unwrap_or(if self.format.json { 10_000 } else { 50 });
-        let runs = runs::list(
-            store,
-            &RunQuery {
-                job: self.job,
-                statuses: self.status,
-                since: self.since,
-                until: self.until,
-                ended: None,
-                limit,
-            },
-        )
-        .await?;
+        let query =
+            RunQuery { job: self.job, statuses: self.status, since: self.since, until: self.until, ended: None, limit };
+        let runs = runs::list(store, &query).await?;
         if self.format.json {
             return output::json(&runs.iter().map(as_json).collect::<Vec<_>>()).map(|()| 0);
         }
@@ -136,14 +127,14 @@ impl Show {
         let rows = (1..).zip(&run.steps).map(|(number, step): (u32, _)| {
             let took =
                 or_dash(step.started_at.map(|start| duration(step.ended_at.unwrap_or_else(Moment::now).since(start))));
-            let [moved, left] = [step.rows_moved, step.rows_left].map(|rows| or_dash(rows.map(count)));
+            let [moved, unmoved] = [step.rows_moved, step.rows_left].map(|rows| or_dash(rows.map(count)));
             [
                 number.to_string(),
                 step.title.clone(),
                 step.status.to_string(),
                 took,
                 moved,
-                left,
+                unmoved,
                 step.error.clone().unwrap_or_default(),
             ]
         });

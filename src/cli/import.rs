@@ -57,14 +57,12 @@ impl Command {
         }
         output::confirm(&format!("Import {new}?"), yes)?;
         imports::import(store, candidates, enable).await?;
-        note(format!(
-            "imported {new}, {}",
-            if enable {
-                "enabled; take their lines out of the crontab now"
-            } else {
-                "disabled; enable each once its line is out of the crontab"
-            }
-        ));
+        let state = if enable {
+            "enabled; take their lines out of the crontab now"
+        } else {
+            "disabled; enable each once its line is out of the crontab"
+        };
+        note(format!("imported {new}, {state}"));
         super::apply::remind_of_scheduler(store).await.map(|()| 0)
     }
 }

@@ -144,11 +144,8 @@ impl Command {
                     value["usual_ms"] = json!(stored.usual_ms);
                     return output::json(&value).map(|()| 0);
                 }
-                say(format!(
-                    "# Runs {}. Next: {}",
-                    stored.job.schedule.describe(),
-                    or_dash(stored.next_at.map(Moment::local))
-                ))?;
+                let next = or_dash(stored.next_at.map(Moment::local));
+                say(format!("# Runs {}. Next: {next}", stored.job.schedule.describe()))?;
                 for step in backlogs {
                     say(format!("# Backlog of {}: {}", one_line(&step.table), step.backlog))?;
                 }

@@ -43,10 +43,8 @@ impl Logs {
             while let Some(file) = &mut file {
                 let read = Read::take(&mut *file, 1 << 20).read_to_end(&mut pending)?;
                 // A character or an escape code is never cut in two, short of a huge line.
-                let whole = pending
-                    .iter()
-                    .rposition(|byte| *byte == b'\n')
-                    .map_or(if pending.len() > 1 << 20 { pending.len() } else { 0 }, |end| end + 1);
+                let unbroken = if pending.len() > 1 << 20 { pending.len() } else { 0 };
+                let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(unbroken, |end| end + 1);
                 print(pending.drain(..if read == 0 && last_round { pending.len() } else { whole }).as_slice())?;
                 if read == 0 {
                     break;

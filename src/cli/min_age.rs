@@ -31,10 +31,8 @@ impl Command {
                 let coverage = minimum_ages::set(store, rule.clone(), replace).await?;
                 let [jobs, refused] =
                     [&coverage.jobs, &coverage.refused].map(|names| some_of(names.iter().map(String::as_str)));
-                note(format!(
-                    "set {rule}; it covers {}",
-                    if jobs.is_empty() { "no job yet".to_owned() } else { format!("the job {jobs}") }
-                ));
+                let covered = if jobs.is_empty() { "no job yet".to_owned() } else { format!("the job {jobs}") };
+                note(format!("set {rule}; it covers {covered}"));
                 if !refused.is_empty() {
                     note(format!("warning: runs of {refused} ask for younger rows, and will be refused"));
                 }

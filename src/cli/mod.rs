@@ -161,15 +161,11 @@ enum Command {
 
 /// stowdeck's own log, for the processes that have no terminal to speak to.
 fn keep_own_log(home: &Home) -> Result<()> {
-    let file = Builder::new()
-        .rotation(Rotation::DAILY)
-        .filename_prefix("stowdeck")
-        .filename_suffix("log")
-        .max_log_files(OWN_LOG_DAYS);
-    let subscriber = tracing_subscriber::fmt()
-        .with_writer(file.build(home.folder("logs")?)?)
-        .with_target(false)
-        .with_max_level(tracing::Level::INFO);
+    let daily = Builder::new().rotation(Rotation::DAILY).filename_prefix("stowdeck");
+    let file = daily.filename_suffix("log").max_log_files(OWN_LOG_DAYS);
+    let file = file.build(home.folder("logs")?)?;
+    let subscriber =
+        tracing_subscriber::fmt().with_writer(file).with_target(false).with_max_level(tracing::Level::INFO);
     subscriber.try_init().map_err(|error| anyhow::anyhow!(error))
 }
 
@@ -279,17 +275,13 @@ pub fn main() -> ExitCode {
     let _ = rustls::crypto::ring::default_provider().install_default();
     LazyLock::force(&launch::PROGRAM);
     let given = read_arguments();
-    let outcome = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .enable_all()
-        .build()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(run(given));
-            // A thread that is blocked on a dead terminal must not keep the process alive.
-            runtime.shutdown_background();
-            outcome
-        });
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(given));
+        // A thread that is blocked on a dead terminal must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
     ExitCode::from(outcome.unwrap_or_else(|error| {
         if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
             return 0;

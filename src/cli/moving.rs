@@ -67,10 +67,9 @@ fn agree_to(plan: &Plan) -> Result<()> {
     if plan.dest.is_some() || !output::can_ask() {
         return output::confirm(&format!("Go on and {} {} rows?", plan.action, plan.rows_text()), false);
     }
-    if output::ask(&format!(
-        "This deletes {} rows and keeps no copy. Type the table's name to go on:",
-        plan.rows_text()
-    ))? != plan.table
+    let rows = plan.rows_text();
+    if output::ask(&format!("This deletes {rows} rows and keeps no copy. Type the table's name to go on:"))?
+        != plan.table
     {
         bail!("declined; nothing was changed");
     }

@@ -21,14 +21,11 @@ pub struct Shards {
 fn result_row(result: ShardResult) -> [String; 8] {
     let percent = result.fraction.map(|fraction| format!("{:.0}%", fraction * 100.0));
     let unused = Some(result.reclaimable.iter().map(|table| table.bytes).sum()).filter(|sum| *sum > 0);
-    let remark = [percent, result.waiting, result.error, unused.map(|sum| format!("{} to reclaim", bytes(sum)))]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(", ");
+    let parts = [percent, result.waiting, result.error, unused.map(|sum| format!("{} to reclaim", bytes(sum)))];
+    let remark = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let until = result.ended_at.or(result.status.is_live().then(Moment::now));
     let took = result.started_at.zip(until).map(|(start, end)| duration(end.since(start)));
-    let (moved, left) = (count(result.rows_moved), count(result.rows_left));
+    let (moved, unmoved) = (count(result.rows_moved), count(result.rows_left));
     [
         result.step.to_string(),
         result.shard,
@@ -36,7 +33,7 @@ fn result_row(result: ShardResult) -> [String; 8] {
         result.status.to_string(),
         or_dash(took),
         moved,
-        left,
+        unmoved,
         remark,
     ]
 }

@@ -19,11 +19,8 @@ pub async fn stats(store: &Store, format: Format) -> Exit {
         return output::json(&stats).map(|()| 0);
     }
     let busy = |tallies: &[Tally], label: std::ops::Range<usize>| -> Vec<[String; 5]> {
-        tallies
-            .iter()
-            .filter(|tally| tally.runs > 0)
-            .map(|tally| row(&tally.start.local()[label.clone()], tally))
-            .collect()
+        let with_runs = tallies.iter().filter(|tally| tally.runs > 0);
+        with_runs.map(|tally| row(&tally.start.local()[label.clone()], tally)).collect()
     };
     let sections = [
         ("PERIOD", vec![row("today", &stats.today), row("7 days", &stats.week)]),

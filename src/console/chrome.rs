@@ -77,10 +77,9 @@ impl Header {
 /// Takes the body's first line while a hold is in force, and returns the rest.
 pub fn hold_banner(canvas: &mut Canvas, body: Rect) -> Rect {
     let holds = canvas.health.into_iter().flat_map(|health| &health.holds);
-    let in_force: Vec<String> = holds
-        .filter(|hold| hold.is_in_force(canvas.now))
-        .map(|hold| format!("{}: {}, by {}", hold.scope, hold.reason, hold.who))
-        .collect();
+    let in_force = holds.filter(|hold| hold.is_in_force(canvas.now));
+    let in_force: Vec<String> =
+        in_force.map(|hold| format!("{}: {}, by {}", hold.scope, hold.reason, hold.who)).collect();
     let text = match &in_force[..] {
         [] => return body,
         [one] => format!(" HOLD (H lifts it) on {one}"),

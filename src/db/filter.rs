@@ -24,11 +24,8 @@ impl Filter {
     /// The columns that an index could narrow the search by, in the order that such an index should have.
     pub fn ranged_columns(&self) -> Vec<String> {
         let ranges = || self.conditions.iter().filter_map(|condition| condition.range.as_ref());
-        let mut columns: Vec<String> = ranges()
-            .filter(|range| range.equality)
-            .chain(ranges().find(|range| !range.equality))
-            .map(|range| range.column.clone())
-            .collect();
+        let used = ranges().filter(|range| range.equality).chain(ranges().find(|range| !range.equality));
+        let mut columns: Vec<String> = used.map(|range| range.column.clone()).collect();
         columns.dedup();
         columns
     }
@@ -102,11 +99,9 @@ impl Db {
             let name = dialect.quote(&column.name);
             let from = dialect.table(&table.name);
             let first = dialect.quote(&key.parts[0].column);
+            let index = dialect.using(key);
             let sample = self
-                .texts(format!(
-                    "SELECT {name} FROM {from} {} ORDER BY {first} {direction} LIMIT {SAMPLE_ROWS}",
-                    dialect.using(key)
-                ))
+                .texts(format!("SELECT {name} FROM {from} {index} ORDER BY {first} {direction} LIMIT {SAMPLE_ROWS}"))
                 .await?;
             if let Some(value) = sample.into_iter().flatten().find(|value| !fits(format, value)) {
                 return Ok(Some(value));

@@ -102,11 +102,9 @@ fn key_conditions<'a>(
     let most = dialect.terms_per_statement();
     let (mut statements, mut parts, mut used) = (Vec::new(), Vec::<String>::new(), 0);
     for (prefix, lasts) in groups {
-        let shared: String = leading
-            .iter()
-            .zip(prefix)
-            .map(|((column, field), value)| dialect.compare(column, field, "=", value) + " AND ")
-            .collect();
+        let values = leading.iter().zip(prefix);
+        let shared: String =
+            values.map(|((column, field), value)| dialect.compare(column, field, "=", value) + " AND ").collect();
         for chunk in terms(dialect, last_column, last_field, &lasts).chunks(most) {
             if used + chunk.len() > most {
                 statements.push(std::mem::take(&mut parts).join(" OR "));
@@ -127,11 +125,8 @@ pub(super) fn within_table(dialect: &dyn Dialect, layout: &Layout, alias: &str, 
 }
 
 pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -> String {
-    format!(
-        "{} {alias} {}",
-        dialect.table(layout.name()),
-        layout.index.as_ref().map(|index| dialect.using(index)).unwrap_or_default()
-    )
+    let index = layout.index.as_ref().map(|index| dialect.using(index)).unwrap_or_default();
+    format!("{} {alias} {index}", dialect.table(layout.name()))
 }
 
 /// A SELECT that joins each row, as `p`, to its own entry in each of `indexes`.
@@ -180,18 +175,14 @@ impl Db {
         let dialect = self.engine.dialect();
         // A short column goes first: the driver takes a row that starts with a 16 MiB value for the end of the result.
         let matches = filter.map_or("1".to_owned(), |filter| format!("({}) IS TRUE", filter.sql));
-        let head = format!(
-            "SELECT {matches}, {} FROM {}",
-            select_list(&*dialect, "", &layout.fields),
-            from_clause(&*dialect, layout, "")
-        );
+        let list = select_list(&*dialect, "", &layout.fields);
+        let head = format!("SELECT {matches}, {list} FROM {}", from_clause(&*dialect, layout, ""));
         for condition in key_conditions(&*dialect, layout, "", keys.iter().copied()) {
             let sql = format!("{head} WHERE {condition}{}", dialect.lock(lock));
-            self.engine
-                .run(sql, &mut |cells| {
-                    each(matches!(cells[0], Some(b"1" | b"t")), decode(&*dialect, &layout.fields, &cells[1..]))
-                })
-                .await?;
+            let mut sink = |cells: &[Option<&[u8]>]| {
+                each(matches!(cells[0], Some(b"1" | b"t")), decode(&*dialect, &layout.fields, &cells[1..]))
+            };
+            self.engine.run(sql, &mut sink).await?;
         }
         Ok(())
     }

@@ -68,11 +68,9 @@ impl Walk {
         let distinct = index.unique && index.parts.iter().all(|part| never_null(&part.column));
         let tie_break =
             key.parts.iter().filter(|part| !distinct && !index.parts.iter().any(|own| own.column == part.column));
-        let order = index
-            .parts
-            .iter()
-            .chain(tie_break)
-            .filter_map(|part| Some((dialect.in_index_order(table.column(&part.column)?), part.descending)));
+        let parts = index.parts.iter().chain(tie_break);
+        let order =
+            parts.filter_map(|part| Some((dialect.in_index_order(table.column(&part.column)?), part.descending)));
         let order: Vec<(Field, bool)> = order.collect();
         let is_uniform =
             |(field, descending): &&(Field, bool)| never_null(&field.column.name) && *descending == order[0].1;
@@ -159,11 +157,8 @@ impl Walk {
         let (from, to) =
             if self.order.first().is_some_and(|(_, descending)| *descending) { ("<=", ">=") } else { (">=", "<=") };
         let parts = [(&low[..shared], "="), (&low[shared..], from), (&high[shared..], to)];
-        parts
-            .into_iter()
-            .filter(|(values, _)| !values.is_empty())
-            .filter_map(|(values, operator)| dialect.compare_rows(values, operator))
-            .collect()
+        let bounds = parts.into_iter().filter(|(values, _)| !values.is_empty());
+        bounds.filter_map(|(values, operator)| dialect.compare_rows(values, operator)).collect()
     }
 
     /// `FROM … WHERE … ORDER BY …` for one stretch of the walk.
@@ -181,20 +176,13 @@ impl Walk {
             until.map(|until| self.beyond(dialect, until, false)),
         ];
         let condition = if condition.is_empty() { "1 = 1" } else { condition };
-        let conditions: Vec<String> = bounds
-            .into_iter()
-            .flatten()
-            .chain(self.row_bounds(dialect, after, until))
-            .chain([condition.to_owned()])
-            .collect();
+        let all = bounds.into_iter().flatten().chain(self.row_bounds(dialect, after, until));
+        let conditions: Vec<String> = all.chain([condition.to_owned()]).collect();
         let from = dialect.table(&table.name);
         // Qualified, so that a name never means an expression in the select list.
         let sort = |(field, descending): &(Field, bool)| {
-            format!(
-                "{from}.{}{}",
-                dialect.quote(&field.column.name),
-                if *descending != backwards { " DESC" } else { "" }
-            )
+            let direction = if *descending != backwards { " DESC" } else { "" };
+            format!("{from}.{}{direction}", dialect.quote(&field.column.name))
         };
         let order = self.order.iter().map(sort).collect::<Vec<_>>().join(", ");
         let conditions = conditions.join(" AND ") + &table.scope(dialect, "") + &no_scan(dialect, table, &self.index);
@@ -285,12 +273,8 @@ impl Db {
         entries: u64,
     ) -> DbResult<Option<Row>> {
         let last = walk.bounds.as_ref().map(|(_, last)| last);
-        self.position(
-            walk,
-            walk.stretch(&*self.engine.dialect(), table, &walk.narrowing, after, last, false),
-            entries - 1,
-        )
-        .await
+        let stretch = walk.stretch(&*self.engine.dialect(), table, &walk.narrowing, after, last, false);
+        self.position(walk, stretch, entries - 1).await
     }
 
     /// The next due rows in a stretch, without locks: at most `most.0` rows and about `most.1` bytes.
@@ -305,11 +289,8 @@ impl Db {
         let dialect = self.engine.dialect();
         let positions = select_list(&*dialect, "", walk.fields());
         let values = select_list(&*dialect, "", &layout.fields);
-        let sql = format!(
-            "SELECT {positions}, {values} {} LIMIT {}",
-            walk.stretch(&*dialect, &layout.table, &filter.sql, after, Some(until), false),
-            most.0
-        );
+        let stretch = walk.stretch(&*dialect, &layout.table, &filter.sql, after, Some(until), false);
+        let sql = format!("SELECT {positions}, {values} {stretch} LIMIT {}", most.0);
         let mut scan = Scan { rows: Vec::new(), resume: None };
         let mut bytes = 0;
         let mut keep = |cells: &[Option<&[u8]>]| {

@@ -89,10 +89,9 @@ impl Folder {
         // Readers pass over a name that starts with a dot, and a second try reuses it.
         let partial = path.with_file_name(format!(".{}.partial", name.rsplit('/').next().unwrap_or_default()));
         let write = || {
-            write_durably(
-                &mut create(&partial, OpenOptions::new().write(true).create(true).truncate(true), self.allowed())?,
-                content,
-            )?;
+            let mut file =
+                create(&partial, OpenOptions::new().write(true).create(true).truncate(true), self.allowed())?;
+            write_durably(&mut file, content)?;
             fs::rename(&partial, &path)?;
             sync_parent(&path)
         };

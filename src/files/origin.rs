@@ -76,12 +76,8 @@ impl StoredTable {
         let columns: Vec<Column> = self.columns.iter().map(as_stored).collect();
         let spelled: Vec<String> = key.iter().filter_map(|name| Some(table.column(name)?.name.clone())).collect();
         let layout = Layout::new(table, &columns, &spelled, link);
-        ensure!(
-            layout.key.len() == key.len(),
-            "{} and its files do not both have the key ({})",
-            table.name,
-            key.join(", ")
-        );
+        let columns = key.join(", ");
+        ensure!(layout.key.len() == key.len(), "{} and its files do not both have the key ({columns})", table.name);
         Ok(layout)
     }
 

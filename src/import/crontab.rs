@@ -165,11 +165,8 @@ fn job(
     let mut step = match archive {
         Some(Ok(step)) => step,
         refused => {
-            warnings.extend(
-                refused
-                    .and_then(Result::err)
-                    .map(|error| format!("it stays a shell step that runs pt-archiver itself: {error}")),
-            );
+            let error = refused.and_then(Result::err);
+            warnings.extend(error.map(|error| format!("it stays a shell step that runs pt-archiver itself: {error}")));
             let passed = variables.iter().filter(|(name, _)| !["SHELL", "MAILTO", "CRON_TZ"].contains(&name.as_str()));
             let hide = |(name, value): (&String, &String)| match inline_secrets::is_secret_name(name) {
                 true if !value.is_empty() => (name.clone(), inline_secrets::stand_in(value, &mut found)),
@@ -200,11 +197,8 @@ fn job(
             step.env.insert("HOME".to_owned(), home.clone());
             step.folder = Some(home);
         }
-        step.env
-            .values_mut()
-            .chain([&mut step.command])
-            .chain(&mut step.input)
-            .for_each(|text| *text = inline_secrets::name_after(&name, text));
+        let texts = step.env.values_mut().chain([&mut step.command]).chain(&mut step.input);
+        texts.for_each(|text| *text = inline_secrets::name_after(&name, text));
     }
     warnings
         .extend((!found.is_empty()).then(|| "it has a password, which moves to a 0600 file in the home".to_owned()));
@@ -261,10 +255,8 @@ fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String,
     }
     let mut imported = job(schedule, command, (user_column == Some(true)).then_some(user), variables)?;
     imported.warnings.extend(parked.then(|| "its date never comes, so it becomes a manual job".to_owned()));
-    imported.warnings.extend(
-        (user_column == Some(true))
-            .then(|| format!("cron ran it as {user}; stowdeck runs it as the account that owns the home")),
-    );
+    let warning = format!("cron ran it as {user}; stowdeck runs it as the account that owns the home");
+    imported.warnings.extend((user_column == Some(true)).then(|| warning));
     Ok(imported)
 }
 

@@ -180,12 +180,8 @@ impl Given {
             .iter()
             .find_map(|(suffix, unit)| Some((text.strip_suffix(*suffix)?, *unit)))
             .unwrap_or((text, 1.0));
-        match number
-            .parse::<f64>()
-            .ok()
-            .and_then(|number| Duration::try_from_secs_f64(number * unit).ok())
-            .filter(|span| span.as_secs() < 1 << 31)
-        {
+        let seconds = number.parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * unit).ok());
+        match seconds.filter(|span| span.as_secs() < 1 << 31) {
             Some(span) => Ok(Some(Span(Duration::from_millis(span.as_millis() as u64)))),
             None => invalid!("--{name} takes a time, such as 90s or 30m"),
         }

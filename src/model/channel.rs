@@ -24,7 +24,8 @@ impl ChannelKind {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Event {
@@ -45,21 +46,7 @@ pub enum Event {
 
 impl Event {
     pub fn name(self) -> &'static str {
-        [
-            "failed",
-            "partial",
-            "timed_out",
-            "lost",
-            "slow",
-            "stalled",
-            "approval",
-            "idle",
-            "backlog",
-            "queue",
-            "missed",
-            "recovered",
-            "test",
-        ][self as usize]
+        self.into()
     }
 }
 

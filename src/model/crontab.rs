@@ -186,10 +186,8 @@ impl Crontab {
     pub fn describe(&self) -> String {
         let number = |value: i8| value.to_string();
         let mut words = if self.minutes.len() * self.hours.len() <= 4 {
-            let times = self
-                .hours
-                .iter()
-                .flat_map(|hour| self.minutes.iter().map(move |minute| format!("{hour:02}:{minute:02}")));
+            let hours = self.hours.iter();
+            let times = hours.flat_map(|hour| self.minutes.iter().map(move |minute| format!("{hour:02}:{minute:02}")));
             format!("at {}", times.collect::<Vec<_>>().join(", "))
         } else {
             let minutes = match even_step(&self.minutes, 60) {

@@ -29,14 +29,14 @@ impl Estimate {
         let (fraction, remaining) = match (run.progress.fraction, run.usual()) {
             _ if !matches!(run.status, Status::Running | Status::Paused) => (None, Remaining::Unknown),
             (Some(fraction), usual) => {
-                let left = run.progress.seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+                let by_pace = run.progress.seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
                 let step = run.progress.step;
                 let steps = run.steps.len().max(run.progress.step + 1);
                 // Rows say nothing about the steps to come; only history does.
                 let by_history =
                     if step + 1 < steps { usual.and_then(|usual| usual.checked_sub(elapsed)) } else { None };
                 let whole = (step as f64 + fraction.min(1.0)) / steps as f64;
-                (Some(whole), left.max(by_history).map_or(Remaining::Unknown, Remaining::About))
+                (Some(whole), by_pace.max(by_history).map_or(Remaining::Unknown, Remaining::About))
             }
             (None, Some(usual)) if elapsed < usual => {
                 (Some(elapsed.div_duration_f64(usual)), Remaining::About(usual - elapsed))

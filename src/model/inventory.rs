@@ -115,10 +115,8 @@ impl Entry {
         let Self { replica, ignore_replica, max_lag, max_load, rows_per_second, throttle_query, .. } = self.clone();
         let care = Care { replica, ignore_replica, max_lag, max_load, rows_per_second, throttle_query };
         care.validate()?;
-        Ok((
-            Connection { name, url, password_from: chosen.source()?.unwrap_or_default(), care },
-            chosen.password.clone().map(Secret),
-        ))
+        let password_from = chosen.source()?.unwrap_or_default();
+        Ok((Connection { name, url, password_from: password_from, care }, chosen.password.clone().map(Secret)))
     }
 
     fn expand(
@@ -129,10 +127,8 @@ impl Entry {
         let shared = match &self.credentials {
             None => &none,
             Some(name) => credentials.get(name).ok_or_else(|| {
-                Invalid::new(format!(
-                    "there are no credentials {name:?}{}",
-                    suggestion(name, credentials.keys().map(String::as_str))
-                ))
+                let hint = suggestion(name, credentials.keys().map(String::as_str));
+                Invalid::new(format!("there are no credentials {name:?}{hint}"))
             })?,
         };
         let names = ranges::expand(&self.name)?;

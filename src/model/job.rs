@@ -182,6 +182,10 @@ impl Job {
         self.window.filter(|window| window.closes(now, &self.time_zone()).is_none())
     }
 
+    pub fn ignoring_window(self, is_ignored: bool) -> Self {
+        if is_ignored { Self { window: None, ..self } } else { self }
+    }
+
     pub fn goes_on_after(&self, status: Status) -> bool {
         match status {
             Status::Succeeded => true,

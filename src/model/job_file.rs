@@ -52,12 +52,8 @@ impl Decoder {
     pub fn step(&self, table: &Table) -> Result<Step, Invalid> {
         let kind = table.get("kind").and_then(Value::as_str).unwrap_or_default();
         let Some(index) = Step::KINDS.iter().position(|known| *known == kind) else {
-            invalid_key!(
-                "kind",
-                "must be one of {}{}",
-                Step::KINDS.join(", "),
-                suggestion(kind, Step::KINDS.iter().copied())
-            );
+            let hint = suggestion(kind, Step::KINDS.iter().copied());
+            invalid_key!("kind", "must be one of {}{hint}", Step::KINDS.join(", "));
         };
         let fixed = Table::from_iter([("kind".to_owned(), Value::from(kind))]);
         let step: Step = decode(table, &fixed, &self.steps[index])?;
@@ -198,7 +194,7 @@ mod tests {
             (
                 "\"archive\"",
                 "\"archiv\"",
-                "f:6: kind must be archive, restore, shell or sql; did you mean \"archive\"?",
+                "f:6: kind must be one of archive, restore, shell, sql; did you mean \"archive\"?",
             ),
             ("batch_rows = 10", "batch_rows = 0", "f:12: batch_rows must be 1 to"),
             ("dest = \"b\"\n", "", "f:5: dest is missing"),

@@ -71,11 +71,8 @@ impl Settings {
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
         let value = value.trim();
         let number = || {
-            value
-                .parse()
-                .ok()
-                .filter(|number: &u32| *number > 0)
-                .ok_or_else(|| Invalid::at(key, format!("takes a number above 0")))
+            let number = value.parse().ok().filter(|number: &u32| *number > 0);
+            number.ok_or_else(|| Invalid::at(key, format!("takes a number above 0")))
         };
         // A forgotten unit must not make retention remove everything.
         let size = || {

@@ -67,13 +67,10 @@ pub fn clipped(text: &str, limit: usize) -> String {
 /// `; did you mean "x"?` when one of `known` is close to `typed`, otherwise nothing.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed = typed.to_lowercase();
-    known
-        .into_iter()
-        .map(|name| (strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()), name))
-        .filter(|(likeness, _)| *likeness >= 0.55)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| format!("; did you mean {name:?}?"))
-        .unwrap_or_default()
+    let scored =
+        known.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()), name));
+    let likeliest = scored.filter(|(likeness, _)| *likeness >= 0.55).max_by(|a, b| a.0.total_cmp(&b.0));
+    likeliest.map(|(_, name)| format!("; did you mean {name:?}?")).unwrap_or_default()
 }
 
 /// A name quoted as MySQL and SQLite read it.

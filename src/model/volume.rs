@@ -48,10 +48,8 @@ pub fn usual_if_far_below(due: u64, history: &[Volume], settings: &Settings) -> 
     let usual = *sizes.get(sizes.len().saturating_sub(2))?;
     let factor = u64::from(settings.surprise_factor);
     // A server's estimate of a large backlog can be off by half.
-    let allowed = usual
-        .saturating_mul(factor)
-        .max(usual + u64::from(settings.surprise_rows))
-        .saturating_add(2 * history[0].still_due);
+    let by_usual = usual.saturating_mul(factor).max(usual + u64::from(settings.surprise_rows));
+    let allowed = by_usual.saturating_add(2 * history[0].still_due);
     (factor > 0 && due > allowed).then_some(usual)
 }
 

@@ -18,16 +18,11 @@ pub type Ends = [Option<String>; 2];
 /// The reported row that `key` names: as listed, or just its values.
 pub fn unmoved_row(store: &Store, run: i64, key: &str) -> Result<UnmovedRow> {
     let bare = |listed: &str| {
-        listed
-            .split(", ")
-            .map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value))
-            .collect::<Vec<_>>()
-            .join(",")
+        let values = listed.split(", ").map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+        values.collect::<Vec<_>>().join(",")
     };
-    let mut found: Vec<UnmovedRow> = store
-        .home
-        .run(run)
-        .unmoved()?
+    let rows = store.home.run(run).unmoved()?;
+    let mut found: Vec<UnmovedRow> = rows
         .filter(|row| {
             let on_shard = row.shard.as_ref().and_then(|shard| key.strip_prefix(shard)?.strip_prefix('/'));
             [&row.key, &row.key_id, &bare(&row.key)].iter().any(|form| *form == key || Some(form.as_str()) == on_shard)

@@ -126,10 +126,8 @@ pub async fn check_unused(store: &Store, name: &str) -> Result<()> {
         bail!("the connection {name} is a replica of the connection {}; change or delete that first", primary.name);
     }
     if let Some(users) = users(&store.jobs().await?, &store.groups().await?).get(name) {
-        bail!(
-            "the connection {name} is used by {}; change or delete them first",
-            some_of(users.iter().map(String::as_str))
-        );
+        let users = some_of(users.iter().map(String::as_str));
+        bail!("the connection {name} is used by {users}; change or delete them first");
     }
     Ok(())
 }
@@ -160,12 +158,9 @@ pub async fn test(store: &Store, target: &str) -> Result<String> {
     let tables = counted(tables, "table");
     let found = find_replicas(&store.home, &mut db, &address, &[], &[]).await?;
     let replicas = Some(found.names().join(", ")).filter(|names| !names.is_empty());
-    Ok(format!(
-        "{}{}, {tables}, {took} ms{}",
-        db.server().version,
-        if db.server().read_only { ", read-only" } else { "" },
-        replicas.map(|names| format!("; replicas: {names}")).unwrap_or_default()
-    ))
+    let read_only = if db.server().read_only { ", read-only" } else { "" };
+    let replicas = replicas.map(|names| format!("; replicas: {names}")).unwrap_or_default();
+    Ok(format!("{}{read_only}, {tables}, {took} ms{replicas}", db.server().version))
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

@@ -44,13 +44,8 @@ impl Expiry {
         let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
         if address.is_files() {
             let cutoff = cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string();
-            let seen = preview_file_expiry(
-                store,
-                &archive.open(store).await?,
-                archive.table.as_deref(),
-                ExpiryRule { cutoff, column, minimum_ages },
-            )
-            .await?;
+            let rule = ExpiryRule { cutoff, column, minimum_ages };
+            let seen = preview_file_expiry(store, &archive.open(store).await?, archive.table.as_deref(), rule).await?;
             return Ok(Self::Files { seen, archive });
         }
         let Some(base) = archive.table.as_ref().and_then(|table| TableName::parse(table, address.database())) else {

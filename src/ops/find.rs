@@ -98,12 +98,8 @@ impl Search {
         }
         if routes.is_empty() && self.source.is_none() && self.group.is_none() {
             let hint = suggestion(&self.table, known.iter().map(String::as_str));
-            invalid_key!(
-                "table",
-                "{:?} is in no job{}",
-                self.table,
-                if hint.is_empty() { "; name its source and dest, or its group" } else { &hint }
-            );
+            let remedy = if hint.is_empty() { "; name its source and dest, or its group" } else { &hint };
+            invalid_key!("table", "{:?} is in no job{remedy}", self.table);
         }
         let named = ArchiveStep {
             source: self.source.clone().unwrap_or_default(),

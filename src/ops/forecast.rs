@@ -37,11 +37,9 @@ impl Forecast {
             let usual = usual_ms.unwrap_or(ASSUMED_MS) as f64 / MINUTE_MS as f64;
             let zone = job.time_zone();
             let minutes_of = || {
-                job.schedule
-                    .times(now, &zone, &job.name)
-                    .map(|time| ((time.0 - start.0) / MINUTE_MS) as usize)
-                    .take_while(|minute| *minute < MINUTES)
-                    .collect()
+                let minutes =
+                    job.schedule.times(now, &zone, &job.name).map(|time| ((time.0 - start.0) / MINUTE_MS) as usize);
+                minutes.take_while(|minute| *minute < MINUTES).collect()
             };
             let minutes: Vec<usize> = match &job.schedule {
                 Schedule::Every(span) if span.0 < Duration::from_secs(900) && job.window.is_none() => {

@@ -83,10 +83,8 @@ pub async fn remove(store: &Store, name: &str) -> Result<()> {
     get(store, name).await?;
     let users = users(&store.jobs().await?, name);
     if !users.is_empty() {
-        bail!(
-            "the group {name} is used by the job {}; change or delete it first",
-            some_of(users.iter().map(String::as_str))
-        );
+        let users = some_of(users.iter().map(String::as_str));
+        bail!("the group {name} is used by the job {users}; change or delete it first");
     }
     store.change_fleet(&FleetChanges { removed_groups: vec![name.to_owned()], ..FleetChanges::default() }).await?;
     store.audit("delete group", name, "").await

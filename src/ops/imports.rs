@@ -37,10 +37,8 @@ pub async fn preview(store: &Store, path: &Path, user_column: Option<bool>) -> R
 }
 
 pub fn save_secrets(store: &Store, imported: &Imported) -> Result<()> {
-    imported
-        .secrets
-        .iter()
-        .try_for_each(|(name, secret)| store.home.save_secret(&inline_secrets::secret_key(name), secret))
+    let mut secrets = imported.secrets.iter();
+    secrets.try_for_each(|(name, secret)| store.home.save_secret(&inline_secrets::secret_key(name), secret))
 }
 
 /// Returns how many jobs were new.

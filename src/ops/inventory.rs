@@ -185,11 +185,8 @@ impl Difference {
             this.fleet.groups.push(group.clone());
         }
         let users = super::connections::users(&jobs, groups.values());
-        for name in before
-            .connections
-            .difference(&this.synced.connections.clone())
-            .filter(|name| connections.contains_key(*name))
-        {
+        let gone = &before.connections - &this.synced.connections;
+        for name in gone.iter().filter(|name| connections.contains_key(*name)) {
             if this.leaves("connection", name, users.get(name).map_or(&[], Vec::as_slice), prune) {
                 this.fleet.removed_connections.push(name.clone());
             } else {
@@ -216,13 +213,8 @@ pub async fn apply(store: &Store, inventory: &Inventory, prune: bool) -> Result<
         .chain(&fleet.removed_connections)
         .try_for_each(|name| store.home.forget_secret(&connection_secret(name)))?;
     for change in changes.iter().filter(|change| change.changes_anything()) {
-        store
-            .audit(
-                &format!("{} {}", change.action, change.kind),
-                &change.name,
-                &format!("inventory: {}", change.detail),
-            )
-            .await?;
+        let action = format!("{} {}", change.action, change.kind);
+        store.audit(&action, &change.name, &format!("inventory: {}", change.detail)).await?;
     }
     Ok(changes)
 }

@@ -37,10 +37,8 @@ pub async fn tagged(store: &Store, tag: &str) -> Result<Vec<String>> {
     let names: Vec<String> =
         jobs.iter().filter(|job| job.tags.iter().any(|own| own == tag)).map(|job| job.name.clone()).collect();
     if names.is_empty() {
-        invalid!(
-            "no job has the tag {tag:?}{}",
-            suggestion(tag, jobs.iter().flat_map(|job| &job.tags).map(String::as_str))
-        );
+        let hint = suggestion(tag, jobs.iter().flat_map(|job| &job.tags).map(String::as_str));
+        invalid!("no job has the tag {tag:?}{hint}");
     }
     Ok(names)
 }

@@ -75,8 +75,7 @@ pub async fn start(store: &Store, job: &Job) -> Result<Run> {
 
 /// A window that is closed now is ignored; one that is open still ends the run.
 pub async fn start_even_if_closed(store: &Store, job: &Job, trigger: Trigger) -> Result<Run> {
-    let window = if job.closed_window(Moment::now()).is_none() { job.window } else { None };
-    start_as(store, &Job { window, ..job.clone() }, trigger).await
+    start_as(store, &job.clone().ignoring_window(job.closed_window(Moment::now()).is_some()), trigger).await
 }
 
 pub(super) async fn start_as(store: &Store, job: &Job, trigger: Trigger) -> Result<Run> {
@@ -98,8 +97,7 @@ pub(super) async fn start_as(store: &Store, job: &Job, trigger: Trigger) -> Resu
 }
 
 pub async fn trigger(store: &Store, name: &str, ignore_window: bool) -> Result<Run> {
-    let job = super::jobs::get(store, name).await?.job;
-    start(store, &Job { window: if !ignore_window { job.window } else { None }, ..job }).await
+    start(store, &super::jobs::get(store, name).await?.job.ignoring_window(ignore_window)).await
 }
 
 /// The body of a run's own process, which inherited the run's lock.

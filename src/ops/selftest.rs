@@ -58,13 +58,8 @@ async fn move_all(store: &Store, step: Step, rows: usize) -> Result<Run> {
     if let Some(row) = store.home.run(run.id).unmoved()?.next() {
         bail!("the {kind} in run {} could not move a row: {row}", run.id);
     }
-    ensure!(
-        run.status == Status::Succeeded,
-        "the {kind} in run {} {}: {}",
-        run.id,
-        run.status,
-        run.reason.unwrap_or_default()
-    );
+    let reason = run.reason.as_deref().unwrap_or_default();
+    ensure!(run.status == Status::Succeeded, "the {kind} in run {} {}: {reason}", run.id, run.status);
     ensure!(run.rows_moved == Some(rows as u64), "the {kind} in run {} did not move all {rows} rows", run.id);
     Ok(run)
 }

@@ -59,7 +59,5 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
 }
 
 pub async fn rerun(store: &Store, id: i64, ignore_window: bool) -> Result<Run> {
-    let job = remainder(store, id).await?;
-    super::runs::start_as(store, &Job { window: if !ignore_window { job.window } else { None }, ..job }, Trigger::Rerun)
-        .await
+    super::runs::start_as(store, &remainder(store, id).await?.ignoring_window(ignore_window), Trigger::Rerun).await
 }

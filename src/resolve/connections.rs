@@ -16,10 +16,8 @@ pub async fn connection(store: &Store, name: &str) -> Result<Connection> {
     }
     let known = store.connections().await?;
     let hint = suggestion(name, known.iter().map(|connection| connection.name.as_str()));
-    invalid!(
-        "there is no connection {name:?}{}",
-        if hint.is_empty() { "; add it with `stowdeck conn add`, or give a URL" } else { &hint }
-    )
+    let remedy = if hint.is_empty() { "; add it with `stowdeck conn add`, or give a URL" } else { &hint };
+    invalid!("there is no connection {name:?}{remedy}")
 }
 
 pub async fn address(store: &Store, target: &str) -> Result<Address> {

@@ -22,17 +22,10 @@ async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Resul
     if found.status.is_live() && (found.status == Status::Queued || is_locked(&store.home.run(run).lock_path())) {
         bail!("run {run} is still going; wait for it or kill it first");
     }
-    let mut archives: Vec<(usize, ArchiveStep)> = (1..)
-        .zip(job.steps)
-        .filter_map(|(number, step)| match step {
-            Step::Archive(step)
-                if step.direction() == Direction::Archive && wanted.is_none_or(|wanted| wanted == number) =>
-            {
-                Some((number, step))
-            }
-            _ => None,
-        })
-        .collect();
+    let mut archives =
+        Vec::from_iter((1..).zip(&job.steps).filter_map(|(number, step)| Some((number, step.as_archive()?))));
+    archives
+        .retain(|(number, step)| step.direction() == Direction::Archive && wanted.is_none_or(|only| only == *number));
     if archives.len() > 1 {
         let steps: Vec<String> = archives.iter().map(|(number, step)| format!("{number} for {}", step.table)).collect();
         invalid!("run {run} archived several tables; choose one with --step: {}", steps.join(", "));
@@ -43,7 +36,7 @@ async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Resul
     if moved > 0 && !store.home.run(run).has_moved(number) {
         bail!("the keys of run {run} are no longer kept; restore its rows with --where");
     }
-    Ok((number, step))
+    Ok((number, step.clone()))
 }
 
 /// A restore by run, with the ends and the children that it takes from that run.

@@ -35,10 +35,8 @@ pub async fn group(store: &Store, name: &str) -> Result<Group> {
         Some(group) => Ok(group.clone()),
         None => {
             let hint = suggestion(name, groups.iter().map(|group| group.name.as_str()));
-            invalid!(
-                "there is no group {name:?}{}",
-                if hint.is_empty() { "; see `stowdeck group list`" } else { &hint }
-            )
+            let remedy = if hint.is_empty() { "; see `stowdeck group list`" } else { &hint };
+            invalid!("there is no group {name:?}{remedy}")
         }
     }
 }

@@ -23,11 +23,8 @@ fn spawn(home: &Home, arguments: &[&str], lock: Option<&File>, program: &Path) -
         // The child must not leave later by itself: a hang-up or a suspend in between would reach it.
         // SAFETY: setsid is async-signal-safe, and nothing here allocates.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
-        command
-            .stdin(lock.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
+        let input = lock.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from);
+        command.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
     };
     start(program).or_else(|_| start(RUNNING_PROGRAM.as_ref())).map(drop).context("cannot start a stowdeck process")
 }

@@ -24,11 +24,8 @@ pub async fn apply(store: &Store) -> Result<Duration> {
     // Those of jobs that were changed or deleted in mid-backlog.
     let bookmarks_cutoff = clock.horizon(settings.keep_runs.0.max(BOOKMARKS_AT_LEAST));
     for entry in std::fs::read_dir(store.home.bookmarks()).into_iter().flatten().flatten() {
-        let written = entry
-            .metadata()
-            .and_then(|facts| facts.modified())
-            .ok()
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let modified = entry.metadata().and_then(|facts| facts.modified()).ok();
+        let written = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         if written.is_some_and(|since_epoch| Moment(0) + since_epoch < bookmarks_cutoff) {
             if_present(std::fs::remove_file(entry.path()))?;
         }

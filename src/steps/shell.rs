@@ -130,16 +130,11 @@ async fn run(work: &Work, job: &str, step: &ShellStep, output: &Output) -> Resul
         Ok(status) => status?,
         Err(stop) => return Ok(stop.into()),
     };
-    let cause = status.code().map_or_else(
-        || format!("ended by signal {}", status.signal().unwrap_or_default()),
-        |code| format!("exit code {code}"),
-    );
+    let signal = status.signal().unwrap_or_default();
+    let cause = status.code().map_or_else(|| format!("ended by signal {}", signal), |code| format!("exit code {code}"));
     let recent = String::from_utf8_lossy(&strip_ansi_escapes::strip(&recent)).into_owned();
-    let last_line = recent
-        .lines()
-        .map(str::trim)
-        .rfind(|line| !line.is_empty())
-        .map(|line| format!(": {}", one_line(&clipped(line, 300))));
+    let last_line = recent.lines().map(str::trim).rfind(|line| !line.is_empty());
+    let last_line = last_line.map(|line| format!(": {}", one_line(&clipped(line, 300))));
     let end = match status.success() {
         true => StepEnd::new(Status::Succeeded, None),
         false => StepEnd::new(Status::Failed, Some(cause + &last_line.unwrap_or_default())),

@@ -110,12 +110,8 @@ impl Store {
             if error.is_none() {
                 let late = "INSERT INTO outbox (channel, topic, job, body, count, next_try)
                             SELECT channel, topic, job, body, count - ?1, ?2 FROM outbox WHERE id = ?3 AND count > ?1";
-                sqlx::query(late)
-                    .bind(delivery.count)
-                    .bind((now + FOLD_REPEATS_FOR).0)
-                    .bind(delivery.id)
-                    .execute(&mut *transaction)
-                    .await?;
+                let update = sqlx::query(late).bind(delivery.count).bind((now + FOLD_REPEATS_FOR).0);
+                update.bind(delivery.id).execute(&mut *transaction).await?;
             }
             let state = match error {
                 None => "sent",
@@ -130,24 +126,18 @@ impl Store {
                 .bind(delivery.id)
                 .execute(&mut *transaction)
                 .await?;
-            sqlx::query("REPLACE INTO channel_pace VALUES (?, ?)")
-                .bind(&delivery.channel)
-                .bind(free_at.0)
-                .execute(&mut *transaction)
-                .await?;
+            let replace =
+                sqlx::query("REPLACE INTO channel_pace VALUES (?, ?)").bind(&delivery.channel).bind(free_at.0);
+            replace.execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
     }
 
     /// Newest first.
     pub async fn deliveries(&self, limit: u32) -> Result<Vec<Delivery>> {
-        sqlx::query("SELECT * FROM outbox ORDER BY id DESC LIMIT ?")
-            .bind(limit)
-            .fetch_all(&self.pool)
-            .await?
-            .iter()
-            .map(delivery)
-            .collect()
+        let rows =
+            sqlx::query("SELECT * FROM outbox ORDER BY id DESC LIMIT ?").bind(limit).fetch_all(&self.pool).await?;
+        rows.iter().map(delivery).collect()
     }
 
     pub async fn stuck_deliveries(&self) -> Result<u64> {

@@ -33,11 +33,8 @@ impl Store {
     }
 
     pub async fn save_channel(&self, channel: &Channel) -> Result<()> {
-        sqlx::query("REPLACE INTO channels VALUES (?, ?)")
-            .bind(&channel.name)
-            .bind(to_json(channel)?)
-            .execute(&self.writers)
-            .await?;
+        let replace = sqlx::query("REPLACE INTO channels VALUES (?, ?)").bind(&channel.name).bind(to_json(channel)?);
+        replace.execute(&self.writers).await?;
         sqlx::query("DELETE FROM channel_pace WHERE channel = ?").bind(&channel.name).execute(&self.writers).await?;
         Ok(())
     }
@@ -45,10 +42,10 @@ impl Store {
     pub async fn remove_channel(&self, name: &str) -> Result<()> {
         let mut transaction = self.write().await?;
         sqlx::query("DELETE FROM channels WHERE name = ?").bind(name).execute(&mut *transaction).await?;
-        sqlx::query("UPDATE outbox SET state = 'dropped', error = 'the channel was removed' WHERE channel = ? AND state = 'pending'")
-            .bind(name)
-            .execute(&mut *transaction)
-            .await?;
+        let update = sqlx::query(
+            "UPDATE outbox SET state = 'dropped', error = 'the channel was removed' WHERE channel = ? AND state = 'pending'",
+        );
+        update.bind(name).execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
 

@@ -9,14 +9,8 @@ impl Store {
     pub async fn exempt(&self, table_id: &str, label: &str, keys: &[&[u8]], run: i64, until: Moment) -> Result<()> {
         let until = self.clock().await?.steady_time(until);
         let insert = sqlx::query("REPLACE INTO exemptions SELECT ?, unhex(value), ?, ?, ? FROM json_each(?)");
-        insert
-            .bind(table_id)
-            .bind(label)
-            .bind(run)
-            .bind(until.0)
-            .bind(as_hex_list(keys)?)
-            .execute(&self.writers)
-            .await?;
+        let insert = insert.bind(table_id).bind(label).bind(run).bind(until.0).bind(as_hex_list(keys)?);
+        insert.execute(&self.writers).await?;
         Ok(())
     }
 
@@ -29,12 +23,8 @@ impl Store {
         let query = sqlx::query_scalar(
             "SELECT key FROM exemptions WHERE table_id = ? AND until > ? AND key IN (SELECT unhex(value) FROM json_each(?))",
         );
-        Ok(query
-            .bind(table_id)
-            .bind(self.clock().await?.now().0)
-            .bind(as_hex_list(keys)?)
-            .fetch_all(&self.pool)
-            .await?)
+        let query = query.bind(table_id).bind(self.clock().await?.now().0).bind(as_hex_list(keys)?);
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// For each restore run: its id, the table, the number of rows and the end of their exemption.

@@ -77,12 +77,10 @@ impl Store {
             "SELECT minute / ?1 * ?1, status, sum(runs), sum(rows_moved) FROM tallies WHERE minute >= ?2 GROUP BY 1, 2";
         let rows: Vec<(i64, String, u64, u64)> =
             sqlx::query_as(query).bind(minutes).bind(since.0 / 60_000).fetch_all(&self.pool).await?;
-        Ok(rows
-            .into_iter()
-            .filter_map(|(minute, status, runs, moved)| {
-                Some((Moment(minute * 60_000), Status::named(&status)?, runs, moved))
-            })
-            .collect())
+        let tally = |(minute, status, runs, moved): (i64, String, u64, u64)| {
+            Some((Moment(minute * 60_000), Status::named(&status)?, runs, moved))
+        };
+        Ok(rows.into_iter().filter_map(tally).collect())
     }
 
     /// Forgets some runs queued before `cutoff`, with their files, and says whether more remain.
@@ -117,14 +115,10 @@ impl Store {
     /// Forgets what has no use past its time: tallies older than any statistic, sent alerts, expired holds and exemptions.
     pub async fn forget_expired(&self, alerts_before: Moment) -> Result<()> {
         let clock = self.clock().await?;
-        sqlx::query("DELETE FROM tallies WHERE minute < ?")
-            .bind(clock.horizon(TALLIES_KEPT).0 / 60_000)
-            .execute(&self.writers)
-            .await?;
-        sqlx::query("DELETE FROM outbox WHERE state <> 'pending' AND next_try < ?")
-            .bind(alerts_before.0)
-            .execute(&self.writers)
-            .await?;
+        let delete = sqlx::query("DELETE FROM tallies WHERE minute < ?");
+        delete.bind(clock.horizon(TALLIES_KEPT).0 / 60_000).execute(&self.writers).await?;
+        let delete = sqlx::query("DELETE FROM outbox WHERE state <> 'pending' AND next_try < ?");
+        delete.bind(alerts_before.0).execute(&self.writers).await?;
         self.forget_ended_holds().await?;
         sqlx::query("DELETE FROM exemptions WHERE until < ?").bind(clock.now().0).execute(&self.writers).await?;
         Ok(())

@@ -104,10 +104,8 @@ impl Store {
     pub async fn save_jobs(&self, saves: &[SaveJob]) -> Result<()> {
         let mut transaction = self.write().await?;
         for SaveJob { job, replaces, action, detail } in saves {
-            let found = sqlx::query("SELECT * FROM jobs WHERE name = ?")
-                .bind(&job.name)
-                .fetch_optional(&mut *transaction)
-                .await?;
+            let query = sqlx::query("SELECT * FROM jobs WHERE name = ?").bind(&job.name);
+            let found = query.fetch_optional(&mut *transaction).await?;
             let old = found.as_ref().map(stored_job).transpose()?;
             match (&old, replaces) {
                 (Some(_), None) => bail!("a job named {:?} exists already", job.name),

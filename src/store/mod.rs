@@ -86,12 +86,8 @@ impl Store {
 
     async fn open_with(home: Home, synchronous: SqliteSynchronous) -> Result<Self> {
         let path = home.store();
-        let options = SqliteConnectOptions::new()
-            .filename(&path)
-            .create_if_missing(true)
-            .synchronous(synchronous)
-            .busy_timeout(PATIENCE)
-            .disable_statement_logging();
+        let file = SqliteConnectOptions::new().filename(&path).create_if_missing(true);
+        let options = file.synchronous(synchronous).busy_timeout(PATIENCE).disable_statement_logging();
         let connect =
             |options| SqlitePoolOptions::new().max_connections(3).test_before_acquire(false).connect_lazy_with(options);
         let impatient_writers =

@@ -127,11 +127,8 @@ impl Store {
             self.record_order(&mut transaction, order).await?;
         }
         let names = to_json(&waiting.iter().map(|order| &order.name).collect::<Vec<_>>())?;
-        sqlx::query("REPLACE INTO meta VALUES (?, ?)")
-            .bind(ADMITTED_KEY)
-            .bind(names)
-            .execute(&mut *transaction)
-            .await?;
+        let replace = sqlx::query("REPLACE INTO meta VALUES (?, ?)").bind(ADMITTED_KEY).bind(names);
+        replace.execute(&mut *transaction).await?;
         let mut holds = Vec::new();
         for order in new {
             holds.extend(self.record_order(&mut transaction, order).await?);

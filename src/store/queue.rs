@@ -125,13 +125,13 @@ impl Store {
     pub async fn claim(&self, firings: &[Firing]) -> Result<()> {
         let mut transaction = self.write().await?;
         for Firing { due, fires, next_at, servers } in firings {
-            let advanced = sqlx::query("UPDATE jobs SET next_at = ? WHERE name = ? AND revision = ? AND next_at IS ?")
+            let update = sqlx::query("UPDATE jobs SET next_at = ? WHERE name = ? AND revision = ? AND next_at IS ?");
+            let update = update
                 .bind(next_at.map(|at| at.0))
                 .bind(&due.job.name)
                 .bind(due.revision)
-                .bind(due.next_at.map(|at| at.0))
-                .execute(&mut *transaction)
-                .await?;
+                .bind(due.next_at.map(|at| at.0));
+            let advanced = update.execute(&mut *transaction).await?;
             if advanced.rows_affected() == 0 {
                 continue;
             }
@@ -168,12 +168,9 @@ impl Store {
     pub async fn rewind(&self, jobs: &[StoredJob], now: Moment) -> Result<()> {
         let mut transaction = self.write().await?;
         for StoredJob { job, revision, .. } in jobs {
-            sqlx::query("UPDATE jobs SET next_at = ?1 WHERE name = ?2 AND revision = ?3 AND next_at > ?1")
-                .bind(job.next_fire(now).map(|at| at.0))
-                .bind(&job.name)
-                .bind(revision)
-                .execute(&mut *transaction)
-                .await?;
+            let update = sqlx::query("UPDATE jobs SET next_at = ?1 WHERE name = ?2 AND revision = ?3 AND next_at > ?1");
+            let update = update.bind(job.next_fire(now).map(|at| at.0)).bind(&job.name).bind(revision);
+            update.execute(&mut *transaction).await?;
             sqlx::query(
                 "UPDATE runs SET scheduled_for = NULL WHERE job = ? AND scheduled_for > ? AND +status = 'skipped'",
             )

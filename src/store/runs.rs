@@ -55,12 +55,8 @@ async fn refresh_job(on: &mut SqliteConnection, job: &str) -> Result<()> {
     durations.sort_unstable();
     let recent: Vec<&str> = latest.iter().rev().map(|(status, _)| status.as_str()).collect();
     let update = sqlx::query("UPDATE jobs SET recent = ?, usual_ms = coalesce(?, usual_ms) WHERE name = ?");
-    update
-        .bind(recent.join(" "))
-        .bind(durations.get(durations.len() / 2).map(|took| *took.max(&0)))
-        .bind(job)
-        .execute(on)
-        .await?;
+    let median = durations.get(durations.len() / 2).map(|took| *took.max(&0));
+    update.bind(recent.join(" ")).bind(median).bind(job).execute(on).await?;
     Ok(())
 }
 
@@ -70,13 +66,8 @@ fn total(steps: &[StepResult], of: fn(&StepResult) -> Option<u64>) -> Option<i64
 
 impl Store {
     pub async fn run(&self, id: i64) -> Result<Option<Run>> {
-        sqlx::query("SELECT * FROM runs WHERE id = ?")
-            .bind(id)
-            .fetch_optional(&self.pool)
-            .await?
-            .as_ref()
-            .map(run)
-            .transpose()
+        let row = sqlx::query("SELECT * FROM runs WHERE id = ?").bind(id).fetch_optional(&self.pool).await?;
+        row.as_ref().map(run).transpose()
     }
 
     /// The job as it was when the run was queued.
@@ -123,11 +114,8 @@ impl Store {
     }
 
     pub async fn request_limits(&self, id: i64, limits: Limits) -> Result<()> {
-        sqlx::query("UPDATE runs SET limits = ? WHERE id = ?")
-            .bind(to_json(&limits)?)
-            .bind(id)
-            .execute(&self.writers)
-            .await?;
+        let update = sqlx::query("UPDATE runs SET limits = ? WHERE id = ?").bind(to_json(&limits)?).bind(id);
+        update.execute(&self.writers).await?;
         Ok(())
     }
 

@@ -11,10 +11,8 @@ const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 async fn version(connection: &mut SqliteConnection) -> Result<usize> {
     let version: i64 = sqlx::query_scalar("PRAGMA user_version").fetch_one(connection).await?;
     if version as usize > MIGRATIONS.len() {
-        bail!(
-            "a newer stowdeck wrote it (format {version}; this one reads up to {}). Upgrade stowdeck",
-            MIGRATIONS.len()
-        );
+        let known = MIGRATIONS.len();
+        bail!("a newer stowdeck wrote it (format {version}; this one reads up to {known}). Upgrade stowdeck");
     }
     Ok(version as usize)
 }

@@ -78,11 +78,8 @@ impl Meter {
         let pace = per_second(passed - passed_then).filter(|pace| *pace > 0.0);
         progress.rows_per_second = counters.entries.and(per_second(moved - moved_then));
         progress.fraction = counters.entries.map(|entries| passed as f64 / entries.max(1) as f64);
-        progress.seconds_left = counters
-            .entries
-            .filter(|entries| *entries >= passed)
-            .zip(pace)
-            .map(|(entries, pace)| (entries - passed) as f64 / pace);
+        let entries = counters.entries.filter(|entries| *entries >= passed);
+        progress.seconds_left = entries.zip(pace).map(|(entries, pace)| (entries - passed) as f64 / pace);
         progress.shards = counters.shards;
         progress.waiting = counters.reason_to_wait().as_ref().map(Wait::to_string);
         progress.stalled_since = counters.stalled_since();

@@ -183,7 +183,7 @@ fn judge(archive: &Archive, reports: &Reports, has_only_archived: bool) -> oracl
     );
     // A stalled write may land in a staging folder after its run has ended.
     let checked = archive.verify("");
-    assert!(checked.err.contains("holds no manifest") || !checked.exits(0).err.contains("interrupted"));
+    assert!(checked.err.contains("has no manifest") || !checked.exits(0).err.contains("interrupted"));
     oracle::judge(source, &dest, reports)
 }
 

@@ -120,7 +120,7 @@ fn mariadb_a_text_file_expires_only_when_all_of_it_has() {
     }
     expire(&archive, "--older-than 1y --column at --yes")
         .exits(0)
-        .says("mixed stays")
+        .says("mixed is kept")
         .says("deleted 1 file with 2 rows");
     assert_eq!((archive.files("old").len(), text(&archive, "mixed").lines().count()), (0, 4));
     archive.is_sound();

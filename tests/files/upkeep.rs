@@ -20,7 +20,7 @@ fn mid_february() -> String {
 #[test]
 fn verify_names_each_file_that_is_not_as_published() {
     let archive = Setup::sqlite_folder().archive(DATED_ROWS);
-    archive.verify("").exits(1).says("holds no manifest");
+    archive.verify("").exits(1).says("has no manifest");
     archive.archive(BY_AGE).exits(0);
     let elsewhere = Home::default().run(&format!("verify {} --list", archive.urls[1]));
     elsewhere.exits(0).says("2020-02-01 00:00:00 to 2020-02-20 08:00:00  id=9 to id=10").says("3 files, 5 rows");

@@ -181,7 +181,7 @@ fn a_conflict_is_settled_on_its_own_shard() {
     (0..2).for_each(|shard| {
         shop.source_of(shard).execute(&format!("INSERT INTO orders_00{shard} VALUES (1, 1, 'again')"))
     });
-    shop.home.run(&format!("archive {DUE} --yes")).exits(3).says("2 of 2 shards left rows");
+    shop.home.run(&format!("archive {DUE} --yes")).exits(3).says("2 of 2 shards could not move every row");
     shop.home.run("left 2").says("shard 001: ");
     shop.home.run("conflict show 2 id=1").exits(2).says("SHARD/id=1");
     shop.home.run("conflict resolve 2 001/id=1 --keep source --yes").exits(0).says("1-1");

@@ -94,7 +94,7 @@ fn a_bad_inventory_changes_nothing_and_names_the_cause() {
         ("db{shard}", "bd{shard}", "needs the connection \"bd000\""),
         ("\"hunter2-shared\"", "80417252", "fleet.toml:4: a value has the wrong type"),
         ("user = ", "password_env = ", "more than one source"),
-        (FLEET, "", "holds no connection and no group"),
+        (FLEET, "", "has no connection and no group"),
     ] {
         home.write("fleet.toml", FLEET.replacen(from, to, 1));
         let refused = home.run("inventory sync fleet.toml --yes").exits(2).says(cause);

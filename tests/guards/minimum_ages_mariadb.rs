@@ -69,7 +69,7 @@ fn it_covers_shards_and_children_and_fails_closed() {
     shop.home.run("archive --source db0 --table orders_000 --where 1=1 --purge --yes").exits(1).says("cannot be kept");
     shop.sources[0].execute("CREATE TABLE carts (id INT PRIMARY KEY) SELECT 1 AS id");
     let family = "archive --source db0 --table carts --child 'orders_000(id)=carts(id)' --where 1=1 --purge --yes";
-    shop.home.run(family).exits(1).says("leave with their parent");
+    shop.home.run(family).exits(1).says("move with their parent");
     assert_eq!(shop.production().len(), 6);
     shop.home.run(&format!("archive {DUE} --keep-source --yes")).exits(0);
 }

@@ -67,10 +67,8 @@ async fn restored_shortfall(db: &mut Db, to: &mut End, parts: &[&Part]) -> DbRes
 async fn rest(moving: &Moving, to: &mut End, started: Instant, replica: &str, lacking: &str) -> Result<()> {
     if started.elapsed() > USUAL_TRIP {
         let side = if moving.request.is_restore() { "source" } else { "dest" };
-        moving.keep_waiting(
-            Waiter::DestReplica,
-            Wait::Uncopied { side, replica: replica.to_owned(), lack: lacking.to_owned() },
-        );
+        let wait = Wait::Uncopied { side, replica: replica.to_owned(), lack: lacking.to_owned() };
+        moving.keep_waiting(Waiter::DestReplica, wait);
         to.db.ping().await?;
     }
     tokio::time::sleep((started.elapsed() / 4).clamp(Duration::from_millis(2), LONGEST_POLL)).await;

@@ -67,18 +67,14 @@ impl Attempt {
         Ok(Reader { db, supply, throttle, taken: moving.state().taken })
     }
 
-    /// The stages that move rows out of the tables of `from`, which is at `address`.
-    pub async fn emptying(
-        &self,
-        address: &Address,
-        mut from: End,
-        to: impl Receiver + 'static,
-        doubts: Option<Doubts>,
-    ) -> Result<Stages> {
+    /// The stages that move rows out of the tables of `from`.
+    pub async fn emptying(&self, mut from: End, to: Arc<dyn Receiver>, doubts: Option<Doubts>) -> Result<Stages> {
+        let request = &self.moving.request;
+        let address = if request.is_restore() { request.archive.as_ref() } else { None }.unwrap_or(&request.production);
         from.db.engine.prepare_to_delete(&mut from.layouts).await?;
         let supply = TableSupply::new(&self.moving, &mut from, &self.inspection, doubts, &self.untagged()).await?;
         let reader = self.reader(address, &mut from, Box::new(supply)).await?;
         let settler = Box::new(TableSettler { from, filter: self.inspection.filter.clone() });
-        Ok(Stages { reader, receivers: vec![Arc::new(to)], settler })
+        Ok(Stages { reader, receivers: vec![to], settler })
     }
 }

@@ -6,7 +6,7 @@ use std::fs::File;
 use anyhow::{Result, bail};
 
 use crate::archive::batch::Moving;
-use crate::archive::journal::{Journal, is_over};
+use crate::archive::journal::{Journal, unfinished_writer};
 use crate::archive::plan::Member;
 use crate::db::{Db, Marker, TableName};
 use crate::model::{Refusal, fingerprint, refuse};
@@ -80,17 +80,12 @@ impl TableLocks {
 pub async fn refuse_if_being_filled(moving: &Moving, production: &mut Db, members: &[Member]) -> Result<()> {
     let work = &moving.work;
     for table in members.iter().map(|member| &member.production.name) {
-        if work.takeover || production.engine.describe(&Marker::table_beside(table)).await?.is_none() {
-            continue;
-        }
-        if let Some(other) =
-            production.markers_on(table).await?.into_iter().find(|marker| !is_over(&work.store, marker))
+        if !work.takeover
+            && let Some(Marker { run, home, .. }) = unfinished_writer(&work.store, production, table).await?
         {
             refuse!(
-                "{table} is the archive of run {} of {}, which is still going or was interrupted. \
-                     Wait for it, or run it again so that it recovers; if that cannot be done, pass --takeover",
-                other.run,
-                other.home
+                "{table} is the archive of run {run} of {home}, which is still going or was interrupted. \
+                 Wait for it, or run it again so that it recovers; if that cannot be done, pass --takeover"
             );
         }
     }

@@ -1,5 +1,7 @@
 //! The dest of a purge, which keeps nothing.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 
@@ -37,7 +39,7 @@ impl Dest for NoDest {
 
     async fn open(self: Box<Self>, attempt: Attempt, mut production: End) -> Result<Stages> {
         production.layouts = attempt.production_layouts();
-        attempt.emptying(&attempt.moving.request.production, production, *self, None).await
+        attempt.emptying(production, Arc::new(*self), None).await
     }
 
     async fn tidy(self: Box<Self>, _: &Moving, _: &TableLocks, _: End) -> Result<()> {

@@ -21,7 +21,7 @@ use crate::model::{Period, fingerprint};
 use crate::store::{Home, if_present, is_locked, open_to_append, replace_file};
 
 pub use checksums::{Checksums, checksum};
-pub use owner::{home_name, is_over, unique_text};
+pub use owner::{home_name, unfinished_writer, unique_text};
 
 const FORMAT: u32 = 1;
 const COMPACT_AT_BYTES: usize = 8 << 20;

@@ -65,10 +65,8 @@ impl Calendar {
                 }
                 let Some(table) = archive.engine.describe(&name).await? else { continue };
                 if !table.is_for_its_period() {
-                    refuse!(
-                        "{name} exists, and is not a table that stowdeck made for that {}; set dest_table",
-                        self.per.name()
-                    );
+                    let per = self.per.name();
+                    refuse!("{name} exists, and is not a table that stowdeck made for that {per}; set dest_table");
                 }
                 let mut pairs =
                     production.columns.iter().filter_map(|column| Some((table.column(&column.name)?, column)));

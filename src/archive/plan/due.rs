@@ -37,10 +37,8 @@ pub async fn add_age(
     if let Some(sampled) = format.or((column.kind == Kind::Dynamic).then_some(ColumnFormat::Text))
         && let Some(value) = db.misfit(table, column, sampled).await?
     {
-        refuse!(
-            "{name} has {value:?}, which is not a date as {}; set --column-format to what it has",
-            format!("{sampled:?}").to_lowercase()
-        );
+        let format = format!("{sampled:?}").to_lowercase();
+        refuse!("{name} has {value:?}, which is not a date as {format}; set --column-format to what it has");
     }
     db.add_age(filter, column, format, cutoff);
     Ok(())

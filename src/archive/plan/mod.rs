@@ -16,7 +16,7 @@ pub use checks::{Subject, Verdict, mismatch, stray_reference};
 pub use ddl::archive_ddl;
 pub use due::{add_age, build_filter};
 pub use inspect::{Fixed, Inspection, add_replicas, inspect_tables, note_attachments};
-pub use records::{ADOPT, ColumnNote, Record, Reuse, Shape, SourceNote, reused_name};
+pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_name, shape_of};
 pub use steady::{Changed, fix_filter, prepare_for_filter};
 pub use summary::Plan;
 pub use survey::Member;

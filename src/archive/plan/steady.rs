@@ -58,11 +58,8 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
         }
         for (name, body) in db.engine.stored_queries(&std::mem::take(&mut names)).await? {
             let body = body.to_lowercase();
-            names.extend(
-                body.split(|c: char| !c.is_alphanumeric() && c != '_')
-                    .filter(|word| !word.is_empty())
-                    .map(str::to_owned),
-            );
+            let words = body.split(|c: char| !c.is_alphanumeric() && c != '_');
+            names.extend(words.filter(|word| !word.is_empty()).map(str::to_owned));
             if body.is_empty() {
                 return Ok(Some(format!(
                     "this account cannot see whether {name}, which the filter uses, reads {root}"

@@ -78,12 +78,8 @@ impl Plan {
     /// The lines before the warnings and refusals.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let action = [("action", self.action.to_string())].into_iter();
-        action
-            .chain(self.setting())
-            .chain([("rows", self.volume())])
-            .chain(self.space())
-            .chain(self.details())
-            .collect()
+        let before_space = action.chain(self.setting()).chain([("rows", self.volume())]);
+        before_space.chain(self.space()).chain(self.details()).collect()
     }
 
     /// Which rows go where.

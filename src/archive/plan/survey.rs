@@ -65,11 +65,8 @@ async fn find(db: &mut Db, name: &TableName) -> Result<Table> {
             bail!("{name} does not exist on {}, or this account may not see it: {grant}", db.server().name);
         }
         let others = db.engine.tables(Some(&name.database)).await?;
-        bail!(
-            "there is no table {name} on {}{}",
-            db.server().name,
-            suggestion(&name.table, others.iter().map(|other| other.table.as_str()))
-        );
+        let hint = suggestion(&name.table, others.iter().map(|other| other.table.as_str()));
+        bail!("there is no table {name} on {}{hint}", db.server().name);
     };
     match &table.unfit {
         Some(reason) => bail!("{name} {reason}"),

@@ -39,7 +39,7 @@ pub struct Found {
     pub unmeasured: usize,
 }
 
-fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
@@ -127,10 +127,8 @@ pub async fn find_replicas(
         let wanted = std::mem::take(&mut hosts)
             .into_iter()
             .filter(|(host, port)| !is_ignored(host) && !is_ignored(&format!("{host}:{port}")));
-        let untried: Vec<Address> = wanted
-            .filter_map(|host| neighbour(address, &host))
-            .filter(|other| tried.insert(other.endpoint()))
-            .collect();
+        let neighbours = wanted.filter_map(|host| neighbour(address, &host));
+        let untried: Vec<Address> = neighbours.filter(|other| tried.insert(other.endpoint())).collect();
         for (answer, address) in join_all(untried.iter().map(try_connecting)).await.into_iter().zip(&untried) {
             let Ok(mut replica) = answer else { continue };
             if !servers.insert(replica.server().identity.clone())

@@ -6,7 +6,7 @@ mod pace;
 mod probe;
 mod trail;
 
-pub use discovery::{ANSWER_DEADLINE, Found, find_replicas, neighbour, try_connecting};
+pub use discovery::{ANSWER_DEADLINE, Found, find_replicas, is_loopback, neighbour, try_connecting};
 pub use gauges::{Throttle, lag_wait, strain};
 pub use pace::{BATCH_BYTES, CAUTIOUS_ROWS_PER_SECOND, Pace};
 pub use probe::{PROBE_DEADLINE, Probe};

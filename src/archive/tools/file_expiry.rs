@@ -85,10 +85,8 @@ impl FileExpiry {
                 }
             }
             let Some(shared) = shared else { return Ok(()) };
-            self.warnings.push(format!(
-                "{} is kept, since it also has newer rows or another program's",
-                storage.locate(&shared)
-            ));
+            let path = storage.locate(&shared);
+            self.warnings.push(format!("{path} is kept, since it also has newer rows or another program's"));
             self.expiring.retain(|bundle| bundle.files.iter().all(|(path, _)| *path != shared));
         }
     }

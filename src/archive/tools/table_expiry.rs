@@ -4,9 +4,9 @@ use anyhow::{Result, bail};
 use jiff::civil::Date;
 use serde::Serialize;
 
-use crate::archive::journal::is_over;
-use crate::archive::plan::{Shape, add_age};
-use crate::db::{Db, Filter, Marker, Slot, Table, TableName, Topic};
+use crate::archive::journal::unfinished_writer;
+use crate::archive::plan::{add_age, shape_of};
+use crate::db::{Db, Filter, Marker, Table, TableName};
 use crate::model::{MinimumAges, Period, refuse};
 use crate::store::Store;
 
@@ -23,24 +23,8 @@ pub struct ExpiringTable {
 
 /// A move may have verified its copies there, and be about to delete the rows.
 async fn refuse_if_in_use(store: &Store, db: &mut Db, name: &TableName) -> Result<()> {
-    if db.engine.describe(&Marker::table_beside(name)).await?.is_none() {
-        return Ok(());
-    }
-    if let Some(other) = db.markers_on(name).await?.into_iter().find(|marker| !is_over(store, marker)) {
-        refuse!(
-            "run {} of {} is using {name}, or was interrupted there. Wait for it, or run it again so that it recovers",
-            other.run,
-            other.home
-        );
-    }
-    Ok(())
-}
-
-async fn shape_of(db: &mut Db, name: &TableName) -> Result<Shape> {
-    if !db.has_notes_beside(name).await? {
-        return Ok(Shape::default());
-    }
-    Ok(db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?.unwrap_or_default())
+    let Some(Marker { run, home, .. }) = unfinished_writer(store, db, name).await? else { return Ok(()) };
+    refuse!("run {run} of {home} is using {name}, or was interrupted there. Wait for it, or run it again to recover")
 }
 
 fn base_of(name: &TableName) -> TableName {
@@ -52,7 +36,7 @@ async fn family_of(db: &mut Db, table: Table) -> Result<Vec<Table>> {
     let mut family = vec![table];
     let mut ordinal = 0;
     while let Some(name) = family.get(ordinal).map(|table| table.name.clone()) {
-        for child in shape_of(db, &name).await?.children {
+        for child in shape_of(db, &name).await?.unwrap_or_default().children {
             let child = db.engine.describe(&child.archive).await?.filter(Table::is_for_its_period);
             family.extend(child.filter(|child| !family.iter().any(|known| known.name == child.name)));
         }
@@ -67,7 +51,8 @@ async fn protection(db: &mut Db, table: &Table, period: Period, ages: &MinimumAg
         [base_of(&table.name)].into_iter().chain(table.made_for().and_then(|source| TableName::parse(source, None)));
     for rule in names.flat_map(|name| ages.on(&name.database, &name.table)).collect::<Vec<_>>() {
         let floor = db.engine.cutoff(rule.age).await?;
-        let is_under = if shape_of(db, &table.name).await?.dated_by.is_some_and(|column| rule.is_on(&column)) {
+        let dated_by = shape_of(db, &table.name).await?.and_then(|shape| shape.dated_by);
+        let is_under = if dated_by.is_some_and(|column| rule.is_on(&column)) {
             *period.end().to_string() > floor.local[..10]
         } else {
             let mut old_enough = Filter::default();
@@ -121,10 +106,9 @@ pub async fn drop_expired_tables(store: &Store, db: &mut Db, seen: &[ExpiringTab
     }
     for base in bases {
         let tables = db.period_tables(&base).await?;
-        let (old, kept): (Vec<&Table>, Vec<&Table>) = tables
-            .iter()
-            .map(|(_, table)| table)
-            .partition(|table| seen.iter().any(|expiring| expiring.name == table.name));
+        let all = tables.iter().map(|(_, table)| table);
+        let (old, kept): (Vec<&Table>, Vec<&Table>) =
+            all.partition(|table| seen.iter().any(|expiring| expiring.name == table.name));
         db.point_view(&base, &kept).await?;
         going.extend(old.into_iter().map(|table| table.name.clone()));
     }

@@ -38,9 +38,8 @@ pub fn test(name: String, effects: &mut Effects) {
 
 pub fn delete(name: String, effects: &mut Effects) {
     let notes = vec![Note::plain("Alerts that wait for it are not sent.")];
-    effects.open(
-        Question::new(format!("Delete the channel {name}?"), notes).on_yes_change("delete", async move |store| {
-            channels::remove(store, &name).await.map(|()| format!("{name} deleted"))
-        }),
-    );
+    let question = Question::new(format!("Delete the channel {name}?"), notes);
+    effects.open(question.on_yes_change("delete", async move |store| {
+        channels::remove(store, &name).await.map(|()| format!("{name} deleted"))
+    }));
 }

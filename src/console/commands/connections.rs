@@ -9,6 +9,7 @@ use crate::console::{Action, Effects, Tone};
 use crate::model::{Connection, Secret};
 use crate::ops::connections::{self, NewConnection};
 use crate::ops::selftest::{self, Selftest};
+use crate::store::Store;
 
 fn test_saved(saved: Connection, effects: &mut Effects) {
     let name = saved.name.clone();
@@ -32,10 +33,8 @@ pub fn edit(old: Option<&Connection>, effects: &mut Effects) {
     let values = old.and_then(|old| Table::try_from(NewConnection::from(old)).ok()).unwrap_or_default();
     let mut fields = Field::of_args::<NewConnection>(&values);
     fields.iter_mut().for_each(|field| field.fold_unless(&["name", "url"]));
-    let mut password = Field::new(
-        "password",
-        "Kept in a file that only this account can read. Empty keeps a saved one, or else uses ~/.my.cnf",
-    );
+    let help = "Kept in a file that only this account can read. Empty keeps a saved one, or else uses ~/.my.cnf";
+    let mut password = Field::new("password", help);
     password.text.is_secret = true;
     fields.insert(2, password);
     let replace = old.is_some();
@@ -55,17 +54,13 @@ pub fn edit(old: Option<&Connection>, effects: &mut Effects) {
 pub fn delete(name: String, effects: &mut Effects) {
     let notes = vec![Note::plain("stowdeck forgets its address and its password. The server is not touched.")];
     let checked = name.clone();
-    effects.fetch(
-        async move |store| connections::check_unused(store, &checked).await,
-        |(), effects| {
-            effects.open(
-                Question::new(format!("Delete the connection {name}?"), notes)
-                    .on_yes_change("delete", async move |store| {
-                        connections::remove(store, &name).await.map(|()| format!("{name} deleted"))
-                    }),
-            );
-        },
-    );
+    let check = async move |store: &Store| connections::check_unused(store, &checked).await;
+    effects.fetch(check, |(), effects| {
+        let question = Question::new(format!("Delete the connection {name}?"), notes);
+        effects.open(question.on_yes_change("delete", async move |store| {
+            connections::remove(store, &name).await.map(|()| format!("{name} deleted"))
+        }));
+    });
 }
 
 pub fn selftest(source: String, effects: &mut Effects) {

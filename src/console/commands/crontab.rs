@@ -25,15 +25,10 @@ fn preview_import(candidates: Vec<Candidate>, effects: &mut Effects) {
         notes.extend(imported.warnings.iter().map(|warning| Note::fact(" ", warning).toned(Tone::Warn)));
     }
     let new = candidates.iter().filter(|candidate| !candidate.exists).count() as u64;
-    effects.open(Question::new(format!("Import {}?", counted(new, "job")), notes).on_yes_change(
-        "import",
-        async move |store| {
-            Ok(format!(
-                "{} imported, disabled",
-                counted(imports::import(store, candidates, false).await? as u64, "job")
-            ))
-        },
-    ));
+    let question = Question::new(format!("Import {}?", counted(new, "job")), notes);
+    effects.open(question.on_yes_change("import", async move |store| {
+        Ok(format!("{} imported, disabled", counted(imports::import(store, candidates, false).await? as u64, "job")))
+    }));
 }
 
 /// The file that was named, or else a copy of the account's own crontab.

@@ -108,10 +108,8 @@ pub fn quit(mode: Mode, effects: &mut Effects) {
         let mut notes = vec![Note::plain(
             "This console is scheduling. A daemon takes over when it quits, unless you stop scheduling.",
         )];
-        notes
-            .extend((health.running > 0).then(|| {
-                Note::plain(format!("{} will go on either way.", counted(health.running as u64, "live run")))
-            }));
+        let runs = counted(health.running as u64, "live run");
+        notes.extend((health.running > 0).then(|| Note::plain(format!("{} will go on either way.", runs))));
         let question = Question::new("Quit?", notes).answer(Action::KeepScheduling, "keep scheduling", leave(true));
         effects.open(question.answer(Action::StopScheduling, "stop scheduling", leave(false)));
     });

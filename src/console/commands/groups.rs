@@ -66,11 +66,10 @@ pub fn edit(name: String, effects: &mut Effects) {
 
 pub fn delete(name: String, effects: &mut Effects) {
     let notes = vec![Note::plain("stowdeck forgets its shards. Their connections and their rows are kept.")];
-    effects.open(
-        Question::new(format!("Delete the group {name}?"), notes).on_yes_change("delete", async move |store| {
-            groups::remove(store, &name).await.map(|()| format!("{name} deleted"))
-        }),
-    );
+    let question = Question::new(format!("Delete the group {name}?"), notes);
+    effects.open(question.on_yes_change("delete", async move |store| {
+        groups::remove(store, &name).await.map(|()| format!("{name} deleted"))
+    }));
 }
 
 pub fn test(name: String, effects: &mut Effects) {

@@ -14,11 +14,8 @@ pub fn add(effects: &mut Effects) {
     effects.open(FormDialog::new("Hold work: all of it, unless you narrow that", fields, |values, submission| {
         submission.carry_out(async move |store| {
             let (hold, _) = holds::add(store, decode(values)?).await?;
-            let done = format!(
-                "hold {} {}",
-                hold.id,
-                if hold.is_in_force(Moment::now()) { "is in force" } else { "is planned" }
-            );
+            let state = if hold.is_in_force(Moment::now()) { "is in force" } else { "is planned" };
+            let done = format!("hold {} {state}", hold.id);
             Ok(|effects: &mut Effects| effects.toast(Tone::Good, done))
         });
     }));

@@ -43,11 +43,8 @@ pub fn trigger(names: &[String], jobs: Vec<Job>, cause: Trigger, effects: &mut E
         Some(Note::new(Tone::Warn, format!("{} is outside its window, {window}, and will run without it.", job.name)))
     });
     let question = plans::question(format!("Trigger {}?", subject(names)), closed.collect(), jobs.clone());
-    effects.open(
-        question
-            .demanding(plans::purged_tables(&jobs))
-            .on_yes_change("trigger", async move |store| start_all(store, &jobs, cause).await),
-    );
+    let question = question.demanding(plans::purged_tables(&jobs));
+    effects.open(question.on_yes_change("trigger", async move |store| start_all(store, &jobs, cause).await));
 }
 
 /// Enables all of them, unless all are enabled already.
@@ -72,11 +69,10 @@ fn delete(names: Vec<String>, jobs: &[Job], effects: &mut Effects) {
     let mut notes =
         vec![Note::new(Tone::Warn, "The definition is deleted for good. Past runs and archived rows are kept.")];
     notes.extend(jobs.iter().map(|job| Note::fact(&job.name, job.summary())));
-    effects.open(
-        Question::new(format!("Delete {}?", subject(&names)), notes).on_yes_change("delete", async move |store| {
-            ops::jobs::remove(store, &names).await.map(|()| format!("{} deleted", subject(&names)))
-        }),
-    );
+    let question = Question::new(format!("Delete {}?", subject(&names)), notes);
+    effects.open(question.on_yes_change("delete", async move |store| {
+        ops::jobs::remove(store, &names).await.map(|()| format!("{} deleted", subject(&names)))
+    }));
 }
 
 fn act_on_definitions(action: Action, names: Vec<String>, mut jobs: Vec<Job>, effects: &mut Effects) {

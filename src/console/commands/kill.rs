@@ -22,13 +22,11 @@ pub fn ask(runs: &[Run], effects: &mut Effects) {
         Note::fact(format!("run {}", run.id), format!("{}, at {}. {effect}", run.title, phrases::current_step(run)))
     };
     let ids: Vec<i64> = runs.iter().rev().map(|run| run.id).collect();
-    effects.open(Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect()).on_yes_change(
-        "kill",
-        async move |store| {
-            Ok(match ops::runs::kill_all(store, &ids).await? {
-                Delivery::Recorded => format!("killing {subject}"),
-                Delivery::LeftInHome => format!("killing {subject}; that shows once the locked store is free"),
-            })
-        },
-    ));
+    let question = Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect());
+    effects.open(question.on_yes_change("kill", async move |store| {
+        Ok(match ops::runs::kill_all(store, &ids).await? {
+            Delivery::Recorded => format!("killing {subject}"),
+            Delivery::LeftInHome => format!("killing {subject}; that shows once the locked store is free"),
+        })
+    }));
 }

@@ -36,10 +36,8 @@ pub fn edit(old: Option<&MinimumAge>, effects: &mut Effects) {
 pub fn delete(rule: &MinimumAge, effects: &mut Effects) {
     let table = rule.table.clone();
     let notes = vec![Note::new(Tone::Warn, format!("Any job may then delete rows younger than {}.", rule.age))];
-    effects.open(
-        Question::new(format!("Delete the minimum age of {table}?"), notes)
-            .on_yes_change("delete", async move |store| {
-                minimum_ages::remove(store, &table).await.map(|()| "deleted".to_owned())
-            }),
-    );
+    let question = Question::new(format!("Delete the minimum age of {table}?"), notes);
+    effects.open(question.on_yes_change("delete", async move |store| {
+        minimum_ages::remove(store, &table).await.map(|()| "deleted".to_owned())
+    }));
 }

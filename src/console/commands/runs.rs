@@ -58,23 +58,19 @@ fn retune(run: &Run, effects: &mut Effects) {
 }
 
 fn rerun(id: i64, effects: &mut Effects) {
-    effects.fetch(
-        async move |store| ops::shards::remainder(store, id).await,
-        |job, effects| {
-            let names = [job.name.clone()].map(|name| if name.is_empty() { "the shards".to_owned() } else { name });
-            super::jobs::trigger(&names, vec![job], Trigger::Rerun, effects);
-        },
-    );
+    let remainder = async move |store: &Store| ops::shards::remainder(store, id).await;
+    effects.fetch(remainder, |job, effects| {
+        let names = [job.name.clone()].map(|name| if name.is_empty() { "the shards".to_owned() } else { name });
+        super::jobs::trigger(&names, vec![job], Trigger::Rerun, effects);
+    });
 }
 
 fn lift_exemptions(id: i64, effects: &mut Effects) {
     let notes = vec![Note::new(Tone::Warn, "The next archive or purge takes these rows again if they are due.")];
-    effects.open(Question::new(format!("Lift the exemptions of run {id}?"), notes).on_yes_change(
-        "lift them",
-        async move |store| {
-            Ok(format!("{} no longer exempt", counted(ops::moves::lift_exemptions(store, id).await?, "row")))
-        },
-    ));
+    let question = Question::new(format!("Lift the exemptions of run {id}?"), notes);
+    effects.open(question.on_yes_change("lift them", async move |store| {
+        Ok(format!("{} no longer exempt", counted(ops::moves::lift_exemptions(store, id).await?, "row")))
+    }));
 }
 
 pub fn act(action: Action, run: &Run, effects: &mut Effects) {

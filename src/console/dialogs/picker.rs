@@ -137,13 +137,8 @@ impl<T: Send + 'static> View for Picker<T> {
         };
         let items = &self.items;
         let theme = canvas.theme;
-        let labels = items
-            .iter()
-            .take(500)
-            .map(|item| item.label.width())
-            .max()
-            .unwrap_or(0)
-            .clamp(8, usize::from(width) * 3 / 5);
+        let widest = items.iter().take(500).map(|item| item.label.width()).max().unwrap_or(0);
+        let labels = widest.clamp(8, usize::from(width) * 3 / 5);
         let columns = [column("", labels as u16), column("", 1).growing(1)];
         let rows = Rect { x: inside.x - 1, width: inside.width + 2, ..below(inside, 2) };
         self.matches.draw(canvas, rows, (true, when_empty), &columns, |ordinal| {

@@ -8,6 +8,7 @@ use crate::console::widgets::{Canvas, Note, inset};
 use crate::console::{Effects, Tone};
 use crate::model::{Moment, Schedule, moment};
 use crate::ops;
+use crate::store::Store;
 
 const NEXT_TIMES: usize = 3;
 
@@ -46,17 +47,13 @@ impl Advice {
         }
         self.table = (wanted.clone(), Vec::new());
         let (source, table) = wanted.clone();
-        effects.ask(
-            async move |store| ops::catalog::describe(store, &source, &table).await,
-            move |editor: &mut Editor, table, _| {
-                if editor.advice.table.0 == wanted {
-                    editor.advice.table.1 = table.map_or_else(
-                        |error| vec![Note::new(Tone::Bad, format!("{error:#}"))],
-                        |table| table_notes(&table),
-                    );
-                }
-            },
-        );
+        let describe = async move |store: &Store| ops::catalog::describe(store, &source, &table).await;
+        effects.ask(describe, move |editor: &mut Editor, table, _| {
+            if editor.advice.table.0 == wanted {
+                let unknown = |error| vec![Note::new(Tone::Bad, format!("{error:#}"))];
+                editor.advice.table.1 = table.map_or_else(unknown, |table| table_notes(&table));
+            }
+        });
     }
 
     fn on_schedule(&self, job: &Section, now: Moment) -> Vec<Note> {
@@ -74,11 +71,8 @@ impl Advice {
                 [Note::fact("means", schedule.describe()).toned(Tone::Good)].into_iter().chain(next).collect()
             }
         };
-        notes.extend(
-            self.quietest
-                .iter()
-                .map(|slot| Note::fact("quietest", format!("{slot}  (^t takes it)")).toned(Tone::Muted)),
-        );
+        let slot = self.quietest.iter();
+        notes.extend(slot.map(|slot| Note::fact("quietest", format!("{slot}  (^t takes it)")).toned(Tone::Muted)));
         notes
     }
 

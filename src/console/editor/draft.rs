@@ -81,10 +81,8 @@ fn unattended(home: &Home) -> Vec<Item<PathBuf>> {
         let edited = Moment::from(jiff::Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok()?);
         Some(Item { label: name.to_owned(), detail: format!("edited {}", edited.local()), value: path })
     };
-    paths
-        .filter(|path| path.extension().is_some_and(|end| end == EXTENSION) && !is_locked(path))
-        .filter_map(item)
-        .collect()
+    let drafts = paths.filter(|path| path.extension().is_some_and(|end| end == EXTENSION) && !is_locked(path));
+    drafts.filter_map(item).collect()
 }
 
 fn resume(path: PathBuf, effects: &mut Effects) {

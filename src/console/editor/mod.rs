@@ -176,10 +176,8 @@ impl Editor {
         }
         tables_of(&imported.job)[1..].iter().for_each(|step| self.add_step(step));
         if !imported.warnings.is_empty() {
-            effects.open(Question::new(
-                "About that line",
-                imported.warnings.iter().map(|text| Note::new(Tone::Warn, text)).collect(),
-            ));
+            let notes = imported.warnings.iter().map(|text| Note::new(Tone::Warn, text)).collect();
+            effects.open(Question::new("About that line", notes));
         }
         effects.change(async move |store| {
             ops::imports::save_secrets(store, &imported).map(|()| "took the line's schedule and command".to_owned())

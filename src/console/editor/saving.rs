@@ -81,14 +81,12 @@ impl Editor {
         };
         let checked = job.clone();
         let is_new = self.base.is_none();
-        effects.ask(
-            async move |store| check_in_home(store, &checked, is_new).await,
-            |this: &mut Self, found, effects| match found {
-                Ok(Ok(stored)) => this.mind_other_change(job, stored, effects),
-                Ok(Err(located)) => this.blame(located, effects),
-                Err(error) => effects.report(&error),
-            },
-        );
+        let check = async move |store: &Store| check_in_home(store, &checked, is_new).await;
+        effects.ask(check, |this: &mut Self, found, effects| match found {
+            Ok(Ok(stored)) => this.mind_other_change(job, stored, effects),
+            Ok(Err(located)) => this.blame(located, effects),
+            Err(error) => effects.report(&error),
+        });
     }
 
     fn mind_other_change(&self, job: Job, stored: Option<StoredJob>, effects: &mut Effects) {
@@ -128,16 +126,14 @@ impl Editor {
         let question = plans::before_saving(vec![Note::plain(when)], job.clone());
         effects.open(question.demanding(word).on_yes("save", move |effects| {
             let name = job.name.clone();
-            effects.change_then(
-                async move |store| ops::jobs::save(store, job, replaces).await,
-                move |saved, effects| match saved {
-                    Ok(()) => {
-                        effects.tell(this, Self::finish);
-                        effects.toast(Tone::Good, format!("{name} saved"));
-                    }
-                    Err(error) => effects.report(&error),
-                },
-            );
+            let save = async move |store: &Store| ops::jobs::save(store, job, replaces).await;
+            effects.change_then(save, move |saved, effects| match saved {
+                Ok(()) => {
+                    effects.tell(this, Self::finish);
+                    effects.toast(Tone::Good, format!("{name} saved"));
+                }
+                Err(error) => effects.report(&error),
+            });
         }));
     }
 

@@ -36,10 +36,9 @@ impl ConflictPage {
         let row = self.row.clone();
         let this = effects.address::<Self>();
         let loser = if keep == Side::Source { "dest" } else { "source" };
-        let text = format!(
-            "This deletes {} from {} in the {loser}, after saving that row as SQL in the home.",
-            row.key, row.table
-        );
+        let key = &row.key;
+        let text =
+            format!("This deletes {key} from {} in the {loser}, after saving that row as SQL in the home.", row.table);
         let question = Question::new(format!("Delete the {loser}'s row?"), vec![Note::new(Tone::Warn, text)]);
         effects.open(question.on_yes("delete it", move |effects| {
             let resolve = async move |store: &_| conflicts::resolve(store, run, &row, &SAME_ENDS, keep, &seen).await;

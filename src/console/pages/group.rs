@@ -7,6 +7,7 @@ use crate::console::widgets::{Browse, Canvas, Column, List, cell, column, or_das
 use crate::console::{Action, Effects, Tone, View, commands, editor};
 use crate::model::{Shard, TABLE};
 use crate::ops;
+use crate::store::Store;
 
 const COLUMNS: [Column; 5] = [
     column("SHARD", 6).growing(1).up_to(20),
@@ -59,10 +60,8 @@ impl View for GroupPage {
 
     fn refresh(&mut self, effects: &mut Effects) {
         let name = self.name.clone();
-        effects.load(
-            async move |store| Ok(ops::groups::get(store, &name).await?.shards()?),
-            |this: &mut Self, shards| this.list.set(shards),
-        );
+        let shards = async move |store: &Store| Ok(ops::groups::get(store, &name).await?.shards()?);
+        effects.load(shards, |this: &mut Self, shards| this.list.set(shards));
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

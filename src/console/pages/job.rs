@@ -23,11 +23,8 @@ fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, backlogs: &[StepB
     notes.extend(
         usual_ms.map(|usual| Note::fact("takes", format!("usually {}", duration(Duration::from_millis(usual))))),
     );
-    notes.extend(
-        backlogs
-            .iter()
-            .map(|left| Note::fact("backlog", format!("{}: {}", left.table, left.backlog)).toned(Tone::Warn)),
-    );
+    let note = |step: &StepBacklog| Note::fact("backlog", format!("{}: {}", step.table, step.backlog));
+    notes.extend(backlogs.iter().map(|step| note(step).toned(Tone::Warn)));
     notes.extend(
         (1..).zip(&job.steps).map(|(number, step)| Note::fact(format!("step {number}"), step.spec().description())),
     );

@@ -67,9 +67,10 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
             Tone::Text
         })
     }));
-    let stayed = run.rows_left.filter(|rows| *rows > 0);
+    let unmoved = run.rows_left.filter(|rows| *rows > 0);
     notes.extend(
-        stayed.map(|rows| Note::fact("not moved", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)),
+        unmoved
+            .map(|rows| Note::fact("not moved", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)),
     );
     notes.extend(
         exempt.map(|(rows, until)| Note::fact("exempt", format!("{} until {}", counted(rows, "row"), until.local()))),
@@ -97,12 +98,8 @@ fn draw_rates(canvas: &mut Canvas, area: Rect, rates: &[u64]) {
     let mean = |slices: &[u64]| Bar { value: slices.iter().sum::<u64>() / slices.len() as u64, ..Bar::default() };
     let bars: Vec<Bar> = rates.chunks(rates.len().div_ceil(inside.width.max(1).into())).map(mean).collect();
     Bars { bars: &bars, tone: Tone::Accent, selected: None }.draw(canvas, inside);
-    canvas.remark(
-        area,
-        TITLE,
-        Tone::Muted,
-        &format!("max {}", count(bars.iter().map(|bar| bar.value).max().unwrap_or(0))),
-    );
+    let most = count(bars.iter().map(|bar| bar.value).max().unwrap_or(0));
+    canvas.remark(area, TITLE, Tone::Muted, &format!("max {most}"));
 }
 
 pub struct RunPage {
@@ -187,13 +184,11 @@ impl View for RunPage {
 
     fn refresh(&mut self, effects: &mut Effects) {
         let id = self.id;
-        effects.load(
-            async move |store| load(store, id).await,
-            |this: &mut Self, loaded| {
-                this.steps.set(loaded.run.steps.clone());
-                this.loaded = Some(loaded);
-            },
-        );
+        let loading = async move |store: &Store| load(store, id).await;
+        effects.load(loading, |this: &mut Self, loaded| {
+            this.steps.set(loaded.run.steps.clone());
+            this.loaded = Some(loaded);
+        });
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

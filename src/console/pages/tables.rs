@@ -9,6 +9,7 @@ use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, 
 use crate::console::{Action, Effects, Tone, View, commands, editor};
 use crate::model::{bytes, count};
 use crate::ops::catalog::{self, CatalogEntry};
+use crate::store::Store;
 
 const COLUMNS: [Column; 5] = [
     column("TABLE", 24).growing(2).up_to(70),
@@ -65,10 +66,8 @@ impl View for TablesPage {
             return self.show();
         }
         let Some(entry) = self.list.selected() else { return };
-        let step = Table::from_iter(
-            [("source", &self.connection), ("table", &entry.name)]
-                .map(|(key, text)| (key.to_owned(), text.as_str().into())),
-        );
+        let ends = [("source", &self.connection), ("table", &entry.name)];
+        let step = Table::from_iter(ends.map(|(key, text)| (key.to_owned(), text.as_str().into())));
         match action {
             Action::ArchiveTable => {
                 self.is_stale = true;
@@ -107,19 +106,17 @@ impl View for TablesPage {
             return;
         }
         let connection = self.connection.clone();
-        effects.ask(
-            async move |store| catalog::tables(store, &connection).await,
-            |this: &mut Self, tables, effects| match tables {
-                Ok(tables) => {
-                    this.tables = tables;
-                    this.show();
-                }
-                Err(error) => {
-                    effects.close();
-                    effects.report(&error);
-                }
-            },
-        );
+        let tables = async move |store: &Store| catalog::tables(store, &connection).await;
+        effects.ask(tables, |this: &mut Self, tables, effects| match tables {
+            Ok(tables) => {
+                this.tables = tables;
+                this.show();
+            }
+            Err(error) => {
+                effects.close();
+                effects.report(&error);
+            }
+        });
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

@@ -7,6 +7,7 @@ use crate::console::dialogs::Question;
 use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, or_dash};
 use crate::console::{Action, Effects, Tone, View};
 use crate::model::{UnmovedReason, UnmovedRow, count};
+use crate::store::Store;
 
 /// A run may have left millions, which are for `stowdeck left`.
 const LISTED: usize = 20_000;
@@ -54,12 +55,8 @@ impl View for UnmovedPage {
         let title = format!("Rows that run {} could not move", self.run);
         let inside = self.list.panel(canvas, area, &title, true);
         if self.list.items().len() == LISTED {
-            canvas.remark(
-                area,
-                &title,
-                Tone::Warn,
-                &format!("first {}; see stowdeck left {}", count(LISTED as u64), self.run),
-            );
+            let remark = format!("first {}; see stowdeck left {}", count(LISTED as u64), self.run);
+            canvas.remark(area, &title, Tone::Warn, &remark);
         }
         self.list.draw(canvas, inside, (true, "The list is no longer kept. Esc goes back."), &COLUMNS, |row| {
             [
@@ -75,12 +72,10 @@ impl View for UnmovedPage {
 
     fn opened(&mut self, effects: &mut Effects) {
         let run = self.run;
-        effects.load(
-            async move |store| Ok(store.home.run(run).unmoved()?.take(LISTED).collect()),
-            |this: &mut Self, rows| {
-                this.list.set(rows);
-            },
-        );
+        let rows = async move |store: &Store| Ok(store.home.run(run).unmoved()?.take(LISTED).collect());
+        effects.load(rows, |this: &mut Self, rows| {
+            this.list.set(rows);
+        });
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

@@ -8,6 +8,7 @@ use crate::console::pages::RunPage;
 use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, phrases};
 use crate::console::{Action, Effects, Tone, View, commands};
 use crate::model::{Channel, Delivery};
+use crate::store::Store;
 
 const LISTED: u32 = 1000;
 const CHANNELS: [Column; 4] = [
@@ -122,13 +123,11 @@ impl View for Alerts {
     }
 
     fn refresh(&mut self, effects: &mut Effects) {
-        effects.load(
-            async |store| Ok((store.channels().await?, store.deliveries(LISTED).await?)),
-            |this: &mut Self, (channels, deliveries)| {
-                this.channels.set(channels);
-                this.deliveries.set(deliveries);
-            },
-        );
+        let load = async |store: &Store| Ok((store.channels().await?, store.deliveries(LISTED).await?));
+        effects.load(load, |this: &mut Self, (channels, deliveries)| {
+            this.channels.set(channels);
+            this.deliveries.set(deliveries);
+        });
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

@@ -11,6 +11,7 @@ use crate::console::{Action, Effects, Tone, View, commands};
 use crate::model::{Address, Connection, count};
 use crate::ops;
 use crate::ops::groups::GroupSummary;
+use crate::store::Store;
 
 const TESTS_AT_ONCE: usize = 16;
 const COLUMNS: [Column; 4] = [
@@ -64,19 +65,17 @@ impl Connections {
         let Some(connection) = self.to_test.pop_front() else { return };
         let name = connection.name.clone();
         self.record(connection.clone(), Tone::Muted, "testing…".to_owned());
-        effects.ask(
-            async move |store| ops::connections::test(store, &name).await,
-            move |this: &mut Self, result, effects| {
-                match result {
-                    Ok(answer) => this.record(connection, Tone::Good, format!("✓ {answer}")),
-                    Err(error) => {
-                        this.record(connection, Tone::Bad, format!("✗ {error:#}"));
-                        alone.then(|| effects.report(&error));
-                    }
+        let test = async move |store: &Store| ops::connections::test(store, &name).await;
+        effects.ask(test, move |this: &mut Self, result, effects| {
+            match result {
+                Ok(answer) => this.record(connection, Tone::Good, format!("✓ {answer}")),
+                Err(error) => {
+                    this.record(connection, Tone::Bad, format!("✗ {error:#}"));
+                    alone.then(|| effects.report(&error));
                 }
-                this.test_next(false, effects);
-            },
-        );
+            }
+            this.test_next(false, effects);
+        });
     }
 }
 

@@ -181,19 +181,17 @@ impl View for Jobs {
 
     fn refresh(&mut self, effects: &mut Effects) {
         let order = self.order;
-        effects.load(
-            async move |store| load(store, order).await,
-            move |this: &mut Self, jobs| {
-                if order != this.order {
-                    return;
-                }
-                if !this.marked.is_empty() {
-                    let kept = jobs.iter().filter_map(|listed| this.marked.take(&listed.job.name));
-                    this.marked = kept.collect();
-                }
-                this.list.set(jobs);
-            },
-        );
+        let loading = async move |store: &Store| load(store, order).await;
+        effects.load(loading, move |this: &mut Self, jobs| {
+            if order != this.order {
+                return;
+            }
+            if !this.marked.is_empty() {
+                let kept = jobs.iter().filter_map(|listed| this.marked.take(&listed.job.name));
+                this.marked = kept.collect();
+            }
+            this.list.set(jobs);
+        });
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

@@ -12,7 +12,7 @@ use crate::console::form::{Field, FormDialog};
 use crate::console::widgets::{Browse, Canvas, List, draw_runs, local};
 use crate::console::{Action, Address, Effects, Tone, View, commands};
 use crate::model::{Moment, Run, Status, count, not_valid};
-use crate::store::RunQuery;
+use crate::store::{RunQuery, Store};
 
 /// This many more are read when the cursor nears the end.
 const PAGE: u32 = 200;
@@ -148,14 +148,12 @@ impl View for Runs {
             self.query.limit += PAGE;
         }
         let (query, asked) = (self.query.clone(), self.query.clone());
-        effects.load(
-            async move |store| store.runs(&query).await,
-            move |this: &mut Self, runs| {
-                if this.query == asked {
-                    this.list.set(runs);
-                }
-            },
-        );
+        let load = async move |store: &Store| store.runs(&query).await;
+        effects.load(load, move |this: &mut Self, runs| {
+            if this.query == asked {
+                this.list.set(runs);
+            }
+        });
     }
 
     fn list(&mut self) -> Option<&mut dyn Browse> {

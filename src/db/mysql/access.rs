@@ -74,10 +74,8 @@ impl MySql {
         let replays = if self.dialect.flavor == Flavor::MariaDb {
             self.record("SHOW GLOBAL STATUS LIKE 'Slaves_running'".to_owned()).await?.number("value") > 0
         } else {
-            self.record("SELECT @@global.gtid_executed AS seen".to_owned())
-                .await?
-                .text("seen")
-                .contains(&source.identity)
+            let answer = self.record("SELECT @@global.gtid_executed AS seen".to_owned()).await?;
+            answer.text("seen").contains(&source.identity)
         };
         Ok(replays.then_some(true))
     }

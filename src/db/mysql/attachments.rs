@@ -125,10 +125,10 @@ impl MySql {
         };
         // Where InnoDB's list is allowed and proves nothing, only the standard catalog is left.
         let privilege = if self.holds_privilege("PROCESS", None).await? { "SELECT" } else { "PROCESS" };
+        let grantee = self.grantee();
         Ok(Some(format!(
-            "{cause}, so rows there could be orphaned; on {} run GRANT {privilege} ON *.* TO {}",
-            self.server.name,
-            self.grantee()
+            "{cause}, so rows there could be orphaned; on {} run GRANT {privilege} ON *.* TO {grantee}",
+            self.server.name
         )))
     }
 

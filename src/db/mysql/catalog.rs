@@ -144,11 +144,8 @@ fn essentials(create_table: &str) -> String {
 
 impl MySql {
     pub(super) fn catalog_row(&self, database_column: &str, table_column: &str, name: &TableName) -> String {
-        format!(
-            "{database_column} = {} AND {table_column} = {}",
-            self.dialect.text(&name.database),
-            self.dialect.text(&name.table)
-        )
+        let database = self.dialect.text(&name.database);
+        format!("{database_column} = {database} AND {table_column} = {}", self.dialect.text(&name.table))
     }
 
     /// Some catalogs compare names without case even where `Orders` and `orders` are two tables.

@@ -68,12 +68,8 @@ impl Target<'_> {
 
     fn column(&self, source: &Table, column: &Column) -> String {
         let in_key = source.key().is_some_and(|key| key.columns().contains(&column.name));
-        format!(
-            "{} {} {}",
-            self.dialect.quote(&column.name),
-            self.column_type(column, in_key),
-            if in_key { "NOT NULL" } else { "NULL" }
-        )
+        let null = if in_key { "NOT NULL" } else { "NULL" };
+        format!("{} {} {null}", self.dialect.quote(&column.name), self.column_type(column, in_key))
     }
 
     pub fn create_database(&self, name: &TableName) -> String {
@@ -89,25 +85,16 @@ impl Target<'_> {
             parts.iter().map(part).collect::<Vec<_>>().join(", ")
         };
         let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(source, column)).collect();
-        lines.extend(
-            source
-                .key()
-                .map(|key| format!("PRIMARY KEY ({}){}", parts(&key.parts), if tidb { " NONCLUSTERED" } else { "" })),
-        );
+        let clustering = if tidb { " NONCLUSTERED" } else { "" };
+        lines.extend(source.key().map(|key| format!("PRIMARY KEY ({}){}", parts(&key.parts), clustering)));
         if !source.key().is_some_and(|key| key.starts_with(lookup)) {
-            lines.extend(
-                source
-                    .index_starting_with(lookup)
-                    .map(|index| format!("KEY ({})", parts(&index.parts[..lookup.len()]))),
-            );
+            let by_parent = source.index_starting_with(lookup);
+            lines.extend(by_parent.map(|index| format!("KEY ({})", parts(&index.parts[..lookup.len()]))));
         }
-        format!(
-            "CREATE TABLE {} (\n  {}\n){} COMMENT={}",
-            self.dialect.table(name),
-            lines.join(",\n  "),
-            if tidb { TIDB_OPTIONS } else { " ENGINE=InnoDB ROW_FORMAT=DYNAMIC" },
-            self.dialect.text(&format!("{} of {}", source.mark_for_archive(), source.name)),
-        )
+        let columns = lines.join(",\n  ");
+        let options = if tidb { TIDB_OPTIONS } else { " ENGINE=InnoDB ROW_FORMAT=DYNAMIC" };
+        let mark = self.dialect.text(&format!("{} of {}", source.mark_for_archive(), source.name));
+        format!("CREATE TABLE {} (\n  {columns}\n){options} COMMENT={mark}", self.dialect.table(name))
     }
 
     /// Adds what the source has gained and widens what it has widened. It never narrows.
@@ -180,7 +167,7 @@ mod tests {
         assert_eq!(
             Target { dialect: &dialect, collations }.create_table(&source, &[], &source.name),
             "CREATE TABLE `shop`.`t` (\n  `code` varchar(8) COLLATE utf8mb4_0900_bin NOT NULL,\n  `name` varbinary(20) NULL,\n  \
-             `note` text COLLATE utf8mb4_general_ci NULL,\n  `token` varchar(36) COLLATE ascii_bin NULL,\n  `ordinal` longblob NULL,\n  \
+             `note` text COLLATE utf8mb4_general_ci NULL,\n  `token` varchar(36) COLLATE ascii_bin NULL,\n  `place` longblob NULL,\n  \
              `doc` longtext COLLATE utf8mb4_bin NULL,\n  PRIMARY KEY (`code`) NONCLUSTERED\n) SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4 \
              COMMENT='stowdeck archive of shop.t'"
         );

@@ -55,10 +55,8 @@ impl MySqlDialect {
         if row.bytes().len() > self.largest_packet {
             let size = bytes(row.bytes().len() as u64);
             let limit = bytes(self.largest_packet as u64);
-            return Err(DbError::new(
-                Failure::Data,
-                format!("the row has {size}, more than the server's max_allowed_packet of {limit}"),
-            ));
+            let cause = format!("the row has {size}, more than the server's max_allowed_packet of {limit}");
+            return Err(DbError::new(Failure::Data, cause));
         }
         let (mut statements, mut list) = (Vec::new(), Vec::new());
         for (ordinal, (field, cell)) in
@@ -67,10 +65,9 @@ impl MySqlDialect {
             match cell {
                 Some(value) if value.len() > 1024 => {
                     statements.push(format!("SET @v{ordinal} = X''"));
+                    let chunks = value.chunks(piece);
                     statements.extend(
-                        value
-                            .chunks(piece)
-                            .map(|chunk| format!("SET @v{ordinal} = CONCAT(@v{ordinal}, X'{}')", hex::encode(chunk))),
+                        chunks.map(|chunk| format!("SET @v{ordinal} = CONCAT(@v{ordinal}, X'{}')", hex::encode(chunk))),
                     );
                     list.push(values::from_variable(&format!("@v{ordinal}"), field));
                 }
@@ -222,10 +219,8 @@ impl Dialect for MySqlDialect {
         for row in rows {
             let cells = || layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
             if let Some((field, _)) = cells().find(|(_, cell)| *cell == Some(UNCONVERTIBLE)) {
-                return Err(DbError::new(
-                    Failure::Data,
-                    format!("the character set of '{}' cannot hold the value", field.column.name),
-                ));
+                let cause = format!("the character set of '{}' cannot hold the value", field.column.name);
+                return Err(DbError::new(Failure::Data, cause));
             }
             if row.bytes().len() * 2 > most {
                 statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
@@ -298,11 +293,8 @@ impl Dialect for MySqlDialect {
             }
             _ => self.quote(&column.name),
         };
-        format!(
-            "ALTER TABLE {} ADD INDEX ({})",
-            self.table(table),
-            columns.iter().map(part).collect::<Vec<_>>().join(", ")
-        )
+        let parts = columns.iter().map(part).collect::<Vec<_>>().join(", ");
+        format!("ALTER TABLE {} ADD INDEX ({parts})", self.table(table))
     }
 
     fn sample(&self) -> Sample {
@@ -322,14 +314,8 @@ impl Dialect for MySqlDialect {
             format!("SELECT {ordinal} AS {PLACE}{}", String::from_iter(fields.iter().zip(row.cells()).map(value)))
         };
         // The limit keeps the server from pushing the filter down to the constants, whose collations would then win.
-        (
-            String::new(),
-            format!(
-                "{} LIMIT {}",
-                rows.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL "),
-                rows.len()
-            ),
-        )
+        let union = rows.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ");
+        (String::new(), format!("{union} LIMIT {}", rows.len()))
     }
 
     fn script_settings(&self) -> String {

@@ -159,12 +159,8 @@ impl Engine for MySql {
          SELECT routine_name AS name, routine_definition AS body FROM information_schema.routines
          WHERE lower(routine_name) IN ({list}) AND routine_schema <> 'sys' AND routine_type = 'FUNCTION' AND sql_data_access <> 'NO SQL'"
     );
-        Ok(self
-            .records(sql)
-            .await?
-            .iter()
-            .map(|row| (row.text("name").to_owned(), row.text("body").to_owned()))
-            .collect())
+        let records = self.records(sql).await?;
+        Ok(records.iter().map(|row| (row.text("name").to_owned(), row.text("body").to_owned())).collect())
     }
 
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {
@@ -297,10 +293,8 @@ impl Engine for MySql {
         }
         let create_database = target.create_database(name);
         let create_table = target.create_table(source, lookup, name);
-        let known = format!(
-            "SELECT 1 FROM information_schema.schemata WHERE schema_name = {}",
-            self.dialect.text(&name.database)
-        );
+        let database = self.dialect.text(&name.database);
+        let known = format!("SELECT 1 FROM information_schema.schemata WHERE schema_name = {database}");
         Ok(if self.records(known).await?.is_empty() { vec![create_database, create_table] } else { vec![create_table] })
     }
 }

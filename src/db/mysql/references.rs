@@ -87,12 +87,12 @@ impl MySql {
             part if is_mariadb => format!("CONVERT(CONVERT(CAST({part} AS BINARY) USING filename) USING utf8)"),
             part => part,
         };
+        let database = part("for_name", 1);
+        let child = part("for_name", -1);
+        let parent_database = part("ref_name", 1);
+        let parent = part("ref_name", -1);
         let all = format!(
-            "SELECT {} AS db, {} AS name, {} AS parent_db, {} AS parent FROM information_schema.{}",
-            part("for_name", 1),
-            part("for_name", -1),
-            part("ref_name", 1),
-            part("ref_name", -1),
+            "SELECT {database} AS db, {child} AS name, {parent_database} AS parent_db, {parent} AS parent FROM information_schema.{}",
             if is_older { "innodb_sys_foreign" } else { "innodb_foreign" }
         );
         if is_older && !is_mariadb {

@@ -72,13 +72,9 @@ pub(super) fn cell(row: &MySqlRow, ordinal: usize) -> Result<Option<&[u8]>, sqlx
 
 fn connect_options(address: &ServerAddress) -> Result<MySqlConnectOptions, sqlx::Error> {
     // sqlx would otherwise set a zone and a mode of its own, and hide those that a DBA's client gets.
-    let mut options = MySqlConnectOptions::new()
-        .host(&address.host)
-        .port(address.port)
-        .pipes_as_concat(false)
-        .no_engine_substitution(false)
-        .timezone(None)
-        .disable_statement_logging();
+    let server = MySqlConnectOptions::new().host(&address.host).port(address.port);
+    let mut options =
+        server.pipes_as_concat(false).no_engine_substitution(false).timezone(None).disable_statement_logging();
     if !address.user.is_empty() {
         options = options.username(&address.user);
     }
@@ -157,11 +153,10 @@ impl MySql {
         let facts = "SELECT VERSION() AS version, CONNECTION_ID() AS thread, CURRENT_USER() AS account, @@time_zone AS zone, @@sql_mode AS mode LIMIT 1";
         let facts = self.record(facts.to_owned()).await?;
         // A server's default for sql_select_limit would cut this list short.
-        let variables = self
-            .records(format!(
-                "SET sql_select_limit = 1000; SHOW VARIABLES WHERE variable_name IN ({VARIABLES}); SET sql_select_limit = DEFAULT"
-            ))
-            .await?;
+        let sql = format!(
+            "SET sql_select_limit = 1000; SHOW VARIABLES WHERE variable_name IN ({VARIABLES}); SET sql_select_limit = DEFAULT"
+        );
+        let variables = self.records(sql).await?;
         let variables = Record(
             variables.iter().map(|row| (row.text("variable_name").to_owned(), row.text("value").to_owned())).collect(),
         );
@@ -327,11 +322,9 @@ impl MySql {
         let mut receive = |item: Either<u64, MySqlRow>| {
             if let Either::Right(row) = item {
                 let value = |ordinal: usize| Some(String::from_utf8_lossy(cell(&row, ordinal).ok()??).into_owned());
+                let cells = row.columns().iter();
                 records.push(Record(
-                    row.columns()
-                        .iter()
-                        .filter_map(|column| Some((column.name().to_lowercase(), value(column.ordinal())?)))
-                        .collect(),
+                    cells.filter_map(|column| Some((column.name().to_lowercase(), value(column.ordinal())?))).collect(),
                 ));
             }
             Ok(())

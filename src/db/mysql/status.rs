@@ -66,10 +66,8 @@ impl MySql {
         match self.records(statement.to_owned()).await {
             Err(error) if error.failure == Failure::Denied => {
                 let grant = format!("GRANT {privilege} ON *.* TO {}", self.grantee());
-                Err(DbError::new(
-                    Failure::Denied,
-                    format!("a privilege is missing; on {} run {grant}", self.server.name),
-                ))
+                let cause = format!("a privilege is missing; on {} run {grant}", self.server.name);
+                Err(DbError::new(Failure::Denied, cause))
             }
             other => other,
         }

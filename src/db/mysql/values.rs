@@ -38,11 +38,8 @@ pub fn typed(field: &Field, cell: Option<&[u8]>) -> String {
         (Kind::Float | Kind::Binary | Kind::Dynamic, _) => return literal,
         (Kind::Text | Kind::Choice, _) => {
             let spelled = |name: &Option<String>| name.as_deref().unwrap_or("binary").replace("utf8mb3", "utf8");
-            return format!(
-                "CONVERT({literal} USING {}) COLLATE `{}`",
-                spelled(&column.charset),
-                spelled(&column.collation)
-            );
+            let charset = spelled(&column.charset);
+            return format!("CONVERT({literal} USING {charset}) COLLATE `{}`", spelled(&column.collation));
         }
     };
     format!("CAST({literal} AS {cast})")
@@ -63,10 +60,8 @@ pub fn read(column: &str, field: &Field) -> String {
         (_, Some(wanted), Some(own)) => {
             let converted = format!("CONVERT({column} USING {})", spelled(wanted));
             let back = format!("CAST(CONVERT({converted} USING {}) AS BINARY)", spelled(own));
-            format!(
-                "IF({back} <> CAST({column} AS BINARY), X'{}', CAST({converted} AS BINARY))",
-                hex::encode(UNCONVERTIBLE)
-            )
+            let marker = hex::encode(UNCONVERTIBLE);
+            format!("IF({back} <> CAST({column} AS BINARY), X'{marker}', CAST({converted} AS BINARY))")
         }
         _ => column.to_owned(),
     }

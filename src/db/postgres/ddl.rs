@@ -51,11 +51,8 @@ impl Postgres {
                 }
                 (None, None) => changes.push(format!("ADD COLUMN {}", self.column(column))),
                 (Some(own), _) if types::widens(own, column) => {
-                    changes.push(format!(
-                        "ALTER COLUMN {} TYPE {}",
-                        self.dialect.quote(&own.name),
-                        self.column_type(column)
-                    ));
+                    let quoted = self.dialect.quote(&own.name);
+                    changes.push(format!("ALTER COLUMN {quoted} TYPE {}", self.column_type(column)));
                 }
                 (Some(_), _) => {}
             }
@@ -63,11 +60,8 @@ impl Postgres {
         let alter = |changes: &Vec<String>| {
             format!("ALTER TABLE {} {}", self.dialect.table(&existing.name), changes.join(", "))
         };
-        [changes, afterwards]
-            .iter()
-            .filter(|changes| !changes.is_empty())
-            .map(alter)
-            .reduce(|a, b| format!("{a};\n{b}"))
+        let lists = [changes, afterwards];
+        lists.iter().filter(|changes| !changes.is_empty()).map(alter).reduce(|a, b| format!("{a};\n{b}"))
     }
 
     pub(super) async fn create(

@@ -43,10 +43,9 @@ impl PostgresDialect {
     fn print_in_own_settings(&self, column: &str) -> Option<String> {
         let settings = [("TimeZone", OWN_ZONE, &self.client_zone), ("lc_monetary", OWN_MONEY, &self.client_money)];
         let set = |name: &str, value: &str| format!("set_config('{name}', {}, true)", quoted(value));
-        let (ours, theirs): (Vec<String>, Vec<String>) = settings
-            .into_iter()
-            .filter_map(|(name, own, client)| Some((set(name, own), set(name, client.as_ref()?))))
-            .unzip();
+        let pairs =
+            settings.into_iter().filter_map(|(name, own, client)| Some((set(name, own), set(name, client.as_ref()?))));
+        let (ours, theirs): (Vec<String>, Vec<String>) = pairs.unzip();
         let steps = format!("{}, format('%s', {column}), {}", ours.join(", "), theirs.join(", "));
         (!ours.is_empty())
             .then(|| format!("CASE WHEN num_nulls({column}) = 0 THEN (ARRAY[{steps}])[{}] END", ours.len() + 1))
@@ -192,10 +191,8 @@ impl Dialect for PostgresDialect {
 
     fn create_marker_table(&self, name: &TableName) -> String {
         let columns = MARKER_COLUMNS.map(|column| format!("{column} text NOT NULL")).join(", ");
-        format!(
-            "CREATE TABLE IF NOT EXISTS {} (archive_table text COLLATE \"C\" PRIMARY KEY, {columns})",
-            self.table(name)
-        )
+        let table = self.table(name);
+        format!("CREATE TABLE IF NOT EXISTS {table} (archive_table text COLLATE \"C\" PRIMARY KEY, {columns})")
     }
 
     fn add_look_up_index(&self, table: &TableName, columns: &[Column]) -> String {

@@ -28,10 +28,10 @@ impl Postgres {
                 return taken.map(|_| None);
             }
         }
+        let high = key >> 32;
+        let low = key & 0xffff_ffff;
         let holder = format!(
-            "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND classid = {} AND objid = {}",
-            key >> 32,
-            key & 0xffff_ffff
+            "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND classid = {high} AND objid = {low}"
         );
         Ok(Some(format!("process {} on {}", self.record(&holder).await?.text("pid"), self.server.name)))
     }

@@ -122,12 +122,8 @@ impl Engine for Postgres {
          UNION ALL SELECT proname, pg_get_functiondef(oid) FROM pg_proc
          WHERE prokind = 'f' AND lower(proname) IN ({list}) AND pronamespace <> 'pg_catalog'::regnamespace"
     );
-        Ok(self
-            .records(&sql)
-            .await?
-            .iter()
-            .map(|row| (row.text("name").to_owned(), row.text("body").to_owned()))
-            .collect())
+        let records = self.records(&sql).await?;
+        Ok(records.iter().map(|row| (row.text("name").to_owned(), row.text("body").to_owned())).collect())
     }
 
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {

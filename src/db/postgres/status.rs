@@ -52,10 +52,8 @@ impl Postgres {
         let server = self.server.name.clone();
         let Some((_, condition)) = MEASURES.iter().find(|(name, _)| name.eq_ignore_ascii_case(measure)) else {
             let known = MEASURES.map(|(name, _)| name).join(", ");
-            return Err(DbError::new(
-                Failure::Other,
-                format!("{server} has no status number {measure}; it has {known}"),
-            ));
+            let cause = format!("{server} has no status number {measure}; it has {known}");
+            return Err(DbError::new(Failure::Other, cause));
         };
         let sql = format!(
             "SELECT count(*), pg_has_role('pg_read_all_stats', 'USAGE') AS sees, quote_ident(current_user) AS account
@@ -64,10 +62,8 @@ impl Postgres {
         let answer = self.record(&sql).await?;
         if !answer.is("sees") {
             let remedy = format!("GRANT pg_read_all_stats TO {}", answer.text("account"));
-            return Err(DbError::new(
-                Failure::Denied,
-                format!("{server} hides other accounts' sessions; run {remedy}"),
-            ));
+            let cause = format!("{server} hides other accounts' sessions; run {remedy}");
+            return Err(DbError::new(Failure::Denied, cause));
         }
         Ok(answer.number("count"))
     }

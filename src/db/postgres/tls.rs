@@ -146,10 +146,8 @@ pub fn connector(options: &Settings) -> Result<(SslMode, MakeRustlsConnect)> {
     #[expect(deprecated, reason = "it lacks post-quantum key exchange, but it is the provider that sqlx links")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = verifier(options, mode, &provider)?;
-    let config = ClientConfig::builder_with_provider(provider)
-        .with_protocol_versions(&versions(options)?)?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
+    let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&versions(options)?)?;
+    let config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match (options.get("sslcert"), options.get("sslkey")) {
         (Some(certificate), Some(key)) => {
             let key = PrivateKeyDer::from_pem_file(key).ok().with_context(|| format!("cannot read a key in {key}"))?;

@@ -84,18 +84,11 @@ impl Sqlite {
              WHERE NOT i.partial AND p.key ORDER BY i.origin <> 'pk', i.name, p.seqno",
             SqliteDialect.text(&table.name.table)
         );
-        for parts in self
-            .texts(sql)
-            .await?
-            .chunk_by(|a, b| a[0] == b[0])
-            .filter(|parts| parts.iter().all(|part| !part[3].is_empty()))
-        {
+        let rows = self.texts(sql).await?;
+        for parts in rows.chunk_by(|a, b| a[0] == b[0]).filter(|parts| parts.iter().all(|part| !part[3].is_empty())) {
             for part in parts.iter().filter(|part| part[1] == "1" && !part[5].eq_ignore_ascii_case("binary")) {
-                table
-                    .columns
-                    .iter_mut()
-                    .filter(|column| column.name == part[3])
-                    .for_each(|column| column.collation = Some(part[5].to_lowercase()));
+                let named = table.columns.iter_mut().filter(|column| column.name == part[3]);
+                named.for_each(|column| column.collation = Some(part[5].to_lowercase()));
             }
             table.indexes.push(Index {
                 name: parts[0][0].clone(),

@@ -20,12 +20,9 @@ impl SqliteDialect {
     pub fn create_table(&self, source: &Table, lookup: &[String], name: &TableName) -> Vec<String> {
         let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(column)).collect();
         lines.extend(source.key().map(|key| format!("PRIMARY KEY ({})", self.list(&key.columns()))));
-        let mut statements = vec![format!(
-            "CREATE TABLE {} ( /* {} */\n  {}\n)",
-            self.table(name),
-            source.mark_for_archive(),
-            lines.join(",\n  ")
-        )];
+        let columns = lines.join(",\n  ");
+        let mut statements =
+            vec![format!("CREATE TABLE {} ( /* {} */\n  {columns}\n)", self.table(name), source.mark_for_archive())];
         if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
             statements.push(self.add_index(name, lookup, false));
         }

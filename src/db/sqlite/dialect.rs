@@ -16,11 +16,8 @@ pub struct SqliteDialect;
 /// A whole number scaled by powers of two, which is exact. SQLite's reading of decimals is not.
 fn exact_real(number: f64) -> String {
     if number == 0.0 || number.is_infinite() {
-        return format!(
-            "{}{}",
-            if number.is_sign_negative() { "-" } else { "" },
-            if number == 0.0 { "0.0" } else { "9e999" }
-        );
+        let sign = if number.is_sign_negative() { "-" } else { "" };
+        return format!("{sign}{}", if number == 0.0 { "0.0" } else { "9e999" });
     }
     let biased = (number.to_bits() >> 52 & 0x7ff) as i32;
     let fraction = number.to_bits() & ((1 << 52) - 1);
@@ -164,15 +161,10 @@ impl Dialect for SqliteDialect {
             format!("({shard}{}{})", values.collect::<Vec<_>>().join(","), ",NULL".repeat(dropped.len()))
         };
         // OR ABORT overrides a table's own ON CONFLICT REPLACE or IGNORE.
-        let head = format!(
-            "INSERT OR ABORT INTO {} ({shard_column}{}) VALUES ",
-            self.table(layout.name()),
-            self.list(&columns)
-        );
-        Ok(rows
-            .chunks(ROWS_PER_INSERT)
-            .map(|rows| head.clone() + &rows.iter().map(tuple).collect::<Vec<_>>().join(","))
-            .collect())
+        let table = self.table(layout.name());
+        let head = format!("INSERT OR ABORT INTO {table} ({shard_column}{}) VALUES ", self.list(&columns));
+        let chunks = rows.chunks(ROWS_PER_INSERT);
+        Ok(chunks.map(|rows| head.clone() + &rows.iter().map(tuple).collect::<Vec<_>>().join(",")).collect())
     }
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {
@@ -196,12 +188,8 @@ impl Dialect for SqliteDialect {
 
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {
         let name = self.quote(&format!("{}_by_{}", table.table, columns.join("_")));
-        format!(
-            "CREATE {}INDEX {name} ON {} ({})",
-            if unique { "UNIQUE " } else { "" },
-            self.table(table),
-            self.list(columns)
-        )
+        let unique = if unique { "UNIQUE " } else { "" };
+        format!("CREATE {unique}INDEX {name} ON {} ({})", self.table(table), self.list(columns))
     }
 
     /// A temporary table gives the values their columns' affinities, and the union the columns' collations.

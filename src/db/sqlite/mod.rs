@@ -80,11 +80,8 @@ impl Sqlite {
             Some((folder, name)) if missing => folder.canonicalize().unwrap_or(folder.to_owned()).join(name),
             _ => path.canonicalize().map_err(unusable)?,
         };
-        let connection = open(
-            SqliteConnectOptions::new().filename(if missing { Path::new(":memory:") } else { &real }),
-            &server_name,
-        )
-        .await?;
+        let file = if missing { Path::new(":memory:") } else { &real };
+        let connection = open(SqliteConnectOptions::new().filename(file), &server_name).await?;
         let server = Server {
             kind: "SQLite",
             version: "SQLite".to_owned(),
@@ -192,10 +189,8 @@ impl Engine for Sqlite {
     }
 
     async fn definition(&mut self, name: &TableName) -> DbResult<String> {
-        let sql = format!(
-            "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = {}",
-            SqliteDialect.text(&name.table)
-        );
+        let table = SqliteDialect.text(&name.table);
+        let sql = format!("SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = {table}");
         Ok(self.texts(sql).await?.concat().concat())
     }
 
@@ -281,22 +276,12 @@ impl Engine for Sqlite {
     async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>> {
         let select =
             format!("SELECT 1 FROM {} {} WHERE {condition}", SqliteDialect.table(name), SqliteDialect.using(index));
-        if !self
-            .texts(format!("EXPLAIN QUERY PLAN {select}"))
-            .await?
-            .concat()
-            .iter()
-            .any(|step| step.starts_with("SEARCH"))
-        {
+        let plan = self.texts(format!("EXPLAIN QUERY PLAN {select}")).await?;
+        if !plan.concat().iter().any(|step| step.starts_with("SEARCH")) {
             return Ok(None);
         }
-        Ok(self
-            .texts(format!("SELECT count(*) FROM ({select} LIMIT {LARGEST_RANGE_COUNTED})"))
-            .await?
-            .concat()
-            .concat()
-            .parse()
-            .ok())
+        let counted = self.texts(format!("SELECT count(*) FROM ({select} LIMIT {LARGEST_RANGE_COUNTED})")).await?;
+        Ok(counted.concat().concat().parse().ok())
     }
 
     async fn archive_ddl(

@@ -36,10 +36,9 @@ fn sample_history(jobs: &[Job], now: Moment) -> Vec<Run> {
                 ended_at: Some(end),
                 rows_moved: (rows > 0).then_some(if failed { 0 } else { (rows as f64 * size) as u64 }),
                 reason: failed.then(|| {
-                    format!(
-                        "sample data: {}",
-                        if rows > 0 { "the server closed the connection" } else { "the partner refused the upload" }
-                    )
+                    let cause =
+                        if rows > 0 { "the server closed the connection" } else { "the partner refused the upload" };
+                    format!("sample data: {cause}")
                 }),
                 ..Run::default()
             });
@@ -60,18 +59,10 @@ impl Demo {
         let store = Store::open(Home::open(Some(folder.path().to_owned()))?).await?;
         for (name, script) in [("shop", include_str!("shop.sql")), ("history", "PRAGMA journal_mode = WAL")] {
             let address = Address::Sqlite(store.home.root.join(format!("{name}.db")));
-            Db::connect(&address, &Options { may_be_missing: true, ..Options::default() })
-                .await?
-                .engine
-                .change_schema(script.to_owned())
-                .await?;
-            connections::save(
-                &store,
-                NewConnection { name: name.to_owned(), url: address.to_string(), ..NewConnection::default() },
-                None,
-                false,
-            )
-            .await?;
+            let mut db = Db::connect(&address, &Options { may_be_missing: true, ..Options::default() }).await?;
+            db.engine.change_schema(script.to_owned()).await?;
+            let new = NewConnection { name: name.to_owned(), url: address.to_string(), ..NewConnection::default() };
+            connections::save(&store, new, None, false).await?;
         }
         super::settings::set(&store, &[("max_moves_per_server".to_owned(), "4".to_owned())]).await?;
         let defined = job_file::parse("demo", include_str!("jobs.toml"))?;

@@ -92,11 +92,8 @@ impl<'a> Draft<'a> {
         for (table, row) in &rows {
             let share = &mut self.shares[*table];
             share.rows += 1;
-            widen(
-                &mut share.keys,
-                Key::from_cells(share.key_ordinals.iter().map(|ordinal| row.cell(*ordinal))),
-                key_order,
-            );
+            let key = Key::from_cells(share.key_ordinals.iter().map(|ordinal| row.cell(*ordinal)));
+            widen(&mut share.keys, key, key_order);
         }
         match date {
             Some(date) => widen(&mut self.dates, date, Ord::cmp),

@@ -16,6 +16,8 @@ mod standing;
 mod superseding;
 mod wanted;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use async_trait::async_trait;
 
@@ -89,7 +91,7 @@ impl Dest for FilesDest {
         production.layouts = attempt.production_layouts();
         match request.is_restore() {
             true => restore::stages(&attempt, production, staging).await,
-            false => attempt.emptying(&request.production, production, Stager::new(staging), None).await,
+            false => attempt.emptying(production, Arc::new(Stager::new(staging)), None).await,
         }
     }
 

@@ -210,15 +210,13 @@ pub async fn inspect_restore(
             continue;
         }
         if manifest.origin.spelling != Origin::spelling_of(&server) {
-            refuse!(
-                "the files hold rows from {}, and rows move only between servers of one kind",
-                manifest.origin.server
-            );
+            let server = &manifest.origin.server;
+            refuse!("the files hold rows from {server}, and rows move only between servers of one kind");
         }
         add_children(production, &manifest, &mut members).await?;
         let tables = wanted.tables(&manifest);
-        if let Some(judge) = &judge {
-            wanted.sieve(judge, &manifest, &root, expression.as_ref())?;
+        if let Some((judge, filter)) = judge.as_ref().zip(expression.as_ref()) {
+            wanted.sieve(judge, &manifest, &root, filter)?;
         }
         for stored in &tables {
             if !checked.contains(stored)

@@ -155,6 +155,7 @@ impl Supply for BundleSupply {
         keeping_alive(db, moving.all_settled()).await?;
         let Restoring { staging, production, .. } = &*self.shared.lock().await;
         let wanted = Wanted::by(&moving.request)?;
+        let root = &self.members[0];
         while self.open.is_none() {
             let Some(name) = self.candidates.next() else { return Ok(false) };
             let first = first_ordinal(&moving.state().cursor, &name);
@@ -172,7 +173,7 @@ impl Supply for BundleSupply {
                 name,
                 rows: manifest.files[0].rows,
                 layouts,
-                sieve: wanted.sieve(db, &manifest, &self.members[0], self.filter.as_ref())?,
+                sieve: self.filter.as_ref().map(|filter| wanted.sieve(db, &manifest, root, filter)).transpose()?,
                 reader: keeping_alive(db, manifest.open(&staging.storage)).await??,
                 is_in_range: Box::new(wanted.range_test(&manifest)),
                 spares: if moving.request.takes_spares { Vec::new() } else { manifest.files[0].spares.clone() },

@@ -70,10 +70,8 @@ impl WholeWriter for Stager {
                 let rows = reader.next_family()?.unwrap_or_default();
                 let written = family.parts.iter().map(|part| (part.table, &part.row));
                 if !rows.iter().map(|(table, row)| (*table, row)).eq(written) {
-                    bail!(
-                        "the row {} was changed by being written as Parquet, so it was not moved",
-                        origin.show_key(0, family.key())
-                    );
+                    let key = origin.show_key(0, family.key());
+                    bail!("the row {key} was changed by being written as Parquet, so it was not moved");
                 }
             }
             Ok(files)

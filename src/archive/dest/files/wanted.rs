@@ -77,16 +77,8 @@ impl<'a> Wanted<'a> {
     }
 
     /// `db` is readied for filters.
-    pub fn sieve(
-        &self,
-        db: &Db,
-        manifest: &Manifest,
-        root: &Member,
-        filter: Option<&Expression>,
-    ) -> Result<Option<Sieve>> {
-        let sieve =
-            |filter| Sieve::new(db, &root.production, &self.tables(manifest)[0], manifest.origin.spelling, filter);
-        filter.map(sieve).transpose()
+    pub fn sieve(&self, db: &Db, manifest: &Manifest, root: &Member, filter: &Expression) -> Result<Sieve> {
+        Sieve::new(db, &root.production, &self.tables(manifest)[0], manifest.origin.spelling, filter)
     }
 
     pub fn range_test(&self, manifest: &Manifest) -> impl Fn(&Row) -> bool + Send + Sync + use<> {
@@ -118,11 +110,8 @@ pub fn layouts_for(manifest: &Manifest, tables: &[StoredTable], members: &[Membe
             !is_stored && column.needs_value()
         };
         if let Some(column) = member.production.columns.iter().find(lacking) {
-            refuse!(
-                "{} needs a value for {}, which its files lack; give it a default",
-                member.production.name,
-                column.name
-            );
+            let table = &member.production.name;
+            refuse!("{table} needs a value for {}, which its files lack; give it a default", column.name);
         }
         stored.layout(&member.production, &member.key, None)
     };

@@ -138,20 +138,18 @@ impl Dest for TableDest {
         let doubts = self.claim(&mut attempt, &mut production, redo).await?;
         let Moving { work, request, .. } = &*attempt.moving;
         let mut archive = self.0;
-        if request.is_restore()
-            && let Some(address) = &request.archive
-        {
+        if request.is_restore() {
             attempt.await_replicas(&mut production);
             let thread = production.db.thread();
-            let stages =
-                attempt.emptying(address, archive, Production(Arc::new(Mutex::new(production))), doubts).await?;
+            let to = Production(Arc::new(Mutex::new(production)));
+            let stages = attempt.emptying(archive, Arc::new(to), doubts).await?;
             work.meter.counters().threads.extend(thread);
             return Ok(stages);
         }
         attempt.await_replicas(&mut archive);
         let second = second_writer::open(&attempt, production.db.server(), &mut archive).await;
         let threads: Vec<String> = [&archive].into_iter().chain(&second).filter_map(|end| end.db.thread()).collect();
-        let mut stages = attempt.emptying(&request.production, production, TableWriter::new(archive), doubts).await?;
+        let mut stages = attempt.emptying(production, Arc::new(TableWriter::new(archive)), doubts).await?;
         stages.receivers.extend(second.map(|end| Arc::new(TableWriter::new(end)) as Arc<dyn Receiver>));
         work.meter.counters().threads.extend(threads);
         Ok(stages)

@@ -38,9 +38,10 @@ pub fn children(subject: &mut Subject<'_>) -> Verdict {
         let is_linked = |index: &Index| index.columns().iter().all(|column| link.parent_columns.contains(column));
         if !parent.indexes.iter().any(|index| index.unique && is_linked(index)) {
             let columns = link.parent_columns.join(", ");
+            let parent = &parent.name;
+            let table = &table.name;
             return Verdict::Refuse(format!(
-                "{columns} is not unique in {}, so a row of {} could have two parents",
-                parent.name, table.name
+                "{columns} is not unique in {parent}, so a row of {table} could have two parents"
             ));
         }
         let linked = link.parent_columns.iter().zip(&link.columns);
@@ -63,9 +64,9 @@ pub fn children(subject: &mut Subject<'_>) -> Verdict {
         }
         if table.index_starting_with(&link.columns).is_none() {
             let remedy = db.engine.dialect().add_index(&table.name, &link.columns, false);
+            let table = &table.name;
             return Verdict::Refuse(format!(
-                "no index finds the rows of {} by their parent, so each batch would lock them all; run {remedy}",
-                table.name
+                "no index finds the rows of {table} by their parent, so each batch would lock them all; run {remedy}"
             ));
         }
     }
@@ -115,10 +116,9 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                 }
                 Some(other) if !column.kind.is_akin_to(other.kind) => {
                     let (ours, theirs) = (&column.declared, &other.declared);
-                    return Ok(Verdict::Refuse(format!(
-                        "{name} is {ours} in {} and {theirs} in {}; give both the same type",
-                        from.name, to.name
-                    )));
+let from = &from.name;
+let to = &to.name;
+                    return Ok(Verdict::Refuse(format!("{name} is {ours} in {from} and {theirs} in {to}; give both the same type")));
                 }
                 Some(other)
                     if restore || dialect.fits(column, other) || (follows_source && dialect.widens(other, column)) => {}
@@ -131,9 +131,10 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
         if let Some(column) =
             to.columns.iter().find(|column| column.needs_value() && from.column(&column.name).is_none())
         {
+            let to = &to.name;
             return Ok(Verdict::Refuse(format!(
-                "{} needs a value for {}, which {} lacks; give it a default",
-                to.name, column.name, from.name
+                "{to} needs a value for {}, which {} lacks; give it a default",
+                column.name, from.name
             )));
         }
     }
@@ -154,10 +155,8 @@ pub fn key(subject: &Subject<'_>) -> Verdict {
             ));
         }
         if archive.index_starting_with(&member.key).is_none() {
-            return Verdict::Refuse(format!(
-                "the dest {name} has no index on the source's key ({key}); run {}",
-                dialect.add_index(name, &member.key, true)
-            ));
+            let remedy = dialect.add_index(name, &member.key, true);
+            return Verdict::Refuse(format!("the dest {name} has no index on the source's key ({key}); run {remedy}"));
         }
         let columns =
             member.key.iter().filter_map(|column| member.production.column(column).zip(archive.column(column)));

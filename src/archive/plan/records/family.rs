@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Shape, shape_slot};
+use super::{Shape, shape_of, shape_slot};
 use crate::archive::Request;
 use crate::archive::journal::Journal;
 use crate::archive::plan::{Member, survey};
-use crate::db::{Db, Failure, Slot, Table, TableName, Topic};
+use crate::db::{Db, Failure, Table, TableName};
 use crate::model::{Child, DeclaredLink, refuse};
 use crate::store::Home;
 
@@ -165,11 +165,7 @@ pub async fn children_left_behind(home: &Home, production: &mut Db, members: &[M
         return Ok(Some(name_it(taken[0], &child)));
     }
     for table in members.iter().map(|member| &member.production) {
-        if !production.has_notes_beside(&table.name).await? {
-            continue;
-        }
-        let shape: Option<Shape> = production.note_of_any_shard(&Slot::of(&table.name, None).on(Topic::Shape)).await?;
-        for note in shape.into_iter().flat_map(|shape| shape.children) {
+        for note in shape_of(production, &table.name).await?.into_iter().flat_map(|shape| shape.children) {
             if members.iter().any(|member| member.production.name == note.archive) {
                 continue;
             }

@@ -154,6 +154,14 @@ pub async fn read(
     Ok(records)
 }
 
+/// What the notes beside `name` say of it, whichever shard wrote them. `None` unless it is an archive.
+pub async fn shape_of(db: &mut Db, name: &TableName) -> Result<Option<Shape>> {
+    if !db.has_notes_beside(name).await? {
+        return Ok(None);
+    }
+    Ok(db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?)
+}
+
 /// Whether a restore is about to empty production into its archive.
 pub async fn ends_are_swapped(
     home: &Home,
@@ -166,9 +174,7 @@ pub async fn ends_are_swapped(
     if request.adopts || record.is_archive && record.owner.is_none() {
         return Ok(false);
     }
-    let name = &root.production.name;
-    let has_note = production.has_notes_beside(name).await?
-        && production.note_of_any_shard::<Shape>(&Slot::of(name, None).on(Topic::Shape)).await?.is_some();
+    let has_note = shape_of(production, &root.production.name).await?.is_some();
     let was_emptied = Journal::load(home, &Journal::name(archive, &root.archive_name))
         .is_ok_and(|journal| !journal.header.tables.is_empty());
     Ok(has_note || root.production.own_mark.is_some() || was_emptied)
@@ -253,9 +259,7 @@ pub async fn note_removal(db: &mut Db, name: &TableName, shard: Option<&str>) ->
 /// The same, if a source turns out to be an archive itself.
 pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -> Result<()> {
     for name in members.iter().map(|member| &member.production.name) {
-        if production.has_notes_beside(name).await?
-            && production.note_of_any_shard::<Shape>(&Slot::of(name, None).on(Topic::Shape)).await?.is_some()
-        {
+        if shape_of(production, name).await?.is_some() {
             match note_removal(production, name, None).await {
                 Err(error) if error.failure == Failure::Denied => {}
                 noted => noted?,

@@ -1,7 +1,6 @@
 //! Whose an archive is.
 
 use std::fmt;
-use std::net::IpAddr;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -10,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::archive::Request;
 use crate::archive::journal::home_name;
-use crate::archive::throttle::ANSWER_DEADLINE;
+use crate::archive::throttle::{ANSWER_DEADLINE, is_loopback};
 use crate::db::{Ancestry, Db, Table, TableName};
 use crate::model::{Address, Direction};
 use crate::store::Home;
@@ -36,8 +35,7 @@ pub struct SourceNote {
 
 fn is_remote(address: &Address) -> bool {
     let (Address::MySql(server) | Address::Postgres(server)) = address else { return false };
-    let is_loopback = server.host == "localhost" || server.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    !is_loopback && !server.options.contains_key("socket")
+    !is_loopback(&server.host) && !server.options.contains_key("socket")
 }
 
 impl SourceNote {

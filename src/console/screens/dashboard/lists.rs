@@ -23,12 +23,8 @@ pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: b
     let queued = runs.items().iter().filter(|run| run.status == Status::Queued).count();
     let inside = runs.panel(canvas, area, "Running", focused);
     if !runs.items().is_empty() {
-        canvas.remark(
-            area,
-            "Running",
-            Tone::Muted,
-            &format!("{} running · {queued} queued", runs.items().len() - queued),
-        );
+        let running = runs.items().len() - queued;
+        canvas.remark(area, "Running", Tone::Muted, &format!("{running} running · {queued} queued"));
     }
     let widths = Column::widths(&RUNNING, inside.width);
     let when_empty = "Nothing is running. 2 lists the jobs, and t there triggers one.";

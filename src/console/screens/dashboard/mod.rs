@@ -251,10 +251,8 @@ impl View for Dashboard {
             this.next.set(latest.next);
         });
         if self.stats_load.is_due(STATS_EVERY) {
-            effects.load(
-                async move |store| ops::stats::stats(store, now).await,
-                |this: &mut Self, stats| this.stats = stats,
-            );
+            let stats = async move |store: &Store| ops::stats::stats(store, now).await;
+            effects.load(stats, |this: &mut Self, stats| this.stats = stats);
         }
         if self.forecast_load.is_due(FORECAST_EVERY) {
             let forecast = async move |store: &Store| ops::forecast::forecast(store, now).await;
