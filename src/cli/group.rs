@@ -10,7 +10,7 @@ use crate::store::Store;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Add a group whose shards follow one pattern; an inventory takes several
+    /// Add a group whose shards follow one pattern; for several patterns, use `inventory sync`
     Add {
         name: String,
         #[command(flatten)]

@@ -138,7 +138,7 @@ impl Show {
                 step.error.clone().unwrap_or_default(),
             ]
         });
-        output::table(["STEP", "WHAT", "STATUS", "TOOK", "MOVED", "NOT MOVED", "ERROR"], rows).map(|()| 0)
+        output::table(["STEP", "WHAT", "STATUS", "TOOK", "MOVED", "NOT MOVED", "REMARK"], rows).map(|()| 0)
     }
 }
 

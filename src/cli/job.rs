@@ -45,14 +45,14 @@ pub enum Command {
         #[arg(long, short)]
         yes: bool,
     },
-    /// Vouch that a job's archive is its source's own, as after a failover or where it has equal rows
+    /// Record that a job's archive belongs to its source, as after a failover or if it already has copies
     Adopt {
         name: String,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
     },
-    /// Print the named jobs, or all, as a file that applies back
+    /// Print the named jobs, or all, as TOML for `job apply`
     Export { names: Vec<String> },
     /// Let the jobs' schedules fire
     Enable(Chosen),

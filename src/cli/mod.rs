@@ -53,7 +53,7 @@ type Exit = Result<u8>;
 #[derive(Parser)]
 #[command(name = "stowdeck", version = VERSION, about, after_help = "With no command, stowdeck opens the console.")]
 struct Cli {
-    /// Folder with the store, the logs and the settings
+    /// stowdeck's home: the folder with its jobs, run history, logs and settings
     #[arg(long, global = true, env = "STOWDECK_HOME", value_name = "DIR")]
     home: Option<PathBuf>,
     /// Only look: refuse whatever would change something, and start no queued run
@@ -75,16 +75,16 @@ enum Command {
     Restore(moving::Move<RestoreStep>),
     /// Find a row in production and in its archive, by key or indexed column
     Find(find::Find),
-    /// Check an archive in files against its manifests, or list it
+    /// Check archive files against their manifests, or list them
     Verify(files::Verify),
     /// Delete the files, or the monthly tables, of an archive that are past an age
     Expire(files::Expire),
     /// List the rows that a run could not move, with the reason for each
     Left(conflict::Left),
-    /// Look at a key that both sides hold, or settle it
+    /// Show or resolve a key that is in both the source and the dest
     #[command(subcommand)]
     Conflict(conflict::Command),
-    /// List or lift the exemptions of restored rows
+    /// List restored rows that are exempt from archiving, or lift the exemption
     #[command(subcommand)]
     Exempt(exempt::Command),
     /// Archive and restore a scratch table of awkward values between two connections
@@ -103,7 +103,7 @@ enum Command {
     Job(job::Command),
     /// Trigger a job, and print the run's id
     Run(control::Trigger),
-    /// Run again the shards of a run that did not succeed
+    /// Rerun only the shards that did not succeed in a run
     Rerun(shards::Rerun),
     /// End a run
     Kill(control::Target),
@@ -113,12 +113,12 @@ enum Command {
     Resume(control::Target),
     /// Pause running work and hold future work: all of it, or by connection, group or tag
     Hold(hold::Arguments),
-    /// Let a run go on that waits because it would take far more rows than usual
+    /// Approve a run that is waiting because far more rows are due than usual
     Approve(control::Target),
-    /// Manage the ages below which no row of a table is deleted
+    /// Manage minimum ages: no run deletes a table's rows that are younger
     #[command(subcommand)]
     MinAge(min_age::Command),
-    /// Change a live run's limits
+    /// Change a live run's batch size, throttling and stop limits
     Retune(control::Retune),
     /// List runs, newest first
     Runs(history::Runs),
@@ -130,7 +130,7 @@ enum Command {
     Logs(logs::Logs),
     /// Show success rates and load
     Stats(output::Format),
-    /// Say who is scheduling; exits 1 when nothing is
+    /// Show which process is the scheduler; exits 1 if none is running
     Status(output::Format),
     /// Check the home, the scheduler, each connection and each channel
     Doctor(doctor::Doctor),
@@ -139,7 +139,7 @@ enum Command {
     /// Manage alert channels, and see what was sent
     #[command(subcommand)]
     Alert(alert::Command),
-    /// Show or change the home's limits
+    /// Show or change settings: concurrency, retention and alert thresholds
     Settings(settings::Settings),
     /// Print a schedule's coming times
     Next(next::Next),
@@ -148,7 +148,7 @@ enum Command {
     Import(import::Command),
     /// Run a pt-archiver command line; --save NAME makes a job of it
     PtArchiver(pt_archiver::Arguments),
-    /// Schedule without a terminal, in the foreground
+    /// Run the scheduler without the console
     Daemon(daemon::Daemon),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },

@@ -30,10 +30,10 @@ pub struct Manner {
     /// Do not ask
     #[arg(long, short)]
     pub yes: bool,
-    /// Go on although another home's interrupted run has not been recovered; every copy is kept
+    /// Take over the archive from an interrupted run that cannot be recovered; every copy is kept
     #[arg(long)]
     pub takeover: bool,
-    /// First vouch, for good, that the archive is this source's own, as after a failover or where it has equal rows
+    /// Record permanently that the archive belongs to this source, as after a failover or if it already has copies
     #[arg(long, conflicts_with = "dry_run")]
     pub adopt: bool,
     #[command(flatten)]

@@ -86,8 +86,8 @@ actions! {
     DryRun: "p", Looks, "plan", "Dry run: show the plan";
     JobRuns: "r", Looks, "runs", "List the job's runs";
     ShowDefinition: "v", Looks, "view", "View the job as TOML";
-    ApproveJob: "A", Changes, "approve", "Approve the volume of its next run";
-    AdoptArchive: "O", Changes, "adopt", "Adopt its archive: vouch that it is this source's own";
+    ApproveJob: "A", Changes, "approve", "Approve the row count of its next run";
+    AdoptArchive: "O", Changes, "adopt", "Adopt its archive: record that it belongs to this source";
     Mark: "space", Looks, "mark", "Mark, to act on several jobs";
     MarkAll: "a", Looks, "mark all", "Mark or unmark all that are shown";
     Sort: "s", Looks, "sort", "Sort by the next column";
@@ -97,13 +97,13 @@ actions! {
     Kill: "x", Changes, "kill", "Kill the run";
     Pause: "p", Changes, "pause", "Pause the run";
     Resume: "p", Changes, "resume", "Resume the run";
-    ApproveRun: "A", Changes, "approve", "Let the run take its unusually many rows";
+    ApproveRun: "A", Changes, "approve", "Approve moving far more rows than usual";
     Retune: "u", Changes, "limits", "Change the run's speed limits";
     Restore: "R", Changes, "restore", "Restore archived rows";
     Unmoved: "s", Looks, "not moved", "List the rows that could not be moved";
-    LiftExemptions: "X", Changes, "unexempt", "Let archives take the restored rows again";
+    LiftExemptions: "X", Changes, "lift exemption", "Let archives take the restored rows again";
     Shards: "S", Looks, "shards", "Show each shard's progress";
-    Rerun: "A", Changes, "again", "Run the shards that did not succeed again";
+    Rerun: "A", Changes, "rerun", "Rerun the shards that did not succeed";
     ByJob: "f", Looks, "by job", "Only one job's runs";
     ByStatus: "s", Looks, "by status", "Only runs with a status";
     ByDate: "d", Looks, "by date", "Only runs between two dates";
@@ -111,11 +111,11 @@ actions! {
     KeepSource: "s", Changes, "keep source's", "Keep the source's row, and delete the dest's";
     KeepDest: "d", Changes, "keep dest's", "Keep the dest's row, and delete the source's";
 
-    Search: "/", Looks, "search", "Search; capitals make it exact";
+    Search: "/", Looks, "search", "Search; case-sensitive if you type a capital";
     NextMatch: "n", Looks, "next", "Next match";
     PreviousMatch: "N", Looks, "previous", "Previous match";
     NextError: "e", Looks, "error", "Next error";
-    PreviousError: "E", Looks, "last error", "Previous error";
+    PreviousError: "E", Looks, "prev error", "Previous error";
     Follow: "f", Looks, "follow", "Follow the end, or stop";
     Level: "L", Looks, "level", "Show all, warnings or errors";
     Wrap: "w", Looks, "wrap", "Wrap long lines, or stop";
@@ -129,7 +129,7 @@ actions! {
     DeleteConnection: "d", Changes, "delete", "Delete the connection";
     TestConnection: "t", Looks, "test", "Test the connection";
     TestAll: "a", Looks, "test all", "Test all that are shown";
-    Selftest: "S", Changes, "selftest", "Prove it with a scratch table, archived and restored";
+    Selftest: "S", Changes, "selftest", "Test it by archiving and restoring a scratch table";
     Browse: "enter", Looks, "tables", "Browse its tables";
     Describe: "enter", Looks, "describe", "Show columns and indexes";
     ArchiveTable: "n", Changes, "new job", "Create a job for this table";

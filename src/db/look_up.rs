@@ -6,7 +6,7 @@ impl Db {
     /// A server would compare `12x` with a number as 12, and find the wrong row.
     fn typed_value(&self, column: &Column, text: &str) -> DbResult<String> {
         let misfit =
-            |what: &str| DbError::new(Failure::Data, format!("{} has {what}, which {text:?} is not", column.name));
+            |what: &str| DbError::new(Failure::Data, format!("{} takes {what}, which {text:?} is not", column.name));
         let dialect = self.engine.dialect();
         let field = super::Field::of(column);
         match (column.kind, text.strip_prefix("0x").and_then(|digits| hex::decode(digits).ok())) {

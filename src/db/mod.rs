@@ -70,7 +70,7 @@ impl Db {
         let engine = match address {
             Address::MySql(server) => mysql::MySql::connect(server, name, options).await.map(boxed),
             Address::Postgres(server) => postgres::Postgres::connect(server, name, options).await.map(boxed),
-            Address::Sqlite(path) => sqlite::Sqlite::connect(path, options).await.map(boxed),
+            Address::Sqlite(path, _) => sqlite::Sqlite::connect(path, name, options).await.map(boxed),
             Address::Folder(_) | Address::S3(_) => {
                 Err(DbError::new(Failure::Other, format!("{address} is for files, and this needs a database")))
             }

@@ -61,10 +61,7 @@ fn service_in(path: &Path, name: &str) -> Result<Option<BTreeMap<String, Setting
     let mut settings = BTreeMap::new();
     for line in lines.take_while(|line| !line.starts_with('[')) {
         let Some((keyword, value)) = line.split_once('=').filter(|(keyword, _)| !keyword.contains([' ', ':'])) else {
-            invalid!(
-                "{heading} in {} has a line that is not keyword=value; mend it, or unset PGSERVICE",
-                path.display()
-            )
+            invalid!("{heading} in {} has a line that is not keyword=value; fix it, or unset PGSERVICE", path.display())
         };
         let origin = format!("{keyword} of {heading} in {}", path.display());
         settings.entry(keyword.to_owned()).or_insert(Setting { value: value.to_owned(), origin });

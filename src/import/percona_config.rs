@@ -26,7 +26,7 @@ pub fn files<'a>(arguments: &'a [String], environment: &Environment) -> Result<(
         match std::fs::File::open(&path) {
             Ok(_) => files.push(path),
             Err(error) if error.kind() == ErrorKind::PermissionDenied && environment.is_other_account => {
-                invalid!("{} may hold options for it, and is closed to this account", path.display())
+                invalid!("{} may have options for it, and is closed to this account", path.display())
             }
             Err(_) => {}
         }

@@ -52,23 +52,23 @@ pub struct Care {
     #[arg(long, value_name = "NAME")]
     #[serde(skip_serializing_if = "is_default")]
     pub replica: Vec<String>,
-    /// HOST or HOST:PORT of a replica that is found, and need not be waited for, such as a delayed one
+    /// HOST or HOST:PORT of a discovered replica not to wait for, such as a delayed one
     #[arg(long, value_name = "HOST")]
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_replica: Vec<String>,
-    /// The max_lag of the moves from this server that set none
+    /// Default max_lag for runs that move rows from this server
     #[arg(long, value_name = "SPAN")]
     #[serde(skip_serializing_if = "is_default")]
     pub max_lag: Option<Span>,
-    /// Their max_load, such as Threads_running=40
+    /// Default max_load for runs from this server, such as Threads_running=40
     #[arg(long, value_name = "LIMITS")]
     #[serde(skip_serializing_if = "is_default")]
     pub max_load: Option<MaxLoad>,
-    /// Their most rows a second
+    /// Default rows_per_second for runs from this server
     #[arg(long, value_name = "N")]
     #[serde(skip_serializing_if = "is_default")]
     pub rows_per_second: Option<u64>,
-    /// Their throttle_query
+    /// Default throttle_query for runs from this server
     #[arg(long, value_name = "SQL")]
     #[serde(skip_serializing_if = "is_default")]
     pub throttle_query: Option<String>,

@@ -29,7 +29,7 @@ pub struct ShardRange {
     /// Each shard's database, such as shop_{00..15}; by default the connection's
     #[arg(long)]
     pub database: Option<String>,
-    /// How a shard spells a step's table, such as {table}_{shard}; by default as the step does
+    /// Each shard's table name, such as {table}_{shard}; by default the step's table
     #[arg(long, value_name = "PATTERN")]
     pub table: Option<String>,
     /// Connection of the replica that each shard's rows are read from
@@ -89,7 +89,7 @@ impl ShardRange {
         for (key, pattern) in [("table", &self.table), ("dest_table", &self.dest_table)] {
             if pattern.as_ref().is_some_and(|pattern| !pattern.contains(TABLE)) {
                 invalid!(
-                    "{key} must hold {TABLE}, which stands for the table that a step names, as in {TABLE}_{SHARD}"
+                    "{key} must contain {TABLE}, which stands for the table that a step names, as in {TABLE}_{SHARD}"
                 );
             }
         }
@@ -276,7 +276,7 @@ mod tests {
         for (range, cause) in [
             ("shards = '{0..3}'\nsource = 'db{0..2}'", "source is not valid: a range of 3"),
             ("shards = '{0..3}'\nsource = 'mysql://u:hunter2@h'", "source takes the names of connections"),
-            ("shards = '{0..3}'\nsource = 'a'\ntable = 'orders_{0..3}'", "table must hold {table}"),
+            ("shards = '{0..3}'\nsource = 'a'\ntable = 'orders_{0..3}'", "table must contain {table}"),
             ("shards = '{a,A}'\nsource = 'a'", "shards is not valid: two shards"),
             ("shards = '0-2'\nsource = 'a'", "shards would be one shard"),
             ("shards = 'a'\nsource = 'a'\nmerge = true", "dest is missing"),

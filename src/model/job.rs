@@ -75,11 +75,11 @@ pub struct Job {
     /// Wait before the first retry, doubled each time; by default 30s
     #[arg(long)]
     pub retry_delay: Option<Span>,
-    /// When a time comes while the last run is still going
+    /// What to do when a run is due while the previous one is still running
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub on_overlap: Overlap,
-    /// When times passed while nothing was scheduling
+    /// What to do about runs missed while no scheduler was running
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub on_missed: Missed,

@@ -17,11 +17,11 @@ const STALL_ALERT: Span = Span::seconds(600);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, Args)]
 #[serde(default)]
 pub struct MoveOptions {
-    /// Table whose rows travel with their parent: CHILD, or CHILD(column)=PARENT(column) without a foreign key
+    /// Child table whose rows move with their parent: CHILD, or CHILD(column)=PARENT(column) without a foreign key
     #[arg(long, value_name = "CHILD")]
     #[serde(skip_serializing_if = "is_default")]
     pub child: Vec<Child>,
-    /// Column, or COLUMN+COLUMN, that a dest which stowdeck creates is indexed by, for `find`
+    /// Index to add when stowdeck creates the dest table, for `find`: COLUMN or COLUMN+COLUMN
     #[arg(long, value_name = "COLUMNS")]
     #[serde(skip_serializing_if = "is_default")]
     pub dest_index: Vec<String>,
@@ -38,14 +38,14 @@ pub struct MoveOptions {
     /// Replica of the source to read the rows from; its lag is watched
     #[arg(long, value_name = "R")]
     pub replica: Option<String>,
-    /// Another replica, of either end, whose lag is watched
+    /// Another replica, of the source or the dest, whose lag is watched
     #[arg(long, value_name = "R")]
     #[serde(skip_serializing_if = "is_default")]
     pub watch_replica: Vec<String>,
-    /// Replica of the dest that must have each batch before it is deleted
+    /// Replica of the dest that must have each batch before it is deleted from the source
     #[arg(long, value_name = "R")]
     pub dest_replica: Option<String>,
-    /// HOST or HOST:PORT of a replica that is found, and need not be waited for, such as a delayed one
+    /// HOST or HOST:PORT of a discovered replica not to wait for, such as a delayed one
     #[arg(long, value_name = "HOST")]
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_replica: Vec<String>,
@@ -85,10 +85,10 @@ pub struct Limits {
     /// Most rows in one batch; by default 5000
     #[arg(long, value_name = "N")]
     pub batch_rows: Option<u64>,
-    /// Size batches to hold locks about this long; by default 50ms, and 0 keeps them at their most rows
+    /// Size batches to lock rows for about this long; by default 50ms, and 0 for a fixed size of batch_rows
     #[arg(long, value_name = "SPAN")]
     pub lock_time: Option<Span>,
-    /// Go gently for this long once batches keep meeting the application's writes; by default 20s, and 0 for never
+    /// Slow down for this long when batches keep hitting the application's writes; by default 20s, and 0 for never
     #[arg(long, value_name = "SPAN")]
     pub ease_off: Option<Span>,
     /// Most rows a second; 0 for no limit
@@ -112,7 +112,7 @@ pub struct Limits {
     /// Wait while this SELECT on the source gives a number above 0, or a text; 0 for none
     #[arg(long, value_name = "SQL")]
     pub throttle_query: Option<String>,
-    /// Alert when a replica, the load or the query has held the run this long; by default 10min, and 0 for never
+    /// Alert after waiting this long on a replica, max_load or throttle_query; by default 10min, and 0 for never
     #[arg(long, value_name = "SPAN")]
     pub stall_alert: Option<Span>,
 }

@@ -47,7 +47,7 @@ impl Series {
                 // The text stays out of the message, since braces in a URL may be part of a password.
                 None => {
                     let others: String = placeholders.iter().map(|word| format!(", {{{word}}}")).collect();
-                    invalid!("braces hold a range such as {{00..63}}{others} or a list such as {{a,b}}")
+                    invalid!("braces take a range such as {{00..63}}{others} or a list such as {{a,b}}")
                 }
             });
             rest = after;

@@ -57,12 +57,12 @@ impl Settings {
             (
                 "surprise_factor",
                 self.surprise_factor.to_string(),
-                "A scheduled run waits at this many times its usual rows; 0 for never",
+                "A scheduled run needs approval at this multiple of its usual rows; 0 for never",
             ),
             (
                 "surprise_rows",
                 self.surprise_rows.to_string(),
-                "It waits only when that is this many rows more than usual",
+                "Approval is needed only at this many rows more than usual",
             ),
             ("theme", self.theme.clone(), "The console's theme"),
         ]

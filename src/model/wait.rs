@@ -33,7 +33,7 @@ pub enum Wait {
     RateLimit(u64),
     #[display("sleeping {_0} between batches")]
     Sleep(Span),
-    #[display("easing off: the application writes the rows that move")]
+    #[display("easing off: the application is writing to these rows")]
     EasingOff,
     #[display("keeping pace with the replica {_0}")]
     KeepingPace(String),
@@ -59,7 +59,7 @@ pub enum Wait {
 }
 
 fn way_out(is_named: bool) -> &'static str {
-    if is_named { "" } else { " (ignore_replica passes it over)" }
+    if is_named { "" } else { " (to skip it, set ignore_replica)" }
 }
 
 impl Wait {

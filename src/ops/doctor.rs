@@ -47,7 +47,7 @@ async fn channel(store: &Store, channel: &Channel, send: bool) -> Result<String>
     let latest = store.deliveries(DELIVERIES_READ).await?;
     let last =
         latest.into_iter().find(|one| one.channel == channel.name && (one.sent_at.is_some() || one.error.is_some()));
-    let Some(last) = last else { return Ok("has had no alert lately; a test proves it".to_owned()) };
+    let Some(last) = last else { return Ok("no recent alert; test it with `stowdeck alert test`".to_owned()) };
     let sent_at =
         last.sent_at.with_context(|| format!("refused its last alert: {}", last.error.unwrap_or_default()))?;
     Ok(format!("took its last alert at {}", sent_at.local()))
@@ -55,8 +55,10 @@ async fn channel(store: &Store, channel: &Channel, send: bool) -> Result<String>
 
 /// With `send`, each channel gets a test alert.
 pub async fn examine(store: &Store, send: bool) -> Result<Vec<Finding>> {
-    let mut findings =
-        vec![finding("home", home(store)), finding("store", store.check().await.map(|()| "whole".to_owned()))];
+    let mut findings = vec![
+        finding("home", home(store)),
+        finding("store", store.check().await.map(|()| "passed its integrity check".to_owned())),
+    ];
     if !findings[1].ok {
         return Ok(findings);
     }

@@ -95,8 +95,8 @@ impl Expiry {
 
     pub fn why_nothing(&self) -> String {
         match self {
-            Self::Files { .. } => format!("no file can go that is older than {}", self.cutoff()),
-            Self::Tables { .. } => format!("no table can go whose period has ended by {}", self.cutoff()),
+            Self::Files { .. } => format!("no file older than {} can be deleted", self.cutoff()),
+            Self::Tables { .. } => format!("no table whose period ended by {} can be dropped", self.cutoff()),
         }
     }
 

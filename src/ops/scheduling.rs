@@ -38,7 +38,7 @@ impl Health {
         match (&self.scheduler, self.scheduling) {
             (Some(holder), true) => format!("{} {} ({}) is scheduling", holder.kind, holder.pid, holder.user),
             (Some(holder), false) => format!(
-                "{} {} is stalled: a time is {} overdue",
+                "{} {} is stalled: a run is {} overdue",
                 holder.kind,
                 holder.pid,
                 duration(now.since(self.next_fire.unwrap_or(now)))

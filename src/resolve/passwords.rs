@@ -138,8 +138,11 @@ pub fn with_client_settings(mut address: Address, source: &PasswordSource) -> Re
 
 pub async fn with_password(store: &Store, connection: &Connection) -> Result<Address> {
     let mut address = Address::parse(&connection.url)?;
-    if let Address::MySql(server) | Address::Postgres(server) | Address::S3(server) = &mut address {
-        server.name = (!connection.name.is_empty()).then(|| connection.name.clone());
+    let name = (!connection.name.is_empty()).then(|| connection.name.clone());
+    if let Address::Sqlite(_, own) = &mut address {
+        *own = name;
+    } else if let Address::MySql(server) | Address::Postgres(server) | Address::S3(server) = &mut address {
+        server.name = name;
         server.password = own_password(store, connection).await?.or(server.password.take());
     }
     with_client_settings(address, &connection.password_from)

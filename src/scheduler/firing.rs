@@ -37,7 +37,7 @@ fn decide(job: &Job, first: Moment, now: Moment, since: Moment, slots: &[Slot]) 
     let next = job.next_fire(now);
     let Some(latest) = listed.pop() else { return (Vec::new(), next) };
     let cause = |time: Moment| {
-        format!("missed while {}", if time < since { "nothing was scheduling" } else { "the scheduler was held up" })
+        format!("missed while {}", if time < since { "nothing was scheduling" } else { "the scheduler was stalled" })
     };
     let missed = |time: Moment| match outside_window(job, time) {
         None => Fire { time, skip: Some(cause(time)), missed: true },

@@ -136,8 +136,14 @@ fn mariadb_a_live_run_is_paused_and_retuned_and_its_rows_are_restored() {
     console.wait_for("a percent", |console| percent_of(console, "old-chat"));
     console.press(ENTER).sees("Run 1: old-chat").sees("p pause").press("p").sees("p resume");
     home.wait_for_run("the pause", |run| run["status"] == "paused");
-    console.press("u").sees("Retune run 1").go_to("rows per second").press(CLEAR).press("fast").press(SUBMIT);
-    console.sees("✗ write a whole number").press(CLEAR).press("0").press(SUBMIT).sees("run 1 retuned");
+    console
+        .press("u")
+        .sees("Change the limits of run 1")
+        .go_to("rows per second")
+        .press(CLEAR)
+        .press("fast")
+        .press(SUBMIT);
+    console.sees("✗ write a whole number").press(CLEAR).press("0").press(SUBMIT).sees("run 1 has its new limits");
     console.press("p").sees("✓ succeeded").sees("3,000 rows").sees("R restore");
     console.press("R").sees("Restore the rows that run 1 moved").press(SUBMIT).sees(" y  restore").press("y");
     console.sees("Run 2").sees("✓ succeeded");

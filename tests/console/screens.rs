@@ -47,7 +47,7 @@ fn the_screens_of_a_busy_home() {
         ("run", &[live_run, (ENTER, "Rows a second")]),
         ("shards", &[live_run, ("S", "replica lag")]),
         ("kill", &[live_run, ("x", "Kill run")]),
-        ("retune", &[live_run, ("u", "Retune run")]),
+        ("retune", &[live_run, ("u", "Change the limits of run")]),
         ("log", &[live_run, ("l", "reconnected"), ("/rows\r", "› 14:14")]),
         ("connections", &[("4", "history"), ("", "sales")]),
         ("group", &[("4", "sales"), ("\t\r", "{table}_03")]),

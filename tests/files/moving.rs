@@ -116,7 +116,7 @@ fn mariadb_another_home_is_refused_until_it_takes_over_and_then_keeps_every_copy
     archive.kill(archive.advance(run, "verified", "deleted"), "deleted");
     other.run(&archive.line("archive", DUE)).exits(1).says("--takeover");
     other.run(&archive.line("archive", &format!("{DUE} --takeover"))).exits(3).left(&["id=2 in_doubt"]);
-    archive.archive(DUE).exits(0).says("gave up an old journal");
+    archive.archive(DUE).exits(0).says("discarded an old journal");
     archive.holds("2|0|b 3|0|c", "1|1|a 2|1|b");
     assert_eq!(archive.in_doubt(), ["id=2"]);
 }
@@ -148,7 +148,7 @@ fn staged_rows_outlive_their_claim() {
     let archive = Setup::sqlite_folder().archive(THREE_ROWS);
     archive.crash_at("deleted", "archive", DUE);
     std::fs::remove_file(archive.files("claim.json").remove(0)).unwrap();
-    archive.archive(DUE).exits(0).says("gave up an old journal");
+    archive.archive(DUE).exits(0).says("discarded an old journal");
     archive.verify("").exits(0).says("no run claims");
     archive.archive(&format!("{DUE} --takeover")).exits(0);
     archive.holds("3|0|c", "1|1|a 2|1|b");

@@ -58,7 +58,7 @@ fn a_declared_link_must_name_both_ends_of_the_foreign_key(ends: Ends) {
          CREATE TABLE items (id INT NOT NULL PRIMARY KEY, of_t INT, FOREIGN KEY (of_t) REFERENCES t (number) ON DELETE CASCADE);
          CREATE INDEX by_t ON items (of_t); INSERT INTO t VALUES (1, 1, 1001); INSERT INTO items VALUES (10, 1001)",
     );
-    scene.refuses("--where due=1 --child items(of_t)=t(id)", "(number) by (of_t), which is not the one link");
+    scene.refuses("--where due=1 --child items(of_t)=t(id)", "(number) by (of_t), which is not what makes it a child");
     scene.archive("--where due=1 --child items(of_t)=t(number)").exits(0).moved(2);
 }
 

@@ -66,7 +66,7 @@ fn mariadb_every_row_that_stays_is_listed_though_the_log_and_the_json_are_capped
     let table =
         |v: &str| format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t SELECT n, 1, '{v}' FROM {}", numbers(3000));
     let scene = Ends::mariadb().scene(&table("new")).with_dest(&table("old"));
-    let outcome = scene.archive(DUE).exits(3).moved(0).says("3,000 rows stayed");
+    let outcome = scene.archive(DUE).exits(3).moved(0).says("3,000 rows could not be moved");
     let run = outcome.json();
     assert_eq!((run["rows_left"].as_u64(), run["left"].as_array().unwrap().len()), (Some(3000), 1000));
     assert!(outcome.err.lines().count() < 100);

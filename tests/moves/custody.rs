@@ -17,11 +17,15 @@ fn an_archive_in_the_opposite_direction_is_refused(ends: Ends) {
     let (scene, other) = (ends.scene(THREE_ROWS), Home::default());
     let backwards = format!("archive --source {} --dest {} --table t {DUE} --yes --json", scene.urls[1], scene.urls[0]);
     let run = scene.held_at("verified", "archive", DUE);
-    other.run(&backwards).exits(1).says("is the archive of run 1");
+    other.run(&backwards).exits(1).says("the ends look swapped");
+    let onwards =
+        format!("archive --source {0} --dest {0} --table t --dest-table older {DUE} --yes --json", scene.urls[1]);
+    other.run(&onwards).exits(1).says("is the archive of run 1");
     scene.finish(run, "verified").exits(0).moved(2);
     scene.holds("3|0|c", "1|1|a 2|1|b");
-    other.run(&backwards).exits(0).moved(2);
-    scene.holds("1|1|a 2|1|b 3|0|c", "");
+    other.run(&backwards).exits(1).says("the ends look swapped");
+    other.run(&onwards).exits(0).moved(2);
+    scene.holds("3|0|c", "");
 }
 
 fn an_old_journal_never_withdraws_what_another_home_has_archived(ends: Ends) {
@@ -30,7 +34,7 @@ fn an_old_journal_never_withdraws_what_another_home_has_archived(ends: Ends) {
     other.run(&scene.line("archive", DUE)).exits(1).says("--takeover");
     other.run(&scene.line("archive", "--where due=1 --takeover")).exits(0).moved(2);
     scene.source.execute("INSERT INTO t VALUES (1, 0, 'again')");
-    scene.archive(DUE).exits(0).says("gave up an old journal");
+    scene.archive(DUE).exits(0).says("discarded an old journal");
     scene.holds("1|0|again 3|0|c", "1|1|a 2|1|b");
 }
 

@@ -161,7 +161,7 @@ fn a_plain_archive_that_is_named_like_a_period_never_expires(ends: Ends) {
     let scene = orders(ends);
     scene.archive("--where id=6 --dest-table t_2001").exits(0).moved(1);
     scene.archive(MONTHLY).exits(0).moved(4);
-    scene.refuses("--where id=5 --dest-table t_202001", "holds one month or year");
+    scene.refuses("--where id=5 --dest-table t_202001", "has one month or year");
     scene.home.run(&format!("expire --dest {} --table t --older-than 1y --yes", scene.urls[1])).exits(0);
     assert_eq!(ids(&scene), "5 t_2001:6");
 }

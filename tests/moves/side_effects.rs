@@ -22,7 +22,7 @@ fn a_table_that_references_itself_is_refused(ends: Ends) {
         "CREATE TABLE t (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE);
          INSERT INTO t VALUES (1, NULL), (2, 1)",
     );
-    scene.refuses("--where id=1", "outside the family");
+    scene.refuses("--where id=1", "rows that were not copied");
 }
 
 fn a_foreign_key_added_during_the_run_does_not_cascade(ends: Ends) {

@@ -10,7 +10,7 @@ fn recovery_leaves_the_rows_that_refer_to_a_copy(ends: Ends) {
         let scene = ends.scene(THREE_ROWS);
         scene.crash_at("written", "archive", DUE);
         scene.dest.execute(&child(action));
-        scene.archive(DUE).exits(0).says("2 spare rows withdrawn").moved(2);
+        scene.archive(DUE).exits(0).says("2 had not").moved(2);
         assert_eq!(scene.dest.table("c"), "10|1", "{action}");
     }
 }
@@ -65,7 +65,7 @@ mod under_one_key {
         scene.crash_at("written", "archive", DUE);
         scene.dest.execute("INSERT INTO t VALUES (1, 1, 'other')");
         scene.archive(DUE).exits(1).says("reached 3 rows for 2 keys").says("--takeover");
-        scene.archive("--where due=1 --takeover").exits(0).says("gave up the journal").moved(2);
+        scene.archive("--where due=1 --takeover").exits(0).says("discarded the journal").moved(2);
         assert_eq!(scene.dest.rows("SELECT v FROM t ORDER BY v"), ["a", "b", "other"]);
     }
 

@@ -43,7 +43,7 @@ fn each_bad_end_raises_its_alert_and_other_ends_none() {
     }
     home.run(&format!("kill {}", home.trigger("killed"))).exits(0);
     let subjects =
-        ["bad failed", "clash left rows behind", "gone was lost", "long timed out", "missed missed its time"];
+        ["bad failed", "clash could not move every row", "gone was lost", "long timed out", "missed missed its time"];
     assert_eq!(outbox(&home), subjects.map(|subject| format!("ops {subject} 1")));
 }
 

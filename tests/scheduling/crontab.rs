@@ -26,7 +26,7 @@ fn a_preview_warns_masks_passwords_and_changes_nothing() {
     let home = Home::default();
     home.write("tab", CRONTAB);
     let preview = home.run("import crontab tab").exits(0).says("4 jobs to import; nothing was changed");
-    for warning in ["holds a password", "at its first %", "dba@example.com", "never comes", "redirected", "+7 -print"] {
+    for warning in ["has a password", "at its first %", "dba@example.com", "never comes", "redirected", "+7 -print"] {
         assert!(preview.out.contains(warning), "no {warning:?} in {}", preview.out);
     }
     assert!(!preview.out.contains("hunter2"), "{}", preview.out);
@@ -91,7 +91,7 @@ fn a_pt_archiver_line_keeps_its_variables_or_stays_a_shell_step() {
     let outcome =
         home.run("import crontab tab --yes").exits(0).says("--plugin is refused").says("MYSQL_TCP_PORT may change");
     let first = outcome.out.split("# Line 3").next().unwrap();
-    assert!(first.contains("kind = \"archive\"") && first.contains("holds a password"), "{first}");
+    assert!(first.contains("kind = \"archive\"") && first.contains("has a password"), "{first}");
     assert_eq!(outcome.out.matches("kind = \"shell\"").count(), 2);
     home.never_shows("hunter2");
 }

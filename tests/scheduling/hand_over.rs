@@ -83,7 +83,7 @@ fn status_fails_when_the_holder_has_stalled() {
     home.run("status").exits(0);
     home.in_store("UPDATE jobs SET next_at = (unixepoch() - 60) * 1000");
     home.run("status").exits(1).says("stalled");
-    home.run("daemon --stop").exits(1).says("no longer holds");
+    home.run("daemon --stop").exits(1).says("no longer has");
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn mariadb_rows_are_copied_or_purged_and_a_clash_is_reported() {
     home.run(&format!("{} --dest t=a --where 'id <= 10' --nodelete", line(&source))).exits(0);
     assert_eq!((source.count("t"), source.count("a")), (1000, 10));
     source.execute("UPDATE a SET v = 'changed' WHERE id = 3");
-    home.run(&format!("{} --dest t=a --where 'id <= 10'", line(&source))).exits(3).says("1 row stayed");
+    home.run(&format!("{} --dest t=a --where 'id <= 10'", line(&source))).exits(3).says("1 row could not be moved");
     assert_eq!(source.rows("SELECT id FROM t WHERE id <= 11"), ["3", "11"]);
     let quiet = home.run(&format!("{} --purge --where 'id < 501' -q --statistics", line(&source))).exits(0);
     assert_eq!((quiet.out + &quiet.err, source.count("t")), (String::new(), 500));

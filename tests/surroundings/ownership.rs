@@ -143,12 +143,12 @@ fn children_of_the_first_format_are_known_from_the_journal() {
     for journal in fs::read_dir(scene.home.root().join("journals")).unwrap().map(|entry| entry.unwrap().path()) {
         fs::write(&journal, fs::read_to_string(&journal).unwrap().replace(",\"keeps_notes\":true", "")).unwrap();
     }
-    scene.restore(ALL).exits(1).says("would be left behind");
+    scene.restore(ALL).exits(1).says("would not move");
     scene
         .home
         .run(&format!("archive --purge --source {} --table t {ALL} --yes", scene.urls[1]))
         .exits(1)
-        .says("would be left behind");
+        .says("would not move");
     scene.restore(&format!("{ALL} {WITH_ITEMS}")).exits(0).moved(5);
 }
 

@@ -69,7 +69,7 @@ fn mariadb_a_column_is_searched_only_where_it_has_an_index() {
 fn mariadb_mistakes_are_named_and_values_stay_text() {
     let (home, ..) = shop("dest_index = ['buyer']");
     home.run("find ordres 7").exits(2).says("orders");
-    home.run("find orders 7x").exits(1).says("holds a whole number");
+    home.run("find orders 7x").exits(1).says("takes a whole number");
     home.run("find orders buyr=x").exits(1).says("buyer");
     home.run(r#"find orders "buyer=x' OR '1'='1""#).exits(0).says("0 rows");
 }

@@ -45,7 +45,7 @@ async fn shortfall(db: &mut Db, layouts: &[Layout], token: &str, parts: &[&Part]
         };
         if let Some(part) = parts.iter().find(|part| part.table == table && !is_there(part)) {
             let key = db.show_named(layout.key_fields(), &part.key);
-            return Ok(Some(format!("is past the batch, and lacks {key} of {} or has other values", layout.name())));
+            return Ok(Some(format!("has applied the batch, but {key} of {} is missing or differs", layout.name())));
         }
     }
     Ok(None)

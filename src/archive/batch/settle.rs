@@ -113,7 +113,7 @@ impl TableSettler {
             let goes_on = may_go_on && moving.reserve(std::slice::from_ref(family), &mut batch.reserved);
             let detail = match reason {
                 UnmovedReason::Locked => "another transaction had it locked at every try",
-                _ => "it changed again at every try",
+                _ => "another transaction changed it at every try",
             };
             if !goes_on {
                 tries.problems.insert(family.key().clone(), Problem::new(0, family.key(), *reason, detail));

@@ -185,7 +185,7 @@ impl TableSupply {
                 let has_it =
                     |family: &mut Family| family.parts.iter().any(|part| part.table == table && part.key == highest);
                 if families.extract_if(.., has_it).count() > 0 {
-                    let detail = "without it, a restart would hand out its id again";
+                    let detail = "it has the highest id, which a server restart would reuse";
                     batch.problems.push(Problem::new(table, &highest, UnmovedReason::HighestId, detail));
                 }
             }

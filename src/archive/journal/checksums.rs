@@ -26,7 +26,7 @@ impl Checksums {
     pub fn unpack(&self) -> Result<HashSet<[u8; 8]>> {
         let bytes = BASE64_STANDARD
             .decode(&self.0)
-            .context("the journal has damaged checksums; pass --takeover to give it up")?;
+            .context("the journal has damaged checksums; pass --takeover to discard it")?;
         Ok(bytes.as_chunks().0.iter().copied().collect())
     }
 }

@@ -129,7 +129,7 @@ pub fn pack(keys: &[Vec<&Key>]) -> Vec<PackedKeys> {
 pub fn unpack(packed: &[PackedKeys]) -> Result<KeysByTable> {
     packed
         .iter()
-        .map(|keys| keys.unpack().context("the journal has damaged keys; pass --takeover to give it up"))
+        .map(|keys| keys.unpack().context("the journal has damaged keys; pass --takeover to discard it"))
         .collect()
 }
 
@@ -175,7 +175,7 @@ impl Journal {
                     bail!("a newer stowdeck wrote the journal {path}; upgrade stowdeck")
                 }
                 Ok(_) if torn => {
-                    bail!("the journal {path} is damaged; pass --takeover to give it up, which keeps every copy")
+                    bail!("the journal {path} is damaged; pass --takeover to discard it, which keeps every copy")
                 }
                 Ok(record) => journal.apply(record),
                 Err(_) => torn = true,

@@ -45,7 +45,7 @@ async fn due(db: &mut Db, table: &Table, request: &Request, per: Per, cutoff: &C
         match Period::holding(&date, per).filter(|period| periods.last() < Some(period)) {
             Some(period) => periods.push(period),
             None => {
-                refuse!("{name} has {date:?}, which is in no {}; mend or archive such rows first", per.name())
+                refuse!("{name} has {date:?}, which is in no valid {}; fix or archive such rows first", per.name())
             }
         }
     }

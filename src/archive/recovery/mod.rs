@@ -88,7 +88,7 @@ pub fn give_up(moving: &Moving, header: &Header, identity: &str, cause: &str) ->
             "a run into {table} on {dest} was interrupted. Run it again with that dest so that it recovers, or pass --takeover"
         );
     }
-    moving.work.warn(format!("gave up an old journal, because {cause}; every copy is kept"));
+    moving.work.warn(format!("discarded an old journal, because {cause}; every copy is kept"));
     Ok(())
 }
 

@@ -76,7 +76,7 @@ impl Found {
         (self.unmeasured > 0).then(|| {
             format!(
                 "{} has {} that this account cannot measure, so the run keeps to {} rows a second. \
-                 {remedy} each with --watch-replica or `conn add --replica`, or with --ignore-replica if it is none to wait for",
+                 {remedy} each with --watch-replica or `conn add --replica`, or with --ignore-replica to not wait for it",
                 primary.server().name,
                 counted(self.unmeasured as u64, "replica"),
                 count(CAUTIOUS_ROWS_PER_SECOND)

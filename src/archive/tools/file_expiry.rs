@@ -153,7 +153,7 @@ pub async fn preview_file_expiry(
             if dated.is_some_and(|date| date < expiry.cutoff)
                 && let Some(DateColumn { name, .. }) = &manifest.origin.date
             {
-                expiry.warn(format!("files of {root} go by when they were archived, since no job gave {name} as their rows' age; --column {name} does"));
+                expiry.warn(format!("files of {root} expire by archive date, since no job used {name} as their rows' age; to use it, pass --column {name}"));
             }
             continue;
         }

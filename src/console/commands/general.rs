@@ -12,7 +12,7 @@ pub fn help(own: &[Action], general: &[Action], effects: &mut Effects) {
     let (moves, own): (Vec<Action>, Vec<Action>) =
         own.iter().partition(|action| action.binding().nature == Nature::Moves);
     let mut notes = Vec::new();
-    for (heading, actions) in [("Here", &own[..]), ("Moving", &moves), ("Everywhere", general)] {
+    for (heading, actions) in [("Here", &own[..]), ("Navigation", &moves), ("Everywhere", general)] {
         notes.extend((!actions.is_empty()).then(|| Note::new(Tone::Title, heading)));
         notes.extend(actions.iter().map(key));
     }

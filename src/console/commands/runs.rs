@@ -48,7 +48,7 @@ fn retune(run: &Run, effects: &mut Effects) {
             let cleared = limits.keys().find(|key| !values.contains_key(*key)).cloned();
             submission.carry_out(async move |store| {
                 if let Some(key) = cleared {
-                    invalid_key!(&key, "is in force, so it needs a value; 0 lifts a limit");
+                    invalid_key!(&key, "is set on this run, so it cannot be empty; 0 removes a limit");
                 }
                 ops::runs::retune(store, id, decode(values)?).await?;
                 Ok(move |effects: &mut Effects| effects.toast(Tone::Good, format!("run {id} has its new limits")))

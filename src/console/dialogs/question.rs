@@ -81,7 +81,7 @@ impl Question {
                 this.waiting = false;
                 if this.notes.iter().any(|note| note.tone == Tone::Bad) {
                     let agreeing = this.answers.iter_mut().filter(|(action, ..)| *action == Action::Yes);
-                    agreeing.for_each(|(_, label, _)| *label += " in spite of that");
+                    agreeing.for_each(|(_, label, _)| *label += " anyway");
                 }
             });
         };

@@ -12,8 +12,8 @@ const PAGE: u32 = 2000;
 const COLUMNS: [Column; 5] = [
     column("TIME", 12),
     column("WHO", 8).growing(1).up_to(16),
-    column("DID", 15).growing(1).up_to(18),
-    column("TO", 16).growing(2).up_to(44),
+    column("ACTION", 15).growing(1).up_to(18),
+    column("OBJECT", 16).growing(2).up_to(44),
     column("DETAIL", 12).growing(3),
 ];
 
@@ -44,7 +44,7 @@ impl View for Audit {
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
         let (theme, now) = (canvas.theme, canvas.now);
         let inside = self.list.panel(canvas, area, "Audit trail", true);
-        let when_empty = "Nobody has changed anything yet. 1 leads to a first connection and job.";
+        let when_empty = "Nobody has changed anything yet. Press 1 to add a connection and a job.";
         self.list.draw(canvas, inside, (true, when_empty), &COLUMNS, |entry| {
             let is_drastic = entry.action.starts_with("delete") || entry.action == "kill";
             [

@@ -219,7 +219,7 @@ impl Dialect for MySqlDialect {
         for row in rows {
             let cells = || layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
             if let Some((field, _)) = cells().find(|(_, cell)| *cell == Some(UNCONVERTIBLE)) {
-                let cause = format!("the character set of '{}' cannot hold the value", field.column.name);
+                let cause = format!("the character set of '{}' cannot store the value", field.column.name);
                 return Err(DbError::new(Failure::Data, cause));
             }
             if row.bytes().len() * 2 > most {

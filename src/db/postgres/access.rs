@@ -65,7 +65,7 @@ impl Postgres {
         let found = self.record(&sql).await?;
         if found.is("related") && from != to && source.identity == self.server.identity {
             let cause =
-                format!("refused: one of {from} and {to} is a partition of the other, so they hold the same rows");
+                format!("refused: one of {from} and {to} is a partition of the other, so they have the same rows");
             return Err(DbError::new(Failure::Other, cause + "; archive to a table of its own"));
         }
         Ok(found.is("subscribed"))

@@ -178,7 +178,7 @@ impl Postgres {
         let sql = format!("SELECT {}", self.client_settings.iter().map(set).collect::<Vec<_>>().join(", "));
         let answer = self.records_for(Purpose::Untouched, &sql).await;
         let blame = |error: DbError| match error.failure {
-            Failure::Data => DbError::new(Failure::Other, format!("{error}; mend PGTZ or PGDATESTYLE")),
+            Failure::Data => DbError::new(Failure::Other, format!("{error}; fix PGTZ or PGDATESTYLE")),
             _ => error,
         };
         let answer = answer.map_err(blame)?.pop().unwrap_or_default();

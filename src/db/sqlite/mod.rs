@@ -71,8 +71,7 @@ async fn open(options: SqliteConnectOptions, server_name: &str) -> DbResult<Sqli
 }
 
 impl Sqlite {
-    pub async fn connect(path: &Path, options: &Options) -> DbResult<Self> {
-        let server_name = path.display().to_string();
+    pub async fn connect(path: &Path, server_name: String, options: &Options) -> DbResult<Self> {
         let unusable =
             |error: std::io::Error| DbError::new(Failure::Other, format!("cannot open {server_name}: {error}"));
         let missing = options.may_be_missing && !path.exists();

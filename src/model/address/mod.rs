@@ -51,7 +51,8 @@ pub struct ServerAddress {
 pub enum Address {
     MySql(ServerAddress),
     Postgres(ServerAddress),
-    Sqlite(PathBuf),
+    /// With the connection that it came from.
+    Sqlite(PathBuf, Option<String>),
     Folder(PathBuf),
     S3(ServerAddress),
 }
@@ -109,11 +110,12 @@ impl Default for Address {
 impl Address {
     /// What messages call it: its connection's name, where it has one.
     pub fn name(&self) -> String {
-        match self {
-            Self::MySql(ServerAddress { name: Some(name), .. })
-            | Self::Postgres(ServerAddress { name: Some(name), .. }) => name.clone(),
-            _ => self.endpoint(),
-        }
+        let name = match self {
+            Self::MySql(server) | Self::Postgres(server) => server.name.clone(),
+            Self::Sqlite(_, name) => name.clone(),
+            Self::Folder(_) | Self::S3(_) => None,
+        };
+        name.unwrap_or_else(|| self.endpoint())
     }
 
     /// Errors never quote the URL, which may hold a password.
@@ -124,7 +126,7 @@ impl Address {
             "postgres" | "postgresql" => Self::parse_postgres(text.trim()).map(Self::Postgres),
             "sqlite" if rest.contains('?') => invalid!("a sqlite:// URL takes no options"),
             "sqlite" => match std::path::absolute(decoded(rest.strip_prefix("//").unwrap_or(rest))) {
-                Ok(path) => Ok(Self::Sqlite(path)),
+                Ok(path) => Ok(Self::Sqlite(path, None)),
                 Err(_) => invalid!("a sqlite:// URL needs a file, as in sqlite:///data/app.db"),
             },
             "file" if rest.contains('?') => invalid!("a file:// URL takes no options"),
@@ -186,7 +188,7 @@ impl Address {
     /// The server as it was spelled. Only the server itself can say who it is.
     pub fn endpoint(&self) -> String {
         match self {
-            Self::Sqlite(path) | Self::Folder(path) => path.display().to_string(),
+            Self::Sqlite(path, _) | Self::Folder(path) => path.display().to_string(),
             Self::S3(bucket) => {
                 format!("{} {}", bucket.host, bucket.options.get("endpoint").map_or("", String::as_str))
             }
@@ -201,7 +203,7 @@ impl Address {
     /// Names the account that a password belongs to.
     pub fn account(&self) -> String {
         match self {
-            Self::Sqlite(_) | Self::Folder(_) => self.endpoint(),
+            Self::Sqlite(..) | Self::Folder(_) => self.endpoint(),
             Self::MySql(server) | Self::Postgres(server) | Self::S3(server) => {
                 format!("{}@{}", server.user, self.endpoint())
             }
@@ -211,7 +213,7 @@ impl Address {
     pub fn password(&self) -> Option<&Secret> {
         match self {
             Self::MySql(server) | Self::Postgres(server) | Self::S3(server) => server.password.as_ref(),
-            Self::Sqlite(_) | Self::Folder(_) => None,
+            Self::Sqlite(..) | Self::Folder(_) => None,
         }
     }
 
@@ -225,7 +227,7 @@ impl Address {
         match self {
             Self::Postgres(server) => server.options.get("schema").map(String::as_str),
             Self::MySql(server) => server.database.as_deref(),
-            Self::Sqlite(_) => Some("main"),
+            Self::Sqlite(..) => Some("main"),
             Self::Folder(_) | Self::S3(_) => None,
         }
     }
@@ -276,7 +278,7 @@ impl fmt::Display for Address {
             Self::Folder(path) => {
                 write!(out, "file://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
             }
-            Self::Sqlite(path) => {
+            Self::Sqlite(path, _) => {
                 write!(out, "sqlite://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
             }
         }

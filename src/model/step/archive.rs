@@ -101,7 +101,7 @@ impl StepSpec for ArchiveStep {
     }
 
     fn effect_of_kill(&self) -> &'static str {
-        "The rows moved so far are kept where they are, and no row is lost."
+        "Rows already moved are not moved back, and no row is lost."
     }
 
     fn validate(&self) -> Result<(), Invalid> {

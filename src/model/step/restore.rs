@@ -31,10 +31,10 @@ pub struct RestoreStep {
     /// Which of that run's steps, counted from 1, when several archived rows
     #[arg(long, value_name = "N")]
     pub step: Option<usize>,
-    /// Keep archive runs away from the restored rows for this long, such as 30d
+    /// Exempt the restored rows from archiving for this long, such as 30d
     #[arg(long, value_name = "SPAN")]
     pub exempt: Option<Span>,
-    /// Column of an archive table that production lacks, and whose values may be given up
+    /// Archive column that production lacks; its values are discarded
     #[arg(long, value_name = "COLUMN")]
     #[serde(skip_serializing_if = "is_default")]
     pub drop_column: Vec<String>,
@@ -74,7 +74,7 @@ impl StepSpec for RestoreStep {
     }
 
     fn effect_of_kill(&self) -> &'static str {
-        "The rows restored so far are kept where they are, and no row is lost."
+        "Rows already restored are not moved back, and no row is lost."
     }
 
     fn validate(&self) -> Result<(), Invalid> {

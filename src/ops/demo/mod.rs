@@ -58,7 +58,7 @@ impl Demo {
         let folder = tempfile::Builder::new().prefix("stowdeck-demo-").tempdir()?;
         let store = Store::open(Home::open(Some(folder.path().to_owned()))?).await?;
         for (name, script) in [("shop", include_str!("shop.sql")), ("history", "PRAGMA journal_mode = WAL")] {
-            let address = Address::Sqlite(store.home.root.join(format!("{name}.db")));
+            let address = Address::Sqlite(store.home.root.join(format!("{name}.db")), None);
             let mut db = Db::connect(&address, &Options { may_be_missing: true, ..Options::default() }).await?;
             db.engine.change_schema(script.to_owned()).await?;
             let new = NewConnection { name: name.to_owned(), url: address.to_string(), ..NewConnection::default() };

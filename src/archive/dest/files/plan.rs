@@ -60,7 +60,7 @@ fn check_format(request: &Request, origin: &Origin) -> Verdict {
     let is_text = TextForm::of(request.files.options.format()).is_some();
     let archives: BTreeSet<String> = origin.tables.iter().map(|table| table.archive.to_string()).collect();
     if archives.len() < origin.tables.len() {
-        Verdict::Refuse("two of the tables would share a folder; rename one".to_owned())
+        Verdict::Refuse("two tables have one name, and would share a folder; rename one".to_owned())
     } else if !request.replicas.dest.is_empty() {
         Verdict::Refuse("files have no replica to wait for; leave out dest_replica".to_owned())
     } else if !request.options.dest_index.is_empty() {
@@ -135,7 +135,7 @@ async fn check_columns(production: &mut Db, request: &Request, stored: &StoredTa
         return Ok(());
     };
     refuse!(
-        "the column {name} of {} seems to be another than the one in the files. \
+        "the column {name} of {} does not seem to be the one in the files. \
          Say where its values belong, as with --rename-column {name}={}, or {name}={name} if it is the same",
         member.production.name,
         renamed_to.as_deref().unwrap_or("NEW")
@@ -211,7 +211,7 @@ pub async fn inspect_restore(
         }
         if manifest.origin.spelling != Origin::spelling_of(&server) {
             let server = &manifest.origin.server;
-            refuse!("the files hold rows from {server}, and rows move only between servers of one kind");
+            refuse!("the files have rows from {server}, and rows move only between servers of one kind");
         }
         add_children(production, &manifest, &mut members).await?;
         let tables = wanted.tables(&manifest);
@@ -232,7 +232,7 @@ pub async fn inspect_restore(
                 true => format!("{name} is not in {}, and is dropped", layout.name()),
                 false => format!(
                     "{name} is not in {}, so rows with a value in it are not restored; if it was renamed, say so with rename_column, \
-                     and otherwise drop_column gives its values up",
+                     and otherwise drop_column discards its values",
                     layout.name()
                 ),
             }));

@@ -106,7 +106,7 @@ async fn settle_batches(
         if !loose.contains(&id) {
             if entry.is_some_and(|entry| !entry.marks.is_empty()) && !moving.work.takeover {
                 let location = storage.locate(&staging.name(id, Record::Batch));
-                bail!("{location} is missing, and may hold the only copy of rows; put it back, or pass --takeover");
+                bail!("{location} is missing, and may have the only copy of rows; put it back, or pass --takeover");
             }
             // Its write may yet land.
             storage.put_record(&staging.name(id, Record::Published), &[id]).await?;

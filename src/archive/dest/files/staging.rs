@@ -145,7 +145,7 @@ impl Staging {
 
     pub async fn batch(&self, entry: u64) -> Result<BundleReader> {
         let name = self.name(entry, Record::Batch);
-        let damaged = || format!("{} is damaged, and may hold the only copy of rows", self.storage.locate(&name));
+        let damaged = || format!("{} is damaged, and may have the only copy of rows", self.storage.locate(&name));
         let parts = Row::from_bytes(self.storage.require(&name).await?.into());
         let files: Vec<Bytes> = parts.cells().skip(2).flatten().map(Bytes::copy_from_slice).collect();
         ensure!(parts.cell(1) == Some(checksums(&files).as_bytes()), damaged());

@@ -72,16 +72,16 @@ pub async fn recover_and_claim(
     if unsettled > 0 && entries_count(&mut archive.db, &old).await? {
         set_markers(moving, &mut archive.db, &old, &token).await?;
         match key_layouts(&mut production.db, &mut archive.db, &old.tables).await {
-            Err(error) if moving.work.takeover => moving.work.warn(format!("gave up the journal: {error:#}")),
+            Err(error) if moving.work.takeover => moving.work.warn(format!("discarded the journal: {error:#}")),
             layouts => {
                 (production.layouts, archive.layouts) = layouts?;
                 match recover(moving, production, archive, redo && old.tables == tables).await {
                     Ok(None) => {}
                     Err(error) if is_refusal(&error) && moving.work.takeover => {
-                        moving.work.warn(format!("gave up the journal: {error:#}"));
+                        moving.work.warn(format!("discarded the journal: {error:#}"));
                     }
                     Err(error) if is_refusal(&error) => {
-                        bail!("cannot recover an interrupted run: {error:#}; pass --takeover to give its journal up")
+                        bail!("cannot recover an interrupted run: {error:#}; pass --takeover to discard its journal")
                     }
                     doubts_or_error => return doubts_or_error,
                 }

@@ -22,7 +22,7 @@ pub async fn key_layouts(
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for pair in tables {
         let gone = |what: String| {
-            format!("cannot recover an interrupted run, because {what} is gone; pass --takeover to give its journal up")
+            format!("cannot recover an interrupted run, because {what} is gone; pass --takeover to discard its journal")
         };
         let source =
             production.engine.describe(&pair.production).await?.with_context(|| gone(pair.production.to_string()))?;

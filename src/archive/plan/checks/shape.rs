@@ -107,7 +107,7 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                     warnings.push(format!("{name} is not in {}, and is dropped", to.name))
                 }
                 None if restore => warnings.push(format!(
-                    "{name} is not in {}, so rows with a value in it are not restored; if it was renamed, rename it in the archive too, and otherwise drop_column gives its values up",
+                    "{name} is not in {}, so rows with a value in it are not restored; if it was renamed, rename it in the archive too, and otherwise drop_column discards its values",
                     to.name
                 )),
                 None => {

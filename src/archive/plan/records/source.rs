@@ -15,7 +15,7 @@ use crate::model::{Address, Direction};
 use crate::store::Home;
 
 /// How every refusal that an adoption lifts names it.
-pub const ADOPT: &str = "say so once, with --adopt or `stowdeck job adopt JOB`";
+pub const ADOPT: &str = "confirm that once with --adopt or `stowdeck job adopt JOB`";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
