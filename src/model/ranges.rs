@@ -112,7 +112,7 @@ mod tests {
             ("{3..0}", "rising"),
             ("{a..z}", "rising"),
             ("{0..99999999}", "more than"),
-            ("{tabel}", "braces hold"),
+            ("{tabel}", "braces take"),
             ("{0..2}{0..3}", "3 values cannot be spread evenly over 4"),
         ] {
             let error = expand(text).unwrap_err().to_string();

@@ -33,10 +33,8 @@ impl Store {
             sqlx::query_as("SELECT run, label, count(*), max(until) FROM exemptions WHERE until > ? GROUP BY 1, 2");
         let clock = self.clock().await?;
         let rows: Vec<(i64, String, u64, i64)> = query.bind(clock.now().0).fetch_all(&self.pool).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(run, label, rows, until)| (run, label, rows, clock.host_time(Moment(until))))
-            .collect())
+        let on_host = |(run, label, rows, until)| (run, label, rows, clock.host_time(Moment(until)));
+        Ok(rows.into_iter().map(on_host).collect())
     }
 
     pub async fn lift_exemptions(&self, run: i64) -> Result<u64> {

@@ -20,7 +20,7 @@ fn one_that_is_far_behind_is_waited_for(pair: &Pair) {
     reader.rows("LOCK TABLES t READ");
     scene.source.execute("UPDATE t SET v = 'late' WHERE id = 3; DO SLEEP(3)");
     let mut run = scene.home.start(&scene.line("archive", &format!("{DUE} --max-lag 1s")));
-    scene.waits_for(&mut run, "behind, over 1s (ignore_replica");
+    scene.waits_for(&mut run, "behind, over 1s (to skip it, set ignore_replica");
     assert_eq!(scene.source.count("t"), 2);
     drop(run);
 
@@ -113,6 +113,42 @@ fn mariadb_replica_is_no_source_until_it_is_promoted() {
     pair.replica.server.execute("STOP SLAVE");
     scene.archive(DUE).exits(0).moved(1);
     scene.restore(ALL).exits(0).moved(2);
+}
+
+#[test]
+fn mariadb_replica_of_the_archive_is_no_dest_until_it_is_promoted() {
+    let mut pair = Pair::start(&[]);
+    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    scene.archive("--where id=1").exits(0);
+    pair.catch_up();
+    let mirror = pair.mirror(scene.dest.database());
+    (scene.urls[1], scene.dest) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
+    let remedy = format!("is a replica of 127.0.0.1:{}; point the dest at", pair.primary.server.port);
+    scene.refuses(DUE, &remedy);
+    scene.refuses(&format!("{DUE} --keep-source"), &remedy);
+    scene.restore(ALL).exits(1).says(&remedy);
+
+    // This account cannot ask for the primary, so only the archive's notes tell.
+    scene.limit_account(1, "ALL");
+    scene.restore(ALL).exits(1).says("point the dest at");
+    scene.archive("--where id=2 --dest-table local").exits(0).moved(1);
+    scene.restore(&format!("{ALL} --dest-table local")).exits(0).moved(1);
+
+    pair.primary.kill();
+    pair.replica.server.execute("STOP SLAVE");
+    scene.restore(ALL).exits(0).moved(1);
+    assert_eq!(scene.source.count("t"), 3);
+}
+
+#[test]
+fn mariadb_replica_whose_filter_leaves_the_table_out_is_a_dest() {
+    let pair = Pair::start(&["--replicate-wild-ignore-table=%.t"]);
+    let mut scene = scene_on(&pair, THREE_ROWS);
+    let mirror = pair.mirror(scene.source.database());
+    (scene.urls[1], scene.dest) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
+    scene.archive(DUE).exits(0).moved(2);
+    pair.catch_up();
+    assert_eq!([scene.source.count("t"), mirror.count("t")], [1, 2]);
 }
 
 #[test]

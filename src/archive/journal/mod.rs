@@ -127,10 +127,8 @@ pub fn pack(keys: &[Vec<&Key>]) -> Vec<PackedKeys> {
 }
 
 pub fn unpack(packed: &[PackedKeys]) -> Result<KeysByTable> {
-    packed
-        .iter()
-        .map(|keys| keys.unpack().context("the journal has damaged keys; pass --takeover to discard it"))
-        .collect()
+    let remedy = "the journal has damaged keys; pass --takeover to discard it";
+    packed.iter().map(|keys| keys.unpack().context(remedy)).collect()
 }
 
 impl Journal {

@@ -176,10 +176,8 @@ pub async fn preview_file_expiry(
 /// Deletes exactly what was `seen`. A manifest goes after its files, so that running it again finishes the work.
 pub async fn expire_files(store: &Store, storage: &Storage, seen: &FileExpiry) -> Result<()> {
     let now = preview_file_expiry(store, storage, seen.table.as_deref(), seen.rule.clone()).await?;
-    ensure!(
-        now.expiring == seen.expiring,
-        "the archive has changed since the preview; nothing was deleted. Look again"
-    );
+    let is_unchanged = now.expiring == seen.expiring;
+    ensure!(is_unchanged, "the archive has changed since the preview; nothing was deleted. Look again");
     for bundle in &seen.expiring {
         for (path, _) in &bundle.files {
             storage.remove(path).await?;

@@ -68,10 +68,9 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
         })
     }));
     let unmoved = run.rows_left.filter(|rows| *rows > 0);
-    notes.extend(
-        unmoved
-            .map(|rows| Note::fact("not moved", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn)),
-    );
+    let unmoved = unmoved
+        .map(|rows| Note::fact("not moved", format!("{}; s lists them", counted(rows, "row"))).toned(Tone::Warn));
+    notes.extend(unmoved);
     notes.extend(
         exempt.map(|(rows, until)| Note::fact("exempt", format!("{} until {}", counted(rows, "row"), until.local()))),
     );

@@ -30,10 +30,8 @@ pub struct TablesPage {
 
 impl TablesPage {
     pub fn new(connection: String) -> Self {
-        let list = List::new(
-            |entry: &CatalogEntry| entry.name.clone(),
-            |entry| format!("{}.{}", entry.facts.database, entry.facts.table),
-        );
+        let full_name = |entry: &CatalogEntry| format!("{}.{}", entry.facts.database, entry.facts.table);
+        let list = List::new(|entry: &CatalogEntry| entry.name.clone(), full_name);
         Self { connection, tables: Vec::new(), list, only_uncovered: false, is_stale: true }
     }
 

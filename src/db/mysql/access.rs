@@ -1,7 +1,8 @@
 //! What the account may do and see, found out without changing anything.
 
 use super::Flavor;
-use super::session::MySql;
+use super::session::{MySql, Record};
+use super::topology::leaves_out;
 use crate::db::{DbResult, Dialect, Failure, Privilege, Server, TableName};
 
 impl MySql {
@@ -63,9 +64,10 @@ impl MySql {
             from.database.eq_ignore_ascii_case(&to.database)
                 || rewrites.split([',', '>', ')']).any(|name| name.trim().eq_ignore_ascii_case(&to.database))
         };
+        let carries = |channel: &Record| reaches(channel.text("replicate_rewrite_db")) && !leaves_out(channel, to);
         match self.replica_status().await {
             Err(error) if error.failure == Failure::Denied => {}
-            channels => return Ok(Some(channels?.iter().any(|channel| reaches(channel.text("replicate_rewrite_db"))))),
+            channels => return Ok(Some(channels?.iter().any(carries))),
         }
         if !reaches(self.variables.text("replicate_rewrite_db")) {
             return Ok(Some(false));

@@ -106,9 +106,9 @@ impl Engine for MySql {
         let answer = self.record("SELECT @@global.read_only AS state, @@sql_mode AS mode".to_owned()).await?;
         // Values are exact only under the settings that this connection made.
         if !answer.text("mode").contains("ALLOW_INVALID_DATES") {
+            let server = &self.server.name;
             let cause = format!(
-                "refused: {} has dropped this connection's settings, as a proxy that shares sessions does",
-                self.server.name
+                "refused: {server} has dropped this connection's settings, as a proxy that shares sessions does"
             );
             return Err(DbError::new(Failure::Other, cause + "; connect to the primary itself"));
         }

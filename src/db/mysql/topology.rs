@@ -15,7 +15,7 @@ const FILTERS: [&str; 6] = [
 ];
 
 /// Whether a channel's filters surely leave the table out.
-fn leaves_out(status: &Record, name: &TableName) -> bool {
+pub(super) fn leaves_out(status: &Record, name: &TableName) -> bool {
     let database = name.database.to_lowercase();
     let table = format!("{}.{}", name.database, name.table).to_lowercase();
     let list = |filter: &str| -> Vec<String> {

@@ -14,10 +14,8 @@ pub fn base_type(column: &Column) -> &str {
 pub fn unfitness(column: &Column) -> Option<String> {
     // It stores 1901 to 2155, yet 1950 and 2050 read alike, and a range of such values is no range of its index.
     (column.declared == "year(2)").then(|| {
-        format!(
-            "has the YEAR(2) column {}, whose values lose their century when read; change its type to YEAR",
-            column.name
-        )
+        let name = &column.name;
+        format!("has the YEAR(2) column {name}, whose values lose their century when read; change its type to YEAR")
     })
 }
 

@@ -32,10 +32,8 @@ impl Postgres {
         if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
             sql += &format!("CREATE INDEX ON {table} ({});\n", dialect.list(lookup));
         }
-        sql + &format!(
-            "COMMENT ON TABLE {table} IS {}",
-            quoted(&format!("{} of {}", source.mark_for_archive(), source.name))
-        )
+        let mark = quoted(&format!("{} of {}", source.mark_for_archive(), source.name));
+        sql + &format!("COMMENT ON TABLE {table} IS {mark}")
     }
 
     /// Adds what the source has gained and widens what it has widened. It never narrows.

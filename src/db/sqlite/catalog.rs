@@ -119,9 +119,9 @@ impl Sqlite {
     }
 
     pub(super) async fn triggers_on(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
+        let table = SqliteDialect.text(&name.table);
         let sql = format!(
-            "SELECT name, upper(sql) FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {} COLLATE NOCASE",
-            SqliteDialect.text(&name.table)
+            "SELECT name, upper(sql) FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE"
         );
         // The schema keeps only the trigger's text, in which the event is the first of these words.
         let fires = |text: &str| {

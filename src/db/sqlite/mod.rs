@@ -290,9 +290,7 @@ impl Engine for Sqlite {
         name: &TableName,
         existing: Option<&Table>,
     ) -> DbResult<Vec<String>> {
-        Ok(existing.map_or_else(
-            || SqliteDialect.create_table(source, lookup, name),
-            |existing| SqliteDialect.follow(source, existing),
-        ))
+        let create = || SqliteDialect.create_table(source, lookup, name);
+        Ok(existing.map_or_else(create, |existing| SqliteDialect.follow(source, existing)))
     }
 }

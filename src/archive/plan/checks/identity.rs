@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::{Subject, Verdict};
 use crate::archive::plan::Member;
 use crate::archive::throttle::{neighbour, try_connecting};
-use crate::db::{Failure, Privilege, Relation, Server, TableName, Upstream};
-use crate::model::Direction;
+use crate::db::{Db, Failure, Privilege, Relation, Server, TableName, Upstream};
+use crate::model::{Address, Direction};
 
 pub fn same_server(source: &Server, dest: &Server) -> bool {
     source.identity == dest.identity || (source.cluster.is_some() && source.cluster == dest.cluster)
@@ -33,43 +33,54 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
     Verdict::Pass
 }
 
-/// Whether a server that takes changes from `upstream` is a primary for `table` all the same.
-async fn is_primary_despite(subject: &mut Subject<'_>, upstream: &Upstream, table: &TableName) -> Result<bool> {
-    let Some(address) = upstream.address.as_ref().and_then(|host| neighbour(&subject.request.production, host)) else {
-        return Ok(false);
-    };
+/// Whether `db`, which takes changes from `upstream`, is a replica for `table`. `None` where the account cannot tell.
+async fn follows(db: &mut Db, address: &Address, upstream: &Upstream, table: &TableName) -> Result<Option<bool>> {
+    let Some(address) = upstream.address.as_ref().and_then(|host| neighbour(address, host)) else { return Ok(None) };
     if upstream.is_mutual {
-        return Ok(true);
+        return Ok(Some(false));
     }
     let mut other = match try_connecting(&address).await {
         Ok(other) => other,
         // It was promoted when its primary died.
-        Err(error) => return Ok(upstream.is_stopped && error.failure == Failure::Lost),
+        Err(error) => return Ok((upstream.is_stopped && error.failure == Failure::Lost).then_some(false)),
     };
+    let is_there = other.engine.describe(table).await.ok().map(|found| found.is_some());
     let is_own_table = !upstream.is_renamed
-        && other.engine.describe(table).await.is_ok_and(|found| found.is_none())
+        && is_there == Some(false)
         && other.engine.missing_grant(table, &[Privilege::Select]).await.is_ok_and(|grant| grant.is_none());
     let was_demoted = upstream.is_stopped && other.server().read_only;
-    Ok(is_own_table || was_demoted || other.relation_to(subject.production).await.ok() == Some(Relation::Follows))
+    if is_own_table || was_demoted || other.relation_to(db).await.ok() == Some(Relation::Follows) {
+        return Ok(Some(false));
+    }
+    Ok(is_there.filter(|is_there| *is_there))
 }
 
 /// A replica that is changed no longer matches its primary, which goes on to send changes to rows that it lacks.
-pub async fn source_is_a_primary(subject: &mut Subject<'_>) -> Result<Verdict> {
-    for table in subject.members.iter().map(|member| &member.production.name) {
-        if subject.request.direction == Direction::Copy {
-            break;
-        }
-        for upstream in subject.production.engine.upstreams(table).await? {
-            if !is_primary_despite(subject, &upstream, table).await? {
-                return Ok(Verdict::Refuse(format!(
-                    "{table} on {} is a replica of {}; point the source at that primary. If this one was promoted, end its replication",
-                    subject.production.server().name,
-                    upstream.name
-                )));
-            }
+async fn primary(db: &mut Db, address: &Address, table: &TableName, end: &str, is_suspect: bool) -> Result<Verdict> {
+    for upstream in db.engine.upstreams(table).await? {
+        if follows(db, address, &upstream, table).await?.unwrap_or(is_suspect) {
+            let cause = format!("{table} on {} is a replica of {}", db.server().name, upstream.name);
+            let remedy = format!("point the {end} at that primary. If this one was promoted, end its replication");
+            return Ok(Verdict::Refuse(format!("{cause}; {remedy}")));
         }
     }
     Ok(Verdict::Pass)
+}
+
+pub async fn ends_are_primaries(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let Subject { request, production, archive, members, records, .. } = subject;
+    let mut verdict = Verdict::Pass;
+    for (ordinal, member) in members.iter().enumerate() {
+        if verdict == Verdict::Pass && request.direction != Direction::Copy {
+            verdict = primary(production, &request.production, &member.production.name, "source", true).await?;
+        }
+        if let (Verdict::Pass, Some(db), Some(address), Some(table)) =
+            (&verdict, &mut *archive, &request.archive, &member.archive)
+        {
+            verdict = primary(db, address, &table.name, "dest", records[ordinal].was_written_elsewhere()).await?;
+        }
+    }
+    Ok(verdict)
 }
 
 /// A copy that is withdrawn from the dest would be deleted from a source that replicates it.

@@ -76,7 +76,7 @@ impl<'a> Subject<'a> {
 pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
     let mut checks = vec![
         ("writable", access::writable(subject)),
-        ("source is a primary", identity::source_is_a_primary(subject).await?),
+        ("primaries", identity::ends_are_primaries(subject).await?),
         ("privileges", access::privileges(subject).await?),
         ("references", side_effects::references(subject).await?),
         ("triggers", side_effects::triggers(subject).await?),

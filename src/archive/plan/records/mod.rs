@@ -55,6 +55,10 @@ impl Record {
     pub fn is_new(&self) -> bool {
         self.seen.is_none()
     }
+
+    pub fn was_written_elsewhere(&self) -> bool {
+        self.seen.as_ref().is_some_and(|seen| seen.written_on != self.source.written_on)
+    }
 }
 
 /// The tables of all months and years have one source, which stands under their common name.
@@ -146,6 +150,7 @@ pub async fn read(
             _ => SourceNote { is_adopted: is_ours, ..ours },
         };
         source.is_adopted |= request.adopts;
+        source.written_on.clone_from(&archive.server().identity);
         let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
         let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
         let is_archive = is_proven != Ok(false);

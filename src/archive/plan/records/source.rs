@@ -31,6 +31,8 @@ pub struct SourceNote {
     pub has_unlisted_spares: bool,
     /// The rows were only copied, maybe from a replica, whose primary is then the same source.
     pub is_of_copy: bool,
+    /// The archive's server when this was written. On any other, the note came by replication or with a backup.
+    pub written_on: String,
 }
 
 fn is_remote(address: &Address) -> bool {
