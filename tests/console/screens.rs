@@ -100,7 +100,7 @@ fn the_screens_that_ask_a_database() {
         ("tables", &[("4", "vault"), (ENTER, "users")]),
         ("find", &to_found[..3]),
         ("found", &to_found),
-        ("not moved", &to_conflict[..3]),
+        ("not_moved", &to_conflict[..3]),
         ("conflict", &to_conflict),
     ];
     snapshot(&home, routes, "1 Dashboard");

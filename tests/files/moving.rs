@@ -133,7 +133,7 @@ fn an_interrupted_run_must_be_recovered_with_its_own_dest_and_its_staged_files()
     archive.urls[1] = own;
     let (batch, aside) = (archive.files(".batch").remove(0), archive.home.path("aside"));
     std::fs::rename(&batch, &aside).unwrap();
-    archive.archive(DUE).exits(1).says("may hold the only copy");
+    archive.archive(DUE).exits(1).says("may have the only copy");
     let mut content = std::fs::read(&aside).unwrap();
     *content.iter_mut().nth_back(20).unwrap() ^= 1;
     std::fs::write(&batch, content).unwrap();

@@ -57,7 +57,7 @@ scenarios!([mariadb_bucket, sqlite_folder]: [expire_previews_and_deletes_only_fi
 fn files_with_no_date_expire_by_when_they_were_archived_and_take_their_children() {
     let archive = Setup::sqlite_folder().archive(FAMILIES);
     archive.archive(&format!("{DUE} --child items")).exits(0);
-    expire(&archive, "--older-than 1h --yes").exits(0).says("no file can go");
+    expire(&archive, "--older-than 1h --yes").exits(0).says("can be deleted");
     let path = archive.files("/manifest/").remove(0);
     let mut manifest = archive.manifests().remove(0);
     manifest["archived_at"] = "2020-01-01T00:00:00Z".into();

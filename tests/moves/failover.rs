@@ -35,7 +35,7 @@ fn a_replica_that_drops_the_table_is_never_taken_to_have_it(pair: &Pair) {
     pair.replica.server.execute("START SLAVE");
     let mut run =
         scene.home.start(&scene.line("archive", &format!("{DUE} --dest-table unsent --dest-replica {replica}")));
-    scene.waits_for(&mut run, "is past the batch, and lacks id=1");
+    scene.waits_for(&mut run, "has applied the batch, but id=1");
     scene.home.run("retune 1 --max-time 1ms").exits(0);
     run.finish().exits(4).says("time limit").moved(0);
     assert_eq!([scene.source.count("t"), scene.dest.count("unsent"), scene.dest.markers()], [3, 0, 0]);

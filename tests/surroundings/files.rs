@@ -69,7 +69,7 @@ fn expiry_goes_by_a_column_only_where_the_job_named_it(setup: Setup) {
     archive.archive("--where \"created < '2021-01-01' AND id <= 30\"").exits(0).moved(30);
     archive.archive(OLD).exits(0).moved(30);
     archive.home.run("min-age set t 30y --column created").exits(0);
-    expire("--column created").says("the minimum age of t").says("no file can go");
+    expire("--column created").says("the minimum age of t").says("can be deleted");
     archive.home.run("min-age set t 2y --column created --replace").exits(0);
     expire("").says("deleted 1 file with 30 rows").says("--column created");
     assert_eq!(archive.query("t", "SELECT min(id), max(id) FROM files"), ["1|30"]);
