@@ -129,8 +129,6 @@ async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Resul
     })
 }
 
-/// Comes before any HTTP or mail client is made.
-
 pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Result<(), Undelivered> {
     let saved = home.secret(&secret_key(&channel.name))?.context("its saved target is gone; add the channel again")?;
     let secrets: ChannelSecrets =

@@ -239,7 +239,7 @@ impl Db {
             // A step that is expected to be the last is only counted, and so read once.
             let expects_more = walk.entries.max(counted * 2) >= counted + COUNT_STEP;
             if expects_more && let Some(fence) = self.fence(table, walk, after.as_ref(), COUNT_STEP).await? {
-                counted = counted + COUNT_STEP;
+                counted += COUNT_STEP;
                 after = Some(fence);
                 continue;
             }

@@ -256,7 +256,7 @@ fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String,
     let mut imported = job(schedule, command, (user_column == Some(true)).then_some(user), variables)?;
     imported.warnings.extend(parked.then(|| "its date never comes, so it becomes a manual job".to_owned()));
     let warning = format!("cron ran it as {user}; stowdeck runs it as the account that owns the home");
-    imported.warnings.extend((user_column == Some(true)).then(|| warning));
+    imported.warnings.extend((user_column == Some(true)).then_some(warning));
     Ok(imported)
 }
 

@@ -116,7 +116,7 @@ impl Entry {
         let care = Care { replica, ignore_replica, max_lag, max_load, rows_per_second, throttle_query };
         care.validate()?;
         let password_from = chosen.source()?.unwrap_or_default();
-        Ok((Connection { name, url, password_from: password_from, care }, chosen.password.clone().map(Secret)))
+        Ok((Connection { name, url, password_from, care }, chosen.password.clone().map(Secret)))
     }
 
     fn expand(

@@ -65,7 +65,6 @@ pub struct MoveOptions {
 
 impl MoveOptions {
     /// The connection names and URLs of the replicas.
-
     pub fn replicas_mut(&mut self) -> impl Iterator<Item = &mut String> {
         self.replica.iter_mut().chain(&mut self.watch_replica).chain(&mut self.dest_replica)
     }

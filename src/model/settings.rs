@@ -72,12 +72,12 @@ impl Settings {
         let value = value.trim();
         let number = || {
             let number = value.parse().ok().filter(|number: &u32| *number > 0);
-            number.ok_or_else(|| Invalid::at(key, format!("takes a number above 0")))
+            number.ok_or_else(|| Invalid::at(key, "takes a number above 0".to_owned()))
         };
         // A forgotten unit must not make retention remove everything.
         let size = || {
             let bytes = value.parse().ok().map(|size: ByteSize| size.0).filter(|bytes| *bytes >= SMALLEST_BYTES);
-            bytes.ok_or_else(|| Invalid::at(key, format!("takes a size of at least 1kB, such as 500MiB")))
+            bytes.ok_or_else(|| Invalid::at(key, "takes a size of at least 1kB, such as 500MiB".to_owned()))
         };
         let span = || match value.parse::<Span>() {
             Ok(span) if span.0.is_zero() => invalid_key!(key, "must be above 0"),

@@ -44,8 +44,8 @@ impl Forecast {
             let minutes: Vec<usize> = match &job.schedule {
                 Schedule::Every(span) if span.0 < Duration::from_secs(900) && job.window.is_none() => {
                     let per_minute = 60.0 / span.0.as_secs_f64();
-                    steady_starts = steady_starts + per_minute;
-                    steady_busy = steady_busy + (per_minute * usual).min(1.0);
+                    steady_starts += per_minute;
+                    steady_busy += (per_minute * usual).min(1.0);
                     continue;
                 }
                 Schedule::Cron(crontab) => {

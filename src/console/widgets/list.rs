@@ -52,8 +52,8 @@ impl Column {
             let before = spare;
             for (width, column) in widths.iter_mut().zip(columns).filter(|(width, _)| **width > 0) {
                 let more = column.share.min(spare).min(column.most.saturating_sub(*width));
-                *width = *width + more;
-                spare = spare - more;
+                *width += more;
+                spare -= more;
             }
             if spare == before {
                 return widths;

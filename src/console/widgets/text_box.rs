@@ -77,8 +77,8 @@ impl TextBox {
         while let Some(width) = first.checked_sub(1).map(|before| shown[before].width().unwrap_or(0) as u16)
             && column + width + 1 < area.width
         {
-            first = first - 1;
-            column = column + width;
+            first -= 1;
+            column += width;
         }
         canvas.paint(area, Tone::Field);
         canvas.line(area, shown[first..].iter().take(usize::from(area.width) * 2).collect::<String>());

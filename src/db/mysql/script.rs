@@ -45,7 +45,7 @@ impl MySql {
         let mut may_end = true;
         while may_open_block(&first) && length < script.len() && !(may_end && self.parses(&script[..length]).await?) {
             let next = first_piece(&script[length..], quoting).text;
-            length = length + next.len();
+            length += next.len();
             may_end = next.to_lowercase().contains("end");
         }
         Ok(&script[..length])

@@ -237,8 +237,8 @@ pub async fn inspect_restore(
                 ),
             }));
         }
-        needed = needed + 1;
-        plan.estimated_rows = plan.estimated_rows + manifest.files[0].rows;
+        needed += 1;
+        plan.estimated_rows += manifest.files[0].rows;
     }
     let folder = storage.locate(&table_folder(&root.archive_name));
     if seen == 0 && !has_staged {
