@@ -1,6 +1,6 @@
 //! A row with all its descendants: the unit that leaves or stays whole.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::db::{Db, DbResult, Filter, Key, Layout, Lock, Row};
 
@@ -45,9 +45,11 @@ pub async fn gather(db: &mut Db, layouts: &[Layout], roots: Vec<Row>, lock: Lock
             let parents = family.parts.iter().filter(|part| part.table == link.parent);
             owners.extend(parents.map(|part| (part.key.clone(), ordinal)));
         }
-        for (parent, row) in
-            db.fetch_children(&layouts[link.parent], layout, &Vec::from_iter(owners.keys()), lock).await?
-        {
+        let keys = Vec::from_iter(owners.keys());
+        if lock == Lock::All {
+            db.lock_referenced_entries(&layouts[link.parent], &link.parent_columns, &keys).await?;
+        }
+        for (parent, row) in db.fetch_children(&layouts[link.parent], layout, &keys, lock).await? {
             if let Some(ordinal) = owners.get(&parent) {
                 families[*ordinal].parts.push(Part { table, key: layout.key_of(&row), row });
             }
@@ -55,6 +57,26 @@ pub async fn gather(db: &mut Db, layouts: &[Layout], roots: Vec<Row>, lock: Lock
     }
     families.iter_mut().for_each(|family| family.parts[1..].sort_unstable());
     Ok(families)
+}
+
+/// The keys of the families that a referrer's row points into.
+pub async fn referenced_roots(
+    db: &mut Db,
+    layouts: &[Layout],
+    families: &[&Family],
+    are_locked: bool,
+) -> DbResult<HashSet<Key>> {
+    let mut roots = HashSet::new();
+    for (table, layout) in layouts.iter().enumerate().filter(|(_, layout)| !layout.referrers.is_empty()) {
+        let mut owners: HashMap<&Key, &Key> = HashMap::new();
+        for family in families {
+            let parts = family.parts.iter().filter(|part| part.table == table);
+            owners.extend(parts.map(|part| (&part.key, family.key())));
+        }
+        let referenced = db.referenced(layout, &Vec::from_iter(owners.keys().copied()), are_locked).await?;
+        roots.extend(referenced.iter().filter_map(|key| owners.get(key)).map(|root| (*root).clone()));
+    }
+    Ok(roots)
 }
 
 /// The families under `keys` that match the filter now, without locks.

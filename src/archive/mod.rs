@@ -29,7 +29,7 @@ use batch::Spent;
 use tools::report_shortfall;
 
 pub use end::{End, KEEPALIVE, bar_to_withdrawal, is_refusal, keeping_alive, rows_under};
-pub use family::{Family, Part, gather, keys_by_table, read_by_key};
+pub use family::{Family, Part, gather, keys_by_table, read_by_key, referenced_roots};
 pub use mover::Mover;
 pub use plan::Plan;
 pub use request::{Replicas, Request, Selection};

@@ -63,7 +63,7 @@ impl Mover {
     }
 
     /// Logs a plan, and sets out from its start.
-    fn begin_with(&mut self, Inspection { plan, walk, expression, .. }: &Inspection) {
+    fn begin_with(&mut self, Inspection { plan, members, walk, expression, .. }: &Inspection) {
         let work = &self.moving.work;
         plan.facts().into_iter().for_each(|(label, text)| work.tell(LogEvent::Fact(label, text)));
         plan.warnings.iter().for_each(|warning| work.warn(warning));
@@ -80,7 +80,9 @@ impl Mover {
         if !is_part || counters.footprints.tables.is_empty() {
             counters.footprints = plan.footprints.clone();
         }
-        self.fixed = Some(Fixed { cutoff: plan.cutoff.clone(), walk: walk.clone(), filter: expression.clone() });
+        let tables = members.iter().map(|member| member.production.name.clone()).collect();
+        self.fixed =
+            Some(Fixed { cutoff: plan.cutoff.clone(), walk: walk.clone(), filter: expression.clone(), tables });
     }
 
     /// Plans the move, and makes this run the only one on production's tables.

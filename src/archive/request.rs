@@ -16,6 +16,10 @@ pub struct Selection {
     pub age: Option<(String, Age)>,
     pub column_format: Option<ColumnFormat>,
     pub filter: Option<String>,
+    /// Every table that points at the rows by a foreign key is a child.
+    pub with_children: bool,
+    /// A row that a foreign key points at is not due.
+    pub unreferenced: bool,
     /// Exactly the rows that a step of an earlier run moved.
     pub moved_by: Option<(RunFiles, usize)>,
     /// Set for one period's share of a run, with the cutoff of the whole.

@@ -138,6 +138,10 @@ pub trait Dialect: Send + Sync {
     fn lock(&self, lock: Lock) -> &'static str;
     /// Whether two transactions can write at once while both hold a [`Lock::Shared`].
     fn shares_locks(&self) -> bool;
+    /// Whether a lock is on the index entries that a statement passes, and not on the rows that it returns.
+    fn locks_index_entries(&self) -> bool {
+        false
+    }
     fn using(&self, index: &Index) -> String;
     /// A true condition, starting with AND, that keeps the planner from reading all of `index` instead of a range.
     fn forbid_scan(&self, table: &Table, index: &Index, alias: &str) -> String;

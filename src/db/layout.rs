@@ -1,9 +1,10 @@
 //! A table as one end of a move sees it. Both ends list the same fields in the same order, so that
 //! their rows compare byte for byte.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Column, Db, Index, Key, Kind, Row, Table, TableName};
+use super::{Column, Db, Index, Key, Kind, Reference, Row, Table, TableName};
 use crate::model::{clipped, one_line};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -34,6 +35,27 @@ pub struct Link {
     pub parent_columns: Vec<String>,
 }
 
+impl Link {
+    /// Whether it is this foreign key to the table at `parent`.
+    pub fn is(&self, parent: usize, key: &Reference) -> bool {
+        let pairs = |columns: &[String], parent_columns: &[String]| -> BTreeSet<[String; 2]> {
+            columns
+                .iter()
+                .zip(parent_columns)
+                .map(|(own, parents)| [own.to_lowercase(), parents.to_lowercase()])
+                .collect()
+        };
+        self.parent == parent && pairs(&self.columns, &self.parent_columns) == pairs(&key.columns, &key.parent_columns)
+    }
+}
+
+/// A table that is not moved, and whose rows keep those that they point at from being due.
+#[derive(Debug, Clone)]
+pub struct Referrer {
+    pub table: Arc<Table>,
+    pub reference: Reference,
+}
+
 #[derive(Debug, Clone)]
 pub struct Layout {
     pub table: Arc<Table>,
@@ -43,6 +65,7 @@ pub struct Layout {
     /// The index that finds a row by its key.
     pub index: Option<Index>,
     pub link: Option<Link>,
+    pub referrers: Vec<Referrer>,
     /// The indexes whose entries are locked ahead of a delete, which would otherwise wait for them.
     pub claimed: Vec<Index>,
 }
@@ -63,6 +86,7 @@ impl Layout {
             key: key.iter().filter_map(|name| columns.iter().position(|column| column.name == *name)).collect(),
             index: table.index_starting_with(key).cloned(),
             link,
+            referrers: Vec::new(),
             claimed: Vec::new(),
         }
     }

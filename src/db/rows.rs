@@ -79,7 +79,7 @@ fn any_of(column: &str, terms: &[Term]) -> String {
 }
 
 /// Conditions that together match `keys`, each small enough for one statement. A key with a NULL matches nothing.
-fn key_conditions<'a>(
+pub(super) fn key_conditions<'a>(
     dialect: &dyn Dialect,
     layout: &Layout,
     alias: &str,
@@ -129,6 +129,12 @@ pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -
     format!("{} {alias} {index}", dialect.table(layout.name()))
 }
 
+/// The condition that a row of `c` points at a row of `p`.
+pub(super) fn linked_by(dialect: &dyn Dialect, columns: &[String], parent_columns: &[String]) -> String {
+    let equal = |(own, parents): (&String, &String)| format!("p.{} = c.{}", dialect.quote(parents), dialect.quote(own));
+    columns.iter().zip(parent_columns).map(equal).collect::<Vec<_>>().join(" AND ")
+}
+
 /// A SELECT that joins each row, as `p`, to its own entry in each of `indexes`.
 pub fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index]) -> Option<String> {
     let join = |(ordinal, index): (usize, &Index)| {
@@ -145,7 +151,11 @@ pub fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index]) -> 
         format!(" LEFT JOIN {table} {alias} {} ON {}{rest}", dialect.using(index), conditions.join(" AND "))
     };
     let joins: String = indexes.iter().enumerate().map(join).collect();
-    (!joins.is_empty()).then(|| format!("SELECT count(*) FROM {}{joins}", from_clause(dialect, layout, "p")))
+    // MariaDB drops a join of which nothing is selected.
+    let count =
+        |(ordinal, index): (usize, &Index)| format!("count(s{ordinal}.{})", dialect.quote(&index.parts[0].column));
+    let counts = Vec::from_iter(indexes.iter().enumerate().map(count)).join(", ");
+    (!joins.is_empty()).then(|| format!("SELECT {counts} FROM {}{joins}", from_clause(dialect, layout, "p")))
 }
 
 impl Db {
@@ -199,8 +209,6 @@ impl Db {
         let dialect = self.engine.dialect();
         let mut rows = Vec::new();
         let Some(link) = &child.link else { return Ok(rows) };
-        let equal =
-            |(own, parents): (&String, &String)| format!("p.{} = c.{}", dialect.quote(parents), dialect.quote(own));
         let head = format!(
             "SELECT {}, {} FROM {} CROSS JOIN {} c {} WHERE {}{}",
             select_list(&*dialect, "p.", parent.key_fields()),
@@ -208,7 +216,7 @@ impl Db {
             from_clause(&*dialect, parent, "p"),
             dialect.table(child.name()),
             child.table.index_starting_with(&link.columns).map(|index| dialect.using(index)).unwrap_or_default(),
-            link.columns.iter().zip(&link.parent_columns).map(equal).collect::<Vec<_>>().join(" AND "),
+            linked_by(&*dialect, &link.columns, &link.parent_columns),
             child.table.scope(&*dialect, "c."),
         );
         for condition in key_conditions(&*dialect, parent, "p.", keys.iter().copied()) {

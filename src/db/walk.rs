@@ -5,11 +5,23 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Db, DbResult, Dialect, Field, Filter, Index, Layout, Row, Table, decode, joined, select_list};
+use super::{Db, DbResult, Dialect, Field, Filter, Index, IndexPart, Layout, Row, Table, decode, joined, select_list};
 use crate::model::Condition;
 
 const COUNT_STEP: u64 = 50_000;
 const COUNT_BUDGET: Duration = Duration::from_millis(500);
+/// A seek costs about as much as reading 100 entries, so skipping pays where this many entries have few leading values.
+const SKIP_SAMPLE: usize = 1000;
+const MOST_LEADS_IN_SAMPLE: usize = 10;
+/// SQLite and MySQL plan a list of this length well.
+const LEADS_IN_SECTION: usize = 100;
+
+/// The conditions that an index answers under each value of its first column, about which the filter says nothing.
+#[derive(Debug, Clone)]
+struct Skip {
+    narrowing: String,
+    exact: bool,
+}
 
 #[derive(Debug, Clone)]
 pub struct Walk {
@@ -28,6 +40,10 @@ pub struct Walk {
     pub start: Option<Row>,
     /// About how many entries lie within the bounds.
     pub entries: u64,
+    /// Set where the walk can go section by section, and pass over most of each.
+    skip: Option<Skip>,
+    /// In a section, the condition that lists its leading values.
+    leads: Option<String>,
 }
 
 pub struct Scan {
@@ -36,10 +52,10 @@ pub struct Scan {
     pub resume: Option<Row>,
 }
 
-/// The conditions that a range on `index` answers.
-fn narrowing<'a>(index: &Index, filter: &'a Filter) -> Vec<&'a Condition> {
+/// The conditions that a range on an index with these parts answers.
+fn narrowing<'a>(parts: &[IndexPart], filter: &'a Filter) -> Vec<&'a Condition> {
     let mut found = Vec::new();
-    for part in &index.parts {
+    for part in parts {
         let ranges = filter
             .conditions
             .iter()
@@ -60,7 +76,7 @@ fn no_scan(dialect: &dyn Dialect, table: &Table, index: &Index) -> String {
 
 impl Walk {
     fn along(dialect: &dyn Dialect, table: &Table, index: &Index, key: &Index, filter: &Filter) -> Self {
-        let conditions = narrowing(index, filter);
+        let conditions = narrowing(&index.parts, filter);
         let never_null = |name: &str| {
             table.column(name).is_some_and(|column| !column.nullable)
                 || conditions.iter().any(|condition| condition.range.as_ref().is_some_and(|range| range.column == name))
@@ -83,11 +99,17 @@ impl Walk {
             bounds: None,
             start: None,
             entries: table.estimated_rows,
+            skip: None,
+            leads: None,
         }
     }
 
     pub fn is_narrowed(&self) -> bool {
         !self.narrowing.is_empty()
+    }
+
+    pub fn skips(&self) -> bool {
+        self.skip.is_some()
     }
 
     /// Whether a position in `other` means the same here.
@@ -177,7 +199,7 @@ impl Walk {
         ];
         let condition = if condition.is_empty() { "1 = 1" } else { condition };
         let all = bounds.into_iter().flatten().chain(self.row_bounds(dialect, after, until));
-        let conditions: Vec<String> = all.chain([condition.to_owned()]).collect();
+        let conditions: Vec<String> = all.chain(self.leads.clone()).chain([condition.to_owned()]).collect();
         let from = dialect.table(&table.name);
         // Qualified, so that a name never means an expression in the select list.
         let sort = |(field, descending): &(Field, bool)| {
@@ -214,6 +236,11 @@ impl Db {
                 walk = candidate;
             }
         }
+        if !walk.is_narrowed()
+            && let Some(skipping) = self.skipping_walk(table, key, filter).await?
+        {
+            walk = skipping;
+        }
         let first = self.position(&walk, walk.stretch(&*dialect, table, &walk.narrowing, None, None, false), 0).await?;
         if let Some(first) = first {
             let last =
@@ -226,9 +253,72 @@ impl Db {
         Ok(walk)
     }
 
+    /// A walk along an index such as `(item, clock)`, for a filter on `clock`.
+    async fn skipping_walk(&mut self, table: &Table, key: &Index, filter: &Filter) -> DbResult<Option<Walk>> {
+        let dialect = self.engine.dialect();
+        for index in table.indexes.iter().filter(|index| index.parts.iter().all(|part| part.prefix.is_none())) {
+            let conditions = narrowing(index.parts.get(1..).unwrap_or_default(), filter);
+            let walk = Walk::along(&*dialect, table, index, key, filter);
+            let Some((lead, _)) = walk.order.first() else { continue };
+            if conditions.is_empty() || walk.is_narrowed() || lead.column.nullable || !dialect.can_list(lead) {
+                continue;
+            }
+            let list = select_list(&*dialect, "", [lead]);
+            let start = walk.stretch(&*dialect, table, "", None, None, false);
+            let mut sample: Vec<Row> = Vec::new();
+            let mut keep = |cells: &[Option<&[u8]>]| sample.push(decode(&*dialect, [lead], cells));
+            self.engine.run(format!("SELECT {list} {start} LIMIT {SKIP_SAMPLE}"), &mut keep).await?;
+            if sample.len() == SKIP_SAMPLE && sample.chunk_by(|a, b| a == b).count() <= MOST_LEADS_IN_SAMPLE {
+                let exact = conditions.len() == filter.conditions.len();
+                return Ok(Some(Walk {
+                    skip: Some(Skip { narrowing: joined(conditions.into_iter()), exact }),
+                    ..walk
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The part of a skipping walk that has the next leading values, as a walk that the index narrows. Its `entries`
+    /// count those that it passes over too.
+    pub async fn section(&mut self, table: &Table, walk: &Walk, after: Option<&Row>) -> DbResult<Option<Walk>> {
+        let (Some(skip), Some((_, last))) = (&walk.skip, &walk.bounds) else { return Ok(None) };
+        let dialect = self.engine.dialect();
+        let (lead, descending) = &walk.order[0];
+        let column = dialect.quote(&lead.column.name);
+        let compared = |operator: &str, position: &Row| {
+            dialect.compare(&column, lead, operator, position.cell(0).unwrap_or_default())
+        };
+        let mut starts: Vec<Row> = Vec::new();
+        while starts.len() < LEADS_IN_SECTION {
+            let past = starts.last().map(|start| compared(if *descending { "<" } else { ">" }, start));
+            let after = if past.is_none() { after } else { None };
+            let rest = walk.stretch(&*dialect, table, &past.unwrap_or_default(), after, Some(last), false);
+            let Some(start) = self.position(walk, rest, 0).await? else { break };
+            starts.push(start);
+        }
+        let Some((first, last_start)) = starts.first().zip(starts.last()) else { return Ok(None) };
+        let last_group = walk.stretch(&*dialect, table, &compared("=", last_start), Some(last_start), Some(last), true);
+        let end = self.position(walk, last_group, 0).await?.unwrap_or_else(|| last_start.clone());
+        let values = starts.iter().map(|start| dialect.literal(lead, start.cell(0).unwrap_or_default()));
+        let leads = format!("{column} IN ({})", Vec::from_iter(values).join(","));
+        let entries =
+            self.engine.range_size(&table.name, &walk.index, &(leads.clone() + &table.scope(&*dialect, ""))).await?;
+        Ok(Some(Walk {
+            narrowing: skip.narrowing.clone(),
+            exact: skip.exact,
+            bounds: Some((first.clone(), end)),
+            entries: entries.unwrap_or(0),
+            skip: None,
+            leads: Some(leads),
+            ..walk.clone()
+        }))
+    }
+
     /// Improves on the server's estimate, which can be off by half, by counting for as long as that is cheap.
     pub async fn count_entries(&mut self, table: &Table, walk: &mut Walk) -> DbResult<()> {
         let is_worth_it = walk.is_narrowed() || table.shard.is_some() || walk.entries < COUNT_STEP;
+        let is_worth_it = is_worth_it && !walk.skips();
         let (Some((_, last)), true) = (walk.bounds.clone(), is_worth_it) else {
             return Ok(());
         };

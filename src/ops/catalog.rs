@@ -37,6 +37,9 @@ pub async fn tables(store: &Store, target: &str) -> Result<Vec<CatalogEntry>> {
         let Some(root) = TableName::parse(&step.table, source.database()) else { continue };
         covered
             .extend(step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))));
+        if step.with_children {
+            covered.extend(db.descendants(&[&root]).await?.into_iter().map(|(_, key)| key.from));
+        }
         covered.insert(root);
     }
     let entry = |facts: TableFacts| {

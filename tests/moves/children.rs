@@ -107,7 +107,10 @@ fn a_link_can_be_declared_and_needs_an_index(ends: Ends) {
     ));
     let declared = "--where due=1 --child 'tags(owner)=t(id)' --dest-table t_old";
     scene.refuses("--where due=1 --child tags", "nothing links tags");
-    scene.refuses(declared, "no index finds the rows");
+    // Elsewhere a child this small needs none.
+    if ends.0.is_some_and(|[source, _]| !source.is_postgres()) {
+        scene.refuses(declared, "no index finds the rows");
+    }
     scene.refuses("--where due=1 --child 'tags(id)=t(due)'", "could have two parents");
     scene.source.execute("CREATE INDEX by_owner ON tags (owner)");
     scene.archive(declared).exits(0).moved(3);

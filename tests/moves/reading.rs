@@ -113,3 +113,17 @@ mod on_every_engine {
 
     scenarios!([mariadb, mysql84, postgres, sqlite]: [text_that_only_sorts_among_old_days_is_not_old]);
 }
+
+#[test]
+fn mariadb_and_mysql84_skip_from_one_leading_value_to_the_next() {
+    for ends in [Ends::mariadb(), Ends::mysql84()] {
+        let scene = ends.scene(&format!(
+            "CREATE TABLE t (probe INT, tick INT, v INT, PRIMARY KEY (probe, tick));
+             INSERT INTO t SELECT n % 200 * 3, (n - 1) DIV 200, 0 FROM {} ORDER BY 1, 2",
+            numbers(200_000)
+        ));
+        for rows in [2200, 0] {
+            assert!(cost(&scene, "--where 'tick < 11'", rows) < 22_000);
+        }
+    }
+}

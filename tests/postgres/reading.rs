@@ -68,3 +68,14 @@ fn nulls_and_descending_columns_are_walked_one_row_at_a_time() {
         scene.archive("--where 'a < 3' --batch-rows 1 --keep-source").exits(0).moved(6).says("index    walked");
     }
 }
+
+#[test]
+fn a_run_skips_from_one_leading_value_to_the_next() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (probe int, tick int, v int, PRIMARY KEY (probe, tick));
+         INSERT INTO t SELECT n % 200 * 3, n / 200, 0 FROM generate_series(0, 199999) n",
+    );
+    let read = reads(&scene, "--where 'tick < 11'", 2200);
+    println!("{read} rows read to move 2200");
+    assert!(read < 22_000, "{read}");
+}

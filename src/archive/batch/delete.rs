@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::{Moving, Verified};
 use crate::archive::journal::pack;
-use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table};
+use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table, referenced_roots};
 use crate::db::{DbResult, Failure, Filter, Key, Lock, Row};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +52,10 @@ async fn lock_and_delete(
         }
         let ordinal = ordinals[locked.key()];
         fates[ordinal] = if locked == *families[ordinal] { Fate::Deleted } else { Fate::Changed };
+    }
+    let due = families.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Deleted).map(|(family, _)| *family);
+    for key in referenced_roots(&mut from.db, &from.layouts, &Vec::from_iter(due), true).await? {
+        fates[ordinals[&key]] = Fate::NoLongerDue;
     }
     gates::pass("locked").await;
     // Only now: MariaDB lets a new table point at rows until they are locked.

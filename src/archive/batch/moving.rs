@@ -116,7 +116,10 @@ impl Moving {
             doubted: HashSet::default(),
             taken: spent.taken,
             last_progress: now,
-            pace: Pace::new(&request.options),
+            pace: Pace::new(
+                &request.options.limits,
+                request.selection.with_children || !request.options.child.is_empty(),
+            ),
             has_copy_notes: false,
             trusts_equal_rows: false,
             redone: HashSet::default(),

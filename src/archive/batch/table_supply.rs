@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::{Batch, Cursor, Doubts, Moving, POLL, Problem, ReadReplica, Supply, spares};
 use crate::archive::plan::{Inspection, stray_reference};
 use crate::archive::throttle::{BATCH_BYTES, Probe};
-use crate::archive::{End, Family, Part, gather, keeping_alive, read_by_key};
+use crate::archive::{End, Family, Part, gather, keeping_alive, read_by_key, referenced_roots};
 use crate::db::{Db, DbError, Failure, Filter, Key, Layout, Lock, Options, PackedKeys, Row, Walk};
 use crate::model::{Direction, UnmovedReason, Wait};
 use crate::store::DAMAGED_KEYS;
@@ -20,25 +20,26 @@ const STRETCH: u64 = 10_000;
 /// Looking for new foreign keys takes at most about one part in this many of the time.
 const REFERENCE_CHECK_SHARE: u32 = 100;
 
+/// How far a walk has come.
+struct Walker {
+    walk: Walk,
+    /// The part that is being read, where the walk skips.
+    section: Option<Walk>,
+    after: Option<Row>,
+    /// Ends the stretch that is being read.
+    fence: Option<Row>,
+    found_in_stretch: u64,
+}
+
 enum Source {
-    /// `fence` ends the stretch that is being read.
-    Walk {
-        walk: Box<Walk>,
-        after: Option<Row>,
-        fence: Option<Row>,
-        found_in_stretch: u64,
-    },
-    Keys {
-        batches: Box<dyn Iterator<Item = (usize, PackedKeys)> + Send>,
-        open: VecDeque<Key>,
-        done: usize,
-    },
+    Walk(Box<Walker>),
+    Keys { batches: Box<dyn Iterator<Item = (usize, PackedKeys)> + Send>, open: VecDeque<Key>, done: usize },
     Exhausted,
 }
 
 impl Source {
     fn walk(walk: Walk, after: Option<Row>) -> Self {
-        Self::Walk { walk: walk.into(), after, fence: None, found_in_stretch: 0 }
+        Self::Walk(Box::new(Walker { walk, section: None, after, fence: None, found_in_stretch: 0 }))
     }
 }
 
@@ -91,7 +92,15 @@ impl TableSupply {
     async fn read_roots(&mut self, primary: &mut Db, most: usize, batch: &mut Batch) -> Result<Option<Vec<Row>>> {
         let db = self.replica.as_mut().and_then(ReadReplica::db).unwrap_or(primary);
         match (&mut self.source, &self.filter) {
-            (Source::Walk { walk, after, fence, found_in_stretch }, Some(filter)) => {
+            (Source::Walk(walker), Some(filter)) => {
+                let Walker { walk, section, after, fence, found_in_stretch } = &mut **walker;
+                if walk.skips() && section.is_none() {
+                    let Some(next) = db.section(&self.layouts[0].table, walk, after.as_ref()).await? else {
+                        return Ok(None);
+                    };
+                    *section = Some(next);
+                }
+                let walk = section.as_ref().unwrap_or(walk);
                 if fence.is_none() && !walk.exact {
                     *fence = db.fence(&self.layouts[0].table, walk, after.as_ref(), STRETCH).await?;
                 }
@@ -100,14 +109,25 @@ impl TableSupply {
                     db.scan(&self.layouts[0], filter, walk, (after.as_ref(), &until), (most, BATCH_BYTES)).await?;
                 batch.passed = scan.rows.len() as u64;
                 *found_in_stretch += batch.passed;
-                batch.cursor = Some(Cursor::After(scan.resume.clone().unwrap_or(until)));
+                batch.cursor = Some(Cursor::After(scan.resume.clone().unwrap_or(until.clone())));
                 match scan.resume {
                     Some(position) => *after = Some(position),
-                    None if fence.is_none() => self.source = Source::Exhausted,
-                    None => {
+                    None if fence.is_some() => {
                         batch.passed += STRETCH.saturating_sub(std::mem::take(found_in_stretch));
                         *after = fence.take();
                     }
+                    None => {
+                        let Some(finished) = section.take() else {
+                            self.source = Source::Exhausted;
+                            return Ok(Some(scan.rows));
+                        };
+                        batch.passed = batch.passed.max(finished.entries);
+                        *after = Some(until);
+                        *found_in_stretch = 0;
+                    }
+                }
+                if let Some(section) = section {
+                    section.entries = section.entries.saturating_sub(batch.passed);
                 }
                 Ok(Some(scan.rows))
             }
@@ -201,8 +221,7 @@ impl TableSupply {
         if started < self.references_due || moving.request.direction == Direction::Copy {
             return Ok(());
         }
-        let family: Vec<_> = self.layouts.iter().map(|layout| (layout.name(), layout.link.as_ref())).collect();
-        if let Some(stray) = stray_reference(db, &family).await? {
+        if let Some(stray) = stray_reference(db, &self.layouts, moving.request.direction).await? {
             return Err(DbError::new(Failure::Changed, stray).into());
         }
         self.references_due = Instant::now() + started.elapsed() * REFERENCE_CHECK_SHARE;
@@ -246,7 +265,9 @@ impl Supply for TableSupply {
             self.source = Source::Exhausted;
             return Ok(None);
         };
-        let families = self.read_families(moving, db, roots, &mut batch).await?;
+        let mut families = self.read_families(moving, db, roots, &mut batch).await?;
+        let referenced = referenced_roots(db, &self.layouts, &Vec::from_iter(&families), false).await?;
+        families.retain(|family| !referenced.contains(family.key()));
         Ok(Some((batch, families)))
     }
 

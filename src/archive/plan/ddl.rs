@@ -30,6 +30,15 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
             }
         }
     }
+    // A table that was first archived alone has no index by which a restore finds its parents' rows.
+    for member in members.iter().filter(ours) {
+        if let Some((link, archive)) = member.link.as_ref().zip(member.archive.as_ref())
+            && archive.index_starting_with(&link.columns).is_none()
+        {
+            let columns = link.columns.iter().filter_map(|name| member.production.column(name).cloned());
+            ddl.push(db.engine.dialect().add_look_up_index(&archive.name, &Vec::from_iter(columns)));
+        }
+    }
     let indexes = if ours(&&members[0]) { &request.options.dest_index[..] } else { &[] };
     for wanted in indexes {
         let Member { production, archive, archive_name, .. } = &members[0];

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, checks, fix_filter, minimum_age,
-    prepare_for_filter, records, space, survey,
+    prepare_for_filter, records, space, survey, tree,
 };
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
@@ -46,6 +46,7 @@ pub struct Fixed {
     pub cutoff: Option<Cutoff>,
     pub walk: Option<Walk>,
     pub filter: Option<Expression>,
+    pub tables: Vec<TableName>,
 }
 
 /// Comes before preflight, so that whatever is added after a check shows as a change.
@@ -93,6 +94,10 @@ pub async fn inspect_tables(
     fixed: Option<&Fixed>,
 ) -> Result<Inspection> {
     let mut members = survey::production_members(production, request).await?;
+    let has_other_tables = |fixed: &Fixed| !members.iter().map(|member| &member.production.name).eq(&fixed.tables);
+    if request.selection.with_children && fixed.is_some_and(has_other_tables) {
+        refuse!("a child table of {} has come or gone since the run began; run it again", members[0].production.name);
+    }
     survey::name_archives(request, &mut members);
     let locate = |db: &Db, table: &TableName| format!("{table} on {} ({})", db.server().name, db.server().version);
     let root = &members[0].production;
@@ -162,6 +167,7 @@ pub async fn inspect_tables(
             refuse!("the archive {} has no primary or unique key to walk by; add one", table.name)
         };
         let mut chosen = db.plan_walk(table, key, &built).await?;
+        chosen.exact &= !request.selection.unreferenced;
         bookmark::resume(request, &mut chosen);
         db.count_entries(table, &mut chosen).await?;
         plan.filter = Some(built.sql.clone());
@@ -176,12 +182,8 @@ pub async fn inspect_tables(
     plan.table_rows = table.estimated_rows.max(plan.estimated_rows);
     space::estimate(db, request, &members, &mut plan).await?;
     plan.key.clone_from(&members[0].key);
-    for (member, link) in members.iter().filter_map(|member| Some((member, member.link.as_ref()?))) {
-        let parent = &members[link.parent].production.name;
-        let [own, parents] = [&link.columns, &link.parent_columns].map(|columns| columns.join(", "));
-        let to = request.archive.as_ref().map(|_| format!(", archived in {}", member.archive_name)).unwrap_or_default();
-        plan.children.push(format!("{}({own}) = {parent}({parents}){to}", member.production.name));
-    }
+    plan.children = tree::child_lines(request, &members, 0);
+    plan.referrers = tree::referrer_lines(&members);
     let mut subject = Subject {
         home,
         records: &mut records,

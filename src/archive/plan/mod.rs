@@ -10,9 +10,10 @@ mod space;
 mod steady;
 mod summary;
 pub mod survey;
+mod tree;
 mod trial;
 
-pub use checks::{Subject, Verdict, mismatch, stray_reference};
+pub use checks::{Subject, Verdict, mismatch};
 pub use ddl::archive_ddl;
 pub use due::{add_age, build_filter};
 pub use inspect::{Fixed, Inspection, add_replicas, inspect_tables, note_attachments};
@@ -20,4 +21,5 @@ pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_name, sha
 pub use steady::{Changed, fix_filter, prepare_for_filter};
 pub use summary::Plan;
 pub use survey::Member;
+pub use tree::stray_reference;
 pub use trial::{TRIAL_FAMILIES, Trial};

@@ -24,6 +24,9 @@ pub struct Plan {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tables: Option<String>,
     pub children: Vec<String>,
+    /// The foreign keys that keep the rows they point at from being due.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub referrers: Vec<String>,
     pub filter: Option<String>,
     pub cutoff: Option<Cutoff>,
     pub key: Vec<String>,
@@ -91,6 +94,7 @@ impl Plan {
         lines.extend(self.found_replicas.iter().map(|replica| ("watched", replica.clone())));
         lines.extend(self.tables.clone().map(|tables| ("tables", tables)));
         lines.extend(self.children.iter().map(|child| ("child", child.clone())));
+        lines.extend(self.referrers.iter().map(|key| ("unless", key.clone())));
         lines.extend(self.filter.clone().map(|filter| ("filter", filter)));
         let cutoff =
             self.cutoff.as_ref().map(|cutoff| format!("{} in the server's zone, {}", cutoff.local, cutoff.zone));

@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, anyhow, bail};
 
 use crate::archive::Request;
-use crate::db::{Column, Db, DbError, Failure, Layout, Link, Privilege, SHARD_COLUMN, Table, TableName};
+use crate::db::{
+    Column, Db, DbError, Failure, Layout, Link, Privilege, Reference, Referrer, SHARD_COLUMN, Table, TableName,
+};
 use crate::model::{Child, Direction, refuse, suggestion};
 
 /// One table of a move, on both sides. The root comes first, and a parent before its children.
@@ -12,6 +14,7 @@ pub struct Member {
     pub production: Table,
     pub key: Vec<String>,
     pub link: Option<Link>,
+    pub referrers: Vec<Referrer>,
     /// Unused in a purge.
     pub archive_name: TableName,
     pub archive: Option<Table>,
@@ -45,7 +48,8 @@ impl Member {
     }
 
     pub fn layout(&self, table: &Table, direction: Direction) -> Layout {
-        let layout = Layout::new(table, &self.travelling(direction), &self.key, self.link.clone());
+        let mut layout = Layout::new(table, &self.travelling(direction), &self.key, self.link.clone());
+        layout.referrers.clone_from(&self.referrers);
         if direction == Direction::Purge { layout.keys_only() } else { layout }
     }
 }
@@ -81,14 +85,16 @@ fn member(production: Table, link: Option<Link>) -> Result<Member> {
             production.name
         );
     };
-    Ok(Member { archive_name: production.name.clone(), archive: None, given_up: Vec::new(), production, key, link })
+    let archive_name = production.name.clone();
+    Ok(Member { archive_name, archive: None, given_up: Vec::new(), referrers: Vec::new(), production, key, link })
+}
+
+fn spelled(table: &Table, names: &[String]) -> Result<Vec<String>> {
+    names.iter().map(|name| Ok(column(table, name)?.name.clone())).collect()
 }
 
 /// How `child` hangs from one of `members`, if it does from any of those found so far.
 async fn link_to(db: &mut Db, members: &[Member], child: &Child, table: &Table) -> Result<Option<Link>> {
-    let spelled = |table: &Table, names: &[String]| {
-        names.iter().map(|name| Ok(column(table, name)?.name.clone())).collect::<Result<Vec<_>>>()
-    };
     for (parent, Member { production, .. }) in members.iter().enumerate() {
         let columns = match &child.link {
             Some(link)
@@ -117,13 +123,60 @@ async fn link_to(db: &mut Db, members: &[Member], child: &Child, table: &Table) 
     Ok(None)
 }
 
-pub async fn add_children(db: &mut Db, members: &mut Vec<Member>, children: &[Child]) -> Result<()> {
+/// Adds the tables that foreign keys declare as children, but for those in `named`, whose link the user gives.
+async fn add_descendants(db: &mut Db, members: &mut Vec<Member>, named: &[&TableName]) -> Result<()> {
+    let mut parent = 0;
+    while parent < members.len() {
+        for Reference { from, columns, parent_columns } in
+            db.engine.references(&members[parent].production.name).await?
+        {
+            if named.contains(&&from) || members.iter().any(|member| member.production.name == from) {
+                continue;
+            }
+            let table = find(db, &from).await?;
+            // A key whose columns this account cannot see is refused by the check of references.
+            if !columns.is_empty() {
+                let parent_columns = spelled(&members[parent].production, &parent_columns)?;
+                let link = Link { parent, columns: spelled(&table, &columns)?, parent_columns };
+                members.push(member(table, Some(link))?);
+            }
+        }
+        parent += 1;
+    }
+    Ok(())
+}
+
+/// Makes a referrer of each foreign key into the members that is not a child's link.
+async fn add_referrers(db: &mut Db, members: &mut [Member]) -> Result<()> {
+    for parent in 0..members.len() {
+        for reference in db.engine.references(&members[parent].production.name).await? {
+            let is_link = |member: &Member| {
+                member.production.name == reference.from
+                    && member.link.as_ref().is_some_and(|link| link.is(parent, &reference))
+            };
+            if !members.iter().any(is_link) {
+                let table = find(db, &reference.from).await?.into();
+                members[parent]
+                    .referrers
+                    .extend((!reference.columns.is_empty()).then_some(Referrer { table, reference }));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn add_children(
+    db: &mut Db,
+    members: &mut Vec<Member>,
+    children: &[Child],
+    follows_keys: bool,
+) -> Result<()> {
     let mut waiting = Vec::new();
     for child in children {
         let name = TableName::parse(&child.table, Some(&members[0].production.name.database)).unwrap_or_default();
         waiting.push((child, find(db, &name).await?));
     }
-    while !waiting.is_empty() {
+    loop {
         let before = members.len();
         let mut unplaced = Vec::new();
         for (child, table) in waiting {
@@ -135,6 +188,12 @@ pub async fn add_children(db: &mut Db, members: &mut Vec<Member>, children: &[Ch
                 None => unplaced.push((child, table)),
             }
         }
+        if follows_keys {
+            add_descendants(db, members, &Vec::from_iter(unplaced.iter().map(|(_, table)| &table.name))).await?;
+        }
+        if unplaced.is_empty() {
+            return Ok(());
+        }
         if members.len() == before {
             let (child, root) = (&unplaced[0].1.name.table, &members[0].production.name.table);
             bail!(
@@ -143,7 +202,6 @@ pub async fn add_children(db: &mut Db, members: &mut Vec<Member>, children: &[Ch
         }
         waiting = unplaced;
     }
-    Ok(())
 }
 
 /// For children whose rows come from files, where each row says whose it is.
@@ -156,7 +214,10 @@ pub async fn production_members(db: &mut Db, request: &Request) -> Result<Vec<Me
     let name =
         name.with_context(|| format!("the source names no database; write the table as DATABASE.{}", request.table))?;
     let mut members = vec![member(find(db, &name).await?, None)?];
-    add_children(db, &mut members, &request.options.child).await?;
+    add_children(db, &mut members, &request.options.child, request.selection.with_children).await?;
+    if request.selection.unreferenced {
+        add_referrers(db, &mut members).await?;
+    }
     Ok(members)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::model::{Limits, MoveOptions, Wait, counted};
+use crate::model::{Limits, Wait, counted};
 
 /// Bounds memory: about ten batches' worth is in memory at once.
 pub const BATCH_BYTES: usize = 3 << 20;
@@ -37,10 +37,10 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new(options: &MoveOptions) -> Self {
-        let first = if options.child.is_empty() { 5.0 * FEWEST_ROWS } else { FEWEST_ROWS };
+    pub fn new(limits: &Limits, has_children: bool) -> Self {
+        let first = if has_children { FEWEST_ROWS } else { 5.0 * FEWEST_ROWS };
         Self {
-            by_lock_time: options.limits.batch_rows.map_or(first, |rows| rows as f64),
+            by_lock_time: limits.batch_rows.map_or(first, |rows| rows as f64),
             by_bytes: None,
             last: None,
             meetings: Vec::new(),
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn batches_settle_at_the_lock_time_within_their_caps() {
-        let (mut pace, limits) = (Pace::new(&MoveOptions::default()), Limits::default());
+        let (mut pace, limits) = (Pace::new(&Limits::default(), false), Limits::default());
         let mut settle = |microseconds_per_row: u64| {
             for _ in 0..60 {
                 let rows = pace.batch_rows(&limits);
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn only_repeated_meetings_ease_a_run_off_and_only_while_that_is_allowed() {
-        let (mut pace, limits) = (Pace::new(&MoveOptions::default()), Limits::default());
+        let (mut pace, limits) = (Pace::new(&Limits::default(), false), Limits::default());
         pace.note_read(500, 500, 500);
         pace.note_lock(&limits, 500, LOCK_TIME);
         assert!(!pace.note_meeting(&limits) && !pace.note_meeting(&limits));

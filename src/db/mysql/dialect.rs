@@ -132,6 +132,10 @@ impl Dialect for MySqlDialect {
         false
     }
 
+    fn locks_index_entries(&self) -> bool {
+        true
+    }
+
     fn stops_ranges_at_limit(&self) -> bool {
         // TiDB is untested.
         self.flavor != Flavor::TiDb

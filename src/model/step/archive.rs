@@ -43,6 +43,14 @@ pub struct ArchiveStep {
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub keep_source: bool,
+    /// Also take every row, however recent, that points at a due row by a foreign key, at any depth
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub with_children: bool,
+    /// Take only the due rows that no foreign key points at
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub unreferenced: bool,
     #[command(flatten)]
     #[serde(flatten)]
     pub fleet: FleetOptions,
@@ -94,10 +102,12 @@ impl StepSpec for ArchiveStep {
     fn description(&self) -> String {
         let age =
             self.column.as_ref().zip(self.older_than).map(|(column, age)| format!("{column} is older than {age}"));
-        let due: Vec<String> = age.into_iter().chain(self.filter.clone()).collect();
+        let unreferenced = self.unreferenced.then(|| "nothing refers to the row".to_owned());
+        let due: Vec<String> = age.into_iter().chain(self.filter.clone()).chain(unreferenced).collect();
+        let children = if self.with_children { " with its children" } else { "" };
         let dest = self.dest.as_ref().map(|dest| format!(" to {dest}")).unwrap_or_default();
         let source = self.fleet.group.as_ref().map_or(self.source.clone(), |group| format!("the group {group}"));
-        format!("{} from {source}{dest} where {}", self.title(), due.join(" and "))
+        format!("{}{children} from {source}{dest} where {}", self.title(), due.join(" and "))
     }
 
     fn effect_of_kill(&self) -> &'static str {
@@ -111,7 +121,10 @@ impl StepSpec for ArchiveStep {
             require("source", &self.source)?;
         }
         require("table", &self.table)?;
-        self.files.validate(!self.options.child.is_empty())?;
+        self.files.validate(self.with_children || !self.options.child.is_empty())?;
+        if self.with_children && self.unreferenced {
+            invalid_key!("unreferenced", "cannot go with with_children; name the tables that move too with child");
+        }
         match (&self.column, self.older_than, &self.filter) {
             (Some(_), None, _) => invalid_key!("older_than", "is missing: say how old the column's date must be"),
             (None, Some(_), _) => invalid_key!("column", "is missing: name the date column that older_than applies to"),

@@ -17,7 +17,7 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
     let source = subject.production.server();
     let dest = archive.server();
     let same_server = same_server(source, dest);
-    for (ordinal, member) in subject.members.iter().enumerate() {
+    for member in subject.members {
         let name = &member.archive_name;
         if same_server && member.archive.is_some() && subject.members.iter().any(|other| other.production.name == *name)
         {
@@ -25,9 +25,6 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
                 "the dest {name} is the source table: {} and {} are one server or cluster. Choose another database, or set dest_table",
                 source.name, dest.name
             ));
-        }
-        if subject.members[..ordinal].iter().any(|other| other.archive_name == *name) {
-            return Verdict::Refuse(format!("two of the tables would share the archive {name}; rename one"));
         }
     }
     Verdict::Pass

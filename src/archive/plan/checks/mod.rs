@@ -18,7 +18,6 @@ use crate::model::Direction;
 use crate::store::Home;
 
 pub use pacing::mismatch;
-pub use side_effects::stray_reference;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "result", content = "message", rename_all = "snake_case")]
@@ -87,7 +86,10 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
         checks.push(("large objects", shape::large_objects(subject).await?));
     }
     if subject.members.len() > 1 {
-        checks.push(("children", shape::children(subject)));
+        checks.push(("children", shape::children(subject).await?));
+    }
+    if subject.members.iter().any(|member| !member.referrers.is_empty()) {
+        checks.push(("referrers", shape::referrers(subject).await?));
     }
     if subject.archive.is_some() {
         checks.extend([

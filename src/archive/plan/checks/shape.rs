@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
-use crate::db::{Column, Index};
+use crate::db::{Column, Db, Index, Referrer, SMALL_TABLE_ROWS, Table};
+use crate::model::count;
 
 fn with_collation(column: &Column) -> String {
     format!("{} {}", column.declared, column.collation.as_deref().unwrap_or_default()).trim().to_owned()
@@ -11,7 +12,7 @@ fn with_collation(column: &Column) -> String {
 
 pub fn index(subject: &mut Subject<'_>) -> Verdict {
     let (Some(filter), Some(walk)) = (subject.filter, subject.walk) else { return Verdict::Pass };
-    if walk.is_narrowed() {
+    if walk.is_narrowed() || walk.skips() {
         return Verdict::Pass;
     }
     let (db, tables) = subject.emptied();
@@ -29,48 +30,75 @@ pub fn index(subject: &mut Subject<'_>) -> Verdict {
     Verdict::Warn(format!("no index narrows the filter, so all of {table} is read, in bounded steps{remedy}"))
 }
 
-pub fn children(subject: &mut Subject<'_>) -> Verdict {
+/// Why the rows of `child` cannot be found by the rows of `parent` that they point at.
+async fn bar_to_linking(
+    db: &mut Db,
+    (child, columns): (&Table, &[String]),
+    (parent, parent_columns): (&Table, &[String]),
+) -> Result<Option<String>> {
+    let dialect = db.engine.dialect();
+    let name = &child.name;
+    let linked = parent_columns.iter().zip(columns);
+    let mut linked = linked.filter_map(|(parents, own)| parent.column(parents).zip(child.column(own)));
+    if let Some((parents, own)) = linked.find(|(parents, own)| !dialect.joins_as_a_key(parents, own)) {
+        return Ok(Some(format!(
+            "{} is {} in {name}, and its parent's {} is {}, so a child could be missed; give it the parent's type",
+            own.name,
+            with_collation(own),
+            parents.name,
+            with_collation(parents)
+        )));
+    }
+    if let Some(column) = columns.iter().find(|column| child.column(column).is_none()) {
+        return Ok(Some(format!(
+            "{name} lacks {column}, which links it to its parent; if the source has renamed that, rename it in the archive too"
+        )));
+    }
+    let cost = match child.index_starting_with(columns) {
+        Some(_) => return Ok(None),
+        None if dialect.locks_index_entries() => "lock them all".to_owned(),
+        None if db.is_small(child).await? => return Ok(None),
+        None => format!("read them all, and there are over {}", count(SMALL_TABLE_ROWS)),
+    };
+    let remedy = dialect.add_index(name, columns, false);
+    Ok(Some(format!("no index finds the rows of {name} by their parent, so each batch would {cost}; run {remedy}")))
+}
+
+pub async fn children(subject: &mut Subject<'_>) -> Result<Verdict> {
     let members = subject.members;
+    let has_dest = subject.request.archive.is_some();
     let (db, tables) = subject.emptied();
-    for (link, table) in members.iter().zip(&tables).filter_map(|(member, table)| Some((member.link.as_ref()?, table)))
-    {
+    for (ordinal, (member, table)) in members.iter().zip(&tables).enumerate() {
+        let name = &member.archive_name;
+        if has_dest && members[..ordinal].iter().any(|other| other.archive_name == *name) {
+            return Ok(Verdict::Refuse(format!("two of the tables would share the archive {name}; rename one")));
+        }
+        let Some(link) = &member.link else { continue };
         let parent = &members[link.parent].production;
         let is_linked = |index: &Index| index.columns().iter().all(|column| link.parent_columns.contains(column));
         if !parent.indexes.iter().any(|index| index.unique && is_linked(index)) {
-            let columns = link.parent_columns.join(", ");
-            let parent = &parent.name;
-            let table = &table.name;
-            return Verdict::Refuse(format!(
-                "{columns} is not unique in {parent}, so a row of {table} could have two parents"
-            ));
+            let cause = format!("{} is not unique in {}", link.parent_columns.join(", "), parent.name);
+            return Ok(Verdict::Refuse(format!("{cause}, so a row of {} could have two parents", table.name)));
         }
-        let linked = link.parent_columns.iter().zip(&link.columns);
-        let mut linked = linked.filter_map(|(parents, own)| tables[link.parent].column(parents).zip(table.column(own)));
-        if let Some((parents, own)) = linked.find(|(parents, own)| !db.engine.dialect().joins_as_a_key(parents, own)) {
-            return Verdict::Refuse(format!(
-                "{} is {} in {}, and its parent's {} is {}, so a child could be missed; give it the parent's type",
-                own.name,
-                with_collation(own),
-                table.name,
-                parents.name,
-                with_collation(parents)
-            ));
-        }
-        if let Some(column) = link.columns.iter().find(|column| table.column(column).is_none()) {
-            return Verdict::Refuse(format!(
-                "{} lacks {column}, which links it to its parent; if the source has renamed that, rename it in the archive too",
-                table.name
-            ));
-        }
-        if table.index_starting_with(&link.columns).is_none() {
-            let remedy = db.engine.dialect().add_index(&table.name, &link.columns, false);
-            let table = &table.name;
-            return Verdict::Refuse(format!(
-                "no index finds the rows of {table} by their parent, so each batch would lock them all; run {remedy}"
-            ));
+        if let Some(bar) =
+            bar_to_linking(db, (table, &link.columns), (tables[link.parent], &link.parent_columns)).await?
+        {
+            return Ok(Verdict::Refuse(bar));
         }
     }
-    Verdict::Pass
+    Ok(Verdict::Pass)
+}
+
+pub async fn referrers(subject: &mut Subject<'_>) -> Result<Verdict> {
+    for member in subject.members {
+        for Referrer { table, reference } in &member.referrers {
+            let parent = (&member.production, &reference.parent_columns[..]);
+            if let Some(bar) = bar_to_linking(subject.production, (table, &reference.columns), parent).await? {
+                return Ok(Verdict::Refuse(bar));
+            }
+        }
+    }
+    Ok(Verdict::Pass)
 }
 
 pub async fn large_objects(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -115,10 +143,9 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                     return Ok(Verdict::Refuse(format!("the dest {} lacks the column {name}; run {remedy}", to.name)));
                 }
                 Some(other) if !column.kind.is_akin_to(other.kind) => {
-                    let (ours, theirs) = (&column.declared, &other.declared);
-let from = &from.name;
-let to = &to.name;
-                    return Ok(Verdict::Refuse(format!("{name} is {ours} in {from} and {theirs} in {to}; give both the same type")));
+                    let ours = format!("{} in {}", column.declared, from.name);
+                    let theirs = format!("{} in {}", other.declared, to.name);
+                    return Ok(Verdict::Refuse(format!("{name} is {ours} and {theirs}; give both the same type")));
                 }
                 Some(other)
                     if restore || dialect.fits(column, other) || (follows_source && dialect.widens(other, column)) => {}

@@ -1,44 +1,12 @@
 //! What else happens when rows come and go.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 
 use super::{Subject, Verdict};
 use crate::archive::bar_to_withdrawal;
-use crate::archive::plan::records;
-use crate::db::{Db, DbResult, Link, Marker, Table, TableName, TriggerEvent};
+use crate::archive::plan::{records, stray_reference};
+use crate::db::{Marker, Table, TriggerEvent};
 use crate::model::Direction;
-
-fn pairs(columns: &[String], parent_columns: &[String]) -> BTreeSet<[String; 2]> {
-    columns.iter().zip(parent_columns).map(|(own, parents)| [own.to_lowercase(), parents.to_lowercase()]).collect()
-}
-
-/// A foreign key into the family that is not one of its own links.
-pub async fn stray_reference(db: &mut Db, family: &[(&TableName, Option<&Link>)]) -> DbResult<Option<String>> {
-    for (ordinal, (name, _)) in family.iter().enumerate() {
-        for reference in db.engine.references(name).await? {
-            let from = &reference.from;
-            let is_link = |link: &Link| {
-                link.parent == ordinal
-                    && pairs(&link.columns, &link.parent_columns)
-                        == pairs(&reference.columns, &reference.parent_columns)
-            };
-            return Ok(Some(match family.iter().find(|(member, _)| *member == from) {
-                Some((_, Some(link))) if is_link(link) => continue,
-                Some(_) => format!(
-                    "{from} references {name} ({}) by ({}), which is not what makes it a child, so a delete could reach rows that were not copied",
-                    reference.parent_columns.join(", "),
-                    reference.columns.join(", ")
-                ),
-                None => format!(
-                    "{from} has a foreign key to {name}, so deleting would change or orphan its rows; move them too with child {from}"
-                ),
-            }));
-        }
-    }
-    Ok(None)
-}
 
 pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     let home = subject.home;
@@ -46,15 +14,14 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
         return Ok(Verdict::Pass);
     }
     let members = subject.members;
-    let restore = subject.request.is_restore();
+    let direction = subject.request.direction;
     let (db, tables) = subject.emptied();
-    let family: Vec<_> =
-        tables.iter().zip(members).map(|(table, member)| (&table.name, member.link.as_ref())).collect();
-    if let Some(refusal) = stray_reference(db, &family).await? {
+    let layouts = Vec::from_iter(members.iter().zip(&tables).map(|(member, table)| member.layout(table, direction)));
+    if let Some(refusal) = stray_reference(db, &layouts, direction).await? {
         return Ok(Verdict::Refuse(refusal));
     }
     // An archive is nobody's parent, and its account seldom sees the whole server.
-    if restore {
+    if direction == Direction::Restore {
         return Ok(Verdict::Pass);
     }
     for table in tables {

@@ -60,7 +60,8 @@ async fn archived_children(
         true => archive.note(&shape_slot(request, stored)).await?,
         false => None,
     };
-    for note in shape.into_iter().flat_map(|shape| shape.children) {
+    let Shape { children: noted, referrers, .. } = shape.unwrap_or_default();
+    for note in noted {
         if let Some(stored) = visible(archive, &note.archive).await? {
             let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default();
             let Some(own) = production.engine.describe(&table).await? else {
@@ -97,7 +98,8 @@ async fn archived_children(
     for reference in production.engine.references(parent).await? {
         let stored = survey::archive_name(request, &members[0].production.name, &reference.from);
         let is_itself = stored == reference.from && production.server().identity == archive.server().identity;
-        if !is_itself && visible(archive, &stored).await?.is_some() {
+        // Whatever the archive has of a referrer came by another move.
+        if !is_itself && !referrers.contains(&reference.from.table) && visible(archive, &stored).await?.is_some() {
             // The key has followed any rename since.
             children.retain(|child| child.table != reference.from.to_string());
             children.push(Child { table: reference.from.to_string(), link: None });
@@ -144,7 +146,7 @@ pub async fn add_children(
         let mut children = archived_children(production, archive, request, members, ordinal).await?;
         children.retain(|child| !members.iter().any(|member| member.production.name.to_string() == child.table));
         if !children.is_empty() {
-            survey::add_children(production, members, &children).await?;
+            survey::add_children(production, members, &children, false).await?;
             survey::add_archives(archive, request, members).await?;
         }
         ordinal += 1;

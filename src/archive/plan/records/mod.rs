@@ -4,6 +4,8 @@ mod columns;
 mod family;
 mod source;
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,9 @@ pub struct Shape {
     /// Columns that the archive still has, and that the source has renamed or dropped.
     pub former_columns: Vec<String>,
     pub children: Vec<ChildNote>,
+    /// The tables whose foreign keys have kept rows from being due.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub referrers: BTreeSet<String>,
     /// The key that spares are listed by: the first, for as long as any is.
     pub key: Vec<String>,
     /// In a table of a month or year, the column whose dates fall in it.
@@ -252,6 +257,12 @@ fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option
         former_columns: names.filter(is_former).collect(),
         key: if has_spares && !old.key.is_empty() { old.key } else { members[ordinal].key.clone() },
         children,
+        referrers: members[ordinal]
+            .referrers
+            .iter()
+            .map(|one| one.table.name.table.clone())
+            .chain(old.referrers)
+            .collect(),
         dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
     }
 }
