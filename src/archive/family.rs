@@ -39,23 +39,33 @@ pub async fn gather(db: &mut Db, layouts: &[Layout], roots: Vec<Row>, lock: Lock
     let alone = |row: Row| Family { parts: vec![Part { table: 0, key: layouts[0].key_of(&row), row }] };
     let mut families: Vec<Family> = roots.into_iter().map(alone).collect();
     for (table, layout) in layouts.iter().enumerate() {
-        let Some(link) = &layout.link else { continue };
-        let mut owners: HashMap<Key, usize> = HashMap::new();
-        for (ordinal, family) in families.iter().enumerate() {
-            let parents = family.parts.iter().filter(|part| part.table == link.parent);
-            owners.extend(parents.map(|part| (part.key.clone(), ordinal)));
-        }
-        let keys = Vec::from_iter(owners.keys());
-        if lock == Lock::All {
-            db.lock_referenced_entries(&layouts[link.parent], &link.parent_columns, &keys).await?;
-        }
-        for (parent, row) in db.fetch_children(&layouts[link.parent], layout, &keys, lock).await? {
-            if let Some(ordinal) = owners.get(&parent) {
-                families[*ordinal].parts.push(Part { table, key: layout.key_of(&row), row });
+        for link in layout.links() {
+            let mut owners: HashMap<Key, Vec<usize>> = HashMap::new();
+            for (ordinal, family) in families.iter().enumerate() {
+                for part in family.parts.iter().filter(|part| part.table == link.parent) {
+                    let own = owners.entry(part.key.clone()).or_default();
+                    own.extend((own.last() != Some(&ordinal)).then_some(ordinal));
+                }
+            }
+            let keys = Vec::from_iter(owners.keys());
+            if lock == Lock::All {
+                db.lock_referenced_entries(&layouts[link.parent], &link.parent_columns, &keys).await?;
+            }
+            for (parent, row) in db.fetch_children(&layouts[link.parent], (layout, link), &keys, lock).await? {
+                let Some((first, others)) = owners.get(&parent).and_then(|own| own.split_first()) else { continue };
+                let part = Part { table, key: layout.key_of(&row), row };
+                others.iter().for_each(|ordinal| families[*ordinal].parts.push(part.clone()));
+                families[*first].parts.push(part);
             }
         }
     }
-    families.iter_mut().for_each(|family| family.parts[1..].sort_unstable());
+    for family in &mut families {
+        family.parts[1..].sort_unstable();
+        // A row that two links lead to is one row.
+        family
+            .parts
+            .dedup_by(|a, b| !layouts[a.table].other_links.is_empty() && (a.table, &a.key) == (b.table, &b.key));
+    }
     Ok(families)
 }
 

@@ -65,6 +65,8 @@ pub struct Layout {
     /// The index that finds a row by its key.
     pub index: Option<Index>,
     pub link: Option<Link>,
+    /// By these a row can have further parents, and so be in several families.
+    pub other_links: Vec<Link>,
     pub referrers: Vec<Referrer>,
     /// The indexes whose entries are locked ahead of a delete, which would otherwise wait for them.
     pub claimed: Vec<Index>,
@@ -86,6 +88,7 @@ impl Layout {
             key: key.iter().filter_map(|name| columns.iter().position(|column| column.name == *name)).collect(),
             index: table.index_starting_with(key).cloned(),
             link,
+            other_links: Vec::new(),
             referrers: Vec::new(),
             claimed: Vec::new(),
         }
@@ -93,6 +96,10 @@ impl Layout {
 
     pub fn name(&self) -> &TableName {
         &self.table.name
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Link> {
+        self.link.iter().chain(&self.other_links)
     }
 
     pub fn key_of(&self, row: &Row) -> Key {

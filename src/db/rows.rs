@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Db, DbResult, Dialect, Field, Filter, Index, Key, Kind, Layout, Lock, Row, Table};
+use super::{Db, DbResult, Dialect, Field, Filter, Index, Key, Kind, Layout, Link, Lock, Row, Table};
 
 /// Fewer consecutive integers than this are cheaper as a list.
 const SHORTEST_RUN: usize = 4;
@@ -202,13 +202,12 @@ impl Db {
     pub async fn fetch_children(
         &mut self,
         parent: &Layout,
-        child: &Layout,
+        (child, link): (&Layout, &Link),
         keys: &[&Key],
         lock: Lock,
     ) -> DbResult<Vec<(Key, Row)>> {
         let dialect = self.engine.dialect();
         let mut rows = Vec::new();
-        let Some(link) = &child.link else { return Ok(rows) };
         let head = format!(
             "SELECT {}, {} FROM {} CROSS JOIN {} c {} WHERE {}{}",
             select_list(&*dialect, "p.", parent.key_fields()),
@@ -228,6 +227,17 @@ impl Db {
             self.engine.run(sql, &mut keep).await?;
         }
         Ok(rows)
+    }
+
+    /// The key of each of `keys` that has a parent by `link`, with that parent's key.
+    pub async fn fetch_parents(
+        &mut self,
+        parent: &Layout,
+        (child, link): (&Layout, &Link),
+        keys: &[&Key],
+    ) -> DbResult<Vec<(Key, Key)>> {
+        let upward = Link { parent: 0, columns: link.parent_columns.clone(), parent_columns: link.columns.clone() };
+        self.fetch_children(child, (&parent.keys_only(), &upward), keys, Lock::None).await
     }
 
     pub async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {

@@ -57,13 +57,11 @@ impl BundleName {
         (Reverse(run), lineage)
     }
 
-    /// A successor's name, for a run that may rewrite one lineage several times.
-    pub fn rewritten_again(&self, unique: &str) -> Self {
-        self.rewritten(&crate::model::text::fingerprint(&format!("{self} {unique}"))[..12])
-    }
-
+    /// A successor's name, which none before it has had, however often one run rewrites the lineage.
     pub fn rewritten(&self, unique: &str) -> Self {
-        Self(format!("{}_r_{unique}", self.lineage()))
+        let first = format!("{}_r_{unique}", self.lineage());
+        let Some(rest) = self.0.strip_prefix(&first) else { return Self(first) };
+        Self(format!("{first}-{}", rest.trim_start_matches('-').parse().unwrap_or(1_u64) + 1))
     }
 }
 
@@ -94,4 +92,18 @@ pub fn table_folder(name: &TableName) -> String {
 /// The folder of one root table's `manifest` and `staged` folders, or else of every table's.
 pub fn records_of(name: Option<&TableName>) -> String {
     name.map_or(RECORDS.to_owned(), |name| format!("{RECORDS}/{}", table_folder(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rewrite_by_one_run_has_a_new_name_in_the_same_lineage() {
+        let names = std::iter::successors(Some(BundleName::new(None, 1, "aa")), |name| Some(name.rewritten("bb")));
+        let names = Vec::from_iter(names.take(4));
+        assert!(names.iter().all(|name| name.lineage() == "none_run1_aa"));
+        let endings = Vec::from_iter(names.iter().map(|name| &name.0["none_run1_aa".len()..]));
+        assert_eq!(endings, ["", "_r_bb", "_r_bb-2", "_r_bb-3"]);
+    }
 }

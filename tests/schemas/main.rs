@@ -35,6 +35,7 @@ macro_rules! everywhere {
     };
 }
 
+mod graphs;
 mod leading_keys;
 mod shared_rows;
 mod trees;

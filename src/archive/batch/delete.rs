@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::{Moving, Verified};
+use super::{Moving, Verified, shared};
 use crate::archive::journal::pack;
 use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table, referenced_roots};
 use crate::db::{DbResult, Failure, Filter, Key, Lock, Row};
+use crate::model::UnmovedReason;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fate {
@@ -17,8 +18,8 @@ pub enum Fate {
     NoLongerDue,
     /// Another transaction holds it, or it is gone.
     NotLocked,
-    /// The server would not delete exactly these rows.
-    Refused(String),
+    /// The server would not delete exactly these rows, or a row that is not due needs them.
+    Refused(UnmovedReason, String),
 }
 
 /// Locks the families, and deletes those that still match and still equal their copies.
@@ -45,13 +46,26 @@ async fn lock_and_delete(
     };
     from.db.fetch_each(layout, &keys, Lock::SkipBusy, filter, &mut judge).await?;
     // Children are never skipped: one that was missed would be orphaned.
-    for mut locked in gather(&mut from.db, &from.layouts, parents, Lock::All).await? {
-        if moving.request.is_restore() {
-            let state = moving.state();
-            locked.parts.retain(|part| !state.spare_children.contains(&(part.table, part.key.clone())));
+    let mut locked = gather(&mut from.db, &from.layouts, parents, Lock::All).await?;
+    let mut tied = Vec::new();
+    if moving.request.is_restore() {
+        let state = moving.state();
+        for family in &mut locked {
+            family.parts.retain(|part| !state.spare_children.contains(&(part.table, part.key.clone())));
         }
-        let ordinal = ordinals[locked.key()];
-        fates[ordinal] = if locked == *families[ordinal] { Fate::Deleted } else { Fate::Changed };
+    }
+    if shared::can_share(&from.layouts) {
+        match moving.request.is_restore() {
+            true => shared::leave_to_later_parents(moving, &mut from.db, &from.layouts, &mut locked).await?,
+            false => tied = shared::tied_to_live_rows(&mut from.db, &from.layouts, filter, &locked).await?,
+        }
+    }
+    for family in locked {
+        let ordinal = ordinals[family.key()];
+        fates[ordinal] = if family == *families[ordinal] { Fate::Deleted } else { Fate::Changed };
+    }
+    for problem in tied {
+        fates[ordinals[&problem.key]] = Fate::Refused(problem.reason, problem.detail);
     }
     let due = families.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Deleted).map(|(family, _)| *family);
     for key in referenced_roots(&mut from.db, &from.layouts, &Vec::from_iter(due), true).await? {
@@ -106,7 +120,7 @@ pub async fn delete(
                 from.db.rollback().await?;
                 match group.split_at(group.len() / 2) {
                     ([], _) if error.failure == Failure::Busy => fates.push(Fate::NotLocked),
-                    ([], _) => fates.push(Fate::Refused(error.message)),
+                    ([], _) => fates.push(Fate::Refused(UnmovedReason::Rejected, error.message)),
                     (first, second) => groups.extend([second, first]),
                 }
                 continue;

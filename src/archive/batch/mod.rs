@@ -8,6 +8,7 @@ pub mod pipeline;
 mod read;
 mod read_replica;
 mod settle;
+mod shared;
 mod sides;
 pub mod spares;
 mod table_supply;

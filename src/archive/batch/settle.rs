@@ -7,13 +7,15 @@ use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
 
 use super::delete::delete;
-use super::{Batch, Deletion, Fate, Moving, Problem, Receiver, Settler, Verified, spares};
+use super::{Batch, Deletion, Fate, Moving, Problem, Receiver, Settler, Verified, shared, spares};
 use crate::archive::{End, Family, gates, keeping_alive, read_by_key};
 use crate::db::{Filter, Key, Lock, PackedKeys};
 use crate::model::{Direction, UnmovedReason, Wait};
 
 /// The wait before each further try of a locked row. A row gets three tries in all.
 const LOCK_WAITS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
+
+const CHANGING: &str = "another transaction changed it at every try";
 
 pub struct TableSettler {
     pub from: End,
@@ -44,9 +46,7 @@ impl Tries {
                 Fate::Changed => _ = self.again.insert(key.clone(), UnmovedReason::Changing),
                 Fate::NotLocked => _ = self.again.insert(key.clone(), UnmovedReason::Locked),
                 Fate::NoLongerDue => {}
-                Fate::Refused(why) => {
-                    _ = self.problems.insert(key.clone(), Problem::new(0, key, UnmovedReason::Rejected, why))
-                }
+                Fate::Refused(reason, why) => _ = self.problems.insert(key.clone(), Problem::new(0, key, reason, why)),
             }
             if moving.request.is_restore() || copy.relies_on_earlier_copy() {
                 self.doubled.insert(key.clone());
@@ -108,12 +108,22 @@ impl TableSettler {
         let End { db, layouts, .. } = &mut self.from;
         let mut families = read_by_key(db, layouts, &Vec::from_iter(again.keys()), self.filter.as_ref()).await?;
         spares::pass_over(moving, db, layouts, &mut families).await?;
+        let (deferred, tied) = shared::untangle(moving, db, layouts, self.filter.as_ref(), &mut families).await?;
+        tries.problems.extend(tied.into_iter().map(|problem| (problem.key.clone(), problem)));
+        for key in deferred {
+            match may_go_on {
+                true => _ = tries.again.insert(key, UnmovedReason::Changing),
+                false => {
+                    _ = tries.problems.insert(key.clone(), Problem::new(0, &key, UnmovedReason::Changing, CHANGING))
+                }
+            }
+        }
         families.retain(|family| {
             let Some(reason) = again.get(family.key()) else { return false };
             let goes_on = may_go_on && moving.reserve(std::slice::from_ref(family), &mut batch.reserved);
             let detail = match reason {
                 UnmovedReason::Locked => "another transaction had it locked at every try",
-                _ => "another transaction changed it at every try",
+                _ => CHANGING,
             };
             if !goes_on {
                 tries.problems.insert(family.key().clone(), Problem::new(0, family.key(), *reason, detail));

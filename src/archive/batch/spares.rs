@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::moving::{Moving, Problem};
 use crate::archive::{End, Family, keys_by_table};
-use crate::db::{CopyNote, Db, Key, Layout};
+use crate::db::{CopyNote, Db, DbResult, Key, Layout};
 use crate::model::UnmovedReason;
 
 /// Durably gives `note` to the copies of `rows`, each a table's ordinal and a key.
@@ -43,7 +43,7 @@ pub async fn notes_on<'k>(
     archive: &mut Db,
     layouts: &[Layout],
     keys: &[Vec<&'k Key>],
-) -> Result<Vec<HashMap<&'k Key, CopyNote>>> {
+) -> DbResult<Vec<HashMap<&'k Key, CopyNote>>> {
     let has_any = moving.state().has_copy_notes;
     let mut notes = Vec::new();
     for (layout, keys) in layouts.iter().zip(keys) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use foldhash::HashSet;
 
-use super::{Batch, Cursor, Doubts, Moving, POLL, Problem, ReadReplica, Supply, spares};
+use super::{Batch, Cursor, Doubts, Moving, POLL, Problem, ReadReplica, Supply, shared, spares};
 use crate::archive::plan::{Inspection, stray_reference};
 use crate::archive::throttle::{BATCH_BYTES, Probe};
 use crate::archive::{End, Family, Part, gather, keeping_alive, read_by_key, referenced_roots};
@@ -51,6 +51,10 @@ pub struct TableSupply {
     filter: Option<Filter>,
     source: Source,
     doubts: Option<Doubts>,
+    /// Roots whose families had a row in common with another of their batch. They go before any others.
+    deferred: Vec<Key>,
+    /// Where the move stands once those are settled.
+    cursor_past_deferred: Option<Cursor>,
     has_exemptions: bool,
     references_due: Instant,
 }
@@ -85,7 +89,18 @@ impl TableSupply {
         let has_exemptions = !request.is_restore() && moving.work.store.has_exemptions(&moving.table_id()).await?;
         let layouts = from.layouts.clone();
         let filter = inspection.filter.clone();
-        Ok(Self { replica, sweep, layouts, filter, source, doubts, has_exemptions, references_due: Instant::now() })
+        Ok(Self {
+            replica,
+            sweep,
+            layouts,
+            filter,
+            source,
+            doubts,
+            deferred: Vec::new(),
+            cursor_past_deferred: None,
+            has_exemptions,
+            references_due: Instant::now(),
+        })
     }
 
     /// The next due root rows, which may be none when a stretch has none. `None` at the end.
@@ -215,6 +230,19 @@ impl TableSupply {
         Ok(())
     }
 
+    async fn untangle(
+        &mut self,
+        moving: &Moving,
+        db: &mut Db,
+        batch: &mut Batch,
+        families: &mut Vec<Family>,
+    ) -> Result<()> {
+        let (deferred, tied) = shared::untangle(moving, db, &self.layouts, self.filter.as_ref(), families).await?;
+        self.deferred.extend(deferred);
+        batch.problems.extend(tied);
+        Ok(())
+    }
+
     /// A foreign key from a new table changes nothing in this table's own definition.
     async fn watch_references(&mut self, moving: &Moving, db: &mut Db) -> Result<()> {
         let started = Instant::now();
@@ -242,6 +270,13 @@ impl Supply for TableSupply {
 
     /// After a replica's walk comes one on the primary, unless rows could not be moved: those would be reported twice.
     async fn has_more(&mut self, moving: &Moving, db: &mut Db) -> Result<bool> {
+        // A batch under way may take a child that the next would share.
+        if shared::can_share(&self.layouts) {
+            keeping_alive(db, moving.all_settled()).await?;
+        }
+        if !self.deferred.is_empty() {
+            return Ok(true);
+        }
         if matches!(self.source, Source::Exhausted)
             && let Some(walk) = self.sweep.take()
         {
@@ -261,6 +296,11 @@ impl Supply for TableSupply {
     async fn read(&mut self, moving: &Moving, db: &mut Db, most: usize) -> Result<Option<(Batch, Vec<Family>)>> {
         self.watch_references(moving, db).await?;
         let mut batch = Batch::default();
+        if !self.deferred.is_empty() {
+            let keys = self.deferred.split_off(self.deferred.len().saturating_sub(most));
+            let families = read_by_key(db, &self.layouts, &Vec::from_iter(&keys), self.filter.as_ref()).await?;
+            return Ok(Some((Batch { cursor: self.cursor_past_deferred.take(), ..batch }, families)));
+        }
         let Some(roots) = self.read_roots(db, most, &mut batch).await? else {
             self.source = Source::Exhausted;
             return Ok(None);
@@ -279,6 +319,7 @@ impl Supply for TableSupply {
         families: &mut Vec<Family>,
     ) -> Result<()> {
         self.exclude(moving, db, families, batch).await?;
+        self.untangle(moving, db, batch, families).await?;
         // A row that moved within the index can be met twice. It waits for the earlier batch, and is read again.
         while !moving.reserve(families, &mut batch.reserved) {
             tokio::time::sleep(POLL).await;
@@ -287,7 +328,11 @@ impl Supply for TableSupply {
                 let keys: Vec<&Key> = families.iter().map(Family::key).collect();
                 *families = read_by_key(db, &self.layouts, &keys, self.filter.as_ref()).await?;
                 spares::pass_over(moving, db, &self.layouts, families).await?;
+                self.untangle(moving, db, batch, families).await?;
             }
+        }
+        if !self.deferred.is_empty() {
+            self.cursor_past_deferred = batch.cursor.take();
         }
         Ok(())
     }

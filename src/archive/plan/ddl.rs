@@ -7,6 +7,19 @@ use crate::archive::Request;
 use crate::db::{Column, Db, Marker, SHARD_COLUMN, Table};
 use crate::model::refuse;
 
+/// The columns by which a restore finds children, and where one can have several parents, those too.
+fn restore_look_ups(members: &[Member]) -> Vec<(&Member, &[String])> {
+    let goes_up = members.iter().any(|member| !member.other_links.is_empty());
+    let mut look_ups = Vec::new();
+    for member in members {
+        for link in member.links() {
+            look_ups.push((member, &link.columns[..]));
+            look_ups.extend(goes_up.then(|| (&members[link.parent], &link.parent_columns[..])));
+        }
+    }
+    look_ups
+}
+
 pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Result<Vec<String>> {
     let mut ddl = Vec::new();
     let ours = |member: &&Member| {
@@ -30,13 +43,18 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
             }
         }
     }
-    // A table that was first archived alone has no index by which a restore finds its parents' rows.
-    for member in members.iter().filter(ours) {
-        if let Some((link, archive)) = member.link.as_ref().zip(member.archive.as_ref())
-            && archive.index_starting_with(&link.columns).is_none()
-        {
-            let columns = link.columns.iter().filter_map(|name| member.production.column(name).cloned());
-            ddl.push(db.engine.dialect().add_look_up_index(&archive.name, &Vec::from_iter(columns)));
+    for (member, names) in restore_look_ups(members).into_iter().filter(|(member, _)| ours(member)) {
+        let is_indexed = match &member.archive {
+            Some(archive) => archive.index_starting_with(names).is_some(),
+            None => {
+                member.link.as_ref().is_some_and(|link| link.columns == names)
+                    || member.production.key().is_some_and(|key| key.starts_with(names))
+            }
+        };
+        let columns = names.iter().filter_map(|name| member.production.column(name).cloned());
+        let statement = db.engine.dialect().add_look_up_index(&member.archive_name, &Vec::from_iter(columns));
+        if !is_indexed && !ddl.contains(&statement) {
+            ddl.push(statement);
         }
     }
     let indexes = if ours(&&members[0]) { &request.options.dest_index[..] } else { &[] };

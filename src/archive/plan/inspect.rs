@@ -145,7 +145,10 @@ pub async fn inspect_tables(
     } else {
         let mut changed: Vec<Changed<'_>> = Vec::new();
         if request.direction != Direction::Copy {
-            changed.extend(emptied.iter().zip(&members).map(|(table, member)| (&table.name, member.link.as_ref())));
+            // A row with several parents can leave with any of them.
+            let has_one_parent = members.iter().all(|member| member.other_links.is_empty());
+            let links = members.iter().map(|member| if has_one_parent { member.link.as_ref() } else { None });
+            changed.extend(emptied.iter().map(|table| &table.name).zip(links));
         }
         if request.direction != Direction::Copy && is_one_server {
             let filled =

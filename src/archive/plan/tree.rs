@@ -2,7 +2,7 @@
 
 use super::survey::Member;
 use crate::archive::Request;
-use crate::db::{Db, DbResult, Failure, Layout, Reference, Table, TableName};
+use crate::db::{Db, DbResult, Failure, Layout, Link, Reference, Table, TableName};
 use crate::model::{Direction, counted};
 
 fn link_text(from: &TableName, columns: &[String], to: &TableName, parent_columns: &[String]) -> String {
@@ -26,6 +26,9 @@ pub fn child_lines(request: &Request, members: &[Member], parent: usize) -> Vec<
         let to = request.archive.as_ref().map(|_| format!(", archived in {}", member.archive_name)).unwrap_or_default();
         let emptied = if request.is_restore() { member.archive.as_ref() } else { Some(&member.production) };
         lines.push(link + &to + &emptied.map(size_text).unwrap_or_default());
+        for Link { parent, columns, parent_columns } in &member.other_links {
+            lines.push(link_text(&member.production.name, columns, &members[*parent].production.name, parent_columns));
+        }
         lines.extend(child_lines(request, members, ordinal));
     }
     lines
@@ -61,7 +64,7 @@ pub async fn stray_reference(db: &mut Db, layouts: &[Layout], direction: Directi
         for key in db.engine.references(name).await? {
             let from = &key.from;
             let member = layouts.iter().find(|member| member.name() == from);
-            let is_link = member.and_then(|member| member.link.as_ref()).is_some_and(|link| link.is(parent, &key));
+            let is_link = member.is_some_and(|member| member.links().any(|link| link.is(parent, &key)));
             if is_link || layout.referrers.iter().any(|referrer| referrer.reference == key) {
                 continue;
             }

@@ -16,7 +16,7 @@ use crate::archive::throttle::BATCH_BYTES;
 use crate::archive::{End, Family, Request, gates, keeping_alive};
 use crate::db::{Db, Field, Key, Layout, PackedKeys, Row};
 use crate::files::{BundleName, BundleReader, Manifest, Sieve, records_of};
-use crate::model::Expression;
+use crate::model::{Expression, UnmovedReason};
 
 const FAMILIES_SIFTED_AT_ONCE: usize = 1000;
 
@@ -122,6 +122,38 @@ fn first_ordinal(cursor: &Cursor, bundle: &BundleName) -> u64 {
     }
 }
 
+/// A child with two parents is filed with one, whose family production refuses until it has the other. So where tables
+/// are linked like that, the bundles are gone through until nothing more arrives, and only then is anything reported.
+#[derive(Default)]
+struct Pass {
+    is_silent: bool,
+    has_left_rows: bool,
+    has_restored_rows: bool,
+}
+
+impl Pass {
+    fn report(&mut self, moving: &Moving, production: &End, mut problems: Vec<Problem>) -> Result<()> {
+        if self.is_silent {
+            self.has_left_rows |=
+                problems.extract_if(.., |problem| problem.reason != UnmovedReason::InDoubt).count() > 0;
+        }
+        moving.report(production, &problems)
+    }
+
+    fn next(&self) -> Option<Self> {
+        (self.is_silent && self.has_left_rows).then(|| Self { is_silent: self.has_restored_rows, ..Self::default() })
+    }
+}
+
+/// Whether the members have more foreign keys among them than a tree has.
+async fn can_share_children(production: &mut Db, members: &[Member]) -> Result<bool> {
+    let mut children = Vec::new();
+    for member in members {
+        children.extend(production.engine.references(&member.production.name).await?.into_iter().map(|key| key.from));
+    }
+    Ok(members.iter().any(|member| children.iter().filter(|child| **child == member.production.name).count() > 1))
+}
+
 /// What the supply and the settler share. Batches do not overlap, so they take turns.
 struct Restoring {
     staging: Staging,
@@ -132,6 +164,7 @@ struct Restoring {
     under_way: Vec<(u64, Key)>,
     /// Those of the bundle that production has committed and returned.
     restored: BTreeSet<u64>,
+    pass: Pass,
 }
 
 impl Restoring {
@@ -153,11 +186,18 @@ struct BundleSupply {
 impl Supply for BundleSupply {
     async fn has_more(&mut self, moving: &Moving, db: &mut Db) -> Result<bool> {
         keeping_alive(db, moving.all_settled()).await?;
-        let Restoring { staging, production, .. } = &*self.shared.lock().await;
+        let Restoring { staging, production, pass, .. } = &mut *self.shared.lock().await;
         let wanted = Wanted::by(&moving.request)?;
         let root = &self.members[0];
         while self.open.is_none() {
-            let Some(name) = self.candidates.next() else { return Ok(false) };
+            let Some(name) = self.candidates.next() else {
+                let Some(next) = pass.next() else { return Ok(false) };
+                *pass = next;
+                moving.state().cursor = Cursor::Start;
+                self.candidates =
+                    keeping_alive(db, wanted.candidates(&staging.storage, staging.root())).await??.into_iter();
+                continue;
+            };
             let first = first_ordinal(&moving.state().cursor, &name);
             if first == u64::MAX {
                 continue;
@@ -191,7 +231,8 @@ impl Supply for BundleSupply {
         let mut passed_over = Vec::new();
         let found = open.batch(moving, db, most, &mut passed_over).await?;
         let mut shared = self.shared.lock().await;
-        moving.report(&*shared.production.lock().await, &passed_over)?;
+        let production = shared.production.clone();
+        shared.pass.report(moving, &*production.lock().await, passed_over)?;
         let Some(reached) = found.last().map(|(ordinal, _)| ordinal + 1) else {
             moving.state().cursor = cursor(&open.name, u64::MAX);
             moving.work.meter.counters().passed += open.rows.saturating_sub(open.passed);
@@ -222,12 +263,13 @@ struct BundleSettler(Arc<Mutex<Restoring>>);
 impl Settler for BundleSettler {
     /// Marks the families that have arrived. Their entry stays open until the bundle is rewritten.
     async fn settle(&mut self, moving: &Moving, _: &dyn Receiver, batch: &mut Batch, verified: Verified) -> Result<()> {
-        let Restoring { production, announced, under_way, restored, .. } = &mut *self.0.lock().await;
+        let Restoring { production, announced, under_way, restored, pass, .. } = &mut *self.0.lock().await;
         let limits = moving.limits();
         moving.state().pace.note_lock(&limits, under_way.len(), verified.took);
         gates::pass("verified").await;
         let problems: Vec<Problem> = verified.failed().iter().map(|(_, problem)| problem.clone()).collect();
-        moving.report(&*production.lock().await, &problems)?;
+        pass.report(moving, &*production.lock().await, problems)?;
+        pass.has_restored_rows |= !verified.copies().is_empty();
         let keys: HashSet<&Key> = verified.copies().iter().map(|copy| copy.family.key()).collect();
         let arrived: Vec<u64> =
             under_way.iter().filter(|(_, key)| keys.contains(key)).map(|(ordinal, _)| *ordinal).collect();
@@ -262,9 +304,14 @@ pub async fn stages(attempt: &Attempt, mut production: End, staging: Staging) ->
     let wanted = Wanted::by(request)?;
     let candidates = keeping_alive(&mut production.db, wanted.candidates(&staging.storage, staging.root())).await??;
     attempt.await_replicas(&mut production);
+    let members = &attempt.inspection.members;
+    let is_silent = members.len() > 1 && can_share_children(&mut production.db, members).await?;
+    // After a reconnect, nothing says what the first part of this pass came to.
+    let is_resumed = !matches!(attempt.moving.state().cursor, Cursor::Start);
+    let pass = Pass { is_silent, has_left_rows: is_resumed, has_restored_rows: is_resumed };
     let production = Arc::new(Mutex::new(production));
     let (under_way, restored) = Default::default();
-    let shared = Restoring { staging, production: production.clone(), announced: None, under_way, restored };
+    let shared = Restoring { staging, production: production.clone(), announced: None, under_way, restored, pass };
     let shared = Arc::new(Mutex::new(shared));
     let supply = BundleSupply {
         shared: shared.clone(),

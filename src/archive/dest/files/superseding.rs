@@ -110,7 +110,7 @@ pub async fn supersede(staging: &Staging, published: &BundleName) -> Result<()> 
         };
         if !ordinals.is_empty() {
             rewrite::record_ordinals(staging, &bundle, &ordinals).await?;
-            rewrite::replace(staging, &bundle, &bundle.rewritten_again(staging.unique()), &ordinals).await?;
+            rewrite::replace(staging, &bundle, &bundle.rewritten(staging.unique()), &ordinals).await?;
         }
     }
     Ok(())

@@ -73,17 +73,18 @@ pub async fn children(subject: &mut Subject<'_>) -> Result<Verdict> {
         if has_dest && members[..ordinal].iter().any(|other| other.archive_name == *name) {
             return Ok(Verdict::Refuse(format!("two of the tables would share the archive {name}; rename one")));
         }
-        let Some(link) = &member.link else { continue };
-        let parent = &members[link.parent].production;
-        let is_linked = |index: &Index| index.columns().iter().all(|column| link.parent_columns.contains(column));
-        if !parent.indexes.iter().any(|index| index.unique && is_linked(index)) {
-            let cause = format!("{} is not unique in {}", link.parent_columns.join(", "), parent.name);
-            return Ok(Verdict::Refuse(format!("{cause}, so a row of {} could have two parents", table.name)));
-        }
-        if let Some(bar) =
-            bar_to_linking(db, (table, &link.columns), (tables[link.parent], &link.parent_columns)).await?
-        {
-            return Ok(Verdict::Refuse(bar));
+        for link in member.links() {
+            let parent = &members[link.parent].production;
+            let is_linked = |index: &Index| index.columns().iter().all(|column| link.parent_columns.contains(column));
+            if !parent.indexes.iter().any(|index| index.unique && is_linked(index)) {
+                let cause = format!("{} is not unique in {}", link.parent_columns.join(", "), parent.name);
+                return Ok(Verdict::Refuse(format!("{cause}, so a row of {} could have two parents", table.name)));
+            }
+            if let Some(bar) =
+                bar_to_linking(db, (table, &link.columns), (tables[link.parent], &link.parent_columns)).await?
+            {
+                return Ok(Verdict::Refuse(bar));
+            }
         }
     }
     Ok(Verdict::Pass)

@@ -151,6 +151,7 @@ pub async fn add_children(
         }
         ordinal += 1;
     }
+    survey::add_other_links(production, members).await?;
     let taken = Vec::from_iter(members.iter().map(|member| &member.archive_name));
     match unlinked_child(home, archive, taken[0], &taken).await? {
         Some(child) => refuse!("{}", name_it(taken[0], &child)),

@@ -1,0 +1,170 @@
+//! Children with parents in several families.
+//!
+//! Such a row leaves production with the first of those families, and only if all of them are due. It comes back with
+//! the last, since until then it would point at a row that production lacks.
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+
+use super::moving::{Moving, Problem};
+use super::spares;
+use crate::archive::Family;
+use crate::db::{CopyNote, Db, DbResult, Filter, Key, Layout, Lock};
+use crate::model::UnmovedReason;
+
+/// A table's ordinal and a key.
+type RowId = (usize, Key);
+
+pub fn can_share(layouts: &[Layout]) -> bool {
+    layouts.iter().any(|layout| !layout.other_links.is_empty())
+}
+
+/// The parents of the rows under `keys` in one table.
+async fn parents_of(
+    db: &mut Db,
+    layouts: &[Layout],
+    table: usize,
+    keys: &[&Key],
+) -> DbResult<HashMap<Key, Vec<RowId>>> {
+    let mut parents: HashMap<Key, Vec<RowId>> = HashMap::default();
+    for link in layouts[table].links() {
+        for (child, parent) in db.fetch_parents(&layouts[link.parent], (&layouts[table], link), keys).await? {
+            parents.entry(child).or_default().push((link.parent, parent));
+        }
+    }
+    Ok(parents)
+}
+
+fn keys_in(families: &[Family], table: usize) -> Vec<&Key> {
+    families.iter().flat_map(|family| &family.parts).filter(|part| part.table == table).map(|part| &part.key).collect()
+}
+
+/// Those of `rows` that descend from a root which is not due, or from none.
+async fn live_among(
+    db: &mut Db,
+    layouts: &[Layout],
+    filter: Option<&Filter>,
+    rows: &[&RowId],
+) -> DbResult<HashSet<RowId>> {
+    let mut asked: Vec<HashSet<Key>> = vec![HashSet::default(); layouts.len()];
+    rows.iter().for_each(|(table, key)| _ = asked[*table].insert(key.clone()));
+    let mut parents = vec![HashMap::default(); layouts.len()];
+    for table in (1..layouts.len()).rev() {
+        parents[table] = parents_of(db, layouts, table, &Vec::from_iter(&asked[table])).await?;
+        parents[table].values().flatten().for_each(|(above, key)| _ = asked[*above].insert(key.clone()));
+    }
+    let roots = db.fetch(&layouts[0].keys_only(), &Vec::from_iter(&asked[0]), Lock::None, filter).await?;
+    let mut live: HashSet<RowId> = roots.into_iter().filter(|(is_due, _)| !is_due).map(|(_, key)| (0, key)).collect();
+    for (table, keys) in asked.into_iter().enumerate().skip(1) {
+        for key in keys {
+            if parents[table].get(&key).is_none_or(|own| own.iter().any(|parent| live.contains(parent))) {
+                live.insert((table, key));
+            }
+        }
+    }
+    Ok(live)
+}
+
+/// A problem for each family that has a child in common with a row that is not due.
+pub async fn tied_to_live_rows(
+    db: &mut Db,
+    layouts: &[Layout],
+    filter: Option<&Filter>,
+    families: &[Family],
+) -> DbResult<Vec<Problem>> {
+    let mut ties = Vec::new();
+    let own: Vec<HashSet<(usize, &Key)>> =
+        families.iter().map(|family| family.parts.iter().map(|part| (part.table, &part.key)).collect()).collect();
+    for table in (0..layouts.len()).filter(|table| !layouts[*table].other_links.is_empty()) {
+        let parents = parents_of(db, layouts, table, &keys_in(families, table)).await?;
+        for (family, own) in families.iter().zip(&own) {
+            for part in family.parts.iter().filter(|part| part.table == table) {
+                let others =
+                    parents.get(&part.key).into_iter().flatten().filter(|(above, key)| !own.contains(&(*above, key)));
+                ties.extend(others.map(|parent| (family.key(), part, parent.clone())));
+            }
+        }
+    }
+    let live = live_among(db, layouts, filter, &Vec::from_iter(ties.iter().map(|(_, _, parent)| parent))).await?;
+    let show = |table: usize, key: &Key| {
+        format!("{} {}", layouts[table].name(), db.show_named(layouts[table].key_fields(), key))
+    };
+    let mut problems: HashMap<&Key, Problem> = HashMap::default();
+    for (root, part, (table, key)) in ties.iter().filter(|(_, _, parent)| live.contains(parent)) {
+        problems.entry(root).or_insert_with(|| {
+            let detail = format!(
+                "its child {} also belongs to {}, which is not due",
+                show(part.table, &part.key),
+                show(*table, key)
+            );
+            Problem::new(0, root, UnmovedReason::Referenced, detail)
+        });
+    }
+    Ok(problems.into_values().collect())
+}
+
+/// For a restore: takes out of each family the children that have a parent elsewhere in the archive.
+pub async fn leave_to_later_parents(
+    moving: &Moving,
+    archive: &mut Db,
+    layouts: &[Layout],
+    families: &mut [Family],
+) -> DbResult<()> {
+    for table in 1..layouts.len() {
+        let parents = parents_of(archive, layouts, table, &keys_in(families, table)).await?;
+        let mut keys = vec![Vec::new(); layouts.len()];
+        parents.values().flatten().for_each(|(above, key)| keys[*above].push(key));
+        // A spare is not going to come back: production has its row, or has deleted it.
+        let notes = spares::notes_on(moving, archive, layouts, &keys).await?;
+        let is_spare =
+            |(above, key): &RowId| !moving.request.takes_spares && notes[*above].get(key) == Some(&CopyNote::Spare);
+        for family in families.iter_mut() {
+            let above = family.parts.iter().filter(|part| part.table < table);
+            let own: HashSet<RowId> = above.map(|part| (part.table, part.key.clone())).collect();
+            let is_ready = |key: &Key| {
+                parents.get(key).into_iter().flatten().all(|parent| own.contains(parent) || is_spare(parent))
+            };
+            family.parts.retain(|part| part.table != table || is_ready(&part.key));
+        }
+    }
+    Ok(())
+}
+
+/// Takes out the families that have a row in common with an earlier one, and returns their keys.
+fn defer_overlapping(families: &mut Vec<Family>) -> Vec<Key> {
+    let mut taken: HashSet<RowId> = HashSet::default();
+    let overlaps = |family: &mut Family| {
+        let rows = Vec::from_iter(family.parts[1..].iter().map(|part| (part.table, part.key.clone())));
+        let overlaps = rows.iter().any(|row| taken.contains(row));
+        if !overlaps {
+            taken.extend(rows);
+        }
+        overlaps
+    };
+    families.extract_if(.., overlaps).map(|family| family.key().clone()).collect()
+}
+
+/// Leaves the families that can move in one batch. Returns the keys of those that must wait for it, and the problems
+/// of those that cannot move.
+pub async fn untangle(
+    moving: &Moving,
+    db: &mut Db,
+    layouts: &[Layout],
+    filter: Option<&Filter>,
+    families: &mut Vec<Family>,
+) -> Result<(Vec<Key>, Vec<Problem>)> {
+    let mut problems = Vec::new();
+    if !can_share(layouts) {
+        return Ok((Vec::new(), problems));
+    }
+    if moving.request.direction.deletes_from_production() {
+        problems = tied_to_live_rows(db, layouts, filter, families).await?;
+        let tied: HashSet<&Key> = problems.iter().map(|problem| &problem.key).collect();
+        families.retain(|family| !tied.contains(family.key()));
+    }
+    let deferred = defer_overlapping(families);
+    if moving.request.is_restore() {
+        leave_to_later_parents(moving, db, layouts, families).await?;
+    }
+    Ok((deferred, problems))
+}

@@ -1,0 +1,106 @@
+//! One table of a move, and how it is found.
+
+use anyhow::{Context, Result, bail};
+
+use crate::db::{Column, Db, Failure, Layout, Link, Privilege, Referrer, Table, TableName};
+use crate::model::{Direction, suggestion};
+
+/// One table of a move, on both sides. The root comes first, and a parent before its children.
+#[derive(Debug, Clone)]
+pub struct Member {
+    pub production: Table,
+    pub key: Vec<String>,
+    pub link: Option<Link>,
+    pub other_links: Vec<Link>,
+    pub referrers: Vec<Referrer>,
+    /// Unused in a purge.
+    pub archive_name: TableName,
+    pub archive: Option<Table>,
+    /// The archive's columns that a restore was told to drop.
+    pub(super) given_up: Vec<String>,
+}
+
+impl Member {
+    /// A column that production lacks may be one that it has renamed or dropped, so its values are given up only
+    /// when it is named, or is plainly the archive's own bookkeeping, such as `archived_at`.
+    pub fn is_dropped_on_restore(&self, column: &Column) -> bool {
+        let is_stamp = column.has_default && column.is_date() && column.name.to_lowercase().contains("archiv");
+        let is_given_up = self.given_up.contains(&column.name);
+        self.production.column(&column.name).is_none()
+            && (is_given_up || is_stamp || column.auto_increment || column.generated)
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Link> {
+        self.link.iter().chain(&self.other_links)
+    }
+
+    pub fn archived_in(self, archive_name: TableName) -> Self {
+        Self { archive_name, ..self }
+    }
+
+    /// The columns whose values travel: all that the side being emptied has.
+    fn travelling(&self, direction: Direction) -> Vec<Column> {
+        match &self.archive {
+            Some(archive) if direction == Direction::Restore => {
+                let data = archive.columns.iter().filter(|column| !self.is_dropped_on_restore(column));
+                data.map(|column| self.production.column(&column.name).unwrap_or(column).clone()).collect()
+            }
+            _ => self.production.columns.clone(),
+        }
+    }
+
+    pub fn layout(&self, table: &Table, direction: Direction) -> Layout {
+        let mut layout = Layout::new(table, &self.travelling(direction), &self.key, self.link.clone());
+        layout.other_links.clone_from(&self.other_links);
+        layout.referrers.clone_from(&self.referrers);
+        if direction == Direction::Purge { layout.keys_only() } else { layout }
+    }
+}
+
+pub fn column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
+    let known = table.columns.iter().map(|column| column.name.as_str());
+    table.column(name).with_context(|| format!("{} has no column {name:?}{}", table.name, suggestion(name, known)))
+}
+
+pub(super) async fn find(db: &mut Db, name: &TableName) -> Result<Table> {
+    let found = match db.engine.describe(name).await {
+        Err(error) if error.failure == Failure::Denied => None,
+        found => found?,
+    };
+    let Some(table) = found else {
+        if let Some(grant) = db.engine.missing_grant(name, &[Privilege::Select, Privilege::Delete]).await? {
+            bail!("{name} does not exist on {}, or this account may not see it: {grant}", db.server().name);
+        }
+        let others = db.engine.tables(Some(&name.database)).await?;
+        let hint = suggestion(&name.table, others.iter().map(|other| other.table.as_str()));
+        bail!("there is no table {name} on {}{hint}", db.server().name);
+    };
+    match &table.unfit {
+        Some(reason) => bail!("{name} {reason}"),
+        None => Ok(table),
+    }
+}
+
+pub(super) fn member(production: Table, link: Option<Link>) -> Result<Member> {
+    let Some(key) = production.key().map(|key| key.columns()) else {
+        bail!(
+            "{} has no primary key and no unique key on NOT NULL columns, so its rows cannot be told apart; add one",
+            production.name
+        );
+    };
+    let archive_name = production.name.clone();
+    Ok(Member {
+        archive_name,
+        archive: None,
+        given_up: Vec::new(),
+        other_links: Vec::new(),
+        referrers: Vec::new(),
+        production,
+        key,
+        link,
+    })
+}
+
+pub(super) fn spelled(table: &Table, names: &[String]) -> Result<Vec<String>> {
+    names.iter().map(|name| Ok(column(table, name)?.name.clone())).collect()
+}
