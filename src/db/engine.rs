@@ -247,6 +247,10 @@ pub trait Engine: Send {
     /// Makes deletes give way rather than wait for a lock, and keeps a foreign key that preflight could not see from
     /// deleting rows that were never copied.
     async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()>;
+    /// For a connection that only inserts, where the server leaves foreign keys unchecked unless it is asked.
+    async fn enforce_foreign_keys(&mut self) -> DbResult<()> {
+        Ok(())
+    }
     /// Turns foreign keys off for this connection, or back to how they were, where the server has such a switch.
     async fn suspend_foreign_keys(&mut self, _suspended: bool) -> DbResult<()> {
         Ok(())

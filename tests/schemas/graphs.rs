@@ -13,6 +13,8 @@ everywhere!([
     a_row_that_shares_a_child_with_a_live_one_stays,
     a_parent_that_turns_live_keeps_the_other_too,
     a_kill_loses_no_shared_child,
+    an_exempt_parent_keeps_the_other_too,
+    a_partial_restore_leaves_no_dangling_key,
     random_graphs_come_back_whole,
 ]);
 
@@ -62,6 +64,33 @@ fn a_parent_that_turns_live_keeps_the_other_too(target: impl Target) {
     scene.archive_despite(WITH_CHILDREN, "UPDATE t SET due = 0 WHERE id = 39").exits(3).left(&["id=1 referenced"]);
     assert_eq!(ids(&scene, &ALARMS), "1 39 40 / 1 / 1 40");
     scene.restore("--where 1=1").exits(0).moved(38);
+}
+
+fn an_exempt_parent_keeps_the_other_too(target: impl Target) {
+    let scene = target.with(&alarms("(1, 1, 2)"));
+    scene.archive(WITH_CHILDREN).exits(0);
+    scene.restore("--where id=2").exits(0);
+    scene.restore("--where id=1 --exempt 30d").exits(0);
+    scene.home.run(&scene.line("purge", WITH_CHILDREN)).exits(3).left(&["id=2 referenced"]);
+    assert_eq!(ids(&scene, &ALARMS), "1 2 40 / 1 / 1 2 40");
+}
+
+fn a_partial_restore_leaves_no_dangling_key(target: impl Target) {
+    let scene = target.with(&alarms("(1, 1, 2)"));
+    scene.archive(WITH_CHILDREN).exits(0);
+    let is_filed = scene.urls[1].starts_with("file:");
+    scene.restore("--where id=1").exits(if is_filed { 3 } else { 0 });
+    assert_eq!(scene.source.count("cleared"), 0);
+    scene.restore("--where 'id <= 2'").exits(0);
+    assert_eq!(ids(&scene, &ALARMS), "1 2 40 / 1 / 1 2 40");
+}
+
+#[test]
+fn sqlite_files_take_no_copy_of_shared_children_and_give_back_no_dangling_key() {
+    let setup = crate::archive::Setup::sqlite_folder();
+    let scene = setup.with(&alarms("(1, 1, 2)"));
+    scene.archive(&format!("{WITH_CHILDREN} --keep-source")).exits(1).says("copy to a table");
+    a_partial_restore_leaves_no_dangling_key(setup);
 }
 
 fn a_kill_loses_no_shared_child(target: impl Target) {

@@ -178,6 +178,10 @@ fn mariadb_replication_under_another_name_through_a_middle_server_is_refused() {
     source.execute(THREE_ROWS);
     wait_until("the chain", || dest.session().try_rows("SELECT 1 FROM t").is_ok_and(|rows| rows.len() == 3));
     let line = format!("archive --source {} --dest {} --table t {DUE} --yes", source.url(), dest.url());
+    crate::support::Home::default().run(&line).exits(1).says("is a replica of");
+    // This account cannot ask whom the dest follows, so only its rows tell.
+    last.server.execute(&format!("CREATE USER own IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON history.* TO own"));
+    let line = line.replace(&dest.url(), &dest.url().replace("dba:", "own:"));
     crate::support::Home::default().run(&line).exits(1).says("mirrors live rows");
     assert_eq!([source.count("t"), dest.count("t")], [3, 3]);
 }

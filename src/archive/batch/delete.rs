@@ -57,7 +57,10 @@ async fn lock_and_delete(
     if shared::can_share(&from.layouts) {
         match moving.request.is_restore() {
             true => shared::leave_to_later_parents(moving, &mut from.db, &from.layouts, &mut locked).await?,
-            false => tied = shared::tied_to_live_rows(&mut from.db, &from.layouts, filter, &locked).await?,
+            false => {
+                let due = shared::Due::under_lock(moving, filter);
+                tied = shared::tied_to_live_rows(&mut from.db, &from.layouts, due, &locked).await?;
+            }
         }
     }
     for family in locked {

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::moving::{Moving, Problem};
 use super::spares;
 use crate::archive::Family;
-use crate::db::{CopyNote, Db, DbResult, Filter, Key, Layout, Lock};
+use crate::db::{CopyNote, Db, DbError, DbResult, Failure, Filter, Key, Layout, Lock};
 use crate::model::UnmovedReason;
 
 /// A table's ordinal and a key.
@@ -39,13 +39,32 @@ fn keys_in(families: &[Family], table: usize) -> Vec<&Key> {
     families.iter().flat_map(|family| &family.parts).filter(|part| part.table == table).map(|part| &part.key).collect()
 }
 
+/// What makes a root due.
+#[derive(Clone, Copy)]
+pub struct Due<'a> {
+    pub filter: Option<&'a Filter>,
+    /// The filter lets through only one month or year.
+    pub is_of_one_period: bool,
+    /// The run whose store says which rows are exempt. None under lock, where nothing may wait for the store.
+    pub exemptions: Option<&'a Moving>,
+}
+
+impl<'a> Due<'a> {
+    pub fn under_lock(moving: &Moving, filter: Option<&'a Filter>) -> Self {
+        Self { filter, is_of_one_period: moving.request.selection.period.is_some(), exemptions: None }
+    }
+
+    async fn exempt_among(self, roots: &[&Key]) -> DbResult<Vec<Key>> {
+        let Some(moving) = self.exemptions else { return Ok(Vec::new()) };
+        let keys = Vec::from_iter(roots.iter().map(|key| key.bytes()));
+        let exempt = moving.work.store.exempt_among(&moving.table_id(), &keys).await;
+        let exempt = exempt.map_err(|error| DbError::new(Failure::Other, format!("{error:#}")))?;
+        Ok(exempt.into_iter().map(Key::from_bytes).collect())
+    }
+}
+
 /// Those of `rows` that descend from a root which is not due, or from none.
-async fn live_among(
-    db: &mut Db,
-    layouts: &[Layout],
-    filter: Option<&Filter>,
-    rows: &[&RowId],
-) -> DbResult<HashSet<RowId>> {
+async fn live_among(db: &mut Db, layouts: &[Layout], due: Due<'_>, rows: &[&RowId]) -> DbResult<HashSet<RowId>> {
     let mut asked: Vec<HashSet<Key>> = vec![HashSet::default(); layouts.len()];
     rows.iter().for_each(|(table, key)| _ = asked[*table].insert(key.clone()));
     let mut parents = vec![HashMap::default(); layouts.len()];
@@ -53,8 +72,10 @@ async fn live_among(
         parents[table] = parents_of(db, layouts, table, &Vec::from_iter(&asked[table])).await?;
         parents[table].values().flatten().for_each(|(above, key)| _ = asked[*above].insert(key.clone()));
     }
-    let roots = db.fetch(&layouts[0].keys_only(), &Vec::from_iter(&asked[0]), Lock::None, filter).await?;
-    let mut live: HashSet<RowId> = roots.into_iter().filter(|(is_due, _)| !is_due).map(|(_, key)| (0, key)).collect();
+    let roots = Vec::from_iter(&asked[0]);
+    let judged = db.fetch(&layouts[0].keys_only(), &roots, Lock::None, due.filter).await?;
+    let unmatched = judged.into_iter().filter(|(matches, _)| !matches).map(|(_, key)| key);
+    let mut live: HashSet<RowId> = unmatched.chain(due.exempt_among(&roots).await?).map(|key| (0, key)).collect();
     for (table, keys) in asked.into_iter().enumerate().skip(1) {
         for key in keys {
             if parents[table].get(&key).is_none_or(|own| own.iter().any(|parent| live.contains(parent))) {
@@ -69,7 +90,7 @@ async fn live_among(
 pub async fn tied_to_live_rows(
     db: &mut Db,
     layouts: &[Layout],
-    filter: Option<&Filter>,
+    due: Due<'_>,
     families: &[Family],
 ) -> DbResult<Vec<Problem>> {
     let mut ties = Vec::new();
@@ -85,15 +106,16 @@ pub async fn tied_to_live_rows(
             }
         }
     }
-    let live = live_among(db, layouts, filter, &Vec::from_iter(ties.iter().map(|(_, _, parent)| parent))).await?;
+    let live = live_among(db, layouts, due, &Vec::from_iter(ties.iter().map(|(_, _, parent)| parent))).await?;
     let show = |table: usize, key: &Key| {
         format!("{} {}", layouts[table].name(), db.show_named(layouts[table].key_fields(), key))
     };
+    let or_else = if due.is_of_one_period { " in the same month or year" } else { "" };
     let mut problems: HashMap<&Key, Problem> = HashMap::default();
     for (root, part, (table, key)) in ties.iter().filter(|(_, _, parent)| live.contains(parent)) {
         problems.entry(root).or_insert_with(|| {
             let detail = format!(
-                "its child {} also belongs to {}, which is not due",
+                "its child {} also belongs to {}, which is not due{or_else}",
                 show(part.table, &part.key),
                 show(*table, key)
             );
@@ -158,7 +180,13 @@ pub async fn untangle(
         return Ok((Vec::new(), problems));
     }
     if moving.request.direction.deletes_from_production() {
-        problems = tied_to_live_rows(db, layouts, filter, families).await?;
+        problems = tied_to_live_rows(
+            db,
+            layouts,
+            Due { exemptions: Some(moving), ..Due::under_lock(moving, filter) },
+            families,
+        )
+        .await?;
         let tied: HashSet<&Key> = problems.iter().map(|problem| &problem.key).collect();
         families.retain(|family| !tied.contains(family.key()));
     }

@@ -16,7 +16,10 @@ pub struct Production(pub Arc<Mutex<End>>);
 #[async_trait]
 impl Receiver for Production {
     async fn copy(&self, moving: &Moving, families: Vec<Family>) -> Result<Verified> {
-        let verified = copy::copy(moving, &mut *self.0.lock().await, families).await?;
+        let mut production = self.0.lock().await;
+        production.db.engine.enforce_foreign_keys().await?;
+        let verified = copy::copy(moving, &mut production, families).await?;
+        drop(production);
         let keys: Vec<&[u8]> = verified.copies().iter().map(|copy| copy.family.key().bytes()).collect();
         // Before the archive gives the rows up, so that no crash leaves a restored row without its exemption.
         if !keys.is_empty()

@@ -171,6 +171,10 @@ impl Engine for Sqlite {
         Ok(())
     }
 
+    async fn enforce_foreign_keys(&mut self) -> DbResult<()> {
+        self.run("PRAGMA foreign_keys = ON".to_owned(), &mut |_| {}).await.map(drop)
+    }
+
     async fn advisory_lock(&mut self, _: &str) -> DbResult<Option<String>> {
         Ok(None)
     }

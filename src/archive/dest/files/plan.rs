@@ -98,6 +98,10 @@ pub async fn add_to_plan(request: &Request, production: &mut Db, inspection: &mu
     plan.dest_bytes = 0;
     check_storage(plan, &storage, root).await?;
     plan.add_check("file format", check_format(request, &origin));
+    if request.direction == Direction::Copy && inspection.members.iter().any(|member| !member.other_links.is_empty()) {
+        let cause = "a child with several parents would be in the files once for each, and could not be restored";
+        plan.add_check("shared children", Verdict::Refuse(format!("{cause}; with keep_source, copy to a table")));
+    }
     Ok(())
 }
 
