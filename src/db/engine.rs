@@ -238,6 +238,10 @@ pub trait Engine: Send {
     }
     /// Runs DDL, which may take hours on a big table.
     async fn change_schema(&mut self, sql: String) -> DbResult<()>;
+    /// Whether the statement just run created no table, since one of that name was there.
+    async fn met_existing_table(&mut self) -> DbResult<bool> {
+        Ok(false)
+    }
     /// Runs a user's statements with no deadline, and prints their results.
     async fn run_script(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()>;
 

@@ -141,6 +141,30 @@ fn mariadb_replica_of_the_archive_is_no_dest_until_it_is_promoted() {
 }
 
 #[test]
+fn mariadb_primarys_new_archive_replaces_none_on_its_replica() {
+    let pair = Pair::start(&[]);
+    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    let mirror = pair.mirror(scene.dest.database());
+    let on_primary = scene.urls[1].clone();
+    pair.replica.server.execute("STOP SLAVE SQL_THREAD");
+    scene.urls[1] = mirror.url();
+    scene.archive("--where id=1").exits(0).moved(1);
+    scene.urls[1] = on_primary;
+    let ignoring = format!("--ignore-replica 127.0.0.1:{}", pair.replica.server.port);
+    scene.archive(&format!("--where id=2 {ignoring}")).exits(0).moved(1);
+    scene.archive(&format!("--where id=3 --dest-table late {ignoring}")).exits(0).moved(1);
+    scene.urls[1] = mirror.url();
+    scene.archive(&format!("{ALL} --dest-table late")).exits(1).says("point the dest at");
+
+    pair.replica.server.execute("START SLAVE");
+    // The two archives' markers collide, which comes after the CREATE.
+    wait_until("replication to halt", || {
+        mirror.rows("SELECT 1 FROM information_schema.processlist WHERE command = 'Slave_SQL'").is_empty()
+    });
+    assert_eq!(mirror.rows("SELECT v FROM t WHERE id = 1"), ["a"]);
+}
+
+#[test]
 fn mariadb_replica_whose_filter_leaves_the_table_out_is_a_dest() {
     let pair = Pair::start(&["--replicate-wild-ignore-table=%.t"]);
     let mut scene = scene_on(&pair, THREE_ROWS);

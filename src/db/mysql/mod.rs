@@ -63,6 +63,11 @@ impl Engine for MySql {
         self.run_within(SCHEMA_CHANGE_DEADLINE, sql, &mut |_| {}).await.map(drop)
     }
 
+    async fn met_existing_table(&mut self) -> DbResult<bool> {
+        const TABLE_EXISTS: u64 = 1050;
+        Ok(self.records("SHOW WARNINGS".to_owned()).await?.iter().any(|note| note.number("code") == TABLE_EXISTS))
+    }
+
     async fn run_script(&mut self, sql: &str, print: &mut (dyn FnMut(String) + Send)) -> DbResult<()> {
         self.print_results(sql, print).await
     }

@@ -41,6 +41,8 @@ impl TableDest {
         let Moving { work, request, .. } = &*attempt.moving;
         let Inspection { plan, members, .. } = &mut attempt.inspection;
         let archive = &mut self.0.db;
+        let lost_race = || DbError::new(Failure::Changed, "another run changed the dest first");
+        let marker_ddl = archive.marker_table_ddl(&members[0].archive_name);
         for statement in &plan.ddl {
             work.show_wait(Some(Wait::ChangingSchema));
             let changed = archive.engine.change_schema(statement.clone()).await;
@@ -49,10 +51,13 @@ impl TableDest {
                 if !error.may_pass() {
                     survey::add_archives(archive, request, members).await?;
                     if !archive_ddl(archive, request, members).await?.contains(statement) {
-                        error = DbError::new(Failure::Changed, "another run changed the dest first");
+                        error = lost_race();
                     }
                 }
                 return Err(error).context(format!("cannot run {}", statement.lines().next().unwrap_or_default()));
+            }
+            if *statement != marker_ddl && archive.engine.met_existing_table().await? {
+                return Err(lost_race().into());
             }
             // The server ends a silent session, and with it the advisory lock.
             production.ping().await?;

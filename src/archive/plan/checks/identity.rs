@@ -71,10 +71,10 @@ pub async fn ends_are_primaries(subject: &mut Subject<'_>) -> Result<Verdict> {
         if verdict == Verdict::Pass && request.direction != Direction::Copy {
             verdict = primary(production, &request.production, &member.production.name, "source", true).await?;
         }
-        if let (Verdict::Pass, Some(db), Some(address), Some(table)) =
-            (&verdict, &mut *archive, &request.archive, &member.archive)
-        {
-            verdict = primary(db, address, &table.name, "dest", records[ordinal].was_written_elsewhere()).await?;
+        if let (Verdict::Pass, Some(db), Some(address)) = (&verdict, &mut *archive, &request.archive) {
+            // A table that only the primary has may be on its way.
+            let is_suspect = member.archive.is_some() && records[ordinal].was_written_elsewhere();
+            verdict = primary(db, address, &member.archive_name, "dest", is_suspect).await?;
         }
     }
     Ok(verdict)
