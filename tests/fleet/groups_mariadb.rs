@@ -54,7 +54,7 @@ fn a_dry_run_sums_the_shards_and_folds_their_refusals() {
     shop.sources[0].execute("DROP TABLE orders_001, orders_002");
     let shown = shop.home.run(&format!("archive {DUE} --dry-run")).exits(1);
     let shown = shown.says("8 shards on 2 servers").says("2 of the shards will fail").says("(likewise 002)");
-    assert_eq!(shown.out.matches("CREATE TABLE `").count(), 1, "{}", shown.out);
+    assert_eq!(shown.out.matches("COMMENT='stowdeck archive").count(), 1, "{}", shown.out);
     let plan = shop.home.run(&format!("archive {DUE} --shards '{{004..007}}' --dry-run --json")).exits(0).json();
     assert_eq!((plan["shards"].as_array().unwrap().len(), &plan["estimated_rows"]), (4, &16.into()));
     shop.home.run("archive --group shop --table ordres --where due=1 --dry-run").exits(1).says("refused");
