@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use serde::Serialize;
 
 use super::{
-    Ancestry, Column, DbResult, Field, Follower, Index, Lag, Layout, Lineage, Progress, Reference, Row, Sample, Table,
-    TableName, Upstream,
+    Ancestry, Column, DbResult, Field, Follower, ForeignKey, Index, Lag, Layout, Lineage, Progress, Reference, Row,
+    Sample, Table, TableName, Upstream,
 };
 use crate::model::{Age, Footprint, Syntax, backticked};
 
@@ -274,6 +274,7 @@ pub trait Engine: Send {
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>>;
     async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint>;
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
+    async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>>;
     /// Why a delete could reach rows through a foreign key that `references` does not show, with the remedy.
     async fn hidden_references(&mut self, _name: &TableName) -> DbResult<Option<String>> {
         Ok(None)

@@ -47,7 +47,7 @@ pub use rows::{decode, entry_join};
 pub use sample::Sample;
 pub use script::{Piece, Quoting, first_piece};
 pub use spans::Spans;
-pub use table::{Column, Index, IndexPart, Kind, OWN_MARK, Reference, SHARD_COLUMN, Table, TableName};
+pub use table::{Column, ForeignKey, Index, IndexPart, Kind, OWN_MARK, Reference, SHARD_COLUMN, Table, TableName};
 pub use trust::{hashed_files, origin_hint};
 pub use walk::Walk;
 

@@ -231,6 +231,16 @@ impl Table {
     }
 }
 
+/// A foreign key that a table has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ForeignKey {
+    pub columns: Vec<String>,
+    pub parent: TableName,
+    pub parent_columns: Vec<String>,
+    /// A delete of the parent deletes or changes the row.
+    pub follows_deletes: bool,
+}
+
 /// A foreign key that points at a table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Reference {

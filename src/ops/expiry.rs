@@ -52,7 +52,7 @@ impl Expiry {
             invalid_key!("table", "is missing: name the archive without its month or year, as DATABASE.TABLE");
         };
         let (expiring, warnings) =
-            preview_table_expiry(&mut open(&address).await?, &base, cutoff.date(), &minimum_ages).await?;
+            preview_table_expiry(&mut open(&address).await?, &address, &base, cutoff.date(), &minimum_ages).await?;
         Ok(Self::Tables { cutoff: cutoff.date(), expiring, address: address.into(), warnings })
     }
 

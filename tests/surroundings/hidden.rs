@@ -105,3 +105,18 @@ fn the_manuals_grants_are_enough(ends: Ends) {
     let outcome = scene.archive(&format!("{OLD} --child items --child notes")).exits(0).moved(62);
     assert!(!outcome.err.contains("warning"), "{}", outcome.err);
 }
+
+#[test]
+fn no_live_tables_deletes_reach_an_archive_on_mariadb_mysql84_postgres_or_sqlite() {
+    for ends in [Ends::mariadb(), Ends::mysql84(), Ends::postgres(), Ends::sqlite()] {
+        let mut scene = ends.scene(&format!(
+            "{THREE_ROWS}; CREATE TABLE owner (id INT PRIMARY KEY); INSERT INTO owner VALUES (1);
+             CREATE TABLE kept (id INT PRIMARY KEY, due INT, v VARCHAR(20), FOREIGN KEY (due) REFERENCES owner (id));
+             CREATE TABLE old (id INT PRIMARY KEY, due INT, v VARCHAR(20),
+                 FOREIGN KEY (due) REFERENCES owner (id) ON DELETE CASCADE)"
+        ));
+        scene.urls[1] = scene.urls[0].clone();
+        scene.refuses(&format!("{DUE} --dest-table old"), "owner would delete or change archived rows");
+        scene.archive(&format!("{DUE} --dest-table kept")).exits(0).moved(2);
+    }
+}

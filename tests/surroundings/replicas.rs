@@ -165,6 +165,32 @@ fn mariadb_primarys_new_archive_replaces_none_on_its_replica() {
 }
 
 #[test]
+fn mariadb_replica_takes_no_archive_in_a_replicated_database_and_expires_none() {
+    let pair = Pair::start(&[]);
+    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(&dated(Ends::mariadb(), 10));
+    scene.archive(&format!("{OLD} --dest-per year --max-rows 2"));
+    pair.catch_up();
+    let mirror = pair.mirror(scene.dest.database());
+    (scene.urls[1], scene.dest) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
+    scene.refuses(&format!("{OLD} --dest-table local"), "Archive to a database that only this server has");
+    let expire = format!("expire {} --table t --older-than 1d --yes", mirror.url());
+    scene.home.run(&expire).exits(1).says("point the dest at");
+    scene.archive(&format!("{OLD} --dest-table only_here.t")).exits(0).moved(8);
+}
+
+#[test]
+fn mariadb_detached_copy_of_an_archive_gives_no_old_values() {
+    let pair = Pair::start(&[]);
+    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    pair.catch_up();
+    pair.replica.server.execute("STOP SLAVE; RESET SLAVE ALL");
+    scene.urls[1] = pair.mirror(scene.dest.database()).url();
+    scene.restore(ALL).exits(1).says(&format!("is a copy of the archive on 127.0.0.1:{}", pair.primary.server.port));
+    scene.restore(&format!("{ALL} --adopt")).exits(0).moved(2);
+}
+
+#[test]
 fn mariadb_replica_whose_filter_leaves_the_table_out_is_a_dest() {
     let pair = Pair::start(&["--replicate-wild-ignore-table=%.t"]);
     let mut scene = scene_on(&pair, THREE_ROWS);

@@ -5,9 +5,9 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use crate::archive::journal::unfinished_writer;
-use crate::archive::plan::{add_age, shape_of};
+use crate::archive::plan::{Verdict, add_age, checks, shape_of};
 use crate::db::{Db, Filter, Marker, Table, TableName};
-use crate::model::{MinimumAges, Period, refuse};
+use crate::model::{Address, MinimumAges, Period, refuse};
 use crate::store::Store;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -69,6 +69,7 @@ async fn protection(db: &mut Db, table: &Table, period: Period, ages: &MinimumAg
 /// The tables of `base` whose whole period is before `day`, with their children, and why any such table stays.
 pub async fn preview_table_expiry(
     db: &mut Db,
+    address: &Address,
     base: &TableName,
     day: Date,
     ages: &MinimumAges,
@@ -79,6 +80,9 @@ pub async fn preview_table_expiry(
         bail!("{} has no table of a month or year for {base}", db.server().name);
     }
     'periods: for (period, table) in tables.into_iter().filter(|(period, _)| period.end() <= day) {
+        if let Verdict::Refuse(cause) = checks::primary(db, address, &table.name, "dest", false).await? {
+            refuse!("{cause}");
+        }
         let family = family_of(db, table).await?;
         for table in &family {
             if let Some(rule) = protection(db, table, period, ages).await? {

@@ -26,8 +26,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, Index, Lag, Layout, Lineage, Privilege,
-    Progress, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
+    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout, Lineage,
+    Privilege, Progress, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream,
+    latest_believed,
 };
 use crate::model::{Age, Footprint, Unit};
 
@@ -142,6 +143,10 @@ impl Engine for MySql {
 
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
         self.foreign_keys_to(name).await
+    }
+
+    async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>> {
+        Ok(references::declared_in(&self.show_definition(name).await?, name))
     }
 
     async fn hidden_references(&mut self, name: &TableName) -> DbResult<Option<String>> {

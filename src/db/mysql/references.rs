@@ -7,7 +7,7 @@ use regex_lite::{Captures, Regex};
 
 use super::Flavor;
 use super::session::{MySql, Record};
-use crate::db::{DbResult, Failure, Reference, TableName};
+use crate::db::{DbResult, Failure, ForeignKey, Reference, TableName};
 
 /// Stands for an accented, Greek or Cyrillic letter, whose code is in a table that only the server has.
 const UNKNOWN_LETTER: char = char::REPLACEMENT_CHARACTER;
@@ -20,6 +20,27 @@ fn from_file_name(spelled: &str) -> String {
         code.and_then(char::from_u32).unwrap_or(UNKNOWN_LETTER).to_string()
     };
     ESCAPE.replace_all(spelled, character).into_owned()
+}
+
+/// The foreign keys in the CREATE TABLE of `name`. The catalog hides their rules from some accounts.
+pub(super) fn declared_in(definition: &str, name: &TableName) -> Vec<ForeignKey> {
+    const NAME: &str = "`(?:[^`]|``)*`";
+    static ONE_NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(NAME).expect("a valid pattern"));
+    static KEY: LazyLock<Regex> = LazyLock::new(|| {
+        let list = format!(r"\(((?:{NAME}(?:, ?)?)+)\)");
+        Regex::new(&format!(r"(?m)^  CONSTRAINT {NAME} FOREIGN KEY {list} REFERENCES ((?:{NAME}\.?)+) {list}(.*)"))
+            .expect("a valid pattern")
+    });
+    let names = |list: &str| -> Vec<String> {
+        ONE_NAME.find_iter(list).map(|found| list[found.start() + 1..found.end() - 1].replace("``", "`")).collect()
+    };
+    let key = |found: Captures| ForeignKey {
+        columns: names(&found[1]),
+        parent: TableName::parse(&found[2], Some(&name.database)).unwrap_or_default(),
+        parent_columns: names(&found[3]),
+        follows_deletes: ["ON DELETE CASCADE", "ON DELETE SET"].iter().any(|rule| found[4].contains(rule)),
+    };
+    KEY.captures_iter(definition).map(key).collect()
 }
 
 /// One foreign key in InnoDB's own list.

@@ -5,8 +5,8 @@ use super::types;
 use super::values::quoted;
 use super::wire::Record;
 use crate::db::{
-    DbError, DbResult, Dialect, Failure, Index, IndexPart, OWN_MARK, Privilege, Reference, Table, TableFacts,
-    TableName, TriggerEvent,
+    DbError, DbResult, Dialect, Failure, ForeignKey, Index, IndexPart, OWN_MARK, Privilege, Reference, Table,
+    TableFacts, TableName, TriggerEvent,
 };
 
 /// The planner's figure, or the running count for a table that was never analysed.
@@ -66,6 +66,16 @@ const REFERENCES: &str =
         JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[ordinal]
         JOIN pg_attribute parents ON parents.attrelid = confrelid AND parents.attnum = confkey[ordinal]
     WHERE conparentid NOT IN (SELECT oid FROM keys) ORDER BY nspname, relname, k.oid, ordinal";
+
+const FOREIGN_KEYS: &str =
+    ", keys AS (SELECT * FROM pg_constraint WHERE contype = 'f' AND conrelid IN (SELECT oid FROM tree))
+    SELECT k.oid, nspname AS schema, relname AS name, own.attname AS own, parents.attname AS parents,
+        confdeltype IN ('c', 'n', 'd') AS follows_deletes
+    FROM keys k JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = relnamespace
+    CROSS JOIN generate_subscripts(conkey, 1) ordinal
+    JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[ordinal]
+    JOIN pg_attribute parents ON parents.attrelid = confrelid AND parents.attnum = confkey[ordinal]
+    WHERE conparentid NOT IN (SELECT oid FROM keys) ORDER BY k.oid, ordinal";
 
 /// The tables above it, the nearest first, and at height 0 those below it.
 const KIN: &str = ", above AS (SELECT oid, 0 AS height FROM root
@@ -206,6 +216,21 @@ impl Postgres {
         };
         let parts = self.records(&(about(name) + REFERENCES)).await?;
         Ok(parts.chunk_by(|a, b| a.text("oid") == b.text("oid")).map(reference).collect())
+    }
+
+    pub(super) async fn declared_keys(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>> {
+        let key = |parts: &[Record]| {
+            let names = |field: &str| parts.iter().map(|part| part.text(field).to_owned()).collect();
+            let [database, table] = ["schema", "name"].map(|field| parts[0].text(field).to_owned());
+            ForeignKey {
+                columns: names("own"),
+                parent: TableName { database, table },
+                parent_columns: names("parents"),
+                follows_deletes: parts[0].is("follows_deletes"),
+            }
+        };
+        let parts = self.records(&(about(name) + FOREIGN_KEYS)).await?;
+        Ok(parts.chunk_by(|a, b| a.text("oid") == b.text("oid")).map(key).collect())
     }
 
     pub(super) async fn trigger_names(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {

@@ -21,8 +21,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, Index, Lag, Layout, Lineage, Privilege,
-    Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
+    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout, Lineage,
+    Privilege, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
 };
 use crate::model::{Age, Footprint, Unit};
 use session::Purpose;
@@ -113,6 +113,10 @@ impl Engine for Postgres {
 
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
         self.foreign_keys_to(name).await
+    }
+
+    async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>> {
+        self.declared_keys(name).await
     }
 
     async fn stored_queries(&mut self, names: &[String]) -> DbResult<Vec<(String, String)>> {

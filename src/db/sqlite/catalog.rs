@@ -3,7 +3,8 @@
 use super::Sqlite;
 use super::dialect::SqliteDialect;
 use crate::db::{
-    Column, DbResult, Dialect, Index, IndexPart, Kind, OWN_MARK, Reference, Table, TableFacts, TableName, TriggerEvent,
+    Column, DbResult, Dialect, ForeignKey, Index, IndexPart, Kind, OWN_MARK, Reference, Table, TableFacts, TableName,
+    TriggerEvent,
 };
 
 impl Sqlite {
@@ -116,6 +117,21 @@ impl Sqlite {
             parent_columns: parts.iter().map(|part| part[3].clone()).collect(),
         };
         Ok(self.texts(sql).await?.chunk_by(|a, b| a[..2] == b[..2]).map(reference).collect())
+    }
+
+    pub(super) async fn declared_keys(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>> {
+        let sql = format!(
+        "SELECT f.id, f.`table`, f.on_delete, f.`from`, coalesce(f.`to`, (SELECT name FROM pragma_table_info(f.`table`) WHERE pk = f.seq + 1))
+             FROM pragma_foreign_key_list({}) f ORDER BY 1, f.seq",
+        SqliteDialect.text(&name.table)
+    );
+        let key = |parts: &[Vec<String>]| ForeignKey {
+            columns: parts.iter().map(|part| part[3].clone()).collect(),
+            parent: name.beside(&parts[0][1]),
+            parent_columns: parts.iter().map(|part| part[4].clone()).collect(),
+            follows_deletes: !["NO ACTION", "RESTRICT"].contains(&parts[0][2].as_str()),
+        };
+        Ok(self.texts(sql).await?.chunk_by(|a, b| a[0] == b[0]).map(key).collect())
     }
 
     pub(super) async fn triggers_on(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {

@@ -18,8 +18,8 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow, SqliteSync
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row, TypeInfo, ValueRef};
 
 use super::{
-    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Index, Lag, Layout, Lineage, Options, Privilege,
-    Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
+    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, ForeignKey, Index, Lag, Layout, Lineage, Options,
+    Privilege, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
 };
 use crate::model::{Age, Footprint, Moment};
 use crate::store::{make_folder, open_to_append};
@@ -211,6 +211,10 @@ impl Engine for Sqlite {
 
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
         self.foreign_keys_to(name).await
+    }
+
+    async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>> {
+        self.declared_keys(name).await
     }
 
     async fn attachments(&mut self, name: &TableName) -> DbResult<String> {

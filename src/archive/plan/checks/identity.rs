@@ -53,7 +53,13 @@ async fn follows(db: &mut Db, address: &Address, upstream: &Upstream, table: &Ta
 }
 
 /// A replica that is changed no longer matches its primary, which goes on to send changes to rows that it lacks.
-async fn primary(db: &mut Db, address: &Address, table: &TableName, end: &str, is_suspect: bool) -> Result<Verdict> {
+pub async fn primary(
+    db: &mut Db,
+    address: &Address,
+    table: &TableName,
+    end: &str,
+    is_suspect: bool,
+) -> Result<Verdict> {
     for upstream in db.engine.upstreams(table).await? {
         if follows(db, address, &upstream, table).await?.unwrap_or(is_suspect) {
             let cause = format!("{table} on {} is a replica of {}", db.server().name, upstream.name);
@@ -80,6 +86,36 @@ pub async fn ends_are_primaries(subject: &mut Subject<'_>) -> Result<Verdict> {
     Ok(verdict)
 }
 
+/// To its primary, a replicated database lacks the archive. A DROP DATABASE there would take it too, and MariaDB applies
+/// a CREATE TABLE of that name as a replacement.
+pub async fn database_not_replicated(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let Subject { request, archive, members, .. } = subject;
+    let (Some(db), Some(address), Direction::Archive) = (archive, &request.archive, request.direction) else {
+        return Ok(Verdict::Pass);
+    };
+    for name in members.iter().map(|member| &member.archive_name) {
+        for upstream in db.engine.upstreams(name).await?.into_iter().filter(|upstream| !upstream.is_mutual) {
+            let Some(address) = upstream.address.as_ref().and_then(|host| neighbour(address, host)) else { continue };
+            let Ok(mut other) = try_connecting(&address).await else { continue };
+            let was_demoted = upstream.is_stopped && other.server().read_only;
+            if !was_demoted
+                && other.engine.use_database(&name.database).await.is_ok()
+                && other.relation_to(db).await.ok() != Some(Relation::Follows)
+            {
+                return Ok(Verdict::Refuse(format!(
+                    "the database {} on {} is replicated from {}, where a CREATE TABLE or a DROP DATABASE could remove {name} \
+                     with its rows. Archive to a database that only this server has, or leave the table out with \
+                     replicate_wild_ignore_table",
+                    name.database,
+                    db.server().name,
+                    upstream.name
+                )));
+            }
+        }
+    }
+    Ok(Verdict::Pass)
+}
+
 /// A copy that is withdrawn from the dest would be deleted from a source that replicates it.
 pub async fn source_not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
     let Some(archive) = subject.archive.as_deref_mut() else { return Ok(Verdict::Pass) };
@@ -90,7 +126,7 @@ pub async fn source_not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> 
             let source = &subject.production.server().name;
             let dest = &archive.server().name;
             return Ok(Verdict::Refuse(format!(
-                "{source} is a replica of the dest {dest}, so {} would receive the archive's own changes. Archive to another database or table name",
+                "{source} is a replica of the dest {dest}, so {} would receive the archive's own changes. Archive to a database that only the dest has",
                 production.name
             )));
         }
@@ -105,7 +141,7 @@ pub async fn not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
     for Member { production, archive_name: name, .. } in subject.members {
         if archive.engine.replicates(subject.production.server(), &production.name, name).await? == Some(true) {
             return Ok(Verdict::Refuse(format!(
-                "{} is a replica, so its {name} may be a copy that receives the source's deletes. Archive to another database or table name",
+                "{} is a replica, so its {name} may be a copy that receives the source's deletes. Archive to a database that only the dest has",
                 archive.server().name
             )));
         }

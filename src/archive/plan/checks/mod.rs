@@ -17,6 +17,7 @@ use crate::db::{Db, Filter, Table, Walk};
 use crate::model::Direction;
 use crate::store::Home;
 
+pub use identity::primary;
 pub use pacing::mismatch;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -96,6 +97,7 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
             ("separate dest", identity::separate(subject)),
             ("dest not a replica", identity::not_a_replica(subject).await?),
             ("source not a replica", identity::source_not_a_replica(subject).await?),
+            ("dest database", identity::database_not_replicated(subject).await?),
             ("dest columns", shape::columns(subject).await?),
             ("dest key", shape::key(subject)),
             ("dest references", side_effects::dest_references(subject).await?),

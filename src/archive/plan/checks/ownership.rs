@@ -41,6 +41,17 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
             root.archive_name
         )));
     }
+    if request.is_restore()
+        && !request.adopts
+        && let Some(original) = records[0].original().await
+    {
+        return Ok(Verdict::Refuse(format!(
+            "{} on {} is a copy of the archive on {original}, and may have older values. Restore from there, \
+         or if the archive has moved here, {ADOPT}",
+            root.archive_name,
+            archive.server().name
+        )));
+    }
     let mut owners =
         members.iter().zip(records.iter()).filter_map(|(member, record)| Some((member, record.owner.as_ref()?)));
     Ok(Verdict::unless(

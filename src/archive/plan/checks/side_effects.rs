@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
+use super::identity::same_server;
 use super::{Subject, Verdict};
 use crate::archive::bar_to_withdrawal;
 use crate::archive::plan::{records, stray_reference};
-use crate::db::{Marker, Table, TriggerEvent};
+use crate::db::{ForeignKey, Marker, Table, TriggerEvent};
 use crate::model::Direction;
 
 pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -40,6 +41,22 @@ pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
     for (_, table) in pairs {
         if let Some(bar) = bar_to_withdrawal(db, &table.name).await? {
             return Ok(Verdict::Refuse(bar));
+        }
+        let name = &table.name;
+        let is_among_live_tables = same_server(subject.production.server(), db.server())
+            && subject.members.iter().any(|member| member.production.name.database == name.database);
+        for ForeignKey { parent, follows_deletes, .. } in db.engine.foreign_keys_of(name).await? {
+            if follows_deletes
+                && !subject.members.iter().any(|member| member.archive_name == parent)
+                && (is_among_live_tables
+                    || parent.database != name.database
+                    || !db.engine.upstreams(&parent).await?.is_empty())
+            {
+                return Ok(Verdict::Refuse(format!(
+                    "a delete from {parent} would delete or change archived rows in {name}, by its foreign key; \
+             drop that foreign key in the dest"
+                )));
+            }
         }
     }
     Ok(Verdict::Pass)

@@ -61,6 +61,13 @@ impl Record {
         self.seen.is_none()
     }
 
+    /// Where the archive was last written, if that is another server which is still there.
+    pub async fn original(&self) -> Option<&str> {
+        let endpoint = &self.seen.as_ref()?.written_at;
+        let has_moved = self.was_written_elsewhere() && *endpoint != self.source.written_at;
+        (has_moved && source::answers(endpoint).await).then_some(endpoint)
+    }
+
     pub fn was_written_elsewhere(&self) -> bool {
         self.seen.as_ref().is_some_and(|seen| seen.written_on != self.source.written_on)
     }
@@ -156,6 +163,7 @@ pub async fn read(
         };
         source.is_adopted |= request.adopts;
         source.written_on.clone_from(&archive.server().identity);
+        source.written_at.clone_from(&archive.endpoint);
         let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
         let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
         let is_archive = is_proven != Ok(false);

@@ -33,11 +33,19 @@ pub struct SourceNote {
     pub is_of_copy: bool,
     /// The archive's server when this was written. On any other, the note came by replication or with a backup.
     pub written_on: String,
+    /// How that server was reached.
+    pub written_at: String,
 }
 
 fn is_remote(address: &Address) -> bool {
     let (Address::MySql(server) | Address::Postgres(server)) = address else { return false };
     !is_loopback(&server.host) && !server.options.contains_key("socket")
+}
+
+pub async fn answers(endpoint: &str) -> bool {
+    // PostgreSQL's endpoint goes on with the database.
+    let port = endpoint.split('/').next().unwrap_or_default();
+    timeout(ANSWER_DEADLINE, TcpStream::connect(port)).await.is_ok_and(|link| link.is_ok())
 }
 
 impl SourceNote {
@@ -57,9 +65,7 @@ impl SourceNote {
         let is_heir =
             |note: &&Self| note.endpoint != self.endpoint && self.server.ancestors.contains(&note.server.alias);
         let (Some(note), false) = (recorded.filter(is_heir), request.direction == Direction::Copy) else { return };
-        // PostgreSQL's endpoint goes on with the database.
-        let port = note.endpoint.split('/').next().unwrap_or_default();
-        if timeout(ANSWER_DEADLINE, TcpStream::connect(port)).await.is_ok_and(|link| link.is_ok()) {
+        if answers(&note.endpoint).await {
             self.server.ancestors.retain(|ancestor| *ancestor != note.server.alias);
         }
     }
