@@ -7,7 +7,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::family::Part;
 use super::throttle::Probe;
-use crate::db::{Db, DbError, DbResult, Failure, Key, Layout, Lock, Reference, Row, Spans, TableName};
+use crate::db::{
+    Counts, Db, DbError, DbResult, Failure, Key, Layout, Lock, Reference, Row, Spans, TableName, has_loops, repeated,
+    tally,
+};
 
 /// Well inside the time after which the server ends a silent session.
 pub const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -75,6 +78,16 @@ pub async fn bar_to_withdrawal(db: &mut Db, name: &TableName) -> DbResult<Option
 /// The rows themselves are in the way, so another try would fail too.
 pub fn is_refusal(error: &anyhow::Error) -> bool {
     error.downcast_ref::<DbError>().is_some_and(|cause| cause.failure == Failure::Data)
+}
+
+fn check_count(table: &TableName, deleted: u64, keys: usize) -> DbResult<()> {
+    if deleted == keys as u64 {
+        return Ok(());
+    }
+    Err(DbError::new(
+        Failure::Data,
+        format!("a delete from {table} reached {deleted} rows for {keys} keys, and was undone"),
+    ))
 }
 
 impl End {
@@ -159,7 +172,7 @@ impl End {
 
     /// Those of `keys` that a row has, byte for byte.
     pub async fn present<'k>(&mut self, table: usize, keys: &[&'k Key], lock: Lock) -> DbResult<Vec<&'k Key>> {
-        let rows = self.db.fetch(&self.layouts[table].keys_only(), keys, lock, None).await?;
+        let rows = self.db.fetch_keys(&self.layouts[table], keys, lock, None).await?;
         let found: HashSet<Key> = rows.into_iter().map(|(_, key)| key).collect();
         Ok(keys.iter().copied().filter(|key| found.contains(*key)).collect())
     }
@@ -169,16 +182,34 @@ impl End {
         Ok(rows_under(&mut self.db, &self.layouts[table].keys_only(), keys).await?.into_keys().collect())
     }
 
+    pub async fn counts<'k>(&mut self, table: usize, keys: &[&'k Key]) -> DbResult<Counts<'k>> {
+        self.db.counts(&self.layouts[table], keys).await
+    }
+
+    /// In a table with no key: as many of the rows `keys` as it has beyond `floor`.
+    pub async fn surplus<'k>(&mut self, table: usize, keys: &[&'k Key], floor: &Counts<'_>) -> DbResult<Vec<&'k Key>> {
+        let now = self.counts(table, keys).await?;
+        let beyond = |key: &Key| now[key].saturating_sub(floor.get(key).copied().unwrap_or(0));
+        Ok(repeated(tally(keys.iter().copied()).into_iter().map(|(key, count)| (key, count.min(beyond(key))))))
+    }
+
+    /// Deletes exactly these keys of each table, children first.
+    pub async fn delete_families(&mut self, keys: &[Vec<&Key>]) -> DbResult<()> {
+        if has_loops(&self.layouts) && self.db.engine.dialect().always_follows_foreign_keys() {
+            let deleted = self.db.delete_together(&self.layouts, keys).await?;
+            return check_count(self.layouts[0].name(), deleted, keys.iter().map(Vec::len).sum());
+        }
+        for (table, keys) in keys.iter().enumerate().rev() {
+            self.db.claim_index_entries(&self.layouts[table], keys).await?;
+            self.delete_exactly(table, keys).await?;
+        }
+        Ok(())
+    }
+
     /// Deletes exactly `keys`, which this transaction has locked.
     pub async fn delete_exactly(&mut self, table: usize, keys: &[&Key]) -> DbResult<()> {
         let layout = &self.layouts[table];
-        let deleted = self.db.delete(layout, keys).await?;
-        if deleted == keys.len() as u64 {
-            return Ok(());
-        }
-        let cause =
-            format!("a delete from {} reached {deleted} rows for {} keys, and was undone", layout.name(), keys.len());
-        Err(DbError::new(Failure::Data, cause))
+        check_count(layout.name(), self.db.delete(layout, keys).await?, keys.len())
     }
 
     /// Removes copies from the archive, children first. Only owned, unmarked keys may ever be passed.
@@ -208,8 +239,10 @@ impl End {
                 return Err(DbError::new(Failure::Data, bar).into());
             }
             let mut copies = self.present(table, keys, Lock::All).await?;
-            copies.sort_unstable();
-            copies.dedup();
+            if !self.layouts[table].is_keyless() {
+                copies.sort_unstable();
+                copies.dedup();
+            }
             self.check_attachments().await?;
             self.delete_exactly(table, &copies).await?;
         }

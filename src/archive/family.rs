@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::db::{Db, DbResult, Filter, Key, Layout, Lock, Row};
+use crate::db::{Budget, Db, DbResult, Filter, Key, Layout, Lock, Pointer, Pointing, Row};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Part {
@@ -13,6 +13,7 @@ pub struct Part {
 }
 
 /// The root first, then the rest in a fixed order, so that equal families compare equal.
+/// Identical rows of a table with no key are one family.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Family {
     pub parts: Vec<Part>,
@@ -21,6 +22,11 @@ pub struct Family {
 impl Family {
     pub fn key(&self) -> &Key {
         &self.parts[0].key
+    }
+
+    /// Its key, once for each of its rows in the root table.
+    pub fn root_keys(&self) -> impl Iterator<Item = &Key> {
+        self.parts.iter().take_while(|part| part.table == 0).map(|part| &part.key)
     }
 
     pub fn bytes(&self) -> usize {
@@ -34,12 +40,41 @@ pub fn keys_by_table<'a>(tables: usize, parts: impl IntoIterator<Item = &'a Part
     keys
 }
 
-/// Reads the descendants of `roots`, parents before children.
-pub async fn gather(db: &mut Db, layouts: &[Layout], roots: Vec<Row>, lock: Lock) -> DbResult<Vec<Family>> {
-    let alone = |row: Row| Family { parts: vec![Part { table: 0, key: layouts[0].key_of(&row), row }] };
-    let mut families: Vec<Family> = roots.into_iter().map(alone).collect();
+pub fn pointing<'f>(pointers: &[Pointer], families: impl ExactSizeIterator<Item = &'f Family> + Clone) -> Pointing {
+    let count = families.len();
+    let rows = families
+        .enumerate()
+        .flat_map(|(ordinal, family)| family.parts.iter().map(move |part| (ordinal, part.table, &part.row)));
+    Pointing::among(pointers, count, rows)
+}
+
+/// A family for each root, as yet without its children.
+pub fn families_of(layout: &Layout, roots: Vec<Row>) -> Vec<Family> {
+    let (mut families, mut ordinals) = (Vec::<Family>::with_capacity(roots.len()), HashMap::new());
+    for row in roots {
+        let part = Part { table: 0, key: layout.key_of(&row), row };
+        let own = layout.is_keyless().then(|| *ordinals.entry(part.key.clone()).or_insert(families.len()));
+        match own.and_then(|ordinal| families.get_mut(ordinal)) {
+            Some(family) => family.parts.push(part),
+            None => families.push(Family { parts: vec![part] }),
+        }
+    }
+    families
+}
+
+/// Reads the descendants of `roots`, parents before children. They are incomplete if the budget is overrun.
+pub async fn gather(
+    db: &mut Db,
+    layouts: &[Layout],
+    roots: Vec<Row>,
+    lock: Lock,
+    budget: &mut Budget,
+) -> DbResult<Vec<Family>> {
+    let mut families = families_of(&layouts[0], roots);
     for (table, layout) in layouts.iter().enumerate() {
-        for link in layout.links() {
+        // A row that two links lead to is one row. By each family and key, the link that found it first.
+        let mut found_by: HashMap<(usize, Key), usize> = HashMap::new();
+        for (nth, link) in layout.links().enumerate() {
             let mut owners: HashMap<Key, Vec<usize>> = HashMap::new();
             for (ordinal, family) in families.iter().enumerate() {
                 for part in family.parts.iter().filter(|part| part.table == link.parent) {
@@ -51,21 +86,25 @@ pub async fn gather(db: &mut Db, layouts: &[Layout], roots: Vec<Row>, lock: Lock
             if lock == Lock::All {
                 db.lock_referenced_entries(&layouts[link.parent], &link.parent_columns, &keys).await?;
             }
-            for (parent, row) in db.fetch_children(&layouts[link.parent], (layout, link), &keys, lock).await? {
+            for (parent, row) in db.fetch_children(&layouts[link.parent], (layout, link), &keys, lock, budget).await? {
                 let Some((first, others)) = owners.get(&parent).and_then(|own| own.split_first()) else { continue };
                 let part = Part { table, key: layout.key_of(&row), row };
-                others.iter().for_each(|ordinal| families[*ordinal].parts.push(part.clone()));
-                families[*first].parts.push(part);
+                let mut add = |ordinal: usize, part: Part| {
+                    if layout.other_links.is_empty()
+                        || *found_by.entry((ordinal, part.key.clone())).or_insert(nth) == nth
+                    {
+                        families[ordinal].parts.push(part);
+                    }
+                };
+                others.iter().for_each(|ordinal| add(*ordinal, part.clone()));
+                add(*first, part);
+            }
+            if budget.is_overrun() {
+                return Ok(families);
             }
         }
     }
-    for family in &mut families {
-        family.parts[1..].sort_unstable();
-        // A row that two links lead to is one row.
-        family
-            .parts
-            .dedup_by(|a, b| !layouts[a.table].other_links.is_empty() && (a.table, &a.key) == (b.table, &b.key));
-    }
+    families.iter_mut().for_each(|family| family.parts[1..].sort_unstable());
     Ok(families)
 }
 
@@ -89,14 +128,19 @@ pub async fn referenced_roots(
     Ok(roots)
 }
 
-/// The families under `keys` that match the filter now, without locks.
+/// The root rows under `keys` that match the filter now, without locks.
+pub async fn read_roots(db: &mut Db, layout: &Layout, keys: &[&Key], filter: Option<&Filter>) -> DbResult<Vec<Row>> {
+    let rows = db.fetch(layout, keys, Lock::None, filter).await?;
+    Ok(rows.into_iter().filter_map(|(matches, row)| matches.then_some(row)).collect())
+}
+
+/// Their families.
 pub async fn read_by_key(
     db: &mut Db,
     layouts: &[Layout],
     keys: &[&Key],
     filter: Option<&Filter>,
 ) -> DbResult<Vec<Family>> {
-    let rows = db.fetch(&layouts[0], keys, Lock::None, filter).await?;
-    let due = rows.into_iter().filter_map(|(matches, row)| matches.then_some(row));
-    gather(db, layouts, due.collect(), Lock::None).await
+    let roots = read_roots(db, &layouts[0], keys, filter).await?;
+    gather(db, layouts, roots, Lock::None, &mut { Budget::UNLIMITED }).await
 }

@@ -29,15 +29,15 @@ use batch::Spent;
 use tools::report_shortfall;
 
 pub use end::{End, KEEPALIVE, bar_to_withdrawal, is_refusal, keeping_alive, rows_under};
-pub use family::{Family, Part, gather, keys_by_table, read_by_key, referenced_roots};
+pub use family::{Family, Part, gather, keys_by_table, pointing, read_by_key, read_roots, referenced_roots};
 pub use mover::Mover;
 pub use plan::Plan;
 pub use request::{Replicas, Request, Selection};
 pub use throttle::find_replicas;
 pub use tools::{
-    ColumnPair, Comparison, ExpiringTable, ExpiryRule, FileExpiry, MOST_ROWS, Side, Sighting, Verification, adopt,
-    describe_files, drop_expired_tables, expire_files, find_rows, preview_file_expiry, preview_table_expiry,
-    verify_files,
+    Branch, ColumnPair, Comparison, ExpiringTable, ExpiryRule, FileExpiry, MOST_ROWS, Side, Sighting, Tie,
+    Verification, adopt, branches, describe_files, drop_expired_tables, expire_files, find_rows, preview_file_expiry,
+    preview_table_expiry, verify_files,
 };
 
 /// Returns why it stopped, if rows are still due.

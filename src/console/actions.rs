@@ -161,6 +161,9 @@ actions! {
     AddStep: "^n", Changes, "add step", "Add a step";
     EditAsText: "^o", Changes, "$EDITOR", "Open the job as TOML in $EDITOR";
     TakeQuietest: "^t", Changes, "quietest slot", "Take the quietest slot";
+    ChooseChildren: "^r", Changes, "children", "Choose which related tables move too";
+    Tick: "space", Looks, "tick", "Tick or untick the table and those below it";
+    TickAll: "a", Looks, "all", "Tick or untick all";
     RaiseStep: "K", Changes, "move up", "Move the step up";
     LowerStep: "J", Changes, "move down", "Move the step down";
     DeleteStep: "d", Changes, "remove", "Remove the step";

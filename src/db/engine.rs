@@ -102,6 +102,7 @@ pub enum Privilege {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TriggerEvent {
     Insert,
+    Update,
     Delete,
 }
 
@@ -109,6 +110,7 @@ impl TriggerEvent {
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "INSERT",
+            Self::Update => "UPDATE",
             Self::Delete => "DELETE",
         }
     }
@@ -194,6 +196,8 @@ pub trait Dialect: Send + Sync {
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>>;
     fn delete(&self, layout: &Layout, condition: &str) -> String;
+    /// An expression whose text tells a locked row from every row that differs from it, in a table with no key.
+    fn row_address(&self, layout: &Layout) -> String;
     /// The condition that a date column is before the cutoff, and is neither NULL nor zero.
     fn before(&self, column: &Column, cutoff: &Cutoff) -> String;
     fn create_marker_table(&self, name: &TableName) -> String;
@@ -236,6 +240,8 @@ pub trait Engine: Send {
         }
         Ok(())
     }
+    /// The same for tables whose rows point at each other. Only a server that always follows foreign keys checks them.
+    async fn insert_together(&mut self, tables: &[(&Layout, Vec<&Row>)]) -> DbResult<()>;
     /// Runs DDL, which may take hours on a big table.
     async fn change_schema(&mut self, sql: String) -> DbResult<()>;
     /// Whether the statement just run created no table, since one of that name was there.
@@ -276,7 +282,8 @@ pub trait Engine: Send {
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
     async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>>;
     /// Why a delete could reach rows through a foreign key that `references` does not show, with the remedy.
-    async fn hidden_references(&mut self, _name: &TableName) -> DbResult<Option<String>> {
+    /// Deletes in a loop cannot leave it to the server to refuse them.
+    async fn hidden_references(&mut self, _name: &TableName, _is_in_loop: bool) -> DbResult<Option<String>> {
         Ok(None)
     }
     /// Their names. One that this account cannot see is described instead.

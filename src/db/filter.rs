@@ -2,7 +2,7 @@
 
 use jiff::civil::Date;
 
-use super::{Column, Cutoff, Db, DbResult, Kind, Table};
+use super::{Column, Cutoff, Db, DbResult, Index, Kind, Table};
 use crate::model::{ColumnFormat, ColumnRange, Condition, Expression};
 
 /// 1980 and 2200, as Unix seconds. A number outside them is in some other unit, and is never taken as old.
@@ -94,7 +94,8 @@ impl Db {
     /// A value from either end of the table that does not fit `format`.
     pub async fn misfit(&mut self, table: &Table, column: &Column, format: ColumnFormat) -> DbResult<Option<String>> {
         let dialect = self.engine.dialect();
-        let Some(key) = table.key() else { return Ok(None) };
+        let is_whole = |index: &&Index| index.parts[0].prefix.is_none();
+        let Some(key) = table.key().or(table.indexes.iter().find(is_whole)) else { return Ok(None) };
         for direction in ["ASC", "DESC"] {
             let name = dialect.quote(&column.name);
             let from = dialect.table(&table.name);

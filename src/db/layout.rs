@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Column, Db, Index, Key, Kind, Reference, Row, Table, TableName};
+use super::{Column, Db, Digested, Index, Key, Kind, Reference, Row, Table, TableName};
 use crate::model::{clipped, one_line};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -62,11 +62,15 @@ pub struct Layout {
     pub fields: Vec<Field>,
     /// Places in `fields`.
     pub key: Vec<usize>,
+    /// Set where the table has no key, so that `key` only finds a row among a few others.
+    pub digested: Option<Digested>,
     /// The index that finds a row by its key.
     pub index: Option<Index>,
     pub link: Option<Link>,
     /// By these a row can have further parents, and so be in several families.
     pub other_links: Vec<Link>,
+    /// Foreign keys to this table itself or to a later one. They make no row a child, and only order the rows.
+    pub back_links: Vec<Link>,
     pub referrers: Vec<Referrer>,
     /// The indexes whose entries are locked ahead of a delete, which would otherwise wait for them.
     pub claimed: Vec<Index>,
@@ -89,9 +93,27 @@ impl Layout {
             index: table.index_starting_with(key).cloned(),
             link,
             other_links: Vec::new(),
+            back_links: Vec::new(),
+            digested: None,
             referrers: Vec::new(),
             claimed: Vec::new(),
         }
+    }
+
+    pub fn without_key(self) -> Self {
+        Self { digested: Some(Digested::new(self.fields.iter().map(|field| &field.column.name).enumerate())), ..self }
+    }
+
+    pub fn is_keyless(&self) -> bool {
+        self.digested.is_some()
+    }
+
+    /// The places of columns in `fields`, if it has them all.
+    pub fn ordinals(&self, names: &[String]) -> Option<Vec<usize>> {
+        let ordinal = |name: &String| {
+            self.fields.iter().position(|field| field.column.name.to_lowercase() == name.to_lowercase())
+        };
+        names.iter().map(ordinal).collect()
     }
 
     pub fn name(&self) -> &TableName {
@@ -103,15 +125,21 @@ impl Layout {
     }
 
     pub fn key_of(&self, row: &Row) -> Key {
-        Row::from_cells(self.key.iter().map(|ordinal| row.cell(*ordinal)))
+        match &self.digested {
+            Some(digested) => digested.key_of(row, &self.key),
+            None => Row::from_cells(self.key.iter().map(|ordinal| row.cell(*ordinal))),
+        }
     }
 
     pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
         self.key.iter().map(|ordinal| &self.fields[*ordinal])
     }
 
-    /// The same table with only its key, for look-ups that need no values.
+    /// The same table with only what its key is made from, for look-ups that need no values.
     pub fn keys_only(&self) -> Self {
+        if self.is_keyless() {
+            return self.clone();
+        }
         Self { fields: self.key_fields().cloned().collect(), key: (0..self.key.len()).collect(), ..self.clone() }
     }
 

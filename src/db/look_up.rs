@@ -1,6 +1,6 @@
 //! Reading the few rows that have given values in an index.
 
-use super::{Column, Db, DbError, DbResult, Failure, Index, Kind, Layout, Row, decode, select_list};
+use super::{Column, Db, DbError, DbResult, Failure, Field, Index, Kind, Layout, Row, decode, select_list};
 
 impl Db {
     /// A server would compare `12x` with a number as 12, and find the wrong row.
@@ -8,7 +8,7 @@ impl Db {
         let misfit =
             |what: &str| DbError::new(Failure::Data, format!("{} takes {what}, which {text:?} is not", column.name));
         let dialect = self.engine.dialect();
-        let field = super::Field::of(column);
+        let field = Field::of(column);
         match (column.kind, text.strip_prefix("0x").and_then(|digits| hex::decode(digits).ok())) {
             (Kind::Integer, _) => {
                 text.parse::<i128>().map(|number| number.to_string()).map_err(|_| misfit("a whole number"))
@@ -45,14 +45,18 @@ impl Db {
         Ok(rows)
     }
 
-    /// A filter that picks this row alone.
+    /// A filter that picks this row alone, or in a table with no key, those with its index entry, numbers and dates.
     pub fn filter_for(&self, layout: &Layout, row: &Row) -> String {
         let dialect = self.engine.dialect();
-        let key = layout.key_of(row);
-        let parts = layout.key_fields().zip(key.cells());
-        let parts = parts.map(|(field, value)| {
-            dialect.compare(&dialect.quote(&field.column.name), field, "=", value.unwrap_or_default())
+        let is_plain = |field: &Field| !field.absent && (field.column.kind == Kind::Integer || field.column.is_date());
+        let others = (0..layout.fields.len()).filter(|ordinal| {
+            layout.is_keyless() && !layout.key.contains(ordinal) && is_plain(&layout.fields[*ordinal])
         });
-        parts.collect::<Vec<_>>().join(" AND ")
+        let equal = |ordinal: usize| {
+            let field = &layout.fields[ordinal];
+            let column = dialect.quote(&field.column.name);
+            row.cell(ordinal).map_or(format!("{column} IS NULL"), |value| dialect.compare(&column, field, "=", value))
+        };
+        Vec::from_iter(layout.key.iter().copied().chain(others).map(equal)).join(" AND ")
     }
 }

@@ -1,12 +1,16 @@
 //! All SQL and values for users' data. An [`Engine`] knows one kind of server; [`Db`] builds on it
 //! the statements that every kind shares.
 
+mod conditions;
+mod digest;
 pub mod engine;
 mod error;
 mod filter;
 mod judging;
+mod keyless;
 mod layout;
 mod look_up;
+mod loops;
 mod marker;
 mod mysql;
 mod notes;
@@ -28,22 +32,25 @@ mod walk;
 use std::time::{Duration, Instant};
 
 use crate::model::{Address, Expression, duration};
+use conditions::{key_conditions, ties, within_table};
 use engine::latest_believed;
 use filter::joined;
-use rows::{from_clause, key_conditions, linked_by, select_list, within_table};
+use rows::{from_clause, linked_by, select_list};
 
+pub use digest::{Counts, Digested, repeated, tally};
 pub use engine::{Cutoff, Dialect, Engine, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent};
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
 pub use judging::PLACE;
 pub use layout::{Field, Layout, Link, Referrer};
+pub use loops::{Pointer, Pointing, back_links, has_loops};
 pub use marker::{MARKER_COLUMNS, Marker, Slot};
 pub use notes::{CopyNote, Topic};
 pub use periods::Dating;
 pub use referrers::SMALL_TABLE_ROWS;
 pub use replication::{Ancestry, Channel, Follower, Lag, Lineage, Progress, Relation, Upstream};
 pub use row::{Key, PackedKeys, Row};
-pub use rows::{decode, entry_join};
+pub use rows::{Budget, decode, entry_join};
 pub use sample::Sample;
 pub use script::{Piece, Quoting, first_piece};
 pub use spans::Spans;

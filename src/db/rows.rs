@@ -1,11 +1,39 @@
 //! Reading, writing and deleting rows by their keys.
 
-use std::collections::BTreeMap;
+use super::{
+    Db, DbResult, Dialect, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName, key_conditions, ties,
+};
 
-use super::{Db, DbResult, Dialect, Field, Filter, Index, Key, Kind, Layout, Link, Lock, Row, Table};
+const UPDATES_AT_ONCE: usize = 100;
 
-/// Fewer consecutive integers than this are cheaper as a list.
-const SHORTEST_RUN: usize = 4;
+/// How much more may be read.
+#[derive(Debug, Clone)]
+pub struct Budget {
+    pub rows: usize,
+    pub bytes: usize,
+    /// The table that had more. What was read is then incomplete.
+    pub overrun_by: Option<TableName>,
+}
+
+impl Budget {
+    pub const UNLIMITED: Self = Self { rows: usize::MAX, bytes: usize::MAX, overrun_by: None };
+
+    pub fn is_overrun(&self) -> bool {
+        self.overrun_by.is_some()
+    }
+
+    fn spend(&mut self, row: &Row, table: &TableName) -> bool {
+        match self.rows.checked_sub(1).zip(self.bytes.checked_sub(row.bytes().len())) {
+            Some(rest) => (self.rows, self.bytes) = rest,
+            None => _ = self.overrun_by.get_or_insert_with(|| table.clone()),
+        }
+        !self.is_overrun()
+    }
+
+    fn limit(&self) -> String {
+        u32::try_from(self.rows).map_or(String::new(), |rows| format!(" LIMIT {}", u64::from(rows) + 1))
+    }
+}
 
 /// The expressions that read `fields`. `alias` is empty, or a table alias with its dot.
 pub(super) fn select_list<'a>(
@@ -29,99 +57,6 @@ pub fn decode<'a>(dialect: &dyn Dialect, fields: impl IntoIterator<Item = &'a Fi
         }
     }
     row
-}
-
-enum Term {
-    Listed(String),
-    Whole(String),
-}
-
-/// Terms that match exactly `values` in one column. Consecutive integers become a range, which has no other row.
-fn terms(dialect: &dyn Dialect, column: &str, field: &Field, values: &[&[u8]]) -> Vec<Term> {
-    let integers: Option<Vec<i128>> = values.iter().map(|value| str::from_utf8(value).ok()?.parse().ok()).collect();
-    let (Some(mut integers), Kind::Integer) = (integers, field.column.kind) else {
-        let term = |value: &&[u8]| match dialect.can_list(field) {
-            true => Term::Listed(dialect.literal(field, value)),
-            false => Term::Whole(dialect.compare(column, field, "=", value)),
-        };
-        return values.iter().map(term).collect();
-    };
-    integers.sort_unstable();
-    integers.dedup();
-    let mut terms = Vec::new();
-    for run in integers.chunk_by(|a, b| a + 1 == *b) {
-        match run {
-            [first, .., last] if !dialect.seeks_by_several_ranges() && run.len() == integers.len() => {
-                terms.push(Term::Whole(format!("{column} BETWEEN {first} AND {last}")));
-            }
-            // A range scan locks the record after its end. Ending one short makes that record ours.
-            [first, .., before_last, last] if run.len() >= SHORTEST_RUN && dialect.seeks_by_several_ranges() => {
-                terms.push(Term::Whole(format!("{column} BETWEEN {first} AND {before_last} OR {column} = {last}")));
-            }
-            _ => terms.extend(run.iter().map(|value| Term::Listed(value.to_string()))),
-        }
-    }
-    terms
-}
-
-fn any_of(column: &str, terms: &[Term]) -> String {
-    let (mut listed, mut parts) = (Vec::new(), Vec::new());
-    for term in terms {
-        match term {
-            Term::Listed(literal) => listed.push(literal.as_str()),
-            Term::Whole(condition) => parts.push(condition.clone()),
-        }
-    }
-    if !listed.is_empty() {
-        parts.push(format!("{column} IN ({})", listed.join(",")));
-    }
-    format!("({})", parts.join(" OR "))
-}
-
-/// Conditions that together match `keys`, each small enough for one statement. A key with a NULL matches nothing.
-pub(super) fn key_conditions<'a>(
-    dialect: &dyn Dialect,
-    layout: &Layout,
-    alias: &str,
-    keys: impl IntoIterator<Item = &'a Key>,
-) -> Vec<String> {
-    let columns: Vec<(String, &Field)> =
-        layout.key_fields().map(|field| (format!("{alias}{}", dialect.quote(&field.column.name)), field)).collect();
-    let Some(((last_column, last_field), leading)) = columns.split_last() else { return Vec::new() };
-    let mut groups: BTreeMap<Vec<&[u8]>, Vec<&[u8]>> = BTreeMap::new();
-    let mut values: Vec<&[u8]> = Vec::new();
-    for key in keys {
-        values.clear();
-        values.extend(key.cells().map_while(|cell| cell));
-        let (Some(last), true) = (values.pop(), values.len() == leading.len()) else { continue };
-        match groups.get_mut(&values) {
-            Some(lasts) => lasts.push(last),
-            None => drop(groups.insert(values.clone(), vec![last])),
-        }
-    }
-    let most = dialect.terms_per_statement();
-    let (mut statements, mut parts, mut used) = (Vec::new(), Vec::<String>::new(), 0);
-    for (prefix, lasts) in groups {
-        let values = leading.iter().zip(prefix);
-        let shared: String =
-            values.map(|((column, field), value)| dialect.compare(column, field, "=", value) + " AND ").collect();
-        for chunk in terms(dialect, last_column, last_field, &lasts).chunks(most) {
-            if used + chunk.len() > most {
-                statements.push(std::mem::take(&mut parts).join(" OR "));
-                used = 0;
-            }
-            parts.push(format!("({shared}{})", any_of(last_column, chunk)));
-            used += chunk.len();
-        }
-    }
-    statements.extend((!parts.is_empty()).then(|| parts.join(" OR ")));
-    statements.iter().map(|any| within_table(dialect, layout, alias, any)).collect()
-}
-
-/// A condition on the key, kept to the table's shard and to its index.
-pub(super) fn within_table(dialect: &dyn Dialect, layout: &Layout, alias: &str, condition: &str) -> String {
-    let no_scan = layout.index.as_ref().map(|index| dialect.forbid_scan(&layout.table, index, alias));
-    format!("({condition}){}{}", layout.table.scope(dialect, alias), no_scan.unwrap_or_default())
 }
 
 pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -> String {
@@ -173,6 +108,21 @@ impl Db {
         Ok(rows)
     }
 
+    /// The keys of those rows.
+    pub async fn fetch_keys(
+        &mut self,
+        layout: &Layout,
+        keys: &[&Key],
+        lock: Lock,
+        filter: Option<&Filter>,
+    ) -> DbResult<Vec<(bool, Key)>> {
+        let layout = layout.keys_only();
+        let mut found = Vec::new();
+        self.fetch_each(&layout, keys, lock, filter, &mut |matches, row| found.push((matches, layout.key_of(&row))))
+            .await?;
+        Ok(found)
+    }
+
     /// The same rows as they arrive, for a comparison that need not keep them.
     pub async fn fetch_each(
         &mut self,
@@ -187,10 +137,22 @@ impl Db {
         let matches = filter.map_or("1".to_owned(), |filter| format!("({}) IS TRUE", filter.sql));
         let list = select_list(&*dialect, "", &layout.fields);
         let head = format!("SELECT {matches}, {list} FROM {}", from_clause(&*dialect, layout, ""));
-        for condition in key_conditions(&*dialect, layout, "", keys.iter().copied()) {
+        let conditions: Vec<(String, Option<_>)> = match layout.is_keyless() {
+            true => ties(&*dialect, layout, "", keys.iter().copied())
+                .into_iter()
+                .map(|(sql, own)| (sql, Some(own)))
+                .collect(),
+            false => {
+                key_conditions(&*dialect, layout, "", keys.iter().copied()).into_iter().map(|sql| (sql, None)).collect()
+            }
+        };
+        for (condition, asked) in conditions {
             let sql = format!("{head} WHERE {condition}{}", dialect.lock(lock));
             let mut sink = |cells: &[Option<&[u8]>]| {
-                each(matches!(cells[0], Some(b"1" | b"t")), decode(&*dialect, &layout.fields, &cells[1..]))
+                let row = decode(&*dialect, &layout.fields, &cells[1..]);
+                if asked.as_ref().is_none_or(|asked| asked.contains_key(&layout.key_of(&row))) {
+                    each(matches!(cells[0], Some(b"1" | b"t")), row);
+                }
             };
             self.engine.run(sql, &mut sink).await?;
         }
@@ -205,12 +167,14 @@ impl Db {
         (child, link): (&Layout, &Link),
         keys: &[&Key],
         lock: Lock,
+        budget: &mut Budget,
     ) -> DbResult<Vec<(Key, Row)>> {
+        let parent = &parent.keys_only();
         let dialect = self.engine.dialect();
         let mut rows = Vec::new();
         let head = format!(
             "SELECT {}, {} FROM {} CROSS JOIN {} c {} WHERE {}{}",
-            select_list(&*dialect, "p.", parent.key_fields()),
+            select_list(&*dialect, "p.", &parent.fields),
             select_list(&*dialect, "c.", &child.fields),
             from_clause(&*dialect, parent, "p"),
             dialect.table(child.name()),
@@ -219,12 +183,19 @@ impl Db {
             child.table.scope(&*dialect, "c."),
         );
         for condition in key_conditions(&*dialect, parent, "p.", keys.iter().copied()) {
-            let sql = dialect.in_written_order(format!("{head} AND {condition}{}", dialect.lock(lock)));
+            let sql =
+                dialect.in_written_order(format!("{head} AND {condition}{}{}", budget.limit(), dialect.lock(lock)));
             let mut keep = |cells: &[Option<&[u8]>]| {
-                let (key, values) = cells.split_at(parent.key.len());
-                rows.push((decode(&*dialect, parent.key_fields(), key), decode(&*dialect, &child.fields, values)));
+                let (key, values) = cells.split_at(parent.fields.len());
+                let row = decode(&*dialect, &child.fields, values);
+                if budget.spend(&row, child.name()) {
+                    rows.push((parent.key_of(&decode(&*dialect, &parent.fields, key)), row));
+                }
             };
             self.engine.run(sql, &mut keep).await?;
+            if budget.is_overrun() {
+                break;
+            }
         }
         Ok(rows)
     }
@@ -237,7 +208,7 @@ impl Db {
         keys: &[&Key],
     ) -> DbResult<Vec<(Key, Key)>> {
         let upward = Link { parent: 0, columns: link.parent_columns.clone(), parent_columns: link.columns.clone() };
-        self.fetch_children(child, (&parent.keys_only(), &upward), keys, Lock::None).await
+        self.fetch_children(child, (&parent.keys_only(), &upward), keys, Lock::None, &mut { Budget::UNLIMITED }).await
     }
 
     pub async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
@@ -254,13 +225,44 @@ impl Db {
         Ok(())
     }
 
-    pub async fn delete(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<u64> {
+    pub(super) async fn deletes(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<Vec<String>> {
+        if layout.is_keyless() {
+            return self.keyless_deletes(layout, keys).await;
+        }
         let dialect = self.engine.dialect();
+        let conditions = key_conditions(&*dialect, layout, "", keys.iter().copied());
+        Ok(conditions.iter().map(|condition| dialect.delete(layout, condition)).collect())
+    }
+
+    pub async fn delete(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<u64> {
         let mut deleted = 0;
-        for condition in key_conditions(&*dialect, layout, "", keys.iter().copied()) {
-            deleted += self.execute(dialect.delete(layout, &condition)).await?;
+        for statement in self.deletes(layout, keys).await? {
+            deleted += self.execute(statement).await?;
         }
         Ok(deleted)
+    }
+
+    /// Gives rows that this transaction has inserted the values that they were written with. Each comes with what the
+    /// server stored instead.
+    pub async fn put_back(&mut self, layout: &Layout, rows: &[(&Row, &Row)]) -> DbResult<()> {
+        let dialect = self.engine.dialect();
+        let update = |(written, stored): &(&Row, &Row)| {
+            let cells = layout.fields.iter().zip(written.cells().zip(stored.cells()));
+            // A date that is not set would be stamped by its ON UPDATE.
+            let cells = cells
+                .filter(|(field, (ours, theirs))| field.is_written() && (ours != theirs || field.column.is_date()));
+            let set = |(field, (cell, _)): (&Field, (Option<&[u8]>, _))| {
+                let value = cell.map_or("NULL".to_owned(), |value| dialect.literal(field, value));
+                format!("{} = {value}", dialect.quote(&field.column.name))
+            };
+            let changes = cells.map(set).reduce(|a, b| format!("{a}, {b}"))?;
+            let condition = key_conditions(&*dialect, layout, "", [&layout.key_of(written)]).pop()?;
+            Some(format!("UPDATE {} SET {changes} WHERE {condition}", from_clause(&*dialect, layout, "")))
+        };
+        for statements in Vec::from_iter(rows.iter().filter_map(update)).chunks(UPDATES_AT_ONCE) {
+            self.execute(statements.join("; ")).await?;
+        }
+        Ok(())
     }
 
     /// The row at the far end of an index that starts with `column`.

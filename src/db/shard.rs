@@ -32,7 +32,7 @@ impl Table {
 
     /// The rows of one shard, or why this table cannot keep shards apart.
     pub fn seen_by(mut self, shard: &str, dialect: &dyn Dialect) -> Result<Self, String> {
-        let in_key = self.key().is_some_and(|key| key.parts.iter().any(|part| is_shard(&part.column)));
+        let in_key = self.key().is_none_or(|key| key.parts.iter().any(|part| is_shard(&part.column)));
         let (Some(column), true) = (self.column(SHARD_COLUMN), in_key) else {
             return Err(format!("has no column {SHARD_COLUMN} in its key, so it cannot keep shards apart"));
         };

@@ -171,7 +171,7 @@ pub struct Table {
     pub ancestors: Vec<TableName>,
     /// It shares its key with the other partitions, as an heir does not.
     pub is_partition: bool,
-    /// Its own partitions, where those are tables.
+    /// Its own partitions or heirs, where those are tables.
     pub partitions: Vec<TableName>,
     /// Its triggers and the foreign keys to it as preflight saw them, where `definition` leaves those out.
     pub attachments: Option<String>,
@@ -224,6 +224,11 @@ impl Table {
             index.parts.iter().all(|part| self.column(&part.column).is_some_and(|column| !column.nullable))
         };
         self.indexes.iter().find(|index| index.primary || (index.unique && never_null(index)))
+    }
+
+    /// Whether the rows of `name` are among its own.
+    pub fn covers(&self, name: &TableName) -> bool {
+        self.name == *name || self.partitions.contains(name)
     }
 
     pub fn index_starting_with(&self, names: &[String]) -> Option<&Index> {

@@ -23,13 +23,13 @@ impl BundleWriter {
         Ok(Self { tables, families: 0, waiting_bytes: 0 })
     }
 
-    /// Adds one family's rows, each with its table's ordinal.
+    /// Adds rows, each with its table's ordinal. Each of the first table starts a family.
     pub fn push(&mut self, rows: impl IntoIterator<Item = (usize, Row)>) {
         for (table, row) in rows {
             self.waiting_bytes += row.bytes().len() + ROW_OVERHEAD;
-            self.tables[table].1.push((self.families, row));
+            self.families += u64::from(table == 0);
+            self.tables[table].1.push((self.families.saturating_sub(1), row));
         }
-        self.families = self.tables[0].1.last().map_or(self.families, |(family, _)| family + 1);
     }
 
     pub fn waiting_bytes(&self) -> usize {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{BundleName, Codec, MONTH_FOLDER, Shape, Spelling, StoredColumn, path_part, table_folder};
-use crate::db::{Column, Key, Layout, Link, Row, Server, Table, TableName};
+use crate::db::{Column, Digested, Key, Layout, Link, Pointer, Row, Server, Table, TableName};
 use crate::model::{ColumnFormat, clipped};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct StoredTable {
     pub archive: TableName,
     pub ddl: String,
     pub key: Vec<String>,
+    /// The table had no key, and `key` is only an index.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_keyless: bool,
     pub columns: Vec<StoredColumn>,
 }
 
@@ -42,18 +45,21 @@ pub struct Origin {
     pub date: Option<DateColumn>,
     /// The root, then its children.
     pub tables: Vec<StoredTable>,
+    /// The foreign keys among them that close a loop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pointers: Vec<Pointer>,
 }
 
 /// The columns and the key, for a server that does not print a table's DDL.
 fn plain_ddl(table: &Table, key: &[String]) -> String {
     let quote = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
     let line = |column: &Column| {
-        format!("  {} {}{},\n", quote(&column.name), column.declared, if column.nullable { "" } else { " NOT NULL" })
+        format!("  {} {}{}", quote(&column.name), column.declared, if column.nullable { "" } else { " NOT NULL" })
     };
-    let columns = String::from_iter(table.columns.iter().map(line));
-    let key = Vec::from_iter(key.iter().map(quote));
+    let key = table.key().map(|_| format!("  PRIMARY KEY ({})", Vec::from_iter(key.iter().map(quote)).join(", ")));
+    let lines = Vec::from_iter(table.columns.iter().map(line).chain(key));
     let name = [&table.name.database, &table.name.table].map(quote).join(".");
-    format!("CREATE TABLE {name} (\n{columns}  PRIMARY KEY ({})\n)", key.join(", "))
+    format!("CREATE TABLE {name} (\n{}\n)", lines.join(",\n"))
 }
 
 impl StoredTable {
@@ -63,6 +69,7 @@ impl StoredTable {
             archive,
             ddl: if table.definition.starts_with("CREATE") { table.definition.clone() } else { plain_ddl(table, key) },
             key: key.to_vec(),
+            is_keyless: table.key().is_none(),
             columns: table.columns.iter().map(StoredColumn::of).collect(),
         }
     }
@@ -109,7 +116,14 @@ impl Origin {
     /// Picks the key out of a row of any of the tables.
     pub fn keying(&self) -> impl Fn(usize, &Row) -> Key + Send + Sync + use<> {
         let ordinals: Vec<Vec<usize>> = self.tables.iter().map(StoredTable::key_ordinals).collect();
-        move |table, row| Key::from_cells(ordinals[table].iter().map(|ordinal| row.cell(*ordinal)))
+        let digested = |table: &StoredTable| {
+            table.is_keyless.then(|| Digested::new(table.columns.iter().map(|column| &column.name).enumerate()))
+        };
+        let digested = Vec::from_iter(self.tables.iter().map(digested));
+        move |table, row| match &digested[table] {
+            Some(digested) => digested.key_of(row, &ordinals[table]),
+            None => Key::from_cells(ordinals[table].iter().map(|ordinal| row.cell(*ordinal))),
+        }
     }
 
     /// A key as `tenant=7, id=15`.

@@ -255,8 +255,10 @@ pub enum UnmovedReason {
     /// Something else deleted it; its copy is kept.
     Vanished,
     HighestId,
-    /// It has a child in common with a row that is not due.
+    /// A foreign key ties it to a row that stays.
     Referenced,
+    /// Moving it would lock too many rows at once.
+    TooLarge,
     /// It left in an interrupted batch, and the dest has since lost its copy.
     Missing,
     /// A restore passed it over, since stowdeck never deleted its row from the source.

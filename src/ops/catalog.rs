@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::connections::open;
+use crate::archive::{self, Branch};
 use crate::db::{Table, TableFacts, TableName};
 use crate::model::Step;
 use crate::resolve;
@@ -59,4 +60,10 @@ pub async fn describe(store: &Store, target: &str, table: &str) -> Result<Table>
     let (mut db, address) = open(store, target).await?;
     let name = TableName::parse(table, address.database()).context("write the table as DATABASE.TABLE")?;
     db.engine.describe(&name).await?.with_context(|| format!("there is no table {name}"))
+}
+
+/// The foreign keys that lead to a table.
+pub async fn branches(store: &Store, target: &str, table: &str) -> Result<Vec<Branch>> {
+    let (mut db, address) = open(store, target).await?;
+    archive::branches(&mut db, address, table).await
 }

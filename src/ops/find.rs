@@ -66,8 +66,17 @@ pub struct Findings {
     pub gaps: Vec<String>,
 }
 
-/// An archive step, and the ordinal among its children of the table that is sought.
-type Route = (ArchiveStep, Option<usize>);
+/// Which of a step's tables is sought.
+#[derive(Clone, Copy, PartialEq)]
+enum Sought {
+    Root,
+    /// By its ordinal among those that the step names.
+    Child(usize),
+    /// Only the server knows whether it is one.
+    Descendant,
+}
+
+type Route = (ArchiveStep, Sought);
 
 fn is_named(table: &str, asked: &str) -> bool {
     [table, table.rsplit('.').next().unwrap_or_default()]
@@ -87,16 +96,22 @@ impl Search {
             Some(name) => vec![super::jobs::get(store, name).await?],
             None => store.jobs().await?,
         };
-        let (mut routes, mut known) = (Vec::new(), Vec::new());
+        let (mut routes, mut known) = (Vec::<Route>::new(), Vec::new());
         for step in jobs.into_iter().flat_map(|stored| stored.job.steps) {
             let Step::Archive(step) = step else { continue };
             let child = step.options.child.iter().position(|child| is_named(&child.table, &self.table));
             known.push(step.table.clone());
-            if self.admits(&step) && (child.is_some() || is_named(&step.table, &self.table)) {
-                routes.push((step, child));
-            }
+            let sought = match child {
+                Some(ordinal) => Some(Sought::Child(ordinal)),
+                None if is_named(&step.table, &self.table) => Some(Sought::Root),
+                None => step.with_children.then_some(Sought::Descendant),
+            };
+            routes.extend(sought.filter(|_| self.admits(&step)).map(|sought| (step, sought)));
         }
-        if routes.is_empty() && self.source.is_none() && self.group.is_none() {
+        let is_named_by_a_job = routes.iter().any(|(_, sought)| *sought != Sought::Descendant);
+        if is_named_by_a_job || self.source.is_some() || self.group.is_some() {
+            routes.retain(|(_, sought)| *sought != Sought::Descendant);
+        } else if routes.is_empty() {
             let hint = suggestion(&self.table, known.iter().map(String::as_str));
             let remedy = if hint.is_empty() { "; name its source and dest, or its group" } else { &hint };
             invalid_key!("table", "{:?} is in no job{remedy}", self.table);
@@ -110,7 +125,7 @@ impl Search {
             fleet: FleetOptions { group: self.group.clone(), ..FleetOptions::default() },
             ..ArchiveStep::default()
         };
-        Ok(if routes.is_empty() { vec![(named, None)] } else { routes })
+        Ok(if routes.is_empty() { vec![(named, Sought::Root)] } else { routes })
     }
 }
 
@@ -132,14 +147,18 @@ fn restore_of(step: &ArchiveStep, shard: Option<&str>, row: &Sighting) -> Restor
 /// What each side of one shard, or of a step on no group, holds.
 type Answer = (Option<String>, Result<Vec<Result<Vec<Sighting>>>>);
 
-async fn follow(store: &Store, search: &Search, (step, child): &Route, began: Instant) -> Result<Vec<Answer>> {
+async fn follow(store: &Store, search: &Search, (step, sought): &Route, began: Instant) -> Result<Vec<Answer>> {
     let limit = search.time_limit.map_or(TIME_LIMIT, |span| span.0);
     let deadline = began + limit;
     let look = async |request: Result<Request>| {
         // A filter's session, so that a typed time means what it does in the DBA's own client.
         let selection = Selection { filter: Some(String::new()), ..Selection::default() };
         let request = Request { selection, ..request? };
-        let child = child.map(|ordinal| request.options.child[ordinal].table.as_str());
+        let child = match *sought {
+            Sought::Root => None,
+            Sought::Child(ordinal) => Some(request.options.child[ordinal].table.as_str()),
+            Sought::Descendant => Some(search.table.as_str()),
+        };
         let sides = timeout_at(deadline, find_rows(&request, child, &search.values)).await;
         sides
             .unwrap_or_else(|_| Err(anyhow!("{} gave no answer within {}", request.production.name(), duration(limit))))
@@ -153,10 +172,11 @@ async fn follow(store: &Store, search: &Search, (step, child): &Route, began: In
 }
 
 impl Findings {
-    fn add(&mut self, (step, child): &Route, shard: &Option<String>, rows: Vec<Sighting>) {
+    fn add(&mut self, (step, sought): &Route, shard: &Option<String>, rows: Vec<Sighting>) {
         self.searched += 1;
         for row in rows {
-            let restore = (row.side == Side::Dest && child.is_none()).then(|| restore_of(step, shard.as_deref(), &row));
+            let restore =
+                (row.side == Side::Dest && *sought == Sought::Root).then(|| restore_of(step, shard.as_deref(), &row));
             // Two jobs may name the same table.
             if !self.rows.iter().any(|known| known.row == row && known.shard == *shard) {
                 self.rows.push(Found { shard: shard.clone(), row, restore });
@@ -185,6 +205,9 @@ pub async fn find(store: &Store, search: &Search) -> Result<Findings> {
             gaps.extend(gap.map(|gap| (shard.clone(), gap)));
             side.into_iter().for_each(|rows| findings.add(route, &shard, rows));
         }
+    }
+    if findings.searched == 0 && gaps.is_empty() {
+        invalid_key!("table", "{:?} is in no job; name its source and dest, or its group", search.table);
     }
     findings.gaps = resolve::folded(gaps.iter().filter_map(|(shard, gap)| Some((shard.as_deref()?, gap.as_str()))));
     findings.gaps.extend(gaps.into_iter().filter(|(shard, _)| shard.is_none()).map(|(_, gap)| gap));

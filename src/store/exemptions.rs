@@ -14,9 +14,10 @@ impl Store {
         Ok(())
     }
 
-    pub async fn has_exemptions(&self, table_id: &str) -> Result<bool> {
-        let query = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM exemptions WHERE table_id = ? AND until > ?)");
-        Ok(query.bind(table_id).bind(self.clock().await?.now().0).fetch_one(&self.pool).await?)
+    /// The id of each list of rows that are still exempt, with a run that added to it.
+    pub async fn exempt_tables(&self) -> Result<Vec<(String, i64)>> {
+        let query = sqlx::query_as("SELECT table_id, max(run) FROM exemptions WHERE until > ? GROUP BY 1");
+        Ok(query.bind(self.clock().await?.now().0).fetch_all(&self.pool).await?)
     }
 
     pub async fn exempt_among(&self, table_id: &str, keys: &[&[u8]]) -> Result<Vec<Vec<u8>>> {

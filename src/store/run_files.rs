@@ -38,9 +38,9 @@ impl RunFiles {
         self.of_shard(Some(&format!("{}/{period}", self.shard.as_deref().unwrap_or_default())))
     }
 
-    fn moved_path(&self, step: usize) -> PathBuf {
+    fn step_path(&self, kind: &str, step: usize) -> PathBuf {
         let shard = self.shard.as_ref().map(|name| format!("-{}", fingerprint(name))).unwrap_or_default();
-        self.folder.join(format!("moved-{step}{shard}.jsonl"))
+        self.folder.join(format!("{kind}-{step}{shard}.jsonl"))
     }
 
     pub fn lock_path(&self) -> PathBuf {
@@ -67,7 +67,7 @@ impl RunFiles {
 
     /// Adds one batch's keys, packed. Steps count from 1.
     pub fn add_moved(&self, step: usize, packed: &impl Serialize) -> Result<()> {
-        append_records(&self.moved_path(step), &[packed])
+        append_records(&self.step_path("moved", step), &[packed])
     }
 
     /// Adds them to the period's share too, since two periods' tables may hold one key.
@@ -77,12 +77,22 @@ impl RunFiles {
     }
 
     pub fn moved<T: DeserializeOwned>(&self, step: usize) -> Result<impl Iterator<Item = T> + Send + use<T>> {
-        let path = self.moved_path(step);
+        let path = self.step_path("moved", step);
         // A line that a crash cut short is written again by the recovery. Any other would leave rows behind unnoticed.
         if lines(&path)?.any(|line| serde_json::from_slice::<T>(&line).is_err_and(|error| !error.is_eof())) {
             bail!(DAMAGED_KEYS);
         }
         read_records(&path)
+    }
+
+    /// Says which columns the moved keys of a table with no key are made from.
+    pub fn add_key_recipe(&self, period: Option<Period>, step: usize, recipe: &impl Serialize) -> Result<()> {
+        let files = period.map_or(self.clone(), |period| self.in_period(period));
+        append_records(&files.step_path("keyless", step), &[recipe])
+    }
+
+    pub fn key_recipes<T: DeserializeOwned>(&self, step: usize) -> Result<Vec<T>> {
+        Ok(read_records(&self.step_path("keyless", step))?.collect())
     }
 
     /// Whether any keys that the step moved are kept, on any shard.

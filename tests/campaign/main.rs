@@ -5,6 +5,7 @@
 //! The timing of threads is not seeded, so a seed gives a like campaign and not the very same one.
 
 mod faults;
+mod keyless;
 mod oracle;
 pub mod proxy;
 #[path = "../support/mod.rs"]
@@ -30,7 +31,25 @@ struct Tally {
     in_doubt: usize,
 }
 
+/// A kind of table.
+struct Shape {
+    tables: fn() -> String,
+    archive: &'static str,
+    write: writer::Write,
+    judge: fn(&Database, &Database, &Reports) -> oracle::Verdict,
+}
+
+const KEYED: Shape =
+    Shape { tables: writer::tables, archive: writer::ARCHIVE, write: writer::write, judge: oracle::judge };
+const KEYLESS: Shape = Shape {
+    tables: keyless::tables,
+    archive: "CREATE TABLE t (id INT, due INT, note VARCHAR(40)); CREATE INDEX by_id ON t (id)",
+    write: keyless::write,
+    judge: keyless::judge,
+};
+
 struct Campaign {
+    shape: Shape,
     rig: Rig,
     deck: Vec<Fault>,
     faults_to_go: usize,
@@ -75,7 +94,7 @@ impl Campaign {
     fn round(&mut self) {
         let [source, dest] = self.rig.servers.each_ref().map(|private| private.server);
         let (home, source, dest) =
-            (Home::default(), source.database(&writer::tables()), dest.database(writer::ARCHIVE));
+            (Home::default(), source.database(&(self.shape.tables)()), dest.database(self.shape.archive));
         let through_proxy = |database: &Database, side: usize| {
             let server = support::Server { port: self.rig.proxies[side].port, ..database.server };
             Database { server, ..database.clone() }.url()
@@ -90,7 +109,7 @@ impl Campaign {
         let (mut reports, mut runs_read, mut in_doubt) = (Reports::default(), 0, HashSet::new());
         for (verb, emptied) in [("archive", &source), ("restore", &dest)] {
             self.rig.restoring = verb == "restore";
-            let writer = Writer::start(source.clone(), emptied.clone(), self.rig.rng.fork());
+            let writer = Writer::start(source.clone(), emptied.clone(), self.rig.rng.fork(), self.shape.write);
             self.move_under_faults(&home, &format!("{verb} {flags}"));
             writer.stop();
 
@@ -107,7 +126,7 @@ impl Campaign {
                 self.tally.runs += 1;
             }
             runs_read = runs.len();
-            let verdict = oracle::judge(&source, &dest, &reports);
+            let verdict = (self.shape.judge)(&source, &dest, &reports);
             self.tally.rows_judged += verdict.rows;
             in_doubt.extend(verdict.in_doubt);
             if !self.rig.restoring {
@@ -122,20 +141,30 @@ impl Campaign {
 
 #[test]
 fn mariadb_no_fault_loses_a_row() {
-    campaign(&std::env::var("STOWDECK_TEST_SOURCE").unwrap_or("mariadb".to_owned()));
+    campaign(&std::env::var("STOWDECK_TEST_SOURCE").unwrap_or("mariadb".to_owned()), KEYED);
 }
 
 #[test]
 fn postgres_no_fault_loses_a_row() {
-    campaign(if std::env::var("STOWDECK_TEST_POOLED").is_ok() { "pgbouncer" } else { "postgres" });
+    campaign(if std::env::var("STOWDECK_TEST_POOLED").is_ok() { "pgbouncer" } else { "postgres" }, KEYED);
 }
 
-fn campaign(source: &str) {
+#[test]
+fn keyless_rows_on_mariadb_keep_their_number() {
+    campaign("mariadb", KEYLESS);
+}
+
+#[test]
+fn keyless_rows_on_postgres_keep_their_number() {
+    campaign("postgres", KEYLESS);
+}
+
+fn campaign(source: &str, shape: Shape) {
     let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let mut rig = Rig::new(setting("STOWDECK_TEST_SEED", 1), source);
     let deck = Fault::deck(&mut rig.rng);
     let faults = setting("STOWDECK_TEST_FAULTS", deck.len() as u64) as usize;
-    let mut campaign = Campaign { rig, deck, faults_to_go: faults, tally: Tally::default() };
+    let mut campaign = Campaign { shape, rig, deck, faults_to_go: faults, tally: Tally::default() };
     while campaign.faults_to_go > 0 {
         campaign.round();
         println!("{} of {faults} faults, {} in doubt", faults - campaign.faults_to_go, campaign.tally.in_doubt);

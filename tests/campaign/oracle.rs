@@ -20,7 +20,7 @@ impl Reports {
         }
     }
 
-    fn say(&self, id: &str, reason: &str) -> bool {
+    pub fn say(&self, id: &str, reason: &str) -> bool {
         self.0.contains(&(id.to_owned(), reason.to_owned()))
     }
 

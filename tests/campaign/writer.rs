@@ -31,7 +31,9 @@ pub fn tables() -> String {
 pub const ARCHIVE: &str =
     "CREATE TABLE t (id INT PRIMARY KEY, birth BIGINT, due INT, amount DECIMAL(12,2), note VARCHAR(40))";
 
-fn write(session: &mut Session, rng: &mut Rng, front: u32) -> Result<(), String> {
+pub type Write = fn(&mut Session, &mut Rng, u32) -> Result<(), String>;
+
+pub fn write(session: &mut Session, rng: &mut Rng, front: u32) -> Result<(), String> {
     let id = if rng.bool() { front + rng.u32(..80) } else { rng.u32(1..=ROWS) };
     let amount = if rng.u8(..10) == 0 { "1.2345" } else { "1.25" };
     let (due, note) = (u8::from(rng.u8(..5) > 0), format!("'é😀{}'", rng.u64(..)));
@@ -60,7 +62,7 @@ pub struct Writer {
 
 impl Writer {
     /// Half of its writes go to the first due rows that `emptied` still holds, which are the ones under way.
-    pub fn start(source: Database, emptied: Database, mut rng: Rng) -> Self {
+    pub fn start(source: Database, emptied: Database, mut rng: Rng, write: Write) -> Self {
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
         let thread = thread::spawn(move || {

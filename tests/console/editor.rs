@@ -6,6 +6,7 @@ use crate::support::home::BINARY;
 use crate::terminal::{self, CLEAR, ENTER, SMALL, SUBMIT, TAB, Terminal, UP};
 
 const ADD_STEP: &str = "\x0e";
+const CHILDREN: &str = "\x12";
 const OPEN_AS_TEXT: &str = "\x0f";
 
 fn save(console: &mut Terminal) {
@@ -149,4 +150,45 @@ fn a_draft_holds_no_password_and_takes_the_saved_jobs_back_on_resuming() {
     console.go_to("where").press("id < 17").sees("id < 17").sees("hunter5@db");
     console.hang_up();
     assert!(drafts().contains("id < 17") && !drafts().contains("hunter"), "{}", drafts());
+}
+
+#[test]
+fn ticks_in_the_tree_of_children_set_what_moves() {
+    let home = Home::default();
+    let [source, dest] = ["shop.db", "history.db"].map(|name| format!("sqlite://{}", home.path(name).display()));
+    std::fs::write(home.path("shop.db"), "").unwrap();
+    home.apply(&format!(
+        "[[job]]\nname = 'tables'\n[[job.step]]\nkind = 'sql'\nconnection = '{source}'\nsql = '''
+         CREATE TABLE orders (id INTEGER PRIMARY KEY, replaces INT REFERENCES orders);
+         CREATE TABLE invoices (id INTEGER PRIMARY KEY, order_id INT REFERENCES orders);
+         CREATE TABLE items (id INTEGER PRIMARY KEY, order_id INT REFERENCES orders);
+         CREATE TABLE notes (id INTEGER PRIMARY KEY, item_id INT REFERENCES items)'''
+         [[job]]\nname = 'old'\n[[job.step]]\nkind = 'archive'\nsource = '{source}'\ntable = 'orders'\nwhere = 'id < 0'\ndest = '{dest}'"
+    ));
+    home.run("run tables --wait").exits(0);
+    let mut console = Terminal::console(&home, &[]);
+    console.press("2").sees("old").press("e").sees("Edit old").go_to("where").sees("3 tables by foreign keys");
+    console
+        .press(CHILDREN)
+        .sees("[ ] invoices(order_id)")
+        .sees("stays, and keeps its orders row")
+        .sees("orders(replaces)");
+    console.press("G ").sees("[x] items").sees("[x] notes").sees("moved with its items row").press(ENTER);
+    save(&mut console);
+    home.run("job export old").says("unreferenced = true").says("\"items\"").says("\"notes\"");
+
+    console
+        .press("e")
+        .sees("Edit old")
+        .go_to("where")
+        .press(CHILDREN)
+        .sees("[x] notes")
+        .press("a")
+        .sees("[x] invoices");
+    console.press(ENTER);
+    save(&mut console);
+    let exported = home.run("job export old").says("with_children = true").out;
+    assert!(!exported.contains("unreferenced") && !exported.contains("notes"), "{exported}");
+    home.run("find notes 1").says("no row");
+    home.run("find nothing 1").says("is in no job");
 }

@@ -131,7 +131,7 @@ impl Campaign {
         let (mut reports, mut runs_read, mut judged, mut in_doubt) = (Reports::default(), 0, 0, HashSet::new());
         for (phase, (verb, flags)) in [("archive", "--file-rows 100"), ("restore", "")].into_iter().enumerate() {
             let source = archive.source.database().clone();
-            let writer = Writer::start(source.clone(), source.clone(), self.rng.fork());
+            let writer = Writer::start(source.clone(), source.clone(), self.rng.fork(), crate::writer::write);
             let line = archive
                 .line(verb, &format!("--where due=1 --batch-rows 20 --statement-timeout 1s --ease-off 0 {flags}"));
             self.move_under_faults(&archive, phase, &line);

@@ -1,11 +1,11 @@
 //! Any key that tells rows apart will do.
 
-use crate::scene::{DUE, Ends, Report};
+use crate::scene::{Ends, Report};
 
 fn a_unique_key_without_nulls_stands_in_for_the_primary_key(ends: Ends) {
     let rows = "INSERT INTO t VALUES (NULL, 'b', 1), (NULL, 'a', 1)";
     ends.scene(&format!("CREATE TABLE t (n INT UNIQUE, k VARCHAR(5) NOT NULL UNIQUE, due INT); {rows}")).round_trip("");
-    ends.scene(&format!("CREATE TABLE t (n INT UNIQUE, k VARCHAR(5), due INT); {rows}")).refuses(DUE, "no primary key");
+    ends.scene(&format!("CREATE TABLE t (n INT UNIQUE, k VARCHAR(5), due INT); {rows}")).round_trip("");
 }
 
 fn a_composite_key_is_walked_one_row_at_a_time(ends: Ends) {

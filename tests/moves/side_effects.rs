@@ -17,12 +17,13 @@ fn a_table_that_another_references_is_refused(ends: Ends) {
     }
 }
 
-fn a_table_that_references_itself_is_refused(ends: Ends) {
+fn no_delete_cascades_to_a_live_row_of_its_own_table(ends: Ends) {
     let scene = ends.scene(
         "CREATE TABLE t (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE);
          INSERT INTO t VALUES (1, NULL), (2, 1)",
     );
-    scene.refuses("--where id=1", "rows that were not copied");
+    scene.archive("--where id=1").exits(3).says("id=2 points at it");
+    scene.holds("1|NULL 2|1", "");
 }
 
 fn a_foreign_key_added_during_the_run_does_not_cascade(ends: Ends) {
@@ -61,7 +62,7 @@ fn a_view_is_refused_on_either_side(ends: Ends) {
 
 scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_table_that_another_references_is_refused,
-    a_table_that_references_itself_is_refused,
+    no_delete_cascades_to_a_live_row_of_its_own_table,
     a_foreign_key_added_during_the_run_does_not_cascade,
     triggers_must_be_acknowledged,
     a_view_is_refused_on_either_side,

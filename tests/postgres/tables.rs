@@ -67,11 +67,11 @@ fn what_hangs_from_one_partition_is_seen() {
 }
 
 #[test]
-fn a_table_with_heirs_is_refused_even_if_they_come_during_the_run() {
+fn an_heir_with_further_columns_is_refused_even_if_it_comes_during_the_run() {
     let mut scene = Ends::postgres().scene(THREE_ROWS);
     let heir =
         "CREATE TABLE heir (extra text, PRIMARY KEY (id)) INHERITS (t); INSERT INTO heir VALUES (1, 1, 'a', 'more')";
-    scene.archive_despite(DUE, heir).exits(1).says("has inheritance children");
+    scene.archive_despite(DUE, heir).exits(1).says("further columns would be lost");
     assert_eq!(scene.source.count("t"), 4);
     scene.table = "heir".to_owned();
     scene.archive("--where due=1 --dest-table heirs").exits(0).moved(1);

@@ -69,9 +69,9 @@ fn a_parent_that_turns_live_keeps_the_other_too(target: impl Target) {
 fn an_exempt_parent_keeps_the_other_too(target: impl Target) {
     let scene = target.with(&alarms("(1, 1, 2)"));
     scene.archive(WITH_CHILDREN).exits(0);
-    scene.restore("--where id=2").exits(0);
-    scene.restore("--where id=1 --exempt 30d").exits(0);
-    scene.home.run(&scene.line("purge", WITH_CHILDREN)).exits(3).left(&["id=2 referenced"]);
+    scene.restore("--where id=2 --exempt 30d").exits(0);
+    scene.restore("--where id=1").exits(0);
+    scene.home.run(&scene.line("purge", WITH_CHILDREN)).exits(3).left(&["id=1 referenced"]);
     assert_eq!(ids(&scene, &ALARMS), "1 2 40 / 1 / 1 2 40");
 }
 
@@ -107,18 +107,21 @@ fn a_kill_loses_no_shared_child(target: impl Target) {
     }
 }
 
-/// `t` and four more tables, each with up to three foreign keys to earlier ones.
+/// `t` and four more tables, each with up to three foreign keys to earlier ones. With an odd seed, `t` also points at
+/// itself and at `c1`, and `c2` at itself.
 struct Graph {
     /// For each table, the parent of each of its links.
     parents: Vec<Vec<usize>>,
+    has_loops: bool,
     sql: String,
 }
 
 const TABLES: [&str; 5] = ["t", "c1", "c2", "c3", "c4"];
 const ROWS: u32 = 30;
+const LOOPS: [(&str, &str, &str); 3] = [("t", "earlier", "t"), ("t", "chosen", "c1"), ("c2", "answers", "c2")];
 
 impl Graph {
-    fn random(seed: u64) -> Self {
+    fn random(seed: u64, is_sqlite: bool) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut sql = format!(
             "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, due INT); INSERT INTO t SELECT n, CASE WHEN n % 9 = 0 THEN 0 ELSE 1 END FROM {}",
@@ -142,11 +145,32 @@ impl Graph {
             );
             parents.push(own);
         }
-        Self { parents, sql }
+        let has_loops = seed % 2 == 1;
+        for (table, column, target) in LOOPS.iter().filter(|_| has_loops) {
+            sql += &format!("; ALTER TABLE {table} ADD COLUMN {column} INT REFERENCES {target} (id)");
+            if !is_sqlite {
+                sql = sql.replace(
+                    &format!("{column} INT REFERENCES"),
+                    &format!("{column} INT, ADD FOREIGN KEY ({column}) REFERENCES"),
+                );
+            }
+            for _ in 0..8 {
+                sql += &format!(
+                    "; UPDATE {table} SET {column} = {} WHERE id = {}",
+                    random.u32(1..=ROWS),
+                    random.u32(1..=ROWS)
+                );
+            }
+        }
+        Self { parents, has_loops, sql }
     }
 
     #[track_caller]
     fn has_no_dangling_key(&self, scene: &Scene) {
+        for (table, column, target) in LOOPS.iter().filter(|_| self.has_loops) {
+            let dangling = format!("{table} WHERE {column} NOT IN (SELECT id FROM {target}) AND {column} IS NOT NULL");
+            assert_eq!(scene.source.count(&dangling), 0, "{dangling}\n{}", self.sql);
+        }
         for (name, parents) in TABLES.iter().zip(&self.parents) {
             for (link, parent) in parents.iter().enumerate() {
                 let dangling =
@@ -169,8 +193,9 @@ impl Graph {
 }
 
 fn random_graphs_come_back_whole(target: impl Target) {
-    for seed in 0..4 {
-        let graph = Graph::random(seed);
+    let seeds = std::env::var("STOWDECK_TEST_GRAPHS").map_or(6, |count| count.parse().unwrap());
+    for seed in 0..seeds {
+        let graph = Graph::random(seed, target.is_sqlite());
         let scene = target.with(&graph.sql);
         let contents = || TABLES.map(|table| scene.source.exact(table));
         let live = || [0, 1, 2, 3, 4].map(|table| scene.source.rows(&(graph.below(table, "due = 0") + " ORDER BY id")));
@@ -191,8 +216,8 @@ fn random_graphs_come_back_whole(target: impl Target) {
 
 /// The writer adds rows to the last table, and points its rows at other parents.
 fn a_writer_meets_no_dangling_key_and_loses_no_row(ends: Ends) {
-    for seed in 10..13 {
-        let graph = Graph::random(seed);
+    for seed in 10..14 {
+        let graph = Graph::random(seed, false);
         let scene = ends.scene(&graph.sql);
         let is_done = AtomicBool::new(false);
         let mut session = scene.source.database().session();
@@ -203,6 +228,10 @@ fn a_writer_meets_no_dangling_key_and_loses_no_row(ends: Ends) {
                     let link = random.usize(..graph.parents[4].len());
                     let [id, parent] = [(); 2].map(|()| random.u32(1..=ROWS));
                     let _ = session.try_rows(&format!("UPDATE c4 SET l{link} = {parent} WHERE id = {id}"));
+                    if graph.has_loops {
+                        let _ = session
+                            .try_rows(&format!("UPDATE t SET earlier = {parent} WHERE id = {id} AND id % 4 = 0"));
+                    }
                     added += u64::from(
                         session
                             .try_rows(&format!("INSERT INTO c4 (id, l{link}) VALUES ({}, {id})", 100 + added))

@@ -36,11 +36,24 @@ macro_rules! everywhere {
 }
 
 mod graphs;
+mod huge_families;
+mod keyless;
 mod leading_keys;
+mod loops;
+mod partitions;
 mod shared_rows;
+mod stamps;
 mod trees;
 
 pub trait Target: Copy {
+    fn is_postgres(self) -> bool {
+        matches!(&self.with("SELECT 1").source, place::Place::Server(database) if database.server.is_postgres())
+    }
+
+    fn is_sqlite(self) -> bool {
+        matches!(self.with("SELECT 1").source, place::Place::File(_))
+    }
+
     fn with(self, sql: &str) -> Box<dyn Deref<Target = Scene>>;
 }
 

@@ -1,6 +1,6 @@
 //! Rows that others point at, and that are due only once none does.
 
-use crate::scene::{DUE, Ends, Report};
+use crate::scene::{Ends, Report};
 use crate::{Target, ids, moves_and_restores};
 
 const UNREFERENCED: &str = "--where due=1 --unreferenced";
@@ -44,7 +44,6 @@ fn a_row_that_its_own_table_refers_to_stays(target: impl Target) {
         "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, due INT, prior_id INT, FOREIGN KEY (prior_id) REFERENCES t (id));
          INSERT INTO t VALUES (1, 1, NULL); INSERT INTO t VALUES (2, 0, 1), (3, 1, 1), (4, 1, NULL)",
     );
-    scene.archive(DUE).exits(1).says("--unreferenced");
     moves_and_restores(&scene, UNREFERENCED, 2, &["t"], "1 2");
 }
 

@@ -26,6 +26,8 @@ macro_rules! scenarios {
 
 mod ages;
 mod durability;
+mod exemptions;
+mod families;
 mod feeds;
 mod filters;
 mod hidden;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::{Moving, Verified, shared};
+use super::{Moving, Verified, loops, shared};
 use crate::archive::journal::pack;
 use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table, referenced_roots};
-use crate::db::{DbResult, Failure, Filter, Key, Lock, Row};
+use crate::db::{Budget, DbResult, Failure, Filter, Key, Lock, Row, has_loops, repeated};
 use crate::model::UnmovedReason;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub enum Fate {
     NoLongerDue,
     /// Another transaction holds it, or it is gone.
     NotLocked,
+    /// A row that stays points at it.
+    Held,
     /// The server would not delete exactly these rows, or a row that is not due needs them.
     Refused(UnmovedReason, String),
 }
@@ -35,18 +37,21 @@ async fn lock_and_delete(
     let mut fates = vec![Fate::NotLocked; families.len()];
     let mut parents = Vec::new();
     let layout = &from.layouts[0];
-    let has_children = from.layouts.len() > 1;
+    let has_several_rows = from.layouts.len() > 1 || layout.is_keyless();
     let mut judge = |matches: bool, row: Row| {
         let Some(&ordinal) = ordinals.get(&layout.key_of(&row)) else { return };
         match matches {
-            true if has_children => parents.push(row),
+            true if has_several_rows => parents.push(row),
             true => fates[ordinal] = if row == families[ordinal].parts[0].row { Fate::Deleted } else { Fate::Changed },
             false => fates[ordinal] = Fate::NoLongerDue,
         }
     };
-    from.db.fetch_each(layout, &keys, Lock::SkipBusy, filter, &mut judge).await?;
+    // A count of identical rows must miss none.
+    let lock = if layout.is_keyless() { Lock::All } else { Lock::SkipBusy };
+    from.db.fetch_each(layout, &keys, lock, filter, &mut judge).await?;
     // Children are never skipped: one that was missed would be orphaned.
-    let mut locked = gather(&mut from.db, &from.layouts, parents, Lock::All).await?;
+    let mut locked = gather(&mut from.db, &from.layouts, parents, Lock::All, &mut { Budget::UNLIMITED }).await?;
+    moving.keep_to_quotas(&mut locked);
     let mut tied = Vec::new();
     if moving.request.is_restore() {
         let state = moving.state();
@@ -74,13 +79,18 @@ async fn lock_and_delete(
     for key in referenced_roots(&mut from.db, &from.layouts, &Vec::from_iter(due), true).await? {
         fates[ordinals[&key]] = Fate::NoLongerDue;
     }
+    if has_loops(&from.layouts) && !moving.request.is_restore() {
+        let due = Vec::from_iter(
+            families.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Deleted).map(|(family, _)| *family),
+        );
+        for (ordinal, _) in loops::held(moving, &mut from.db, &from.layouts, &due, true).await? {
+            fates[ordinals[due[ordinal].key()]] = Fate::Held;
+        }
+    }
     gates::pass("locked").await;
     // Only now: MariaDB lets a new table point at rows until they are locked.
     from.check_attachments().await?;
-    for (table, keys) in leaving(from, families, &fates).iter().enumerate().rev() {
-        from.db.claim_index_entries(&from.layouts[table], keys).await?;
-        from.delete_exactly(table, keys).await?;
-    }
+    from.delete_families(&leaving(from, families, &fates)).await?;
     Ok(fates)
 }
 
@@ -130,14 +140,24 @@ pub async fn delete(
             }
             outcome => outcome?,
         };
-        if let Some(entry) = verified.entry() {
-            let marked = pack(&leaving(from, group, &outcome));
-            // Without a durable mark there is no commit: the error ends the connection, which rolls back.
-            moving.journal(|journal| journal.mark(entry, marked))?;
+        // Without a durable mark there is no commit: the error ends the connection, which rolls back.
+        let (marked, is_keyless) = (leaving(from, group, &outcome), from.layouts[0].is_keyless());
+        match verified.entry() {
+            Some(entry) if is_keyless => {
+                // Only a restore leaves some of a set of identical rows.
+                let sets = if moving.request.is_restore() { &marked[0][..] } else { &[] };
+                let remaining = repeated(from.counts(0, sets).await?);
+                moving.journal(|journal| journal.mark_removal(entry, &marked[0], &remaining))?;
+            }
+            Some(entry) => moving.journal(|journal| journal.mark(entry, pack(&marked)))?,
+            None => {}
         }
         gates::pass("marked").await;
         from.db.commit().await?;
         let locked_for = locked_at.elapsed();
+        if is_keyless && let Some(entry) = verified.entry() {
+            moving.journal(|journal| journal.confirm_removal(entry))?;
+        }
         let limits = moving.limits();
         moving.state().pace.note_lock(&limits, group.len(), locked_for);
         moving.work.meter.counters().lock_times.push(locked_for);

@@ -3,13 +3,17 @@
 pub mod copy;
 mod delete;
 mod dest_replica;
+pub mod exemptions;
+mod loops;
 mod moving;
 pub mod pipeline;
 mod read;
 mod read_replica;
+mod roots;
 mod settle;
 mod shared;
 mod sides;
+mod sizing;
 pub mod spares;
 mod table_supply;
 

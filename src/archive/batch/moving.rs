@@ -5,18 +5,21 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::archive::journal::Journal;
 use crate::archive::plan::Trial;
 use crate::archive::throttle::{CAUTIOUS_ROWS_PER_SECOND, Pace};
 use crate::archive::{End, Family, Request};
-use crate::db::{Key, Row};
+use crate::db::{Key, Layout, Row, has_loops};
 use crate::model::{Limits, UnmovedReason, UnmovedRow, Wait};
 use crate::work::{Stop, Waiter, Work};
 
 /// The rest go to the run's list only.
 const UNMOVED_ROWS_LOGGED: u64 = 20;
+
+/// Bounds memory. Past this a row may be reported twice.
+const REPORTS_REMEMBERED: usize = 100_000;
 
 /// Why one row is reported.
 #[derive(Debug, Clone)]
@@ -64,6 +67,16 @@ pub enum Cursor {
     Batches(usize),
 }
 
+/// One list of exempt rows that may be in a table of the move.
+#[derive(Clone)]
+pub struct Exemption {
+    pub id: String,
+    pub table: usize,
+    pub layout: Layout,
+    /// The places in the layout of the columns that the list has.
+    pub columns: Vec<usize>,
+}
+
 pub struct State {
     pub cursor: Cursor,
     /// A key is in at most one unsettled batch.
@@ -83,6 +96,11 @@ pub struct State {
     pub redone: HashSet<(usize, Key)>,
     /// Spare copies that a restore leaves in the archive although their parents go back.
     pub spare_children: HashSet<(usize, Key)>,
+    /// Where a restore takes only some of an archive's identical rows, how many.
+    pub quotas: HashMap<Key, usize>,
+    /// What has been reported, in a move that can meet a row again.
+    pub reported: HashSet<(usize, Key)>,
+    pub exemptions: Vec<Exemption>,
     pub trial: Option<Trial>,
     /// The move has had a staging folder among the dest's files.
     pub has_staged: bool,
@@ -124,6 +142,9 @@ impl Moving {
             trusts_equal_rows: false,
             redone: HashSet::default(),
             spare_children: HashSet::default(),
+            quotas: HashMap::default(),
+            reported: HashSet::default(),
+            exemptions: Vec::new(),
             trial: None,
             has_staged: false,
             logged: 0,
@@ -202,7 +223,20 @@ impl Moving {
         true
     }
 
+    pub fn keep_to_quotas(&self, families: &mut [Family]) {
+        let state = self.state();
+        for family in families.iter_mut().filter(|_| !state.quotas.is_empty()) {
+            family.parts.truncate(state.quotas.get(family.key()).copied().unwrap_or(usize::MAX));
+        }
+    }
+
     pub fn report(&self, end: &End, problems: &[Problem]) -> Result<()> {
+        let is_news = |problem: &&Problem| {
+            let (row, reported) = ((problem.table, problem.key.clone()), &mut self.state().reported);
+            if reported.len() < REPORTS_REMEMBERED { reported.insert(row) } else { !reported.contains(&row) }
+        };
+        let may_repeat = |problem: &Problem| has_loops(&end.layouts) && problem.reason != UnmovedReason::InDoubt;
+        let problems = Vec::from_iter(problems.iter().filter(|problem| !may_repeat(problem) || is_news(problem)));
         if problems.is_empty() {
             return Ok(());
         }
@@ -217,7 +251,7 @@ impl Moving {
             reason: problem.reason,
             detail: problem.detail.clone(),
         };
-        let rows: Vec<UnmovedRow> = problems.iter().map(describe).collect();
+        let rows: Vec<UnmovedRow> = problems.iter().copied().map(describe).collect();
         self.work.store.home.run(self.work.run).add_unmoved(&rows)?;
         self.work.meter.counters().unmoved += rows.iter().filter(|row| !row.reason.is_harmless()).count() as u64;
         let mut state = self.state();

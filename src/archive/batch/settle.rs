@@ -45,6 +45,7 @@ impl Tries {
                 }
                 Fate::Changed => _ = self.again.insert(key.clone(), UnmovedReason::Changing),
                 Fate::NotLocked => _ = self.again.insert(key.clone(), UnmovedReason::Locked),
+                Fate::Held => _ = self.again.insert(key.clone(), UnmovedReason::Referenced),
                 Fate::NoLongerDue => {}
                 Fate::Refused(reason, why) => _ = self.problems.insert(key.clone(), Problem::new(0, key, reason, why)),
             }
@@ -87,7 +88,7 @@ impl TableSettler {
         to.remember(moving, &mut self.from, &problems).await?;
         // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
         if request.direction == Direction::Archive && !deletion.moved.is_empty() {
-            let keys = PackedKeys::pack(deletion.moved.iter().map(|family| family.key()));
+            let keys = PackedKeys::pack(deletion.moved.iter().flat_map(|family| family.root_keys()));
             let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
             files.add_moved_in(request.selection.period, work.step, &keys)?;
         }
@@ -107,6 +108,7 @@ impl TableSettler {
         let again = std::mem::take(&mut tries.again);
         let End { db, layouts, .. } = &mut self.from;
         let mut families = read_by_key(db, layouts, &Vec::from_iter(again.keys()), self.filter.as_ref()).await?;
+        moving.keep_to_quotas(&mut families);
         spares::pass_over(moving, db, layouts, &mut families).await?;
         let (deferred, tied) = shared::untangle(moving, db, layouts, self.filter.as_ref(), &mut families).await?;
         tries.problems.extend(tied.into_iter().map(|problem| (problem.key.clone(), problem)));
@@ -123,9 +125,11 @@ impl TableSettler {
             let goes_on = may_go_on && moving.reserve(std::slice::from_ref(family), &mut batch.reserved);
             let detail = match reason {
                 UnmovedReason::Locked => "another transaction had it locked at every try",
+                UnmovedReason::Referenced => "a row that is not moved points at it",
                 _ => CHANGING,
             };
-            if !goes_on {
+            let is_not_due = *reason == UnmovedReason::Referenced && moving.request.selection.unreferenced;
+            if !goes_on && !is_not_due {
                 tries.problems.insert(family.key().clone(), Problem::new(0, family.key(), *reason, detail));
             }
             goes_on

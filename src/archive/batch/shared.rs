@@ -7,20 +7,24 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::moving::{Moving, Problem};
-use super::spares;
+use super::{exemptions, spares};
 use crate::archive::Family;
 use crate::db::{CopyNote, Db, DbError, DbResult, Failure, Filter, Key, Layout, Lock};
 use crate::model::UnmovedReason;
 
 /// A table's ordinal and a key.
-type RowId = (usize, Key);
+pub type RowId = (usize, Key);
 
 pub fn can_share(layouts: &[Layout]) -> bool {
     layouts.iter().any(|layout| !layout.other_links.is_empty())
 }
 
+pub fn show_row(db: &Db, layouts: &[Layout], table: usize, key: &Key) -> String {
+    format!("{} {}", layouts[table].name(), db.show_named(layouts[table].key_fields(), key))
+}
+
 /// The parents of the rows under `keys` in one table.
-async fn parents_of(
+pub async fn parents_of(
     db: &mut Db,
     layouts: &[Layout],
     table: usize,
@@ -54,12 +58,12 @@ impl<'a> Due<'a> {
         Self { filter, is_of_one_period: moving.request.selection.period.is_some(), exemptions: None }
     }
 
-    async fn exempt_among(self, roots: &[&Key]) -> DbResult<Vec<Key>> {
-        let Some(moving) = self.exemptions else { return Ok(Vec::new()) };
-        let keys = Vec::from_iter(roots.iter().map(|key| key.bytes()));
-        let exempt = moving.work.store.exempt_among(&moving.table_id(), &keys).await;
-        let exempt = exempt.map_err(|error| DbError::new(Failure::Other, format!("{error:#}")))?;
-        Ok(exempt.into_iter().map(Key::from_bytes).collect())
+    async fn exempt_among(self, db: &mut Db, roots: &[&Key]) -> DbResult<HashSet<Key>> {
+        let Some(moving) = self.exemptions else { return Ok(HashSet::default()) };
+        let exempt = exemptions::among(moving, db, 0, roots).await;
+        exempt.map_err(|error| {
+            error.downcast().unwrap_or_else(|error| DbError::new(Failure::Other, format!("{error:#}")))
+        })
     }
 }
 
@@ -73,9 +77,10 @@ async fn live_among(db: &mut Db, layouts: &[Layout], due: Due<'_>, rows: &[&RowI
         parents[table].values().flatten().for_each(|(above, key)| _ = asked[*above].insert(key.clone()));
     }
     let roots = Vec::from_iter(&asked[0]);
-    let judged = db.fetch(&layouts[0].keys_only(), &roots, Lock::None, due.filter).await?;
+    let judged = db.fetch_keys(&layouts[0], &roots, Lock::None, due.filter).await?;
+    let exempt = due.exempt_among(db, &roots).await?;
     let unmatched = judged.into_iter().filter(|(matches, _)| !matches).map(|(_, key)| key);
-    let mut live: HashSet<RowId> = unmatched.chain(due.exempt_among(&roots).await?).map(|key| (0, key)).collect();
+    let mut live: HashSet<RowId> = unmatched.chain(exempt).map(|key| (0, key)).collect();
     for (table, keys) in asked.into_iter().enumerate().skip(1) {
         for key in keys {
             if parents[table].get(&key).is_none_or(|own| own.iter().any(|parent| live.contains(parent))) {
@@ -107,9 +112,7 @@ pub async fn tied_to_live_rows(
         }
     }
     let live = live_among(db, layouts, due, &Vec::from_iter(ties.iter().map(|(_, _, parent)| parent))).await?;
-    let show = |table: usize, key: &Key| {
-        format!("{} {}", layouts[table].name(), db.show_named(layouts[table].key_fields(), key))
-    };
+    let show = |table: usize, key: &Key| show_row(db, layouts, table, key);
     let or_else = if due.is_of_one_period { " in the same month or year" } else { "" };
     let mut problems: HashMap<&Key, Problem> = HashMap::default();
     for (root, part, (table, key)) in ties.iter().filter(|(_, _, parent)| live.contains(parent)) {

@@ -11,7 +11,10 @@ use crate::model::UnmovedReason;
 /// Durably gives `note` to the copies of `rows`, each a table's ordinal and a key.
 pub async fn note(moving: &Moving, archive: &mut End, rows: Vec<(usize, &Key)>, note: CopyNote) -> Result<()> {
     let mut keys = vec![Vec::new(); archive.layouts.len()];
-    rows.into_iter().for_each(|(table, key)| keys[table].push(key));
+    // A note on a row with no key would be about all that are identical to it.
+    rows.into_iter()
+        .filter(|(table, _)| !archive.layouts[*table].is_keyless())
+        .for_each(|(table, key)| keys[table].push(key));
     if keys.iter().all(Vec::is_empty) {
         return Ok(());
     }

@@ -6,10 +6,9 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, copy, spares};
+use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, copy, exemptions, spares};
 use crate::archive::{End, Family};
 use crate::db::{CopyNote, Key};
-use crate::model::Moment;
 
 pub struct Production(pub Arc<Mutex<End>>);
 
@@ -19,15 +18,9 @@ impl Receiver for Production {
         let mut production = self.0.lock().await;
         production.db.engine.enforce_foreign_keys().await?;
         let verified = copy::copy(moving, &mut production, families).await?;
-        drop(production);
-        let keys: Vec<&[u8]> = verified.copies().iter().map(|copy| copy.family.key().bytes()).collect();
         // Before the archive gives the rows up, so that no crash leaves a restored row without its exemption.
-        if !keys.is_empty()
-            && let Some(span) = moving.request.exempt
-        {
-            let Moving { work, request, .. } = moving;
-            work.store.exempt(&moving.table_id(), &request.table, &keys, work.run, Moment::now() + span).await?;
-        }
+        let families = Vec::from_iter(verified.copies().iter().map(|copy| &copy.family));
+        exemptions::record(moving, &mut production, &families).await?;
         Ok(verified)
     }
 
@@ -35,6 +28,10 @@ impl Receiver for Production {
     async fn after_delete(&self, moving: &Moving, archive: &mut End, outcome: &Deletion<'_>) -> Result<Vec<Problem>> {
         let parts = outcome.unmoved.iter().flat_map(|copy| copy.written_parts().chain(copy.spare_parts()));
         let rows: Vec<(usize, &Key)> = parts.map(|part| (part.table, &part.key)).collect();
+        // The same key may come again, for other rows.
+        if archive.layouts[0].is_keyless() {
+            outcome.moved.iter().for_each(|family| _ = moving.state().redone.remove(&(0, family.key().clone())));
+        }
         moving.state().redone.extend(rows.iter().map(|(table, key)| (*table, (*key).clone())));
         spares::note(moving, archive, rows, CopyNote::Spare).await?;
         Ok(Vec::new())

@@ -34,6 +34,9 @@ pub struct TablePair {
     pub production: TableName,
     pub archive: TableName,
     pub key: Vec<String>,
+    /// Where the table has no key: the columns that its rows' digests cover.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digested: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
 }
@@ -77,6 +80,21 @@ pub struct Entry {
     pub spares: Vec<PackedKeys>,
     /// For each delete transaction and each table, the keys that may have left.
     pub marks: Vec<Vec<PackedKeys>>,
+    /// For each table with no key, the rows that the receiving side already had under owned keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<PackedKeys>,
+    /// Where the root table has no key, one for each mark.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removals: Vec<Removal>,
+}
+
+/// A delete from a table with no key.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Removal {
+    pub rows: PackedKeys,
+    /// The rows that are identical to those, and stay.
+    pub remaining: PackedKeys,
+    pub is_committed: bool,
 }
 
 impl Entry {
@@ -106,6 +124,8 @@ enum Record {
     Open(u64, Entry),
     Confirm(u64),
     Mark(u64, Vec<PackedKeys>),
+    Remove(u64, Removal),
+    Committed(u64),
     Close(u64),
 }
 
@@ -200,6 +220,14 @@ impl Journal {
                 entry.write = Write::Confirmed;
             }
             Record::Mark(id, keys) => self.entries.entry(id).or_default().marks.push(keys),
+            Record::Remove(id, removal) => {
+                let entry = self.entries.entry(id).or_default();
+                entry.marks.push(vec![removal.rows.clone()]);
+                entry.removals.push(removal);
+            }
+            Record::Committed(id) => {
+                self.entries.entry(id).or_default().removals.iter_mut().for_each(|removal| removal.is_committed = true)
+            }
             Record::Close(id) => drop(self.entries.remove(&id)),
         }
     }
@@ -273,6 +301,17 @@ impl Journal {
 
     pub fn mark(&mut self, id: u64, keys: Vec<PackedKeys>) -> Result<()> {
         self.append(Record::Mark(id, keys), true)
+    }
+
+    /// Marks rows of a table with no key.
+    pub fn mark_removal(&mut self, id: u64, rows: &[&Key], remaining: &[&Key]) -> Result<()> {
+        let [rows, remaining] = [rows, remaining].map(|keys| PackedKeys::pack(keys.iter().copied()));
+        self.append(Record::Remove(id, Removal { rows, remaining, is_committed: false }), true)
+    }
+
+    /// Needs no fsync: without it recovery goes by the rows.
+    pub fn confirm_removal(&mut self, id: u64) -> Result<()> {
+        self.append(Record::Committed(id), false)
     }
 
     /// Needs no fsync of its own: the next entry's covers it, and settling twice is harmless.

@@ -102,6 +102,12 @@ impl Calendar {
                 (periods, None, None, first)
             }
         };
+        // Rows point at older ones, as a rule, and leave before them.
+        let mut linked = members.clone();
+        survey::add_other_links(&mut production, &mut linked).await?;
+        if linked.iter().any(|member| !member.back_links.is_empty()) {
+            periods.reverse();
+        }
         if let Some((files, step)) = &request.selection.moved_by {
             // A list that cannot be read stays, so that the move reports why.
             periods.retain(|period| {

@@ -9,15 +9,24 @@ use crate::model::refuse;
 
 /// The columns by which a restore finds children, and where one can have several parents, those too.
 fn restore_look_ups(members: &[Member]) -> Vec<(&Member, &[String])> {
-    let goes_up = members.iter().any(|member| !member.other_links.is_empty());
-    let mut look_ups = Vec::new();
+    let goes_up = members.iter().any(|member| !member.other_links.is_empty() || !member.back_links.is_empty());
+    let mut look_ups = Vec::from_iter(members[0].is_keyless().then(|| (&members[0], &members[0].key[..])));
     for member in members {
-        for link in member.links() {
+        for link in member.all_links() {
             look_ups.push((member, &link.columns[..]));
             look_ups.extend(goes_up.then(|| (&members[link.parent], &link.parent_columns[..])));
         }
     }
     look_ups
+}
+
+/// The columns that a new archive table is indexed by, beside its key.
+fn first_look_up(member: &Member) -> &[String] {
+    match &member.link {
+        Some(link) => &link.columns,
+        None if member.is_keyless() => &member.key,
+        None => &[],
+    }
 }
 
 pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> Result<Vec<String>> {
@@ -26,7 +35,7 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
         !request.is_restore() && member.archive.as_ref().is_none_or(|table| table.own_mark.is_some())
     };
     for member in members.iter().filter(ours) {
-        let mut lookup = member.link.as_ref().map(|link| link.columns.clone()).unwrap_or_default();
+        let mut lookup = first_look_up(member).to_vec();
         let merged =
             (request.shard.is_some() && member.archive.is_none()).then(|| member.production.with_shard_column());
         if merged.is_some() && !lookup.is_empty() {
@@ -46,10 +55,7 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
     for (member, names) in restore_look_ups(members).into_iter().filter(|(member, _)| ours(member)) {
         let is_indexed = match &member.archive {
             Some(archive) => archive.index_starting_with(names).is_some(),
-            None => {
-                member.link.as_ref().is_some_and(|link| link.columns == names)
-                    || member.production.key().is_some_and(|key| key.starts_with(names))
-            }
+            None => first_look_up(member) == names || member.production.key().is_some_and(|key| key.starts_with(names)),
         };
         let columns = names.iter().filter_map(|name| member.production.column(name).cloned());
         let statement = db.engine.dialect().add_look_up_index(&member.archive_name, &Vec::from_iter(columns));

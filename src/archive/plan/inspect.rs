@@ -3,14 +3,14 @@
 use anyhow::Result;
 
 use super::{
-    Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, checks, fix_filter, minimum_age,
-    prepare_for_filter, records, space, survey, tree,
+    Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, checks, fix_filter,
+    minimum_age, prepare_for_filter, records, space, survey, tree,
 };
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
 use crate::archive::throttle::{Found, find_replicas};
 use crate::db::{Cutoff, Db, Filter, PackedKeys, Table, TableName, Walk};
-use crate::model::{Address, Direction, Expression, refuse};
+use crate::model::{Address, Direction, Expression, Syntax, refuse};
 use crate::store::Home;
 
 /// A plan, with what the move needs to carry it out.
@@ -34,6 +34,7 @@ impl Inspection {
             production: member.production.name.clone(),
             archive: member.archive_name.clone(),
             key: member.key.clone(),
+            digested: member.digested(request.direction),
             shard: request.shard.clone(),
         };
         self.members.iter().map(pair).collect()
@@ -156,6 +157,11 @@ pub async fn inspect_tables(
             changed.extend(filled.map(|name| (name, None)));
         }
         expression = fix_filter(db, request, &changed).await?;
+        if let Some(expression) =
+            expression.as_ref().filter(|_| request.is_restore() && db.engine.dialect().syntax() == Syntax::Postgres)
+        {
+            check_filter_on_archive(expression, &members[0].production, table)?;
+        }
         let mut built = build_filter(db, table, request, plan.cutoff.as_ref(), expression.as_ref()).await?;
         // A restore deletes too, and from a table that nothing shows to be an archive it may be deleting live rows.
         let deletes_live_rows = match request.direction {
@@ -166,10 +172,17 @@ pub async fn inspect_tables(
         if deletes_live_rows {
             minimum_age::enforce(db, request, &emptied, &mut built, &mut plan).await?;
         }
-        let Some(key) = table.key() else {
-            refuse!("the archive {} has no primary or unique key to walk by; add one", table.name)
+        let mut chosen = match (members[0].is_keyless(), table.key(), table.index_starting_with(&members[0].key)) {
+            // In any other index, too many rows could tie for a batch.
+            (true, _, Some(index)) => {
+                db.plan_walk(&Table { indexes: vec![index.clone()], ..table.clone() }, index, &built).await?
+            }
+            (false, Some(key), _) => db.plan_walk(table, key, &built).await?,
+            (is_keyless, ..) => {
+                let remedy = db.engine.dialect().add_index(&table.name, &members[0].key, !is_keyless);
+                refuse!("the archive {} has no key or index to walk by; run {remedy}", table.name)
+            }
         };
-        let mut chosen = db.plan_walk(table, key, &built).await?;
         chosen.exact &= !request.selection.unreferenced;
         bookmark::resume(request, &mut chosen);
         db.count_entries(table, &mut chosen).await?;
@@ -185,6 +198,8 @@ pub async fn inspect_tables(
     plan.table_rows = table.estimated_rows.max(plan.estimated_rows);
     space::estimate(db, request, &members, &mut plan).await?;
     plan.key.clone_from(&members[0].key);
+    plan.is_keyless = members[0].is_keyless();
+    plan.loops = tree::loop_lines(&members);
     plan.children = tree::child_lines(request, &members, 0);
     plan.referrers = tree::referrer_lines(&members);
     let mut subject = Subject {

@@ -18,7 +18,7 @@ pub use ddl::archive_ddl;
 pub use due::{add_age, build_filter};
 pub use inspect::{Fixed, Inspection, add_replicas, inspect_tables, note_attachments};
 pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_name, shape_of};
-pub use steady::{Changed, fix_filter, prepare_for_filter};
+pub use steady::{Changed, check_filter_on_archive, fix_filter, prepare_for_filter};
 pub use summary::Plan;
 pub use survey::Member;
 pub use tree::stray_reference;

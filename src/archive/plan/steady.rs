@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use crate::archive::Request;
-use crate::db::{Db, Failure, Link, Server, Table, TableName};
+use crate::db::{Db, Failure, Kind, Link, Server, Table, TableName};
 use crate::model::{Expression, refuse};
 
 /// Views on views are followed this far.
@@ -73,6 +73,28 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
         names.dedup();
     }
     Ok(None)
+}
+
+/// A PostgreSQL archive keeps an enum, `citext` or a loose collation as plain text, which sorts and matches otherwise.
+pub fn check_filter_on_archive(expression: &Expression, production: &Table, archive: &Table) -> Result<()> {
+    let text = expression.text().to_lowercase().replace('"', "");
+    for ours in production.columns.iter().filter(|column| expression.names(&column.name)) {
+        let Some(theirs) = archive.column(&ours.name) else { continue };
+        let is_unlike =
+            ours.declared.contains('.') && ours.declared != theirs.declared || ours.collation != theirs.collation;
+        let is_plain = ours.kind == Kind::Choice
+            && expression.constants_compared_with(&ours.name).is_some()
+            && expression.intervals(&ours.name).iter().flatten().all(|interval| interval.low == interval.high);
+        if is_unlike && !is_plain && !text.contains(&format!("{}::", ours.name.to_lowercase())) {
+            refuse!(
+                "{0} is plain text in {1}, and compares otherwise in the source, so the filter could pick other rows; \
+                 say how to compare it, as in {0}::text = 'a' or lower({0}::text) = 'a'",
+                ours.name,
+                archive.name
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The request's `where` as the whole run will use it. `db` is readied for filters.

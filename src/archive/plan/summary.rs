@@ -27,9 +27,15 @@ pub struct Plan {
     /// The foreign keys that keep the rows they point at from being due.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub referrers: Vec<String>,
+    /// The foreign keys that close a loop. They take no row along, and a row that stays keeps those that it points at.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub loops: Vec<String>,
     pub filter: Option<String>,
     pub cutoff: Option<Cutoff>,
     pub key: Vec<String>,
+    /// The table has no key, and `key` is the index that finds its rows.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_keyless: bool,
     pub index: Option<String>,
     /// The first and last entry that the run will look at; null when no row is due.
     pub bounds: Option<[String; 2]>,
@@ -95,11 +101,20 @@ impl Plan {
         lines.extend(self.tables.clone().map(|tables| ("tables", tables)));
         lines.extend(self.children.iter().map(|child| ("child", child.clone())));
         lines.extend(self.referrers.iter().map(|key| ("unless", key.clone())));
+        let rule = match self.action {
+            Direction::Restore => "a row comes back with or after the one that it points at",
+            _ => "a row that stays keeps the one that it points at",
+        };
+        lines.extend(self.loops.iter().map(|key| ("loop", format!("{key}: {rule}"))));
         lines.extend(self.filter.clone().map(|filter| ("filter", filter)));
         let cutoff =
             self.cutoff.as_ref().map(|cutoff| format!("{} in the server's zone, {}", cutoff.local, cutoff.zone));
         lines.extend(cutoff.map(|cutoff| ("cutoff", cutoff)));
-        lines.push(("key", self.key.join(", ")));
+        let key = self.key.join(", ");
+        lines.push((
+            "key",
+            if self.is_keyless { format!("none; rows are found by {key}, and identical ones counted") } else { key },
+        ));
         if let Some(index) = &self.index {
             lines.push(("index", index.clone()));
             let bounds = self.bounds.as_ref().map(|[first, last]| format!("({first}) to ({last})"));

@@ -34,6 +34,16 @@ pub fn child_lines(request: &Request, members: &[Member], parent: usize) -> Vec<
     lines
 }
 
+pub fn loop_lines(members: &[Member]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for member in members {
+        for Link { parent, columns, parent_columns } in &member.back_links {
+            lines.push(link_text(&member.production.name, columns, &members[*parent].production.name, parent_columns));
+        }
+    }
+    lines
+}
+
 pub fn referrer_lines(members: &[Member]) -> Vec<String> {
     let mut lines = Vec::new();
     for member in members {
@@ -63,8 +73,9 @@ pub async fn stray_reference(db: &mut Db, layouts: &[Layout], direction: Directi
         let name = layout.name();
         for key in db.engine.references(name).await? {
             let from = &key.from;
-            let member = layouts.iter().find(|member| member.name() == from);
-            let is_link = member.is_some_and(|member| member.links().any(|link| link.is(parent, &key)));
+            let member = layouts.iter().find(|member| member.table.covers(from));
+            let is_link =
+                member.is_some_and(|member| member.links().chain(&member.back_links).any(|link| link.is(parent, &key)));
             if is_link || layout.referrers.iter().any(|referrer| referrer.reference == key) {
                 continue;
             }

@@ -143,8 +143,17 @@ impl Trial {
         for layout in layouts {
             let own = self.kept.samples.iter().filter(|sample| sample.table == *layout.name());
             let keys: Vec<Key> = own.filter_map(|sample| hex::decode(&sample.key).ok()).map(Key::from_bytes).collect();
-            let found = rows_under(archive, &layout.keys_only(), &Vec::from_iter(&keys)).await?;
-            let Some(lost) = keys.iter().find(|key| !found.contains_key(key)) else { continue };
+            let mut lost = None;
+            if layout.is_keyless() {
+                // A digest changes with the table's columns, so only the index entry is looked for.
+                for key in &keys {
+                    lost = lost.or((!archive.ties_exceed(layout, &[key], 0).await?).then_some(key));
+                }
+            } else {
+                let found = rows_under(archive, &layout.keys_only(), &Vec::from_iter(&keys)).await?;
+                lost = keys.iter().find(|key| !found.contains_key(key));
+            }
+            let Some(lost) = lost else { continue };
             let saved = |path: &PathBuf| format!(" The first rows that moved are saved as SQL in {}.", path.display());
             let saved = self.kept.saved_in.as_ref().map(saved);
             return Ok(Some(format!(

@@ -1,5 +1,7 @@
 //! What recovery does with the rows of an interrupted batch, whatever the dest. A dest only finds the facts.
 
+pub mod keyless;
+
 use anyhow::Result;
 
 use super::batch::Moving;

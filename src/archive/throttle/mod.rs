@@ -8,6 +8,6 @@ mod trail;
 
 pub use discovery::{ANSWER_DEADLINE, Found, find_replicas, is_loopback, neighbour, try_connecting};
 pub use gauges::{Throttle, lag_wait, strain};
-pub use pace::{BATCH_BYTES, CAUTIOUS_ROWS_PER_SECOND, Pace};
+pub use pace::{BATCH_BYTES, CAUTIOUS_ROWS_PER_SECOND, LOCK_TIME, Pace};
 pub use probe::{PROBE_DEADLINE, Probe};
 pub use trail::Trail;

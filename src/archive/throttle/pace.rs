@@ -10,7 +10,7 @@ pub const BATCH_BYTES: usize = 3 << 20;
 /// Where a replica cannot be measured. A single applying thread on slow disks keeps up with this.
 pub const CAUTIOUS_ROWS_PER_SECOND: u64 = 1000;
 const MOST_ROWS: u64 = 5000;
-const LOCK_TIME: Duration = Duration::from_millis(50);
+pub const LOCK_TIME: Duration = Duration::from_millis(50);
 /// Below this a commit's own cost is most of the lock time, so smaller batches would only be slower.
 const FEWEST_ROWS: f64 = 100.0;
 /// A limited rate is spread over at least this many batches a second.

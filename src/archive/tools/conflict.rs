@@ -46,6 +46,12 @@ fn parse(key_id: &str, tables: usize) -> Result<(usize, Key)> {
 }
 
 async fn row(end: &mut End, table: usize, key: &Key, lock: Lock) -> Result<Option<Row>> {
+    if end.layouts[table].is_keyless() {
+        bail!(
+            "{} has no key, so nothing says which rows are the same one; settle it in SQL",
+            end.layouts[table].name()
+        );
+    }
     let mut rows = end.db.fetch(&end.layouts[table], &[key], lock, None).await?;
     if rows.len() > 1 {
         bail!("{} has several rows under this key; settle it in SQL", end.layouts[table].name());

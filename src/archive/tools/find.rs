@@ -78,13 +78,19 @@ async fn search(
     Ok(rows.iter().map(sighting).collect())
 }
 
-/// What the source holds, then the archive if there is one. `child` picks a table other than the root.
+/// What the source holds, then the archive if there is one. `child` picks a table other than the root, and gives nothing
+/// if the move has no such table.
 pub async fn find_rows(request: &Request, child: Option<&str>, typed: &[String]) -> Result<Vec<Result<Vec<Sighting>>>> {
     let options = request.db_options("find");
     let mut production = Db::connect(&request.production, &options).await.context("source")?;
     let mut members = survey::production_members(&mut production, request).await?;
-    let child = child.and_then(|name| TableName::parse(name, Some(&members[0].production.name.database)));
-    let ordinal = members.iter().position(|member| Some(&member.production.name) == child.as_ref()).unwrap_or(0);
+    let named = child.and_then(|name| TableName::parse(name, Some(&members[0].production.name.database)));
+    let is_it = |member: &Member| {
+        Some(&member.production.name) == named.as_ref() || Some(member.production.name.table.as_str()) == child
+    };
+    let Some(ordinal) = members.iter().position(|member| child.is_none() || is_it(member)) else {
+        return Ok(Vec::new());
+    };
     terms(&members[ordinal], typed)?;
     let mut sides = vec![
         search(&mut production, Side::Source, &members[ordinal].production, &members[ordinal], request, typed).await,

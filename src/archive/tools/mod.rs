@@ -1,6 +1,7 @@
 //! Work on an archive that moves no batch.
 
 mod adoption;
+mod branches;
 pub mod conflict;
 mod file_expiry;
 mod find;
@@ -9,6 +10,7 @@ mod table_expiry;
 mod verify;
 
 pub use adoption::adopt;
+pub use branches::{Branch, Tie, branches};
 pub use conflict::{ColumnPair, Comparison, Side};
 pub use file_expiry::{ExpiryRule, FileExpiry, expire_files, preview_file_expiry};
 pub use find::{MOST_ROWS, Sighting, find_rows};

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 
+use crate::archive::journal::TablePair;
 use crate::archive::plan::survey;
 use crate::archive::{Request, rows_under};
 use crate::db::{Db, Key, PackedKeys};
@@ -41,7 +42,19 @@ pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) {
     let task = async {
         let batches = moved_by.0.moved::<PackedKeys>(moved_by.1)?;
         let listed: u64 = batches.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
-        if taken >= listed { Ok(None) } else { describe(work, request, moved_by).await }
+        if moved_by.0.key_recipes::<TablePair>(moved_by.1)?.is_empty() {
+            return if taken >= listed { Ok(None) } else { describe(work, request, moved_by).await };
+        }
+        // With no key, only the number of rows can tell.
+        let absent = listed.saturating_sub(work.meter.counters().moved);
+        Ok((absent > 0).then(|| {
+    format!(
+        "{} of the rows that the run moved did not come back now. Unless `stowdeck left {}` lists them, the archive no \
+         longer had them: they were restored earlier, have expired, or were deleted",
+        count(absent),
+        work.run
+    )
+}))
     };
     let found = tokio::select! {
         found = task => found,

@@ -31,8 +31,26 @@ fn base_of(name: &TableName) -> TableName {
     Period::of_table(&name.table).map_or_else(|| name.clone(), |(base, _)| name.beside(base))
 }
 
-/// The table, and those that hold its rows' children.
-async fn family_of(db: &mut Db, table: Table) -> Result<Vec<Table>> {
+/// Whether a child table also has rows that left alone, or with a table outside `family`.
+async fn has_other_rows(db: &mut Db, child: &TableName, family: &[Table]) -> Result<bool> {
+    if shape_of(db, child).await?.is_some_and(|shape| shape.dated_by.is_some()) {
+        return Ok(true);
+    }
+    let period = |table: &str| Period::of_table(table).map(|(_, period)| period);
+    for other in db.engine.tables(Some(&child.database)).await? {
+        let name = child.beside(&other.table);
+        if period(&name.table) == period(&child.table)
+            && !family.iter().any(|own| own.name == name)
+            && shape_of(db, &name).await?.is_some_and(|shape| shape.children.iter().any(|own| own.archive == *child))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The table, and those that hold only its rows' children.
+async fn family_of(db: &mut Db, table: Table, warnings: &mut Vec<String>) -> Result<Vec<Table>> {
     let mut family = vec![table];
     let mut ordinal = 0;
     while let Some(name) = family.get(ordinal).map(|table| table.name.clone()) {
@@ -41,6 +59,16 @@ async fn family_of(db: &mut Db, table: Table) -> Result<Vec<Table>> {
             family.extend(child.filter(|child| !family.iter().any(|known| known.name == child.name)));
         }
         ordinal += 1;
+    }
+    // Parents come first, so the children of a table that stays do too.
+    let mut ordinal = 1;
+    while let Some(child) = family.get(ordinal).map(|table| table.name.clone()) {
+        if has_other_rows(db, &child, &family).await? {
+            warnings.push(format!("{child} is kept, since it has rows that were not archived with {}", family[0].name));
+            family.remove(ordinal);
+        } else {
+            ordinal += 1;
+        }
     }
     Ok(family)
 }
@@ -83,7 +111,7 @@ pub async fn preview_table_expiry(
         if let Verdict::Refuse(cause) = checks::primary(db, address, &table.name, "dest", false).await? {
             refuse!("{cause}");
         }
-        let family = family_of(db, table).await?;
+        let family = family_of(db, table, &mut warnings).await?;
         for table in &family {
             if let Some(rule) = protection(db, table, period, ages).await? {
                 warnings.push(format!("{} is kept, since rows of it may be under {rule}", family[0].name));

@@ -3,10 +3,11 @@
 use ratatui::layout::Rect;
 
 use super::Editor;
+use crate::archive::{Branch, Tie};
 use crate::console::form::{Focus, Form, Section, table_notes};
 use crate::console::widgets::{Canvas, Note, inset};
 use crate::console::{Effects, Tone};
-use crate::model::{Moment, Schedule, moment};
+use crate::model::{Moment, Schedule, counted, moment};
 use crate::ops;
 use crate::store::Store;
 
@@ -22,6 +23,12 @@ pub struct Advice {
 
 fn table_of(section: &Section) -> (String, String) {
     (section.text_of("source").to_owned(), section.text_of("table").to_owned())
+}
+
+fn children_note(branches: &[Branch]) -> Option<Note> {
+    let tables = branches.iter().filter(|branch| branch.tie == Tie::Child).count() as u64;
+    let text = format!("{} by foreign keys; ^r chooses what happens to each", counted(tables, "table"));
+    (tables > 0).then(|| Note::fact("children", text).toned(Tone::Accent))
 }
 
 impl Advice {
@@ -47,11 +54,17 @@ impl Advice {
         }
         self.table = (wanted.clone(), Vec::new());
         let (source, table) = wanted.clone();
-        let describe = async move |store: &Store| ops::catalog::describe(store, &source, &table).await;
+        let describe = async move |store: &Store| {
+            let described = ops::catalog::describe(store, &source, &table).await?;
+            // The plan tells why a table cannot be moved.
+            Ok((described, ops::catalog::branches(store, &source, &table).await.unwrap_or_default()))
+        };
         effects.ask(describe, move |editor: &mut Editor, table, _| {
             if editor.advice.table.0 == wanted {
                 let unknown = |error| vec![Note::new(Tone::Bad, format!("{error:#}"))];
-                editor.advice.table.1 = table.map_or_else(unknown, |table| table_notes(&table));
+                editor.advice.table.1 = table.map_or_else(unknown, |(table, branches)| {
+                    table_notes(&table).into_iter().chain(children_note(&branches)).collect()
+                });
             }
         });
     }

@@ -2,6 +2,7 @@
 
 mod advice;
 mod as_text;
+mod children;
 mod draft;
 mod redaction;
 mod saving;
@@ -19,6 +20,7 @@ use crate::import::crontab;
 use crate::model::{Job, Step};
 use crate::ops;
 use advice::Advice;
+use children::ChildTree;
 use draft::{Draft, DraftFile};
 
 pub use draft::offer_drafts;
@@ -195,7 +197,14 @@ impl View for Editor {
             _ if self.is_on_schedule() => actions.push(TakeQuietest),
             _ => {}
         }
-        [actions, self.form.actions(), vec![AddStep, EditAsText]].concat()
+        let is_on_archive = self.form.section().is_some_and(|step| self.form.sections[step].kind == "archive");
+        [
+            actions,
+            self.form.actions(),
+            Vec::from_iter(is_on_archive.then_some(ChooseChildren)),
+            vec![AddStep, EditAsText],
+        ]
+        .concat()
     }
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
@@ -207,6 +216,9 @@ impl View for Editor {
         match (self.form.act(action), self.form.focus) {
             (Some(Action::Choose), _) => form::choose(&self.form, None, Self::form_to_change, effects),
             (Some(Action::AddStep), _) => Self::choose_step(effects),
+            (Some(Action::ChooseChildren), Focus::Heading(step) | Focus::Field(step, _) | Focus::More(step)) => {
+                ChildTree::open(step, &self.form.sections[step], effects);
+            }
             (Some(Action::Save), _) => self.review(effects),
             (Some(Action::EditAsText), _) => self.edit_as_text(effects),
             (Some(Action::TakeQuietest), _) => {

@@ -69,7 +69,10 @@ async fn column_items(store: &Store, source: &str, table: &str) -> Result<Vec<It
 pub fn table_notes(table: &Table) -> Vec<Note> {
     let mut notes = vec![Note::fact("rows", format!("about {}", count(table.estimated_rows)))];
     notes.extend(table.indexes.iter().map(|index| Note::fact("index", index.to_string())));
-    notes.extend(table.key().is_none().then(|| Note::fact("key", "none, so rows cannot be moved").toned(Tone::Bad)));
+    notes.extend(table.key().is_none().then(|| match table.indexes.is_empty() {
+        true => Note::fact("key", "none, and no index, so rows cannot be moved").toned(Tone::Bad),
+        false => Note::fact("key", "none; identical rows are counted"),
+    }));
     notes
 }
 

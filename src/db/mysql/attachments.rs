@@ -18,6 +18,8 @@ impl MySql {
         let table = self.dialect.table(name);
         let statement = match event {
             TriggerEvent::Insert => format!("EXPLAIN INSERT INTO {table} () VALUES ()"),
+            // No move updates a row that it has not just inserted.
+            TriggerEvent::Update => return Ok(0),
             TriggerEvent::Delete => format!("EXPLAIN DELETE FROM {table} WHERE 1 = 0"),
         };
         let mut fewest = u64::MAX;
@@ -107,14 +109,18 @@ impl MySql {
         self.dialect.flavor == Flavor::MariaDb && self.dialect.version >= [10, 5, 9]
     }
 
-    pub(super) async fn why_references_may_hide(&mut self, name: &TableName) -> DbResult<Option<String>> {
+    pub(super) async fn why_references_may_hide(
+        &mut self,
+        name: &TableName,
+        is_in_loop: bool,
+    ) -> DbResult<Option<String>> {
         if self.dialect.flavor == Flavor::TiDb
             || self.sight(name).await?.references
             || self.holds_privilege("SELECT", None).await?
         {
             return Ok(None);
         }
-        let cause = if !self.opens_referrers() {
+        let cause = if is_in_loop || !self.opens_referrers() {
             format!("this account cannot see whether a table elsewhere on the server has a foreign key to {name}")
         } else if self.tables_reached(name, TriggerEvent::Delete).await?
             != self.tables_reached_by_known_keys(name).await?

@@ -266,6 +266,14 @@ impl Dialect for MySqlDialect {
         }
     }
 
+    /// InnoDB does not show its row ids, so identical rows have one address.
+    fn row_address(&self, layout: &Layout) -> String {
+        let digest =
+            |field: &Field| format!("IFNULL(SHA2({}, 256), '')", self.read(&self.quote(&field.column.name), field));
+        let digests = layout.fields.iter().filter(|field| !field.absent).map(digest);
+        format!("CAST(SHA2(CONCAT_WS(',', {}), 256) AS BINARY)", Vec::from_iter(digests).join(", "))
+    }
+
     fn before(&self, column: &Column, cutoff: &Cutoff) -> String {
         let name = self.quote(&column.name);
         let before = match column.kind {

@@ -8,7 +8,7 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::{DbResult, Index, Layout, entry_join};
+use crate::db::{DbResult, Index, Layout, entry_join, has_loops};
 
 /// A join has at most 61 tables.
 const MOST_INDEXES: usize = 60;
@@ -31,14 +31,14 @@ impl MySql {
     pub(super) async fn ready_for_deletes(&mut self, layouts: &mut [Layout]) -> DbResult<()> {
         // With the checks off no key can cascade. They stay on only where they alone would show a hidden key.
         let mut checks = false;
-        for layout in layouts.iter() {
+        for layout in layouts.iter().filter(|_| !has_loops(layouts)) {
             checks |= self.opens_referrers() && !self.sight(layout.name()).await?.references;
         }
         self.execute(format!("SET foreign_key_checks = {}", u8::from(checks))).await?;
         if self.dialect.flavor != Flavor::MySql || !self.dialect.can_avoid_waits() {
             return Ok(());
         }
-        for layout in layouts {
+        for layout in layouts.iter_mut().filter(|layout| !layout.is_keyless()) {
             let table = layout.table.clone();
             for index in table.indexes.iter().take(MOST_INDEXES) {
                 if layout.index.as_ref() != Some(index) && self.finds_one_entry(layout, index).await? {

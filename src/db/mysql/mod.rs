@@ -27,7 +27,7 @@ use async_trait::async_trait;
 
 use super::{
     Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout, Lineage,
-    Privilege, Progress, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream,
+    Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream,
     latest_believed,
 };
 use crate::model::{Age, Footprint, Unit};
@@ -58,6 +58,18 @@ impl Engine for MySql {
 
     async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {
         self.run_within(self.deadline, sql, each).await
+    }
+
+    async fn insert_together(&mut self, tables: &[(&Layout, Vec<&Row>)]) -> DbResult<()> {
+        self.suspend_foreign_keys(true).await?;
+        let mut inserted = Ok(());
+        for (layout, rows) in tables {
+            if inserted.is_ok() {
+                inserted = self.insert(layout, rows).await;
+            }
+        }
+        let resumed = self.suspend_foreign_keys(false).await;
+        inserted.and(resumed)
     }
 
     async fn change_schema(&mut self, sql: String) -> DbResult<()> {
@@ -149,8 +161,8 @@ impl Engine for MySql {
         Ok(references::declared_in(&self.show_definition(name).await?, name))
     }
 
-    async fn hidden_references(&mut self, name: &TableName) -> DbResult<Option<String>> {
-        self.why_references_may_hide(name).await
+    async fn hidden_references(&mut self, name: &TableName, is_in_loop: bool) -> DbResult<Option<String>> {
+        self.why_references_may_hide(name, is_in_loop).await
     }
 
     async fn triggers(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {

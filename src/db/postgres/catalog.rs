@@ -1,9 +1,9 @@
 //! What the server's catalog says about tables. A [`TableName`]'s `database` is the schema.
 
 use super::session::Postgres;
-use super::types;
 use super::values::quoted;
 use super::wire::Record;
+use super::{heirs, types};
 use crate::db::{
     DbError, DbResult, Dialect, Failure, ForeignKey, Index, IndexPart, OWN_MARK, Privilege, Reference, Table,
     TableFacts, TableName, TriggerEvent,
@@ -36,15 +36,15 @@ const COLUMNS: &str = ", layers AS (
     WHERE attrelid = (SELECT oid FROM root) ORDER BY attnum, depth DESC";
 
 /// A part is plain if a bare ORDER BY gives its order: by the column's own collation, operators and place for NULL.
-const INDEX_PARTS: &str =
-    "SELECT relname AS name, indisprimary AS is_primary, indisunique AS is_unique, attname AS part,
+pub(super) const INDEX_PARTS: &str =
+    "SELECT indrelid AS owner, relname AS name, indisprimary AS is_primary, indisunique AS is_unique, attname AS part,
         indoption[ordinal] = 3 AS descending,
         indoption[ordinal] IN (0, 3) AND opcdefault AND indcollation[ordinal] = attcollation AS plain
     FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am m ON m.oid = relam
         CROSS JOIN generate_series(0, indnkeyatts - 1) ordinal JOIN pg_opclass o ON o.oid = indclass[ordinal]
         LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[ordinal]
-    WHERE indrelid = (SELECT oid FROM root) AND indisvalid AND indpred IS NULL AND amname = 'btree'
-    ORDER BY NOT indisprimary, relname, ordinal";
+    WHERE indrelid IN (SELECT oid FROM root) AND indisvalid AND indpred IS NULL AND amname = 'btree'
+    ORDER BY indrelid, NOT indisprimary, relname, ordinal";
 
 /// Only names and numbers, which no setting prints otherwise. A foreign key to the table shows as its triggers.
 /// One more partition like the others changes nothing.
@@ -54,7 +54,9 @@ const DEFINITION: &str = "SELECT concat_ws(E'\\n', oid,
     (SELECT array_agg(indexrelid ORDER BY indexrelid) FROM pg_index WHERE indrelid = root.oid AND indisvalid),
     (SELECT array_agg(DISTINCT concat(oid = root.oid, relkind, relpersistence, relispartition, relrowsecurity,
         relforcerowsecurity, relhasrules)) FROM tree JOIN pg_class USING (oid)),
-    (SELECT array_agg(DISTINCT concat(tgname, tgenabled)) FROM tree JOIN pg_trigger ON tgrelid = tree.oid)) AS definition
+    (SELECT max((SELECT count(*) FROM pg_attribute WHERE attrelid = tree.oid AND attnum > 0 AND NOT attisdropped))
+         FROM tree JOIN pg_class USING (oid) WHERE NOT relispartition),
+        (SELECT array_agg(DISTINCT concat(tgname, tgenabled)) FROM tree JOIN pg_trigger ON tgrelid = tree.oid)) AS definition
     FROM root";
 
 /// A partition has its own copy of its parent's foreign keys, at either end.
@@ -96,7 +98,7 @@ pub(super) fn about(name: &TableName) -> String {
     )
 }
 
-fn indexes(parts: &[Record]) -> Vec<Index> {
+pub(super) fn indexes(parts: &[Record]) -> Vec<Index> {
     let part = |part: &Record| IndexPart {
         column: part.text("part").to_owned(),
         prefix: None,
@@ -139,9 +141,11 @@ impl Postgres {
             "v" | "m" => "is a view; name the table beneath it".to_owned(),
             "f" => "is a foreign table, whose rows live elsewhere; connect to the server that has them".to_owned(),
             kind if kind != "r" && kind != "p" => "is not a table".to_owned(),
-            _ if let Some(heir) = facts.get("heir") => format!(
-                "has inheritance children, such as {heir}, across which its key is not unique; name each child table"
-            ),
+            _ if let Some(heir) = facts.get("wider_heir") => {
+                format!(
+                    "has the inheritance child {heir}, whose further columns would be lost; archive each child by its own name"
+                )
+            }
             _ if let Some(part) = facts.get("foreign_part") => {
                 format!("has the foreign partition {part}, whose rows live elsewhere; name the other partitions")
             }
@@ -167,7 +171,10 @@ impl Postgres {
              SELECT relname AS name, relkind AS kind, relispartition AS is_partition, obj_description(oid, 'pg_class') AS comment,
                 has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AS readable,
                 row_security_active(oid) AS hides_rows, (SELECT sum({ROWS}) FROM parts) AS rows,
-                (SELECT min(oid::regclass::text) FROM parts WHERE oid <> root.oid AND NOT relispartition) AS heir,
+                EXISTS (SELECT FROM parts WHERE oid <> root.oid AND NOT relispartition) AS has_heirs,
+                (SELECT min(parts.oid::regclass::text) FROM parts JOIN pg_attribute own ON attrelid = parts.oid
+                 WHERE NOT relispartition AND attnum > 0 AND NOT attisdropped
+                     AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = root.oid)) AS wider_heir,
                 (SELECT min(oid::regclass::text) FROM parts WHERE relkind = 'f') AS foreign_part,
                 (SELECT min(oid::regclass::text) FROM parts WHERE relkind = 'r' AND relpersistence <> 'p') AS unlogged,
                 (SELECT min(rulename::text) FROM pg_rewrite
@@ -197,6 +204,12 @@ impl Postgres {
         for kin in self.records(&format!("{about}{KIN}")).await? {
             let name = TableName { database: kin.text("schema").to_owned(), table: kin.text("name").to_owned() };
             if kin.number("height") > 0 { &mut table.ancestors } else { &mut table.partitions }.push(name);
+        }
+        if facts.is("has_heirs") {
+            heirs::add_heir_column(&mut table);
+        }
+        if !table.partitions.is_empty() && table.key().is_none() {
+            self.add_common_indexes(&mut table).await?;
         }
         // Columns are matched without case, so one of such a pair would stand in for the other.
         let twin = table.columns.iter().find(|column| table.column(&column.name) != Some(column));
@@ -234,7 +247,11 @@ impl Postgres {
     }
 
     pub(super) async fn trigger_names(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
-        let bit = if event == TriggerEvent::Insert { 4 } else { 8 };
+        let bit = match event {
+            TriggerEvent::Insert => 4,
+            TriggerEvent::Delete => 8,
+            TriggerEvent::Update => 16,
+        };
         let sql = format!(
             "{}SELECT DISTINCT tgname FROM tree JOIN pg_trigger ON tgrelid = tree.oid
              WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & {bit} <> 0 ORDER BY 1",

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::types;
 use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
+use super::{heirs, types};
 use crate::db::{
     Column, Cutoff, DbResult, Dialect, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row, Sample, Table,
     TableName,
@@ -36,6 +36,22 @@ impl PostgresDialect {
         let written = layout.fields.iter().filter(|field| field.is_written());
         let [shard, _] = layout.table.insert_prefixes(self);
         shard + &self.list(&written.map(|field| field.column.name.clone()).collect::<Vec<_>>())
+    }
+
+    /// One statement that writes `rows` to `table`, which is the layout's own or an heir of it.
+    pub(super) fn insert(&self, layout: &Layout, table: &TableName, rows: &[&Row]) -> String {
+        let [_, shard] = layout.table.insert_prefixes(self);
+        let tuple = |row: &&Row| {
+            let cells = layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
+            let values = cells.map(|(field, cell)| cell.map_or("NULL".to_owned(), |value| self.literal(field, value)));
+            format!("({shard}{})", Vec::from_iter(values).join(", "))
+        };
+        let tuples = Vec::from_iter(rows.iter().map(tuple)).join(", ");
+        format!(
+            "INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE VALUES {tuples}",
+            self.table(table),
+            self.written_columns(layout)
+        )
     }
 
     /// An instant inside an array, a range or a record prints in the session's zone, which the filter needs to be
@@ -127,6 +143,9 @@ impl Dialect for PostgresDialect {
     }
 
     fn read(&self, column: &str, field: &Field) -> String {
+        if let Some(heir) = heirs::read(column, field) {
+            return heir;
+        }
         if field.column.kind == Kind::Timestamp {
             return format!("{column} AT TIME ZONE '{OWN_ZONE}'");
         }
@@ -163,20 +182,15 @@ impl Dialect for PostgresDialect {
     }
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
-        let table = self.table(layout.name());
-        let columns = self.written_columns(layout);
-        let [_, shard] = layout.table.insert_prefixes(self);
-        let insert = |row: &&Row| {
-            let cells = layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
-            let values: Vec<String> =
-                cells.map(|(field, cell)| cell.map_or("NULL".to_owned(), |value| self.literal(field, value))).collect();
-            format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE VALUES ({shard}{})", values.join(", "))
-        };
-        Ok(rows.iter().map(insert).collect())
+        Ok(heirs::by_table(layout, rows)?.iter().map(|(table, rows)| self.insert(layout, table, rows)).collect())
     }
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {
         format!("DELETE FROM {} WHERE {condition}", self.table(layout.name()))
+    }
+
+    fn row_address(&self, _: &Layout) -> String {
+        "(tableoid::text || ctid::text)".to_owned()
     }
 
     /// `-infinity` stands for "never", as a zero date does elsewhere.

@@ -6,7 +6,9 @@ mod ddl;
 mod dialect;
 mod errors;
 mod estimates;
+mod heirs;
 mod locks;
+mod partitions;
 mod session;
 mod status;
 mod tls;
@@ -46,7 +48,28 @@ impl Engine for Postgres {
     }
 
     async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
-        if rows.is_empty() { Ok(()) } else { self.copy_rows(layout, rows).await }
+        for (table, rows) in heirs::by_table(layout, rows)? {
+            self.copy_rows(layout, table, &rows).await?;
+        }
+        Ok(())
+    }
+
+    /// Foreign keys are checked at the end of a statement.
+    async fn insert_together(&mut self, tables: &[(&Layout, Vec<&Row>)]) -> DbResult<()> {
+        if let [(layout, rows)] = tables {
+            return self.insert(layout, rows).await;
+        }
+        let mut steps = Vec::new();
+        for (layout, rows) in tables {
+            for insert in self.dialect.inserts(layout, rows)? {
+                steps.push(format!("i{} AS ({insert})", steps.len()));
+            }
+        }
+        if steps.is_empty() {
+            Ok(())
+        } else {
+            self.run(format!("WITH {} SELECT 1", steps.join(", ")), &mut |_| {}).await.map(drop)
+        }
     }
 
     async fn change_schema(&mut self, sql: String) -> DbResult<()> {

@@ -11,7 +11,7 @@ use tokio_postgres::SimpleQueryMessage;
 use super::dialect::{BEGIN, PostgresDialect};
 use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
 use super::wire::{Receiver, Record, Reply, Wire};
-use crate::db::{DbError, DbResult, Dialect, Failure, Layout, Options, Row, Server, Sink};
+use crate::db::{DbError, DbResult, Dialect, Failure, Layout, Options, Row, Server, Sink, TableName};
 use crate::model::{ServerAddress, fingerprint};
 
 const OLDEST_VERSION: u64 = 130_000;
@@ -294,11 +294,11 @@ impl Postgres {
         Ok(affected)
     }
 
-    pub(super) async fn copy_rows(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
+    pub(super) async fn copy_rows(&mut self, layout: &Layout, table: &TableName, rows: &[&Row]) -> DbResult<()> {
         if self.transaction != Transaction::Open {
             return Err(DbError::new(Failure::Other, "rows are written only inside a transaction"));
         }
-        let table = self.dialect.table(layout.name());
+        let table = self.dialect.table(table);
         let columns = self.dialect.written_columns(layout);
         let sql = format!("{}COPY {table} ({columns}) FROM STDIN", self.comment);
         let result = self.wire.copy(self.deadline, &sql, values::copy_data(layout, rows)).await;

@@ -33,7 +33,7 @@ pub fn base_type(column: &Column) -> String {
 }
 
 /// Digits before and after the point, or else the one length or precision.
-fn room(declared: &str) -> [f64; 3] {
+pub fn room(declared: &str) -> [f64; 3] {
     let (base, modifiers, _) = parts(declared);
     match (base.as_str(), &modifiers[..]) {
         ("smallint", _) => [5.0, 0.0, 0.0],

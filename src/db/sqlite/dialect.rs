@@ -171,6 +171,10 @@ impl Dialect for SqliteDialect {
         format!("DELETE FROM {} WHERE {condition}", self.table(layout.name()))
     }
 
+    fn row_address(&self, _: &Layout) -> String {
+        "CAST(_rowid_ AS TEXT)".to_owned()
+    }
+
     fn before(&self, column: &Column, cutoff: &Cutoff) -> String {
         // Numbers sort before all text, so the lower bound keeps them out.
         let name = self.quote(&column.name);

@@ -144,6 +144,14 @@ impl Engine for Sqlite {
         Ok(affected)
     }
 
+    async fn insert_together(&mut self, tables: &[(&Layout, Vec<&super::Row>)]) -> DbResult<()> {
+        self.run("PRAGMA defer_foreign_keys = ON".to_owned(), &mut |_| {}).await?;
+        for (layout, rows) in tables {
+            self.insert(layout, rows).await?;
+        }
+        Ok(())
+    }
+
     async fn change_schema(&mut self, sql: String) -> DbResult<()> {
         if let Some(path) = self.to_create.take() {
             // An archive is as private as the home.

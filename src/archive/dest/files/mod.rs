@@ -4,6 +4,7 @@
 //! together, without the rows that stayed. `docs/files.md` gives the layout and the protocol.
 
 mod draft;
+mod open_bundle;
 mod ownership;
 mod plan;
 mod publish;

@@ -10,8 +10,8 @@ use crate::archive::plan::{
     Changed, ColumnNote, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter,
     note_attachments, prepare_for_filter, reused_name, survey,
 };
-use crate::db::{Db, Server, TableName};
-use crate::files::{DateColumn, Manifest, Origin, Storage, StoredColumn, StoredTable, TextForm, table_folder};
+use crate::db::{Db, Kind, Pointer, Server, Table, TableName};
+use crate::files::{DateColumn, Manifest, Origin, Shape, Storage, StoredColumn, StoredTable, TextForm, table_folder};
 use crate::model::{Direction, Expression, FileFormat, Moment, counted, refuse};
 use crate::store::Home;
 
@@ -45,6 +45,9 @@ pub fn origin(request: &Request, production: &Db, inspection: &Inspection) -> Or
         kept_in_source: request.direction == Direction::Copy,
         date: date_column(request, inspection),
         tables: inspection.members.iter().map(stored).collect(),
+        pointers: Pointer::all_of(&Vec::from_iter(
+            inspection.members.iter().map(|member| member.layout(&member.production, Direction::Archive)),
+        )),
     }
 }
 
@@ -123,7 +126,36 @@ async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Ve
     Ok(())
 }
 
-async fn check_columns(production: &mut Db, request: &Request, stored: &StoredTable, member: &Member) -> Result<()> {
+/// The server converted its own rows in some zone, which nothing records.
+fn check_zones(stored: &StoredTable, table: &Table) -> Result<()> {
+    for then in &stored.columns {
+        let Some(now) = table.column(&then.name) else { continue };
+        if matches!(
+            (then.parquet, now.kind),
+            (Shape::Date | Shape::Timestamp, Kind::Timestamp) | (Shape::TimestampUtc, Kind::Date)
+        ) {
+            refuse!(
+                "{} is {} in the files and {} in {}, so its times would shift; restore into a table that has the old type, \
+                 with --dest-table and --adopt, and insert the rows from there",
+                then.name,
+                then.declared,
+                now.declared,
+                table.name
+            );
+        }
+    }
+    Ok(())
+}
+
+/// `later` are the table's columns in files that were written after these.
+async fn check_columns(
+    production: &mut Db,
+    request: &Request,
+    stored: &StoredTable,
+    later: &[&StoredTable],
+    member: &Member,
+) -> Result<()> {
+    check_zones(stored, &member.production)?;
     let note = |column: &StoredColumn| ColumnNote {
         name: column.name.clone(),
         declared: column.declared.clone(),
@@ -135,7 +167,13 @@ async fn check_columns(production: &mut Db, request: &Request, stored: &StoredTa
         !is_vouched_for(name) && stored.columns.iter().any(|own| own.name.to_lowercase() == name.to_lowercase())
     };
     let then: Vec<ColumnNote> = stored.columns.iter().map(note).collect();
-    let Some(Reuse { name, renamed_to }) = reused_name(production, member, &then, &in_files).await? else {
+    let was_dropped = |old: &&ColumnNote| {
+        let lacks_it =
+            |other: &&StoredTable| other.columns.iter().all(|own| own.name.to_lowercase() != old.name.to_lowercase());
+        in_files(&old.name) && member.production.column(&old.name).is_some() && later.iter().any(lacks_it)
+    };
+    let dropped = then.iter().find(was_dropped).map(|old| Reuse { name: old.name.clone(), renamed_to: None });
+    let Some(Reuse { name, renamed_to }) = reused_name(production, member, &then, &in_files).await?.or(dropped) else {
         return Ok(());
     };
     refuse!(
@@ -189,18 +227,32 @@ pub async fn inspect_restore(
         shard: request.files.shard.clone(),
         filter: Some(conditions.into_iter().flatten().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()),
         key: root.key.clone(),
+        is_keyless: root.is_keyless(),
         ..Plan::default()
     };
     let has_staged = check_storage(&mut plan, &storage, &root.archive_name).await?;
     let (mut needed, mut seen, mut notes) = (0, 0, BTreeSet::new());
-    let mut checked = Vec::new();
+    // Each shape of a table in the files, when it was last written, and whether any of its rows is wanted.
+    let mut shapes: Vec<(StoredTable, Moment, bool)> = Vec::new();
     for bundle in wanted.candidates(&storage, &root.archive_name).await? {
         let Some(manifest) = Manifest::load(&storage, &Manifest::name(&root.archive_name, &bundle)).await? else {
             continue;
         };
         seen += 1;
         plan.table_rows += manifest.files[0].rows;
-        if !wanted.may_be_in(&manifest, expression.as_ref()) {
+        let is_wanted = wanted.may_be_in(&manifest, expression.as_ref());
+        for stored in wanted.tables(&manifest).into_iter().filter(|_| manifest.origin.shard == request.files.shard) {
+            match shapes
+                .iter_mut()
+                .find(|(known, ..)| (&known.archive, &known.columns) == (&stored.archive, &stored.columns))
+            {
+                Some((_, at, is_needed)) => {
+                    (*at, *is_needed) = (manifest.archived_at.max(*at), *is_needed || is_wanted)
+                }
+                None => shapes.push((stored, manifest.archived_at, is_wanted)),
+            }
+        }
+        if !is_wanted {
             if manifest.origin.kept_in_source && !request.takes_spares {
                 notes.insert(
                     "files that keep_source wrote are spare copies, and are skipped; --spares brings them back too"
@@ -222,14 +274,6 @@ pub async fn inspect_restore(
         if let Some((judge, filter)) = judge.as_ref().zip(expression.as_ref()) {
             wanted.sieve(judge, &manifest, &root, filter)?;
         }
-        for stored in &tables {
-            if !checked.contains(stored)
-                && let Some(member) = member_for(stored, &members)
-            {
-                check_columns(production, request, stored, member).await?;
-                checked.push(stored.clone());
-            }
-        }
         for layout in layouts_for(&manifest, &tables, &members)? {
             let dropped = layout.fields.iter().filter(|field| field.absent).map(|field| &field.column.name);
             notes.extend(dropped.map(|name| match request.drops(name) {
@@ -243,6 +287,13 @@ pub async fn inspect_restore(
         }
         needed += 1;
         plan.estimated_rows += manifest.files[0].rows;
+    }
+    for (stored, at, is_needed) in &shapes {
+        if let Some(member) = member_for(stored, &members).filter(|_| *is_needed) {
+            let later = shapes.iter().filter(|(other, then, _)| other.archive == stored.archive && then > at);
+            let later = Vec::from_iter(later.map(|(other, ..)| other));
+            check_columns(production, request, stored, &later, member).await?;
+        }
     }
     let folder = storage.locate(&table_folder(&root.archive_name));
     if seen == 0 && !has_staged {

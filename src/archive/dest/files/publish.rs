@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Draft, ROW_GROUP_BYTES, Record, Staging, in_turn, superseding};
 use crate::archive::gates;
-use crate::db::Row;
+use crate::db::{Pointing, Row};
 use crate::files::{BundleName, DataFile, Manifest, Storage, TextForm, checksum};
 use crate::model::Moment;
 
@@ -23,6 +23,26 @@ const REMOVALS_AT_ONCE: usize = 8;
 pub struct Publication {
     pub batches: Vec<u64>,
     at: Moment,
+}
+
+/// The ordinals of a batch's families that are in a cycle across months. They can only come back from one file.
+async fn in_cycles(staging: &Staging, entry: u64) -> Result<HashSet<usize>> {
+    let origin = &staging.claim.origin;
+    if origin.pointers.is_empty() {
+        return Ok(HashSet::new());
+    }
+    let (mut reader, mut families) = (staging.batch(entry).await?, Vec::new());
+    while let Some(rows) = reader.next_family()? {
+        families.push(rows);
+    }
+    let rows = families
+        .iter()
+        .enumerate()
+        .flat_map(|(family, rows)| rows.iter().map(move |(table, row)| (family, *table, row)));
+    let date_of = origin.dating();
+    let month = |family: &usize| date_of(&families[*family][0].1).map(|date| date[..7].to_owned());
+    let groups = Pointing::among(&origin.pointers, families.len(), rows).groups.into_iter();
+    Ok(groups.filter(|group| group.iter().any(|family| month(family) != month(&group[0]))).flatten().collect())
 }
 
 /// A draft for each month, or one in all for text.
@@ -41,7 +61,9 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
     for entry in batches {
         let (mut reader, notes) = tokio::try_join!(staging.batch(*entry), staging.notes(*entry))?;
         let has_notes = !notes.withdrawn.is_empty() || !notes.in_doubt.is_empty();
+        let (in_cycles, mut ordinals) = (in_cycles(staging, *entry).await?, 0..);
         let mut file_away = |rows: Vec<(usize, Row)>| {
+            let is_in_cycle = ordinals.next().is_some_and(|ordinal| in_cycles.contains(&ordinal));
             let key = has_notes.then(|| key_of(0, &rows[0].1));
             if key.as_ref().is_some_and(|key| notes.withdrawn.contains(key))
                 || !spare_lines.is_empty() && rows.iter().all(is_in_file)
@@ -49,7 +71,8 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
                 return Ok(());
             }
             let date = date_of(&rows[0].1);
-            let month = if form.is_some() { None } else { date.as_ref().map(|date| date[..7].to_owned()) };
+            let month =
+                if form.is_some() || is_in_cycle { None } else { date.as_ref().map(|date| date[..7].to_owned()) };
             let draft = match drafts.entry(month) {
                 Entry::Occupied(found) => found.into_mut(),
                 Entry::Vacant(free) => free.insert(Draft::new(origin, format)?),

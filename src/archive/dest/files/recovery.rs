@@ -1,6 +1,6 @@
 //! Settles and publishes what interrupted runs left staged, and then claims a staging folder for this one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, bail};
 
@@ -11,9 +11,10 @@ use super::{
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Header, Journal, TablePair, home_name, unique_text};
 use crate::archive::plan::Inspection;
+use crate::archive::recovery::keyless::{self, Outcome};
 use crate::archive::recovery::{Finding, Mark, Standing, account, give_up, judge_copy};
 use crate::archive::{End, Family, gates};
-use crate::db::{Lock, TableName};
+use crate::db::{Key, Lock, TableName};
 use crate::files::{Manifest, Origin, Storage, TextForm};
 use crate::model::{Moment, refuse};
 use crate::store::is_locked;
@@ -33,6 +34,7 @@ async fn examine(
         families.push(family_of(&production.layouts, rows));
     }
     families.retain(|family| !notes.withdrawn.contains(family.key()));
+    let withdrawn_earlier = notes.withdrawn.clone();
     let marked = entry.map(|entry| entry.marked(0)).transpose()?.unwrap_or_default();
     let families: Vec<&Family> = families.iter().collect();
     let mut found = standings(production, &families, Lock::None).await?;
@@ -47,12 +49,25 @@ async fn examine(
         production.db.rollback().await?;
         ordinals.into_iter().zip(under_lock).for_each(|(ordinal, standing)| found[ordinal] = standing);
     }
+    let is_keyless = production.layouts[0].is_keyless();
+    let outcomes = match entry.filter(|_| is_keyless) {
+        Some(entry) => Some(keyless::deletes(entry, production).await?),
+        None => None,
+    };
+    // A renamed column changes the digests, and then no mark says which rows it is about.
+    let staged: HashSet<&Key> = families.iter().map(|family| family.key()).chain(&withdrawn_earlier).collect();
+    let are_known = marked.iter().all(|key| staged.contains(key));
     let (mut moved, mut problems) = (Vec::new(), Vec::new());
-    let withdrawn_before = notes.withdrawn.len();
     for (family, standing) in families.into_iter().zip(found) {
         let key = family.key();
         let mark = entry.map_or(Mark::Unknown, |_| if marked.contains(key) { Mark::Marked } else { Mark::Unmarked });
-        match judge_copy(mark, standing, true) {
+        let finding = match outcomes.as_ref().map(|outcomes| outcomes.get(key)) {
+            None => judge_copy(mark, standing, true),
+            Some(Some(Outcome::Committed)) => Finding::Moved,
+            Some(Some(Outcome::Undone) | None) if are_known => Finding::NotMoved,
+            Some(_) => Finding::Doubled,
+        };
+        match finding {
             Finding::Moved => moved.push(family),
             // A copy's rows are meant to be on both sides.
             _ if mark == Mark::Unknown && staging.claim.origin.kept_in_source => {}
@@ -70,7 +85,7 @@ async fn examine(
     moving.report(production, &problems)?;
     let Some(entry) = entry else { return Ok(()) };
     let rows = moved.iter().map(|family| family.parts.len() as u64).sum();
-    let withdrawn = (notes.withdrawn.len() - withdrawn_before) as u64;
+    let withdrawn = (notes.withdrawn.len() - withdrawn_earlier.len()) as u64;
     account(moving, entry, moved.iter().map(|family| family.key()).collect(), rows, withdrawn)?;
     moving.journal(|journal| journal.close(id))
 }

@@ -6,104 +6,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
-use tokio::task::block_in_place;
 
-use super::{Staging, Wanted, family_of, forget_source_if_empty, layouts_for, ordinal_mark, rewrite};
+use super::open_bundle::OpenBundle;
+use super::{Staging, Wanted, forget_source_if_empty, layouts_for, ordinal_mark, rewrite};
 use crate::archive::batch::{Batch, Cursor, Moving, Problem, Receiver, Settler, Stages, Supply, Verified};
 use crate::archive::dest::{Attempt, Production};
 use crate::archive::plan::Member;
-use crate::archive::throttle::BATCH_BYTES;
-use crate::archive::{End, Family, Request, gates, keeping_alive};
-use crate::db::{Db, Field, Key, Layout, PackedKeys, Row};
-use crate::files::{BundleName, BundleReader, Manifest, Sieve, records_of};
+use crate::archive::{End, Family, gates, keeping_alive};
+use crate::db::{Db, Key, Layout, PackedKeys, Row, has_loops};
+use crate::files::{BundleName, Manifest, records_of};
 use crate::model::{Expression, UnmovedReason};
-
-const FAMILIES_SIFTED_AT_ONCE: usize = 1000;
-
-/// The bundle whose rows are going back.
-struct OpenBundle {
-    name: BundleName,
-    rows: u64,
-    layouts: Vec<Layout>,
-    reader: BundleReader,
-    sieve: Option<Sieve>,
-    is_in_range: Box<dyn Fn(&Row) -> bool + Send + Sync>,
-    /// The families to pass over. Like those below, they are known by their number in the bundle.
-    spares: Vec<u64>,
-    /// The families before this one were dealt with before a reconnect.
-    first: u64,
-    read: u64,
-    /// Those before this one count as passed.
-    passed: u64,
-    ready: VecDeque<(u64, Family)>,
-}
-
-impl OpenBundle {
-    /// False at the bundle's end.
-    async fn sift(&mut self, request: &Request, judge: &mut Db) -> Result<bool> {
-        let started_at = self.read;
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        block_in_place(|| {
-            while ((self.read - started_at) as usize) < FAMILIES_SIFTED_AT_ONCE
-                && bytes < BATCH_BYTES
-                && let Some(rows) = self.reader.next_family()?
-            {
-                if self.read >= self.first && (self.is_in_range)(&rows[0].1) {
-                    let family = family_of(&self.layouts, rows);
-                    bytes += family.bytes();
-                    found.push((self.read, family));
-                }
-                self.read += 1;
-            }
-            anyhow::Ok(())
-        })?;
-        if let Some(sieve) = &self.sieve {
-            let roots: Vec<&Row> = found.iter().map(|(_, family)| &family.parts[0].row).collect();
-            let mut matches = sieve.matches(judge, &roots).await?.into_iter();
-            found.retain(|_| matches.next() == Some(true));
-        }
-        if !request.drop_columns.is_empty() {
-            let is_given_up = |field: &Field| field.absent && request.drops(&field.column.name);
-            for part in found.iter_mut().flat_map(|(_, family)| &mut family.parts) {
-                let cells = part.row.cells().zip(&self.layouts[part.table].fields);
-                part.row = Row::from_cells(cells.map(|(cell, field)| if is_given_up(field) { None } else { cell }));
-            }
-        }
-        self.ready.extend(found);
-        tokio::task::yield_now().await;
-        Ok(self.read > started_at)
-    }
-
-    /// At most `most` families, no two of which share a key.
-    async fn batch(
-        &mut self,
-        moving: &Moving,
-        judge: &mut Db,
-        most: usize,
-        passed_over: &mut Vec<Problem>,
-    ) -> Result<Vec<(u64, Family)>> {
-        let (mut batch, mut keys, mut bytes) = (Vec::new(), HashSet::<(usize, Key)>::new(), 0);
-        while batch.len() < most && bytes < BATCH_BYTES {
-            let Some((ordinal, family)) = self.ready.pop_front() else {
-                if self.sift(&moving.request, judge).await? { continue } else { break }
-            };
-            if moving.state().doubted.contains(family.key()) {
-                continue;
-            }
-            if self.spares.binary_search(&ordinal).is_ok() {
-                passed_over.push(Problem::spare(0, family.key()));
-                continue;
-            }
-            if !family.parts.iter().all(|part| keys.insert((part.table, part.key.clone()))) && !batch.is_empty() {
-                self.ready.push_front((ordinal, family));
-                break;
-            }
-            bytes += family.bytes();
-            batch.push((ordinal, family));
-        }
-        Ok(batch)
-    }
-}
 
 /// The cursor names a bundle, and how many of the families that it keeps are behind the move.
 fn cursor(bundle: &BundleName, kept: u64) -> Cursor {
@@ -122,8 +34,8 @@ fn first_ordinal(cursor: &Cursor, bundle: &BundleName) -> u64 {
     }
 }
 
-/// A child with two parents is filed with one, whose family production refuses until it has the other. So where tables
-/// are linked like that, the bundles are gone through until nothing more arrives, and only then is anything reported.
+/// A child with two parents is filed with one, whose family production refuses until it has the other, and a row may point
+/// at one in another bundle. So where tables are linked like that, the bundles are gone through until nothing more arrives, and only then is anything reported.
 #[derive(Default)]
 struct Pass {
     is_silent: bool,
@@ -151,7 +63,8 @@ async fn can_share_children(production: &mut Db, members: &[Member]) -> Result<b
     for member in members {
         children.extend(production.engine.references(&member.production.name).await?.into_iter().map(|key| key.from));
     }
-    Ok(members.iter().any(|member| children.iter().filter(|child| **child == member.production.name).count() > 1))
+    let keys_of = |member: &Member| children.iter().filter(|child| member.production.covers(child)).count();
+    Ok(keys_of(&members[0]) > 0 || members.iter().any(|member| keys_of(member) > 1))
 }
 
 /// What the supply and the settler share. Batches do not overlap, so they take turns.
@@ -221,7 +134,12 @@ impl Supply for BundleSupply {
                 read: 0,
                 passed: first,
                 ready: VecDeque::new(),
+                tied_to_next: HashSet::new(),
             });
+            if let Some(open) = self.open.as_mut().filter(|open| has_loops(&open.layouts)) {
+                let ordering = open.put_in_order(&moving.request, db, pass.is_silent);
+                pass.has_left_rows |= keeping_alive(&mut production.lock().await.db, ordering).await??;
+            }
         }
         Ok(true)
     }
@@ -233,14 +151,17 @@ impl Supply for BundleSupply {
         let mut shared = self.shared.lock().await;
         let production = shared.production.clone();
         shared.pass.report(moving, &*production.lock().await, passed_over)?;
-        let Some(reached) = found.last().map(|(ordinal, _)| ordinal + 1) else {
+        let ordinals =
+            found.iter().flat_map(|(ordinals, family)| ordinals.iter().map(|ordinal| (*ordinal, family.key().clone())));
+        shared.under_way = ordinals.collect();
+        let Some(last) = shared.under_way.iter().map(|(ordinal, _)| *ordinal).max() else {
             moving.state().cursor = cursor(&open.name, u64::MAX);
             moving.work.meter.counters().passed += open.rows.saturating_sub(open.passed);
             self.open = None;
             keeping_alive(db, shared.conclude(moving)).await??;
             return Ok(None);
         };
-        shared.under_way = found.iter().map(|(ordinal, family)| (*ordinal, family.key().clone())).collect();
+        let reached = if has_loops(&open.layouts) { open.passed + found.len() as u64 } else { last + 1 };
         let batch = Batch { passed: reached - std::mem::replace(&mut open.passed, reached), ..Batch::default() };
         Ok(Some((batch, found.into_iter().map(|(_, family)| family).collect())))
     }
@@ -278,8 +199,11 @@ impl Settler for BundleSettler {
         moving.work.meter.counters().moved +=
             verified.copies().iter().map(|copy| copy.family.parts.len() as u64).sum::<u64>();
         restored.extend(arrived);
-        let reached = announced.as_ref().zip(under_way.last());
-        batch.cursor = reached.map(|(bundle, (last, _))| cursor(bundle, last + 1 - restored.len() as u64));
+        // Rows that point at each other go back out of their order, so an interrupted bundle starts again.
+        let is_in_order = !has_loops(&production.lock().await.layouts);
+        let reached =
+            announced.as_ref().filter(|_| is_in_order).zip(under_way.iter().map(|(ordinal, _)| ordinal).max());
+        batch.cursor = reached.map(|(bundle, last)| cursor(bundle, last + 1 - restored.len() as u64));
         gates::pass("marked").await;
         Ok(())
     }
@@ -305,7 +229,7 @@ pub async fn stages(attempt: &Attempt, mut production: End, staging: Staging) ->
     let candidates = keeping_alive(&mut production.db, wanted.candidates(&staging.storage, staging.root())).await??;
     attempt.await_replicas(&mut production);
     let members = &attempt.inspection.members;
-    let is_silent = members.len() > 1 && can_share_children(&mut production.db, members).await?;
+    let is_silent = can_share_children(&mut production.db, members).await?;
     // After a reconnect, nothing says what the first part of this pass came to.
     let is_resumed = !matches!(attempt.moving.state().cursor, Cursor::Start);
     let pass = Pass { is_silent, has_left_rows: is_resumed, has_restored_rows: is_resumed };

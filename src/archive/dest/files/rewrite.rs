@@ -10,18 +10,19 @@ use anyhow::{Context, Result};
 use super::{Draft, ROW_GROUP_BYTES, Record, Staging, adopt_layouts, family_of, in_turn, standings};
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Write, unpack};
+use crate::archive::recovery::keyless::{self, Outcome};
 use crate::archive::recovery::{Finding, Standing, judge_restored};
 use crate::archive::{End, Family, gates};
 use crate::db::{Key, Lock, PackedKeys, Row, TableName};
 use crate::files::{BundleName, Manifest};
 
-/// It starts with a NULL, as no row's key does.
+/// A NULL and eight bytes, as no row's key is.
 pub fn ordinal_mark(ordinal: u64) -> Key {
     Key::from_cells([None, Some(&ordinal.to_le_bytes()[..])])
 }
 
 fn marked_ordinal(key: &Key) -> Option<u64> {
-    let (None, Some(bytes)) = (key.cell(0), key.cell(1)) else { return None };
+    let (None, Some(bytes), 2) = (key.cell(0), key.cell(1), key.cells().count()) else { return None };
     Some(u64::from_le_bytes(bytes.try_into().ok()?))
 }
 
@@ -151,8 +152,22 @@ async fn examine(
     for (_, family) in found.iter().filter(|(_, family)| !keys.insert(family.key())) {
         arrived.remove(family.key());
     }
+    let mut writes = foldhash::HashMap::default();
+    let is_keyless = production.layouts[0].is_keyless();
+    for entry in entries.values().filter(|entry| is_keyless && entry.marks.is_empty()) {
+        writes.extend(keyless::writes(entry, production).await?);
+    }
     for ((ordinal, family), standing) in found.iter().zip(standings) {
-        match judge_restored(standing, arrived.contains(family.key())) {
+        let finding = match writes.get_mut(family.key()) {
+            _ if !is_keyless => judge_restored(standing, arrived.contains(family.key())),
+            Some((Outcome::Undone, _) | (_, 0)) => Finding::NotMoved,
+            Some((outcome, rows)) => {
+                *rows -= 1;
+                if *outcome == Outcome::Committed { Finding::Moved } else { Finding::Doubled }
+            }
+            None => Finding::Doubled,
+        };
+        match finding {
             Finding::Moved => _ = restored.insert(*ordinal),
             Finding::Doubled => problems.push(Problem::in_doubt(0, family.key())),
             Finding::NotMoved | Finding::Vanished => {}

@@ -16,6 +16,8 @@ use crate::db::Key;
 use crate::files::{BundleReader, BundleWriter, TextForm, records_of};
 
 const FILE_ROWS: u64 = 500_000;
+/// Rows that point at each other are restored a whole file at a time.
+const LOOPED_FILE_ROWS: u64 = 50_000;
 /// Bounds memory, since what is published together is built and read back there.
 const FILE_BYTES: usize = 16 << 20;
 const MOST_BATCHES: usize = 2000;
@@ -67,7 +69,10 @@ impl WholeWriter for Stager {
             let files = writer.finish()?;
             let mut reader = BundleReader::new(origin, files.clone())?;
             for family in families {
-                let rows = reader.next_family()?.unwrap_or_default();
+                let mut rows = Vec::new();
+                for _ in family.root_keys() {
+                    rows.extend(reader.next_family()?.unwrap_or_default());
+                }
                 let written = family.parts.iter().map(|part| (part.table, &part.row));
                 if !rows.iter().map(|(table, row)| (*table, row)).eq(written) {
                     let key = origin.show_key(0, family.key());
@@ -77,9 +82,9 @@ impl WholeWriter for Stager {
             Ok(files)
         })?;
         self.staging.put_batch(entry, &files).await?;
-        let bytes = match TextForm::of(self.staging.claim.format) {
-            Some(_) => families.iter().map(Family::bytes).sum(),
-            None => files.iter().map(|file| file.len()).sum(),
+        let bytes = match TextForm::of(self.staging.claim.format).is_some() || !origin.pointers.is_empty() {
+            true => families.iter().map(Family::bytes).sum(),
+            false => files.iter().map(|file| file.len()).sum(),
         };
         let rows = families.iter().map(|family| family.parts.len() as u64).sum();
         let mut state = self.state();
@@ -123,9 +128,10 @@ impl Stager {
         let open: Vec<u64> = moving.journal(|journal| journal.entries.keys().copied().collect());
         let is_settled = |batch: &Waiting| !open.contains(&batch.entry);
         let settled = || state.waiting.iter().filter(|batch| is_settled(batch));
+        let most_rows = if self.staging.claim.origin.pointers.is_empty() { FILE_ROWS } else { LOOPED_FILE_ROWS };
         let is_due = all
             || settled().map(|batch| batch.rows).sum::<u64>()
-                >= moving.request.files.options.file_rows.unwrap_or(FILE_ROWS)
+                >= moving.request.files.options.file_rows.unwrap_or(most_rows)
             || settled().map(|batch| batch.bytes).sum::<usize>() >= FILE_BYTES
             || settled().count() >= MOST_BATCHES
             || settled().any(|batch| batch.since.elapsed() >= LONGEST_WAIT);
@@ -142,7 +148,12 @@ impl Receiver for Stager {
     async fn after_delete(&self, _: &Moving, from: &mut End, outcome: &Deletion<'_>) -> Result<Vec<Problem>> {
         let roots: Vec<&Key> = outcome.unmoved.iter().map(|copy| copy.family.key()).collect();
         let (Some(entry), [_, ..]) = (outcome.entry, &roots[..]) else { return Ok(Vec::new()) };
-        let remaining = from.answered(0, &roots).await?.into_iter().collect();
+        // With no key, a row that was changed looks like one that was deleted, and no spare could be told from a row.
+        let remaining = if from.layouts[0].is_keyless() {
+            roots.clone()
+        } else {
+            from.answered(0, &roots).await?.into_iter().collect()
+        };
         gates::pass("withdrawing").await;
         keeping_alive(&mut from.db, self.withdraw(entry, roots, remaining)).await?
     }

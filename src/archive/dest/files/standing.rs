@@ -26,7 +26,8 @@ pub async fn adopt_layouts(
         let table = production.db.engine.describe(name).await?;
         let table = table
             .with_context(|| format!("cannot recover an interrupted run, because {name} is gone; pass --takeover"))?;
-        production.layouts.push(stored.layout(&table, &stored.key, None)?);
+        let layout = stored.layout(&table, &stored.key, None)?;
+        production.layouts.push(if stored.is_keyless { layout.without_key() } else { layout });
     }
     Ok(())
 }

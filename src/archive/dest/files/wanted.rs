@@ -113,7 +113,21 @@ pub fn layouts_for(manifest: &Manifest, tables: &[StoredTable], members: &[Membe
             let table = &member.production.name;
             refuse!("{table} needs a value for {}, which its files lack; give it a default", column.name);
         }
-        stored.layout(&member.production, &member.key, None)
+        if !member.is_keyless() {
+            return stored.layout(&member.production, &member.key, None);
+        }
+        if *stored == tables[0] && member.production.index_starting_with(&stored.key).is_none() {
+            let (table, columns) = (&member.production.name, stored.key.join(", "));
+            refuse!(
+                "{table} has no key, and no index on ({columns}), by which its files know their rows; add that index"
+            );
+        }
+        Ok(stored.layout(&member.production, &stored.key, None)?.without_key())
     };
-    tables.iter().map(layout).collect()
+    let mut layouts: Vec<Layout> = tables.iter().map(layout).collect::<Result<_>>()?;
+    for pointer in &manifest.origin.pointers {
+        let link = pointer.link(&layouts);
+        layouts[pointer.table].back_links.push(link);
+    }
+    Ok(layouts)
 }

@@ -1,5 +1,6 @@
 //! An archive in tables, on a server of the source's kind.
 
+mod findings;
 mod markers;
 mod recovery;
 mod second_writer;
@@ -96,6 +97,11 @@ impl TableDest {
         let Attempt { moving, inspection, .. } = &*attempt;
         let direction = moving.request.direction;
         let tables = inspection.table_pairs(&moving.request);
+        if direction == Direction::Archive && tables[0].digested.is_some() {
+            let Moving { work, request, .. } = &**moving;
+            let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
+            files.add_key_recipe(request.selection.period, work.step, &tables[0])?;
+        }
         let doubts = recover_and_claim(moving, production, &mut self.0, tables, redo).await?;
         if direction != Direction::Copy {
             refuse_if_being_filled(moving, &mut production.db, &inspection.members).await?;

@@ -10,7 +10,8 @@ use crate::db::{Db, Layout, Server};
 
 /// Only then does the dest refuse one of two spellings of a key, which two batches may both have found absent.
 fn is_keyed_like_the_source(layout: &Layout) -> bool {
-    layout.index.as_ref().is_some_and(|index| index.unique && index.parts.len() == layout.key.len())
+    !layout.is_keyless()
+        && layout.index.as_ref().is_some_and(|index| index.unique && index.parts.len() == layout.key.len())
         && layout.table.indexes.iter().filter(|index| index.unique).count() == 1
 }
 

@@ -83,6 +83,15 @@ impl Receiver for TableWriter {
         let (mut withdrawn, mut vanished) = (Vec::new(), Vec::new());
         let written = outcome.unmoved.iter().flat_map(|copy| copy.written_parts());
         for (table, owned) in keys_by_table(from.layouts.len(), written).iter().enumerate() {
+            // With no key, a row that was changed looks like one that was deleted, and no spare could be told from a row.
+            if from.layouts[table].is_keyless() {
+                let earlier =
+                    outcome.unmoved.iter().flat_map(|copy| copy.earlier()).filter(|(part, _)| part.table == table);
+                let earlier = earlier.map(|(part, count)| (&part.key, count)).collect();
+                let counting = async { self.end.lock().await.surplus(table, owned, &earlier).await };
+                withdrawn.push(keeping_alive(&mut from.db, counting).await??);
+                continue;
+            }
             let remaining = from.answered(table, owned).await?;
             let gone = owned.iter().filter(|key| !remaining.contains(*key));
             vanished.extend(gone.map(|key| Problem::vanished(table, key)));

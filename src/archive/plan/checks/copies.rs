@@ -31,22 +31,26 @@ async fn strangers(
 ) -> Result<Strangers> {
     let keys_only = ours.keys_only();
     let mut found = Strangers::default();
-    let mut sampled = production.last_rows(&keys_only, KEYS_SAMPLED).await?;
-    for key in production.first_rows(&keys_only, KEYS_SAMPLED).await? {
+    let mut sampled = Vec::new();
+    for row in
+        [production.last_rows(&keys_only, KEYS_SAMPLED).await?, production.first_rows(&keys_only, KEYS_SAMPLED).await?]
+            .concat()
+    {
+        let key = keys_only.key_of(&row);
         if !sampled.contains(&key) {
             sampled.push(key);
         }
     }
-    let shared = archive.fetch(&theirs.keys_only(), &Vec::from_iter(&sampled), Lock::None, None).await?;
+    let shared = archive.fetch_keys(theirs, &Vec::from_iter(&sampled), Lock::None, None).await?;
     let mut shared: Vec<&Key> = shared.iter().map(|(_, key)| key).collect();
     if has_notes {
         let noted = archive.copy_notes(&theirs.table.slot(), &shared).await?;
         shared.retain(|key| !noted.contains_key(key));
     }
-    let standing = production.fetch(&keys_only, &shared, Lock::None, filter).await?;
+    let standing = production.fetch_keys(ours, &shared, Lock::None, filter).await?;
     if !shared.is_empty() {
         let live = |rows: &[(bool, Key)]| rows.iter().filter(|(is_due, _)| !is_due).count();
-        let all = production.fetch(&keys_only, &Vec::from_iter(&sampled), Lock::None, filter).await?;
+        let all = production.fetch_keys(ours, &Vec::from_iter(&sampled), Lock::None, filter).await?;
         found.is_mirror = 3 * live(&standing) > live(&all);
     }
     for (is_due, first) in [(false, &mut found.live), (true, &mut found.due)] {
@@ -119,7 +123,7 @@ pub async fn true_copies(subject: &mut Subject<'_>) -> Result<Verdict> {
         // In a table that stowdeck has been filling, such a row may have been put back by hand. It stays as a conflict.
         if let Some(key) = found.due
             && !record.source.is_adopted
-            && (!is_own || record.is_new())
+            && (!is_own && !member.is_keyless() || record.is_new())
         {
             return Ok(Verdict::Refuse(format!(
                 "the dest {name} already has rows of the source that stowdeck did not write, such as {key}. If it is fed \

@@ -19,7 +19,7 @@ pub fn separate(subject: &Subject<'_>) -> Verdict {
     let same_server = same_server(source, dest);
     for member in subject.members {
         let name = &member.archive_name;
-        if same_server && member.archive.is_some() && subject.members.iter().any(|other| other.production.name == *name)
+        if same_server && member.archive.is_some() && subject.members.iter().any(|other| other.production.covers(name))
         {
             return Verdict::Refuse(format!(
                 "the dest {name} is the source table: {} and {} are one server or cluster. Choose another database, or set dest_table",

@@ -86,7 +86,10 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
     if subject.request.direction == Direction::Archive {
         checks.push(("large objects", shape::large_objects(subject).await?));
     }
-    if subject.members.len() > 1 {
+    if subject.members.iter().any(Member::is_keyless) {
+        checks.push(("no key", shape::keyless(subject)));
+    }
+    if subject.members.iter().any(|member| member.all_links().next().is_some()) {
         checks.push(("children", shape::children(subject).await?));
     }
     if subject.members.iter().any(|member| !member.referrers.is_empty()) {

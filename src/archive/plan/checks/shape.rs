@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Subject, Verdict};
 use crate::db::{Column, Db, Index, Referrer, SMALL_TABLE_ROWS, Table};
-use crate::model::count;
+use crate::model::{Direction, count};
 
 fn with_collation(column: &Column) -> String {
     format!("{} {}", column.declared, column.collation.as_deref().unwrap_or_default()).trim().to_owned()
@@ -15,13 +15,14 @@ pub fn index(subject: &mut Subject<'_>) -> Verdict {
     if walk.is_narrowed() || walk.skips() {
         return Verdict::Pass;
     }
+    let root = &subject.members[0];
     let (db, tables) = subject.emptied();
     let remedy = match filter.ranged_columns() {
         columns if columns.is_empty() => String::new(),
         mut columns => {
-            let key =
-                if db.engine.dialect().indexes_end_with_key() { None } else { tables[0].key().map(Index::columns) };
-            let tie_break: Vec<String> = key.into_iter().flatten().filter(|name| !columns.contains(name)).collect();
+            let ends_with_key = db.engine.dialect().indexes_end_with_key() && !root.is_keyless();
+            let tie_break =
+                Vec::from_iter(root.key.iter().filter(|name| !ends_with_key && !columns.contains(name)).cloned());
             columns.extend(tie_break);
             format!("; to read only due rows: {}", db.engine.dialect().add_index(&tables[0].name, &columns, false))
         }
@@ -73,7 +74,7 @@ pub async fn children(subject: &mut Subject<'_>) -> Result<Verdict> {
         if has_dest && members[..ordinal].iter().any(|other| other.archive_name == *name) {
             return Ok(Verdict::Refuse(format!("two of the tables would share the archive {name}; rename one")));
         }
-        for link in member.links() {
+        for link in member.all_links() {
             let parent = &members[link.parent].production;
             let is_linked = |index: &Index| index.columns().iter().all(|column| link.parent_columns.contains(column));
             if !parent.indexes.iter().any(|index| index.unique && is_linked(index)) {
@@ -88,6 +89,23 @@ pub async fn children(subject: &mut Subject<'_>) -> Result<Verdict> {
         }
     }
     Ok(Verdict::Pass)
+}
+
+pub fn keyless(subject: &Subject<'_>) -> Verdict {
+    for (ordinal, member) in subject.members.iter().enumerate().filter(|(_, member)| member.is_keyless()) {
+        let name = &member.production.name;
+        if subject.request.direction == Direction::Copy {
+            return Verdict::Refuse(format!(
+                "{name} has no key, so its copies could not be told from archived rows; leave out keep_source, or add a key"
+            ));
+        }
+        if subject.members.iter().flat_map(|other| other.all_links()).any(|link| link.parent == ordinal) {
+            return Verdict::Refuse(format!(
+                "{name} has no key, and other rows point at it; make the columns that they point at NOT NULL and unique"
+            ));
+        }
+    }
+    Verdict::Pass
 }
 
 pub async fn referrers(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -174,6 +192,16 @@ pub fn key(subject: &Subject<'_>) -> Verdict {
     for (member, archive) in subject.pairs() {
         let key = member.key.join(", ");
         let name = &archive.name;
+        if member.is_keyless() {
+            let gets_index = archive.own_mark.is_some() && !subject.request.is_restore();
+            if gets_index || archive.index_starting_with(&member.key).is_some() {
+                continue;
+            }
+            let remedy = dialect.add_index(name, &member.key, false);
+            return Verdict::Refuse(format!(
+                "the dest {name} has no index on ({key}), which finds the source's rows; run {remedy}"
+            ));
+        }
         let coarser = archive.key().filter(|own| {
             own.parts.len() < member.key.len() && own.columns().iter().all(|column| member.key.contains(column))
         });

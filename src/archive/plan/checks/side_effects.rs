@@ -6,7 +6,7 @@ use super::identity::same_server;
 use super::{Subject, Verdict};
 use crate::archive::bar_to_withdrawal;
 use crate::archive::plan::{records, stray_reference};
-use crate::db::{ForeignKey, Marker, Table, TriggerEvent};
+use crate::db::{ForeignKey, Marker, Table, TriggerEvent, has_loops};
 use crate::model::Direction;
 
 pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -26,7 +26,7 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
         return Ok(Verdict::Pass);
     }
     for table in tables {
-        if let Some(refusal) = db.engine.hidden_references(&table.name).await? {
+        if let Some(refusal) = db.engine.hidden_references(&table.name, has_loops(&layouts)).await? {
             return Ok(Verdict::Refuse(refusal));
         }
     }
@@ -106,6 +106,18 @@ pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {
                 found.extend(names.iter().map(|name| format!("{name} ({} on {table})", event.name())));
             }
         }
+    }
+    // A value that a trigger overwrites is put back by an UPDATE.
+    for member in subject.members.iter().filter(|_| subject.request.is_restore()) {
+        let table = &member.production.name;
+        let names = if found.is_empty() {
+            Vec::new()
+        } else {
+            subject.production.engine.triggers(table, TriggerEvent::Update).await?
+        };
+        found.extend(
+            names.iter().map(|name| format!("{name} (UPDATE on {table}, if an overwritten value is put back)")),
+        );
     }
     Ok(match found.join(", ") {
         names if names.is_empty() => Verdict::Pass,

@@ -45,6 +45,43 @@ async fn visible(db: &mut Db, name: &TableName) -> Result<Option<Table>> {
     }
 }
 
+/// Follows a child whose source and archive have both been renamed. The archive's mark still has the old name.
+async fn follow_rename(
+    production: &mut Db,
+    archive: &mut Db,
+    request: &Request,
+    root: &TableName,
+    note: &mut ChildNote,
+) -> Result<()> {
+    let Some(old) = TableName::parse(&note.table, Some(&root.database)) else { return Ok(()) };
+    for facts in production.engine.tables(Some(&old.database)).await? {
+        let new = old.beside(&facts.table);
+        let stored = visible(archive, &survey::archive_name(request, root, &new)).await?;
+        if let Some(stored) = stored.filter(|stored| stored.made_for() == Some(&old.to_string())) {
+            (note.table, note.archive) = (new.to_string(), stored.name);
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The notes stand under the archive's name, which may have followed a rename of its source.
+async fn noted_shape(archive: &mut Db, request: &Request, member: &Member) -> Result<Shape> {
+    let stored = &member.archive_name;
+    if !archive.has_notes_beside(stored).await? {
+        return Ok(Shape::default());
+    }
+    let made_for = member.archive.as_ref().and_then(Table::made_for).and_then(|source| TableName::parse(source, None));
+    let former =
+        made_for.map(|old| stored.beside(&stored.table.replacen(&member.production.name.table, &old.table, 1)));
+    for name in [stored].into_iter().chain(&former) {
+        if let Some(shape) = archive.note(&shape_slot(request, name)).await? {
+            return Ok(shape);
+        }
+    }
+    Ok(Shape::default())
+}
+
 /// The children of one member that its archive holds.
 async fn archived_children(
     production: &mut Db,
@@ -55,13 +92,11 @@ async fn archived_children(
 ) -> Result<Vec<Child>> {
     let parent = &members[ordinal].production.name;
     let mut children = Vec::new();
-    let stored = &members[ordinal].archive_name;
-    let shape: Option<Shape> = match archive.has_notes_beside(stored).await? {
-        true => archive.note(&shape_slot(request, stored)).await?,
-        false => None,
-    };
-    let Shape { children: noted, referrers, .. } = shape.unwrap_or_default();
-    for note in noted {
+    let Shape { children: noted, referrers, .. } = noted_shape(archive, request, &members[ordinal]).await?;
+    for mut note in noted {
+        if request.selection.period.is_none() && visible(archive, &note.archive).await?.is_none() {
+            follow_rename(production, archive, request, &members[0].production.name, &mut note).await?;
+        }
         if let Some(stored) = visible(archive, &note.archive).await? {
             let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default();
             let Some(own) = production.engine.describe(&table).await? else {

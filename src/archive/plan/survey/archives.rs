@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 
+use super::keyless::choose_index;
 use super::member::{Member, find};
 use crate::archive::Request;
 use crate::db::{Db, DbError, SHARD_COLUMN, TableName};
@@ -44,9 +45,13 @@ pub fn archive_name(request: &Request, root: &TableName, table: &TableName) -> T
 }
 
 pub fn name_archives(request: &Request, members: &mut [Member]) {
-    let root = members[0].production.name.clone();
-    for member in members {
-        member.archive_name = archive_name(request, &root, &member.production.name);
+    let names = Vec::from_iter(members.iter().map(|member| member.production.name.clone()));
+    for (member, name) in members.iter_mut().zip(&names) {
+        // All go to one database, where namesakes from several would meet.
+        let has_namesake =
+            name.database != names[0].database && names.iter().any(|other| other.table == name.table && other != name);
+        let own = if has_namesake { name.beside(&format!("{}_{}", name.database, name.table)) } else { name.clone() };
+        member.archive_name = archive_name(request, &names[0], &own);
     }
 }
 
@@ -77,6 +82,13 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
             }
         }
         narrow_to_shard(db, request.shard.as_deref(), member)?;
+        // An archive that is not ours keeps its indexes, and a restore goes by the rows that the archive has.
+        if let Some(table) = member.archive.as_ref().filter(|_| member.is_keyless() && member.link.is_none())
+            && (request.is_restore() || table.own_mark.is_none() && table.index_starting_with(&member.key).is_none())
+            && let Some(columns) = choose_index(db, request, &member.production, table).await?
+        {
+            member.key = columns;
+        }
         let named = request.drop_columns.iter().filter_map(|name| member.archive.as_ref()?.column(name));
         member.given_up = named.map(|column| column.name.clone()).collect();
     }

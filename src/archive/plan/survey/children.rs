@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, bail};
 
 use super::graph::add_other_links;
+use super::keyless::add_index;
 use super::member::{Member, find, member, spelled};
 use crate::archive::Request;
 use crate::db::{Db, Link, Reference, Referrer, Table, TableName};
-use crate::model::Child;
+use crate::model::{Child, Direction};
 
 /// How `child` hangs from one of `members`, if it does from any of those found so far.
 async fn link_to(db: &mut Db, members: &[Member], child: &Child, table: &Table) -> Result<Option<Link>> {
@@ -24,7 +25,7 @@ async fn link_to(db: &mut Db, members: &[Member], child: &Child, table: &Table) 
                 .references(&production.name)
                 .await?
                 .into_iter()
-                .find(|key| key.from == table.name)
+                .find(|key| table.covers(&key.from))
                 .map(|key| (key.columns, key.parent_columns)),
         };
         if let Some((own, parents)) = columns.filter(|(own, _)| !own.is_empty()) {
@@ -38,22 +39,39 @@ async fn link_to(db: &mut Db, members: &[Member], child: &Child, table: &Table) 
     Ok(None)
 }
 
+/// The highest table whose partitions or heirs all have `key`, as one of `keys`. Failing that, the key's own.
+async fn declaring_table(db: &mut Db, key: &Reference, keys: &[Reference]) -> Result<Table> {
+    let has_it = |name: &TableName| keys.contains(&Reference { from: name.clone(), ..key.clone() });
+    let own = find(db, &key.from).await?;
+    'ancestors: for name in own.ancestors.iter().rev() {
+        let Some(above) = db.engine.describe(name).await?.filter(|above| above.unfit.is_none()) else { continue };
+        for below in above.partitions.iter().filter(|below| !has_it(name) && !has_it(below)) {
+            if db.engine.describe(below).await?.is_none_or(|table| table.partitions.is_empty()) {
+                continue 'ancestors;
+            }
+        }
+        return Ok(above);
+    }
+    Ok(own)
+}
+
 /// Adds the tables that foreign keys declare as children, but for those in `named`, whose link the user gives.
-async fn add_descendants(db: &mut Db, members: &mut Vec<Member>, named: &[&TableName]) -> Result<()> {
+async fn add_descendants(db: &mut Db, members: &mut Vec<Member>, named: &[&Table]) -> Result<()> {
     let mut parent = 0;
     while parent < members.len() {
-        for Reference { from, columns, parent_columns } in
-            db.engine.references(&members[parent].production.name).await?
-        {
-            if named.contains(&&from) || members.iter().any(|member| member.production.name == from) {
+        let keys = db.engine.references(&members[parent].production.name).await?;
+        for key @ Reference { from, columns, parent_columns } in &keys {
+            if named.iter().any(|table| table.covers(from))
+                || members.iter().any(|member| member.production.covers(from))
+            {
                 continue;
             }
-            let table = find(db, &from).await?;
+            let table = declaring_table(db, key, &keys).await?;
             // A key whose columns this account cannot see is refused by the check of references.
             if !columns.is_empty() {
-                let parent_columns = spelled(&members[parent].production, &parent_columns)?;
-                let link = Link { parent, columns: spelled(&table, &columns)?, parent_columns };
-                members.push(member(table, Some(link))?);
+                let parent_columns = spelled(&members[parent].production, parent_columns)?;
+                let link = Link { parent, columns: spelled(&table, columns)?, parent_columns };
+                members.push(member(table, Some(link)));
             }
         }
         parent += 1;
@@ -66,7 +84,7 @@ async fn add_referrers(db: &mut Db, members: &mut [Member]) -> Result<()> {
     for parent in 0..members.len() {
         for reference in db.engine.references(&members[parent].production.name).await? {
             let is_link = |member: &Member| {
-                member.production.name == reference.from && member.links().any(|link| link.is(parent, &reference))
+                member.production.covers(&reference.from) && member.all_links().any(|link| link.is(parent, &reference))
             };
             if !members.iter().any(is_link) {
                 let table = find(db, &reference.from).await?.into();
@@ -94,16 +112,19 @@ pub async fn add_children(
         let before = members.len();
         let mut unplaced = Vec::new();
         for (child, table) in waiting {
-            if members.iter().any(|member| member.production.name == table.name) {
+            if members
+                .iter()
+                .any(|member| member.production.covers(&table.name) || table.covers(&member.production.name))
+            {
                 bail!("{} is named twice; a table moves once, and cannot be its own child", table.name);
             }
             match link_to(db, members, child, &table).await? {
-                Some(link) => members.push(member(table, Some(link))?),
+                Some(link) => members.push(member(table, Some(link))),
                 None => unplaced.push((child, table)),
             }
         }
         if follows_keys {
-            add_descendants(db, members, &Vec::from_iter(unplaced.iter().map(|(_, table)| &table.name))).await?;
+            add_descendants(db, members, &Vec::from_iter(unplaced.iter().map(|(_, table)| table))).await?;
         }
         if unplaced.is_empty() {
             return Ok(());
@@ -120,18 +141,25 @@ pub async fn add_children(
 
 /// For children whose rows come from files, where each row says whose it is.
 pub async fn unlinked_member(db: &mut Db, name: &TableName) -> Result<Member> {
-    member(find(db, name).await?, None)
+    Ok(member(find(db, name).await?, None))
 }
 
 pub async fn production_members(db: &mut Db, request: &Request) -> Result<Vec<Member>> {
     let name = TableName::parse(&request.table, request.production.database());
     let name =
         name.with_context(|| format!("the source names no database; write the table as DATABASE.{}", request.table))?;
-    let mut members = vec![member(find(db, &name).await?, None)?];
+    let mut members = vec![member(find(db, &name).await?, None)];
+    if members[0].is_keyless() {
+        add_index(db, request, &mut members[0]).await?;
+    }
     add_children(db, &mut members, &request.options.child, request.selection.with_children).await?;
     // A restore has yet to learn the children from the archive.
     if !request.is_restore() {
         add_other_links(db, &mut members).await?;
+    }
+    // A copy changes no foreign key's target.
+    if request.direction == Direction::Copy {
+        members.iter_mut().for_each(|member| member.back_links.clear());
     }
     if request.selection.unreferenced {
         add_referrers(db, &mut members).await?;

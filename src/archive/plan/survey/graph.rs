@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::member::{Member, spelled};
-use crate::db::{Db, Link};
+use crate::db::{Db, Link, Reference};
 
 /// The members' ordinals with every parent before its children, or `None` where their links form a cycle.
 fn parents_first(members: &[Member]) -> Option<Vec<usize>> {
@@ -17,32 +17,34 @@ fn parents_first(members: &[Member]) -> Option<Vec<usize>> {
     Some(order)
 }
 
-/// Links each child that hangs by a foreign key by its other ones too, but for those that would close a cycle.
-pub async fn add_other_links(db: &mut Db, members: &mut Vec<Member>) -> Result<()> {
-    if members.len() == 1 {
-        return Ok(());
+/// `None` if the member has that link, or cannot use it.
+fn new_link(members: &[Member], own: usize, parent: usize, key: &Reference) -> Result<Option<Link>> {
+    let member = &members[own];
+    // A key that is newer than the archived rows says nothing about them.
+    let is_archived = |column: &String| member.archive.as_ref().is_none_or(|table| table.column(column).is_some());
+    if key.columns.is_empty()
+        || !key.columns.iter().all(is_archived)
+        || member.all_links().any(|link| link.is(parent, key))
+    {
+        return Ok(None);
     }
+    let parent_columns = spelled(&members[parent].production, &key.parent_columns)?;
+    Ok(Some(Link { parent, columns: spelled(&member.production, &key.columns)?, parent_columns }))
+}
+
+/// Links each child that hangs by a foreign key by its other ones too. Those that close a loop become back links.
+pub async fn add_other_links(db: &mut Db, members: &mut Vec<Member>) -> Result<()> {
     let mut keys = Vec::new();
     for (parent, member) in members.iter().enumerate() {
         keys.extend(db.engine.references(&member.production.name).await?.into_iter().map(|key| (parent, key)));
     }
     for child in 1..members.len() {
-        let own = Vec::from_iter(keys.iter().filter(|(_, key)| key.from == members[child].production.name));
+        let own = Vec::from_iter(keys.iter().filter(|(_, key)| members[child].production.covers(&key.from)));
         if !own.iter().any(|(parent, key)| members[child].links().any(|link| link.is(*parent, key))) {
             continue;
         }
         for (parent, key) in own {
-            let Member { production, archive, .. } = &members[child];
-            // A key that is newer than the archived rows says nothing about them.
-            let is_archived = |column: &String| archive.as_ref().is_none_or(|table| table.column(column).is_some());
-            if key.columns.is_empty()
-                || !key.columns.iter().all(is_archived)
-                || members[child].links().any(|link| link.is(*parent, key))
-            {
-                continue;
-            }
-            let parent_columns = spelled(&members[*parent].production, &key.parent_columns)?;
-            let link = Link { parent: *parent, columns: spelled(production, &key.columns)?, parent_columns };
+            let Some(link) = new_link(members, child, *parent, key)? else { continue };
             members[child].other_links.push(link);
             if parents_first(members).is_none() {
                 members[child].other_links.pop();
@@ -50,9 +52,18 @@ pub async fn add_other_links(db: &mut Db, members: &mut Vec<Member>) -> Result<(
         }
     }
     let order = parents_first(members).unwrap_or_default();
+    let place = |earlier: usize| order.iter().position(|ordinal| *ordinal == earlier).unwrap_or_default();
     *members = order.iter().map(|ordinal| members[*ordinal].clone()).collect();
     for link in members.iter_mut().flat_map(|member| member.link.iter_mut().chain(&mut member.other_links)) {
-        link.parent = order.iter().position(|ordinal| *ordinal == link.parent).unwrap_or_default();
+        link.parent = place(link.parent);
+    }
+    for (parent, key) in &keys {
+        let own = members[..=place(*parent)].iter().position(|member| member.production.covers(&key.from));
+        if let Some(own) = own
+            && let Some(link) = new_link(members, own, place(*parent), key)?
+        {
+            members[own].back_links.push(link);
+        }
     }
     Ok(())
 }

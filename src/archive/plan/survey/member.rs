@@ -2,16 +2,18 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::db::{Column, Db, Failure, Layout, Link, Privilege, Referrer, Table, TableName};
+use crate::db::{Column, Db, Failure, Index, Layout, Link, Privilege, Referrer, Table, TableName};
 use crate::model::{Direction, suggestion};
 
 /// One table of a move, on both sides. The root comes first, and a parent before its children.
 #[derive(Debug, Clone)]
 pub struct Member {
     pub production: Table,
+    /// In a table with no key, the columns that find a row among a few others.
     pub key: Vec<String>,
     pub link: Option<Link>,
     pub other_links: Vec<Link>,
+    pub back_links: Vec<Link>,
     pub referrers: Vec<Referrer>,
     /// Unused in a purge.
     pub archive_name: TableName,
@@ -34,6 +36,21 @@ impl Member {
         self.link.iter().chain(&self.other_links)
     }
 
+    pub fn all_links(&self) -> impl Iterator<Item = &Link> {
+        self.links().chain(&self.back_links)
+    }
+
+    pub fn is_keyless(&self) -> bool {
+        self.production.key().is_none()
+    }
+
+    /// Where it has no key, the columns that tell its rows apart.
+    pub fn digested(&self, direction: Direction) -> Option<Vec<String>> {
+        let mut names = Vec::from_iter(self.travelling(direction).into_iter().map(|column| column.name));
+        names.sort_unstable();
+        self.is_keyless().then_some(names)
+    }
+
     pub fn archived_in(self, archive_name: TableName) -> Self {
         Self { archive_name, ..self }
     }
@@ -52,6 +69,10 @@ impl Member {
     pub fn layout(&self, table: &Table, direction: Direction) -> Layout {
         let mut layout = Layout::new(table, &self.travelling(direction), &self.key, self.link.clone());
         layout.other_links.clone_from(&self.other_links);
+        layout.back_links.clone_from(&self.back_links);
+        if self.is_keyless() {
+            layout = layout.without_key();
+        }
         layout.referrers.clone_from(&self.referrers);
         if direction == Direction::Purge { layout.keys_only() } else { layout }
     }
@@ -81,15 +102,12 @@ pub(super) async fn find(db: &mut Db, name: &TableName) -> Result<Table> {
     }
 }
 
-pub(super) fn member(production: Table, link: Option<Link>) -> Result<Member> {
-    let Some(key) = production.key().map(|key| key.columns()) else {
-        bail!(
-            "{} has no primary key and no unique key on NOT NULL columns, so its rows cannot be told apart; add one",
-            production.name
-        );
-    };
+pub(super) fn member(production: Table, link: Option<Link>) -> Member {
+    let key =
+        production.key().map(Index::columns).or(link.as_ref().map(|link| link.columns.clone())).unwrap_or_default();
     let archive_name = production.name.clone();
-    Ok(Member {
+    Member {
+        back_links: Vec::new(),
         archive_name,
         archive: None,
         given_up: Vec::new(),
@@ -98,7 +116,7 @@ pub(super) fn member(production: Table, link: Option<Link>) -> Result<Member> {
         production,
         key,
         link,
-    })
+    }
 }
 
 pub(super) fn spelled(table: &Table, names: &[String]) -> Result<Vec<String>> {

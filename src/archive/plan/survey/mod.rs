@@ -3,6 +3,7 @@
 mod archives;
 mod children;
 mod graph;
+mod keyless;
 mod member;
 
 pub use archives::{add_archives, archive_name, name_archives};

@@ -1,0 +1,82 @@
+//! Which of a batch's rows the other side lacks.
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::task::{Copy, Task, problem_with};
+use crate::archive::batch::{Moving, Problem, spares};
+use crate::archive::plan::ADOPT;
+use crate::archive::{End, Family, Part, keys_by_table};
+use crate::db::{CopyNote, Spans};
+use crate::model::{Direction, UnmovedReason};
+
+/// Whether an equal row is known to be a copy that will stay. A dest that is fed from the source has equal rows too.
+fn is_trusted(moving: &Moving, part: &Part) -> bool {
+    let state = moving.state();
+    moving.request.direction != Direction::Archive
+        || state.trusts_equal_rows
+        || state.redone.contains(&(part.table, part.key.clone()))
+}
+
+/// Decides which rows to write: those whose key the dest lacks. An equal row there counts as the copy if it is trusted.
+/// Also gives, by table, the stretches of keys in which the dest had no row at all.
+pub async fn look_up(
+    moving: &Moving,
+    to: &mut End,
+    families: Vec<Family>,
+) -> Result<(Vec<Task>, HashMap<usize, Spans>)> {
+    let restore = moving.request.is_restore();
+    let (mut found, mut vacant) = (Vec::new(), HashMap::default());
+    for (table, keys) in
+        keys_by_table(to.layouts.len(), families.iter().flat_map(|family| &family.parts)).iter().enumerate()
+    {
+        // In production a stretch can be full of deleted rows that the server has yet to purge.
+        if !restore
+            && !to.layouts[table].is_keyless()
+            && let Some(spans) = to.db.vacant_spans(&to.layouts[table], keys).await?
+        {
+            vacant.insert(table, spans);
+            found.push(HashMap::default());
+        } else {
+            found.push(to.rows_under(table, keys).await?);
+        }
+    }
+    let mut taken = vec![Vec::new(); found.len()];
+    if moving.request.direction == Direction::Archive {
+        taken = found.iter().map(|rows| rows.keys().copied().collect()).collect();
+    }
+    let notes = spares::notes_on(moving, &mut to.db, &to.layouts, &taken).await?;
+    let judge = |family: &Family| {
+        let note = |part: &Part| notes[part.table].get(&part.key).copied();
+        let is_there = |part: &Part| found[part.table].contains_key(&part.key);
+        let conflict = |part: &Part| problem_with(to, part, found[part.table].get(&part.key)?, UnmovedReason::Conflict);
+        let is_in_doubt = note(&family.parts[0]) == Some(CopyNote::InDoubt);
+        let stranger = |part: &Part| {
+            (is_there(part) && note(part).is_none() && !is_in_doubt && !is_trusted(moving, part)).then(|| {
+                let name = to.layouts[part.table].name();
+                let detail = format!(
+                    "{name} already has this row, and nothing shows that stowdeck wrote it; if it is a true copy, {ADOPT}"
+                );
+                Problem::new(part.table, &part.key, UnmovedReason::Conflict, detail)
+            })
+        };
+        let keyed = || family.parts.iter().filter(|part| !to.layouts[part.table].is_keyless());
+        let problem = keyed().find_map(conflict).or_else(|| keyed().find_map(stranger));
+        let is_spare = |part: &Part| problem.is_none() && note(part) == Some(CopyNote::Spare);
+        let written = family.parts.iter().map(|part| problem.is_none() && !is_there(part)).collect();
+        let spares = (0..family.parts.len()).filter(|ordinal| is_spare(&family.parts[*ordinal])).collect();
+        let mut copy = Copy { spares, ..Copy::of(Family { parts: Vec::new() }, written) };
+        if problem.is_none() {
+            let relies = match to.layouts[0].is_keyless() {
+                true => restore && moving.state().redone.contains(&(0, family.key().clone())),
+                false => is_there(&family.parts[0]),
+            };
+            copy.count_keyless(family, &to.layouts, &found, relies);
+        }
+        Task { copy, problem }
+    };
+    let mut tasks: Vec<Task> = families.iter().map(judge).collect();
+    drop((notes, taken, found));
+    tasks.iter_mut().zip(families).for_each(|(task, family)| task.copy.family = family);
+    Ok((tasks, vacant))
+}

@@ -1,0 +1,91 @@
+//! Keeps archives and purges away from restored rows, by whichever table, parent or key they reach them.
+
+use anyhow::Result;
+use foldhash::HashSet;
+
+use super::moving::{Exemption, Moving};
+use crate::archive::journal::Journal;
+use crate::archive::{End, Family, keys_by_table};
+use crate::db::{Db, Field, Key, Layout, Lock, Row};
+use crate::model::{Moment, refuse};
+
+/// Parts a table's id from the columns by which its rows are listed. Format 1 named none, and meant the key.
+const SEPARATOR: &str = "\n";
+
+/// With no key, all rows that tie with a restored one are exempt.
+pub async fn record(moving: &Moving, production: &mut End, families: &[&Family]) -> Result<()> {
+    let Some(span) = moving.request.exempt else { return Ok(()) };
+    let keys = keys_by_table(production.layouts.len(), families.iter().flat_map(|family| &family.parts));
+    for (table, (layout, keys)) in production.layouts.iter().zip(keys).enumerate() {
+        let names = layout.key_fields().map(|field| field.column.name.clone());
+        let id = Vec::from_iter([Journal::name(production.db.server(), layout.name())].into_iter().chain(names))
+            .join(SEPARATOR);
+        let entries = Vec::from_iter(keys.iter().map(|key| Row::from_cells(key.cells().take(layout.key.len()))));
+        let label = if table == 0 { &moving.request.table } else { &layout.name().table };
+        let (work, entries) = (&moving.work, Vec::from_iter(entries.iter().map(Row::bytes)));
+        work.store.exempt(&id, label, &entries, work.run, Moment::now() + span).await?;
+    }
+    Ok(())
+}
+
+/// Finds the lists that bear on the move.
+pub async fn load(moving: &Moving, production: &mut Db, layouts: &[Layout]) -> Result<()> {
+    let listed = if moving.request.is_restore() { Vec::new() } else { moving.work.store.exempt_tables().await? };
+    let mut found = Vec::new();
+    for (table, own) in layouts.iter().enumerate().filter(|_| !listed.is_empty()) {
+        let kin = [own.name()].into_iter().chain(&own.table.ancestors).chain(&own.table.partitions);
+        let kin: HashSet<String> = kin.map(|name| Journal::name(production.server(), name)).collect();
+        for (id, run) in &listed {
+            let mut parts = id.split(SEPARATOR).map(str::to_owned);
+            if !parts.next().is_some_and(|table| kin.contains(&table)) {
+                continue;
+            }
+            let (names, mut layout) = (Vec::from_iter(parts), own.keys_only());
+            layout.fields.extend(names.iter().filter_map(|name| own.table.column(name)).map(Field::of));
+            let columns = match layout.ordinals(&names).filter(|_| !names.is_empty()) {
+                Some(columns) => columns,
+                // The key's columns were renamed.
+                None if names.is_empty() || names.len() == layout.key.len() => layout.key.clone(),
+                None => refuse!(
+                    "run {run} exempted rows of {} by ({}), which it no longer has; end that with `stowdeck exempt lift {run}`",
+                    own.name(),
+                    names.join(", ")
+                ),
+            };
+            found.push(Exemption { id: id.clone(), table, layout, columns });
+        }
+    }
+    moving.state().exemptions = found;
+    Ok(())
+}
+
+/// Those of `keys`, in one table, whose rows are exempt.
+pub async fn among(moving: &Moving, db: &mut Db, table: usize, keys: &[&Key]) -> Result<HashSet<Key>> {
+    let lists = Vec::from_iter(moving.state().exemptions.iter().filter(|list| list.table == table).cloned());
+    let mut exempt = HashSet::default();
+    for Exemption { id, layout, columns, .. } in lists {
+        let rows = db.fetch(&layout, keys, Lock::None, None).await?;
+        let entries = Vec::from_iter(
+            rows.iter().map(|(_, row)| Row::from_cells(columns.iter().map(|ordinal| row.cell(*ordinal)))),
+        );
+        let asked = Vec::from_iter(entries.iter().map(Row::bytes));
+        let listed: HashSet<Vec<u8>> = moving.work.store.exempt_among(&id, &asked).await?.into_iter().collect();
+        let own = rows.iter().zip(&entries).filter(|(_, entry)| listed.contains(entry.bytes()));
+        exempt.extend(own.map(|((_, row), _)| layout.key_of(row)));
+    }
+    Ok(exempt)
+}
+
+/// Takes out the families that have an exempt row.
+pub async fn pass_over(moving: &Moving, db: &mut Db, tables: usize, families: &mut Vec<Family>) -> Result<()> {
+    if moving.state().exemptions.is_empty() {
+        return Ok(());
+    }
+    let keys = keys_by_table(tables, families.iter().flat_map(|family| &family.parts));
+    let mut exempt = Vec::new();
+    for (table, keys) in keys.iter().enumerate() {
+        exempt.push(among(moving, db, table, keys).await?);
+    }
+    families.retain(|family| !family.parts.iter().any(|part| exempt[part.table].contains(&part.key)));
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! Whether an interrupted transaction committed, in a table with no key, where only the number of identical rows tells.
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use crate::archive::End;
+use crate::archive::journal::{Entry, Write, unpack};
+use crate::db::{Counts, Key, PackedKeys, tally};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Committed,
+    Undone,
+    Unknown,
+}
+
+pub fn keys_in(packed: Option<&PackedKeys>) -> Result<Vec<Key>> {
+    Ok(unpack(packed.map(std::slice::from_ref).unwrap_or_default())?.pop().unwrap_or_default())
+}
+
+fn count(counts: &Counts<'_>, key: &Key) -> usize {
+    counts.get(key).copied().unwrap_or(0)
+}
+
+/// The application may have added or deleted an identical row since, so a key counts only if it looks like most others
+/// of its transaction.
+fn by_majority(looks: &mut [(&Key, Outcome)]) {
+    let has_most = |outcome: &Outcome| 2 * looks.iter().filter(|(_, look)| look == outcome).count() > looks.len();
+    let majority = [Outcome::Committed, Outcome::Undone].into_iter().find(has_most);
+    looks.iter_mut().filter(|(_, look)| Some(*look) != majority).for_each(|(_, look)| *look = Outcome::Unknown);
+}
+
+/// What became of the delete of each marked key.
+pub async fn deletes(entry: &Entry, from: &mut End) -> Result<HashMap<Key, Outcome>> {
+    let mut outcomes: HashMap<Key, Outcome> = entry.marked(0)?.into_iter().map(|key| (key, Outcome::Unknown)).collect();
+    for removal in &entry.removals {
+        let (rows, remaining) = (keys_in(Some(&removal.rows))?, keys_in(Some(&removal.remaining))?);
+        let (deleted, remaining) = (tally(&rows), tally(&remaining));
+        let now = from.counts(0, &Vec::from_iter(&rows)).await?;
+        let look = |key: &Key| match now[key].saturating_sub(count(&remaining, key)) {
+            _ if removal.is_committed => Outcome::Committed,
+            0 => Outcome::Committed,
+            present if present >= deleted[key] => Outcome::Undone,
+            _ => Outcome::Unknown,
+        };
+        let mut looks = Vec::from_iter(deleted.keys().map(|key| (*key, look(key))));
+        by_majority(&mut looks);
+        outcomes.extend(looks.into_iter().map(|(key, outcome)| (key.clone(), outcome)));
+    }
+    Ok(outcomes)
+}
+
+/// What became of a restore's write of each owned key, with the number of its rows.
+pub async fn writes(entry: &Entry, production: &mut End) -> Result<HashMap<Key, (Outcome, usize)>> {
+    let (rows, earlier) = (keys_in(entry.owned.first())?, keys_in(entry.earlier.first())?);
+    let (written, earlier) = (tally(&rows), tally(&earlier));
+    production.db.await_flush().await?;
+    let now = production.counts(0, &Vec::from_iter(&rows)).await?;
+    let look = |key: &Key| match now[key].saturating_sub(count(&earlier, key)) {
+        _ if entry.write == Write::Confirmed => Outcome::Committed,
+        0 => Outcome::Undone,
+        added if added >= written[key] => Outcome::Committed,
+        _ => Outcome::Unknown,
+    };
+    let mut looks = Vec::from_iter(written.keys().map(|key| (*key, look(key))));
+    if entry.write == Write::AtOnce {
+        by_majority(&mut looks);
+    }
+    Ok(looks.into_iter().map(|(key, outcome)| (key.clone(), (outcome, written[key]))).collect())
+}

@@ -1,0 +1,146 @@
+//! The conditions that find rows by their keys.
+
+use std::collections::BTreeMap;
+
+use super::{Counts, Dialect, Field, Key, Kind, Layout, tally};
+
+/// Fewer consecutive integers than this are cheaper as a list.
+const SHORTEST_RUN: usize = 4;
+
+enum Term {
+    Listed(String),
+    Whole(String),
+}
+
+/// Terms that match exactly `values` in one column. Consecutive integers become a range, which has no other row.
+fn terms(dialect: &dyn Dialect, column: &str, field: &Field, values: &[&[u8]]) -> Vec<Term> {
+    let integers: Option<Vec<i128>> = values.iter().map(|value| str::from_utf8(value).ok()?.parse().ok()).collect();
+    let (Some(mut integers), Kind::Integer) = (integers, field.column.kind) else {
+        let term = |value: &&[u8]| match dialect.can_list(field) {
+            true => Term::Listed(dialect.literal(field, value)),
+            false => Term::Whole(dialect.compare(column, field, "=", value)),
+        };
+        return values.iter().map(term).collect();
+    };
+    integers.sort_unstable();
+    integers.dedup();
+    let mut terms = Vec::new();
+    for run in integers.chunk_by(|a, b| a + 1 == *b) {
+        match run {
+            [first, .., last] if !dialect.seeks_by_several_ranges() && run.len() == integers.len() => {
+                terms.push(Term::Whole(format!("{column} BETWEEN {first} AND {last}")));
+            }
+            // A range scan locks the record after its end. Ending one short makes that record ours.
+            [first, .., before_last, last] if run.len() >= SHORTEST_RUN && dialect.seeks_by_several_ranges() => {
+                terms.push(Term::Whole(format!("{column} BETWEEN {first} AND {before_last} OR {column} = {last}")));
+            }
+            _ => terms.extend(run.iter().map(|value| Term::Listed(value.to_string()))),
+        }
+    }
+    terms
+}
+
+fn any_of(column: &str, terms: &[Term]) -> String {
+    let (mut listed, mut parts) = (Vec::new(), Vec::new());
+    for term in terms {
+        match term {
+            Term::Listed(literal) => listed.push(literal.as_str()),
+            Term::Whole(condition) => parts.push(condition.clone()),
+        }
+    }
+    if !listed.is_empty() {
+        parts.push(format!("{column} IN ({})", listed.join(",")));
+    }
+    format!("({})", parts.join(" OR "))
+}
+
+/// Conditions that together match `keys`, each small enough for one statement. In a table with no key they match
+/// other rows too.
+pub(super) fn key_conditions<'a>(
+    dialect: &dyn Dialect,
+    layout: &Layout,
+    alias: &str,
+    keys: impl IntoIterator<Item = &'a Key>,
+) -> Vec<String> {
+    match layout.is_keyless() {
+        true => ties(dialect, layout, alias, keys).into_iter().map(|(condition, _)| condition).collect(),
+        false => key_terms(dialect, layout, alias, keys)
+            .iter()
+            .map(|any| within_table(dialect, layout, alias, any))
+            .collect(),
+    }
+}
+
+/// A statement's worth of comparisons each. A key with a NULL matches nothing.
+fn key_terms<'a>(
+    dialect: &dyn Dialect,
+    layout: &Layout,
+    alias: &str,
+    keys: impl IntoIterator<Item = &'a Key>,
+) -> Vec<String> {
+    let columns: Vec<(String, &Field)> =
+        layout.key_fields().map(|field| (format!("{alias}{}", dialect.quote(&field.column.name)), field)).collect();
+    let Some(((last_column, last_field), leading)) = columns.split_last() else { return Vec::new() };
+    let mut groups: BTreeMap<Vec<&[u8]>, Vec<&[u8]>> = BTreeMap::new();
+    let mut values: Vec<&[u8]> = Vec::new();
+    for key in keys {
+        values.clear();
+        values.extend(key.cells().take(columns.len()).map_while(|cell| cell));
+        let (Some(last), true) = (values.pop(), values.len() == leading.len()) else { continue };
+        match groups.get_mut(&values) {
+            Some(lasts) => lasts.push(last),
+            None => drop(groups.insert(values.clone(), vec![last])),
+        }
+    }
+    let most = dialect.terms_per_statement();
+    let (mut statements, mut parts, mut used) = (Vec::new(), Vec::<String>::new(), 0);
+    for (prefix, lasts) in groups {
+        let values = leading.iter().zip(prefix);
+        let shared: String =
+            values.map(|((column, field), value)| dialect.compare(column, field, "=", value) + " AND ").collect();
+        for chunk in terms(dialect, last_column, last_field, &lasts).chunks(most) {
+            if used + chunk.len() > most {
+                statements.push(std::mem::take(&mut parts).join(" OR "));
+                used = 0;
+            }
+            parts.push(format!("({shared}{})", any_of(last_column, chunk)));
+            used += chunk.len();
+        }
+    }
+    statements.extend((!parts.is_empty()).then(|| parts.join(" OR ")));
+    statements
+}
+
+/// A condition on the key, kept to the table's shard and to its index.
+pub(super) fn within_table(dialect: &dyn Dialect, layout: &Layout, alias: &str, condition: &str) -> String {
+    let no_scan = layout.index.as_ref().map(|index| dialect.forbid_scan(&layout.table, index, alias));
+    format!("({condition}){}{}", layout.table.scope(dialect, alias), no_scan.unwrap_or_default())
+}
+
+/// Conditions that match the rows which tie with `keys` in the index, each with the keys that it is for. Under a
+/// collation two of them can match one row.
+pub(super) fn ties<'k>(
+    dialect: &dyn Dialect,
+    layout: &Layout,
+    alias: &str,
+    keys: impl IntoIterator<Item = &'k Key>,
+) -> Vec<(String, Counts<'k>)> {
+    let mut by_entry: BTreeMap<Vec<Option<&[u8]>>, Vec<&Key>> = BTreeMap::new();
+    for key in keys {
+        by_entry.entry(key.cells().take(layout.key.len()).collect()).or_default().push(key);
+    }
+    let equal = |(field, cell): (&Field, &Option<&[u8]>)| {
+        let column = format!("{alias}{}", dialect.quote(&field.column.name));
+        cell.map_or(format!("{column} IS NULL"), |value| dialect.compare(&column, field, "=", value))
+    };
+    let mut conditions = Vec::new();
+    for entries in Vec::from_iter(by_entry).chunks(dialect.terms_per_statement()) {
+        let mut terms = key_terms(dialect, layout, alias, entries.iter().map(|(_, keys)| keys[0]));
+        for (cells, _) in entries.iter().filter(|(cells, _)| cells.contains(&None)) {
+            terms.push(format!("({})", Vec::from_iter(layout.key_fields().zip(cells).map(equal)).join(" AND ")));
+        }
+        let keys = tally(entries.iter().flat_map(|(_, keys)| keys).copied());
+        conditions.push((within_table(dialect, layout, alias, &terms.join(" OR ")), keys));
+    }
+    conditions
+}

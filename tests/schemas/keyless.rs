@@ -1,0 +1,174 @@
+//! Tables with no key, whose identical rows keep their number.
+
+use crate::Target;
+use crate::scene::{Ends, Report, Scene, numbers};
+
+everywhere!([
+    identical_rows_keep_their_number,
+    a_row_that_is_identical_to_an_archived_one_is_another_row,
+    a_kill_at_any_stage_keeps_the_number,
+    a_row_that_arrives_after_a_kill_is_not_taken_for_its_twin,
+    rows_that_change_under_a_batch_keep_their_number,
+    a_child_with_no_key_moves_with_its_parent,
+    a_run_is_undone_after_the_table_gains_a_column,
+    only_a_table_with_no_index_is_refused,
+]);
+
+const OLD: &str = "--column tick --column-format seconds --older-than 1y";
+const SMALL: &str = "--batch-rows 4";
+const DUE_ROWS: u64 = 47;
+
+/// Rows that tie in the index, differ only in case or by a NULL, or are identical.
+fn samples() -> String {
+    format!(
+        "CREATE TABLE t (probe INT, tick BIGINT NOT NULL, v DOUBLE PRECISION, note VARCHAR(10));
+         CREATE INDEX by_probe ON t (probe, tick);
+         INSERT INTO t SELECT n % 3, 1500000000 + n % 2, CASE WHEN n % 5 > 0 THEN 0.1 END, NULL FROM {};
+         INSERT INTO t VALUES (NULL, 1500000000, NULL, NULL), (NULL, 1500000000, NULL, NULL), (NULL, 1500000000, NULL, ''),
+             (7, 1500000000, 1, 'a'), (7, 1500000000, 1, 'A'), (7, 1500000000, 1, 'a '), (7, 1500000000, 1, 'a'),
+             (1, 4000000000, 1, 'live'), (1, 4000000000, 1, 'live')",
+        numbers(40)
+    )
+}
+
+#[track_caller]
+fn comes_back_as(scene: &Scene, before: &[String]) {
+    assert_eq!(scene.source.count("t"), 2);
+    scene.restore(&format!("--where 1=1 {SMALL}")).exits(0).moved(before.len() as u64 - 2);
+    assert_eq!(scene.source.exact("t"), before);
+    scene.restore("--where 1=1").exits(0).moved(0);
+}
+
+fn identical_rows_keep_their_number(target: impl Target) {
+    let scene = target.with(&samples());
+    let before = scene.source.exact("t");
+    scene.archive(&format!("--where 'v IS NULL' {SMALL}")).exits(0).moved(11);
+    scene.archive(&format!("{OLD} {SMALL}")).exits(0).moved(DUE_ROWS - 11);
+    comes_back_as(&scene, &before);
+    scene.home.run(&scene.line("purge", &format!("{OLD} {SMALL}"))).exits(0).moved(DUE_ROWS);
+}
+
+const TWIN: &str = "INSERT INTO t VALUES (NULL, 1500000000, NULL, NULL)";
+
+fn a_row_that_is_identical_to_an_archived_one_is_another_row(target: impl Target) {
+    let scene = target.with(&samples());
+    scene.archive(OLD).exits(0);
+    for rows in [1, 2] {
+        (0..rows).for_each(|_| scene.source.execute(TWIN));
+        scene.archive(OLD).exits(0).moved(rows);
+    }
+    for (run, rows) in [(3, 2), (1, DUE_ROWS), (2, 1)] {
+        scene.restore_run(run, SMALL).exits(0).moved(rows);
+    }
+    assert_eq!([scene.source.count("t WHERE probe IS NULL"), scene.source.count("t")], [6, DUE_ROWS + 5]);
+}
+
+fn a_kill_at_any_stage_keeps_the_number(target: impl Target) {
+    let scene = target.with(&samples());
+    let is_filed = scene.urls[1].starts_with("file:");
+    let before = scene.source.exact("t");
+    for stage in ["journaled", "committed", "written", "marked", "deleted"] {
+        let stage = if is_filed && stage == "committed" { "locked" } else { stage };
+        scene.crash_at(stage, "archive", &format!("{OLD} {SMALL}"));
+    }
+    scene.archive(OLD).exits(0);
+    assert_eq!(scene.source.count("t"), 2);
+    for stage in ["inserted", "committed", "written", "marked", if is_filed { "publishing" } else { "deleted" }] {
+        let flags = if stage == "publishing" { "--where probe=2" } else { "--where 1=1" };
+        scene.crash_at(stage, "restore", &format!("{flags} --batch-rows 1"));
+    }
+    scene.restore("--where 1=1").exits(0);
+    assert_eq!(scene.source.exact("t"), before);
+    scene.restore("--where 1=1").exits(0).moved(0);
+}
+
+fn a_row_that_arrives_after_a_kill_is_not_taken_for_its_twin(target: impl Target) {
+    for stage in ["written", "marked", "deleted"] {
+        let scene = target.with(&samples());
+        let flags = "--where 'probe IS NULL AND note IS NULL'";
+        scene.crash_at(stage, "archive", flags);
+        scene.source.execute(&format!("{TWIN}; {TWIN}"));
+        scene.archive(flags).exits(0);
+        scene.restore("--where 1=1").exits(0).moved(4);
+    }
+}
+
+fn rows_that_change_under_a_batch_keep_their_number(target: impl Target) {
+    let scene = target.with(&samples());
+    scene.archive("--where 'probe = 7'").exits(0).moved(4);
+    let twins = "INSERT INTO t VALUES (7, 1500000000, 1, 'a'), (7, 1500000000, 1, 'A')";
+    scene.source.execute(twins);
+    let changes = format!("{twins}; DELETE FROM t WHERE probe = 0; UPDATE t SET tick = 4000000000 WHERE probe = 2");
+    scene.archive_despite(OLD, &changes).exits(0).moved(14 + 3 + 4);
+    assert_eq!(scene.source.count("t"), 2 + 13);
+    scene.restore("--where 1=1").exits(0).moved(14 + 3 + 8);
+}
+
+fn a_child_with_no_key_moves_with_its_parent(target: impl Target) {
+    let scene = target.with(&format!(
+        "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, due INT);
+         CREATE TABLE argument (attempt_id INT, name VARCHAR(9), v TEXT, FOREIGN KEY (attempt_id) REFERENCES t (id));
+         CREATE TABLE stage (id INT NOT NULL PRIMARY KEY, attempt_id INT, FOREIGN KEY (attempt_id) REFERENCES t (id));
+         CREATE TABLE stage_state (stage_id INT, state INT, FOREIGN KEY (stage_id) REFERENCES stage (id));
+         INSERT INTO t SELECT n, CASE WHEN n < 20 THEN 1 ELSE 0 END FROM {0}; INSERT INTO stage SELECT n, n FROM {0};
+         INSERT INTO argument SELECT 1 + n % 20, 'x', CASE WHEN n > 40 THEN 'y' END FROM {1};
+         INSERT INTO stage_state SELECT 1 + n % 20, 0 FROM {1}",
+        numbers(20),
+        numbers(60)
+    ));
+    let tables = ["t", "argument", "stage", "stage_state"];
+    let before = tables.map(|table| scene.source.exact(table));
+    let flags = format!("--where due=1 --with-children {SMALL}");
+    for stage in ["written", "marked", "deleted"] {
+        scene.crash_at(stage, "archive", &flags);
+    }
+    scene.archive(&flags).exits(0);
+    assert_eq!(tables.map(|table| scene.source.count(table)), [1, 3, 1, 3]);
+    for stage in ["committed", "marked"] {
+        scene.crash_at(stage, "restore", &format!("--where 1=1 {SMALL}"));
+    }
+    scene.restore("--where 1=1").exits(0);
+    assert_eq!(tables.map(|table| scene.source.exact(table)), before);
+    scene.archive_despite(&flags, "INSERT INTO argument VALUES (1, 'x', NULL)").exits(0).moved(19 * 8 + 1);
+    scene.restore("--where 1=1").exits(0).moved(19 * 8 + 1);
+}
+
+fn a_run_is_undone_after_the_table_gains_a_column(target: impl Target) {
+    let scene = target.with(&samples());
+    scene.archive("--where probe=7").exits(0);
+    scene.source.execute("ALTER TABLE t ADD COLUMN unit INT NOT NULL DEFAULT 5");
+    scene.archive(OLD).exits(0);
+    scene.restore_run(1, "").exits(0).moved(4);
+    assert_eq!(scene.source.count("t WHERE probe = 7 AND unit = 5"), 4);
+}
+
+fn only_a_table_with_no_index_is_refused(target: impl Target) {
+    let scene = target.with("CREATE TABLE t (v INT, tick BIGINT); INSERT INTO t VALUES (1, 1500000000)");
+    scene.archive(OLD).exits(1).says("each batch would read all of it").says("INDEX");
+    scene.source.execute("CREATE INDEX by_v ON t (v); CREATE INDEX by_tick ON t (tick)");
+    scene.archive(&format!("{OLD} --keep-source")).exits(1).says("leave out keep_source");
+    scene.archive(OLD).exits(0).moved(1).says("rows are found by tick");
+}
+
+#[test]
+fn mariadb_dest_that_is_made_like_the_source_takes_twins_and_no_altered_row() {
+    let scene = Ends::mariadb()
+        .scene(&samples())
+        .with_dest("CREATE TABLE t (id SERIAL, probe INT, tick BIGINT, v DOUBLE, note CHAR(10), KEY (probe, tick))");
+    let before = scene.source.exact("t");
+    scene.archive(OLD).exits(3).left(&["probe=7, tick=1500000000 altered"]).moved(DUE_ROWS - 1);
+    assert_eq!(scene.dest.count("t"), DUE_ROWS - 1);
+    scene.restore("--where 1=1").exits(0);
+    assert_eq!(scene.source.exact("t"), before);
+}
+
+#[test]
+fn mariadb_shards_with_no_key_share_an_archive() {
+    let scene = Ends::mariadb().scene(&samples());
+    let before = scene.source.exact("t");
+    scene.archive(&format!("{OLD} --merge-as a")).exits(0).moved(DUE_ROWS);
+    scene.source.execute(TWIN);
+    scene.archive(&format!("{OLD} --merge-as b")).exits(0).moved(1);
+    scene.restore("--where 1=1 --merge-as a").exits(0).moved(DUE_ROWS);
+    assert_eq!((scene.source.exact("t"), scene.dest.count("t")), (before, 1));
+}
