@@ -59,7 +59,7 @@ impl Db {
     /// Those of `keys` that a row of one of the layout's referrers points at. If `are_locked`, no other can become one
     /// before the transaction ends.
     pub async fn referenced(&mut self, layout: &Layout, keys: &[&Key], are_locked: bool) -> DbResult<Vec<Key>> {
-        let dialect = self.engine.dialect();
+        let (dialect, layout) = (self.engine.dialect(), &layout.keys_only());
         // Under REPEATABLE READ only a locking read sees the latest rows.
         let lock = dialect.lock(if are_locked && dialect.locks_index_entries() { Lock::Shared } else { Lock::None });
         let mut found = Vec::new();
@@ -73,10 +73,11 @@ impl Db {
             let equal = linked_by(&*dialect, &reference.columns, &reference.parent_columns);
             // A planner may turn EXISTS into a join that reads all of the referrer.
             let is_referenced = format!("(SELECT 1 FROM {from} c {index} WHERE {equal} LIMIT 1{lock}) IS NOT NULL");
-            let list = select_list(&*dialect, "p.", layout.key_fields());
+            let list = select_list(&*dialect, "p.", &layout.fields);
             let head = format!("SELECT {list} FROM {}", from_clause(&*dialect, layout, "p"));
             for condition in key_conditions(&*dialect, layout, "p.", keys.iter().copied()) {
-                let mut keep = |cells: &[Option<&[u8]>]| found.push(decode(&*dialect, layout.key_fields(), cells));
+                let mut keep =
+                    |cells: &[Option<&[u8]>]| found.push(layout.key_of(&decode(&*dialect, &layout.fields, cells)));
                 self.engine.run(format!("{head} WHERE {condition} AND {is_referenced}"), &mut keep).await?;
             }
         }

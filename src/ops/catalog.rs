@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::connections::open;
 use crate::archive::{self, Branch};
 use crate::db::{Table, TableFacts, TableName};
-use crate::model::Step;
+use crate::model::{Child, Step};
 use crate::resolve;
 use crate::store::Store;
 
@@ -63,7 +63,7 @@ pub async fn describe(store: &Store, target: &str, table: &str) -> Result<Table>
 }
 
 /// The foreign keys that lead to a table.
-pub async fn branches(store: &Store, target: &str, table: &str) -> Result<Vec<Branch>> {
+pub async fn branches(store: &Store, target: &str, table: &str, declared: &[Child]) -> Result<Vec<Branch>> {
     let (mut db, address) = open(store, target).await?;
-    archive::branches(&mut db, address, table).await
+    archive::branches(&mut db, address, table, declared).await
 }

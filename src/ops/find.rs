@@ -152,7 +152,11 @@ async fn follow(store: &Store, search: &Search, (step, sought): &Route, began: I
     let deadline = began + limit;
     let look = async |request: Result<Request>| {
         // A filter's session, so that a typed time means what it does in the DBA's own client.
-        let selection = Selection { filter: Some(String::new()), with_children: *sought == Sought::Descendant, ..Selection::default() };
+        let selection = Selection {
+            filter: Some(String::new()),
+            with_children: *sought == Sought::Descendant,
+            ..Selection::default()
+        };
         let request = Request { selection, ..request? };
         let child = match *sought {
             Sought::Root => None,

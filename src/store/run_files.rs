@@ -85,6 +85,15 @@ impl RunFiles {
         read_records(&path)
     }
 
+    /// In a table with no key, only this tells a step's rows that are back from identical ones of other runs.
+    pub fn add_restored(&self, step: usize, packed: &impl Serialize) -> Result<()> {
+        append_records(&self.step_path("restored", step), &[packed])
+    }
+
+    pub fn restored<T: DeserializeOwned>(&self, step: usize) -> Result<Vec<T>> {
+        Ok(read_records(&self.step_path("restored", step))?.collect())
+    }
+
     /// Says which columns the moved keys of a table with no key are made from.
     pub fn add_key_recipe(&self, period: Option<Period>, step: usize, recipe: &impl Serialize) -> Result<()> {
         let files = period.map_or(self.clone(), |period| self.in_period(period));

@@ -189,6 +189,6 @@ fn ticks_in_the_tree_of_children_set_what_moves() {
     save(&mut console);
     let exported = home.run("job export old").says("with_children = true").out;
     assert!(!exported.contains("unreferenced") && !exported.contains("notes"), "{exported}");
-    home.run("find notes 1 --json").says("\"searched\": 1");
+    home.run("find notes 1 --json").says("\"searched\": 2");
     home.run("find nothing 1").says("is in no job");
 }

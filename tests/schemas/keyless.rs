@@ -57,10 +57,23 @@ fn a_row_that_is_identical_to_an_archived_one_is_another_row(target: impl Target
         (0..rows).for_each(|_| scene.source.execute(TWIN));
         scene.archive(OLD).exits(0).moved(rows);
     }
-    for (run, rows) in [(3, 2), (1, DUE_ROWS), (2, 1)] {
+    scene.restore_run(3, SMALL).exits(0).moved(2);
+    scene.restore_run(3, SMALL).moved(0);
+    for (run, rows) in [(1, DUE_ROWS), (2, 1)] {
         scene.restore_run(run, SMALL).exits(0).moved(rows);
     }
     assert_eq!([scene.source.count("t WHERE probe IS NULL"), scene.source.count("t")], [6, DUE_ROWS + 5]);
+}
+
+#[test]
+fn postgres_and_mariadb_restore_into_a_table_that_has_gained_a_key() {
+    for ends in [Ends::postgres(), Ends::mariadb()] {
+        let scene = ends.scene("CREATE TABLE t (id INT NOT NULL, due INT); CREATE INDEX by_due ON t (due); INSERT INTO t VALUES (1, 1), (2, 1), (2, 1)");
+        scene.archive("--where due=1").exits(0).moved(3);
+        scene.source.execute("CREATE UNIQUE INDEX by_id ON t (id)");
+        scene.restore("--where 1=1").exits(3).moved(1);
+        assert_eq!([scene.source.count("t"), scene.dest.count("t")], [1, 2]);
+    }
 }
 
 fn a_kill_at_any_stage_keeps_the_number(target: impl Target) {

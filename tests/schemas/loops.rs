@@ -10,6 +10,7 @@ everywhere!([
     a_row_that_comes_to_point_at_a_due_one_keeps_it,
     a_run_is_undone_exactly,
     a_row_comes_back_only_with_what_it_points_at,
+    a_row_does_not_come_back_to_point_at_a_stranger,
     a_parent_and_a_child_that_point_at_each_other_move,
     replies_move_with_their_post_unless_a_live_one_has_answered,
     unreferenced_takes_the_chains_that_nothing_live_points_at,
@@ -77,6 +78,17 @@ fn a_row_comes_back_only_with_what_it_points_at(target: impl Target) {
     scene.archive(DUE).exits(0);
     scene.restore("--where 'id IN (1, 2, 4)'").exits(3).moved(2).says("id=4");
     assert_eq!(ids(&scene, &["t"]), "1 2 30");
+}
+
+fn a_row_does_not_come_back_to_point_at_a_stranger(target: impl Target) {
+    let scene = target.with(
+        "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, due INT, prior_id INT, FOREIGN KEY (prior_id) REFERENCES t (id));
+         INSERT INTO t VALUES (1, 1, NULL); INSERT INTO t VALUES (2, 1, 1); INSERT INTO t VALUES (3, 1, 2), (4, 1, NULL)",
+    );
+    scene.archive(DUE).exits(0);
+    scene.source.execute("INSERT INTO t VALUES (1, 0, NULL)");
+    scene.restore("--where 1=1").exits(3).moved(1);
+    assert_eq!(ids(&scene, &["t"]), "1 4");
 }
 
 /// SQLite adds no foreign key to a table, and lets one name a table that is yet to come.

@@ -32,6 +32,34 @@ fn a_foreign_key_on_partitions_only(target: impl Target) {
     moves_and_restores(&target.with(&fees("other")), &flags, 2, &["t", "fee"], "2 / 2 3");
 }
 
+#[test]
+fn postgres_foreign_key_that_some_of_a_childs_rows_lack_is_not_guessed_at() {
+    let flags = format!("{DUE} --with-children");
+    let scene = Ends::postgres()
+        .scene(&fees("t").replace("fee (FOREIGN KEY (loan) REFERENCES t) FOR VALUES IN (2)", "fee FOR VALUES IN (2)"));
+    scene.archive(&flags).exits(1).says("fee2 has none").says(".fee(loan)=");
+    moves_and_restores(&scene, &format!("{flags} --child 'fee(loan)=t(id)'"), 3, &["t", "fee"], "2 / 3");
+
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, due INT); CREATE TABLE other (id INT PRIMARY KEY);
+         CREATE TABLE fee (id INT, loan INT REFERENCES t); CREATE TABLE heir (FOREIGN KEY (loan) REFERENCES other) INHERITS (fee);
+         INSERT INTO t VALUES (1, 1); INSERT INTO other VALUES (1); INSERT INTO fee VALUES (1, 1); INSERT INTO heir VALUES (2, 1)",
+    );
+    for flags in [flags, format!("{DUE} --child fee")] {
+        scene.archive(&flags).exits(1).says("heir holds rows of");
+    }
+    assert_eq!(ids(&scene, &["t", "fee"]), "1 / 1 2");
+}
+
+#[test]
+fn postgres_row_of_a_partition_that_is_referred_to_stays() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id INT, due INT) PARTITION BY LIST (due); CREATE TABLE t1 PARTITION OF t (PRIMARY KEY (id)) DEFAULT;
+         CREATE TABLE fee (id INT, loan INT REFERENCES t1 ON DELETE CASCADE); INSERT INTO t VALUES (1, 1), (2, 1); INSERT INTO fee VALUES (7, 1)",
+    );
+    moves_and_restores(&scene, &format!("{DUE} --unreferenced"), 1, &["t", "fee"], "1 / 7");
+}
+
 const SAMPLES: &str = r#"CREATE TABLE t (id INT PRIMARY KEY, year INT, due INT);
     CREATE TABLE t1 (PRIMARY KEY (id), CHECK (year = 1)) INHERITS (t); CREATE TABLE "T.2" (PRIMARY KEY (id), CHECK (year = 2)) INHERITS (t);
     INSERT INTO t VALUES (1, 1, 1), (5, 0, 0); INSERT INTO t1 VALUES (1, 1, 1), (2, 1, 1), (3, 1, 0); INSERT INTO "T.2" VALUES (1, 2, 1)"#;

@@ -17,6 +17,7 @@ everywhere!([
     a_row_that_is_referred_to_after_its_copy_stays,
     a_row_whose_child_is_referred_to_stays,
     a_row_that_its_own_table_refers_to_stays,
+    a_row_of_a_table_with_no_key_that_is_referred_to_stays,
 ]);
 
 fn only_rows_that_nothing_refers_to_move(target: impl Target) {
@@ -37,6 +38,26 @@ fn a_row_whose_child_is_referred_to_stays(target: impl Target) {
          INSERT INTO part VALUES (10, 1), (11, 1), (30, 3); INSERT INTO mention VALUES (1, 11)"
     ));
     moves_and_restores(&scene, &format!("{UNREFERENCED} --child part"), 4, &["t", "part"], "1 2 5 7 / 10 11");
+}
+
+fn a_row_of_a_table_with_no_key_that_is_referred_to_stays(target: impl Target) {
+    let scene = target.with(
+        "CREATE TABLE t (id INT UNIQUE, due INT); CREATE INDEX by_due ON t (due);
+         CREATE TABLE part (id INT UNIQUE, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE);
+         INSERT INTO t VALUES (1, 1), (2, 1), (NULL, 1); INSERT INTO part VALUES (10, 1)",
+    );
+    moves_and_restores(&scene, UNREFERENCED, 2, &["t", "part"], "1 / 10");
+    scene.archive_despite(UNREFERENCED, "INSERT INTO part VALUES (20, 2)").exits(0).moved(1);
+    scene.home.run(&scene.line("purge", UNREFERENCED)).exits(0).moved(0);
+    assert_eq!(ids(&scene, &["t", "part"]), "1 2 / 10 20");
+
+    let scene = target.with(
+        "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, due INT);
+         CREATE TABLE part (id INT UNIQUE, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id));
+         CREATE TABLE mention (id INT, part_id INT, FOREIGN KEY (part_id) REFERENCES part (id) ON DELETE CASCADE);
+         INSERT INTO t VALUES (1, 1), (2, 1); INSERT INTO part VALUES (10, 1), (20, 2); INSERT INTO mention VALUES (7, 10)",
+    );
+    moves_and_restores(&scene, &format!("{UNREFERENCED} --child part"), 2, &["t", "part", "mention"], "1 / 10 / 7");
 }
 
 fn a_row_that_its_own_table_refers_to_stays(target: impl Target) {

@@ -1,6 +1,6 @@
 //! Where a batch's root rows come from: a walk along an index, or the keys that an earlier run moved.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use anyhow::{Context, Result};
 
@@ -97,6 +97,8 @@ impl Walker {
 /// The keys that a step of an earlier run moved, batch by batch.
 pub struct Listed {
     batches: Box<dyn Iterator<Item = (usize, PackedKeys)> + Send>,
+    /// How many of each set of identical rows are back already.
+    restored: HashMap<Key, usize>,
     open: VecDeque<Key>,
     done: usize,
     /// The root table as that run made its keys.
@@ -133,8 +135,26 @@ impl Listed {
         if layouts_then.is_empty() {
             layouts_then.push(Layout { digested: None, ..layouts[0].clone() });
         }
-        let batches = Box::new(batches.enumerate().skip(done));
-        Ok(Self { batches, open: VecDeque::new(), done, layouts_then, keeps_batches_whole })
+        let mut restored = HashMap::new();
+        for packed in files.restored::<PackedKeys>(step)? {
+            packed.unpack().context(DAMAGED_KEYS)?.into_iter().for_each(|key| *restored.entry(key).or_default() += 1);
+        }
+        let batches = Box::new(batches.enumerate());
+        let mut listed = Self { batches, restored, open: VecDeque::new(), done: 0, layouts_then, keeps_batches_whole };
+        while listed.done < done && listed.open_next()? {
+            listed.open.clear();
+        }
+        Ok(listed)
+    }
+
+    fn open_next(&mut self) -> Result<bool> {
+        let Some((ordinal, packed)) = self.batches.next() else { return Ok(false) };
+        self.open = packed.unpack().context(DAMAGED_KEYS)?.into();
+        let mut is_back =
+            |key: &Key| self.restored.get_mut(key).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
+        self.open.retain(|key| !is_back(key));
+        self.done = ordinal + 1;
+        Ok(true)
     }
 
     /// `None` at the end.
@@ -146,10 +166,8 @@ impl Listed {
         most: usize,
         batch: &mut Batch,
     ) -> Result<Option<Vec<Row>>> {
-        if self.open.is_empty() {
-            let Some((ordinal, packed)) = self.batches.next() else { return Ok(None) };
-            self.open = packed.unpack().context(DAMAGED_KEYS)?.into();
-            self.done = ordinal + 1;
+        if self.open.is_empty() && !self.open_next()? {
+            return Ok(None);
         }
         let size = if self.keeps_batches_whole { self.open.len() } else { most.min(self.open.len()) };
         let mut keys: Vec<Key> = self.open.drain(..size).collect();

@@ -87,10 +87,15 @@ impl TableSettler {
         problems.extend(in_doubt.map(|(_, problem)| problem));
         to.remember(moving, &mut self.from, &problems).await?;
         // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
-        if request.direction == Direction::Archive && !deletion.moved.is_empty() {
-            let keys = PackedKeys::pack(deletion.moved.iter().flat_map(|family| family.root_keys()));
-            let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
-            files.add_moved_in(request.selection.period, work.step, &keys)?;
+        let keys = || PackedKeys::pack(deletion.moved.iter().flat_map(|family| family.root_keys()));
+        match &request.selection.moved_by {
+            _ if deletion.moved.is_empty() => {}
+            None if request.direction == Direction::Archive => {
+                let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
+                files.add_moved_in(request.selection.period, work.step, &keys())?;
+            }
+            Some((files, step)) if self.from.layouts[0].is_keyless() => files.add_restored(*step, &keys())?,
+            _ => {}
         }
         moving.report(&self.from, &problems)?;
         work.meter.counters().moved += deletion.moved.iter().map(|family| family.parts.len() as u64).sum::<u64>();

@@ -4,16 +4,24 @@ use anyhow::Result;
 
 use crate::archive::plan::{Member, survey};
 use crate::archive::{Request, Selection};
-use crate::db::{Db, Link};
-use crate::model::Address;
+use crate::db::{Db, Link, TableName};
+use crate::model::{Address, Child};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Tie {
     /// The foreign key that makes the table a child.
     Child,
+    /// The link that a step gives for a child.
+    Declared,
     /// A further one, to another parent.
     OtherParent,
     Loop,
+}
+
+impl Tie {
+    pub fn makes_child(self) -> bool {
+        matches!(self, Self::Child | Self::Declared)
+    }
 }
 
 /// One foreign key. Tables are named as a step's `child` names them.
@@ -36,24 +44,31 @@ fn name(members: &[Member], ordinal: usize) -> String {
 }
 
 /// Each child is followed by its other keys, and then by its own children.
-pub async fn branches(db: &mut Db, source: Address, table: &str) -> Result<Vec<Branch>> {
+pub async fn branches(db: &mut Db, source: Address, table: &str, declared: &[Child]) -> Result<Vec<Branch>> {
     let selection = Selection { with_children: true, ..Selection::default() };
-    let request = Request { production: source, table: table.to_owned(), selection, ..Request::default() };
+    let mut request = Request { production: source, table: table.to_owned(), selection, ..Request::default() };
+    request.options.child = declared.to_vec();
     let members = survey::production_members(db, &request).await?;
+    let database = Some(members[0].production.name.database.as_str());
+    let named_as = |ordinal: usize| {
+        declared
+            .iter()
+            .find(|child| TableName::parse(&child.table, database).as_ref() == Some(&members[ordinal].production.name))
+    };
     let (mut found, mut open) = (Vec::new(), vec![(0, 0)]);
     while let Some((ordinal, depth)) = open.pop() {
-        let member = &members[ordinal];
+        let (member, named) = (&members[ordinal], named_as(ordinal));
         let size = db.engine.footprint(&member.production.name).await?;
         let branch = |link: &Link, tie: Tie| Branch {
-            table: name(&members, ordinal),
+            table: named.map_or(name(&members, ordinal), |child| child.table.clone()),
             columns: link.columns.clone(),
-            parent: name(&members, link.parent),
+            parent: named_as(link.parent).map_or(name(&members, link.parent), |child| child.table.clone()),
             tie,
             depth,
             rows: member.production.estimated_rows,
             bytes: size.data_bytes + size.index_bytes,
         };
-        found.extend(member.link.iter().map(|link| branch(link, Tie::Child)));
+        found.extend(member.link.iter().map(|link| branch(link, named.map_or(Tie::Child, |_| Tie::Declared))));
         found.extend(member.other_links.iter().map(|link| branch(link, Tie::OtherParent)));
         found.extend(member.back_links.iter().map(|link| branch(link, Tie::Loop)));
         let is_child = |other: &usize| members[*other].link.as_ref().is_some_and(|link| link.parent == ordinal);

@@ -57,7 +57,7 @@ impl Advice {
         let describe = async move |store: &Store| {
             let described = ops::catalog::describe(store, &source, &table).await?;
             // The plan tells why a table cannot be moved.
-            Ok((described, ops::catalog::branches(store, &source, &table).await.unwrap_or_default()))
+            Ok((described, ops::catalog::branches(store, &source, &table, &[]).await.unwrap_or_default()))
         };
         effects.ask(describe, move |editor: &mut Editor, table, _| {
             if editor.advice.table.0 == wanted {

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 use super::Editor;
 use crate::archive::{Branch, Tie};
 use crate::console::form::Section;
-use crate::console::widgets::{Browse, Canvas, List, Note, below, cell, column};
+use crate::console::widgets::{Browse, Canvas, List, Note, below, cell, column, row};
 use crate::console::{Action, Address, Effects, Tone, View};
 use crate::model::{Child, bytes, short_count};
 use crate::ops;
@@ -23,11 +23,12 @@ pub struct ChildTree {
     table: String,
     /// What the step does to a row, as in "moved".
     verb: &'static str,
-    /// The step's children. Those that are no branch stay as they are.
+    /// The step's children.
     named: Vec<Child>,
     ticks_all_at_first: bool,
     branches: List<Branch>,
     ticked: BTreeSet<String>,
+    ticked_at_first: BTreeSet<String>,
     error: Option<String>,
 }
 
@@ -55,12 +56,13 @@ impl ChildTree {
                 |branch| branch.table.clone(),
             ),
             ticked: BTreeSet::new(),
+            ticked_at_first: BTreeSet::new(),
             error: None,
         });
     }
 
     fn children(&self) -> impl Iterator<Item = &Branch> {
-        self.branches.items().iter().filter(|branch| branch.tie == Tie::Child)
+        self.branches.items().iter().filter(|branch| branch.tie.makes_child())
     }
 
     fn is_all_ticked(&self) -> bool {
@@ -99,39 +101,53 @@ impl ChildTree {
     fn fate(&self, Branch { table, parent, tie, .. }: &Branch) -> (Tone, String) {
         let verb = self.verb;
         match (self.moves(table), self.moves(parent), tie) {
-            (_, false, _) => (Tone::Muted, "no effect".to_owned()),
+            (_, false, _) => (Tone::Muted, format!("no effect, since {parent} stays")),
+            (false, true, Tie::Declared) => (Tone::Warn, format!("stays, even if its {parent} row is {verb}")),
             (false, true, _) => (Tone::Warn, format!("stays, and keeps its {parent} row")),
-            (true, true, Tie::Child) => (Tone::Good, format!("{verb} with its {parent} row, however recent")),
-            (true, true, Tie::OtherParent) => (Tone::Text, format!("{verb} only if its {parent} row is due too")),
-            (true, true, Tie::Loop) => (Tone::Text, format!("a row that stays keeps its {parent} row")),
+            (true, true, Tie::Child | Tie::Declared) => {
+                (Tone::Good, format!("{verb} with its {parent} row, however recent"))
+            }
+            (true, true, Tie::OtherParent) => {
+                (Tone::Text, format!("stays with all its parents, unless its {parent} row is due too"))
+            }
+            (true, true, Tie::Loop) => (Tone::Text, format!("keeps its {parent} row for as long as it stays")),
         }
     }
 
     fn outcome(&self) -> String {
         let (table, verb) = (&self.table, self.verb);
+        let is_tie =
+            |branch: &Branch| !branch.tie.makes_child() && self.moves(&branch.table) && self.moves(&branch.parent);
+        let ties = match self.branches.items().iter().any(is_tie) {
+            true => " One that a line with no box ties to a row that stays, stays too.",
+            false => "",
+        };
         match (self.children().count(), self.is_all_ticked()) {
             (0, _) => format!(
                 "No other table has a foreign key to {table}. Name undeclared children in child, under \"more\"."
             ),
             (_, true) => format!(
-                "Every due row of {table} is {verb} with all the rows that point at it, also in tables that are added later. \
-                 Untick a table whose rows have a life of their own."
+                "A due row of {table} is {verb} with all the rows that point at it.{ties} Untick a table whose rows have a life of their own."
             ),
             (_, false) => format!(
-                "A due row of {table} is {verb} only if no row of an unticked table points at it, or at a child of it. \
+                "A due row of {table} is {verb} only if no row of an unticked table points at it, or at a child of it.{ties} \
                  Tick a table whose rows are parts of it."
             ),
         }
     }
 
     fn accept(&self, effects: &mut Effects) {
-        let (step, is_all, has_any) = (self.step, self.is_all_ticked(), self.children().next().is_some());
-        let others = self.named.iter().filter(|child| self.children().all(|branch| branch.table != child.table));
-        let ticked = self.children().filter(|branch| !is_all && self.ticked.contains(&branch.table));
+        let (step, is_all) =
+            (self.step, self.children().all(|own| own.tie == Tie::Declared || self.ticked.contains(&own.table)));
+        let text = |branch: &Branch| match self.named.iter().find(|child| child.table == branch.table) {
+            Some(child) if branch.tie == Tie::Declared => Some(child.to_string()),
+            _ => (!is_all).then(|| branch.table.clone()),
+        };
         let names =
-            Vec::from_iter(ticked.map(|branch| branch.table.clone()).chain(others.map(Child::to_string))).join(", ");
+            Vec::from_iter(self.children().filter(|branch| self.ticked.contains(&branch.table)).filter_map(text))
+                .join(", ");
         effects.close();
-        if !has_any {
+        if self.is_all_ticked() && self.ticked == self.ticked_at_first {
             return;
         }
         effects.tell(self.editor, move |editor, effects| {
@@ -157,8 +173,11 @@ impl View for ChildTree {
     }
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
-        match (action, self.branches.selected().filter(|branch| branch.depth > 0).map(|branch| branch.table.clone())) {
-            (Action::Tick, Some(table)) => self.tick(&table),
+        match (action, self.branches.selected().cloned()) {
+            (Action::Tick, Some(branch)) if branch.tie.makes_child() => self.tick(&branch.table),
+            (Action::Tick, Some(_)) => {
+                effects.toast(Tone::Warn, "this is a further foreign key; tick its table on the line with a box")
+            }
             (Action::TickAll, _) => self.tick_all(),
             (Action::Accept, _) => self.accept(effects),
             _ => {}
@@ -166,12 +185,14 @@ impl View for ChildTree {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
-        let width = area.width.saturating_sub(8).min(120);
+        let width = area.width.saturating_sub(6).min(170);
         let height = (self.branches.items().len() as u16 + 1)
             .max(5)
             .saturating_add(FOOT_LINES)
             .min(area.height.saturating_sub(4));
-        let inside = canvas.dialog(area, &format!("Tables that point at {}", self.table), width, height);
+        let title =
+            format!("Tables that point at {}: {} of {} ticked", self.table, self.ticked.len(), self.children().count());
+        let inside = canvas.dialog(area, &title, width, height);
         let rows = Rect {
             x: inside.x - 1,
             width: inside.width + 2,
@@ -179,10 +200,10 @@ impl View for ChildTree {
             ..inside
         };
         let label = |branch: &Branch| {
-            let tick = match branch.tie {
-                Tie::Child if self.ticked.contains(&branch.table) => "[x]",
-                Tie::Child => "[ ]",
-                Tie::OtherParent | Tie::Loop => "   ",
+            let tick = match (branch.tie.makes_child(), self.ticked.contains(&branch.table)) {
+                (true, true) => "[x]",
+                (true, false) => "[ ]",
+                (false, _) => "   ",
             };
             format!(
                 "{}{tick} {}({})",
@@ -194,7 +215,7 @@ impl View for ChildTree {
         let lines: HashMap<Branch, _> =
             self.branches.items().iter().map(|own| (own.clone(), (label(own), self.fate(own)))).collect();
         let widest =
-            lines.values().map(|(label, _)| label.width() as u16).max().unwrap_or(0).clamp(8, (width / 2).max(8));
+            lines.values().map(|(label, _)| label.width() as u16).max().unwrap_or(0).clamp(8, (width * 3 / 5).max(8));
         let columns = [
             column("Table", widest),
             column("Rows", 6).right(),
@@ -206,30 +227,38 @@ impl View for ChildTree {
             let (label, (tone, fate)) = &lines[branch];
             let sizes = [short_count(branch.rows), bytes(branch.bytes)];
             let [rows, size] =
-                sizes.map(|text| cell(theme, Tone::Muted, if branch.tie == Tie::Child { &text } else { "" }));
+                sizes.map(|text| cell(theme, Tone::Muted, if branch.tie.makes_child() { &text } else { "" }));
             [cell(theme, Tone::Text, label), rows, size, cell(theme, *tone, fate)]
         });
         if self.branches.loaded && self.error.is_none() {
             // A narrow terminal cuts the last column short.
             let selected = self.branches.selected().map(|branch| {
                 let (_, (tone, fate)) = &lines[branch];
-                Note::new(*tone, format!("A row of {} ({}): {fate}.", branch.table, bytes(branch.bytes)))
+                Note::new(*tone, format!("{}({}): {fate}.", branch.table, branch.columns.join(", ")))
             });
             let notes = Vec::from_iter(selected.into_iter().chain([Note::plain(self.outcome())]));
+            if let hidden @ 1.. = self.branches.hidden_below() {
+                let more = canvas.span(Tone::Muted, format!("↓ {hidden} more"));
+                canvas.line(row(inside, rows.height), more);
+            }
             canvas.notes(below(inside, rows.height + 1), &notes);
         }
     }
 
     fn opened(&mut self, effects: &mut Effects) {
         let (source, table) = (self.source.clone(), self.table.clone());
-        let look_up = async move |store: &Store| ops::catalog::branches(store, &source, &table).await;
+        let declared = Vec::from_iter(self.named.iter().filter(|child| child.link.is_some()).cloned());
+        let look_up = async move |store: &Store| ops::catalog::branches(store, &source, &table, &declared).await;
         effects.ask(look_up, |this: &mut Self, found, _| {
             this.error = found.as_ref().err().map(|error| format!("{error:#}"));
             this.branches.set(found.unwrap_or_default());
-            let is_named = |branch: &&Branch| {
-                this.ticks_all_at_first || this.named.iter().any(|child| child.table == branch.table)
-            };
-            this.ticked = this.children().filter(is_named).map(|branch| branch.table.clone()).collect();
+            for branch in Vec::from_iter(this.children().cloned()) {
+                let is_named = this.named.iter().any(|child| child.table == branch.table);
+                if this.ticks_all_at_first || is_named && this.moves(&branch.parent) {
+                    this.ticked.insert(branch.table);
+                }
+            }
+            this.ticked_at_first = this.ticked.clone();
         });
     }
 

@@ -135,6 +135,11 @@ impl<T> List<T> {
     }
 
     /// A filter that passes few items does not count, or a list that grows on demand would read everything.
+    /// As it was last drawn.
+    pub fn hidden_below(&self) -> usize {
+        self.shown.len().saturating_sub(self.top + self.page)
+    }
+
     pub fn is_near_end(&self) -> bool {
         self.cursor > 0 && self.shown.get(self.cursor).is_some_and(|ordinal| ordinal + self.page >= self.items.len())
     }

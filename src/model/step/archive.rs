@@ -102,7 +102,7 @@ impl StepSpec for ArchiveStep {
     fn description(&self) -> String {
         let age =
             self.column.as_ref().zip(self.older_than).map(|(column, age)| format!("{column} is older than {age}"));
-        let unreferenced = self.unreferenced.then(|| "nothing refers to the row".to_owned());
+        let unreferenced = self.unreferenced.then(|| "nothing that stays refers to the row".to_owned());
         let due: Vec<String> = age.into_iter().chain(self.filter.clone()).chain(unreferenced).collect();
         let children = if self.with_children { " with its children" } else { "" };
         let dest = self.dest.as_ref().map(|dest| format!(" to {dest}")).unwrap_or_default();

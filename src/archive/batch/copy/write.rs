@@ -83,16 +83,38 @@ async fn set_notes(moving: &Moving, to: &mut End, tasks: &[Task], group: &[usize
     Ok(())
 }
 
+/// Production has another row under the key of one that is in conflict, and would take what points at that for its own.
+fn hold_back_with_targets(tasks: &mut [Task], targets: &[Vec<usize>]) {
+    let mut pointers = vec![Vec::new(); tasks.len()];
+    targets.iter().enumerate().for_each(|(own, targets)| targets.iter().for_each(|target| pointers[*target].push(own)));
+    let mut failed = Vec::from_iter((0..tasks.len()).filter(|ordinal| tasks[*ordinal].problem.is_some()));
+    while let Some(target) = failed.pop() {
+        for ordinal in std::mem::take(&mut pointers[target]) {
+            let Task { copy, problem } = &mut tasks[ordinal];
+            if problem.is_none() {
+                let detail = "it points at a row that could not be restored";
+                *problem = Some(Problem::new(0, copy.family.key(), UnmovedReason::Referenced, detail));
+                copy.written.fill(false);
+                failed.push(ordinal);
+            }
+        }
+    }
+}
+
 /// Commits each family whole or not at all, halving a group until the rows that the dest refuses stand alone.
 pub async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]) -> Result<()> {
     let restore = moving.request.is_restore();
+    // Families that point at each other are one unit, which comes after those that it points at.
+    let mut all: Vec<Vec<usize>> = (0..tasks.len()).map(|ordinal| vec![ordinal]).collect();
+    if has_loops(&to.layouts) {
+        let pointing = pointing(&Pointer::all_of(&to.layouts), tasks.iter().map(|task| &task.copy.family));
+        if restore {
+            hold_back_with_targets(tasks, &pointing.targets);
+        }
+        all = pointing.groups;
+    }
     let has_work =
         |ordinal: &usize| tasks[*ordinal].copy.written.contains(&true) || !tasks[*ordinal].copy.spares.is_empty();
-    // Families that point at each other are one unit, which comes after those that it points at.
-    let mut all: Vec<Vec<usize>> = match has_loops(&to.layouts) {
-        true => pointing(&Pointer::all_of(&to.layouts), tasks.iter().map(|task| &task.copy.family)).groups,
-        false => (0..tasks.len()).map(|ordinal| vec![ordinal]).collect(),
-    };
     all.iter_mut().for_each(|unit| unit.retain(has_work));
     let mut groups = vec![all];
     while let Some(mut units) = groups.pop() {

@@ -2,6 +2,7 @@
 
 mod access;
 mod copies;
+mod coverage;
 mod identity;
 mod ownership;
 mod pacing;
@@ -91,6 +92,12 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
     }
     if subject.members.iter().any(|member| member.all_links().next().is_some()) {
         checks.push(("children", shape::children(subject).await?));
+        if subject.members[1..]
+            .iter()
+            .any(|member| !member.production.ancestors.is_empty() || !member.production.partitions.is_empty())
+        {
+            checks.push(("partitions of children", coverage::links(subject).await?));
+        }
     }
     if subject.members.iter().any(|member| !member.referrers.is_empty()) {
         checks.push(("referrers", shape::referrers(subject).await?));

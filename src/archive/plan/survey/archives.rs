@@ -82,6 +82,9 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
             }
         }
         narrow_to_shard(db, request.shard.as_deref(), member)?;
+        member.was_keyless = request.is_restore()
+            && member.link.is_none()
+            && member.archive.as_ref().is_some_and(|table| table.own_mark.is_some() && table.key().is_none());
         // An archive that is not ours keeps its indexes, and a restore goes by the rows that the archive has.
         if let Some(table) = member.archive.as_ref().filter(|_| member.is_keyless() && member.link.is_none())
             && (request.is_restore() || table.own_mark.is_none() && table.index_starting_with(&member.key).is_none())

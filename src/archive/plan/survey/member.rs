@@ -11,6 +11,8 @@ pub struct Member {
     pub production: Table,
     /// In a table with no key, the columns that find a row among a few others.
     pub key: Vec<String>,
+    /// Its archive was made when it had no key, so its rows are restored as if it still had none.
+    pub(super) was_keyless: bool,
     pub link: Option<Link>,
     pub other_links: Vec<Link>,
     pub back_links: Vec<Link>,
@@ -41,7 +43,7 @@ impl Member {
     }
 
     pub fn is_keyless(&self) -> bool {
-        self.production.key().is_none()
+        self.was_keyless || self.production.key().is_none()
     }
 
     /// Where it has no key, the columns that tell its rows apart.
@@ -110,6 +112,7 @@ pub(super) fn member(production: Table, link: Option<Link>) -> Member {
         back_links: Vec::new(),
         archive_name,
         archive: None,
+        was_keyless: false,
         given_up: Vec::new(),
         other_links: Vec::new(),
         referrers: Vec::new(),
