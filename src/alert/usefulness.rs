@@ -1,4 +1,5 @@
-//! Runs that are green but useless: a busy job that moved nothing, and a backlog that keeps growing.
+//! Runs that are green but useless: a busy job that moved nothing, a backlog that keeps growing, and a table that is
+//! running out of partitions.
 
 use anyhow::Result;
 
@@ -7,7 +8,9 @@ use crate::store::Store;
 
 /// Each finding's event, what the job did, and the detail.
 pub async fn findings(store: &Store, run: &Run) -> Result<Vec<(Event, &'static str, String)>> {
-    let mut findings = Vec::new();
+    let running_out = store.home.run(run.id).running_out().unwrap_or_default().pop();
+    let mut findings =
+        Vec::from_iter(running_out.map(|detail| (Event::Partitions, "is running out of partitions", detail)));
     let (Some(name), Some(_), true) = (&run.job, run.rows_moved, run.status.is_success()) else {
         return Ok(findings);
     };

@@ -15,9 +15,12 @@ mod gates;
 mod journal;
 mod months;
 mod mover;
+pub mod partitions;
 mod plan;
+mod ranges;
 mod recovery;
 mod request;
+mod rowwise;
 mod throttle;
 pub mod tools;
 
@@ -32,7 +35,7 @@ pub use end::{End, KEEPALIVE, bar_to_withdrawal, is_refusal, keeping_alive, rows
 pub use family::{Family, Part, gather, keys_by_table, pointing, read_by_key, read_roots, referenced_roots};
 pub use mover::Mover;
 pub use plan::Plan;
-pub use request::{Replicas, Request, Selection};
+pub use request::{Aside, Replicas, Request, Selection};
 pub use throttle::find_replicas;
 pub use tools::{
     Branch, ColumnPair, Comparison, ExpiringTable, ExpiryRule, FileExpiry, MOST_ROWS, Side, Sighting, Tie,
@@ -44,9 +47,9 @@ pub use tools::{
 pub async fn execute(work: Work, request: Request) -> Result<Option<Stop>> {
     let request = Request { takes_over: work.takeover, ..request };
     let mut spent = Spent::default();
-    let stop = match request.options.dest_per {
-        Some(per) => months::execute(&work, &request, per, &mut spent).await?,
-        None => mover::execute(work.clone(), request.clone(), &mut spent).await?,
+    let stop = match request.selection.whole_partitions {
+        true => Box::pin(partitions::execute(&work, &request, &mut spent)).await?,
+        false => rowwise::execute(&work, &request, &mut spent).await?,
     };
     if stop.is_none() {
         report_shortfall(&work, &request, spent.taken).await;
@@ -58,8 +61,8 @@ pub async fn execute(work: Work, request: Request) -> Result<Option<Stop>> {
 
 /// A dry run.
 pub async fn dry_run(home: &Home, request: &Request) -> Result<Plan> {
-    match request.options.dest_per {
-        Some(per) => months::dry_run(home, request, per).await,
-        None => mover::dry_run(home, request).await,
+    match request.selection.whole_partitions {
+        true => partitions::dry_run(home, request).await,
+        false => rowwise::dry_run(home, request).await,
     }
 }

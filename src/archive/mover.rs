@@ -9,11 +9,11 @@ use tokio::time::timeout;
 use super::batch::{Cursor, Ended, Moving, Spent, pipeline};
 use super::dest::{self, Attempt, Dest, TableLocks};
 use super::journal::{Journal, bookmark, unique_text};
-use super::plan::{Fixed, Inspection, Plan, Trial, records};
-use super::{End, Request};
+use super::plan::{Fixed, Inspection, Member, Plan, Trial, records};
+use super::{End, Request, Selection, ranges};
 use crate::db::{Db, DbError, Failure, Options};
 use crate::model::{Wait, duration};
-use crate::store::Home;
+use crate::store::{AsideNote, Home};
 use crate::work::{LogEvent, Stop, Waiter, Work};
 
 const RECONNECT_FOR: Duration = Duration::from_secs(120);
@@ -65,16 +65,18 @@ impl Mover {
     /// Logs a plan, and sets out from its start.
     fn begin_with(&mut self, Inspection { plan, members, walk, expression, .. }: &Inspection) {
         let work = &self.moving.work;
-        plan.facts().into_iter().for_each(|(label, text)| work.tell(LogEvent::Fact(label, text)));
-        plan.warnings.iter().for_each(|warning| work.warn(warning));
+        let selection = &self.moving.request.selection;
+        if !selection.whole_partitions {
+            plan.tell(work);
+        }
         let start = walk.as_ref().and_then(|walk| walk.start.clone());
         if start.is_some() {
             work.info("going on where the last run was stopped");
         }
         self.moving.state().cursor = start.map_or(Cursor::Start, Cursor::After);
         let mut counters = work.meter.counters();
-        // One period is only a part of what the run has set out to do.
-        let is_part = self.moving.request.selection.period.is_some();
+        // One period or partition is only a part of what the run has set out to do.
+        let is_part = selection.period.is_some() || selection.whole_partitions;
         let entries = Some(counters.passed + plan.estimated_rows);
         counters.entries = if is_part { entries.max(counters.entries) } else { entries };
         if !is_part || counters.footprints.tables.is_empty() {
@@ -211,12 +213,36 @@ pub async fn execute(work: Work, request: Request, spent: &mut Spent) -> Result<
     ended
 }
 
+/// Tells of partitions that could be taken whole, that are running out, or that are set aside.
+async fn advise(home: &Home, db: &mut Db, request: &Request, members: &[Member], plan: &mut Plan) -> Result<()> {
+    let table = &members[0].production;
+    let Ok(partitioning) = db.partitioning(table).await? else { return Ok(()) };
+    plan.runs_out = ranges::running_out(&table.name, &partitioning);
+    plan.warnings.extend(plan.runs_out.clone());
+    let is_its =
+        |note: &AsideNote| note.table == table.name.to_string() && note.server_identity == db.server().identity;
+    plan.warnings.extend(
+        home.asides().into_iter().filter(is_its).map(|note| format!("{note}; a run with whole_partitions does")),
+    );
+    let Selection { age, filter, unreferenced, .. } = &request.selection;
+    let is_by_it = age.as_ref().is_some_and(|(name, _)| table.column(name) == Some(&partitioning.column));
+    if is_by_it && filter.is_none() && !unreferenced && members.len() == 1 {
+        let column = &partitioning.column.name;
+        plan.partitions
+            .push(format!("by {column}: --whole-partitions would take each that is due in one piece, with no deletes"));
+    }
+    Ok(())
+}
+
 pub async fn dry_run(home: &Home, request: &Request) -> Result<Plan> {
     let (mut production, mut dest) = dest::connect(request, |_| request.db_options("plan")).await?;
     let Inspection { mut plan, members, .. } = dest::inspect(home, &mut production, &mut *dest, request, None).await?;
     if Journal::is_in_use(home, &Journal::name(production.server(), &members[0].production.name)) {
         plan.warnings
             .push("another run is moving this table, or one was interrupted and will be recovered first".into());
+    }
+    if request.direction.deletes_from_production() && !request.selection.whole_partitions {
+        advise(home, &mut production, request, &members, &mut plan).await?;
     }
     Ok(plan)
 }

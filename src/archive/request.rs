@@ -11,6 +11,16 @@ use crate::model::{
 };
 use crate::store::{Home, RunFiles};
 
+/// A partition that has been made a table of its own. All its rows are copied and none is deleted, since it is dropped.
+#[derive(Debug, Clone)]
+pub struct Aside {
+    pub name: db::TableName,
+    /// The columns that an earlier run went through it by.
+    pub key: Option<Vec<String>>,
+    /// An earlier run may have copied some of it.
+    pub is_resumed: bool,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
     pub age: Option<(String, Age)>,
@@ -20,6 +30,9 @@ pub struct Selection {
     pub with_children: bool,
     /// A row that a foreign key points at is not due.
     pub unreferenced: bool,
+    /// Rows leave by partitions, so a move with no `aside` has none to take.
+    pub whole_partitions: bool,
+    pub aside: Option<Aside>,
     /// Exactly the rows that a step of an earlier run moved.
     pub moved_by: Option<(RunFiles, usize)>,
     /// Set for one period's share of a run, with the cutoff of the whole.
@@ -123,7 +136,7 @@ impl Request {
     }
 
     pub fn read_replica(&self) -> Option<&Address> {
-        if !self.is_restore() { self.replicas.read.as_ref() } else { None }
+        if !self.is_restore() && self.selection.aside.is_none() { self.replicas.read.as_ref() } else { None }
     }
 
     /// The named replicas of the side that takes the rows.
@@ -133,6 +146,16 @@ impl Request {
 
     pub fn watched_replicas(&self) -> impl Iterator<Item = &Address> {
         self.replicas.read.iter().chain(&self.replicas.watched).chain(&self.replicas.of_production)
+    }
+
+    /// For a connection that may have to read a whole partition in one statement.
+    pub fn scanning_options(&self, label: &str) -> db::Options {
+        const WHOLE_SCAN: Duration = Duration::from_secs(6 * 3600);
+        let usual = self.db_options(label);
+        db::Options {
+            deadline: usual.deadline.max(if self.selection.whole_partitions { WHOLE_SCAN } else { Duration::ZERO }),
+            ..usual
+        }
     }
 
     /// `label` names the connection in the server's process list.

@@ -22,6 +22,7 @@ mod min_age;
 mod moving;
 mod next;
 mod output;
+mod partitions;
 mod progress;
 mod pt_archiver;
 mod read_only;
@@ -79,6 +80,9 @@ enum Command {
     Verify(files::Verify),
     /// Delete the files, or the monthly tables, of an archive that are past an age
     Expire(files::Expire),
+    /// List a table's partitions, or create the coming ones
+    #[command(subcommand)]
+    Partitions(partitions::Command),
     /// List the rows that a run could not move, with the reason for each
     Left(conflict::Left),
     /// Show or resolve a key that is in both the source and the dest
@@ -176,6 +180,7 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Find(arguments) => arguments.run(store).await,
         Command::Verify(arguments) => arguments.run(store).await,
         Command::Expire(arguments) => arguments.run(store).await,
+        Command::Partitions(command) => command.run(store).await,
         Command::Left(arguments) => arguments.run(store).await,
         Command::Conflict(command) => command.run(store).await,
         Command::Exempt(command) => command.run(store).await,

@@ -133,6 +133,9 @@ actions! {
     Browse: "enter", Looks, "tables", "Browse its tables";
     Describe: "enter", Looks, "describe", "Show columns and indexes";
     ArchiveTable: "n", Changes, "new job", "Create a job for this table";
+    Partitions: "p", Looks, "partitions", "Show the table's partitions";
+    CreatePartitions: "c", Changes, "create ahead", "Create the coming partitions";
+    SchedulePartitions: "s", Changes, "schedule", "Create a job that keeps creating them";
     Uncovered: "u", Looks, "without job", "Only tables without a job, or all";
     VerifyFiles: "V", Looks, "verify", "Check an archive's files against their manifests";
     Expire: "X", Changes, "expire", "Delete an archive's files or monthly tables past an age";

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use serde::Serialize;
 
 use super::{
-    Ancestry, Column, DbResult, Field, Follower, ForeignKey, Index, Lag, Layout, Lineage, Progress, Reference, Row,
-    Sample, Table, TableName, Upstream,
+    Ancestry, Column, DbResult, Field, Follower, ForeignKey, Index, Lag, Layout, Lineage, Partitioner, Progress,
+    Reference, Row, Sample, Table, TableName, Upstream,
 };
 use crate::model::{Age, Footprint, Syntax, backticked};
 
@@ -231,6 +231,9 @@ pub trait Engine: Send {
     fn server(&self) -> &Server;
     fn dialect(&self) -> Arc<dyn Dialect>;
 
+    fn partitioner(&mut self) -> Option<&mut dyn Partitioner> {
+        None
+    }
     /// Runs SQL within the deadline, and returns the rows affected.
     async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64>;
     /// Writes rows, inside a transaction.

@@ -57,10 +57,11 @@ impl Db {
         self.add_day_bound(filter, dating, period.end(), false);
     }
 
-    /// The earliest date that `filter` lets through, after `period` if there is one. `index` starts with the column.
+    /// The earliest date that `filter` lets through, after `period` if there is one. `index` starts with the column;
+    /// without one, it reads the whole table.
     pub async fn first_date(
         &mut self,
-        (table, index): (&Table, &Index),
+        (table, index): (&Table, Option<&Index>),
         filter: &Filter,
         dating: Dating<'_>,
         after: Option<Period>,
@@ -74,7 +75,7 @@ impl Db {
         let from = dialect.table(&table.name);
         let name = dialect.quote(&dating.column.name);
         let list = select_list(&*dialect, "", [&field]);
-        let using = dialect.using(index);
+        let using = index.map(|index| dialect.using(index)).unwrap_or_default();
         let sql = format!("SELECT {list} FROM {from} {using} WHERE {} ORDER BY {from}.{name} LIMIT 1", filter.sql);
         let mut found = None;
         self.engine.run(sql, &mut |cells| found = Some(decode(&*dialect, [&field], cells))).await?;

@@ -38,6 +38,7 @@ pub enum Event {
     Approval,
     Idle,
     Backlog,
+    Partitions,
     Queue,
     Missed,
     Recovered,

@@ -67,7 +67,7 @@ pub use space::{Footprint, Footprints, Logged, Reclaimable};
 pub use span::{Age, Span, Unit};
 pub use stats::{Stats, Tally};
 pub(crate) use step::step_kinds;
-pub use step::{ArchiveStep, Direction, Move, RestoreStep, ShellStep, SqlStep, Step};
+pub use step::{ArchiveStep, Direction, Move, PartitionsStep, RestoreStep, ShellStep, SqlStep, Step};
 pub use text::{
     as_saved_plainly, backticked, backticked_if_needed, bytes, clipped, count, counted, duration, fingerprint,
     one_line, printable, short_count, some_of, suggestion,

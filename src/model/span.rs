@@ -125,11 +125,10 @@ impl Age {
         self.roughly() < other.roughly().mul_f64(if by_calendar { 0.9 } else { 1.0 })
     }
 
-    /// By the calendar.
-    pub fn before(self, time: DateTime) -> Result<DateTime, Invalid> {
+    fn on_calendar(self) -> Result<jiff::Span, jiff::Error> {
         let span = jiff::Span::new();
         let count = self.count as i64;
-        let span = match self.unit {
+        match self.unit {
             Unit::Millisecond | Unit::Second => span.try_seconds(count),
             Unit::Minute => span.try_minutes(count),
             Unit::Hour => span.try_hours(count),
@@ -137,8 +136,17 @@ impl Age {
             Unit::Week => span.try_weeks(count),
             Unit::Month => span.try_months(count),
             Unit::Year => span.try_years(count),
-        };
-        span.and_then(|span| time.checked_sub(span))
+        }
+    }
+
+    pub fn after(self, time: DateTime) -> Result<DateTime, Invalid> {
+        let later = self.on_calendar().and_then(|span| time.checked_add(span));
+        later.map_err(|error| Invalid::new(format!("cannot go {self} ahead: {error}")))
+    }
+
+    pub fn before(self, time: DateTime) -> Result<DateTime, Invalid> {
+        self.on_calendar()
+            .and_then(|span| time.checked_sub(span))
             .map_err(|error| Invalid::new(format!("cannot go back {self}: {error}")))
     }
 }

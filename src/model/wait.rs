@@ -27,6 +27,10 @@ pub enum Wait {
     Estimating,
     #[display("changing the dest's schema")]
     ChangingSchema,
+    #[display("the partitions of {table} cannot be changed while {blocker} is using it; trying again")]
+    Blocked { table: String, blocker: String },
+    #[display("counting the rows of {_0}")]
+    Counting(String),
     #[display("reconnecting: {_0}")]
     Reconnecting(String),
     #[display("limited to {_0} rows/s")]
@@ -68,7 +72,9 @@ impl Wait {
         match (self, other) {
             (Self::Lag { replica: one, .. }, Self::Lag { replica: another, .. })
             | (Self::Load { measure: one, .. }, Self::Load { measure: another, .. }) => one == another,
-            (Self::BehindStart { .. } | Self::ThrottleQuery(_), _) => discriminant(self) == discriminant(other),
+            (Self::Blocked { .. } | Self::BehindStart { .. } | Self::ThrottleQuery(_), _) => {
+                discriminant(self) == discriminant(other)
+            }
             _ => self == other,
         }
     }

@@ -63,6 +63,10 @@ pub async fn examine(store: &Store, send: bool) -> Result<Vec<Finding>> {
         return Ok(findings);
     }
     findings.push(finding("scheduler", scheduler(store).await));
+    for note in super::partitions::unfinished(store).await? {
+        let detail = format!("{note}. The application cannot see its rows; run that archive or purge again");
+        findings.push(Finding { subject: "partition".to_owned(), ok: false, detail });
+    }
     for one in connections::test_every(store).await? {
         findings.push(Finding { subject: format!("connection {}", one.name), ok: one.ok, detail: one.detail });
     }

@@ -155,6 +155,7 @@ async fn follow(store: &Store, search: &Search, (step, sought): &Route, began: I
         let selection = Selection {
             filter: Some(String::new()),
             with_children: *sought == Sought::Descendant,
+            whole_partitions: step.whole_partitions,
             ..Selection::default()
         };
         let request = Request { selection, ..request? };

@@ -19,6 +19,7 @@ pub mod inventory;
 pub mod jobs;
 pub mod minimum_ages;
 pub mod moves;
+pub mod partitions;
 pub mod runs;
 pub mod scheduling;
 pub mod selftest;

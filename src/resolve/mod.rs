@@ -12,4 +12,4 @@ pub use holds::Holds;
 pub use passwords::{account_secret, connection_secret};
 pub use planning::{folded, for_each_share, plan, plan_for};
 pub use requests::{minimum_ages, request, source_servers, with_ends};
-pub use shards::{Directory, Share, group, shares, steps_by_shard};
+pub use shards::{Directory, Share, group, partition_steps, shares, steps_by_shard};

@@ -95,6 +95,7 @@ fn summed(step: &Step, shares: &[Share], plans: &[Result<Plan>]) -> Plan {
         let lead = (!problems.is_empty()).then(|| format!("{failing} of the shards will fail, and the others go on"));
         plan.warnings = lead.into_iter().chain(problems).chain(warnings).collect();
     }
+    plan.runs_out = sound.iter().find_map(|(_, plan)| plan.runs_out.clone());
     plan.table = step.table().unwrap_or_default().to_owned();
     plan.estimated_rows = sound.iter().map(|(_, plan)| plan.estimated_rows).sum();
     plan.dest_bytes = sound.iter().map(|(_, plan)| plan.dest_bytes).sum();

@@ -174,6 +174,7 @@ pub async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>, inher
         request.selection.column_format = step.column_format;
         request.selection.with_children = step.with_children;
         request.selection.unreferenced = step.unreferenced;
+        request.selection.whole_partitions = step.whole_partitions;
         request.files.options = step.files.clone();
     }
     if let Step::Restore(step) = step {

@@ -8,7 +8,9 @@ use anyhow::Result;
 use super::{connections, requests};
 use crate::archive::Request;
 use crate::db::PackedKeys;
-use crate::model::{Address, Connection, Group, Invalid, RestoreStep, Shard, Step, TABLE, invalid, suggestion};
+use crate::model::{
+    Address, Connection, Group, Invalid, PartitionsStep, RestoreStep, Shard, Step, TABLE, invalid, suggestion,
+};
 use crate::store::Store;
 
 /// One shard's part in a step.
@@ -168,4 +170,14 @@ pub async fn steps_by_shard(store: &Store, step: Step) -> Vec<Step> {
         Ok(None) => vec![step],
         shares => shares.ok().flatten().into_iter().flatten().map(|share| share.step).collect(),
     }
+}
+
+/// The step itself, or its shards' steps, each with the shard's name.
+pub async fn partition_steps(store: &Store, step: &PartitionsStep) -> Result<Vec<(Option<String>, PartitionsStep)>> {
+    let Some(name) = &step.group else { return Ok(vec![(None, step.clone())]) };
+    let own = |shard: Shard| {
+        let table = shard.table(&step.table);
+        (Some(shard.name), PartitionsStep { source: shard.source, table, group: None, ..step.clone() })
+    };
+    Ok(group(store, name).await?.shards()?.into_iter().map(own).collect())
 }

@@ -60,7 +60,10 @@ async fn surprise(store: &Store, step: &ArchiveStep, plan: &Plan, history: &[Vol
             return Ok(Some(format!("{taken}, {against} {change}")));
         }
     }
-    Ok(volume::usual_if_far_below(due, history, &settings)
+    // On most nights no partition is due.
+    let history =
+        Vec::from_iter(history.iter().filter(|volume| !step.whole_partitions || volume.due > Some(0)).cloned());
+    Ok(volume::usual_if_far_below(due, &history, &settings)
         .map(|usual| format!("{taken}, against a usual {}", count(usual))))
 }
 
@@ -144,6 +147,16 @@ impl Clearance {
             Err(_) => return Ok(Ok(Self::default())),
         };
         let mut history = store.volumes(&job.name, &own.subject).await?;
+        plan.runs_out.iter().try_for_each(|detail| store.home.run(work.run).add_running_out(detail))?;
+        // Nights with no partition due would crowd out the runs that the next one is compared with.
+        let is_as_before = |last: &Volume| last.still_due == 0 && last.rule.takes_same_rows(own.step);
+        if own.step.whole_partitions
+            && plan.estimated_rows == 0
+            && plan.shards.is_empty()
+            && history.first().is_some_and(is_as_before)
+        {
+            return Ok(Ok(Self::default()));
+        }
         let earlier_try = history.extract_if(.., |volume| volume.run == Some(work.run)).next();
         if is_guarded
             && let Some(surprise) =

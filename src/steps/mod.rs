@@ -5,6 +5,7 @@ mod fleet;
 mod masking;
 mod moves;
 mod one_move;
+mod partitions;
 pub mod processes;
 mod shell;
 mod sql;

@@ -1,6 +1,7 @@
 //! stowdeck's own state: the home folder and its SQLite database, the only channel between processes.
 
 mod alerts;
+mod asides;
 mod audit;
 mod busy;
 mod catalog;
@@ -31,6 +32,7 @@ use sqlx::{ConnectOptions, Row, Sqlite, SqlitePool, Transaction};
 use crate::model::Moment;
 use orders::{Demand, Order, PlacedHold};
 
+pub use asides::AsideNote;
 pub use audit::AuditEntry;
 pub use busy::{unless_busy, until_free};
 pub use groups::FleetChanges;

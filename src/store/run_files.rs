@@ -65,6 +65,15 @@ impl RunFiles {
         read_records(&self.folder.join("left.jsonl"))
     }
 
+    /// For the alert that a table is running out of partitions.
+    pub fn add_running_out(&self, detail: &str) -> Result<()> {
+        append_records(&self.folder.join("running-out.jsonl"), &[detail])
+    }
+
+    pub fn running_out(&self) -> Result<Vec<String>> {
+        Ok(read_records(&self.folder.join("running-out.jsonl"))?.collect())
+    }
+
     /// Adds one batch's keys, packed. Steps count from 1.
     pub fn add_moved(&self, step: usize, packed: &impl Serialize) -> Result<()> {
         append_records(&self.step_path("moved", step), &[packed])

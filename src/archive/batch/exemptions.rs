@@ -30,7 +30,12 @@ pub async fn record(moving: &Moving, production: &mut End, families: &[&Family])
 
 /// Finds the lists that bear on the move.
 pub async fn load(moving: &Moving, production: &mut Db, layouts: &[Layout]) -> Result<()> {
-    let listed = if moving.request.is_restore() { Vec::new() } else { moving.work.store.exempt_tables().await? };
+    // No partition is set aside while its table has exempt rows.
+    let listed = if moving.request.is_restore() || moving.request.selection.aside.is_some() {
+        Vec::new()
+    } else {
+        moving.work.store.exempt_tables().await?
+    };
     let mut found = Vec::new();
     for (table, own) in layouts.iter().enumerate().filter(|_| !listed.is_empty()) {
         let kin = [own.name()].into_iter().chain(&own.table.ancestors).chain(&own.table.partitions);

@@ -1,5 +1,6 @@
 //! One batch, in order: read, copy and verify, delete, settle. The pipeline overlaps consecutive ones.
 
+pub mod aside;
 pub mod copy;
 mod delete;
 mod dest_replica;

@@ -11,8 +11,8 @@ use crate::archive::journal::Journal;
 use crate::archive::plan::Trial;
 use crate::archive::throttle::{CAUTIOUS_ROWS_PER_SECOND, Pace};
 use crate::archive::{End, Family, Request};
-use crate::db::{Key, Layout, Row, has_loops};
-use crate::model::{Limits, UnmovedReason, UnmovedRow, Wait};
+use crate::db::{Db, Key, Layout, Row, has_loops};
+use crate::model::{Limits, Span, UnmovedReason, UnmovedRow, Wait};
 use crate::work::{Stop, Waiter, Work};
 
 /// The rest go to the run's list only.
@@ -166,6 +166,10 @@ impl Moving {
     /// The step's limits, under any that were set on the live run.
     pub fn limits(&self) -> Limits {
         let mut limits = self.work.limits(&self.request.options);
+        // Copying a partition that is set aside locks nothing, and gives replicas nothing to apply.
+        if self.request.selection.aside.is_some() {
+            return Limits { lock_time: Some(Span::seconds(0)), ..limits };
+        }
         if self.is_cautious.load(Ordering::Relaxed) && limits.lag_in_force().is_some() {
             limits.rows_per_second.get_or_insert(CAUTIOUS_ROWS_PER_SECOND);
         }
@@ -231,11 +235,15 @@ impl Moving {
     }
 
     pub fn report(&self, end: &End, problems: &[Problem]) -> Result<()> {
+        self.report_in(&end.db, &end.layouts, problems)
+    }
+
+    pub fn report_in(&self, db: &Db, layouts: &[Layout], problems: &[Problem]) -> Result<()> {
         let is_news = |problem: &&Problem| {
             let (row, reported) = ((problem.table, problem.key.clone()), &mut self.state().reported);
             if reported.len() < REPORTS_REMEMBERED { reported.insert(row) } else { !reported.contains(&row) }
         };
-        let may_repeat = |problem: &Problem| has_loops(&end.layouts) && problem.reason != UnmovedReason::InDoubt;
+        let may_repeat = |problem: &Problem| has_loops(layouts) && problem.reason != UnmovedReason::InDoubt;
         let problems = Vec::from_iter(problems.iter().filter(|problem| !may_repeat(problem) || is_news(problem)));
         if problems.is_empty() {
             return Ok(());
@@ -244,8 +252,8 @@ impl Moving {
             step: self.work.step,
             shard: self.work.shard.clone(),
             period: self.request.selection.period,
-            table: end.layouts[problem.table].name().to_string(),
-            key: end.db.show_named(end.layouts[problem.table].key_fields(), &problem.key),
+            table: layouts[problem.table].name().to_string(),
+            key: db.show_named(layouts[problem.table].key_fields(), &problem.key),
             key_id: format!("{}-{}", problem.table, hex::encode(problem.key.bytes())),
             column: problem.column.clone(),
             reason: problem.reason,

@@ -193,7 +193,9 @@ impl TableSupply {
         });
         exemptions::pass_over(moving, db, self.layouts.len(), families).await?;
         batch.problems.extend(spares::pass_over(moving, db, &self.layouts, families).await?);
-        let must_keep_highest = moving.request.direction.deletes_from_production() && db.server().reuses_ids;
+        let must_keep_highest = moving.request.direction.deletes_from_production()
+            && moving.request.selection.aside.is_none()
+            && db.server().reuses_ids;
         for (table, layout) in self.layouts.iter().enumerate() {
             if must_keep_highest
                 && let Some(counter) = layout.table.columns.iter().find(|column| column.auto_increment)

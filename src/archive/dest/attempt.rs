@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::archive::End;
-use crate::archive::batch::{Doubts, Moving, Reader, Receiver, Stages, Supply, TableSettler, TableSupply};
+use crate::archive::batch::aside::{self, AsideSettler};
+use crate::archive::batch::{Doubts, Moving, Reader, Receiver, Settler, Stages, Supply, TableSettler, TableSupply};
 use crate::archive::plan::{Inspection, prepare_for_filter};
 use crate::archive::throttle::{Probe, Throttle};
 use crate::db::{Db, Layout, Options};
@@ -33,7 +34,7 @@ impl Attempt {
 
     pub fn production_layouts(&self) -> Vec<Layout> {
         let direction = self.moving.request.direction;
-        self.inspection.members.iter().map(|member| member.layout(&member.production, direction)).collect()
+        self.inspection.members.iter().map(|member| member.layout(member.holder(), direction)).collect()
     }
 
     /// Has each copy wait for the replicas of `to`, the side that takes the rows.
@@ -71,10 +72,18 @@ impl Attempt {
     pub async fn emptying(&self, mut from: End, to: Arc<dyn Receiver>, doubts: Option<Doubts>) -> Result<Stages> {
         let request = &self.moving.request;
         let address = if request.is_restore() { request.archive.as_ref() } else { None }.unwrap_or(&request.production);
+        let root = &self.inspection.members[0];
+        if root.aside.is_some() {
+            let cursor = aside::cursor(&self.moving);
+            self.moving.state().cursor = cursor;
+        }
         from.db.engine.prepare_to_delete(&mut from.layouts).await?;
         let supply = TableSupply::new(&self.moving, &mut from, &self.inspection, doubts, &self.untagged()).await?;
         let reader = self.reader(address, &mut from, Box::new(supply)).await?;
-        let settler = Box::new(TableSettler { from, filter: self.inspection.filter.clone() });
+        let settler: Box<dyn Settler> = match root.aside {
+            Some(_) => Box::new(AsideSettler { from, live: root.layout(&root.production, request.direction) }),
+            None => Box::new(TableSettler { from, filter: self.inspection.filter.clone() }),
+        };
         Ok(Stages { reader, receivers: vec![to], settler })
     }
 }

@@ -7,16 +7,37 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, copy, exemptions, spares};
-use crate::archive::{End, Family};
-use crate::db::{CopyNote, Key};
+use crate::archive::{End, Family, ranges};
+use crate::db::{CopyNote, Key, Partitioning};
 
-pub struct Production(pub Arc<Mutex<End>>);
+pub struct Production {
+    end: Arc<Mutex<End>>,
+    /// Once it has been looked at: the root table's partitions, if rows may find none.
+    ranges: Mutex<Option<Option<Partitioning>>>,
+}
+
+impl Production {
+    pub fn new(end: Arc<Mutex<End>>) -> Self {
+        Self { end, ranges: Mutex::default() }
+    }
+
+    async fn make_room(&self, moving: &Moving, End { db, layouts, .. }: &mut End, families: &[Family]) -> Result<()> {
+        let mut known = self.ranges.lock().await;
+        if known.is_none() {
+            *known = Some(ranges::may_lack_room(db, &layouts[0].table).await?);
+        }
+        let Some(Some(partitioning)) = &mut *known else { return Ok(()) };
+        let rows = Vec::from_iter(families.iter().map(|family| &family.parts[0].row));
+        ranges::make_room(&moving.work, db, &layouts[0], partitioning, &rows).await
+    }
+}
 
 #[async_trait]
 impl Receiver for Production {
     async fn copy(&self, moving: &Moving, families: Vec<Family>) -> Result<Verified> {
-        let mut production = self.0.lock().await;
+        let mut production = self.end.lock().await;
         production.db.engine.enforce_foreign_keys().await?;
+        self.make_room(moving, &mut production, &families).await?;
         let verified = copy::copy(moving, &mut production, families).await?;
         // Before the archive gives the rows up, so that no crash leaves a restored row without its exemption.
         let families = Vec::from_iter(verified.copies().iter().map(|copy| &copy.family));
@@ -42,6 +63,6 @@ impl Receiver for Production {
     }
 
     async fn tend(&self, _: &Moving, is_idle: bool) -> Result<()> {
-        if is_idle { Ok(self.0.lock().await.db.ping().await?) } else { Ok(()) }
+        if is_idle { Ok(self.end.lock().await.db.ping().await?) } else { Ok(()) }
     }
 }

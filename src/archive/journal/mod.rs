@@ -8,7 +8,7 @@ pub mod bookmark;
 mod checksums;
 mod owner;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::path::PathBuf;
@@ -86,6 +86,23 @@ pub struct Entry {
     /// Where the root table has no key, one for each mark.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removals: Vec<Removal>,
+    /// The partition that the rows were read from, if it is set aside. A mark then says that they have left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aside: Option<TableName>,
+}
+
+/// How much of a partition that is set aside has its copy. It outlives the entries, until that table is dropped.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Passed {
+    pub aside: TableName,
+    pub key: Vec<String>,
+    /// The month or year that is being copied, and the position reached in it, in hexadecimal.
+    pub period: Option<Period>,
+    pub position: String,
+    pub rows: u64,
+    /// The first key of a few batches, in hexadecimal, and the runs that copied any.
+    pub samples: Vec<(Option<Period>, String)>,
+    pub runs: BTreeSet<i64>,
 }
 
 /// A delete from a table with no key.
@@ -126,6 +143,8 @@ enum Record {
     Mark(u64, Vec<PackedKeys>),
     Remove(u64, Removal),
     Committed(u64),
+    /// With the entry that it marks, and its keys.
+    Pass(Option<(u64, PackedKeys)>, Passed),
     Close(u64),
 }
 
@@ -140,6 +159,7 @@ pub struct Journal {
     next_id: u64,
     pub header: Header,
     pub entries: BTreeMap<u64, Entry>,
+    pub passed: Option<Passed>,
 }
 
 pub fn pack(keys: &[Vec<&Key>]) -> Vec<PackedKeys> {
@@ -201,7 +221,9 @@ impl Journal {
         }
         // The unreadable end may have been a mark, so no copy is safe to withdraw.
         if torn {
-            journal.entries.values_mut().for_each(|entry| entry.marks.push(std::mem::take(&mut entry.owned)));
+            // A partition that is set aside still has every row.
+            let deleting = journal.entries.values_mut().filter(|entry| entry.aside.is_none());
+            deleting.for_each(|entry| entry.marks.push(std::mem::take(&mut entry.owned)));
         }
         Ok(journal)
     }
@@ -228,6 +250,10 @@ impl Journal {
             Record::Committed(id) => {
                 self.entries.entry(id).or_default().removals.iter_mut().for_each(|removal| removal.is_committed = true)
             }
+            Record::Pass(mark, passed) => {
+                mark.into_iter().for_each(|(id, keys)| self.entries.entry(id).or_default().marks.push(vec![keys]));
+                self.passed = Some(passed);
+            }
             Record::Close(id) => drop(self.entries.remove(&id)),
         }
     }
@@ -235,6 +261,7 @@ impl Journal {
     /// Replaces the file with what is open now, durably.
     pub fn save(&mut self) -> Result<()> {
         let open = self.entries.iter().map(|(id, entry)| Record::Open(*id, entry.clone()));
+        let open = open.chain(self.passed.clone().map(|passed| Record::Pass(None, passed)));
         let mut content = String::new();
         for record in [Record::Format(FORMAT), Record::Header(self.header.clone())].into_iter().chain(open) {
             content += &(serde_json::to_string(&record)? + "\n");
@@ -301,6 +328,11 @@ impl Journal {
 
     pub fn mark(&mut self, id: u64, keys: Vec<PackedKeys>) -> Result<()> {
         self.append(Record::Mark(id, keys), true)
+    }
+
+    /// For a partition that is set aside, this one record stands for a delete and its commit.
+    pub fn pass(&mut self, entry: Option<u64>, keys: PackedKeys, passed: Passed) -> Result<()> {
+        self.append(Record::Pass(entry.map(|id| (id, keys)), passed), true)
     }
 
     /// Marks rows of a table with no key.

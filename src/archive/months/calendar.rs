@@ -33,13 +33,18 @@ async fn due(db: &mut Db, table: &Table, request: &Request, per: Per, cutoff: &C
     let (name, _) = request.selection.age.as_ref().context("dest_per needs column and older_than")?;
     let mut filter = Filter::default();
     let format = request.selection.column_format;
-    add_age(db, table, &mut filter, name, format, cutoff).await?;
+    let is_aside = request.selection.aside.is_some();
+    match is_aside {
+        true => db.add_expression(&mut filter, table, &Expression::parse("1 = 1", db.engine.dialect().syntax())?),
+        false => add_age(db, table, &mut filter, name, format, cutoff).await?,
+    }
     let dating = Dating { column: survey::column(table, name)?, format };
     let columns = [dating.column.name.clone()];
-    let Some(index) = table.index_starting_with(&columns) else {
+    let index = table.index_starting_with(&columns);
+    if index.is_none() && !is_aside {
         let remedy = db.engine.dialect().add_index(&table.name, &columns, false);
         refuse!("no index starts with {name}, so each {} would read all of {}; run {remedy}", per.name(), table.name);
-    };
+    }
     let mut periods: Vec<Period> = Vec::new();
     while let Some(date) = db.first_date((table, index), &filter, dating, periods.last().copied()).await? {
         match Period::holding(&date, per).filter(|period| periods.last() < Some(period)) {
@@ -49,6 +54,7 @@ async fn due(db: &mut Db, table: &Table, request: &Request, per: Per, cutoff: &C
             }
         }
     }
+    let (Some(index), false) = (index, is_aside) else { return Ok((periods, 0)) };
     let mut walk = db.plan_walk(table, table.key().unwrap_or(index), &filter).await?;
     db.count_entries(table, &mut walk).await?;
     Ok((periods, walk.entries))
@@ -79,7 +85,7 @@ impl Calendar {
     }
 
     pub async fn read(home: &Home, request: &Request, per: Per, label: &str) -> Result<Self> {
-        let (mut production, mut dest) = dest::connect(request, |_| request.db_options(label)).await?;
+        let (mut production, mut dest) = dest::connect(request, |_| request.scanning_options(label)).await?;
         let Some(archive) = dest.db() else {
             refuse!("dest_per is for a dest of tables; files are laid out by date already")
         };
@@ -88,8 +94,11 @@ impl Calendar {
         let (root, base) = (&members[0].production, &members[0].archive_name);
         let (mut periods, entries, cutoff, stand_in) = match &request.selection.age {
             Some((_, age)) => {
-                let cutoff = production.engine.cutoff(*age).await?;
-                let (periods, entries) = due(&mut production, root, request, per, &cutoff).await?;
+                let cutoff = request.selection.cutoff.clone().unwrap_or(production.engine.cutoff(*age).await?);
+                let (periods, entries) = match request.selection.whole_partitions && members[0].aside.is_none() {
+                    true => (Vec::new(), 0),
+                    false => due(&mut production, members[0].holder(), request, per, &cutoff).await?,
+                };
                 let last = Period::holding(&cutoff.local, per).context("the cutoff is before the year 1")?;
                 (periods, Some(entries), Some(cutoff), last)
             }
@@ -116,10 +125,18 @@ impl Calendar {
         }
         // An interrupted period goes first, since only a move into the same tables can finish its delete.
         let journal = Journal::load(home, &Journal::name(production.server(), &root.name)).ok();
-        let unsettled = journal.filter(|journal| !journal.entries.is_empty()).and_then(|journal| {
-            let archive = &journal.header.tables.first()?.archive;
-            Some(Period::of_table(&archive.table)?.1).filter(|period| base.in_period(*period) == *archive)
-        });
+        let passed = journal.as_ref().and_then(|journal| journal.passed.as_ref());
+        if let Some(passed) = passed.filter(|passed| passed.aside == members[0].holder().name) {
+            periods.retain(|period| Some(*period) >= passed.period);
+        }
+        // In a partition they keep their order, by which the journal tells how far the copy has come.
+        let unsettled = journal
+            .filter(|_| members[0].aside.is_none())
+            .filter(|journal| !journal.entries.is_empty())
+            .and_then(|journal| {
+                let archive = &journal.header.tables.first()?.archive;
+                Some(Period::of_table(&archive.table)?.1).filter(|period| base.in_period(*period) == *archive)
+            });
         if let Some(first) = unsettled {
             periods.retain(|period| *period != first);
             periods.insert(0, first);

@@ -61,8 +61,10 @@ pub async fn execute(work: &Work, request: &Request, per: Per, spent: &mut Spent
         calendar = Calendar::read(&work.store.home, request, per, &work.label) => calendar?,
         stop = work.stopped() => return Ok(Some(stop)),
     };
-    work.tell(LogEvent::Fact("tables", calendar.summary()));
-    work.meter.counters().entries = calendar.entries;
+    if !request.selection.whole_partitions {
+        work.tell(LogEvent::Fact("tables", calendar.summary()));
+        work.meter.counters().entries = calendar.entries;
+    }
     let finish = move_each(work, request, &calendar, spent).await;
     // Also after a failure, since tables may have been created. The rows are safe without the view.
     let changed = if request.is_restore() || calendar.periods.is_empty() { &[] } else { &calendar.bases[..] };

@@ -1,6 +1,6 @@
 //! Looks at both ends and says what a move would do.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, checks, fix_filter,
@@ -9,7 +9,7 @@ use super::{
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
 use crate::archive::throttle::{Found, find_replicas};
-use crate::db::{Cutoff, Db, Filter, PackedKeys, Table, TableName, Walk};
+use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
 use crate::model::{Address, Direction, Expression, Syntax, refuse};
 use crate::store::Home;
 
@@ -87,6 +87,23 @@ pub async fn add_replicas(
     Ok(())
 }
 
+/// Every row of a partition that is set aside has been found due, so it is read in the order of its key.
+async fn walk_aside(db: &mut Db, root: &Member, request: &Request) -> Result<(Filter, Walk)> {
+    let (table, mut filter) = (root.holder(), Filter::default());
+    db.add_expression(&mut filter, table, &Expression::parse("1 = 1", db.engine.dialect().syntax())?);
+    if let Some(((name, _), period)) = request.selection.age.as_ref().zip(request.selection.period) {
+        db.add_period(
+            &mut filter,
+            Dating { column: survey::column(table, name)?, format: request.selection.column_format },
+            period,
+        );
+    }
+    let index = table.index_starting_with(&root.key).context("its index is gone")?;
+    let mut walk = db.plan_walk(&Table { indexes: vec![index.clone()], ..table.clone() }, index, &filter).await?;
+    walk.exact = request.selection.period.is_none();
+    Ok((filter, walk))
+}
+
 pub async fn inspect_tables(
     home: &Home,
     production: &mut Db,
@@ -136,13 +153,17 @@ pub async fn inspect_tables(
     };
     let (db, table) = match (archive.as_deref_mut(), &members[0].archive) {
         (Some(db), Some(table)) if request.is_restore() => (db, table),
-        _ => (&mut *production, &members[0].production),
+        _ => (&mut *production, members[0].holder()),
     };
     prepare_for_filter(db, &db.server().clone(), table, request).await?;
     let (mut filter, mut walk, mut expression) = (None, None, None);
     if let Some((files, step)) = &request.selection.moved_by {
         plan.estimated_rows =
             files.moved::<PackedKeys>(*step)?.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
+    } else if request.selection.aside.is_some() {
+        let (built, chosen) = walk_aside(db, &members[0], request).await?;
+        plan.estimated_rows = chosen.entries;
+        (filter, walk) = (Some(built), Some(chosen));
     } else {
         let mut changed: Vec<Changed<'_>> = Vec::new();
         if request.direction != Direction::Copy {
@@ -184,6 +205,9 @@ pub async fn inspect_tables(
             }
         };
         chosen.exact &= !request.selection.unreferenced;
+        if request.selection.whole_partitions {
+            (chosen.bounds, chosen.entries) = (None, 0);
+        }
         bookmark::resume(request, &mut chosen);
         db.count_entries(table, &mut chosen).await?;
         plan.filter = Some(built.sql.clone());

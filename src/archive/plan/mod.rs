@@ -4,7 +4,7 @@ pub mod checks;
 mod ddl;
 mod due;
 mod inspect;
-mod minimum_age;
+pub mod minimum_age;
 pub mod records;
 mod space;
 mod steady;

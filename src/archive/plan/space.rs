@@ -17,6 +17,9 @@ pub async fn estimate(db: &mut Db, request: &Request, members: &[Member], plan: 
     if request.direction != Direction::Purge {
         plan.dest_bytes = footprints.dest_bytes(plan.estimated_rows);
     }
+    if request.selection.whole_partitions {
+        return Ok(());
+    }
     if request.direction != Direction::Copy {
         plan.log_bytes = footprints.log_bytes(plan.estimated_rows);
     }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::checks::{Check, Verdict};
 use crate::db::Cutoff;
 use crate::model::{Direction, Footprints, ShardPlan, bytes, count, one_line, refuse};
+use crate::work::{LogEvent, Work};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Plan {
@@ -30,6 +31,12 @@ pub struct Plan {
     /// The foreign keys that close a loop. They take no row along, and a row that stays keeps those that it points at.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub loops: Vec<String>,
+    /// With whole partitions, what becomes of each. Otherwise, the advice to take them whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<String>,
+    /// Among the warnings too.
+    #[serde(skip)]
+    pub runs_out: Option<String>,
     pub filter: Option<String>,
     pub cutoff: Option<Cutoff>,
     pub key: Vec<String>,
@@ -71,6 +78,11 @@ impl Plan {
         if self.refusals.is_empty() { Ok(()) } else { refuse!("{}", self.refusals.join(". Also: ")) }
     }
 
+    pub fn tell(&self, work: &Work) {
+        self.facts().into_iter().for_each(|(label, text)| work.tell(LogEvent::Fact(label, text)));
+        self.warnings.iter().for_each(|warning| work.warn(warning));
+    }
+
     pub fn rows_text(&self) -> String {
         let about = if self.estimate_is_upper_bound { "at most about" } else { "about" };
         format!("{about} {}", count(self.estimated_rows))
@@ -110,6 +122,7 @@ impl Plan {
         let cutoff =
             self.cutoff.as_ref().map(|cutoff| format!("{} in the server's zone, {}", cutoff.local, cutoff.zone));
         lines.extend(cutoff.map(|cutoff| ("cutoff", cutoff)));
+        lines.extend(self.partitions.iter().map(|line| ("partition", line.clone())));
         let key = self.key.join(", ");
         lines.push((
             "key",

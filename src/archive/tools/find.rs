@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::conflict::Side;
 use crate::archive::plan::{Member, prepare_for_filter, survey};
-use crate::archive::{Request, months};
+use crate::archive::{Request, months, partitions};
 use crate::db::{Column, Db, Field, Layout, Options, Row, Table, TableName};
 use crate::model::invalid;
 
@@ -95,6 +95,16 @@ pub async fn find_rows(request: &Request, child: Option<&str>, typed: &[String])
     let mut sides = vec![
         search(&mut production, Side::Source, &members[ordinal].production, &members[ordinal], request, typed).await,
     ];
+    let root = &members[0];
+    for name in if request.selection.whole_partitions {
+        partitions::asides_of(&mut production, &root.production).await?
+    } else {
+        Vec::new()
+    } {
+        if let Some(aside) = production.engine.describe(&name).await? {
+            sides.push(search(&mut production, Side::Source, &aside, root, request, typed).await);
+        }
+    }
     if let Some(address) = &request.archive {
         let in_archive = async {
             if address.is_files() {

@@ -26,7 +26,8 @@ use draft::{Draft, DraftFile};
 pub use draft::offer_drafts;
 
 /// The fields that are in view from the start.
-const UNFOLDED: [&str; 15] = [
+const UNFOLDED: [&str; 16] = [
+    "ahead",
     "name",
     "schedule",
     "enabled",

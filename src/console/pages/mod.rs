@@ -6,6 +6,7 @@ mod group;
 mod holds;
 mod job;
 mod minimum_ages;
+mod partitions;
 mod run;
 mod shards;
 mod tables;

@@ -3,6 +3,7 @@
 use ratatui::layout::Rect;
 use toml::Table;
 
+use super::partitions::PartitionsPage;
 use crate::console::dialogs::Question;
 use crate::console::form::table_notes;
 use crate::console::widgets::{Browse, Canvas, Column, List, Note, cell, column, meter};
@@ -53,7 +54,7 @@ impl View for TablesPage {
     fn actions(&self) -> Vec<Action> {
         use Action::*;
         match self.list.selected() {
-            Some(_) => vec![Describe, ArchiveTable, Uncovered, Filter, Restore],
+            Some(_) => vec![Describe, ArchiveTable, Uncovered, Filter, Restore, Partitions],
             None => vec![Uncovered, Filter],
         }
     }
@@ -71,6 +72,7 @@ impl View for TablesPage {
                 self.is_stale = true;
                 editor::create(Some((format!("archive-{}", entry.facts.table), step)), effects);
             }
+            Action::Partitions => effects.open(PartitionsPage::new(self.connection.clone(), entry.name.clone())),
             Action::Restore => commands::restore::by_filter(&step, effects),
             _ => self.describe(entry.name.clone(), effects),
         }

@@ -11,6 +11,7 @@ mod flushing;
 mod footprint;
 mod giving_way;
 mod json;
+mod partitions;
 mod references;
 mod script;
 mod session;
@@ -27,8 +28,8 @@ use async_trait::async_trait;
 
 use super::{
     Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout, Lineage,
-    Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream,
-    latest_believed,
+    Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
+    Upstream, latest_believed,
 };
 use crate::model::{Age, Footprint, Unit};
 
@@ -54,6 +55,10 @@ impl Engine for MySql {
 
     fn dialect(&self) -> Arc<dyn Dialect> {
         self.dialect.clone()
+    }
+
+    fn partitioner(&mut self) -> Option<&mut dyn Partitioner> {
+        Some(self)
     }
 
     async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {

@@ -8,6 +8,7 @@ mod errors;
 mod estimates;
 mod heirs;
 mod locks;
+mod partitioner;
 mod partitions;
 mod session;
 mod status;
@@ -24,7 +25,8 @@ use async_trait::async_trait;
 
 use super::{
     Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout, Lineage,
-    Privilege, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
+    Partitioner, Privilege, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream,
+    latest_believed,
 };
 use crate::model::{Age, Footprint, Unit};
 use session::Purpose;
@@ -41,6 +43,10 @@ impl Engine for Postgres {
 
     fn dialect(&self) -> Arc<dyn Dialect> {
         self.dialect.clone()
+    }
+
+    fn partitioner(&mut self) -> Option<&mut dyn Partitioner> {
+        Some(self)
     }
 
     async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {

@@ -51,6 +51,10 @@ pub struct ArchiveStep {
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub unreferenced: bool,
+    /// Take each partition that is wholly due as one piece, with DDL in place of deletes, and leave the others
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub whole_partitions: bool,
     #[command(flatten)]
     #[serde(flatten)]
     pub fleet: FleetOptions,
@@ -104,7 +108,11 @@ impl StepSpec for ArchiveStep {
             self.column.as_ref().zip(self.older_than).map(|(column, age)| format!("{column} is older than {age}"));
         let unreferenced = self.unreferenced.then(|| "nothing that stays refers to the row".to_owned());
         let due: Vec<String> = age.into_iter().chain(self.filter.clone()).chain(unreferenced).collect();
-        let children = if self.with_children { " with its children" } else { "" };
+        let children = match (self.with_children, self.whole_partitions) {
+            (true, _) => " with its children",
+            (_, true) => " by whole partitions",
+            _ => "",
+        };
         let dest = self.dest.as_ref().map(|dest| format!(" to {dest}")).unwrap_or_default();
         let source = self.fleet.group.as_ref().map_or(self.source.clone(), |group| format!("the group {group}"));
         format!("{}{children} from {source}{dest} where {}", self.title(), due.join(" and "))
@@ -124,6 +132,14 @@ impl StepSpec for ArchiveStep {
         self.files.validate(self.with_children || !self.options.child.is_empty())?;
         if self.with_children && self.unreferenced {
             invalid_key!("unreferenced", "cannot go with with_children; name the tables that move too with child");
+        }
+        let picks_rows =
+            self.filter.is_some() || self.with_children || self.unreferenced || !self.options.child.is_empty();
+        if self.whole_partitions && (picks_rows || self.keep_source) {
+            invalid_key!(
+                "whole_partitions",
+                "goes by column and older_than alone, so it cannot go with where, children, unreferenced or keep_source"
+            );
         }
         match (&self.column, self.older_than, &self.filter) {
             (Some(_), None, _) => invalid_key!("older_than", "is missing: say how old the column's date must be"),

@@ -1,6 +1,7 @@
 //! A job's steps. Each kind's struct is the one definition behind its flags, its TOML and its form.
 
 mod archive;
+mod partitions;
 mod restore;
 mod shell;
 mod sql;
@@ -13,6 +14,7 @@ use super::{
 };
 
 pub use archive::ArchiveStep;
+pub use partitions::PartitionsStep;
 pub use restore::RestoreStep;
 pub use shell::ShellStep;
 pub use sql::SqlStep;
@@ -23,6 +25,7 @@ macro_rules! step_kinds {
         $with! {
             "archive" => Archive(ArchiveStep),
             "restore" => Restore(RestoreStep),
+            "partitions" => Partitions(PartitionsStep),
             "shell" => Shell(ShellStep),
             "sql" => Sql(SqlStep),
         }

@@ -38,6 +38,13 @@ async fn examine(
     let marked = entry.map(|entry| entry.marked(0)).transpose()?.unwrap_or_default();
     let families: Vec<&Family> = families.iter().collect();
     let mut found = standings(production, &families, Lock::None).await?;
+    // Unless its batch is marked, a partition that is set aside still has the rows to give.
+    let in_aside = match entry.and_then(|entry| entry.aside.as_ref()) {
+        Some(aside) if marked.is_empty() && production.db.engine.describe(aside).await?.is_some() => {
+            Some(Finding::NotMoved)
+        }
+        aside => aside.map(|_| Finding::Moved),
+    };
     // Where no advisory lock says that the old delete has ended, its row locks do.
     let is_in_question =
         |(family, standing): (&&Family, &Standing)| *standing != Standing::Absent && marked.contains(family.key());
@@ -62,6 +69,7 @@ async fn examine(
         let key = family.key();
         let mark = entry.map_or(Mark::Unknown, |_| if marked.contains(key) { Mark::Marked } else { Mark::Unmarked });
         let finding = match outcomes.as_ref().map(|outcomes| outcomes.get(key)) {
+            _ if let Some(finding) = in_aside => finding,
             None => judge_copy(mark, standing, true),
             Some(Some(Outcome::Committed)) => Finding::Moved,
             Some(Some(Outcome::Undone) | None) if are_known => Finding::NotMoved,

@@ -245,5 +245,9 @@ pub async fn stages(attempt: &Attempt, mut production: End, staging: Staging) ->
         open: None,
     };
     let reader = attempt.reader(&request.production, &mut *production.lock().await, Box::new(supply)).await?;
-    Ok(Stages { reader, receivers: vec![Arc::new(Production(production))], settler: Box::new(BundleSettler(shared)) })
+    Ok(Stages {
+        reader,
+        receivers: vec![Arc::new(Production::new(production))],
+        settler: Box::new(BundleSettler(shared)),
+    })
 }

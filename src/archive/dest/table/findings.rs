@@ -9,7 +9,7 @@ use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Checksums, Entry, KeysByTable, Write, checksum, unpack};
 use crate::archive::recovery::keyless::{self, Outcome, keys_in};
 use crate::archive::recovery::{Finding, Mark, Standing, judge_copy};
-use crate::db::{Key, Layout, Lock, repeated, tally};
+use crate::db::{Key, Layout, Lock, TableName, repeated, tally};
 
 /// The step of an entry that only carries doubts. Its rows are counted by the batch that tries them.
 pub const CARRIED_OVER: usize = 0;
@@ -73,6 +73,37 @@ pub async fn examine_keyless(entry: &Entry, production: &mut End, archive: &mut 
         gone: vec![gone.into_iter().cloned().collect()],
         ..Findings::default()
     })
+}
+
+/// For a batch of a partition that is set aside. Unless it is marked, that table still has its rows to give.
+pub async fn examine_aside(
+    entry: &Entry,
+    aside: &TableName,
+    production: &mut End,
+    archive: &mut End,
+) -> Result<Findings> {
+    let mut findings = Findings { gone: vec![Vec::new()], surplus: vec![Vec::new()], ..Findings::default() };
+    if let Some(marked) = entry.marks.first() {
+        findings.gone = unpack(marked)?;
+        return Ok(findings);
+    }
+    if production.db.engine.describe(aside).await?.is_none() {
+        return Ok(findings);
+    }
+    let (owned, earlier) = (unpack(&entry.owned)?, keys_in(entry.earlier.first())?);
+    findings.kept_spares = keys_in(entry.spares.first())?.into_iter().map(|key| (0, key)).collect();
+    if archive.layouts[0].is_keyless() {
+        findings.surplus[0]
+            .extend(archive.surplus(0, &Vec::from_iter(&owned[0]), &tally(&earlier)).await?.into_iter().cloned());
+        return Ok(findings);
+    }
+    if let Some(written) = &entry.unconfirmed
+        && own_copies(&owned, written, &production.layouts, archive).await?.contains(&false)
+    {
+        return Ok(findings);
+    }
+    findings.surplus[0].extend(archive.present(0, &Vec::from_iter(&owned[0]), Lock::None).await?.into_iter().cloned());
+    Ok(findings)
 }
 
 /// The same for a restore, where the rows that production has taken are surplus.

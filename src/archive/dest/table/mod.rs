@@ -85,7 +85,8 @@ impl TableDest {
         trial.as_mut().map_or(Ok(()), Trial::forget_old_samples)?;
         let mut state = attempt.moving.state();
         state.has_copy_notes = has_copy_notes;
-        state.trusts_equal_rows = records.iter().all(|record| record.source.is_adopted);
+        let is_resumed = request.selection.aside.as_ref().is_some_and(|aside| aside.is_resumed);
+        state.trusts_equal_rows = is_resumed || records.iter().all(|record| record.source.is_adopted);
         // After a reconnect the run's own samples go on.
         state.trial = state.trial.take().or(trial);
         Ok(())
@@ -145,14 +146,15 @@ impl Dest for TableDest {
     }
 
     async fn open(mut self: Box<Self>, mut attempt: Attempt, mut production: End) -> Result<Stages> {
-        let redo = attempt.moving.request.direction != Direction::Copy;
+        let request = &attempt.moving.request;
+        let redo = request.direction != Direction::Copy && request.selection.aside.is_none();
         let doubts = self.claim(&mut attempt, &mut production, redo).await?;
         let Moving { work, request, .. } = &*attempt.moving;
         let mut archive = self.0;
         if request.is_restore() {
             attempt.await_replicas(&mut production);
             let thread = production.db.thread();
-            let to = Production(Arc::new(Mutex::new(production)));
+            let to = Production::new(Arc::new(Mutex::new(production)));
             let stages = attempt.emptying(archive, Arc::new(to), doubts).await?;
             work.meter.counters().threads.extend(thread);
             return Ok(stages);

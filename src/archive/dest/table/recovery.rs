@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 
-use super::findings::{CARRIED_OVER, Findings, examine, examine_keyless, examine_keyless_restore};
+use super::findings::{CARRIED_OVER, Findings, examine, examine_aside, examine_keyless, examine_keyless_restore};
 use crate::archive::batch::{Doubts, Moving, Problem, spares};
 use crate::archive::journal::{Entry, TablePair, pack};
 use crate::archive::recovery::account;
@@ -58,6 +58,7 @@ pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, r
     let mut kept = None;
     for (id, entry) in moving.journal(|journal| journal.entries.clone()) {
         let findings = match (production.layouts[0].is_keyless(), entry.restore) {
+            _ if let Some(aside) = &entry.aside => examine_aside(&entry, aside, production, archive).await?,
             (true, true) => examine_keyless_restore(moving, id, production, archive).await?,
             (true, false) => examine_keyless(&entry, production, archive).await?,
             (false, true) => examine(&entry, archive, production).await?,

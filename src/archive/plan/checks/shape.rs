@@ -12,7 +12,7 @@ fn with_collation(column: &Column) -> String {
 
 pub fn index(subject: &mut Subject<'_>) -> Verdict {
     let (Some(filter), Some(walk)) = (subject.filter, subject.walk) else { return Verdict::Pass };
-    if walk.is_narrowed() || walk.skips() {
+    if subject.request.selection.whole_partitions || walk.is_narrowed() || walk.skips() {
         return Verdict::Pass;
     }
     let root = &subject.members[0];

@@ -14,6 +14,15 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     if subject.request.direction == Direction::Copy {
         return Ok(Verdict::Pass);
     }
+    if subject.request.selection.whole_partitions {
+        let table = &subject.members[0].production.name;
+        return Ok(Verdict::unless(subject.production.engine.references(table).await?.first().map(|key| {
+            format!(
+                "{} has a foreign key to {table}, so its rows must be looked at one by one; leave out whole_partitions",
+                key.from
+            )
+        })));
+    }
     let members = subject.members;
     let direction = subject.request.direction;
     let (db, tables) = subject.emptied();
@@ -86,6 +95,8 @@ pub async fn subscribers(subject: &mut Subject<'_>) -> Result<Verdict> {
 pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {
     // An archive sees deletes too, when a copy is withdrawn.
     let (on_production, on_archive): (&[TriggerEvent], &[TriggerEvent]) = match subject.request.direction {
+        // The check of partitions tells of those that a drop does not fire.
+        _ if subject.request.selection.whole_partitions => (&[], &[TriggerEvent::Insert, TriggerEvent::Delete]),
         Direction::Archive | Direction::Purge => {
             (&[TriggerEvent::Delete], &[TriggerEvent::Insert, TriggerEvent::Delete])
         }
@@ -131,7 +142,11 @@ pub async fn triggers(subject: &mut Subject<'_>) -> Result<Verdict> {
 pub fn highest_id(subject: &Subject<'_>) -> Verdict {
     let counts_up =
         subject.members.iter().any(|member| member.production.columns.iter().any(|column| column.auto_increment));
-    if counts_up && subject.production.server().reuses_ids && subject.request.direction.deletes_from_production() {
+    if counts_up
+        && !subject.request.selection.whole_partitions
+        && subject.production.server().reuses_ids
+        && subject.request.direction.deletes_from_production()
+    {
         let version = &subject.production.server().version;
         return Verdict::Warn(format!(
             "{version} hands out the highest id again after a restart, so the row that has it is not moved"

@@ -152,6 +152,10 @@ pub async fn production_members(db: &mut Db, request: &Request) -> Result<Vec<Me
     if members[0].is_keyless() {
         add_index(db, request, &mut members[0]).await?;
     }
+    if let Some(aside) = &request.selection.aside {
+        members[0].key = aside.key.clone().filter(|_| members[0].is_keyless()).unwrap_or(members[0].key.clone());
+        members[0].add_aside(db, &aside.name).await?;
+    }
     add_children(db, &mut members, &request.options.child, request.selection.with_children).await?;
     // A restore has yet to learn the children from the archive.
     if !request.is_restore() {

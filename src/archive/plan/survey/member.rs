@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use crate::db::{Column, Db, Failure, Index, Layout, Link, Privilege, Referrer, Table, TableName};
-use crate::model::{Direction, suggestion};
+use crate::model::{Direction, refuse, suggestion};
 
 /// One table of a move, on both sides. The root comes first, and a parent before its children.
 #[derive(Debug, Clone)]
@@ -17,6 +17,8 @@ pub struct Member {
     pub other_links: Vec<Link>,
     pub back_links: Vec<Link>,
     pub referrers: Vec<Referrer>,
+    /// The partition that stands in for `production` where rows are read.
+    pub aside: Option<Table>,
     /// Unused in a purge.
     pub archive_name: TableName,
     pub archive: Option<Table>,
@@ -36,6 +38,39 @@ impl Member {
 
     pub fn links(&self) -> impl Iterator<Item = &Link> {
         self.link.iter().chain(&self.other_links)
+    }
+
+    /// The table of production's that has the rows.
+    pub fn holder(&self) -> &Table {
+        self.aside.as_ref().unwrap_or(&self.production)
+    }
+
+    /// Refuses a partition that has missed an ALTER TABLE, since its values would be misread.
+    pub async fn add_aside(&mut self, db: &mut Db, name: &TableName) -> Result<()> {
+        let (aside, live) = (find(db, name).await?, &self.production);
+        let is_in = |column: &Column, table: &Table| {
+            table.column(&column.name).is_some_and(|own| own.declared == column.declared)
+        };
+        let mut odd = aside
+            .columns
+            .iter()
+            .filter(|own| !is_in(own, live))
+            .chain(live.columns.iter().filter(|own| !is_in(own, &aside)));
+        if let Some(column) = odd.next() {
+            refuse!(
+                "{} has changed in the column {} since its partition was set aside as {name}; alter that table likewise",
+                live.name,
+                column.name
+            );
+        }
+        if aside.index_starting_with(&self.key).is_none() {
+            refuse!(
+                "{name} lacks the index that finds its rows; run {}",
+                db.engine.dialect().add_index(name, &self.key, false)
+            );
+        }
+        self.aside = Some(aside);
+        Ok(())
     }
 
     pub fn all_links(&self) -> impl Iterator<Item = &Link> {
@@ -110,6 +145,7 @@ pub(super) fn member(production: Table, link: Option<Link>) -> Member {
     let archive_name = production.name.clone();
     Member {
         back_links: Vec::new(),
+        aside: None,
         archive_name,
         archive: None,
         was_keyless: false,

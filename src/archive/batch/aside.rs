@@ -1,0 +1,118 @@
+//! Settles the batches of a partition that is set aside. No row is deleted there: the journal says how far the copy has
+//! come, and a row that cannot have one goes back to the live table.
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+
+use super::{Batch, Cursor, Deletion, Moving, Receiver, Settler, Verified};
+use crate::archive::journal::Passed;
+use crate::archive::{End, gates, ranges};
+use crate::db::{Db, Layout, Lock, PackedKeys, Row};
+use crate::work::Work;
+
+/// Moves `rows` from the table `aside` to `live` in one transaction.
+pub async fn put_back(work: &Work, db: &mut Db, [aside, live]: [&Layout; 2], rows: &[&Row]) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    if let Some(mut partitioning) = ranges::may_lack_room(db, &live.table).await? {
+        ranges::make_room(work, db, live, &mut partitioning, rows).await?;
+    }
+    let keys = Vec::from_iter(rows.iter().map(|row| live.key_of(row)));
+    let keys = Vec::from_iter(&keys);
+    let moving = async {
+        db.begin().await?;
+        db.insert(live, rows).await?;
+        let found = db.fetch(live, &keys, Lock::None, None).await?;
+        let found: foldhash::HashSet<&Row> = found.iter().map(|(_, row)| row).collect();
+        if !rows.iter().all(|row| found.contains(row)) || db.delete(aside, &keys).await? != rows.len() as u64 {
+            bail!("it did not return them as they were");
+        }
+        db.commit().await?;
+        Ok(db.await_flush().await?)
+    };
+    moving.await.with_context(|| {
+        format!("cannot put the rows of {} that are not moved back into {}", aside.name(), live.name())
+    })
+}
+
+/// Where the copy of the request's partition stands.
+pub fn cursor(moving: &Moving) -> Cursor {
+    let selection = &moving.request.selection;
+    let is_its = |passed: &Passed| {
+        selection.aside.as_ref().is_some_and(|own| own.name == passed.aside) && passed.period == selection.period
+    };
+    let position =
+        moving.journal(|journal| hex::decode(&journal.passed.as_ref().filter(|passed| is_its(passed))?.position).ok());
+    position.map_or(Cursor::Start, |position| Cursor::After(Row::from_bytes(position)))
+}
+
+pub struct AsideSettler {
+    pub from: End,
+    pub live: Layout,
+}
+
+impl AsideSettler {
+    fn passed_after(&self, moving: &Moving, position: &Row, deletion: &Deletion<'_>) -> Passed {
+        let (layout, period) = (&self.from.layouts[0], moving.request.selection.period);
+        let earlier = moving.journal(|journal| journal.passed.clone()).filter(|passed| passed.aside == *layout.name());
+        let mut passed = earlier.unwrap_or_default();
+        let rows = passed.rows + deletion.moved.iter().map(|family| family.parts.len() as u64).sum::<u64>();
+        if let Some(first) = deletion.moved.first() {
+            let is_new_period = passed.samples.last().is_none_or(|(last, _)| *last != period);
+            let is_new_run = passed.runs.insert(moving.work.run);
+            if is_new_period || is_new_run || rows.ilog2() > passed.rows.max(1).ilog2() {
+                passed.samples.push((period, hex::encode(first.key().bytes())));
+            }
+        }
+        let key = layout.key_fields().map(|field| field.column.name.clone()).collect();
+        Passed { aside: layout.name().clone(), key, period, position: hex::encode(position.bytes()), rows, ..passed }
+    }
+}
+
+#[async_trait]
+impl Settler for AsideSettler {
+    async fn settle(
+        &mut self,
+        moving: &Moving,
+        to: &dyn Receiver,
+        batch: &mut Batch,
+        verified: Verified,
+    ) -> Result<()> {
+        let Moving { work, request, .. } = moving;
+        let Some(Cursor::After(position)) = &batch.cursor else { bail!("a batch of a partition has no position") };
+        gates::pass("verified").await;
+        to.before_delete(moving, &mut self.from, &verified).await?;
+        self.from.check_definitions().await?;
+        let moved = verified.copies().iter().map(|copy| &copy.family).collect();
+        let unmoved = verified.failed().iter().map(|(copy, _)| copy).collect();
+        let deletion = Deletion { entry: verified.entry(), moved, unmoved };
+        to.after_delete(moving, &mut self.from, &deletion).await?;
+        let rows = Vec::from_iter(deletion.unmoved.iter().flat_map(|copy| &copy.family.parts).map(|part| &part.row));
+        put_back(work, &mut self.from.db, [&self.from.layouts[0], &self.live], &rows).await?;
+        let problems = Vec::from_iter(verified.failed().iter().map(|(_, problem)| problem.clone()));
+        moving.report_in(&self.from.db, std::slice::from_ref(&self.live), &problems)?;
+
+        let keys = PackedKeys::pack(deletion.moved.iter().flat_map(|family| family.root_keys()));
+        let passed = self.passed_after(moving, position, &deletion);
+        moving.journal(|journal| journal.pass(deletion.entry, keys.clone(), passed))?;
+        gates::pass("passed").await;
+        if !deletion.moved.is_empty() {
+            work.store.home.run(work.run).of_shard(work.shard.as_ref()).add_moved_in(
+                request.selection.period,
+                work.step,
+                &keys,
+            )?;
+        }
+        work.meter.counters().moved += deletion.moved.iter().map(|family| family.parts.len() as u64).sum::<u64>();
+        deletion.entry.map_or(Ok(()), |entry| moving.journal(|journal| journal.close(entry)))
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        Ok(self.from.db.ping().await?)
+    }
+
+    async fn close(&mut self, _: &Moving) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,251 @@
+//! `archive --whole-partitions`.
+
+use std::time::{Duration, Instant};
+
+use crate::archive::Setup;
+use crate::scene::{Ends, Report, Scene};
+use crate::{DUE_ROWS, KEY, WHOLE, asides, is_postgres, months, names};
+
+on_each_engine!([
+    due_partitions_leave_whole_and_come_back,
+    a_purge_drops_them,
+    each_month_goes_to_its_own_table,
+    a_table_with_no_key_keeps_its_twins,
+    a_row_in_conflict_goes_back_to_the_live_table,
+    what_is_set_aside_is_shown_and_finished,
+    a_dest_that_was_emptied_meanwhile_is_filled_again,
+    the_application_does_not_queue_behind_an_open_transaction,
+    options_that_do_not_fit_are_refused,
+    guards_hold,
+]);
+
+#[track_caller]
+fn leaves_and_comes_back(scene: &Scene, flags: &str, rows: u64) {
+    let before = scene.source.exact("t");
+    let run = scene.archive(&format!("{WHOLE} --batch-rows 4 {flags}")).exits(0).moved(rows);
+    assert!(!run.err.contains("row by row"), "{}", run.err);
+    assert_eq!((scene.source.count("t"), names(scene).as_str(), asides(scene)), (2, "live later", 0));
+    scene.archive(&format!("{WHOLE} {flags}")).exits(0).moved(0);
+    scene.restore_run(1, flags).exits(0).moved(rows);
+    assert_eq!(scene.source.exact("t"), before);
+}
+
+fn due_partitions_leave_whole_and_come_back(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    let plan = |flags: &str| scene.home.run(&format!("archive {} --table t --dry-run {flags}", scene.ends())).exits(0);
+    plan(WHOLE).says("p202003 leaves").says("live stays until 2091-01-01");
+    plan("--column made --older-than 1y").says("whole");
+    leaves_and_comes_back(&scene, "", DUE_ROWS);
+}
+
+#[test]
+fn mariadb_and_postgres_partitions_go_to_files() {
+    for (setup, ends) in [(Setup::mariadb_folder(), Ends::mariadb()), (Setup::postgres_folder(), Ends::postgres())] {
+        let archive = setup.archive(&months(ends, KEY));
+        leaves_and_comes_back(&archive, "", DUE_ROWS);
+        archive.is_sound();
+
+        for stage in ["set_aside", "publishing", "verified", "passed", "copied", "dropped"] {
+            let archive = setup.archive(&months(ends, KEY));
+            let before = archive.source.exact("t");
+            archive.crash_at(stage, "archive", WHOLE);
+            archive.archive(WHOLE).exits(0);
+            archive.is_sound();
+            archive.restore("--where 1=1").exits(0).moved(DUE_ROWS);
+            assert_eq!(archive.source.exact("t"), before, "{stage}");
+        }
+    }
+}
+
+fn a_purge_drops_them(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.home.run(&scene.line("purge", WHOLE)).exits(0).moved(DUE_ROWS);
+    assert_eq!((scene.source.count("t"), names(&scene).as_str(), asides(&scene)), (2, "live later", 0));
+}
+
+fn each_month_goes_to_its_own_table(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.archive(&format!("{WHOLE} --dest-per month")).exits(0).moved(DUE_ROWS);
+    assert_eq!(["t_202001", "t_202002", "t_202003"].map(|table| scene.dest.count(table)), [10; 3]);
+    assert_eq!(names(&scene), "live later");
+}
+
+fn a_table_with_no_key_keeps_its_twins(ends: Ends) {
+    let twins = "CREATE INDEX by_id ON t (id); INSERT INTO t SELECT * FROM t WHERE id IN (1, 4, 15)";
+    leaves_and_comes_back(&ends.scene(&format!("{}; {twins}", months(ends, ""))), "", DUE_ROWS + 3);
+}
+
+fn a_row_in_conflict_goes_back_to_the_live_table(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.archive("--where id=12").exits(0).moved(1);
+    scene.source.execute("INSERT INTO t VALUES (12, '2020-02-15 10:00:00', 7)");
+    scene.archive(WHOLE).exits(3).moved(DUE_ROWS - 1).says("conflict");
+    assert_eq!(scene.source.rows("SELECT id, v FROM t ORDER BY id"), ["12|7", "31|0", "32|0"]);
+    assert_eq!((scene.dest.count("t WHERE v = 0"), asides(&scene)), (DUE_ROWS, 0));
+}
+
+fn what_is_set_aside_is_shown_and_finished(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.crash_at("set_aside", "archive", WHOLE);
+    scene.home.run("doctor").says("set the partition p202001");
+    assert_eq!(crate::listed(&scene)["set_aside"].as_array().unwrap().len(), 1);
+    scene.home.run(&scene.line("purge", WHOLE)).exits(1).says("run that archive again");
+    crate::support::Home::default().run(&scene.line("archive", WHOLE)).exits(1).says("another home");
+    scene.archive(WHOLE).exits(0).moved(DUE_ROWS);
+    let doctor = scene.home.run("doctor");
+    assert!(!doctor.out.contains("aside"), "{}", doctor.out);
+}
+
+fn a_dest_that_was_emptied_meanwhile_is_filled_again(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.crash_at("copied", "archive", WHOLE);
+    scene.dest.execute("DELETE FROM t");
+    scene.archive(WHOLE).exits(1).says("has lost its copy");
+    scene.archive(&format!("{WHOLE} --adopt")).exits(0);
+    assert_eq!(scene.dest.count("t"), DUE_ROWS);
+}
+
+fn the_application_does_not_queue_behind_an_open_transaction(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    let [mut reader, mut application] = [(); 2].map(|()| scene.source.database().session());
+    reader.rows("BEGIN");
+    reader.rows("SELECT * FROM t");
+    let mut run = scene.home.start(&scene.line("archive", WHOLE));
+    // The server fails any statement that waits for longer.
+    application.rows(if is_postgres(ends) { "SET lock_timeout = '2s'" } else { "SET lock_wait_timeout = 2" });
+    scene.waits_for(&mut run, if is_postgres(ends) { "process " } else { "thread " });
+    let seconds = std::env::var("STOWDECK_TEST_HELD_SECONDS").map_or(5, |text| text.parse().unwrap());
+    let (started, mut longest) = (Instant::now(), Duration::ZERO);
+    while started.elapsed().as_secs() < seconds {
+        let sent = Instant::now();
+        application.rows("UPDATE t SET v = v + 1 WHERE id = 32 AND made = '2089-01-01'");
+        longest = longest.max(sent.elapsed());
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    println!("the longest statement took {longest:?}");
+    assert_eq!(scene.source.count("t"), DUE_ROWS + 2);
+    reader.rows("COMMIT");
+    run.finish().exits(0).moved(DUE_ROWS);
+}
+
+fn options_that_do_not_fit_are_refused(ends: Ends) {
+    let scene = ends.scene(&format!("{}; CREATE TABLE plain (id INT PRIMARY KEY, made DATE)", months(ends, KEY)));
+    scene.refuses("--whole-partitions --column v --column-format seconds --older-than 1y", "is partitioned by made");
+    for flags in ["--whole-partitions --where v=0", &format!("{WHOLE} --where v=0"), &format!("{WHOLE} --keep-source")]
+    {
+        scene.archive(flags).exits(2).says("whole");
+    }
+    let mut scene = scene;
+    scene.table = "plain".to_owned();
+    scene.refuses(WHOLE, "is not partitioned");
+}
+
+fn guards_hold(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.home.run(&format!("--read-only {}", scene.line("archive", WHOLE))).exits(1);
+    scene.archive(&format!("{WHOLE} --max-rows 10")).moved(10);
+    scene.restore("--where id=3 --exempt 1y").exits(0).moved(1);
+    scene.archive(WHOLE).exits(0).moved(DUE_ROWS - 10);
+    assert_eq!(scene.source.rows("SELECT id FROM t ORDER BY id"), ["3", "31", "32"]);
+}
+
+#[test]
+fn mariadb_and_mysql84_bounds_are_read_in_every_spelling() {
+    let spellings = [
+        ("DATETIME", "RANGE (TO_DAYS(made))", "TO_DAYS('@')", "'@'", ""),
+        ("DATE", "RANGE (YEAR(made))", "YEAR('@')", "'@'", ""),
+        ("DATETIME", "RANGE (TO_SECONDS(made))", "TO_SECONDS('@')", "'@'", ""),
+        ("TIMESTAMP", "RANGE (UNIX_TIMESTAMP(made))", "UNIX_TIMESTAMP('@')", "'@'", ""),
+        ("BIGINT", "RANGE (made)", "UNIX_TIMESTAMP('@')", "UNIX_TIMESTAMP('@')", "--column-format seconds"),
+        (
+            "BIGINT",
+            "RANGE (made)",
+            "UNIX_TIMESTAMP('@') * 1000",
+            "UNIX_TIMESTAMP('@') * 1000",
+            "--column-format milliseconds",
+        ),
+    ];
+    for (ends, (kind, method, bound, value, flags)) in
+        [Ends::mariadb(), Ends::mysql84()].into_iter().flat_map(|ends| spellings.map(|spelling| (ends, spelling)))
+    {
+        let range = |year: u32| {
+            format!("PARTITION p{year} VALUES LESS THAN ({})", bound.replace('@', &format!("{}-01-01", year + 1)))
+        };
+        let row = |id: u32, day: &str| format!("({id}, {})", value.replace('@', day));
+        let scene = ends.scene(&format!(
+            "CREATE TABLE t (id INT NOT NULL, made {kind} NOT NULL, PRIMARY KEY (id, made)) PARTITION BY {method} ({}); INSERT INTO t VALUES {}",
+            [2019, 2020, 2035, 2036].map(range).join(", "),
+            [row(1, "2019-06-01"), row(2, "2020-12-31"), row(3, "2021-01-01")].join(", ")
+        ));
+        scene.archive(&format!("{WHOLE} {flags}")).exits(0).moved(2).says("set the partition p2020 aside");
+        assert_eq!(
+            (scene.source.rows("SELECT id FROM t"), names(&scene)),
+            (vec!["3".to_owned()], "p2035 p2036".to_owned()),
+            "{method}"
+        );
+    }
+}
+
+#[test]
+fn mariadb_and_mysql84_rows_with_no_date_stay_and_ids_are_not_handed_out_again() {
+    for ends in [Ends::mariadb(), Ends::mysql84()] {
+        let scene = ends.scene(
+            "CREATE TABLE t (id INT NOT NULL AUTO_INCREMENT, made DATE, KEY (id)) PARTITION BY RANGE (YEAR(made)) (
+                 PARTITION p2019 VALUES LESS THAN (2020), PARTITION p2020 VALUES LESS THAN (2021), PARTITION rest VALUES LESS THAN MAXVALUE);
+             INSERT INTO t VALUES (1, NULL), (2, '2019-01-01'), (3, '2089-01-01'), (90, '2020-01-01')",
+        );
+        scene.archive(WHOLE).exits(0).moved(2);
+        scene.source.execute("INSERT INTO t (made) VALUES ('2089-01-01')");
+        assert_eq!(scene.source.rows("SELECT id FROM t ORDER BY id"), ["1", "3", "91"]);
+    }
+}
+
+#[test]
+fn mariadb_and_mysql84_partitions_leave_after_an_instant_add_column() {
+    for ends in [Ends::mariadb(), Ends::mysql84()] {
+        let scene =
+            ends.scene(&format!("{}; ALTER TABLE t ADD w INT DEFAULT 5, ALGORITHM = INSTANT", months(ends, KEY)));
+        scene.archive(WHOLE).exits(0).moved(DUE_ROWS);
+        assert_eq!(
+            (scene.dest.count("t WHERE w = 5"), names(&scene).as_str(), asides(&scene)),
+            (DUE_ROWS, "live later", 0)
+        );
+    }
+}
+
+#[test]
+fn mariadb_subpartitions_and_missing_privileges_are_refused() {
+    let ends = Ends::mariadb();
+    let divided =
+        months(ends, KEY).replace("COLUMNS (made)", "COLUMNS (made) SUBPARTITION BY HASH (id) SUBPARTITIONS 2");
+    ends.scene(&divided).refuses(WHOLE, "has subpartitions");
+
+    let mut scene = ends.scene(&months(ends, KEY));
+    let account = scene.limit_account(0, "SELECT, DELETE");
+    let refusal = scene.archive(WHOLE).exits(1).says("LOCK TABLES");
+    assert_eq!(scene.source.count("t"), DUE_ROWS + 2, "{}", refusal.err);
+    let mut scene = ends.scene(&months(ends, KEY));
+    assert_ne!(scene.limit_account(0, "SELECT, INSERT, DELETE, CREATE, ALTER, DROP, LOCK TABLES"), account);
+    scene.archive(WHOLE).exits(0).moved(DUE_ROWS);
+}
+
+#[test]
+fn postgres_default_partitions_subpartitions_and_foreign_keys() {
+    let ends = Ends::postgres();
+    let scene = ends.scene(&format!(
+        "{}; CREATE TABLE others PARTITION OF t DEFAULT;
+         CREATE TABLE p2019 PARTITION OF t FOR VALUES FROM ('2019-01-01') TO ('2020-01-01') PARTITION BY HASH (id);
+         CREATE TABLE p2019a PARTITION OF p2019 FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+         INSERT INTO t VALUES (40, '2019-05-05', 0), (41, '2001-01-01', 0)",
+        months(ends, KEY)
+    ));
+    scene.archive(WHOLE).exits(0).moved(DUE_ROWS + 1);
+    assert_eq!(scene.source.rows("SELECT id FROM t ORDER BY id"), ["31", "32", "41"]);
+
+    for target in ["t", "p202002"] {
+        let pointing = format!(
+            "CREATE TABLE k (id INT, made TIMESTAMP, FOREIGN KEY (id, made) REFERENCES {target} ON DELETE CASCADE)"
+        );
+        ends.scene(&format!("{}; {pointing}", months(ends, KEY))).refuses(WHOLE, "foreign key");
+    }
+}
