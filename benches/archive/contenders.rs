@@ -9,6 +9,7 @@ use crate::workload::DUE;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tool {
     Stowdeck,
+    WholePartitions,
     /// The binary in `STOWDECK_BENCH_EARLIER`.
     Earlier,
     PtBulk,
@@ -18,15 +19,25 @@ pub enum Tool {
 impl Tool {
     /// Without a dest it purges. stowdeck has its default settings.
     pub fn start(self, home: &Home, source: &Database, dest: Option<&Database>) -> Running {
-        if matches!(self, Self::Stowdeck | Self::Earlier) {
-            let line = archive_line(source, dest);
+        self.start_on("t", home, source, dest)
+    }
+
+    pub fn is_pt_archiver(self) -> bool {
+        matches!(self, Self::PtBulk | Self::PtRowByRow)
+    }
+
+    /// Only pt-archiver needs to be started on each table of a family.
+    pub fn start_on(self, table: &str, home: &Home, source: &Database, dest: Option<&Database>) -> Running {
+        if !self.is_pt_archiver() {
+            let line =
+                archive_line(source, dest) + if self == Self::WholePartitions { " --whole-partitions" } else { "" };
             let Some(earlier) = earlier_binary().filter(|_| self == Self::Earlier) else { return home.start(&line) };
             let mut command = Command::new(earlier);
             command.args(home.command(&line).get_args()).envs(home.variables()).stdin(Stdio::null());
             return Running::start(command);
         }
         let dsn = |database: &Database| {
-            format!("h=127.0.0.1,P={},u=dba,p={PASSWORD},D={},t=t,L=1", database.server.port, database.name)
+            format!("h=127.0.0.1,P={},u=dba,p={PASSWORD},D={},t={table},L=1", database.server.port, database.name)
         };
         let mut command = Command::new("pt-archiver");
         command.args(["--source", &dsn(source), "--where", DUE, "--sentinel"]).arg(home.path("sentinel"));
@@ -42,7 +53,11 @@ impl Tool {
 
 pub fn archive_line(source: &Database, dest: Option<&Database>) -> String {
     let to = dest.map_or("--purge".to_owned(), |dest| format!("--dest {}", dest.url()));
-    format!("archive --source {} {to} --table t --column create_time --older-than 70d --yes --json", source.url())
+    let children = if source.rows("SHOW TABLES LIKE 'items'").is_empty() { "" } else { "--with-children" };
+    format!(
+        "archive --source {} {to} --table t --column create_time --older-than 70d {children} --yes --json",
+        source.url()
+    )
 }
 
 pub fn earlier_binary() -> Option<std::ffi::OsString> {

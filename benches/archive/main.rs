@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use contenders::{is_wanted, require_pt_archiver};
 use race::Race;
-use workload::{MAIN, Workload, servers};
+use workload::{MAIN, PARTITIONED, Shape, Workload, servers};
 
 fn main() {
     if is_wanted("memory") {
@@ -29,8 +29,9 @@ fn main() {
         })
     });
     let race = |workload| Race { servers: &mariadb, workload, purge: false, round_trip: None };
+    let on_mysql = |workload| Race { servers: &mysql, workload, purge: false, round_trip: None };
     let smaller = Workload::with_due(200_000);
-    let parts: [(&str, &dyn Fn()); 11] = [
+    let parts: [(&str, &dyn Fn()); 16] = [
         ("main", &|| race(MAIN).run("MariaDB to MariaDB", true)),
         ("earlier", &|| race(MAIN).against_earlier()),
         ("replica", &replica::run),
@@ -45,9 +46,14 @@ fn main() {
             race(Workload { rows: 2_000_000, due: 20_000, scattered: true, ..MAIN }).run("scattered", false)
         }),
         ("scale", &|| race(Workload::with_due(100_000)).scale()),
-        ("mysql", &|| {
-            Race { servers: &mysql, workload: smaller, purge: false, round_trip: None }.run("MySQL 8.4", false)
+        ("uuid", &|| race(Workload { shape: Shape::Uuid, ..smaller }).run("a UUID key", false)),
+        ("children", &|| {
+            race(Workload { shape: Shape::Parent, ..Workload::with_due(100_000) }).run("two child tables", false)
         }),
+        ("partitioned", &|| race(PARTITIONED).run("partitioned, row by row", false)),
+        ("mysql", &|| on_mysql(smaller).run("MySQL 8.4", false)),
+        ("mysql-partitioned", &|| on_mysql(PARTITIONED).run("MySQL 8.4, partitioned, row by row", false)),
+        ("whole-partitions", &|| on_mysql(PARTITIONED).whole_partitions()),
     ];
     parts.iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
 }

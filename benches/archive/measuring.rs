@@ -44,6 +44,9 @@ pub struct Cost {
     pub cpu_seconds: f64,
     /// The kernel's high-water mark of resident memory.
     pub mebibytes: f64,
+    pub source_cpu_seconds: f64,
+    pub dest_cpu_seconds: f64,
+    pub binlog_bytes: u64,
 }
 
 impl Cost {

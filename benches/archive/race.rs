@@ -28,18 +28,41 @@ impl Race<'_> {
 
     pub fn heat(&self, tool: Tool, mut meanwhile: impl FnMut(&Home)) -> (Cost, Home) {
         let (home, source) = (Home::default(), self.workload.fill(&self.servers[0]));
-        let dest = self.servers[1].server.database(&self.workload.create_table("t"));
-        let expected = [format!("t WHERE {DUE}"), format!("t WHERE NOT {DUE}")].map(|rows| checksum(&source, &rows));
-        assert!(expected[0].starts_with(&format!("{}|", self.workload.due)));
+        let (dest, tables) = (self.servers[1].server.database(&self.workload.create_tables()), self.workload.tables());
+        let sums = |database: &Database, rows: &str| {
+            Vec::from_iter(tables.iter().map(|table| checksum(database, &format!("{table} WHERE {rows}"))))
+        };
+        let expected = [DUE, &format!("NOT {DUE}")].map(|rows| sums(&source, rows));
+        assert!(expected[0][0].starts_with(&format!("{}|", self.workload.due)));
         // A first run into a table lasts 3 s at least, which is all that a short race would show.
-        if tool == Tool::Stowdeck && !self.purge && self.workload.due < MAIN.due {
+        if !tool.is_pt_archiver() && !self.purge && self.workload.due < MAIN.due {
             home.run(&format!("{} --max-rows 1", archive_line(&source, Some(&dest)))).exits(4);
         }
-        let run = tool.start(&home, &self.reached(&source), (!self.purge).then(|| self.reached(&dest)).as_ref());
-        let (outcome, cost) = Cost::of(run, || meanwhile(&home));
-        outcome.exits(0);
-        assert_eq!(checksum(&source, "t"), expected[1]);
-        assert!(self.purge || checksum(&dest, "t") == expected[0], "{tool:?} damaged rows");
+        let logged = || -> u64 {
+            source
+                .rows("SHOW BINARY LOGS")
+                .iter()
+                .map(|log| log.split('|').nth(1).unwrap().parse::<u64>().unwrap())
+                .sum()
+        };
+        let (cpu_before, logged_before) = (self.servers.each_ref().map(PrivateServer::cpu_seconds), logged());
+        let mut cost = Cost::default();
+        for table in tables.iter().filter(|table| tool.is_pt_archiver() || **table == "t") {
+            let run = tool.start_on(
+                table,
+                &home,
+                &self.reached(&source),
+                (!self.purge).then(|| self.reached(&dest)).as_ref(),
+            );
+            let (outcome, own) = Cost::of(run, || meanwhile(&home));
+            outcome.exits(0);
+            cost = Cost { took: cost.took + own.took, cpu_seconds: cost.cpu_seconds + own.cpu_seconds, ..own };
+        }
+        [cost.source_cpu_seconds, cost.dest_cpu_seconds] =
+            [0, 1].map(|side| self.servers[side].cpu_seconds() - cpu_before[side]);
+        cost.binlog_bytes = logged() - logged_before;
+        assert_eq!(sums(&source, "TRUE"), expected[1]);
+        assert!(self.purge || sums(&dest, "TRUE") == expected[0], "{tool:?} damaged rows");
         discard(&[&source, &dest]);
         (cost, home)
     }
@@ -95,10 +118,45 @@ impl Race<'_> {
             cpu[1],
             seconds[1] / seconds[0]
         );
+        let servers = |costs: &[Cost]| {
+            let [source, dest] = [|cost: &Cost| cost.source_cpu_seconds, |cost: &Cost| cost.dest_cpu_seconds]
+                .map(|measure: fn(&Cost) -> f64| median(costs.iter().map(measure)));
+            format!("{source:.1} s + {dest:.1} s")
+        };
+        println!(
+            "  CPU of the source and the dest: {} under stowdeck, {} under pt-archiver",
+            servers(&ours),
+            servers(&theirs)
+        );
         if with_loop {
             let limit = median(limits);
             println!("  the loop inside one server {limit:.2} s: stowdeck takes {:.2} times that", seconds[0] / limit);
         }
+    }
+
+    pub fn whole_partitions(&self) {
+        let heats = Vec::from_iter(
+            (0..rounds()).map(|_| [Tool::WholePartitions, Tool::PtBulk].map(|tool| self.heat(tool, |_| {}).0)),
+        );
+        let compare = |what: &str, measure: fn(&Cost) -> f64| {
+            let [ours, theirs] = [0, 1].map(|place| median(heats.iter().map(|costs| measure(&costs[place]))));
+            println!("  {what}: stowdeck {ours:.2}, pt-archiver bulk {theirs:.2}: one {:.2}th", theirs / ours);
+        };
+        println!("whole partitions on MySQL 8.4: {} of {} rows", self.workload.due, self.workload.rows);
+        compare("seconds", |cost| cost.took.as_secs_f64());
+        compare("the source's CPU", |cost| cost.source_cpu_seconds);
+        compare("the dest's CPU", |cost| cost.dest_cpu_seconds);
+        compare("the client's CPU", |cost| cost.cpu_seconds);
+        compare("bytes of binlog", |cost| cost.binlog_bytes as f64);
+        let smaller = Self {
+            workload: Workload { rows: self.workload.rows / 4, due: self.workload.due / 4, ..self.workload },
+            ..*self
+        };
+        let memory = [
+            median(heats.iter().map(|costs| costs[0].mebibytes)),
+            smaller.heat(Tool::WholePartitions, |_| {}).0.mebibytes,
+        ];
+        println!("  memory: {:.0} MiB, and {:.0} MiB with a quarter of the rows", memory[0], memory[1]);
     }
 
     /// The two take turns at going first.

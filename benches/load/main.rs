@@ -1,6 +1,7 @@
 //! What an application feels while its table is archived: its latency and errors with no archive, under stowdeck and
 //! under pt-archiver's bulk mode.
-//! Run it as `tests/run --exec cargo bench --bench load`, with `-- mariadb` or `-- mysql` for only one server.
+//! Run it as `tests/run --exec cargo bench --bench load`, with `-- mariadb`, `mysql`, `mariadb-recent` or `mysql-recent` for
+//! only one part.
 
 #[path = "../archive/contenders.rs"]
 pub mod contenders;
@@ -25,10 +26,12 @@ const CLIENTS: u64 = 8;
 const GAP: Duration = Duration::from_millis(20);
 const QUIET_FOR: Duration = Duration::from_secs(5);
 
-/// Old rows are read and written as often as new ones, by their key and through a secondary index.
-fn statement(rng: &mut Rng, new_id: u64) -> String {
-    let (id, user) = (rng.u64(1..=TABLE.rows), rng.u64(..USERS));
+/// Rows are read and written by their key and through a secondary index: the old as often as the new, or only the new.
+fn statement(rng: &mut Rng, new_id: u64, spares_old_rows: bool) -> String {
+    let (id, user) = (rng.u64(if spares_old_rows { TABLE.due + 1 } else { 1 }..=TABLE.rows), rng.u64(..USERS));
     match rng.u8(..10) {
+        3..5 if spares_old_rows => format!("SELECT * FROM t WHERE user_id = {user} AND id > {}", TABLE.due),
+        7..9 if spares_old_rows => format!("UPDATE t SET state = (state + 1) % 4 WHERE id = {id}"),
         0..3 => format!("SELECT * FROM t WHERE id = {id}"),
         3..5 => format!("SELECT * FROM t WHERE user_id = {user}"),
         5..7 => format!("UPDATE t SET amount = amount + 1 WHERE id = {id}"),
@@ -44,13 +47,15 @@ struct Felt {
 }
 
 /// Latency counts from when a statement was due, so that a stall also counts against those queued behind it.
-fn client(database: &Database, number: u64, done: &AtomicBool) -> Felt {
+fn client(database: &Database, number: u64, spares_old_rows: bool, done: &AtomicBool) -> Felt {
     let (mut connection, mut rng, mut felt) = (database.connect(), Rng::with_seed(number), Felt::default());
     let mut due = Instant::now() + GAP / CLIENTS as u32 * number as u32;
     while !done.load(SeqCst) {
         thread::sleep(due.saturating_duration_since(Instant::now()));
         let new_id = TABLE.rows + 1 + felt.milliseconds.len() as u64 * CLIENTS + number;
-        felt.errors.extend(connection.query_drop(statement(&mut rng, new_id)).err().map(|error| error.to_string()));
+        felt.errors.extend(
+            connection.query_drop(statement(&mut rng, new_id, spares_old_rows)).err().map(|error| error.to_string()),
+        );
         felt.milliseconds.push(due.elapsed().as_secs_f64() * 1000.0);
         due += GAP;
     }
@@ -58,13 +63,14 @@ fn client(database: &Database, number: u64, done: &AtomicBool) -> Felt {
 }
 
 /// What the clients felt, and how long the tool took.
-fn heat(servers: &[PrivateServer; 2], tool: Option<Tool>) -> (Felt, f64) {
+fn heat(servers: &[PrivateServer; 2], tool: Option<Tool>, spares_old_rows: bool) -> (Felt, f64) {
     let (home, source, dest) =
         (Home::default(), TABLE.fill(&servers[0]), servers[1].server.database(&TABLE.create_table("t")));
     let (done, started, mut all) = (AtomicBool::new(false), Instant::now(), Felt::default());
     let outcome = thread::scope(|scope| {
         let (source, done) = (&source, &done);
-        let clients: Vec<_> = (0..CLIENTS).map(|number| scope.spawn(move || client(source, number, done))).collect();
+        let clients: Vec<_> =
+            (0..CLIENTS).map(|number| scope.spawn(move || client(source, number, spares_old_rows, done))).collect();
         let outcome = tool.map(|tool| tool.start(&home, source, Some(&dest)).finish());
         thread::sleep(if tool.is_none() { QUIET_FOR } else { Duration::ZERO });
         done.store(true, SeqCst);
@@ -95,9 +101,11 @@ fn main() {
     require_pt_archiver();
     let contenders =
         [("no archive", None), ("stowdeck", Some(Tool::Stowdeck)), ("pt-archiver bulk", Some(Tool::PtBulk))];
-    for kind in ["mariadb", "mysql"].into_iter().filter(|kind| is_wanted(kind)) {
-        let servers = servers(kind);
-        let heats: Vec<_> = (0..rounds()).map(|_| contenders.map(|(_, tool)| heat(&servers, tool))).collect();
+    for kind in ["mariadb", "mysql", "mariadb-recent", "mysql-recent"].into_iter().filter(|kind| is_wanted(kind)) {
+        let servers = servers(kind.trim_end_matches("-recent"));
+        let heats: Vec<_> = (0..rounds())
+            .map(|_| contenders.map(|(_, tool)| heat(&servers, tool, kind.ends_with("-recent"))))
+            .collect();
         for (place, (name, _)) in contenders.iter().enumerate() {
             let own = || heats.iter().map(|round| &round[place]);
             let at = |share: f64| {

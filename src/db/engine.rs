@@ -60,6 +60,8 @@ pub struct Server {
     /// The zone and the SQL mode that a DBA's own client gets.
     pub client_zone: String,
     pub client_mode: String,
+    /// How that client prints dates, unless as ISO does.
+    pub client_date_style: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

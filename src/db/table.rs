@@ -85,6 +85,8 @@ pub struct Column {
     pub declared: String,
     pub charset: Option<String>,
     pub collation: Option<String>,
+    /// What orders its text, where `collation` says only what is equal.
+    pub sort_order: Option<String>,
     pub nullable: bool,
     pub generated: bool,
     pub auto_increment: bool,

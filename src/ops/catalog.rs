@@ -62,6 +62,12 @@ pub async fn describe(store: &Store, target: &str, table: &str) -> Result<Table>
     db.engine.describe(&name).await?.with_context(|| format!("there is no table {name}"))
 }
 
+/// The date column that the table is partitioned by, if it is.
+pub async fn partitioned_by(store: &Store, target: &str, table: &Table) -> Result<Option<String>> {
+    let (mut db, _) = open(store, target).await?;
+    Ok(db.partitioning(table).await?.ok().map(|partitioning| partitioning.column.name))
+}
+
 /// The foreign keys that lead to a table.
 pub async fn branches(store: &Store, target: &str, table: &str, declared: &[Child]) -> Result<Vec<Branch>> {
     let (mut db, address) = open(store, target).await?;

@@ -213,3 +213,28 @@ fn the_demo_moves_real_rows_and_leaves_nothing_behind() {
         })
     });
 }
+
+#[test]
+fn mariadb_partitions_are_a_timeline_and_more_are_created_from_it() {
+    let this_year = jiff::Timestamp::now().strftime("%Y").to_string().parse::<u32>().unwrap();
+    let range = |year: u32| format!("PARTITION p{year} VALUES LESS THAN ({})", year + 1);
+    let source = Server::source().database(&format!(
+        "CREATE TABLE im_message (id INT, create_time DATE, KEY (id)) PARTITION BY RANGE (YEAR(create_time)) ({})",
+        [this_year - 2, this_year - 1, this_year].map(range).join(", ")
+    ));
+    let home = Home::default();
+    connect(&home, &source, &source);
+    home.apply(&archive_job("old-chat", "", "purge = true"));
+    let mut console = Terminal::console(&home, &[]);
+    console
+        .press("4")
+        .sees("chat")
+        .press(ENTER)
+        .sees("im_message")
+        .press("p")
+        .sees("1 year each")
+        .sees("due")
+        .sees("live");
+    console.press("c").sees("ahead").press(CLEAR).press("1y").press(SUBMIT).sees("ADD PARTITION").press("y");
+    console.sees(&format!("p{}", this_year + 1)).sees("future");
+}

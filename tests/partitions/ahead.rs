@@ -96,4 +96,15 @@ fn a_table_that_runs_out_is_warned_of(ends: Ends) {
     let scene = ends.scene(&partitioned(ends, KEY, &[("p202001", "2020-02-01"), ("p202002", "2020-03-01")]));
     assert!(listed(&scene)["warning"].as_str().unwrap().contains("end at 2020-03-01"));
     scene.archive(WHOLE).exits(0).says("end at 2020-03-01");
+
+    let alerts = scene.home.path("alerts");
+    scene.home.run(&format!("conn add shop {}", scene.urls[0])).exits(0);
+    scene.home.run(&format!("alert add file command 'cat >> {}'", alerts.display())).exits(0);
+    scene.home.apply(
+        "[[job]]\nname = 'old'\n[[job.step]]\nkind = 'archive'\nsource = 'shop'\ntable = 't'\npurge = true\ncolumn = 'made'\nolder_than = '1y'",
+    );
+    scene.home.run("run old --wait").exits(0);
+    crate::support::wait_until("the alert", || {
+        std::fs::read_to_string(&alerts).is_ok_and(|text| text.contains("running out of partitions"))
+    });
 }

@@ -199,6 +199,12 @@ impl PrivateServer {
         started
     }
 
+    /// With that of its children that have ended.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
+        stat.split(' ').skip(13).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    }
+
     pub fn kill(&mut self) {
         // PostgreSQL takes SIGQUIT for a crash, and ends its sessions too, which would otherwise outlive it.
         let signal = if self.folder.path().join("data/postmaster.pid").exists() { Signal::QUIT } else { Signal::KILL };

@@ -57,3 +57,19 @@ fn mariadb_whose_clock_is_ahead_keeps_young_rows() {
     scene.home.run(&scene.line("purge", OLD)).exits(0).moved(60);
     scene.home.run(&scene.line("purge", "--where 'created < NOW() - INTERVAL 70 DAY'")).exits(0).moved(0);
 }
+
+#[test]
+fn mariadb_expiry_keeps_it_whichever_column_the_last_run_went_by() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, made DATETIME, changed DATETIME, KEY (made), KEY (changed));
+         INSERT INTO t VALUES (1, '2019-01-05', NOW()), (2, '2019-01-05', '2019-02-05')",
+    );
+    scene.archive("--column made --older-than 1y --dest-per year --where id=1").exits(0).moved(1);
+    scene.home.run("min-age set t 5y --column changed").exits(0);
+    scene.archive("--column changed --older-than 5y --dest-per year").exits(0).moved(1);
+    scene
+        .home
+        .run(&format!("expire --dest {} --table t --older-than 5y --yes", scene.urls[1]))
+        .says("the minimum age of t");
+    assert_eq!(scene.dest.count("t_2019"), 2);
+}

@@ -43,6 +43,62 @@ fn other_tables_and_a_rows_own_children_may_be_read(ends: Ends) {
     scene.archive("--where 'id in (select id from items)'").exits(0).moved(3);
 }
 
+#[test]
+fn mysql84_mariadb_and_postgres_subqueries_keep_their_digits_and_their_collation() {
+    let mut cases = [Ends::mysql84(), Ends::mariadb()]
+        .map(|ends| {
+            (
+                ends,
+                "DECIMAL(10, 6)",
+                "(1, 1.666680), (2, 1.5)",
+                "INT); INSERT INTO k VALUES (1), (2), (2)",
+                "v < (select avg(v) from k)",
+            )
+        })
+        .to_vec();
+    let icu = "TEXT COLLATE \"en-x-icu\"); INSERT INTO k VALUES ('m')";
+    cases.push((Ends::postgres(), "TEXT", "(1, 'Young'), (2, 'adams')", icu, "v < (select max(v) from k)"));
+    for (ends, kind, rows, other, filter) in cases {
+        let scene = ends.scene(&format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, v {kind}); INSERT INTO t VALUES {rows}; CREATE TABLE k (v {other}"
+        ));
+        let kept = scene.source.rows(&format!("SELECT id FROM t WHERE NOT ({filter})"));
+        scene.home.run(&scene.line("purge", &format!("--where '{filter}'"))).exits(0);
+        assert_eq!(scene.source.rows("SELECT id FROM t"), kept, "{ends:?}");
+    }
+}
+
+#[test]
+fn postgres_filter_that_sorts_or_prints_otherwise_is_refused() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, name TEXT COLLATE \"en-x-icu\", day DATE);
+         INSERT INTO t VALUES (1, 'adams', '2020-01-05'), (2, 'Young', '2020-01-05')",
+    );
+    let in_german = |filter: &str| {
+        let mut command = scene.home.command(&scene.line("archive", &format!("--where \"{filter}\"")));
+        command.env("PGDATESTYLE", "German");
+        crate::support::Running::start(command).finish()
+    };
+    in_german("day::text not like '05.01.%'").exits(1).says("DateStyle is German");
+    in_german("day < '06.01.2020'").exits(0).moved(2);
+    scene.restore("--where \"name < 'm'\"").exits(1).says("name sorts by en-x-icu");
+    scene.restore("--where \"name = 'adams' and id < 5\"").exits(0).moved(1);
+}
+
+#[test]
+fn mariadb_modes_that_would_change_a_filter_refuse_it() {
+    let private = crate::support::PrivateServer::start(
+        "mariadb",
+        &["--sql-mode=EMPTY_STRING_IS_NULL,PAD_CHAR_TO_FULL_LENGTH"],
+        &[],
+    );
+    let scene = Ends(Some([private.server; 2]))
+        .scene("CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(3), c CHAR(3)); INSERT INTO t VALUES (1, 'a', 'a')");
+    scene.refuses("--where \"v <> ''\"", "EMPTY_STRING_IS_NULL");
+    scene.refuses("--where 'length(c) < 3'", "PAD_CHAR_TO_FULL_LENGTH");
+    scene.archive("--where \"rtrim(c) = 'a'\"").exits(0).moved(1);
+}
+
 fn the_clock_stands_still(ends: Ends) {
     let (time, in_a_moment) = match ends.0 {
         Some([source, _]) if source.is_postgres() => ("TIMESTAMP", "now()"),

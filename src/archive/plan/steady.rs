@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use crate::archive::Request;
-use crate::db::{Db, Failure, Kind, Link, Server, Table, TableName};
+use crate::db::{Column, Db, Failure, Kind, Link, Server, Table, TableName};
 use crate::model::{Expression, refuse};
 
 /// Views on views are followed this far.
@@ -12,11 +12,43 @@ const DEEPEST_VIEW: usize = 5;
 /// A table whose rows the move changes, with the link by which it is a child.
 pub type Changed<'a> = (&'a TableName, Option<&'a Link>);
 
+/// Rows are read without these settings, which would change their values, so the filter is too.
+fn check_client_settings(expression: &Expression, server: &Server, table: &Table) -> Result<()> {
+    let has_mode = |mode: &str| server.client_mode.split(',').any(|own| own == mode);
+    let named = Vec::from_iter(table.columns.iter().filter(|column| expression.names(&column.name)));
+    if has_mode("EMPTY_STRING_IS_NULL") && expression.has_empty_string() {
+        refuse!(
+            "the server's sql_mode has EMPTY_STRING_IS_NULL, so '' in the filter has two meanings; write NULL, or test length()"
+        );
+    }
+    let is_padded =
+        |column: &&&Column| column.declared.starts_with("char(") && !expression.text().to_lowercase().contains("trim(");
+    if has_mode("PAD_CHAR_TO_FULL_LENGTH")
+        && let Some(Column { name, .. }) = named.iter().find(is_padded)
+    {
+        refuse!(
+            "the server's sql_mode has PAD_CHAR_TO_FULL_LENGTH, so {name} in the filter has two lengths; write rtrim({name})"
+        );
+    }
+    if let Some(style) = server.client_date_style.as_ref().filter(|_| expression.may_print())
+        && let Some(Column { name, .. }) = named.iter().find(|column| column.is_date())
+    {
+        refuse!(
+            "DateStyle is {style}, so {name} as text in the filter has two spellings; compare it as a date, or use to_char()"
+        );
+    }
+    Ok(())
+}
+
 /// Readies a connection to evaluate the user's filter as their own client would on `server`.
 pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, request: &Request) -> Result<()> {
     db.engine.use_database(&table.name.database).await?;
-    if request.selection.filter.is_some() {
+    if let Some(text) = &request.selection.filter {
         db.engine.read_filters_as_client(server).await?;
+        // `fix_filter` reports one that does not parse.
+        if let Ok(expression) = Expression::parse(text, db.engine.dialect().syntax()) {
+            check_client_settings(&expression, server, table)?;
+        }
     }
     Ok(())
 }
@@ -80,6 +112,17 @@ pub fn check_filter_on_archive(expression: &Expression, production: &Table, arch
     let text = expression.text().to_lowercase().replace('"', "");
     for ours in production.columns.iter().filter(|column| expression.names(&column.name)) {
         let Some(theirs) = archive.column(&ours.name) else { continue };
+        if let Some((source, dest)) = ours.sort_order.as_ref().zip(theirs.sort_order.as_ref())
+            && source != dest
+            && expression.may_order(&ours.name)
+        {
+            refuse!(
+                "{0} sorts by {source} in the source and by {dest} in {1}, so the filter could pick other rows; \
+                 say which to use, as in {0} COLLATE \"C\" < 'm'",
+                ours.name,
+                archive.name
+            );
+        }
         let is_unlike =
             ours.declared.contains('.') && ours.declared != theirs.declared || ours.collation != theirs.collation;
         let is_plain = ours.kind == Kind::Choice

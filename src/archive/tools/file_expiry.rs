@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::verify::Records;
 use crate::archive::dest::forget_source_if_empty;
 use crate::files::{DateColumn, Manifest, Origin, Storage, records_of};
-use crate::model::{FileFormat, MinimumAge, MinimumAges, Moment, Step, bytes, counted};
+use crate::model::{FileFormat, MinimumAge, MinimumAges, Moment, Step, bytes, counted, refuse};
 use crate::store::Store;
 
 const DATE_FORM: &str = "%Y-%m-%d %H:%M:%S";
@@ -142,6 +142,7 @@ pub async fn preview_file_expiry(
     records.require_some(storage, table)?;
     let mut expiry = FileExpiry { cutoff: rule.cutoff.clone(), rule: rule.clone(), ..FileExpiry::default() };
     expiry.table = table.map(str::to_owned);
+    let mut first_root = None;
     for name in records.manifests {
         let Some(manifest) = Manifest::load(storage, &name).await? else { continue };
         let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
@@ -149,6 +150,10 @@ pub async fn preview_file_expiry(
         let by_dates = goes_by_its_dates(store, &manifest.origin, &rule).await?;
         let newest = if by_dates { dated.as_ref().unwrap_or(&archived) } else { &archived }.clone();
         let root = &manifest.origin.tables[0].archive;
+        let first = first_root.get_or_insert_with(|| root.clone());
+        if table.is_some() && first.database != root.database && first.table == root.table {
+            refuse!("there are files of {first} and of {root}; name the one to expire with its database");
+        }
         if newest >= expiry.cutoff {
             if dated.is_some_and(|date| date < expiry.cutoff)
                 && let Some(DateColumn { name, .. }) = &manifest.origin.date

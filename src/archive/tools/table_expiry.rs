@@ -74,20 +74,15 @@ async fn family_of(db: &mut Db, table: Table, warnings: &mut Vec<String>) -> Res
 }
 
 /// The minimum age that a row of the table is still under.
-async fn protection(db: &mut Db, table: &Table, period: Period, ages: &MinimumAges) -> Result<Option<String>> {
+async fn protection(db: &mut Db, table: &Table, ages: &MinimumAges) -> Result<Option<String>> {
     let names =
         [base_of(&table.name)].into_iter().chain(table.made_for().and_then(|source| TableName::parse(source, None)));
     for rule in names.flat_map(|name| ages.on(&name.database, &name.table)).collect::<Vec<_>>() {
         let floor = db.engine.cutoff(rule.age).await?;
-        let dated_by = shape_of(db, &table.name).await?.and_then(|shape| shape.dated_by);
-        let is_under = if dated_by.is_some_and(|column| rule.is_on(&column)) {
-            *period.end().to_string() > floor.local[..10]
-        } else {
-            let mut old_enough = Filter::default();
-            add_age(db, table, &mut old_enough, &rule.column, rule.column_format, &floor).await?;
-            db.has_row_outside(table, &old_enough).await?
-        };
-        if is_under {
+        // The period says nothing here: runs may have gone by different columns.
+        let mut old_enough = Filter::default();
+        add_age(db, table, &mut old_enough, &rule.column, rule.column_format, &floor).await?;
+        if db.has_row_outside(table, &old_enough).await? {
             return Ok(Some(rule.to_string()));
         }
     }
@@ -113,7 +108,7 @@ pub async fn preview_table_expiry(
         }
         let family = family_of(db, table, &mut warnings).await?;
         for table in &family {
-            if let Some(rule) = protection(db, table, period, ages).await? {
+            if let Some(rule) = protection(db, table, ages).await? {
                 warnings.push(format!("{} is kept, since rows of it may be under {rule}", family[0].name));
                 continue 'periods;
             }

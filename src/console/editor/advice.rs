@@ -31,6 +31,11 @@ fn children_note(branches: &[Branch]) -> Option<Note> {
     (tables > 0).then(|| Note::fact("children", text).toned(Tone::Accent))
 }
 
+fn partitions_note(column: String) -> Note {
+    let text = format!("by {column}; whole partitions, under \"more\", takes the due ones with no deletes");
+    Note::fact("partitions", text).toned(Tone::Accent)
+}
+
 impl Advice {
     pub fn load(effects: &mut Effects) {
         let now = effects.now;
@@ -57,13 +62,16 @@ impl Advice {
         let describe = async move |store: &Store| {
             let described = ops::catalog::describe(store, &source, &table).await?;
             // The plan tells why a table cannot be moved.
-            Ok((described, ops::catalog::branches(store, &source, &table, &[]).await.unwrap_or_default()))
+            let branches = ops::catalog::branches(store, &source, &table, &[]).await.unwrap_or_default();
+            let partitioned_by = ops::catalog::partitioned_by(store, &source, &described).await.unwrap_or_default();
+            Ok((described, branches, partitioned_by))
         };
         effects.ask(describe, move |editor: &mut Editor, table, _| {
             if editor.advice.table.0 == wanted {
                 let unknown = |error| vec![Note::new(Tone::Bad, format!("{error:#}"))];
-                editor.advice.table.1 = table.map_or_else(unknown, |(table, branches)| {
-                    table_notes(&table).into_iter().chain(children_note(&branches)).collect()
+                editor.advice.table.1 = table.map_or_else(unknown, |(table, branches, partitioned_by)| {
+                    let advice = children_note(&branches).or(partitioned_by.map(partitions_note));
+                    table_notes(&table).into_iter().chain(advice).collect()
                 });
             }
         });

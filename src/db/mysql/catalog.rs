@@ -66,6 +66,7 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
             row.get("character_set_name").filter(|name| *name != "binary").map(modern)
         },
         collation: row.get("collation_name").filter(|name| *name != "binary").map(modern),
+        sort_order: None,
         nullable,
         generated: extra.contains("virtual generated") || extra.contains("stored generated"),
         auto_increment: extra.contains("auto_increment"),

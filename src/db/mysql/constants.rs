@@ -16,6 +16,15 @@ impl MySql {
         if answer.number("is_exact") != 1 || !is_plain {
             return Ok(None);
         }
+        // MySQL compares an average by more decimals than it shows.
+        if value.contains('.') && value.parse::<f64>().is_ok() {
+            let sql = format!(
+                "SELECT CAST(({expression}) AS DECIMAL(65, 30)) AS value FROM (SELECT {expression} AS x LIMIT 1) answer WHERE ({expression}) <> x"
+            );
+            if let Some(whole) = self.records(sql).await?.first() {
+                return Ok(Some(format!("({})", whole.text("value"))));
+            }
+        }
         Ok(Some(match (value.parse::<f64>().is_ok(), value.contains(' '), value.contains(':')) {
             (true, ..) => format!("({value})"),
             (_, true, _) => format!("TIMESTAMP '{value}'"),

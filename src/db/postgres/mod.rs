@@ -161,7 +161,8 @@ impl Engine for Postgres {
 
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {
         let sql = format!(
-            "SELECT format('(%L::%s)', x, format_type(pg_typeof(x), -1)) AS constant FROM (SELECT {expression} AS x OFFSET 0) answer"
+            "SELECT format('(%L::%s%s)', x, format_type(pg_typeof(x), -1), ' COLLATE ' || nullif(pg_collation_for(x::text), '\"default\"'))
+             AS constant FROM (SELECT {expression} AS x OFFSET 0) answer"
         );
         Ok(self.records_for(Purpose::Rows, &sql).await?.pop().map(|row| row.text("constant").to_owned()))
     }

@@ -47,6 +47,7 @@ const FACTS: &str =
     current_setting('synchronous_commit') = 'off' AS commits_lazily,
     current_setting('session_replication_role') = 'replica' AS skips_foreign_keys,
     current_setting('TimeZone') AS zone, right(current_setting('DateStyle'), 3) AS date_order,
+    nullif(split_part(current_setting('DateStyle'), ',', 1), 'ISO') AS date_style,
     CASE WHEN (-123456789)::money::text <> '-$123,456,789.00' THEN current_setting('lc_monetary') END AS money,
     (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name) AS path,
     (SELECT string_agg(DISTINCT opcnamespace::regnamespace::text, ', ') FROM pg_opclass
@@ -160,6 +161,7 @@ impl Postgres {
             weak_commits: None,
             client_zone: facts.text("zone").to_owned(),
             client_mode: facts.text("date_order").to_owned(),
+            client_date_style: facts.get("date_style").map(str::to_owned),
             ..self.server.clone()
         };
         self.default_zone = facts.text("zone").to_owned();
@@ -185,7 +187,8 @@ impl Postgres {
         if let Some(zone) = answer.get("timezone") {
             self.server.client_zone = zone.to_owned();
         }
-        if let Some((_, order)) = answer.text("datestyle").split_once(", ") {
+        if let Some((style, order)) = answer.text("datestyle").split_once(", ") {
+            self.server.client_date_style = (style != "ISO").then(|| style.to_owned());
             self.server.client_mode = order.to_owned();
         }
         Ok(())

@@ -70,6 +70,7 @@ pub fn column(row: &Record) -> Column {
         charset: None,
         // Any other collation calls only the very same bytes equal.
         collation: row.get("loose_collation").map(str::to_owned),
+        sort_order: row.get("sort_order").map(str::to_owned),
         nullable: !row.is("required"),
         generated: row.is("generated"),
         auto_increment: row.is("counts_up"),

@@ -59,6 +59,36 @@ impl Expression {
         self.mentions(column).next().is_some()
     }
 
+    /// Whether the order of the column's values could decide anything, and the filter names no collation.
+    pub fn may_order(&self, column: &str) -> bool {
+        let ordering = ["between", "greatest", "least", "min", "max", "order"];
+        let is_ordering =
+            |token: &Token| matches!(token, Token::Symbol('<' | '>')) || ordering.iter().any(|word| token.is(word));
+        let only_matches = |rest: &[Spelled]| match rest {
+            [(Token::Symbol('=' | '!' | '~'), _), ..] | [(Token::Symbol('<'), _), (Token::Symbol('>'), _), ..] => true,
+            [(not, _), (word, _), ..] if not.is("not") => !word.is("between"),
+            _ => rest.first().is_some_and(|(word, _)| ["in", "is", "like", "ilike"].iter().any(|own| word.is(own))),
+        };
+        self.0.iter().any(|(token, _)| is_ordering(token))
+            && !self.0.iter().any(|(token, _)| token.is("collate"))
+            && !self.mentions(column).all(|(_, rest)| only_matches(rest))
+    }
+
+    /// Whether it may turn a value into text, other than a constant.
+    pub fn may_print(&self) -> bool {
+        let is_text =
+            |token: &Token| ["text", "varchar", "char", "character", "bpchar"].iter().any(|word| token.is(word));
+        self.0.windows(3).any(|three| match [&three[0].0, &three[1].0, &three[2].0] {
+            [Token::Literal, Token::Cast, _] => false,
+            [_, Token::Symbol('|'), Token::Symbol('|')] => true,
+            [_, cast, kind] => (*cast == Token::Cast || cast.is("as")) && is_text(kind),
+        }) || self.calls().any(|call| ["concat", "concat_ws", "format", "text", "quote_literal"].contains(&call))
+    }
+
+    pub fn has_empty_string(&self) -> bool {
+        self.0.iter().any(|(token, text)| *token == Token::Literal && ["''", "\"\""].contains(&text.trim()))
+    }
+
     /// For each condition that is nothing but such a comparison of `column`, the intervals that it lets through.
     pub fn intervals(&self, column: &str) -> Vec<Vec<Interval<'_>>> {
         let column = column.to_lowercase();
