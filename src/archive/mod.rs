@@ -26,7 +26,7 @@ pub mod tools;
 
 use anyhow::Result;
 
-use crate::store::Home;
+use crate::store::{Home, is_locked};
 use crate::work::{LogEvent, Stop, Work};
 use batch::Spent;
 use tools::report_shortfall;
@@ -47,10 +47,14 @@ pub use tools::{
 pub async fn execute(work: Work, request: Request) -> Result<Option<Stop>> {
     let request = Request { takes_over: work.takeover, ..request };
     let mut spent = Spent::default();
-    let stop = match request.selection.whole_partitions {
-        true => Box::pin(partitions::execute(&work, &request, &mut spent)).await?,
-        false => rowwise::execute(&work, &request, &mut spent).await?,
+    let ended = match request.selection.whole_partitions {
+        true => Box::pin(partitions::execute(&work, &request, &mut spent)).await,
+        false => rowwise::execute(&work, &request, &mut spent).await,
     };
+    let home = &work.store.home;
+    let is_abandoned = |run: i64| work.shard.is_none() && (run == work.run || !is_locked(&home.run(run).lock_path()));
+    home.asides().iter().filter(|note| is_abandoned(note.run)).for_each(|note| work.warn(note.to_string()));
+    let stop = ended?;
     if stop.is_none() {
         report_shortfall(&work, &request, spent.taken).await;
     }

@@ -19,6 +19,8 @@ pub struct Aside {
     pub key: Option<Vec<String>>,
     /// An earlier run may have copied some of it.
     pub is_resumed: bool,
+    /// Set where some of its rows are not due, as after a longer age.
+    pub due: Option<db::Filter>,
 }
 
 #[derive(Debug, Clone, Default)]

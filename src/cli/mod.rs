@@ -223,7 +223,13 @@ async fn open_store(home: Option<PathBuf>, read_only: bool) -> Result<Store> {
 }
 
 fn read_arguments() -> ArgMatches {
-    let given = Cli::command().get_matches();
+    let given = Cli::command().try_get_matches().unwrap_or_else(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        output::note(output::without_passwords(error.render().to_string().trim_end()));
+        std::process::exit(error.exit_code())
+    });
     read_only::with_flag_in_front(&given).map_or(given, |line| Cli::command().get_matches_from(line))
 }
 
@@ -291,7 +297,7 @@ pub fn main() -> ExitCode {
         if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
             return 0;
         }
-        output::note(format!("error: {error:#}"));
+        output::note(output::without_passwords(&format!("error: {error:#}")));
         if error.is::<Invalid>() { 2 } else { 1 }
     }))
 }

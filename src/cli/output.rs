@@ -41,6 +41,12 @@ pub fn say(text: impl AsRef<str>) -> Result<()> {
 }
 
 /// To standard error. It cannot fail, since a run goes on after its terminal has hung up.
+/// An error can quote a URL that was given where none belongs.
+pub fn without_passwords(text: &str) -> String {
+    let password = regex_lite::Regex::new(r"(://[^\s:/@]*):\S*@").expect("a valid pattern");
+    password.replace_all(text, "$1@").into_owned()
+}
+
 pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));
 }

@@ -54,11 +54,7 @@ async fn list(store: &Store, source: &str, table: &str, format: Format) -> Exit 
         overview.partitions.iter().map(line),
     )?;
     say(overview.summary())?;
-    overview.warning.iter().for_each(|warning| note(format!("warning: {warning}")));
-    overview
-        .set_aside
-        .iter()
-        .for_each(|name| note(format!("warning: {name} has a partition that is set aside and not finished")));
+    overview.warning.iter().chain(&overview.unfinished).for_each(|warning| note(format!("warning: {warning}")));
     Ok(0)
 }
 

@@ -37,7 +37,9 @@ async fn step_notes(store: &Store, jobs: &[Job]) -> Result<Vec<Note>> {
         public.strip_passwords()?;
         let owner = if jobs.len() > 1 { format!("{}: ", job.name) } else { String::new() };
         notes.push(Note::new(Tone::Accent, owner + &public.spec().description()));
-        if step.direction() == Some(Direction::Archive) {
+        if step.as_archive().is_some_and(|own| own.whole_partitions) {
+            notes.push(Note::fact("  takes", "each due partition out by DDL, which locks the table for up to a second; its rows are hidden from then on"));
+        } else if step.direction() == Some(Direction::Archive) {
             notes.push(Note::fact("  deletes", "each row from the source, once its copy is verified"));
         }
         if step.moves_rows() && plans < MOST_PLANS {

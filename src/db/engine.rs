@@ -62,6 +62,8 @@ pub struct Server {
     pub client_mode: String,
     /// How that client prints dates, unless as ISO does.
     pub client_date_style: Option<String>,
+    /// On PostgreSQL, whose sessions here never do.
+    pub client_escapes_backslashes: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -301,6 +303,14 @@ pub trait Engine: Send {
     async fn stored_queries(&mut self, names: &[String]) -> DbResult<Vec<(String, String)>>;
     /// The present value of an expression as a constant of the same type, where one can be written.
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>>;
+    /// What the last statement warned of, if the server's own DELETE would rather fail than go by such an answer.
+    async fn doubt_in_filter(&mut self) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+    /// The schema in which a DBA's own client finds a table that is named alone, where that can vary.
+    async fn schema_for_client(&mut self, _table: &str) -> DbResult<Option<String>> {
+        Ok(None)
+    }
     /// A column whose values only point at data that the table does not hold.
     async fn large_object_column(&mut self, _table: &Table) -> DbResult<Option<String>> {
         Ok(None)

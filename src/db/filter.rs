@@ -13,6 +13,8 @@ const SAMPLE_ROWS: usize = 10;
 pub struct Filter {
     pub sql: String,
     pub(super) conditions: Vec<Condition>,
+    /// Some of it is the user's own SQL.
+    pub(super) has_expression: bool,
 }
 
 impl Filter {
@@ -52,6 +54,7 @@ impl Db {
     pub fn add_expression(&self, filter: &mut Filter, table: &Table, expression: &Expression) {
         let columns: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
         filter.add(expression.conditions(&columns));
+        filter.has_expression = true;
     }
 
     /// Whether the table has a row that `filter` does not let through.

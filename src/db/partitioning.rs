@@ -155,6 +155,17 @@ impl Partitioning {
         bounds
     }
 
+    /// The end of the last range, or the start of the first gap between ranges that is not past.
+    pub fn lasts_until(&self) -> Option<DateTime> {
+        self.gaps().first().map(|(from, _)| *from).or(self.bounds().pop())
+    }
+
+    /// The stretches between ranges that no partition has, from the present one on.
+    pub fn gaps(&self) -> Vec<(DateTime, DateTime)> {
+        let between = self.partitions.windows(2).filter_map(|pair| pair[0].to.zip(pair[1].from));
+        between.filter(|(from, to)| from < to && *to > self.now).collect()
+    }
+
     pub fn time_of(&self, cutoff: &Cutoff) -> DateTime {
         match &self.zone {
             Some(zone) => Timestamp::from_second(cutoff.unix).map_or(YEAR_ZERO, |instant| zone.to_datetime(instant)),

@@ -1,7 +1,8 @@
 //! Reading, writing and deleting rows by their keys.
 
 use super::{
-    Db, DbResult, Dialect, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName, key_conditions, ties,
+    Db, DbError, DbResult, Dialect, Failure, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName,
+    key_conditions, ties,
 };
 
 const UPDATES_AT_ONCE: usize = 100;
@@ -155,6 +156,15 @@ impl Db {
                 }
             };
             self.engine.run(sql, &mut sink).await?;
+            if lock != Lock::None
+                && filter.is_some_and(|filter| filter.has_expression)
+                && let Some(warning) = self.engine.doubt_in_filter().await?
+            {
+                let cause = format!(
+                    "the filter may pick rows that it does not mean, since the server warns: {warning}. Rewrite it"
+                );
+                return Err(DbError::new(Failure::Other, cause));
+            }
         }
         Ok(())
     }

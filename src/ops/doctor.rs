@@ -64,7 +64,7 @@ pub async fn examine(store: &Store, send: bool) -> Result<Vec<Finding>> {
     }
     findings.push(finding("scheduler", scheduler(store).await));
     for note in super::partitions::unfinished(store).await? {
-        let detail = format!("{note}. The application cannot see its rows; run that archive or purge again");
+        let detail = format!("{note}; run that archive or purge again, on the table under that name");
         findings.push(Finding { subject: "partition".to_owned(), ok: false, detail });
     }
     for one in connections::test_every(store).await? {

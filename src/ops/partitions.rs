@@ -8,7 +8,7 @@ use crate::model::{PartitionsStep, Step};
 use crate::resolve;
 use crate::store::{AsideNote, Store};
 
-/// Partitions are due by the age of an enabled job that takes the table's rows.
+/// Partitions are due by the age of an enabled job that takes all the table's old rows.
 pub async fn overview(store: &Store, source: &str, table: &str) -> Result<Overview> {
     let address = resolve::address(store, source).await?;
     let (name, mut ages) = (TableName::parse(table, address.database()), Vec::new());
@@ -19,11 +19,23 @@ pub async fn overview(store: &Store, source: &str, table: &str) -> Result<Overvi
             if own.is_some_and(|own| {
                 own.endpoint() == address.endpoint() && TableName::parse(&step.table, own.database()) == name
             }) {
-                ages.extend(step.column.clone().zip(step.older_than));
+                let takes_all = step.filter.is_none() && !step.unreferenced;
+                ages.extend(step.column.clone().zip(step.older_than).filter(|_| takes_all));
             }
         }
     }
-    partitions::overview(&address, table, &ages).await
+    let mut overview = partitions::overview(&address, table, &ages).await?;
+    let (known, abandoned) = (store.home.asides(), unfinished(store).await?);
+    for aside in &overview.set_aside {
+        let is_it = |note: &&AsideNote| aside.ends_with(&note.name);
+        overview.unfinished.extend(match known.iter().find(is_it) {
+            Some(_) => abandoned.iter().find(is_it).map(|note| format!("{note}; run it again")),
+            None => Some(format!(
+                "another home has set a partition aside as {aside}, where the application cannot see its rows"
+            )),
+        });
+    }
+    Ok(overview)
 }
 
 /// The statements that the step would run, on all its shards.

@@ -41,7 +41,7 @@ impl std::fmt::Display for AsideNote {
         let Self { name, partition, table, server, run, .. } = self;
         write!(
             out,
-            "run {run} set the partition {partition} of {table} on {server} aside as {name}, and has not finished it"
+            "run {run} set the partition {partition} of {table} on {server} aside as {name}, where the application cannot see its rows, and has not finished it"
         )
     }
 }

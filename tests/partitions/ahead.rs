@@ -108,3 +108,18 @@ fn a_table_that_runs_out_is_warned_of(ends: Ends) {
         std::fs::read_to_string(&alerts).is_ok_and(|text| text.contains("running out of partitions"))
     });
 }
+
+#[test]
+fn postgres_gap_is_warned_of_and_filled() {
+    let ends = Ends::postgres();
+    let later = format!(
+        "CREATE TABLE {} PARTITION OF t FOR VALUES FROM ('{}') TO ('{}')",
+        name("p%Y%m", 2),
+        month(2),
+        month(3)
+    );
+    let scene = ends.scene(&format!("{}DROP TABLE {}; {later}", recent(ends, "p%Y%m"), name("p%Y%m", 0)));
+    assert!(listed(&scene)["warning"].as_str().unwrap().contains(&format!("end at {}", month(0))));
+    create(&scene, "--yes").exits(0);
+    assert_eq!(names(&scene), Vec::from_iter((-2..=3).map(|months| name("p%Y%m", months))).join(" "));
+}

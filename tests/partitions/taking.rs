@@ -14,6 +14,8 @@ on_each_engine!([
     a_row_in_conflict_goes_back_to_the_live_table,
     what_is_set_aside_is_shown_and_finished,
     a_dest_that_was_emptied_meanwhile_is_filled_again,
+    a_stopped_partition_is_finished_by_what_holds_then,
+    insert_triggers_need_consent_and_change_no_row,
     the_application_does_not_queue_behind_an_open_transaction,
     options_that_do_not_fit_are_refused,
     guards_hold,
@@ -44,6 +46,11 @@ fn mariadb_and_postgres_partitions_go_to_files() {
         let archive = setup.archive(&months(ends, KEY));
         leaves_and_comes_back(&archive, "", DUE_ROWS);
         archive.is_sound();
+
+        let archive = setup.archive(&months(ends, KEY));
+        archive.crash_at("copied", "archive", WHOLE);
+        archive.files(".parquet").iter().for_each(|file| std::fs::remove_file(file).unwrap());
+        archive.archive(WHOLE).exits(0).says("copied again").moved(DUE_ROWS);
 
         for stage in ["set_aside", "publishing", "verified", "passed", "copied", "dropped"] {
             let archive = setup.archive(&months(ends, KEY));
@@ -90,6 +97,11 @@ fn what_is_set_aside_is_shown_and_finished(ends: Ends) {
     scene.home.run("doctor").says("set the partition p202001");
     assert_eq!(crate::listed(&scene)["set_aside"].as_array().unwrap().len(), 1);
     scene.home.run(&scene.line("purge", WHOLE)).exits(1).says("run that archive again");
+    crate::support::Home::default()
+        .run(&scene.line("purge", &format!("{WHOLE} --takeover")))
+        .exits(1)
+        .says("run that archive again");
+    scene.archive("--where id=0").exits(0).says("set the partition p202001");
     crate::support::Home::default().run(&scene.line("archive", WHOLE)).exits(1).says("another home");
     scene.archive(WHOLE).exits(0).moved(DUE_ROWS);
     let doctor = scene.home.run("doctor");
@@ -103,6 +115,41 @@ fn a_dest_that_was_emptied_meanwhile_is_filled_again(ends: Ends) {
     scene.archive(WHOLE).exits(1).says("has lost its copy");
     scene.archive(&format!("{WHOLE} --adopt")).exits(0);
     assert_eq!(scene.dest.count("t"), DUE_ROWS);
+}
+
+fn a_stopped_partition_is_finished_by_what_holds_then(ends: Ends) {
+    let stopped = || {
+        let scene = ends.scene(&months(ends, KEY));
+        scene.archive(&format!("{WHOLE} --max-rows 6 --batch-rows 6")).exits(4).moved(6).says("cannot see its rows");
+        scene
+    };
+    let scene = stopped();
+    scene.restore("--where id=1").exits(1).says("run that archive again first");
+    scene.dest.execute("DELETE FROM t WHERE id = 4");
+    scene.archive(&format!("{WHOLE} --adopt")).exits(0).says("copied again");
+    assert_eq!(scene.dest.count("t"), DUE_ROWS);
+
+    let scene = stopped();
+    scene.home.run("min-age set t 50y --column made").exits(0);
+    scene.archive("--whole-partitions --column made --older-than 50y").exits(0).moved(0);
+    assert_eq!((scene.source.count("t"), scene.dest.count("t"), asides(&scene)), (DUE_ROWS + 2 - 6, 6, 0));
+}
+
+fn insert_triggers_need_consent_and_change_no_row(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.archive("--where id=12").exits(0);
+    scene.source.execute("INSERT INTO t VALUES (12, '2020-02-15 10:00:00', 7); CREATE TABLE seen (id INT)");
+    let body = "BEGIN INSERT INTO seen VALUES (NEW.id)";
+    scene.source.execute(&match is_postgres(ends) {
+        true => format!(
+            "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS '{body}; NEW.v = 9; RETURN NEW; END';
+             CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION stamp()"
+        ),
+        false => format!("CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW {body}; SET NEW.v = 9; END"),
+    });
+    scene.refuses(WHOLE, "is put back");
+    scene.archive(&format!("{WHOLE} --allow-triggers")).exits(3).moved(DUE_ROWS - 1);
+    assert_eq!(scene.source.rows("SELECT id, v FROM t ORDER BY id"), ["12|7", "31|0", "32|0"]);
 }
 
 fn the_application_does_not_queue_behind_an_open_transaction(ends: Ends) {

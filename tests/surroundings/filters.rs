@@ -40,6 +40,10 @@ fn other_tables_and_a_rows_own_children_may_be_read(ends: Ends) {
         .archive(&format!("--where 'exists (select 1 from items where t_id = t.id and items.id = 20)' {WITH_ITEMS}"))
         .exits(0)
         .moved(2);
+    scene
+        .archive(&format!("--where 'not exists (select 1 from items where t_id = t.due + 1)' {WITH_ITEMS}"))
+        .exits(1)
+        .says("could pick other rows");
     scene.archive("--where 'id in (select id from items)'").exits(0).moved(3);
 }
 
@@ -97,6 +101,50 @@ fn mariadb_modes_that_would_change_a_filter_refuse_it() {
     scene.refuses("--where \"v <> ''\"", "EMPTY_STRING_IS_NULL");
     scene.refuses("--where 'length(c) < 3'", "PAD_CHAR_TO_FULL_LENGTH");
     scene.archive("--where \"rtrim(c) = 'a'\"").exits(0).moved(1);
+}
+
+#[test]
+fn postgres_rows_under_another_name_are_the_same_rows() {
+    let mut scene = Ends::postgres().scene(
+        "CREATE TABLE whole (id INT PRIMARY KEY, p INT) PARTITION BY RANGE (id); CREATE TABLE t PARTITION OF whole DEFAULT",
+    );
+    scene.refuses("--where 'not exists (select 1 from whole z where z.id = t.p)'", "could pick other rows");
+    scene.table = "whole".to_owned();
+    scene.refuses("--where 'not exists (select 1 from t z where z.id = whole.p)'", "could pick other rows");
+}
+
+#[test]
+fn postgres_settings_that_give_a_name_or_a_text_another_meaning_refuse_it() {
+    let private = crate::support::PrivateServer::start(
+        "postgres",
+        &["--search-path=a,public", "--standard-conforming-strings=off"],
+        &[],
+    );
+    private
+        .server
+        .execute("CREATE SCHEMA a; CREATE TABLE a.t (v TEXT PRIMARY KEY); CREATE TABLE public.t (v TEXT PRIMARY KEY)");
+    let url = format!("postgres://dba:{}@127.0.0.1:{}/postgres", crate::support::server::PASSWORD, private.server.port);
+    let purge =
+        |rest: &str| crate::support::Home::default().run(&format!("archive --purge --yes --source {url} {rest}"));
+    purge("--table t --where true").exits(1).says("a.t by the search path");
+    purge(r#"--table a.t --where "v <> 'x\\ty'""#).exits(1).says("standard_conforming_strings");
+    purge("--table a.t --where true").exits(0);
+}
+
+#[test]
+fn mysql84_filter_that_the_server_warns_of_deletes_nothing() {
+    let scene = thousand(Ends::mysql84());
+    scene.source.execute("CREATE TABLE holds SELECT id FROM t WHERE id <= 400");
+    for filter in ["not find_in_set(id, (select group_concat(id) from holds))", "v = 0"] {
+        scene.home.run(&scene.line("purge", &format!("--where '{filter}'"))).exits(1).says("the server warns");
+        assert_eq!(scene.source.count("t"), 1000);
+    }
+}
+
+#[test]
+fn a_url_that_is_given_where_none_belongs_is_shown_without_its_password() {
+    let outcome = crate::support::Home::default().run("archive mysql://dba:Zq9secret@127.0.0.1:1/x --table t").exits(2);
+    assert!(outcome.err.contains("dba@127") && !outcome.err.contains("Zq9"), "{}", outcome.err);
 }
 
 fn the_clock_stands_still(ends: Ends) {

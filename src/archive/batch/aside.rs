@@ -3,11 +3,12 @@
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
+use foldhash::{HashMap, HashSet};
 
 use super::{Batch, Cursor, Deletion, Moving, Receiver, Settler, Verified};
 use crate::archive::journal::Passed;
 use crate::archive::{End, gates, ranges};
-use crate::db::{Db, Layout, Lock, PackedKeys, Row};
+use crate::db::{Db, Key, Layout, Lock, PackedKeys, Row};
 use crate::work::Work;
 
 /// Moves `rows` from the table `aside` to `live` in one transaction.
@@ -23,10 +24,16 @@ pub async fn put_back(work: &Work, db: &mut Db, [aside, live]: [&Layout; 2], row
     let moving = async {
         db.begin().await?;
         db.insert(live, rows).await?;
-        let found = db.fetch(live, &keys, Lock::None, None).await?;
-        let found: foldhash::HashSet<&Row> = found.iter().map(|(_, row)| row).collect();
+        let mut found = Vec::from_iter(db.fetch(live, &keys, Lock::None, None).await?.into_iter().map(|(_, row)| row));
+        if !live.is_keyless() {
+            let stored: HashMap<Key, &Row> = found.iter().map(|row| (live.key_of(row), row)).collect();
+            let pairs = rows.iter().zip(&keys).filter_map(|(row, key)| Some((*row, *stored.get(*key)?)));
+            db.put_back(live, &Vec::from_iter(pairs.filter(|(ours, theirs)| ours != theirs))).await?;
+            found = db.fetch(live, &keys, Lock::None, None).await?.into_iter().map(|(_, row)| row).collect();
+        }
+        let found: HashSet<&Row> = found.iter().collect();
         if !rows.iter().all(|row| found.contains(row)) || db.delete(aside, &keys).await? != rows.len() as u64 {
-            bail!("it did not return them as they were");
+            bail!("it did not return them as they were; disable any trigger that changes them, and run again");
         }
         db.commit().await?;
         Ok(db.await_flush().await?)
@@ -84,8 +91,16 @@ impl Settler for AsideSettler {
         gates::pass("verified").await;
         to.before_delete(moving, &mut self.from, &verified).await?;
         self.from.check_definitions().await?;
-        let moved = verified.copies().iter().map(|copy| &copy.family).collect();
-        let unmoved = verified.failed().iter().map(|(copy, _)| copy).collect();
+        let mut too_young = HashSet::default();
+        if let Some(due) = request.selection.aside.as_ref().and_then(|aside| aside.due.as_ref()) {
+            let keys = Vec::from_iter(verified.copies().iter().map(|copy| copy.family.key()));
+            let judged = self.from.db.fetch_keys(&self.from.layouts[0], &keys, Lock::None, Some(due)).await?;
+            too_young.extend(judged.into_iter().filter(|(is_due, _)| !is_due).map(|(_, key)| key));
+        }
+        let (mut unmoved, moved): (Vec<_>, Vec<_>) =
+            verified.copies().iter().partition(|copy| too_young.contains(copy.family.key()));
+        unmoved.extend(verified.failed().iter().map(|(copy, _)| copy));
+        let moved = moved.into_iter().map(|copy| &copy.family).collect();
         let deletion = Deletion { entry: verified.entry(), moved, unmoved };
         to.after_delete(moving, &mut self.from, &deletion).await?;
         let rows = Vec::from_iter(deletion.unmoved.iter().flat_map(|copy| &copy.family.parts).map(|part| &part.row));

@@ -8,7 +8,7 @@ use super::ahead::open;
 use super::survey::{asides_of, is_due};
 use crate::archive::ranges::{Interval, running_out, shown};
 use crate::db::Partition;
-use crate::model::{Address, Age, ColumnFormat, counted};
+use crate::model::{Address, Age, ColumnFormat, bytes, counted};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
@@ -37,12 +37,15 @@ pub struct Overview {
     pub column_format: Option<ColumnFormat>,
     pub interval: Option<String>,
     pub older_than: Option<Age>,
-    /// The end of the last range.
+    /// The end of the last range, or the start of a gap.
     pub lasts_until: Option<DateTime>,
     pub days_left: Option<i64>,
     pub warning: Option<String>,
     /// The tables that hold partitions which runs have not finished with.
     pub set_aside: Vec<String>,
+    /// A sentence for each of those that no run is at work on.
+    #[serde(skip)]
+    pub unfinished: Vec<String>,
     pub partitions: Vec<Entry>,
 }
 
@@ -54,7 +57,10 @@ impl Overview {
             Some((end, _)) => format!("; they ended at {end}"),
             None => String::new(),
         };
-        format!("{} by {}{interval}{lasts}", counted(self.partitions.len() as u64, "partition"), self.column)
+        let due = Vec::from_iter(self.partitions.iter().filter(|entry| entry.state == State::Due));
+        let size = bytes(due.iter().map(|entry| entry.partition.bytes).sum());
+        let due = if due.is_empty() { String::new() } else { format!("; {} due, with {size}", due.len()) };
+        format!("{} by {}{interval}{due}{lasts}", counted(self.partitions.len() as u64, "partition"), self.column)
     }
 }
 
@@ -62,7 +68,7 @@ impl Overview {
 pub async fn overview(address: &Address, table: &str, ages: &[(String, Age)]) -> Result<Overview> {
     let (mut db, table, partitioning) = open(address, table, "partitions").await?;
     let age = ages.iter().find(|(column, _)| table.column(column) == Some(&partitioning.column)).map(|(_, age)| *age);
-    let (now, lasts_until) = (partitioning.now, partitioning.bounds().pop());
+    let (now, lasts_until) = (partitioning.now, partitioning.lasts_until());
     let cutoff = age.map(|age| age.before(now)).transpose()?;
     let entry = |partition: &Partition| Entry {
         state: match partition {
@@ -84,6 +90,7 @@ pub async fn overview(address: &Address, table: &str, ages: &[(String, Age)]) ->
         days_left: lasts_until.map(|end| end.duration_since(now).as_secs().div_euclid(86_400)),
         warning: running_out(&table.name, &partitioning),
         set_aside: asides_of(&mut db, &table).await?.iter().map(ToString::to_string).collect(),
+        unfinished: Vec::new(),
         partitions: partitioning.partitions.iter().map(entry).collect(),
     })
 }

@@ -1,26 +1,75 @@
-//! Before a partition that is set aside is dropped: whether the dest still has what earlier runs copied to it. That
-//! table keeps all its rows meanwhile, so someone may have emptied the dest to start again.
+//! Before a partition that is set aside is dropped: whether the dest still has what was copied to it. That table keeps
+//! all its rows meanwhile, so someone may have emptied the dest to start again.
 
 use anyhow::{Context, Result};
 
 use crate::archive::dest::storage;
 use crate::archive::journal::Passed;
-use crate::archive::plan::survey;
+use crate::archive::plan::{Member, survey, walk_aside};
+use crate::archive::throttle::BATCH_BYTES;
 use crate::archive::{Request, rows_under};
-use crate::db::{Db, Key, Lock};
+use crate::db::{Db, Key, Layout, Row};
 use crate::files::{BundleName, Manifest, records_of};
 use crate::model::Direction;
 
-/// A row that has been restored since counts as kept.
-pub async fn is_still_copied(production: &mut Db, request: &Request, passed: &Passed) -> Result<bool> {
+const KEYS_AT_ONCE: usize = 5000;
+
+async fn has_files(request: &Request, root: &Member, passed: &Passed, this_run: i64) -> Result<bool> {
+    let storage = storage(request)?;
+    let names = storage.list(&format!("{}/manifest", records_of(Some(&root.archive_name)))).await?;
+    for run in &passed.runs {
+        let own = Vec::from_iter(
+            names.iter().filter(|name| Manifest::is_name(name) && BundleName::of_file(name).is_of_run(*run)),
+        );
+        if own.is_empty() {
+            return Ok(false);
+        }
+        for name in own.into_iter().filter(|_| *run != this_run) {
+            let Some(manifest) = Manifest::load(&storage, name).await? else { return Ok(false) };
+            for file in manifest.files.iter().filter(|file| file.bytes > 0) {
+                if storage.get_part(&file.path, file.bytes - 1, 1).await?.is_none_or(|last| last.is_empty()) {
+                    return Ok(false);
+                }
+            }
+        }
+    }
+    Ok(true)
+}
+
+async fn has_keys(archive: &mut Db, layout: &Layout, keys: &[Key]) -> Result<bool> {
+    let found = rows_under(archive, layout, &Vec::from_iter(keys)).await?;
+    Ok(keys.iter().all(|key| found.contains_key(key)))
+}
+
+async fn has_every_key(
+    production: &mut Db,
+    archive: &mut Db,
+    root: &Member,
+    copies: &Layout,
+    request: &Request,
+) -> Result<bool> {
+    let (filter, walk) = walk_aside(production, root, request).await?;
+    let own = root.layout(root.holder(), Direction::Archive).keys_only();
+    let (Some((_, until)), mut after) = (&walk.bounds, None::<Row>) else { return Ok(true) };
+    loop {
+        let scan = production.scan(&own, &filter, &walk, (after.as_ref(), until), (KEYS_AT_ONCE, BATCH_BYTES)).await?;
+        if !has_keys(archive, copies, &Vec::from_iter(scan.rows.iter().map(|row| own.key_of(row)))).await? {
+            return Ok(false);
+        }
+        after = scan.resume;
+        if after.is_none() {
+            return Ok(true);
+        }
+    }
+}
+
+/// Samples stand for what `run` has only just read back. An earlier run's copies are all looked for.
+pub async fn is_still_copied(production: &mut Db, request: &Request, passed: &Passed, run: i64) -> Result<bool> {
     let mut members = survey::production_members(production, request).await?;
     let address = request.archive.as_ref().context("a purge has no copy")?;
     if address.is_files() {
         survey::name_archives(request, &mut members);
-        let names = storage(request)?.list(&format!("{}/manifest", records_of(Some(&members[0].archive_name)))).await?;
-        let bundles =
-            Vec::from_iter(names.iter().filter(|name| Manifest::is_name(name)).map(|name| BundleName::of_file(name)));
-        return Ok(passed.runs.iter().all(|run| bundles.iter().any(|bundle| bundle.is_of_run(*run))));
+        return has_files(request, &members[0], passed, run).await;
     }
     let mut archive = Db::connect(address, &request.db_options("partitions")).await.context("dest")?;
     let mut share = request.clone();
@@ -29,14 +78,13 @@ pub async fn is_still_copied(production: &mut Db, request: &Request, passed: &Pa
         survey::add_archives(&mut archive, &share, &mut members).await?;
         let root = &members[0];
         let Some(table) = &root.archive else { return Ok(false) };
+        let copies = root.layout(table, Direction::Archive).keys_only();
         let keys = Vec::from_iter(samples.iter().filter_map(|(_, key)| hex::decode(key).ok()).map(Key::from_bytes));
-        let keys = Vec::from_iter(&keys);
-        let copied = rows_under(&mut archive, &root.layout(table, Direction::Archive).keys_only(), &keys).await?;
-        let others = Vec::from_iter(keys.iter().copied().filter(|key| !copied.contains_key(key)));
-        let live = production
-            .fetch_keys(&root.layout(&root.production, Direction::Archive), &others, Lock::None, None)
-            .await?;
-        if !others.iter().all(|key| live.iter().any(|(_, own)| own == *key)) {
+        let is_whole = match passed.runs.iter().all(|own| *own == run) {
+            true => has_keys(&mut archive, &copies, &keys).await?,
+            false => has_every_key(production, &mut archive, root, &copies, &share).await?,
+        };
+        if !is_whole {
             return Ok(false);
         }
     }

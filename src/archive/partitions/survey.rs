@@ -12,7 +12,7 @@ use crate::model::{Age, Direction, Refusal, bytes, count, counted, fingerprint, 
 use crate::store::Home;
 
 /// Of the due partitions, and of those that stay, the plan lists this many each.
-const MOST_LISTED: usize = 12;
+const MOST_LISTED: usize = 5;
 
 pub struct Survey {
     pub root: Member,
@@ -98,7 +98,9 @@ impl Survey {
             None => format!("{} stays, whatever its rows' age: {}", one.name, size(one)),
         };
         let others = self.partitioning.partitions.iter().filter(|one| !self.due.contains(one));
-        let mut lines = Vec::new();
+        let total = bytes(self.due.iter().map(|one| one.bytes).sum());
+        let mut lines =
+            vec![format!("{} of {} are due, with {total}", self.due.len(), self.partitioning.partitions.len())];
         for (own, fate) in
             [(Vec::from_iter(self.due.iter().map(leaves)), "leave"), (others.map(stays).collect(), "stay")]
         {
@@ -130,12 +132,18 @@ async fn check(home: &Home, db: &mut Db, request: &Request, survey: &Survey) -> 
             name.database
         )));
     }
-    let triggers = db.engine.triggers(name, TriggerEvent::Delete).await?;
-    let unfired = format!("the rows leave by DDL, so {} on {name} would not fire", triggers.join(", "));
-    Ok(match (triggers.is_empty(), request.options.allow_triggers) {
-        (true, _) => Verdict::Pass,
-        (false, true) => Verdict::Warn(unfired),
-        (false, false) => Verdict::Refuse(format!("{unfired}. If that is intended, set allow_triggers")),
+    let mut effects = Vec::new();
+    for (event, effect) in [
+        (TriggerEvent::Delete, "would not fire, since the rows leave by DDL"),
+        (TriggerEvent::Insert, "would fire for any row that cannot be moved, and is put back"),
+    ] {
+        let triggers = db.engine.triggers(name, event).await?;
+        effects.extend((!triggers.is_empty()).then(|| format!("{} on {name} {effect}", triggers.join(", "))));
+    }
+    Ok(match (effects.join("; "), request.options.allow_triggers) {
+        (effects, _) if effects.is_empty() => Verdict::Pass,
+        (effects, true) => Verdict::Warn(effects),
+        (effects, false) => Verdict::Refuse(format!("{effects}. If that is intended, set allow_triggers")),
     })
 }
 

@@ -12,13 +12,15 @@ use crate::archive::batch::aside::put_back;
 use crate::archive::journal::{Journal, Passed, unique_text};
 use crate::archive::ranges::Patience;
 use crate::archive::{Aside, Request, gates, keeping_alive, rowwise};
-use crate::db::{Cutoff, Db, DbError, Failure, Partition, TableName};
+use crate::db::{Cutoff, Db, DbError, Failure, Partition, Table, TableName};
 use crate::model::{Direction, Wait, counted, duration, fingerprint, refuse};
 use crate::store::{AsideNote, try_lock};
 use crate::work::{Stop, Waiter, Work};
 
 const RECONNECT_FOR: Duration = Duration::from_secs(120);
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+/// Ends the name of a table whose rows are to have no copy, so that any home can tell.
+const FOR_PURGE: &str = "_purge";
 const PUT_BACK_AT_ONCE: usize = 1000;
 
 /// A stop that ends the run in good order, carried like an error.
@@ -93,13 +95,19 @@ impl Attempt<'_, '_> {
         journal.save()
     }
 
+    /// Its rows, and how many of them are due.
+    async fn count(&mut self, aside: &TableName) -> Result<(Table, [u64; 2])> {
+        let Some(table) = self.db.engine.describe(aside).await? else { bail!("{aside} is gone") };
+        self.run.work.show_wait(Some(Wait::Counting(aside.to_string())));
+        let counts = self.db.count_due(&table, &self.survey.filter).await?;
+        self.run.work.show_wait(None);
+        Ok((table, counts))
+    }
+
     /// Returns how many rows stay in it, all of them due.
     async fn put_back_rows_not_due(&mut self, aside: &TableName) -> Result<u64> {
+        let (table, [rows, due]) = self.count(aside).await?;
         let (work, Survey { root, filter, .. }) = (self.run.work, &self.survey);
-        let Some(table) = self.db.engine.describe(aside).await? else { bail!("{aside} is gone") };
-        work.show_wait(Some(Wait::Counting(aside.to_string())));
-        let [rows, due] = self.db.count_due(&table, filter).await?;
-        work.show_wait(None);
         if due == rows {
             return Ok(due);
         }
@@ -131,13 +139,20 @@ impl Attempt<'_, '_> {
         let work = self.run.work;
         let mut request = Request { bookmark: None, ..self.run.request.clone() };
         let key = self.passed(aside).map(|passed| passed.key);
-        request.selection.aside = Some(Aside { name: aside.clone(), key, is_resumed });
+        // Once some rows have copies, only the copy's own order tells which may still go back.
+        let mut due = None;
+        if key.is_some() {
+            let (_, [rows, old]) = unless_stopped(work, self.count(aside)).await?;
+            due = (old < rows).then(|| self.survey.filter.clone());
+        }
+        request.selection.aside = Some(Aside { name: aside.clone(), key, is_resumed, due });
         request.selection.cutoff = Some(self.survey.cutoff.clone());
         self.move_rows(&request).await?;
         gates::pass("copied").await;
         let passed = self.passed(aside).unwrap_or_default();
         let dropping = async {
-            Ok(is_still_copied(&mut self.db, &request, &passed).await? && self.drop_aside(aside, passed.rows).await?)
+            Ok(is_still_copied(&mut self.db, &request, &passed, work.run).await?
+                && self.drop_aside(aside, passed.rows).await?)
         };
         unless_stopped(work, dropping).await
     }
@@ -162,6 +177,7 @@ impl Attempt<'_, '_> {
             _ => {
                 work.warn(format!("the dest lacks some rows of {aside}, so they are all copied again"));
                 self.forget_passed()?;
+                unless_stopped(work, self.put_back_rows_not_due(aside)).await?;
                 if !self.copy_and_drop(aside, true).await? {
                     bail!(
                         "{aside} and its copy still disagree, so it was not dropped; see that nothing else writes to either"
@@ -201,14 +217,15 @@ impl Attempt<'_, '_> {
         }
         for aside in &asides {
             match notes.iter().find(|note| note.name == aside.table) {
+                _ if direction == Direction::Purge && !aside.table.ends_with(FOR_PURGE) => refuse!(
+                    "{aside} has a partition of {} that an archive has set aside, so run that archive again before any purge",
+                    self.table
+                ),
                 None if !work.takeover => refuse!(
                     "another home has set a partition of {} aside as {aside}. Run it again from there so that it finishes; \
                      if that cannot be done, pass --takeover",
                     self.table
                 ),
-                Some(note) if direction == Direction::Purge && !note.is_purge => {
-                    refuse!("{note}. Its rows are to be archived, so run that archive again before any purge")
-                }
                 known => {
                     let partition = known.map_or("(unknown)", |note| &note.partition);
                     home.note_aside(&self.note(aside, partition))?;
@@ -255,7 +272,9 @@ impl Attempt<'_, '_> {
         {
             return Ok(Some("some of its rows are not due, as one with no date never is".to_owned()));
         }
-        let name = aside_stem(&self.table) + &unique_text()[..10];
+        let name = aside_stem(&self.table)
+            + &unique_text()[..10]
+            + if self.run.request.direction == Direction::Purge { FOR_PURGE } else { "" };
         let aside = partition.table.as_ref().unwrap_or(&self.table).beside(&name);
         if let Err(error) = unless_stopped(work, self.set_aside(partition, &aside)).await? {
             self.finish_earlier().await?;
@@ -305,8 +324,10 @@ impl Attempt<'_, '_> {
             self.move_rows(request).await?;
         }
         let mut by_rows = Vec::new();
-        for partition in self.survey.due.clone() {
+        let due = self.survey.due.len();
+        for (nth, partition) in (1..).zip(self.survey.due.clone()) {
             self.check_limits()?;
+            work.info(format!("partition {nth} of {due}: {}", partition.name));
             if !self.run.taken.contains(&partition.name)
                 && let Some(cause) = self.take(&partition).await?
             {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, checks, fix_filter,
-    minimum_age, prepare_for_filter, records, space, survey, tree,
+    minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
 };
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
@@ -88,7 +88,7 @@ pub async fn add_replicas(
 }
 
 /// Every row of a partition that is set aside has been found due, so it is read in the order of its key.
-async fn walk_aside(db: &mut Db, root: &Member, request: &Request) -> Result<(Filter, Walk)> {
+pub async fn walk_aside(db: &mut Db, root: &Member, request: &Request) -> Result<(Filter, Walk)> {
     let (table, mut filter) = (root.holder(), Filter::default());
     db.add_expression(&mut filter, table, &Expression::parse("1 = 1", db.engine.dialect().syntax())?);
     if let Some(((name, _), period)) = request.selection.age.as_ref().zip(request.selection.period) {
@@ -170,7 +170,7 @@ pub async fn inspect_tables(
             // A row with several parents can leave with any of them.
             let has_one_parent = members.iter().all(|member| member.other_links.is_empty());
             let links = members.iter().map(|member| if has_one_parent { member.link.as_ref() } else { None });
-            changed.extend(emptied.iter().map(|table| &table.name).zip(links));
+            changed.extend(emptied.iter().zip(links).flat_map(|(table, link)| with_kin(table, link)));
         }
         if request.direction != Direction::Copy && is_one_server {
             let filled =

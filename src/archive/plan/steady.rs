@@ -12,6 +12,11 @@ const DEEPEST_VIEW: usize = 5;
 /// A table whose rows the move changes, with the link by which it is a child.
 pub type Changed<'a> = (&'a TableName, Option<&'a Link>);
 
+/// The table under each name that reaches its rows.
+pub fn with_kin<'a>(table: &'a Table, link: Option<&'a Link>) -> impl Iterator<Item = Changed<'a>> {
+    [&table.name].into_iter().chain(&table.partitions).chain(&table.ancestors).map(move |name| (name, link))
+}
+
 /// Rows are read without these settings, which would change their values, so the filter is too.
 fn check_client_settings(expression: &Expression, server: &Server, table: &Table) -> Result<()> {
     let has_mode = |mode: &str| server.client_mode.split(',').any(|own| own == mode);
@@ -19,6 +24,11 @@ fn check_client_settings(expression: &Expression, server: &Server, table: &Table
     if has_mode("EMPTY_STRING_IS_NULL") && expression.has_empty_string() {
         refuse!(
             "the server's sql_mode has EMPTY_STRING_IS_NULL, so '' in the filter has two meanings; write NULL, or test length()"
+        );
+    }
+    if server.client_escapes_backslashes && expression.text().contains('\\') && !expression.text().contains("E'") {
+        refuse!(
+            "standard_conforming_strings is off, so a backslash in the filter has two meanings; write that text as E'…'"
         );
     }
     let is_padded =
@@ -77,7 +87,12 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
             |(name, _): &&Changed<'_>| name.table.to_lowercase() == table && name.database.to_lowercase() == database;
         match changed.iter().find(is_it) {
             // A row's own children leave only with it.
-            Some((_, Some(link))) if link.columns.iter().all(|column| expression.names(column)) => {}
+            Some((_, Some(link)))
+                if link
+                    .columns
+                    .iter()
+                    .zip(&link.parent_columns)
+                    .all(|(own, parents)| expression.reads_only_by(table, own, parents)) => {}
             Some((name, _)) => return Ok(Some(format!("a subquery of the filter reads {name}"))),
             None => {}
         }

@@ -61,7 +61,7 @@ pub async fn run_ddl(work: &Work, db: &mut Db, table: &TableName, statement: &st
         patience.turn(db).await?;
         let tried = db.partitioner()?.change_briefly(statement.to_owned()).await;
         if patience.judge(db, tried).await.with_context(|| format!("cannot run {statement}"))?.is_some() {
-            work.info(statement);
+            work.info(format!("{statement};"));
             return Ok(());
         }
     }
@@ -84,9 +84,7 @@ pub async fn ddl_until(
 ) -> Result<Vec<String>> {
     let name = &table.name;
     let new = series::until(partitioning, until).map_err(|cause| Refusal(format!("{name} {cause}")))?;
-    if new.is_empty() {
-        return Ok(Vec::new());
-    }
+    let Some(start) = new.first().and_then(|first| first.from) else { return Ok(Vec::new()) };
     let has_tables = partitioning.partitions.iter().any(|one| one.table.is_some());
     let ddl = adding(db, table, partitioning, new)?;
     let by_hand = ddl.join("; ");
@@ -100,7 +98,7 @@ pub async fn ddl_until(
     }
     if let Some(open) = partitioning.partitions.iter().find(|one| one.to.is_none()) {
         let (own, rows) = (&open.name, db.partitioner()?.rows_in(name, open));
-        let start = partitioning.bounds().last().map(|last| partitioning.literal(*last)).unwrap_or_default();
+        let start = partitioning.literal(start);
         let is_in_the_way = format!("{} >= {start}", db.engine.dialect().quote(&partitioning.column.name));
         if has_tables && !open.is_default {
             refuse!(

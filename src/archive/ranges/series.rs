@@ -130,17 +130,20 @@ fn name(partitioning: &Partitioning, interval: Interval, (from, to): (DateTime, 
 /// The partitions that the table needs to take a row at `time`. The error says why it cannot have them.
 pub fn until(partitioning: &Partitioning, time: DateTime) -> Result<Vec<Partition>, String> {
     let unknown = || "has too few partitions to tell their interval by; add the next one yourself".to_owned();
-    let mut from = partitioning.bounds().pop().ok_or_else(unknown)?;
+    let end = partitioning.bounds().pop().ok_or_else(unknown)?;
     let mut new = Vec::new();
-    while from <= time {
-        let interval = Interval::of(partitioning).ok_or_else(unknown)?;
-        let to = interval.step(from, 1).filter(|_| new.len() < MOST_NEW);
-        let to = to.ok_or_else(|| {
-            format!("would need over {MOST_NEW} new partitions of {interval} each; ask for less ahead")
-        })?;
-        let name = name(partitioning, interval, (from, to), new.len() + 1);
-        new.push(Partition { name, from: Some(from), to: Some(to), ..Partition::default() });
-        from = to;
+    for (mut from, limit) in partitioning.gaps().into_iter().chain([(end, DateTime::MAX)]) {
+        while from <= time && from < limit {
+            let interval = Interval::of(partitioning).ok_or_else(unknown)?;
+            let to = interval.step(from, 1).filter(|_| new.len() < MOST_NEW);
+            let to = to.ok_or_else(|| {
+                format!("would need over {MOST_NEW} new partitions of {interval} each; ask for less ahead")
+            })?;
+            let nth = 1 + new.iter().filter(|one: &&Partition| one.from >= Some(end)).count();
+            let name = name(partitioning, interval, (from, to), nth);
+            new.push(Partition { name, from: Some(from), to: Some(to.min(limit)), ..Partition::default() });
+            from = to;
+        }
     }
     Ok(new)
 }
@@ -173,7 +176,7 @@ pub fn room_for(partitioning: &Partitioning, time: DateTime) -> Option<Partition
 
 /// The warning, if the last range ends within a week, or within two of its own length.
 pub fn running_out(table: &TableName, partitioning: &Partitioning) -> Option<String> {
-    let end = partitioning.bounds().pop()?;
+    let end = partitioning.lasts_until()?;
     let two_more = Interval::of(partitioning).and_then(|interval| interval.step(partitioning.now, 2));
     let soon = two_more.into_iter().fold(partitioning.now.saturating_add(WARNING_TIME), DateTime::min);
     let fate = match partitioning.partitions.iter().find(|one| one.to.is_none()) {
@@ -181,9 +184,6 @@ pub fn running_out(table: &TableName, partitioning: &Partitioning) -> Option<Str
         None => "are refused".to_owned(),
     };
     (end < soon).then(|| {
-        format!(
-            "the partitions of {table} end at {}, and later rows {fate}; see `stowdeck partitions create`",
-            shown(end)
-        )
+        format!("the partitions of {table} end at {}, and later rows {fate}until partitions are created", shown(end))
     })
 }

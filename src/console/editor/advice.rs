@@ -32,7 +32,7 @@ fn children_note(branches: &[Branch]) -> Option<Note> {
 }
 
 fn partitions_note(column: String) -> Note {
-    let text = format!("by {column}; whole partitions, under \"more\", takes the due ones with no deletes");
+    let text = format!("by {column}; \"whole partitions\" needs no deletes");
     Note::fact("partitions", text).toned(Tone::Accent)
 }
 

@@ -107,9 +107,7 @@ impl ChildTree {
             (true, true, Tie::Child | Tie::Declared) => {
                 (Tone::Good, format!("{verb} with its {parent} row, however recent"))
             }
-            (true, true, Tie::OtherParent) => {
-                (Tone::Text, format!("stays with all its parents, unless its {parent} row is due too"))
-            }
+            (true, true, Tie::OtherParent) => (Tone::Text, format!("needs its {parent} row to be due too")),
             (true, true, Tie::Loop) => (Tone::Text, format!("keeps its {parent} row for as long as it stays")),
         }
     }
@@ -119,7 +117,7 @@ impl ChildTree {
         let is_tie =
             |branch: &Branch| !branch.tie.makes_child() && self.moves(&branch.table) && self.moves(&branch.parent);
         let ties = match self.branches.items().iter().any(is_tie) {
-            true => " One that a line with no box ties to a row that stays, stays too.",
+            true => " A line with no box is a further key: a row that stays holds the due rows at both its ends.",
             false => "",
         };
         match (self.children().count(), self.is_all_ticked()) {
@@ -192,6 +190,7 @@ impl View for ChildTree {
             .min(area.height.saturating_sub(4));
         let title =
             format!("Tables that point at {}: {} of {} ticked", self.table, self.ticked.len(), self.children().count());
+        let title = if self.branches.loaded { title } else { format!("Tables that point at {}", self.table) };
         let inside = canvas.dialog(area, &title, width, height);
         let rows = Rect {
             x: inside.x - 1,

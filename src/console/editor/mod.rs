@@ -67,7 +67,12 @@ fn step_of_kind(kind: &str) -> Table {
 /// `seed` is a name, and what is known of the archive step.
 pub fn create(seed: Option<(String, Table)>, effects: &mut Effects) {
     let (name, known) = seed.unwrap_or_default();
-    let mut tables = tables_of(&Job { name, ..Job::default() });
+    create_like(&Job { name, ..Job::default() }, known, effects);
+}
+
+/// `known` has the keys of its first step.
+pub fn create_like(job: &Job, known: Table, effects: &mut Effects) {
+    let mut tables = tables_of(job);
     tables.push(step_of_kind("archive").into_iter().chain(known).collect());
     effects.open(Editor::new(Draft { base: None, tables }, None));
 }

@@ -8,21 +8,22 @@ use crate::console::dialogs::Question;
 use crate::console::form::{Field, FormDialog, decode};
 use crate::console::widgets::{Browse, Canvas, Column, List, Note, below, cell, column, inset, meter};
 use crate::console::{Action, Effects, Tone, View, editor};
-use crate::model::{PartitionsStep, Step, bytes, count};
+use crate::model::{Job, PartitionsStep, Step, bytes, count};
 use crate::ops;
 use crate::store::Store;
 
 const COLUMNS: [Column; 8] = [
-    column("PARTITION", 12).growing(1).up_to(40),
-    column("FROM", 16).when_wider_than(100),
+    column("PARTITION", 22).growing(1).up_to(40),
+    column("FROM", 16).when_wider_than(110),
     column("BEFORE", 16),
     column("STATE", 10),
-    column("SIZE", 10).right(),
-    column("", 6).growing(2).up_to(40),
-    column("ROWS", 11).right(),
-    column("DUE AT", 16).when_wider_than(120),
+    column("SIZE", 9).right(),
+    column("", 6).growing(2).up_to(40).when_wider_than(90),
+    column("ABOUT ROWS", 11).right(),
+    column("DUE AT", 16).when_wider_than(130),
 ];
 const AHEAD: &str = "3mo";
+const DAILY: &str = "0 4 * * *";
 
 pub struct PartitionsPage {
     connection: String,
@@ -46,8 +47,13 @@ fn confirm(step: PartitionsStep, ddl: Vec<String>, effects: &mut Effects) {
     if ddl.is_empty() {
         return effects.toast(Tone::Good, format!("{} has those partitions already", step.table));
     }
-    let question =
-        Question::new(format!("Create partitions of {}?", step.table), ddl.into_iter().map(Note::plain).collect());
+    let reach = step.ahead.map(|ahead| ahead.to_string()).unwrap_or_default();
+    let lead = Note::new(
+        Tone::Accent,
+        format!("These reach {reach} ahead. Each statement locks the table for up to a second."),
+    );
+    let notes = [lead].into_iter().chain(ddl.iter().map(Note::plain)).collect();
+    let question = Question::new(format!("Create partitions of {}?", step.table), notes);
     effects.open(question.on_yes_change("create", async move |store| {
         Ok(format!("run {} creates them", ops::moves::start_detached(store, Step::Partitions(step)).await?.id))
     }));
@@ -85,13 +91,12 @@ impl PartitionsPage {
     fn notes(overview: &Overview) -> Vec<Note> {
         let age = match overview.older_than {
             Some(age) => format!("A job takes the rows that are older than {age}."),
-            None => "No job takes its rows, so none is due; n creates one that takes whole partitions.".to_owned(),
+            None => {
+                "No job takes all its old rows, so none is due; n creates one that takes whole partitions.".to_owned()
+            }
         };
         let mut notes = vec![Note::plain(overview.summary()), Note::new(Tone::Muted, age)];
-        notes.extend(overview.warning.iter().map(|warning| Note::new(Tone::Bad, warning)));
-        let unfinished =
-            |name| Note::new(Tone::Warn, format!("{name} has a partition that is set aside, until a run finishes it."));
-        notes.extend(overview.set_aside.iter().map(unfinished));
+        notes.extend(overview.warning.iter().chain(&overview.unfinished).map(|warning| Note::new(Tone::Bad, warning)));
         notes
     }
 }
@@ -108,7 +113,12 @@ impl View for PartitionsPage {
             Action::CreatePartitions => self.create(effects),
             Action::SchedulePartitions => {
                 let step = self.step(&[("kind", "partitions".into()), ("ahead", AHEAD.into())]);
-                editor::create(Some((format!("partitions-{name}"), step)), effects);
+                let schedule = DAILY.parse().unwrap_or_default();
+                editor::create_like(
+                    &Job { name: format!("partitions-{name}"), schedule, ..Job::default() },
+                    step,
+                    effects,
+                );
             }
             _ => {
                 let mut step =
@@ -162,6 +172,8 @@ impl View for PartitionsPage {
         effects.ask(look_up, |this: &mut Self, found, effects| match found {
             Ok(overview) => {
                 this.list.set(overview.partitions.clone());
+                let present = overview.partitions.iter().rfind(|entry| matches!(entry.state, State::Due | State::Live));
+                present.filter(|_| this.overview.is_none()).inspect(|entry| this.list.select(&entry.partition.name));
                 this.overview = Some(overview);
             }
             Err(error) if this.overview.is_none() => {

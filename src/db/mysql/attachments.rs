@@ -68,7 +68,11 @@ impl MySql {
         Ok(sight)
     }
 
-    async fn visible_triggers(&mut self, name: &TableName, event: Option<TriggerEvent>) -> DbResult<Vec<String>> {
+    pub(super) async fn visible_triggers(
+        &mut self,
+        name: &TableName,
+        event: Option<TriggerEvent>,
+    ) -> DbResult<Vec<String>> {
         let table = self.catalog_row("event_object_schema", "event_object_table", name);
         let on = event.map(|event| format!(" AND event_manipulation = '{}'", event.name())).unwrap_or_default();
         let sql = format!("SELECT trigger_name FROM information_schema.triggers WHERE {table}{on} ORDER BY 1");

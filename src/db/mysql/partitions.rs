@@ -135,7 +135,13 @@ impl Partitioner for MySql {
     }
 
     async fn set_aside(&mut self, table: &TableName, partition: &Partition, aside: &TableName) -> DbResult<()> {
-        self.lock_tables(&[table, aside]).await?;
+        // Under LOCK TABLES MariaDB would wait for its own lock on the tables that a trigger writes to.
+        let is_lockable =
+            self.dialect.flavor != Flavor::MariaDb || self.visible_triggers(table, None).await?.is_empty();
+        match is_lockable {
+            true => self.lock_tables(&[table, aside]).await?,
+            false => self.execute(BRIEF_WAIT.to_owned()).await?,
+        }
         let change = format!(
             "EXCHANGE PARTITION {} WITH TABLE {}",
             self.dialect.quote(&partition.name),

@@ -159,6 +159,14 @@ impl Engine for Postgres {
         Ok(records.iter().map(|row| (row.text("name").to_owned(), row.text("body").to_owned())).collect())
     }
 
+    async fn schema_for_client(&mut self, table: &str) -> DbResult<Option<String>> {
+        let sql = format!(
+            "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass(quote_ident({}))",
+            values::quoted(table)
+        );
+        Ok(self.records_for(Purpose::Rows, &sql).await?.pop().map(|row| row.text("nspname").to_owned()))
+    }
+
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {
         let sql = format!(
             "SELECT format('(%L::%s%s)', x, format_type(pg_typeof(x), -1), ' COLLATE ' || nullif(pg_collation_for(x::text), '\"default\"'))

@@ -48,6 +48,7 @@ const FACTS: &str =
     current_setting('session_replication_role') = 'replica' AS skips_foreign_keys,
     current_setting('TimeZone') AS zone, right(current_setting('DateStyle'), 3) AS date_order,
     nullif(split_part(current_setting('DateStyle'), ',', 1), 'ISO') AS date_style,
+    current_setting('standard_conforming_strings') = 'off' AS escapes_backslashes,
     CASE WHEN (-123456789)::money::text <> '-$123,456,789.00' THEN current_setting('lc_monetary') END AS money,
     (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name) AS path,
     (SELECT string_agg(DISTINCT opcnamespace::regnamespace::text, ', ') FROM pg_opclass
@@ -161,6 +162,7 @@ impl Postgres {
             weak_commits: None,
             client_zone: facts.text("zone").to_owned(),
             client_mode: facts.text("date_order").to_owned(),
+            client_escapes_backslashes: facts.is("escapes_backslashes"),
             client_date_style: facts.get("date_style").map(str::to_owned),
             ..self.server.clone()
         };

@@ -103,6 +103,70 @@ impl Expression {
         self.calls().find(|name| RANDOM_CALLS.contains(name))
     }
 
+    /// The innermost brackets around the token at `at`: where they open, and their tokens but for those in further ones.
+    fn brackets_around(&self, at: usize) -> (usize, Vec<&Token>) {
+        let depth_change =
+            |token: &Token| i32::from(*token == Token::Symbol('(')) - i32::from(*token == Token::Symbol(')'));
+        let mut depth = 0;
+        let opens = |ordinal: &usize| {
+            depth += depth_change(&self.0[*ordinal].0);
+            depth > 0
+        };
+        let start = (0..at).rev().find(opens).unwrap_or(0);
+        let (mut depth, mut own) = (0, Vec::new());
+        for (token, _) in &self.0[start..] {
+            depth += depth_change(token);
+            match depth {
+                ..=0 => break,
+                1 => own.push(token),
+                _ => {}
+            }
+        }
+        (start, own)
+    }
+
+    /// Whether every subquery on `table` keeps to the rows whose `column` is the `parent_column` of some other table.
+    pub fn reads_only_by(&self, table: &str, column: &str, parent_column: &str) -> bool {
+        let is = |token: &Token, name: &str| token.name() == Some(&name.to_lowercase());
+        let is_read =
+            |at: &usize| is(&self.0[*at].0, table) && !matches!(self.0.get(at + 1), Some((Token::Symbol('.'), _)));
+        let keeps_to_link = |at: usize| {
+            let (start, tokens) = self.brackets_around(at);
+            let is_link = |own: &[&Token], parents: &[&Token]| match (own, parents) {
+                ([.., own_column], [parent, Token::Symbol('.'), other]) => {
+                    [1, 3].contains(&own.len())
+                        && is(own_column, column)
+                        && is(other, parent_column)
+                        && own[0] != *parent
+                        && !is(parent, table)
+                }
+                _ => false,
+            };
+            let joins =
+                |condition: &[&Token]| match Vec::from_iter(condition.split(|token| **token == Token::Symbol('=')))[..]
+                {
+                    [left, right] => is_link(left, right) || is_link(right, left),
+                    _ => false,
+                };
+            let is_listed = match (&self.0[..start], Vec::from_iter(tokens.split(|token| token.is("from"))).first()) {
+                ([.., (asked, _), (not, _), (word, _)], _)
+                    if not.is("not") && !is(asked, parent_column) || !word.is("in") =>
+                {
+                    false
+                }
+                ([.., (asked, _), (word, _)], Some([.., listed])) => {
+                    word.is("in") && (asked.is("not") || is(asked, parent_column)) && is(listed, column)
+                }
+                _ => false,
+            };
+            let mut conditions =
+                tokens.split(|token| is_any(token, &["where", "and", "on", "join", "limit", "group", "order"]));
+            !tokens.iter().any(|token| token.is("union"))
+                && (is_listed || !tokens.iter().any(|token| token.is("or")) && conditions.any(joins))
+        };
+        (0..self.0.len()).filter(is_read).all(keeps_to_link)
+    }
+
     /// The tables that its subqueries read, each with its database if that is given, in lower case.
     pub fn tables_read(&self) -> Vec<(Option<&str>, &str)> {
         // For each open bracket: whether it has a query, and whether that is in its list of tables.
@@ -141,6 +205,22 @@ mod tests {
 
     fn parsed(text: &str) -> Expression {
         Expression::parse(text, Syntax::MySql { backslash_escapes: true }).unwrap()
+    }
+
+    #[test]
+    fn a_subquery_keeps_to_a_link_only_by_an_equality_or_a_list() {
+        for (filter, keeps) in [
+            ("exists (select 1 from k where t_id = t.id and (a = 1 or b = 2))", true),
+            ("not exists (select 1 from db.k c where c.a > 1 and t.id = c.t_id)", true),
+            ("id not in (select t_id from k where a = 1 or b = 2) and id in (select k.t_id from k)", true),
+            ("exists (select 1 from k where k.t_id = t.p)", false),
+            ("exists (select 1 from k where k.t_id = k.id)", false),
+            ("exists (select 1 from k where k.t_id = t.id + 1)", false),
+            ("exists (select 1 from k where k.t_id = t.id or a = 1)", false),
+            ("exists (select 1 from k where t_id = t.id) and p not in (select t_id from k)", false),
+        ] {
+            assert_eq!(parsed(filter).reads_only_by("k", "t_id", "id"), keeps, "{filter}");
+        }
     }
 
     #[test]

@@ -119,7 +119,12 @@ impl StepSpec for ArchiveStep {
     }
 
     fn effect_of_kill(&self) -> &'static str {
-        "Rows already moved are not moved back, and no row is lost."
+        match self.whole_partitions {
+            true => {
+                "No row is lost, but a partition that is set aside stays hidden from the application until the next run."
+            }
+            false => "Rows already moved are not moved back, and no row is lost.",
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {

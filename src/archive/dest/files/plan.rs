@@ -8,7 +8,7 @@ use super::{Wanted, layouts_for, member_for, staged_under, storage};
 use crate::archive::Request;
 use crate::archive::plan::{
     Changed, ColumnNote, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter,
-    note_attachments, prepare_for_filter, reused_name, survey,
+    note_attachments, prepare_for_filter, reused_name, survey, with_kin,
 };
 use crate::db::{Db, Kind, Pointer, Server, Table, TableName};
 use crate::files::{DateColumn, Manifest, Origin, Shape, Storage, StoredColumn, StoredTable, TextForm, table_folder};
@@ -195,7 +195,7 @@ async fn judge_and_filter(
     }
     let mut judge = Db::connect(&request.production, &request.db_options("plan")).await?;
     prepare_for_filter(&mut judge, production, &members[0].production, request).await?;
-    let changed: Vec<Changed<'_>> = members.iter().map(|member| (&member.production.name, None)).collect();
+    let changed: Vec<Changed<'_>> = members.iter().flat_map(|member| with_kin(&member.production, None)).collect();
     let expression = fix_filter(&mut judge, request, &changed).await?;
     build_filter(&mut judge, &members[0].production, request, None, expression.as_ref()).await?;
     Ok(expression.map(|expression| (judge, expression)))

@@ -87,6 +87,11 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
     if subject.request.direction == Direction::Archive {
         checks.push(("large objects", shape::large_objects(subject).await?));
     }
+    if subject.request.is_restore()
+        && let Some(refusal) = side_effects::unfinished_partition(subject)
+    {
+        checks.push(("partitions", Verdict::Refuse(refusal)));
+    }
     if subject.members.iter().any(Member::is_keyless) {
         checks.push(("no key", shape::keyless(subject)));
     }

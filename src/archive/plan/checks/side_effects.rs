@@ -42,6 +42,17 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     Ok(Verdict::unless(records::children_left_behind(home, db, members).await?))
 }
 
+/// The table that it is set aside as still has the rows that are in the archive, and would be counted against them.
+pub fn unfinished_partition(subject: &Subject<'_>) -> Option<String> {
+    let (table, identity) = (subject.members[0].production.name.to_string(), &subject.production.server().identity);
+    let note = subject
+        .home
+        .asides()
+        .into_iter()
+        .find(|note| note.table == table && note.server_identity == *identity && !note.is_purge)?;
+    Some(format!("{note}; run that archive again first"))
+}
+
 pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
     let pairs = subject.pairs();
     let (Some(db), false) = (subject.archive.as_deref_mut(), subject.request.is_restore()) else {

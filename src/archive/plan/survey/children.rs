@@ -7,7 +7,7 @@ use super::keyless::add_index;
 use super::member::{Member, find, member, spelled};
 use crate::archive::Request;
 use crate::db::{Db, Link, Reference, Referrer, Table, TableName};
-use crate::model::{Child, Direction};
+use crate::model::{Child, Direction, refuse};
 
 /// How `child` hangs from one of `members`, if it does from any of those found so far.
 async fn link_to(db: &mut Db, members: &[Member], child: &Child, table: &Table) -> Result<Option<Link>> {
@@ -149,6 +149,13 @@ pub async fn production_members(db: &mut Db, request: &Request) -> Result<Vec<Me
     let name =
         name.with_context(|| format!("the source names no database; write the table as DATABASE.{}", request.table))?;
     let mut members = vec![member(find(db, &name).await?, None)];
+    let is_named_alone =
+        request.production.named_database().is_none() && TableName::parse(&request.table, None).is_none();
+    if is_named_alone
+        && let Some(schema) = db.engine.schema_for_client(&name.table).await?.filter(|own| *own != name.database)
+    {
+        refuse!("{} is {name} here, and {schema}.{0} by the search path; write it with its schema", name.table);
+    }
     if members[0].is_keyless() {
         add_index(db, request, &mut members[0]).await?;
     }
