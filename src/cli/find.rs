@@ -19,7 +19,7 @@ pub struct Find {
 }
 
 fn command_line(restore: &RestoreStep) -> Result<String> {
-    let mut step = Step::Restore(restore.clone());
+    let mut step = Step::Restore(Box::new(restore.clone()));
     step.strip_passwords()?;
     let mut words = vec!["stowdeck".to_owned(), "restore".to_owned()];
     for (key, value) in Table::try_from(step)?.into_iter().filter(|(key, _)| key != "kind") {

@@ -175,8 +175,12 @@ fn keep_own_log(home: &Home) -> Result<()> {
 
 async fn in_store(store: &Store, command: Command) -> Exit {
     match command {
-        Command::Archive(arguments) => moving::run(store, Step::Archive(arguments.step), &arguments.manner).await,
-        Command::Restore(arguments) => moving::run(store, Step::Restore(arguments.step), &arguments.manner).await,
+        Command::Archive(arguments) => {
+            moving::run(store, Step::Archive(Box::new(arguments.step)), &arguments.manner).await
+        }
+        Command::Restore(arguments) => {
+            moving::run(store, Step::Restore(Box::new(arguments.step)), &arguments.manner).await
+        }
         Command::Find(arguments) => arguments.run(store).await,
         Command::Verify(arguments) => arguments.run(store).await,
         Command::Expire(arguments) => arguments.run(store).await,

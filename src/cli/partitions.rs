@@ -83,6 +83,10 @@ impl Command {
             }
         };
         let options = RunOptions { takeover: false, echo: Some(Box::new(echo)) };
-        Ok(history::conclude(store, &moving::execute(store, Step::Partitions(step), options, |_| {}).await?, format))
+        Ok(history::conclude(
+            store,
+            &moving::execute(store, Step::Partitions(Box::new(step)), options, |_| {}).await?,
+            format,
+        ))
     }
 }

@@ -113,7 +113,7 @@ impl Arguments {
         if !translation.quiet {
             translation.notes.iter().for_each(|text| note(format!("note: {text}")));
         }
-        let mut step = Step::Archive(translation.step.clone());
+        let mut step = Step::Archive(Box::new(translation.step.clone()));
         if translation.ask_pass {
             ask_passwords(&mut step)?;
         }

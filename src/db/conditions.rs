@@ -71,6 +71,57 @@ pub(super) fn key_conditions<'a>(
     }
 }
 
+/// Bounds on the dates of a key, which let the server pass over other partitions. `keys` are lists of cells.
+pub(super) fn date_bounds(dialect: &dyn Dialect, layout: &Layout, alias: &str, keys: &[Vec<&[u8]>]) -> String {
+    // Only such dates sort as their text does.
+    let is_usual =
+        |value: &&[u8]| value.get(4) == Some(&b'-') && value[0] > b'0' && value.last().is_some_and(u8::is_ascii_digit);
+    let bounds = |(ordinal, field): (usize, &Field)| {
+        let values: Vec<&[u8]> =
+            keys.iter().map(|cells| cells.get(ordinal).copied().filter(is_usual)).collect::<Option<_>>()?;
+        let [low, high] = [values.iter().min()?, values.iter().max()?].map(|value| dialect.literal(field, value));
+        Some(format!(" AND {alias}{} BETWEEN {low} AND {high}", dialect.quote(&field.column.name)))
+    };
+    let is_date = |(_, field): &(usize, &Field)| {
+        matches!(field.column.kind, Kind::Date | Kind::Timestamp) && dialect.can_list(field)
+    };
+    layout.key_fields().enumerate().filter(is_date).filter_map(bounds).collect()
+}
+
+/// For keys that share no leading values, such as an id with its time. `groups` has the last cells by the others.
+fn tuple_terms(
+    dialect: &dyn Dialect,
+    layout: &Layout,
+    alias: &str,
+    groups: &BTreeMap<Vec<&[u8]>, Vec<&[u8]>>,
+) -> Option<Vec<String>> {
+    let fields = Vec::from_iter(layout.key_fields());
+    if !fields.iter().all(|field| dialect.can_list(field)) {
+        return None;
+    }
+    let keys = Vec::from_iter(
+        groups.iter().flat_map(|(leading, lasts)| lasts.iter().map(|last| [leading, &[*last][..]].concat())),
+    );
+    let columns =
+        Vec::from_iter(fields.iter().map(|field| format!("{alias}{}", dialect.quote(&field.column.name)))).join(", ");
+    let tuple = |cells: &Vec<&[u8]>| {
+        format!(
+            "({})",
+            Vec::from_iter(fields.iter().zip(cells).map(|(field, cell)| dialect.literal(field, cell))).join(",")
+        )
+    };
+    let term = |keys: &[Vec<&[u8]>]| {
+        let list = dialect.tuple_list(&fields, &Vec::from_iter(keys.iter().map(tuple)).join(","))?;
+        let bounds =
+            if layout.table.partitions.is_empty() { String::new() } else { date_bounds(dialect, layout, alias, keys) };
+        Some(format!("({columns}) IN {list}{bounds}"))
+    };
+    // Even parts, since MariaDB does not seek by a list of one.
+    let statements = (keys.len() * fields.len()).div_ceil(dialect.terms_per_statement());
+    let ends = Vec::from_iter((0..=statements).map(|nth| keys.len() * nth / statements));
+    ends.windows(2).map(|ends| term(&keys[ends[0]..ends[1]])).collect()
+}
+
 /// A statement's worth of comparisons each. A key with a NULL matches nothing.
 fn key_terms<'a>(
     dialect: &dyn Dialect,
@@ -93,6 +144,13 @@ fn key_terms<'a>(
         }
     }
     let most = dialect.terms_per_statement();
+    let rows: usize = groups.values().map(Vec::len).sum();
+    if rows >= SHORTEST_RUN
+        && groups.len() * 2 > rows
+        && let Some(lists) = tuple_terms(dialect, layout, alias, &groups)
+    {
+        return lists;
+    }
     let (mut statements, mut parts, mut used) = (Vec::new(), Vec::<String>::new(), 0);
     for (prefix, lasts) in groups {
         let values = leading.iter().zip(prefix);

@@ -157,6 +157,10 @@ pub trait Dialect: Send + Sync {
     fn compare_rows(&self, _values: &[(&Field, &[u8])], _operator: &str) -> Option<String> {
         None
     }
+    /// What follows `(a, b) IN` for a list of tuples, where the planner seeks by one for these fields.
+    fn tuple_list(&self, _fields: &[&Field], _tuples: &str) -> Option<String> {
+        None
+    }
     /// Whether the planner still seeks by the last key column when that is tested by ranges joined with OR.
     fn seeks_by_several_ranges(&self) -> bool {
         true

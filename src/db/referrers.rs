@@ -49,7 +49,7 @@ impl Db {
         if !dialect.locks_index_entries() || serving.iter().any(|index| index.primary) {
             return Ok(());
         }
-        let Some(head) = entry_join(&*dialect, layout, &serving) else { return Ok(()) };
+        let Some(head) = entry_join(&*dialect, layout, &serving, keys) else { return Ok(()) };
         for condition in key_conditions(&*dialect, layout, "p.", keys.iter().copied()) {
             self.execute(format!("{head} WHERE {condition}{}", dialect.lock(Lock::All))).await?;
         }

@@ -1,5 +1,6 @@
 //! Reading, writing and deleting rows by their keys.
 
+use super::conditions::date_bounds;
 use super::{
     Db, DbError, DbResult, Dialect, Failure, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName,
     key_conditions, ties,
@@ -71,8 +72,9 @@ pub(super) fn linked_by(dialect: &dyn Dialect, columns: &[String], parent_column
     columns.iter().zip(parent_columns).map(equal).collect::<Vec<_>>().join(" AND ")
 }
 
-/// A SELECT that joins each row, as `p`, to its own entry in each of `indexes`.
-pub fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index]) -> Option<String> {
+/// A SELECT that joins each row, as `p`, to its own entry in each of `indexes`. The rows are among `keys`, if any are given.
+pub fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index], keys: &[&Key]) -> Option<String> {
+    let keys = Vec::from_iter(keys.iter().map(|key| Vec::from_iter(key.cells().map(Option::unwrap_or_default))));
     let join = |(ordinal, index): (usize, &Index)| {
         let alias = format!("s{ordinal}");
         // A unique index is not searched by the key, so a NULL there would find every other NULL.
@@ -83,8 +85,8 @@ pub fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index]) -> 
             index.columns().into_iter().map(|name| (name, equal)).chain(key).map(same).collect();
         let alias_dot = format!("{alias}.");
         let rest = layout.table.scope(dialect, &alias_dot) + &dialect.forbid_scan(&layout.table, index, &alias_dot);
-        let table = dialect.table(layout.name());
-        format!(" LEFT JOIN {table} {alias} {} ON {}{rest}", dialect.using(index), conditions.join(" AND "))
+        let (table, dates) = (dialect.table(layout.name()), date_bounds(dialect, layout, &alias_dot, &keys));
+        format!(" LEFT JOIN {table} {alias} {} ON {}{rest}{dates}", dialect.using(index), conditions.join(" AND "))
     };
     let joins: String = indexes.iter().enumerate().map(join).collect();
     // MariaDB drops a join of which nothing is selected.
@@ -228,7 +230,7 @@ impl Db {
     /// Locks the entries of rows, already locked, in the layout's `claimed` indexes, or fails with `Busy` at once.
     pub async fn claim_index_entries(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<()> {
         let dialect = self.engine.dialect();
-        let Some(head) = entry_join(&*dialect, layout, &layout.claimed) else { return Ok(()) };
+        let Some(head) = entry_join(&*dialect, layout, &layout.claimed, keys) else { return Ok(()) };
         for condition in key_conditions(&*dialect, layout, "p.", keys.iter().copied()) {
             self.execute(format!("{head} WHERE {condition}{}", dialect.lock(Lock::All))).await?;
         }

@@ -111,7 +111,7 @@ fn archive_step(command: &str, environment: &Environment, warnings: &mut Vec<Str
     if translation.dry_run || translation.stop || translation.ask_pass {
         invalid!("--dry-run, --stop and --ask-pass have no place in an archive step");
     }
-    let step = Step::Archive(translation.step);
+    let step = Step::Archive(Box::new(translation.step));
     step.validate().and_then(|()| step.validate_filter())?;
     warnings.extend(translation.notes);
     warnings.extend(
@@ -174,13 +174,13 @@ fn job(
             };
             let env = passed.map(hide).collect();
             let command = inline_secrets::extract(&command, &mut found);
-            Step::Shell(ShellStep {
+            Step::Shell(Box::new(ShellStep {
                 input: input.map(|input| inline_secrets::extract_after(&command, &input, &mut found)),
                 command,
                 env,
                 shell: variables.get("SHELL").cloned(),
                 folder: variables.get("HOME").cloned(),
-            })
+            }))
         }
     };
     // The name follows from what the line means, passwords aside, so that importing it again finds the same job.

@@ -107,14 +107,46 @@ impl<'a> Section<'a> {
     }
 }
 
+/// A parsed text takes about fifty times its size, so a file is read in pieces of at least this much.
+const PIECE_BYTES: usize = 1 << 16;
+
+/// The next piece's length, and its tables. It ends before a `[[job]]` line that is not inside a string.
+fn next_piece(text: &str) -> Result<(usize, DeTable<'_>), Located> {
+    let mut least = PIECE_BYTES;
+    loop {
+        let from = text.ceil_char_boundary(least);
+        let piece = &text[..text[from..].find("\n[[job]]").map_or(text.len(), |at| from + at + 1)];
+        match DeTable::parse(piece) {
+            Ok(parsed) => return Ok((piece.len(), parsed.into_inner())),
+            Err(_) if piece.len() < text.len() && (piece.contains("'''") || piece.contains("\"\"\"")) => {
+                least = 2 * piece.len()
+            }
+            Err(error) => return Err(located(error.span().unwrap_or_default(), error.message())),
+        }
+    }
+}
+
 fn read_jobs(text: &str) -> Result<Vec<Job>, Located> {
-    let parsed = DeTable::parse(text).map_err(|error| located(error.span().unwrap_or_default(), error.message()))?;
-    let mut root = parsed.into_inner();
+    let (decoder, mut names, mut jobs, mut start) = (Decoder::default(), HashSet::new(), Vec::new(), 0);
+    while start < text.len() {
+        let in_file = |fault: Located| located(fault.span.start + start..fault.span.end + start, fault.message);
+        let (length, root) = next_piece(&text[start..]).map_err(in_file)?;
+        add_jobs(root, &decoder, &mut names, &mut jobs).map_err(in_file)?;
+        start += length;
+    }
+    Ok(jobs)
+}
+
+fn add_jobs(
+    mut root: DeTable<'_>,
+    decoder: &Decoder,
+    names: &mut HashSet<String>,
+    jobs: &mut Vec<Job>,
+) -> Result<(), Located> {
     let sections = Section::take(&mut root, "job", "job")?;
     if let Some(key) = root.keys().next() {
         return Err(located(key.span(), format!("unknown key {:?}; a job starts with a [[job]] line", key.get_ref())));
     }
-    let (decoder, mut names, mut jobs) = (Decoder::default(), HashSet::new(), Vec::new());
     for mut section in sections {
         let steps = Section::take(&mut section.table, "step", "job.step")?;
         let mut job = section.read(|table| decoder.policies(table))?;
@@ -125,9 +157,10 @@ fn read_jobs(text: &str) -> Result<Vec<Job>, Located> {
         if !names.insert(job.name.clone()) {
             return Err(located(section.span, format!("the job {:?} is defined twice", job.name)));
         }
+        job.steps.shrink_to_fit();
         jobs.push(job);
     }
-    Ok(jobs)
+    Ok(())
 }
 
 fn line_at(text: &str, offset: usize) -> usize {
@@ -154,8 +187,15 @@ pub fn line_naming(text: &str, keys: &[&str], name: &str) -> Option<usize> {
         }
     }
     let text = as_saved_plainly(text);
-    let offset = search(DeTable::parse(&text).ok()?.get_ref().get("job")?, false, keys, name)?;
-    Some(line_at(&text, offset))
+    let mut start = 0;
+    while start < text.len() {
+        let (length, root) = next_piece(&text[start..]).ok()?;
+        if let Some(offset) = search(root.get("job")?, false, keys, name) {
+            return Some(line_at(&text, start + offset));
+        }
+        start += length;
+    }
+    None
 }
 
 pub fn render(jobs: &[Job]) -> Result<String, toml::ser::Error> {
@@ -181,6 +221,22 @@ mod tests {
     }
 
     #[test]
+    fn a_long_file_is_read_whole_and_its_lines_are_counted_from_its_start() {
+        let job = |nth: usize| {
+            format!("[[job]]\nname = 'j{nth}'\n[[job.step]]\nkind = 'shell'\ncommand = '''é\n[[job]]\n[[job]]\n'''\n")
+        };
+        let text = String::from_iter((0..4000).map(job));
+        assert_eq!(parse("f", &text).unwrap().len(), 4000);
+        assert!(
+            parse("f", &format!("{text}{}", job(7)))
+                .unwrap_err()
+                .message
+                .starts_with("f:32001: the job \"j7\" is defined twice")
+        );
+        assert_eq!(line_naming(&text, &["name"], "j3999"), Some(31_994));
+    }
+
+    #[test]
     fn a_file_saved_on_windows_reads_the_same() {
         assert_eq!(parse("f", &format!("\u{feff}{}", FILE.replace('\n', "\r\n"))).unwrap(), parse("f", FILE).unwrap());
     }
@@ -194,7 +250,7 @@ mod tests {
             (
                 "\"archive\"",
                 "\"archiv\"",
-                "f:6: kind must be one of archive, restore, shell, sql; did you mean \"archive\"?",
+                "f:6: kind must be one of archive, restore, partitions, shell, sql; did you mean \"archive\"?",
             ),
             ("batch_rows = 10", "batch_rows = 0", "f:12: batch_rows must be 1 to"),
             ("dest = \"b\"\n", "", "f:5: dest is missing"),

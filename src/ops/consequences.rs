@@ -40,7 +40,7 @@ impl Reach {
             older_than: step.older_than.map(|age| age.to_string()),
             ..Self::default()
         };
-        match resolve::plan(store, &Step::Archive(step.clone())).await {
+        match resolve::plan(store, &Step::Archive(Box::new(step.clone()))).await {
             Err(error) => Self { error: Some(format!("{error:#}")), ..known },
             Ok(plan) if plan.table_rows == 0 && !plan.refusals.is_empty() => {
                 Self { error: plan.refusals.into_iter().next(), ..known }
@@ -90,7 +90,7 @@ pub async fn of_change(store: &Store, new: &Job) -> Result<Vec<Consequence>> {
     let before = old.archives();
     let mut consequences = Vec::new();
     for archive in new.archives() {
-        let mut public = Step::Archive(archive.step.clone());
+        let mut public = Step::Archive(Box::new(archive.step.clone()));
         public.strip_passwords()?;
         let old = before.iter().find(|old| old.subject == archive.subject).map(|old| old.step);
         if matches!((&public, old), (Step::Archive(new), Some(old)) if old.takes_same_rows(new)) {

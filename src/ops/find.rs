@@ -106,7 +106,7 @@ impl Search {
                 None if is_named(&step.table, &self.table) => Some(Sought::Root),
                 None => step.with_children.then_some(Sought::Descendant),
             };
-            routes.extend(sought.filter(|_| self.admits(&step)).map(|sought| (step, sought)));
+            routes.extend(sought.filter(|_| self.admits(&step)).map(|sought| (*step, sought)));
         }
         let is_named_by_a_job = routes.iter().any(|(_, sought)| *sought != Sought::Descendant);
         if is_named_by_a_job || self.source.is_some() || self.group.is_some() {
@@ -168,7 +168,7 @@ async fn follow(store: &Store, search: &Search, (step, sought): &Route, began: I
         sides
             .unwrap_or_else(|_| Err(anyhow!("{} gave no answer within {}", request.production.name(), duration(limit))))
     };
-    let step = Step::Archive(step.clone());
+    let step = Step::Archive(Box::new(step.clone()));
     let Some(shares) = resolve::shares(store, &step).await? else {
         return Ok(vec![(None, look(resolve::request(store, &step).await).await)]);
     };

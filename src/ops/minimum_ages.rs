@@ -37,12 +37,12 @@ async fn rules_on(store: &Store, ages: &MinimumAges, step: &Step) -> Result<Vec<
 }
 
 fn crosses(step: &Step, rule: &MinimumAge) -> bool {
-    matches!(step, Step::Archive(ArchiveStep { column: Some(column), older_than: Some(age), .. }) if rule.is_crossed_by(column, *age))
+    matches!(step.as_archive(), Some(ArchiveStep { column: Some(column), older_than: Some(age), .. }) if rule.is_crossed_by(column, *age))
 }
 
 /// Refuses early what every run of the step would be refused for.
 pub async fn check(store: &Store, step: &Step) -> Result<()> {
-    if let Step::Archive(ArchiveStep { older_than: Some(age), .. }) = step
+    if let Some(ArchiveStep { older_than: Some(age), .. }) = step.as_archive()
         && let Some(rule) =
             rules_on(store, &*resolve::minimum_ages(store).await?, step).await?.iter().find(|rule| crosses(step, rule))
     {

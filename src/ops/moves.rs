@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::archive::Plan;
 use crate::db::TableName;
-use crate::model::{Job, RestoreStep, Run, Status, Step, Trigger, invalid};
+use crate::model::{Job, Run, Status, Step, Trigger, invalid};
 use crate::resolve;
 use crate::runner::{self, RunOptions};
 use crate::store::{Ending, NewRun, Store};
@@ -44,7 +44,9 @@ async fn jobs_that_would_undo(store: &Store, restore: &Step) -> Result<Vec<Strin
 
 /// What a restore should be told beyond its plan.
 pub async fn warnings(store: &Store, step: &Step) -> Result<Option<String>> {
-    let Step::Restore(RestoreStep { exempt: None, .. }) = step else { return Ok(None) };
+    if !matches!(step, Step::Restore(restore) if restore.exempt.is_none()) {
+        return Ok(None);
+    }
     let jobs = jobs_that_would_undo(store, step).await?.join(", ");
     Ok((!jobs.is_empty()).then(|| {
         format!(

@@ -40,7 +40,7 @@ pub async fn overview(store: &Store, source: &str, table: &str) -> Result<Overvi
 
 /// The statements that the step would run, on all its shards.
 pub async fn plan(store: &Store, step: &PartitionsStep) -> Result<Vec<String>> {
-    Step::Partitions(step.clone()).validate()?;
+    Step::Partitions(Box::new(step.clone())).validate()?;
     let mut ddl = Vec::new();
     for (_, own) in resolve::partition_steps(store, step).await? {
         ddl.extend(partitions::ddl_ahead(&resolve::address(store, &own.source).await?, &own).await?);

@@ -96,12 +96,12 @@ async fn round_trip(
         filter,
         ..ArchiveStep::default()
     };
-    let run = move_all(store, Step::Archive(archive), before.len()).await?;
+    let run = move_all(store, Step::Archive(Box::new(archive)), before.len()).await?;
     ensure!(db.dump_sample(table).await?.is_empty(), "rows are still in the source after the archive");
     checks.push(format!("archived them to {} on {}, in run {}", dest.table, dest.db.server().version, run.id));
 
     let restore = RestoreStep { source: Some(from), dest: to, run: Some(run.id), ..RestoreStep::default() };
-    let run = move_all(store, Step::Restore(restore), before.len()).await?;
+    let run = move_all(store, Step::Restore(Box::new(restore)), before.len()).await?;
     checks.push(format!("restored them, in run {}", run.id));
 
     let after = db.dump_sample(table).await?;

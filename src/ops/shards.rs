@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::model::{ArchiveStep, Job, RestoreStep, Run, ShardResult, Status, Step, Trigger, invalid};
+use crate::model::{Job, Run, ShardResult, Status, Step, Trigger, invalid};
 use crate::store::Store;
 
 /// Empty for a run on no group. Shards that an ended run cut short take its status, and those that never began are skipped.
@@ -39,9 +39,12 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
         let unfinished = results.iter().filter(|shard| shard.step == number && shard.status != Status::Succeeded);
         let mut now = now.clone();
         let names = unfinished.map(|shard| shard.shard.clone()).collect::<Vec<_>>();
-        if !names.is_empty()
-            && let Step::Archive(ArchiveStep { fleet, .. }) | Step::Restore(RestoreStep { fleet, .. }) = &mut now
-        {
+        let fleet = match &mut now {
+            Step::Archive(step) => Some(&mut step.fleet),
+            Step::Restore(step) => Some(&mut step.fleet),
+            Step::Partitions(_) | Step::Shell(_) | Step::Sql(_) => None,
+        };
+        if let Some(fleet) = fleet.filter(|_| !names.is_empty()) {
             fleet.shards = names;
             any = true;
             steps.push(now);

@@ -51,7 +51,7 @@ pub async fn approve_run(store: &Store, id: i64) -> Result<()> {
 pub async fn plans_to_approve(store: &Store, job: &Job) -> Result<Vec<Plan>> {
     let mut plans = Vec::new();
     for archive in job.archives() {
-        let plan = resolve::plan(store, &Step::Archive(archive.step.clone())).await?;
+        let plan = resolve::plan(store, &Step::Archive(Box::new(archive.step.clone()))).await?;
         plan.refuse_if_unsafe()?;
         plans.push(plan);
     }

@@ -73,7 +73,7 @@ pub async fn completed(store: &Store, step: &RestoreStep) -> Result<RestoreStep>
 /// The step, completed if it is a restore by run.
 pub async fn with_ends(store: &Store, step: &Step) -> Result<Step> {
     match step {
-        Step::Restore(restore) => Ok(Step::Restore(completed(store, restore).await?)),
+        Step::Restore(restore) => Ok(Step::Restore(Box::new(completed(store, restore).await?))),
         other => Ok(other.clone()),
     }
 }

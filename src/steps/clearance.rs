@@ -51,7 +51,8 @@ async fn surprise(store: &Store, step: &ArchiveStep, plan: &Plan, history: &[Vol
     let taken = format!("it would {} {} rows of {}", plan.action, plan.rows_text(), step.table);
     if let Some(old) = history.first().map(|last| &last.rule).filter(|old| !old.takes_same_rows(step)) {
         // Its ends may be gone, and a halved age shows without them.
-        let then = resolve::plan(store, &Step::Archive(old.clone())).await.ok().map(|plan| plan.estimated_rows);
+        let then =
+            resolve::plan(store, &Step::Archive(Box::new(old.clone()))).await.ok().map(|plan| plan.estimated_rows);
         if volume::is_far_more((old, then.unwrap_or(due)), (step, due), &settings) {
             let ages = old.older_than.zip(step.older_than).filter(|(old, new)| old != new);
             let change =

@@ -178,7 +178,7 @@ impl Fleet<'_> {
             let wait = wait.map(|wait| Wait::OnShard(result.shard.clone(), wait.into()));
             stalled.extend(counters.stalled_since().zip(wait.clone()));
             self.entries[*ordinal] = counters.entries.map(|entries| (counters.passed.min(entries), entries));
-            if !counters.threads.is_empty() {
+            if counters.has_dest {
                 self.created.extend(merged_archive(&self.shares[*ordinal]));
             }
             threads.extend(counters.threads.iter().cloned());

@@ -23,6 +23,8 @@ pub struct Counters {
     /// A pause has taken effect: no batch is under way.
     pub at_rest: bool,
     pub threads: Vec<String>,
+    /// The dest has been claimed, and created if need be.
+    pub has_dest: bool,
     pub lock_times: Vec<Duration>,
     pub footprints: Footprints,
     pub shards: Option<ShardTally>,

@@ -137,3 +137,20 @@ fn the_catalog_the_throttles_and_selftest_work() {
     scene.source.execute("DELETE FROM p");
     run.finish().exits(0).moved(2);
 }
+
+#[test]
+fn postgres_shards_of_a_merged_group_run_side_by_side_through_a_pooler() {
+    let [source, dest] = crate::support::Server::postgres_pooled();
+    let tables = "CREATE TABLE t0 (id INT PRIMARY KEY); CREATE TABLE t1 (id INT PRIMARY KEY); INSERT INTO t0 VALUES (1); INSERT INTO t1 VALUES (1)";
+    let (home, source, dest) = (crate::support::Home::default(), source.database(tables), dest.database("SELECT 1"));
+    home.run(&format!("conn add db {}", source.url())).exits(0);
+    home.run(&format!("conn add old {}", dest.url())).exits(0);
+    home.run("group add g --shards {0..1} --source db --table {table}{0..1} --dest old --merge").exits(0);
+    home.hold("verified");
+    let run = home.start("archive --group g --table t --where true --per-server 2 --yes");
+    crate::support::wait_until("both copies", || {
+        dest.session().try_rows("SELECT count(*) FROM t").is_ok_and(|rows| rows == ["2"])
+    });
+    home.release("verified");
+    run.finish().exits(0);
+}

@@ -22,3 +22,40 @@ fn each_due_row_moves_once(target: impl Target) {
     scene.restore("--where 1=1").exits(0);
     assert_eq!(scene.source.exact("t"), before);
 }
+
+#[test]
+fn mariadb_mysql84_and_postgres_rows_keyed_by_id_and_time_move_exactly() {
+    use crate::scene::{Ends, Report, numbers};
+    for ends in [Ends::mariadb(), Ends::mysql84(), Ends::postgres()] {
+        let (time, cast, layout) = match crate::Target::is_postgres(ends) {
+            true => (
+                "TIMESTAMPTZ",
+                "::timestamptz",
+                "PARTITION BY RANGE (made); CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (MINVALUE) TO ('2020-01-15'); CREATE TABLE t2 PARTITION OF t DEFAULT",
+            ),
+            false => (
+                "DATETIME(3)",
+                "",
+                "PARTITION BY RANGE COLUMNS (made) (PARTITION a VALUES LESS THAN ('2020-01-15'), PARTITION b VALUES LESS THAN (MAXVALUE))",
+            ),
+        };
+        // Each id has a row that is due, and one that is not at a time among the due ones.
+        let rows = |due: u8, rest: &str| {
+            format!(
+                "INSERT INTO t SELECT n, concat('2020-01-', 10 + n % 9, ' 10:00:00{rest}'){cast}, {due} FROM {};",
+                numbers(9000)
+            )
+        };
+        let scene = ends.scene(&format!(
+            "CREATE TABLE t (id BIGINT NOT NULL, made {time} NOT NULL, due INT, PRIMARY KEY (id, made)) {layout};
+             CREATE INDEX by_due ON t (due); {}{}",
+            rows(1, ""),
+            rows(0, ".5")
+        ));
+        let before = scene.source.exact("t");
+        scene.archive("--where due=1 --lock-time 10ms").exits(0).moved(9000);
+        assert_eq!([scene.source.count("t WHERE due = 0"), scene.dest.count("t WHERE due = 1")], [9000; 2]);
+        scene.restore("--where 1=1").exits(0).moved(9000);
+        assert_eq!(scene.source.exact("t"), before);
+    }
+}

@@ -123,7 +123,18 @@ pub async fn delete(
     let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
     let mut fates = Vec::with_capacity(all.len());
     let mut groups = vec![all.as_slice()];
-    while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
+    while let Some(mut group) = groups.pop().filter(|group| !group.is_empty()) {
+        let limits = moving.limits();
+        let (splits, most) = {
+            let state = moving.state();
+            (state.splits_deletes, state.pace.delete_rows(&limits))
+        };
+        // A little over is better than two halves.
+        if let (true, parts @ 2..) = (splits, (group.len() + most * 3 / 4) / most) {
+            let (first, rest) = group.split_at(group.len() / parts);
+            group = first;
+            groups.push(rest);
+        }
         wait_while_held(moving, from).await?;
         from.begin().await?;
         from.lock_definitions().await?;
@@ -158,7 +169,6 @@ pub async fn delete(
         if is_keyless && let Some(entry) = verified.entry() {
             moving.journal(|journal| journal.confirm_removal(entry))?;
         }
-        let limits = moving.limits();
         moving.state().pace.note_lock(&limits, group.len(), locked_for);
         moving.work.meter.counters().lock_times.push(locked_for);
         fates.extend(outcome);

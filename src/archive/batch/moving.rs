@@ -88,6 +88,8 @@ pub struct State {
     pub taken: u64,
     pub last_progress: Instant,
     pub pace: Pace,
+    /// Each batch is deleted in as many transactions as the lock time asks for.
+    pub splits_deletes: bool,
     /// The archive may have notes on some of its copies.
     pub has_copy_notes: bool,
     /// An equal row in the archive counts as a copy, whoever wrote it.
@@ -138,6 +140,7 @@ impl Moving {
                 &request.options.limits,
                 request.selection.with_children || !request.options.child.is_empty(),
             ),
+            splits_deletes: false,
             has_copy_notes: false,
             trusts_equal_rows: false,
             redone: HashSet::default(),

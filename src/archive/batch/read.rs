@@ -36,7 +36,7 @@ impl Reader {
         let state = moving.state();
         let is_trial = self.taken == state.taken && state.trial.as_ref().is_some_and(Trial::is_untried);
         let by_trial = if is_trial { TRIAL_FAMILIES } else { usize::MAX };
-        state.pace.batch_rows(limits).min(by_trial).min(room.max(1))
+        state.pace.batch_rows(limits, state.splits_deletes).min(by_trial).min(room.max(1))
     }
 
     /// Whether a throttle or the supply keeps the next batch waiting.

@@ -78,6 +78,11 @@ impl TableSupply {
             }
             (None, None, _) => Source::Exhausted,
         };
+        // Rows that point at each other leave together, and a restore's batch is one transaction in production.
+        moving.state().splits_deletes = request.direction.deletes_from_production()
+            && request.selection.aside.is_none()
+            && !has_loops(&layouts)
+            && !shared::can_share(&layouts);
         exemptions::load(moving, &mut from.db, &layouts).await?;
         Ok(Self {
             replica,

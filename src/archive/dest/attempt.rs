@@ -62,6 +62,7 @@ impl Attempt {
         }
         let mut db = Db::connect(address, &self.reader).await?;
         prepare_for_filter(&mut db, beside.db.server(), &beside.layouts[0].table, request).await?;
+        moving.work.meter.counters().has_dest = true;
         moving.work.meter.counters().threads = [&beside.db, &db].into_iter().filter_map(Db::thread).collect();
         let database = &inspection.members[0].production.name.database;
         let throttle = Throttle::new(request, &inspection.replicas, database, &self.reader);

@@ -13,6 +13,10 @@ const MOST_ROWS: u64 = 5000;
 pub const LOCK_TIME: Duration = Duration::from_millis(50);
 /// Below this a commit's own cost is most of the lock time, so smaller batches would only be slower.
 const FEWEST_ROWS: f64 = 100.0;
+/// Reading and copying have a cost for each batch, and need no short locks, so a batch feeds several deletes.
+const DELETES_PER_BATCH: u64 = 5;
+/// Until so many deletes have been timed, a batch is one.
+const STEADY_AFTER: u64 = 8;
 /// A limited rate is spread over at least this many batches a second.
 const BATCHES_PER_SECOND: u64 = 4;
 /// A run eases off once this many batches have met the application's writes within [`MEETINGS_WITHIN`].
@@ -50,11 +54,23 @@ impl Pace {
         }
     }
 
-    pub fn batch_rows(&self, limits: &Limits) -> usize {
+    /// The families that one transaction may delete.
+    pub fn delete_rows(&self, limits: &Limits) -> usize {
         let by_lock_time = (!limits.lock_time.is_some_and(|span| span.0.is_zero())).then_some(self.by_lock_time as u64);
-        let by_rate = limits.rows_per_second.filter(|rate| *rate > 0).map(|rate| rate / BATCHES_PER_SECOND);
         let by_ease = self.is_easing(limits).then_some(FEWEST_ROWS as u64);
-        let caps = [by_lock_time, by_rate, by_ease, self.by_bytes.map(|families| families as u64)];
+        [by_lock_time, by_ease].into_iter().flatten().fold(limits.batch_rows.unwrap_or(MOST_ROWS), u64::min).max(1)
+            as usize
+    }
+
+    /// `may_split` says that a batch can be deleted in parts.
+    pub fn batch_rows(&self, limits: &Limits, may_split: bool) -> usize {
+        // A sleep is meant to come between locks.
+        let is_steady =
+            self.locks.values().sum::<u64>() >= STEADY_AFTER && !self.is_easing(limits) && limits.sleep.is_none();
+        let by_lock_time =
+            Some(self.delete_rows(limits) as u64 * if may_split && is_steady { DELETES_PER_BATCH } else { 1 });
+        let by_rate = limits.rows_per_second.filter(|rate| *rate > 0).map(|rate| rate / BATCHES_PER_SECOND);
+        let caps = [by_lock_time, by_rate, self.by_bytes.map(|families| families as u64)];
         caps.into_iter().flatten().fold(limits.batch_rows.unwrap_or(MOST_ROWS), u64::min).max(1) as usize
     }
 
@@ -133,17 +149,18 @@ mod tests {
         let (mut pace, limits) = (Pace::new(&Limits::default(), false), Limits::default());
         let mut settle = |microseconds_per_row: u64| {
             for _ in 0..60 {
-                let rows = pace.batch_rows(&limits);
+                let rows = pace.batch_rows(&limits, false);
                 pace.note_lock(&limits, rows, Duration::from_micros(rows as u64 * microseconds_per_row));
             }
-            pace.batch_rows(&limits)
+            pace.batch_rows(&limits, false)
         };
         assert!((1990..=2000).contains(&settle(25)));
         assert_eq!(settle(1), 5000);
         assert_eq!(settle(10_000), 100);
+        assert_eq!(pace.batch_rows(&limits, true), 500);
         assert_eq!(pace.describe_locks().unwrap().split_once(", longest ").unwrap().1, "50000 ms");
         pace.note_read(10, 10, 10 << 20);
-        assert_eq!(pace.batch_rows(&limits), 3);
+        assert_eq!(pace.batch_rows(&limits, false), 3);
     }
 
     #[test]
@@ -152,10 +169,13 @@ mod tests {
         pace.note_read(500, 500, 500);
         pace.note_lock(&limits, 500, LOCK_TIME);
         assert!(!pace.note_meeting(&limits) && !pace.note_meeting(&limits));
-        assert_eq!((pace.batch_rows(&limits), pace.wait(&limits, false)), (500, None));
+        assert_eq!((pace.batch_rows(&limits, false), pace.wait(&limits, false)), (500, None));
         assert!(pace.note_meeting(&limits) && !pace.note_meeting(&limits));
-        assert_eq!((pace.batch_rows(&limits), pace.wait(&limits, false)), (100, Some((LOCK_TIME, Wait::EasingOff))));
+        assert_eq!(
+            (pace.batch_rows(&limits, false), pace.wait(&limits, false)),
+            (100, Some((LOCK_TIME, Wait::EasingOff)))
+        );
         let lifted = Limits { ease_off: Some(Span::seconds(0)), ..limits };
-        assert_eq!((pace.batch_rows(&lifted), pace.wait(&lifted, false)), (500, None));
+        assert_eq!((pace.batch_rows(&lifted, false), pace.wait(&lifted, false)), (500, None));
     }
 }

@@ -47,7 +47,7 @@ impl View for FoundPage {
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, self.list.selected().and_then(|found| found.restore.clone())) {
-            (Action::Restore, Some(step)) => commands::restore::confirm(Step::Restore(step), effects),
+            (Action::Restore, Some(step)) => commands::restore::confirm(Step::Restore(Box::new(step)), effects),
             _ => effects.open(Question::new(&self.title, self.notes())),
         }
     }

@@ -55,7 +55,10 @@ fn confirm(step: PartitionsStep, ddl: Vec<String>, effects: &mut Effects) {
     let notes = [lead].into_iter().chain(ddl.iter().map(Note::plain)).collect();
     let question = Question::new(format!("Create partitions of {}?", step.table), notes);
     effects.open(question.on_yes_change("create", async move |store| {
-        Ok(format!("run {} creates them", ops::moves::start_detached(store, Step::Partitions(step)).await?.id))
+        Ok(format!(
+            "run {} creates them",
+            ops::moves::start_detached(store, Step::Partitions(Box::new(step))).await?.id
+        ))
     }));
 }
 

@@ -132,6 +132,12 @@ impl Dialect for MySqlDialect {
         false
     }
 
+    /// Text that has to be converted could turn the list into a scan.
+    fn tuple_list(&self, fields: &[&Field], tuples: &str) -> Option<String> {
+        let is_plain = |field: &&Field| matches!(field.column.kind, Kind::Integer | Kind::Date | Kind::Timestamp);
+        (self.can_avoid_waits() && fields.iter().all(is_plain)).then(|| format!("({tuples})"))
+    }
+
     fn locks_index_entries(&self) -> bool {
         true
     }

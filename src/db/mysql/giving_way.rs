@@ -16,7 +16,7 @@ const MOST_INDEXES: usize = 60;
 impl MySql {
     /// Whether the server finds a row's entry in `index` directly, and not among all the entries with equal values.
     async fn finds_one_entry(&mut self, layout: &Layout, index: &Index) -> DbResult<bool> {
-        let join = entry_join(&*self.dialect, layout, std::slice::from_ref(index)).unwrap_or_default();
+        let join = entry_join(&*self.dialect, layout, std::slice::from_ref(index), &[]).unwrap_or_default();
         let steps = self.records(format!("EXPLAIN FORMAT=TRADITIONAL {join}")).await?;
         let mut parts = index.columns();
         if !index.unique {

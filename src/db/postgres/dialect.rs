@@ -114,6 +114,13 @@ impl Dialect for PostgresDialect {
         Some(format!("({}) {operator} ({})", columns.join(", "), literals.join(", ")))
     }
 
+    /// A bare list would be planned as so many ORs. The first row gives the others their types, and no length.
+    fn tuple_list(&self, fields: &[&Field], tuples: &str) -> Option<String> {
+        let nulls = Vec::from_iter(fields.iter().map(|field| format!("NULL::{}", field.column.declared))).join(",");
+        let is_plain = |field: &&Field| types::is_portable(&field.column) && field.column.collation.is_none();
+        fields.iter().all(is_plain).then(|| format!("(VALUES ({nulls}),{tuples})"))
+    }
+
     fn seeks_by_several_ranges(&self) -> bool {
         false
     }

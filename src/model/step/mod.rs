@@ -83,7 +83,7 @@ macro_rules! define_step {
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
         #[serde(tag = "kind")]
         pub enum Step {
-            $(#[serde(rename = $name)] $variant($definition),)*
+            $(#[serde(rename = $name)] $variant(Box<$definition>),)*
         }
 
         impl Step {
@@ -105,7 +105,7 @@ macro_rules! define_step {
             }
 
             pub fn spec(&self) -> &dyn StepSpec {
-                match self { $(Self::$variant(step) => step,)* }
+                match self { $(Self::$variant(step) => &**step,)* }
             }
 
             pub fn connections_mut(&mut self) -> Vec<&mut String> {
