@@ -169,6 +169,10 @@ pub trait Dialect: Send + Sync {
     fn stops_ranges_at_limit(&self) -> bool {
         false
     }
+    /// Whether a table can gain no trigger, and no foreign key to it, while its definition is held.
+    fn holds_attachments(&self) -> bool {
+        false
+    }
     fn nulls_sort_last(&self) -> bool {
         false
     }

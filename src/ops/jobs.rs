@@ -113,9 +113,12 @@ async fn save_all(store: &Store, saves: &[SaveJob]) -> Result<()> {
 }
 
 /// Creates and updates all of `jobs`, or none. `origin` says where they came from.
-pub async fn apply(store: &Store, jobs: Vec<Job>, origin: &str, dry_run: bool) -> Result<Vec<Applied>> {
+pub async fn apply(store: &Store, mut jobs: Vec<Job>, origin: &str, dry_run: bool) -> Result<Vec<Applied>> {
     let (mut applied, mut saves, mut passwords) = (Vec::new(), Vec::new(), Vec::new());
-    for mut job in jobs {
+    jobs.reverse();
+    while let Some(mut job) = jobs.pop() {
+        // Otherwise a large file's jobs would take their room twice.
+        jobs.shrink_to(jobs.len().next_multiple_of(4096));
         let prepared = prepare(store, &mut job).await;
         passwords.extend(prepared.map_err(|error| error.context(format!("{origin}: job {:?}", job.name)))?);
         let old = store.job(&job.name).await?;

@@ -89,7 +89,9 @@ async fn lock_and_delete(
     }
     gates::pass("locked").await;
     // Only now: MariaDB lets a new table point at rows until they are locked.
-    from.check_attachments().await?;
+    if !from.db.engine.dialect().holds_attachments() {
+        from.check_attachments().await?;
+    }
     from.delete_families(&leaving(from, families, &fates)).await?;
     Ok(fates)
 }
@@ -138,6 +140,9 @@ pub async fn delete(
         wait_while_held(moving, from).await?;
         from.begin().await?;
         from.lock_definitions().await?;
+        if from.db.engine.dialect().holds_attachments() {
+            from.check_attachments().await?;
+        }
         let locked_at = Instant::now();
         let outcome = match lock_and_delete(moving, from, filter, group).await {
             Err(error) if matches!(error.failure, Failure::Busy | Failure::Data) => {

@@ -138,6 +138,11 @@ impl Dialect for MySqlDialect {
         (self.can_avoid_waits() && fields.iter().all(is_plain)).then(|| format!("({tuples})"))
     }
 
+    /// From 8.0.3 a new foreign key takes the metadata lock of its parent.
+    fn holds_attachments(&self) -> bool {
+        self.flavor == Flavor::MySql && self.version >= [8, 0, 3]
+    }
+
     fn locks_index_entries(&self) -> bool {
         true
     }
