@@ -312,7 +312,8 @@ pub trait Engine: Send {
     /// The present value of an expression as a constant of the same type, where one can be written.
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>>;
     /// What the last statement warned of, if the server's own DELETE would rather fail than go by such an answer.
-    async fn doubt_in_filter(&mut self) -> DbResult<Option<String>> {
+    /// Where `converts_keys`, its other conditions can fail to convert a value too.
+    async fn doubt_in_filter(&mut self, _converts_keys: bool) -> DbResult<Option<String>> {
         Ok(None)
     }
     /// The schema in which a DBA's own client finds a table that is named alone, where that can vary.

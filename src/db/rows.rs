@@ -160,7 +160,8 @@ impl Db {
             self.engine.run(sql, &mut sink).await?;
             if lock != Lock::None
                 && filter.is_some_and(|filter| filter.has_expression)
-                && let Some(warning) = self.engine.doubt_in_filter().await?
+                && let Some(warning) =
+                    self.engine.doubt_in_filter(layout.key_fields().any(|field| !dialect.can_list(field))).await?
             {
                 let cause = format!(
                     "the filter may pick rows that it does not mean, since the server warns: {warning}. Rewrite it"

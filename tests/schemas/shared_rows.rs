@@ -114,3 +114,12 @@ fn mariadb_a_job_purges_unreferenced_rows() {
     scene.home.run("run tidy --wait").exits(0);
     assert_eq!(ids(&scene, &["t", "reading"]), "2 5 7 / 1 2 3 4");
 }
+
+#[test]
+fn mariadb_enums_that_a_foreign_key_links_by_number_are_refused() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id ENUM('a', 'b') PRIMARY KEY, due INT); CREATE TABLE k (p ENUM('b', 'a'), FOREIGN KEY (p) REFERENCES t (id));
+         INSERT INTO t VALUES ('a', 1); INSERT INTO k VALUES ('b')",
+    );
+    scene.refuses(UNREFERENCED, "a child could be missed");
+}

@@ -73,3 +73,29 @@ fn mariadb_expiry_keeps_it_whichever_column_the_last_run_went_by() {
         .says("the minimum age of t");
     assert_eq!(scene.dest.count("t_2019"), 2);
 }
+
+#[test]
+fn postgres_view_that_is_not_ours_is_kept_and_ours_outlasts_a_failed_expiry() {
+    let ends = Ends::postgres();
+    let scene = ends.scene(&dated(ends, 3)).with_dest("CREATE VIEW t_all AS SELECT 1 AS id");
+    let flags = format!("{OLD} --dest-per year");
+    scene.archive(&flags).exits(1).says("would be replaced");
+    scene.dest.execute("DROP VIEW t_all");
+    scene.archive(&flags).exits(0);
+    scene.dest.execute("CREATE VIEW mine AS SELECT id FROM t_2020");
+    scene.home.run(&format!("expire --dest {} --table t --older-than 1y --yes", scene.urls[1])).exits(1);
+    assert_eq!(scene.dest.count("t_all"), 3);
+}
+
+#[test]
+fn mariadb_files_keep_a_child_for_as_long_as_its_youngest_parent() {
+    let mut scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, created DATETIME, KEY (created));
+         CREATE TABLE k (id INT PRIMARY KEY, a INT, b INT, FOREIGN KEY (a) REFERENCES t (id), FOREIGN KEY (b) REFERENCES t (id));
+         INSERT INTO t VALUES (1, NOW() - INTERVAL 9 YEAR), (2, NOW() - INTERVAL 2 YEAR); INSERT INTO k VALUES (1, 1, 2)",
+    );
+    scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+    scene.archive("--column created --older-than 1y --with-children").exits(0).moved(3);
+    scene.home.run(&format!("expire {} --older-than 5y --yes", scene.urls[1])).exits(0);
+    scene.restore(ALL).exits(0).moved(3);
+}

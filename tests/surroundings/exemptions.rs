@@ -46,3 +46,19 @@ fn postgres_partition_has_its_tables_exemptions() {
     scene.table = "t1".to_owned();
     purge(&scene, ALL, 1);
 }
+
+#[test]
+fn mariadb_exemption_outlasts_a_new_server_and_a_new_name() {
+    let mut scene = Ends::mariadb().scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    scene.restore(EXEMPT).exits(0).moved(2);
+    scene.source.execute("RENAME TABLE t TO u");
+    scene.table = "u".to_owned();
+    scene.home.run(&scene.line("purge", ALL)).exits(1).says("exempt lift 2");
+
+    let (name, heir) = (&scene.source.database().name, crate::support::Server::mysql84());
+    heir.execute(&format!("CREATE DATABASE {name}; USE {name}; {THREE_ROWS}"));
+    scene.urls[0] = crate::support::Database { server: heir, ..scene.source.database().clone() }.url();
+    scene.table = "t".to_owned();
+    purge(&scene, ALL, 1);
+}

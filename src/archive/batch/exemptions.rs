@@ -6,11 +6,47 @@ use foldhash::HashSet;
 use super::moving::{Exemption, Moving};
 use crate::archive::journal::Journal;
 use crate::archive::{End, Family, keys_by_table};
-use crate::db::{Db, Field, Key, Layout, Lock, Row};
-use crate::model::{Moment, refuse};
+use crate::db::{Db, Field, Key, Layout, Lock, Row, Server, Table, TableName};
+use crate::model::{Direction, Moment, refuse};
 
 /// Parts a table's id from the columns by which its rows are listed. Format 1 named none, and meant the key.
 const SEPARATOR: &str = "\n";
+
+/// Parts a table's id on its server from its shard and its name, which outlast a failover. Format 1 had only the id.
+const BEFORE_PLACE: char = '\t';
+
+type Place = (Option<String>, TableName);
+
+/// The table's id on its server, and its place.
+fn table_of(id: &str) -> (&str, Option<Place>) {
+    let head = id.split(SEPARATOR).next().unwrap_or_default();
+    head.split_once(BEFORE_PLACE).map_or((head, None), |(own, place)| (own, serde_json::from_str(place).ok()))
+}
+
+/// Whether the list `id` is of rows of `table`, by any name that reaches them.
+pub fn bears_on(id: &str, server: &Server, shard: &Option<String>, table: &Table) -> bool {
+    let (own, place) = table_of(id);
+    let is_it = |name: &TableName| {
+        Journal::name(server, name) == own || place.as_ref().is_some_and(|place| (&place.0, &place.1) == (shard, name))
+    };
+    [&table.name].into_iter().chain(&table.ancestors).chain(&table.partitions).any(is_it)
+}
+
+/// A table with exempt rows that is gone may be `layout`'s under an earlier name, and a purge cannot be undone.
+async fn refuse_if_renamed(production: &mut Db, layout: &Layout, id: &str, run: i64) -> Result<()> {
+    let (own, Some((_, name))) = table_of(id) else { return Ok(()) };
+    if Journal::name(production.server(), &name) == own
+        && name.database == layout.name().database
+        && id.split(SEPARATOR).skip(1).eq(layout.key_fields().map(|field| &field.column.name))
+        && production.engine.describe(&name).await?.is_none()
+    {
+        refuse!(
+            "run {run} exempted rows of {name}, which is gone, and may be {} now; if they may be purged, run `stowdeck exempt lift {run}`",
+            layout.name()
+        );
+    }
+    Ok(())
+}
 
 /// With no key, all rows that tie with a restored one are exempt.
 pub async fn record(moving: &Moving, production: &mut End, families: &[&Family]) -> Result<()> {
@@ -18,8 +54,9 @@ pub async fn record(moving: &Moving, production: &mut End, families: &[&Family])
     let keys = keys_by_table(production.layouts.len(), families.iter().flat_map(|family| &family.parts));
     for (table, (layout, keys)) in production.layouts.iter().zip(keys).enumerate() {
         let names = layout.key_fields().map(|field| field.column.name.clone());
-        let id = Vec::from_iter([Journal::name(production.db.server(), layout.name())].into_iter().chain(names))
-            .join(SEPARATOR);
+        let place = serde_json::to_string(&(&moving.work.shard, layout.name()))?;
+        let head = format!("{}{BEFORE_PLACE}{place}", Journal::name(production.db.server(), layout.name()));
+        let id = Vec::from_iter([head].into_iter().chain(names)).join(SEPARATOR);
         let entries = Vec::from_iter(keys.iter().map(|key| Row::from_cells(key.cells().take(layout.key.len()))));
         let label = if table == 0 { &moving.request.table } else { &layout.name().table };
         let (work, entries) = (&moving.work, Vec::from_iter(entries.iter().map(Row::bytes)));
@@ -38,13 +75,14 @@ pub async fn load(moving: &Moving, production: &mut Db, layouts: &[Layout]) -> R
     };
     let mut found = Vec::new();
     for (table, own) in layouts.iter().enumerate().filter(|_| !listed.is_empty()) {
-        let kin = [own.name()].into_iter().chain(&own.table.ancestors).chain(&own.table.partitions);
-        let kin: HashSet<String> = kin.map(|name| Journal::name(production.server(), name)).collect();
         for (id, run) in &listed {
-            let mut parts = id.split(SEPARATOR).map(str::to_owned);
-            if !parts.next().is_some_and(|table| kin.contains(&table)) {
+            if !bears_on(id, production.server(), &moving.work.shard, &own.table) {
+                if moving.request.direction == Direction::Purge {
+                    refuse_if_renamed(production, own, id, *run).await?;
+                }
                 continue;
             }
+            let parts = id.split(SEPARATOR).skip(1).map(str::to_owned);
             let (names, mut layout) = (Vec::from_iter(parts), own.keys_only());
             layout.fields.extend(names.iter().filter_map(|name| own.table.column(name)).map(Field::of));
             let columns = match layout.ordinals(&names).filter(|_| !names.is_empty()) {

@@ -65,6 +65,12 @@ impl Calendar {
     async fn check_tables(&mut self, archive: &mut Db, members: &[Member]) -> Result<()> {
         let dialect = archive.engine.dialect();
         for Member { production, archive_name: base, .. } in members {
+            let view = base.view_of_periods();
+            if archive.period_tables(base).await?.is_empty() && archive.engine.describe(&view).await?.is_some() {
+                refuse!(
+                    "{view} exists, and would be replaced by the view of the archive; rename it, or set dest_table"
+                );
+            }
             for name in self.periods.iter().map(|period| base.in_period(*period)) {
                 if name.table.len() > LONGEST_NAME_BYTES {
                     refuse!("the name {name} is longer than {LONGEST_NAME_BYTES} bytes; set a shorter dest_table");

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use jiff::civil::DateTime;
 
-use crate::archive::journal::Journal;
 use crate::archive::plan::{Member, Plan, Verdict, build_filter, minimum_age, survey};
 use crate::archive::ranges::{running_out, shown};
 use crate::archive::{Request, find_replicas, rowwise};
@@ -145,13 +144,6 @@ async fn check(home: &Home, db: &mut Db, request: &Request, survey: &Survey) -> 
         (effects, true) => Verdict::Warn(effects),
         (effects, false) => Verdict::Refuse(format!("{effects}. If that is intended, set allow_triggers")),
     })
-}
-
-/// Whether some restored rows of the table are exempt, which only a look at each row can tell.
-pub fn has_exemptions(listed: &[(String, i64)], db: &Db, table: &Table) -> bool {
-    let kin =
-        Vec::from_iter([&table.name].into_iter().chain(&table.partitions).map(|name| Journal::name(db.server(), name)));
-    listed.iter().any(|(id, _)| kin.iter().any(|own| id.starts_with(own)))
 }
 
 pub async fn plan(home: &Home, db: &mut Db, request: &Request, survey: &Survey) -> Result<Plan> {

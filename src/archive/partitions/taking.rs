@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 
 use super::proof::is_still_copied;
-use super::survey::{Survey, aside_stem, asides_of, has_exemptions, plan};
+use super::survey::{Survey, aside_stem, asides_of, plan};
 use crate::archive::batch::Spent;
 use crate::archive::batch::aside::put_back;
+use crate::archive::batch::exemptions::bears_on;
 use crate::archive::journal::{Journal, Passed, unique_text};
 use crate::archive::ranges::Patience;
 use crate::archive::{Aside, Request, gates, keeping_alive, rowwise};
@@ -263,7 +264,8 @@ impl Attempt<'_, '_> {
         if !self.db.has_over(&rows, "1 = 1", 0).await? {
             return Ok(None);
         }
-        if has_exemptions(&work.store.exempt_tables().await?, &self.db, &self.survey.root.production) {
+        let exempt = work.store.exempt_tables().await?;
+        if exempt.iter().any(|(id, _)| bears_on(id, self.db.server(), &work.shard, &self.survey.root.production)) {
             return Ok(Some("some restored rows of the table are exempt".to_owned()));
         }
         let is_not_due = format!("({}) IS NOT TRUE", self.survey.filter.sql);

@@ -131,17 +131,23 @@ pub async fn drop_expired_tables(store: &Store, db: &mut Db, seen: &[ExpiringTab
         refuse_if_in_use(store, db, &expiring.name).await?;
         bases.extend(Some(base_of(&expiring.name)).filter(|base| !bases.contains(base)));
     }
-    for base in bases {
-        let tables = db.period_tables(&base).await?;
+    for base in &bases {
+        let tables = db.period_tables(base).await?;
         let all = tables.iter().map(|(_, table)| table);
         let (old, kept): (Vec<&Table>, Vec<&Table>) =
             all.partition(|table| seen.iter().any(|expiring| expiring.name == table.name));
-        db.point_view(&base, &kept).await?;
+        db.point_view(base, &kept).await?;
         going.extend(old.into_iter().map(|table| table.name.clone()));
     }
     for name in going {
         store.audit("expire table", &name.to_string(), &db.server().name).await?;
-        db.drop_table(&name).await?;
+        if let Err(error) = db.drop_table(&name).await {
+            for base in &bases {
+                let tables = db.period_tables(base).await?;
+                db.point_view(base, &Vec::from_iter(tables.iter().map(|(_, table)| table))).await?;
+            }
+            return Err(error.into());
+        }
     }
     Ok(())
 }

@@ -134,7 +134,7 @@ impl Dialect for MySqlDialect {
 
     /// Text that has to be converted could turn the list into a scan.
     fn tuple_list(&self, fields: &[&Field], tuples: &str) -> Option<String> {
-        let is_plain = |field: &&Field| matches!(field.column.kind, Kind::Integer | Kind::Date | Kind::Timestamp);
+        let is_plain = |field: &&Field| field.column.is_date() || types::base_type(&field.column).ends_with("int");
         (self.can_avoid_waits() && fields.iter().all(is_plain)).then(|| format!("({tuples})"))
     }
 
@@ -351,6 +351,12 @@ impl Dialect for MySqlDialect {
 
     fn widens(&self, from: &Column, to: &Column) -> bool {
         types::widens(from, to)
+    }
+
+    /// InnoDB links an ENUM or a SET by its number, and `=` by its label.
+    fn joins_as_a_key(&self, parent: &Column, child: &Column) -> bool {
+        let shared = |a: &Column, b: &Column| b.declared.starts_with(a.declared.trim_end_matches(')'));
+        parent.kind != Kind::Choice && child.kind != Kind::Choice || shared(parent, child) || shared(child, parent)
     }
 
     fn tells_apart(&self, from: &Column, to: &Column) -> bool {

@@ -190,11 +190,11 @@ impl Engine for MySql {
         Ok(records.iter().map(|row| (row.text("name").to_owned(), row.text("body").to_owned())).collect())
     }
 
-    async fn doubt_in_filter(&mut self) -> DbResult<Option<String>> {
+    async fn doubt_in_filter(&mut self, converts_keys: bool) -> DbResult<Option<String>> {
         // A GROUP_CONCAT or another result that was cut short, and a value that could not be converted.
-        const DOUBTS: [u64; 4] = [1260, 1301, 1292, 1411];
+        let doubts: &[u64] = if converts_keys { &[1260, 1301] } else { &[1260, 1301, 1292, 1411] };
         let warnings = self.records("SHOW WARNINGS".to_owned()).await?;
-        Ok(warnings.iter().find(|one| DOUBTS.contains(&one.number("code"))).map(|one| one.text("message").to_owned()))
+        Ok(warnings.iter().find(|one| doubts.contains(&one.number("code"))).map(|one| one.text("message").to_owned()))
     }
 
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {

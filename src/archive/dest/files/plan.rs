@@ -23,7 +23,9 @@ fn date_column(request: &Request, inspection: &Inspection) -> Option<DateColumn>
     let table = &inspection.members[0].production;
     if let Some((name, _)) = &request.selection.age {
         let format = request.selection.column_format;
-        return Some(DateColumn { name: table.column(name)?.name.clone(), format, is_age: Some(true) });
+        // A child with several parents is filed with the first, and must outlast the youngest.
+        let is_age = Some(inspection.members.iter().all(|member| member.other_links.is_empty()));
+        return Some(DateColumn { name: table.column(name)?.name.clone(), format, is_age });
     }
     let mut limited = inspection.filter.as_ref()?.ranged_columns().into_iter();
     let name = limited.rfind(|name| table.column(name).is_some_and(|column| column.is_date()))?;
