@@ -140,7 +140,10 @@ impl Race<'_> {
         );
         let compare = |what: &str, measure: fn(&Cost) -> f64| {
             let [ours, theirs] = [0, 1].map(|place| median(heats.iter().map(|costs| measure(&costs[place]))));
-            println!("  {what}: stowdeck {ours:.2}, pt-archiver bulk {theirs:.2}: one {:.2}th", theirs / ours);
+            println!(
+                "  {what}: stowdeck {ours:.2}, pt-archiver bulk {theirs:.2}, which is {:.2} times that",
+                theirs / ours
+            );
         };
         println!("whole partitions on MySQL 8.4: {} of {} rows", self.workload.due, self.workload.rows);
         compare("seconds", |cost| cost.took.as_secs_f64());

@@ -71,7 +71,7 @@ pub struct Expire {
     /// Age that a file's newest row, or the end of a table's month or year, must have, such as 7y
     #[arg(long, value_name = "AGE")]
     older_than: Age,
-    /// Date column to expire files by, if they are filed by it but their job did not use it as the rows' age
+    /// Date column that gives the rows' age; files that do not record its dates are kept
     #[arg(long, value_name = "C")]
     column: Option<String>,
     /// Show what would go, and change nothing

@@ -62,6 +62,10 @@ pub use table::{Column, ForeignKey, Index, IndexPart, Kind, OWN_MARK, Reference,
 pub use trust::{hashed_files, origin_hint};
 pub use walk::Walk;
 
+/// Stands for a value that cannot travel, such as text that production's character set cannot hold, so that it equals
+/// no real value.
+pub const UNCONVERTIBLE: &[u8] = b"\xff\x00stowdeck: not convertible\x00\xff";
+
 const FLUSH_POLL: Duration = Duration::from_millis(15);
 /// Each batch waits for a flush, so a server that flushes more rarely than this is no use.
 const LONGEST_FLUSH_WAIT: Duration = Duration::from_secs(60);

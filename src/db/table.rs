@@ -106,6 +106,23 @@ impl Column {
         !(self.nullable || self.has_default || self.auto_increment || self.generated)
     }
 
+    /// Whether this column, which archived rows lack, would give its default to those that had NULL in `former`.
+    pub fn may_fill_nulls_of(&self, former: &Self) -> bool {
+        self.nullable && self.has_default && !self.generated && former.nullable && self.kind.is_akin_to(former.kind)
+    }
+
+    /// PostgreSQL prints a `character(n)` with its padding, and drops that when it converts the column.
+    pub fn would_keep_padding_of(&self, declared: &str) -> bool {
+        declared.starts_with("character(")
+            && (self.declared == "text" || self.declared.starts_with("character varying"))
+    }
+
+    /// Whether two values that differ only in case are the same key.
+    pub fn ignores_case(&self) -> bool {
+        let collation = self.collation.as_deref().unwrap_or_default().to_lowercase();
+        collation.ends_with("_ci") || collation == "nocase" || self.declared.ends_with("citext")
+    }
+
     pub fn is_date(&self) -> bool {
         let declared = self.declared.to_lowercase();
         matches!(self.kind, Kind::Date | Kind::Timestamp)
@@ -175,6 +192,8 @@ pub struct Table {
     pub is_partition: bool,
     /// Its own partitions or heirs, where those are tables.
     pub partitions: Vec<TableName>,
+    /// The server reads an index in the order of its own columns only, and would sort all of a range to order its ties.
+    pub sorts_whole_ranges: bool,
     /// Its triggers and the foreign keys to it as preflight saw them, where `definition` leaves those out.
     pub attachments: Option<String>,
 }

@@ -52,6 +52,15 @@ pub struct Scan {
     pub resume: Option<Row>,
 }
 
+/// The part of a walk after one position, and up to and including another.
+#[derive(Clone, Copy, Default)]
+struct Stretch<'a> {
+    condition: &'a str,
+    after: Option<&'a Row>,
+    until: Option<&'a Row>,
+    backwards: bool,
+}
+
 /// The conditions that a range on an index with these parts answers.
 fn narrowing<'a>(parts: &[IndexPart], filter: &'a Filter) -> Vec<&'a Condition> {
     let mut found = Vec::new();
@@ -152,7 +161,7 @@ impl Walk {
             equal_so_far += " AND ";
         }
         if !after {
-            ways.push(format!("({})", equal_so_far.trim_end_matches(" AND ")));
+            ways.push(self.ties_with(dialect, position));
         }
         // SQLite seeks only by a plain bound on the first column.
         let seek = match (&self.order[..], position.cell(0)) {
@@ -166,6 +175,14 @@ impl Walk {
             _ => String::new(),
         };
         format!("{seek}({})", ways.join(" OR "))
+    }
+
+    fn ties_with(&self, dialect: &dyn Dialect, position: &Row) -> String {
+        let equal = |(field, value): (&Field, Option<&[u8]>)| {
+            let column = dialect.quote(&field.column.name);
+            value.map_or(format!("{column} IS NULL"), |value| dialect.compare(&column, field, "=", value))
+        };
+        format!("({})", Vec::from_iter(self.fields().zip(position.cells()).map(equal)).join(" AND "))
     }
 
     /// The same bounds as rows, where the planner seeks by those. What both ends share becomes an equality, since a
@@ -183,16 +200,18 @@ impl Walk {
         bounds.filter_map(|(values, operator)| dialect.compare_rows(values, operator)).collect()
     }
 
+    fn whole(&self) -> Stretch<'_> {
+        Stretch { condition: &self.narrowing, ..Stretch::default() }
+    }
+
+    /// The same walk, in the order of the index's own columns alone.
+    fn without_tie_break(&self) -> Self {
+        Self { order: self.order[..self.index.parts.len()].to_vec(), ..self.clone() }
+    }
+
     /// `FROM … WHERE … ORDER BY …` for one stretch of the walk.
-    fn stretch(
-        &self,
-        dialect: &dyn Dialect,
-        table: &Table,
-        condition: &str,
-        after: Option<&Row>,
-        until: Option<&Row>,
-        backwards: bool,
-    ) -> String {
+    fn clauses(&self, dialect: &dyn Dialect, table: &Table, stretch: Stretch<'_>) -> String {
+        let Stretch { condition, after, until, backwards } = stretch;
         let bounds = [
             after.map(|after| self.beyond(dialect, after, true)),
             until.map(|until| self.beyond(dialect, until, false)),
@@ -241,10 +260,8 @@ impl Db {
         {
             walk = skipping;
         }
-        let first = self.position(&walk, walk.stretch(&*dialect, table, &walk.narrowing, None, None, false), 0).await?;
-        if let Some(first) = first {
-            let last =
-                self.position(&walk, walk.stretch(&*dialect, table, &walk.narrowing, None, None, true), 0).await?;
+        if let Some(first) = self.position(table, &walk, walk.whole(), 0).await? {
+            let last = self.position(table, &walk, Stretch { backwards: true, ..walk.whole() }, 0).await?;
             walk.bounds = last.map(|last| (first, last));
         }
         if walk.bounds.is_none() {
@@ -264,7 +281,7 @@ impl Db {
                 continue;
             }
             let list = select_list(&*dialect, "", [lead]);
-            let start = walk.stretch(&*dialect, table, "", None, None, false);
+            let start = walk.without_tie_break().clauses(&*dialect, table, Stretch::default());
             let mut sample: Vec<Row> = Vec::new();
             let mut keep = |cells: &[Option<&[u8]>]| sample.push(decode(&*dialect, [lead], cells));
             self.engine.run(format!("SELECT {list} {start} LIMIT {SKIP_SAMPLE}"), &mut keep).await?;
@@ -293,13 +310,15 @@ impl Db {
         while starts.len() < LEADS_IN_SECTION {
             let past = starts.last().map(|start| compared(if *descending { "<" } else { ">" }, start));
             let after = if past.is_none() { after } else { None };
-            let rest = walk.stretch(&*dialect, table, &past.unwrap_or_default(), after, Some(last), false);
-            let Some(start) = self.position(walk, rest, 0).await? else { break };
+            let rest =
+                Stretch { condition: past.as_deref().unwrap_or_default(), after, until: Some(last), backwards: false };
+            let Some(start) = self.position(table, walk, rest, 0).await? else { break };
             starts.push(start);
         }
         let Some((first, last_start)) = starts.first().zip(starts.last()) else { return Ok(None) };
-        let last_group = walk.stretch(&*dialect, table, &compared("=", last_start), Some(last_start), Some(last), true);
-        let end = self.position(walk, last_group, 0).await?.unwrap_or_else(|| last_start.clone());
+        let condition = &compared("=", last_start);
+        let last_group = Stretch { condition, after: Some(last_start), until: Some(last), backwards: true };
+        let end = self.position(table, walk, last_group, 0).await?.unwrap_or_else(|| last_start.clone());
         let values = starts.iter().map(|start| dialect.literal(lead, start.cell(0).unwrap_or_default()));
         let leads = format!("{column} IN ({})", Vec::from_iter(values).join(","));
         let entries =
@@ -333,8 +352,8 @@ impl Db {
                 after = Some(fence);
                 continue;
             }
-            let rest =
-                walk.stretch(&*self.engine.dialect(), table, &walk.narrowing, after.as_ref(), Some(&last), false);
+            let rest = Stretch { after: after.as_ref(), until: Some(&last), ..walk.whole() };
+            let (rest, _) = self.first_of(table, walk, rest, COUNT_STEP).await?;
             let sql = format!("SELECT count(*) FROM (SELECT 1 AS one {rest} LIMIT {COUNT_STEP}) AS rest");
             let count: u64 = self.texts(sql).await?.concat().concat().parse().unwrap_or(0);
             walk.entries = counted + count;
@@ -346,12 +365,60 @@ impl Db {
         Ok(())
     }
 
-    async fn position(&mut self, walk: &Walk, stretch: String, skip: u64) -> DbResult<Option<Row>> {
+    async fn entry_at<'f>(
+        &mut self,
+        fields: impl Iterator<Item = &'f Field>,
+        clauses: String,
+        skip: u64,
+    ) -> DbResult<Option<Row>> {
+        let (dialect, fields, mut entry) = (self.engine.dialect(), Vec::from_iter(fields), None);
+        let sql =
+            format!("SELECT {} {clauses} LIMIT 1 OFFSET {skip}", select_list(&*dialect, "", fields.iter().copied()));
+        self.engine.run(sql, &mut |cells| entry = Some(decode(&*dialect, fields.iter().copied(), cells))).await?;
+        Ok(entry)
+    }
+
+    /// The clauses for the first `most` entries of a stretch. Where the server would sort all of it for them, it is cut
+    /// short first, which the second value says. Rows can go meanwhile, so fewer entries then do not mean that it has ended.
+    async fn first_of(
+        &mut self,
+        table: &Table,
+        walk: &Walk,
+        stretch: Stretch<'_>,
+        most: u64,
+    ) -> DbResult<(String, bool)> {
         let dialect = self.engine.dialect();
-        let mut position = None;
-        let sql = format!("SELECT {} {stretch} LIMIT 1 OFFSET {skip}", select_list(&*dialect, "", walk.fields()));
-        self.engine.run(sql, &mut |cells| position = Some(decode(&*dialect, walk.fields(), cells))).await?;
-        Ok(position)
+        if !table.sorts_whole_ranges || walk.order.len() == walk.index.parts.len() {
+            return Ok((walk.clauses(&*dialect, table, stretch), false));
+        }
+        // The bounds need the whole position.
+        let ends = [(stretch.after, true), (stretch.until, false)];
+        let bounds = ends.into_iter().filter_map(|(end, after)| Some(walk.beyond(&*dialect, end?, after)));
+        let own = Some(stretch.condition.to_owned()).filter(|condition| !condition.is_empty());
+        let mut conditions = Vec::from_iter(bounds.chain(own));
+        let (by_index, within) = (walk.without_tie_break(), conditions.join(" AND "));
+        let unbounded = Stretch { backwards: stretch.backwards, ..Stretch::default() };
+        let clauses = by_index.clauses(&*dialect, table, Stretch { condition: &within, ..unbounded });
+        let cut = self.entry_at(by_index.fields(), clauses, most + most / 8).await?;
+        conditions.extend(cut.iter().map(|cut| {
+            let up_to = by_index.beyond(&*dialect, cut, false);
+            let ties = by_index.ties_with(&*dialect, cut);
+            if stretch.backwards { format!("({} OR {ties})", by_index.beyond(&*dialect, cut, true)) } else { up_to }
+        }));
+        Ok((
+            walk.clauses(&*dialect, table, Stretch { condition: &conditions.join(" AND "), ..unbounded }),
+            cut.is_some(),
+        ))
+    }
+
+    async fn position(&mut self, table: &Table, walk: &Walk, stretch: Stretch<'_>, skip: u64) -> DbResult<Option<Row>> {
+        loop {
+            let (clauses, is_cut) = self.first_of(table, walk, stretch, skip + 1).await?;
+            match self.entry_at(walk.fields(), clauses, skip).await? {
+                None if is_cut => {}
+                position => return Ok(position),
+            }
+        }
     }
 
     /// The position `entries` further on, or `None` when the walk ends sooner.
@@ -363,8 +430,7 @@ impl Db {
         entries: u64,
     ) -> DbResult<Option<Row>> {
         let last = walk.bounds.as_ref().map(|(_, last)| last);
-        let stretch = walk.stretch(&*self.engine.dialect(), table, &walk.narrowing, after, last, false);
-        self.position(walk, stretch, entries - 1).await
+        self.position(table, walk, Stretch { after, until: last, ..walk.whole() }, entries - 1).await
     }
 
     /// The next due rows in a stretch, without locks: at most `most.0` rows and about `most.1` bytes.
@@ -379,24 +445,32 @@ impl Db {
         let dialect = self.engine.dialect();
         let positions = select_list(&*dialect, "", walk.fields());
         let values = select_list(&*dialect, "", &layout.fields);
-        let stretch = walk.stretch(&*dialect, &layout.table, &filter.sql, after, Some(until), false);
-        let sql = format!("SELECT {positions}, {values} {stretch} LIMIT {}", most.0);
-        let mut scan = Scan { rows: Vec::new(), resume: None };
-        let mut bytes = 0;
-        let mut keep = |cells: &[Option<&[u8]>]| {
-            // The rest of a result must still be read off the wire.
-            if scan.resume.is_some() {
-                return;
+        let stretch = Stretch { condition: &filter.sql, after, until: Some(until), backwards: false };
+        loop {
+            // Any other walk is fenced.
+            let (clauses, is_cut) = match walk.exact {
+                true => self.first_of(&layout.table, walk, stretch, most.0 as u64).await?,
+                false => (walk.clauses(&*dialect, &layout.table, stretch), false),
+            };
+            let mut scan = Scan { rows: Vec::new(), resume: None };
+            let mut bytes = 0;
+            let mut keep = |cells: &[Option<&[u8]>]| {
+                // The rest of a result must still be read off the wire.
+                if scan.resume.is_some() {
+                    return;
+                }
+                let (position, values) = cells.split_at(walk.order.len());
+                let row = decode(&*dialect, &layout.fields, values);
+                bytes += row.bytes().len();
+                scan.rows.push(row);
+                if scan.rows.len() >= most.0 || bytes >= most.1 {
+                    scan.resume = Some(decode(&*dialect, walk.fields(), position));
+                }
+            };
+            self.engine.run(format!("SELECT {positions}, {values} {clauses} LIMIT {}", most.0), &mut keep).await?;
+            if scan.resume.is_some() || !is_cut {
+                return Ok(scan);
             }
-            let (position, values) = cells.split_at(walk.order.len());
-            let row = decode(&*dialect, &layout.fields, values);
-            bytes += row.bytes().len();
-            scan.rows.push(row);
-            if scan.rows.len() >= most.0 || bytes >= most.1 {
-                scan.resume = Some(decode(&*dialect, walk.fields(), position));
-            }
-        };
-        self.engine.run(sql, &mut keep).await?;
-        Ok(scan)
+        }
     }
 }

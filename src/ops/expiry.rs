@@ -51,8 +51,9 @@ impl Expiry {
         let Some(base) = archive.table.as_ref().and_then(|table| TableName::parse(table, address.database())) else {
             invalid_key!("table", "is missing: name the archive without its month or year, as DATABASE.TABLE");
         };
+        let (db, by_column) = (&mut open(&address).await?, column.as_deref().map(|column| (column, age)));
         let (expiring, warnings) =
-            preview_table_expiry(&mut open(&address).await?, &address, &base, cutoff.date(), &minimum_ages).await?;
+            preview_table_expiry(db, &address, &base, cutoff.date(), by_column, &minimum_ages).await?;
         Ok(Self::Tables { cutoff: cutoff.date(), expiring, address: address.into(), warnings })
     }
 

@@ -103,7 +103,7 @@ impl RunFiles {
         Ok(read_records(&self.step_path("restored", step))?.collect())
     }
 
-    /// Says which columns the moved keys of a table with no key are made from.
+    /// Says which columns the moved keys are made from.
     pub fn add_key_recipe(&self, period: Option<Period>, step: usize, recipe: &impl Serialize) -> Result<()> {
         let files = period.map_or(self.clone(), |period| self.in_period(period));
         append_records(&files.step_path("keyless", step), &[recipe])

@@ -44,6 +44,15 @@ fn mariadb_rows_read_follow_the_rows_due_in_a_table_of_a_million() {
 }
 
 #[test]
+fn mariadb_a_partitioned_table_is_not_sorted_for_each_batch() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT, at DATETIME, v INT, PRIMARY KEY (id, at), KEY (at)) PARTITION BY HASH (id) PARTITIONS 3;
+         INSERT INTO t SELECT seq, IF(seq > 20000, NOW(), '2020-01-01' + INTERVAL CRC32(seq) % 3000 MINUTE), 0 FROM seq_1_to_21000",
+    );
+    assert!(cost(&scene, &format!("{OLD} --batch-rows 200"), 20_000) < 20_000 * 12);
+}
+
+#[test]
 fn mariadb_the_last_batch_of_a_big_tenant_reads_no_more_than_the_first() {
     let scene = Ends::mariadb().scene(
         "CREATE TABLE t (tenant INT, id INT, due INT, PRIMARY KEY (tenant, id));

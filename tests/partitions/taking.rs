@@ -296,3 +296,15 @@ fn postgres_default_partitions_subpartitions_and_foreign_keys() {
         ends.scene(&format!("{}; {pointing}", months(ends, KEY))).refuses(WHOLE, "foreign key");
     }
 }
+
+#[test]
+fn postgres_partition_that_owns_the_tables_sequence_is_moved_row_by_row() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE old (id serial, made timestamp NOT NULL); INSERT INTO old (made) VALUES ('2019-01-01');
+         CREATE TABLE t (LIKE old INCLUDING DEFAULTS, PRIMARY KEY (id, made)) PARTITION BY RANGE (made);
+         ALTER TABLE t ATTACH PARTITION old FOR VALUES FROM ('2019-01-01') TO ('2020-01-01');
+         CREATE TABLE live PARTITION OF t FOR VALUES FROM ('2020-01-01') TO ('2090-01-01')",
+    );
+    scene.archive(WHOLE).exits(0).moved(1).says("OWNED BY NONE");
+    assert_eq!(asides(&scene), 0);
+}

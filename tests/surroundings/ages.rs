@@ -99,3 +99,24 @@ fn mariadb_files_keep_a_child_for_as_long_as_its_youngest_parent() {
     scene.home.run(&format!("expire {} --older-than 5y --yes", scene.urls[1])).exits(0);
     scene.restore(ALL).exits(0).moved(3);
 }
+
+#[test]
+fn mariadb_expiry_by_another_column_keeps_what_is_young_by_that() {
+    let sql = "CREATE TABLE t (id INT PRIMARY KEY, created DATETIME, seen DATETIME, KEY (created));
+         INSERT INTO t VALUES (1, '2015-01-01', NOW())";
+    let [tables, mut files] = [(); 2].map(|()| Ends::mariadb().scene(sql));
+    files.urls[1] = format!("file://{}", files.home.path("cold").display());
+    for (scene, flags) in [(tables, "--dest-per year"), (files, "")] {
+        scene.archive(&format!("{OLD} {flags}")).exits(0);
+        let expire = format!("expire --dest {} --table t --older-than 7y --yes --column seen", scene.urls[1]);
+        scene.home.run(&expire).exits(0).says("kept");
+        scene.restore(&format!("{ALL} {flags}")).exits(0).moved(1);
+    }
+}
+
+#[test]
+fn postgres_minimum_age_may_name_the_database() {
+    let scene = Ends::postgres().scene(&dated(Ends::postgres(), 3));
+    scene.home.run("min-age set postgres.t 20y --column created").exits(0);
+    scene.refuses(OLD, "below the minimum age");
+}

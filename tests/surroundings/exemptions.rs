@@ -62,3 +62,13 @@ fn mariadb_exemption_outlasts_a_new_server_and_a_new_name() {
     scene.table = "t".to_owned();
     purge(&scene, ALL, 1);
 }
+
+#[test]
+fn mariadb_exemption_outlasts_a_change_of_case_in_its_key() {
+    let scene = Ends::mariadb().scene("CREATE TABLE t (id VARCHAR(20) PRIMARY KEY); INSERT INTO t VALUES ('Bob')");
+    scene.archive(ALL).exits(0);
+    scene.restore(EXEMPT).exits(0).moved(1);
+    scene.source.execute("UPDATE t SET id = 'BOB'; INSERT INTO t VALUES ('Al')");
+    purge(&scene, ALL, 1);
+    assert_eq!(scene.source.rows("SELECT id FROM t"), ["BOB"]);
+}

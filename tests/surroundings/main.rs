@@ -25,6 +25,7 @@ macro_rules! scenarios {
 }
 
 mod ages;
+mod changes;
 mod durability;
 mod exemptions;
 mod families;

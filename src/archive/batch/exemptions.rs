@@ -48,6 +48,15 @@ async fn refuse_if_renamed(production: &mut Db, layout: &Layout, id: &str, run: 
     Ok(())
 }
 
+/// A key in the one spelling that stands for all which its columns take as equal but for case.
+fn in_lower_case<'f>(entry: &Row, fields: impl Iterator<Item = &'f Field>) -> Row {
+    let lowered = |(cell, field): (Option<&[u8]>, &Field)| {
+        let text = cell.filter(|_| field.column.ignores_case()).and_then(|cell| str::from_utf8(cell).ok());
+        text.map(|text| text.to_lowercase().into_bytes()).or(cell.map(<[u8]>::to_vec))
+    };
+    Row::from_cells(Vec::from_iter(entry.cells().zip(fields).map(lowered)).iter().map(Option::as_deref))
+}
+
 /// With no key, all rows that tie with a restored one are exempt.
 pub async fn record(moving: &Moving, production: &mut End, families: &[&Family]) -> Result<()> {
     let Some(span) = moving.request.exempt else { return Ok(()) };
@@ -57,7 +66,7 @@ pub async fn record(moving: &Moving, production: &mut End, families: &[&Family])
         let place = serde_json::to_string(&(&moving.work.shard, layout.name()))?;
         let head = format!("{}{BEFORE_PLACE}{place}", Journal::name(production.db.server(), layout.name()));
         let id = Vec::from_iter([head].into_iter().chain(names)).join(SEPARATOR);
-        let entries = Vec::from_iter(keys.iter().map(|key| Row::from_cells(key.cells().take(layout.key.len()))));
+        let entries = Vec::from_iter(keys.iter().map(|key| in_lower_case(key, layout.key_fields())));
         let label = if table == 0 { &moving.request.table } else { &layout.name().table };
         let (work, entries) = (&moving.work, Vec::from_iter(entries.iter().map(Row::bytes)));
         work.store.exempt(&id, label, &entries, work.run, Moment::now() + span).await?;
@@ -108,12 +117,15 @@ pub async fn among(moving: &Moving, db: &mut Db, table: usize, keys: &[&Key]) ->
     let mut exempt = HashSet::default();
     for Exemption { id, layout, columns, .. } in lists {
         let rows = db.fetch(&layout, keys, Lock::None, None).await?;
-        let entries = Vec::from_iter(
-            rows.iter().map(|(_, row)| Row::from_cells(columns.iter().map(|ordinal| row.cell(*ordinal)))),
-        );
-        let asked = Vec::from_iter(entries.iter().map(Row::bytes));
+        // Format 1 listed a key as it was spelled.
+        let spellings = |(_, row): &(bool, Row)| {
+            let entry = Row::from_cells(columns.iter().map(|ordinal| row.cell(*ordinal)));
+            [in_lower_case(&entry, columns.iter().map(|ordinal| &layout.fields[*ordinal])), entry]
+        };
+        let entries = Vec::from_iter(rows.iter().map(spellings));
+        let asked = Vec::from_iter(entries.iter().flatten().map(Row::bytes));
         let listed: HashSet<Vec<u8>> = moving.work.store.exempt_among(&id, &asked).await?.into_iter().collect();
-        let own = rows.iter().zip(&entries).filter(|(_, entry)| listed.contains(entry.bytes()));
+        let own = rows.iter().zip(&entries).filter(|(_, entry)| entry.iter().any(|one| listed.contains(one.bytes())));
         exempt.extend(own.map(|((_, row), _)| layout.key_of(row)));
     }
     Ok(exempt)

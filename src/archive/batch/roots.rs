@@ -107,9 +107,25 @@ pub struct Listed {
     keeps_batches_whole: bool,
 }
 
+/// For a table that had a key, which may have changed since.
+fn layout_by_key(key: &[String], layout: &Layout) -> Result<Layout> {
+    let index = layout.table.index_starting_with(key).filter(|index| index.unique && index.parts.len() == key.len());
+    match layout.ordinals(key) {
+        Some(ordinals) if ordinals == layout.key => Ok(Layout { digested: None, ..layout.clone() }),
+        Some(key) if index.is_some() => Ok(Layout { key, index: index.cloned(), digested: None, ..layout.clone() }),
+        // The key's columns were renamed.
+        None if key.len() == layout.key.len() => Ok(Layout { digested: None, ..layout.clone() }),
+        _ => refuse!(
+            "that run knew its rows by ({}), which is no longer a key of {}; restore them with --where",
+            key.join(", "),
+            layout.name()
+        ),
+    }
+}
+
 /// The keys of a table that has none are made from its columns, which may have changed since.
 fn layout_by(recipe: &TablePair, layout: &Layout) -> Result<Layout> {
-    let names = recipe.digested.as_deref().unwrap_or_default();
+    let Some(names) = recipe.digested.as_deref() else { return layout_by_key(&recipe.key, layout) };
     let Some((key, digested)) = layout.ordinals(&recipe.key).zip(layout.ordinals(names)) else {
         refuse!(
             "{} has no key, and has lost a column by which that run knew its rows; restore them with --where",

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::{Plan, add_age};
 use crate::archive::Request;
 use crate::db::{Db, Filter, Table};
-use crate::model::refuse;
+use crate::model::{Address, refuse};
 
 /// The age becomes part of the filter, so it is checked again under each row's lock. `tables` are those that rows are
 /// deleted from, the root first.
@@ -16,10 +16,14 @@ pub async fn enforce(
     filter: &mut Filter,
     plan: &mut Plan,
 ) -> Result<()> {
+    // On PostgreSQL the word before the dot may be meant as the schema or as the database.
+    let database = if let Address::Postgres(server) = &request.production { server.database.as_ref() } else { None };
     // A partition's rows are its parent's too.
     let rules_on = |table: &Table| {
         let kin = [&table.name].into_iter().chain(&table.ancestors).chain(&table.partitions);
-        let mut rules: Vec<_> = kin.flat_map(|name| request.minimum_ages.on(&name.database, &name.table)).collect();
+        let names =
+            kin.flat_map(|name| [&name.database].into_iter().chain(database).map(move |own| (own, &name.table)));
+        let mut rules: Vec<_> = names.flat_map(|(database, table)| request.minimum_ages.on(database, table)).collect();
         rules.sort_by_key(|rule| &rule.table);
         rules.dedup();
         rules

@@ -162,6 +162,12 @@ pub async fn preview_file_expiry(
             }
             continue;
         }
+        if let Some(column) = &rule.column
+            && manifest.origin.date.as_ref().is_none_or(|date| date.name.to_lowercase() != column.to_lowercase())
+        {
+            expiry.warn(format!("files of {root} are kept, since they do not record the dates of {column}"));
+            continue;
+        }
         if records.busy.contains(&records_of(Some(root))) {
             expiry.warn(format!("the files of {root} are kept, since a run is using them or was interrupted"));
             continue;

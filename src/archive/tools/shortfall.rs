@@ -42,7 +42,7 @@ pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) {
     let task = async {
         let batches = moved_by.0.moved::<PackedKeys>(moved_by.1)?;
         let listed: u64 = batches.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
-        if moved_by.0.key_recipes::<TablePair>(moved_by.1)?.is_empty() {
+        if moved_by.0.key_recipes::<TablePair>(moved_by.1)?.iter().all(|recipe| recipe.digested.is_none()) {
             return if taken >= listed { Ok(None) } else { describe(work, request, moved_by).await };
         }
         // With no key, only the number of rows can tell.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::archive::journal::unfinished_writer;
 use crate::archive::plan::{Verdict, add_age, checks, shape_of};
 use crate::db::{Db, Filter, Marker, Table, TableName};
-use crate::model::{Address, MinimumAges, Period, refuse};
+use crate::model::{Address, Age, MinimumAges, Period, refuse};
 use crate::store::Store;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -95,6 +95,7 @@ pub async fn preview_table_expiry(
     address: &Address,
     base: &TableName,
     day: Date,
+    by_column: Option<(&str, Age)>,
     ages: &MinimumAges,
 ) -> Result<(Vec<ExpiringTable>, Vec<String>)> {
     let tables = db.period_tables(base).await?;
@@ -105,6 +106,14 @@ pub async fn preview_table_expiry(
     'periods: for (period, table) in tables.into_iter().filter(|(period, _)| period.end() <= day) {
         if let Verdict::Refuse(cause) = checks::primary(db, address, &table.name, "dest", false).await? {
             refuse!("{cause}");
+        }
+        if let Some((column, age)) = by_column {
+            let (mut old_enough, cutoff) = (Filter::default(), db.engine.cutoff(age).await?);
+            add_age(db, &table, &mut old_enough, column, None, &cutoff).await?;
+            if db.has_row_outside(&table, &old_enough).await? {
+                warnings.push(format!("{} is kept, since it has rows that are not that old by {column}", table.name));
+                continue;
+            }
         }
         let family = family_of(db, table, &mut warnings).await?;
         for table in &family {

@@ -177,7 +177,7 @@ impl MySql {
     pub(super) async fn describe_table(&mut self, asked: &TableName) -> DbResult<Option<Table>> {
         let this = self.catalog_row("table_schema", "table_name", asked);
         let sql = format!(
-            "SELECT table_schema, table_name, table_type, engine, table_rows, table_comment FROM information_schema.tables WHERE {this}"
+            "SELECT table_schema, table_name, table_type, engine, table_rows, table_comment, create_options FROM information_schema.tables WHERE {this}"
         );
         let mut found = self.records(sql).await?;
         found.retain(|row| self.is_named(asked, row.text("table_schema"), row.text("table_name")));
@@ -196,6 +196,8 @@ impl MySql {
             unfit: unfitness(&facts),
             own_mark: facts.get("table_comment").filter(|comment| comment.starts_with(OWN_MARK)).map(str::to_owned),
             estimated_rows: facts.number("table_rows"),
+            sorts_whole_ranges: self.dialect.flavor == super::Flavor::MariaDb
+                && facts.text("create_options").contains("partitioned"),
             ..Table::default()
         };
         if table.unfit.is_some() {

@@ -1,10 +1,10 @@
 //! How MySQL, MariaDB and TiDB spell statements.
 
-use super::values::{self, UNCONVERTIBLE, ZERO_DATE};
+use super::values::{self, ZERO_DATE};
 use super::{Flavor, json, types};
 use crate::db::{
     Column, Cutoff, DbError, DbResult, Dialect, Failure, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row,
-    Sample, Table, TableName,
+    Sample, Table, TableName, UNCONVERTIBLE,
 };
 use crate::model::{Syntax, bytes};
 
@@ -234,7 +234,10 @@ impl Dialect for MySqlDialect {
         for row in rows {
             let cells = || layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
             if let Some((field, _)) = cells().find(|(_, cell)| *cell == Some(UNCONVERTIBLE)) {
-                let cause = format!("the character set of '{}' cannot store the value", field.column.name);
+                let cause = match field.column.kind {
+                    Kind::Choice => format!("'{}' has a value that is none of its labels", field.column.name),
+                    _ => format!("the character set of '{}' cannot store the value", field.column.name),
+                };
                 return Err(DbError::new(Failure::Data, cause));
             }
             if row.bytes().len() * 2 > most {

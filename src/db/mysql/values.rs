@@ -4,11 +4,9 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use super::types::{PRINTED_TYPES, base_type};
-use crate::db::{Field, Kind, Row};
+use super::types::{PRINTED_TYPES, base_type, labels};
+use crate::db::{Field, Kind, Row, UNCONVERTIBLE};
 
-/// Stands for archived text that production's character set cannot hold, so that it equals no real value.
-pub const UNCONVERTIBLE: &[u8] = b"\xff\x00stowdeck: not convertible\x00\xff";
 pub const ZERO_DATE: &str = "0000-00-00";
 
 /// A bare literal has no type of its own, and would take that of whatever the filter compares it with.
@@ -62,6 +60,10 @@ pub fn read(column: &str, field: &Field) -> String {
             let back = format!("CAST(CONVERT({converted} USING {}) AS BINARY)", spelled(own));
             let marker = hex::encode(UNCONVERTIBLE);
             format!("IF({back} <> CAST({column} AS BINARY), X'{marker}', CAST({converted} AS BINARY))")
+        }
+        // The value that a lenient mode stores for a wrong one reads as '', and would come back as that label.
+        (Kind::Choice, ..) if base_type(&field.column) == "enum" && labels(&field.column).contains(&"") => {
+            format!("IF({column} + 0 = 0, X'{}', CAST({column} AS BINARY))", hex::encode(UNCONVERTIBLE))
         }
         _ => column.to_owned(),
     }

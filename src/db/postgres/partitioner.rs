@@ -59,6 +59,17 @@ impl Postgres {
         if let Some(view) = self.records(&views).await?.first() {
             return Err(DbError::new(Failure::Other, format!("the view {} reads it", view.text("name"))));
         }
+        let shared = format!(
+            "SELECT owned.objid::regclass AS name FROM pg_depend owned
+             JOIN pg_depend used ON used.refobjid = owned.objid AND used.classid = 'pg_attrdef'::regclass
+             JOIN pg_attrdef d ON d.oid = used.objid
+             WHERE owned.refobjid = {oid} AND owned.classid = 'pg_class'::regclass AND d.adrelid <> {oid}"
+        );
+        if let Some(name) = self.records(&shared).await?.first().map(|sequence| sequence.text("name")) {
+            let cause =
+                format!("it owns the sequence {name}, which others use; run ALTER SEQUENCE {name} OWNED BY NONE");
+            return Err(DbError::new(Failure::Other, cause));
+        }
         self.records(&format!("ALTER TABLE {} DETACH PARTITION {own}", self.dialect.table(table))).await?;
         let keys =
             format!("SELECT conname FROM pg_constraint WHERE conrelid = {oid} AND contype = 'f' AND conparentid = 0");

@@ -10,7 +10,7 @@ use crate::archive::plan::{
     Changed, ColumnNote, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter,
     note_attachments, prepare_for_filter, reused_name, survey, with_kin,
 };
-use crate::db::{Db, Kind, Pointer, Server, Table, TableName};
+use crate::db::{Column, Db, Kind, Layout, Pointer, Server, Table, TableName};
 use crate::files::{DateColumn, Manifest, Origin, Shape, Storage, StoredColumn, StoredTable, TextForm, table_folder};
 use crate::model::{Direction, Expression, FileFormat, Moment, counted, refuse};
 use crate::store::Home;
@@ -128,10 +128,20 @@ async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Ve
     Ok(())
 }
 
-/// The server converted its own rows in some zone, which nothing records.
-fn check_zones(stored: &StoredTable, table: &Table) -> Result<()> {
+/// The server converted its own rows when their type changed, as in some zone that nothing records.
+fn check_types(stored: &StoredTable, table: &Table) -> Result<()> {
     for then in &stored.columns {
         let Some(now) = table.column(&then.name) else { continue };
+        if now.would_keep_padding_of(&then.declared) {
+            refuse!(
+                "{} is {} in the files and {} in {}, so it would keep its padding; restore into a table that has the old type, \
+                 with --dest-table and --adopt, and insert the rows from there",
+                then.name,
+                then.declared,
+                now.declared,
+                table.name
+            );
+        }
         if matches!(
             (then.parquet, now.kind),
             (Shape::Date | Shape::Timestamp, Kind::Timestamp) | (Shape::TimestampUtc, Kind::Date)
@@ -149,6 +159,23 @@ fn check_zones(stored: &StoredTable, table: &Table) -> Result<()> {
     Ok(())
 }
 
+fn check_defaults(request: &Request, layout: &Layout) -> Result<()> {
+    let is_new = |column: &&Column| layout.ordinals(std::slice::from_ref(&column.name)).is_none();
+    for old in layout.fields.iter().filter(|field| field.absent && !request.drops(&field.column.name)) {
+        let old = Column { nullable: true, ..old.column.clone() };
+        if let Some(new) = layout.table.columns.iter().filter(is_new).find(|new| new.may_fill_nulls_of(&old)) {
+            refuse!(
+                "{0} is not in {1}, which has {2} instead, so a NULL could come back as its default; \
+                 if it was renamed, pass --rename-column {0}={2}, and otherwise drop_column discards its values",
+                old.name,
+                layout.name(),
+                new.name
+            );
+        }
+    }
+    Ok(())
+}
+
 /// `later` are the table's columns in files that were written after these.
 async fn check_columns(
     production: &mut Db,
@@ -157,7 +184,7 @@ async fn check_columns(
     later: &[&StoredTable],
     member: &Member,
 ) -> Result<()> {
-    check_zones(stored, &member.production)?;
+    check_types(stored, &member.production)?;
     let note = |column: &StoredColumn| ColumnNote {
         name: column.name.clone(),
         declared: column.declared.clone(),
@@ -277,6 +304,7 @@ pub async fn inspect_restore(
             wanted.sieve(judge, &manifest, &root, filter)?;
         }
         for layout in layouts_for(&manifest, &tables, &members)? {
+            check_defaults(request, &layout)?;
             let dropped = layout.fields.iter().filter(|field| field.absent).map(|field| &field.column.name);
             notes.extend(dropped.map(|name| match request.drops(name) {
                 true => format!("{name} is not in {}, and is dropped", layout.name()),

@@ -113,13 +113,14 @@ pub fn layouts_for(manifest: &Manifest, tables: &[StoredTable], members: &[Membe
             let table = &member.production.name;
             refuse!("{table} needs a value for {}, which its files lack; give it a default", column.name);
         }
-        if !member.is_keyless() {
+        // Identical rows keep their number only if they go back as they left, with no key.
+        if !member.is_keyless() && !(stored.is_keyless && *stored == tables[0]) {
             return stored.layout(&member.production, &member.key, None);
         }
         if *stored == tables[0] && member.production.index_starting_with(&stored.key).is_none() {
             let (table, columns) = (&member.production.name, stored.key.join(", "));
             refuse!(
-                "{table} has no key, and no index on ({columns}), by which its files know their rows; add that index"
+                "{table} has no index on ({columns}), by which its files know their rows, which have no key; add that index"
             );
         }
         Ok(stored.layout(&member.production, &stored.key, None)?.without_key())

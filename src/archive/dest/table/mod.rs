@@ -98,7 +98,7 @@ impl TableDest {
         let Attempt { moving, inspection, .. } = &*attempt;
         let direction = moving.request.direction;
         let tables = inspection.table_pairs(&moving.request);
-        if direction == Direction::Archive && tables[0].digested.is_some() {
+        if direction == Direction::Archive {
             let Moving { work, request, .. } = &**moving;
             let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
             files.add_key_recipe(request.selection.period, work.step, &tables[0])?;

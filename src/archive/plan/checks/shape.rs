@@ -153,6 +153,16 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                 None if member.is_dropped_on_restore(column) => {
                     warnings.push(format!("{name} is not in {}, and is dropped", to.name))
                 }
+                None if restore
+                    && let Some(new) =
+                        to.columns.iter().find(|new| from.column(&new.name).is_none() && new.may_fill_nulls_of(column)) =>
+                {
+                    return Ok(Verdict::Refuse(format!(
+                        "{name} is not in {}, which has {} instead, so a NULL could come back as its default; \
+                         if it was renamed, rename it in the archive too, and otherwise drop_column discards its values",
+                        to.name, new.name
+                    )));
+                }
                 None if restore => warnings.push(format!(
                     "{name} is not in {}, so rows with a value in it are not restored; if it was renamed, rename it in the archive too, and otherwise drop_column discards its values",
                     to.name
@@ -161,7 +171,9 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                     let remedy = db.engine.archive_ddl(from, &[], &to.name, Some(to)).await?.join("; ");
                     return Ok(Verdict::Refuse(format!("the dest {} lacks the column {name}; run {remedy}", to.name)));
                 }
-                Some(other) if !column.kind.is_akin_to(other.kind) => {
+                Some(other)
+                    if !column.kind.is_akin_to(other.kind) || restore && other.would_keep_padding_of(&column.declared) =>
+                {
                     let ours = format!("{} in {}", column.declared, from.name);
                     let theirs = format!("{} in {}", other.declared, to.name);
                     return Ok(Verdict::Refuse(format!("{name} is {ours} and {theirs}; give both the same type")));
