@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::task::JoinSet;
 
-use crate::model::Moment;
+use crate::model::{Alert, Event, Moment};
 use crate::store::{Store, try_lock};
 
 pub use channels::{check_target, secret_key};
@@ -75,6 +75,14 @@ impl Watcher {
         }
         Ok(())
     }
+}
+
+/// Posts news of a host, which no run would give.
+pub async fn about_host(store: &Store, subject: String, detail: String) -> Result<()> {
+    tracing::warn!("{subject}: {detail}");
+    let alert = Alert { event: Event::Host, job: None, run: None, subject, detail, at: Moment::now() };
+    let channels = store.channels().await?.into_iter().filter(|channel| channel.takes(Event::Host));
+    store.post_alerts(&Vec::from_iter(channels.map(|channel| (channel.name, alert.clone()))), &[]).await
 }
 
 /// Reviews and sends for when no scheduler is up. It waits out a channel's pace, but leaves retries for later.

@@ -117,8 +117,7 @@ impl Rules {
                 None => Vec::new(),
             };
             let wants = |channel: &&Channel| {
-                (chosen.is_empty() || chosen.contains(&channel.name))
-                    && (channel.events.is_empty() || channel.events.contains(&alert.event))
+                (chosen.is_empty() || chosen.contains(&channel.name)) && channel.takes(alert.event)
             };
             posts.extend(channels.iter().filter(wants).map(|channel| (channel.name.clone(), alert.clone())));
         }

@@ -4,11 +4,11 @@
 use anyhow::Result;
 
 use crate::model::{Backlog, Event, Run, counted, volume};
-use crate::store::Store;
+use crate::store::{Contents, Store};
 
 /// Each finding's event, what the job did, and the detail.
 pub async fn findings(store: &Store, run: &Run) -> Result<Vec<(Event, &'static str, String)>> {
-    let running_out = store.home.run(run.id).running_out().unwrap_or_default().pop();
+    let running_out = store.run_files(run.id, Contents::RunningOut).await?.running_out().unwrap_or_default().pop();
     let mut findings =
         Vec::from_iter(running_out.map(|detail| (Event::Partitions, "is running out of partitions", detail)));
     let (Some(name), Some(_), true) = (&run.job, run.rows_moved, run.status.is_success()) else {

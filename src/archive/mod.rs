@@ -26,13 +26,14 @@ pub mod tools;
 
 use anyhow::Result;
 
-use crate::store::{Home, is_locked};
+use crate::store::{Home, is_locked, until_free};
 use crate::work::{LogEvent, Stop, Work};
 use batch::Spent;
 use tools::report_shortfall;
 
 pub use end::{End, KEEPALIVE, bar_to_withdrawal, is_refusal, keeping_alive, rows_under};
 pub use family::{Family, Part, gather, keys_by_table, pointing, read_by_key, read_roots, referenced_roots};
+pub use journal::pins_of;
 pub use mover::Mover;
 pub use plan::Plan;
 pub use request::{Aside, Replicas, Request, Selection};
@@ -44,7 +45,9 @@ pub use tools::{
 };
 
 /// Returns why it stopped, if rows are still due.
-pub async fn execute(work: Work, request: Request) -> Result<Option<Stop>> {
+pub async fn execute(mut work: Work, request: Request) -> Result<Option<Stop>> {
+    let pin_label = request.pin_label();
+    work.takeover |= work.store.is_given_up(&pin_label).await?;
     let request = Request { takes_over: work.takeover, ..request };
     let mut spent = Spent::default();
     let ended = match request.selection.whole_partitions {
@@ -54,6 +57,9 @@ pub async fn execute(work: Work, request: Request) -> Result<Option<Stop>> {
     let home = &work.store.home;
     let is_abandoned = |run: i64| work.shard.is_none() && (run == work.run || !is_locked(&home.run(run).lock_path()));
     home.asides().iter().filter(|note| is_abandoned(note.run)).for_each(|note| work.warn(note.to_string()));
+    if !spent.is_untidy && (!request.selection.whole_partitions || home.asides().is_empty()) {
+        until_free(|| work.store.unpin(work.run, &pin_label, work.shard.as_ref())).await?;
+    }
     let stop = ended?;
     if stop.is_none() {
         report_shortfall(&work, &request, spent.taken).await;

@@ -31,12 +31,13 @@ pub struct Mover {
     tags: Vec<String>,
     /// An attempt ended on a lock, which may have been its own second writer's. Later ones have one writer.
     has_met_a_lock: bool,
+    is_untidy: bool,
 }
 
 impl Mover {
     pub fn new(work: Work, request: Request, spent: &Spent) -> Self {
         let moving = Arc::new(Moving::new(work, request, spent));
-        Self { moving, locks: None, fixed: None, tags: Vec::new(), has_met_a_lock: false }
+        Self { moving, locks: None, fixed: None, tags: Vec::new(), has_met_a_lock: false, is_untidy: false }
     }
 
     fn options(&self, role: &str) -> Options {
@@ -102,7 +103,11 @@ impl Mover {
         }
         let locks = match self.locks.take() {
             Some(locks) => locks,
-            None => TableLocks::take(&moving, production, dest.db().as_deref(), &inspection.members)?,
+            None => {
+                let locks = TableLocks::take(&moving, production, dest.db().as_deref(), &inspection.members)?;
+                locks.pin(&moving.work, request, &production.server().clone()).await?;
+                locks
+            }
         };
         self.locks.insert(locks).lock_on_server(production).await?;
         if request.direction.deletes_from_production() {
@@ -116,6 +121,7 @@ impl Mover {
     async fn attempt(&mut self) -> Result<Option<Stop>> {
         let work = self.moving.work.clone();
         let open = async {
+            work.wait_for_lease().await;
             let (mut production, mut dest) = self.connect().await?;
             let attempt = self.prepare(&mut production, &mut *dest).await?;
             dest.open(attempt, End::new(production)).await
@@ -139,15 +145,18 @@ impl Mover {
 
     /// Cancels what the servers are still running, undoes the batches under way, and lets other homes in again.
     async fn tidy(&mut self) {
-        let moving = self.moving.clone();
+        let moving = &self.moving.clone();
         let tidying = async {
             let (production, dest) = self.connect().await?;
             let Some(locks) = &self.locks else { return Ok(()) };
-            dest.tidy(&moving, locks, End::new(production)).await
+            dest.tidy(moving, locks, End::new(production)).await
         };
-        if matches!(timeout(TIDY_DEADLINE, tidying).await, Ok(Ok(()))) {
+        let tidying =
+            async move { moving.work.has_lease() && matches!(timeout(TIDY_DEADLINE, tidying).await, Ok(Ok(()))) };
+        if tidying.await {
             return;
         }
+        self.is_untidy = true;
         if moving.state().has_staged {
             moving.work.warn("rows may still be staged in the dest; the next run on this table publishes them");
         } else if moving.journal(|journal| !journal.entries.is_empty()) {
@@ -198,7 +207,8 @@ pub async fn execute(work: Work, request: Request, spent: &mut Spent) -> Result<
     let mut mover = Mover::new(work.clone(), request, spent);
     let ended = mover.persevere().await;
     let (request, state) = (&mover.moving.request, mover.moving.state());
-    *spent = Spent { since: Some(mover.moving.started), taken: state.taken };
+    *spent =
+        Spent { since: Some(mover.moving.started), taken: state.taken, is_untidy: spent.is_untidy || mover.is_untidy };
     if let Some(walk) = mover.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()) {
         let reached = if let Cursor::After(position) = &state.cursor { Some(position) } else { None };
         bookmark::write(&work, request, walk, (reached, state.taken), matches!(ended, Ok(None)));

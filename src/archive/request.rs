@@ -125,6 +125,12 @@ impl Request {
         Self { bookmark: resumes.then(|| home.bookmarks().join(name)), ..self }
     }
 
+    /// The table and its server, as they are known before either has been reached.
+    pub fn pin_label(&self) -> String {
+        let name = crate::db::TableName::parse(&self.table, self.production.database());
+        format!("{} on {}", name.map_or(self.table.clone(), |name| name.to_string()), self.production.endpoint())
+    }
+
     pub fn drops(&self, column: &str) -> bool {
         self.drop_columns.iter().any(|name| name.to_lowercase() == column.to_lowercase())
     }

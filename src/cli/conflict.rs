@@ -23,7 +23,7 @@ impl Left {
     /// Streams, since a run may have left millions.
     pub async fn run(self, store: &Store) -> Exit {
         runs::get(store, self.run).await?;
-        let mut rows = store.home.run(self.run).unmoved()?;
+        let mut rows = runs::unmoved(store, self.run).await?;
         let mut out = BufWriter::new(std::io::stdout());
         if self.format.json {
             serde_json::Serializer::new(&mut out).collect_seq(rows).map_err(std::io::Error::from)?;
@@ -81,7 +81,7 @@ fn print(comparison: &Comparison) -> anyhow::Result<()> {
 impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         let (Self::Show { which, .. } | Self::Resolve { which, .. }) = &self;
-        let row = conflicts::unmoved_row(store, which.run, &which.key)?;
+        let row = conflicts::unmoved_row(store, which.run, &which.key).await?;
         let ends = [which.source.clone(), which.dest.clone()];
         let comparison = conflicts::compare(store, which.run, &row, &ends).await?;
         match self {

@@ -1,6 +1,6 @@
 //! `conn`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Subcommand;
 use serde_json::json;
 
@@ -24,6 +24,8 @@ pub enum Command {
         #[arg(long)]
         replace: bool,
     },
+    /// Save a connection's password, or a URL's, in this home; it is asked for, or read from standard input
+    Password { name: String },
     /// List the connections
     List(Format),
     /// Connect to the named connections, or to all
@@ -78,6 +80,13 @@ impl Command {
                 let typed = ask_password.then(|| rpassword::prompt_password("Password: ")).transpose()?;
                 let saved = connections::save(store, *new, typed.map(Secret), replace).await?;
                 note(format!("saved {}: {}", saved.name, saved.url));
+            }
+            Self::Password { name } => {
+                let password = match output::can_ask() {
+                    true => rpassword::prompt_password("Password: ")?,
+                    false => std::io::stdin().lines().next().context("standard input has no password")??,
+                };
+                connections::save_password(store, &name, &Secret(password)).await?;
             }
             Self::List(format) => list(store.connections().await?, format)?,
             Self::Test { names, format } if names.is_empty() => {

@@ -50,14 +50,14 @@ impl Start {
             note(format!("note: run {} is queued: {reason}", run.id));
         }
         if !self.wait && run.status != Status::Skipped {
-            return if self.format.json { history::print_json(store, &run).map(|()| 0) } else { Ok(0) };
+            return if self.format.json { history::print_json(store, &run).await.map(|()| 0) } else { Ok(0) };
         }
         let mut display = Display::new();
         let keep_watching = move |run: &Run| {
             display.show(run);
             false
         };
-        Ok(history::conclude(store, &runs::wait_until(store, run.id, keep_watching).await?, self.format))
+        Ok(history::conclude(store, &runs::wait_until(store, run.id, keep_watching).await?, self.format).await)
     }
 }
 

@@ -8,7 +8,7 @@ use super::output::{self, Format, note, or_dash, say};
 use super::{Exit, progress};
 use crate::model::{Estimate, Moment, Remaining, Run, Status, UnmovedRow, count, counted, duration};
 use crate::ops::runs;
-use crate::store::{AuditEntry, RunQuery, Store, unless_busy};
+use crate::store::{AuditEntry, Contents, RunQuery, Store, unless_busy};
 
 /// The rest are in `stowdeck left`.
 const UNMOVED_ROWS_IN_JSON: usize = 1000;
@@ -23,17 +23,23 @@ fn as_json(run: &Run) -> Value {
     value
 }
 
-pub fn print_json(store: &Store, run: &Run) -> Result<()> {
+pub async fn print_json(store: &Store, run: &Run) -> Result<()> {
     let mut value = as_json(run);
     if run.rows_left.is_some() {
-        value["left"] =
-            json!(store.home.run(run.id).unmoved()?.take(UNMOVED_ROWS_IN_JSON).collect::<Vec<UnmovedRow>>());
+        value["left"] = json!(
+            store
+                .run_files(run.id, Contents::Unmoved)
+                .await?
+                .unmoved()?
+                .take(UNMOVED_ROWS_IN_JSON)
+                .collect::<Vec<UnmovedRow>>()
+        );
     }
     output::json(&value)
 }
 
 /// Prints how a run ended, and returns its exit code even if the terminal is gone.
-pub fn conclude(store: &Store, run: &Run, format: Format) -> u8 {
+pub async fn conclude(store: &Store, run: &Run, format: Format) -> u8 {
     let rows = run.rows_moved.map(|rows| format!(", {} moved", counted(rows, "row"))).unwrap_or_default();
     let took = run.elapsed(Moment::now()).map(|took| format!(" in {}", duration(took))).unwrap_or_default();
     let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -42,9 +48,13 @@ pub fn conclude(store: &Store, run: &Run, format: Format) -> u8 {
         status => note(format!("run {} {status}{took}{rows}{reason}", run.id)),
     }
     if format.json {
-        let _ = print_json(store, run);
+        let _ = print_json(store, run).await;
     }
     run.status.exit_code()
+}
+
+fn with_host(run: &Run) -> String {
+    run.host.as_ref().map_or_else(|| run.title.clone(), |host| format!("{} on {host}", run.title))
 }
 
 fn remark(run: &Run) -> String {
@@ -85,7 +95,7 @@ impl Runs {
             let took = or_dash(run.elapsed(Moment::now()).map(duration));
             [
                 run.id.to_string(),
-                run.title.clone(),
+                with_host(run),
                 run.status.to_string(),
                 run.time().local(),
                 took,
@@ -109,11 +119,12 @@ impl Show {
     pub async fn run(self, store: &Store) -> Exit {
         let run = runs::current(store, self.run).await?;
         if self.format.json {
-            return print_json(store, &run).map(|()| 0);
+            return print_json(store, &run).await.map(|()| 0);
         }
         let lines = [
             ("run", Some(format!("{} of {} ({})", run.id, run.title, run.trigger.name()))),
             ("status", Some(run.status.to_string())),
+            ("host", run.host.clone()),
             ("remark", Some(remark(&run)).filter(|remark| !remark.is_empty())),
             ("shards", run.progress.shards.map(|shards| format!("{shards}; see `stowdeck shards {}`", run.id))),
             ("scheduled", run.scheduled_for.map(Moment::local)),

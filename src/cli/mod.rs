@@ -14,6 +14,7 @@ mod find;
 mod group;
 mod history;
 mod hold;
+mod hosts;
 mod import;
 mod inventory;
 mod job;
@@ -30,6 +31,7 @@ mod selftest;
 mod settings;
 mod shards;
 mod stats;
+mod upgrade;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -40,12 +42,11 @@ use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_appender::rolling::{Builder, Rotation};
 
-use crate::model::{ArchiveStep, Invalid, RestoreStep, Step};
+use crate::model::{ArchiveStep, Invalid, RestoreStep, Step, VERSION};
 use crate::scheduler::launch;
-use crate::store::{Home, Store};
-use crate::{console, ops};
+use crate::store::{Home, Purpose, Store, is_busy, until_free};
+use crate::{console, ops, resolve};
 
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("STOWDECK_COMMIT"), ")");
 const OWN_LOG_DAYS: usize = 14;
 
 /// An exit code.
@@ -154,6 +155,13 @@ enum Command {
     PtArchiver(pt_archiver::Arguments),
     /// Run the scheduler without the console
     Daemon(daemon::Daemon),
+    /// Make this home one of several hosts that share a store in PostgreSQL
+    Join(hosts::Join),
+    /// List, drain or remove the hosts of a shared store
+    Hosts(hosts::Hosts),
+    /// Roll a signed binary out to the hosts
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
@@ -215,15 +223,21 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Import(command) => command.run(store).await,
         Command::PtArchiver(arguments) => arguments.run(store).await,
         Command::Daemon(arguments) => arguments.run(store).await,
-        Command::Demo(_) | Command::Next(_) | Command::Completions { .. } | Command::Man | Command::Execute { .. } => {
+        Command::Hosts(arguments) => arguments.run(store).await,
+        Command::Upgrade(command) => command.run(store).await,
+        Command::Demo(_)
+        | Command::Join(_)
+        | Command::Next(_)
+        | Command::Completions { .. }
+        | Command::Man
+        | Command::Execute { .. } => {
             unreachable!("handled in run")
         }
     }
 }
 
 async fn open_store(home: Option<PathBuf>, read_only: bool) -> Result<Store> {
-    let home = Home::open(home)?;
-    if read_only { Store::open_read_only(home).await } else { Store::open(home).await }
+    resolve::open_store(Home::open(home)?, if read_only { Purpose::Looking } else { Purpose::Anything }).await
 }
 
 fn read_arguments() -> ArgMatches {
@@ -261,12 +275,25 @@ async fn run(given: ArgMatches) -> Exit {
         Some(Command::Execute { run }) => {
             let home = Home::open(home)?;
             if let Err(error) =
-                async { ops::runs::execute(&Store::open_for_reports(home.clone()).await?, run).await }.await
+                async { ops::runs::execute(&resolve::open_store(home.clone(), Purpose::Reporting).await?, run).await }
+                    .await
             {
                 keep_own_log(&home)?;
                 tracing::error!("run {run}: {error:#}");
                 return Err(error);
             }
+        }
+        Some(Command::Join(arguments)) => return arguments.run(Home::open(home)?).await,
+        Some(Command::Daemon(daemon)) if daemon.awaits_store() => {
+            let open = || open_store(home.clone(), read_only);
+            let store = match open().await {
+                Err(error) if is_busy(&error) => {
+                    output::note(format!("{error:#}; waiting for it"));
+                    until_free(open).await?
+                }
+                store => store?,
+            };
+            return daemon.run(&store).await;
         }
         Some(Command::Next(arguments)) => return arguments.run(),
         Some(Command::Completions { shell }) => {

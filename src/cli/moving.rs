@@ -136,5 +136,5 @@ pub async fn run(store: &Store, step: Step, manner: &Manner) -> Exit {
             .await?
         }
     };
-    Ok(history::conclude(store, &ended, manner.format))
+    Ok(history::conclude(store, &ended, manner.format).await)
 }

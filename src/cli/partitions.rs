@@ -87,6 +87,7 @@ impl Command {
             store,
             &moving::execute(store, Step::Partitions(Box::new(step)), options, |_| {}).await?,
             format,
-        ))
+        )
+        .await)
     }
 }

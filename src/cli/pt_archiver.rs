@@ -92,7 +92,7 @@ async fn execute(store: &Store, step: Step, translation: &Translation) -> Exit {
         let _ = report.into_iter().flatten().try_for_each(say);
     }
     // Under cron, silence means that all went well.
-    Ok(if run.status.exit_code() == 0 { 0 } else { history::conclude(store, &run, PLAIN) })
+    Ok(if run.status.exit_code() == 0 { 0 } else { history::conclude(store, &run, PLAIN).await })
 }
 
 impl Arguments {

@@ -57,6 +57,7 @@ actions! {
     Alerts: "5", Looks, "Alerts", "Alerts and channels";
     Audit: "6", Looks, "Audit", "Audit trail";
     OwnLog: "7", Looks, "Log", "stowdeck's own log";
+    Hosts: "8", Looks, "Hosts", "Hosts of the shared store";
     Palette: ":", Looks, "palette", "Find any action, job or theme";
     Help: "?", Looks, "help", "Show the keys";
     Back: "esc", Looks, "back", "Back";
@@ -150,6 +151,11 @@ actions! {
     DeleteChannel: "d", Changes, "delete", "Delete the channel";
     TestChannel: "t", Changes, "test", "Send a test alert";
 
+    DrainHost: "p", Changes, "drain", "Give the host no new runs";
+    ResumeHost: "p", Changes, "resume", "Give the host runs again";
+    TakeOver: "O", Changes, "take over", "Stop waiting for a host that is gone";
+    DeleteHost: "d", Changes, "remove", "Remove the host";
+
     NewHold: "n", Changes, "new hold", "Hold work, now or later";
     LiftHold: "d", Changes, "lift", "Lift the hold";
     NewMinimumAge: "n", Changes, "new", "Set a minimum age for a table";
@@ -182,7 +188,7 @@ actions! {
     StopScheduling: "s", Changes, "stop scheduling", "Quit, and stop scheduling";
 }
 
-pub const SCREENS: [Action; 7] = [Dashboard, Jobs, Runs, Connections, Alerts, Audit, OwnLog];
+pub const SCREENS: [Action; 8] = [Dashboard, Jobs, Runs, Connections, Alerts, Audit, OwnLog, Hosts];
 pub const SCROLLING: [Action; 6] = [Up, Down, PageUp, PageDown, First, Last];
 /// What works on every page, after the page's own actions.
 pub const EVERYWHERE: &[Action] = &[

@@ -121,7 +121,7 @@ impl App {
         }
         let mut general = match view.is_dialog() {
             true => vec![Action::Back, Action::Suspend, Action::Redraw],
-            false => EVERYWHERE.iter().copied().chain(SCREENS).collect(),
+            false => EVERYWHERE.iter().copied().chain(self.mode.screens().iter().copied()).collect(),
         };
         general.retain(|action| !own.contains(action));
         general.retain(|action| !own.iter().any(|own| action.shown_key(false).is_some_and(|key| own.has_key(key))));

@@ -8,7 +8,7 @@ use super::{Action, Binding, Mode, Nature, SCREENS, Tone};
 use crate::model::one_line;
 
 const SMALLEST: (u16, u16) = (60, 16);
-const SHORT_LABELS: [&str; SCREENS.len()] = ["Dash", "Jobs", "Runs", "Conns", "Alerts", "Audit", "Log"];
+const SHORT_LABELS: [&str; SCREENS.len()] = ["Dash", "Jobs", "Runs", "Conns", "Alerts", "Audit", "Log", "Hosts"];
 
 /// Says so when the terminal cannot hold a screen.
 pub fn too_small(canvas: &mut Canvas, area: Rect) -> bool {
@@ -33,7 +33,7 @@ impl Header {
                 false => [canvas.span(Tone::Key, format!(" {key} ")), Span::raw(format!("{} ", labels[ordinal]))],
             }
         };
-        SCREENS.iter().enumerate().flat_map(tab).collect()
+        self.mode.screens().iter().enumerate().flat_map(tab).collect()
     }
 
     fn badges(&self, canvas: &Canvas) -> Vec<Span<'static>> {
@@ -46,6 +46,7 @@ impl Header {
                 " NOT SCHEDULING ",
             ),
             (health.is_some_and(|health| health.stuck_alerts > 0), " ALERTS STUCK "),
+            (health.is_some_and(|health| !health.silent_hosts.is_empty()), " HOST SILENT "),
         ];
         let shown = badges.into_iter().filter(|(shown, _)| *shown);
         shown.flat_map(|(_, text)| [Span::raw(" "), canvas.span(Tone::Badge, text)]).collect()

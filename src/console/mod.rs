@@ -96,7 +96,7 @@ fn relay_signals(inbox: Sender<Message>) -> Result<impl Future<Output = ()>> {
 
 /// Returns a last word for the user, if there is one.
 pub async fn run(store: Store, options: Options, demo: bool) -> Result<Option<String>> {
-    let mode = Mode { demo, read_only: store.is_read_only };
+    let mode = Mode { demo, read_only: store.is_read_only, is_shared: store.is_shared() };
     let (theme, theme_error) = first_theme(&store, options.theme).await?;
     // Under NO_COLOR crossterm also drops bold and reverse, so the theme decides instead.
     crossterm::style::force_color_output(true);

@@ -6,8 +6,8 @@ use tokio::task::JoinHandle;
 
 use super::view::Mode;
 use crate::ops::scheduling;
-use crate::scheduler;
-use crate::store::Store;
+use crate::store::{Purpose, Store};
+use crate::{resolve, scheduler};
 
 pub struct Embedded {
     store: Store,
@@ -22,15 +22,16 @@ impl Embedded {
 
     /// A read-only console starts no run, so it never schedules.
     pub async fn start(&self) -> Result<()> {
-        if self.mode.read_only {
+        if !self.store.serves() {
             return Ok(());
         }
         // With connections of its own, it never waits behind a screen's query.
-        let own = Store::open((*self.store.home).clone()).await?;
-        let serving = scheduler::serve(own.clone(), "console", None);
-        let task = tokio::spawn(async {
-            if let Err(error) = serving.await {
-                tracing::error!("the console cannot schedule: {error:#}");
+        let own = resolve::open_store((*self.store.home).clone(), Purpose::Anything).await?;
+        let store = own.clone();
+        let task = tokio::spawn(async move {
+            match scheduler::take_lock(&store, None).await {
+                Ok(_lock) => scheduler::serve(&store, "console").await,
+                Err(error) => tracing::error!("the console cannot schedule: {error:#}"),
             }
         });
         *self.task.lock().await = Some((task, own));
@@ -42,6 +43,7 @@ impl Embedded {
         let Some((task, own)) = self.task.lock().await.take() else { return Ok(false) };
         task.abort();
         let _ = task.await;
+        let _ = own.sign_off().await;
         own.close().await;
         if keep_scheduling && !self.mode.demo { scheduling::hand_over(&self.store).await } else { Ok(false) }
     }

@@ -51,6 +51,7 @@ pub use notes::{CopyNote, Topic};
 pub use partitioner::{ASIDE_PREFIX, Declared, Partition, Partitioner};
 pub use partitioning::{Partitioning, Scale};
 pub use periods::Dating;
+pub use postgres::store_connection;
 pub use referrers::SMALL_TABLE_ROWS;
 pub use replication::{Ancestry, Channel, Follower, Lag, Lineage, Progress, Relation, Upstream};
 pub use row::{Key, PackedKeys, Row};

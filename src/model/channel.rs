@@ -41,6 +41,7 @@ pub enum Event {
     Partitions,
     Queue,
     Missed,
+    Host,
     Recovered,
     Test,
 }
@@ -105,6 +106,7 @@ impl Alert {
         match (&self.job, self.run) {
             // Downtime makes every job miss its times at once.
             _ if self.event == Event::Missed => self.event.name().to_owned(),
+            _ if self.event == Event::Host => self.subject.clone(),
             (Some(job), _) => format!("{} job {job}", self.event.name()),
             (None, run) => format!("{} run {}", self.event.name(), run.unwrap_or_default()),
         }
@@ -112,6 +114,10 @@ impl Alert {
 }
 
 impl Channel {
+    pub fn takes(&self, event: Event) -> bool {
+        self.events.is_empty() || self.events.contains(&event)
+    }
+
     pub fn events_text(&self) -> String {
         if self.events.is_empty() {
             "all".to_owned()

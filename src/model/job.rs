@@ -95,6 +95,14 @@ pub struct Job {
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub alert: Vec<String>,
+    /// Names or tags of the hosts that may run it; by default any
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub run_on: Vec<String>,
+    /// Let another host take its tables over once their host has been silent this long, such as 2h
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub takeover_after: Option<Span>,
     #[arg(skip)]
     #[serde(rename = "step")]
     pub steps: Vec<Step>,
@@ -131,6 +139,8 @@ impl Default for Job {
             restart_lost: false,
             continue_on: Vec::new(),
             alert: Vec::new(),
+            run_on: Vec::new(),
+            takeover_after: None,
             steps: Vec::new(),
         }
     }
@@ -152,6 +162,7 @@ impl Job {
         check_name("job", &self.name).map_err(not_valid("name"))?;
         moment::zone(self.zone.as_deref()).map_err(not_valid("zone"))?;
         self.tags.iter().try_for_each(|tag| check_name("tag", tag)).map_err(not_valid("tags"))?;
+        self.run_on.iter().try_for_each(|word| check_name("host or tag", word)).map_err(not_valid("run_on"))?;
         if self.retries > MOST_RETRIES {
             invalid_key!("retries", "is at most {MOST_RETRIES}");
         }
@@ -184,6 +195,16 @@ impl Job {
 
     pub fn ignoring_window(self, is_ignored: bool) -> Self {
         if is_ignored { Self { window: None, ..self } } else { self }
+    }
+
+    /// For a store in which the runs that it restores have higher numbers.
+    pub fn with_runs_renumbered(mut self, offset: i64) -> Self {
+        for step in &mut self.steps {
+            if let Step::Restore(restore) = step {
+                restore.run = restore.run.map(|run| run + offset);
+            }
+        }
+        self
     }
 
     pub fn goes_on_after(&self, status: Status) -> bool {

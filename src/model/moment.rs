@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
@@ -11,13 +12,33 @@ use jiff::{Timestamp, ZonedDateTime};
 use super::errors::Invalid;
 use super::serde_as_text;
 
+/// The time of this host's boot by a shared store's clock, or 0 where the host's own clock counts.
+static BOOT_BY_STORE: AtomicI64 = AtomicI64::new(0);
+
+/// It counts the time for which the host was suspended, and no one can set it.
+pub fn since_boot() -> Duration {
+    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).unwrap_or_default()
+}
+
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Moment(pub i64);
 
 impl Moment {
     pub fn now() -> Self {
-        Timestamp::now().into()
+        match BOOT_BY_STORE.load(Ordering::Relaxed) {
+            0 => Timestamp::now().into(),
+            boot => Self(boot) + since_boot(),
+        }
+    }
+
+    /// Goes by a store that has answered `time` to a question from `asked` after the boot. A clock that agrees with that is left alone.
+    pub fn follow(time: Self, asked: Duration) {
+        let possible = (time - since_boot()).0 - 1..=(time - asked).0 + 1;
+        let boot = BOOT_BY_STORE.load(Ordering::Relaxed);
+        if !possible.contains(&boot) {
+            BOOT_BY_STORE.store(possible.start().midpoint(*possible.end()), Ordering::Relaxed);
+        }
     }
 
     pub fn timestamp(self) -> Timestamp {

@@ -210,6 +210,8 @@ pub struct Run {
     pub reason: Option<String>,
     /// The median of the job's recent successful runs when this one was queued.
     pub usual_ms: Option<u64>,
+    /// In a shared store, the host that has it.
+    pub host: Option<String>,
     pub pid: Option<u32>,
     pub steps: Vec<StepResult>,
     pub progress: Progress,

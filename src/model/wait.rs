@@ -13,6 +13,11 @@ pub enum Wait {
     ServerFull { server: String, limit: u32 },
     #[display("waiting for a free slot: max_runs is {_0}")]
     NoFreeSlot(u32),
+    /// With why each host that the job allows cannot take it.
+    #[display("waiting for a host: {_0}")]
+    NoHost(String),
+    #[display("waiting for the host {host}, whose journal has unfinished work on {table}: {cause}")]
+    Pinned { host: String, table: String, cause: String },
     #[display("waiting for the store: {_0}")]
     Store(String),
     /// An operator's hold, as it describes itself.

@@ -67,7 +67,7 @@ pub async fn save(store: &Store, new: NewChannel, replace: bool) -> Result<()> {
     }
     let key = alert::secret_key(&new.name);
     // Another kind's target is of no use: a URL would be run as a command.
-    let saved = if replaced.is_some_and(|old| old.kind == new.kind) { store.home.secret(&key)? } else { None };
+    let saved = if replaced.as_ref().is_some_and(|old| old.kind == new.kind) { store.home.secret(&key)? } else { None };
     let old: ChannelSecrets = saved.and_then(|saved| serde_json::from_str(&saved.0).ok()).unwrap_or_default();
     let secrets = ChannelSecrets {
         target: if new.target.is_empty() { old.target } else { new.target },
@@ -77,7 +77,11 @@ pub async fn save(store: &Store, new: NewChannel, replace: bool) -> Result<()> {
         Channel { name: new.name, kind: new.kind, host: None, events: new.events, from: new.from, to: new.to };
     channel.host = alert::check_target(&channel, &secrets.target)?;
     store.home.save_secret(&key, &Secret(serde_json::to_string(&secrets)?))?;
-    store.save_channel(&channel).await?;
+    // A host that may change no channel still needs the target.
+    if replaced.as_ref() != Some(&channel) {
+        store.save_channel(&channel).await?;
+    }
+    store.forget_pace(&channel.name).await?;
     store.audit("save channel", &channel.name, channel.kind.name()).await
 }
 

@@ -16,12 +16,12 @@ use crate::work::{Control, Meter, Work};
 pub type Ends = [Option<String>; 2];
 
 /// The reported row that `key` names: as listed, or just its values.
-pub fn unmoved_row(store: &Store, run: i64, key: &str) -> Result<UnmovedRow> {
+pub async fn unmoved_row(store: &Store, run: i64, key: &str) -> Result<UnmovedRow> {
     let bare = |listed: &str| {
         let values = listed.split(", ").map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
         values.collect::<Vec<_>>().join(",")
     };
-    let rows = store.home.run(run).unmoved()?;
+    let rows = super::runs::unmoved(store, run).await?;
     let mut found: Vec<UnmovedRow> = rows
         .filter(|row| {
             let on_shard = row.shard.as_ref().and_then(|shard| key.strip_prefix(shard)?.strip_prefix('/'));

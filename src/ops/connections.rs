@@ -90,15 +90,32 @@ pub async fn save(store: &Store, new: NewConnection, typed: Option<Secret>, repl
         [one] => one.clone(),
         _ => invalid_key!("password", "has more than one source; give one"),
     };
+    let connection = Connection { name: new.name, url: address.to_string(), password_from, care: new.care };
     match &password {
-        Some(password) => store.home.save_secret(&connection_secret(&new.name), password)?,
-        None if password_from != PasswordSource::Saved => store.home.forget_secret(&connection_secret(&new.name))?,
+        Some(password) => resolve::save_password(store, &connection, password)?,
+        None if connection.password_from != PasswordSource::Saved => {
+            store.home.forget_secret(&connection_secret(&connection.name))?
+        }
         None => {}
     }
-    let connection = Connection { name: new.name, url: address.to_string(), password_from, care: new.care };
     store.save_connection(&connection).await?;
     store.audit("save connection", &connection.name, &connection.url).await?;
     Ok(connection)
+}
+
+/// Saves the password of a connection, or of a URL's account, in this home. The store is not written.
+pub async fn save_password(store: &Store, target: &str, password: &Secret) -> Result<()> {
+    if is_url(target) {
+        return store.home.save_secret(&resolve::account_secret(&Address::parse(target)?), password);
+    }
+    let connection = resolve::connection(store, target).await?;
+    if connection.password_from != PasswordSource::Saved {
+        let source = connection.password_from.describe();
+        bail!(Invalid::new(format!(
+            "{target} takes its password from {source}; change that with `stowdeck conn add --replace`"
+        )));
+    }
+    resolve::save_password(store, &connection, password)
 }
 
 /// The jobs and groups that use each connection, as "the job x".

@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
+use super::hosts::{self, Standing};
 use super::{channels, connections, scheduling};
 use crate::alert;
-use crate::model::{Channel, Moment, bytes};
+use crate::model::{Channel, HostState, Moment, bytes};
 use crate::store::Store;
 
 /// A run's journal, keys and output must all find room.
@@ -55,14 +56,26 @@ async fn channel(store: &Store, channel: &Channel, send: bool) -> Result<String>
 
 /// With `send`, each channel gets a test alert.
 pub async fn examine(store: &Store, send: bool) -> Result<Vec<Finding>> {
-    let mut findings = vec![
-        finding("home", home(store)),
-        finding("store", store.check().await.map(|()| "passed its integrity check".to_owned())),
-    ];
+    let mut findings = vec![finding("home", home(store)), finding("store", store.check().await)];
     if !findings[1].ok {
         return Ok(findings);
     }
     findings.push(finding("scheduler", scheduler(store).await));
+    for Standing { host, lost_runs, pins, .. } in if store.is_shared() { hosts::list(store).await? } else { Vec::new() }
+    {
+        let is_awaited = !host.is_heard() && (!lost_runs.is_empty() || pins.iter().any(|pin| !pin.given_up));
+        let remedy = if is_awaited {
+            ", and has unfinished work; start its daemon, or see `stowdeck hosts takeover`"
+        } else {
+            ""
+        };
+        let ok = host.state != HostState::Silent && !is_awaited;
+        findings.push(Finding {
+            subject: format!("host {}", host.name),
+            ok,
+            detail: format!("{}{remedy}", host.state),
+        });
+    }
     for note in super::partitions::unfinished(store).await? {
         let detail = format!("{note}; run that archive or purge again, on the table under that name");
         findings.push(Finding { subject: "partition".to_owned(), ok: false, detail });

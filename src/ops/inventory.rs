@@ -15,6 +15,7 @@ use crate::model::{
     Connection, Group, Invalid, Inventory, LARGEST_BYTES, PasswordSource, Secret, Shard, as_saved_plainly, bytes,
     counted, some_of,
 };
+use crate::resolve;
 use crate::resolve::{Directory, connection_secret};
 use crate::store::{FleetChanges, Store};
 
@@ -54,7 +55,7 @@ struct Synced {
 struct Difference {
     changes: Vec<Change>,
     fleet: FleetChanges,
-    passwords: Vec<(String, Secret)>,
+    passwords: Vec<(Connection, Secret)>,
     synced: Synced,
 }
 
@@ -120,9 +121,9 @@ impl Difference {
         {
             new.password_from = PasswordSource::Saved;
         }
-        let saved = store.home.secret(&connection_secret(&new.name))?;
+        let saved = resolve::saved_password(store, &new)?;
         let password = password.filter(|password| saved.as_ref() != Some(password));
-        self.passwords.extend(password.map(|password| (new.name.clone(), password.clone())));
+        self.passwords.extend(password.map(|password| (new.clone(), password.clone())));
         let (action, detail) = match old {
             None => ("add", format!("{}, password: {}", new.url, new.password_from.describe())),
             Some(old) if old.url != new.url => ("change", format!("{} to {}", old.url, new.url)),
@@ -204,7 +205,7 @@ pub async fn preview(store: &Store, inventory: &Inventory, prune: bool) -> Resul
 
 pub async fn apply(store: &Store, inventory: &Inventory, prune: bool) -> Result<Vec<Change>> {
     let Difference { changes, fleet, passwords, synced } = Difference::between(store, inventory, prune).await?;
-    passwords.iter().try_for_each(|(name, password)| store.home.save_secret(&connection_secret(name), password))?;
+    passwords.iter().try_for_each(|(connection, password)| resolve::save_password(store, connection, password))?;
     store.change_fleet(&fleet).await?;
     store.remember(SYNCED_KEY, &serde_json::to_string(&synced)?).await?;
     let unsaved =

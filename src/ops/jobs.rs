@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -9,7 +10,7 @@ use serde_json::json;
 
 use super::channels::NO_CHANNEL;
 use crate::import::read_text;
-use crate::model::{Address, Job, Moment, Step, Volume, invalid, invalid_key, is_url, job_file, suggestion};
+use crate::model::{Address, Job, Moment, Schedule, Step, Volume, invalid, invalid_key, is_url, job_file, suggestion};
 use crate::resolve;
 use crate::store::{SaveJob, Store, StoredJob};
 
@@ -54,6 +55,42 @@ pub(super) async fn check_connections(store: &Store, step: &Step) -> Result<()> 
     Ok(())
 }
 
+/// Whether the job would do something else on another host of the store at `store_url`.
+pub(super) async fn is_for_one_host(store: &Store, job: &Job, store_url: &str) -> Result<bool> {
+    Ok(job.schedule == Schedule::Reboot || resolve::is_local(store, job, store_url).await?)
+}
+
+/// The zone that a job must name where hosts in different zones share it.
+pub(super) fn fixed_zone(job: &Job) -> Result<Option<String>> {
+    if job.zone.is_some() || job.window.is_none() && matches!(job.schedule, Schedule::Manual | Schedule::Reboot) {
+        return Ok(job.zone.clone());
+    }
+    let zone = job.time_zone();
+    let is_utc = [0, 182]
+        .iter()
+        .all(|days| zone.to_offset((Moment::now() + Duration::from_secs(days * 86_400)).timestamp()).is_zero());
+    match zone.iana_name().or(is_utc.then_some("UTC")) {
+        Some(name) => Ok(Some(name.to_owned())),
+        None => invalid_key!(
+            "zone",
+            "is needed in the job {}, since this host's has no name; write one such as Asia/Shanghai",
+            job.name
+        ),
+    }
+}
+
+/// Fills in what would otherwise depend on the host. An edit keeps what was filled in before, on whichever host.
+async fn fix_for_hosts(store: &Store, job: &mut Job) -> Result<()> {
+    let Some(member) = &store.member else { return Ok(()) };
+    let old = store.job(&job.name).await?.map(|stored| stored.job).unwrap_or_default();
+    job.zone = job.zone.take().or(old.zone);
+    job.zone = fixed_zone(job)?;
+    if job.run_on.is_empty() && is_for_one_host(store, job, &member.url).await? {
+        job.run_on = if old.run_on.is_empty() { vec![member.name.clone()] } else { old.run_on };
+    }
+    Ok(())
+}
+
 /// Checks a job against this home, and takes the passwords out of its URLs.
 async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
     job.validate()?;
@@ -66,6 +103,7 @@ async fn prepare(store: &Store, job: &mut Job) -> Result<Vec<Address>> {
     for name in job.alert.iter().filter(|name| *name != NO_CHANNEL) {
         super::channels::get(store, name).await?;
     }
+    fix_for_hosts(store, job).await?;
     Ok(with_password)
 }
 
@@ -73,6 +111,15 @@ pub(super) fn save_passwords(store: &Store, addresses: &[Address]) -> Result<()>
     let mut passwords =
         addresses.iter().filter_map(|address| Some((resolve::account_secret(address), address.password()?)));
     passwords.try_for_each(|(key, password)| store.home.save_secret(&key, password))
+}
+
+/// Also lets other hosts know that they need these.
+async fn share_passwords(store: &Store, addresses: &[Address]) -> Result<()> {
+    save_passwords(store, addresses)?;
+    for note in addresses.iter().filter(|_| store.is_shared()).map(resolve::account_note).collect::<BTreeSet<_>>() {
+        store.remember(&note, "").await?;
+    }
+    Ok(())
 }
 
 /// The keys whose values differ. Values stay out of the audit trail, since a command may hold a secret.
@@ -135,7 +182,7 @@ pub async fn apply(store: &Store, mut jobs: Vec<Job>, origin: &str, dry_run: boo
         }
     }
     if !dry_run {
-        save_passwords(store, &passwords)?;
+        share_passwords(store, &passwords).await?;
         save_all(store, &saves).await?;
     }
     Ok(applied)
@@ -168,7 +215,7 @@ pub async fn save(store: &Store, mut job: Job, replaces: Option<i64>) -> Result<
         invalid_key!("name", "{:?} is taken by another job", job.name);
     }
     let detail = old.map(|old| changed_keys(&old.job, &job).join(", ")).unwrap_or_default();
-    save_passwords(store, &passwords)?;
+    share_passwords(store, &passwords).await?;
     let action = if replaces.is_some() { "change job" } else { "create job" };
     save_all(store, &[SaveJob { job, replaces, action, detail }]).await
 }

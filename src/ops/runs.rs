@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::model::{Job, Limits, Moment, Run, Status, Trigger, invalid};
+use crate::model::{Job, Limits, Moment, Run, Status, Trigger, UnmovedRow, Wait, invalid};
 use crate::runner::{self, RunOptions};
-use crate::store::{Delivery, Ending, NewRun, RunQuery, Store, is_locked, unless_busy};
+use crate::store::{Contents, Delivery, Ending, NewRun, RunQuery, Store, unless_busy};
 use crate::{resolve, scheduler};
 
 const POLL: Duration = Duration::from_millis(100);
 
 fn has_lost_its_process(store: &Store, run: &Run) -> bool {
-    matches!(run.status, Status::Running | Status::Paused) && !is_locked(&store.home.run(run.id).lock_path())
+    matches!(run.status, Status::Running | Status::Paused) && !store.may_have_process(run.id, run.host.as_deref())
 }
 
 /// A process that only looks marks no run as lost, and still must not show one as live.
@@ -30,6 +30,14 @@ pub async fn get(store: &Store, id: i64) -> Result<Run> {
         Some(run) => as_it_stands(store, run).await,
         None => invalid!("there is no run {id}"),
     }
+}
+
+/// The rows that a run could not move, from whichever host had it.
+pub async fn unmoved(store: &Store, id: i64) -> Result<impl Iterator<Item = UnmovedRow> + Send + use<>> {
+    if store.member.as_ref().is_some_and(|member| !member.rights.operates && !member.rights.is_agent) {
+        crate::model::refuse!("a viewer of the store may not read the rows that a run has left");
+    }
+    store.run_files(id, Contents::Unmoved).await?.unmoved()
 }
 
 /// With no scheduler up, whoever looks at runs notices the lost ones and moves the queue. A locked store leaves that
@@ -83,17 +91,24 @@ pub(super) async fn start_as(store: &Store, job: &Job, trigger: Trigger) -> Resu
     let closed = job.closed_window(Moment::now()).map(|window| window.as_reason() + "; --ignore-window runs it anyway");
     let skip = closed.or(scheduler::overlap(job, &store.slots().await?));
     // Holding the lock keeps a scheduler from starting a run that is about to be skipped.
-    let new =
-        NewRun { job, trigger, servers: resolve::source_servers(store, job).await?, in_this_process: skip.is_some() };
-    let (id, _lock) = store.enqueue(&new).await?;
+    // No agent takes an ad-hoc run of a shared store, so it starts here and now.
+    let in_this_process = skip.is_some() || store.is_shared() && job.name.is_empty();
+    let new = NewRun { job, trigger, servers: resolve::source_servers(store, job).await?, in_this_process };
+    let (id, lock) = store.enqueue(&new).await?;
     store.audit("trigger", &get(store, id).await?.title, &format!("run {id}")).await?;
-    match skip {
-        Some(reason) => {
+    match (skip, lock) {
+        (Some(reason), _lock) => {
             store.finish(id, &[Status::Queued], &Ending { status: Status::Skipped, reason: Some(reason) }).await?;
         }
-        None => scheduler::dispatch(store).await?,
+        (None, Some(lock)) => scheduler::launch::run(&store.home, id, lock, 0)?,
+        (None, None) if store.is_shared() => drop(unless_busy(scheduler::dispatch(store).await)?),
+        (None, None) => scheduler::dispatch(store).await?,
     }
-    get(store, id).await
+    let mut run = get(store, id).await?;
+    if run.status == Status::Queued && run.host.is_none() && !store.serves() && store.leader().await?.is_none() {
+        run.reason = Some(Wait::NoHost("none runs a daemon".to_owned()).to_string());
+    }
+    Ok(run)
 }
 
 pub async fn trigger(store: &Store, name: &str, ignore_window: bool) -> Result<Run> {

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
 
-use crate::model::{Hold, Moment, Status, duration};
-use crate::scheduler::{self, HOLDER_KEY, Holder, launch};
+use crate::model::{Hold, HostState, Moment, Status, duration, refuse};
+use crate::scheduler::{self, Holder, launch};
 use crate::store::Store;
 
 /// A scheduler that has the lock and leaves a time this far overdue has stopped working.
@@ -26,6 +26,8 @@ pub struct Health {
     pub stuck_alerts: u64,
     /// In force or planned.
     pub holds: Vec<Hold>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub silent_hosts: Vec<String>,
 }
 
 impl Health {
@@ -36,7 +38,12 @@ impl Health {
 
     pub fn describe(&self, now: Moment) -> String {
         match (&self.scheduler, self.scheduling) {
-            (Some(holder), true) => format!("{} {} ({}) is scheduling", holder.kind, holder.pid, holder.user),
+            (Some(Holder { kind, pid, user, host, .. }), true) => {
+                format!(
+                    "{kind} {pid} ({user}) is scheduling{}",
+                    host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default()
+                )
+            }
             (Some(holder), false) => format!(
                 "{} {} is stalled: a run is {} overdue",
                 holder.kind,
@@ -48,19 +55,38 @@ impl Health {
     }
 }
 
+/// Who has this home's scheduler lock.
+async fn own_holder(store: &Store) -> Result<Option<Holder>> {
+    Ok(scheduler::holder(store, store.host()).await?.filter(|_| scheduler::is_running(store)))
+}
+
+pub fn require_serving(store: &Store) -> Result<()> {
+    if !store.serves() {
+        refuse!(
+            "this host runs no jobs: its login lacks the store's agent role, or it has joined with no slots, or was removed"
+        );
+    }
+    Ok(())
+}
+
 pub async fn health(store: &Store) -> Result<Health> {
-    let holder = store.recall(HOLDER_KEY).await?.and_then(|text| serde_json::from_str::<Holder>(&text).ok());
-    let scheduler = if scheduler::is_running(store) { holder } else { None };
+    let scheduler = match store.is_shared() {
+        true if let Some(leader) = store.leader().await? => scheduler::holder(store, Some(&leader)).await?,
+        true => None,
+        false => own_holder(store).await?,
+    };
     let next_fire = store.earliest_fire().await?;
     let slots = store.slots().await?;
     let stalled =
         |holder: &Holder| next_fire.is_some_and(|time| Moment::now().since(time.max(holder.since)) > STALLED_AFTER);
     let queued = slots.iter().filter(|slot| slot.status == Status::Queued).count();
+    let hosts = if store.is_shared() { store.hosts().await? } else { Vec::new() };
     Ok(Health {
+        silent_hosts: hosts.into_iter().filter(|host| host.state == HostState::Silent).map(|host| host.name).collect(),
         scheduling: scheduler.as_ref().is_some_and(|holder| !stalled(holder)),
         scheduler,
         next_fire,
-        running: slots.len() - queued,
+        running: slots.iter().filter(|slot| slot.status.is_live()).count() - queued,
         queued,
         stuck_alerts: store.stuck_deliveries().await?,
         holds: store.holds(Moment::now()).await?,
@@ -70,7 +96,7 @@ pub async fn health(store: &Store) -> Result<Health> {
 /// For a console that has just let go of the scheduler: starts a daemon if schedules or the queue need one.
 pub async fn hand_over(store: &Store) -> Result<bool> {
     let health = health(store).await?;
-    let needed = health.needs_scheduler() && health.scheduler.is_none();
+    let needed = health.needs_scheduler() && own_holder(store).await?.is_none();
     if needed {
         launch::daemon(&store.home)?;
     }
@@ -79,23 +105,25 @@ pub async fn hand_over(store: &Store) -> Result<bool> {
 
 /// Starts a detached daemon unless something is scheduling, and waits until something is.
 pub async fn start_daemon(store: &Store) -> Result<Health> {
-    let asked = Moment::now();
-    let mut health = health(store).await?;
-    if health.scheduler.is_none() {
+    require_serving(store)?;
+    let asked = Instant::now();
+    let earlier = scheduler::holder(store, store.host()).await?;
+    if own_holder(store).await?.is_none() {
         launch::daemon(&store.home)?;
-        while health.scheduler.as_ref().is_none_or(|holder| holder.since < asked) {
-            if Moment::now().since(asked) > DAEMON_DEADLINE {
+        while own_holder(store).await?.is_none_or(|holder| Some(holder) == earlier)
+            || health(store).await?.scheduler.is_none()
+        {
+            if asked.elapsed() > DAEMON_DEADLINE {
                 bail!("the daemon has not started; run `stowdeck daemon` to see why");
             }
             tokio::time::sleep(DAEMON_POLL).await;
-            health = self::health(store).await?;
         }
     }
-    Ok(health)
+    health(store).await
 }
 
 pub async fn stop_daemon(store: &Store) -> Result<()> {
-    let holder = health(store).await?.scheduler.context("nothing is scheduling")?;
+    let holder = own_holder(store).await?.context("nothing is scheduling")?;
     if holder.kind != "daemon" {
         bail!("the scheduler is console {} of {}; quit that console instead", holder.pid, holder.user);
     }
@@ -106,7 +134,7 @@ pub async fn stop_daemon(store: &Store) -> Result<()> {
     }
     kill_process(Pid::from_raw(holder.pid as i32).context("the store has a bad pid")?, Signal::TERM)?;
     let asked = Instant::now();
-    while health(store).await?.scheduler.as_ref() == Some(&holder) {
+    while own_holder(store).await?.as_ref() == Some(&holder) {
         if asked.elapsed() > DAEMON_DEADLINE {
             bail!("daemon {} has not stopped", holder.pid);
         }

@@ -29,6 +29,25 @@ pub fn account_secret(address: &Address) -> String {
     format!("account {}", address.account())
 }
 
+fn account_of(connection: &Connection) -> Result<(String, Secret)> {
+    Ok((format!("account of {}", connection.name), Secret(Address::parse(&connection.url)?.account())))
+}
+
+pub fn save_password(store: &Store, connection: &Connection, password: &Secret) -> Result<()> {
+    store.home.save_secret(&connection_secret(&connection.name), password)?;
+    let (key, account) = account_of(connection)?;
+    if store.is_shared() { store.home.save_secret(&key, &account) } else { Ok(()) }
+}
+
+/// In a shared store another host can edit the connection, so the password goes only to the account that it was saved for.
+pub fn saved_password(store: &Store, connection: &Connection) -> Result<Option<Secret>> {
+    let (key, account) = account_of(connection)?;
+    if store.is_shared() && store.home.secret(&key)? != Some(account) {
+        return Ok(None);
+    }
+    store.home.secret(&connection_secret(&connection.name))
+}
+
 fn first_line(text: &str) -> Secret {
     Secret(text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().to_owned())
 }
@@ -110,10 +129,12 @@ fn fill_as_psql_does(server: &mut ServerAddress, source: &PasswordSource) -> Res
 /// The password, unless it is left to the client's own files and variables.
 async fn own_password(store: &Store, connection: &Connection) -> Result<Option<Secret>> {
     Ok(Some(match &connection.password_from {
-        PasswordSource::Saved => store
-            .home
-            .secret(&connection_secret(&connection.name))?
-            .context("its saved password is gone; add the connection again")?,
+        PasswordSource::Saved => saved_password(store, connection)?.with_context(|| {
+            format!(
+                "its saved password is gone, or was never on this host; run `stowdeck conn password {}`",
+                connection.name
+            )
+        })?,
         PasswordSource::Env(name) => {
             Secret(std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?)
         }

@@ -11,7 +11,7 @@ use crate::model::{
     Address, ArchiveStep, Care, Direction, FleetOptions, Job, MinimumAges, Move, MoveOptions, RestoreStep, Shard,
     Status, Step, invalid, is_default,
 };
-use crate::store::{Store, is_locked};
+use crate::store::{Contents, Store};
 
 /// The step of an earlier run whose rows a restore brings back, counted from 1.
 async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Result<(usize, ArchiveStep)> {
@@ -19,7 +19,8 @@ async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Resul
         invalid!("there is no run {run}")
     };
     // No one may have noticed yet that it was lost.
-    if found.status.is_live() && (found.status == Status::Queued || is_locked(&store.home.run(run).lock_path())) {
+    if found.status.is_live() && (found.status == Status::Queued || store.may_have_process(run, found.host.as_deref()))
+    {
         bail!("run {run} is still going; wait for it or kill it first");
     }
     let mut archives =
@@ -33,7 +34,7 @@ async fn archiving_step(store: &Store, run: i64, wanted: Option<usize>) -> Resul
     let (number, step) =
         archives.pop().with_context(|| format!("run {run} moved no rows to an archive, so it has none to restore"))?;
     let moved = found.steps.get(number - 1).and_then(|step| step.rows_moved).unwrap_or(0);
-    if moved > 0 && !store.home.run(run).has_moved(number) {
+    if !store.run_files(run, Contents::Keys).await?.has_moved(number) && moved > 0 {
         bail!("the keys of run {run} are no longer kept; restore its rows with --where");
     }
     Ok((number, step.clone()))
@@ -188,7 +189,7 @@ pub async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>, inher
         request.files.renames = renames.map(|(old, new)| (old.trim().to_owned(), new.trim().to_owned())).collect();
         if let Some((run, step)) = step.run.zip(step.step) {
             request.selection.moved_by = Some((store.home.run(run).of_shard(shard.map(|shard| &shard.name)), step));
-            request.files.run = Some((store.id.to_string(), run, step));
+            request.files.run = store.origin_of(run).await.map(|(home, run)| Some((home, run, step)))?;
         }
     }
     request.replicas.read = addresses(store, options.replica.as_slice()).await?.pop();

@@ -1,5 +1,6 @@
 //! One run's process: its start, its result, and the clearing up after one that was lost.
 
+mod lease;
 mod sequence;
 mod supervisor;
 
@@ -12,6 +13,7 @@ use crate::model::{Job, Moment, Run, Status};
 use crate::steps::{self, Processes};
 use crate::store::{Ending, Store, until_free};
 use crate::work::{Log, LogEvent, Meter, Output, Work};
+use lease::Lease;
 use supervisor::Supervisor;
 
 /// A server that does not answer must not keep a lost run from being marked.
@@ -44,13 +46,14 @@ pub async fn end_leftovers(store: &Store, run: &Run) {
 
 /// Runs a queued run to its end. The caller holds the run's lock.
 pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> Result<()> {
-    let started = Moment::now();
+    let (store, started) = (&store.waiting(), Moment::now());
     let signals = supervisor::Signals::listen()?;
     if let Some(window) = job.closed_window(started) {
         let ending = Ending { status: Status::Skipped, reason: Some(window.as_reason()) };
         return store.finish(id, &[Status::Queued], &ending).await.map(drop);
     }
-    if !store.start_run(id, started).await? {
+    let lease = if store.is_shared() { Lease::take(store, id, started).await?.map(Arc::new) } else { None };
+    if lease.is_none() && (store.is_shared() || !store.start_run(id, started).await?) {
         return Ok(());
     }
     let prepared = async { Output::open(&store.home.run(id).output(), store.settings().await?.max_output) };
@@ -62,7 +65,7 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 file.line(&event);
                 options.echo.iter().for_each(|echo| echo(&event));
             });
-            let supervisor = Supervisor::start(store.clone(), id, job, signals, log.clone());
+            let supervisor = Supervisor::start(store.clone(), id, job, signals, log.clone(), lease.clone());
             let label = if job.name.is_empty() { format!("run {id}") } else { format!("job {} run {id}", job.name) };
             let work = Work {
                 store: store.clone(),
@@ -76,12 +79,13 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 log,
             };
             let ending = sequence::run_steps(&supervisor, work, job, &output).await;
-            if matches!(ending.status, Status::Killed | Status::TimedOut) {
+            if matches!(ending.status, Status::Killed | Status::TimedOut | Status::Lost) {
                 // An earlier step or try may have left some in the background.
                 Processes::of(store, id).end().await;
             }
-            supervisor.finish().await;
+            // Other hosts get the log as the supervisor finishes.
             output.close();
+            supervisor.finish(&ending).await;
             ending
         }
     };
@@ -91,7 +95,7 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
     let mut tries = 0;
     loop {
         tries += 1;
-        match until_free(|| store.finish(id, &[Status::Running, Status::Paused], &ending)).await {
+        match until_free(|| store.finish(id, &[Status::Running, Status::Paused, Status::Lost], &ending)).await {
             Err(_) if tries < 10 => tokio::time::sleep(Duration::from_millis(500)).await,
             result => return result.map(drop),
         }

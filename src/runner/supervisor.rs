@@ -9,12 +9,15 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
+use super::lease::Lease;
 use crate::model::{Hold, Job, Moment, Progress, Status, Step, StepResult, Wait};
 use crate::resolve::Holds;
-use crate::store::{Store, until_free};
+use crate::store::{Conclusion, Ending, Store, until_free};
 use crate::work::{Control, Log, LogEvent, Meter, Stop};
 
 const TICK: Duration = Duration::from_millis(200);
+/// A shared store hears from the runs of many hosts.
+const SHARED_TICK: Duration = Duration::from_millis(500);
 const SLOW_REPORT: Duration = Duration::from_secs(5);
 const LAST_REPORT_TRIES: u32 = 3;
 const RATE_POINTS: usize = 120;
@@ -78,6 +81,8 @@ struct Shared {
     log: Log,
     /// When the job's window closes, with the reason to give.
     window_end: Option<(Moment, String)>,
+    lease: Option<Arc<Lease>>,
+    tick: Duration,
 }
 
 impl Shared {
@@ -128,7 +133,9 @@ impl Shared {
         let for_person =
             board.progress.hold.clone().map(Wait::Held).or(board.progress.approval.clone().map(Wait::Approval));
         let is_pausing = self.control.borrow().paused && !rests;
-        if let Some(wait) = if is_pausing { Some(Wait::Pausing) } else { for_person } {
+        let for_store = (board.moves_rows && !self.control.borrow().has_lease())
+            .then(|| Wait::Store("its lease has run out".into()));
+        if let Some(wait) = if is_pausing { Some(Wait::Pausing) } else { for_person.or(for_store) } {
             board.progress.waiting = Some(wait.to_string());
         }
         (if rests { Status::Paused } else { Status::Running }, board.steps.clone(), board.progress.clone())
@@ -169,20 +176,38 @@ impl Shared {
 
     async fn keep_hearing(&self) {
         loop {
-            sleep(TICK).await;
+            sleep(self.tick).await;
             self.hear_requests().await;
         }
+    }
+
+    async fn keep_lease(&self, lease: &Lease) {
+        while let Some(until) = lease.renew().await {
+            // A hold or a kill may have come while the run could not hear.
+            if !self.control.borrow().has_lease() {
+                self.hear_requests().await;
+                sleep(self.tick * 2).await;
+            }
+            self.control.send_modify(|control| control.lease_until = Some(until));
+        }
+        self.control.send_modify(|control| control.lease_until = Some(Duration::ZERO));
+        self.stop(Status::Lost, "it was given up while its host was silent".to_owned());
     }
 
     /// A report is never abandoned halfway: one that waits for a lock would still be written, perhaps over a later one.
     async fn keep_reporting(&self, mut work_ended: oneshot::Receiver<()>) {
         let mut reported = None;
-        while tokio::time::timeout(TICK, &mut work_ended).await.is_err() {
+        while tokio::time::timeout(self.tick, &mut work_ended).await.is_err() {
             let now = self.snapshot();
             if reported.as_ref() != Some(&now) && self.store.report(self.run, now.0, &now.1, &now.2).await.is_ok() {
                 reported = Some(now);
             }
             let _ = self.store.admit_orders().await;
+        }
+        if let Some(lease) = &self.lease
+            && let Err(error) = lease.hand_in().await
+        {
+            (self.log)(LogEvent::Warning(format!("other hosts may lack some of this run's files: {error:#}")));
         }
         let (status, steps, progress) = self.snapshot();
         let report = || self.store.report(self.run, status, &steps, &progress);
@@ -229,11 +254,16 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(store: Store, run: i64, job: &Job, signals: Signals, log: Log) -> Self {
+    pub fn start(store: Store, run: i64, job: &Job, signals: Signals, log: Log, lease: Option<Arc<Lease>>) -> Self {
         let now = Moment::now();
         let shared = Arc::new(Shared {
             board: Mutex::new(Board { steps: job.steps.iter().map(StepResult::waiting).collect(), ..Board::default() }),
-            control: watch::Sender::default(),
+            control: watch::Sender::new(Control {
+                lease_until: lease.as_ref().map(|lease| lease.first_end()),
+                ..Control::default()
+            }),
+            tick: if lease.is_some() { SHARED_TICK } else { TICK },
+            lease: lease.clone(),
             job: job.clone(),
             hearing: tokio::sync::Mutex::default(),
             window_end: job.window.map(|window| {
@@ -247,6 +277,12 @@ impl Supervisor {
         let [hearer, timer, reporter] = [(); 3].map(|()| shared.clone());
         tasks.spawn(async move { hearer.keep_hearing().await });
         tasks.spawn(async move { timer.keep_time(signals).await });
+        if let Some(lease) = lease {
+            let holder = shared.clone();
+            tasks.spawn(async move {
+                tokio::join!(holder.keep_lease(&lease), lease.keep_sending());
+            });
+        }
         let (work_ended, end) = oneshot::channel();
         let reporter = tokio::spawn(async move { reporter.keep_reporting(end).await });
         Self { shared, tasks, reporter, work_ended }
@@ -283,7 +319,11 @@ impl Supervisor {
     }
 
     /// Makes the last report, however long the store is locked.
-    pub async fn finish(mut self) {
+    pub async fn finish(mut self, ending: &Ending) {
+        if let Some(lease) = &self.shared.lease {
+            let (_, steps, progress) = self.shared.snapshot();
+            let _ = lease.leave(Conclusion { ending: ending.clone(), steps, progress });
+        }
         self.tasks.shutdown().await;
         drop(self.work_ended);
         if tokio::time::timeout(SLOW_REPORT, &mut self.reporter).await.is_err() {

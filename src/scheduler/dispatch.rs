@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::launch;
+use super::placement::Placement;
+use super::{agent, launch};
 use crate::model::{Settings, Wait};
 use crate::resolve::Holds;
 use crate::store::{Slot, Store};
@@ -14,9 +15,11 @@ fn decide(
     slots: &mut [Slot],
     settings: &Settings,
     held: &HashMap<i64, String>,
+    placement: Option<&Placement>,
     mut prepare: impl FnMut(&Slot) -> bool,
 ) {
     let (mut total, mut jobs, mut servers) = (0, HashMap::new(), HashMap::<String, u32>::new());
+    let mut hosts = HashMap::<String, u32>::new();
     let (admitted, waiting): (Vec<&mut Slot>, Vec<&mut Slot>) = slots.iter_mut().partition(|slot| slot.admitted);
     for slot in admitted.into_iter().chain(waiting) {
         if !slot.admitted {
@@ -26,11 +29,17 @@ fn decide(
             let server = full.map(|server| Wait::ServerFull { server: server.clone(), limit });
             let all = (total >= settings.max_runs).then_some(Wait::NoFreeSlot(settings.max_runs));
             slot.hold = held.get(&slot.id).cloned();
-            slot.reason = slot.hold.clone().map(Wait::Held).or(own).or(server).or(all).as_ref().map(Wait::to_string);
+            let placed = match slot.hold.clone().map(Wait::Held).or(own).or(server).or(all) {
+                Some(wait) => Err(wait),
+                None => placement.map(|placement| placement.choose(slot, &hosts)).transpose(),
+            };
+            slot.reason = placed.as_ref().err().map(Wait::to_string);
+            slot.host = placed.unwrap_or_default();
             slot.admitted = slot.reason.is_none() && prepare(slot);
         }
         if slot.admitted {
             total += 1;
+            slot.host.iter().for_each(|host| *hosts.entry(host.clone()).or_default() += 1);
             jobs.extend(slot.job.clone().map(|job| (job, slot.id)));
             slot.servers.iter().for_each(|server| *servers.entry(server.clone()).or_default() += 1);
         }
@@ -51,17 +60,25 @@ async fn held_runs(store: &Store, slots: &[Slot]) -> Result<HashMap<i64, String>
     Ok(held)
 }
 
+/// In a shared store it offers runs to hosts, and starts those that this one gets.
 pub async fn dispatch(store: &Store) -> Result<()> {
-    let seen = store.slots().await?;
+    let seen = if store.serves() { store.slots().await? } else { Vec::new() };
     if seen.iter().all(|slot| slot.admitted) {
         return Ok(());
     }
     let settings = store.settings().await?;
     let mut trial = seen.clone();
     let held = held_runs(store, &seen).await?;
-    decide(&mut trial, &settings, &held, |_| true);
+    let placement = Placement::of(store).await?;
+    decide(&mut trial, &settings, &held, placement.as_ref(), |_| true);
     if trial == seen {
         return Ok(());
+    }
+    if placement.is_some() {
+        store.admit(|slots| decide(slots, &settings, &held, placement.as_ref(), |_| true)).await?;
+        // A daemon has its own environment, which a job may rely on.
+        let has_agent = super::is_running(store);
+        return if has_agent { Ok(()) } else { agent::pull(store).await };
     }
     // A run's lock is taken before it is admitted and handed to its process, so it is never admitted and unlocked while alive.
     let mut locks = Vec::new();
@@ -73,7 +90,7 @@ pub async fn dispatch(store: &Store) -> Result<()> {
             false
         }
     };
-    store.admit(|slots| decide(slots, &settings, &held, &mut prepare)).await?;
+    store.admit(|slots| decide(slots, &settings, &held, None, &mut prepare)).await?;
     for (id, lock, launches) in locks {
         failure = failure.and(launch::run(&store.home, id, lock, launches));
     }
@@ -97,6 +114,7 @@ mod tests {
             &mut slots,
             &Settings { max_runs: 2, max_moves_per_server: 1, ..Settings::default() },
             &HashMap::new(),
+            None,
             |_| true,
         );
         assert_eq!(

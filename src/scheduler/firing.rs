@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::lost;
 use crate::model::{Job, Missed, Moment, Overlap, Status, Trigger, counted};
 use crate::resolve::{self, Holds};
 use crate::steps::processes;
@@ -19,6 +18,11 @@ const SELDOM: Duration = Duration::from_secs(3600);
 /// Why a new run of `job` must be skipped, given the live runs.
 pub fn overlap(job: &Job, slots: &[Slot]) -> Option<String> {
     let mut own = slots.iter().filter(|slot| slot.job.as_ref() == Some(&job.name));
+    if let Some(Slot { id, host: Some(host), .. }) = own.clone().find(|slot| slot.status == Status::Lost)
+        && job.on_overlap == Overlap::Skip
+    {
+        return Some(format!("overlap: run {id} was lost with the host {host}, where it may still be running"));
+    }
     match job.on_overlap {
         Overlap::Skip => own.next().map(|slot| format!("overlap: run {} is still {}", slot.id, slot.status)),
         Overlap::Queue => {
@@ -79,7 +83,9 @@ pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
             }
         };
         // A run that died with its host is no overlap, although it has yet to be marked lost.
-        let is_alive = |slot: &&Slot| !slot.admitted || slot.status == Status::Queued || lost::has_process(store, slot);
+        let is_alive = |slot: &&Slot| {
+            !slot.admitted || slot.status == Status::Queued || store.may_have_process(slot.id, slot.host.as_deref())
+        };
         let own: Vec<Slot> =
             slots.iter().filter(|slot| slot.job.as_ref() == Some(&due.job.name)).filter(is_alive).cloned().collect();
         let (mut fires, next_at) = decide(&due.job, due.next_at.unwrap_or(now), now, since, &own);
@@ -92,20 +98,24 @@ pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
         }
         firings.push(Firing { servers: resolve::source_servers(store, &due.job).await?, due, fires, next_at });
     }
-    store.claim(&firings).await.and(unreadable)
+    store.fire(&firings).await.and(unreadable)
 }
 
 /// Queues the `@reboot` jobs, if this is the first scheduler since the host started.
-pub async fn fire_at_boot(store: &Store) -> Result<()> {
+pub async fn fire_at_boot(store: &Store, key: &str) -> Result<()> {
     let boot = processes::boot_id()?;
-    if store.recall("boot").await?.as_ref() == Some(&boot) {
+    if store.recall(key).await?.as_ref() == Some(&boot) {
         return Ok(());
     }
-    store.remember("boot", &boot).await?;
-    for stored in store.reboot_jobs().await? {
+    store.remember(key, &boot).await?;
+    let hosts = if store.is_shared() { store.hosts().await? } else { Vec::new() };
+    let own = hosts.iter().find(|host| Some(host.name.as_str()) == store.host());
+    for stored in
+        store.reboot_jobs().await?.into_iter().filter(|stored| own.is_none_or(|own| own.is_among(&stored.job.run_on)))
+    {
         let servers = resolve::source_servers(store, &stored.job).await?;
         let new = NewRun { job: &stored.job, trigger: Trigger::Schedule, servers, in_this_process: false };
-        store.enqueue(&new).await?;
+        store.enqueue_here(&new).await?;
     }
     Ok(())
 }

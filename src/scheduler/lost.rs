@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use futures_util::future::join_all;
 
 use crate::model::{Status, Trigger};
-use crate::store::{Ending, NewRun, RunQuery, Slot, Store, is_locked, unless_busy, until_free};
+use crate::store::{Conclusion, Ending, NewRun, RunQuery, Slot, Store, unless_busy, until_free};
 use crate::{resolve, runner};
 
 const MOST_LAUNCHES: u32 = 5;
@@ -29,19 +29,43 @@ async fn restart(store: &Store, slot: &Slot) -> Result<()> {
     Ok(())
 }
 
+/// For a run whose process never began.
+pub(super) async fn requeue(store: &Store, slot: &Slot) -> Result<()> {
+    if slot.launches < MOST_LAUNCHES {
+        return store.requeue(slot).await;
+    }
+    let ending = Ending { status: Status::Failed, reason: Some("its process could not be started".to_owned()) };
+    store.finish(slot.id, &[Status::Queued], &ending).await.map(drop)
+}
+
+/// Records a result that has waited in the home, and says whether there was one.
+async fn hand_in(store: &Store, run: i64) -> Result<bool> {
+    let Some(claim) = store.home.claim(run)? else { return Ok(false) };
+    store.send_files(run).await?;
+    let Some(Conclusion { ending, steps, progress }) = &claim.conclusion else { return Ok(false) };
+    if store.renew(&claim).await? {
+        store.report(run, Status::Running, steps, progress).await?;
+        store.finish(run, &[Status::Running, Status::Paused], ending).await?;
+    }
+    Ok(true)
+}
+
 async fn bury(store: &Store, slot: Slot) -> Result<()> {
+    if hand_in(store, slot.id).await? {
+        return Ok(());
+    }
     if slot.status == Status::Queued {
-        if slot.launches < MOST_LAUNCHES {
-            return store.requeue(&slot).await;
-        }
-        let ending = Ending { status: Status::Failed, reason: Some("its process could not be started".to_owned()) };
-        return store.finish(slot.id, &[Status::Queued], &ending).await.map(drop);
+        return requeue(store, &slot).await;
     }
     // It may have ended in good order since the list was read, and its background processes are then its own affair.
-    let Some(run) = store.run(slot.id).await?.filter(|run| run.status.is_live()) else { return Ok(()) };
+    let Some(run) = store.run(slot.id).await?.filter(|run| run.status.is_live() || slot.status == Status::Lost) else {
+        return Ok(());
+    };
     runner::end_leftovers(store, &run).await;
     let ending = Ending { status: Status::Lost, reason: Some("its process ended without a result".to_owned()) };
-    if store.finish(slot.id, &[Status::Running, Status::Paused], &ending).await? {
+    if store.finish(slot.id, &[Status::Running, Status::Paused], &ending).await?
+        || store.is_shared() && store.settle(slot.id).await?
+    {
         tracing::warn!("run {} was lost", slot.id);
         // No later sweep would come back to it.
         until_free(|| restart(store, &slot)).await?;
@@ -49,15 +73,15 @@ async fn bury(store: &Store, slot: Slot) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn has_process(store: &Store, slot: &Slot) -> bool {
-    is_locked(&store.home.run(slot.id).lock_path())
-}
-
 pub async fn sweep(store: &Store) -> Result<()> {
     // First, so that a run which was killed is not restarted.
     if unless_busy(store.admit_orders().await)?.is_none() {
         return Ok(());
     }
-    let gone = store.slots().await?.into_iter().filter(|slot| slot.admitted && !has_process(store, slot));
+    let gone = store
+        .slots()
+        .await?
+        .into_iter()
+        .filter(|slot| slot.admitted && !slot.is_offered && !store.may_have_process(slot.id, slot.host.as_deref()));
     join_all(gone.map(|slot| bury(store, slot))).await.into_iter().collect()
 }

@@ -21,6 +21,16 @@ pub async fn apply(store: &Store) -> Result<Duration> {
     }
     store.trim_run_files(settings.keep_bytes).await?;
     store.forget_expired(cutoff).await?;
+    Ok(EVERY)
+}
+
+/// Removes what only this home has.
+pub async fn tidy_home(store: &Store) -> Result<Duration> {
+    let (settings, clock) = (store.settings().await?, store.clock().await?);
+    if store.is_shared() {
+        store.forget_old_claims().await?;
+        store.forget_stray_files().await?;
+    }
     // Those of jobs that were changed or deleted in mid-backlog.
     let bookmarks_cutoff = clock.horizon(settings.keep_runs.0.max(BOOKMARKS_AT_LEAST));
     for entry in std::fs::read_dir(store.home.bookmarks()).into_iter().flatten().flatten() {

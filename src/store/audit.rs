@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use sqlx::SqliteExecutor;
 
-use super::Store;
+use super::{Row, Store, Target, sql};
 use crate::model::Moment;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -17,20 +16,19 @@ pub struct AuditEntry {
     pub detail: String,
 }
 
-pub(super) async fn record(on: impl SqliteExecutor<'_>, action: &str, subject: &str, detail: &str) -> Result<()> {
+pub(super) async fn record(on: &dyn Target, action: &str, subject: &str, detail: &str) -> Result<()> {
     record_as(on, (&Store::operator(), Moment::now()), action, subject, detail).await
 }
 
 pub(super) async fn record_as(
-    on: impl SqliteExecutor<'_>,
+    on: &dyn Target,
     (who, at): (&str, Moment),
     action: &str,
     subject: &str,
     detail: &str,
 ) -> Result<()> {
-    let insert = sqlx::query("INSERT INTO audit (at, who, action, subject, detail) VALUES (?, ?, ?, ?, ?)");
-    insert.bind(at.0).bind(who).bind(action).bind(subject).bind(detail).execute(on).await?;
-    Ok(())
+    let insert = sql("INSERT INTO audit (at, who, action, subject, detail) VALUES (?, ?, ?, ?, ?)");
+    insert.bind(at).bind(who).bind(action).bind(subject).bind(detail).run(on).await
 }
 
 impl Store {
@@ -43,14 +41,21 @@ impl Store {
     }
 
     pub async fn audit(&self, action: &str, subject: &str, detail: &str) -> Result<()> {
-        record(&self.writers, action, subject, detail).await
+        record(&*self.writers, action, subject, detail).await
     }
 
     pub async fn audit_trail(&self, limit: u32) -> Result<Vec<AuditEntry>> {
-        let rows = sqlx::query_as("SELECT id, at, who, action, subject, detail FROM audit ORDER BY id DESC LIMIT ?")
-            .bind(limit);
-        let entry =
-            |(id, at, who, action, subject, detail)| AuditEntry { id, at: Moment(at), who, action, subject, detail };
-        Ok(rows.fetch_all(&self.pool).await?.into_iter().map(entry).collect())
+        let entry = |row: &Row| {
+            let [who, action, subject, detail] =
+                ["who", "action", "subject", "detail"].map(|name| row.text(name).to_owned());
+            Ok(AuditEntry { id: row.get("id")?, at: row.get("at")?, who, action, subject, detail })
+        };
+        sql("SELECT * FROM audit ORDER BY id DESC LIMIT ?")
+            .bind(limit)
+            .rows(&*self.pool)
+            .await?
+            .iter()
+            .map(entry)
+            .collect()
     }
 }

@@ -1,21 +1,15 @@
-//! Living with a store that another process has locked.
+//! Living with a store that another process has locked, or whose server is away.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-const SQLITE_BUSY: i32 = 5;
+use super::sql::{postgres, sqlite};
+
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);
 
-/// Whether a write gave up waiting for the lock, or for a connection that waits for it.
 pub fn is_busy(error: &anyhow::Error) -> bool {
-    match error.downcast_ref() {
-        Some(sqlx::Error::PoolTimedOut) => true,
-        Some(sqlx::Error::Database(error)) => {
-            error.code().and_then(|code| code.parse::<i32>().ok()).is_some_and(|code| code & 0xff == SQLITE_BUSY)
-        }
-        _ => false,
-    }
+    sqlite::is_busy(error) || error.is::<postgres::Unavailable>()
 }
 
 /// Repeats `write` for as long as the store is locked.

@@ -2,60 +2,53 @@
 
 use anyhow::Result;
 
-use super::{Store, bodies, from_json, to_json};
+use super::{Store, bodies, recall_on, remember_on, save_body, sql, to_json};
 use crate::model::{Channel, Connection, Settings};
 
 impl Store {
     pub async fn connections(&self) -> Result<Vec<Connection>> {
-        bodies(&sqlx::query("SELECT body FROM connections ORDER BY name").fetch_all(&self.pool).await?)
+        bodies(sql("SELECT body FROM connections ORDER BY name").rows(&*self.pool).await?)
     }
 
     pub async fn connection(&self, name: &str) -> Result<Option<Connection>> {
-        let row =
-            sqlx::query("SELECT body FROM connections WHERE name = ?").bind(name).fetch_optional(&self.pool).await?;
-        row.map(|row| from_json(&row, "body")).transpose()
+        Ok(bodies(sql("SELECT body FROM connections WHERE name = ?").bind(name).rows(&*self.pool).await?)?.pop())
     }
 
     pub async fn save_connection(&self, connection: &Connection) -> Result<()> {
-        let save =
-            sqlx::query("REPLACE INTO connections VALUES (?, ?)").bind(&connection.name).bind(to_json(connection)?);
-        save.execute(&self.writers).await?;
-        Ok(())
+        save_body(&*self.writers, "connections", &connection.name, connection).await
     }
 
     pub async fn remove_connection(&self, name: &str) -> Result<()> {
-        sqlx::query("DELETE FROM connections WHERE name = ?").bind(name).execute(&self.writers).await?;
-        Ok(())
+        sql("DELETE FROM connections WHERE name = ?").bind(name).run(&*self.writers).await
     }
 
     pub async fn channels(&self) -> Result<Vec<Channel>> {
-        bodies(&sqlx::query("SELECT body FROM channels ORDER BY name").fetch_all(&self.pool).await?)
+        bodies(sql("SELECT body FROM channels ORDER BY name").rows(&*self.pool).await?)
     }
 
     pub async fn save_channel(&self, channel: &Channel) -> Result<()> {
-        let replace = sqlx::query("REPLACE INTO channels VALUES (?, ?)").bind(&channel.name).bind(to_json(channel)?);
-        replace.execute(&self.writers).await?;
-        sqlx::query("DELETE FROM channel_pace WHERE channel = ?").bind(&channel.name).execute(&self.writers).await?;
-        Ok(())
+        save_body(&*self.writers, "channels", &channel.name, channel).await
+    }
+
+    /// Lets the channel be tried again at once.
+    pub async fn forget_pace(&self, channel: &str) -> Result<()> {
+        sql("DELETE FROM channel_pace WHERE channel = ?").bind(channel).run(&*self.writers).await
     }
 
     pub async fn remove_channel(&self, name: &str) -> Result<()> {
-        let mut transaction = self.write().await?;
-        sqlx::query("DELETE FROM channels WHERE name = ?").bind(name).execute(&mut *transaction).await?;
-        let update = sqlx::query(
-            "UPDATE outbox SET state = 'dropped', error = 'the channel was removed' WHERE channel = ? AND state = 'pending'",
-        );
-        update.bind(name).execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
+        let transaction = self.write().await?;
+        sql("DELETE FROM channels WHERE name = ?").bind(name).run(&*transaction).await?;
+        let update = "UPDATE outbox SET state = 'dropped', error = 'the channel was removed' WHERE channel = ? AND state = 'pending'";
+        sql(update).bind(name).run(&*transaction).await?;
+        transaction.commit().await
     }
 
     pub async fn recall(&self, key: &str) -> Result<Option<String>> {
-        Ok(sqlx::query_scalar("SELECT value FROM meta WHERE key = ?").bind(key).fetch_optional(&self.pool).await?)
+        recall_on(&*self.pool, key).await
     }
 
     pub async fn remember(&self, key: &str, value: &str) -> Result<()> {
-        sqlx::query("REPLACE INTO meta VALUES (?, ?)").bind(key).bind(value).execute(&self.writers).await?;
-        Ok(())
+        remember_on(&*self.writers, key, value).await
     }
 
     pub async fn settings(&self) -> Result<Settings> {

@@ -3,10 +3,9 @@
 use std::fs;
 
 use anyhow::Result;
-use sqlx::SqliteExecutor;
 
 use super::steady_clock::{Reading, SteadyClock};
-use super::{Store, to_json};
+use super::{Store, Target, recall_on, remember_on, to_json};
 use crate::model::Moment;
 
 const KEY: &str = "steady clock";
@@ -27,10 +26,8 @@ fn read_host() -> Reading {
     }
 }
 
-async fn saved(on: impl SqliteExecutor<'_>) -> Result<Option<SteadyClock>> {
-    let query = sqlx::query_scalar("SELECT value FROM meta WHERE key = ?").bind(KEY);
-    let text: Option<String> = query.fetch_optional(on).await?;
-    Ok(text.and_then(|text| serde_json::from_str(&text).ok()))
+async fn saved(on: &dyn Target) -> Result<Option<SteadyClock>> {
+    Ok(recall_on(on, KEY).await?.and_then(|text| serde_json::from_str(&text).ok()))
 }
 
 fn present(saved: Option<&SteadyClock>) -> SteadyClock {
@@ -42,18 +39,17 @@ fn present(saved: Option<&SteadyClock>) -> SteadyClock {
 
 impl Store {
     pub async fn clock(&self) -> Result<SteadyClock> {
-        Ok(present(saved(&self.pool).await?.as_ref()))
+        Ok(present(saved(&*self.pool).await?.as_ref()))
     }
 
     /// Starts the clock, and saves it now and then and after each jump.
     pub async fn keep_clock(&self) -> Result<()> {
-        if saved(&self.pool).await?.is_some_and(|saved| !present(Some(&saved)).is_worth_saving_over(&saved)) {
+        if saved(&*self.pool).await?.is_some_and(|saved| !present(Some(&saved)).is_worth_saving_over(&saved)) {
             return Ok(());
         }
-        let mut transaction = self.write().await?;
-        let clock = present(saved(&mut *transaction).await?.as_ref());
-        let save = sqlx::query("REPLACE INTO meta VALUES (?, ?)").bind(KEY).bind(to_json(&clock)?);
-        save.execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
+        let transaction = self.write().await?;
+        let clock = present(saved(&*transaction).await?.as_ref());
+        remember_on(&*transaction, KEY, &to_json(&clock)?).await?;
+        transaction.commit().await
     }
 }

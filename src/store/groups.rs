@@ -2,8 +2,11 @@
 
 use anyhow::Result;
 
-use super::{Store, bodies, to_json};
+use super::sql::Value;
+use super::{Store, bodies, save_body, sql, to_json};
 use crate::model::{Connection, Group, ShardResult};
+
+const SHARDS_AT_ONCE: usize = 500;
 
 /// Changes to connections and groups that belong together.
 #[derive(Default)]
@@ -16,38 +19,40 @@ pub struct FleetChanges {
 
 impl Store {
     pub async fn groups(&self) -> Result<Vec<Group>> {
-        bodies(&sqlx::query("SELECT body FROM shard_groups ORDER BY name").fetch_all(&self.pool).await?)
+        bodies(sql("SELECT body FROM shard_groups ORDER BY name").rows(&*self.pool).await?)
     }
 
     /// Makes all of the changes or none.
     pub async fn change_fleet(&self, changes: &FleetChanges) -> Result<()> {
-        let mut transaction = self.write().await?;
+        let transaction = self.write().await?;
         for connection in &changes.connections {
-            let save = sqlx::query("REPLACE INTO connections VALUES (?, ?)").bind(&connection.name);
-            save.bind(to_json(connection)?).execute(&mut *transaction).await?;
+            save_body(&*transaction, "connections", &connection.name, connection).await?;
         }
         for group in &changes.groups {
-            let save = sqlx::query("REPLACE INTO shard_groups VALUES (?, ?)").bind(&group.name);
-            save.bind(to_json(group)?).execute(&mut *transaction).await?;
+            save_body(&*transaction, "shard_groups", &group.name, group).await?;
         }
-        for (remove, names) in [
-            ("DELETE FROM connections WHERE name IN (SELECT value FROM json_each(?))", &changes.removed_connections),
-            ("DELETE FROM shard_groups WHERE name IN (SELECT value FROM json_each(?))", &changes.removed_groups),
-        ] {
-            sqlx::query(remove).bind(to_json(names)?).execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
+        sql("DELETE FROM connections WHERE name IN ?")
+            .bind(&changes.removed_connections[..])
+            .run(&*transaction)
+            .await?;
+        sql("DELETE FROM shard_groups WHERE name IN ?").bind(&changes.removed_groups[..]).run(&*transaction).await?;
+        transaction.commit().await
     }
 
     /// Each result goes with its shard's place among the step's.
     pub async fn report_shards(&self, run: i64, results: &[(usize, &ShardResult)]) -> Result<()> {
-        let save = "REPLACE INTO run_shards SELECT ?, value ->> '$[1].step', value ->> 0, value -> 1 FROM json_each(?)";
-        sqlx::query(save).bind(run).bind(to_json(&results)?).execute(&self.writers).await?;
+        for results in results.chunks(SHARDS_AT_ONCE) {
+            let mut rows: Vec<Vec<Value>> = Vec::new();
+            for (place, result) in results {
+                rows.push(vec![run.into(), result.step.into(), (*place).into(), to_json(result)?.into()]);
+            }
+            let save = sql("INSERT INTO run_shards").of_rows(rows);
+            save.and(" ON CONFLICT (run, step, place) DO UPDATE SET body = excluded.body").run(&*self.writers).await?;
+        }
         Ok(())
     }
 
     pub async fn shard_results(&self, run: i64) -> Result<Vec<ShardResult>> {
-        let query = sqlx::query("SELECT body FROM run_shards WHERE run = ? ORDER BY step, place").bind(run);
-        bodies(&query.fetch_all(&self.pool).await?)
+        bodies(sql("SELECT body FROM run_shards WHERE run = ? ORDER BY step, place").bind(run).rows(&*self.pool).await?)
     }
 }

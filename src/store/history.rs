@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use sqlx::{QueryBuilder, Sqlite};
 
-use super::Store;
 use super::runs::run;
+use super::sql::Statement;
+use super::{Row, Store, sql};
 use crate::model::{Moment, Run, Status};
 
 const FORGOTTEN_AT_ONCE: u32 = 500;
@@ -25,6 +25,35 @@ pub struct RunQuery {
 }
 
 impl Store {
+    fn select(&self, query: &RunQuery, status: Option<Status>) -> Statement {
+        let mut select = match &query.job {
+            Some(job) => sql("SELECT * FROM runs INDEXED BY runs_of_job WHERE job = ?").bind(job),
+            None if query.ended.is_some() => sql("SELECT * FROM runs INDEXED BY runs_by_end WHERE true"),
+            None => sql("SELECT * FROM runs WHERE true"),
+        };
+        if let Some((from, until)) = query.ended {
+            select = select.and(" AND ended_at >= ? AND ended_at < ?").bind(from).bind(until);
+        }
+        if let Some(status) = status {
+            select = select.and(" AND status = ?").bind(status.name());
+        }
+        // In one home runs are numbered in the order of their times. Those of a home that moved in are not.
+        let conditions = match self.is_shared() {
+            true => [" AND queued_at >= ?", " AND queued_at < ?"],
+            false => [
+                " AND id >= (SELECT id FROM runs WHERE queued_at >= ? ORDER BY queued_at LIMIT 1)",
+                " AND id <= (SELECT id FROM runs WHERE queued_at < ? ORDER BY queued_at DESC LIMIT 1)",
+            ],
+        };
+        for (condition, time) in
+            conditions.into_iter().zip([query.since, query.until]).filter(|(_, time)| time.is_some())
+        {
+            select = select.and(condition).bind(time);
+        }
+        let order = if query.ended.is_some() { " ORDER BY ended_at" } else { " ORDER BY id" };
+        select.and(order).and(" DESC LIMIT ?").bind(query.limit)
+    }
+
     /// Newest first.
     pub async fn runs(&self, query: &RunQuery) -> Result<Vec<Run>> {
         // One query for each status reads that status's index in order, where an IN list would sort all matches.
@@ -32,30 +61,7 @@ impl Store {
             if query.statuses.is_empty() { vec![None] } else { query.statuses.iter().copied().map(Some).collect() };
         let mut runs = Vec::new();
         for status in statuses {
-            let mut sql = QueryBuilder::<Sqlite>::new("SELECT * FROM runs");
-            match &query.job {
-                Some(job) => sql.push(" INDEXED BY runs_of_job WHERE job = ").push_bind(job),
-                None if query.ended.is_some() => sql.push(" INDEXED BY runs_by_end WHERE 1"),
-                None => sql.push(" WHERE 1"),
-            };
-            if let Some((from, until)) = query.ended {
-                sql.push(" AND ended_at >= ").push_bind(from.0).push(" AND ended_at < ").push_bind(until.0);
-            }
-            if let Some(status) = status {
-                sql.push(" AND status = ").push_bind(status.name());
-            }
-            if let Some(since) = query.since {
-                sql.push(" AND id >= (SELECT id FROM runs WHERE queued_at >= ")
-                    .push_bind(since.0)
-                    .push(" ORDER BY queued_at LIMIT 1)");
-            }
-            if let Some(until) = query.until {
-                sql.push(" AND id <= (SELECT id FROM runs WHERE queued_at < ")
-                    .push_bind(until.0)
-                    .push(" ORDER BY queued_at DESC LIMIT 1)");
-            }
-            sql.push(if query.ended.is_some() { " ORDER BY ended_at" } else { " ORDER BY id" });
-            for row in sql.push(" DESC LIMIT ").push_bind(query.limit).build().fetch_all(&self.pool).await? {
+            for row in self.select(query, status).rows(&*self.pool).await? {
                 runs.push(run(&row)?);
             }
         }
@@ -67,60 +73,60 @@ impl Store {
 
     /// Oldest first.
     pub async fn live_runs(&self) -> Result<Vec<Run>> {
-        let query = sqlx::query("SELECT * FROM runs INDEXED BY runs_live WHERE ended_at IS NULL ORDER BY id");
-        query.fetch_all(&self.pool).await?.iter().map(run).collect()
+        let query = sql("SELECT * FROM runs INDEXED BY runs_live WHERE ended_at IS NULL ORDER BY id");
+        query.rows(&*self.pool).await?.iter().map(run).collect()
     }
 
     /// Runs and rows by status, for each slice of `minutes` since `since`. A slice is named by its start.
     pub async fn tallies(&self, since: Moment, minutes: i64) -> Result<Vec<(Moment, Status, u64, u64)>> {
-        let query =
-            "SELECT minute / ?1 * ?1, status, sum(runs), sum(rows_moved) FROM tallies WHERE minute >= ?2 GROUP BY 1, 2";
-        let rows: Vec<(i64, String, u64, u64)> =
-            sqlx::query_as(query).bind(minutes).bind(since.0 / 60_000).fetch_all(&self.pool).await?;
-        let tally = |(minute, status, runs, moved): (i64, String, u64, u64)| {
-            Some((Moment(minute * 60_000), Status::named(&status)?, runs, moved))
+        let query = "SELECT minute / ?1 * ?1 * 60000 AS start, status, CAST(sum(runs) AS BIGINT) AS runs,
+                CAST(sum(rows_moved) AS BIGINT) AS moved FROM tallies WHERE minute >= ?2 AND runs > 0 GROUP BY 1, 2";
+        let rows = sql(query).bind(minutes).bind(since.0 / 60_000).rows(&*self.pool).await?;
+        let tally = |row: &Row| {
+            Some((
+                row.get("start").ok()?,
+                Status::named(row.text("status"))?,
+                row.get("runs").ok()?,
+                row.get("moved").ok()?,
+            ))
         };
-        Ok(rows.into_iter().filter_map(tally).collect())
+        Ok(rows.iter().filter_map(tally).collect())
     }
 
     /// Forgets some runs queued before `cutoff`, with their files, and says whether more remain.
     pub async fn forget_runs(&self, cutoff: Moment) -> Result<bool> {
-        let query = sqlx::query_scalar(
-            "SELECT id FROM runs INDEXED BY runs_by_time WHERE queued_at < ?1 AND ended_at < ?1 LIMIT ?2",
-        );
-        let ids: Vec<i64> = query.bind(cutoff.0).bind(FORGOTTEN_AT_ONCE).fetch_all(&self.pool).await?;
+        let query = sql("SELECT id FROM runs INDEXED BY runs_by_time WHERE queued_at < ?1 AND ended_at < ?1");
+        let query = query.and(if self.is_shared() { " AND unsettled = 0" } else { "" }).and(" LIMIT ?2");
+        let ids: Vec<i64> = query.bind(cutoff).bind(FORGOTTEN_AT_ONCE).column(&*self.pool).await?;
         ids.iter().try_for_each(|id| self.home.run(*id).remove())?;
-        let delete =
-            sqlx::query("DELETE FROM runs WHERE id IN (SELECT value FROM json_each(?))").bind(super::to_json(&ids)?);
-        delete.execute(&self.writers).await?;
+        sql("DELETE FROM runs WHERE id IN ?").bind(&ids[..]).run(&*self.writers).await?;
         Ok(ids.len() == FORGOTTEN_AT_ONCE as usize)
     }
 
     /// Removes the oldest runs' files until the rest fit in `limit` bytes. The runs stay listed.
     pub async fn trim_run_files(&self, limit: u64) -> Result<()> {
-        let total =
-            sqlx::query_scalar("SELECT coalesce(sum(bytes), 0) FROM runs WHERE bytes > 0").fetch_one(&self.pool);
-        let mut total: u64 = total.await?;
+        let total = sql("SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM runs WHERE bytes > 0");
+        let mut total: u64 = total.value(&*self.pool).await?.unwrap_or(0);
         while total > limit {
-            let oldest = sqlx::query_as("SELECT id, bytes FROM runs WHERE bytes > 0 ORDER BY id LIMIT 1")
-                .fetch_optional(&self.pool);
-            let Some((id, bytes)): Option<(i64, u64)> = oldest.await? else { break };
+            let oldest = sql("SELECT id, bytes FROM runs WHERE bytes > 0 ORDER BY id LIMIT 1");
+            let Some(oldest) = oldest.row(&*self.pool).await? else { break };
+            let id: i64 = oldest.get("id")?;
             self.home.run(id).remove()?;
-            sqlx::query("UPDATE runs SET bytes = 0 WHERE id = ?").bind(id).execute(&self.writers).await?;
-            total = total.saturating_sub(bytes);
+            if self.is_shared() {
+                sql("DELETE FROM run_pieces WHERE run = ?").bind(id).run(&*self.writers).await?;
+            }
+            sql("UPDATE runs SET bytes = 0 WHERE id = ?").bind(id).run(&*self.writers).await?;
+            total = total.saturating_sub(oldest.get("bytes")?);
         }
         Ok(())
     }
 
     /// Forgets what has no use past its time: tallies older than any statistic, sent alerts, expired holds and exemptions.
     pub async fn forget_expired(&self, alerts_before: Moment) -> Result<()> {
-        let clock = self.clock().await?;
-        let delete = sqlx::query("DELETE FROM tallies WHERE minute < ?");
-        delete.bind(clock.horizon(TALLIES_KEPT).0 / 60_000).execute(&self.writers).await?;
-        let delete = sqlx::query("DELETE FROM outbox WHERE state <> 'pending' AND next_try < ?");
-        delete.bind(alerts_before.0).execute(&self.writers).await?;
+        let (clock, on) = (self.clock().await?, &*self.writers);
+        sql("DELETE FROM tallies WHERE minute < ?").bind(clock.horizon(TALLIES_KEPT).0 / 60_000).run(on).await?;
+        sql("DELETE FROM outbox WHERE state <> 'pending' AND next_try < ?").bind(alerts_before).run(on).await?;
         self.forget_ended_holds().await?;
-        sqlx::query("DELETE FROM exemptions WHERE until < ?").bind(clock.now().0).execute(&self.writers).await?;
-        Ok(())
+        sql("DELETE FROM exemptions WHERE until < ?").bind(clock.now()).run(on).await
     }
 }

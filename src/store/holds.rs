@@ -1,9 +1,8 @@
 //! Holds, each with the state of the clocks when it was placed.
 
 use anyhow::Result;
-use sqlx::{Row, SqliteConnection};
 
-use super::{Delivery, Demand, Order, PlacedHold, SteadyClock, Store, audit, busy, from_json, to_json};
+use super::{Delivery, Demand, Order, PlacedHold, SteadyClock, Store, Target, audit, sql, to_json};
 use crate::model::{Hold, Moment};
 
 impl PlacedHold {
@@ -12,9 +11,9 @@ impl PlacedHold {
     }
 
     /// Returns it with its id.
-    pub async fn insert(&self, on: &mut SqliteConnection) -> Result<Hold> {
-        let insert = sqlx::query_scalar("INSERT INTO holds (until, body) VALUES (?, ?) RETURNING id");
-        let id = insert.bind(self.hold.until.map(|until| until.0)).bind(to_json(self)?).fetch_one(on).await?;
+    pub async fn insert(&self, on: &dyn Target) -> Result<Hold> {
+        let insert = sql("INSERT INTO holds (until, body) VALUES (?, ?) RETURNING id");
+        let id = insert.bind(self.hold.until).bind(to_json(self)?).value(on).await?.unwrap_or_default();
         Ok(Hold { id, ..self.hold.clone() })
     }
 }
@@ -22,9 +21,9 @@ impl PlacedHold {
 impl Store {
     async fn recorded_holds(&self) -> Result<Vec<PlacedHold>> {
         let mut holds = Vec::new();
-        for row in sqlx::query("SELECT id, body FROM holds").fetch_all(&self.pool).await? {
-            let mut placed: PlacedHold = from_json(&row, "body")?;
-            placed.hold.id = row.try_get("id")?;
+        for row in sql("SELECT id, body FROM holds").rows(&*self.pool).await? {
+            let mut placed: PlacedHold = row.json("body")?;
+            placed.hold.id = row.get("id")?;
             holds.push(placed);
         }
         Ok(holds)
@@ -55,8 +54,7 @@ impl Store {
     /// The id that a hold will get when it is admitted after those that wait.
     async fn coming_hold_id(&self) -> Result<i64> {
         let waiting = self.waiting_holds().iter().map(|placed| placed.hold.id).max();
-        let query = sqlx::query_scalar("SELECT seq FROM sqlite_sequence WHERE name = 'holds'");
-        let given: Option<i64> = query.fetch_optional(&self.pool).await?;
+        let given: Option<i64> = sql("SELECT seq FROM sqlite_sequence WHERE name = 'holds'").value(&*self.pool).await?;
         Ok(waiting.max(given).unwrap_or(0) + 1)
     }
 
@@ -64,8 +62,8 @@ impl Store {
     pub async fn add_hold(&self, hold: Hold) -> Result<(Hold, Delivery)> {
         let clock_lead_ms = self.clock().await?.lead_ms();
         let mut placed = PlacedHold { ends_by_date: hold.ends_by_date, hold, clock_lead_ms };
-        let recorded = self.impatient().admit_orders_with(&[Order::new(Demand::Hold(placed.clone()))]).await;
-        if let Some(hold) = busy::unless_busy(recorded)?.and_then(|mut holds| holds.pop()) {
+        let recorded = self.record_unless_locked(&[Order::new(Demand::Hold(placed.clone()))]).await?;
+        if let Some(hold) = recorded.and_then(|mut holds| holds.pop()) {
             return Ok((hold, Delivery::Recorded));
         }
         let turn = self.turn_to_leave_orders()?;
@@ -75,17 +73,17 @@ impl Store {
     }
 
     pub async fn remove_hold(&self, hold: &Hold) -> Result<()> {
-        let mut transaction = self.write().await?;
-        sqlx::query("DELETE FROM holds WHERE id = ?").bind(hold.id).execute(&mut *transaction).await?;
-        audit::record(&mut *transaction, "lift hold", &hold.scope.to_string(), &format!("hold {}", hold.id)).await?;
-        Ok(transaction.commit().await?)
+        let transaction = self.write().await?;
+        sql("DELETE FROM holds WHERE id = ?").bind(hold.id).run(&*transaction).await?;
+        audit::record(&*transaction, "lift hold", &hold.scope.to_string(), &format!("hold {}", hold.id)).await?;
+        transaction.commit().await
     }
 
     pub(super) async fn forget_ended_holds(&self) -> Result<()> {
         let (holds, clock) = (self.recorded_holds().await?, self.clock().await?);
         let now = clock.host_time(clock.now());
         for hold in holds.into_iter().map(|placed| placed.by(&clock)).filter(|hold| hold.is_over(now)) {
-            sqlx::query("DELETE FROM holds WHERE id = ?").bind(hold.id).execute(&self.writers).await?;
+            sql("DELETE FROM holds WHERE id = ?").bind(hold.id).run(&*self.writers).await?;
         }
         Ok(())
     }

@@ -6,10 +6,13 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::model::{Secret, fingerprint};
 
 const STORE: &str = "store.db";
+pub(super) const MEMBERSHIP: &str = "host.json";
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -33,7 +36,7 @@ impl Home {
         }
         if facts.mode() & 0o077 != 0 {
             // Closing a folder such as /var/lib to other accounts would break whatever else lives in it.
-            if holds_other_folders(&root) && !root.join(STORE).exists() {
+            if holds_other_folders(&root) && !is_home(&root) {
                 bail!("{}: it has other folders and is open to other accounts; choose a new folder", unusable());
             }
             fs::set_permissions(&root, fs::Permissions::from_mode(facts.mode() & 0o700)).with_context(unusable)?;
@@ -49,6 +52,24 @@ impl Home {
 
     pub fn store(&self) -> PathBuf {
         self.root.join(STORE)
+    }
+
+    pub fn exists(&self) -> bool {
+        is_home(&self.root)
+    }
+
+    /// A small JSON file.
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let path = self.root.join(name);
+        let read = || {
+            Ok::<_, anyhow::Error>(if_present(fs::read(&path))?.map(|text| serde_json::from_slice(&text)).transpose()?)
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn save_note(&self, name: &str, note: &impl Serialize) -> Result<()> {
+        let path = self.root.join(name);
+        replace_file(&path, &serde_json::to_vec(note)?).with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
@@ -83,6 +104,18 @@ impl Home {
         if_present(fs::remove_file(self.secret_path(key)))?;
         Ok(())
     }
+}
+
+fn is_home(folder: &Path) -> bool {
+    [STORE, MEMBERSHIP].iter().any(|name| folder.join(name).exists())
+}
+
+/// The entries of a folder that are named by a number, in its order.
+pub(super) fn numbered_in(folder: &Path) -> Vec<(i64, PathBuf)> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut found = Vec::from_iter(paths.filter_map(|path| Some((path.file_name()?.to_str()?.parse().ok()?, path))));
+    found.sort();
+    found
 }
 
 fn holds_other_folders(folder: &Path) -> bool {

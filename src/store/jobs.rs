@@ -2,10 +2,9 @@
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
+use serde_json::Value;
 
-use super::{Store, audit, from_json, optional_moment, to_json};
+use super::{Row, Store, audit, sql, to_json};
 use crate::model::{Job, Moment, Status};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -39,73 +38,101 @@ pub struct SaveJob {
     pub detail: String,
 }
 
-pub(super) fn stored_job(row: &SqliteRow) -> Result<StoredJob> {
+fn dropped_key(body: &Value, kept: &Value) -> Option<String> {
+    match body {
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .find_map(|(key, value)| kept.get(key).map_or_else(|| Some(key.clone()), |kept| dropped_key(value, kept))),
+        Value::Array(items) => items.iter().enumerate().find_map(|(ordinal, item)| dropped_key(item, &kept[ordinal])),
+        _ => None,
+    }
+}
+
+/// A key that a later version has saved in a job, and that this one would pass over.
+pub fn unknown_key(body: &str) -> Result<Option<String>> {
+    let kept = serde_json::to_value(serde_json::from_str::<Job>(body)?)?;
+    Ok(dropped_key(&serde_json::from_str(body)?, &kept))
+}
+
+pub(super) fn stored_job(row: &Row) -> Result<StoredJob> {
     Ok(StoredJob {
-        job: from_json(row, "body")?,
-        revision: row.try_get("revision")?,
-        next_at: optional_moment(row, "next_at")?,
-        usual_ms: row.try_get("usual_ms")?,
+        job: row.json("body")?,
+        revision: row.get("revision")?,
+        next_at: row.get("next_at")?,
+        usual_ms: row.get("usual_ms")?,
     })
 }
 
-fn summary(row: &SqliteRow) -> Result<JobSummary> {
+fn summary(row: &Row) -> Result<JobSummary> {
     Ok(JobSummary {
-        name: row.try_get("name")?,
-        enabled: row.try_get("enabled")?,
-        schedule: row.try_get("schedule")?,
-        tags: from_json(row, "tags")?,
-        summary: row.try_get("summary")?,
-        next_at: optional_moment(row, "next_at")?,
-        usual_ms: row.try_get("usual_ms")?,
-        recent: row.try_get::<&str, _>("recent")?.split(' ').filter_map(Status::named).collect(),
+        name: row.get("name")?,
+        enabled: row.get("enabled")?,
+        schedule: row.get("schedule")?,
+        tags: row.json("tags")?,
+        summary: row.get("summary")?,
+        next_at: row.get("next_at")?,
+        usual_ms: row.get("usual_ms")?,
+        recent: row.text("recent").split(' ').filter_map(Status::named).collect(),
     })
 }
 
 impl Store {
     pub async fn job(&self, name: &str) -> Result<Option<StoredJob>> {
-        let row = sqlx::query("SELECT * FROM jobs WHERE name = ?").bind(name).fetch_optional(&self.pool).await?;
-        row.as_ref().map(stored_job).transpose()
+        sql("SELECT * FROM jobs WHERE name = ?").bind(name).row(&*self.pool).await?.as_ref().map(stored_job).transpose()
     }
 
     pub async fn jobs(&self) -> Result<Vec<StoredJob>> {
-        sqlx::query("SELECT * FROM jobs ORDER BY name").fetch_all(&self.pool).await?.iter().map(stored_job).collect()
+        sql("SELECT * FROM jobs ORDER BY name")
+            .rows(&*self.pool)
+            .await?
+            .into_iter()
+            .map(|row| stored_job(&row))
+            .collect()
     }
 
     /// The jobs that will fire, without their steps, which are most of a job's memory.
     pub async fn timetable(&self) -> Result<Vec<StoredJob>> {
-        let rows = sqlx::query("SELECT body, revision, next_at, usual_ms FROM jobs WHERE enabled ORDER BY name");
-        let without_steps = |row: &SqliteRow| {
-            let stored = stored_job(row)?;
+        let query = sql("SELECT body, revision, next_at, usual_ms FROM jobs WHERE enabled = 1 ORDER BY name");
+        let without_steps = |row: Row| {
+            let stored = stored_job(&row)?;
             Ok(StoredJob { job: Job { steps: Vec::new(), ..stored.job }, ..stored })
         };
-        rows.fetch_all(&self.pool).await?.iter().map(without_steps).collect()
+        query.rows(&*self.pool).await?.into_iter().map(without_steps).collect()
     }
 
     pub async fn job_summaries(&self) -> Result<Vec<JobSummary>> {
         let query = "SELECT name, enabled, schedule, tags, summary, next_at, usual_ms, recent FROM jobs ORDER BY name";
-        sqlx::query(query).fetch_all(&self.pool).await?.iter().map(summary).collect()
+        sql(query).rows(&*self.pool).await?.iter().map(summary).collect()
     }
 
     pub async fn upcoming_jobs(&self, limit: u32) -> Result<Vec<JobSummary>> {
-        let query = sqlx::query("SELECT * FROM jobs WHERE next_at IS NOT NULL ORDER BY next_at LIMIT ?").bind(limit);
-        query.fetch_all(&self.pool).await?.iter().map(summary).collect()
+        let query = sql("SELECT * FROM jobs WHERE next_at IS NOT NULL ORDER BY next_at LIMIT ?").bind(limit);
+        query.rows(&*self.pool).await?.iter().map(summary).collect()
     }
 
     pub async fn job_count(&self) -> Result<u64> {
-        Ok(sqlx::query_scalar("SELECT count(*) FROM jobs").fetch_one(&self.pool).await?)
+        Ok(sql("SELECT count(*) FROM jobs").value(&*self.pool).await?.unwrap_or(0))
     }
 
     pub async fn reboot_jobs(&self) -> Result<Vec<StoredJob>> {
-        let query = sqlx::query("SELECT * FROM jobs WHERE enabled AND schedule = '@reboot'");
-        query.fetch_all(&self.pool).await?.iter().map(stored_job).collect()
+        let query = sql("SELECT * FROM jobs WHERE enabled = 1 AND schedule = '@reboot'");
+        query.rows(&*self.pool).await?.iter().map(stored_job).collect()
     }
 
     /// Saves all of them or none.
     pub async fn save_jobs(&self, saves: &[SaveJob]) -> Result<()> {
-        let mut transaction = self.write().await?;
+        let transaction = self.write().await?;
         for SaveJob { job, replaces, action, detail } in saves {
-            let query = sqlx::query("SELECT * FROM jobs WHERE name = ?").bind(&job.name);
-            let found = query.fetch_optional(&mut *transaction).await?;
+            let found = sql("SELECT * FROM jobs WHERE name = ?").bind(&job.name).row(&*transaction).await?;
+            if let Some(row) = found.as_ref().filter(|_| self.is_shared())
+                && let Some(key) = unknown_key(row.text("body"))?
+            {
+                bail!(
+                    "the job {:?} has the key {key}, which this version would drop; change it on a newer host",
+                    job.name
+                );
+            }
             let old = found.as_ref().map(stored_job).transpose()?;
             match (&old, replaces) {
                 (Some(_), None) => bail!("a job named {:?} exists already", job.name),
@@ -121,29 +148,28 @@ impl Store {
             };
             let next_at =
                 old.as_ref().filter(same_timing).map_or_else(|| job.next_fire(Moment::now()), |old| old.next_at);
-            sqlx::query(
-                "INSERT INTO jobs (name, revision, next_at, enabled, schedule, tags, summary, body) VALUES (?1, 1, ?2, ?3, ?4, ?5, ?6, ?7)
-                 ON CONFLICT DO UPDATE SET revision = revision + 1, next_at = ?2, enabled = ?3, schedule = ?4, tags = ?5, summary = ?6, body = ?7",
-            )
+            sql("INSERT INTO jobs (name, revision, next_at, enabled, schedule, tags, summary, body) VALUES (?1, 1, ?2, ?3, ?4, ?5, ?6, ?7)
+                 ON CONFLICT (name) DO UPDATE SET revision = jobs.revision + 1, next_at = excluded.next_at, enabled = ?3,
+                    schedule = ?4, tags = ?5, summary = ?6, body = ?7")
             .bind(&job.name)
-            .bind(next_at.map(|at| at.0))
+            .bind(next_at)
             .bind(job.enabled)
             .bind(job.schedule.to_string())
             .bind(to_json(&job.tags)?)
             .bind(job.summary())
             .bind(to_json(job)?)
-            .execute(&mut *transaction)
+            .run(&*transaction)
             .await?;
-            audit::record(&mut *transaction, action, &job.name, detail).await?;
+            audit::record(&*transaction, action, &job.name, detail).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await
     }
 
     /// Its runs stay in the history.
     pub async fn remove_job(&self, name: &str) -> Result<()> {
-        let mut transaction = self.write().await?;
-        sqlx::query("DELETE FROM jobs WHERE name = ?").bind(name).execute(&mut *transaction).await?;
-        audit::record(&mut *transaction, "delete job", name, "").await?;
-        Ok(transaction.commit().await?)
+        let transaction = self.write().await?;
+        sql("DELETE FROM jobs WHERE name = ?").bind(name).run(&*transaction).await?;
+        audit::record(&*transaction, "delete job", name, "").await?;
+        transaction.commit().await
     }
 }

@@ -6,9 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use sqlx::SqliteConnection;
 
-use super::{Ending, Store, audit, busy, if_present, replace_file, to_json};
+use super::{Ending, Store, Target, audit, busy, if_present, recall_on, remember_on, replace_file, sql, to_json};
 use crate::model::{Hold, Moment, Run, Status};
 
 const FOLDER: &str = "orders";
@@ -99,11 +98,11 @@ impl Store {
     }
 
     /// Returns the hold that it placed, if it placed one.
-    async fn record_order(&self, on: &mut SqliteConnection, order: &Order) -> Result<Option<Hold>> {
+    async fn record_order(&self, on: &dyn Target, order: &Order) -> Result<Option<Hold>> {
         let Order { who, at, demand, .. } = order;
         match demand {
             Demand::Kill { run, title } => {
-                sqlx::query("UPDATE runs SET killed_by = ? WHERE id = ?").bind(who).bind(run).execute(&mut *on).await?;
+                sql("UPDATE runs SET killed_by = ? WHERE id = ?").bind(who).bind(*run).run(on).await?;
                 let ending = Ending { status: Status::Killed, reason: Some(format!("killed by {who} while queued")) };
                 self.finish_on(on, *run, &[Status::Queued], &ending).await?;
                 audit::record_as(on, (who, *at), "kill", title, &format!("run {run}")).await?;
@@ -118,26 +117,33 @@ impl Store {
     }
 
     /// Records the orders that wait, each once, and then the `new` ones. Returns the holds among the new.
-    pub(super) async fn admit_orders_with(&self, new: &[Order]) -> Result<Vec<Hold>> {
-        let mut transaction = self.write().await?;
+    async fn admit_orders_with(&self, new: &[Order]) -> Result<Vec<Hold>> {
+        let transaction = self.write().await?;
         let waiting = self.waiting_orders();
-        let query = sqlx::query_scalar("SELECT one.value FROM meta, json_each(meta.value) one WHERE meta.key = ?");
-        let admitted: Vec<String> = query.bind(ADMITTED_KEY).fetch_all(&mut *transaction).await?;
-        for order in waiting.iter().filter(|order| !admitted.contains(&order.name)) {
-            self.record_order(&mut transaction, order).await?;
+        if !waiting.is_empty() {
+            let admitted = recall_on(&*transaction, ADMITTED_KEY).await?;
+            let admitted: Vec<String> = serde_json::from_str(admitted.as_deref().unwrap_or("[]"))?;
+            for order in waiting.iter().filter(|order| !admitted.contains(&order.name)) {
+                self.record_order(&*transaction, order).await?;
+            }
+            let names = to_json(&waiting.iter().map(|order| &order.name).collect::<Vec<_>>())?;
+            remember_on(&*transaction, ADMITTED_KEY, &names).await?;
         }
-        let names = to_json(&waiting.iter().map(|order| &order.name).collect::<Vec<_>>())?;
-        let replace = sqlx::query("REPLACE INTO meta VALUES (?, ?)").bind(ADMITTED_KEY).bind(names);
-        replace.execute(&mut *transaction).await?;
         let mut holds = Vec::new();
         for order in new {
-            holds.extend(self.record_order(&mut transaction, order).await?);
+            holds.extend(self.record_order(&*transaction, order).await?);
         }
         transaction.commit().await?;
         for order in waiting {
             if_present(fs::remove_file(self.home.root.join(FOLDER).join(order.file_name())))?;
         }
         Ok(holds)
+    }
+
+    /// `None` when they must be left in the home. Other hosts would not find them there.
+    pub(super) async fn record_unless_locked(&self, orders: &[Order]) -> Result<Option<Vec<Hold>>> {
+        let recorded = self.impatient().admit_orders_with(orders).await;
+        if self.is_shared() { recorded.map(Some) } else { busy::unless_busy(recorded) }
     }
 
     pub async fn admit_orders(&self) -> Result<()> {
@@ -152,7 +158,7 @@ impl Store {
     pub async fn request_kills(&self, runs: &[Run]) -> Result<Delivery> {
         let order = |run: &Run| Order::new(Demand::Kill { run: run.id, title: run.title.clone() });
         let orders: Vec<Order> = runs.iter().map(order).collect();
-        if busy::unless_busy(self.impatient().admit_orders_with(&orders).await)?.is_some() {
+        if self.record_unless_locked(&orders).await?.is_some() {
             return Ok(Delivery::Recorded);
         }
         let turn = self.turn_to_leave_orders()?;

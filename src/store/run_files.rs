@@ -14,9 +14,13 @@ use crate::model::{Period, UnmovedRow, fingerprint};
 
 pub const DAMAGED_KEYS: &str = "the run's list of moved keys is damaged; restore its rows with --where instead";
 
+/// In a home that has joined a store, this folder names the runs whose files the store may lack some of.
+pub(super) const UNSENT: &str = "unsent";
+
 #[derive(Debug, Clone)]
 pub struct RunFiles {
     pub folder: PathBuf,
+    unsent_mark: PathBuf,
     /// Whose moved keys these are, in a run on a group.
     pub(super) shard: Option<String>,
 }
@@ -24,13 +28,18 @@ pub struct RunFiles {
 impl Home {
     /// Runs are grouped by the thousand, so that no folder grows huge.
     pub fn run(&self, id: i64) -> RunFiles {
-        RunFiles { folder: self.root.join(format!("runs/{}/{id}", id / 1000)), shard: None }
+        let folder = self.root.join(format!("runs/{}/{id}", id / 1000));
+        RunFiles { folder, unsent_mark: self.root.join(format!("{UNSENT}/{id}")), shard: None }
     }
 }
 
 impl RunFiles {
     pub fn of_shard(&self, shard: Option<&String>) -> Self {
-        Self { folder: self.folder.clone(), shard: shard.cloned() }
+        Self { shard: shard.cloned(), ..self.clone() }
+    }
+
+    pub(super) fn mark_unsent(&self) -> Result<()> {
+        Ok(if_present(open_to_append(&self.unsent_mark)).map(drop)?)
     }
 
     /// The share of the moved keys that went to one period's table.
@@ -76,7 +85,8 @@ impl RunFiles {
 
     /// Adds one batch's keys, packed. Steps count from 1.
     pub fn add_moved(&self, step: usize, packed: &impl Serialize) -> Result<()> {
-        append_records(&self.step_path("moved", step), &[packed])
+        append_records(&self.step_path("moved", step), &[packed])?;
+        self.mark_unsent()
     }
 
     /// Adds them to the period's share too, since two periods' tables may hold one key.
@@ -95,12 +105,19 @@ impl RunFiles {
     }
 
     /// In a table with no key, only this tells a step's rows that are back from identical ones of other runs.
-    pub fn add_restored(&self, step: usize, packed: &impl Serialize) -> Result<()> {
-        append_records(&self.step_path("restored", step), &[packed])
+    /// Each restore has a file of its own, since they may run on different hosts.
+    pub fn add_restored(&self, step: usize, restore: i64, packed: &impl Serialize) -> Result<()> {
+        append_records(&self.step_path("restored", step).with_extension(format!("{restore}.jsonl")), &[packed])?;
+        self.mark_unsent()
     }
 
     pub fn restored<T: DeserializeOwned>(&self, step: usize) -> Result<Vec<T>> {
-        Ok(read_records(&self.step_path("restored", step))?.collect())
+        let (own, mut all) = (self.step_path("restored", step), Vec::new());
+        let paths = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        for path in paths.filter(|path| path.file_prefix() == own.file_prefix()) {
+            all.extend(read_records::<T>(&path)?);
+        }
+        Ok(all)
     }
 
     /// Says which columns the moved keys are made from.

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use crate::model::moment::since_boot;
 use crate::model::{Limits, MoveOptions, Status, Wait};
 use crate::store::Store;
 
@@ -40,12 +41,19 @@ pub struct Control {
     pub held_since: Option<Instant>,
     /// Set on the live run, over the step's own.
     pub limits: Limits,
+    /// In a shared store, until when after the host's boot no other host can have taken the run's tables over.
+    pub lease_until: Option<Duration>,
 }
 
 impl Control {
+    pub fn has_lease(&self) -> bool {
+        self.lease_until.is_none_or(|until| since_boot() < until)
+    }
+
     /// Under a hold the batches under way get a moment to settle, and after that no delete begins.
+    /// Without a lease the run would not hear of one.
     pub fn forbids_deletes(&self) -> bool {
-        self.held_since.is_some_and(|since| since.elapsed() > Duration::from_millis(700))
+        !self.has_lease() || self.held_since.is_some_and(|since| since.elapsed() > Duration::from_millis(700))
     }
 }
 
@@ -87,6 +95,17 @@ impl Work {
 
     pub fn is_paused(&self) -> bool {
         self.control.borrow().paused
+    }
+
+    pub fn has_lease(&self) -> bool {
+        self.control.borrow().has_lease()
+    }
+
+    /// For a run that has been given up it never ends, so the caller must mind a stop.
+    pub async fn wait_for_lease(&self) {
+        while !self.has_lease() {
+            tokio::time::sleep(PAUSE_POLL).await;
+        }
     }
 
     pub async fn wait_while_paused(&self) {

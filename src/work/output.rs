@@ -74,5 +74,6 @@ impl Output {
                 writeln!(state.file, "\n[{} of output were dropped here; see the setting max_output]", bytes(dropped));
         }
         let _ = state.file.write_all(&tail);
+        (state.room, state.past_cap) = (TAIL_BYTES, 0);
     }
 }

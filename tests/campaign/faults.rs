@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use crate::proxy::{Flow, Proxy};
 use crate::support::{Home, PrivateServer, Running, wait_until};
 
-const BATCH_STAGES: [&str; 9] =
+pub const BATCH_STAGES: [&str; 9] =
     ["read", "journaled", "inserted", "committed", "written", "verified", "locked", "marked", "deleted"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

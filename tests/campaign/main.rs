@@ -5,6 +5,7 @@
 //! The timing of threads is not seeded, so a seed gives a like campaign and not the very same one.
 
 mod faults;
+mod hosts;
 mod keyless;
 mod oracle;
 pub mod proxy;

@@ -20,6 +20,11 @@ impl Reports {
         }
     }
 
+    /// A takeover withdraws nothing, so any row that it finds on both sides may stay there.
+    pub fn add_takeover(&mut self, ids: impl IntoIterator<Item = String>) {
+        self.0.extend(ids.into_iter().map(|id| (id, "in_doubt".to_owned())));
+    }
+
     pub fn say(&self, id: &str, reason: &str) -> bool {
         self.0.contains(&(id.to_owned(), reason.to_owned()))
     }

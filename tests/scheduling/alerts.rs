@@ -12,7 +12,7 @@ fn listen(home: &Home, name: &str, options: &str) -> Service {
 
 /// Each alert in the outbox, once the rules have seen every run.
 fn outbox(home: &Home) -> Vec<String> {
-    wait_until("the review", || home.in_store("SELECT id FROM runs WHERE ended_at AND NOT reviewed").is_empty());
+    wait_until("the review", || home.in_store("SELECT id FROM runs WHERE ended_at > 0 AND reviewed = 0").is_empty());
     let line = |alert: &serde_json::Value| {
         format!("{} {} {}", text(&alert["channel"]), text(&alert["subject"]), alert["count"])
     };

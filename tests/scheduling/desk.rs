@@ -115,7 +115,9 @@ impl Home {
 
     /// Changes the store directly, which stands in for the passing of time.
     pub fn in_store(&self, sql: &str) -> Vec<i64> {
-        sqlite(&self.root().join("store.db"), sql)
+        let Some(store) = &self.store else { return sqlite(&self.root().join("store.db"), sql) };
+        let rows = store.rows(&sql.replace("unixepoch()", "(now_ms() / 1000)"));
+        rows.iter().map(|row| row.parse().unwrap()).collect()
     }
 
     /// Fills the table `t` in the file `NAME.db`, and returns a step that archives it to `NAME-old.db`.

@@ -131,8 +131,9 @@ fn the_audit_trail_names_the_person_behind_sudo() {
     as_alice("kill 1");
     assert!(text(&home.reaches(1, "killed")["reason"]).starts_with("killed by alice"));
     ["job rm j", "settings max_runs 3"].into_iter().for_each(as_alice);
-    let trail = home.list("audit");
-    assert!(trail.iter().all(|entry| entry["who"] == "alice"));
+    let mut trail = home.list("audit");
+    trail.retain(|entry| entry["action"] != "join");
+    assert!(trail.iter().all(|entry| entry["who"] == if home.store.is_some() { "dba (alice)" } else { "alice" }));
     let actions: Vec<&str> = trail.iter().rev().map(|entry| text(&entry["action"])).collect();
     let expected =
         ["create job", "change job", "disable job", "trigger", "pause", "resume", "kill", "delete job", "set"];

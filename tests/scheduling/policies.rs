@@ -79,6 +79,8 @@ fn a_run_that_died_with_its_host_does_not_cost_the_time_that_makes_up() {
     let home = home_with(&job("j", "schedule = 'every 100d'\non_missed = 'run_once'", "true"));
     home.run("run j --wait").exits(0);
     wait_until("the run's process to end", || state(home.show(1)["pid"].as_i64().unwrap()).is_none());
+    // In a shared store the home keeps a run's result too.
+    let _ = std::fs::remove_file(home.root().join("claims/1"));
     home.in_store(
         "UPDATE runs SET status = 'running', ended_at = NULL; UPDATE jobs SET next_at = next_at - 8640000000",
     );

@@ -5,7 +5,7 @@ use crate::support::{Home, wait_for, wait_until};
 
 #[test]
 fn next_follows_linux_across_clock_changes() {
-    let home = Home::default();
+    let home = Home::alone();
     for (expression, zone, after, expected) in [
         ("30 2 * * *", "America/New_York", "2027-03-13T12:00", "2027-03-14T03:00:00-04:00 2027-03-15T02:30:00-04:00"),
         ("30 1 * * *", "America/New_York", "2027-11-06T12:00", "2027-11-07T01:30:00-04:00 2027-11-08T01:30:00-05:00"),
@@ -79,7 +79,7 @@ fn a_reboot_job_runs_once_for_each_boot() {
         home.list("runs --job boot").len()
     };
     assert_eq!([runs_after_a_start(), runs_after_a_start()], [1, 1]);
-    home.in_store("UPDATE meta SET value = 'an earlier boot' WHERE key = 'boot'");
+    home.in_store("UPDATE meta SET value = 'an earlier boot' WHERE key LIKE 'boot%'");
     assert_eq!(runs_after_a_start(), 2);
 }
 
@@ -98,8 +98,8 @@ fn schedules_follow_a_clock_that_was_a_year_ahead_and_is_corrected() {
         "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 300)
          INSERT INTO runs (job, title, origin, status, scheduled_for, queued_at, ended_at, reviewed)
          SELECT name, name, 'schedule', 'skipped', next_at + i * 1000, next_at, next_at, 1 FROM jobs, n;
-         UPDATE jobs SET next_at = next_at + 365 * 86400000;
-         REPLACE INTO meta SELECT 'clock', next_at FROM jobs",
+         UPDATE jobs SET next_at = next_at + 31536000000;
+         INSERT INTO meta SELECT 'clock', next_at FROM jobs",
     );
     let _daemon = home.daemon();
     home.wait_for_run("a run", |run| run["status"] == "succeeded");

@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+use super::SharedStore;
 use super::deadline::{Watchdog, wait_for, wait_for_exit};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_stowdeck");
@@ -74,15 +75,24 @@ impl Drop for Running {
 pub struct Home {
     folder: tempfile::TempDir,
     _watchdog: Watchdog,
+    pub store: Option<SharedStore>,
 }
 
 impl Default for Home {
+    /// The target `hosts` runs the scheduler's tests again, each on a shared store.
     fn default() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), _watchdog: Watchdog::default() }
+        match env!("CARGO_CRATE_NAME") {
+            "hosts" => SharedStore::on(SharedStore::server(), 30).host("only"),
+            _ => Self::alone(),
+        }
     }
 }
 
 impl Home {
+    pub fn alone() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), _watchdog: Watchdog::default(), store: None }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -92,8 +102,9 @@ impl Home {
         self.path("home")
     }
 
-    pub fn variables(&self) -> [(&'static str, PathBuf); 4] {
+    pub fn variables(&self) -> [(&'static str, PathBuf); 5] {
         [
+            ("STOWDECK_SHORT_LEASES", self.store.as_ref().map_or(30, |store| store.lease).to_string().into()),
             ("STOWDECK_SHORT_TRIALS", PathBuf::from("1")),
             ("HOME", self.folder.path().to_owned()),
             ("STOWDECK_HOME", self.root()),
@@ -161,13 +172,14 @@ impl Drop for Home {
             self.folder.disable_cleanup(true);
             println!("the home is kept in {}", self.folder.path().display());
         }
-        if !self.root().join("store.db").exists() {
+        if !["store.db", "host.json"].iter().any(|name| self.root().join(name).exists()) {
             return;
         }
         self.run("daemon --stop");
         let live: Vec<Value> =
             serde_json::from_str(&self.run("runs --json --status queued,running,paused").out).unwrap_or_default();
-        for run in live {
+        let is_own = |run: &&Value| run["host"].is_null() || self.root().join(format!("claims/{}", run["id"])).exists();
+        for run in live.iter().filter(is_own) {
             self.run(&format!("kill {}", run["id"]));
         }
     }

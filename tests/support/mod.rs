@@ -8,6 +8,7 @@ pub mod home;
 pub mod server;
 pub mod session;
 pub mod shared;
+pub mod store;
 
 use sqlx::{Connection, SqliteConnection};
 
@@ -15,6 +16,7 @@ pub use deadline::{wait_for, wait_until};
 pub use home::{Home, Outcome, Running};
 pub use server::{Database, PrivateServer, Server};
 pub use session::Session;
+pub use store::SharedStore;
 
 pub fn execute_sqlite(file: &std::path::Path, script: String) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {

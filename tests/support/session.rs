@@ -22,8 +22,12 @@ impl Session {
         if server.kind == Kind::MySql {
             return Self::MySql(server.connect());
         }
+        Self::on_postgres(server, "dba", "postgres")
+    }
+
+    pub fn on_postgres(server: Server, user: &str, database: &str) -> Self {
         let mut config = postgres::Config::new();
-        config.host("127.0.0.1").port(server.port).user("dba").password(PASSWORD).dbname("postgres");
+        config.host("127.0.0.1").port(server.port).user(user).password(PASSWORD).dbname(database);
         config.options(POSTGRES_SETTINGS);
         Self::Postgres(Box::new(wait_for("the server", || config.connect(NoTls).ok())))
     }

@@ -156,6 +156,12 @@ pub async fn delete(
             }
             outcome => outcome?,
         };
+        // Asked while the rows are locked, so that no host can have taken the table over and restored them.
+        if !moving.work.has_lease() {
+            from.db.rollback().await?;
+            groups.push(group);
+            continue;
+        }
         // Without a durable mark there is no commit: the error ends the connection, which rolls back.
         let (marked, is_keyless) = (leaving(from, group, &outcome), from.layouts[0].is_keyless());
         match verified.entry() {

@@ -114,6 +114,8 @@ pub struct State {
 pub struct Spent {
     pub since: Option<Instant>,
     pub taken: u64,
+    /// The journal or the marker is left for a later run.
+    pub is_untidy: bool,
 }
 
 pub struct Moving {

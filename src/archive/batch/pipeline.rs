@@ -71,6 +71,7 @@ async fn copy(
     loop {
         let next = timeout(KEEPALIVE, async { (out.reserve().await.ok(), input.recv().await) }).await;
         let is_idle = next.is_err();
+        moving.work.wait_for_lease().await;
         match next {
             Ok((Some(room), Some((batch, families)))) => room.send((batch, to.copy(&moving, families).await?)),
             Ok(_) => return Ok(StageEnd::Copied),

@@ -94,7 +94,9 @@ impl TableSettler {
                 let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
                 files.add_moved_in(request.selection.period, work.step, &keys())?;
             }
-            Some((files, step)) if self.from.layouts[0].is_keyless() => files.add_restored(*step, &keys())?,
+            Some((files, step)) if self.from.layouts[0].is_keyless() => {
+                files.add_restored(*step, moving.work.run, &keys())?
+            }
             _ => {}
         }
         moving.report(&self.from, &problems)?;

@@ -5,12 +5,14 @@ use std::fs::File;
 
 use anyhow::{Result, bail};
 
+use crate::archive::Request;
 use crate::archive::batch::Moving;
-use crate::archive::journal::{Journal, unfinished_writer};
+use crate::archive::journal::{Journal, pin, unfinished_writer};
 use crate::archive::plan::Member;
-use crate::db::{Db, Marker, TableName};
+use crate::db::{Db, Marker, Server, TableName};
 use crate::model::{Refusal, fingerprint, refuse};
 use crate::store::try_lock;
+use crate::work::Work;
 
 pub struct TableLocks {
     production_tables: Vec<TableName>,
@@ -47,6 +49,12 @@ impl TableLocks {
         };
         moving.journal(|journal| *journal = loaded);
         Ok(Self { production_tables, identities: identities(production, archive), _file_locks: file_locks })
+    }
+
+    /// Binds the tables' next runs to this host, since only its journal could recover this one.
+    pub async fn pin(&self, work: &Work, request: &Request, production: &Server) -> Result<()> {
+        pin(work, request, Vec::from_iter(self.production_tables.iter().map(|table| Journal::name(production, table))))
+            .await
     }
 
     /// After a failover a name leads to another server, about which the journal says nothing.

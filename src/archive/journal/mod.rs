@@ -21,7 +21,7 @@ use crate::model::{Period, fingerprint};
 use crate::store::{Home, if_present, is_locked, open_to_append, replace_file};
 
 pub use checksums::{Checksums, checksum};
-pub use owner::{home_name, unfinished_writer, unique_text};
+pub use owner::{home_name, pin, pins_of, unfinished_writer, unique_text};
 
 const FORMAT: u32 = 1;
 const COMPACT_AT_BYTES: usize = 8 << 20;
@@ -194,9 +194,13 @@ impl Journal {
 
     /// The headers of all the home's journals that can be read.
     pub fn headers(home: &Home) -> Vec<Header> {
+        Self::all(home).flatten().map(|journal| journal.header).collect()
+    }
+
+    fn all(home: &Home) -> impl Iterator<Item = Result<Self>> {
         let paths = fs::read_dir(home.root.join("journals")).into_iter().flatten().flatten().map(|entry| entry.path());
         let journals = paths.filter(|path| path.extension().is_some_and(|ending| ending == "journal"));
-        journals.filter_map(|path| Some(Self::read(Self { path, ..Self::empty(home, "") }).ok()?.header)).collect()
+        journals.map(|path| Self::read(Self { path, ..Self::empty(home, "") }))
     }
 
     pub fn load(home: &Home, name: &str) -> Result<Self> {

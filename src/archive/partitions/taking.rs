@@ -10,7 +10,7 @@ use super::survey::{Survey, aside_stem, asides_of, plan};
 use crate::archive::batch::Spent;
 use crate::archive::batch::aside::put_back;
 use crate::archive::batch::exemptions::bears_on;
-use crate::archive::journal::{Journal, Passed, unique_text};
+use crate::archive::journal::{Journal, Passed, pin, unique_text};
 use crate::archive::ranges::Patience;
 use crate::archive::{Aside, Request, gates, keeping_alive, rowwise};
 use crate::db::{Cutoff, Db, DbError, Failure, Partition, Table, TableName};
@@ -128,6 +128,7 @@ impl Attempt<'_, '_> {
         let mut patience = Patience::new(self.run.work, aside);
         loop {
             patience.turn(&mut self.db).await?;
+            self.run.work.wait_for_lease().await;
             let tried = self.db.partitioner()?.drop_aside(aside, rows).await;
             if let Some(is_dropped) = patience.judge(&mut self.db, tried).await? {
                 return Ok(is_dropped);
@@ -246,6 +247,7 @@ impl Attempt<'_, '_> {
         let mut patience = Patience::new(self.run.work, &self.table);
         loop {
             patience.turn(&mut self.db).await?;
+            self.run.work.wait_for_lease().await;
             self.check_limits()?;
             let tried = self.db.partitioner()?.set_aside(&self.table, partition, aside).await;
             match patience.judge(&mut self.db, tried).await {
@@ -300,6 +302,7 @@ impl Attempt<'_, '_> {
         let mut patience = Patience::new(work, &self.table);
         loop {
             patience.turn(&mut self.db).await?;
+            self.run.work.wait_for_lease().await;
             self.check_limits()?;
             let tried = self.db.partitioner()?.drop_if_empty(&self.table, partition).await;
             match patience.judge(&mut self.db, tried).await {
@@ -389,6 +392,8 @@ impl Taking<'_> {
         home.folder("journals")?;
         let path = Journal::lock_path(home, &format!("partitions of {}", Journal::name(db.server(), &table)));
         let Some(_lock) = try_lock(&path)? else { refuse!("another run is taking partitions of {table}") };
+        let journals = vec![Journal::name(db.server(), &table)];
+        unless_stopped(self.work, pin(self.work, self.request, journals)).await?;
         Attempt { run: self, db, survey, table }.take_all().await
     }
 }

@@ -106,7 +106,7 @@ async fn goes_by_its_dates(store: &Store, origin: &Origin, rule: &ExpiryRule) ->
     if origin.home_id != *store.id {
         return Ok(false);
     }
-    if let Some(job) = store.definition(origin.run).await? {
+    if let Some(job) = store.definition(store.renumbered(origin.run).await?).await? {
         return Ok(job.steps.get(origin.step.wrapping_sub(1)).is_some_and(named));
     }
     let is_on_it = |step: &&Step| {

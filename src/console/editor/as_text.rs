@@ -39,7 +39,7 @@ impl Editor {
     fn take_text(&mut self, text: String, effects: &mut Effects) {
         match self.read_text(&text) {
             Ok(job) => {
-                self.form = Self::form_of(&tables_of(&job), self.base.is_some());
+                self.form = Self::form_of(&tables_of(&job), self.base.is_some(), effects.store.is_shared());
                 self.keep_draft(effects);
             }
             Err(error) => {

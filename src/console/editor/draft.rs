@@ -91,7 +91,7 @@ fn resume(path: PathBuf, effects: &mut Effects) {
             let draft = Draft::read(&path).context("that draft is gone")?;
             Ok((draft.completed(store).await?, DraftFile::take(path)?))
         },
-        |(draft, file), effects| effects.open(Editor::new(draft, Some(file))),
+        |(draft, file), effects| Editor::open(draft, Some(file), effects),
     );
 }
 

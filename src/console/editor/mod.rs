@@ -53,6 +53,8 @@ fn tables_of(job: &Job) -> Vec<Table> {
     [own].into_iter().chain(job.steps.iter().filter_map(|step| Table::try_from(step).ok())).collect()
 }
 
+const FOR_HOSTS: [&str; 2] = ["run_on", "takeover_after"];
+
 fn section_of(values: &Table) -> Section {
     let kind = values.get("kind").and_then(toml::Value::as_str).unwrap_or_default();
     let mut fields = Field::all_of(&if kind.is_empty() { Job::options() } else { Step::options(kind) }, values);
@@ -74,16 +76,16 @@ pub fn create(seed: Option<(String, Table)>, effects: &mut Effects) {
 pub fn create_like(job: &Job, known: Table, effects: &mut Effects) {
     let mut tables = tables_of(job);
     tables.push(step_of_kind("archive").into_iter().chain(known).collect());
-    effects.open(Editor::new(Draft { base: None, tables }, None));
+    Editor::open(Draft { base: None, tables }, None, effects);
 }
 
 pub fn edit(job: Job, effects: &mut Effects) {
-    effects.open(Editor::new(Draft { tables: tables_of(&job), base: Some(job) }, None));
+    Editor::open(Draft { tables: tables_of(&job), base: Some(job) }, None, effects);
 }
 
 pub fn clone(job: Job, effects: &mut Effects) {
     let tables = tables_of(&Job { name: format!("{}-copy", job.name), ..job });
-    effects.open(Editor::new(Draft { base: None, tables }, None));
+    Editor::open(Draft { base: None, tables }, None, effects);
 }
 
 struct Editor {
@@ -97,14 +99,15 @@ struct Editor {
 }
 
 impl Editor {
-    fn new(Draft { base, tables }: Draft, draft: Option<DraftFile>) -> Self {
-        let form = Self::form_of(&tables, base.is_some());
+    fn open(Draft { base, tables }: Draft, draft: Option<DraftFile>, effects: &mut Effects) {
+        let form = Self::form_of(&tables, base.is_some(), effects.store.is_shared());
         let kept = form.sections.iter().map(Section::table).collect();
-        Self { form, base, kept, draft, advice: Advice::default() }
+        effects.open(Self { form, base, kept, draft, advice: Advice::default() });
     }
 
-    fn form_of(tables: &[Table], is_stored: bool) -> Form {
+    fn form_of(tables: &[Table], is_stored: bool, has_hosts: bool) -> Form {
         let mut sections: Vec<Section> = tables.iter().map(section_of).collect();
+        sections[0].fields.retain(|field| has_hosts || !field.is_folded || !FOR_HOSTS.contains(&field.key.as_str()));
         if is_stored {
             sections[0].fields[0].kind = Kind::Fixed;
         }

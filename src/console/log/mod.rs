@@ -124,6 +124,9 @@ impl LogViewer {
         let target = goal.clone().unwrap_or(Goal::At(self.ordinal()));
         self.is_searching = matches!(target, Goal::Find { .. });
         let work = async move |store: &crate::store::Store| {
+            if let Source::Run { id, .. } = source {
+                store.run_files(id, crate::store::Contents::Output).await?;
+            }
             let reading = Reading { path: source.path(&store.home), least, wanted };
             Ok((reading.window(&target)?, reading.path))
         };

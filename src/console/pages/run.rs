@@ -37,7 +37,7 @@ async fn load(store: &Store, id: i64) -> Result<Loaded> {
         Vec::new()
     };
     let exempt = exemptions.into_iter().find(|(run, ..)| *run == id).map(|(_, _, rows, until)| (rows, until));
-    Ok(Loaded { run, tail: Tail::of(&store.home.run(id).output())?, exempt })
+    Ok(Loaded { run, tail: Tail::of(&store.run_files(id, crate::store::Contents::Output).await?.output())?, exempt })
 }
 
 fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
@@ -50,6 +50,7 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
     };
     let label = if run.started_at.is_some() { "started" } else { "due" };
     let mut notes = vec![Note::fact(label, format!("{}, {origin}", run.time().local()))];
+    notes.extend(run.host.as_ref().map(|host| Note::fact("host", host)));
     let usual = run.usual().map(|usual| format!("; usually {}", duration(usual))).unwrap_or_default();
     notes.extend(run.elapsed(now).map(|elapsed| match run.status.is_live() {
         true => Note::fact("elapsed", phrases::whole_seconds(elapsed) + &usual),

@@ -72,7 +72,7 @@ impl View for UnmovedPage {
 
     fn opened(&mut self, effects: &mut Effects) {
         let run = self.run;
-        let rows = async move |store: &Store| Ok(store.home.run(run).unmoved()?.take(LISTED).collect());
+        let rows = async move |store: &Store| Ok(crate::ops::runs::unmoved(store, run).await?.take(LISTED).collect());
         effects.load(rows, |this: &mut Self, rows| {
             this.list.set(rows);
         });

@@ -4,6 +4,7 @@ mod alerts;
 mod audit;
 mod connections;
 mod dashboard;
+mod hosts;
 mod jobs;
 mod runs;
 
@@ -22,5 +23,6 @@ pub fn all() -> [Box<dyn View>; SCREENS.len()] {
         Box::new(alerts::Alerts::new()),
         Box::new(audit::Audit::new()),
         Box::new(LogViewer::own()),
+        Box::new(hosts::Hosts::new()),
     ]
 }

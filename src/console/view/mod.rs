@@ -16,6 +16,14 @@ pub use effects::{Address, Busy, Command, Effects, Errand, Message, Page, Then, 
 pub struct Mode {
     pub demo: bool,
     pub read_only: bool,
+    pub is_shared: bool,
+}
+
+impl Mode {
+    /// The last is only for a shared store.
+    pub fn screens(self) -> &'static [Action] {
+        &super::SCREENS[..super::SCREENS.len() - usize::from(!self.is_shared)]
+    }
 }
 
 pub trait View: Any {

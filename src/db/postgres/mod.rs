@@ -32,6 +32,7 @@ use crate::model::{Age, Footprint, Unit};
 use session::Purpose;
 
 pub use session::Postgres;
+pub use wire::store_connection;
 
 const SCHEMA_CHANGE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
 

@@ -20,6 +20,7 @@ use super::errors::translate;
 use super::tls;
 use crate::db::{DbError, DbResult, Failure, origin_hint};
 use crate::model::{ServerAddress, duration};
+use crate::store::{StoreConnection, Unavailable};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -144,30 +145,50 @@ fn config(address: &ServerAddress, name: &str) -> Config {
     config
 }
 
+type Opened = (Client, JoinHandle<()>, UnboundedReceiver<Box<Notice>>);
+
+/// A connection to a shared store, made as any other to PostgreSQL is.
+pub async fn store_connection(
+    address: &ServerAddress,
+    server_name: &str,
+    name: &str,
+) -> anyhow::Result<StoreConnection> {
+    match connect(address, server_name, name, CONNECT_DEADLINE).await {
+        Ok((client, pump, _)) => Ok(StoreConnection(client, pump)),
+        Err(error) if error.failure == Failure::Lost => Err(Unavailable(error.message).into()),
+        Err(error) => Err(anyhow::anyhow!("cannot connect to the store at {}", error.message)),
+    }
+}
+
+async fn connect(address: &ServerAddress, server_name: &str, name: &str, deadline: Duration) -> DbResult<Opened> {
+    let hint = origin_hint(&address.options);
+    let (mode, tls) = tls::connector(&address.options)
+        .map_err(|error| DbError::new(Failure::Other, format!("{server_name}: {error:#}{hint}")))?;
+    let mut config = config(address, name);
+    let opened = tokio::time::timeout(CONNECT_DEADLINE.min(deadline), config.ssl_mode(mode).connect(tls)).await;
+    let (client, mut connection) = opened
+        .map_err(|_| DbError::new(Failure::Lost, format!("{server_name}: no answer")))?
+        .map_err(|error| match translate(server_name, &error) {
+            DbError { failure: Failure::Other, message } if error.as_db_error().is_none() => {
+                DbError::new(Failure::Other, message + &hint)
+            }
+            other => other,
+        })?;
+    let (heard, notices) = unbounded_channel();
+    let pump = tokio::spawn(async move {
+        // Its error also reaches whoever uses the client next.
+        while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+            if let AsyncMessage::Notice(notice) = message {
+                let _ = heard.send(Box::new(notice));
+            }
+        }
+    });
+    Ok((client, pump, notices))
+}
+
 impl Wire {
     pub async fn open(address: &ServerAddress, server_name: &str, name: &str, deadline: Duration) -> DbResult<Self> {
-        let hint = origin_hint(&address.options);
-        let (mode, tls) = tls::connector(&address.options)
-            .map_err(|error| DbError::new(Failure::Other, format!("{server_name}: {error:#}{hint}")))?;
-        let mut config = config(address, name);
-        let opened = tokio::time::timeout(CONNECT_DEADLINE.min(deadline), config.ssl_mode(mode).connect(tls)).await;
-        let (client, mut connection) = opened
-            .map_err(|_| DbError::new(Failure::Lost, format!("{server_name}: no answer")))?
-            .map_err(|error| match translate(server_name, &error) {
-                DbError { failure: Failure::Other, message } if error.as_db_error().is_none() => {
-                    DbError::new(Failure::Other, message + &hint)
-                }
-                other => other,
-            })?;
-        let (heard, notices) = unbounded_channel();
-        let pump = tokio::spawn(async move {
-            // Its error also reaches whoever uses the client next.
-            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-                if let AsyncMessage::Notice(notice) = message {
-                    let _ = heard.send(Box::new(notice));
-                }
-            }
-        });
+        let (client, pump, notices) = connect(address, server_name, name, deadline).await?;
         Ok(Self { client, pump, notices, server_name: server_name.to_owned(), broken: false })
     }
 

@@ -232,6 +232,13 @@ impl Address {
         }
     }
 
+    /// Whether it is on the machine that reaches it.
+    pub fn is_loopback(&self) -> bool {
+        let (Self::MySql(server) | Self::Postgres(server)) = self else { return false };
+        let is_own = server.host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
+        is_own || server.host == "localhost" || server.options.contains_key("socket")
+    }
+
     pub fn is_files(&self) -> bool {
         matches!(self, Self::Folder(_) | Self::S3(_))
     }

@@ -9,7 +9,7 @@ use super::connections::{self, NewConnection};
 use super::{jobs, runs};
 use crate::db::{Db, Options};
 use crate::model::{Address, Job, Moment, Run, Status, job_file};
-use crate::store::{Home, Store, is_locked};
+use crate::store::{Home, Purpose, Store, is_locked};
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
 /// For each job in the file: its sample runs' usual seconds and rows, and one in how many fails.
@@ -56,7 +56,7 @@ pub struct Demo {
 impl Demo {
     pub async fn start() -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("stowdeck-demo-").tempdir()?;
-        let store = Store::open(Home::open(Some(folder.path().to_owned()))?).await?;
+        let store = Store::open(Home::open(Some(folder.path().to_owned()))?, Purpose::Anything).await?;
         for (name, script) in [("shop", include_str!("shop.sql")), ("history", "PRAGMA journal_mode = WAL")] {
             let address = Address::Sqlite(store.home.root.join(format!("{name}.db")), None);
             let mut db = Db::connect(&address, &Options { may_be_missing: true, ..Options::default() }).await?;

@@ -114,7 +114,7 @@ pub fn layouts_for(manifest: &Manifest, tables: &[StoredTable], members: &[Membe
             refuse!("{table} needs a value for {}, which its files lack; give it a default", column.name);
         }
         // Identical rows keep their number only if they go back as they left, with no key.
-        if !member.is_keyless() && !(stored.is_keyless && *stored == tables[0]) {
+        if !(member.is_keyless() || stored.is_keyless && *stored == tables[0]) {
             return stored.layout(&member.production, &member.key, None);
         }
         if *stored == tables[0] && member.production.index_starting_with(&stored.key).is_none() {
