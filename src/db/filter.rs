@@ -3,10 +3,11 @@
 use jiff::civil::Date;
 
 use super::{Column, Cutoff, Db, DbResult, Index, Kind, Table};
-use crate::model::{ColumnFormat, ColumnRange, Condition, Expression};
+use crate::model::{ColumnFormat, ColumnRange, Condition, Expression, Moment};
 
 /// 1980 and 2200, as Unix seconds. A number outside them is in some other unit, and is never taken as old.
 const PLAUSIBLE_SECONDS: std::ops::Range<i64> = 315_532_800..7_258_118_400;
+const FURTHEST_BEHIND_UTC_SECONDS: i64 = 12 * 3600;
 const SAMPLE_ROWS: usize = 10;
 
 #[derive(Debug, Clone, Default)]
@@ -87,8 +88,19 @@ impl Db {
             Some(ColumnFormat::Yyyymmdd) => between("10000101".to_owned(), day),
             // Text in another form, such as 01/02/2026, would sort among the old dates.
             Some(ColumnFormat::Text) => {
-                between(dialect.text("1000-01-01"), dialect.text(&cutoff.local))
-                    + &format!(" AND {name} LIKE '____-__-__%'")
+                let range = between(dialect.text("1000-01-01"), dialect.text(&cutoff.local));
+                // A time that names its own zone is old once it would be in any zone.
+                let [in_utc, anywhere] = [0, FURTHEST_BEHIND_UTC_SECONDS].map(|behind| {
+                    dialect.text(
+                        &Moment((cutoff.unix - behind) * 1000).timestamp().strftime("%Y-%m-%d %H:%M:%S").to_string(),
+                    )
+                });
+                let zone = "0123456789:. T"
+                    .chars()
+                    .fold(format!("SUBSTR({name}, 11)"), |rest, own| format!("REPLACE({rest}, '{own}', '')"));
+                format!(
+                    "{range} AND {name} LIKE '____-__-__%' AND ({name} < {anywhere} OR LENGTH({zone}) = 0 OR {name} LIKE '%Z' AND {name} < {in_utc})"
+                )
             }
         };
         filter.add(vec![Condition { sql, range: Some(ColumnRange { column: column.name.clone(), equality: false }) }]);

@@ -120,3 +120,37 @@ fn postgres_minimum_age_may_name_the_database() {
     scene.home.run("min-age set postgres.t 20y --column created").exits(0);
     scene.refuses(OLD, "below the minimum age");
 }
+
+#[test]
+fn postgres_and_mariadb_text_dates_with_a_zone_are_never_taken_early() {
+    let stamp = |hours: i64, form: &str| {
+        (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(hours)).strftime(form).to_string()
+    };
+    let young = [stamp(-8, "%F %T-08:00"), stamp(0, "%F %TZ"), stamp(-8, "%F %T PST")];
+    let old = [stamp(-48, "%F %T-08:00"), stamp(-7, "%F %TZ"), stamp(-7, "%F %T")];
+    let rows =
+        Vec::from_iter(young.iter().chain(&old).enumerate().map(|(id, text)| format!("({id}, '{text}')"))).join(", ");
+    // The second is at +08:00.
+    for source in [Ends::postgres().0.unwrap()[0], Ends::mariadb().0.unwrap()[1]] {
+        let scene = Ends(Some([source, source]))
+            .scene(&format!("CREATE TABLE t (id INT PRIMARY KEY, c VARCHAR(40)); INSERT INTO t VALUES {rows}"));
+        scene.home.run(&scene.line("purge", "--column c --column-format text --older-than 6h")).exits(0).moved(3);
+        assert_eq!(scene.source.count("t WHERE id < 3"), 3);
+    }
+}
+
+#[test]
+fn mariadb_a_childs_monthly_tables_expire_only_with_their_parents() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, created DATETIME, KEY (created));
+         CREATE TABLE k (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id));
+         INSERT INTO t VALUES (1, '2019-01-05'); INSERT INTO k VALUES (1, 1)",
+    );
+    scene.archive(&format!("{OLD} --with-children --dest-per month")).exits(0);
+    scene
+        .home
+        .run(&format!("expire --dest {} --table k --older-than 2y --yes", scene.urls[1]))
+        .exits(0)
+        .says("has children of");
+    assert_eq!(scene.dest.count("k_201901"), 1);
+}

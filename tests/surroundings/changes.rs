@@ -56,7 +56,9 @@ fn a_run_is_undone_by_the_key_that_it_had(ends: Ends) {
     scene.source.execute(&new_key(&scene, "b, a"));
     scene.restore_run(1, "").exits(0);
     scene.holds("1|2|0", "2|1|0");
-    [&scene.source, &scene.dest].map(|side| side.execute(&new_key(&scene, "a, b, c")));
+    for side in [&scene.source, &scene.dest] {
+        side.execute(&new_key(&scene, "a, b, c"));
+    }
     scene.restore_run(2, "").exits(1).says("no longer a key");
 }
 

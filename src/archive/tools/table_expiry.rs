@@ -33,9 +33,12 @@ fn base_of(name: &TableName) -> TableName {
 
 /// Whether a child table also has rows that left alone, or with a table outside `family`.
 async fn has_other_rows(db: &mut Db, child: &TableName, family: &[Table]) -> Result<bool> {
-    if shape_of(db, child).await?.is_some_and(|shape| shape.dated_by.is_some()) {
-        return Ok(true);
-    }
+    let has_left_alone = shape_of(db, child).await?.is_some_and(|shape| shape.dated_by.is_some());
+    Ok(has_left_alone || parent_outside(db, child, family).await?.is_some())
+}
+
+/// A table of the same period, outside `family`, whose rows' children the table has.
+async fn parent_outside(db: &mut Db, child: &TableName, family: &[Table]) -> Result<Option<TableName>> {
     let period = |table: &str| Period::of_table(table).map(|(_, period)| period);
     for other in db.engine.tables(Some(&child.database)).await? {
         let name = child.beside(&other.table);
@@ -43,10 +46,10 @@ async fn has_other_rows(db: &mut Db, child: &TableName, family: &[Table]) -> Res
             && !family.iter().any(|own| own.name == name)
             && shape_of(db, &name).await?.is_some_and(|shape| shape.children.iter().any(|own| own.archive == *child))
         {
-            return Ok(true);
+            return Ok(Some(name));
         }
     }
-    Ok(false)
+    Ok(None)
 }
 
 /// The table, and those that hold only its rows' children.
@@ -114,6 +117,13 @@ pub async fn preview_table_expiry(
                 warnings.push(format!("{} is kept, since it has rows that are not that old by {column}", table.name));
                 continue;
             }
+        } else if let Some(parent) = parent_outside(db, &table.name, std::slice::from_ref(&table)).await? {
+            // A child is filed by its parent's date, which says nothing of its own.
+            warnings.push(format!(
+                "{} is kept, since it has children of {parent}; expire that, or name its own date with --column",
+                table.name
+            ));
+            continue;
         }
         let family = family_of(db, table, &mut warnings).await?;
         for table in &family {

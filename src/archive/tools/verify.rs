@@ -57,7 +57,10 @@ impl Records {
     pub fn require_some(&self, storage: &Storage, table: Option<&str>) -> Result<()> {
         if self.manifests.is_empty() && self.busy.is_empty() {
             let of = table.map(|table| format!(" of {table}")).unwrap_or_default();
-            bail!("{} has no manifest{of}; give the dest as it was given to archive", storage.locate(""));
+            bail!(
+                "{} has no manifest{of}; give the dest as it was given to archive, and for a child its parent",
+                storage.locate("")
+            );
         }
         Ok(())
     }

@@ -117,11 +117,17 @@ pub fn layouts_for(manifest: &Manifest, tables: &[StoredTable], members: &[Membe
         if !(member.is_keyless() || stored.is_keyless && *stored == tables[0]) {
             return stored.layout(&member.production, &member.key, None);
         }
+        if let Some(name) =
+            stored.key.iter().find(|name| *stored == tables[0] && member.production.column(name).is_none())
+        {
+            refuse!(
+                "{} has lost the column {name}, by which its files know their rows; add it again, with an index",
+                member.production.name
+            );
+        }
         if *stored == tables[0] && member.production.index_starting_with(&stored.key).is_none() {
             let (table, columns) = (&member.production.name, stored.key.join(", "));
-            refuse!(
-                "{table} has no index on ({columns}), by which its files know their rows, which have no key; add that index"
-            );
+            refuse!("{table} has no index on ({columns}), by which its files know their rows; add that index");
         }
         Ok(stored.layout(&member.production, &stored.key, None)?.without_key())
     };
