@@ -47,7 +47,8 @@ pub use tools::{
 /// Returns why it stopped, if rows are still due.
 pub async fn execute(mut work: Work, request: Request) -> Result<Option<Stop>> {
     let pin_label = request.pin_label();
-    work.takeover |= work.store.is_given_up(&pin_label).await?;
+    let is_given_up = work.store.is_given_up(&pin_label).await?;
+    work.takeover |= is_given_up;
     let request = Request { takes_over: work.takeover, ..request };
     let mut spent = Spent::default();
     let ended = match request.selection.whole_partitions {
@@ -58,7 +59,9 @@ pub async fn execute(mut work: Work, request: Request) -> Result<Option<Stop>> {
     let is_abandoned = |run: i64| work.shard.is_none() && (run == work.run || !is_locked(&home.run(run).lock_path()));
     home.asides().iter().filter(|note| is_abandoned(note.run)).for_each(|note| work.warn(note.to_string()));
     if !spent.is_untidy && (!request.selection.whole_partitions || home.asides().is_empty()) {
-        until_free(|| work.store.unpin(work.run, &pin_label, work.shard.as_ref())).await?;
+        // The archive may still have the other host's marker.
+        let fell_short = !ended.as_ref().is_ok_and(|stop| stop.is_none() || spent.taken > 0);
+        until_free(|| work.store.unpin(work.run, &pin_label, work.shard.as_ref(), is_given_up && fell_short)).await?;
     }
     let stop = ended?;
     if stop.is_none() {

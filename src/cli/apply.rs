@@ -42,6 +42,7 @@ impl Apply {
         let jobs = jobs::read_file(store, &self.file).await?;
         let origin = self.file.display().to_string();
         let mut applied = jobs::apply(store, jobs.clone(), &origin, true).await?;
+        crate::ops::hosts::doubts(store, &jobs).await?.iter().for_each(|doubt| note(format!("warning: {doubt}")));
         let of_job = async |(job, applied): (_, &Applied)| match self.no_estimate || applied.changed.is_empty() {
             true => Ok(Vec::new()),
             false => consequences::of_change(store, job).await,

@@ -37,7 +37,8 @@ impl Daemon {
             return scheduling::stop_daemon(store).await.map(|()| 0);
         }
         if self.detach {
-            note(scheduling::start_daemon(store).await?.describe(Moment::now()));
+            let state = scheduling::start_daemon(store).await?.describe(Moment::now());
+            note(store.host().map_or(state.clone(), |host| format!("{host} takes runs; {state}")));
             return Ok(0);
         }
         scheduling::require_serving(store)?;

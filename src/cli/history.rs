@@ -53,10 +53,6 @@ pub async fn conclude(store: &Store, run: &Run, format: Format) -> u8 {
     run.status.exit_code()
 }
 
-fn with_host(run: &Run) -> String {
-    run.host.as_ref().map_or_else(|| run.title.clone(), |host| format!("{} on {host}", run.title))
-}
-
 fn remark(run: &Run) -> String {
     if run.status.is_live() { progress::describe(run) } else { run.reason.clone().unwrap_or_default() }
 }
@@ -66,6 +62,9 @@ pub struct Runs {
     /// Only this job's runs
     #[arg(long)]
     job: Option<String>,
+    /// Only this host's runs, in a shared store
+    #[arg(long)]
+    host: Option<String>,
     /// Only runs with one of these statuses
     #[arg(long, value_delimiter = ',')]
     status: Vec<Status>,
@@ -85,8 +84,15 @@ pub struct Runs {
 impl Runs {
     pub async fn run(self, store: &Store) -> Exit {
         let limit = self.limit.unwrap_or(if self.format.json { 10_000 } else { 50 });
-        let query =
-            RunQuery { job: self.job, statuses: self.status, since: self.since, until: self.until, ended: None, limit };
+        let query = RunQuery {
+            job: self.job,
+            host: self.host,
+            statuses: self.status,
+            since: self.since,
+            until: self.until,
+            ended: None,
+            limit,
+        };
         let runs = runs::list(store, &query).await?;
         if self.format.json {
             return output::json(&runs.iter().map(as_json).collect::<Vec<_>>()).map(|()| 0);
@@ -95,7 +101,7 @@ impl Runs {
             let took = or_dash(run.elapsed(Moment::now()).map(duration));
             [
                 run.id.to_string(),
-                with_host(run),
+                run.title_with_host(),
                 run.status.to_string(),
                 run.time().local(),
                 took,

@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 
 use super::Exit;
 use super::output::{self, Format, note, or_dash, say};
-use crate::model::{Moment, Secret, counted, duration, some_of};
+use crate::model::{HostState, Moment, Secret, counted, duration, some_of};
 use crate::ops::hosts::{self, Standing};
 use crate::ops::joining::{Application, Joining, Preview};
 use crate::store::{Home, Store};
@@ -73,7 +73,10 @@ impl Join {
         }
         let store = joining.carry_out().await?;
         note(match (store.serves(), store.is_read_only) {
-            (true, _) => "joined; `stowdeck daemon` makes this host run jobs",
+            (true, _) if crate::scheduler::is_running(&store) => "joined",
+            (true, _) => {
+                "joined; `stowdeck doctor` names the secrets that this host lacks, and `stowdeck daemon` makes it run jobs"
+            }
             (false, false) => "joined; this home gives orders, and runs no jobs",
             (false, true) => "joined as a viewer",
         });
@@ -108,15 +111,15 @@ enum Command {
     },
 }
 
-fn row(Standing { host, runs, lost_runs, pins }: Standing) -> [String; 10] {
-    let [cpu, memory, disk] =
-        [host.vitals.cpu, host.vitals.memory, host.vitals.disk].map(|share| or_dash(Standing::percent(share)));
-    let lost = if lost_runs.is_empty() { String::new() } else { format!(", {} lost", lost_runs.len()) };
+fn row(standing: Standing) -> [String; 10] {
+    let ([cpu, memory, disk], runs) = (standing.vitals().map(or_dash), standing.slots_in_use());
+    let Standing { host, pins, .. } = standing;
+    let draining = if host.draining && host.state != HostState::Draining { ", draining" } else { "" };
     [
         host.name,
-        format!("{}{}", host.state, if host.leader { ", leader" } else { "" }),
+        format!("{}{draining}{}", host.state, if host.leader { ", leader" } else { "" }),
         or_dash(host.last_heartbeat.map(|last| format!("{} ago", duration(Moment::now().since(last))))),
-        format!("{}/{}{lost}", runs.len(), host.slots),
+        runs,
         pins.len().to_string(),
         cpu,
         memory,
@@ -130,23 +133,31 @@ impl Hosts {
     pub async fn run(self, store: &Store) -> Exit {
         match self.command {
             None => {
-                let header = ["HOST", "STATE", "HEARTBEAT", "RUNS", "PINS", "CPU", "MEMORY", "DISK", "VERSION", "TAGS"];
+                let header =
+                    ["HOST", "STATE", "HEARTBEAT", "RUNS", "PINS", "CPU LOAD", "MEMORY", "DISK", "VERSION", "TAGS"];
                 self.format.list(hosts::list(store).await?, header, row)?;
             }
             Some(Command::Drain { name }) => {
-                let runs = hosts::set_draining(store, &name, true).await?;
-                note(format!("{name} gets no new runs, and still has {}", counted(runs.len() as u64, "run")));
+                let Standing { runs, lost_runs, pins, .. } = hosts::set_draining(store, &name, true).await?;
+                let (runs, pins) =
+                    (counted((runs.len() + lost_runs.len()) as u64, "run"), counted(pins.len() as u64, "pinned table"));
+                note(format!("{name} gets no new runs, and still has {runs} and {pins}"));
             }
-            Some(Command::Resume { name }) => drop(hosts::set_draining(store, &name, false).await?),
+            Some(Command::Resume { name }) => {
+                hosts::set_draining(store, &name, false).await.map(|_| note(format!("{name} gets runs again")))?
+            }
             Some(Command::Takeover { name }) => {
                 let tables = counted(hosts::take_over(store, &name).await?.pins.len() as u64, "table");
-                note(format!(
-                    "no job waits for {name} any more; the next runs take over its {tables}, and keep every copy"
-                ));
+                note(format!("its runs are given up; the next ones take over its {tables}, and keep every copy"));
+                if let Some(jobs) = hosts::bound_jobs(store, &name).await? {
+                    note(format!("warning: only {name} may run {jobs}; change their run_on"));
+                }
             }
             Some(Command::Rm { name }) => hosts::remove(store, &name).await?,
             Some(Command::Roles { apply: false }) => say(store.role_script().await?.trim_end())?,
-            Some(Command::Roles { apply: true }) => store.apply_roles().await?,
+            Some(Command::Roles { apply: true }) => {
+                store.apply_roles().await.map(|()| note("the roles are set up; grant them to logins"))?
+            }
         }
         Ok(0)
     }

@@ -10,7 +10,7 @@ use super::Exit;
 use super::output::note;
 use crate::model::printable;
 use crate::ops::runs;
-use crate::store::{Contents, Store, if_present};
+use crate::store::{Store, if_present};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -38,7 +38,7 @@ impl Logs {
         loop {
             let run = runs::current(store, self.run).await?;
             let last_round = !self.follow || !run.status.is_live();
-            let path = store.run_files(self.run, Contents::Output).await?.output();
+            let path = runs::output(store, self.run).await?;
             file = if file.is_some() { file } else { if_present(File::open(&path))? };
             while let Some(file) = &mut file {
                 let read = Read::take(&mut *file, 1 << 20).read_to_end(&mut pending)?;

@@ -43,6 +43,7 @@ pub async fn status(store: &Store, format: Format) -> Exit {
         ("runs", format!("{} running, {} queued", health.running, health.queued)),
         ("alerts", format!("{} stuck", health.stuck_alerts)),
     ];
+    lines.extend(store.host().map(|host| ("this host", host.to_owned())));
     lines.extend(health.silent_hosts.iter().map(|host| ("silent", format!("the host {host}"))));
     lines.extend(health.holds.iter().map(|hold| ("hold", hold.describe(Moment::now()))));
     if format.json {

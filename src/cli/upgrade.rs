@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Subcommand;
+use serde_json::json;
 
 use super::Exit;
 use super::output::{self, Format, note, say};
@@ -29,41 +30,42 @@ pub enum Command {
     Status(Format),
 }
 
-fn describe(Rollout { release, upgrading, stopped }: &Rollout) -> String {
-    let mut lines = vec![
-        ("version", format!("{}, for {}", release.version, release.platform)),
-        ("published", release.published_at.local()),
-        ("SHA-256", release.sha256.clone()),
-    ];
-    lines.extend(
-        upgrading
-            .clone()
-            .map(|host| ("upgrading", host))
-            .into_iter()
-            .chain(stopped.clone().map(|cause| ("stopped", cause))),
-    );
-    output::fields(&lines)
+async fn status(store: &Store, format: Format) -> Exit {
+    let Some(rollout) = store.rollout().await? else {
+        return if format.json { output::json(&()) } else { say("nothing is published") }.map(|()| 0);
+    };
+    let (hosts, Rollout { release, stopped, .. }) = (upgrades::progress(store, &rollout).await?, &rollout);
+    if format.json {
+        let mut value = json!(rollout);
+        value["hosts"] = json!(hosts);
+        output::json(&value)?;
+    } else {
+        let mut lines = vec![
+            ("version", format!("{}, for {}", release.version, release.platform)),
+            ("published", release.published_at.local()),
+            ("SHA-256", release.sha256.clone()),
+        ];
+        lines.extend(stopped.clone().map(|cause| ("stopped", cause)));
+        lines.extend(hosts.iter().map(|(name, state)| ("host", format!("{name}: {state}"))));
+        say(output::fields(&lines))?;
+    }
+    Ok(stopped.is_some().into())
 }
 
 impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         match self {
             Self::Key { file } => say(upgrades::public_key(&file)?)?,
-            Self::Trust { public_key } => upgrades::trust(store, Some(&public_key))?,
+            Self::Trust { public_key } => {
+                upgrades::trust(store, Some(&public_key))?;
+                note("this host's daemon installs what that key signs from now on");
+            }
             Self::Distrust => upgrades::trust(store, None)?,
             Self::Publish { binary, key } => {
-                let release = upgrades::publish(store, &binary, &key).await?;
-                note(format!("published {}; `stowdeck hosts` shows who has it", release.version));
+                upgrades::publish(store, &binary, &key).await?;
+                return status(store, Format { json: false }).await;
             }
-            Self::Status(format) => {
-                let rollout = store.rollout().await?;
-                if format.json {
-                    output::json(&rollout)?
-                } else {
-                    say(rollout.as_ref().map_or("nothing is published".to_owned(), describe))?
-                }
-                return Ok(rollout.is_some_and(|rollout| rollout.stopped.is_some()).into());
-            }
+            Self::Status(format) => return status(store, format).await,
         }
         Ok(0)
     }

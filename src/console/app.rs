@@ -55,6 +55,8 @@ pub struct App {
     last_id: ViewId,
     health: Option<Health>,
     health_load: Busy,
+    /// Since when a shared store has given no answer.
+    down_since: Option<crate::model::Moment>,
     toast: Option<(Tone, String, Instant)>,
     refresh_at: Instant,
     loading_since: Option<Instant>,
@@ -72,6 +74,7 @@ impl App {
             screen: 0,
             last_id: SCREENS.len() as ViewId,
             health: None,
+            down_since: None,
             health_load: Busy::default(),
             toast: None,
             refresh_at: Instant::now(),
@@ -276,7 +279,8 @@ impl App {
                 Command::Toast(tone, text) => self.toast = Some((tone, text, Instant::now() + TOAST_LASTS)),
                 Command::Theme(name) => self.switch_theme(name),
                 Command::Refresh => (self.refresh_at, self.loading_since) = (Instant::now(), None),
-                Command::Health(health) => self.health = Some(health),
+                Command::Health(health) => (self.health, self.down_since) = (Some(health), None),
+                Command::StoreDown => _ = self.down_since.get_or_insert(self.effects.now),
                 Command::Errand(errand) => self.errands.push(errand),
             }
         }
@@ -299,7 +303,11 @@ impl App {
                 let loading = self.health_load.clone();
                 self.effects.spawn(ops::scheduling::health, move |health, effects| {
                     drop(loading);
-                    health.into_iter().for_each(|health| effects.command(Command::Health(health)));
+                    match health {
+                        Ok(health) => effects.command(Command::Health(health)),
+                        Err(_) if effects.store.is_shared() => effects.command(Command::StoreDown),
+                        Err(_) => {}
+                    }
                 });
             }
         }
@@ -327,6 +335,7 @@ impl App {
             Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(area);
         Header { screen: self.screen, mode: self.mode }.draw(&mut canvas, header);
         let body = chrome::hold_banner(&mut canvas, body);
+        let body = self.down_since.map_or(body, |since| chrome::outage_banner(&mut canvas, body, since));
         self.entries[page].view.draw(&mut canvas, body);
         if top != page {
             canvas.fade(body);

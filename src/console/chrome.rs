@@ -3,9 +3,9 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::widgets::{Canvas, below, row};
+use super::widgets::{Canvas, below, phrases, row};
 use super::{Action, Binding, Mode, Nature, SCREENS, Tone};
-use crate::model::one_line;
+use crate::model::{Moment, one_line};
 
 const SMALLEST: (u16, u16) = (60, 16);
 const SHORT_LABELS: [&str; SCREENS.len()] = ["Dash", "Jobs", "Runs", "Conns", "Alerts", "Audit", "Log", "Hosts"];
@@ -46,7 +46,7 @@ impl Header {
                 " NOT SCHEDULING ",
             ),
             (health.is_some_and(|health| health.stuck_alerts > 0), " ALERTS STUCK "),
-            (health.is_some_and(|health| !health.silent_hosts.is_empty()), " HOST SILENT "),
+            (health.is_some_and(|health| !health.silent_hosts.is_empty()), " SILENT "),
         ];
         let shown = badges.into_iter().filter(|(shown, _)| *shown);
         shown.flat_map(|(_, text)| [Span::raw(" "), canvas.span(Tone::Badge, text)]).collect()
@@ -87,6 +87,14 @@ pub fn hold_banner(canvas: &mut Canvas, body: Rect) -> Rect {
         [first, ..] => format!(" {} HOLDS (H lists them), the first on {first}", in_force.len()),
     };
     canvas.line(body, one_line(&text));
+    canvas.paint(row(body, 0), Tone::Badge);
+    below(body, 1)
+}
+
+/// Takes the body's first line, and returns the rest.
+pub fn outage_banner(canvas: &mut Canvas, body: Rect, since: Moment) -> Rect {
+    canvas
+        .line(body, format!(" STORE DOWN since {}: all below is from before then", phrases::local(since, "%H:%M:%S")));
     canvas.paint(row(body, 0), Tone::Badge);
     below(body, 1)
 }

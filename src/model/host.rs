@@ -18,6 +18,8 @@ pub enum HostState {
     /// It runs no agent.
     #[default]
     Stopped,
+    /// It has no slots, and only gives orders.
+    Console,
 }
 
 /// What an agent says of its machine. The shares go from 0 to 1, and that of the CPU beyond.
@@ -30,6 +32,8 @@ pub struct Vitals {
     pub memory: Option<f64>,
     /// Of the disk that has the home.
     pub disk: Option<f64>,
+    /// It installs what was published after this, if it takes upgrades.
+    pub upgrades_after: Option<Moment>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -53,7 +57,7 @@ impl Host {
     }
 
     pub fn is_heard(&self) -> bool {
-        !matches!(self.state, HostState::Silent | HostState::Stopped)
+        !matches!(self.state, HostState::Silent | HostState::Stopped | HostState::Console)
     }
 }
 

@@ -220,6 +220,10 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn title_with_host(&self) -> String {
+        self.host.as_ref().map_or_else(|| self.title.clone(), |host| format!("{} on {host}", self.title))
+    }
+
     pub fn elapsed(&self, now: Moment) -> Option<Duration> {
         Some(self.ended_at.unwrap_or(now).since(self.started_at?))
     }

@@ -3,8 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::hosts::{self, Standing};
-use super::{channels, connections, scheduling};
+use super::{channels, connections, hosts, scheduling};
 use crate::alert;
 use crate::model::{Channel, HostState, Moment, bytes};
 use crate::store::Store;
@@ -44,7 +43,10 @@ async fn channel(store: &Store, channel: &Channel, send: bool) -> Result<String>
     if send {
         return channels::test(store, &channel.name).await.map(|()| "took a test alert".to_owned());
     }
-    store.home.secret(&alert::secret_key(&channel.name))?.context("its saved target is gone; add the channel again")?;
+    store
+        .home
+        .secret(&alert::secret_key(&channel.name))?
+        .context("its saved target is gone, or was never on this host; add the channel again")?;
     let latest = store.deliveries(DELIVERIES_READ).await?;
     let last =
         latest.into_iter().find(|one| one.channel == channel.name && (one.sent_at.is_some() || one.error.is_some()));
@@ -61,9 +63,8 @@ pub async fn examine(store: &Store, send: bool) -> Result<Vec<Finding>> {
         return Ok(findings);
     }
     findings.push(finding("scheduler", scheduler(store).await));
-    for Standing { host, lost_runs, pins, .. } in if store.is_shared() { hosts::list(store).await? } else { Vec::new() }
-    {
-        let is_awaited = !host.is_heard() && (!lost_runs.is_empty() || pins.iter().any(|pin| !pin.given_up));
+    for standing in if store.is_shared() { hosts::list(store).await? } else { Vec::new() } {
+        let (host, is_awaited) = (&standing.host, standing.is_awaited());
         let remedy = if is_awaited {
             ", and has unfinished work; start its daemon, or see `stowdeck hosts takeover`"
         } else {

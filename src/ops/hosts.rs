@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use crate::model::{Host, Pin, Status, invalid, refuse, some_of, suggestion};
+use crate::model::{Host, Job, Pin, Status, Vitals, invalid, refuse, some_of, suggestion};
 use crate::store::Store;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -19,9 +19,50 @@ pub struct Standing {
 }
 
 impl Standing {
-    pub fn percent(share: Option<f64>) -> Option<String> {
-        share.map(|share| format!("{:.0}%", share * 100.0))
+    /// Whether jobs wait for it to come back. A run that outlives its agent needs none.
+    pub fn is_awaited(&self) -> bool {
+        let is_left = |pin: &Pin| !pin.given_up && !self.runs.contains(&pin.run);
+        !self.host.is_heard() && (!self.lost_runs.is_empty() || self.pins.iter().any(is_left))
     }
+
+    pub fn slots_in_use(&self) -> String {
+        let lost = if self.lost_runs.is_empty() { String::new() } else { format!(", {} lost", self.lost_runs.len()) };
+        format!("{}/{}{lost}", self.runs.len(), self.host.slots)
+    }
+
+    /// Its load for each core, and the memory and disk in use, while it is heard from.
+    pub fn vitals(&self) -> [Option<String>; 3] {
+        let Vitals { cpu, memory, disk, .. } = self.host.vitals;
+        let percent = |share: f64| format!("{:.0}%", share * 100.0);
+        [cpu.map(|load| format!("{load:.2}")), memory.map(percent), disk.map(percent)]
+            .map(|text| text.filter(|_| self.host.is_heard()))
+    }
+}
+
+/// The words in the jobs' `run_on` that no host answers to yet.
+pub async fn doubts(store: &Store, jobs: &[Job]) -> Result<Vec<String>> {
+    if !store.is_shared() {
+        return Ok(Vec::new());
+    }
+    let hosts = store.hosts().await?;
+    let known =
+        BTreeSet::from_iter(hosts.iter().flat_map(|host| host.tags.iter().chain([&host.name])).map(String::as_str));
+    let unknown =
+        BTreeSet::from_iter(jobs.iter().flat_map(|job| &job.run_on).filter(|word| !known.contains(word.as_str())));
+    let doubt =
+        |word: &String| format!("no host is named or tagged {word:?}{}", suggestion(word, known.iter().copied()));
+    Ok(unknown.into_iter().map(doubt).collect())
+}
+
+/// The enabled jobs that no other host may run, as a short list.
+pub async fn bound_jobs(store: &Store, name: &str) -> Result<Option<String>> {
+    let hosts = store.hosts().await?;
+    let is_bound = |job: &Job| {
+        let allowed = Vec::from_iter(hosts.iter().filter(|host| host.slots > 0 && host.is_among(&job.run_on)));
+        job.enabled && !job.run_on.is_empty() && matches!(allowed[..], [only] if only.name == name)
+    };
+    let jobs = Vec::from_iter(store.timetable().await?.into_iter().map(|stored| stored.job).filter(is_bound));
+    Ok((!jobs.is_empty()).then(|| some_of(jobs.iter().map(|job| job.name.as_str()))))
 }
 
 pub async fn list(store: &Store) -> Result<Vec<Standing>> {
@@ -47,13 +88,13 @@ async fn get(store: &Store, name: &str) -> Result<Standing> {
     }
 }
 
-/// A host that drains gets no new runs. Returns those that it still has.
-pub async fn set_draining(store: &Store, name: &str, is_draining: bool) -> Result<Vec<i64>> {
+/// A host that drains gets no new runs. Returns it as it stood.
+pub async fn set_draining(store: &Store, name: &str, is_draining: bool) -> Result<Standing> {
     let standing = get(store, name).await?;
     if !store.set_draining(name, is_draining).await? {
         refuse!("only an admin of the store, or the host's own login, may change the host {name}");
     }
-    Ok(standing.runs)
+    Ok(standing)
 }
 
 /// Stops waiting for a host that is gone.
@@ -71,6 +112,9 @@ pub async fn take_over(store: &Store, name: &str) -> Result<Standing> {
 }
 
 pub async fn remove(store: &Store, name: &str) -> Result<()> {
+    if !store.joined()?.rights.administers {
+        refuse!("only an admin of the store may remove a host");
+    }
     let Standing { host, runs, lost_runs, pins } = get(store, name).await?;
     if host.is_heard() {
         refuse!("the host {name} is {}; drain it, and stop its daemon first", host.state);
@@ -78,17 +122,8 @@ pub async fn remove(store: &Store, name: &str) -> Result<()> {
     if !runs.is_empty() || !lost_runs.is_empty() || pins.iter().any(|pin| !pin.given_up) {
         refuse!("the host {name} has unfinished work; let it finish that, or run `stowdeck hosts takeover {name}`");
     }
-    let others = Vec::from_iter(store.hosts().await?.into_iter().filter(|other| other.name != name));
-    let jobs = store.jobs().await?.into_iter().map(|stored| stored.job);
-    let is_bound = |run_on: &[String]| {
-        !run_on.is_empty() && host.is_among(run_on) && !others.iter().any(|other| other.is_among(run_on))
-    };
-    let bound = Vec::from_iter(jobs.filter(|job| job.enabled && is_bound(&job.run_on)).map(|job| job.name));
-    if !bound.is_empty() {
-        refuse!(
-            "only the host {name} may run {}; change their run_on, or disable them",
-            some_of(bound.iter().map(String::as_str))
-        );
+    if let Some(jobs) = bound_jobs(store, name).await? {
+        refuse!("only the host {name} may run {jobs}; change their run_on, or disable them");
     }
     store.remove_host(name).await
 }

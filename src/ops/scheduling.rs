@@ -61,12 +61,18 @@ async fn own_holder(store: &Store) -> Result<Option<Holder>> {
 }
 
 pub fn require_serving(store: &Store) -> Result<()> {
-    if !store.serves() {
-        refuse!(
-            "this host runs no jobs: its login lacks the store's agent role, or it has joined with no slots, or was removed"
-        );
+    match &store.member {
+        Some(member) if !member.rights.is_agent => {
+            refuse!("this host runs no jobs, since its login lacks the store's agent role")
+        }
+        Some(member) if member.slots.is_none() => {
+            refuse!("the host {} has been removed; run `stowdeck join` again", member.name)
+        }
+        Some(member) if member.slots == Some(0) => {
+            refuse!("this host runs no jobs; give it slots with `stowdeck join --slots`")
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 pub async fn health(store: &Store) -> Result<Health> {

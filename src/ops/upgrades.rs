@@ -1,5 +1,7 @@
 //! Signing and publishing a binary for the hosts, and a host's consent to install it.
 
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use ring::rand::SystemRandom;
 use ring::signature::{ED25519_PUBLIC_KEY_LEN, Ed25519KeyPair, KeyPair};
 
-use crate::model::{Moment, Release, invalid, one_line};
+use crate::model::{Host, Moment, Release, Rollout, invalid, one_line};
 use crate::scheduler::upgrade::{TRUST, Trust, sha256_of};
 use crate::store::{Store, if_present};
 
@@ -61,4 +63,16 @@ pub async fn publish(store: &Store, binary: &Path, key: &Path) -> Result<Release
     };
     release.signature = hex::encode(key.sign(release.statement(store_id).as_bytes()));
     store.publish(&release, &mut File::open(binary)?).await.map(|()| release)
+}
+
+/// How far each host that runs jobs is with a release.
+pub async fn progress(store: &Store, rollout: &Rollout) -> Result<BTreeMap<String, &'static str>> {
+    let state = |host: &Host| match host.vitals.upgrades_after.map(|after| after.cmp(&rollout.release.published_at)) {
+        Some(Ordering::Equal) => "installed",
+        _ if rollout.upgrading.as_ref() == Some(&host.name) => "upgrading",
+        Some(Ordering::Less) => "waiting",
+        Some(Ordering::Greater) => "trusts only later releases",
+        None => "takes no upgrades",
+    };
+    Ok(store.hosts().await?.iter().filter(|host| host.slots > 0).map(|host| (host.name.clone(), state(host))).collect())
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::launch;
+use super::upgrade::{TRUST, Trust};
 use crate::model::{VERSION, Vitals, counted};
 use crate::store::{Home, Store, lease};
 use crate::{alert, resolve};
@@ -37,6 +38,7 @@ fn vitals(home: &Home) -> Vitals {
         version: Some(VERSION.to_owned()),
         cpu: load.map(|load| load / cores as f64),
         memory: memory_in_use(),
+        upgrades_after: home.note::<Trust>(TRUST).ok().flatten().map(|trust| trust.since),
         disk: disk.map(|disk| 1.0 - disk.f_bavail as f64 / disk.f_blocks as f64),
     }
 }

@@ -89,6 +89,10 @@ impl Store {
         let was_lost =
             record.bind(definition).bind(token).bind(self.host()).bind(&*self.id).bind(lease_ms()).changes(on).await?;
         if was_lost {
+            // A store that was set back without a new history has not skipped this number.
+            let skip =
+                "SELECT max(nextval('runs_id_seq')) FROM generate_series(nextval('runs_id_seq'), CAST(? AS bigint))";
+            sql(skip).bind(run).rows(on).await?;
             self.home.run(run).mark_unsent()?;
         }
         Ok(was_lost)
@@ -139,7 +143,10 @@ impl Store {
     pub(super) async fn lose_if_lapsed(&self, on: &dyn Target, run: i64) -> Result<bool> {
         let lapsed = sql("SELECT host FROM runs WHERE id = ? AND lease_until < now_ms() FOR UPDATE").bind(run);
         let Some(host): Option<Option<String>> = lapsed.value(on).await? else { return Ok(false) };
-        let reason = format!("its host {} has gone silent", host.context("the store has a lease with no host")?);
+        let reason = format!(
+            "its host {} went silent; `stowdeck hosts` shows whether its job still waits for it",
+            host.context("the store has a lease with no host")?
+        );
         self.finish_on(
             on,
             run,

@@ -15,6 +15,7 @@ const TALLIES_KEPT: Duration = Duration::from_secs(9 * 86_400);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct RunQuery {
     pub job: Option<String>,
+    pub host: Option<String>,
     /// Empty for any.
     pub statuses: Vec<Status>,
     pub since: Option<Moment>,
@@ -33,6 +34,9 @@ impl Store {
         };
         if let Some((from, until)) = query.ended {
             select = select.and(" AND ended_at >= ? AND ended_at < ?").bind(from).bind(until);
+        }
+        if let Some(host) = &query.host {
+            select = select.and(" AND host = ?").bind(host);
         }
         if let Some(status) = status {
             select = select.and(" AND status = ?").bind(status.name());

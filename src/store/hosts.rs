@@ -8,7 +8,13 @@ use crate::model::{Host, HostState, Vitals};
 
 fn host(row: &Row, is_dead: bool) -> Result<Host> {
     let state = match () {
-        () if row.cell("agent_pid") == &sql::Value::Null => HostState::Stopped,
+        () if !row.is("agent_pid") => {
+            if row.is("slots") {
+                HostState::Stopped
+            } else {
+                HostState::Console
+            }
+        }
         () if is_dead || !row.is("is_heard") => HostState::Silent,
         () if row.is("is_upgrading") => HostState::Upgrading,
         () if row.is("draining") => HostState::Draining,
@@ -38,7 +44,7 @@ impl Store {
         let query = sql(
             "SELECT hosts.*, heartbeat_at > now_ms() - ? AS is_heard, leader.host = name AND until > now_ms() AS leads,
                 EXISTS (SELECT FROM releases WHERE turn = name AND turn_until > now_ms()) AS is_upgrading
-             FROM hosts, leader ORDER BY name",
+             FROM hosts, leader ORDER BY slots = 0, name",
         );
         query
             .bind(lease_ms())

@@ -48,7 +48,8 @@ pub struct Member {
     pub url: String,
     pub store_id: String,
     pub rights: Rights,
-    pub(super) has_slots: bool,
+    /// `None` for a viewer, and for a host that has been removed.
+    pub slots: Option<u32>,
 }
 
 /// From here on this process tells the time by the store's clock.
@@ -64,7 +65,7 @@ impl Member {
         let Membership { url, name, store_id, home_id, .. } = membership.clone();
         let facts = sql(
             "SELECT (SELECT value FROM meta WHERE key = 'id') AS id, (SELECT value FROM meta WHERE key = 'format') AS format,
-                is_operator(), is_admin(), is_agent(), EXISTS (SELECT FROM hosts WHERE home_id = ? AND slots > 0) AS has_slots",
+                is_operator(), is_admin(), is_agent(), (SELECT slots FROM hosts WHERE home_id = ?) AS slots",
         );
         let facts = facts.bind(home_id).row(on).await.with_context(|| format!("cannot open the store {url}"))?;
         let facts = facts.context("the store gave no answer")?;
@@ -76,13 +77,7 @@ impl Member {
         }
         follow_clock(on).await?;
         let [operates, administers, is_agent] = ["is_operator", "is_admin", "is_agent"].map(|name| facts.is(name));
-        Ok(Self {
-            name,
-            url,
-            store_id,
-            rights: Rights { operates, administers, is_agent },
-            has_slots: facts.is("has_slots"),
-        })
+        Ok(Self { name, url, store_id, rights: Rights { operates, administers, is_agent }, slots: facts.get("slots")? })
     }
 }
 

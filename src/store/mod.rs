@@ -159,7 +159,7 @@ impl Store {
 
     /// Whether this home fires and starts jobs.
     pub fn serves(&self) -> bool {
-        !self.is_read_only && self.member.as_ref().is_none_or(|member| member.rights.is_agent && member.has_slots)
+        !self.is_read_only && self.member.as_ref().is_none_or(|member| member.rights.is_agent && member.slots > Some(0))
     }
 
     /// Whether a run may still have its process. Only its own host can tell that it has none.
@@ -180,6 +180,12 @@ impl Store {
     /// Reads every page of a home's own store, and fails at the first that is damaged.
     pub async fn check(&self) -> Result<String> {
         if let Some(member) = &self.member {
+            let is_removed = member.slots.is_none() && (member.rights.operates || member.rights.is_agent);
+            anyhow::ensure!(
+                !is_removed,
+                "the host {} has been removed from it; run `stowdeck join` again",
+                member.name
+            );
             return Ok(format!("{}, as the host {}", member.url, member.name));
         }
         let verdict: String = sql("PRAGMA quick_check(1)").value(&*self.pool).await?.unwrap_or_default();

@@ -27,6 +27,8 @@ const NAMED_TABLES: [(&str, &str); 5] = [
     ("minimum_ages", "minimum age"),
 ];
 const FORMER_RUNS: &str = "runs.joining";
+const LATER_END_WINS: &str = " ON CONFLICT (table_id, key) DO UPDATE
+    SET label = excluded.label, run = excluded.run, until = excluded.until WHERE excluded.until > exemptions.until";
 
 /// What a home would bring.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -79,7 +81,8 @@ impl Copying<'_> {
             let insert = sql(format!("INSERT INTO {table} ({})", end.names[skipped..].join(", ")));
             rows.iter_mut().try_for_each(&change)?;
             let values = Vec::from_iter(rows.into_iter().map(|mut row| row.cells.split_off(skipped)));
-            insert.of_rows(values).and(" ON CONFLICT DO NOTHING").run(self.to).await?;
+            let on_conflict = if table == "exemptions" { LATER_END_WINS } else { " ON CONFLICT DO NOTHING" };
+            insert.of_rows(values).and(on_conflict).run(self.to).await?;
         }
     }
 }
@@ -157,7 +160,7 @@ impl Store {
         let taken = sql("SELECT 1 FROM hosts WHERE name = ? AND home_id <> ?").bind(&new.name).bind(&*self.id);
         if taken.row(on).await?.is_some() {
             refuse!(
-                "another host is named {0}; choose another name, or run `stowdeck hosts rm {0}` on a host",
+                "another host is named {0}; choose another name, or if that host is gone, remove it first",
                 new.name
             );
         }

@@ -95,16 +95,20 @@ impl Store {
         transaction.commit().await
     }
 
-    pub async fn unpin(&self, run: i64, label: &str, shard: Option<&String>) -> Result<()> {
+    /// With `owes_takeover`, the next run on any host takes the tables over in this one's stead.
+    pub async fn unpin(&self, run: i64, label: &str, shard: Option<&String>, owes_takeover: bool) -> Result<()> {
         let Some(host) = self.host() else { return Ok(()) };
-        let delete = sql("DELETE FROM pins WHERE run = ? AND label = ? AND shard IS NOT DISTINCT FROM ? AND host = ?");
-        delete.bind(run).bind(label).bind(shard).bind(host).run(&*self.writers).await
+        let change = if owes_takeover { "UPDATE pins SET given_up = 2" } else { "DELETE FROM pins" };
+        let change = sql(format!("{change} WHERE run = ? AND label = ? AND shard IS NOT DISTINCT FROM ? AND host = ?"));
+        change.bind(run).bind(label).bind(shard).bind(host).run(&*self.writers).await
     }
 
-    /// Whether the table is pinned to another host, and is to be taken over.
+    /// Whether the table is to be taken over from another host.
     pub async fn is_given_up(&self, label: &str) -> Result<bool> {
         let Some(host) = self.host() else { return Ok(false) };
-        let query = sql("SELECT 1 FROM pins WHERE label = ? AND host <> ? AND given_up = 1").bind(label).bind(host);
+        let query = sql("SELECT 1 FROM pins WHERE label = ? AND (host <> ? AND given_up = 1 OR given_up = 2)")
+            .bind(label)
+            .bind(host);
         Ok(query.row(&*self.pool).await?.is_some())
     }
 
@@ -114,7 +118,7 @@ impl Store {
         for run in runs {
             self.revoke(&*transaction, *run).await?;
         }
-        sql("UPDATE pins SET given_up = 1 WHERE host = ? AND run IN ?")
+        sql("UPDATE pins SET given_up = 1 WHERE host = ? AND run IN ? AND given_up = 0")
             .bind(host)
             .bind(runs)
             .run(&*transaction)

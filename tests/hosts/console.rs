@@ -8,7 +8,8 @@ use crate::terminal::{ENTER, ESC, TAB, Terminal};
 #[test]
 fn it_shows_the_hosts_and_drains_gives_up_and_removes_one() {
     let store = store();
-    let [far, here] = ["far", "here"].map(|name| store.host(name));
+    let link = crate::site::Link::to(&store);
+    let (far, here) = (store.host("far"), link.host(&store, "here"));
     here.apply(&job("nightly", "run_on = ['far']", &format!("echo from afar; {UNTIL_GO}")));
     let mut console = Terminal::console(&here, &[]);
     console.press("8").sees("✓ leader").sees("○ stopped");
@@ -19,11 +20,19 @@ fn it_shows_the_hosts_and_drains_gives_up_and_removes_one() {
     console.press(ESC).loses("Log of run 1").press("8").sees("Runs and pins").press(TAB);
 
     here.dies(agent, run);
-    console.sees("HOST SILENT").sees("lost").sees("Jobs wait for it");
-    console.press("O").sees("Stop waiting for far?").press("y").sees("No host has a run");
+    console.sees(" SILENT ").sees("lost").sees("Jobs wait for it");
+    console
+        .press("O")
+        .sees("Stop waiting for far?")
+        .sees("Only far may run nightly")
+        .press("y")
+        .sees("No host has a run");
     here.run("job disable nightly").exits(0);
     console.press("d").sees("Remove the host far?").press("y").sees("far removed").loses("✗ silent");
-    console.press("q");
+    link.cut();
+    console.sees("STORE DOWN");
+    link.mend();
+    console.loses("STORE DOWN").press("q");
     far.write("go", "");
 }
 

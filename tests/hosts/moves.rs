@@ -94,6 +94,60 @@ fn a_job_goes_on_elsewhere_once_its_host_is_given_up() {
 }
 
 #[test]
+fn a_takeover_outlasts_a_run_that_fails() {
+    let store = store();
+    let (scene, b) = (scene_in(store.host("a"), Ends::postgres()), store.host("b"));
+    let frozen = scene.held_at("committed", "archive", DUE);
+    frozen.signal(Signal::STOP);
+    wait_until("the lease", || b.run("hosts takeover a").code == Some(0));
+    let line = scene.line("archive", DUE);
+    b.run(&line).exits(1).says("the server ends it");
+    frozen.signal(Signal::KILL);
+    wait_until("the session's end", || b.run(&line).code == Some(0));
+    is_archived(&scene);
+    assert!(store.rows("SELECT * FROM pins").is_empty());
+}
+
+#[test]
+fn rows_that_a_killed_restore_committed_are_exempt_on_every_host() {
+    let store = store();
+    let (scene, b) = (scene_in(store.host("a"), Ends::postgres()), store.host("b"));
+    scene.archive(DUE).exits(0);
+    scene.crash_at("committed", "restore", "--where 'id <= 2' --exempt 9d");
+    wait_until("the takeover", || b.run(&scene.line("archive", &format!("{DUE} --takeover"))).code == Some(0));
+    assert_eq!(scene.source.count("t"), 2);
+}
+
+#[test]
+fn joining_keeps_the_longer_of_two_exemptions() {
+    for spans in [["1h", "300d"], ["300d", "1h"]] {
+        let (store, mut scene) = (store(), scene_in(Home::alone(), Ends::postgres()));
+        for span in spans {
+            scene.home = Home::alone();
+            scene.archive(DUE).exits(0);
+            scene.restore(&format!("--where 'id <= 2' --exempt {span}")).exits(0);
+            scene.home.run(&store.line_to_join(&format!("h{span}"))).exits(0);
+        }
+        assert_eq!(store.rows("SELECT count(*) FROM exemptions WHERE until > now_ms() + 86400000"), ["2"]);
+    }
+}
+
+#[test]
+fn a_store_that_was_loaded_from_a_dump_gives_no_number_twice() {
+    let store = store();
+    let scene = scene_in(store.host("a"), Ends::postgres());
+    scene.archive("--where 'id <= 3'").exits(0);
+    // As a dump from before that run would leave it: a new table, and the old counter.
+    store.rows(
+        "ALTER TABLE runs RENAME TO former; CREATE TABLE runs (LIKE former INCLUDING ALL); SELECT setval('runs_id_seq', 1, false);
+         DROP TABLE run_pieces, run_shards; CREATE TABLE run_shards (run bigint, step bigint, place bigint, body text);
+         CREATE TABLE run_pieces (run bigint, name text, start bigint, body bytea, PRIMARY KEY (run, name, start))",
+    );
+    scene.archive("--where 'id = 5'").exits(0).moved(1);
+    assert_eq!(store.rows("SELECT count(*) FROM runs WHERE id > 100000"), ["1"]);
+}
+
+#[test]
 fn a_job_may_ask_to_be_taken_over() {
     a_job_whose_host_dies("takeover_after = '1s'", |_, _, _| "b");
 }

@@ -10,6 +10,7 @@ fn runs_spread_over_the_hosts_that_their_jobs_allow() {
     let [a, b, c] = ["a --slots 1", "b --slots 1 --tag east", "c --slots 0"].map(|flags| store.host(flags));
     let jobs = [("one", ""), ("two", ""), ("three", ""), ("east", "run_on = ['east']"), ("lost", "run_on = ['west']")];
     c.apply(&jobs.map(|(name, policies)| job(name, policies, UNTIL_GO)).concat());
+    c.run("job apply jobs.toml").exits(0).says(r#"no host is named or tagged "west""#);
     c.run("daemon").exits(1).says("runs no jobs");
     c.run("run one").exits(0).says("none runs a daemon");
     let _agents = [a.agent(), b.agent()];
@@ -33,6 +34,7 @@ fn runs_spread_over_the_hosts_that_their_jobs_allow() {
     c.run("hosts rm b").exits(1).says("only the host b may run east");
     c.run("job disable east").exits(0);
     c.run("hosts rm b").exits(0);
+    assert_eq!(c.list("runs --host b").len(), 2);
     assert_eq!(c.list("hosts").len(), 2);
 }
 

@@ -59,7 +59,12 @@ fn each_role_does_its_own_work_and_no_more() {
     operator.run("run later --ignore-window --wait").exits(0);
     let partial = operator.run("run move --wait --json").exits(3).json();
     assert_eq!(partial["left"][0]["reason"], "conflict");
-    viewer.run(&format!("left {}", partial["id"])).exits(1).says("viewer");
+    for command in ["left", "logs"] {
+        viewer.run(&format!("{command} {}", partial["id"])).exits(1).says("viewer");
+    }
+    assert!(
+        store.session(&viewing).rows(&format!("SELECT 1 FROM run_pieces WHERE run = {}", partial["id"])).is_empty()
+    );
     assert!(viewer.run(&format!("show {} --json", partial["id"])).exits(0).json()["left"][0].is_null());
     viewer.alerted("move could not move every row");
     let [from, to] = ["shop", "own"].map(|name| format!("sqlite://{}", agent.path(&format!("{name}.db")).display()));

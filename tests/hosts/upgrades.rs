@@ -76,6 +76,7 @@ fn hosts_that_trust_the_key_upgrade_one_at_a_time_once_their_runs_have_ended() {
         owner.run(&format!("run {name} --wait")).exits(0);
     }
     assert!(hosts[2].has_the_old_binary());
+    owner.run("upgrade status").exits(0).says("a: installed").says("c: takes no upgrades");
 }
 
 #[test]

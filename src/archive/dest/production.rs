@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, copy, exemptions, spares};
+use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, copy, spares};
 use crate::archive::{End, Family, ranges};
 use crate::db::{CopyNote, Key, Partitioning};
 
@@ -38,11 +38,7 @@ impl Receiver for Production {
         let mut production = self.end.lock().await;
         production.db.engine.enforce_foreign_keys().await?;
         self.make_room(moving, &mut production, &families).await?;
-        let verified = copy::copy(moving, &mut production, families).await?;
-        // Before the archive gives the rows up, so that no crash leaves a restored row without its exemption.
-        let families = Vec::from_iter(verified.copies().iter().map(|copy| &copy.family));
-        exemptions::record(moving, &mut production, &families).await?;
-        Ok(verified)
+        copy::copy(moving, &mut production, families).await
     }
 
     /// Nothing is withdrawn from production. The archive's rows become spares: what the application does must stand.

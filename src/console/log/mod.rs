@@ -125,7 +125,7 @@ impl LogViewer {
         self.is_searching = matches!(target, Goal::Find { .. });
         let work = async move |store: &crate::store::Store| {
             if let Source::Run { id, .. } = source {
-                store.run_files(id, crate::store::Contents::Output).await?;
+                crate::ops::runs::output(store, id).await?;
             }
             let reading = Reading { path: source.path(&store.home), least, wanted };
             Ok((reading.window(&target)?, reading.path))

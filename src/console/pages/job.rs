@@ -28,6 +28,7 @@ fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, backlogs: &[StepB
     notes.extend(
         (1..).zip(&job.steps).map(|(number, step)| Note::fact(format!("step {number}"), step.spec().description())),
     );
+    notes.extend((!job.run_on.is_empty()).then(|| Note::fact("run on", job.run_on.join(", "))));
     notes.extend((!job.tags.is_empty()).then(|| Note::fact("tags", job.tags.join(", "))));
     notes
 }

@@ -11,16 +11,16 @@ use crate::ops::hosts::{self, Standing};
 use crate::store::Store;
 
 const HOSTS: [Column; 10] = [
-    column("HOST", 10).growing(2).up_to(30),
+    column("HOST", 12).growing(3).up_to(30),
     column("STATE", 11),
-    column("HEARD", 8),
-    column("RUNS", 7),
+    column("HEARD", 6),
+    column("RUNS", 12),
     column("PINS", 4),
-    column("CPU", 4),
+    column("LOAD", 5),
     column("MEM", 4),
     column("DISK", 4),
-    column("VERSION", 6).growing(2).up_to(24),
-    column("TAGS", 10).growing(2).when_wider_than(100),
+    column("VERSION", 16).growing(1).up_to(24).when_wider_than(110),
+    column("TAGS", 6).growing(2),
 ];
 const WORK: [Column; 4] =
     [column("RUN", 8), column("JOB", 14).growing(2), column("STATUS", 12), column("PINNED TABLES", 20).growing(4)];
@@ -39,26 +39,22 @@ fn state(standing: &Standing) -> (Tone, &'static str) {
         HostState::Upgrading => (Tone::Warn, "○ upgrading"),
         HostState::Silent => (Tone::Bad, "✗ silent"),
         HostState::Stopped => (Tone::Muted, "○ stopped"),
+        HostState::Console => (Tone::Muted, "○ console"),
     }
-}
-
-fn is_awaited(Standing { host, runs, lost_runs, pins }: &Standing) -> bool {
-    !host.is_heard() && (!runs.is_empty() || !lost_runs.is_empty() || pins.iter().any(|pin| !pin.given_up))
 }
 
 fn remark(standing: &Standing) -> (Tone, String) {
     let host = &standing.host;
     match host.state {
-        _ if is_awaited(standing) => {
-            (Tone::Bad, "Jobs wait for it. Start its daemon; if it is gone for good, O takes over".to_owned())
+        _ if standing.is_awaited() => (Tone::Bad, "Jobs wait for it: start its daemon, or take over with O".to_owned()),
+        _ if host.draining => (Tone::Warn, "It is draining, and gets no new runs".to_owned()),
+        HostState::Silent if !standing.runs.is_empty() => {
+            (Tone::Bad, "Its daemon is gone, and its runs go on".to_owned())
         }
+        HostState::Console => (Tone::Muted, "It has no slots, and only gives orders".to_owned()),
         HostState::Silent => (Tone::Bad, "Its daemon has missed its heartbeats".to_owned()),
-        HostState::Stopped if host.slots > 0 => {
-            (Tone::Muted, "It runs no daemon; `stowdeck daemon` there starts one".to_owned())
-        }
-        _ if host.leader => {
-            (Tone::Muted, "It leads: it fires the schedules, places the runs and sends the alerts".to_owned())
-        }
+        HostState::Stopped => (Tone::Muted, "It runs no daemon; `stowdeck daemon` there starts one".to_owned()),
+        _ if host.leader => (Tone::Muted, "It leads: it fires, places runs and sends alerts".to_owned()),
         _ => (Tone::Muted, String::new()),
     }
 }
@@ -94,9 +90,13 @@ fn take_over(standing: &Standing, effects: &mut Effects) {
             counted(tables as u64, "table")
         )),
     ];
-    let question = Question::new(format!("Stop waiting for {name}?"), notes);
+    let host = name.clone();
+    let question = Question::new(format!("Stop waiting for {name}?"), notes).loading(async move |store| {
+        let warning = |jobs: String| Note::new(Tone::Warn, format!("Only {host} may run {jobs}; change their run_on."));
+        Ok(Vec::from_iter(hosts::bound_jobs(store, &host).await?.map(warning)))
+    });
     effects.open(question.on_yes_change("take over", async move |store| {
-        hosts::take_over(store, &name).await.map(|_| format!("no job waits for {name} any more"))
+        hosts::take_over(store, &name).await.map(|_| format!("the runs of {name} are given up"))
     }));
 }
 
@@ -112,6 +112,8 @@ pub struct Hosts {
     hosts: List<Standing>,
     work: List<Work>,
     on_hosts: bool,
+    own: Option<String>,
+    administers: bool,
 }
 
 impl Hosts {
@@ -123,6 +125,8 @@ impl Hosts {
             hosts: List::new(|one| one.host.name.clone(), host_words),
             work: List::new(|one| one.run.id.to_string(), work_words),
             on_hosts: true,
+            own: None,
+            administers: false,
         }
     }
 }
@@ -133,9 +137,13 @@ impl View for Hosts {
         let Some(standing) = self.hosts.selected().filter(|_| self.on_hosts) else {
             return vec![Open, NextPanel, Filter, Previous];
         };
-        let mut actions = Vec::from_iter(is_awaited(standing).then_some(TakeOver));
-        actions.push(if standing.host.draining { ResumeHost } else { DrainHost });
-        actions.extend((!standing.host.is_heard()).then_some(DeleteHost));
+        let mut actions = Vec::from_iter(standing.is_awaited().then_some(TakeOver));
+        let host = &standing.host;
+        if self.administers || self.own.as_ref() == Some(&host.name) {
+            actions.extend((host.slots > 0).then_some(if host.draining { ResumeHost } else { DrainHost }));
+        }
+        let is_idle = !host.is_heard() && !standing.is_awaited() && standing.runs.is_empty();
+        actions.extend((self.administers && is_idle).then_some(DeleteHost));
         actions.extend([NextPanel, Filter, Previous]);
         actions
     }
@@ -164,20 +172,21 @@ impl View for Hosts {
         let inside = self.hosts.panel(canvas, upper, "Hosts", self.on_hosts);
         self.hosts.draw(canvas, inside, (self.on_hosts, "No host has joined."), &HOSTS, |standing| {
             let (host, (tone, state)) = (&standing.host, state(standing));
-            let share = |share: Option<f64>| {
-                let tone = if share >= Some(0.9) { Tone::Warn } else { Tone::Text };
-                Standing::percent(share.filter(|_| host.is_heard()))
-                    .map_or(phrases::or_dash(theme, None), |text| cell(theme, tone, text))
-            };
+            let [load, memory, disk] = standing.vitals().map(|text| phrases::or_dash(theme, text));
+            let tone_of_work = if standing.is_awaited() { Tone::Bad } else { Tone::Text };
             [
-                cell(theme, Tone::Text, &host.name),
+                cell(
+                    theme,
+                    Tone::Text,
+                    format!("{}{}", host.name, if self.own.as_ref() == Some(&host.name) { " (here)" } else { "" }),
+                ),
                 cell(theme, tone, state),
                 phrases::or_dash(theme, host.last_heartbeat.map(|last| phrases::whole_seconds(now.since(last)))),
-                cell(theme, Tone::Text, format!("{}/{}", standing.runs.len(), host.slots)),
-                cell(theme, if is_awaited(standing) { Tone::Bad } else { Tone::Text }, standing.pins.len().to_string()),
-                share(host.vitals.cpu),
-                share(host.vitals.memory),
-                share(host.vitals.disk),
+                cell(theme, tone_of_work, standing.slots_in_use()),
+                cell(theme, tone_of_work, standing.pins.len().to_string()),
+                load,
+                memory,
+                disk,
                 phrases::or_dash(theme, host.vitals.version.clone()),
                 cell(theme, Tone::Muted, host.tags.join(" ")),
             ]
@@ -195,6 +204,8 @@ impl View for Hosts {
     }
 
     fn refresh(&mut self, effects: &mut Effects) {
+        self.own = effects.store.host().map(str::to_owned);
+        self.administers = effects.store.joined().is_ok_and(|member| member.rights.administers);
         effects.load(load, |this: &mut Self, (hosts, work)| {
             this.hosts.set(hosts);
             this.work.set(work);

@@ -39,8 +39,9 @@ pub struct Runs {
 
 impl Runs {
     pub fn new(query: RunQuery) -> Self {
-        let words =
-            |run: &Run| format!("{} {} {} {}", run.id, run.title, run.status, run.reason.as_deref().unwrap_or(""));
+        let words = |run: &Run| {
+            format!("{} {} {} {}", run.id, run.title_with_host(), run.status, run.reason.as_deref().unwrap_or(""))
+        };
         let query = RunQuery { limit: PAGE, ..query };
         Self { list: List::new(|run| run.id.to_string(), words), first_query: query.clone(), query }
     }

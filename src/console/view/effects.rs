@@ -65,6 +65,7 @@ pub enum Command {
     Theme(String),
     Refresh,
     Health(crate::ops::scheduling::Health),
+    StoreDown,
     Errand(Errand),
 }
 

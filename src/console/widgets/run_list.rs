@@ -43,7 +43,7 @@ fn cells(theme: &Theme, now: Moment, run: &Run) -> [Line<'static>; 8] {
     let (tone, remark) = remark(run, now);
     [
         cell(theme, Tone::Muted, run.id.to_string()),
-        cell(theme, Tone::Text, &run.title),
+        cell(theme, Tone::Text, run.title_with_host()),
         phrases::status(theme, run.status),
         cell(theme, Tone::Text, phrases::when(run.time(), now)),
         or_dash(theme, run.elapsed(now).map(if run.status.is_live() { phrases::whole_seconds } else { duration })),

@@ -177,7 +177,7 @@ CREATE TABLE pins (
     job      text,
     shard    text,
     since    bigint NOT NULL,
-    -- The next run on any host takes the table over.
+    -- 1: the next run on another host takes the table over. 2: one has tried, and the next on any host does.
     given_up bigint NOT NULL DEFAULT 0
 );
 
@@ -199,8 +199,8 @@ CREATE TABLE release_pieces (
 
 -- Before the space, what changes when a standby is promoted or a backup is restored. After it, what any restart changes.
 CREATE FUNCTION store_history() RETURNS text LANGUAGE sql AS $$
-    SELECT system_identifier || ':' || left(pg_walfile_name(pg_current_wal_lsn()), 8) || ' '
-        || extract(epoch FROM pg_postmaster_start_time())
+    SELECT system_identifier || ':' || left(pg_walfile_name(pg_current_wal_lsn()), 8) || ':'
+        || 'public.runs'::regclass::oid || ' ' || extract(epoch FROM pg_postmaster_start_time())
     FROM pg_control_system()
 $$;
 
@@ -307,9 +307,10 @@ CREATE POLICY read ON hosts FOR SELECT USING (true);
 CREATE POLICY write ON hosts USING (is_admin() OR login = session_user)
     WITH CHECK (is_admin() OR login = session_user AND (is_agent() OR agent_pid IS NULL));
 
--- Keys and left rows are production's data.
+-- Keys and left rows are production's data, which a move's output quotes too.
 ALTER TABLE run_pieces ENABLE ROW LEVEL SECURITY;
-CREATE POLICY read ON run_pieces USING (name = 'output.log' OR is_operator() OR is_agent());
+CREATE POLICY read ON run_pieces USING (
+    is_operator() OR is_agent() OR name = 'output.log' AND EXISTS (SELECT FROM runs WHERE id = run AND rows_moved IS NULL));
 CREATE POLICY own ON run_pieces AS RESTRICTIVE FOR INSERT WITH CHECK (
     is_admin() OR name LIKE 'restored-%'
     OR EXISTS (SELECT FROM runs JOIN hosts ON hosts.name = runs.host WHERE id = run AND hosts.login = session_user));

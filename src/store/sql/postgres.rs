@@ -25,6 +25,9 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '8s';
     SET LOCAL idle_in_transaction_session_timeout = '5s'";
 
+const LACKS_ROLE: &str = "this login's role in the store does not allow that. Running and stopping work takes an operator, \
+    changing definitions and hosts an admin, and publishing the owner";
+
 /// The store could not be reached, or kept a statement waiting. A later try may work.
 #[derive(Debug, thiserror::Error)]
 #[error("the store is not available: {0}")]
@@ -84,7 +87,8 @@ fn translate(error: tokio_postgres::Error) -> anyhow::Error {
     };
     let (state, message) = (refusal.code().code(), refusal.message());
     match (state, &state[..2]) {
-        ("42501", _) => Refusal(format!("this login's role in the store does not allow that: {message}")).into(),
+        ("42501", _) if refusal.routine() == Some("exec_stmt_raise") => Refusal(message.to_owned()).into(),
+        ("42501", _) => Refusal(LACKS_ROLE.to_owned()).into(),
         // A lock, a conflict, the link, a shutdown, a full server, or a primary that was replaced.
         ("55P03" | "25P03" | "25006", _) | (_, "40" | "08" | "57" | "53") => Unavailable(message.to_owned()).into(),
         _ => anyhow!("the store: {message} (SQLSTATE {state})"),

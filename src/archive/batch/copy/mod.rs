@@ -11,8 +11,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use foldhash::HashMap;
 
-use super::dest_replica;
 use super::moving::{Moving, Problem};
+use super::{dest_replica, exemptions};
 use crate::archive::journal::{Checksums, Entry, Write, pack};
 use crate::archive::{End, Family, gates, keys_by_table};
 use crate::db::{Key, PackedKeys, repeated};
@@ -80,6 +80,9 @@ pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Resul
     let restore = moving.request.is_restore();
     let started = Instant::now();
     let (mut tasks, vacant) = look_up(moving, to, families).await?;
+    // Before production has the rows, so that no crash leaves a restored row without its exemption.
+    let coming = Vec::from_iter(tasks.iter().filter(|task| task.problem.is_none()).map(|task| &task.copy.family));
+    exemptions::record(moving, to, &coming).await?;
     let unconfirmed = Checksums::of(tasks.iter().flat_map(|task| task.copy.written_parts()));
     let spares = keys_by_table(to.layouts.len(), tasks.iter().flat_map(|task| task.copy.spare_parts()));
     let mut earlier = vec![HashMap::default(); to.layouts.len()];

@@ -37,7 +37,7 @@ pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: b
             _ => cell(theme, tone, outlook),
         };
         [
-            cell(theme, Tone::Text, &run.title),
+            cell(theme, Tone::Text, run.title_with_host()),
             cell(theme, Tone::Muted, phrases::current_step(run)),
             phrases::progress(theme, run, now, widths[2]),
             or_dash(theme, run.rows_moved.map(count)),
@@ -65,7 +65,7 @@ pub fn failures(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: 
         let time = run.ended_at.unwrap_or(run.time());
         [
             cell(theme, Tone::Muted, if is_wide { phrases::when(time, now) } else { phrases::roughly_when(time, now) }),
-            cell(theme, tone, format!("{sign} {}", run.title)),
+            cell(theme, tone, format!("{sign} {}", run.title_with_host())),
             cell(theme, Tone::Text, run.reason.as_deref().unwrap_or(run.status.name())),
         ]
     });
