@@ -41,6 +41,10 @@ impl Home {
         self.note(&format!("{FOLDER}/{run}"))
     }
 
+    pub(super) fn forget_claim(&self, run: i64) -> Result<()> {
+        Ok(if_present(std::fs::remove_file(self.root.join(format!("{FOLDER}/{run}")))).map(drop)?)
+    }
+
     pub fn note_claim(&self, claim: &Claim) -> Result<()> {
         self.folder(FOLDER)?;
         self.save_note(&format!("{FOLDER}/{}", claim.run), claim)
@@ -119,10 +123,14 @@ impl Store {
 
     /// Puts back this host's recent runs that the store has lost, and returns their number.
     pub async fn record_claims_again(&self) -> Result<u64> {
+        let forgotten_before = self.clock().await?.horizon(self.settings().await?.keep_runs.0);
         let (transaction, mut lost) = (self.write().await?, 0);
         for (run, _) in numbered_in(&self.home.root.join(FOLDER)) {
             let Some(claim) = self.home.claim(run)? else { continue };
-            lost += u64::from(self.record_again(&*transaction, &claim).await?);
+            // Retention on another host may have removed it.
+            if claim.conclusion.is_none() || claim.started_at >= forgotten_before {
+                lost += u64::from(self.record_again(&*transaction, &claim).await?);
+            }
         }
         transaction.commit().await.map(|()| lost)
     }
@@ -133,7 +141,7 @@ impl Store {
             let age = path.metadata().and_then(|facts| facts.modified()).ok().and_then(|time| time.elapsed().ok());
             let is_over = !is_locked(&self.home.run(run).lock_path()) && live.iter().all(|slot| slot.id != run);
             if age.is_some_and(|age| age > NOTES_KEPT) && is_over {
-                if_present(std::fs::remove_file(path))?;
+                self.home.forget_claim(run)?;
             }
         }
         Ok(())

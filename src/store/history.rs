@@ -102,8 +102,14 @@ impl Store {
         let query = sql("SELECT id FROM runs INDEXED BY runs_by_time WHERE queued_at < ?1 AND ended_at < ?1");
         let query = query.and(if self.is_shared() { " AND unsettled = 0" } else { "" }).and(" LIMIT ?2");
         let ids: Vec<i64> = query.bind(cutoff).bind(FORGOTTEN_AT_ONCE).column(&*self.pool).await?;
-        ids.iter().try_for_each(|id| self.home.run(*id).remove())?;
-        sql("DELETE FROM runs WHERE id IN ?").bind(&ids[..]).run(&*self.writers).await?;
+        if ids.is_empty() {
+            return Ok(false);
+        }
+        ids.iter().try_for_each(|id| self.home.run(*id).remove().and(self.home.forget_claim(*id)))?;
+        // In turn with a heartbeat that is recording this host's runs again.
+        let transaction = self.write().await?;
+        sql("DELETE FROM runs WHERE id IN ?").bind(&ids[..]).run(&*transaction).await?;
+        transaction.commit().await?;
         Ok(ids.len() == FORGOTTEN_AT_ONCE as usize)
     }
 
