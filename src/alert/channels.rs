@@ -3,22 +3,18 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use lettre::message::Mailbox;
-use lettre::message::header::ContentType;
-use lettre::transport::smtp::client::{Certificate, CertificateStore, Tls, TlsParameters};
-use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use super::message::Message;
-use super::{Undelivered, webhooks};
+use super::message::{LONGEST_TEXT, Message};
+use super::{Undelivered, mail, webhooks};
 use crate::model::{Channel, ChannelKind, ChannelSecrets, Invalid, invalid, invalid_key};
 use crate::store::Home;
 
 const DEADLINE: Duration = Duration::from_secs(20);
-const LONGEST_TEXT: usize = 16_000;
 
 pub fn secret_key(channel: &str) -> String {
     format!("channel {channel}")
@@ -92,43 +88,6 @@ async fn run_command(command: &str, message: &Message<'_>) -> Result<()> {
     status.success().then_some(()).with_context(|| format!("the command failed ({status})"))
 }
 
-/// A password, or an authority to check the server by, asks for TLS whatever the URL's `tls` says.
-fn mail_tls(url: &Url) -> Result<Option<Tls>> {
-    let authority = url.query_pairs().find(|(key, _)| key == "ssl-ca").map(|(_, path)| path.into_owned());
-    if url.password().is_none() && authority.is_none() {
-        return Ok(None);
-    }
-    let mut parameters = TlsParameters::builder(url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned());
-    if let Some(path) = authority {
-        let pem = std::fs::read(&path).with_context(|| format!("cannot read ssl-ca {path}"))?;
-        parameters =
-            parameters.certificate_store(CertificateStore::None).add_root_certificate(Certificate::from_pem(&pem)?);
-    }
-    let parameters = parameters.build()?;
-    Ok(Some(if url.scheme() == "smtps" { Tls::Wrapper(parameters) } else { Tls::Required(parameters) }))
-}
-
-async fn send_mail(channel: &Channel, url: &str, message: &Message<'_>) -> Result<()> {
-    let sender = channel.from.as_deref().unwrap_or_default().parse()?;
-    let mut mail = lettre::Message::builder().from(sender).message_id(None).subject(message.subject());
-    for recipient in &channel.to {
-        mail = mail.to(recipient.parse()?);
-    }
-    let mail = mail.header(ContentType::TEXT_PLAIN).body(message.text(LONGEST_TEXT))?;
-    let parsed = Url::parse(url).ok().zip(AsyncSmtpTransport::<Tokio1Executor>::from_url(url).ok());
-    let (url, mut transport) = parsed.context("the mail URL is not valid")?;
-    if let Some(tls) = mail_tls(&url)? {
-        transport = transport.tls(tls);
-    }
-    transport.build::<Tokio1Executor>().send(mail).await.map(drop).map_err(|error| match url.password() {
-        Some(_) if error.status().is_none() => anyhow!(
-            "{error}; a password is sent only over verified TLS, so use a port that offers it, name a private \
-             authority in ssl-ca, or leave the password out for a plain relay"
-        ),
-        _ => anyhow!("{error}"),
-    })
-}
-
 pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Result<(), Undelivered> {
     let saved = home.secret(&secret_key(&channel.name))?.context("its saved target is gone; add the channel again")?;
     let secrets: ChannelSecrets =
@@ -136,7 +95,7 @@ pub async fn send(home: &Home, channel: &Channel, message: &Message<'_>) -> Resu
     let sending = async {
         match channel.kind {
             ChannelKind::Command => Ok(run_command(&secrets.target, message).await?),
-            ChannelKind::Mail => Ok(send_mail(channel, &secrets.target, message).await?),
+            ChannelKind::Mail => mail::send(channel, &secrets.target, message).await,
             kind => webhooks::post(kind, &secrets, message).await,
         }
     };

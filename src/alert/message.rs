@@ -8,6 +8,9 @@ use crate::store::host_name;
 /// Room for the closing line that counts what was left out.
 const CLOSING_BYTES: usize = 80;
 
+/// For a channel that sets no limit of its own.
+pub const LONGEST_TEXT: usize = 16_000;
+
 pub struct Message<'a>(pub &'a [Delivery]);
 
 fn paragraph(delivery: &Delivery) -> String {

@@ -1,6 +1,7 @@
 //! Alerts: rules decide, a stored outbox remembers, and channels deliver. No run ever waits for any of it.
 
 mod channels;
+mod mail;
 mod message;
 mod outbox;
 mod rules;
@@ -30,11 +31,13 @@ pub struct Undelivered {
     pub cause: String,
     /// How long the service wants to be left alone.
     pub wait: Duration,
+    /// Only some recipients were refused. Another try would send the others the same again.
+    pub has_reached_others: bool,
 }
 
 impl From<anyhow::Error> for Undelivered {
     fn from(error: anyhow::Error) -> Self {
-        Self { cause: format!("{error:#}"), wait: Duration::ZERO }
+        Self { cause: format!("{error:#}"), wait: Duration::ZERO, has_reached_others: false }
     }
 }
 

@@ -27,8 +27,10 @@ pub async fn deliver(store: Store, channel: Channel, due: Vec<Delivery>) -> Resu
     if let Some(refusal) = &refusal {
         tracing::warn!("alert channel {}: {}", channel.name, refusal.cause);
     }
-    let free_at = now + refusal.as_ref().map_or(Duration::ZERO, backoff).max(gap(channel.kind));
-    store.record_try(&due, refusal.as_ref().map(|refusal| refusal.cause.as_str()), free_at, now - GIVE_UP_AFTER).await
+    let failure = refusal.as_ref().filter(|refusal| !refusal.has_reached_others);
+    let free_at = now + failure.map_or(Duration::ZERO, backoff).max(gap(channel.kind));
+    let error = refusal.as_ref().map(|refusal| refusal.cause.as_str());
+    store.record_try(&due, failure.is_none(), error, free_at, now - GIVE_UP_AFTER).await
 }
 
 /// Sends at once, past the outbox, so that the operator sees the service's answer.

@@ -17,6 +17,7 @@ const WECOM_TEXT_BYTES: usize = 2048;
 const TEXT_BYTES: usize = 8000;
 const ANSWER_BYTES: usize = 64 << 10;
 const DINGTALK_TOO_FAST: i64 = 410_100;
+const DINGTALK_TOO_MANY: i64 = 660_026;
 const FEISHU_TOO_FAST: i64 = 11_232;
 const WECOM_TOO_FAST: i64 = 45_009;
 
@@ -38,6 +39,8 @@ fn request(kind: ChannelKind, url: &mut Url, key: Option<&str>, message: &Messag
                     .append_pair("timestamp", &now.to_string())
                     .append_pair("sign", &signature(key, &format!("{now}\n{key}")));
             }
+            // WeCom reads `<@name>` as a mention. The text has no byte to spare.
+            let text = if kind == ChannelKind::Wecom { text.replace("<@", "(@") } else { text };
             json!({ "msgtype": "text", "text": { "content": text } })
         }
         ChannelKind::Feishu => {
@@ -82,6 +85,7 @@ pub async fn post(kind: ChannelKind, secrets: &ChannelSecrets, message: &Message
         Err(Undelivered {
             cause: format!("{what}: {}", without_secrets(&answer, &url)),
             wait: Duration::from_secs(seconds),
+            has_reached_others: false,
         })
     };
     let field = match kind {
@@ -92,7 +96,7 @@ pub async fn post(kind: ChannelKind, secrets: &ChannelSecrets, message: &Message
     let code = field.and_then(|field| serde_json::from_str::<Value>(&answer).ok()?.get(field)?.as_i64());
     match (field, code) {
         (_, Some(DINGTALK_TOO_FAST)) => refusal("too fast".to_owned(), 600),
-        (_, Some(FEISHU_TOO_FAST | WECOM_TOO_FAST)) => refusal("too fast".to_owned(), 60),
+        (_, Some(DINGTALK_TOO_MANY | FEISHU_TOO_FAST | WECOM_TOO_FAST)) => refusal("too fast".to_owned(), 60),
         _ if !status.is_success() => refusal(format!("HTTP {}", status.as_u16()), retry_after),
         (None, _) | (_, Some(0)) => Ok(()),
         (Some(field), Some(code)) => refusal(format!("{field} {code}"), 0),

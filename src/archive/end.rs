@@ -219,7 +219,7 @@ impl End {
         }
         // Rows that refer to a spare copy may exist nowhere else.
         self.db.engine.suspend_foreign_keys(true).await?;
-        let deleted = self.delete_copies(keys).await;
+        let deleted = self.delete_copies_by_citus_shard(keys).await;
         match &deleted {
             Ok(()) => {}
             // A takeover goes on with this connection. Any other error ends it.
@@ -228,6 +228,21 @@ impl End {
         }
         self.db.engine.suspend_foreign_keys(false).await?;
         deleted
+    }
+
+    /// A withdrawal that committed in two phases could land late, on a copy that a later run relies on.
+    async fn delete_copies_by_citus_shard(&mut self, keys: &[Vec<&Key>]) -> Result<()> {
+        if !self.layouts.iter().any(Layout::is_distributed) {
+            return self.delete_copies(keys).await;
+        }
+        for (table, own) in keys.iter().enumerate().rev() {
+            for ordinals in self.db.by_citus_shard(&self.layouts[table], own).await? {
+                let mut part = vec![Vec::new(); keys.len()];
+                part[table].extend(ordinals.into_iter().map(|ordinal| own[ordinal]));
+                self.delete_copies(&part).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn delete_copies(&mut self, keys: &[Vec<&Key>]) -> Result<()> {

@@ -229,8 +229,7 @@ async fn advise(home: &Home, db: &mut Db, request: &Request, members: &[Member],
     let Ok(partitioning) = db.partitioning(table).await? else { return Ok(()) };
     plan.runs_out = ranges::running_out(&table.name, &partitioning);
     plan.warnings.extend(plan.runs_out.clone());
-    let is_its =
-        |note: &AsideNote| note.table == table.name.to_string() && note.server_identity == db.server().identity;
+    let is_its = |note: &AsideNote| note.table == table.name.to_string() && db.server().has_been(&note.server_identity);
     plan.warnings.extend(
         home.asides().into_iter().filter(is_its).map(|note| format!("{note}; a run with whole_partitions does")),
     );

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::apply::{Apply, remind_of_scheduler};
 use super::output::{self, Format, or_dash, say};
 use super::{Exit, moving};
-use crate::model::{Moment, duration, one_line};
+use crate::model::{Moment, Step, duration, one_line};
 use crate::ops::{jobs, moves, volumes};
 use crate::store::{JobSummary, Store};
 
@@ -32,7 +32,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Show the plan of each step that moves rows, and change nothing
+    /// Show the plan of each step that moves rows or shards, and change nothing
     Plan {
         name: String,
         #[command(flatten)]
@@ -100,14 +100,21 @@ fn list(jobs: Vec<JobSummary>, format: Format) -> Result<()> {
 }
 
 async fn plan(store: &Store, name: &str, format: Format) -> Exit {
-    let mut plans = Vec::new();
-    for step in jobs::get(store, name).await?.job.steps.iter().filter(|step| step.moves_rows()) {
-        plans.push(moves::plan(store, step).await?);
+    let (mut plans, mut shown) = (Vec::new(), Vec::new());
+    for step in &jobs::get(store, name).await?.job.steps {
+        if let Step::Citus(step) = step {
+            let plan = crate::ops::citus::plan(store, step).await?;
+            shown.push((serde_json::to_value(&plan)?, output::fields(&plan.lines())));
+        } else if step.moves_rows() {
+            let plan = moves::plan(store, step).await?;
+            shown.push((serde_json::to_value(&plan)?, output::fields(&plan.lines())));
+            plans.push(plan);
+        }
     }
     if format.json {
-        output::json(&plans)?
+        output::json(&Vec::from_iter(shown.iter().map(|(json, _)| json)))?
     } else {
-        plans.iter().try_for_each(|plan| say(output::fields(&plan.lines()) + "\n"))?
+        shown.into_iter().try_for_each(|(_, text)| say(text + "\n"))?
     }
     plans.iter().try_fold(0, |code, plan| Ok(code.max(moving::verdict(plan)?)))
 }

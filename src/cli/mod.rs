@@ -3,6 +3,7 @@
 mod alert;
 mod allocator;
 mod apply;
+mod citus;
 mod conflict;
 mod conn;
 mod control;
@@ -84,6 +85,9 @@ enum Command {
     /// List a table's partitions, or create the coming ones
     #[command(subcommand)]
     Partitions(partitions::Command),
+    /// Show a Citus cluster's workers; rebalance it, move a shard or drain a worker
+    #[command(subcommand)]
+    Citus(citus::Command),
     /// List the rows that a run could not move, with the reason for each
     Left(conflict::Left),
     /// Show or resolve a key that is in both the source and the dest
@@ -178,7 +182,9 @@ fn keep_own_log(home: &Home) -> Result<()> {
     let file = file.build(home.folder("logs")?)?;
     let subscriber =
         tracing_subscriber::fmt().with_writer(file).with_target(false).with_max_level(tracing::Level::INFO);
-    subscriber.try_init().map_err(|error| anyhow::anyhow!(error))
+    subscriber.try_init().map_err(|error| anyhow::anyhow!(error))?;
+    home.check_local().err().inspect(|error| tracing::warn!("{error:#}"));
+    Ok(())
 }
 
 async fn in_store(store: &Store, command: Command) -> Exit {
@@ -193,6 +199,7 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Verify(arguments) => arguments.run(store).await,
         Command::Expire(arguments) => arguments.run(store).await,
         Command::Partitions(command) => command.run(store).await,
+        Command::Citus(command) => command.run(store).await,
         Command::Left(arguments) => arguments.run(store).await,
         Command::Conflict(command) => command.run(store).await,
         Command::Exempt(command) => command.run(store).await,
@@ -237,7 +244,9 @@ async fn in_store(store: &Store, command: Command) -> Exit {
 }
 
 async fn open_store(home: Option<PathBuf>, read_only: bool) -> Result<Store> {
-    resolve::open_store(Home::open(home)?, if read_only { Purpose::Looking } else { Purpose::Anything }).await
+    let home = Home::open(home)?;
+    home.check_local().err().inspect(|error| output::note(format!("warning: {error:#}")));
+    resolve::open_store(home, if read_only { Purpose::Looking } else { Purpose::Anything }).await
 }
 
 fn read_arguments() -> ArgMatches {

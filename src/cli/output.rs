@@ -44,7 +44,8 @@ pub fn say(text: impl AsRef<str>) -> Result<()> {
 /// An error can quote a URL that was given where none belongs.
 pub fn without_passwords(text: &str) -> String {
     let password = regex_lite::Regex::new(r"(://[^\s:/@]*):\S*@").expect("a valid pattern");
-    password.replace_all(text, "$1@").into_owned()
+    let by_keyword = regex_lite::Regex::new(r"(password\s*=).*").expect("a valid pattern");
+    by_keyword.replace_all(&password.replace_all(text, "$1@"), "$1…").into_owned()
 }
 
 pub fn note(text: impl AsRef<str>) {

@@ -16,13 +16,14 @@ use crate::store::Store;
 use crate::work::{Level, LogEvent};
 
 const PLAIN: Format = Format { json: false };
-const HELP: &str = "Takes pt-archiver's options, and also --save NAME, --child TABLE and --allow-triggers.
+const HELP: &str =
+    "Takes pt-archiver's options, and also --save NAME, --child TABLE, --with-children and --allow-triggers.
 See docs/moving-in.md for what each becomes.";
 
 #[derive(Args)]
 #[command(disable_help_flag = true, arg_required_else_help = true)]
 pub struct Arguments {
-    /// pt-archiver's own options, and --save NAME, --child TABLE and --allow-triggers
+    /// pt-archiver's own options, and --save NAME, --child TABLE, --with-children and --allow-triggers
     #[arg(allow_hyphen_values = true, trailing_var_arg = true, value_name = "ARGS")]
     arguments: Vec<String>,
 }
@@ -111,7 +112,10 @@ impl Arguments {
             return say(format!("Created {sentinel}; runs that watch it stop until it is removed")).map(|()| 0);
         }
         if !translation.quiet {
-            translation.notes.iter().for_each(|text| note(format!("note: {text}")));
+            // Cron would mail it every night.
+            let is_watched = translation.dry_run || translation.save.is_some() || super::output::can_ask();
+            let needless = translation.needless.iter().filter(|_| is_watched);
+            translation.notes.iter().chain(needless).for_each(|text| note(format!("note: {text}")));
         }
         let mut step = Step::Archive(Box::new(translation.step.clone()));
         if translation.ask_pass {

@@ -48,13 +48,15 @@ pub fn refuse_changes(given: &ArgMatches) -> Result<()> {
     let (only_looks, remedy) = match command.as_str() {
         // The console has its own table of actions.
         "" | "demo" => (true, ""),
-        "alert channels" | "alert list" | "audit" | "completions" | "conflict show" | "conn list" | "conn tables"
-        | "conn test" | "exempt list" | "find" | "group list" | "group show" | "group test" | "hold list" | "hosts"
-        | "upgrade status" | "inventory export" | "job export" | "job list" | "job plan" | "job show" | "left"
-        | "logs" | "man" | "min-age list" | "next" | "partitions list" | "runs" | "shards" | "show" | "stats"
-        | "status" | "verify" => (true, ""),
+        "alert channels" | "alert list" | "audit" | "citus status" | "completions" | "conflict show" | "conn list"
+        | "conn tables" | "conn test" | "exempt list" | "find" | "group list" | "group show" | "group test"
+        | "hold list" | "hosts" | "upgrade status" | "inventory export" | "job export" | "job list" | "job plan"
+        | "job show" | "left" | "logs" | "man" | "min-age list" | "next" | "partitions list" | "runs" | "shards"
+        | "show" | "stats" | "status" | "verify" => (true, ""),
         "archive" | "restore" | "expire" | "job apply" | "import crontab" | "inventory sync" | "join"
-        | "partitions create" => (own.get_flag("dry_run"), ", or add --dry-run"),
+        | "citus rebalance" | "citus move" | "citus drain" | "partitions create" => {
+            (own.get_flag("dry_run"), ", or add --dry-run")
+        }
         "pt-archiver" => (pt_archiver_only_looks(&pt_archiver_words(own))?, ", or add --dry-run"),
         "doctor" => (!own.get_flag("send"), ", or --send"),
         "hosts roles" => (!own.get_flag("apply"), ", or --apply"),

@@ -132,6 +132,11 @@ actions! {
     TestAll: "a", Looks, "test all", "Test all that are shown";
     Selftest: "S", Changes, "selftest", "Test it by archiving and restoring a scratch table";
     Browse: "enter", Looks, "tables", "Browse its tables";
+    Citus: "w", Looks, "Citus", "Show a Citus cluster's workers and shard moves";
+    Rebalance: "b", Changes, "rebalance", "Even the shards out over the workers";
+    MoveShard: "m", Changes, "move here", "Move a shard to this worker";
+    DrainWorker: "d", Changes, "drain", "Move every shard off this worker";
+    ScheduleRebalance: "n", Changes, "new job", "Create a job that rebalances";
     Describe: "enter", Looks, "describe", "Show columns and indexes";
     ArchiveTable: "n", Changes, "new job", "Create a job for this table";
     Partitions: "p", Looks, "partitions", "Show the table's partitions";

@@ -30,6 +30,11 @@ async fn plan_notes(store: &Store, step: &Step) -> Vec<Note> {
     notes
 }
 
+pub fn shard_move_notes(plan: &crate::steps::citus::Plan) -> Vec<Note> {
+    let tone = |label: &str| if label == "warning" { Tone::Warn } else { Tone::Text };
+    plan.lines().into_iter().map(|(label, text)| Note::fact(format!("  {label}"), text).toned(tone(label))).collect()
+}
+
 async fn step_notes(store: &Store, jobs: &[Job]) -> Result<Vec<Note>> {
     let (mut notes, mut plans) = (Vec::new(), 0);
     for (job, step) in jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step))) {
@@ -41,6 +46,10 @@ async fn step_notes(store: &Store, jobs: &[Job]) -> Result<Vec<Note>> {
             notes.push(Note::fact("  takes", "each due partition out by DDL, which locks the table for up to a second; its rows are hidden from then on"));
         } else if step.direction() == Some(Direction::Archive) {
             notes.push(Note::fact("  deletes", "each row from the source, once its copy is verified"));
+        }
+        if let Step::Citus(step) = step {
+            let refused = |error| vec![Note::fact("  error", format!("{error:#}")).toned(Tone::Bad)];
+            notes.extend(ops::citus::plan(store, step).await.map_or_else(refused, |plan| shard_move_notes(&plan)));
         }
         if step.moves_rows() && plans < MOST_PLANS {
             plans += 1;

@@ -1,6 +1,6 @@
 //! The conditions that find rows by their keys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Counts, Dialect, Field, Key, Kind, Layout, tally};
 
@@ -64,10 +64,14 @@ pub(super) fn key_conditions<'a>(
 ) -> Vec<String> {
     match layout.is_keyless() {
         true => ties(dialect, layout, alias, keys).into_iter().map(|(condition, _)| condition).collect(),
-        false => key_terms(dialect, layout, alias, keys)
-            .iter()
-            .map(|any| within_table(dialect, layout, alias, any))
-            .collect(),
+        false => {
+            let keys = Vec::from_iter(keys);
+            let routing = routing(dialect, layout, (alias, layout), &keys);
+            key_terms(dialect, layout, alias, keys)
+                .iter()
+                .map(|any| within_table(dialect, layout, alias, any) + &routing)
+                .collect()
+        }
     }
 }
 
@@ -201,4 +205,20 @@ pub(super) fn ties<'k>(
         conditions.push((within_table(dialect, layout, alias, &terms.join(" OR ")), keys));
     }
     conditions
+}
+
+/// A condition, starting with AND, by which Citus finds the shards of `keys`. It cannot tell from a range or from tuples.
+/// `table` is the layout's own, or one that is colocated with it.
+pub(super) fn routing(
+    dialect: &dyn Dialect,
+    layout: &Layout,
+    (alias, table): (&str, &Layout),
+    keys: &[&Key],
+) -> String {
+    let Some(((ordinal, field), (_, own))) = layout.distributed_by().zip(table.distributed_by()) else {
+        return String::new();
+    };
+    let values = BTreeSet::from_iter(keys.iter().filter_map(|key| key.cell(ordinal)));
+    let list = Vec::from_iter(values.into_iter().map(|value| dialect.literal(field, value))).join(",");
+    format!(" AND {alias}{} IN ({list})", dialect.quote(&own.column.name))
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     Ancestry, Column, DbResult, Field, Follower, ForeignKey, Index, Lag, Layout, Lineage, Partitioner, Progress,
-    Reference, Row, Sample, Table, TableName, Upstream,
+    Rebalancer, Reference, Row, Sample, Table, TableName, Upstream,
 };
 use crate::model::{Age, Footprint, Syntax, backticked};
 
@@ -47,6 +47,11 @@ pub struct Server {
     pub version: String,
     /// The same however the server was reached.
     pub identity: String,
+    /// What it may have gone by before it would say which it is.
+    pub former_identities: Vec<String>,
+    /// Where the identity is only a guess: an advisory lock that this connection holds, and that is busy on no other cluster.
+    pub beacon: Option<String>,
+    pub is_tidb: bool,
     /// Shared by servers that hold the very same tables.
     pub cluster: Option<String>,
     /// What messages call it: its connection's name, or else its address.
@@ -62,8 +67,28 @@ pub struct Server {
     pub client_mode: String,
     /// How that client prints dates, unless as ISO does.
     pub client_date_style: Option<String>,
+    /// Other settings under which it reads or prints values otherwise than a run does.
+    pub client_spellings: Vec<ClientSpelling>,
     /// On PostgreSQL, whose sessions here never do.
     pub client_escapes_backslashes: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ClientSpelling {
+    EscapedBytes,
+    RoundedFloats,
+    OtherIntervals,
+    NoNullInArrays,
+}
+
+impl Server {
+    pub fn identities(&self) -> impl Iterator<Item = &String> {
+        [&self.identity].into_iter().chain(&self.former_identities)
+    }
+
+    pub fn has_been(&self, identity: &str) -> bool {
+        self.identities().any(|own| own == identity)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -173,6 +198,10 @@ pub trait Dialect: Send + Sync {
     fn holds_attachments(&self) -> bool {
         false
     }
+    /// Whether an instant is read through the session's local time, in a zone whose clocks repeat an hour.
+    fn blurs_repeated_hour(&self) -> bool {
+        false
+    }
     fn nulls_sort_last(&self) -> bool {
         false
     }
@@ -246,6 +275,10 @@ pub trait Engine: Send {
     fn partitioner(&mut self) -> Option<&mut dyn Partitioner> {
         None
     }
+    /// `None` without Citus.
+    fn rebalancer(&mut self) -> Option<&mut dyn Rebalancer> {
+        None
+    }
     /// Runs SQL within the deadline, and returns the rows affected.
     async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64>;
     /// Writes rows, inside a transaction.
@@ -278,6 +311,10 @@ pub trait Engine: Send {
     }
     /// Turns foreign keys off for this connection, or back to how they were, where the server has such a switch.
     async fn suspend_foreign_keys(&mut self, _suspended: bool) -> DbResult<()> {
+        Ok(())
+    }
+    /// Puts the session in UTC, or back in the zone that it had, where the dialect `blurs_repeated_hour`.
+    async fn suspend_client_zone(&mut self, _suspended: bool) -> DbResult<()> {
         Ok(())
     }
     /// Takes a lock that lasts as long as this connection, or names who holds it.

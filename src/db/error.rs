@@ -19,13 +19,15 @@ pub enum Failure {
 pub struct DbError {
     pub failure: Failure,
     pub message: String,
+    /// The server has said that it rolled the whole transaction back.
+    pub is_rolled_back: bool,
 }
 
 pub type DbResult<T> = Result<T, DbError>;
 
 impl DbError {
     pub fn new(failure: Failure, message: impl Into<String>) -> Self {
-        Self { failure, message: message.into() }
+        Self { failure, message: message.into(), is_rolled_back: false }
     }
 
     /// Whether a fresh connection and a fresh look at the tables may succeed.

@@ -135,6 +135,16 @@ impl Layout {
         self.key.iter().map(|ordinal| &self.fields[*ordinal])
     }
 
+    pub fn is_distributed(&self) -> bool {
+        self.table.distribution.is_some()
+    }
+
+    /// The distribution column, with its ordinal in the key.
+    pub(super) fn distributed_by(&self) -> Option<(usize, &Field)> {
+        let name = self.table.distribution.as_ref()?.column.as_ref()?;
+        self.key_fields().enumerate().find(|(_, field)| field.column.name == *name)
+    }
+
     /// The same table with only what its key is made from, for look-ups that need no values.
     pub fn keys_only(&self) -> Self {
         if self.is_keyless() {

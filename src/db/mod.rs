@@ -3,6 +3,7 @@
 
 mod conditions;
 mod digest;
+mod distribution;
 pub mod engine;
 mod error;
 mod filter;
@@ -18,7 +19,9 @@ mod partitioner;
 mod partitioning;
 mod periods;
 mod postgres;
+mod rebalancer;
 mod referrers;
+mod repeated_hour;
 mod replication;
 mod row;
 mod rows;
@@ -34,13 +37,15 @@ mod walk;
 use std::time::{Duration, Instant};
 
 use crate::model::{Address, Expression, duration};
-use conditions::{key_conditions, ties, within_table};
+use conditions::{key_conditions, routing, ties, within_table};
 use engine::latest_believed;
 use filter::joined;
 use rows::{from_clause, linked_by, select_list};
 
 pub use digest::{Counts, Digested, repeated, tally};
-pub use engine::{Cutoff, Dialect, Engine, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent};
+pub use engine::{
+    ClientSpelling, Cutoff, Dialect, Engine, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent,
+};
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
 pub use judging::PLACE;
@@ -52,6 +57,7 @@ pub use partitioner::{ASIDE_PREFIX, Declared, Partition, Partitioner};
 pub use partitioning::{Partitioning, Scale};
 pub use periods::Dating;
 pub use postgres::store_connection;
+pub use rebalancer::{Cluster, Rebalance, RebalanceState, Rebalancer, ShardMove, Worker};
 pub use referrers::SMALL_TABLE_ROWS;
 pub use replication::{Ancestry, Channel, Follower, Lag, Lineage, Progress, Relation, Upstream};
 pub use row::{Key, PackedKeys, Row};
@@ -59,8 +65,11 @@ pub use rows::{Budget, decode, entry_join};
 pub use sample::Sample;
 pub use script::{Piece, Quoting, first_piece};
 pub use spans::Spans;
-pub use table::{Column, ForeignKey, Index, IndexPart, Kind, OWN_MARK, Reference, SHARD_COLUMN, Table, TableName};
-pub use trust::{hashed_files, origin_hint};
+pub use table::{
+    Attribute, Column, Distribution, ForeignKey, Index, IndexPart, Kind, OWN_MARK, Reference, SHARD_COLUMN, Table,
+    TableName,
+};
+pub use trust::origin_hint;
 pub use walk::Walk;
 
 /// Stands for a value that cannot travel, such as text that production's character set cannot hold, so that it equals

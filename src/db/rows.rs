@@ -3,7 +3,7 @@
 use super::conditions::date_bounds;
 use super::{
     Db, DbError, DbResult, Dialect, Failure, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName,
-    key_conditions, ties,
+    key_conditions, routing, ties,
 };
 
 const UPDATES_AT_ONCE: usize = 100;
@@ -135,6 +135,26 @@ impl Db {
         filter: Option<&Filter>,
         each: &mut (dyn FnMut(bool, Row) + Send),
     ) -> DbResult<()> {
+        if layout.is_distributed() && lock != Lock::None {
+            return self.lock_by_citus_shard(layout, keys, lock, filter, each).await;
+        }
+        if !self.blurs_instants_of(layout) {
+            return self.read_each(layout, keys, lock, filter, each).await;
+        }
+        let mut rows = Vec::new();
+        self.read_each(layout, keys, lock, filter, &mut |matches, row| rows.push((matches, row))).await?;
+        self.read_again_in_utc(layout, rows, lock).await?.into_iter().for_each(|(matches, row)| each(matches, row));
+        Ok(())
+    }
+
+    pub(super) async fn read_each(
+        &mut self,
+        layout: &Layout,
+        keys: &[&Key],
+        lock: Lock,
+        filter: Option<&Filter>,
+        each: &mut (dyn FnMut(bool, Row) + Send),
+    ) -> DbResult<()> {
         let dialect = self.engine.dialect();
         // A short column goes first: the driver takes a row that starts with a 16 MiB value for the end of the result.
         let matches = filter.map_or("1".to_owned(), |filter| format!("({}) IS TRUE", filter.sql));
@@ -186,7 +206,7 @@ impl Db {
         let dialect = self.engine.dialect();
         let mut rows = Vec::new();
         let head = format!(
-            "SELECT {}, {} FROM {} CROSS JOIN {} c {} WHERE {}{}",
+            "SELECT {}, {} FROM {} CROSS JOIN {} c {} WHERE {}{}{}",
             select_list(&*dialect, "p.", &parent.fields),
             select_list(&*dialect, "c.", &child.fields),
             from_clause(&*dialect, parent, "p"),
@@ -194,6 +214,7 @@ impl Db {
             child.table.index_starting_with(&link.columns).map(|index| dialect.using(index)).unwrap_or_default(),
             linked_by(&*dialect, &link.columns, &link.parent_columns),
             child.table.scope(&*dialect, "c."),
+            if lock == Lock::None { String::new() } else { routing(&*dialect, parent, ("c.", child), keys) },
         );
         for condition in key_conditions(&*dialect, parent, "p.", keys.iter().copied()) {
             let sql =
@@ -210,7 +231,7 @@ impl Db {
                 break;
             }
         }
-        Ok(rows)
+        self.read_again_in_utc(child, rows, lock).await
     }
 
     /// The key of each of `keys` that has a parent by `link`, with that parent's key.
@@ -248,6 +269,7 @@ impl Db {
     }
 
     pub async fn delete(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<u64> {
+        self.check_one_citus_shard(layout, keys).await?;
         let mut deleted = 0;
         for statement in self.deletes(layout, keys).await? {
             deleted += self.execute(statement).await?;

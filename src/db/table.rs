@@ -77,6 +77,13 @@ impl Kind {
     }
 }
 
+/// A part of a composite type, numbered as a column is.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attribute {
+    pub number: u64,
+    pub name: String,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Column {
     pub name: String,
@@ -85,6 +92,8 @@ pub struct Column {
     pub declared: String,
     pub charset: Option<String>,
     pub collation: Option<String>,
+    /// The character set of the text that an archive's binary column holds.
+    pub bytes_of: Option<String>,
     /// What orders its text, where `collation` says only what is equal.
     pub sort_order: Option<String>,
     pub nullable: bool,
@@ -93,6 +102,8 @@ pub struct Column {
     /// Stays the same through a rename, where the server numbers its columns for good. The table's own number is above
     /// the low 16 bits.
     pub number: Option<u64>,
+    /// Of its composite type, and of any within that. Its text has them by their order alone.
+    pub attributes: Vec<Attribute>,
     pub has_default: bool,
     /// The value that the server gave old rows when the column was added, if it is a constant.
     pub backfill: Option<String>,
@@ -101,6 +112,19 @@ pub struct Column {
 }
 
 impl Column {
+    /// The name of one of the attributes that its type had `then`, and no longer has in that place.
+    pub fn lost_attribute<'a>(&self, then: &'a [Attribute]) -> Option<&'a str> {
+        let is_kept = |(ordinal, old): &(usize, &Attribute)| {
+            // A type that was rebuilt has numbered its attributes anew.
+            match self.attributes.iter().any(|own| own.number >> 16 == old.number >> 16) {
+                true => self.attributes.iter().any(|own| own.number == old.number),
+                false => self.attributes.get(*ordinal).is_some_and(|own| own.name == old.name),
+            }
+        };
+        let lost = then.iter().enumerate().find(|old| !self.attributes.is_empty() && !is_kept(old));
+        lost.map(|(_, old)| old.name.as_str())
+    }
+
     /// Whether an INSERT that leaves it out would fail.
     pub fn needs_value(&self) -> bool {
         !(self.nullable || self.has_default || self.auto_increment || self.generated)
@@ -194,6 +218,8 @@ pub struct Table {
     pub partitions: Vec<TableName>,
     /// The server reads an index in the order of its own columns only, and would sort all of a range to order its ties.
     pub sorts_whole_ranges: bool,
+    /// Set where Citus keeps its rows on workers.
+    pub distribution: Option<Distribution>,
     /// Its triggers and the foreign keys to it as preflight saw them, where `definition` leaves those out.
     pub attachments: Option<String>,
 }
@@ -273,6 +299,20 @@ pub struct Reference {
     pub from: TableName,
     pub columns: Vec<String>,
     pub parent_columns: Vec<String>,
+}
+
+/// How Citus spreads a table over its workers.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Distribution {
+    /// A table without one has a single shard.
+    pub column: Option<String>,
+    /// Every worker has that shard.
+    pub is_reference: bool,
+    /// Shared by the tables whose shards stay together.
+    pub colocation: u64,
+    pub shard_count: u64,
+    /// For an archive that is yet to be created: the one that it is to stay with.
+    pub colocate_with: Option<TableName>,
 }
 
 #[cfg(test)]

@@ -3,9 +3,12 @@
 //! The index that narrows the filter most is walked, so that the rows read stay in proportion to the
 //! rows due. A position is a row of that index's columns, and only the server orders positions.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{Db, DbResult, Dialect, Field, Filter, Index, IndexPart, Layout, Row, Table, decode, joined, select_list};
+use super::{
+    Db, DbResult, Dialect, Field, Filter, Index, IndexPart, Layout, Lock, Row, Table, decode, joined, select_list,
+};
 use crate::model::Condition;
 
 const COUNT_STEP: u64 = 50_000;
@@ -442,6 +445,26 @@ impl Db {
         (after, until): (Option<&Row>, &Row),
         most: (usize, usize),
     ) -> DbResult<Scan> {
+        if !layout.is_distributed() || layout.is_keyless() {
+            return self.scan_values(layout, filter, walk, (after, until), most).await;
+        }
+        // Every shard gives as many rows as are asked for in all, so it is asked only for their keys.
+        let keys_only = layout.keys_only();
+        let found = self.scan_values(&keys_only, filter, walk, (after, until), most).await?;
+        let rows = self.fetch(layout, &Vec::from_iter(&found.rows), Lock::None, Some(filter)).await?;
+        let mut due: HashMap<Row, Row> =
+            rows.into_iter().filter(|(matches, _)| *matches).map(|(_, row)| (layout.key_of(&row), row)).collect();
+        Ok(Scan { rows: found.rows.iter().filter_map(|key| due.remove(key)).collect(), ..found })
+    }
+
+    async fn scan_values(
+        &mut self,
+        layout: &Layout,
+        filter: &Filter,
+        walk: &Walk,
+        (after, until): (Option<&Row>, &Row),
+        most: (usize, usize),
+    ) -> DbResult<Scan> {
         let dialect = self.engine.dialect();
         let positions = select_list(&*dialect, "", walk.fields());
         let values = select_list(&*dialect, "", &layout.fields);
@@ -468,6 +491,12 @@ impl Db {
                 }
             };
             self.engine.run(format!("SELECT {positions}, {values} {clauses} LIMIT {}", most.0), &mut keep).await?;
+            if self.blurs_instants_of(layout) {
+                let rows = self
+                    .read_again_in_utc(layout, scan.rows.drain(..).map(|row| ((), row)).collect(), Lock::None)
+                    .await?;
+                scan.rows.extend(rows.into_iter().map(|((), row)| row));
+            }
             if scan.resume.is_some() || !is_cut {
                 return Ok(scan);
             }

@@ -1,11 +1,13 @@
 //! Rows in files: where they are kept, their forms, and the manifest that describes them.
 
+mod aws_settings;
 mod bucket;
 mod bundle;
 mod charset;
 mod columnar;
 mod dating;
 mod folder;
+mod listing;
 mod manifest;
 mod names;
 mod origin;

@@ -11,7 +11,7 @@ use jiff::civil::{self, Date, DateTime, Time};
 use serde::{Deserialize, Serialize};
 
 use super::charset::Charset;
-use crate::db::{Column, Kind};
+use crate::db::{Attribute, Column, Kind};
 
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 const DAY_MICROSECONDS: i64 = 86_400_000_000;
@@ -34,12 +34,16 @@ pub enum Shape {
     Boolean,
     Int64,
     Uint64,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Float,
     Double,
     Date,
     Timestamp,
     TimestampUtc,
+    /// Only in files of format 1.
     Time,
     String,
     Binary,
@@ -69,6 +73,8 @@ pub struct StoredColumn {
     /// Stays the same through a rename, where the server numbers its columns for good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub number: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<Attribute>,
 }
 
 /// The numbers in a type's brackets, as in `decimal(12,4)`.
@@ -94,7 +100,8 @@ impl Shape {
             Kind::Date if declared == "date" => Self::Date,
             Kind::Date => Self::Timestamp,
             Kind::Timestamp => Self::TimestampUtc,
-            Kind::Time => Self::Time,
+            // Spark before 4.1 refuses a file that has a TIME.
+            Kind::Time => Self::String,
             Kind::Binary => Self::Binary,
             Kind::Dynamic if has(&["int", "bool"]) => Self::Int64,
             Kind::Dynamic if has(&["blob"]) => Self::Binary,
@@ -115,6 +122,7 @@ impl StoredColumn {
             collation: column.collation.clone(),
             generated: column.generated,
             number: column.number,
+            attributes: column.attributes.clone(),
         }
     }
 

@@ -6,14 +6,11 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::environment::Environment;
-use super::{inline_secrets, pt_archiver};
+use super::user_column::{self, FirstWord};
+use super::{inline_secrets, pt_archiver, wrappers};
 use crate::model::{Crontab, Invalid, Job, Schedule, Secret, ShellStep, Step, clipped, fingerprint, invalid};
 
 pub const LARGEST_BYTES: u64 = 4 << 20;
-/// Accounts whose names are not also commands. Such a first word suggests a file with a user column.
-const TELLTALE_USERS: [&str; 6] = ["root", "www-data", "nobody", "postgres", "oracle", "dba"];
-/// Accounts that are also commands, though not ones that take a path first.
-const LIKELY_USERS: [&str; 3] = ["mysql", "backup", "redis"];
 const SCRIPT_ENDINGS: [&str; 6] = [".sh", ".py", ".pl", ".php", ".rb", ".jar"];
 const SERVER_VARIABLES: [&str; 6] =
     ["MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_UNIX_PORT", "MYSQL_HOME", "MARIADB_HOME", "MYSQL_GROUP_SUFFIX"];
@@ -87,33 +84,57 @@ fn without_comment(command: &str) -> &str {
     heads.find(|head| ends_a_word(head) && shell_words::split(head).is_ok()).map_or(command, str::trim_end)
 }
 
-fn archive_step(command: &str, environment: &Environment, warnings: &mut Vec<String>) -> Result<Step, Invalid> {
+/// `crontab` is the whole file.
+fn archive_step(
+    command: &str,
+    crontab: &str,
+    environment: &Environment,
+    warnings: &mut Vec<String>,
+) -> Result<Step, Invalid> {
     let variables = &environment.variables;
     let command = without_comment(command);
     let bare = REDIRECTS.as_ref().map_or(command.into(), |pattern| pattern.replace(command, ""));
-    let words = shell_words::split(&bare)
-        .ok()
-        .filter(|words| is_plain(&bare) && words.first().is_some_and(|program| program.ends_with("pt-archiver")));
-    let Some(words) = words else { invalid!("the line has more than pt-archiver with plain arguments") };
+    let call = wrappers::unwrap(&bare, |text| shell_words::split(text).ok().filter(|_| is_plain(text)))?;
+    let live_lines = || crontab.lines().filter(|line| !line.trim_start().starts_with('#'));
+    if let Some(file) = &call.lock_file
+        && live_lines()
+            .filter(|line| line.split_whitespace().any(|word| word.trim_matches(['"', '\'']) == file))
+            .count()
+            > 1
+    {
+        invalid!("another line takes the lock {file} too, which keeps the two apart");
+    }
     // An archive step has no variables of its own to carry these.
     if let Some(name) = variables.keys().find(|name| SERVER_VARIABLES.contains(&name.as_str())) {
         invalid!("{name} may change which server it reaches");
     }
     let password = variables.get("MYSQL_PWD").map(|password| format!("--password={password}"));
-    let mut arguments = words[1..].to_vec();
+    let mut arguments = call.arguments;
     // The line's own password comes later, and wins. Only --config must stay first.
     let after_config = match arguments.first().map(String::as_str) {
         Some("--config") => arguments.len().min(2),
         first => usize::from(first.is_some_and(|first| first.starts_with("--config="))),
     };
     arguments.splice(after_config..after_config, password);
-    let translation = pt_archiver::translate(&arguments, environment)?;
+    let mut translation = pt_archiver::translate(&arguments, environment)?;
+    // To `timeout`, 0 is no limit.
+    let time_limit = call.time_limit.map(|text| pt_archiver::time("timeout", &text)).transpose()?;
+    let max_time = &mut translation.step.options.limits.max_time;
+    *max_time = max_time.iter().copied().chain(time_limit.filter(|span| !span.0.is_zero())).min();
     if translation.dry_run || translation.stop || translation.ask_pass {
         invalid!("--dry-run, --stop and --ask-pass have no place in an archive step");
     }
     let step = Step::Archive(Box::new(translation.step));
     step.validate().and_then(|()| step.validate_filter())?;
-    warnings.extend(translation.notes);
+    warnings.extend(translation.notes.into_iter().chain(translation.needless));
+    warnings.extend(call.wrappers.into_iter().filter_map(|wrapper| match wrapper {
+        "flock" => {
+            Some("flock is dropped: a job never overlaps itself, but other programs no longer wait for it".to_owned())
+        }
+        "timeout" => Some("timeout becomes max_time, which ends the run between batches".to_owned()),
+        "nice" | "ionice" => Some(format!("{wrapper} is dropped, since it is the servers that do the work")),
+        _ => None,
+    }));
     warnings.extend(
         (bare != command).then(|| "its output goes to the run's log, not to the file it was redirected to".to_owned()),
     );
@@ -141,8 +162,23 @@ fn job(
     text: &str,
     user: Option<&str>,
     variables: &BTreeMap<String, String>,
+    crontab: &str,
 ) -> Result<Imported, Invalid> {
     let (mut warnings, mut found) = (Vec::new(), Vec::new());
+    // cronie's -n has it mail the output only of a command that fails.
+    let (text, mailed) = match first_word(text) {
+        ("-n", command) => (command, "the output of a failure"),
+        _ => (text, "its output"),
+    };
+    if text.is_empty() {
+        invalid!("it has no command");
+    }
+    if text.starts_with('-') {
+        invalid!("its command starts with an option of cron's, and only -n is known");
+    }
+    if variables.get("RANDOM_DELAY").is_some_and(|minutes| minutes != "0") {
+        warnings.push("RANDOM_DELAY is not applied: it starts on time".to_owned());
+    }
     let (command, input) = split_input(text);
     if input.is_some() {
         warnings.push(
@@ -156,7 +192,7 @@ fn job(
     let environment = Environment::under_cron(user, variables);
     let archive = match &environment {
         _ if !command.contains("pt-archiver") => None,
-        Some(environment) => input.is_none().then(|| archive_step(&command, environment, &mut warnings)),
+        Some(environment) => input.is_none().then(|| archive_step(&command, crontab, environment, &mut warnings)),
         None => invalid!(
             "its account has no home on this host, where pt-archiver would look for its options and files; \
              name that folder with HOME= above the line"
@@ -205,7 +241,7 @@ fn job(
     let mail = variables.get("MAILTO").filter(|address| !address.is_empty());
     warnings.extend(mail.map(|address| {
         format!(
-            "cron mailed its output to {address}; here it is kept with the run, and a mail channel can report failures"
+            "cron mailed {mailed} to {address}; here it is kept with the run, and a mail channel can report failures"
         )
     }));
     let secrets = (1..).zip(found).map(|(number, secret)| (format!("{name}-{number}"), secret)).collect();
@@ -225,35 +261,46 @@ fn job(
 /// A whole crontab line, as someone pastes it, or `None` if the text is only a schedule or no schedule at all.
 pub fn pasted_line(text: &str) -> Option<Result<Imported, Invalid>> {
     let (schedule, command) = split_schedule(text.trim());
-    let schedule = command.contains(char::is_alphabetic).then(|| schedule.parse().ok())??;
-    Some(match starts_with_user(command) {
-        true => read_line(text.trim(), Some(true), &BTreeMap::new()),
-        false => job(schedule, command, None, &BTreeMap::new()),
-    })
+    let is_schedule = Crontab::without_random_ranges(schedule, "").is_ok_and(|fixed| fixed.parse::<Schedule>().is_ok());
+    let has_user = user_column::first_word(command, &BTreeMap::new()) == FirstWord::User;
+    (is_schedule && command.contains(char::is_alphabetic))
+        .then(|| read_line(text.trim(), Some(has_user), &BTreeMap::new(), ""))
 }
 
-fn starts_with_user(command: &str) -> bool {
-    let (user, after_user) = first_word(command);
-    TELLTALE_USERS.contains(&user) || (LIKELY_USERS.contains(&user) && after_user.starts_with('/'))
-}
-
-fn read_line(line: &str, user_column: Option<bool>, variables: &BTreeMap<String, String>) -> Result<Imported, Invalid> {
-    let (schedule, rest) = split_schedule(line);
-    if !line.starts_with(|first: char| first.is_ascii_digit() || "*@".contains(first)) {
+fn read_line(
+    line: &str,
+    user_column: Option<bool>,
+    variables: &BTreeMap<String, String>,
+    crontab: &str,
+) -> Result<Imported, Invalid> {
+    // With a minus in front, cronie keeps the line out of its log.
+    let line = line.strip_prefix('-').unwrap_or(line);
+    let (written, rest) = split_schedule(line);
+    if !line.starts_with(|first: char| first.is_ascii_digit() || "*@~".contains(first)) {
         invalid!("it is neither a schedule with a command nor NAME=value");
     }
+    let is_field = |word: &&str| word.chars().all(|c| c.is_ascii_digit() || "*?/,-".contains(c));
+    let further = Vec::from_iter(rest.split_whitespace().take(2).take_while(is_field));
+    if !further.is_empty()
+        && !line.starts_with('@')
+        && further[0].contains(|c: char| c.is_ascii_digit() || "*?".contains(c))
+    {
+        Crontab::parse(&format!("{} {}", written.trim(), further.join(" ")))?;
+    }
+    // The same line gets the same time at every import, whatever its password.
+    let schedule = &Crontab::without_random_ranges(written, &inline_secrets::extract(rest, &mut Vec::new()))?;
+    let picked =
+        written.contains('~').then(|| format!("cron picked a time in {:?} at random; this one stays", written.trim()));
     // People park a line on 30 February, and cron lets them.
     let parked = Crontab::never_fires(schedule);
     let schedule: Schedule = if parked { Schedule::Manual } else { schedule.parse()? };
     let (user, after_user) = first_word(rest);
-    if user_column.is_none() && starts_with_user(rest) {
+    if user_column.is_none() && user_column::first_word(rest, variables) != FirstWord::Command {
         invalid!("{user:?} looks like a user, as in /etc/crontab; say which it is with --user-column yes or no");
     }
     let command = if user_column == Some(true) { after_user } else { rest };
-    if command.is_empty() {
-        invalid!("it has no command");
-    }
-    let mut imported = job(schedule, command, (user_column == Some(true)).then_some(user), variables)?;
+    let mut imported = job(schedule, command, (user_column == Some(true)).then_some(user), variables, crontab)?;
+    imported.warnings.extend(picked);
     imported.warnings.extend(parked.then(|| "its date never comes, so it becomes a manual job".to_owned()));
     let warning = format!("cron ran it as {user}; stowdeck runs it as the account that owns the home");
     imported.warnings.extend((user_column == Some(true)).then_some(warning));
@@ -271,6 +318,9 @@ fn is_description(comment: &str) -> bool {
 pub fn parse(file: &str, text: &str, user_column: Option<bool>) -> Result<Vec<Imported>, Invalid> {
     let (mut variables, mut jobs, mut comment, mut continued) = (BTreeMap::new(), Vec::new(), None, false);
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if line.contains('\r') {
+            invalid!("{file}:{number}: it has a carriage return in mid-line; save the file with one kind of line end");
+        }
         if line.is_empty() || line.starts_with('#') {
             comment = Some(line.trim_start_matches(['#', ' ', '\t'])).filter(|text| is_description(text));
             continue;
@@ -285,7 +335,7 @@ pub fn parse(file: &str, text: &str, user_column: Option<bool>) -> Result<Vec<Im
         } else {
             ""
         };
-        let mut imported = read_line(line, user_column, &variables)
+        let mut imported = read_line(line, user_column, &variables, text)
             .map_err(|error| Invalid::new(format!("{file}:{number}: {error}{hint}")))?;
         imported.job.description =
             comment.take().map(|text| clipped(&inline_secrets::extract(text, &mut Vec::new()), 200));
@@ -334,10 +384,55 @@ mod tests {
     }
 
     #[test]
+    fn wrappers_before_pt_archiver_keep_their_meaning() {
+        let call = "pt-archiver --source D=d,t=t --purge --where 1";
+        let step = |text: String| parse("f", &text, None).unwrap().remove(0).job.steps.remove(0);
+        for (before, max_time) in [
+            ("perl -w /usr/bin/", None),
+            ("nice -n 19 ionice -c3 nohup ", None),
+            ("/usr/bin/flock -xn -w 5 /tmp/a.lock ", None),
+            ("timeout -s KILL --kill-after=5 90m nice -5 ", Some("90min")),
+        ] {
+            let limits = step(format!("0 1 * * * {before}{call}")).as_archive().unwrap().options.limits.clone();
+            assert_eq!(limits.max_time, max_time.map(|span| span.parse().unwrap()), "{before}");
+        }
+        assert_eq!(step(format!("0 1 * * * flock -n /a.lock -c '{call}'")).kind(), "archive");
+        for other in [
+            format!("flock /a.lock {call}\n0 2 * * * flock /a.lock backup"),
+            format!("flock /a.lock -c '{call}; true'"),
+            format!("perl -MPatch /bin/{call}"),
+            format!("sudo -u other {call}"),
+            format!("{call} --version"),
+        ] {
+            assert_eq!(step(format!("0 1 * * * {other}")).kind(), "shell", "{other}");
+        }
+    }
+
+    #[test]
+    fn cronies_options_and_random_ranges_keep_their_meaning() {
+        let minute = |number: u32| {
+            let job = parse("f", &format!("-10~20 3 * * * -n echo {number}"), None).unwrap().remove(0);
+            assert_eq!(shell(&job).command, format!("echo {number}"));
+            job.job.schedule.to_string().strip_suffix(" 3 * * *").unwrap().parse::<u8>().unwrap()
+        };
+        let minutes = Vec::from_iter((0..200).map(minute));
+        assert_eq!(std::collections::BTreeSet::from_iter(minutes.iter().copied()), (10..=20).collect());
+        assert_eq!(minutes[7], minute(7));
+        assert!(pasted_line("~ 1,~3 * * mon~fri echo").unwrap().is_ok());
+    }
+
+    #[test]
     fn unclear_files_are_refused_at_their_line() {
         for (text, expected) in [
             ("0 1 * * * a \\\n  --more", "f:2: it is neither a schedule with a command nor NAME=value; the line above"),
             ("0 1 * * * root a", "f:1: \"root\" looks like a user"),
+            ("0 1 * * * no-such-account /opt/a.sh", "f:1: \"no-such-account\" looks like a user"),
+            ("0 1 * * * no-such-account cd /opt && ./a.sh", "f:1: \"no-such-account\" looks like a user"),
+            ("0 1 * * * daemon a.sh", "f:1: \"daemon\" looks like a user"),
+            ("# a\r0 1 * * * a\n0 2 * * * b", "f:1: it has a carriage return"),
+            ("0 0 12 * * ? 2030 a", "f:1: \"0 0 12 * * ? 2030\" has a seconds field first and a year field last"),
+            ("20~10 1 * * * a", "f:1: the minute range \"20~10\" runs backwards"),
+            ("0 1 * * * -q a", "f:1: its command starts with an option"),
             ("\n61 1 * * * a", "f:2: \"61\" is not a minute"),
         ] {
             let error = parse("f", text, None).err().unwrap().to_string();

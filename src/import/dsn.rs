@@ -1,6 +1,7 @@
 //! Percona Toolkit's DSNs: `h=host,P=3306,u=user,p=password,D=database,t=table`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 
 use super::environment::Environment;
 use super::option_file::ClientOptions;
@@ -69,17 +70,38 @@ impl Dsn {
         Ok(named.or(self.client_options(environment)?.remove("default-character-set")).map(|name| name.to_lowercase()))
     }
 
-    pub fn url(&self, environment: &Environment) -> Result<String, Invalid> {
-        // A run reads the option file in its own home, for the password and for TLS.
-        if self.get('F').is_none() && environment.home != std::env::home_dir() {
-            let files = [environment.in_home(".my.cnf"), Environment::own().in_home(".my.cnf")];
-            if let Some(file) = files.into_iter().flatten().find(|file| file.exists()) {
-                invalid!(
-                    "it has another home than stowdeck, and only one of them reads {}; name a file with F=",
-                    file.display()
-                );
-            }
+    /// The option file that a run must be told of, since by itself it reads the one in its own home.
+    fn option_file(&self, environment: &Environment) -> Result<Option<PathBuf>, Invalid> {
+        if self.get('F').is_some() || environment.home == std::env::home_dir() {
+            return Ok(self.get('F').map(|path| environment.path(path)));
         }
+        let in_home = |environment: &Environment| environment.in_home(".my.cnf").filter(|file| file.exists());
+        match (in_home(environment), in_home(&Environment::own())) {
+            (Some(file), _) => {
+                // A file that is named replaces the others.
+                let own = ClientOptions::named(&file, environment)?.tls;
+                if let Some((key, lost)) =
+                    ClientOptions::usual(environment)?.tls.iter().find(|(key, _)| !own.contains_key(*key))
+                {
+                    invalid!(
+                        "it takes {key} from {}, which a run would not read; put that in {}",
+                        lost.file.display(),
+                        file.display()
+                    );
+                }
+                Ok(Some(file))
+            }
+            (None, Some(file)) => {
+                invalid!(
+                    "it has another home than stowdeck, which alone would read {}; name a file with F=",
+                    file.display()
+                )
+            }
+            (None, None) => Ok(None),
+        }
+    }
+
+    pub fn url(&self, environment: &Environment) -> Result<String, Invalid> {
         let mut file = self.client_options(environment)?;
         if self.get('P').is_some() {
             file.remove("socket");
@@ -91,17 +113,16 @@ impl Dsn {
         let host = value('h', "host").unwrap_or("localhost");
         // As in the mysql client, a socket counts only for localhost.
         let socket = if host == "localhost" { value('S', "socket") } else { None };
-        let paths = [("socket", socket), ("option-file", self.get('F'))].into_iter();
-        let options =
-            paths.filter_map(|(key, path)| Some((key.to_owned(), environment.path(path?).display().to_string())));
+        let paths =
+            [("socket", socket.map(|path| environment.path(path))), ("option-file", self.option_file(environment)?)];
+        let options = paths.into_iter().filter_map(|(key, path)| Some((key.to_owned(), path?.display().to_string())));
         let server = ServerAddress {
-            name: None,
             user: value('u', "user").unwrap_or_default().to_owned(),
             password: self.get('p').map(|password| Secret(password.to_owned())),
             host: host.to_owned(),
             port,
-            database: None,
             options: options.collect(),
+            ..ServerAddress::default()
         };
         Ok(server.url_with_password())
     }

@@ -54,7 +54,7 @@ impl Environment {
 }
 
 /// A user's id and home folder.
-fn account(user: &str) -> Option<(u32, PathBuf)> {
+pub(super) fn account(user: &str) -> Option<(u32, PathBuf)> {
     let name = CString::new(user).ok()?;
     let mut texts = vec![0; 16 << 10];
     let mut entry = std::mem::MaybeUninit::uninit();

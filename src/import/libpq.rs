@@ -1,16 +1,14 @@
 //! What psql takes from its service file, its variables and `~/.postgresql` where a URL is silent.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::environment::Environment;
-use super::{pgpass, read_commented_text};
-use crate::model::{Invalid, SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_ORIGIN, invalid};
+use super::pgpass;
+use crate::model::{Invalid, OtherHost, SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_ORIGIN, invalid, service};
 
-const LARGEST_BYTES: u64 = 1 << 20;
-/// Where Debian's, PostgreSQL's own and Red Hat's builds look when `PGSYSCONFDIR` is not set.
-const SYSTEM_FOLDERS: [&str; 3] = ["/etc/postgresql-common", "/etc/sysconfig/pgsql", "/etc"];
-const VARIABLES: [(&str, &str); 24] = [
+const VARIABLES: [(&str, &str); 25] = [
+    ("connect_timeout", "PGCONNECT_TIMEOUT"),
     ("hostaddr", "PGHOSTADDR"),
     ("dbname", "PGDATABASE"),
     ("user", "PGUSER"),
@@ -36,12 +34,14 @@ const VARIABLES: [(&str, &str); 24] = [
     ("requirepeer", "PGREQUIREPEER"),
     ("target_session_attrs", "PGTARGETSESSIONATTRS"),
 ];
-const FOR_SESSION: [&str; 5] = ["options", "timezone", "datestyle", "channel_binding", "target_session_attrs"];
+const SESSION_KINDS: [&str; 6] = ["any", "read-write", "read-only", "primary", "standby", "prefer-standby"];
+const FOR_SESSION: [&str; 6] =
+    ["connect_timeout", "options", "timezone", "datestyle", "channel_binding", "target_session_attrs"];
 const FOR_HANDSHAKE: [&str; 3] = ["sslsni", "ssl_min_protocol_version", "ssl_max_protocol_version"];
 
 struct Setting {
     value: String,
-    /// The variable, or the ordinal in a service file.
+    /// The variable, or the place in a service file or the URL.
     origin: String,
 }
 
@@ -50,46 +50,19 @@ pub struct Settings {
     environment: Environment,
 }
 
-/// The settings of `[name]`, if the file has that group. The first of two lines wins.
-fn service_in(path: &Path, name: &str) -> Result<Option<BTreeMap<String, Setting>>, Invalid> {
-    let text = read_commented_text(path, LARGEST_BYTES)?;
-    let heading = format!("[{name}]");
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    if !lines.any(|line| line.starts_with(&heading)) {
-        return Ok(None);
-    }
-    let mut settings = BTreeMap::new();
-    for line in lines.take_while(|line| !line.starts_with('[')) {
-        let Some((keyword, value)) = line.split_once('=').filter(|(keyword, _)| !keyword.contains([' ', ':'])) else {
-            invalid!("{heading} in {} has a line that is not keyword=value; fix it, or unset PGSERVICE", path.display())
-        };
-        let origin = format!("{keyword} of {heading} in {}", path.display());
-        settings.entry(keyword.to_owned()).or_insert(Setting { value: value.to_owned(), origin });
-    }
-    Ok(Some(settings))
-}
-
-fn service(environment: &Environment, name: &str) -> Result<BTreeMap<String, Setting>, Invalid> {
-    let own = environment.variable("PGSERVICEFILE").map(PathBuf::from).or(environment.in_home(".pg_service.conf"));
-    let folders = environment.variable("PGSYSCONFDIR").map_or(SYSTEM_FOLDERS.to_vec(), |folder| vec![folder]);
-    let shared = folders.into_iter().map(|folder| Path::new(folder).join("pg_service.conf"));
-    for path in own.into_iter().chain(shared).filter(|path| path.exists()) {
-        if let Some(settings) = service_in(&path, name)? {
-            return Ok(settings);
-        }
-    }
-    invalid!("PGSERVICE names the service {name:?}, which no service file has; unset it, or set PGSERVICEFILE")
-}
-
 impl Settings {
-    pub fn read(environment: Environment) -> Result<Self, Invalid> {
+    pub fn read(environment: Environment, server: &ServerAddress) -> Result<Self, Invalid> {
         let from_variable = |(keyword, name): (&str, &str)| {
             let value = environment.variable(name)?.to_owned();
             Some((keyword.to_owned(), Setting { value, origin: name.to_owned() }))
         };
         let mut by_keyword: BTreeMap<String, Setting> = VARIABLES.into_iter().filter_map(from_variable).collect();
-        if let Some(name) = environment.variable("PGSERVICE") {
-            by_keyword.extend(service(&environment, name)?);
+        let service = service::find(server.options.get("service"))?;
+        for (settings, origin) in [(&service.settings, service.origin.as_str()), (&server.options, "the URL")] {
+            let setting = |(keyword, value): (&String, &String)| {
+                (keyword.clone(), Setting { value: value.clone(), origin: format!("{keyword} of {origin}") })
+            };
+            by_keyword.extend(settings.iter().map(setting));
         }
         by_keyword.retain(|_, setting| !setting.value.is_empty());
         Ok(Self { by_keyword, environment })
@@ -109,12 +82,14 @@ impl Settings {
         let on_socket = server.options.contains_key("socket");
         for (keyword, Setting { value, origin }) in &self.by_keyword {
             let is_honoured = match (keyword.as_str(), value.as_str()) {
-                ("hostaddr", address) => address == server.host && !on_socket,
+                ("hostaddr", address) => {
+                    (address == server.host || server.options.contains_key("hostaddr")) && !on_socket
+                }
                 ("sslmode", mode) => mode == "allow" || SSL_MODES.contains(&mode),
                 ("sslcertmode", mode) => ["allow", "disable"].contains(&mode),
                 ("gssencmode", mode) => on_socket || ["prefer", "disable"].contains(&mode),
                 ("channel_binding", mode) => ["disable", "prefer", "require"].contains(&mode),
-                ("target_session_attrs", kind) => ["any", "prefer-standby", "read-write", "read-only"].contains(&kind),
+                ("target_session_attrs", kind) => SESSION_KINDS.contains(&kind),
                 ("requirepeer", _) => !on_socket,
                 ("require_auth", _) => false,
                 _ => true,
@@ -127,14 +102,13 @@ impl Settings {
     }
 
     fn fill_tls(&self, options: &mut BTreeMap<String, String>) -> Result<(), Invalid> {
-        let trusts_system =
-            options.get("sslrootcert").map(String::as_str).or(self.value("sslrootcert")) == Some(SYSTEM_ROOTS);
+        let trusts_system = self.value("sslrootcert") == Some(SYSTEM_ROOTS);
         let implied = match self.value("requiressl") {
             Some(flag) if flag.starts_with('1') => Some("require"),
             _ => trusts_system.then_some("verify-full"),
         };
-        let own_mode = options.get("sslmode").cloned();
-        let mode = own_mode.as_deref().or(self.value("sslmode")).or(implied).filter(|mode| *mode != "allow");
+        options.retain(|keyword, value| keyword != "sslmode" || value != "allow");
+        let mode = self.value("sslmode").or(implied).filter(|mode| *mode != "allow");
         if trusts_system && mode != Some("verify-full") {
             invalid!("sslrootcert=system trusts every public authority, so it needs sslmode=verify-full");
         }
@@ -196,11 +170,12 @@ impl Settings {
         if server.options.contains_key("socket") { Ok(()) } else { self.fill_tls(&mut server.options) }
     }
 
-    pub fn password(&self, server: &ServerAddress) -> Result<Option<Secret>, Invalid> {
+    /// That of one of the server's hosts.
+    pub fn password(&self, server: &ServerAddress, host: &OtherHost) -> Result<Option<Secret>, Invalid> {
         if let Some(password) = self.value("password") {
             return Ok(Some(Secret(password.to_owned())));
         }
         let file = self.value("passfile").map(PathBuf::from).or(self.environment.in_home(".pgpass"));
-        file.map_or(Ok(None), |file| pgpass::password(&file, server))
+        file.map_or(Ok(None), |file| pgpass::password(&file, server, host))
     }
 }

@@ -10,6 +10,8 @@ pub mod option_file;
 mod percona_config;
 mod pgpass;
 pub mod pt_archiver;
+mod user_column;
+mod wrappers;
 
 use std::fs::File;
 use std::io::Read;
@@ -34,15 +36,16 @@ fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, Invalid> {
 
 /// A line that is not text is an error, unless it is `dispensable`: then it reads as empty.
 fn decode(path: &Path, content: &[u8], dispensable: impl Fn(&[u8]) -> bool) -> Result<String, Invalid> {
+    let line_end = if content.trim_ascii_end().contains(&b'\n') { b'\n' } else { b'\r' };
     let mut text = String::new();
-    for (number, line) in (1_u64..).zip(content.split_inclusive(|byte| *byte == b'\n')) {
+    for (number, line) in (1_u64..).zip(content.split_inclusive(|byte| *byte == line_end)) {
         text += match str::from_utf8(line) {
             Ok(line) if !line.contains('\0') => line,
             Err(_) if dispensable(line) => "\n",
             _ => invalid!("{}:{number}: this is not UTF-8 text; save the file as UTF-8", path.display()),
         };
     }
-    Ok(as_saved_plainly(&text))
+    Ok(as_saved_plainly(&text).replace(char::from(line_end), "\n"))
 }
 
 /// A UTF-8 file of at most `limit` bytes, or standard input for `-`.

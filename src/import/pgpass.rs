@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::model::{Invalid, Secret, ServerAddress, invalid};
+use crate::model::{Invalid, OtherHost, Secret, ServerAddress, invalid};
 
 const LARGEST_BYTES: u64 = 1 << 20;
 
@@ -24,24 +24,27 @@ fn fields(line: &str) -> Vec<Option<String>> {
     fields.into_iter().enumerate().map(field).collect()
 }
 
-fn find(text: &str, server: &ServerAddress) -> Option<Secret> {
-    let port = server.port.to_string();
+fn find(text: &str, server: &ServerAddress, host: &OtherHost) -> Option<Secret> {
+    let port = host.port.to_string();
     let database = server.database.as_ref().unwrap_or(&server.user);
-    let wanted = [&server.host, &port, database, &server.user];
+    let wanted = [&host.host, &port, database, &server.user];
+    // A socket goes by its folder too.
+    let folder = |ordinal: usize| server.options.get("socket").filter(|_| ordinal == 0);
     let matches = |fields: &Vec<Option<String>>| {
-        fields.len() > 4 && fields.iter().zip(wanted).all(|(field, own)| field.as_ref().is_none_or(|text| text == own))
+        let is_met = |ordinal: usize, text: &String| text == wanted[ordinal] || Some(text) == folder(ordinal);
+        fields.len() > 4 && (0..4).all(|ordinal| fields[ordinal].as_ref().is_none_or(|text| is_met(ordinal, text)))
     };
     let mut lines = text.lines().filter(|line| !line.starts_with('#')).map(fields);
     lines.find(matches)?.swap_remove(4).map(Secret)
 }
 
 /// The first matching line's password. A file that does not exist has none.
-pub fn password(path: &Path, server: &ServerAddress) -> Result<Option<Secret>, Invalid> {
+pub fn password(path: &Path, server: &ServerAddress, host: &OtherHost) -> Result<Option<Secret>, Invalid> {
     let Ok(file) = path.metadata() else { return Ok(None) };
     if file.permissions().mode() & 0o077 != 0 {
         invalid!("others may read {0}, so it is not used; run chmod 600 {0}", path.display());
     }
-    Ok(find(&String::from_utf8_lossy(&super::read_bytes(path, LARGEST_BYTES)?), server))
+    Ok(find(&String::from_utf8_lossy(&super::read_bytes(path, LARGEST_BYTES)?), server, host))
 }
 
 #[cfg(test)]
@@ -54,7 +57,7 @@ mod tests {
         for (host, expected) in [("db", "a:b\\"), ("::1", "six"), ("elsewhere", "*")] {
             let (user, database) = ("dba".to_owned(), Some("shop".to_owned()));
             let server = ServerAddress { host: host.into(), port: 5432, user, database, ..ServerAddress::default() };
-            assert_eq!(find(text, &server).unwrap().0, expected);
+            assert_eq!(find(text, &server, &server.hosts().next().unwrap()).unwrap().0, expected);
         }
     }
 }

@@ -29,7 +29,9 @@ const LOSES_ROWS: Fate =
     Refused("a clash in the dest would lose one of the two rows; stowdeck keeps both and reports the key");
 const NO_REBUILD: Fate = Noted("the table is not analyzed or rebuilt; add a sql step for that");
 
-/// A name that ends in `=` takes a value. The last three are stowdeck's own.
+const MOVES_NOTHING: Fate = Refused("pt-archiver would move nothing");
+
+/// A name that ends in `=` takes a value.
 #[rustfmt::skip]
 const OPTIONS: &[(&str, Fate)] = &[
     ("source=", Used), ("dest=", Used), ("where=", Used), ("limit=", Used), ("purge", Used), ("no-delete", Used), ("sleep=", Used),
@@ -49,11 +51,23 @@ const OPTIONS: &[(&str, Fate)] = &[
     ("ignore", LOSES_ROWS), ("replace", LOSES_ROWS), ("file=", Used),
     ("max-flow-ctl=", Refused("stowdeck does not measure flow control; in a job, set max_load to wsrep_local_recv_queue=N")),
     ("plugin=", Refused("a plugin can change which rows move, and stowdeck cannot run Perl")),
-    ("home=", Refused("give it before the word pt-archiver")),
+    ("help", MOVES_NOTHING), ("version", MOVES_NOTHING),
     ("config=", Refused("it must be the first option, as in pt-archiver")),
-    ("skip-foreign-key-checks", Refused("it would orphan child rows; name them with --child so that they move too")),
-    ("save=", Used), ("child=", Used), ("allow-triggers", Used),
+    ("skip-foreign-key-checks", Noted(
+        "no row is orphaned here; where other tables point at this one, add --with-children or --child so that their rows move too",
+    )),
 ];
+/// No prefix stands for these, so that each means what it does to pt-archiver.
+const OWN_OPTIONS: [(&str, Fate); 5] = [
+    ("save=", Used),
+    ("child=", Used),
+    ("with-children", Used),
+    ("allow-triggers", Used),
+    ("home=", Refused("give it before the word pt-archiver")),
+];
+/// Those that pt-archiver takes with `no` or `no-` before them.
+const NEGATABLE: [&str; 5] =
+    ["bulk-delete-limit", "check-charset", "check-columns", "safe-auto-increment", "version-check"];
 const SHORT_OPTIONS: [(char, &str); 9] = [
     ('A', "charset"),
     ('c', "columns"),
@@ -70,6 +84,8 @@ const SHORT_OPTIONS: [(char, &str); 9] = [
 pub struct Translation {
     pub step: ArchiveStep,
     pub notes: Vec<String>,
+    /// Names the options that change nothing here.
+    pub needless: Option<String>,
     pub save: Option<String>,
     pub progress: Option<u64>,
     pub dry_run: bool,
@@ -83,20 +99,39 @@ pub struct Translation {
 
 /// The option that `typed` names, and whether it is switched on. A unique prefix is enough, as in pt-archiver.
 fn find(typed: &str) -> Result<(&'static str, Fate, bool), Invalid> {
-    let exact = |name: &str| OPTIONS.iter().find(|(known, _)| known.trim_end_matches('=') == name);
+    let exact = |name: &str| OPTIONS.iter().chain(&OWN_OPTIONS).find(|(known, _)| known.trim_end_matches('=') == name);
     let negated = typed.strip_prefix("no").map(|rest| rest.trim_start_matches('-'));
     if let Some((name, fate)) = exact(typed).or_else(|| exact(&format!("no-{}", negated?))) {
         return Ok((name, *fate, true));
     }
-    if let Some((name, fate)) = negated.and_then(exact).filter(|(name, _)| !name.ends_with('=')) {
+    if let Some((name, fate)) = negated.and_then(exact).filter(|(name, _)| !name.ends_with('=') && *name != "version") {
         return Ok((name, *fate, false));
     }
-    match OPTIONS.iter().filter(|(name, _)| name.starts_with(typed)).collect::<Vec<_>>()[..] {
-        [(name, fate)] => Ok((name, *fate, true)),
+    let is_negated = |name: &str| NEGATABLE.contains(&name) && negated.is_some_and(|rest| name.starts_with(rest));
+    let meant = OPTIONS.iter().filter(|(name, _)| name.starts_with(typed) || is_negated(name));
+    match meant.collect::<Vec<_>>()[..] {
+        [(name, fate)] => Ok((name, *fate, name.starts_with(typed))),
+        ref several @ [_, _, ..] if !typed.is_empty() => {
+            let names = Vec::from_iter(several.iter().map(|(name, _)| name.trim_end_matches('=')));
+            invalid!("--{typed} could be any of {}", names.join(", "))
+        }
         _ => invalid!(
             "pt-archiver has no option --{typed}{}",
             suggestion(typed, OPTIONS.iter().map(|(name, _)| name.trim_end_matches('=')))
         ),
+    }
+}
+
+/// Seconds, or a number with s, m, h or d. Here `m` is minutes, as in pt-archiver. `taker` is what it was given to.
+pub(super) fn time(taker: &str, text: &str) -> Result<Span, Invalid> {
+    let (number, unit) = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0)]
+        .iter()
+        .find_map(|(suffix, unit)| Some((text.strip_suffix(*suffix)?, *unit)))
+        .unwrap_or((text, 1.0));
+    let seconds = number.parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * unit).ok());
+    match seconds.filter(|span| span.as_secs() < 1 << 31) {
+        Some(span) => Ok(Span(Duration::from_millis(span.as_millis() as u64))),
+        None => invalid!("{taker} takes a time, such as 90s or 30m"),
     }
 }
 
@@ -173,18 +208,14 @@ impl Given {
             .transpose()
     }
 
-    /// Seconds, or a number with s, m, h or d. Here `m` is minutes, as in pt-archiver.
     fn time(&self, name: &str) -> Result<Option<Span>, Invalid> {
-        let Some(text) = self.value(name) else { return Ok(None) };
-        let (number, unit) = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0)]
-            .iter()
-            .find_map(|(suffix, unit)| Some((text.strip_suffix(*suffix)?, *unit)))
-            .unwrap_or((text, 1.0));
-        let seconds = number.parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * unit).ok());
-        match seconds.filter(|span| span.as_secs() < 1 << 31) {
-            Some(span) => Ok(Some(Span(Duration::from_millis(span.as_millis() as u64)))),
-            None => invalid!("--{name} takes a time, such as 90s or 30m"),
-        }
+        self.value(name).map(|text| time(&format!("--{name}"), text)).transpose()
+    }
+
+    fn needless(&self) -> Option<String> {
+        let names = self.0.keys().filter(|name| matches!(find(name), Ok((_, Needless, _))));
+        let list = names.map(|name| format!("--{name}")).reduce(|a, b| format!("{a}, {b}"))?;
+        Some(format!("these change nothing here, on or off: {list}"))
     }
 
     fn dsn(&self, option: &str, base: &Dsn, notes: &mut Vec<String>) -> Result<Option<Dsn>, Invalid> {
@@ -330,6 +361,7 @@ pub fn translate(arguments: &[String], environment: &Environment) -> Result<Tran
         purge: dest_url.is_none(),
         dest: dest_url,
         files: files.unwrap_or_default(),
+        with_children: given.has("with-children"),
         keep_source: given.has("no-delete"),
         options,
         ..ArchiveStep::default()
@@ -337,6 +369,7 @@ pub fn translate(arguments: &[String], environment: &Environment) -> Result<Tran
     Ok(Translation {
         step,
         notes,
+        needless: given.needless(),
         save: given.value("save").map(str::to_owned),
         progress: given.number("progress")?,
         dry_run: given.has("dry-run"),
@@ -373,6 +406,49 @@ mod tests {
         assert_eq!(step.options.limits.describe(), "batch_rows = 2000, max_time = 30min");
     }
 
+    /// The list is that of pt-archiver's manual.
+    #[test]
+    fn every_option_works_says_that_it_is_harmless_or_is_refused_by_name() {
+        const OPTIONS: &str = "analyze=d ascend-first ask-pass buffer bulk-delete bulk-delete-limit bulk-insert channel=c charset=ascii \
+            check-charset check-columns check-interval=1 check-slave-lag=h=r columns=a commit-each config=c database=e delayed-insert \
+            dest=t=b dry-run file=/a/b for-update header help high-priority-select host=h ignore limit=7 local low-priority-delete \
+            low-priority-insert max-flow-ctl=1 max-lag=9 no-ascend no-delete optimize=d output-format=csv password=p pid=p plugin=p \
+            port=1 primary-key-only progress=5 purge quick-delete quiet replace retries=2 run-time=1 safe-auto-increment sentinel=/s \
+            slave-user=u slave-password=p set-vars=a=1 share-lock skip-foreign-key-checks sleep=1 sleep-coef=1 socket=/s source=t=u,D=d \
+            statistics stop txn-size=9 user=u version version-check where=2 why-quit";
+        for option in OPTIONS.split_whitespace() {
+            let name = option.split('=').next().unwrap();
+            let is_used = matches!(find(name).unwrap().1, Used);
+            match translated(&format!("--source D=d,t=t --dest t=a --where 1 --{option}")) {
+                Ok(line) => assert!(
+                    is_used || format!("{:?} {:?}", line.notes, line.needless).contains(&format!("--{name}")),
+                    "{name}"
+                ),
+                Err(error) => assert!(error.to_string().contains(&format!("--{name}")), "{name}: {error}"),
+            }
+        }
+    }
+
+    #[test]
+    fn negations_and_prefixes_mean_what_they_do_to_pt_archiver() {
+        for (typed, meant, is_on) in [
+            ("nosafe-auto-increment", "safe-auto-increment", false),
+            ("no-check-columns", "check-columns", false),
+            ("nosafe", "safe-auto-increment", false),
+            ("no-version", "version-check", false),
+            ("no-check-char", "check-charset", false),
+            ("no-del", "no-delete", true),
+            ("sa", "safe-auto-increment", true),
+            ("skip", "skip-foreign-key-checks", true),
+        ] {
+            assert_eq!(find(typed).map(|(name, _, is_on)| (name, is_on)).unwrap(), (meant, is_on), "{typed}");
+        }
+        for socket in ["--socket /run/my.sock --source ", "-S/run/my.sock --source ", "--source S=/run/my.sock,"] {
+            let step = translated(&format!("{socket}u=a,D=d,t=t --purge --where 1")).unwrap().step;
+            assert_eq!(step.source, "mysql://a@localhost:3306?socket=/run/my.sock");
+        }
+    }
+
     #[test]
     fn what_would_break_the_promise_is_refused() {
         for (extra, cause) in [
@@ -381,6 +457,7 @@ mod tests {
             ("--columns a,b", "would be lost"),
             ("--set-vars time_zone=UTC", "which rows match"),
             ("--dest t=a,b=1", "binlog"),
+            ("--no-check-c", "could be any of check-charset, check-columns"),
             ("--limt 5", "did you mean \"limit\""),
             ("hunter2", "argument 7 is not an option"),
         ] {

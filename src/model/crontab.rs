@@ -9,6 +9,7 @@ use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use super::errors::{Invalid, invalid};
+use super::text::fingerprint;
 
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 const WEEKDAYS: [&str; 7] = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"];
@@ -97,6 +98,27 @@ impl Crontab {
         Self::read(text).is_ok_and(|crontab| !crontab.has_a_day())
     }
 
+    /// Puts one of its values, picked by `seed`, in the place of each of cronie's ranges such as `10~20`.
+    pub fn without_random_ranges(text: &str, seed: &str) -> Result<String, Invalid> {
+        if !text.contains('~') {
+            return Ok(text.to_owned());
+        }
+        let picked = |field: &Field, item: &str| {
+            let Some((low, high)) = item.split_once('~') else { return Ok(item.to_owned()) };
+            let end = |text: &str, usual: u32| if text.is_empty() { Ok(usual) } else { field.number(text) };
+            let (low, high) = (end(low, field.first)?, end(high, field.last)?);
+            if low > high {
+                invalid!("the {} range {item:?} runs backwards", field.name);
+            }
+            let chance = u32::from_str_radix(&fingerprint(&format!("{seed} {} {item}", field.name))[..8], 16);
+            Ok((low + chance.unwrap_or(0) % (high - low + 1)).to_string())
+        };
+        let fields = FIELDS.iter().zip(text.split_whitespace()).map(|(field, text)| {
+            Ok(text.split(',').map(|item| picked(field, item)).collect::<Result<Vec<_>, Invalid>>()?.join(","))
+        });
+        Ok(fields.collect::<Result<Vec<_>, Invalid>>()?.join(" "))
+    }
+
     fn has_a_day(&self) -> bool {
         let in_a_leap_year = |month: &i8| Date::new(2000, *month, self.days[0]).is_ok();
         self.either_day || self.months.iter().any(in_a_leap_year)
@@ -115,6 +137,15 @@ impl Crontab {
             _ => text,
         };
         let parts: Vec<&str> = expanded.split_whitespace().collect();
+        let extra = match parts[..] {
+            [_, _, _, _, _, _, _] => Some("a seconds field first and a year field last"),
+            [_, _, _, _, _, last] if last.len() >= 4 && last.starts_with("20") => Some("a year field last"),
+            [_, _, _, _, _, _] => Some("a sixth field, as for seconds"),
+            _ => None,
+        };
+        if let Some(extra) = extra {
+            invalid!("{text:?} has {extra}; keep only the five fields minute hour day month weekday, with * for ?");
+        }
         let [minute, hour, day, month, weekday] = parts[..] else {
             invalid!(
                 "a schedule has five fields (minute hour day month weekday), or reads \"every 30s\"; {text:?} has {}",
@@ -258,6 +289,7 @@ mod tests {
         for (text, cause) in [
             ("0 0 30 2 *", "never fires"),
             ("0 0 0 * * *", "five fields"),
+            ("0 0 12 * * ? 2030", "year field"),
             ("60 * * * *", "not a minute"),
             ("*/0 * * * *", "above 0"),
             ("0 22-2 * * *", "backwards"),

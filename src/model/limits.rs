@@ -25,6 +25,9 @@ pub struct MoveOptions {
     #[arg(long, value_name = "COLUMNS")]
     #[serde(skip_serializing_if = "is_default")]
     pub dest_index: Vec<String>,
+    /// Column to distribute a new dest table by, on Citus; by default the source's, if it has one
+    #[arg(long, value_name = "COLUMN")]
+    pub distribute_by: Option<String>,
     /// Keep the archive in a table for each month or year of the date column, such as orders_202601
     #[arg(long, value_name = "PERIOD")]
     pub dest_per: Option<Per>,

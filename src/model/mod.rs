@@ -36,7 +36,8 @@ mod wait;
 mod window;
 
 pub use address::{
-    Address, SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_MODES, TLS_ORIGIN, checked_option, is_url,
+    Address, OtherHost, SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_MODES, TLS_ORIGIN, checked_option, is_url,
+    service,
 };
 pub use channel::{Alert, Channel, ChannelKind, ChannelSecrets, Delivery, Event};
 pub use child::{Child, DeclaredLink};
@@ -69,7 +70,10 @@ pub use space::{Footprint, Footprints, Logged, Reclaimable};
 pub use span::{Age, Span, Unit};
 pub use stats::{Stats, Tally};
 pub(crate) use step::step_kinds;
-pub use step::{ArchiveStep, Direction, Move, PartitionsStep, RestoreStep, ShellStep, SqlStep, Step};
+pub use step::{
+    ArchiveStep, CitusAction, CitusStep, Direction, Move, PartitionsStep, RestoreStep, ShellStep, SqlStep, Step,
+    StepSpec,
+};
 pub use text::{
     as_saved_plainly, backticked, backticked_if_needed, bytes, clipped, count, counted, duration, fingerprint,
     one_line, printable, short_count, some_of, suggestion,

@@ -63,6 +63,8 @@ pub enum Wait {
     ThrottleQuery(String),
     #[display("the load is unknown: {_0}")]
     UnknownLoad(String),
+    #[display("Citus will try a shard move again, which failed: {_0}")]
+    ShardMoveFailed(String),
     #[display("shard {_0}: {_1}")]
     OnShard(String, Box<Wait>),
 }

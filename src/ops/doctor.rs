@@ -1,6 +1,6 @@
 //! One look at everything that tonight's jobs depend on.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::{channels, connections, hosts, scheduling};
@@ -26,6 +26,7 @@ fn finding(subject: impl Into<String>, result: Result<String>) -> Finding {
 fn home(store: &Store) -> Result<String> {
     let root = store.home.root.display();
     store.home.check_writable()?;
+    store.home.check_local()?;
     let disk = rustix::fs::statvfs(&store.home.root)?;
     let free = disk.f_bavail * disk.f_frsize;
     ensure!(free >= LEAST_FREE_BYTES, "{root} has only {} free", bytes(free));
@@ -51,8 +52,10 @@ async fn channel(store: &Store, channel: &Channel, send: bool) -> Result<String>
     let last =
         latest.into_iter().find(|one| one.channel == channel.name && (one.sent_at.is_some() || one.error.is_some()));
     let Some(last) = last else { return Ok("no recent alert; test it with `stowdeck alert test`".to_owned()) };
-    let sent_at =
-        last.sent_at.with_context(|| format!("refused its last alert: {}", last.error.unwrap_or_default()))?;
+    if let Some(error) = last.error {
+        bail!("refused its last alert: {error}");
+    }
+    let sent_at = last.sent_at.unwrap_or(last.next_try);
     Ok(format!("took its last alert at {}", sent_at.local()))
 }
 

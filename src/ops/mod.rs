@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod catalog;
 pub mod channels;
+pub mod citus;
 pub mod conflicts;
 pub mod connections;
 pub mod consequences;

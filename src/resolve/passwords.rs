@@ -118,11 +118,15 @@ fn fill_as_psql_does(server: &mut ServerAddress, source: &PasswordSource) -> Res
     if let PasswordSource::OptionFile(path) = source {
         fill_account(server, &ClientOptions::named(path, &Environment::own())?);
     }
-    let settings = libpq::Settings::read(Environment::own())?;
+    let settings = libpq::Settings::read(Environment::own(), server)?;
     settings.fill(server)?;
-    if *source == PasswordSource::Client && server.password.is_none() {
-        server.password = settings.password(server)?;
+    let mut passwords = Vec::new();
+    for host in server.hosts() {
+        let is_left_to_psql = *source == PasswordSource::Client && server.password.is_none();
+        passwords.push(if is_left_to_psql { settings.password(server, &host)? } else { server.password.clone() });
     }
+    let places = [&mut server.password].into_iter().chain(server.other_hosts.iter_mut().map(|host| &mut host.password));
+    places.zip(passwords).for_each(|(place, password)| *place = password);
     Ok(())
 }
 

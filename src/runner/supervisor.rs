@@ -41,6 +41,7 @@ struct Board {
     progress: Progress,
     meter: Meter,
     moves_rows: bool,
+    can_stop_cleanly: bool,
     hold: Option<String>,
     /// The chart's open slice: when it began and the rows moved by then. Slices double as the run goes on.
     slice: Option<(Instant, u64)>,
@@ -51,6 +52,7 @@ impl Board {
     fn refresh(&mut self) {
         let now = Instant::now();
         self.meter.sample(now, &mut self.progress);
+        self.progress.rows_per_second.take_if(|_| self.can_stop_cleanly && !self.moves_rows);
         if self.moves_rows
             && let Some(step) = self.steps.get_mut(self.progress.step)
         {
@@ -102,10 +104,11 @@ impl Shared {
         });
     }
 
-    /// Only a move can stop cleanly and go on next time, so other steps run past the window's end.
+    /// A step that could not go on next time runs past the window's end.
     fn keep_window(&self) {
         let board = self.board();
-        if let Some((_, reason)) = self.window_end.as_ref().filter(|(end, _)| board.moves_rows && Moment::now() >= *end)
+        if let Some((_, reason)) =
+            self.window_end.as_ref().filter(|(end, _)| board.can_stop_cleanly && Moment::now() >= *end)
         {
             self.stop(Status::Stopped, reason.clone());
         }
@@ -300,6 +303,7 @@ impl Supervisor {
             board.progress.step = ordinal;
             board.meter = meter.clone();
             board.moves_rows = step.moves_rows();
+            board.can_stop_cleanly = step.spec().can_stop_cleanly();
             board.steps[ordinal].status = Status::Running;
             board.steps[ordinal].started_at = Some(Moment::now());
             self.shared

@@ -9,12 +9,12 @@ use crate::resolve;
 use crate::store::Store;
 use crate::work::{Output, Work};
 
-fn tag(store: &Store, run: i64) -> String {
+pub(super) fn tag(store: &Store, run: i64) -> String {
     format!("stowdeck:{}", processes::run_key(store, run))
 }
 
 /// Ends the run's statement, which closing its connection would leave running on the server.
-async fn cancel(store: &Store, run: i64, address: &Address, label: String) -> DbResult<()> {
+pub(super) async fn cancel(store: &Store, run: i64, address: &Address, label: String) -> DbResult<()> {
     let mut db = Db::connect(address, &Options { label, untouched: true, ..Options::default() }).await?;
     db.engine.evict(&tag(store, run)).await
 }

@@ -98,6 +98,7 @@ impl Store {
     pub async fn record_try(
         &self,
         tried: &[Delivery],
+        is_sent: bool,
         error: Option<&str>,
         free_at: Moment,
         drop_before: Moment,
@@ -105,7 +106,7 @@ impl Store {
         let transaction = self.write().await?;
         let now = Moment::now();
         for delivery in tried {
-            if error.is_none() {
+            if is_sent {
                 let late = "INSERT INTO outbox (channel, topic, job, body, count, next_try)
                             SELECT channel, topic, job, body, count - ?1, ?2 FROM outbox WHERE id = ?3 AND count > ?1";
                 sql(late)
@@ -115,16 +116,16 @@ impl Store {
                     .run(&*transaction)
                     .await?;
             }
-            let state = match error {
-                None => "sent",
-                Some(_) if delivery.next_try < drop_before => "dropped",
-                Some(_) => "pending",
+            let state = match is_sent {
+                true => "sent",
+                false if delivery.next_try < drop_before => "dropped",
+                false => "pending",
             };
             sql("UPDATE outbox SET state = ?, attempts = attempts + 1, error = ?, sent_at = ?, count = coalesce(?, count) WHERE id = ?")
                 .bind(state)
                 .bind(error)
-                .bind(error.is_none().then_some(now))
-                .bind(error.is_none().then_some(delivery.count))
+                .bind(is_sent.then_some(now))
+                .bind(is_sent.then_some(delivery.count))
                 .bind(delivery.id)
                 .run(&*transaction)
                 .await?;

@@ -19,6 +19,15 @@ pub struct Home {
     pub root: PathBuf,
 }
 
+/// By the numbers of statfs(2).
+fn network_file_system(magic: u32) -> Option<&'static str> {
+    match magic {
+        0x6969 => Some("NFS"),
+        0x517B | 0xFF53_4D42 | 0xFE53_4D42 => Some("SMB"),
+        _ => None,
+    }
+}
+
 impl Home {
     pub fn open(chosen: Option<PathBuf>) -> Result<Self> {
         let default =
@@ -48,6 +57,16 @@ impl Home {
     pub fn check_writable(&self) -> Result<()> {
         let written = tempfile::tempfile_in(&self.root).and_then(|mut file| file.write_all(&[0; 32 << 10]));
         written.with_context(|| format!("cannot write in {}", self.root.display()))
+    }
+
+    pub fn check_local(&self) -> Result<()> {
+        if let Some(kind) = network_file_system(rustix::fs::statfs(&self.root)?.f_type as u32) {
+            bail!(
+                "the home {} is on {kind}, where its locks and its store's log are unsafe; move it to a local disk",
+                self.root.display()
+            );
+        }
+        Ok(())
     }
 
     pub fn store(&self) -> PathBuf {
@@ -168,5 +187,15 @@ pub fn is_locked(path: &Path) -> bool {
         Ok(Some(file)) => file.try_lock_shared().is_err(),
         Ok(None) => false,
         Err(_) => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn nfs_is_told_from_a_local_disk() {
+        let kinds =
+            [libc::NFS_SUPER_MAGIC, libc::EXT4_SUPER_MAGIC].map(|magic| super::network_file_system(magic as u32));
+        assert_eq!(kinds, [Some("NFS"), None]);
     }
 }

@@ -36,6 +36,7 @@ macro_rules! scenarios {
 #[path = "."]
 mod duckdb {
     mod campaign;
+    mod clouds;
     mod failures;
     mod moving;
     mod restoring;

@@ -72,7 +72,7 @@ fn mariadb_duckdb_reads_the_sources_values() {
         ("DATE", "'1000-01-01'", "DATE|1000-01-01"),
         ("DATETIME(6)", "'1969-12-31 23:59:59.000001'", "TIMESTAMP|1969-12-31 23:59:59.000001"),
         ("TIMESTAMP(3) NULL", "'2023-11-05 05:30:00.5'", "TIMESTAMP WITH TIME ZONE|2023-11-05 05:30:00.5+00"),
-        ("TIME(2)", "'23:59:59.25'", "TIME|23:59:59.25"),
+        ("TIME(2)", "'23:59:59.25'", "VARCHAR|23:59:59.25"),
         ("BIT(9)", "257", "BIGINT|257"),
         ("ENUM('z', 'a')", "'a'", "VARCHAR|a"),
         ("BLOB", "x'00FF80'", "BLOB|\\x00\\xFF\\x80"),
@@ -91,10 +91,9 @@ fn mariadb_what_a_type_cannot_hold_is_kept_beside_it() {
     let cases = [
         ("DATE", "'0000-00-00'", "DATE|NULL"),
         ("DATETIME", "'2020-00-15 10:00:00'", "TIMESTAMP|NULL"),
-        ("TIME", "'-838:59:59'", "TIME|NULL"),
         ("TEXT CHARSET ascii", "x'41FF'", "VARCHAR|A\u{fffd}"),
     ];
-    let exact = r#"{"c0":"0000-00-00","c1":"2020-00-15 10:00:00","c2":"-838:59:59","c3":{"hex":"41ff"}}"#;
+    let exact = r#"{"c0":"0000-00-00","c1":"2020-00-15 10:00:00","c2":{"hex":"41ff"}}"#;
     reads_as(Setup::mariadb_folder(), &cases, exact);
 }
 

@@ -112,9 +112,61 @@ fn the_variables_give_the_port_database_and_user_and_a_saved_url_keeps_its_serve
     run_with(&home, "PGPORT=1 PGDATABASE=other PGUSER=dba", "conn test shop").exits(0);
     run_with(&home, &variables, &format!("archive --source {url} --table t --where due=1 --purge --yes")).exits(0);
     assert_eq!(database.count("t"), 1);
-    for variables in ["PGPORT=1,2", "PGSERVICE=shop"] {
-        run_with(&home, variables, &format!("conn add other {url}")).exits(2).says("write the port");
+    for (variables, cause) in [("PGPORT=1,2", "write the port"), ("PGSERVICE=shop", "no service file")] {
+        run_with(&home, variables, &format!("conn add other {url}")).exits(2).says(cause);
     }
+}
+
+#[test]
+fn keywords_a_socket_and_a_service_lead_where_they_lead_psql() {
+    let (home, private) = (Home::default(), PrivateServer::start("postgres", &[], &[]));
+    let (port, folder) = (private.server.port, private.folder.path().display());
+    private.server.execute(THREE_ROWS);
+    let purge = |source: &str, id: u32| {
+        home.run(&format!("archive --source '{source}' --table t --where id={id} --purge --yes"))
+    };
+    purge(&format!("host=127.0.0.1 port={port} user=dba dbname=postgres password={PASSWORD}"), 1).exits(0);
+
+    let on_socket = format!("postgresql:///postgres?host={folder}&port={port}&user=dba");
+    purge(&on_socket, 2).exits(1).says("password");
+    fs::write(home.path(".pgpass"), format!("{folder}:{port}:*:dba:{PASSWORD}\n")).unwrap();
+    fs::set_permissions(home.path(".pgpass"), std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+    purge(&on_socket, 2).exits(0);
+    run_with(&home, &format!("PGHOST={folder} PGPORT={port}"), "conn test postgres://dba@/postgres").exits(0);
+
+    let service = |port: u16| {
+        let text = format!("[shop]\nhost=127.0.0.1\nport={port}\ndbname=postgres\nuser=dba\npassword={PASSWORD}\n");
+        fs::write(home.path(".pg_service.conf"), text).unwrap();
+    };
+    service(1);
+    home.run("conn add shop postgresql://?service=shop").exits(0).says("postgres://?service=shop");
+    service(port);
+    purge("shop", 3).exits(0);
+    assert_eq!(crate::support::Session::open(private.server).rows("SELECT count(*) FROM t"), ["0"]);
+    let found = Command::new("grep").args(["-rl", PASSWORD]).arg(home.root()).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&found.stdout), "");
+}
+
+#[test]
+fn of_several_hosts_the_first_that_will_do_is_taken_and_no_other_cluster_after_it() {
+    let mut primary = PrivateServer::start("postgres", &[], &[]);
+    let mut scene = crate::scene::Ends(Some([primary.server, Server::postgres()[1]])).scene(THREE_ROWS);
+    let standby = PrivateServer::start("standby", &[&primary.server.port.to_string()], &[]);
+    let (silent, stranger) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Server::postgres()[0].port);
+    let ports = [1, silent.local_addr().unwrap().port(), standby.server.port, primary.server.port, stranger];
+    let hosts = ports.map(|port| format!("127.0.0.1:{port}")).join(",");
+    let url = scene.urls[0].replace(&format!("127.0.0.1:{}", primary.server.port), &hosts)
+        + "&connect_timeout=1&target_session_attrs=";
+    scene.home.run(&format!("conn test {url}prefer-standby")).exits(0).says("read-only");
+    drop(silent);
+    scene.urls[0] = url + "read-write";
+    scene.archive("--where id=1").exits(0);
+    let run = scene.held_at("verified", "archive", "--where id=2");
+    primary.kill();
+    scene.finish(run, "verified").exits(1).says("now leads to another server");
+    primary.restart();
+    scene.archive("--where id=2").exits(0);
+    scene.holds("3|0|c", "1|1|a 2|1|b");
 }
 
 #[test]

@@ -46,7 +46,9 @@ fn backs_off(home: &Home, service: &Service, answer: serde_json::Value, seconds:
     home.apply(&job("other", "", "false"));
     let _daemon = home.daemon();
     let ended = milliseconds(&home.run("run other --wait --json").json()["ended_at"]);
-    wait_until("the refusal", || text(&home.list("alert list")[0]["error"]).starts_with("too fast"));
+    wait_until("the refusal", || {
+        home.list("alert list").first().is_some_and(|alert| text(&alert["error"]).starts_with("too fast"))
+    });
     assert!(home.in_store("SELECT free_at FROM channel_pace")[0] >= ended + seconds * 1000);
     home.run("status").says("1 stuck");
 }
@@ -140,6 +142,32 @@ fn mail_goes_to_every_recipient_after_a_login_over_verified_tls() {
     home.never_shows(&MAIL_PASSWORD[..6]);
     home.run("alert add ops mail --from a@example.com --to nobody@example.com --replace").exits(0);
     home.run("alert test").exits(1).says("User unknown");
+}
+
+#[test]
+fn a_recipient_that_is_rejected_is_reported_and_keeps_the_alert_from_no_other() {
+    let (home, server) = (home_with(&job("backup", "", FAILING)), MailServer::plain());
+    let recipients = "a@example.com,nobody@example.com,b@example.com";
+    home.run(&format!("alert add ops mail smtp://127.0.0.1:{} --from s@example.com --to {recipients}", server.port))
+        .exits(0);
+    home.run("run backup --wait").exits(1);
+    wait_until("the record", || home.list("alert list").first().is_some_and(|alert| alert["state"] == "sent"));
+    assert_eq!(server.heard().matches("disk <full>").count(), 2);
+    assert!(server.heard().contains("TO:<b@example.com>\r\nDATA"));
+    for (line, code) in [("alert list", 0), ("doctor", 1), ("alert test", 1)] {
+        home.run(line).exits(code).says("sent to all but nobody@example.com");
+    }
+}
+
+#[test]
+fn dingtalks_other_limit_is_waited_out_and_wecom_mentions_nobody() {
+    let (home, service) = (Home::default(), Service::start("dingtalk"));
+    add(&home, "dingtalk", &service.url);
+    backs_off(&home, &service, json!({ "errcode": 660_026, "errmsg": "too many messages" }), 60);
+    let (home, service) = (home_with(&job("j", "", "echo '<@boss>' >&2; false")), Service::start("wecom"));
+    add(&home, "wecom", &service.url);
+    home.run("run j --wait").exits(1);
+    assert!(!service.takes("@boss").text.contains("<@"));
 }
 
 #[test]

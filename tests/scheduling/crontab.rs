@@ -62,6 +62,16 @@ fn jobs_arrive_disabled_once_and_run_as_cron_ran_them() {
 }
 
 #[test]
+fn every_kind_of_line_end_gives_the_same_jobs() {
+    let home = Home::default();
+    let [by_lf, by_cr] = ["\n", "\r"].map(|end| {
+        home.write("tab", CRONTAB.replace("\r\n", end) + "\n");
+        home.run("import crontab tab").exits(0).says("4 jobs to import").out
+    });
+    assert_eq!(by_cr, by_lf);
+}
+
+#[test]
 fn a_user_column_is_known_by_the_path_or_asked_about() {
     let home = Home::default();
     std::fs::create_dir(home.path("cron.d")).unwrap();
@@ -134,7 +144,7 @@ fn a_line_keeps_the_home_that_cron_gave_it() {
     let moved = || preview(format!("HOME={other}\n@daily {line}"), "no").exits(0);
     moved().says(&format!("{other}/stop")).says(&format!("socket={other}/my.sock")).says("keep_source = true");
     home.write("other/.my.cnf", "[client]\nssl");
-    moved().says("stays a shell step").says("other/.my.cnf");
+    moved().says(&format!("option-file={other}/.my.cnf"));
 
     let entry = std::process::Command::new("sh").args(["-c", "printf %s ~daemon"]).output().unwrap();
     let folder = String::from_utf8(entry.stdout).unwrap();

@@ -19,7 +19,7 @@ fn examples(language: &str, except: &[&str]) -> Vec<String> {
 #[test]
 fn every_job_file_in_the_docs_applies() {
     let home = Home::default();
-    for name in ["chat", "chat-replica", "chat-standby", "history", "history-standby"] {
+    for name in ["chat", "chat-replica", "chat-standby", "history", "history-standby", "shop"] {
         home.run(&format!("conn add {name} mysql://u@127.0.0.1:1/{name}")).exits(0);
     }
     home.run("alert add sms command true").exits(0);

@@ -95,7 +95,6 @@ fn mariadb_stays_untouched_by_a_line_that_is_refused() {
         ("--dest t=a --where 1 --replace", 2, "lose one of the two"),
         ("--dest t=a --where 1 --ignore", 2, "lose one of the two"),
         ("--dest t=a --where 1 --columns id", 2, "would be lost"),
-        ("--purge --where 1 --skip-foreign-key-checks", 2, "orphan"),
         ("--purge --where 1 --plugin Keep", 2, "which rows move"),
         ("--dest t=a --where 1 --file out.tsv", 2, "--file is refused"),
         ("--purge --where 1 --max-flow-ctl 5", 2, "--max-flow-ctl is refused"),
@@ -109,6 +108,35 @@ fn mariadb_stays_untouched_by_a_line_that_is_refused() {
         assert!(!home.run(&format!("{} {rest}", line(&source))).exits(code).says(cause).err.contains(PASSWORD));
     }
     assert_eq!((source.count("t"), source.count("a")), (1000, 0));
+}
+
+#[test]
+fn mariadb_line_that_skips_foreign_keys_orphans_no_row() {
+    let (home, source) = (Home::default(), orders(Server::source()));
+    let purge = format!("{} --purge --skip-foreign-key-checks --where", line(&source));
+    home.run(&format!("{purge} 'id = 1'")).exits(0).says("no row is orphaned");
+    source.execute("CREATE TABLE c (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id)); INSERT INTO c VALUES (2)");
+    home.run(&format!("{purge} 'id = 2'")).exits(1).says("foreign key");
+    home.run(&format!("{purge} 'id = 2' --with-children")).exits(0);
+    assert_eq!((source.count("t"), source.count("c")), (998, 0));
+}
+
+#[test]
+fn mariadb_crontab_line_finds_its_password_under_the_crontabs_home() {
+    let (home, source) = (Home::default(), orders(Server::source()));
+    std::fs::create_dir(home.path("other")).unwrap();
+    home.write(
+        "other/.my.cnf",
+        format!("[client]\nhost=127.0.0.1\nport={}\nuser=dba\npassword={PASSWORD}\n", source.server.port),
+    );
+    let command = format!(
+        "nice perl /usr/bin/pt-archiver --source D={},t=t --purge --where 'id <= 10' --sentinel stop",
+        source.name
+    );
+    home.write("tab", format!("HOME={}\n@daily -n {command}\n", home.path("other").display()));
+    home.run("import crontab tab --yes").exits(0).says("kind = \"archive\"");
+    home.run(&format!("run {} --wait", home.list("job list")[0]["name"])).exits(0);
+    assert_eq!(source.count("t"), 990);
 }
 
 #[test]

@@ -161,3 +161,25 @@ fn the_clock_stands_still(ends: Ends) {
     std::thread::sleep(std::time::Duration::from_millis(1100));
     scene.finish(run, "verified").exits(0).moved(1);
 }
+
+#[test]
+fn postgres_filter_that_the_clients_settings_would_read_otherwise_is_refused() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, b bytea, f float8, i interval, a text[]);
+         INSERT INTO t VALUES (1, 'ab', 0.1::float8 + 0.2, '1 day', ARRAY['NULL'])",
+    );
+    let purge = |setting: &str, filter: &str| {
+        let mut command = scene.home.command(&scene.line("purge", &format!("--where \"{filter}\"")));
+        command.env("PGOPTIONS", format!("-c {setting}"));
+        crate::support::Running::start(command).finish()
+    };
+    for (setting, filter) in [
+        ("bytea_output=escape", "b::text <> 'ab'"),
+        ("extra_float_digits=0", "f::text <> '0.3'"),
+        ("IntervalStyle=iso_8601", "i::text <> 'P1D'"),
+        ("array_nulls=off", "a <> '{NULL}'"),
+    ] {
+        purge(setting, filter).exits(1).says(setting.split('=').next().unwrap());
+        purge(setting, "b <> 'ab' OR f > 1 OR i > '2 days' OR a IS NULL").exits(0).moved(0);
+    }
+}

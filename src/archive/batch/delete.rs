@@ -115,7 +115,7 @@ async fn wait_while_held(moving: &Moving, from: &mut End) -> DbResult<()> {
     Ok(())
 }
 
-/// The fate of each verified family. On a lock conflict it gives way at once, and tries the halves on their own.
+/// The fate of each verified family.
 pub async fn delete(
     moving: &Moving,
     from: &mut End,
@@ -123,8 +123,26 @@ pub async fn delete(
     verified: &Verified,
 ) -> Result<Vec<Fate>> {
     let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
+    let mut fates = vec![Fate::NotLocked; all.len()];
+    let keys = Vec::from_iter(all.iter().map(|family| family.key()));
+    for ordinals in from.db.by_citus_shard(&from.layouts[0], &keys).await? {
+        let families = Vec::from_iter(ordinals.iter().map(|ordinal| all[*ordinal]));
+        let own = delete_in_parts(moving, from, filter, verified, &families).await?;
+        ordinals.into_iter().zip(own).for_each(|(ordinal, fate)| fates[ordinal] = fate);
+    }
+    Ok(fates)
+}
+
+/// On a lock conflict it gives way at once, and tries the halves on their own.
+async fn delete_in_parts(
+    moving: &Moving,
+    from: &mut End,
+    filter: Option<&Filter>,
+    verified: &Verified,
+    all: &[&Family],
+) -> Result<Vec<Fate>> {
     let mut fates = Vec::with_capacity(all.len());
-    let mut groups = vec![all.as_slice()];
+    let mut groups = vec![all];
     while let Some(mut group) = groups.pop().filter(|group| !group.is_empty()) {
         let limits = moving.limits();
         let (splits, most) = {
@@ -175,7 +193,14 @@ pub async fn delete(
             None => {}
         }
         gates::pass("marked").await;
-        from.db.commit().await?;
+        match from.db.commit().await {
+            Err(error) if error.is_rolled_back => {
+                verified.entry().map_or(Ok(()), |entry| moving.journal(|journal| journal.unmark(entry)))?;
+                fates.extend(outcome.into_iter().map(|fate| if fate == Fate::Deleted { Fate::Changed } else { fate }));
+                continue;
+            }
+            committed => committed?,
+        }
         let locked_for = locked_at.elapsed();
         if is_keyless && let Some(entry) = verified.entry() {
             moving.journal(|journal| journal.confirm_removal(entry))?;

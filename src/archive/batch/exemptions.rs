@@ -27,7 +27,8 @@ fn table_of(id: &str) -> (&str, Option<Place>) {
 pub fn bears_on(id: &str, server: &Server, shard: &Option<String>, table: &Table) -> bool {
     let (own, place) = table_of(id);
     let is_it = |name: &TableName| {
-        Journal::name(server, name) == own || place.as_ref().is_some_and(|place| (&place.0, &place.1) == (shard, name))
+        Journal::names(server, name).any(|known| known == own)
+            || place.as_ref().is_some_and(|place| (&place.0, &place.1) == (shard, name))
     };
     [&table.name].into_iter().chain(&table.ancestors).chain(&table.partitions).any(is_it)
 }

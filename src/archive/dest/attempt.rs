@@ -11,7 +11,7 @@ use crate::archive::batch::aside::{self, AsideSettler};
 use crate::archive::batch::{Doubts, Moving, Reader, Receiver, Settler, Stages, Supply, TableSettler, TableSupply};
 use crate::archive::plan::{Inspection, prepare_for_filter};
 use crate::archive::throttle::{Probe, Throttle};
-use crate::db::{Db, Layout, Options};
+use crate::db::{Db, DbError, Failure, Layout, Options};
 use crate::model::Address;
 
 /// A silent replica is noticed before the server ends the dest's idle connection.
@@ -61,6 +61,11 @@ impl Attempt {
             inspection.dest_replicas.remember(home, dest)?;
         }
         let mut db = Db::connect(address, &self.reader).await?;
+        if matches!(address, Address::Postgres(server) if !server.other_hosts.is_empty())
+            && db.server().identity != beside.db.server().identity
+        {
+            return Err(DbError::new(Failure::Lost, format!("{} has led to two servers", db.server().name)).into());
+        }
         prepare_for_filter(&mut db, beside.db.server(), &beside.layouts[0].table, request).await?;
         moving.work.meter.counters().has_dest = true;
         moving.work.meter.counters().threads = [&beside.db, &db].into_iter().filter_map(Db::thread).collect();

@@ -2,6 +2,7 @@
 //! on the connection that changes them.
 
 use std::fs::File;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
@@ -10,6 +11,7 @@ use crate::archive::batch::Moving;
 use crate::archive::journal::{Journal, pin, unfinished_writer};
 use crate::archive::plan::Member;
 use crate::db::{Db, Marker, Server, TableName};
+use crate::files::Storage;
 use crate::model::{Refusal, fingerprint, refuse};
 use crate::store::try_lock;
 use crate::work::Work;
@@ -42,6 +44,13 @@ impl TableLocks {
             Ok(try_lock(&path)?.map_or_else(again, |file| Ok(Some(file)))?.ok_or_else(taken)?)
         };
         let file_locks = production_tables.iter().map(lock).collect::<Result<_>>()?;
+        let dest = match (archive, &moving.request.archive) {
+            _ if production.server().former_identities.is_empty() => None,
+            (Some(db), _) => Some(db.endpoint.clone()),
+            (None, Some(files)) => Some(Storage::at(files, Duration::ZERO)?.locate("")),
+            (None, None) => None,
+        };
+        dest.map_or(Ok(()), |dest| Journal::bring_forward(home, production.server(), &production_tables[0], &dest))?;
         let table_id = Journal::name(production.server(), &production_tables[0]);
         let loaded = match Journal::load(home, &table_id) {
             Err(_) if moving.work.takeover => Journal::empty(home, &table_id),

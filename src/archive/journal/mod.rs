@@ -177,6 +177,31 @@ impl Journal {
         fingerprint(&format!("{}\n{table}", server.identity))
     }
 
+    /// That name, and then those under the server's former identities.
+    pub fn names(server: &Server, table: &TableName) -> impl Iterator<Item = String> {
+        server.identities().map(move |identity| fingerprint(&format!("{identity}\n{table}")))
+    }
+
+    /// The table's journal, under whichever of its names it has one.
+    pub fn find(home: &Home, server: &Server, table: &TableName) -> Result<Self> {
+        let kept = Self::names(server, table).find(|name| Self::empty(home, name).path.exists());
+        Self::load(home, &kept.unwrap_or_else(|| Self::name(server, table)))
+    }
+
+    /// Gives the journal its present name, if it has a former one and is about `dest`. Another server may have had that
+    /// identity too.
+    pub fn bring_forward(home: &Home, server: &Server, table: &TableName, dest: &str) -> Result<()> {
+        let own = Self::empty(home, &Self::name(server, table));
+        if !own.path.exists()
+            && let Ok(former) = Self::find(home, server, table)
+            && former.header.archive_endpoint == dest
+            && !is_locked(&Self::lock_path(home, &former.name))
+        {
+            fs::rename(&former.path, &own.path).context("cannot rename a journal")?;
+        }
+        Ok(())
+    }
+
     pub fn lock_path(home: &Home, name: &str) -> PathBuf {
         home.root.join(format!("journals/{}.lock", fingerprint(name)))
     }
@@ -332,6 +357,14 @@ impl Journal {
 
     pub fn mark(&mut self, id: u64, keys: Vec<PackedKeys>) -> Result<()> {
         self.append(Record::Mark(id, keys), true)
+    }
+
+    /// Takes the last mark back, for a delete that is known not to have committed.
+    pub fn unmark(&mut self, id: u64) -> Result<()> {
+        let mut entry = self.entries.get(&id).context("the journal has lost an open batch")?.clone();
+        entry.marks.pop();
+        entry.removals.pop();
+        self.append(Record::Open(id, entry), true)
     }
 
     /// For a partition that is set aside, this one record stands for a delete and its commit.

@@ -130,7 +130,7 @@ impl Calendar {
             });
         }
         // An interrupted period goes first, since only a move into the same tables can finish its delete.
-        let journal = Journal::load(home, &Journal::name(production.server(), &root.name)).ok();
+        let journal = Journal::find(home, production.server(), &root.name).ok();
         let passed = journal.as_ref().and_then(|journal| journal.passed.as_ref());
         if let Some(passed) = passed.filter(|passed| passed.aside == members[0].holder().name) {
             periods.retain(|period| Some(*period) >= passed.period);

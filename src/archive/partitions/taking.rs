@@ -211,7 +211,7 @@ impl Attempt<'_, '_> {
         let notes = home.asides();
         for note in notes
             .iter()
-            .filter(|note| note.table == self.table.to_string() && note.server_identity == self.db.server().identity)
+            .filter(|note| note.table == self.table.to_string() && self.db.server().has_been(&note.server_identity))
         {
             if asides.iter().all(|aside| aside.table != note.name) {
                 home.forget_aside(&note.name)?;

@@ -10,7 +10,7 @@ use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
 use crate::archive::throttle::{Found, find_replicas};
 use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
-use crate::model::{Address, Direction, Expression, Syntax, refuse};
+use crate::model::{Address, Direction, Expression, refuse};
 use crate::store::Home;
 
 /// A plan, with what the move needs to carry it out.
@@ -135,6 +135,7 @@ pub async fn inspect_tables(
         }
         note_attachments(db, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
         records = records::read(home, production, db, request, &members).await?;
+        members.iter_mut().zip(&records).for_each(|(member, record)| member.from_source = record.source_columns());
         plan.shard.clone_from(&request.shard);
         plan.dest = Some(locate(db, &members[0].archive_name));
         plan.ddl = archive_ddl(db, request, &members).await?;
@@ -145,8 +146,10 @@ pub async fn inspect_tables(
         plan.cutoff = Some(production.engine.cutoff(*age).await?);
     }
     note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
-    let is_one_server =
-        archive.as_ref().is_some_and(|archive| archive.server().identity == production.server().identity);
+    let is_one_server = match archive.as_deref_mut() {
+        Some(archive) => checks::same_server(production, archive).await?,
+        None => false,
+    };
     let emptied: Vec<&Table> = match request.is_restore() {
         true => members.iter().filter_map(|member| member.archive.as_ref()).collect(),
         false => members.iter().map(|member| &member.production).collect(),
@@ -178,10 +181,8 @@ pub async fn inspect_tables(
             changed.extend(filled.map(|name| (name, None)));
         }
         expression = fix_filter(db, request, &changed).await?;
-        if let Some(expression) =
-            expression.as_ref().filter(|_| request.is_restore() && db.engine.dialect().syntax() == Syntax::Postgres)
-        {
-            check_filter_on_archive(expression, &members[0].production, table)?;
+        if let Some(expression) = expression.as_ref().filter(|_| request.is_restore()) {
+            check_filter_on_archive(expression, db.engine.dialect().syntax(), &members[0].production, table)?;
         }
         let mut built = build_filter(db, table, request, plan.cutoff.as_ref(), expression.as_ref()).await?;
         // A restore deletes too, and from a table that nothing shows to be an archive it may be deleting live rows.
@@ -235,6 +236,7 @@ pub async fn inspect_tables(
         members: &members,
         filter: filter.as_ref(),
         walk: walk.as_ref(),
+        is_one_server,
         is_under_way: fixed.is_some(),
     };
     for check in checks::run(&mut subject).await? {

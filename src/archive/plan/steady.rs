@@ -3,8 +3,8 @@
 use anyhow::{Result, anyhow};
 
 use crate::archive::Request;
-use crate::db::{Column, Db, Failure, Kind, Link, Server, Table, TableName};
-use crate::model::{Expression, refuse};
+use crate::db::{ClientSpelling, Column, Db, Failure, Kind, Link, Server, Table, TableName};
+use crate::model::{Expression, Syntax, refuse};
 
 /// Views on views are followed this far.
 const DEEPEST_VIEW: usize = 5;
@@ -47,6 +47,23 @@ fn check_client_settings(expression: &Expression, server: &Server, table: &Table
             "DateStyle is {style}, so {name} as text in the filter has two spellings; compare it as a date, or use to_char()"
         );
     }
+    for spelling in &server.client_spellings {
+        let (setting, types): (&str, &[&str]) = match spelling {
+            ClientSpelling::EscapedBytes => ("bytea_output", &["bytea"]),
+            ClientSpelling::RoundedFloats => ("extra_float_digits", &["real", "double precision"]),
+            ClientSpelling::OtherIntervals => ("IntervalStyle", &["interval"]),
+            ClientSpelling::NoNullInArrays if expression.has_null_in_array_literal() => {
+                refuse!("array_nulls is off, so NULL between braces in the filter has two meanings; write ARRAY[…]")
+            }
+            ClientSpelling::NoNullInArrays => continue,
+        };
+        let is_affected = |column: &&&Column| types.iter().any(|own| column.declared.starts_with(own));
+        if let Some(Column { name, .. }) = named.iter().find(is_affected).filter(|_| expression.may_print()) {
+            refuse!(
+                "{setting} is not at its default, so {name} as text in the filter has two spellings; compare it in its own type"
+            );
+        }
+    }
     Ok(())
 }
 
@@ -55,6 +72,16 @@ pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, req
     db.engine.use_database(&table.name.database).await?;
     if let Some(text) = &request.selection.filter {
         db.engine.read_filters_as_client(server).await?;
+        if db.engine.dialect().blurs_repeated_hour()
+            && table.key().is_none()
+            && table.columns.iter().any(|column| column.kind == Kind::Timestamp)
+        {
+            refuse!(
+                "{} has no key, and in the zone {} this server can give a TIMESTAMP an hour off; use older_than without where, or add a key",
+                table.name,
+                server.client_zone
+            );
+        }
         // `fix_filter` reports one that does not parse.
         if let Ok(expression) = Expression::parse(text, db.engine.dialect().syntax()) {
             check_client_settings(&expression, server, table)?;
@@ -123,10 +150,31 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
 }
 
 /// A PostgreSQL archive keeps an enum, `citext` or a loose collation as plain text, which sorts and matches otherwise.
-pub fn check_filter_on_archive(expression: &Expression, production: &Table, archive: &Table) -> Result<()> {
+/// One on TiDB keeps text in some character sets as bytes.
+pub fn check_filter_on_archive(
+    expression: &Expression,
+    syntax: Syntax,
+    production: &Table,
+    archive: &Table,
+) -> Result<()> {
     let text = expression.text().to_lowercase().replace('"', "");
     for ours in production.columns.iter().filter(|column| expression.names(&column.name)) {
         let Some(theirs) = archive.column(&ours.name) else { continue };
+        if let Some(charset) = ours.charset.as_ref().filter(|_| theirs.kind == Kind::Binary)
+            && !["convert(", "hex("]
+                .iter()
+                .any(|call| text.replace([' ', '`'], "").contains(&format!("{call}{}", ours.name.to_lowercase())))
+        {
+            refuse!(
+                "{0} is {charset} text in the source and its bytes in {1}, so the filter could pick other rows; \
+                 say how to compare it, as in CONVERT({0} USING {charset}) = 'a' or HEX({0}) = '61'",
+                ours.name,
+                archive.name
+            );
+        }
+        if syntax != Syntax::Postgres {
+            continue;
+        }
         if let Some((source, dest)) = ours.sort_order.as_ref().zip(theirs.sort_order.as_ref())
             && source != dest
             && expression.may_order(&ours.name)

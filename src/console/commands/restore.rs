@@ -48,7 +48,8 @@ fn open_form(
 pub fn of_run(run: &Run, effects: &mut Effects) {
     let has_several = run.steps.iter().filter(|step| step.direction() == Some(Direction::Archive)).count() > 1;
     let shown: &[&str] = if has_several { &["step", "exempt"] } else { &["exempt"] };
-    let hidden = ["run", "source", "table", "dest", "dest_table", "where", "child", "group", "dest_index"];
+    let hidden =
+        ["run", "source", "table", "dest", "dest_table", "where", "child", "group", "dest_index", "distribute_by"];
     let title = format!("Restore the rows that run {} moved", run.id);
     open_form(title, &Table::new(), (shown, &hidden), Some(run.id), effects);
 }
@@ -56,7 +57,13 @@ pub fn of_run(run: &Run, effects: &mut Effects) {
 /// `values` holds what is known of the ends.
 pub fn by_filter(values: &Table, effects: &mut Effects) {
     let shown = ["source", "table", "dest", "where", "exempt"];
-    open_form("Restore rows".to_owned(), values, (&shown, &["run", "step", "dest_index"]), None, effects);
+    open_form(
+        "Restore rows".to_owned(),
+        values,
+        (&shown, &["run", "step", "dest_index", "distribute_by"]),
+        None,
+        effects,
+    );
 }
 
 pub fn for_job(job: &Job, effects: &mut Effects) {

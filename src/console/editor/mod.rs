@@ -26,7 +26,10 @@ use draft::{Draft, DraftFile};
 pub use draft::offer_drafts;
 
 /// The fields that are in view from the start.
-const UNFOLDED: [&str; 16] = [
+const UNFOLDED: [&str; 19] = [
+    "action",
+    "shard",
+    "worker",
     "ahead",
     "name",
     "schedule",

@@ -1,5 +1,6 @@
 //! The pages that open over a screen, each about one thing.
 
+mod citus;
 mod conflict;
 mod found;
 mod group;
@@ -12,6 +13,7 @@ mod shards;
 mod tables;
 mod unmoved;
 
+pub use citus::CitusPage;
 pub use found::FoundPage;
 pub use group::GroupPage;
 pub use holds::HoldsPage;

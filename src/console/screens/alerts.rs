@@ -27,6 +27,7 @@ const DELIVERIES: [Column; 5] = [
 
 fn state(delivery: &Delivery) -> (Tone, &'static str) {
     match (delivery.state.as_str(), delivery.attempts) {
+        ("sent", _) if delivery.error.is_some() => (Tone::Warn, "◐ to some"),
         ("sent", _) => (Tone::Good, "✓ sent"),
         ("pending", 0) => (Tone::Muted, "○ waiting"),
         ("pending", _) => (Tone::Bad, "! stuck"),

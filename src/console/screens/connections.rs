@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 
-use crate::console::pages::{GroupPage, TablesPage};
+use crate::console::pages::{CitusPage, GroupPage, TablesPage};
 use crate::console::widgets::{Browse, Canvas, Column, List, cell, column};
 use crate::console::{Action, Effects, Tone, View, commands};
 use crate::model::{Address, Connection, count};
@@ -88,6 +88,9 @@ impl View for Connections {
             (true, _, Some(_)) => vec![Open, NewGroup, EditGroup, TestGroup, DeleteGroup],
             (true, _, None) => vec![NewGroup],
             (false, Some(one), _) if is_files(one) => [&[VerifyFiles, Expire][..], &upkeep].concat(),
+            (false, Some(one), _) if matches!(Address::parse(&one.url), Ok(Address::Postgres(_))) => {
+                [&[Browse][..], &upkeep, &[Selftest, Expire, Citus]].concat()
+            }
             (false, Some(_), _) => [&[Browse][..], &upkeep, &[Selftest, Expire]].concat(),
             (false, None, _) => vec![NewConnection],
         };
@@ -115,6 +118,7 @@ impl View for Connections {
             (Action::VerifyFiles, Some(connection)) => commands::files::verify(connection.name, effects),
             (Action::Expire, Some(connection)) => commands::files::expire(connection.name, effects),
             (Action::Browse, Some(connection)) => effects.open(TablesPage::new(connection.name)),
+            (Action::Citus, Some(connection)) => effects.open(CitusPage::new(connection.name)),
             (Action::TestConnection, Some(connection)) => {
                 self.to_test.push_front(connection);
                 self.test_next(true, effects);

@@ -8,6 +8,8 @@ use crate::db::{
 };
 
 const SYSTEM_DATABASES: &str = "'mysql', 'information_schema', 'performance_schema', 'sys', 'metrics_schema'";
+/// Starts the comment of an archive's column that holds text as bytes. The character set follows.
+pub const BYTES_MARK: &str = "stowdeck: bytes of ";
 const TRANSACTIONAL_ENGINES: [&str; 3] = ["innodb", "rocksdb", "tokudb"];
 
 pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
@@ -57,6 +59,7 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
         if name == "utf8" || name.starts_with("utf8_") { name.replacen("utf8", "utf8mb3", 1) } else { name.to_owned() }
     };
     Column {
+        attributes: Vec::new(),
         name: row.text("column_name").to_owned(),
         kind,
         declared: if kind == Kind::Choice { declared } else { declared.split(" /*").next().unwrap_or(declared) }.into(),
@@ -66,6 +69,7 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
             row.get("character_set_name").filter(|name| *name != "binary").map(modern)
         },
         collation: row.get("collation_name").filter(|name| *name != "binary").map(modern),
+        bytes_of: row.text("column_comment").strip_prefix(BYTES_MARK).map(str::to_owned),
         sort_order: None,
         nullable,
         generated: extra.contains("virtual generated") || extra.contains("stored generated"),

@@ -4,9 +4,10 @@
 //! so that the table takes any row and outlives a column that the source drops.
 
 use super::Flavor;
+use super::catalog::BYTES_MARK;
 use super::dialect::MySqlDialect;
 use super::types::{self, PRINTED_TYPES, base_type};
-use crate::db::{Column, Dialect, IndexPart, Kind, Table, TableName};
+use crate::db::{Column, DbError, DbResult, Dialect, Failure, IndexPart, Kind, Table, TableName};
 
 /// Spreads rising keys over TiDB's regions. It cannot be added later.
 const TIDB_OPTIONS: &str = " SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4";
@@ -14,6 +15,13 @@ const TIDB_OPTIONS: &str = " SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4";
 pub struct Target<'a> {
     pub dialect: &'a MySqlDialect,
     pub collations: Vec<String>,
+}
+
+/// Format 1 did not find MariaDB's newer collations on any dest.
+pub fn is_stand_in(own: &Column, column: &Column) -> bool {
+    let is_plain = |name: &String| name.ends_with("_bin") || name.ends_with("_general_ci");
+    column.collation.as_ref().is_some_and(|name| name.contains("_uca1400_"))
+        && own.collation.as_ref().is_some_and(is_plain)
 }
 
 impl Target<'_> {
@@ -69,7 +77,43 @@ impl Target<'_> {
     fn column(&self, source: &Table, column: &Column) -> String {
         let in_key = source.key().is_some_and(|key| key.columns().contains(&column.name));
         let null = if in_key { "NOT NULL" } else { "NULL" };
-        format!("{} {} {null}", self.dialect.quote(&column.name), self.column_type(column, in_key))
+        let as_bytes = column.collation.is_some() && self.collation(column, in_key).is_none();
+        let comment =
+            column.charset.as_ref().filter(|_| as_bytes).map(|charset| format!(" COMMENT '{BYTES_MARK}{charset}'"));
+        format!(
+            "{} {} {null}{}",
+            self.dialect.quote(&column.name),
+            self.column_type(column, in_key),
+            comment.unwrap_or_default()
+        )
+    }
+
+    /// Whether `own` was given a stand-in for a collation that the dest does have.
+    fn lacks_collation(&self, own: &Column, column: &Column) -> bool {
+        is_stand_in(own, column)
+            && column.collation.as_ref().is_some_and(|name| self.known(name).is_some())
+            && types::fits(own, column)
+    }
+
+    /// TiDB changes a key's column only where it need not rewrite the values.
+    fn check_key_change(&self, existing: &Table, own: &Column, column: &Column) -> DbResult<()> {
+        let is_unsigned = |column: &Column| column.declared.contains("unsigned");
+        let is_in_place = match own.kind {
+            Kind::Integer => column.kind == Kind::Integer && is_unsigned(own) == is_unsigned(column),
+            _ => base_type(own).starts_with("var") && (own.kind == Kind::Binary || own.charset == column.charset),
+        };
+        if self.dialect.flavor != Flavor::TiDb
+            || is_in_place
+            || !existing.key().is_some_and(|key| key.columns().contains(&own.name))
+        {
+            return Ok(());
+        }
+        let cause = format!(
+            "refused: the key column {} is {} in the source now, and TiDB cannot change it from {} in {}; \
+             archive to a new table with dest_table, or drop that primary key, change the column and add the key again",
+            own.name, column.declared, own.declared, existing.name
+        );
+        Err(DbError::new(Failure::Other, cause))
     }
 
     pub fn create_database(&self, name: &TableName) -> String {
@@ -99,7 +143,7 @@ impl Target<'_> {
     }
 
     /// Adds what the source has gained and widens what it has widened. It never narrows.
-    pub fn follow(&self, source: &Table, existing: &Table) -> Vec<String> {
+    pub fn follow(&self, source: &Table, existing: &Table) -> DbResult<Vec<String>> {
         let (mut changes, mut afterwards) = (Vec::new(), Vec::new());
         for column in &source.columns {
             let definition = self.column(source, column);
@@ -113,14 +157,17 @@ impl Target<'_> {
                     afterwards.push(format!("ALTER COLUMN {} SET DEFAULT NULL", self.dialect.quote(&column.name)));
                 }
                 (None, None) => changes.push(format!("ADD COLUMN {definition}")),
-                (Some(own), _) if types::widens(own, column) => changes.push(format!("MODIFY COLUMN {definition}")),
+                (Some(own), _) if self.dialect.widens(own, column) || self.lacks_collation(own, column) => {
+                    self.check_key_change(existing, own, column)?;
+                    changes.push(format!("MODIFY COLUMN {definition}"));
+                }
                 (Some(_), _) => {}
             }
         }
         let alter = |changes: &Vec<String>| {
             format!("ALTER TABLE {} {}", self.dialect.table(&existing.name), changes.join(", "))
         };
-        [changes, afterwards].iter().filter(|changes| !changes.is_empty()).map(alter).collect()
+        Ok([changes, afterwards].iter().filter(|changes| !changes.is_empty()).map(alter).collect())
     }
 }
 
@@ -167,7 +214,7 @@ mod tests {
             .to_vec();
         assert_eq!(
             Target { dialect: &dialect, collations }.create_table(&source, &[], &source.name),
-            "CREATE TABLE IF NOT EXISTS `shop`.`t` (\n  `code` varchar(8) COLLATE utf8mb4_0900_bin NOT NULL,\n  `name` varbinary(20) NULL,\n  \
+            "CREATE TABLE IF NOT EXISTS `shop`.`t` (\n  `code` varchar(8) COLLATE utf8mb4_0900_bin NOT NULL,\n  `name` varbinary(20) NULL COMMENT 'stowdeck: bytes of latin1',\n  \
              `note` text COLLATE utf8mb4_general_ci NULL,\n  `token` varchar(36) COLLATE ascii_bin NULL,\n  `place` longblob NULL,\n  \
              `doc` longtext COLLATE utf8mb4_bin NULL,\n  PRIMARY KEY (`code`) NONCLUSTERED\n) SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4 \
              COMMENT='stowdeck archive of shop.t'"

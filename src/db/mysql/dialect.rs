@@ -20,6 +20,8 @@ pub struct MySqlDialect {
     /// The session's zone is the server's default rather than UTC.
     pub in_client_zone: bool,
     pub plain_backslashes: bool,
+    /// The session's zone has changed its offset at some time.
+    pub zone_shifts: bool,
 }
 
 impl MySqlDialect {
@@ -118,6 +120,10 @@ impl Dialect for MySqlDialect {
     /// FORCE INDEX rules out a scan of the table, but not of an index that has every column named. Such a scan wins
     /// when stale statistics call the table small, and a DELETE then locks every row. So one more column is named.
     fn forbid_scan(&self, table: &Table, index: &Index, alias: &str) -> String {
+        // It could cut the ranges of a key down to its first column there.
+        if self.flavor == Flavor::TiDb {
+            return String::new();
+        }
         let indexed: Vec<String> = table.key().into_iter().chain([index]).flat_map(Index::columns).collect();
         let others = table.columns.iter().filter(|column| !column.generated && !indexed.contains(&column.name));
         let width = |column: &&Column| match column.kind {
@@ -141,6 +147,10 @@ impl Dialect for MySqlDialect {
     /// From 8.0.3 a new foreign key takes the metadata lock of its parent.
     fn holds_attachments(&self) -> bool {
         self.flavor == Flavor::MySql && self.version >= [8, 0, 3]
+    }
+
+    fn blurs_repeated_hour(&self) -> bool {
+        self.flavor == Flavor::TiDb && self.zone_shifts
     }
 
     fn locks_index_entries(&self) -> bool {
@@ -353,7 +363,9 @@ impl Dialect for MySqlDialect {
     }
 
     fn widens(&self, from: &Column, to: &Column) -> bool {
-        types::widens(from, to)
+        // There an archive keeps some text as bytes.
+        let needs_more_bytes = self.flavor == Flavor::TiDb && from.kind == Kind::Binary && to.charset.is_some();
+        types::widens(from, to) || needs_more_bytes && !types::fits(to, from)
     }
 
     /// InnoDB links an ENUM or a SET by its number, and `=` by its label.

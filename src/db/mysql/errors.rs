@@ -4,6 +4,9 @@ use sqlx::mysql::MySqlDatabaseError;
 
 use crate::db::{DbError, Failure};
 
+/// Galera also fails a COMMIT so, when another node has written one of its rows.
+const DEADLOCK: u16 = 1213;
+
 fn failure(number: u16, state: &str) -> Failure {
     match number {
         // Lock wait, deadlock, changed since read, NOWAIT; then TiDB's write conflicts and schema races.
@@ -15,7 +18,7 @@ fn failure(number: u16, state: &str) -> Failure {
         // A primary that turned read-only has probably been replaced.
         1290 | 1792 | 1836 => Failure::Lost,
         // TiDB cannot reach its storage, or cannot tell whether a commit took effect.
-        9001..=9003 | 9005 | 8229 => Failure::Lost,
+        9001..=9005 | 9008 | 9010 | 9011 | 8229 => Failure::Lost,
         1054 | 1136 | 1146 | 1176 | 1412 => Failure::Changed,
         1044 | 1045 | 1142 | 1143 | 1227 | 1698 => Failure::Denied,
         // Too large, truncated, no default, badly encoded, no partition, a trigger's signal, a CHECK.
@@ -32,7 +35,8 @@ pub fn translate(server_name: &str, error: &sqlx::Error) -> DbError {
     match (from_server, error) {
         (Some(error), _) => {
             let message = format!("{server_name}: {} (error {})", error.message(), error.number());
-            DbError::new(failure(error.number(), error.code().unwrap_or_default()), message)
+            let failure = failure(error.number(), error.code().unwrap_or_default());
+            DbError { is_rolled_back: error.number() == DEADLOCK, ..DbError::new(failure, message) }
         }
         (None, sqlx::Error::Io(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
             DbError::new(Failure::Lost, format!("{server_name}: the server closed the connection"))
@@ -54,7 +58,7 @@ mod tests {
 
     #[test]
     fn tidb_conflicts_are_retried_and_its_size_limits_leave_the_row() {
-        for number in [8002, 8022, 8028, 9007, 1213, 9005] {
+        for number in [8002, 8022, 8028, 9007, 1213, 9004, 9005, 9008, 9010, 9011] {
             assert!(DbError::new(failure(number, "HY000"), "").may_pass(), "{number}");
         }
         for number in [8025, 8004] {

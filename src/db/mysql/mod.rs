@@ -11,12 +11,15 @@ mod flushing;
 mod footprint;
 mod giving_way;
 mod json;
+mod named_locks;
 mod partitions;
 mod references;
 mod script;
 mod session;
 mod status;
+mod tidb;
 mod tls;
+mod tls_relay;
 mod topology;
 mod types;
 mod values;
@@ -36,8 +39,6 @@ use crate::model::{Age, Footprint, Unit};
 pub use session::MySql;
 
 const SCHEMA_CHANGE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
-/// Long enough for the server to notice that a killed run's connection is gone.
-const ADVISORY_LOCK_SECONDS: u32 = 3;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Flavor {
@@ -110,19 +111,17 @@ impl Engine for MySql {
         self.execute(sql.to_owned()).await
     }
 
+    async fn suspend_client_zone(&mut self, suspended: bool) -> DbResult<()> {
+        let sql = if suspended { "SET @zone = @@time_zone, time_zone = '+00:00'" } else { "SET time_zone = @zone" };
+        self.execute(sql.to_owned()).await
+    }
+
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>> {
-        if !self.has_named_locks {
-            return Ok(None);
-        }
-        let name = self.dialect.text(&format!("stowdeck:{name}"));
-        let answer = self
-            .record(format!("SELECT GET_LOCK({name}, {ADVISORY_LOCK_SECONDS}) AS got, IS_USED_LOCK({name}) AS holder"))
-            .await?;
-        Ok((answer.text("got") != "1").then(|| format!("thread {} on {}", answer.text("holder"), self.server.name)))
+        self.take_named_lock(name).await
     }
 
     async fn evict(&mut self, tag: &str) -> DbResult<()> {
-        self.kill_tagged(tag).await
+        self.end_tagged(tag).await
     }
 
     async fn is_read_only(&mut self) -> DbResult<bool> {
@@ -135,7 +134,7 @@ impl Engine for MySql {
             );
             return Err(DbError::new(Failure::Other, cause + "; connect to the primary itself"));
         }
-        Ok(!matches!(answer.text("state"), "0" | "OFF"))
+        Ok(!matches!(answer.text("state"), "0" | "OFF") || self.server.is_tidb && self.is_cluster_read_only().await?)
     }
 
     async fn lock_definition(&mut self, name: &TableName) -> DbResult<()> {
@@ -309,21 +308,29 @@ impl Engine for MySql {
         existing: Option<&Table>,
     ) -> DbResult<Vec<String>> {
         let roomy = |existing: &Table| {
-            source
-                .columns
-                .iter()
-                .all(|column| existing.column(&column.name).is_some_and(|own| types::fits(column, own)))
+            source.columns.iter().all(|column| {
+                existing
+                    .column(&column.name)
+                    .is_some_and(|own| types::fits(column, own) && !ddl::is_stand_in(own, column))
+            })
         };
         if existing.is_some_and(roomy) {
             return Ok(Vec::new());
         }
-        let collations = self.records("SELECT collation_name FROM information_schema.collations".to_owned()).await?;
+        // The usual list has MariaDB's newer collations without their character sets.
+        let sql = match self.dialect.flavor == Flavor::MariaDb && self.dialect.version >= [10, 10, 1] {
+            true => {
+                "SELECT full_collation_name AS collation_name FROM information_schema.collation_character_set_applicability"
+            }
+            false => "SELECT collation_name FROM information_schema.collations",
+        };
+        let collations = self.records(sql.to_owned()).await?;
         let target = ddl::Target {
             dialect: &self.dialect,
             collations: collations.iter().map(|row| row.text("collation_name").to_owned()).collect(),
         };
         if let Some(existing) = existing {
-            return Ok(target.follow(source, existing));
+            return target.follow(source, existing);
         }
         let create_database = target.create_database(name);
         let create_table = target.create_table(source, lookup, name);

@@ -14,7 +14,7 @@ const BRIEF_WAIT: &str = "SET lock_wait_timeout = 1";
 impl MySql {
     /// TiDB and Galera lock no table across their nodes.
     fn locks_tables(&self) -> bool {
-        self.has_named_locks
+        self.has_named_locks && !self.server.is_tidb
     }
 
     async fn lock_tables(&mut self, tables: &[&TableName]) -> DbResult<()> {

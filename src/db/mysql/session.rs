@@ -11,7 +11,7 @@ use tinyvec::TinyVec;
 
 use super::dialect::{MySqlDialect, OWN_SQL_MODE};
 use super::errors::translate;
-use super::{Flavor, tls};
+use super::{Flavor, tls, tls_relay};
 use crate::db::{DbError, DbResult, Dialect, Failure, Options, Server, Sink, origin_hint};
 use crate::model::{ServerAddress, TLS_ORIGIN, duration};
 
@@ -30,7 +30,7 @@ const IDLE_SECONDS: u32 = 60;
 const FILTER_MODES: [&str; 5] =
     ["ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"];
 const VARIABLES: &str = "'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
-    'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on', 'wsrep_cluster_name', \
+    'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on',  \
     'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db', 'report_port', \
     'show_gipk_in_create_table_and_information_schema'";
 
@@ -63,6 +63,7 @@ pub struct MySql {
     pub(super) account: String,
     pub(super) variables: Record,
     pub(super) has_named_locks: bool,
+    pub(super) is_behind_proxysql: bool,
     pub(super) sights: HashMap<crate::db::TableName, Sight>,
 }
 
@@ -100,7 +101,17 @@ fn connect_error(address: &ServerAddress, server_name: &str, error: &sqlx::Error
 impl MySql {
     pub async fn connect(address: &ServerAddress, server_name: String, options: &Options) -> DbResult<Self> {
         let opened = tokio::time::timeout(CONNECT_DEADLINE.min(options.deadline), async {
-            connect_options(address)?.connect().await
+            let options = connect_options(address)?;
+            match options.connect().await {
+                Err(error)
+                    if tls_relay::is_needed(&error)
+                        && tls::verifies_nothing(&address.options)
+                        && !address.options.contains_key("socket") =>
+                {
+                    tls_relay::connect(address, options).await
+                }
+                opened => opened,
+            }
         })
         .await;
         let connection = match opened {
@@ -113,17 +124,25 @@ impl MySql {
             connection: connection
                 .map_err(|error| DbError::new(error.failure, format!("cannot connect to {error}")))?,
             broken: false,
-            comment: format!("/* stowdeck {label} */ "),
+            comment: String::new(),
             deadline: options.deadline,
             server: Server { kind: "MySQL", name: server_name, ..Server::default() },
             dialect: Arc::default(),
             account: String::new(),
             variables: Record::default(),
             has_named_locks: false,
+            is_behind_proxysql: false,
             sights: HashMap::new(),
         };
+        // ProxySQL answers this itself, but only in this very spelling and with no comment.
+        let comment = session.record("select @@version_comment limit 1".to_owned()).await?;
+        session.is_behind_proxysql = comment.text("@@version_comment") == "(ProxySQL)";
+        session.comment = format!("/* stowdeck {label} */ ");
         session.check_handshake(address).await?;
         session.learn_server().await?;
+        if session.server.is_tidb {
+            session.learn_cluster(&format!("{}:{}", address.host, address.port)).await?;
+        }
         if !options.untouched {
             session.apply_own_settings().await?;
         }
@@ -177,22 +196,23 @@ impl MySql {
         .into_iter()
         .filter(|(name, applies)| *applies && !matches!(variables.text(name), "1" | "3" | ""))
         .map(|(name, _)| format!("{name}={}", variables.text(name)));
+        // Galera clusters often keep the default name.
+        let cluster = match on("wsrep_on") {
+            true => Some(self.status_value("wsrep_cluster_state_uuid").await?.text("value").to_owned()),
+            false => {
+                on("group_replication_group_name").then(|| variables.text("group_replication_group_name").to_owned())
+            }
+        };
         self.server = Server {
             version: product,
+            is_tidb: flavor == Flavor::TiDb,
             identity: match flavor {
-                Flavor::MySql => variables.text("server_uuid").to_owned(),
+                Flavor::MySql | Flavor::TiDb => variables.text("server_uuid").to_owned(),
                 Flavor::MariaDb => {
                     ["hostname", "port", "datadir", "server_id"].map(|name| variables.text(name)).join(":")
                 }
-                // Every TiDB node serves the same tables, and a balancer may pick another at each connection.
-                Flavor::TiDb => "TiDB".to_owned(),
             },
-            cluster: [
-                ("wsrep_on", "wsrep_cluster_name"),
-                ("group_replication_group_name", "group_replication_group_name"),
-            ]
-            .into_iter()
-            .find_map(|(switch, name)| on(switch).then(|| variables.text(name).to_owned())),
+            cluster,
             thread: Some(facts.number("thread")),
             read_only: on("read_only") || on("innodb_read_only"),
             weak_commits: weak.reduce(|a, b| format!("{a}, {b}")),
@@ -208,7 +228,7 @@ impl MySql {
             largest_packet: variables.number("max_allowed_packet") as usize,
             ..MySqlDialect::default()
         });
-        self.has_named_locks = flavor != Flavor::TiDb && !on("wsrep_on");
+        self.has_named_locks = !on("wsrep_on");
         self.account = facts.text("account").to_owned();
         self.variables = variables;
         Ok(())
@@ -232,7 +252,8 @@ impl MySql {
             self.execute("SET show_gipk_in_create_table_and_information_schema = ON".to_owned()).await?;
         }
         if self.dialect.flavor == Flavor::TiDb {
-            self.execute("SET tidb_multi_statement_mode = 'ON'".to_owned()).await?;
+            self.execute("SET tidb_multi_statement_mode = 'ON', allow_auto_random_explicit_insert = 1".to_owned())
+                .await?;
         }
         Ok(())
     }
@@ -246,25 +267,9 @@ impl MySql {
         };
         let mode = [&[OWN_SQL_MODE], &kept[..]].concat().join(",");
         self.execute(format!("SET time_zone = {}, sql_mode = '{mode}'", dialect.text(&server.client_zone))).await?;
-        self.dialect = Arc::new(dialect);
+        let zone_shifts = self.server.is_tidb && self.zone_shifts().await?;
+        self.dialect = Arc::new(MySqlDialect { zone_shifts, ..dialect });
         Ok(())
-    }
-
-    /// The tag is a lock that only that connection holds, so a thread id that was handed out again is never hit.
-    pub(super) async fn kill_tagged(&mut self, tag: &str) -> DbResult<()> {
-        if !self.has_named_locks {
-            return Ok(());
-        }
-        let thread =
-            self.record(format!("SELECT IS_USED_LOCK({}) AS thread", self.dialect.text(tag))).await?.number("thread");
-        match thread {
-            0 => Ok(()),
-            // It may end by itself meanwhile.
-            _ => self
-                .execute(format!("KILL {thread}"))
-                .await
-                .or_else(|error| if error.failure == Failure::Other { Ok(()) } else { Err(error) }),
-        }
     }
 
     pub(super) async fn stream(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
-use crate::db::hashed_files;
+use crate::db::trust::hashed_files;
 
 type Settings = BTreeMap<String, String>;
 
@@ -52,6 +52,16 @@ fn mode(settings: &Settings) -> Result<MySqlSslMode, sqlx::Error> {
     }
 }
 
+pub fn verifies_nothing(settings: &Settings) -> bool {
+    matches!(mode(settings), Ok(MySqlSslMode::Preferred | MySqlSslMode::Required))
+}
+
+/// The client's certificate and its key. One file may hold both.
+pub fn identity_files(settings: &Settings) -> Option<(&String, &String)> {
+    let (certificate, key) = (settings.get("ssl-cert"), settings.get("ssl-key"));
+    certificate.or(key).zip(key.or(certificate))
+}
+
 pub fn configure(options: MySqlConnectOptions, settings: &Settings) -> Result<MySqlConnectOptions, sqlx::Error> {
     let mode = mode(settings)?;
     let options = match mode {
@@ -60,9 +70,7 @@ pub fn configure(options: MySqlConnectOptions, settings: &Settings) -> Result<My
         MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity => options.ssl_ca_from_pem(authorities(settings)?),
         MySqlSslMode::Preferred | MySqlSslMode::Required => options,
     };
-    // One file may hold both.
-    let (certificate, key) = (settings.get("ssl-cert"), settings.get("ssl-key"));
-    Ok(match certificate.or(key).zip(key.or(certificate)) {
+    Ok(match identity_files(settings) {
         Some((certificate, key)) => options
             .ssl_client_cert_from_pem(read("ssl-cert", certificate)?)
             .ssl_client_key_from_pem(read("ssl-key", key)?),

@@ -44,7 +44,7 @@ fn position(status: &Record, file: &str, offset: &str) -> u64 {
 }
 
 impl MySql {
-    async fn status_value(&mut self, name: &str) -> DbResult<Record> {
+    pub(super) async fn status_value(&mut self, name: &str) -> DbResult<Record> {
         self.record(format!("SHOW GLOBAL STATUS LIKE '{name}'")).await
     }
 
@@ -138,13 +138,10 @@ impl MySql {
     }
 
     pub(super) async fn read_ancestry(&mut self) -> DbResult<Ancestry> {
-        let cluster = match &self.server.cluster {
-            // Galera clusters often keep the default name.
-            Some(_) if self.variables.text("wsrep_on") == "ON" => {
-                Some(self.status_value("wsrep_cluster_state_uuid").await?.text("value").to_owned())
-            }
-            group => group.clone(),
-        };
+        let id = self.server.cluster.clone().unwrap_or_else(|| self.server.identity.clone());
+        if self.server.is_tidb {
+            return Ok(Ancestry { alias: id.clone(), id, ancestors: self.server.former_identities.clone() });
+        }
         // MariaDB's positions are DOMAIN-SERVER-NUMBER, and MySQL's are UUID:RANGES.
         let (alias, sql, separator, ordinal) = match self.dialect.flavor {
             Flavor::MariaDb => {
@@ -156,6 +153,6 @@ impl MySql {
         let seen = self.records_if_allowed(sql).await?.and_then(|mut rows| rows.pop()).unwrap_or_default();
         let origins = seen.text("seen").split(',').filter_map(|position| position.trim().split(separator).nth(ordinal));
         let ancestors = origins.filter(|origin| !origin.is_empty() && *origin != alias).map(str::to_owned).collect();
-        Ok(Ancestry { id: cluster.unwrap_or_else(|| self.server.identity.clone()), alias, ancestors })
+        Ok(Ancestry { id, alias, ancestors })
     }
 }

@@ -26,6 +26,14 @@ const COLUMNS: &str = ", layers AS (
     SELECT DISTINCT ON (attnum) attname AS name, (SELECT oid::bigint FROM root) * 65536 + attnum AS number, format_type(type, modifier) || repeat('[]', arrays) AS declared,
         typtype = 'e' AS is_enum, attnotnull AS required, attgenerated <> '' AS generated,
         attidentity <> '' AS counts_up, atthasdef AS has_default,
+        CASE typtype WHEN 'c' THEN (
+            WITH RECURSIVE within AS (SELECT t.oid AS type, '{}'::int[] AS path, NULL::bigint AS number, NULL::name AS name
+                UNION ALL
+                SELECT coalesce(f.atttypid, nullif(k.typbasetype, 0), k.typelem), path || f.attnum::int, f.attrelid::bigint * 65536 + f.attnum, f.attname
+                FROM within JOIN pg_type k ON k.oid = within.type
+                    LEFT JOIN pg_attribute f ON f.attrelid = k.typrelid AND f.attnum > 0 AND NOT f.attisdropped)
+            SELECT json_agg(json_build_object('number', number, 'name', name) ORDER BY path) FROM within WHERE number IS NOT NULL)
+        END AS attributes,
         (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS loose_collation,
         (SELECT replace(CASE collname WHEN 'default' THEN lower(replace(datcollate, '-', '')) ELSE lower(collname) END, 'c.utf8', 'c')
          FROM pg_collation, pg_database WHERE pg_collation.oid = attcollation AND datname = current_database()) AS sort_order,
@@ -134,7 +142,11 @@ impl Postgres {
             rows: row.number("rows"),
             bytes: row.number("bytes"),
         };
-        Ok(self.records(&sql).await?.iter().map(facts).collect())
+        let mut tables = Vec::from_iter(self.records(&sql).await?.iter().map(facts));
+        if self.has_citus() {
+            self.add_sizes_on_workers(&mut tables).await?;
+        }
+        Ok(tables)
     }
 
     fn unfitness(&self, facts: &Record) -> Option<String> {
@@ -151,6 +163,10 @@ impl Postgres {
             _ if let Some(part) = facts.get("foreign_part") => {
                 format!("has the foreign partition {part}, whose rows live elsewhere; name the other partitions")
             }
+            _ if let Some(part) = facts.get("columnar") => format!(
+                "keeps rows in columnar storage, where they can be neither locked nor deleted; run SELECT alter_table_set_access_method({}, 'heap')",
+                quoted(part)
+            ),
             _ if let Some(part) = facts.get("unlogged") => {
                 format!("is unlogged, so a crash empties it; run ALTER TABLE {part} SET LOGGED")
             }
@@ -179,6 +195,7 @@ impl Postgres {
                      AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = root.oid)) AS wider_heir,
                 (SELECT min(oid::regclass::text) FROM parts WHERE relkind = 'f') AS foreign_part,
                 (SELECT min(oid::regclass::text) FROM parts WHERE relkind = 'r' AND relpersistence <> 'p') AS unlogged,
+                (SELECT min(parts.oid::regclass::text) FROM parts JOIN pg_am m ON m.oid = relam WHERE amname = 'columnar') AS columnar,
                 (SELECT min(rulename::text) FROM pg_rewrite
                  WHERE ev_class = root.oid AND ev_type IN ('3', '4') AND ev_enabled <> 'D') AS rule
              FROM root JOIN pg_class USING (oid)"
@@ -198,6 +215,9 @@ impl Postgres {
             definition,
             ..Table::default()
         };
+        if table.unfit.is_none() && self.has_citus() {
+            self.add_distribution(&mut table).await?;
+        }
         if table.unfit.is_some() {
             return Ok(Some(table));
         }
@@ -220,7 +240,8 @@ impl Postgres {
     }
 
     pub(super) async fn show_definition(&mut self, name: &TableName) -> DbResult<String> {
-        Ok(self.record(&(about(name) + DEFINITION)).await?.text("definition").to_owned())
+        let distribution = if self.has_citus() { self.show_distribution(name).await? } else { String::new() };
+        Ok(self.record(&(about(name) + DEFINITION)).await?.text("definition").to_owned() + &distribution)
     }
 
     pub(super) async fn foreign_keys_to(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
@@ -256,7 +277,8 @@ impl Postgres {
         };
         let sql = format!(
             "{}SELECT DISTINCT tgname FROM tree JOIN pg_trigger ON tgrelid = tree.oid
-             WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & {bit} <> 0 ORDER BY 1",
+             WHERE NOT tgisinternal AND tgtype & {bit} <> 0
+                AND (tgenabled IN ('O', 'A') OR tgenabled = 'R' AND current_setting('session_replication_role') = 'replica') ORDER BY 1",
             about(name)
         );
         Ok(self.records(&sql).await?.iter().map(|trigger| trigger.text("tgname").to_owned()).collect())

@@ -72,6 +72,10 @@ impl Postgres {
             self.records(&format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", quoted(&name.database))).await?;
         let schema =
             known.is_empty().then(|| format!("CREATE SCHEMA IF NOT EXISTS {}", self.dialect.quote(&name.database)));
-        Ok(schema.into_iter().chain([self.create_table(source, lookup, name)]).collect())
+        let mut create = self.create_table(source, lookup, name);
+        if let Some(wanted) = &source.distribution {
+            create.extend(self.distributing(name, wanted).await?.map(|sql| format!(";\n{sql}")));
+        }
+        Ok(schema.into_iter().chain([create]).collect())
     }
 }

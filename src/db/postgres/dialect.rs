@@ -17,6 +17,8 @@ pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 pub struct PostgresDialect {
     pub client_zone: Option<String>,
     pub client_money: Option<String>,
+    /// It sends the whole text of a message that has a SET LOCAL to its workers.
+    pub has_citus: bool,
 }
 
 /// A domain over an enum has no operators until it is cast.
@@ -146,6 +148,9 @@ impl Dialect for PostgresDialect {
     }
 
     fn in_written_order(&self, select: String) -> String {
+        if self.has_citus {
+            return select;
+        }
         format!("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; {select}")
     }
 

@@ -1,6 +1,7 @@
 //! What the planner's statistics say of a range, and the disk that a table takes.
 
 use super::catalog::about;
+use super::citus::rows_in_plan;
 use super::session::{Postgres, Purpose};
 use super::values::quoted;
 use crate::db::{DbResult, Dialect, Index, TableName};
@@ -41,9 +42,8 @@ impl Postgres {
         let explain = format!("EXPLAIN SELECT 1 FROM {} WHERE {condition}", self.dialect.table(name));
         let plan = self.records_for(Purpose::Rows, &explain).await?;
         let mut lines = plan.iter().map(|line| line.text("QUERY PLAN").trim_start());
-        let top = lines.next().and_then(|line| line.rsplit_once(" rows=")?.1.split(' ').next()?.parse::<u64>().ok());
         let seeks = |line: &str| ["Index Cond:", "One-Time Filter: false"].iter().any(|sign| line.starts_with(sign));
-        let (Some(entries), true) = (top, lines.any(seeks)) else { return Ok(None) };
+        let (Some(entries), true) = (rows_in_plan(&plan), lines.any(seeks)) else { return Ok(None) };
         if index.unique || entries <= SMALL_TIE {
             return Ok(Some(entries));
         }
@@ -53,8 +53,12 @@ impl Postgres {
     }
 
     pub(super) async fn measure(&mut self, name: &TableName) -> DbResult<Footprint> {
+        let [data, all] = match self.distributed.contains(name) {
+            true => ["citus_table_size(oid)", "citus_total_relation_size(oid)"],
+            false => ["pg_table_size(oid)", "pg_total_relation_size(oid)"],
+        };
         let sql = format!(
-            "{}SELECT sum(pg_table_size(oid)) AS data, sum(pg_indexes_size(oid)) AS indexes,
+            "{}SELECT sum({data}) AS data, sum({all} - {data}) AS indexes,
                 bool_or(relreplident = 'f') AND current_setting('wal_level') = 'logical' AS logs_rows
              FROM tree JOIN pg_class USING (oid)",
             about(name)

@@ -1,15 +1,19 @@
 //! PostgreSQL, directly or through a pooler. Rows are read as text and written with COPY.
 
 mod access;
+mod aurora;
 mod catalog;
+mod citus;
 mod ddl;
 mod dialect;
 mod errors;
 mod estimates;
 mod heirs;
 mod locks;
+mod opening;
 mod partitioner;
 mod partitions;
+mod rebalancer;
 mod session;
 mod status;
 mod tls;
@@ -25,14 +29,14 @@ use async_trait::async_trait;
 
 use super::{
     Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout, Lineage,
-    Partitioner, Privilege, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent, Upstream,
-    latest_believed,
+    Partitioner, Privilege, Rebalancer, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
+    Upstream, latest_believed,
 };
 use crate::model::{Age, Footprint, Unit};
 use session::Purpose;
 
+pub use opening::store_connection;
 pub use session::Postgres;
-pub use wire::store_connection;
 
 const SCHEMA_CHANGE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
 
@@ -48,6 +52,10 @@ impl Engine for Postgres {
 
     fn partitioner(&mut self) -> Option<&mut dyn Partitioner> {
         Some(self)
+    }
+
+    fn rebalancer(&mut self) -> Option<&mut dyn Rebalancer> {
+        if self.has_citus() { Some(self) } else { None }
     }
 
     async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {
@@ -122,7 +130,13 @@ impl Engine for Postgres {
     }
 
     async fn lock_definition(&mut self, name: &TableName) -> DbResult<()> {
-        self.records(&format!("LOCK TABLE {} IN ROW EXCLUSIVE MODE", self.dialect.table(name))).await.map(drop)
+        let table = self.dialect.table(name);
+        // Citus would send a LOCK to every node. Planning takes the same one, here alone.
+        let sql = match self.distributed.contains(name) {
+            true => format!("EXPLAIN DELETE FROM {table} WHERE false"),
+            false => format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE"),
+        };
+        self.records(&sql).await.map(drop)
     }
 
     async fn definition(&mut self, name: &TableName) -> DbResult<String> {
@@ -191,8 +205,8 @@ impl Engine for Postgres {
     /// A commit waits for the disk whatever `synchronous_commit` is, unless the server never syncs at all.
     async fn bar_to_flushing(&mut self) -> DbResult<Option<String>> {
         let never_syncs = !self.record("SELECT current_setting('fsync')::bool AS syncs").await?.is("syncs");
-        let server_name = &self.server.name;
-        Ok(never_syncs.then(|| {
+        let worker = if self.has_citus() { self.worker_without_fsync().await? } else { None };
+        Ok(never_syncs.then(|| self.server.name.clone()).or(worker).map(|server_name| {
             format!("{server_name} has fsync=off, so a crash there could lose rows that were archived; set it on")
         }))
     }
@@ -208,7 +222,8 @@ impl Engine for Postgres {
     }
 
     async fn followers(&mut self) -> DbResult<Vec<Follower>> {
-        self.list_followers().await
+        let readers = if self.is_aurora() { self.list_readers().await? } else { Vec::new() };
+        Ok([self.list_followers().await?, readers].concat())
     }
 
     async fn upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
@@ -228,11 +243,11 @@ impl Engine for Postgres {
     }
 
     async fn lag(&mut self) -> DbResult<Lag> {
-        self.standby_lag().await
+        if self.is_aurora() { self.reader_lag().await } else { self.standby_lag().await }
     }
 
     async fn log_position(&mut self) -> DbResult<Option<u64>> {
-        self.wal_position().await.map(Some)
+        if self.is_aurora() { Ok(None) } else { self.wal_position().await.map(Some) }
     }
 
     async fn lineage(&mut self) -> DbResult<Lineage> {

@@ -3,6 +3,7 @@
 //! Every statement runs in a transaction that sets what it needs with SET LOCAL. So nothing depends on which server
 //! session a pooler hands out, and nothing is left behind there for the application.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio_postgres::SimpleQueryMessage;
 use super::dialect::{BEGIN, PostgresDialect};
 use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
 use super::wire::{Receiver, Record, Reply, Wire};
-use crate::db::{DbError, DbResult, Dialect, Failure, Layout, Options, Row, Server, Sink, TableName};
+use crate::db::{ClientSpelling, DbError, DbResult, Dialect, Failure, Layout, Options, Row, Server, Sink, TableName};
 use crate::model::{ServerAddress, fingerprint};
 
 const OLDEST_VERSION: u64 = 130_000;
@@ -35,13 +36,16 @@ const FIXED_SETTINGS: [&str; 11] = [
 const PLANNER_SETTINGS: [&str; 3] =
     ["enable_seqscan = off", "enable_sort = off", "max_parallel_workers_per_gather = 0"];
 
+const PASS_ON: &str = "SET LOCAL citus.propagate_set_commands";
+
 /// A pooler gives its own start-up message to the server, and passes ours on with SET.
 const FACTS: &str =
     "SELECT current_setting('server_version') AS version, current_setting('server_version_num') AS number,
     pg_backend_pid() AS thread, current_user AS account, current_database() AS database,
     (SELECT system_identifier FROM pg_control_system()) AS system,
     (SELECT oid FROM pg_database WHERE datname = current_database()) AS database_id,
-    CASE WHEN pg_is_in_recovery() THEN 'standby' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END AS timeline,
+    (SELECT extversion FROM pg_extension WHERE extname = 'citus') AS citus,
+    pg_is_in_recovery() AS is_standby, EXISTS (SELECT FROM pg_proc WHERE proname = 'aurora_version') AS is_aurora,
     current_setting('transaction_read_only')::bool AS read_only,
     (SELECT source = 'client' AND reset_val = setting FROM pg_settings WHERE name = 'application_name') AS direct,
     current_setting('synchronous_commit') = 'off' AS commits_lazily,
@@ -49,6 +53,8 @@ const FACTS: &str =
     current_setting('TimeZone') AS zone, right(current_setting('DateStyle'), 3) AS date_order,
     nullif(split_part(current_setting('DateStyle'), ',', 1), 'ISO') AS date_style,
     current_setting('standard_conforming_strings') = 'off' AS escapes_backslashes,
+    current_setting('bytea_output') <> 'hex' AS escapes_bytes, current_setting('extra_float_digits')::int < 1 AS rounds_floats,
+    current_setting('IntervalStyle') <> 'postgres' AS has_other_intervals, current_setting('array_nulls') = 'off' AS has_no_null_in_arrays,
     CASE WHEN (-123456789)::money::text <> '-$123,456,789.00' THEN current_setting('lc_monetary') END AS money,
     (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name) AS path,
     (SELECT string_agg(DISTINCT opcnamespace::regnamespace::text, ', ') FROM pg_opclass
@@ -88,6 +94,8 @@ pub struct Postgres {
     pub(super) facts: Record,
     /// Advisory locks that each transaction takes anew, because a pooler keeps none between them.
     pub(super) relocked: Vec<i64>,
+    /// The tables that were described, and found to be on Citus's workers.
+    pub(super) distributed: HashSet<TableName>,
 }
 
 /// What ends the application name of the connection that was opened with `tag`.
@@ -141,6 +149,7 @@ impl Postgres {
             dialect: Arc::default(),
             facts: Record::default(),
             relocked: Vec::new(),
+            distributed: HashSet::new(),
         };
         session.learn_server().await?;
         Ok(session)
@@ -153,10 +162,29 @@ impl Postgres {
             let message = format!("{} is {version}; 13 or later is needed", self.server.name);
             return Err(DbError::new(Failure::Other, message));
         }
+        let timeline = match (facts.is("is_standby"), facts.is("is_aurora")) {
+            (true, _) => "standby".to_owned(),
+            // It refuses the question, and its failover keeps the storage.
+            (_, true) => "aurora".to_owned(),
+            _ => {
+                let sql = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8) AS timeline";
+                self.records_for(Purpose::Untouched, sql).await?.pop().unwrap_or_default().text("timeline").to_owned()
+            }
+        };
+        let spellings = [
+            ("escapes_bytes", ClientSpelling::EscapedBytes),
+            ("rounds_floats", ClientSpelling::RoundedFloats),
+            ("has_other_intervals", ClientSpelling::OtherIntervals),
+            ("has_no_null_in_arrays", ClientSpelling::NoNullInArrays),
+        ];
         self.server = Server {
             version,
+            client_spellings: spellings
+                .into_iter()
+                .filter_map(|(fact, spelling)| facts.is(fact).then_some(spelling))
+                .collect(),
             // A promoted standby keeps the system's identifier, and starts a new timeline.
-            identity: ["system", "database_id", "timeline"].map(|name| facts.text(name)).join(":"),
+            identity: [facts.text("system"), facts.text("database_id"), &timeline].join(":"),
             thread: facts.is("direct").then(|| facts.number("thread")),
             read_only: facts.is("read_only"),
             weak_commits: None,
@@ -168,6 +196,7 @@ impl Postgres {
         };
         self.default_zone = facts.text("zone").to_owned();
         self.facts = facts;
+        self.dialect = Arc::new(PostgresDialect { has_citus: self.has_citus(), ..PostgresDialect::default() });
         Ok(())
     }
 
@@ -202,6 +231,7 @@ impl Postgres {
         self.dialect = Arc::new(PostgresDialect {
             client_zone: (!["UTC", "Etc/UTC", "GMT"].contains(&zone)).then(|| zone.to_owned()),
             client_money: self.facts.get("money").map(str::to_owned),
+            has_citus: self.has_citus(),
         });
     }
 
@@ -214,7 +244,8 @@ impl Postgres {
         format!("search_path = {}", if path.is_empty() { "pg_catalog" } else { &path })
     }
 
-    fn opening(&self, purpose: Purpose, deadline: Duration) -> String {
+    /// The messages that begin a transaction.
+    fn opening(&self, purpose: Purpose, deadline: Duration) -> Vec<String> {
         let for_rows = purpose == Purpose::Rows;
         let zone = if for_rows { self.dialect.client_zone.as_deref().unwrap_or(OWN_ZONE) } else { OWN_ZONE };
         let money = if for_rows { self.dialect.client_money.as_deref().unwrap_or(OWN_MONEY) } else { OWN_MONEY };
@@ -229,17 +260,23 @@ impl Postgres {
             .into_iter()
             .chain(varying.iter().map(String::as_str))
             .chain(if for_rows { &PLANNER_SETTINGS[..] } else { &[] }.iter().copied())
-            .chain(self.facts.is("commits_lazily").then_some("synchronous_commit = on"));
+            .chain((self.facts.is("commits_lazily") || self.has_citus()).then_some("synchronous_commit = on"));
         let access = if self.transaction == Transaction::Undone { " READ ONLY" } else { "" };
-        let settings: String = settings.map(|setting| format!("; SET LOCAL {setting}")).collect();
-        format!("{}{BEGIN}{access}{settings}", self.comment)
+        let (begin, settings) =
+            (format!("{}{BEGIN}{access}", self.comment), settings.map(|setting| format!("SET LOCAL {setting}")));
+        // Unless it is asked, Citus passes no setting on to its workers. Then it sends each one's whole message.
+        match (self.has_citus(), for_rows) {
+            (true, true) => [format!("{begin}; {PASS_ON} = 'local'")].into_iter().chain(settings).collect(),
+            (true, false) => vec![format!("{begin}; {PASS_ON} = 'none'"), Vec::from_iter(settings).join("; ")],
+            (false, _) => vec![settings.fold(begin, |all, setting| format!("{all}; {setting}"))],
+        }
     }
 
     /// Ends the transaction at its first error, which frees its locks at once.
     async fn undo_after(&mut self, result: DbResult<()>) -> DbResult<()> {
         if self.transaction == Transaction::Open && result.as_ref().is_err_and(|error| error.failure != Failure::Lost) {
             self.transaction = Transaction::Undone;
-            self.wire.query(self.deadline, None, "ROLLBACK", &mut drop).await?;
+            self.wire.send_all(self.deadline, &["ROLLBACK"], 0, &mut drop).await?;
         }
         result
     }
@@ -252,8 +289,11 @@ impl Postgres {
         each: &mut Receiver<'_>,
     ) -> DbResult<()> {
         let stands_alone = self.transaction != Transaction::Open && purpose != Purpose::Untouched;
-        let opening = stands_alone.then(|| self.opening(purpose, deadline));
-        let result = self.wire.query(deadline, opening.as_deref(), &format!("{}{sql}", self.comment), each).await;
+        let opening = if stands_alone { self.opening(purpose, deadline) } else { Vec::new() };
+        let sql = format!("{}{sql}", self.comment);
+        let messages =
+            Vec::from_iter(opening.iter().map(String::as_str).chain([&*sql]).chain(stands_alone.then_some("COMMIT")));
+        let result = self.wire.send_all(deadline, &messages, opening.len(), each).await;
         self.undo_after(result).await
     }
 
@@ -261,15 +301,17 @@ impl Postgres {
         let locks: String = self.relocked.iter().map(|key| format!("; SELECT pg_advisory_xact_lock({key})")).collect();
         self.transaction = Transaction::Open;
         // A deferred constraint would refuse a row only at the commit, too late to tell which.
-        let sql = format!("{}; SET CONSTRAINTS ALL IMMEDIATE{locks}", self.opening(Purpose::Rows, self.deadline));
-        let result = self.wire.query(self.deadline, None, &sql, &mut drop).await;
+        let mut messages = self.opening(Purpose::Rows, self.deadline);
+        messages.push(format!("SET CONSTRAINTS ALL IMMEDIATE{locks}"));
+        let result =
+            self.wire.send_all(self.deadline, &Vec::from_iter(messages.iter().map(String::as_str)), 0, &mut drop).await;
         self.undo_after(result).await
     }
 
     /// The server answers the COMMIT of a failed transaction with success, so it is never asked.
     async fn end(&mut self, sql: &str) -> DbResult<()> {
         match std::mem::replace(&mut self.transaction, Transaction::None) {
-            Transaction::Open => self.wire.query(self.deadline, None, sql, &mut drop).await,
+            Transaction::Open => self.wire.send_all(self.deadline, &[sql], 0, &mut drop).await,
             _ if sql == "ROLLBACK" => Ok(()),
             _ => Err(DbError::new(Failure::Other, format!("{}: there is nothing to commit", self.server.name))),
         }

@@ -36,7 +36,8 @@ impl Postgres {
 
     /// A standby shares its primary's system identifier, however many others stand between them.
     pub(super) async fn descent(&mut self) -> DbResult<Lineage> {
-        let standby = self.record(STANDBY).await?;
+        let standby =
+            self.record(if self.is_aurora() { "SELECT pg_is_in_recovery() AS recovering" } else { STANDBY }).await?;
         let uuid = format!("{}:{}", self.facts.text("system"), self.facts.text("database_id"));
         let channel = Channel {
             endpoint: standby.get("upstream").unwrap_or("another cluster").to_owned(),

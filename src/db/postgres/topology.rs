@@ -52,7 +52,7 @@ impl Postgres {
     /// A promoted standby keeps the system's identifier, and starts a later timeline.
     pub(super) fn read_ancestry(&self) -> Ancestry {
         let system = format!("{}:{}", self.facts.text("system"), self.facts.text("database_id"));
-        let timelines = match u64::from_str_radix(self.facts.text("timeline"), 16) {
+        let timelines = match u64::from_str_radix(self.server.identity.rsplit(':').next().unwrap_or_default(), 16) {
             Ok(own) => own.saturating_sub(TIMELINES_BACK)..own,
             // A standby is on whichever its primary is.
             Err(_) => 0..TIMELINES_BACK,

@@ -75,8 +75,10 @@ pub fn column(row: &Record) -> Column {
         generated: row.is("generated"),
         auto_increment: row.is("counts_up"),
         number: Some(row.number("number")),
+        attributes: serde_json::from_str(row.text("attributes")).unwrap_or_default(),
         has_default: row.is("has_default"),
         backfill: row.get("backfill").map(str::to_owned),
+        bytes_of: None,
     }
 }
 

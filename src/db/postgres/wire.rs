@@ -1,28 +1,23 @@
-//! The link to a server: opening it, and exchanges with a deadline.
+//! The link to a server: exchanges with a deadline.
 //!
 //! The driver is tokio-postgres, because sqlx sets a zone of its own at start-up, after which an ordinary account
 //! cannot learn the zone that a DBA's client gets.
 
 use std::collections::HashMap;
-use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinHandle;
-use tokio_postgres::config::{ChannelBinding, TargetSessionAttrs};
 use tokio_postgres::error::DbError as Notice;
-use tokio_postgres::{AsyncMessage, Client, Config, Error, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{Client, Error, SimpleQueryMessage, SimpleQueryRow};
 
 use super::errors::translate;
-use super::tls;
-use crate::db::{DbError, DbResult, Failure, origin_hint};
+use super::opening;
+use crate::db::{DbError, DbResult, Failure};
 use crate::model::{ServerAddress, duration};
-use crate::store::{StoreConnection, Unavailable};
-
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
 pub type Receiver<'a> = dyn FnMut(SimpleQueryMessage) + Send + 'a;
 
@@ -112,83 +107,9 @@ async fn within(deadline: Duration, server_name: &str, work: impl Future<Output 
     }
 }
 
-fn config(address: &ServerAddress, name: &str) -> Config {
-    let option = |key: &str| address.options.get(key).map(String::as_str);
-    let mut config = Config::new();
-    config.port(address.port).application_name(name).keepalives_idle(Duration::from_secs(30));
-    match option("socket") {
-        Some(folder) => config.host_path(folder),
-        None => config.host(&address.host),
-    };
-    if !address.user.is_empty() {
-        config.user(&address.user);
-    }
-    if let Some(password) = &address.password {
-        config.password(&password.0);
-    }
-    if let Some(database) = &address.database {
-        config.dbname(database);
-    }
-    if let Some(options) = option("options") {
-        config.options(options);
-    }
-    config.channel_binding(match option("channel_binding") {
-        Some("require") => ChannelBinding::Require,
-        Some("disable") => ChannelBinding::Disable,
-        _ => ChannelBinding::Prefer,
-    });
-    config.target_session_attrs(match option("target_session_attrs") {
-        Some("read-write") => TargetSessionAttrs::ReadWrite,
-        Some("read-only") => TargetSessionAttrs::ReadOnly,
-        _ => TargetSessionAttrs::Any,
-    });
-    config
-}
-
-type Opened = (Client, JoinHandle<()>, UnboundedReceiver<Box<Notice>>);
-
-/// A connection to a shared store, made as any other to PostgreSQL is.
-pub async fn store_connection(
-    address: &ServerAddress,
-    server_name: &str,
-    name: &str,
-) -> anyhow::Result<StoreConnection> {
-    match connect(address, server_name, name, CONNECT_DEADLINE).await {
-        Ok((client, pump, _)) => Ok(StoreConnection(client, pump)),
-        Err(error) if error.failure == Failure::Lost => Err(Unavailable(error.message).into()),
-        Err(error) => Err(anyhow::anyhow!("cannot connect to the store at {}", error.message)),
-    }
-}
-
-async fn connect(address: &ServerAddress, server_name: &str, name: &str, deadline: Duration) -> DbResult<Opened> {
-    let hint = origin_hint(&address.options);
-    let (mode, tls) = tls::connector(&address.options)
-        .map_err(|error| DbError::new(Failure::Other, format!("{server_name}: {error:#}{hint}")))?;
-    let mut config = config(address, name);
-    let opened = tokio::time::timeout(CONNECT_DEADLINE.min(deadline), config.ssl_mode(mode).connect(tls)).await;
-    let (client, mut connection) = opened
-        .map_err(|_| DbError::new(Failure::Lost, format!("{server_name}: no answer")))?
-        .map_err(|error| match translate(server_name, &error) {
-            DbError { failure: Failure::Other, message } if error.as_db_error().is_none() => {
-                DbError::new(Failure::Other, message + &hint)
-            }
-            other => other,
-        })?;
-    let (heard, notices) = unbounded_channel();
-    let pump = tokio::spawn(async move {
-        // Its error also reaches whoever uses the client next.
-        while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-            if let AsyncMessage::Notice(notice) = message {
-                let _ = heard.send(Box::new(notice));
-            }
-        }
-    });
-    Ok((client, pump, notices))
-}
-
 impl Wire {
     pub async fn open(address: &ServerAddress, server_name: &str, name: &str, deadline: Duration) -> DbResult<Self> {
-        let (client, pump, notices) = connect(address, server_name, name, deadline).await?;
+        let (client, pump, notices) = opening::open(address, server_name, name, deadline).await?;
         Ok(Self { client, pump, notices, server_name: server_name.to_owned(), broken: false })
     }
 
@@ -206,17 +127,16 @@ impl Wire {
         result
     }
 
-    /// Sends `sql`. With an `opening`, it stands between that and a COMMIT, all in one round trip.
-    pub async fn query(
+    /// Sends `messages` in one round trip. `each` gets the reply to the one at `main`.
+    pub async fn send_all(
         &mut self,
         deadline: Duration,
-        opening: Option<&str>,
-        sql: &str,
+        messages: &[&str],
+        main: usize,
         each: &mut Receiver<'_>,
     ) -> DbResult<()> {
         self.start()?;
-        let queries: Vec<&str> = opening.into_iter().chain([sql]).chain(opening.map(|_| "COMMIT")).collect();
-        let work = pipeline(&self.client, &queries, usize::from(opening.is_some()), each);
+        let work = pipeline(&self.client, messages, main, each);
         let result = within(deadline, &self.server_name, work).await;
         self.end(result)
     }

@@ -1,6 +1,8 @@
 //! Where a database is: a URL, with its password held apart.
 
 mod bucket;
+mod postgres;
+pub mod service;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +14,6 @@ use url::Url;
 use super::{Invalid, invalid, invalid_key, suggestion};
 
 const URL_KEYS: [&str; 6] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
-const POSTGRES_KEYS: [&str; 6] = ["schema", "socket", "sslmode", "sslrootcert", "sslcert", "sslkey"];
 pub const SSL_MODES: [&str; 5] = ["disable", "prefer", "require", "verify-ca", "verify-full"];
 /// In place of a file in `sslrootcert`, the public authorities.
 pub const SYSTEM_ROOTS: &str = "system";
@@ -41,9 +42,28 @@ pub struct ServerAddress {
     pub password: Option<Secret>,
     pub host: String,
     pub port: u16,
+    /// On PostgreSQL, those that are tried in turn when the first will not do.
+    pub other_hosts: Vec<OtherHost>,
+    /// The hosts and ports are a service's, so its URL leaves them out.
+    pub is_placed_by_service: bool,
     pub database: Option<String>,
     /// The URL's, and once it is resolved also those of the user's own client.
     pub options: BTreeMap<String, String>,
+}
+
+/// A host that starts with a slash is a socket's folder.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct OtherHost {
+    pub host: String,
+    pub port: u16,
+    pub password: Option<Secret>,
+}
+
+impl fmt::Display for OtherHost {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { write!(out, "[{host}]:{port}") } else { write!(out, "{host}:{port}") }
+    }
 }
 
 /// `Display` gives the URL without its password.
@@ -58,7 +78,7 @@ pub enum Address {
 }
 
 pub fn is_url(text: &str) -> bool {
-    text.contains("://") || text.starts_with("sqlite:")
+    text.contains("://") || text.starts_with("sqlite:") || postgres::is_keywords(text)
 }
 
 pub(super) fn decoded(text: &str) -> String {
@@ -80,7 +100,6 @@ pub fn checked_option(key: &str, value: &str) -> Result<String, Invalid> {
     match std::path::absolute(value) {
         _ if key == "ssl-mode" && TLS_MODES.contains(&mode.as_str()) => Ok(mode),
         _ if key == "ssl-mode" => invalid!("ssl-mode is one of {}", TLS_MODES.join(", ")),
-        _ if ["sslmode", "schema"].contains(&key) => Ok(value.to_owned()),
         _ if key == "sslrootcert" && value == SYSTEM_ROOTS => Ok(value.to_owned()),
         Ok(path) => Ok(path.display().to_string()),
         Err(_) => invalid_key!(key, "needs a file"),
@@ -89,15 +108,6 @@ pub fn checked_option(key: &str, value: &str) -> Result<String, Invalid> {
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// The port that psql takes for a URL that names none.
-fn psql_port() -> Result<u16, Invalid> {
-    if variable("PGSERVICE").is_some() {
-        invalid!("PGSERVICE may name a port, and the URL names none; write the port in the URL");
-    }
-    let port = variable("PGPORT").map_or(Ok(5432), |port| port.trim().parse());
-    port.map_err(|_| Invalid::new("PGPORT is not one port; write the port in the URL".to_owned()))
 }
 
 /// Leads nowhere.
@@ -122,8 +132,9 @@ impl Address {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         match scheme.to_lowercase().as_str() {
-            "mysql" | "mariadb" | "tidb" => Self::parse_server(text.trim(), "mysql", 3306, &URL_KEYS).map(Self::MySql),
-            "postgres" | "postgresql" => Self::parse_postgres(text.trim()).map(Self::Postgres),
+            "mysql" | "mariadb" | "tidb" => Self::parse_mysql(text.trim()).map(Self::MySql),
+            "postgres" | "postgresql" => postgres::parse(text.trim()).map(Self::Postgres),
+            _ if postgres::is_keywords(text) => postgres::parse(text).map(Self::Postgres),
             "sqlite" if rest.contains('?') => invalid!("a sqlite:// URL takes no options"),
             "sqlite" => match std::path::absolute(decoded(rest.strip_prefix("//").unwrap_or(rest))) {
                 Ok(path) => Ok(Self::Sqlite(path, None)),
@@ -139,22 +150,8 @@ impl Address {
         }
     }
 
-    /// The variables that choose a database count here, so that a saved URL keeps leading where it led when it was typed.
-    fn parse_postgres(text: &str) -> Result<ServerAddress, Invalid> {
-        let mut server = Self::parse_server(text, "postgres", 5432, &POSTGRES_KEYS)?;
-        if Url::parse(text).is_ok_and(|url| url.port().is_none()) {
-            server.port = psql_port()?;
-        }
-        // A service's database comes before the variable's, and is looked up on connecting.
-        if server.database.is_none() && variable("PGSERVICE").is_none() {
-            server.database = variable("PGDATABASE");
-        }
-        Ok(server)
-    }
-
-    fn parse_server(text: &str, scheme: &str, port: u16, keys: &[&str]) -> Result<ServerAddress, Invalid> {
-        let advice =
-            format!("write {scheme}://user:password@host:{port}/database, with # / ? in a password as %23 %2F %3F");
+    fn parse_mysql(text: &str) -> Result<ServerAddress, Invalid> {
+        let advice = "write mysql://user:password@host:3306/database, with # / ? in a password as %23 %2F %3F";
         let url =
             Url::parse(text).map_err(|error| Invalid::new(format!("the URL is not valid ({error}); {advice}")))?;
         if url.fragment().is_some() || url.path().contains('@') || url.query().is_some_and(|query| query.contains('@'))
@@ -164,10 +161,7 @@ impl Address {
         let Some(host) = url.host_str().filter(|host| !host.is_empty()) else {
             invalid!("the URL has no host; {advice}");
         };
-        let mut options = known_options(&url, keys)?;
-        if options.get("sslmode").is_some_and(|mode| !SSL_MODES.contains(&mode.as_str())) {
-            invalid!("the URL's sslmode is not one of {}", SSL_MODES.join(", "));
-        }
+        let mut options = known_options(&url, &URL_KEYS)?;
         for (key, value) in &mut options {
             *value = checked_option(key, value)?;
         }
@@ -175,13 +169,13 @@ impl Address {
             invalid!("the URL options ssl-cert and ssl-key go together");
         }
         Ok(ServerAddress {
-            name: None,
             user: decoded(url.username()),
             password: url.password().map(|password| Secret(decoded(password))),
             host: host.trim_matches(['[', ']']).to_owned(),
-            port: url.port().unwrap_or(port),
+            port: url.port().unwrap_or(3306),
             database: Some(decoded(url.path().trim_matches('/'))).filter(|name| !name.is_empty()),
             options,
+            ..ServerAddress::default()
         })
     }
 
@@ -192,10 +186,10 @@ impl Address {
             Self::S3(bucket) => {
                 format!("{} {}", bucket.host, bucket.options.get("endpoint").map_or("", String::as_str))
             }
-            Self::MySql(server) => server.options.get("socket").cloned().unwrap_or_else(|| server.host_and_port()),
-            Self::Postgres(server) => match server.options.get("socket") {
-                Some(folder) => format!("{folder}:{}", server.port),
-                None => server.host_and_port(),
+            Self::MySql(server) => server.options.get("socket").cloned().unwrap_or_else(|| server.hosts_and_ports()),
+            Self::Postgres(server) => match server.options.get("socket").or(server.options.get("hostaddr")) {
+                Some(host) => OtherHost { host: host.clone(), port: server.port, password: None }.to_string(),
+                None => server.hosts_and_ports(),
             },
         }
     }
@@ -245,12 +239,14 @@ impl Address {
 }
 
 impl ServerAddress {
-    fn host_and_port(&self) -> String {
-        if self.host.contains(':') {
-            format!("[{}]:{}", self.host, self.port)
-        } else {
-            format!("{}:{}", self.host, self.port)
-        }
+    /// All its hosts, in their order.
+    pub fn hosts(&self) -> impl Iterator<Item = OtherHost> {
+        let first = OtherHost { host: self.host.clone(), port: self.port, password: self.password.clone() };
+        [first].into_iter().chain(self.other_hosts.iter().cloned())
+    }
+
+    fn hosts_and_ports(&self) -> String {
+        Vec::from_iter(self.hosts().map(|host| host.to_string())).join(",")
     }
 
     pub fn url_with_password(&self) -> String {
@@ -263,12 +259,15 @@ impl ServerAddress {
         if let Some(password) = password {
             account += &format!(":{}", utf8_percent_encode(&password.0, NON_ALPHANUMERIC));
         }
-        let mut url =
-            format!("{scheme}://{account}{}{}", if account.is_empty() { "" } else { "@" }, self.host_and_port());
+        let hosts = if self.is_placed_by_service { String::new() } else { self.hosts_and_ports().replace('/', "%2F") };
+        let mut url = format!("{scheme}://{account}{}{hosts}", if account.is_empty() { "" } else { "@" });
         if let Some(database) = &self.database {
             url += &format!("/{}", encoded(database));
         }
-        let fits_url = |key: &str| URL_KEYS.contains(&key) || POSTGRES_KEYS.contains(&key);
+        let fits_url = |key: &str| match key {
+            "socket" | "hostaddr" => !self.is_placed_by_service,
+            _ => URL_KEYS.iter().chain(&postgres::FILES).chain(&postgres::SETTINGS).any(|own| *own == key),
+        };
         for (index, (key, value)) in self.options.iter().filter(|(key, _)| fits_url(key)).enumerate() {
             url += &format!("{}{key}={}", if index == 0 { '?' } else { '&' }, encoded(value));
         }

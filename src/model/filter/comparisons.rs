@@ -85,6 +85,12 @@ impl Expression {
         }) || self.calls().any(|call| ["concat", "concat_ws", "format", "text", "quote_literal"].contains(&call))
     }
 
+    pub fn has_null_in_array_literal(&self) -> bool {
+        self.0
+            .iter()
+            .any(|(token, text)| *token == Token::Literal && text.contains('{') && text.to_lowercase().contains("null"))
+    }
+
     pub fn has_empty_string(&self) -> bool {
         self.0.iter().any(|(token, text)| *token == Token::Literal && ["''", "\"\""].contains(&text.trim()))
     }

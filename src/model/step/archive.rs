@@ -186,4 +186,8 @@ impl StepSpec for ArchiveStep {
     fn can_pause(&self) -> bool {
         true
     }
+
+    fn can_stop_cleanly(&self) -> bool {
+        true
+    }
 }

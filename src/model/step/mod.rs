@@ -1,6 +1,7 @@
 //! A job's steps. Each kind's struct is the one definition behind its flags, its TOML and its form.
 
 mod archive;
+mod citus;
 mod partitions;
 mod restore;
 mod shell;
@@ -14,6 +15,7 @@ use super::{
 };
 
 pub use archive::ArchiveStep;
+pub use citus::{CitusAction, CitusStep};
 pub use partitions::PartitionsStep;
 pub use restore::RestoreStep;
 pub use shell::ShellStep;
@@ -26,6 +28,7 @@ macro_rules! step_kinds {
             "archive" => Archive(ArchiveStep),
             "restore" => Restore(RestoreStep),
             "partitions" => Partitions(PartitionsStep),
+            "citus" => Citus(CitusStep),
             "shell" => Shell(ShellStep),
             "sql" => Sql(SqlStep),
         }
@@ -45,9 +48,11 @@ pub trait StepSpec {
     fn validate(&self) -> Result<(), Invalid>;
     /// The connection names and URLs that it uses, production's first. Holds go by these.
     fn connections(&mut self) -> Vec<&mut String>;
-    /// `None` unless it moves rows. Only such a step counts against a server, has a plan, and stops at a window's end.
+    /// `None` unless it moves rows. Only such a step counts against a server.
     fn as_move(&self) -> Option<Move<'_>>;
     fn can_pause(&self) -> bool;
+    /// Whether its next run would go on from there. Only such a step stops at a window's end.
+    fn can_stop_cleanly(&self) -> bool;
 }
 
 /// What the steps that move rows have in common.

@@ -67,4 +67,8 @@ impl StepSpec for PartitionsStep {
     fn can_pause(&self) -> bool {
         true
     }
+
+    fn can_stop_cleanly(&self) -> bool {
+        false
+    }
 }

@@ -120,4 +120,8 @@ impl StepSpec for RestoreStep {
     fn can_pause(&self) -> bool {
         true
     }
+
+    fn can_stop_cleanly(&self) -> bool {
+        true
+    }
 }

@@ -66,4 +66,8 @@ impl StepSpec for ShellStep {
     fn can_pause(&self) -> bool {
         true
     }
+
+    fn can_stop_cleanly(&self) -> bool {
+        false
+    }
 }

@@ -50,4 +50,8 @@ impl StepSpec for SqlStep {
     fn can_pause(&self) -> bool {
         false
     }
+
+    fn can_stop_cleanly(&self) -> bool {
+        false
+    }
 }

@@ -300,7 +300,7 @@ CREATE TRIGGER sign BEFORE INSERT ON audit FOR EACH ROW EXECUTE FUNCTION sign_au
 ALTER TABLE meta ENABLE ROW LEVEL SECURITY;
 CREATE POLICY read ON meta FOR SELECT USING (true);
 CREATE POLICY write ON meta USING (
-    is_admin() AND key NOT IN ('id', 'format') OR is_agent() AND key ~ '^(clock$|steady clock$|scheduler |boot )');
+    is_admin() AND key NOT IN ('id', 'format') OR is_agent() AND key ~ '^(clock$|steady clock$|scheduler |boot |rebalance )');
 
 ALTER TABLE hosts ENABLE ROW LEVEL SECURITY;
 CREATE POLICY read ON hosts FOR SELECT USING (true);

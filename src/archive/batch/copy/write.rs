@@ -117,6 +117,15 @@ pub async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]
         |ordinal: &usize| tasks[*ordinal].copy.written.contains(&true) || !tasks[*ordinal].copy.spares.is_empty();
     all.iter_mut().for_each(|unit| unit.retain(has_work));
     let mut groups = vec![all];
+    if restore && to.layouts[0].is_distributed() {
+        moving.journal(|journal| journal.split(entry))?;
+        let keys = Vec::from_iter(tasks.iter().map(|task| task.copy.family.key()));
+        // There a family is a unit, since no loop is allowed.
+        let (units, shards) = (groups.remove(0), to.db.by_citus_shard(&to.layouts[0], &keys).await?);
+        groups.extend(
+            shards.iter().map(|ordinals| Vec::from_iter(ordinals.iter().map(|ordinal| units[*ordinal].clone()))),
+        );
+    }
     while let Some(mut units) = groups.pop() {
         units.retain(|unit| !unit.is_empty());
         let group = units.concat();

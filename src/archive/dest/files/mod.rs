@@ -15,6 +15,7 @@ mod stager;
 mod staging;
 mod standing;
 mod superseding;
+mod text_names;
 mod wanted;
 
 use std::sync::Arc;

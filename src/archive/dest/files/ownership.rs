@@ -56,7 +56,7 @@ async fn owner(
         return Ok(storage.list(&staged).await?.first().map(|_| note.to_string()));
     }
     // The server may have another name by now.
-    let journal = Journal::load(home, &Journal::name(production, &root.production.name));
+    let journal = Journal::find(home, production, &root.production.name);
     let is_proven = journal
         .is_ok_and(|journal| !journal.header.keeps_notes && journal.header.archive_identity == storage.locate(&staged));
     Ok(if !is_proven { owner } else { None })

@@ -68,6 +68,8 @@ fn check_format(request: &Request, origin: &Origin) -> Verdict {
         Verdict::Refuse("two tables have one name, and would share a folder; rename one".to_owned())
     } else if !request.replicas.dest.is_empty() {
         Verdict::Refuse("files have no replica to wait for; leave out dest_replica".to_owned())
+    } else if request.options.distribute_by.is_some() {
+        Verdict::Refuse("files are not distributed; leave out distribute_by".to_owned())
     } else if !request.options.dest_index.is_empty() {
         Verdict::Refuse("files have no indexes; leave out dest_index".to_owned())
     } else if is_text && !TextForm::suits(origin) {
@@ -132,6 +134,14 @@ async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Ve
 fn check_types(stored: &StoredTable, table: &Table) -> Result<()> {
     for then in &stored.columns {
         let Some(now) = table.column(&then.name) else { continue };
+        if let Some(attribute) = now.lost_attribute(&then.attributes) {
+            refuse!(
+                "the type of {} in {} has lost its attribute {attribute}, so its values would shift; restore into a table \
+                 where it is text, with --dest-table and --adopt, and insert the rows from there",
+                then.name,
+                table.name
+            );
+        }
         if now.would_keep_padding_of(&then.declared) {
             refuse!(
                 "{} is {} in the files and {} in {}, so it would keep its padding; restore into a table that has the old type, \
@@ -189,6 +199,7 @@ async fn check_columns(
         name: column.name.clone(),
         declared: column.declared.clone(),
         number: column.number,
+        attributes: column.attributes.clone(),
     };
     let is_vouched_for =
         |name: &str| request.files.renames.iter().any(|(_, new)| new.to_lowercase() == name.to_lowercase());
@@ -344,6 +355,7 @@ pub async fn inspect_restore(
         filter: None,
         walk: None,
         is_under_way,
+        is_one_server: false,
     };
     for check in checks::run(&mut subject).await?.into_iter().filter(|check| !CHECKS_ON_DELETES.contains(&check.name)) {
         plan.add_check(check.name, check.verdict);

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::{
     CLAIM, Claim, Publication, Record, Staging, adopt_layouts, claim_in, family_of, origin, rewrite, staged_under,
-    standings, storage, unclaimed,
+    standings, storage, text_names, unclaimed,
 };
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Header, Journal, TablePair, home_name, unique_text};
@@ -247,8 +247,12 @@ pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspectio
     let epoch = unique_text();
     let started = (Moment::now() - moving.started.elapsed()).in_zone(&jiff::tz::TimeZone::system()).datetime();
     let file_name = |pair: &TablePair| options.name_at(started, &pair.archive.database, &pair.archive.table);
-    let file_names =
+    let wanted: Vec<String> =
         if TextForm::of(options.format()).is_some() { tables.iter().map(file_name).collect() } else { Vec::new() };
+    let file_names = text_names::fitting(&storage, &origin, wanted.clone()).await?;
+    for (wanted, name) in wanted.iter().zip(&file_names).filter(|(wanted, name)| wanted != name) {
+        work.warn(format!("{wanted} has lines with other columns, so these go to {name}"));
+    }
     let archive_identity = storage.locate(&staged_under(&tables[0].archive));
     let header = Header {
         epoch: epoch.clone(),

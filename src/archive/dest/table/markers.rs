@@ -89,7 +89,9 @@ pub async fn recover_and_claim(
         }
         moving.release(archive).await?;
     } else if unsettled > 0 {
-        give_up(moving, &old, &archive.db.server().identity, "the archive was taken over since")?;
+        let server = archive.db.server();
+        let identity = if server.has_been(&old.archive_identity) { &old.archive_identity } else { &server.identity };
+        give_up(moving, &old, identity, "the archive was taken over since")?;
     }
     let server = archive.db.server();
     let header = Header {

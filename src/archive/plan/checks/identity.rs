@@ -5,18 +5,24 @@ use anyhow::Result;
 use super::{Subject, Verdict};
 use crate::archive::plan::Member;
 use crate::archive::throttle::{neighbour, try_connecting};
-use crate::db::{Db, Failure, Privilege, Relation, Server, TableName, Upstream};
+use crate::db::{Db, Failure, Privilege, Relation, TableName, Upstream};
 use crate::model::{Address, Direction};
 
-pub fn same_server(source: &Server, dest: &Server) -> bool {
-    source.identity == dest.identity || (source.cluster.is_some() && source.cluster == dest.cluster)
+pub async fn same_server(source: &mut Db, dest: &mut Db) -> Result<bool> {
+    let (ours, theirs) = (source.server().clone(), dest.server().clone());
+    if ours.identity == theirs.identity || (ours.cluster.is_some() && ours.cluster == theirs.cluster) {
+        return Ok(true);
+    }
+    Ok(match (&ours.beacon, &theirs.beacon) {
+        (Some(beacon), _) => dest.engine.advisory_lock(beacon).await?.is_some(),
+        (_, Some(beacon)) => source.engine.advisory_lock(beacon).await?.is_some(),
+        _ => false,
+    })
 }
 
 pub fn separate(subject: &Subject<'_>) -> Verdict {
     let Some(archive) = &subject.archive else { return Verdict::Pass };
-    let source = subject.production.server();
-    let dest = archive.server();
-    let same_server = same_server(source, dest);
+    let (source, dest, same_server) = (subject.production.server(), archive.server(), subject.is_one_server);
     for member in subject.members {
         let name = &member.archive_name;
         if same_server && member.archive.is_some() && subject.members.iter().any(|other| other.production.covers(name))

@@ -1,6 +1,7 @@
 //! Named checks that run before every move. A check reads, and never changes anything.
 
 mod access;
+mod citus;
 mod copies;
 mod coverage;
 mod identity;
@@ -18,7 +19,7 @@ use crate::db::{Db, Filter, Table, Walk};
 use crate::model::Direction;
 use crate::store::Home;
 
-pub use identity::primary;
+pub use identity::{primary, same_server};
 pub use pacing::mismatch;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -53,6 +54,8 @@ pub struct Subject<'a> {
     pub members: &'a [Member],
     pub filter: Option<&'a Filter>,
     pub walk: Option<&'a Walk>,
+    /// Both ends are one server, or one cluster.
+    pub is_one_server: bool,
     /// This look follows a reconnect.
     pub is_under_way: bool,
 }
@@ -84,6 +87,7 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
         ("index", shape::index(subject)),
         ("highest id", side_effects::highest_id(subject)),
     ];
+    checks.extend(citus::families_fit_shards(subject).map(|verdict| ("citus", verdict)));
     if subject.request.direction == Direction::Archive {
         checks.push(("large objects", shape::large_objects(subject).await?));
     }

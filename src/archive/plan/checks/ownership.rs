@@ -64,6 +64,13 @@ pub async fn same_columns(subject: &mut Subject<'_>) -> Result<Verdict> {
         if subject.request.adopts || record.owner.is_some() {
             continue;
         }
+        if let Some((name, attribute)) = record.lost_attribute(member) {
+            return Ok(Verdict::Refuse(format!(
+                "the type of {name} in {} has lost its attribute {attribute}, so the archived values no longer fit it. \
+                 Rewrite them in {}; then {ADOPT}",
+                member.production.name, member.archive_name
+            )));
+        }
         if let Some(Reuse { name, renamed_to }) = records::reused_column(subject.production, member, record).await? {
             let source = &member.production.name;
             let archive = &member.archive_name;

@@ -144,6 +144,25 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
         let follows_source = !restore && archive.own_mark.is_some();
         for column in &from.columns {
             let name = &column.name;
+            let (ours, theirs) = (member.production.column(name), archive.column(name));
+            if let Some((now, then)) =
+                ours.and_then(|ours| ours.charset.as_ref()).zip(theirs.and_then(|theirs| theirs.bytes_of.as_ref()))
+                && now != then
+            {
+                return Ok(Verdict::Refuse(format!(
+                    "{name} is {now} in {}, and {} has its bytes in {then}; archive to a new table, and restore into one that has {then}",
+                    member.production.name, archive.name
+                )));
+            }
+            if restore
+                && member.links().any(|link| link.columns.contains(name))
+                && ours.zip(theirs).is_some_and(|(ours, theirs)| ours.ignores_case() && !theirs.ignores_case())
+            {
+                warnings.push(format!(
+                    "{} tells apart spellings of {name} that the source takes as equal, so a child that has another than its parent stays there",
+                    archive.name
+                ));
+            }
             match to.column(name) {
                 None if follows_source => {
                     warnings.extend(to.former_name_of(from, column).map(|old| {

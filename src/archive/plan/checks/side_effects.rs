@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use super::identity::same_server;
 use super::{Subject, Verdict};
 use crate::archive::bar_to_withdrawal;
 use crate::archive::plan::{records, stray_reference};
@@ -44,12 +43,12 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
 
 /// The table that it is set aside as still has the rows that are in the archive, and would be counted against them.
 pub fn unfinished_partition(subject: &Subject<'_>) -> Option<String> {
-    let (table, identity) = (subject.members[0].production.name.to_string(), &subject.production.server().identity);
+    let (table, server) = (subject.members[0].production.name.to_string(), subject.production.server());
     let note = subject
         .home
         .asides()
         .into_iter()
-        .find(|note| note.table == table && note.server_identity == *identity && !note.is_purge)?;
+        .find(|note| note.table == table && server.has_been(&note.server_identity) && !note.is_purge)?;
     Some(format!("{note}; run that archive again first"))
 }
 
@@ -63,7 +62,7 @@ pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
             return Ok(Verdict::Refuse(bar));
         }
         let name = &table.name;
-        let is_among_live_tables = same_server(subject.production.server(), db.server())
+        let is_among_live_tables = subject.is_one_server
             && subject.members.iter().any(|member| member.production.name.database == name.database);
         for ForeignKey { parent, follows_deletes, .. } in db.engine.foreign_keys_of(name).await? {
             if follows_deletes

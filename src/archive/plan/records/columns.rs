@@ -5,7 +5,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::plan::Member;
-use crate::db::{Column, Db, Layout, Table};
+use crate::db::{Attribute, Column, Db, Layout, Table};
 
 const OLD_WORDS: [&str; 9] = ["old", "bak", "backup", "legacy", "orig", "original", "prev", "deprecated", "tmp"];
 const ROWS_SAMPLED: usize = 20;
@@ -16,6 +16,8 @@ pub struct ColumnNote {
     pub declared: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub number: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<Attribute>,
 }
 
 pub struct Reuse {
@@ -28,6 +30,7 @@ impl ColumnNote {
         let note = |column: &Column| Self {
             name: column.name.clone(),
             declared: column.declared.clone(),
+            attributes: column.attributes.clone(),
             // The partitions of one table share an archive, and need not share their numbers.
             number: if !table.is_partition { column.number } else { None },
         };

@@ -147,7 +147,7 @@ async fn archived_children(
 /// journals know, and they do not say how the two are linked.
 async fn unlinked_child(home: &Home, db: &mut Db, root: &TableName, taken: &[&TableName]) -> Result<Option<TableName>> {
     for header in Journal::headers(home) {
-        let is_its = header.archive_identity == db.server().identity
+        let is_its = db.server().has_been(&header.archive_identity)
             && header.tables.first().is_some_and(|pair| pair.archive == *root);
         for pair in header.tables.iter().filter(|pair| is_its && !header.keeps_notes && !taken.contains(&&pair.archive))
         {

@@ -68,6 +68,20 @@ impl Record {
         (has_moved && source::answers(endpoint).await).then_some(endpoint)
     }
 
+    pub fn source_columns(&self) -> Option<Vec<String>> {
+        let shape = self.shape.as_ref()?;
+        Some(shape.columns.iter().map(|column| &column.name).chain(&shape.former_columns).cloned().collect())
+    }
+
+    /// A column whose text in the archive no longer fits the source's composite type, and the attribute that has gone.
+    pub fn lost_attribute<'a>(&'a self, member: &Member) -> Option<(&'a str, &'a str)> {
+        self.shape.as_ref()?.columns.iter().find_map(|then| {
+            let (now, archived) = (member.production.column(&then.name)?, member.archive.as_ref()?.column(&then.name)?);
+            let lost = now.lost_attribute(&then.attributes).filter(|_| archived.attributes != now.attributes)?;
+            Some((then.name.as_str(), lost))
+        })
+    }
+
     pub fn was_written_elsewhere(&self) -> bool {
         self.seen.as_ref().is_some_and(|seen| seen.written_on != self.source.written_on)
     }
@@ -111,10 +125,10 @@ fn first_format_owner(
             pair.shard == request.shard
                 && without_period(&pair.archive, is_period) == without_period(&member.archive_name, is_period)
         };
-        let counts = !header.keeps_notes && header.archive_identity == ends[1].server().identity;
+        let counts = !header.keeps_notes && ends[1].server().has_been(&header.archive_identity);
         if counts { header.tables.iter().find(is_this).map(|pair| pair.production.clone()) } else { None }
     };
-    let own = Journal::load(home, &Journal::name(ends[0].server(), &root.production.name));
+    let own = Journal::find(home, ends[0].server(), &root.production.name);
     if own.is_ok_and(|journal| into_this(&journal.header).as_ref() == Some(&member.production.name)) {
         return Ok(true);
     }
@@ -193,8 +207,8 @@ pub async fn ends_are_swapped(
         return Ok(false);
     }
     let has_note = shape_of(production, &root.production.name).await?.is_some();
-    let was_emptied = Journal::load(home, &Journal::name(archive, &root.archive_name))
-        .is_ok_and(|journal| !journal.header.tables.is_empty());
+    let was_emptied =
+        Journal::find(home, archive, &root.archive_name).is_ok_and(|journal| !journal.header.tables.is_empty());
     Ok(has_note || root.production.own_mark.is_some() || was_emptied)
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anyhow::Result;
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -44,8 +45,9 @@ fn is_remote(address: &Address) -> bool {
 
 pub async fn answers(endpoint: &str) -> bool {
     // PostgreSQL's endpoint goes on with the database.
-    let port = endpoint.split('/').next().unwrap_or_default();
-    timeout(ANSWER_DEADLINE, TcpStream::connect(port)).await.is_ok_and(|link| link.is_ok())
+    let ports = endpoint.split('/').next().unwrap_or_default().split(',');
+    let links = join_all(ports.map(|port| timeout(ANSWER_DEADLINE, TcpStream::connect(port)))).await;
+    links.into_iter().any(|link| link.is_ok_and(|link| link.is_ok()))
 }
 
 impl SourceNote {

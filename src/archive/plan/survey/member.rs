@@ -24,6 +24,8 @@ pub struct Member {
     pub archive: Option<Table>,
     /// The archive's columns that a restore was told to drop.
     pub(super) given_up: Vec<String>,
+    /// The columns that the archive's notes say the source has had, if it has notes.
+    pub from_source: Option<Vec<String>>,
 }
 
 impl Member {
@@ -32,8 +34,16 @@ impl Member {
     pub fn is_dropped_on_restore(&self, column: &Column) -> bool {
         let is_stamp = column.has_default && column.is_date() && column.name.to_lowercase().contains("archiv");
         let is_given_up = self.given_up.contains(&column.name);
+        let may_be_its_new_name = |own: &Column| {
+            (own.kind, own.auto_increment) == (column.kind, column.auto_increment)
+                && self.archive.as_ref().is_some_and(|archive| archive.column(&own.name).is_none())
+        };
+        let may_be_the_sources = match &self.from_source {
+            Some(names) => names.iter().any(|name| name.to_lowercase() == column.name.to_lowercase()),
+            None => self.production.columns.iter().any(may_be_its_new_name),
+        };
         self.production.column(&column.name).is_none()
-            && (is_given_up || is_stamp || column.auto_increment || column.generated)
+            && (is_given_up || column.generated || (is_stamp || column.auto_increment) && !may_be_the_sources)
     }
 
     pub fn links(&self) -> impl Iterator<Item = &Link> {
@@ -150,6 +160,7 @@ pub(super) fn member(production: Table, link: Option<Link>) -> Member {
         archive: None,
         was_keyless: false,
         given_up: Vec::new(),
+        from_source: None,
         other_links: Vec::new(),
         referrers: Vec::new(),
         production,
