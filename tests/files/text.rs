@@ -125,3 +125,54 @@ fn mariadb_a_text_file_expires_only_when_all_of_it_has() {
     assert_eq!((archive.files("old").len(), text(&archive, "mixed").lines().count()), (0, 4));
     archive.is_sound();
 }
+
+const TWO_AGES: &str = "CREATE TABLE t (id INT PRIMARY KEY, created DATE, closed DATE);
+    INSERT INTO t VALUES (1, '2018-01-01', CURDATE() - INTERVAL 60 DAY), (2, CURDATE() - INTERVAL 60 DAY, CURDATE())";
+
+#[test]
+fn mariadb_a_rotated_files_age_does_not_pass_to_the_next_of_its_name() {
+    let archive = Setup::mariadb_folder().archive(TWO_AGES);
+    let by_age = |age: &str| {
+        archive.archive(&format!("--column created --older-than {age} --format tsv --file-name %t.txt")).exits(0)
+    };
+    by_age("5y");
+    fs::rename(archive.folder().join("t.txt"), archive.folder().join("t.txt.1")).unwrap();
+    by_age("30d");
+    expire(&archive, "--older-than 5y --yes").exits(0);
+    assert!(text(&archive, "t.txt").starts_with("2\t") && text(&archive, "t.txt.1").starts_with("1\t"));
+}
+
+#[test]
+fn mariadb_a_spare_line_that_becomes_the_only_copy_does_not_expire_by_its_old_age() {
+    let archive = Setup::mariadb_folder().archive(TWO_AGES);
+    for flags in ["--column created --older-than 5y --keep-source", "--column closed --older-than 30d"] {
+        archive.archive(&format!("{flags} --format tsv --file-name %t.txt")).exits(0);
+    }
+    expire(&archive, "--older-than 5y --yes").exits(0);
+    assert_eq!(text(&archive, "t.txt").lines().count(), 1);
+}
+
+#[test]
+fn mariadb_lines_with_other_columns_get_another_file() {
+    let archive = Setup::mariadb_folder().archive(THREE_ROWS);
+    archive.archive("--where id=1 --format tsv --file-name %t.txt").exits(0);
+    archive.source.execute("ALTER TABLE t ADD x INT DEFAULT 9 AFTER id");
+    for id in [2, 3] {
+        archive.archive(&format!("--where id={id} --format tsv --file-name %t.txt")).exits(0).says("go to t.txt.2");
+    }
+    assert_eq!([text(&archive, "t.txt"), text(&archive, "t.txt.2")], ["1\t1\ta\n", "2\t9\t1\tb\n3\t9\t0\tc\n"]);
+}
+
+#[test]
+fn mariadb_a_folder_that_is_moved_in_mid_run_stops_the_deletes_and_goes_on_in_its_new_place() {
+    let mut archive = Setup::mariadb_folder().archive(THREE_ROWS);
+    let run = archive.held_at("read", "archive", "--where 1=1 --batch-rows 1");
+    let moved = archive.home.path("moved");
+    fs::rename(archive.folder(), &moved).unwrap();
+    archive.finish(run, "read").exits(1).says("has been moved or removed");
+    assert_eq!(archive.source.count("t"), 3);
+    archive.urls[1] = format!("file://{}", moved.display());
+    archive.archive("--where 1=1").exits(0);
+    archive.restore("--where 1=1").exits(0);
+    assert_eq!(archive.source.count("t"), 3);
+}

@@ -1,6 +1,6 @@
 //! Deletes the files whose every row is past an age.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::verify::Records;
 use crate::archive::dest::forget_source_if_empty;
-use crate::files::{DateColumn, Manifest, Origin, Storage, records_of};
+use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of};
 use crate::model::{FileFormat, MinimumAge, MinimumAges, Moment, Step, bytes, counted, refuse};
 use crate::store::Store;
 
@@ -23,8 +23,9 @@ pub struct Expiring {
     pub rows: u64,
     /// Each file, with the bytes of it that the manifest accounts for.
     pub files: Vec<(String, u64)>,
+    /// Where in each text file of a folder those bytes start.
     #[serde(skip)]
-    is_appended_to: bool,
+    offsets: Vec<u64>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -75,12 +76,18 @@ impl FileExpiry {
     fn spare_shared_files(&mut self, storage: &Storage) -> Result<()> {
         let Storage::Folder(folder) = storage else { return Ok(()) };
         loop {
-            let sizes = self.sizes();
+            let mut parts: BTreeMap<&String, BTreeSet<(u64, u64)>> = BTreeMap::new();
+            for bundle in &self.expiring {
+                for ((path, size), offset) in bundle.files.iter().zip(&bundle.offsets) {
+                    parts.entry(path).or_default().insert((*offset, offset + size));
+                }
+            }
             let mut shared = None;
-            for (path, _) in
-                self.expiring.iter().filter(|bundle| bundle.is_appended_to).flat_map(|bundle| &bundle.files)
-            {
-                if folder.length(path)? > sizes[path] {
+            for (path, parts) in parts {
+                let covered = parts
+                    .into_iter()
+                    .fold(0, |so_far, (start, end)| if start <= so_far { end.max(so_far) } else { so_far });
+                if folder.length(path)? > covered {
                     shared = Some(path.clone());
                 }
             }
@@ -143,7 +150,7 @@ pub async fn preview_file_expiry(
     let mut expiry = FileExpiry { cutoff: rule.cutoff.clone(), rule: rule.clone(), ..FileExpiry::default() };
     expiry.table = table.map(str::to_owned);
     let mut first_root = None;
-    for name in records.manifests {
+    'manifests: for name in records.manifests {
         let Some(manifest) = Manifest::load(storage, &name).await? else { continue };
         let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
         let dated = manifest.dates.as_ref().map(|[_, newest]| newest.clone());
@@ -176,9 +183,20 @@ pub async fn preview_file_expiry(
             expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
             continue;
         }
+        let is_appended_to = matches!(storage, Storage::Folder(_)) && manifest.format != FileFormat::Parquet;
+        let parts = if is_appended_to { &manifest.files[..] } else { &[] };
+        for file in parts {
+            // A text file that was rotated has left its name to another.
+            let lines = storage.get_part(&file.path, file.offset, file.bytes).await?;
+            if lines.is_some_and(|lines| checksum(&lines) != file.sha256) {
+                let (path, run) = (storage.locate(&file.path), manifest.origin.run);
+                expiry.warn(format!("the lines of run {run} are passed over, since {path} no longer has them"));
+                continue 'manifests;
+            }
+        }
         let files = manifest.files.iter().map(|file| (file.path.clone(), file.bytes)).collect();
-        let is_appended_to = manifest.format != FileFormat::Parquet;
-        expiry.expiring.push(Expiring { manifest: name, newest, rows: manifest.rows(), files, is_appended_to });
+        let offsets = parts.iter().map(|file| file.offset).collect();
+        expiry.expiring.push(Expiring { manifest: name, newest, rows: manifest.rows(), files, offsets });
     }
     expiry.spare_shared_files(storage)?;
     Ok(expiry)

@@ -4,7 +4,7 @@
 //! writes the same files under the same names.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -52,11 +52,12 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
     let key_of = origin.keying();
     let mut drafts = BTreeMap::new();
     let form = TextForm::of(format);
-    let spare_lines = if form.is_some() { superseding::spare_lines(staging).await? } else { HashSet::new() };
-    let is_in_file = |(table, row): &(usize, Row)| {
+    let spare_lines = if form.is_some() { superseding::spare_lines(staging).await? } else { HashMap::new() };
+    let mut relied_on = BTreeSet::new();
+    let spare_of = |(table, row): &(usize, Row)| {
         let mut line = Vec::new();
         form.iter().for_each(|form| form.write(&origin.tables[*table], row, &mut line));
-        spare_lines.contains(&superseding::of_line(*table, &line))
+        spare_lines.get(&superseding::of_line(*table, &line))
     };
     for entry in batches {
         let (mut reader, notes) = tokio::try_join!(staging.batch(*entry), staging.notes(*entry))?;
@@ -65,9 +66,13 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
         let mut file_away = |rows: Vec<(usize, Row)>| {
             let is_in_cycle = ordinals.next().is_some_and(|ordinal| in_cycles.contains(&ordinal));
             let key = has_notes.then(|| key_of(0, &rows[0].1));
-            if key.as_ref().is_some_and(|key| notes.withdrawn.contains(key))
-                || !spare_lines.is_empty() && rows.iter().all(is_in_file)
+            if key.as_ref().is_some_and(|key| notes.withdrawn.contains(key)) {
+                return Ok(());
+            }
+            if !spare_lines.is_empty()
+                && let Some(bundles) = rows.iter().map(spare_of).collect::<Option<Vec<_>>>()
             {
+                relied_on.extend(bundles);
                 return Ok(());
             }
             let date = date_of(&rows[0].1);
@@ -87,6 +92,9 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
             let fullest = drafts.values_mut().max_by_key(|draft| draft.waiting_bytes());
             tokio::task::block_in_place(|| fullest.map_or(Ok(()), Draft::flush))?;
         }
+    }
+    for bundle in relied_on {
+        superseding::renew(staging, bundle).await?;
     }
     Ok(drafts)
 }

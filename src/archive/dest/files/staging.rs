@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -140,7 +140,17 @@ impl Staging {
         let sums = checksums(files);
         let head = [&claim[..], sums.as_bytes()];
         let parts = Row::from_cells(head.into_iter().chain(files.iter().map(|file| &file[..])).map(Some));
-        self.storage.put(&self.name(entry, Record::Batch), Bytes::copy_from_slice(parts.bytes())).await
+        let name = self.name(entry, Record::Batch);
+        self.storage.put(&name, Bytes::copy_from_slice(parts.bytes())).await?;
+        // Writing has made the folder anew, where no run would look for the batch.
+        if self.storage.get(&format!("{}/{CLAIM}", self.folder())).await?.is_none() {
+            self.storage.remove(&name).await?;
+            bail!(
+                "{} has been moved or removed, with any rows that this run staged there; put it back, or make its new place the dest",
+                self.storage.locate(&self.folder())
+            );
+        }
+        Ok(())
     }
 
     pub async fn batch(&self, entry: u64) -> Result<BundleReader> {

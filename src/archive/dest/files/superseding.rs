@@ -1,7 +1,8 @@
 //! Keeps a row that was copied with `--keep-source` from being in the files twice. Only the very same values count: a
 //! key may have been used again for another row.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use ring::digest::{Context as Digest, SHA256};
@@ -9,6 +10,7 @@ use ring::digest::{Context as Digest, SHA256};
 use super::{Staging, digest_family, in_turn, rewrite};
 use crate::db::Row;
 use crate::files::{BundleName, Manifest, TextForm, records_of};
+use crate::model::Moment;
 
 pub type Fingerprint = [u8; 16];
 
@@ -51,19 +53,32 @@ pub async fn spare_bundles(staging: &Staging) -> Result<Vec<(BundleName, Manifes
 }
 
 /// Text cannot be taken out of a file, so the lines that its own spares have are not added again.
-pub async fn spare_lines(staging: &Staging) -> Result<HashSet<Fingerprint>> {
-    let mut lines = HashSet::new();
-    for (_, manifest) in spare_bundles(staging).await? {
+/// Each comes with its bundle.
+pub async fn spare_lines(staging: &Staging) -> Result<HashMap<Fingerprint, Arc<BundleName>>> {
+    let mut lines = HashMap::new();
+    for (bundle, manifest) in spare_bundles(staging).await? {
         if !manifest.files.iter().map(|file| &file.path).eq(&staging.claim.file_names) {
             continue;
         }
+        let bundle = Arc::new(bundle);
         for (table, file) in manifest.files.iter().enumerate() {
             // Such files are rotated, and then the lines are wanted again.
             let content = file.read(&staging.storage, manifest.format).await.unwrap_or_default();
-            lines.extend(TextForm::lines(&content).map(|line| of_line(table, line)));
+            lines.extend(TextForm::lines(&content).map(|line| (of_line(table, line), bundle.clone())));
         }
     }
     Ok(lines)
+}
+
+/// Spare lines that stand for this run's rows must not expire before those would.
+pub async fn renew(staging: &Staging, bundle: &BundleName) -> Result<()> {
+    let name = Manifest::name(staging.root(), bundle);
+    let Some(mut manifest) = Manifest::load(&staging.storage, &name).await? else { return Ok(()) };
+    manifest.archived_at = Moment::now();
+    if manifest.origin.date != staging.claim.origin.date {
+        (manifest.origin.date, manifest.dates) = (None, None);
+    }
+    staging.storage.put_record(&name, &manifest).await
 }
 
 fn may_share_rows(a: &Manifest, b: &Manifest) -> bool {
