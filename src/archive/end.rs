@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
 
+use super::checksum::Summer;
 use super::family::Part;
 use super::throttle::Probe;
 use crate::db::{
@@ -24,6 +25,8 @@ pub struct End {
     pub replicas: Vec<Probe>,
     /// So must the standbys that the server itself reports on.
     pub standbys: Vec<String>,
+    /// Set on the archive's side.
+    pub summer: Option<Summer>,
 }
 
 /// Waits for `task`, which does not use `db`, without letting the server end that connection as idle.
@@ -92,7 +95,7 @@ fn check_count(table: &TableName, deleted: u64, keys: usize) -> DbResult<()> {
 
 impl End {
     pub fn new(db: Db) -> Self {
-        Self { db, layouts: Vec::new(), token: None, replicas: Vec::new(), standbys: Vec::new() }
+        Self { db, layouts: Vec::new(), token: None, replicas: Vec::new(), standbys: Vec::new(), summer: None }
     }
 
     pub fn has_replicas(&self) -> bool {
@@ -196,6 +199,11 @@ impl End {
     /// Deletes exactly these keys of each table, children first.
     pub async fn delete_families(&mut self, keys: &[Vec<&Key>]) -> DbResult<()> {
         if has_loops(&self.layouts) && self.db.engine.dialect().always_follows_foreign_keys() {
+            for (layout, keys) in self.layouts.iter().zip(keys) {
+                if let Some(summer) = self.summer {
+                    summer.before_delete(&mut self.db, layout, keys).await?;
+                }
+            }
             let deleted = self.db.delete_together(&self.layouts, keys).await?;
             return check_count(self.layouts[0].name(), deleted, keys.iter().map(Vec::len).sum());
         }
@@ -209,6 +217,9 @@ impl End {
     /// Deletes exactly `keys`, which this transaction has locked.
     pub async fn delete_exactly(&mut self, table: usize, keys: &[&Key]) -> DbResult<()> {
         let layout = &self.layouts[table];
+        if let Some(summer) = self.summer {
+            summer.before_delete(&mut self.db, layout, keys).await?;
+        }
         check_count(layout.name(), self.db.delete(layout, keys).await?, keys.len())
     }
 

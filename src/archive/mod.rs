@@ -8,11 +8,14 @@
 //! takes one `batch` after another, as fast as `throttle` allows. `mover` does that through reconnects.
 
 mod batch;
+mod checksum;
 mod dest;
 mod end;
 mod family;
 mod gates;
 mod journal;
+pub mod ledger;
+mod legal_hold;
 mod months;
 mod mover;
 pub mod partitions;
@@ -56,6 +59,9 @@ pub async fn execute(mut work: Work, request: Request) -> Result<Option<Stop>> {
         false => rowwise::execute(&work, &request, &mut spent).await,
     };
     let home = &work.store.home;
+    let dest = request.archive.as_ref().filter(|_| !spent.is_untidy);
+    // What is not published now waits in the home for the next run.
+    let _ = ledger::publish(&work.store, dest, |entry| entry.run == Some(work.run) && entry.shard == work.shard).await;
     let is_abandoned = |run: i64| work.shard.is_none() && (run == work.run || !is_locked(&home.run(run).lock_path()));
     home.asides().iter().filter(|note| is_abandoned(note.run)).for_each(|note| work.warn(note.to_string()));
     if !spent.is_untidy && (!request.selection.whole_partitions || home.asides().is_empty()) {

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::batch::{Cursor, Ended, Moving, Spent, pipeline};
 use super::dest::{self, Attempt, Dest, TableLocks};
 use super::journal::{Journal, bookmark, unique_text};
+use super::ledger::Tallies;
 use super::plan::{Fixed, Inspection, Member, Plan, Trial, records};
 use super::{End, Request, Selection, ranges};
 use crate::db::{Db, DbError, Failure, Options};
@@ -112,6 +113,11 @@ impl Mover {
         self.locks.insert(locks).lock_on_server(production).await?;
         if request.direction.deletes_from_production() {
             records::note_removal_from_source(production, &inspection.members).await?;
+        }
+        let tables = inspection.table_pairs(request);
+        if !moving.state().tallies.is_for(&tables) {
+            let rows = inspection.members[0].production.estimated_rows;
+            moving.state().tallies = Tallies::new(&moving.work, request, &tables, Some(rows));
         }
         let second_writer = (!self.has_met_a_lock).then(|| self.options("second"));
         let reader = self.options("reader");

@@ -112,6 +112,8 @@ pub struct Request {
     pub minimum_ages: Arc<MinimumAges>,
     /// The file that says where the job's last run was stopped.
     pub bookmark: Option<PathBuf>,
+    pub job: Option<String>,
+    pub keep_archive: Option<Age>,
 }
 
 impl Request {
@@ -122,7 +124,11 @@ impl Request {
         let ends = (self.production.to_string(), &self.table, archive, &self.archive_table);
         let name = fingerprint(&serde_json::json!([job, self.direction, ends, age, column_format, filter]).to_string());
         let resumes = job.is_some_and(|job| !job.is_empty()) && !self.is_restore();
-        Self { bookmark: resumes.then(|| home.bookmarks().join(name)), ..self }
+        Self {
+            bookmark: resumes.then(|| home.bookmarks().join(name)),
+            job: job.filter(|job| !job.is_empty()).map(str::to_owned),
+            ..self
+        }
     }
 
     /// The table and its server, as they are known before either has been reached.

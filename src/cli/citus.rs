@@ -40,11 +40,19 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// List the shards, the largest first
+    Shards {
+        /// Connection name or URL of the coordinator
+        #[arg(long, value_name = "C")]
+        connection: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Even the shards out over the workers
     Rebalance(Manner),
     /// Move one shard, and those that are colocated with it
     Move {
-        /// Its id, as in the view citus_shards
+        /// Its id, as `citus shards` lists it
         #[arg(long, value_name = "ID")]
         shard: u64,
         /// Worker to move it to, as HOST:PORT
@@ -94,6 +102,12 @@ impl Command {
     pub async fn run(self, store: &Store) -> Exit {
         let (action, shard, worker, manner) = match self {
             Self::Status { connection, format } => return status(store, &connection, format).await,
+            Self::Shards { connection, format } => {
+                let line = |one: ShardMove| [one.shard.to_string(), one.from, bytes(one.bytes), one.tables];
+                return format
+                    .list(citus::shards(store, &connection).await?, ["SHARD", "WORKER", "SIZE", "TABLES"], line)
+                    .map(|()| 0);
+            }
             Self::Rebalance(manner) => (CitusAction::Rebalance, None, None, manner),
             Self::Move { shard, worker, manner } => (CitusAction::Move, Some(shard), Some(worker), manner),
             Self::Drain { worker, manner } => (CitusAction::Drain, None, Some(worker), manner),

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::Exit;
 use super::output::{self, Format, note, say};
-use crate::model::{Age, bytes, count};
+use crate::model::{Age, VerifyStep, bytes, count};
 use crate::ops::expiry::Expiry;
 use crate::ops::files::{self, FileArchive};
 use crate::store::Store;
@@ -26,8 +26,14 @@ impl Location {
 
 #[derive(Args)]
 pub struct Verify {
+    /// The same as --dest
+    #[arg(value_name = "D", conflicts_with = "dest")]
+    url: Option<String>,
     #[command(flatten)]
-    location: Location,
+    step: VerifyStep,
+    /// Accept the tables' rows as they are now, for later checks to go by
+    #[arg(long)]
+    new_baseline: bool,
     /// List the files from their manifests, and do not read them
     #[arg(long)]
     list: bool,
@@ -37,7 +43,9 @@ pub struct Verify {
 
 impl Verify {
     pub async fn run(self, store: &Store) -> Exit {
-        let report = files::verify(store, &self.location.archive(), !self.list).await?;
+        let step =
+            VerifyStep { dest: self.url.unwrap_or(self.step.dest), new_baseline: self.new_baseline, ..self.step };
+        let report = files::verify(store, &step, !self.list).await?;
         let span = |ends: &Option<[String; 2]>| output::or_dash(ends.as_ref().map(|ends| ends.join(" to ")));
         if self.format.json {
             output::json(&report)?;
@@ -55,12 +63,16 @@ impl Verify {
             });
             output::table(["FILE", "RUN", "ROWS", "SIZE", "DATES", "KEYS"], lines)?;
         }
-        report.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+        report.warnings.iter().chain(&report.unchecked).for_each(|warning| note(format!("warning: {warning}")));
         report.problems.iter().for_each(|problem| note(format!("error: {problem}")));
         if !self.format.json {
             say(report.summary())?;
         }
-        Ok((!report.problems.is_empty()).into())
+        Ok(match (report.problems.len(), report.unchecked.len()) {
+            (0, 0) => 0,
+            (0, _) => 3,
+            _ => 1,
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 mod alert;
 mod allocator;
 mod apply;
+mod archives;
 mod citus;
 mod conflict;
 mod conn;
@@ -28,6 +29,7 @@ mod partitions;
 mod progress;
 mod pt_archiver;
 mod read_only;
+mod report;
 mod selftest;
 mod settings;
 mod shards;
@@ -78,7 +80,20 @@ enum Command {
     Restore(moving::Move<RestoreStep>),
     /// Find a row in production and in its archive, by key or indexed column
     Find(find::Find),
-    /// Check archive files against their manifests, or list them
+    /// List every archive, with its source, size, dates, last run and last check
+    Archives(output::Format),
+    /// Show the rows and bytes that were archived, purged and restored
+    Report(report::Report),
+    /// List the permanent record of what was done to each table and archive
+    Ledger(report::Ledger),
+    /// Write archived rows as CSV, SQL or Parquet
+    Export(archives::Export),
+    /// Remove one subject's rows, with their children, from every part of an archive
+    Erase(archives::Erase),
+    /// Keep an archive from being erased or expired
+    #[command(subcommand)]
+    LegalHold(archives::LegalHold),
+    /// Check that an archive's tables or files still have every row, unchanged
     Verify(files::Verify),
     /// Delete the files, or the monthly tables, of an archive that are past an age
     Expire(files::Expire),
@@ -139,6 +154,8 @@ enum Command {
     Logs(logs::Logs),
     /// Show success rates and load
     Stats(output::Format),
+    /// Print metrics in Prometheus's text format
+    Metrics,
     /// Show which process is the scheduler; exits 1 if none is running
     Status(output::Format),
     /// Check the home, the scheduler, each connection and each channel
@@ -196,6 +213,13 @@ async fn in_store(store: &Store, command: Command) -> Exit {
             moving::run(store, Step::Restore(Box::new(arguments.step)), &arguments.manner).await
         }
         Command::Find(arguments) => arguments.run(store).await,
+        Command::Archives(format) => archives::list(store, format).await,
+        Command::Report(arguments) => arguments.run(store).await,
+        Command::Ledger(arguments) => arguments.run(store).await,
+        Command::Export(arguments) => arguments.run(store).await,
+        Command::Erase(arguments) => arguments.run(store).await,
+        Command::LegalHold(command) => command.run(store).await,
+        Command::Metrics => stats::metrics(store).await,
         Command::Verify(arguments) => arguments.run(store).await,
         Command::Expire(arguments) => arguments.run(store).await,
         Command::Partitions(command) => command.run(store).await,

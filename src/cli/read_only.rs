@@ -48,12 +48,14 @@ pub fn refuse_changes(given: &ArgMatches) -> Result<()> {
     let (only_looks, remedy) = match command.as_str() {
         // The console has its own table of actions.
         "" | "demo" => (true, ""),
-        "alert channels" | "alert list" | "audit" | "citus status" | "completions" | "conflict show" | "conn list"
-        | "conn tables" | "conn test" | "exempt list" | "find" | "group list" | "group show" | "group test"
-        | "hold list" | "hosts" | "upgrade status" | "inventory export" | "job export" | "job list" | "job plan"
-        | "job show" | "left" | "logs" | "man" | "min-age list" | "next" | "partitions list" | "runs" | "shards"
-        | "show" | "stats" | "status" | "verify" => (true, ""),
-        "archive" | "restore" | "expire" | "job apply" | "import crontab" | "inventory sync" | "join"
+        "verify" => (!own.get_flag("new_baseline"), ", or --new-baseline"),
+        "archives" | "report" | "ledger" | "export" | "metrics" | "alert channels" | "alert list" | "audit"
+        | "citus shards" | "citus status" | "completions" | "conflict show" | "conn list" | "conn tables"
+        | "conn test" | "exempt list" | "find" | "group list" | "group show" | "group test" | "hold list" | "hosts"
+        | "upgrade status" | "inventory export" | "job export" | "job list" | "job plan" | "job show" | "left"
+        | "logs" | "man" | "min-age list" | "next" | "partitions list" | "runs" | "shards" | "show" | "stats"
+        | "status" => (true, ""),
+        "archive" | "restore" | "expire" | "erase" | "job apply" | "import crontab" | "inventory sync" | "join"
         | "citus rebalance" | "citus move" | "citus drain" | "partitions create" => {
             (own.get_flag("dry_run"), ", or add --dry-run")
         }

@@ -4,6 +4,7 @@ use super::Exit;
 use super::output::{self, Format, or_dash, say};
 use crate::model::{Moment, Tally, count};
 use crate::ops::{self, runs, scheduling};
+use crate::scheduler::metrics;
 use crate::store::Store;
 
 fn row(label: &str, tally: &Tally) -> [String; 5] {
@@ -33,6 +34,11 @@ pub async fn stats(store: &Store, format: Format) -> Exit {
         say("")?;
     }
     Ok(0)
+}
+
+pub async fn metrics(store: &Store) -> Exit {
+    runs::catch_up(store).await?;
+    say(metrics::text(store, scheduling::health(store).await?.scheduling).await?.trim_end()).map(|()| 0)
 }
 
 pub async fn status(store: &Store, format: Format) -> Exit {

@@ -57,7 +57,8 @@ actions! {
     Alerts: "5", Looks, "Alerts", "Alerts and channels";
     Audit: "6", Looks, "Audit", "Audit trail";
     OwnLog: "7", Looks, "Log", "stowdeck's own log";
-    Hosts: "8", Looks, "Hosts", "Hosts of the shared store";
+    Archives: "8", Looks, "Archives", "Archives, and what they have";
+    Hosts: "9", Looks, "Hosts", "Hosts of the shared store";
     Palette: ":", Looks, "palette", "Find any action, job or theme";
     Help: "?", Looks, "help", "Show the keys";
     Back: "esc", Looks, "back", "Back";
@@ -143,7 +144,12 @@ actions! {
     CreatePartitions: "c", Changes, "create ahead", "Create the coming partitions";
     SchedulePartitions: "s", Changes, "schedule", "Create a job that keeps creating them";
     Uncovered: "u", Looks, "without job", "Only tables without a job, or all";
-    VerifyFiles: "V", Looks, "verify", "Check an archive's files against their manifests";
+    Verify: "V", Looks, "verify", "Check that an archive still has every row, unchanged";
+    Ledger: "enter", Looks, "ledger", "Show what was done to the archive";
+    Report: "r", Looks, "report", "Show what was archived, purged and restored, by month, table and job";
+    Export: "e", Looks, "export", "Write archived rows to a file";
+    Erase: "E", Changes, "erase", "Remove one subject's rows from the archive";
+    LegalHold: "L", Changes, "legal hold", "Place a legal hold on the archive, or lift it";
     Expire: "X", Changes, "expire", "Delete an archive's files or monthly tables past an age";
     SyncInventory: "i", Changes, "inventory", "Sync connections and groups from an inventory";
     NewGroup: "n", Changes, "new group", "Add a group of shards";
@@ -193,7 +199,7 @@ actions! {
     StopScheduling: "s", Changes, "stop scheduling", "Quit, and stop scheduling";
 }
 
-pub const SCREENS: [Action; 8] = [Dashboard, Jobs, Runs, Connections, Alerts, Audit, OwnLog, Hosts];
+pub const SCREENS: [Action; 9] = [Dashboard, Jobs, Runs, Connections, Alerts, Audit, OwnLog, Archives, Hosts];
 pub const SCROLLING: [Action; 6] = [Up, Down, PageUp, PageDown, First, Last];
 /// What works on every page, after the page's own actions.
 pub const EVERYWHERE: &[Action] = &[

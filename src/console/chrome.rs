@@ -8,7 +8,8 @@ use super::{Action, Binding, Mode, Nature, SCREENS, Tone};
 use crate::model::{Moment, one_line};
 
 const SMALLEST: (u16, u16) = (60, 16);
-const SHORT_LABELS: [&str; SCREENS.len()] = ["Dash", "Jobs", "Runs", "Conns", "Alerts", "Audit", "Log", "Hosts"];
+const SHORT_LABELS: [&str; SCREENS.len()] =
+    ["Dash", "Jobs", "Runs", "Conns", "Alerts", "Audit", "Log", "Arch", "Hosts"];
 
 /// Says so when the terminal cannot hold a screen.
 pub fn too_small(canvas: &mut Canvas, area: Rect) -> bool {
@@ -27,7 +28,10 @@ pub struct Header {
 impl Header {
     fn tabs(&self, canvas: &Canvas, labels: [&str; SCREENS.len()]) -> Vec<Span<'static>> {
         let tab = |(ordinal, screen): (usize, &Action)| {
-            let (key, label) = (screen.binding().keys, screen.binding().label);
+            let (key, label) = (
+                screen.binding().keys,
+                if labels[ordinal].is_empty() { screen.binding().label } else { labels[ordinal] },
+            );
             match ordinal == self.screen {
                 true => [canvas.span(Tone::Selected, format!(" {key} {label} ")), Span::raw("")],
                 false => [canvas.span(Tone::Key, format!(" {key} ")), Span::raw(format!("{} ", labels[ordinal]))],

@@ -4,7 +4,7 @@ use super::{Column, Db, DbError, DbResult, Failure, Field, Index, Kind, Layout, 
 
 impl Db {
     /// A server would compare `12x` with a number as 12, and find the wrong row.
-    fn typed_value(&self, column: &Column, text: &str) -> DbResult<String> {
+    pub fn typed_value(&self, column: &Column, text: &str) -> DbResult<String> {
         let misfit =
             |what: &str| DbError::new(Failure::Data, format!("{} takes {what}, which {text:?} is not", column.name));
         let dialect = self.engine.dialect();

@@ -30,6 +30,7 @@ mod script;
 mod shard;
 mod spans;
 mod sqlite;
+mod streaming;
 mod table;
 mod trust;
 mod walk;

@@ -23,6 +23,10 @@ pub enum Topic {
     Removal,
     /// Stands under a source's name, once `keep_source` has copied it to any table here.
     Copied,
+    /// What its rows must add up to. A run's second writer has one of its own, so that neither waits for the other.
+    Checksum,
+    SecondChecksum,
+    LegalHold,
 }
 
 /// What is known of a copy that did not simply replace its row. Most copies have no note.
@@ -50,8 +54,24 @@ impl Slot {
             Topic::Shape => "shape",
             Topic::Removal => "removal",
             Topic::Copied => "copied",
+            Topic::Checksum => "checksum",
+            Topic::SecondChecksum => "second checksum",
+            Topic::LegalHold => "legal hold",
         };
         Self { table: self.table.clone(), name: format!("/{topic}/{}", self.name) }
+    }
+
+    /// The name that those of every table beside `archive` stand under.
+    pub fn of_legal_holds(archive: &TableName) -> Self {
+        Self { table: Marker::table_beside(archive), name: "/legal hold".to_owned() }
+    }
+
+    /// One entry of the ledger beside `archive`, or with `None` the name that they all stand under.
+    pub fn in_ledger(archive: &TableName, id: Option<&str>) -> Self {
+        Self {
+            table: Marker::table_beside(archive),
+            name: id.map_or("/ledger".to_owned(), |id| format!("/ledger/{id}")),
+        }
     }
 
     fn copies(&self) -> String {
@@ -85,6 +105,14 @@ impl Db {
             let cause = format!("the row {} of {} is damaged, or from a newer stowdeck", slot.name, slot.table);
             DbError::new(Failure::Other, cause)
         })
+    }
+
+    /// The notes whose names go on from the slot's with a slash, as those of its shards do.
+    pub async fn notes_under<T: DeserializeOwned>(&mut self, slot: &Slot) -> DbResult<Vec<T>> {
+        let sql = format!("SELECT {} FROM {}", MARKER_COLUMNS.join(", "), self.rows_under(slot, &slot.name));
+        let damaged =
+            |_| DbError::new(Failure::Other, format!("a row under {} in {} is damaged", slot.name, slot.table));
+        self.texts(sql).await?.iter().map(|row| serde_json::from_str(&row.concat()).map_err(damaged)).collect()
     }
 
     /// The note in `slot`, or else that of one of its shards.
@@ -172,6 +200,11 @@ impl Db {
         let slot = Slot::of(name, None);
         for topic in [Topic::Source, Topic::Shape, Topic::Removal] {
             self.remove_marker(&slot.on(topic), None).await?;
+        }
+        for topic in [Topic::Checksum, Topic::SecondChecksum] {
+            let own = slot.on(topic);
+            self.remove_marker(&own, None).await?;
+            self.execute(format!("DELETE FROM {}", self.rows_under(&own, &own.name))).await?;
         }
         self.forget_copy_notes(&slot).await
     }

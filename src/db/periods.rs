@@ -111,7 +111,7 @@ impl Db {
         let syntax = dialect.syntax();
         let drop = format!("DROP VIEW IF EXISTS {view}");
         let mut columns: Vec<&Column> = Vec::new();
-        for column in tables.iter().flat_map(|table| &table.columns) {
+        for column in tables.iter().flat_map(|table| &table.columns).filter(|column| !column.generated) {
             if !columns.iter().any(|known| known.name.to_lowercase() == column.name.to_lowercase()) {
                 columns.push(column);
             }
@@ -146,8 +146,15 @@ impl Db {
         }
     }
 
-    pub async fn drop_table(&mut self, name: &TableName) -> DbResult<()> {
-        self.engine.change_schema(format!("DROP TABLE IF EXISTS {}", self.engine.dialect().table(name))).await?;
-        self.forget_notes_on(name).await
+    /// In one statement, so that where the server can, all go or none does.
+    pub async fn drop_tables(&mut self, names: &[TableName]) -> DbResult<()> {
+        let dialect = self.engine.dialect();
+        let between = if dialect.syntax() == Syntax::Sqlite { "; DROP TABLE IF EXISTS " } else { ", " };
+        let list = Vec::from_iter(names.iter().map(|name| dialect.table(name))).join(between);
+        self.engine.change_schema(format!("DROP TABLE IF EXISTS {list}")).await?;
+        for name in names {
+            self.forget_notes_on(name).await?;
+        }
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use super::{Db, DbResult, Key, Kind, Layout, Lock, Row};
 
 impl Db {
-    pub(super) fn blurs_instants_of(&self, layout: &Layout) -> bool {
+    pub fn blurs_instants_of(&self, layout: &Layout) -> bool {
         self.engine.dialect().blurs_repeated_hour()
             && layout.fields.iter().any(|field| field.column.kind == Kind::Timestamp && !field.absent)
     }

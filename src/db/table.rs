@@ -8,7 +8,7 @@ use crate::model::{Period, backticked};
 
 pub const SHARD_COLUMN: &str = "_shard";
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub database: String,
     pub table: String,
@@ -253,6 +253,11 @@ impl Table {
         self.own_mark.as_ref().is_some_and(|mark| mark.starts_with(PERIOD_MARK))
     }
 
+    pub fn name_without_period(&self) -> TableName {
+        let base = Period::of_table(&self.name.table).filter(|_| self.is_for_period());
+        base.map_or_else(|| self.name.clone(), |(base, _)| self.name.beside(base))
+    }
+
     /// CREATE TABLE … LIKE copies the mark, and so the period that it names. Format 1 named none.
     pub fn is_for_its_period(&self) -> bool {
         let Some(rest) = self.own_mark.as_ref().and_then(|mark| mark.strip_prefix(PERIOD_MARK)) else { return false };
@@ -271,6 +276,11 @@ impl Table {
             index.parts.iter().all(|part| self.column(&part.column).is_some_and(|column| !column.nullable))
         };
         self.indexes.iter().find(|index| index.primary || (index.unique && never_null(index)))
+    }
+
+    /// The other names by which some or all of its rows can be reached.
+    pub fn kin(&self) -> Vec<TableName> {
+        [&self.ancestors[..], &self.partitions[..]].concat()
     }
 
     /// Whether the rows of `name` are among its own.

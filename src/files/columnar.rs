@@ -178,6 +178,11 @@ impl TableWriter {
         Ok(group.close().map(drop)?)
     }
 
+    /// The start of the file, which `finish` then leaves out.
+    pub fn take_written(&mut self) -> Vec<u8> {
+        std::mem::take(self.file.inner_mut())
+    }
+
     pub fn finish(self) -> Result<Bytes> {
         Ok(self.file.into_inner()?.into())
     }

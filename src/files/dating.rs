@@ -8,7 +8,8 @@ use crate::model::ColumnFormat;
 
 const MIDNIGHT: &str = "0000-00-00 00:00:00";
 
-fn normalized(text: &str, format: Option<ColumnFormat>) -> Option<String> {
+/// As `2026-01-31 02:30:00`.
+pub fn normalized(text: &str, format: Option<ColumnFormat>) -> Option<String> {
     let unix = |per_second: i64| {
         let seconds = text.parse::<f64>().ok().filter(|number| *number > 0.0)? as i64 / per_second;
         Some(Timestamp::from_second(seconds).ok()?.strftime("%Y-%m-%d %H:%M:%S").to_string())

@@ -10,6 +10,8 @@ use crate::db::TableName;
 /// Holds all but the data. Spark and Hive pass over a name that starts with an underscore.
 pub(super) const RECORDS: &str = "_stowdeck";
 pub(super) const MONTH_FOLDER: &str = "stowdeck_month=";
+/// No table's folder starts with an underscore.
+pub const LEDGER: &str = "_stowdeck/_ledger";
 /// Besides what a path cannot hold: what readers take for a pattern or a partition.
 const ESCAPED: &AsciiSet =
     &CONTROLS.add(b'/').add(b'\\').add(b'%').add(b'.').add(b'=').add(b'*').add(b'?').add(b'[').add(b']').add(b':');
@@ -87,6 +89,10 @@ pub(super) fn path_part(text: &str) -> String {
 
 pub fn table_folder(name: &TableName) -> String {
     format!("{}/{}", path_part(&name.database), path_part(&name.table))
+}
+
+pub fn legal_hold_of(name: &TableName) -> String {
+    format!("{RECORDS}/_legal_holds/{}.json", table_folder(name))
 }
 
 /// The folder of one root table's `manifest` and `staged` folders, or else of every table's.

@@ -28,6 +28,9 @@ pub struct StoredTable {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_keyless: bool,
     pub columns: Vec<StoredColumn>,
+    /// The tables that it was a partition of, and its own partitions. Their minimum ages cover its rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kin: Vec<TableName>,
 }
 
 /// Where rows came from, and how to read them.
@@ -48,6 +51,9 @@ pub struct Origin {
     /// The foreign keys among them that close a loop.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pointers: Vec<Pointer>,
+    /// A child can have several parents, and lies with only one of them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_shared_children: bool,
 }
 
 /// The columns and the key, for a server that does not print a table's DDL.
@@ -70,6 +76,7 @@ impl StoredTable {
             ddl: if table.definition.starts_with("CREATE") { table.definition.clone() } else { plain_ddl(table, key) },
             key: key.to_vec(),
             is_keyless: table.key().is_none(),
+            kin: table.kin(),
             columns: table.columns.iter().map(StoredColumn::of).collect(),
         }
     }

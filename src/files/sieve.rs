@@ -106,9 +106,9 @@ impl Sieve {
                     low.zip(high).is_none_or(|ends| may_pass(&conditions, ends.into(), read))
                 }
                 (Shape::Int64 | Shape::Uint64, _, Some([low, high]))
-                    if origin.tables[0].key == [then.name.as_str()] =>
+                    if origin.tables[0].key.first() == Some(&then.name) =>
                 {
-                    let number = |key: &String| key.rsplit('=').next()?.parse::<i128>().ok();
+                    let number = |key: &String| key.split(", ").next()?.rsplit('=').next()?.parse::<i128>().ok();
                     number(low)
                         .zip(number(high))
                         .is_none_or(|ends| may_pass(&conditions, ends.into(), |text| text.parse().ok()))

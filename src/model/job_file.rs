@@ -250,7 +250,7 @@ mod tests {
             (
                 "\"archive\"",
                 "\"archiv\"",
-                "f:6: kind must be one of archive, restore, partitions, citus, shell, sql; did you mean \"archive\"?",
+                "f:6: kind must be one of archive, restore, verify, partitions, citus, shell, sql; did you mean \"archive\"?",
             ),
             ("batch_rows = 10", "batch_rows = 0", "f:12: batch_rows must be 1 to"),
             ("dest = \"b\"\n", "", "f:5: dest is missing"),

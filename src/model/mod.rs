@@ -17,6 +17,7 @@ mod host;
 mod inventory;
 pub mod job;
 pub mod job_file;
+mod ledger;
 mod limits;
 mod minimum_age;
 pub mod moment;
@@ -57,6 +58,7 @@ pub use host::{Host, HostState, Pin, Release, Rollout, VERSION, Vitals};
 pub use inventory::{Inventory, LARGEST_BYTES};
 pub use job::{Archiving, Job, Missed, Overlap};
 pub use job_file::{Decoder, LARGEST_FILE_BYTES};
+pub use ledger::{ArchiveSummary, LedgerAction, LedgerEntry};
 pub use limits::{Limits, MOST_BATCH_ROWS, MaxLoad, MoveOptions};
 pub use minimum_age::{MinimumAge, MinimumAges};
 pub use moment::Moment;
@@ -72,11 +74,11 @@ pub use stats::{Stats, Tally};
 pub(crate) use step::step_kinds;
 pub use step::{
     ArchiveStep, CitusAction, CitusStep, Direction, Move, PartitionsStep, RestoreStep, ShellStep, SqlStep, Step,
-    StepSpec,
+    StepSpec, VerifyStep,
 };
 pub use text::{
     as_saved_plainly, backticked, backticked_if_needed, bytes, clipped, count, counted, duration, fingerprint,
-    one_line, printable, short_count, some_of, suggestion,
+    for_spreadsheet, one_line, printable, short_count, some_of, suggestion,
 };
 pub use volume::{Backlog, REMEMBERED, Volume};
 pub use wait::Wait;

@@ -157,6 +157,8 @@ pub struct Progress {
     /// Rows a second over the whole run, in equal slices.
     pub rates: Vec<u64>,
     pub longest_lock_ms: Option<u64>,
+    /// Of the slowest replica that it watches.
+    pub replica_lag_seconds: Option<u64>,
     /// Whole seconds that the run has spent paused.
     pub paused_seconds: u64,
     pub shards: Option<ShardTally>,

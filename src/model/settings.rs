@@ -19,6 +19,7 @@ pub struct Settings {
     pub queue_alert_length: u32,
     pub surprise_factor: u32,
     pub surprise_rows: u32,
+    pub metrics_file: String,
     pub theme: String,
 }
 
@@ -34,6 +35,7 @@ impl Default for Settings {
             queue_alert_length: 100,
             surprise_factor: 5,
             surprise_rows: 1000,
+            metrics_file: String::new(),
             theme: "default".to_owned(),
         }
     }
@@ -41,7 +43,7 @@ impl Default for Settings {
 
 impl Settings {
     /// Each setting's key, value and meaning.
-    pub fn entries(&self) -> [(&'static str, String, &'static str); 10] {
+    pub fn entries(&self) -> [(&'static str, String, &'static str); 11] {
         [
             ("max_runs", self.max_runs.to_string(), "Most runs at once"),
             (
@@ -63,6 +65,11 @@ impl Settings {
                 "surprise_rows",
                 self.surprise_rows.to_string(),
                 "Approval is needed only at this many rows more than usual",
+            ),
+            (
+                "metrics_file",
+                self.metrics_file.clone(),
+                "File that the scheduler keeps current for node_exporter; empty for none",
             ),
             ("theme", self.theme.clone(), "The console's theme"),
         ]
@@ -93,6 +100,10 @@ impl Settings {
             "queue_alert_length" => self.queue_alert_length = number()?,
             "surprise_factor" => self.surprise_factor = if value == "0" { 0 } else { number()? },
             "surprise_rows" => self.surprise_rows = number()?,
+            "metrics_file" if value.is_empty() || value.starts_with('/') && value.ends_with(".prom") => {
+                value.clone_into(&mut self.metrics_file)
+            }
+            "metrics_file" => invalid_key!(key, "takes a full path that ends in .prom"),
             "theme" => value.clone_into(&mut self.theme),
             _ => invalid!("there is no setting {key:?}{}", suggestion(key, self.entries().map(|(key, ..)| key))),
         }

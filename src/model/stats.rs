@@ -14,6 +14,8 @@ pub struct Tally {
     /// Successes over successes and failures, from 0 to 1; null when there are neither.
     pub success_rate: Option<f64>,
     pub rows_moved: u64,
+    /// Without the rows that were purged, restored or only copied.
+    pub rows_archived: u64,
     pub by_status: BTreeMap<Status, u64>,
 }
 

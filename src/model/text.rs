@@ -74,6 +74,12 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
 }
 
 /// A name quoted as MySQL and SQLite read it.
+/// A CSV cell that no spreadsheet takes for a formula.
+pub fn for_spreadsheet(text: &str) -> std::borrow::Cow<'_, str> {
+    let is_formula = text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n']);
+    if is_formula && !text.parse::<f64>().is_ok_and(f64::is_finite) { format!("'{text}").into() } else { text.into() }
+}
+
 pub fn backticked(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }

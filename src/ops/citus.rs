@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::connections::open;
-use crate::db::Cluster;
-use crate::model::{CitusStep, Step, bytes, counted};
+use crate::db::{Cluster, ShardMove};
+use crate::model::{CitusAction, CitusStep, Step, bytes, counted};
 use crate::steps::citus::{self, Plan};
 use crate::store::Store;
 
@@ -30,6 +30,16 @@ pub fn summary(cluster: &Cluster) -> String {
             .then(|| format!(" Citus has yet to drop {} of earlier moves.", counted(cluster.leftovers, "leftover"))),
     );
     text
+}
+
+/// Each with those that are colocated with it, the largest first.
+pub async fn shards(store: &Store, connection: &str) -> Result<Vec<ShardMove>> {
+    let (mut db, every) =
+        (open(store, connection).await?.0, CitusStep { action: CitusAction::Move, ..CitusStep::default() });
+    let (mut shards, _) = citus::rebalancer(&mut db)?.plan(&every).await?;
+    shards.iter_mut().for_each(|shard| shard.to = None);
+    shards.sort_by_key(|shard| std::cmp::Reverse(shard.bytes));
+    Ok(shards)
 }
 
 pub async fn plan(store: &Store, step: &CitusStep) -> Result<Plan> {

@@ -9,7 +9,7 @@ use super::files::FileArchive;
 use crate::archive::{
     ExpiringTable, ExpiryRule, FileExpiry, drop_expired_tables, expire_files, preview_file_expiry, preview_table_expiry,
 };
-use crate::db::{Db, Options, TableName};
+use crate::db::{Db, TableName};
 use crate::model::{Address, Age, Moment, bytes, count, counted, invalid_key, refuse};
 use crate::resolve::{self, Holds};
 use crate::store::Store;
@@ -34,7 +34,7 @@ pub enum Expiry {
 }
 
 async fn open(address: &Address) -> Result<Db> {
-    Ok(Db::connect(address, &Options { label: "expire".to_owned(), ..Options::default() }).await?)
+    crate::archive::tools::tables::connect(address, "expire").await
 }
 
 impl Expiry {
@@ -117,10 +117,10 @@ impl Expiry {
                 // First, so that no deletion goes unrecorded.
                 let detail = format!("{}, older than {}", seen.summary(), seen.cutoff);
                 store.audit("expire files", &storage.locate(""), &detail).await?;
-                expire_files(store, &storage, seen).await
+                expire_files(store, &archive.address(store).await?, &storage, seen).await
             }
             Self::Tables { expiring, address, .. } => {
-                drop_expired_tables(store, &mut open(address).await?, expiring).await
+                drop_expired_tables(store, address, &mut open(address).await?, expiring).await
             }
         }
     }

@@ -4,11 +4,12 @@ use anyhow::Result;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use crate::archive::{Verification, verify_files};
+use crate::archive::Verification;
 use crate::db::Options;
 use crate::files::Storage;
-use crate::model::{Address, invalid_key};
+use crate::model::{Address, Step, VerifyStep, invalid_key};
 use crate::resolve;
+use crate::steps;
 use crate::store::Store;
 
 #[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
@@ -35,7 +36,8 @@ impl FileArchive {
     }
 }
 
-/// Lists the files from their manifests, and with `read` checks every byte and row of them.
-pub async fn verify(store: &Store, archive: &FileArchive, read: bool) -> Result<Verification> {
-    verify_files(&archive.open(store).await?, archive.table.as_deref(), read).await
+/// Checks an archive of any kind. Unless it is to `read` them, files are only listed from their manifests.
+pub async fn verify(store: &Store, step: &VerifyStep, read: bool) -> Result<Verification> {
+    Step::Verify(step.clone().into()).validate()?;
+    Ok(steps::verify(store, step, read, None).await?.unwrap_or_default())
 }

@@ -1,6 +1,7 @@
 //! The operations that the CLI and the console both offer. Every rule lives here or below, and every change is audited.
 
 pub mod adoption;
+pub mod archives;
 pub mod catalog;
 pub mod channels;
 pub mod citus;
@@ -23,6 +24,7 @@ pub mod joining;
 pub mod minimum_ages;
 pub mod moves;
 pub mod partitions;
+pub mod report;
 pub mod runs;
 pub mod scheduling;
 pub mod selftest;

@@ -60,7 +60,7 @@ impl Scratch {
         let removal = async {
             let mut db = self.on_new_connection().await?;
             if db.engine.describe(&self.table).await?.is_some() {
-                db.drop_table(&self.table).await?;
+                db.drop_tables(std::slice::from_ref(&self.table)).await?;
             }
             anyhow::Ok(())
         };

@@ -42,7 +42,7 @@ pub async fn remainder(store: &Store, id: i64) -> Result<Job> {
         let fleet = match &mut now {
             Step::Archive(step) => Some(&mut step.fleet),
             Step::Restore(step) => Some(&mut step.fleet),
-            Step::Citus(_) | Step::Partitions(_) | Step::Shell(_) | Step::Sql(_) => None,
+            Step::Citus(_) | Step::Partitions(_) | Step::Shell(_) | Step::Sql(_) | Step::Verify(_) => None,
         };
         if let Some(fleet) = fleet.filter(|_| !names.is_empty()) {
             fleet.shards = names;

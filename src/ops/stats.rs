@@ -11,12 +11,23 @@ const MINUTE_MS: i64 = 60_000;
 /// Every zone's offset is a multiple of this, so such a slice never straddles a local midnight.
 const DAY_SLICE_MINUTES: i64 = 15;
 
-fn fill(starts: Vec<Moment>, slices: &[(Moment, Status, u64, u64)]) -> Vec<Tally> {
-    let mut tallies: Vec<Tally> = starts.into_iter().map(Tally::starting).collect();
-    for (start, status, runs, rows) in slices {
-        if let Some(ordinal) = tallies.partition_point(|tally| tally.start <= *start).checked_sub(1) {
-            tallies[ordinal].add(*status, *runs, *rows);
-        }
+struct Slices {
+    runs: Vec<(Moment, Status, u64, u64)>,
+    archived: Vec<(Moment, u64)>,
+}
+
+async fn slices(store: &Store, since: Moment, minutes: i64) -> Result<Slices> {
+    Ok(Slices { runs: store.tallies(since, minutes).await?, archived: store.rows_archived(since, minutes).await? })
+}
+
+fn fill(starts: Vec<Moment>, slices: &Slices) -> Vec<Tally> {
+    let mut tallies: Vec<Tally> = starts.iter().copied().map(Tally::starting).collect();
+    let ordinal = |start: &Moment| starts.partition_point(|own| own <= start).checked_sub(1);
+    for (start, status, runs, rows) in &slices.runs {
+        ordinal(start).into_iter().for_each(|ordinal| tallies[ordinal].add(*status, *runs, *rows));
+    }
+    for (start, rows) in &slices.archived {
+        ordinal(start).into_iter().for_each(|ordinal| tallies[ordinal].rows_archived += rows);
     }
     tallies
 }
@@ -34,7 +45,7 @@ pub async fn stats(store: &Store, now: Moment) -> Result<Stats> {
     let minutes: Vec<Moment> = (0..1440).rev().map(|ago| Moment((now.0 / MINUTE_MS - ago) * MINUTE_MS)).collect();
     let this_hour = hour_start(now);
     let hours = (0..24).rev().map(|ago| Moment(this_hour.0 - ago * 60 * MINUTE_MS)).collect();
-    let (coarse, fine) = (store.tallies(midnights[0], DAY_SLICE_MINUTES).await?, store.tallies(minutes[0], 1).await?);
+    let (coarse, fine) = (slices(store, midnights[0], DAY_SLICE_MINUTES).await?, slices(store, minutes[0], 1).await?);
     let week = fill(vec![midnights[0]], &coarse).remove(0);
     let days = fill(midnights, &coarse);
     Ok(Stats { today: days[6].clone(), week, days, hours: fill(hours, &fine), minutes: fill(minutes, &fine) })

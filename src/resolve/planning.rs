@@ -113,11 +113,19 @@ pub async fn plan(store: &Store, step: &Step) -> Result<Plan> {
 
 /// As a run of `job` would find it, which goes on where the last one was stopped.
 pub async fn plan_for(store: &Store, step: &Step, job: Option<&str>) -> Result<Plan> {
+    if let Step::Restore(restore) = step
+        && let Some(side) = &restore.copy_to
+    {
+        return archive::tools::plan_side_table(&requests::request(store, step).await?, side).await;
+    }
+    let life = step.as_archive().and_then(|step| step.life());
     let Some(shares) = shards::shares(store, step).await? else {
-        return archive::dry_run(&store.home, &requests::request(store, step).await?.resuming(&store.home, job)).await;
+        let plan =
+            archive::dry_run(&store.home, &requests::request(store, step).await?.resuming(&store.home, job)).await?;
+        return Ok(Plan { life, ..plan });
     };
     let plans = for_each_share(&shares, |share| async {
         archive::dry_run(&store.home, &share.request(store).await?.resuming(&store.home, job)).await
     });
-    Ok(summed(&requests::with_ends(store, step).await?, &shares, &plans.await))
+    Ok(Plan { life, ..summed(&requests::with_ends(store, step).await?, &shares, &plans.await) })
 }

@@ -173,6 +173,7 @@ pub async fn request_on(store: &Store, step: &Step, shard: Option<&Shard>, inher
         request.archive_table.clone_from(&step.dest_table);
         request.selection.age = step.column.clone().zip(step.older_than);
         request.selection.column_format = step.column_format;
+        request.keep_archive = step.keep_archive;
         request.selection.with_children = step.with_children;
         request.selection.unreferenced = step.unreferenced;
         request.selection.whole_partitions = step.whole_partitions;

@@ -9,6 +9,7 @@ mod firing;
 pub mod launch;
 mod leader;
 mod lost;
+pub mod metrics;
 mod placement;
 mod repeating;
 mod retention;
@@ -100,6 +101,7 @@ pub async fn serve(store: &Store, kind: &str) {
         () = leader::lead(store, holder.since), if !store.is_shared() => {}
         () = keep_doing("looking for lost runs", || async { sweep(store).await.map(|()| SWEEP_EVERY) }) => {}
         () = keep_doing("tidying the home", || retention::tidy_home(store)) => {}
+        () = keep_doing("writing metrics", || metrics::keep_file(store)) => {}
         () = home_removed => {}
     }
 }

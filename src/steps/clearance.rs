@@ -54,6 +54,11 @@ async fn surprise(store: &Store, step: &ArchiveStep, plan: &Plan, history: &[Vol
         let then =
             resolve::plan(store, &Step::Archive(Box::new(old.clone()))).await.ok().map(|plan| plan.estimated_rows);
         if volume::is_far_more((old, then.unwrap_or(due)), (step, due), &settings) {
+            if let Some(age) = step.keep_archive.filter(|age| Some(*age) != old.keep_archive) {
+                return Ok(Some(format!(
+                    "{taken}, and delete the archived ones that are older than {age}, which is new"
+                )));
+            }
             let ages = old.older_than.zip(step.older_than).filter(|(old, new)| old != new);
             let change =
                 ages.map_or("the job was changed".to_owned(), |(old, new)| format!("{old} was changed to {new}"));

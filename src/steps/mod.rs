@@ -10,6 +10,7 @@ mod partitions;
 pub mod processes;
 mod shell;
 mod sql;
+mod verify;
 
 use anyhow::Result;
 
@@ -21,6 +22,7 @@ pub use clearance::Clearance;
 pub use masking::Mask;
 pub use one_move::carry_out;
 pub use processes::{Processes, RUN_KEY};
+pub use verify::verify;
 
 /// Carries out one kind of step.
 trait Executor {

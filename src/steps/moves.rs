@@ -1,13 +1,15 @@
 //! The `archive` and `restore` steps.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Clearance, Executor, Processes, StepEnd, carry_out, fleet};
-use crate::model::{ArchiveStep, Job, RestoreStep, Status};
-use crate::resolve;
+use crate::archive::tools;
+use crate::model::{Age, ArchiveStep, Job, Refusal, RestoreStep, Status, Step};
+use crate::resolve::{self, Holds};
 use crate::store::Store;
 use crate::work::{Control, Output, Work};
 
@@ -33,6 +35,12 @@ impl<S: MovesRows> Executor for S {
 
 async fn move_rows(work: &Work, job: &Job) -> Result<StepEnd> {
     let step = &job.steps[work.step - 1];
+    if let Step::Restore(restore) = step
+        && let Some(side) = &restore.copy_to
+    {
+        let copied = tools::copy_to_side_table(work, &resolve::request(&work.store, step).await?, side).await;
+        return work.stop().map_or(copied.map(|()| StepEnd::new(Status::Succeeded, None)), |stop| Ok(stop.into()));
+    }
     let shares = resolve::shares(&work.store, step).await?;
     let clearance = match Clearance::obtain(work, job).await? {
         Ok(clearance) => clearance,
@@ -44,7 +52,41 @@ async fn move_rows(work: &Work, job: &Job) -> Result<StepEnd> {
         None => async { carry_out(work, &job.name, resolve::request(&work.store, step).await?).await }.await,
     };
     clearance.conclude(work, job, ended.as_ref().map_or(Status::Failed, |end| end.status)).await;
-    ended
+    match (step.as_archive().and_then(|step| step.keep_archive), &ended) {
+        (Some(age), Ok(end)) if end.status != Status::Failed => {
+            age_out(work, &job.name, step, age).await.context("keep_archive").and(ended)
+        }
+        _ => ended,
+    }
+}
+
+/// Once for each archive, after all shards, since those that share one would keep each other out.
+async fn age_out(work: &Work, job: &str, step: &Step, age: Age) -> Result<()> {
+    let (mut requests, mut seen) = (Vec::new(), HashSet::new());
+    match resolve::shares(&work.store, step).await? {
+        Some(shares) => {
+            for share in &shares {
+                requests.push(share.request(&work.store).await?);
+            }
+        }
+        None => requests.push(resolve::request(&work.store, step).await?),
+    }
+    for request in requests {
+        work.wait_while_paused().await;
+        let Some(dest) = request.archive.as_ref().filter(|_| work.stop().is_none()) else { continue };
+        if !seen.insert((dest.to_string(), request.archive_table.clone().unwrap_or_else(|| request.table.clone()))) {
+            continue;
+        }
+        let aged = match Holds::in_force(&work.store).await?.on_work_at(&work.store, &[resolve::server(dest)]).await? {
+            Some(hold) => Err(Refusal(format!("it is {}", hold.as_reason())).into()),
+            None => tools::age_out(work, &request.clone().resuming(&work.store.home, Some(job)), age).await,
+        };
+        match aged {
+            Err(error) if error.is::<Refusal>() => work.warn(format!("nothing expires: {error}")),
+            aged => aged?,
+        }
+    }
+    Ok(())
 }
 
 /// A killed move may wait long to record its result, and what earlier steps run in the background must not.

@@ -20,6 +20,10 @@ impl Store {
         rows.iter().map(|row| Ok((row.get("table_id")?, row.get("run")?))).collect()
     }
 
+    pub async fn some_exempt(&self, table_id: &str) -> Result<Vec<Vec<u8>>> {
+        sql("SELECT key FROM exemptions WHERE table_id = ? LIMIT 100").bind(table_id).column(&*self.pool).await
+    }
+
     pub async fn exempt_among(&self, table_id: &str, keys: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
         let query = sql("SELECT key FROM exemptions WHERE table_id = ? AND until > ? AND key IN ?");
         query.bind(table_id).bind(self.clock().await?.now()).bind(keys).column(&*self.pool).await

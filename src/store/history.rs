@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::ValueEnum;
 
 use super::runs::run;
 use super::sql::Statement;
@@ -79,6 +80,25 @@ impl Store {
     pub async fn live_runs(&self) -> Result<Vec<Run>> {
         let query = sql("SELECT * FROM runs INDEXED BY runs_live WHERE ended_at IS NULL ORDER BY id");
         query.rows(&*self.pool).await?.iter().map(run).collect()
+    }
+
+    /// When each job's latest successful run ended.
+    pub async fn last_successes(&self) -> Result<std::collections::HashMap<String, Moment>> {
+        let successes = Vec::from_iter(
+            Status::value_variants()
+                .iter()
+                .filter(|status| status.is_success())
+                .map(|status| format!("'{}'", status.name())),
+        );
+        let query = format!(
+            "SELECT name, (SELECT ended_at FROM runs INDEXED BY runs_of_job WHERE job = jobs.name AND status IN ({}) ORDER BY id DESC LIMIT 1) AS ended FROM jobs",
+            successes.join(", ")
+        );
+        let rows = sql(query).rows(&*self.pool).await?;
+        Ok(rows
+            .iter()
+            .filter_map(|row| Some((row.get("name").ok()?, row.get::<Option<Moment>>("ended").ok()??)))
+            .collect())
     }
 
     /// Runs and rows by status, for each slice of `minutes` since `since`. A slice is named by its start.

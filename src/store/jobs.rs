@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::{Ending, Target};
 use super::{Row, Store, audit, sql, to_json};
-use crate::model::{Job, Moment, Status};
+use crate::model::{ArchiveStep, Job, Moment, Status, Step};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredJob {
@@ -161,8 +162,30 @@ impl Store {
             .run(&*transaction)
             .await?;
             audit::record(&*transaction, action, &job.name, detail).await?;
+            if let Some(old) = old {
+                self.skip_outdated_runs(&*transaction, &old.job, job).await?;
+            }
         }
         transaction.commit().await
+    }
+
+    /// People hold a job, correct it, and lift the hold. What was queued meanwhile must not delete by the old rule.
+    async fn skip_outdated_runs(&self, on: &dyn Target, old: &Job, new: &Job) -> Result<()> {
+        let is_kept =
+            |step: &ArchiveStep| new.steps.iter().filter_map(Step::as_archive).any(|own| own.takes_same_rows(step));
+        let deleting = Vec::from_iter(old.steps.iter().filter_map(Step::as_archive).filter(|step| !step.keep_source));
+        let change = match (deleting.iter().all(|step| is_kept(step)), old.enabled && !new.enabled) {
+            (false, _) => "changed",
+            (_, true) if !deleting.is_empty() => "disabled",
+            _ => return Ok(()),
+        };
+        let ending =
+            Ending { status: Status::Skipped, reason: Some(format!("the job was {change} while it was queued")) };
+        let queued = sql("SELECT id FROM runs WHERE job = ? AND ended_at IS NULL").bind(&new.name);
+        for id in queued.column(on).await? {
+            self.finish_on(on, id, &[Status::Queued], &ending).await?;
+        }
+        Ok(())
     }
 
     /// Its runs stay in the history.

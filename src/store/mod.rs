@@ -16,6 +16,7 @@ mod holds;
 pub mod home;
 mod hosts;
 mod jobs;
+mod ledger;
 mod membership;
 mod mirror;
 mod moving_in;

@@ -247,6 +247,7 @@ impl Store {
         }
         copying.table("run_shards", &["run", "step", "place"], "*", |row| shift(row, "run", offset)).await?;
         copying.table("audit", &["serial"], "id AS serial, at, who, action, subject, detail", |_| Ok(())).await?;
+        copying.table("ledger", &["id"], "*", |row| shift_in_body(row, offset)).await?;
         let alerts = "id AS serial, channel, topic, job, body, count, state, attempts, next_try, sent_at, error";
         copying.table("outbox", &["serial"], alerts, |row| shift_in_body(row, offset)).await
     }

@@ -6,7 +6,7 @@ use sqlx::{AssertSqlSafe, SqliteConnection, SqlitePool};
 use super::home::{Home, open_to_append};
 
 /// Only ever append: a released migration has already run in people's homes.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 async fn version(connection: &mut SqliteConnection) -> Result<usize> {
     let version: i64 = sqlx::query_scalar("PRAGMA user_version").fetch_one(connection).await?;

@@ -27,6 +27,7 @@ pub struct Counters {
     pub has_dest: bool,
     pub lock_times: Vec<Duration>,
     pub footprints: Footprints,
+    pub replica_lag_seconds: Option<u64>,
     pub shards: Option<ShardTally>,
     /// The hold on every shard that has yet to finish.
     pub shards_held: Option<String>,
@@ -83,6 +84,7 @@ impl Meter {
         let entries = counters.entries.filter(|entries| *entries >= passed);
         progress.seconds_left = entries.zip(pace).map(|(entries, pace)| (entries - passed) as f64 / pace);
         progress.shards = counters.shards;
+        progress.replica_lag_seconds = counters.replica_lag_seconds;
         progress.waiting = counters.reason_to_wait().as_ref().map(Wait::to_string);
         progress.stalled_since = counters.stalled_since();
         progress.threads.clone_from(&counters.threads);

@@ -53,7 +53,7 @@ fn mariadb_a_scheduled_archive_shows_its_progress_and_outlives_a_hang_up() {
     });
 
     let mut console = Terminal::console(&home, &[]);
-    console.sees("daemon").sees("3,000 rows moved").press("3").sees("STATUS").press("G");
+    console.sees("daemon").sees("3,000 rows archived").press("3").sees("STATUS").press("G");
     console.wait_for("that run", |console| {
         console.text().lines().find(|line| line.contains("✓ succeeded") && line.contains("3,000")).map(drop)
     });

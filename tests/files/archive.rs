@@ -82,8 +82,10 @@ impl Archive {
         self.home.path("cold")
     }
 
+    /// Without the ledger, which outlives every row.
     pub fn names(&self) -> Vec<String> {
         let mut names = self.bucket.as_ref().map_or_else(|| names_under(&self.folder(), &self.folder()), Bucket::names);
+        names.retain(|name| !name.starts_with("_stowdeck/_ledger/"));
         names.sort();
         names
     }

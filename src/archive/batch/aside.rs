@@ -119,7 +119,7 @@ impl Settler for AsideSettler {
                 &keys,
             )?;
         }
-        work.meter.counters().moved += deletion.moved.iter().map(|family| family.parts.len() as u64).sum::<u64>();
+        moving.count_moved(&self.from.db, &self.from.layouts, &deletion.moved)?;
         deletion.entry.map_or(Ok(()), |entry| moving.journal(|journal| journal.close(entry)))
     }
 

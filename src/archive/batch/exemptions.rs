@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use super::moving::{Exemption, Moving};
 use crate::archive::journal::Journal;
 use crate::archive::{End, Family, keys_by_table};
-use crate::db::{Db, Field, Key, Layout, Lock, Row, Server, Table, TableName};
+use crate::db::{Db, Failure, Field, Key, Layout, Lock, Row, Server, Table, TableName};
 use crate::model::{Direction, Moment, refuse};
 
 /// Parts a table's id from the columns by which its rows are listed. Format 1 named none, and meant the key.
@@ -33,20 +33,43 @@ pub fn bears_on(id: &str, server: &Server, shard: &Option<String>, table: &Table
     [&table.name].into_iter().chain(&table.ancestors).chain(&table.partitions).any(is_it)
 }
 
-/// A table with exempt rows that is gone may be `layout`'s under an earlier name, and a purge cannot be undone.
-async fn refuse_if_renamed(production: &mut Db, layout: &Layout, id: &str, run: i64) -> Result<()> {
-    let (own, Some((_, name))) = table_of(id) else { return Ok(()) };
-    if Journal::name(production.server(), &name) == own
-        && name.database == layout.name().database
-        && id.split(SEPARATOR).skip(1).eq(layout.key_fields().map(|field| &field.column.name))
-        && production.engine.describe(&name).await?.is_none()
-    {
-        refuse!(
-            "run {run} exempted rows of {name}, which is gone, and may be {} now; if they may be purged, run `stowdeck exempt lift {run}`",
-            layout.name()
-        );
+/// Whether `layout` has exempt rows that `then`, a table of the same shape, no longer has.
+async fn has_taken_rows(moving: &Moving, production: &mut Db, layout: &Layout, then: &Table, id: &str) -> Result<bool> {
+    let shape = |table: &Table| Vec::from_iter(table.columns.iter().map(|column| (column.name.clone(), column.kind)));
+    if shape(then) != shape(&layout.table) || layout.is_keyless() {
+        return Ok(false);
     }
-    Ok(())
+    let keys = Vec::from_iter(moving.work.store.some_exempt(id).await?.into_iter().map(Key::from_bytes));
+    let here = production.fetch_keys(layout, &Vec::from_iter(&keys), Lock::None, None).await?;
+    let theirs = Layout { table: then.clone().into(), index: None, ..layout.clone() };
+    let there =
+        production.fetch_keys(&theirs, &Vec::from_iter(here.iter().map(|(_, key)| key)), Lock::None, None).await?;
+    Ok(there.len() < here.len())
+}
+
+/// Exempt rows may be in `layout` since their table was renamed, moved or detached, and a purge cannot be undone.
+async fn refuse_if_renamed(moving: &Moving, production: &mut Db, layout: &Layout, id: &str, run: i64) -> Result<()> {
+    let (own, Some((_, name))) = table_of(id) else { return Ok(()) };
+    if Journal::name(production.server(), &name) != own
+        || !id.split(SEPARATOR).skip(1).eq(layout.key_fields().map(|field| &field.column.name))
+    {
+        return Ok(());
+    }
+    let then = match production.engine.describe(&name).await {
+        Err(error) if error.failure == Failure::Denied => return Ok(()),
+        then => then?.filter(|table| table.unfit.is_none()),
+    };
+    let cause = match then {
+        None if name.database == layout.name().database || name.table == layout.name().table => {
+            "which is gone, and may be"
+        }
+        Some(then) if has_taken_rows(moving, production, layout, &then, id).await? => "which seem to be in",
+        _ => return Ok(()),
+    };
+    refuse!(
+        "run {run} exempted rows of {name}, {cause} {} now; if they may be purged, run `stowdeck exempt lift {run}`",
+        layout.name()
+    )
 }
 
 /// A key in the one spelling that stands for all which its columns take as equal but for case.
@@ -88,7 +111,7 @@ pub async fn load(moving: &Moving, production: &mut Db, layouts: &[Layout]) -> R
         for (id, run) in &listed {
             if !bears_on(id, production.server(), &moving.work.shard, &own.table) {
                 if moving.request.direction == Direction::Purge {
-                    refuse_if_renamed(production, own, id, *run).await?;
+                    refuse_if_renamed(moving, production, own, id, *run).await?;
                 }
                 continue;
             }

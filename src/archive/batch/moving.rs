@@ -8,6 +8,7 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use crate::archive::journal::Journal;
+use crate::archive::ledger::Tallies;
 use crate::archive::plan::Trial;
 use crate::archive::throttle::{CAUTIOUS_ROWS_PER_SECOND, Pace};
 use crate::archive::{End, Family, Request};
@@ -106,6 +107,7 @@ pub struct State {
     pub trial: Option<Trial>,
     /// The move has had a staging folder among the dest's files.
     pub has_staged: bool,
+    pub tallies: Tallies,
     logged: u64,
 }
 
@@ -152,6 +154,7 @@ impl Moving {
             exemptions: Vec::new(),
             trial: None,
             has_staged: false,
+            tallies: Tallies::default(),
             logged: 0,
         };
         Self {
@@ -237,6 +240,15 @@ impl Moving {
         for family in families.iter_mut().filter(|_| !state.quotas.is_empty()) {
             family.parts.truncate(state.quotas.get(family.key()).copied().unwrap_or(usize::MAX));
         }
+    }
+
+    /// Counts families that have moved, for the run and for the ledger. `layouts` are those of their rows.
+    pub fn count_moved(&self, db: &Db, layouts: &[Layout], families: &[&Family]) -> Result<()> {
+        self.work.meter.counters().moved += families.iter().map(|family| family.parts.len() as u64).sum::<u64>();
+        let mut tallies = std::mem::take(&mut self.state().tallies);
+        let added = tallies.add(&self.work, &self.request, db, layouts, families);
+        self.state().tallies = tallies;
+        added
     }
 
     pub fn report(&self, end: &End, problems: &[Problem]) -> Result<()> {

@@ -43,6 +43,7 @@ impl Reader {
     async fn is_throttled(&mut self, moving: &Moving) -> bool {
         let settled = moving.state().taken;
         let mut wait = self.throttle.wait(&moving.limits(), settled, self.taken).await;
+        moving.work.meter.counters().replica_lag_seconds = self.throttle.lag_seconds;
         if let Some(cause) = self.throttle.lost_replica.take() {
             moving.is_cautious.store(true, Ordering::Relaxed);
             moving.work.warn(format!("{cause}; going on at a cautious pace"));

@@ -100,7 +100,7 @@ impl TableSettler {
             _ => {}
         }
         moving.report(&self.from, &problems)?;
-        work.meter.counters().moved += deletion.moved.iter().map(|family| family.parts.len() as u64).sum::<u64>();
+        moving.count_moved(&self.from.db, &self.from.layouts, &deletion.moved)?;
         verified.entry().map_or(Ok(()), |entry| moving.journal(|journal| journal.close(entry)))
     }
 

@@ -38,6 +38,9 @@ pub struct Plan {
     #[serde(skip)]
     pub runs_out: Option<String>,
     pub filter: Option<String>,
+    /// What becomes of a row, where the archive does not keep it for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub life: Option<String>,
     pub cutoff: Option<Cutoff>,
     pub key: Vec<String>,
     /// The table has no key, and `key` is the index that finds its rows.
@@ -107,6 +110,7 @@ impl Plan {
     pub fn setting(&self) -> Vec<(&'static str, String)> {
         let mut lines = vec![("source", self.source.clone())];
         lines.push(("dest", self.dest.clone().unwrap_or_else(|| "none: the rows are deleted for good".to_owned())));
+        lines.extend(self.life.clone().map(|life| ("life", life)));
         lines.extend(self.shard.clone().map(|shard| ("shard", shard)));
         lines.extend(self.replica.clone().map(|replica| ("replica", replica)));
         lines.extend(self.found_replicas.iter().map(|replica| ("watched", replica.clone())));

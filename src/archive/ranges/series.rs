@@ -184,6 +184,6 @@ pub fn running_out(table: &TableName, partitioning: &Partitioning) -> Option<Str
         None => "are refused".to_owned(),
     };
     (end < soon).then(|| {
-        format!("the partitions of {table} end at {}, and later rows {fate}until partitions are created", shown(end))
+        format!("the partitions of {table} end at {}, and later rows {fate} until partitions are created", shown(end))
     })
 }

@@ -4,10 +4,12 @@ pub mod keyless;
 
 use anyhow::Result;
 
+use super::Family;
 use super::batch::Moving;
 use super::journal::{Entry, Header};
+use super::ledger::Tallies;
 use crate::db::{Key, PackedKeys};
-use crate::model::refuse;
+use crate::model::{Direction, refuse};
 use crate::work::LogEvent;
 
 /// What the journal says of a row's delete.
@@ -67,18 +69,37 @@ pub fn judge_restored(standing: Standing, has_arrived: bool) -> Finding {
     }
 }
 
-/// Credits an entry's run with the `moved` rows, whose root keys are `roots`.
-pub fn account(moving: &Moving, entry: &Entry, roots: Vec<&Key>, moved: u64, withdrawn: u64) -> Result<()> {
+pub fn rows_by_table<'f>(families: impl Iterator<Item = &'f Family>) -> Vec<u64> {
+    let mut rows = Vec::new();
+    for part in families.flat_map(|family| &family.parts) {
+        rows.resize(rows.len().max(part.table + 1), 0);
+        rows[part.table] += 1;
+    }
+    rows
+}
+
+/// Counts the rows of each of the journal's tables that an entry turns out to have moved.
+pub fn credit(moving: &Moving, entry: &Entry, rows: &[u64]) -> Result<()> {
+    let Moving { work, request, .. } = moving;
+    if (entry.run, entry.step) == (work.run, work.step) {
+        work.meter.counters().moved += rows.iter().sum::<u64>();
+    }
+    let tables = moving.journal(|journal| journal.header.tables.clone());
+    let mut request = request.clone();
+    request.selection.period = entry.period;
+    let direction = if entry.restore { Direction::Restore } else { Direction::Archive };
+    Tallies::new(work, &request, &tables, None).recovered(work, (entry.run, direction), rows)
+}
+
+/// Credits an entry's run with the `moved` rows of each table, whose root keys are `roots`.
+pub fn account(moving: &Moving, entry: &Entry, roots: Vec<&Key>, moved: &[u64], withdrawn: u64) -> Result<()> {
     let work = &moving.work;
-    work.tell(LogEvent::Recovered { run: entry.run, moved, withdrawn });
+    work.tell(LogEvent::Recovered { run: entry.run, moved: moved.iter().sum(), withdrawn });
     if !entry.restore && !roots.is_empty() {
         let files = work.store.home.run(entry.run).of_shard(entry.shard.as_ref());
         files.add_moved_in(entry.period, entry.step, &PackedKeys::pack(roots))?;
     }
-    if (entry.run, entry.step) == (work.run, work.step) {
-        work.meter.counters().moved += moved;
-    }
-    Ok(())
+    credit(moving, entry, moved)
 }
 
 /// Gives up entries that the dest `identity` knows nothing of, unless they belong to another dest.

@@ -54,6 +54,8 @@ pub struct Throttle {
     last: Option<(Instant, Limits, Option<Wait>)>,
     /// Why a replica that was found can no longer be measured, for the run to take note of.
     pub lost_replica: Option<String>,
+    /// Of the slowest, when they were last asked.
+    pub lag_seconds: Option<u64>,
 }
 
 /// The first of the load limits and the query that says to wait.
@@ -128,6 +130,7 @@ impl Throttle {
             ceiling: None,
             database: database.to_owned(),
             lost_replica: None,
+            lag_seconds: None,
             last: None,
         }
     }
@@ -165,6 +168,7 @@ impl Throttle {
 
     async fn lagging(&mut self, settled: u64, most: Span) -> Option<Wait> {
         let mut reason = None;
+        self.lag_seconds = None;
         for Reading { name, mut lag, positions, is_by_primary } in self.readings().await {
             if let (Lag::Seconds(seconds), Some(positions)) = (&mut lag, positions) {
                 let trail = self.trails.entry(name.clone()).or_default();
@@ -175,6 +179,9 @@ impl Throttle {
                 }
                 let ceiling = (trail.ceiling(Duration::from_secs(*seconds), most.0, now), name.clone());
                 self.ceiling = self.ceiling.take().into_iter().chain([ceiling]).min();
+            }
+            if let Lag::Seconds(seconds) = lag {
+                self.lag_seconds = self.lag_seconds.max(Some(seconds));
             }
             let is_named = self.replicas.iter().any(|one| one.is_named && one.probe.address.name() == name);
             reason = reason.or(lag_wait(&name, &lag, most, is_named));

@@ -8,12 +8,14 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::verify::Records;
+use super::verify::entry_for;
 use crate::archive::dest::forget_source_if_empty;
+use crate::archive::{gates, ledger, legal_hold};
 use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of};
-use crate::model::{FileFormat, MinimumAge, MinimumAges, Moment, Step, bytes, counted, refuse};
+use crate::model::{Address, FileFormat, LedgerAction, MinimumAge, MinimumAges, Moment, Step, bytes, counted, refuse};
 use crate::store::Store;
 
-const DATE_FORM: &str = "%Y-%m-%d %H:%M:%S";
+pub(super) const DATE_FORM: &str = "%Y-%m-%d %H:%M:%S";
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Expiring {
@@ -123,10 +125,18 @@ async fn goes_by_its_dates(store: &Store, origin: &Origin, rule: &ExpiryRule) ->
 }
 
 /// The minimum age that a row of the bundle may still be under. No row is dated after it was archived.
-fn protection<'a>(manifest: &Manifest, archived: &str, ages: &'a MinimumAges) -> Result<Option<&'a MinimumAge>> {
+pub(super) fn protection<'a>(
+    manifest: &Manifest,
+    archived: &str,
+    ages: &'a MinimumAges,
+) -> Result<Option<&'a MinimumAge>> {
     let now = Moment::now().in_zone(&TimeZone::UTC).datetime();
     for (ordinal, table) in manifest.origin.tables.iter().enumerate() {
-        for rule in [&table.source, &table.archive].into_iter().flat_map(|name| ages.on(&name.database, &name.table)) {
+        for rule in [&table.source, &table.archive]
+            .into_iter()
+            .chain(&table.kin)
+            .flat_map(|name| ages.on(&name.database, &name.table))
+        {
             let is_dated_so = ordinal == 0 && manifest.origin.date.as_ref().is_some_and(|date| rule.is_on(&date.name));
             let newest =
                 if is_dated_so { manifest.dates.as_ref().map_or(archived, |[_, newest]| newest) } else { archived };
@@ -183,6 +193,9 @@ pub async fn preview_file_expiry(
             expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
             continue;
         }
+        for table in &manifest.origin.tables {
+            legal_hold::check_files(storage, &table.archive).await?;
+        }
         let is_appended_to = matches!(storage, Storage::Folder(_)) && manifest.format != FileFormat::Parquet;
         let parts = if is_appended_to { &manifest.files[..] } else { &[] };
         for file in parts {
@@ -203,16 +216,25 @@ pub async fn preview_file_expiry(
 }
 
 /// Deletes exactly what was `seen`. A manifest goes after its files, so that running it again finishes the work.
-pub async fn expire_files(store: &Store, storage: &Storage, seen: &FileExpiry) -> Result<()> {
+pub async fn expire_files(store: &Store, address: &Address, storage: &Storage, seen: &FileExpiry) -> Result<()> {
     let now = preview_file_expiry(store, storage, seen.table.as_deref(), seen.rule.clone()).await?;
     let is_unchanged = now.expiring == seen.expiring;
     ensure!(is_unchanged, "the archive has changed since the preview; nothing was deleted. Look again");
+    let mut entries = Vec::new();
     for bundle in &seen.expiring {
+        let Some(manifest) = Manifest::load(storage, &bundle.manifest).await? else { continue };
         for (path, _) in &bundle.files {
             storage.remove(path).await?;
         }
+        gates::pass("published").await;
         storage.remove(&bundle.manifest).await?;
+        for (table, file) in manifest.origin.tables.iter().zip(&manifest.files) {
+            entry_for(&mut entries, LedgerAction::Expire, address, table).rows += file.rows;
+        }
+        store.home.save_pending(&entries)?;
+        gates::pass("deleted").await;
     }
+    ledger::record(store, address, &entries).await?;
     let folders: BTreeSet<&str> =
         seen.expiring.iter().filter_map(|bundle| Some(bundle.manifest.rsplit_once("/manifest/")?.0)).collect();
     for records in folders {

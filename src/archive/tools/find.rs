@@ -1,13 +1,16 @@
-//! Looks for rows on both sides of a move, through an index only, and changes nothing.
+//! Looks for rows on both sides of a move, in tables through an index only, and changes nothing.
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+use super::bundles::{Bundles, Judge, Matches};
 use super::conflict::Side;
+use super::tables::read_filter;
+use crate::archive::dest::storage;
 use crate::archive::plan::{Member, prepare_for_filter, survey};
 use crate::archive::{Request, months, partitions};
-use crate::db::{Column, Db, Field, Layout, Options, Row, Table, TableName};
-use crate::model::invalid;
+use crate::db::{Column, Db, Field, Kind, Layout, Options, Row, Table, TableName};
+use crate::model::{Address, invalid};
 
 pub const MOST_ROWS: usize = 20;
 
@@ -66,16 +69,72 @@ async fn search(
     prepare_for_filter(db, &db.server().clone(), table, request).await?;
     let layout = Layout::new(table, &member.production.columns, &member.key, None);
     let rows = db.look_up(&layout, index, &values, MOST_ROWS).await?;
+    Ok(rows.iter().map(|row| sighting(db, side, [db.endpoint.clone(), table.name.to_string()], &layout, row)).collect())
+}
+
+fn sighting(db: &Db, side: Side, [server, table]: [String; 2], layout: &Layout, row: &Row) -> Sighting {
     let value = |(field, cell): (&Field, Option<&[u8]>)| (field.column.name.clone(), db.show(field, cell));
-    let sighting = |row: &Row| Sighting {
+    Sighting {
         side,
-        server: db.endpoint.clone(),
-        table: table.name.to_string(),
+        server,
+        table,
         key: db.show_named(layout.key_fields(), &layout.key_of(row)),
         values: layout.fields.iter().zip(row.cells()).map(value).collect(),
-        filter: db.filter_for(&layout, row),
-    };
-    Ok(rows.iter().map(sighting).collect())
+        filter: db.filter_for(layout, row),
+    }
+}
+
+/// Opens only the files whose manifests allow a match.
+async fn search_files(
+    mut db: Db,
+    address: &Address,
+    root: &TableName,
+    member: &Member,
+    request: &Request,
+    typed: &[String],
+) -> Result<Vec<Sighting>> {
+    let (table, dialect) = (&member.production, db.engine.dialect());
+    let (mut conditions, mut numbers) = (Vec::new(), Vec::new());
+    for (name, value) in terms(member, typed)? {
+        let column = survey::column(table, &name)?;
+        let literal = db.typed_value(column, value)?;
+        conditions.push(format!("{} = {literal}", dialect.quote(&name)));
+        numbers
+            .extend(value.parse::<i128>().ok().filter(|_| column.kind == Kind::Integer).map(|number| (name, number)));
+    }
+    let (_, expression) = read_filter(&mut db, table, &[], Some(&conditions.join(" AND "))).await?;
+    let mut judge = Judge { db, table: table.clone(), expression };
+    let bundles =
+        Bundles { name: member.archive_name.clone(), ..Bundles::of(storage(request)?, &root.to_string()).await? };
+    let mut sightings = Vec::new();
+    for name in &bundles.manifests {
+        let loaded = bundles.load(name).await?.filter(|(manifest, _)| manifest.origin.shard == request.files.shard);
+        let Some((manifest, ordinal)) = loaded else { continue };
+        let Some(mut matches) = Matches::open(&bundles.storage, (&manifest, ordinal), Some(&judge)).await? else {
+            continue;
+        };
+        let layout = manifest.origin.tables[ordinal].layout(table, &member.key, None)?;
+        // Whole numbers need no server to compare them.
+        let numbers = Vec::from_iter(
+            numbers
+                .iter()
+                .filter_map(|(name, number)| Some((layout.ordinals(std::slice::from_ref(name))?[0], *number))),
+        );
+        let number_in = |row: &Row, place: usize| str::from_utf8(row.cell(place)?).ok()?.parse::<i128>().ok();
+        let may_match =
+            |row: &Row| numbers.iter().all(|(place, number)| number_in(row, *place).is_none_or(|own| own == *number));
+        while let Some(found) = matches.next(Some(&mut judge), &may_match).await? {
+            let place = [address.endpoint(), member.archive_name.to_string()];
+            sightings.extend(
+                found.iter().map(|own| sighting(&judge.db, Side::Dest, place.clone(), &layout, &own.rows[0].1)),
+            );
+            if sightings.len() >= MOST_ROWS {
+                sightings.truncate(MOST_ROWS);
+                return Ok(sightings);
+            }
+        }
+    }
+    Ok(sightings)
 }
 
 /// What the source holds, then the archive if there is one. `child` picks a table other than the root, and gives nothing
@@ -108,7 +167,9 @@ pub async fn find_rows(request: &Request, child: Option<&str>, typed: &[String])
     if let Some(address) = &request.archive {
         let in_archive = async {
             if address.is_files() {
-                bail!("{address} has files, which have no index to search; query them with DuckDB or the like");
+                survey::name_archives(request, &mut members);
+                return search_files(production, address, &members[0].archive_name, &members[ordinal], request, typed)
+                    .await;
             }
             let mut archive = Db::connect(address, &Options { may_be_missing: true, ..options }).await?;
             let mut found = Vec::new();

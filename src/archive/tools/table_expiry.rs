@@ -1,13 +1,15 @@
 //! Dropping the tables of periods that are past an age.
 
-use anyhow::{Result, bail};
-use jiff::civil::Date;
+use anyhow::{Context, Result, bail};
+use jiff::civil::{Date, Time};
+use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use crate::archive::journal::unfinished_writer;
+use super::tables::{entry_on, minimum_ages_on, refuse_if_in_use};
 use crate::archive::plan::{Verdict, add_age, checks, shape_of};
-use crate::db::{Db, Filter, Marker, Table, TableName};
-use crate::model::{Address, Age, MinimumAges, Period, refuse};
+use crate::archive::{gates, ledger, legal_hold};
+use crate::db::{Cutoff, Db, Filter, Table, TableName};
+use crate::model::{Address, Age, LedgerAction, LedgerEntry, MinimumAges, Period, refuse};
 use crate::store::Store;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -19,12 +21,9 @@ pub struct ExpiringTable {
     pub rows: u64,
     #[serde(skip)]
     name: TableName,
-}
-
-/// A move may have verified its copies there, and be about to delete the rows.
-async fn refuse_if_in_use(store: &Store, db: &mut Db, name: &TableName) -> Result<()> {
-    let Some(Marker { run, home, .. }) = unfinished_writer(store, db, name).await? else { return Ok(()) };
-    refuse!("run {run} of {home} is using {name}, or was interrupted there. Wait for it, or run it again to recover")
+    /// The first of its family, which goes whole.
+    #[serde(skip)]
+    root: TableName,
 }
 
 fn base_of(name: &TableName) -> TableName {
@@ -76,15 +75,34 @@ async fn family_of(db: &mut Db, table: Table, warnings: &mut Vec<String>) -> Res
     Ok(family)
 }
 
+/// The column that the table is filed by, if a row is not dated before `day` by it. Someone else has put that row there.
+async fn date_of_stray_row(db: &mut Db, table: &Table, day: Date) -> Result<Option<String>> {
+    let name = shape_of(db, &table.name).await?.and_then(|shape| shape.dated_by);
+    let Some(column) = name.and_then(|name| table.column(&name)).filter(|column| column.is_date()) else {
+        return Ok(None);
+    };
+    // No zone is a day ahead.
+    let next = day.tomorrow()?.to_datetime(Time::midnight());
+    let cutoff = Cutoff {
+        local: next.strftime("%F %T").to_string(),
+        zone: "UTC".to_owned(),
+        unix: TimeZone::UTC.to_timestamp(next)?.as_second(),
+    };
+    let mut old_enough = Filter::default();
+    db.add_age(&mut old_enough, column, None, &cutoff);
+    Ok(db.has_row_outside(table, &old_enough).await?.then(|| column.name.clone()))
+}
+
 /// The minimum age that a row of the table is still under.
 async fn protection(db: &mut Db, table: &Table, ages: &MinimumAges) -> Result<Option<String>> {
-    let names =
-        [base_of(&table.name)].into_iter().chain(table.made_for().and_then(|source| TableName::parse(source, None)));
-    for rule in names.flat_map(|name| ages.on(&name.database, &name.table)).collect::<Vec<_>>() {
+    for rule in minimum_ages_on(db, table, ages).await? {
         let floor = db.engine.cutoff(rule.age).await?;
         // The period says nothing here: runs may have gone by different columns.
         let mut old_enough = Filter::default();
-        add_age(db, table, &mut old_enough, &rule.column, rule.column_format, &floor).await?;
+        let added = add_age(db, table, &mut old_enough, &rule.column, rule.column_format, &floor).await;
+        added.with_context(|| {
+            format!("{rule}, cannot be kept; if that column was renamed, rename it in the archive too")
+        })?;
         if db.has_row_outside(table, &old_enough).await? {
             return Ok(Some(rule.to_string()));
         }
@@ -125,15 +143,29 @@ pub async fn preview_table_expiry(
             ));
             continue;
         }
+        if by_column.is_none()
+            && let Some(column) = date_of_stray_row(db, &table, day).await?
+        {
+            warnings.push(format!("{} is kept, since it has rows that are not that old by {column}", table.name));
+            continue;
+        }
         let family = family_of(db, table, &mut warnings).await?;
         for table in &family {
+            legal_hold::check_table(db, table).await?;
+            let mut pointing = db.engine.references(&table.name).await?.into_iter().map(|reference| reference.from);
+            if let Some(other) = pointing.find(|from| family.iter().all(|own| own.name != *from)) {
+                warnings.push(format!("{} is kept, since {other} has a foreign key to {}", family[0].name, table.name));
+                continue 'periods;
+            }
             if let Some(rule) = protection(db, table, ages).await? {
                 warnings.push(format!("{} is kept, since rows of it may be under {rule}", family[0].name));
                 continue 'periods;
             }
         }
         // Children first, so that an expiry that is cut short still finds the rest by their parent.
+        let root = family[0].name.clone();
         expiring.extend(family.into_iter().rev().map(|table| ExpiringTable {
+            root: root.clone(),
             table: table.name.to_string(),
             ends: period.end(),
             rows: table.estimated_rows,
@@ -144,8 +176,8 @@ pub async fn preview_table_expiry(
 }
 
 /// Drops exactly the tables of a preview. The views let go of them first.
-pub async fn drop_expired_tables(store: &Store, db: &mut Db, seen: &[ExpiringTable]) -> Result<()> {
-    let (mut bases, mut going) = (Vec::new(), Vec::new());
+pub async fn drop_expired_tables(store: &Store, address: &Address, db: &mut Db, seen: &[ExpiringTable]) -> Result<()> {
+    let (mut bases, mut going) = (Vec::new(), Vec::<Table>::new());
     for expiring in seen {
         refuse_if_in_use(store, db, &expiring.name).await?;
         bases.extend(Some(base_of(&expiring.name)).filter(|base| !bases.contains(base)));
@@ -155,18 +187,34 @@ pub async fn drop_expired_tables(store: &Store, db: &mut Db, seen: &[ExpiringTab
         let all = tables.iter().map(|(_, table)| table);
         let (old, kept): (Vec<&Table>, Vec<&Table>) =
             all.partition(|table| seen.iter().any(|expiring| expiring.name == table.name));
+        for table in &old {
+            legal_hold::check_table(db, table).await?;
+        }
         db.point_view(base, &kept).await?;
-        going.extend(old.into_iter().map(|table| table.name.clone()));
+        going.extend(old.into_iter().cloned());
     }
-    for name in going {
-        store.audit("expire table", &name.to_string(), &db.server().name).await?;
-        if let Err(error) = db.drop_table(&name).await {
+    for family in seen.chunk_by(|a, b| a.root == b.root) {
+        let tables = Vec::from_iter(family.iter().filter_map(|own| going.iter().find(|table| table.name == own.name)));
+        let mut entries = Vec::new();
+        for table in &tables {
+            store.audit("expire table", &table.name.to_string(), &db.server().name).await?;
+            entries.push(LedgerEntry {
+                rows: db.count_rows(table).await?,
+                ..entry_on(LedgerAction::Expire, address, db, table).await?
+            });
+        }
+        gates::pass("locked").await;
+        let names = Vec::from_iter(tables.iter().map(|table| table.name.clone()));
+        let dropped = if names.is_empty() { Ok(()) } else { db.drop_tables(&names).await };
+        if let Err(error) = dropped {
             for base in &bases {
                 let tables = db.period_tables(base).await?;
                 db.point_view(base, &Vec::from_iter(tables.iter().map(|(_, table)| table))).await?;
             }
             return Err(error.into());
         }
+        ledger::record(store, address, &entries).await?;
+        gates::pass("dropped").await;
     }
     Ok(())
 }

@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use crate::archive::dest::{claimed_by, in_turn, unclaimed};
-use crate::db::TableName;
-use crate::files::{DataFile, Manifest, Storage, TextForm, looks_published, records_of, table_folder};
-use crate::model::{bytes, counted};
+use crate::archive::dest::{claimed_by, erasing, in_turn, unclaimed};
+use crate::archive::ledger::new_entry;
+use crate::db::{Options, TableName};
+use crate::files::{DataFile, Manifest, Storage, StoredTable, TextForm, looks_published, records_of, table_folder};
+use crate::model::{Address, LedgerAction, LedgerEntry, bytes, counted};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct ListedFile {
@@ -19,9 +20,26 @@ pub struct ListedFile {
     pub file: DataFile,
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct CheckedTable {
+    pub table: String,
+    pub shard: Option<String>,
+    pub rows: u64,
+    pub bytes: u64,
+    /// Its rows were taken as they are, for later checks to go by.
+    pub is_baseline: bool,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Verification {
     pub files: Vec<ListedFile>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<CheckedTable>,
+    /// The tables that could not be judged, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unchecked: Vec<String>,
+    #[serde(skip)]
+    pub entries: Vec<LedgerEntry>,
     /// Whether the files were read, and not only their manifests.
     pub checked: bool,
     pub warnings: Vec<String>,
@@ -48,7 +66,11 @@ impl Records {
         };
         let names: Vec<String> = storage.list(&records_of(None)).await?.into_iter().filter(is_wanted).collect();
         Ok(Self {
-            busy: names.iter().filter_map(|name| claimed_by(name)).map(str::to_owned).collect(),
+            busy: names
+                .iter()
+                .filter_map(|name| claimed_by(name).or(erasing::pending_in(name)))
+                .map(str::to_owned)
+                .collect(),
             unclaimed: unclaimed(&names).cloned().collect(),
             manifests: names.into_iter().filter(|name| Manifest::is_name(name)).collect(),
         })
@@ -67,7 +89,25 @@ impl Records {
 }
 
 impl Verification {
+    fn summary_of_tables(&self) -> String {
+        let baselines = self.tables.iter().filter(|table| table.is_baseline).count();
+        let verdict = match (self.problems.len(), self.unchecked.len()) {
+            (0, 0) if baselines == self.tables.len() => "taken as the baseline for later checks".to_owned(),
+            (0, 0) if baselines > 0 => {
+                format!("{baselines} taken as the baseline for later checks, and the rest match their checksums")
+            }
+            (0, 0) => "all match their checksums".to_owned(),
+            (0, unchecked) => format!("{unchecked} not checked"),
+            (problems, _) => counted(problems as u64, "problem"),
+        };
+        let (rows, size) = self.tables.iter().fold((0, 0), |(rows, size), own| (rows + own.rows, size + own.bytes));
+        format!("{}, {}, {}: {verdict}", counted(self.tables.len() as u64, "table"), counted(rows, "row"), bytes(size))
+    }
+
     pub fn summary(&self) -> String {
+        if !self.tables.is_empty() || !self.unchecked.is_empty() {
+            return self.summary_of_tables();
+        }
         let paths: HashSet<&String> = self.files.iter().map(|listed| &listed.file.path).collect();
         let sum = |measure: fn(&DataFile) -> u64| self.files.iter().map(|listed| measure(&listed.file)).sum::<u64>();
         let verdict = match self.problems.len() as u64 {
@@ -79,6 +119,25 @@ impl Verification {
         let size = bytes(sum(|file| file.bytes));
         format!("{}, {rows}, {size}: {verdict}", counted(paths.len() as u64, "file"))
     }
+}
+
+/// The table's entry among `entries`, which gets one if need be.
+pub fn entry_for<'e>(
+    entries: &'e mut Vec<LedgerEntry>,
+    action: LedgerAction,
+    address: &Address,
+    table: &StoredTable,
+) -> &'e mut LedgerEntry {
+    let archive_table = Some(table.archive.to_string());
+    let ordinal = entries.iter().position(|entry| entry.archive_table == archive_table).unwrap_or(entries.len());
+    if ordinal == entries.len() {
+        entries.push(LedgerEntry {
+            table: table.source.to_string(),
+            archive_table,
+            ..new_entry(action).in_dest(address)
+        });
+    }
+    &mut entries[ordinal]
 }
 
 /// What a connection test says.
@@ -116,7 +175,8 @@ async fn check(storage: &Storage, manifest: &Manifest) -> Result<()> {
 }
 
 /// Unless it is to `read` them, it only lists the files.
-pub async fn verify_files(storage: &Storage, table: Option<&str>, read: bool) -> Result<Verification> {
+pub async fn verify_files(address: &Address, table: Option<&str>, read: bool) -> Result<Verification> {
+    let storage = &Storage::at(address, Options::default().deadline)?;
     // Listed first, so that a file that is published meanwhile has its manifest or its staged files by the next look.
     let present = if read { storage.list("").await? } else { Vec::new() };
     let records = Records::find(storage, table).await?;
@@ -131,11 +191,13 @@ pub async fn verify_files(storage: &Storage, table: Option<&str>, read: bool) ->
                 continue;
             }
         };
-        if read && let Err(error) = check(storage, &manifest).await {
-            report.problems.push(format!("{error:#}"));
-        }
+        let problem = if read { check(storage, &manifest).await.err().map(|error| format!("{error:#}")) } else { None };
+        report.problems.extend(problem.clone());
         for (file, table) in manifest.files.into_iter().zip(&manifest.origin.tables) {
             folders.insert(table_folder(&table.archive) + "/");
+            let entry = entry_for(&mut report.entries, LedgerAction::Verify, address, table);
+            (entry.rows, entry.bytes) = (entry.rows + file.rows, entry.bytes + file.bytes);
+            entry.remark = entry.remark.take().or(problem.clone());
             if !file.in_doubt.is_empty() {
                 let rows = counted(file.in_doubt.len() as u64, "row");
                 report.warnings.push(format!("{} lists {rows} as in doubt", storage.locate(name)));

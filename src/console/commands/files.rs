@@ -6,16 +6,17 @@ use crate::console::dialogs::Question;
 use crate::console::form::{Field, FormDialog};
 use crate::console::widgets::Note;
 use crate::console::{Effects, Tone};
-use crate::model::{Age, invalid_key, not_valid};
+use crate::model::{Age, VerifyStep, invalid_key, not_valid};
 use crate::ops::expiry::Expiry;
 use crate::ops::files::{self, FileArchive};
 
-pub fn verify(dest: String, effects: &mut Effects) {
-    effects.open(Question::new(format!("The files of {dest}"), Vec::new()).loading(async move |store| {
-        let report = files::verify(store, &FileArchive { dest, table: None }, true).await?;
+pub fn verify(dest: String, table: Option<String>, effects: &mut Effects) {
+    let title = table.as_ref().map_or(format!("The files of {dest}"), |table| format!("{table} in {dest}"));
+    effects.open(Question::new(title, Vec::new()).loading(async move |store| {
+        let report = files::verify(store, &VerifyStep { dest, table, ..VerifyStep::default() }, true).await?;
         let mut notes = vec![Note::verdict("", report.problems.is_empty(), &report.summary())];
         notes.extend(report.problems.iter().map(|problem| Note::new(Tone::Bad, problem)));
-        notes.extend(report.warnings.iter().map(|warning| Note::new(Tone::Warn, warning)));
+        notes.extend(report.warnings.iter().chain(&report.unchecked).map(|warning| Note::new(Tone::Warn, warning)));
         Ok(notes)
     }));
 }
@@ -36,13 +37,14 @@ fn confirm_expiry(dest: String, expiry: Expiry, effects: &mut Effects) {
     }));
 }
 
-pub fn expire(dest: String, effects: &mut Effects) {
+pub fn expire(dest: String, table: Option<String>, effects: &mut Effects) {
     let fields = vec![
         Field::new(
             "older_than",
             "Age that a file's newest row, or the end of a table's month or year, must have, such as 7y",
         ),
-        Field::new("table", "Only this table's files; for monthly tables, their name without the month"),
+        Field::new("table", "Only this table's files; for monthly tables, their name without the month")
+            .filled(table.map(Value::String).as_ref()),
         Field::new("column", "Go by this date column in files whose job did not give it as the rows' age"),
     ];
     effects.open(FormDialog::new(format!("Expire old archives of {dest}"), fields, move |values, submission| {

@@ -19,7 +19,8 @@ pub fn ask(runs: &[Run], effects: &mut Effects) {
             Some(step) if run.status != Status::Queued => step.spec().effect_of_kill(),
             _ => "It leaves the queue, and does not start.",
         };
-        Note::fact(format!("run {}", run.id), format!("{}, at {}. {effect}", run.title, phrases::current_step(run)))
+        let at = Some(phrases::current_step(run)).filter(|step| *step != run.title).map(|step| format!(", at {step}"));
+        Note::fact(format!("run {}", run.id), format!("{}{}. {effect}", run.title, at.unwrap_or_default()))
     };
     let ids: Vec<i64> = runs.iter().rev().map(|run| run.id).collect();
     let question = Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect());

@@ -1,6 +1,7 @@
 //! What the keys set off: each asks what it must, then calls `ops`.
 
 mod approvals;
+pub mod archives;
 pub mod channels;
 pub mod connections;
 pub mod crontab;

@@ -6,12 +6,12 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use toml::Table;
 
-use crate::console::dialogs::Question;
-use crate::console::form::{Field, FormDialog, decode};
+use crate::console::dialogs::{Item, Picker, Question};
+use crate::console::form::{Field, FormDialog};
 use crate::console::widgets::{Browse, Canvas, Column, List, Note, below, cell, column, inset, meter};
 use crate::console::{Action, Effects, Page, Tone, View, editor, plans};
 use crate::db::{Cluster, ShardMove, Worker};
-use crate::model::{CitusStep, Job, Step, StepSpec, bytes, count, one_line};
+use crate::model::{CitusAction, CitusStep, Job, Step, StepSpec, bytes, count, one_line};
 use crate::ops;
 use crate::steps::citus::Plan;
 use crate::store::Store;
@@ -56,6 +56,39 @@ fn confirm(step: CitusStep, plan: &Plan, effects: &mut Effects) {
     }));
 }
 
+/// Asks whether to block writes, and then shows the plan.
+fn prepare(step: CitusStep, effects: &mut Effects) {
+    let mut fields = Field::of_args::<CitusStep>(&Table::new());
+    fields.retain(|field| field.key == "block_writes");
+    effects.open(FormDialog::new(format!("Plan: {}", step.title()), fields, move |values, submission| {
+        let step = CitusStep { block_writes: values.get("block_writes") == Some(&true.into()), ..step.clone() };
+        submission.carry_out(async move |store| {
+            let plan = ops::citus::plan(store, &step).await?;
+            Ok(move |effects: &mut Effects| confirm(step, &plan, effects))
+        });
+    }));
+}
+
+fn choose_shard(step: CitusStep, effects: &mut Effects) {
+    let (connection, worker) = (step.connection.clone(), step.worker.clone().unwrap_or_default());
+    let picker = Picker::new(format!("Move which shard to {worker}?"), Vec::new(), move |shard, effects| {
+        prepare(CitusStep { shard: Some(shard), ..step }, effects)
+    });
+    effects.open(picker.loading(async move |store| {
+        let item = |one: ShardMove| Item {
+            label: format!("{} of {}", one.shard, one.tables),
+            detail: format!("{} on {}", bytes(one.bytes), one.from),
+            value: one.shard,
+        };
+        Ok(ops::citus::shards(store, &connection)
+            .await?
+            .into_iter()
+            .filter(|one| one.from != worker)
+            .map(item)
+            .collect())
+    }));
+}
+
 impl CitusPage {
     pub fn new(connection: String) -> Self {
         let (worker, shard) = (|one: &Worker| one.name.clone(), |one: &ShardMove| one.shard.to_string());
@@ -66,22 +99,6 @@ impl CitusPage {
             moves: List::new(shard, shard),
             read_at: None,
         }
-    }
-
-    /// Asks for the fields in `asked`, and then shows the plan.
-    fn prepare(&self, title: String, given: &[(&str, &str)], asked: &'static [&str], effects: &mut Effects) {
-        let given = given.iter().copied().chain([("connection", self.connection.as_str())]);
-        let given = Table::from_iter(given.map(|(key, text)| (key.to_owned(), text.into())));
-        let mut fields = Field::of_args::<CitusStep>(&given);
-        fields.retain(|field| asked.contains(&field.key.as_str()));
-        effects.open(FormDialog::new(title, fields, move |values, submission| {
-            let values = given.clone().into_iter().chain(values).collect();
-            submission.carry_out(async move |store| {
-                let step: CitusStep = decode(values)?;
-                let plan = ops::citus::plan(store, &step).await?;
-                Ok(move |effects: &mut Effects| confirm(step, &plan, effects))
-            });
-        }));
     }
 
     fn draw_moves(&mut self, canvas: &mut Canvas, area: Rect) {
@@ -120,19 +137,14 @@ impl View for CitusPage {
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
         let Some(Worker { name, .. }) = self.workers.selected() else { return };
-        let on_worker = |action: &'static str| [("action", action), ("worker", name.as_str())];
+        let step = CitusStep { connection: self.connection.clone(), ..CitusStep::default() };
+        let on_worker = |action: CitusAction| CitusStep { action, worker: Some(name.clone()), ..step.clone() };
         match action {
-            Action::Rebalance => {
-                self.prepare(format!("Rebalance {}", self.connection), &[], &["block_writes"], effects)
-            }
-            Action::MoveShard => {
-                self.prepare(format!("Move a shard to {name}"), &on_worker("move"), &["shard", "block_writes"], effects)
-            }
-            Action::DrainWorker => {
-                self.prepare(format!("Drain {name}"), &on_worker("drain"), &["block_writes"], effects)
-            }
+            Action::Rebalance => prepare(step, effects),
+            Action::MoveShard => choose_shard(on_worker(CitusAction::Move), effects),
+            Action::DrainWorker => prepare(on_worker(CitusAction::Drain), effects),
             _ => {
-                let step = [("kind", "citus"), ("connection", &self.connection)]
+                let step = [("kind", "citus"), ("action", "rebalance"), ("connection", &self.connection)]
                     .map(|(key, text)| (key.to_owned(), text.into()));
                 let job = Job { name: format!("rebalance-{}", self.connection), ..Job::default() };
                 editor::create_like(&job, Table::from_iter(step), effects);

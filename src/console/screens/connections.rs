@@ -87,7 +87,7 @@ impl View for Connections {
         let own = match (self.on_groups, self.list.selected(), self.groups.selected()) {
             (true, _, Some(_)) => vec![Open, NewGroup, EditGroup, TestGroup, DeleteGroup],
             (true, _, None) => vec![NewGroup],
-            (false, Some(one), _) if is_files(one) => [&[VerifyFiles, Expire][..], &upkeep].concat(),
+            (false, Some(one), _) if is_files(one) => [&[Verify, Expire][..], &upkeep].concat(),
             (false, Some(one), _) if matches!(Address::parse(&one.url), Ok(Address::Postgres(_))) => {
                 [&[Browse][..], &upkeep, &[Selftest, Expire, Citus]].concat()
             }
@@ -115,8 +115,8 @@ impl View for Connections {
             }
             (Action::DeleteConnection, Some(connection)) => commands::connections::delete(connection.name, effects),
             (Action::Selftest, Some(connection)) => commands::connections::selftest(connection.name, effects),
-            (Action::VerifyFiles, Some(connection)) => commands::files::verify(connection.name, effects),
-            (Action::Expire, Some(connection)) => commands::files::expire(connection.name, effects),
+            (Action::Verify, Some(connection)) => commands::files::verify(connection.name, None, effects),
+            (Action::Expire, Some(connection)) => commands::files::expire(connection.name, None, effects),
             (Action::Browse, Some(connection)) => effects.open(TablesPage::new(connection.name)),
             (Action::Citus, Some(connection)) => effects.open(CitusPage::new(connection.name)),
             (Action::TestConnection, Some(connection)) => {

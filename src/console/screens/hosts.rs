@@ -167,7 +167,7 @@ impl View for Hosts {
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
         let (theme, now) = (canvas.theme, canvas.now);
-        let height = (self.hosts.items().len().min(100) as u16 + 3).max(6).min(area.height * 2 / 3);
+        let height = (self.hosts.items().len().min(100) as u16 + 3).max(7).min(area.height * 2 / 3);
         let [upper, lower] = Layout::vertical([Length(height), Fill(1)]).areas(area);
         let inside = self.hosts.panel(canvas, upper, "Hosts", self.on_hosts);
         self.hosts.draw(canvas, inside, (self.on_hosts, "No host has joined."), &HOSTS, |standing| {

@@ -1,6 +1,7 @@
 //! The screens behind the digits.
 
 mod alerts;
+mod archives;
 mod audit;
 mod connections;
 mod dashboard;
@@ -23,6 +24,7 @@ pub fn all() -> [Box<dyn View>; SCREENS.len()] {
         Box::new(alerts::Alerts::new()),
         Box::new(audit::Audit::new()),
         Box::new(LogViewer::own()),
+        Box::new(archives::Archives::new()),
         Box::new(hosts::Hosts::new()),
     ]
 }

@@ -4,7 +4,7 @@ use super::catalog::about;
 use super::session::{Postgres, Purpose};
 use super::values::quoted;
 use super::wire::Record;
-use crate::db::{DbResult, Dialect, Distribution, Failure, Table, TableFacts, TableName};
+use crate::db::{DbError, DbResult, Dialect, Distribution, Failure, Table, TableFacts, TableName};
 
 /// A table that Citus knows, but keeps on the coordinator, is like any other.
 const DISTRIBUTED: &str = "SELECT *, column_to_column_name(logicalrelid, partkey) AS by_column FROM pg_dist_partition
@@ -50,6 +50,14 @@ impl Postgres {
             Some(_) if !is_reference && facts.number("placements") > facts.number("shards") => {
                 "has several copies of each shard, whose rows Citus cannot lock; set citus.shard_replication_factor to 1 for it"
             }
+            Some(_)
+                if facts
+                    .get("by_column")
+                    .and_then(|name| table.column(name))
+                    .is_some_and(|own| !own.attributes.is_empty()) =>
+            {
+                "is distributed by a column of a composite type, whose values Citus cannot list; distribute it by a plain column"
+            }
             Some(_) => {
                 self.distributed.insert(table.name.clone());
                 table.estimated_rows = self.rows_on_workers(&table.name).await?;
@@ -90,6 +98,24 @@ impl Postgres {
         }
         tables.sort_by_key(|facts| std::cmp::Reverse(facts.bytes));
         Ok(())
+    }
+
+    /// There Citus would distribute the archive and its marker table by itself, so that each commit had two phases.
+    pub(super) async fn check_schema_for_archive(&mut self, name: &TableName) -> DbResult<()> {
+        if !self.has_citus() || self.record("SELECT to_regclass('pg_dist_schema') AS own").await?.get("own").is_none() {
+            return Ok(());
+        }
+        let sql = format!(
+            "SELECT 1 FROM pg_dist_schema JOIN pg_namespace n ON n.oid = schemaid WHERE nspname = {}",
+            quoted(&name.database)
+        );
+        match self.records(&sql).await?.is_empty() {
+            true => Ok(()),
+            false => Err(DbError::new(
+                Failure::Other,
+                format!("{} is a distributed schema; put the archive in an ordinary one", name.database),
+            )),
+        }
     }
 
     /// The statement that distributes a new archive table, where this is a coordinator.

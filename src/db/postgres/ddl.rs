@@ -68,6 +68,7 @@ impl Postgres {
         lookup: &[String],
         name: &TableName,
     ) -> DbResult<Vec<String>> {
+        self.check_schema_for_archive(name).await?;
         let known =
             self.records(&format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", quoted(&name.database))).await?;
         let schema =

@@ -112,6 +112,10 @@ impl Dialect for PostgresDialect {
         let pair = |(field, value): &(&Field, &[u8])| {
             (operand(&self.quote(&field.column.name), field), self.literal(field, value))
         };
+        // Citus would send the first column's operator for all of them.
+        if self.has_citus && !values.iter().all(|(field, _)| types::is_portable(&field.column)) {
+            return None;
+        }
         let (columns, literals): (Vec<String>, Vec<String>) = values.iter().map(pair).unzip();
         Some(format!("({}) {operator} ({})", columns.join(", "), literals.join(", ")))
     }

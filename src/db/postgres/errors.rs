@@ -42,5 +42,11 @@ pub fn translate(server_name: &str, error: &tokio_postgres::Error) -> DbError {
     let column = error.column().or_else(|| copied_column(error.where_()?));
     let column = column.map(|name| format!(", in the column '{name}'")).unwrap_or_default();
     let remedy = if state == "3D000" { "; create it, or name another in the URL" } else { "" };
-    DbError::new(failure(state), format!("{server_name}: {}{column} (SQLSTATE {state}){remedy}", error.message()))
+    // Citus gives no SQLSTATE of its own for a worker that has gone, nor for a table that is no longer distributed.
+    let failure = match error.routine() {
+        Some("MarkRemoteTransactionFailed" | "CheckRemoteTransactionsHealth") => Failure::Lost,
+        Some("get_shard_id_for_distribution_column") if state == "42P16" => Failure::Changed,
+        _ => failure(state),
+    };
+    DbError::new(failure, format!("{server_name}: {}{column} (SQLSTATE {state}){remedy}", error.message()))
 }

@@ -104,7 +104,8 @@ impl Rebalancer for Postgres {
                 FROM get_rebalance_table_shards_plan()"
                 .to_owned(),
             CitusAction::Move => {
-                format!("SELECT *, {worker}::text AS target FROM ({PLACEMENTS}) own WHERE shardid = {}", step.shard.unwrap_or(0))
+                let own = step.shard.map_or("true".to_owned(), |shard| format!("shardid = {shard}"));
+                format!("SELECT *, {worker}::text AS target FROM ({PLACEMENTS}) own WHERE {own}")
             }
             // It also empties any other worker that is to have no shards.
             CitusAction::Drain => format!(

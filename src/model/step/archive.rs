@@ -35,6 +35,9 @@ pub struct ArchiveStep {
     /// Table in the dest, as TABLE or DATABASE.TABLE; by default the source's name
     #[arg(long, value_name = "T2")]
     pub dest_table: Option<String>,
+    /// Age at which a row leaves the archive too, for good, such as 7y
+    #[arg(long, value_name = "AGE")]
+    pub keep_archive: Option<Age>,
     /// Delete the rows and keep no copy
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
@@ -80,6 +83,11 @@ impl ArchiveStep {
         rule(self) == rule(other)
     }
 
+    /// What becomes of a row, where the archive does not keep it for ever.
+    pub fn life(&self) -> Option<String> {
+        Some(format!("{} live, archived until it is {} old, then gone", self.older_than?, self.keep_archive?))
+    }
+
     /// Without its database and its quotes.
     pub fn bare_table(&self) -> &str {
         self.table.rsplit('.').next().unwrap_or_default().trim_matches(['`', '"'])
@@ -115,7 +123,8 @@ impl StepSpec for ArchiveStep {
         };
         let dest = self.dest.as_ref().map(|dest| format!(" to {dest}")).unwrap_or_default();
         let source = self.fleet.group.as_ref().map_or(self.source.clone(), |group| format!("the group {group}"));
-        format!("{}{children} from {source}{dest} where {}", self.title(), due.join(" and "))
+        let end = self.keep_archive.map(|age| format!(", and expire it at {age}")).unwrap_or_default();
+        format!("{}{children} from {source}{dest} where {}{end}", self.title(), due.join(" and "))
     }
 
     fn effect_of_kill(&self) -> &'static str {
@@ -156,6 +165,22 @@ impl StepSpec for ArchiveStep {
                 invalid_key!("dest_per", "needs column and older_than, since rows go by that column's date")
             }
             (None, _, _) if self.column_format.is_some() => invalid_key!("column_format", "needs a column"),
+            _ => {}
+        }
+        match (self.keep_archive, self.older_than) {
+            (Some(_), None) => {
+                invalid_key!("keep_archive", "needs column and older_than, since rows expire by that column's date")
+            }
+            (Some(_), _) if self.purge => invalid_key!("keep_archive", "cannot go with purge, which keeps no archive"),
+            (Some(_), _) if self.keep_source => {
+                invalid_key!("keep_archive", "cannot go with keep_source, which would copy expired rows again")
+            }
+            (Some(kept), Some(due)) if kept.roughly() <= due.roughly() => {
+                invalid_key!(
+                    "keep_archive",
+                    "must be above older_than: it is a row's whole age, and not its time in the archive"
+                )
+            }
             _ => {}
         }
         match (&self.dest, self.purge) {

@@ -6,6 +6,7 @@ mod partitions;
 mod restore;
 mod shell;
 mod sql;
+mod verify;
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,7 @@ pub use partitions::PartitionsStep;
 pub use restore::RestoreStep;
 pub use shell::ShellStep;
 pub use sql::SqlStep;
+pub use verify::VerifyStep;
 
 /// The list of kinds, handed to a macro. Each needs a [`StepSpec`] here and an executor in `steps`.
 macro_rules! step_kinds {
@@ -27,6 +29,7 @@ macro_rules! step_kinds {
         $with! {
             "archive" => Archive(ArchiveStep),
             "restore" => Restore(RestoreStep),
+            "verify" => Verify(VerifyStep),
             "partitions" => Partitions(PartitionsStep),
             "citus" => Citus(CitusStep),
             "shell" => Shell(ShellStep),

@@ -34,6 +34,9 @@ pub struct RestoreStep {
     /// Exempt the restored rows from archiving for this long, such as 30d
     #[arg(long, value_name = "SPAN")]
     pub exempt: Option<Span>,
+    /// New table beside production's to copy the rows into, with no children; the archive stays whole
+    #[arg(long, value_name = "T3")]
+    pub copy_to: Option<String>,
     /// Archive column that production lacks; its values are discarded
     #[arg(long, value_name = "COLUMN")]
     #[serde(skip_serializing_if = "is_default")]
@@ -65,6 +68,7 @@ impl StepSpec for RestoreStep {
     fn title(&self) -> String {
         match self.run {
             Some(run) => format!("restore run {run}"),
+            None if let Some(side) = &self.copy_to => format!("copy archived rows to {side}"),
             None => format!("restore {}", self.table.as_deref().unwrap_or_default()),
         }
     }
@@ -83,6 +87,17 @@ impl StepSpec for RestoreStep {
         self.dates.bounds()?;
         if let Some(text) = self.rename_column.iter().find(|text| !text.contains('=')) {
             invalid_key!("rename_column", "is not valid: write {text:?} as OLD=NEW");
+        }
+        if self.copy_to.is_some()
+            && (self.run.is_some()
+                || self.dates.is_set()
+                || self.fleet.group.is_some()
+                || self.options.merge_as.is_some())
+        {
+            invalid_key!(
+                "copy_to",
+                "picks its rows by where alone, so it cannot go with run, since, before, group or merge_as"
+            );
         }
         if self.run.is_some() {
             let names_rows = self.filter.is_some() || self.table.is_some() || self.dest_table.is_some();

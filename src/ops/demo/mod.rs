@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use super::connections::{self, NewConnection};
 use super::{jobs, runs};
 use crate::db::{Db, Options};
-use crate::model::{Address, Job, Moment, Run, Status, job_file};
+use crate::model::{Address, Job, LedgerEntry, Moment, Run, Status, Step, job_file};
 use crate::store::{Home, Purpose, Store, is_locked};
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
@@ -48,6 +48,30 @@ fn sample_history(jobs: &[Job], now: Moment) -> Vec<Run> {
     history
 }
 
+fn sample_ledger(store: &Store, jobs: &[Job], history: &[Run]) -> Vec<LedgerEntry> {
+    const ROW_BYTES: u64 = 240;
+    let dest = Address::Sqlite(store.home.root.join("history.db"), Some("history".to_owned()));
+    let entry = |(ordinal, run): (usize, &Run)| {
+        let step =
+            jobs.iter().find(|job| Some(&job.name) == run.job.as_ref())?.steps.iter().find_map(Step::as_archive)?;
+        let (rows, table) = (run.rows_moved.filter(|rows| *rows > 0)?, format!("main.{}", step.table));
+        let entry = LedgerEntry {
+            id: format!("sample-{ordinal}"),
+            at: run.ended_at?,
+            action: step.direction().into(),
+            job: run.job.clone(),
+            source: Some(step.source.clone()),
+            archive_table: step.dest.as_ref().map(|_| table.clone()),
+            table,
+            rows,
+            bytes: rows * ROW_BYTES,
+            ..LedgerEntry::default()
+        };
+        Some(if step.purge { entry } else { entry.in_dest(&dest) })
+    };
+    history.iter().enumerate().filter_map(entry).collect()
+}
+
 pub struct Demo {
     pub store: Store,
     _folder: tempfile::TempDir,
@@ -67,7 +91,9 @@ impl Demo {
         super::settings::set(&store, &[("max_moves_per_server".to_owned(), "4".to_owned())]).await?;
         let defined = job_file::parse("demo", include_str!("jobs.toml"))?;
         jobs::apply(&store, defined.clone(), "demo", false).await?;
-        store.add_sample_runs(&sample_history(&defined, Moment::now())).await?;
+        let history = sample_history(&defined, Moment::now());
+        store.add_sample_runs(&history).await?;
+        store.add_to_ledger(&sample_ledger(&store, &defined, &history)).await?;
         for job in &defined {
             runs::start(&store, job).await?;
         }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::db::{Cluster, Db, Rebalancer, ShardMove};
-use crate::model::{CitusAction, CitusStep, bytes, counted, refuse, suggestion};
+use crate::model::{CitusAction, CitusStep, bytes, counted, refuse, some_of};
 use crate::store::Store;
 
 /// Stands in the store for a rebalance whose id is not known yet.
@@ -62,8 +62,10 @@ fn check_workers(cluster: &Cluster, step: &CitusStep) -> Result<()> {
     }
     let Some(named) = &step.worker else { return Ok(()) };
     let Some(worker) = workers().find(|worker| worker.name == *named) else {
-        let hint = suggestion(named, workers().map(|worker| worker.name.as_str()));
-        refuse!("there is no worker {named:?}{hint}; `stowdeck citus status` lists them");
+        refuse!(
+            "there is no worker {named:?}; the workers are {}",
+            some_of(workers().map(|worker| worker.name.as_str()))
+        );
     };
     match step.action {
         CitusAction::Move if !worker.takes_shards => refuse!("{named} takes no shards; {}", how_to_undrain(named)),
@@ -102,9 +104,15 @@ pub async fn plan(store: &Store, db: &mut Db, step: &CitusStep) -> Result<Plan> 
     check_workers(&cluster, step)?;
     let (mut moves, unidentified) = citus.plan(step).await?;
     if let Some(shard) = step.shard.filter(|_| moves.is_empty()) {
-        refuse!("no distributed table has the shard {shard}; the view citus_shards lists them");
+        refuse!("no distributed table has the shard {shard}; `stowdeck citus shards` lists them");
     }
     moves.retain(|one| one.to.as_ref() != Some(&one.from));
+    let takers = Vec::from_iter(
+        cluster.workers.iter().filter(|own| own.takes_shards && Some(&own.name) != step.worker.as_ref()),
+    );
+    if let [only] = takers[..] {
+        moves.iter_mut().for_each(|one| _ = one.to.get_or_insert_with(|| only.name.clone()));
+    }
     let mut warnings = Vec::new();
     if step.block_writes && !moves.is_empty() {
         warnings.push("the application cannot write to a shard for as long as it is copied".to_owned());

@@ -8,7 +8,7 @@ GRANT {viewer} TO {operator}, {agent};
 GRANT EXECUTE ON FUNCTION take_turn TO {operator}, {agent};
 GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {operator}, {agent};
 GRANT INSERT ON audit, run_pieces TO {operator}, {agent};
-GRANT INSERT, UPDATE ON runs, run_shards, hosts TO {operator}, {agent};
+GRANT INSERT, UPDATE ON runs, run_shards, hosts, ledger TO {operator}, {agent};
 GRANT UPDATE (recent, usual_ms) ON jobs TO {operator}, {agent};
 GRANT SELECT, INSERT, UPDATE, DELETE ON exemptions, volumes, pins TO {operator}, {agent};
 GRANT DELETE ON holds TO {operator}, {agent};

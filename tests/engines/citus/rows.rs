@@ -220,3 +220,17 @@ fn no_write_is_lost_while_shards_move_under_an_archive() {
         assert_eq!(archived.get(id.as_str()), Some(&value.as_str()), "{id}");
     }
 }
+
+#[test]
+#[ignore = "needs STOWDECK_TEST_CITUS"]
+fn a_key_of_an_extensions_type_is_walked_and_a_distributed_schema_takes_no_archive() {
+    let cluster = Cluster::start();
+    cluster.rows("CREATE EXTENSION citext");
+    let scene = cluster.scene(
+        "CREATE TABLE t (tenant public.citext, id int, PRIMARY KEY (tenant, id)); SELECT create_distributed_table('t', 'tenant', shard_count => 2);
+         INSERT INTO t SELECT 'Shop' || n % 3, n FROM generate_series(1, 30) n",
+    );
+    cluster.rows("CREATE SCHEMA tenant; SELECT citus_schema_distribute('tenant')");
+    scene.refuses("--where 1=1 --dest-table tenant.t", "is a distributed schema");
+    scene.archive("--where 'id > 10' --batch-rows 7").exits(0).moved(20);
+}

@@ -40,6 +40,7 @@ fn a_rebalance_a_move_and_a_drain_do_what_their_plans_say() {
     assert_eq!((plan["moves"].as_array().unwrap().len(), &first["to"]), (3, &cluster.worker(1).into()));
     assert!(first["bytes"].as_u64() > Some(0) && first["tables"].as_str().unwrap().contains(".line, "), "{plan}");
     assert_eq!(cluster.shards_by_worker(), [12, 0]);
+    assert_eq!(citus(&scene, "shards").exits(0).json().as_array().unwrap().len(), 6);
 
     let step = format!("[[job.step]]\nkind = 'citus'\nconnection = '{}'", "shop");
     scene.home.run(&format!("conn add shop {}", scene.urls[0])).exits(0);

@@ -83,6 +83,15 @@ async fn set_notes(moving: &Moving, to: &mut End, tasks: &[Task], group: &[usize
     Ok(())
 }
 
+async fn add_to_checksums(to: &mut End, tasks: &[Task], group: &[usize]) -> DbResult<()> {
+    let Some(summer) = to.summer else { return Ok(()) };
+    for (table, layout) in to.layouts.iter().enumerate() {
+        let rows = Vec::from_iter(written_in(tasks, group, table).into_iter().map(|part| (&part.key, &part.row)));
+        summer.after_insert(&mut to.db, layout, &rows).await?;
+    }
+    Ok(())
+}
+
 /// Production has another row under the key of one that is in conflict, and would take what points at that for its own.
 fn hold_back_with_targets(tasks: &mut [Task], targets: &[Vec<usize>]) {
     let mut pointers = vec![Vec::new(); tasks.len()];
@@ -161,6 +170,7 @@ pub async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]
         };
         if problems.is_empty() {
             set_notes(moving, to, tasks, &group).await?;
+            add_to_checksums(to, tasks, &group).await?;
             gates::pass("inserted").await;
             to.db.commit().await?;
             continue;

@@ -4,6 +4,7 @@
 //! together, without the rows that stayed. `docs/files.md` gives the layout and the protocol.
 
 mod draft;
+pub mod erasing;
 mod open_bundle;
 mod ownership;
 mod plan;

@@ -46,6 +46,7 @@ pub fn origin(request: &Request, production: &Db, inspection: &Inspection) -> Or
         spelling: Origin::spelling_of(server),
         kept_in_source: request.direction == Direction::Copy,
         date: date_column(request, inspection),
+        has_shared_children: inspection.members.iter().any(|member| !member.other_links.is_empty()),
         tables: inspection.members.iter().map(stored).collect(),
         pointers: Pointer::all_of(&Vec::from_iter(
             inspection.members.iter().map(|member| member.layout(&member.production, Direction::Archive)),

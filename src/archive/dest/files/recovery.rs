@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Result, bail};
 
 use super::{
-    CLAIM, Claim, Publication, Record, Staging, adopt_layouts, claim_in, family_of, origin, rewrite, staged_under,
-    standings, storage, text_names, unclaimed,
+    CLAIM, Claim, Publication, Record, Staging, adopt_layouts, claim_in, erasing, family_of, origin, rewrite,
+    staged_under, standings, storage, text_names, unclaimed,
 };
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Header, Journal, TablePair, home_name, unique_text};
 use crate::archive::plan::Inspection;
 use crate::archive::recovery::keyless::{self, Outcome};
-use crate::archive::recovery::{Finding, Mark, Standing, account, give_up, judge_copy};
+use crate::archive::recovery::{Finding, Mark, Standing, account, give_up, judge_copy, rows_by_table};
 use crate::archive::{End, Family, gates};
 use crate::db::{Key, Lock, TableName};
 use crate::files::{Manifest, Origin, Storage, TextForm};
@@ -92,9 +92,9 @@ async fn examine(
     staging.put_notes(id, &notes).await?;
     moving.report(production, &problems)?;
     let Some(entry) = entry else { return Ok(()) };
-    let rows = moved.iter().map(|family| family.parts.len() as u64).sum();
+    let rows = rows_by_table(moved.iter().copied());
     let withdrawn = (notes.withdrawn.len() - withdrawn_earlier.len()) as u64;
-    account(moving, entry, moved.iter().map(|family| family.key()).collect(), rows, withdrawn)?;
+    account(moving, entry, moved.iter().map(|family| family.key()).collect(), &rows, withdrawn)?;
     moving.journal(|journal| journal.close(id))
 }
 
@@ -265,5 +265,7 @@ pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspectio
     let version = Manifest::VERSION;
     let journal = moving.table_id();
     let claim = Claim { version, journal, epoch, format: options.format(), header: options.header, file_names, origin };
-    Staging::open(storage, claim).await
+    let staging = Staging::open(storage, claim).await?;
+    // Only after the claim: an erasure looks for one only after its own record, so one of the two sees the other.
+    erasing::finish(&staging.storage, staging.root()).await.map(|()| staging)
 }

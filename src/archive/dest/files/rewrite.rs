@@ -11,10 +11,10 @@ use super::{Draft, ROW_GROUP_BYTES, Record, Staging, adopt_layouts, family_of, i
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Write, unpack};
 use crate::archive::recovery::keyless::{self, Outcome};
-use crate::archive::recovery::{Finding, Standing, judge_restored};
+use crate::archive::recovery::{Finding, Standing, credit, judge_restored, rows_by_table};
 use crate::archive::{End, Family, gates};
 use crate::db::{Key, Lock, PackedKeys, Row, TableName};
-use crate::files::{BundleName, Manifest};
+use crate::files::{BundleName, Manifest, Storage};
 
 /// A NULL and eight bytes, as no row's key is.
 pub fn ordinal_mark(ordinal: u64) -> Key {
@@ -31,22 +31,30 @@ pub async fn announce(staging: &Staging, bundle: &BundleName, tables: &[&TableNa
     staging.storage.put_record(&staging.name(bundle, Record::Restoring), &tables).await
 }
 
-/// Can be repeated: the old manifest goes last, and until the new one is there nothing old is touched.
 pub async fn replace(
     staging: &Staging,
     bundle: &BundleName,
     successor: &BundleName,
     restored: &BTreeSet<u64>,
 ) -> Result<()> {
-    let storage = &staging.storage;
-    let name = Manifest::name(staging.root(), bundle);
+    rewrite_without(&staging.storage, staging.root(), [bundle, successor], restored).await
+}
+
+/// Can be repeated: the old manifest goes last, and until the new one is there nothing old is touched.
+pub async fn rewrite_without(
+    storage: &Storage,
+    root: &TableName,
+    [bundle, successor]: [&BundleName; 2],
+    restored: &BTreeSet<u64>,
+) -> Result<()> {
+    let name = Manifest::name(root, bundle);
     if restored.is_empty() {
         return Ok(());
     }
     let Some(old) = Manifest::load(storage, &name).await? else { return Ok(()) };
 
     let is_needed = (restored.len() as u64) < old.files[0].rows;
-    if is_needed && storage.get(&Manifest::name(staging.root(), successor)).await?.is_none() {
+    if is_needed && storage.get(&Manifest::name(root, successor)).await?.is_none() {
         let origin = &old.origin;
         let doubts = HashSet::<&String>::from_iter(&old.files[0].in_doubt);
         let (date_of, key_of) = (origin.dating(), origin.keying());
@@ -174,10 +182,9 @@ async fn examine(
         }
     }
     moving.report(production, &problems)?;
-    if entries.values().any(|entry| (entry.run, entry.step) == (moving.work.run, moving.work.step)) {
-        let arrived = found.iter().filter(|(ordinal, _)| restored.len() > marked && restored.contains(ordinal));
-        moving.work.meter.counters().moved += arrived.map(|(_, family)| family.parts.len() as u64).sum::<u64>();
-    }
+    let arrived = found.iter().filter(|(ordinal, _)| restored.len() > marked && restored.contains(ordinal));
+    let rows = rows_by_table(arrived.map(|(_, family)| family));
+    entries.values().next().map_or(Ok(()), |entry| credit(moving, entry, &rows))?;
     Ok(restored)
 }
 

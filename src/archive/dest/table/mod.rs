@@ -14,6 +14,8 @@ use tokio::sync::Mutex;
 
 use super::{Attempt, Dest, Production, TableLocks, refuse_if_being_filled};
 use crate::archive::batch::{Doubts, Moving, Receiver, Stages};
+use crate::archive::checksum::{Checksum, Sketch, Summer};
+use crate::archive::journal::unique_text;
 use crate::archive::plan::{Fixed, Inspection, Member, Trial, archive_ddl, inspect_tables, records, survey};
 use crate::archive::{End, Request};
 use crate::db::{Db, DbError, Failure, Lock, Options, Server};
@@ -23,6 +25,25 @@ use markers::recover_and_claim;
 use writer::TableWriter;
 
 pub struct TableDest(pub End);
+
+/// An empty table's checksum starts anew, with the source's present columns.
+async fn start_checksums(db: &mut Db, members: &[Member]) -> Result<Summer> {
+    let (dialect, mut stores_as_written) = (db.engine.dialect(), true);
+    for (member, table) in members.iter().filter_map(|member| Some((member, member.archive.as_ref()?))) {
+        let columns = &member.production.columns;
+        stores_as_written &=
+            columns.iter().all(|own| table.column(&own.name).is_some_and(|theirs| dialect.fits(own, theirs)));
+        let kept = Checksum::read(db, table).await?.filter(Checksum::is_kept);
+        // On Citus the note would give each transaction a second phase.
+        if table.distribution.is_some() || kept.is_none() && db.has_rows(table).await? {
+            Checksum::give_up(db, table, unique_text()).await?;
+        } else if kept.is_none_or(|kept| kept.sum == Sketch::default()) {
+            let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+            Checksum::over(table, &names, &member.key).replace(db, table).await?;
+        }
+    }
+    Ok(Summer { stores_as_written, ..Summer::default() })
+}
 
 impl TableDest {
     pub async fn connect(request: &Request, source: &Server, options: Options) -> Result<Self> {
@@ -34,7 +55,7 @@ impl TableDest {
         if ours != theirs {
             refuse!("rows cannot move between {ours} and {theirs}; source and dest must be of one kind");
         }
-        Ok(Self(End::new(archive)))
+        Ok(Self(End { summer: Some(Summer::default()), ..End::new(archive) }))
     }
 
     /// Runs the plan's DDL. Shards that share an archive race to do so, and those that lose look again.
@@ -73,8 +94,9 @@ impl TableDest {
         // A takeover keeps every copy, and no longer knows which of them are its own.
         records.iter_mut().for_each(|record| record.source.is_adopted |= request.takes_over);
         self.0.begin().await?;
-        let End { db, layouts, .. } = &mut self.0;
+        let End { db, layouts, summer, .. } = &mut self.0;
         records::write(db, request, members, records).await?;
+        *summer = Some(start_checksums(db, members).await?);
         db.commit().await?;
         let mut has_copy_notes = request.direction == Direction::Copy;
         for layout in layouts {

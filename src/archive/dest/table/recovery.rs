@@ -95,7 +95,8 @@ pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, r
         spares::note_reported(moving, archive, &notes[noted..]).await?;
         moving.report(production, &notes)?;
         if entry.step != CARRIED_OVER {
-            let [withdrawn, moved] = [&spare, &gone].map(|keys| keys.iter().map(|keys| keys.len() as u64).sum::<u64>());
+            let withdrawn = spare.iter().map(|keys| keys.len() as u64).sum();
+            let moved = &Vec::from_iter(gone.iter().map(|keys| keys.len() as u64));
             account(moving, &entry, Vec::from_iter(&gone[0]), moved, if entry.restore { 0 } else { withdrawn })?;
         }
         // What is left of the entry goes on record before the entry itself is closed.

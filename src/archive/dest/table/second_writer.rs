@@ -4,6 +4,7 @@ use tokio::time::timeout;
 
 use crate::archive::End;
 use crate::archive::batch::Moving;
+use crate::archive::checksum::Summer;
 use crate::archive::dest::Attempt;
 use crate::archive::throttle::PROBE_DEADLINE;
 use crate::db::{Db, Layout, Server};
@@ -35,5 +36,6 @@ pub async fn open(attempt: &Attempt, source: &Server, to: &mut End) -> Option<En
     }
     let db = timeout(PROBE_DEADLINE, Db::connect(request.archive.as_ref()?, options)).await.ok()?.ok()?;
     let is_same = db.server().identity == to.db.server().identity;
-    is_same.then(|| End { layouts: to.layouts.clone(), token: to.token.clone(), ..End::new(db) })
+    let summer = to.summer.map(|summer| Summer { is_second_writer: true, ..summer });
+    is_same.then(|| End { layouts: to.layouts.clone(), token: to.token.clone(), summer, ..End::new(db) })
 }

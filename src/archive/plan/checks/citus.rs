@@ -29,8 +29,8 @@ fn bar_to_locking(members: &[Member], tables: &[Option<&Table>], keeps_copy: boo
         }
         if !member.other_links.is_empty() || !member.back_links.is_empty() || !member.referrers.is_empty() {
             return Some(format!(
-                "on Citus a row can have only one parent, and no other row can point at it, which {name} does not keep to; \
-                 archive the tables one by one, children first"
+                "rows of {name} have several parents, or other rows point at them, and on Citus those cannot be locked together; \
+                 archive other tables on their own first, and drop any foreign key by which it points at itself"
             ));
         }
         let Some((link, parent)) = member.link.as_ref().and_then(|link| Some((link, tables[link.parent]?))) else {

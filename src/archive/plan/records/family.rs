@@ -7,7 +7,7 @@ use super::{Shape, shape_of, shape_slot};
 use crate::archive::Request;
 use crate::archive::journal::Journal;
 use crate::archive::plan::{Member, survey};
-use crate::db::{Db, Failure, Table, TableName};
+use crate::db::{Db, Failure, Link, Table, TableName};
 use crate::model::{Child, DeclaredLink, refuse};
 use crate::store::Home;
 
@@ -21,20 +21,20 @@ pub struct ChildNote {
 }
 
 impl ChildNote {
-    pub fn below(members: &[Member], parent: usize) -> Vec<Self> {
-        let note = |member: &Member| {
-            let link = member.link.as_ref().filter(|link| link.parent == parent)?;
+    pub fn below(members: &[Member], parent: usize, links: fn(&Member) -> &[Link]) -> Vec<Self> {
+        let note = |(member, link): (&Member, &Link)| {
             let name = &member.production.name;
             let is_beside =
                 name.database == members[parent].production.name.database && !name.table.contains(['.', '`']);
-            Some(Self {
+            Self {
                 table: if is_beside { name.table.clone() } else { name.to_string() },
                 archive: member.archive_name.clone(),
                 columns: link.columns.clone(),
                 parent_columns: link.parent_columns.clone(),
-            })
+            }
         };
-        members.iter().filter_map(note).collect()
+        let pairs = members.iter().flat_map(|member| links(member).iter().map(move |link| (member, link)));
+        pairs.filter(|(_, link)| link.parent == parent).map(note).collect()
     }
 }
 

@@ -10,8 +10,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Member;
-use crate::archive::Request;
+use crate::archive::checksum::Checksum;
 use crate::archive::journal::{Header, Journal, TablePair, unique_text};
+use crate::archive::{Request, legal_hold};
 use crate::db::{Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
 use crate::model::{Direction, Period, fingerprint};
 use crate::store::Home;
@@ -29,6 +30,12 @@ pub struct Shape {
     /// Columns that the archive still has, and that the source has renamed or dropped.
     pub former_columns: Vec<String>,
     pub children: Vec<ChildNote>,
+    /// Further links, by which a child can have several parents.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared_children: Vec<ChildNote>,
+    /// The tables that the source was a partition of, and its own partitions. Their minimum ages cover its rows.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kin: Vec<TableName>,
     /// The tables whose foreign keys have kept rows from being due.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub referrers: BTreeSet<String>,
@@ -194,6 +201,14 @@ pub async fn shape_of(db: &mut Db, name: &TableName) -> Result<Option<Shape>> {
     Ok(db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?)
 }
 
+/// The table that an archive's rows came from, by its notes or else by its mark.
+pub async fn source_of(db: &mut Db, table: &Table) -> Result<Option<TableName>> {
+    let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
+    let note: Option<SourceNote> =
+        if db.has_notes_beside(&table.name).await? { db.note_of_any_shard(&slot).await? } else { None };
+    Ok(note.map(|note| note.table).or_else(|| TableName::parse(table.made_for()?, None)))
+}
+
 /// Whether a restore is about to empty production into its archive.
 pub async fn ends_are_swapped(
     home: &Home,
@@ -266,12 +281,17 @@ fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option
         table.column(name).is_none()
             && members[ordinal].archive.as_ref().is_some_and(|archive| archive.column(name).is_some())
     };
-    let mut children = ChildNote::below(members, ordinal);
-    for earlier in old.children {
-        if !children.iter().any(|child| (&child.archive, &child.columns) == (&earlier.archive, &earlier.columns)) {
-            children.push(earlier);
+    let with_earlier = |mut notes: Vec<ChildNote>, earlier: Vec<ChildNote>| {
+        for earlier in earlier {
+            if !notes.iter().any(|note| (&note.archive, &note.columns) == (&earlier.archive, &earlier.columns)) {
+                notes.push(earlier);
+            }
         }
-    }
+        notes
+    };
+    let children = with_earlier(ChildNote::below(members, ordinal, |member| member.link.as_slice()), old.children);
+    let shared_children =
+        with_earlier(ChildNote::below(members, ordinal, |member| &member.other_links), old.shared_children);
     let dated_by =
         if request.selection.period.is_some() && ordinal == 0 { request.selection.age.as_ref() } else { None };
     Shape {
@@ -279,6 +299,8 @@ fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option
         former_columns: names.filter(is_former).collect(),
         key: if has_spares && !old.key.is_empty() { old.key } else { members[ordinal].key.clone() },
         children,
+        shared_children,
+        kin: table.kin(),
         referrers: members[ordinal]
             .referrers
             .iter()
@@ -296,9 +318,14 @@ pub async fn note_removal(db: &mut Db, name: &TableName, shard: Option<&str>) ->
 
 /// The same, if a source turns out to be an archive itself.
 pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -> Result<()> {
-    for name in members.iter().map(|member| &member.production.name) {
-        if shape_of(production, name).await?.is_some() {
-            match note_removal(production, name, None).await {
+    for table in members.iter().map(|member| &member.production) {
+        if shape_of(production, &table.name).await?.is_some() {
+            legal_hold::check_table(production, table).await?;
+            let noting = async {
+                note_removal(production, &table.name, None).await?;
+                Checksum::give_up(production, table, unique_text()).await
+            };
+            match noting.await {
                 Err(error) if error.failure == Failure::Denied => {}
                 noted => noted?,
             }
@@ -328,6 +355,7 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         }
         if record.is_unborn {
             archive.forget_copy_notes(&Slot::of(name, shard)).await?;
+            archive.remove_marker(&Slot::of(name, shard).on(Topic::Checksum), None).await?;
         }
         if record.is_unborn || request.is_restore() || request.adopts {
             note_removal(archive, name, shard).await?;

@@ -30,7 +30,7 @@ fn draw_small(canvas: &mut Canvas, area: Rect, tally: &Tally) {
     let lines = [
         if tally.runs == 0 { canvas.span(Tone::Muted, "no run has ended").into() } else { vec![rate, runs].into() },
         results.collect(),
-        vec![count(tally.rows_moved).into(), canvas.span(Tone::Muted, " rows moved")].into(),
+        vec![count(tally.rows_archived).into(), canvas.span(Tone::Muted, " rows archived")].into(),
     ];
     canvas.lines(below(area, area.height.saturating_sub(3) / 2), lines);
 }
@@ -53,7 +53,7 @@ fn draw_large(canvas: &mut Canvas, area: Rect, tally: &Tally) {
         figure(*runs, tone, format!("{sign} {status}"))
     });
     let lines: Vec<Line> =
-        [figure(tally.rows_moved, Tone::Muted, "rows moved".to_owned())].into_iter().chain(by_status).collect();
+        [figure(tally.rows_archived, Tone::Muted, "rows archived".to_owned())].into_iter().chain(by_status).collect();
     canvas.lines(below(results, u16::from(lines.len() < results.height.into())), lines);
 }
 

@@ -1,0 +1,57 @@
+//! Takes erased families out of a bundle. What is to be done is recorded first, so that whoever comes next can finish it.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::rewrite::rewrite_without;
+use crate::archive::journal::unique_text;
+use crate::db::TableName;
+use crate::files::{BundleName, Storage, records_of};
+
+const FOLDER: &str = "/erasing";
+
+#[derive(Serialize, Deserialize)]
+struct Intent {
+    successor: BundleName,
+    families: BTreeSet<u64>,
+}
+
+/// The folder of a table's records, if `name` is an unfinished erasure's.
+pub fn pending_in(name: &str) -> Option<&str> {
+    name.strip_suffix(".json")?
+        .rsplit_once('/')?
+        .0
+        .strip_suffix(FOLDER)
+        .filter(|records| records.matches('/').count() == 2)
+}
+
+/// Returns the record's name.
+pub async fn announce(
+    storage: &Storage,
+    root: &TableName,
+    bundle: &BundleName,
+    families: BTreeSet<u64>,
+) -> Result<String> {
+    let name = format!("{}{FOLDER}/{bundle}.json", records_of(Some(root)));
+    storage
+        .put_record(&name, &Intent { successor: bundle.rewritten(&unique_text()[..12]), families })
+        .await
+        .map(|()| name)
+}
+
+pub async fn finish(storage: &Storage, root: &TableName) -> Result<()> {
+    for name in storage
+        .list(&format!("{}{FOLDER}", records_of(Some(root))))
+        .await?
+        .iter()
+        .filter(|name| pending_in(name).is_some())
+    {
+        if let Some(Intent { successor, families }) = storage.record(name).await? {
+            rewrite_without(storage, root, [&BundleName::of_file(name), &successor], &families).await?;
+        }
+        storage.remove(name).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Adds up, table by table, what a move has moved so far.
+
+use anyhow::Result;
+
+use crate::archive::checksum::hash;
+use crate::archive::journal::{TablePair, unique_text};
+use crate::archive::{Family, Request};
+use crate::db::{Db, Key, Layout, Row, TableName};
+use crate::files::date_text;
+use crate::model::{Direction, LedgerEntry, Moment, Period, clipped};
+use crate::store::Store;
+use crate::work::Work;
+
+pub const LONGEST_FILTER: usize = 4000;
+
+#[derive(Default)]
+struct Tally {
+    names: [TableName; 2],
+    entry: LedgerEntry,
+    keys: Option<[Key; 2]>,
+    digest: u64,
+}
+
+#[derive(Default)]
+pub struct Tallies(Vec<Tally>);
+
+/// Whole numbers, and dates that are stored as numbers, go by their value.
+fn rank(cell: Option<&[u8]>) -> (usize, Option<&[u8]>) {
+    (cell.filter(|cell| cell.iter().all(u8::is_ascii_digit)).map_or(usize::MAX, <[u8]>::len), cell)
+}
+
+fn key_order(a: &&Key, b: &&Key) -> std::cmp::Ordering {
+    a.cells().map(rank).cmp(b.cells().map(rank))
+}
+
+impl Tallies {
+    /// `source_rows` are those of the first table.
+    pub fn new(work: &Work, request: &Request, tables: &[TablePair], source_rows: Option<u64>) -> Self {
+        let selection = &request.selection;
+        let age = selection.age.as_ref().map(|(column, age)| format!("{column} is older than {age}"));
+        let filter = age.into_iter().chain(selection.filter.clone()).reduce(|a, b| format!("{a} and {b}"));
+        let archive_table = |pair: &TablePair| {
+            let base = Period::of_table(&pair.archive.table).filter(|_| selection.period.is_some());
+            request
+                .archive
+                .as_ref()
+                .map(|_| base.map_or(pair.archive.clone(), |(base, _)| pair.archive.beside(base)).to_string())
+        };
+        let tally = |(ordinal, pair): (usize, &TablePair)| {
+            let entry = LedgerEntry {
+                id: unique_text(),
+                who: Store::operator(),
+                action: request.direction.into(),
+                run: Some(work.run),
+                job: request.job.clone(),
+                shard: work.shard.clone(),
+                source: Some(LedgerEntry::target(&request.production)),
+                table: pair.production.to_string(),
+                archive_table: archive_table(pair),
+                parent: archive_table(&tables[0]).filter(|_| ordinal > 0),
+                filter: filter.as_ref().filter(|_| ordinal == 0).map(|filter| clipped(filter, LONGEST_FILTER)),
+                condition: selection.filter.as_ref().filter(|_| ordinal == 0).map(|own| clipped(own, LONGEST_FILTER)),
+                keep_archive: request.keep_archive,
+                period: selection.period,
+                source_rows: source_rows.filter(|_| ordinal == 0),
+                ..LedgerEntry::default()
+            };
+            let entry = request.archive.iter().fold(entry, LedgerEntry::in_dest);
+            Tally { names: [pair.production.clone(), pair.archive.clone()], entry, ..Tally::default() }
+        };
+        // The scratch tables of `selftest` are no one's archive.
+        let is_scratch = tables.iter().any(|pair| pair.production.table.starts_with("_stowdeck_selftest"));
+        Self(if is_scratch { Vec::new() } else { tables.iter().enumerate().map(tally).collect() })
+    }
+
+    pub fn is_for(&self, tables: &[TablePair]) -> bool {
+        self.0.iter().map(|tally| &tally.names[0]).eq(tables.iter().map(|pair| &pair.production))
+    }
+
+    fn save(&mut self, work: &Work) -> Result<()> {
+        let now = Moment::now();
+        work.store
+            .home
+            .save_pending(&Vec::from_iter(self.0.iter().map(|tally| LedgerEntry { at: now, ..tally.entry.clone() })))
+    }
+
+    /// `layouts` are those of the families' rows.
+    pub fn add(
+        &mut self,
+        work: &Work,
+        request: &Request,
+        db: &Db,
+        layouts: &[Layout],
+        families: &[&Family],
+    ) -> Result<()> {
+        if families.is_empty() {
+            return Ok(());
+        }
+        let dialect = db.engine.dialect();
+        for (table, layout) in layouts.iter().enumerate() {
+            // Files have their children in an order of their own.
+            let by_name = self.0.iter().position(|tally| table > 0 && tally.names.contains(layout.name()));
+            let Some(Tally { entry, keys, digest, .. }) = self.0.get_mut(by_name.unwrap_or(table)) else { continue };
+            let parts = || families.iter().flat_map(|family| &family.parts).filter(|part| part.table == table);
+            entry.rows += parts().count() as u64;
+            let all_keys = || parts().map(|part| &part.key).chain(keys.iter().flatten());
+            *keys = all_keys().min_by(key_order).cloned().zip(all_keys().max_by(key_order).cloned()).map(Into::into);
+            entry.keys = keys.as_ref().map(|keys| keys.each_ref().map(|key| db.show_named(layout.key_fields(), key)));
+            *digest = parts().fold(*digest, |sum, part| sum.wrapping_add(hash(part.row.bytes())));
+            entry.digest = Some(format!("{digest:016x}"));
+            entry.bytes += match request.direction {
+                // Only their keys were read.
+                Direction::Purge => {
+                    let footprints = &work.meter.counters().footprints;
+                    footprints.tables.get(table).map_or(0, |own| own.data_bytes) / footprints.rows.max(1)
+                        * families.len() as u64
+                }
+                _ => parts().map(|part| (part.row.bytes().len() - size_of::<u32>() * layout.fields.len()) as u64).sum(),
+            };
+            let dated_by = request.selection.age.as_ref().filter(|_| table == 0);
+            if let Some(ordinal) = dated_by.and_then(|(name, _)| layout.ordinals(std::slice::from_ref(name))?.pop()) {
+                let ranks = || {
+                    parts()
+                        .map(|part| &part.row)
+                        .map(|row: &Row| rank(row.cell(ordinal).map(|cell| dialect.content(cell))))
+                };
+                let text = |(_, cell): (usize, Option<&[u8]>)| {
+                    date_text(str::from_utf8(cell?).ok()?, request.selection.column_format)
+                };
+                let ends = [ranks().min(), ranks().max()].into_iter().flatten().filter_map(text);
+                let dates = Vec::from_iter(ends.chain(entry.dates.take().into_iter().flatten()));
+                entry.dates = dates.iter().min().cloned().zip(dates.iter().max().cloned()).map(Into::into);
+            }
+        }
+        self.save(work)
+    }
+
+    /// Credits an interrupted run with the rows of each table that its last batch turns out to have moved. Only their keys are known.
+    pub fn recovered(mut self, work: &Work, (run, direction): (i64, Direction), rows: &[u64]) -> Result<()> {
+        for (Tally { entry, .. }, rows) in self.0.iter_mut().zip(rows) {
+            (entry.run, entry.action, entry.rows, entry.filter) = (Some(run), direction.into(), *rows, None);
+        }
+        if rows.iter().any(|rows| *rows > 0) { self.save(work) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,164 @@
+//! Finds rows in an archive's files. A filter is the source's SQL, so the source judges them.
+
+use anyhow::{Context, Result};
+use tokio::task::{block_in_place, yield_now};
+
+use super::tables::{connect, read_filter};
+use super::verify::Records;
+use crate::db::{Db, Row, Table, TableName};
+use crate::files::{BundleName, BundleReader, Manifest, Sieve, Storage, StoredTable};
+use crate::model::{Address, Expression, FileFormat, refuse};
+
+const CHUNK_ROWS: usize = 2000;
+const CHUNK_BYTES: usize = 2 << 20;
+
+/// The source, readied for a filter on one of its tables.
+pub struct Judge {
+    pub db: Db,
+    pub table: Table,
+    pub expression: Option<Expression>,
+}
+
+impl Judge {
+    pub async fn open(source: &Address, stored: &StoredTable, filter: Option<&str>) -> Result<Self> {
+        let mut db =
+            connect(source, "files").await.context("the source, which reads the filter; name it with --source")?;
+        let table = db.engine.describe(&stored.source).await?;
+        let table = table
+            .with_context(|| format!("{} has no table {}, by which to read the files", source.name(), stored.source))?;
+        let (_, expression) = read_filter(&mut db, &table, &[], filter).await?;
+        Ok(Self { db, table, expression })
+    }
+}
+
+/// The bundles that have rows of one table.
+pub struct Bundles {
+    pub storage: Storage,
+    pub name: TableName,
+    /// Their manifests, the latest run's first.
+    pub manifests: Vec<String>,
+    /// A run may have more rows staged, or be rewriting a bundle.
+    pub is_busy: bool,
+}
+
+impl Bundles {
+    /// `table` is `TABLE` in any database, or `DATABASE.TABLE`. A child's rows are among its parent's bundles.
+    pub async fn of(storage: Storage, table: &str) -> Result<Self> {
+        let name = TableName::parse(table, Some("")).unwrap_or_default();
+        let mut records = Records::find(&storage, Some(table)).await?;
+        if records.manifests.is_empty() && records.busy.is_empty() {
+            records = Records::find(&storage, None).await?;
+        }
+        records.manifests.sort_by_cached_key(|own| BundleName::latest_first(BundleName::of_file(own).lineage()).0);
+        Ok(Self { storage, name, manifests: records.manifests, is_busy: !records.busy.is_empty() })
+    }
+
+    /// A manifest with the table's ordinal in it, if it has that table.
+    pub async fn load(&self, manifest: &str) -> Result<Option<(Manifest, usize)>> {
+        let is_it = |table: &StoredTable| {
+            table.archive.table == self.name.table
+                && (self.name.database.is_empty() || table.archive.database == self.name.database)
+        };
+        let manifest = Manifest::load(&self.storage, manifest).await?;
+        Ok(manifest.and_then(|manifest| manifest.origin.tables.iter().position(is_it).map(|table| (manifest, table))))
+    }
+
+    /// Each set of columns that the table has had, the latest first. It refuses a name that fits two tables.
+    pub async fn shapes(&self) -> Result<Vec<(Manifest, usize)>> {
+        let mut shapes: Vec<(Manifest, usize)> = Vec::new();
+        for name in &self.manifests {
+            let Some((manifest, table)) = self.load(name).await? else { continue };
+            let own = &manifest.origin.tables[table];
+            let mut known = shapes.iter().map(|(manifest, table)| &manifest.origin.tables[*table]);
+            if let Some(other) = known.clone().find(|other| other.archive != own.archive) {
+                refuse!("there are files of {} and of {}; name one with its database", other.archive, own.archive);
+            }
+            if !known.any(|other| other.columns == own.columns) {
+                shapes.push((manifest, table));
+            }
+        }
+        if shapes.is_empty() {
+            refuse!(
+                "{} has no files of {}; give the dest as it was given to archive",
+                self.storage.locate(""),
+                self.name.table
+            );
+        }
+        Ok(shapes)
+    }
+}
+
+/// A row that matches, and for a root its children after it.
+pub struct Match {
+    /// Its family's ordinal in the bundle.
+    pub family: u64,
+    pub rows: Vec<(usize, Row)>,
+}
+
+pub struct Matches {
+    reader: BundleReader,
+    sieve: Option<Sieve>,
+    table: usize,
+    families: u64,
+}
+
+impl Matches {
+    /// `None` where the manifest shows that no row can match, so that its files stay unread.
+    pub async fn open(
+        storage: &Storage,
+        (manifest, table): (&Manifest, usize),
+        judge: Option<&Judge>,
+    ) -> Result<Option<Self>> {
+        let (stored, filter) =
+            (&manifest.origin.tables[table], judge.and_then(|judge| Some((judge, judge.expression.as_ref()?))));
+        if table == 0 && filter.is_some_and(|(_, expression)| !Sieve::may_match(manifest, stored, expression)) {
+            return Ok(None);
+        }
+        if manifest.format != FileFormat::Parquet {
+            refuse!(
+                "{} is a text file, which stowdeck does not read back",
+                storage.locate(&manifest.files[table].path)
+            );
+        }
+        let sieve = filter.map(|(judge, expression)| {
+            Sieve::new(&judge.db, &judge.table, stored, manifest.origin.spelling, expression)
+        });
+        Ok(Some(Self { sieve: sieve.transpose()?, reader: manifest.open(storage).await?, table, families: 0 }))
+    }
+
+    /// Some more, or `None` at the end. The server is asked only about rows that `may_match`.
+    pub async fn next(
+        &mut self,
+        judge: Option<&mut Judge>,
+        may_match: &(dyn Fn(&Row) -> bool + Sync),
+    ) -> Result<Option<Vec<Match>>> {
+        yield_now().await;
+        let (mut found, mut bytes, first) = (Vec::new(), 0, self.families);
+        block_in_place(|| {
+            while ((self.families - first) as usize) < CHUNK_ROWS
+                && bytes < CHUNK_BYTES
+                && let Some(rows) = self.reader.next_family()?
+            {
+                let family = self.families;
+                self.families += 1;
+                bytes += rows.iter().map(|(_, row)| row.bytes().len()).sum::<usize>();
+                match self.table {
+                    0 => found.extend(may_match(&rows[0].1).then_some(Match { family, rows })),
+                    table => {
+                        let own = rows.into_iter().filter(|(own, row)| *own == table && may_match(row));
+                        found.extend(own.map(|row| Match { family, rows: vec![row] }));
+                    }
+                }
+            }
+            anyhow::Ok(())
+        })?;
+        if let Some((sieve, judge)) = self.sieve.as_ref().zip(judge) {
+            let mut verdicts = sieve
+                .matches(&mut judge.db, &Vec::from_iter(found.iter().map(|own| &own.rows[0].1)))
+                .await?
+                .into_iter();
+            found.retain(|_| verdicts.next() == Some(true));
+        }
+        Ok((self.families > first).then_some(found))
+    }
+}

@@ -1,0 +1,125 @@
+//! Erases matching families from an archive's files.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::bundles::{Bundles, Judge, Matches};
+use super::file_expiry::{DATE_FORM, protection};
+use super::verify::{Records, entry_for};
+use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
+use crate::archive::{gates, ledger, legal_hold};
+use crate::db::{Options, TableName};
+use crate::files::{BundleName, Manifest, Storage, records_of};
+use crate::model::{Address, LedgerAction, LedgerEntry, MinimumAges, refuse};
+use crate::store::Store;
+
+pub struct FileErasure<'a> {
+    pub store: &'a Store,
+    pub dest: &'a Address,
+    pub source: &'a Address,
+    pub table: &'a str,
+    pub filter: &'a str,
+    pub minimum_ages: &'a MinimumAges,
+}
+
+async fn refuse_if_staged(storage: &Storage, root: &TableName) -> Result<()> {
+    if storage.list(&staged_under(root)).await?.iter().any(|name| claimed_by(name).is_some()) {
+        refuse!(
+            "a run is using the files of {root}, or was interrupted there. Wait for it, or run it again to recover"
+        );
+    }
+    Ok(())
+}
+
+impl FileErasure<'_> {
+    /// The ordinals of the bundle's matching families, and their rows in each table.
+    async fn matching(
+        &self,
+        storage: &Storage,
+        manifest: &Manifest,
+        judge: &mut Judge,
+    ) -> Result<(BTreeSet<u64>, Vec<u64>)> {
+        let (mut families, mut rows) = (BTreeSet::new(), vec![0; manifest.files.len()]);
+        let Some(mut matches) = Matches::open(storage, (manifest, 0), Some(judge)).await? else {
+            return Ok((families, rows));
+        };
+        while let Some(found) = matches.next(Some(judge), &|_| true).await? {
+            families.extend(found.iter().map(|own| own.family));
+            found.iter().flat_map(|own| &own.rows).for_each(|(table, _)| rows[*table] += 1);
+        }
+        if families.is_empty() {
+            return Ok((families, rows));
+        }
+        for table in &manifest.origin.tables {
+            legal_hold::check_files(storage, &table.archive).await?;
+        }
+        if manifest.origin.has_shared_children {
+            refuse!(
+                "in these files a child of two parents lies with only one, so it could be missed; restore the rows and delete them there"
+            );
+        }
+        let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
+        if let Some(rule) = protection(manifest, &archived, self.minimum_ages)? {
+            refuse!("some of those rows may be under {rule}; lower that first");
+        }
+        Ok((families, rows))
+    }
+
+    /// The rows that match in each table. Unless it `deletes` them, it changes nothing.
+    pub async fn run(&self, deletes: bool) -> Result<Vec<LedgerEntry>> {
+        let storage = &Storage::at(self.dest, Options::default().deadline)?;
+        let (latest, table) = Bundles::of(storage.clone(), self.table).await?.shapes().await?.remove(0);
+        let root = &latest.origin.tables[0].archive;
+        if table > 0 {
+            refuse!("in files, the rows of {} go only with their parents; erase from {root}", self.table);
+        }
+        refuse_if_staged(storage, root).await?;
+        // What an earlier erasure had begun was agreed to then.
+        if !self.store.is_read_only {
+            erasing::finish(storage, root).await?;
+        }
+        let mut judge = Judge::open(self.source, &latest.origin.tables[0], Some(self.filter)).await?;
+        let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
+        // A restore may have rewritten a bundle meanwhile, under a new name.
+        loop {
+            let bundles = Bundles::of(storage.clone(), &root.to_string()).await?;
+            let unseen = Vec::from_iter(bundles.manifests.iter().filter(|name| seen.insert((*name).clone())));
+            for name in &unseen {
+                let Some((manifest, 0)) = bundles.load(name).await? else { continue };
+                let (families, rows) = self.matching(storage, &manifest, &mut judge).await?;
+                if deletes && !families.is_empty() {
+                    let intent = erasing::announce(storage, root, &BundleName::of_file(name), families).await?;
+                    if let Err(refusal) = refuse_if_staged(storage, root).await {
+                        return storage.remove(&intent).await.and(Err(refusal));
+                    }
+                }
+                for (table, rows) in manifest.origin.tables.iter().zip(rows).filter(|(_, rows)| *rows > 0) {
+                    entry_for(&mut entries, LedgerAction::Erase, self.dest, table).rows += rows;
+                }
+                if deletes {
+                    self.store.home.save_pending(&entries)?;
+                    gates::pass("publishing").await;
+                    erasing::finish(storage, root).await?;
+                }
+            }
+            if unseen.is_empty() {
+                break;
+            }
+        }
+        for (entry, name) in entries
+            .iter_mut()
+            .filter_map(|entry| TableName::parse(entry.archive_table.as_ref()?, None).map(|name| (entry, name)))
+        {
+            if name != *root && !Records::find(storage, Some(&name.to_string())).await?.manifests.is_empty() {
+                entry.remark =
+                    Some(format!("{name} also has rows that were archived alone; erase those from it by name"));
+            }
+        }
+        if deletes {
+            forget_source_if_empty(storage, &records_of(Some(root))).await?;
+            ledger::record(self.store, self.dest, &entries).await?;
+        }
+        Ok(entries)
+    }
+}

@@ -1,0 +1,251 @@
+//! Deletes matching families from an archive's tables, for an erasure or because they are past their age.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+
+use super::tables::{self, begin_alone, connect, entry_on, minimum_ages_on, parents_of, read_filter, refuse_if_in_use};
+use crate::archive::checksum::{Checksum, Summer};
+use crate::archive::plan::{Verdict, add_age, checks, records};
+use crate::archive::{End, Family, gates, gather, keeping_alive, ledger, legal_hold};
+use crate::db::{
+    Budget, Db, Filter, Index, Key, Layout, Link, Lock, Row, SHARD_COLUMN, Table, TableName, TriggerEvent,
+};
+use crate::model::{Address, Age, ColumnFormat, LedgerAction, LedgerEntry, MinimumAges, count, refuse};
+use crate::store::Store;
+use crate::work::Work;
+
+const BATCH_ROWS: usize = 500;
+/// An erasure is of one subject, and its plan is made in memory.
+const MOST_ERASED_ROWS: usize = 200_000;
+
+pub enum Doomed<'a> {
+    Matching(&'a str),
+    OlderThan(&'a str, Option<ColumnFormat>, Age),
+}
+
+pub struct TableErasure<'a> {
+    pub store: &'a Store,
+    pub dest: &'a Address,
+    pub doomed: Doomed<'a>,
+    pub minimum_ages: &'a MinimumAges,
+    pub work: Option<&'a Work>,
+}
+
+fn layout_of(table: &Table, link: Option<Link>) -> Result<Layout> {
+    if let Some(key) = table.key().map(Index::columns) {
+        return Ok(Layout::new(table, &table.columns, &key, link).keys_only());
+    }
+    let Some(index) = link.as_ref().map(|link| link.columns.clone()).or(table.indexes.first().map(Index::columns))
+    else {
+        refuse!("{} has no index by which to find a row again; add one", table.name)
+    };
+    Ok(Layout::new(table, &table.columns, &index, link).without_key())
+}
+
+/// For each layout. A row that several links lead to is under the first.
+fn keys_once<'f>(layouts: &[Layout], families: &'f [Family]) -> Vec<Vec<&'f Key>> {
+    let (mut keys, mut seen) = (vec![Vec::new(); layouts.len()], HashSet::new());
+    for part in families.iter().flat_map(|family| &family.parts) {
+        if layouts[part.table].is_keyless() || seen.insert((layouts[part.table].name(), &part.key)) {
+            keys[part.table].push(&part.key);
+        }
+    }
+    keys
+}
+
+impl TableErasure<'_> {
+    fn action(&self) -> LedgerAction {
+        if matches!(self.doomed, Doomed::Matching(_)) { LedgerAction::Erase } else { LedgerAction::Expire }
+    }
+
+    /// A child's rows are as young as their parents.
+    async fn check_parents(&self, db: &mut Db, root: &TableName) -> Result<()> {
+        let (mut above, mut next) = (vec![root.clone()], 0);
+        while let Some(child) = above.get(next).filter(|_| !self.minimum_ages.rules.is_empty()) {
+            for name in parents_of(db, child).await? {
+                let Some(parent) = db.engine.describe(&name).await?.filter(|_| !above.contains(&name)) else {
+                    continue;
+                };
+                if let Some(rule) = minimum_ages_on(db, &parent, self.minimum_ages).await?.first() {
+                    refuse!("the rows of {root} were archived with {name}, and may be under {rule}; go by that table");
+                }
+                above.push(name);
+            }
+            next += 1;
+        }
+        Ok(())
+    }
+
+    /// A child that can belong to a young row too must not go with an old one.
+    async fn check_sole_parents(db: &mut Db, family: &[(Table, Option<Link>)]) -> Result<()> {
+        for (table, link) in family.iter().filter_map(|(table, link)| Some((table, link.as_ref()?))) {
+            let key = family[link.parent].0.key().map(Index::columns);
+            let names_one_row = key
+                .is_some_and(|key| key.iter().all(|name| name == SHARD_COLUMN || link.parent_columns.contains(name)));
+            let links = family.iter().filter(|(other, _)| other.name == table.name).count();
+            if !names_one_row || links > 1 || parents_of(db, &table.name).await?.len() > 1 {
+                refuse!(
+                    "a row of {} can have several parents, so it could expire with the oldest; archive into monthly tables",
+                    table.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn check(&self, db: &mut Db, family: &[&Table]) -> Result<()> {
+        if let Verdict::Refuse(cause) = checks::primary(db, self.dest, &family[0].name, "dest", false).await? {
+            refuse!("{cause}");
+        }
+        for (ordinal, table) in family.iter().enumerate() {
+            let name = &table.name;
+            legal_hold::check_table(db, table).await?;
+            refuse_if_in_use(self.store, db, name).await?;
+            if let Some(trigger) = db.engine.triggers(name, TriggerEvent::Delete).await?.first() {
+                refuse!("{name} has the delete trigger {trigger}, which could reach other rows; drop it first");
+            }
+            if let Some(key) =
+                db.engine.references(name).await?.iter().find(|key| family.iter().all(|own| own.name != key.from))
+            {
+                refuse!("{} has a foreign key to {name}, and was not archived with it; drop that key first", key.from);
+            }
+            if let Some(rule) = minimum_ages_on(db, table, self.minimum_ages).await?.first().filter(|_| ordinal > 0) {
+                refuse!("the rows of {name} go with their parent whatever their age, which could cross {rule}");
+            }
+        }
+        self.check_parents(db, &family[0].name).await
+    }
+
+    /// The doomed rows, and those of them that no minimum age keeps.
+    async fn filters(&self, db: &mut Db, family: &[&Table]) -> Result<[Filter; 2]> {
+        let mut filter = Filter::default();
+        match self.doomed {
+            Doomed::Matching(text) => filter = read_filter(db, family[0], family, Some(text)).await?.0,
+            Doomed::OlderThan(column, format, age) => {
+                let cutoff = db.engine.cutoff(age).await?;
+                add_age(db, family[0], &mut filter, column, format, &cutoff).await?;
+            }
+        }
+        let mut allowed = filter.clone();
+        for rule in minimum_ages_on(db, family[0], self.minimum_ages).await? {
+            let floor = db.engine.cutoff(rule.age).await?;
+            add_age(db, family[0], &mut allowed, &rule.column, rule.column_format, &floor).await?;
+        }
+        Ok([filter, allowed])
+    }
+
+    async fn count(&self, end: &mut End, [filter, allowed]: &[Filter; 2]) -> Result<Vec<u64>> {
+        let End { db, layouts, .. } = end;
+        let roots = db.first_matching(&layouts[0], filter, MOST_ERASED_ROWS + 1).await?;
+        if let Some(warning) = db.engine.doubt_in_filter(false).await? {
+            refuse!("the filter may pick rows that it does not mean, since the server warns: {warning}. Rewrite it");
+        }
+        if roots.len() > MOST_ERASED_ROWS {
+            refuse!(
+                "over {} rows of {} match, which is more than one subject has; narrow the filter",
+                count(MOST_ERASED_ROWS as u64),
+                layouts[0].name()
+            );
+        }
+        if filter.sql != allowed.sql && db.first_matching(&layouts[0], allowed, roots.len()).await?.len() < roots.len()
+        {
+            refuse!("some of those rows of {} are under its minimum age; lower that first", layouts[0].name());
+        }
+        let families = gather(db, layouts, roots, Lock::None, &mut { Budget::UNLIMITED }).await?;
+        Ok(keys_once(layouts, &families).iter().map(|keys| keys.len() as u64).collect())
+    }
+
+    /// One transaction's worth. `None` once no row matches.
+    async fn delete_some(&self, end: &mut End, filter: &Filter) -> Result<Option<Vec<u64>>> {
+        let found = end.db.first_matching(&end.layouts[0], filter, BATCH_ROWS).await?;
+        let keys = Vec::from_iter(found.iter().map(|row| end.layouts[0].key_of(row)));
+        let keys = Vec::from_iter(&keys);
+        let Some(ordinals) = end.db.by_citus_shard(&end.layouts[0], &keys).await?.pop() else { return Ok(None) };
+        let keys = Vec::from_iter(ordinals.into_iter().map(|ordinal| keys[ordinal]));
+        let tables = Vec::from_iter(end.layouts.iter().map(|layout| layout.table.clone()));
+        begin_alone(self.store, &mut end.db, &Vec::from_iter(tables.iter().map(|table| &**table))).await?;
+        end.lock_definitions().await?;
+        let locked = end.db.fetch(&end.layouts[0], &keys, Lock::All, Some(filter)).await?;
+        let roots: Vec<Row> = locked.into_iter().filter_map(|(matches, row)| matches.then_some(row)).collect();
+        anyhow::ensure!(
+            !roots.is_empty(),
+            "the rows of {} that match cannot be found again by their keys",
+            tables[0].name
+        );
+        let families = gather(&mut end.db, &end.layouts, roots, Lock::All, &mut { Budget::UNLIMITED }).await?;
+        let keys = keys_once(&end.layouts, &families);
+        gates::pass("locked").await;
+        end.delete_families(&keys).await?;
+        for (table, keys) in tables.iter().zip(&keys) {
+            legal_hold::check_table(&mut end.db, table).await?;
+            end.db.set_copy_notes(&table.slot(), keys, None).await?;
+            records::note_removal(&mut end.db, &table.name, table.shard.as_deref()).await?;
+            // Apart, the two writers' sums would still have the erased keys.
+            if let Some(checksum) = Checksum::read(&mut end.db, table).await? {
+                checksum.replace(&mut end.db, table).await?;
+            }
+        }
+        gates::pass("marked").await;
+        end.db.commit().await?;
+        Ok(Some(keys.iter().map(|keys| keys.len() as u64).collect()))
+    }
+
+    async fn may_go_on(&self, db: &mut Db) -> Result<bool> {
+        let Some(work) = self.work else { return Ok(true) };
+        keeping_alive(db, work.wait_while_paused()).await?;
+        Ok(work.stop().is_none() && !work.control.borrow().forbids_deletes())
+    }
+
+    /// The rows that are doomed in each table of `roots` and their children. Unless it `deletes` them, it changes nothing.
+    pub async fn run(&self, roots: Vec<Table>, deletes: bool) -> Result<Vec<LedgerEntry>> {
+        let mut end = End { summer: Some(Summer::default()), ..End::new(connect(self.dest, "erase").await?) };
+        let mut entries: Vec<LedgerEntry> = Vec::new();
+        let mut add = |blanks: &[LedgerEntry], rows: Vec<u64>| {
+            for (blank, rows) in blanks.iter().zip(rows).filter(|(_, rows)| *rows > 0) {
+                let entry = LedgerEntry { rows, ..blank.clone() };
+                match entries.iter_mut().find(|own| own.archive_table == entry.archive_table) {
+                    Some(own) => own.rows += rows,
+                    None => entries.push(entry),
+                }
+            }
+            if deletes { self.store.home.save_pending(&entries) } else { Ok(()) }
+        };
+        for root in roots {
+            let family = tables::family(&mut end.db, root).await?;
+            let by_name = BTreeMap::from_iter(family[1..].iter().map(|(table, _)| (&table.name, table)));
+            let distinct = Vec::from_iter([&family[0].0].into_iter().chain(by_name.into_values()));
+            self.check(&mut end.db, &distinct).await?;
+            if self.action() == LedgerAction::Expire {
+                Self::check_sole_parents(&mut end.db, &family).await?;
+            }
+            let mut blanks = Vec::new();
+            for (table, _) in &family {
+                blanks.push(entry_on(self.action(), self.dest, &mut end.db, table).await?);
+            }
+            let filters = self.filters(&mut end.db, &distinct).await?;
+            for shard in tables::shards(&mut end.db, &family[0].0).await? {
+                let layout = |(table, link): &(Table, Option<Link>)| {
+                    layout_of(&tables::of_shard(&end.db, table, shard.as_ref())?, link.clone())
+                };
+                end.layouts = family.iter().map(layout).collect::<Result<_>>()?;
+                if !deletes {
+                    let rows = self.count(&mut end, &filters).await?;
+                    add(&blanks, rows)?;
+                    continue;
+                }
+                end.db.engine.prepare_to_delete(&mut end.layouts).await?;
+                while self.may_go_on(&mut end.db).await?
+                    && let Some(rows) = self.delete_some(&mut end, &filters[1]).await?
+                {
+                    add(&blanks, rows)?;
+                    gates::pass("deleted").await;
+                }
+            }
+        }
+        if deletes {
+            ledger::record(self.store, self.dest, &entries).await?;
+        }
+        Ok(entries)
+    }
+}

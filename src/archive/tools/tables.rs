@@ -1,0 +1,165 @@
+//! Finds an archive's tables with no help from its source.
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use crate::archive::checksum::Checksum;
+use crate::archive::journal::{unfinished_writer, unique_text};
+use crate::archive::ledger::new_entry;
+use crate::archive::plan::{Changed, build_filter, fix_filter, prepare_for_filter, records, shape_of, with_kin};
+use crate::archive::{Request, Selection};
+use crate::db::{Db, Filter, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
+use crate::model::{
+    Address, Expression, LedgerAction, LedgerEntry, MinimumAge, MinimumAges, invalid_key, refuse, suggestion,
+};
+use crate::store::Store;
+
+/// An archive has few indexes, so one statement may read all of it.
+const WHOLE_SCAN: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
+/// A child with several parents counts once for each way to it.
+const MOST_LINKS: usize = 500;
+
+pub async fn connect(address: &Address, label: &str) -> Result<Db> {
+    Ok(Db::connect(address, &Options { label: label.to_owned(), deadline: WHOLE_SCAN, ..Options::default() }).await?)
+}
+
+pub fn table_name(address: &Address, table: Option<&str>) -> Result<TableName> {
+    match table.and_then(|table| TableName::parse(table, address.database())) {
+        Some(name) => Ok(name),
+        None => {
+            invalid_key!("table", "is missing: name the archive table, without any month or year, as DATABASE.TABLE")
+        }
+    }
+}
+
+/// The archive table of that name, and those of its months or years. A table that is no archive is refused.
+pub async fn named(db: &mut Db, name: &TableName) -> Result<Vec<Table>> {
+    let mut tables = Vec::from_iter(db.period_tables(name).await?.into_iter().map(|(_, table)| table));
+    match db.engine.describe(name).await?.filter(|table| table.unfit.is_none()) {
+        Some(table) if table.own_mark.is_some() || shape_of(db, &table.name).await?.is_some() => {
+            tables.insert(0, table)
+        }
+        Some(table) if tables.is_empty() => refuse!(
+            "{} on {} is not known to be an archive; name the dest and not the source, or let its job run once",
+            table.name,
+            db.server().name
+        ),
+        None if tables.is_empty() => {
+            let others = db.engine.tables(Some(&name.database)).await?;
+            let hint = suggestion(&name.table, others.iter().map(|other| other.table.as_str()));
+            bail!("there is no archive {name} on {}{hint}", db.server().name)
+        }
+        _ => {}
+    }
+    Ok(tables)
+}
+
+/// The table, and below it those that have its rows' children, each with its link to an earlier one.
+pub async fn family(db: &mut Db, root: Table) -> Result<Vec<(Table, Option<Link>)>> {
+    let (mut family, mut parent) = (vec![(root, None)], 0);
+    while let Some(name) = family.get(parent).map(|(table, _)| table.name.clone()) {
+        let shape = shape_of(db, &name).await?.unwrap_or_default();
+        for child in shape.children.into_iter().chain(shape.shared_children) {
+            let link = Link { parent, columns: child.columns, parent_columns: child.parent_columns };
+            family.extend(db.engine.describe(&child.archive).await?.map(|table| (table, Some(link))));
+        }
+        if family.len() > MOST_LINKS {
+            refuse!("the children of {} were archived by links that run in a circle", family[0].0.name);
+        }
+        parent += 1;
+    }
+    Ok(family)
+}
+
+/// The shards that have or had rows in a shared archive. Any other has one, without a name.
+pub async fn shards(db: &mut Db, table: &Table) -> Result<Vec<Option<String>>> {
+    if table.column(SHARD_COLUMN).is_none() {
+        return Ok(vec![None]);
+    }
+    let summed: Vec<Checksum> = db.notes_under(&Slot::of(&table.name, None).on(Topic::Checksum)).await?;
+    let mut shards = db.shards_in(table).await?;
+    shards.extend(summed.into_iter().filter_map(|checksum| checksum.shard));
+    shards.sort();
+    shards.dedup();
+    Ok(shards.into_iter().map(Some).collect())
+}
+
+pub fn of_shard(db: &Db, table: &Table, shard: Option<&String>) -> Result<Table> {
+    let Some(shard) = shard else { return Ok(table.clone()) };
+    table.clone().seen_by(shard, &*db.engine.dialect()).map_err(|cause| anyhow!("{} {cause}", table.name))
+}
+
+/// Readies the connection to read a user's filter on `table` as their own client would, and fixes its values.
+pub async fn read_filter(
+    db: &mut Db,
+    table: &Table,
+    changed: &[&Table],
+    text: Option<&str>,
+) -> Result<(Filter, Option<Expression>)> {
+    let selection = Selection { filter: text.map(str::to_owned), ..Selection::default() };
+    let request = Request { selection, ..Request::default() };
+    prepare_for_filter(db, &db.server().clone(), table, &request).await?;
+    let changed: Vec<Changed<'_>> = changed.iter().flat_map(|table| with_kin(table, None)).collect();
+    let expression = fix_filter(db, &request, &changed).await?;
+    let filter = build_filter(db, table, &request, None, expression.as_ref()).await;
+    Ok((filter.with_context(|| table.name.to_string())?, expression))
+}
+
+/// A move may have verified its copies there, and be about to delete the rows.
+pub async fn refuse_if_in_use(store: &Store, db: &mut Db, name: &TableName) -> Result<()> {
+    let Some(Marker { run, home, .. }) = unfinished_writer(store, db, name).await? else { return Ok(()) };
+    refuse!("run {run} of {home} is using {name}, or was interrupted there. Wait for it, or run it again to recover")
+}
+
+/// Begins a transaction during which no run can claim the tables.
+pub async fn begin_alone(store: &Store, db: &mut Db, tables: &[&Table]) -> Result<()> {
+    let mut left_over = Vec::new();
+    for table in tables {
+        left_over.push(db.marker(&table.slot(), Lock::None).await?);
+        refuse_if_in_use(store, db, &table.name).await?;
+    }
+    db.begin().await?;
+    for (table, left_over) in tables.iter().zip(left_over) {
+        if db.marker(&table.slot(), Lock::All).await? != left_over {
+            db.rollback().await?;
+            refuse!("a run has just begun on {}; wait for it", table.name);
+        }
+        // A row that is not there cannot be locked, but one that is inserted keeps its key from others.
+        if left_over.is_none() {
+            db.add_marker(&table.slot(), &Marker { token: unique_text(), ..Marker::default() }).await?;
+            db.remove_marker(&table.slot(), None).await?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn entry_on(action: LedgerAction, address: &Address, db: &mut Db, table: &Table) -> Result<LedgerEntry> {
+    let name = table.name_without_period();
+    let source = records::source_of(db, table).await?.unwrap_or_else(|| name.clone());
+    Ok(LedgerEntry {
+        table: source.to_string(),
+        archive_table: Some(name.to_string()),
+        ..new_entry(action).in_dest(address)
+    })
+}
+
+/// Those on the archive table itself, and on its source by any name that has reached its rows.
+pub async fn minimum_ages_on<'a>(db: &mut Db, table: &Table, ages: &'a MinimumAges) -> Result<Vec<&'a MinimumAge>> {
+    let mut names = vec![table.name_without_period()];
+    names.extend(table.made_for().and_then(|source| TableName::parse(source, None)));
+    names.extend(records::source_of(db, table).await?);
+    names.extend(shape_of(db, &table.name).await?.unwrap_or_default().kin);
+    Ok(names.iter().flat_map(|name| ages.on(&name.database, &name.table)).collect())
+}
+
+/// The archive tables that have had the table's rows as their children.
+pub async fn parents_of(db: &mut Db, child: &TableName) -> Result<Vec<TableName>> {
+    let mut parents = Vec::new();
+    for other in db.engine.tables(Some(&child.database)).await? {
+        let name = child.beside(&other.table);
+        let shape = shape_of(db, &name).await?.unwrap_or_default();
+        parents.extend(
+            shape.children.iter().chain(&shape.shared_children).any(|own| own.archive == *child).then_some(name),
+        );
+    }
+    Ok(parents)
+}
