@@ -59,7 +59,9 @@ pub async fn execute(mut work: Work, request: Request) -> Result<Option<Stop>> {
         false => rowwise::execute(&work, &request, &mut spent).await,
     };
     let home = &work.store.home;
-    let dest = request.archive.as_ref().filter(|_| !spent.is_untidy);
+    // A run that was refused leaves its dest as it found it.
+    let has_worked = ended.is_ok() || work.meter.counters().moved > 0;
+    let dest = request.archive.as_ref().filter(|_| has_worked && !spent.is_untidy);
     // What is not published now waits in the home for the next run.
     let _ = ledger::publish(&work.store, dest, |entry| entry.run == Some(work.run) && entry.shard == work.shard).await;
     let is_abandoned = |run: i64| work.shard.is_none() && (run == work.run || !is_locked(&home.run(run).lock_path()));

@@ -26,14 +26,14 @@ pub struct Header {
 }
 
 impl Header {
-    fn tabs(&self, canvas: &Canvas, labels: [&str; SCREENS.len()]) -> Vec<Span<'static>> {
+    fn tabs(&self, canvas: &Canvas, labels: [&str; SCREENS.len()], own_label: &str) -> Vec<Span<'static>> {
         let tab = |(ordinal, screen): (usize, &Action)| {
             let (key, label) = (
                 screen.binding().keys,
                 if labels[ordinal].is_empty() { screen.binding().label } else { labels[ordinal] },
             );
             match ordinal == self.screen {
-                true => [canvas.span(Tone::Selected, format!(" {key} {label} ")), Span::raw("")],
+                true => [canvas.span(Tone::Selected, format!(" {key} {own_label} ")), Span::raw("")],
                 false => [canvas.span(Tone::Key, format!(" {key} ")), Span::raw(format!("{} ", labels[ordinal]))],
             }
         };
@@ -61,8 +61,9 @@ impl Header {
         let width = |spans: &[Span]| spans.iter().map(Span::width).sum::<usize>();
         let mut right = self.badges(canvas);
         let room = usize::from(area.width).saturating_sub(width(&right));
-        let labels = [SCREENS.map(|screen| screen.binding().label), SHORT_LABELS, [""; SCREENS.len()]];
-        let choices = labels.map(|labels| self.tabs(canvas, labels));
+        let (full, short) = (SCREENS.map(|screen| screen.binding().label), SHORT_LABELS);
+        let labels = [(full, full), (short, full), (short, short), ([""; SCREENS.len()], full)];
+        let choices = labels.map(|(others, own)| self.tabs(canvas, others, own[self.screen]));
         let mut left = choices.into_iter().find(|tabs| width(tabs) <= room).unwrap_or_default();
         let name = canvas.span(Tone::Title, " stowdeck ");
         if width(&left) + name.width() <= room {

@@ -151,7 +151,7 @@ impl Archive {
                 .map(|what| line[format!("{what}_rows")].as_u64().unwrap());
             let counted = [self.source.count(table), self.ids(table).len() as u64];
             assert_eq!(
-                [all - archived + restored, archived - restored - erased - expired],
+                [all + restored - archived, archived - restored - erased - expired],
                 counted,
                 "{:?} {line}",
                 self.kind

@@ -184,7 +184,7 @@ fn a_step_expires_no_row_that_another_means_to_keep() {
         assert_eq!(archive.ids("t").len(), 12);
     }
     let archive = Archive::new(Ends::sqlite(), Kind::Table);
-    archive.source.execute("CREATE TABLE prefs (customer INT PRIMARY KEY); INSERT INTO prefs VALUES (1)");
+    archive.source.execute("UPDATE t SET customer = id; CREATE UNIQUE INDEX once ON t (customer); CREATE TABLE prefs (customer INT PRIMARY KEY); INSERT INTO prefs VALUES (1)");
     archive
         .take(&format!("--child 'prefs(customer)=t(customer)' --where id=1 {keep}"))
         .says("can have several parents");

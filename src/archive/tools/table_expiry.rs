@@ -143,12 +143,6 @@ pub async fn preview_table_expiry(
             ));
             continue;
         }
-        if by_column.is_none()
-            && let Some(column) = date_of_stray_row(db, &table, day).await?
-        {
-            warnings.push(format!("{} is kept, since it has rows that are not that old by {column}", table.name));
-            continue;
-        }
         let family = family_of(db, table, &mut warnings).await?;
         for table in &family {
             legal_hold::check_table(db, table).await?;
@@ -161,6 +155,12 @@ pub async fn preview_table_expiry(
                 warnings.push(format!("{} is kept, since rows of it may be under {rule}", family[0].name));
                 continue 'periods;
             }
+        }
+        if by_column.is_none()
+            && let Some(column) = date_of_stray_row(db, &family[0], day).await?
+        {
+            warnings.push(format!("{} is kept, since it has rows that are not that old by {column}", family[0].name));
+            continue;
         }
         // Children first, so that an expiry that is cut short still finds the rest by their parent.
         let root = family[0].name.clone();
