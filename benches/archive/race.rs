@@ -174,8 +174,10 @@ impl Race<'_> {
             }
             println!("  this binary {:.2} s, the earlier one {:.2} s", seconds[0][round], seconds[1][round]);
         }
-        let [now, earlier] = seconds.map(median);
-        println!("medians: {now:.2} s against {earlier:.2} s: {:.3} times the time", now / earlier);
+        // The machine's own speed drifts, so each round is compared with its neighbour.
+        let ratio = median(seconds[0].iter().zip(&seconds[1]).map(|(now, earlier)| now / earlier));
+        let [now, earlier] = seconds.map(|all| all.iter().sum::<f64>());
+        println!("the median round: {ratio:.3} times the time; in all, {now:.1} s against {earlier:.1} s");
     }
 
     pub fn row_by_row(&self) {

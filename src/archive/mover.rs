@@ -10,9 +10,9 @@ use super::batch::{Cursor, Ended, Moving, Spent, pipeline};
 use super::dest::{self, Attempt, Dest, TableLocks};
 use super::journal::{Journal, bookmark, unique_text};
 use super::ledger::Tallies;
-use super::plan::{Fixed, Inspection, Member, Plan, Trial, records};
+use super::plan::{Fixed, Inspection, Member, Plan, Trial, records, survey};
 use super::{End, Request, Selection, ranges};
-use crate::db::{Db, DbError, Failure, Options};
+use crate::db::{Awaited, Db, DbError, Failure, Options, Table, TableName};
 use crate::model::{Wait, duration};
 use crate::store::{AsideNote, Home};
 use crate::work::{LogEvent, Stop, Waiter, Work};
@@ -172,6 +172,33 @@ impl Mover {
         }
     }
 
+    /// The error names no table, so each of the move's is asked about: production's first.
+    async fn find_blocker(&self) -> Option<Wait> {
+        let request = &self.moving.request;
+        let root = TableName::parse(&request.table, request.production.database())?;
+        let tables = self.fixed.as_ref().map_or_else(|| vec![root.clone()], |fixed| fixed.tables.clone());
+        let archives = Vec::from_iter(tables.iter().map(|table| survey::archive_name(request, &root, table)));
+        let sides = [(Some(&request.production), tables), (request.archive.as_ref(), archives)];
+        let search = async {
+            for (address, tables) in sides.iter().filter_map(|(address, tables)| Some((address.as_ref()?, tables))) {
+                let Ok(mut db) = Db::connect(address, &request.db_options(&self.moving.work.label)).await else {
+                    continue;
+                };
+                for table in tables {
+                    if db.is_locked(table).await.ok()? {
+                        let blocker = db.engine.blocker(Awaited::Table(table)).await.ok()?;
+                        return Some(Wait::Blocked { what: format!("{table} on {}", db.server().name), blocker });
+                    }
+                }
+            }
+            None
+        };
+        tokio::select! {
+            found = timeout(TIDY_DEADLINE, search) => found.ok()?,
+            _ = self.moving.work.stopped() => None,
+        }
+    }
+
     /// Tries again after an error that may pass, for as long as the move keeps making progress in between.
     async fn persevere(&mut self) -> Result<Option<Stop>> {
         let work = self.moving.work.clone();
@@ -190,6 +217,11 @@ impl Mover {
             let last_progress = self.moving.state().last_progress;
             failing_since.take_if(|since| *since <= last_progress);
             let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
+            let blocked = if is_busy { self.find_blocker().await } else { None };
+            let error = match &blocked {
+                Some(wait) => error.context(wait.to_string()),
+                None => error,
+            };
             if !may_pass || failing_for >= patience {
                 if has_begun {
                     self.tidy().await;
@@ -200,8 +232,9 @@ impl Mover {
                     error
                 });
             }
+            let wait = blocked.unwrap_or_else(|| Wait::Reconnecting(format!("{error:#}")));
             work.warn(format!("{error:#}; reconnecting"));
-            work.show_wait(Some(Wait::Reconnecting(format!("{error:#}"))));
+            work.show_wait(Some(wait));
             let backoff = (failing_for / 4).clamp(Duration::from_millis(100), LONGEST_BACKOFF);
             let _ = timeout(backoff, work.stopped()).await;
         }
@@ -219,7 +252,7 @@ pub async fn execute(work: Work, request: Request, spent: &mut Spent) -> Result<
         let reached = if let Cursor::After(position) = &state.cursor { Some(position) } else { None };
         bookmark::write(&work, request, walk, (reached, state.taken), matches!(ended, Ok(None)));
     }
-    for waiter in [Waiter::DestReplica, Waiter::Throttle] {
+    for waiter in [Waiter::Lock, Waiter::DestReplica, Waiter::Throttle] {
         work.forget_wait(waiter);
     }
     if let Some(Err(error)) = state.trial.as_ref().map(Trial::keep) {
@@ -249,12 +282,27 @@ async fn advise(home: &Home, db: &mut Db, request: &Request, members: &[Member],
     Ok(())
 }
 
+/// A job that goes by such a column would succeed every night, and move nothing.
+async fn empty_column(db: &mut Db, table: &Table, name: &str) -> Result<Option<String>> {
+    let Some(column) = table.column(name) else { return Ok(None) };
+    let sampled = db.sample(table, &[column]).await?.remove(0);
+    Ok((sampled.rows > 0 && sampled.filled == 0).then(|| {
+        format!("{name} is NULL or zero in all {} sampled rows, and such rows are never due; `stowdeck survey` proposes a column", sampled.rows)
+    }))
+}
+
 pub async fn dry_run(home: &Home, request: &Request) -> Result<Plan> {
     let (mut production, mut dest) = dest::connect(request, |_| request.db_options("plan")).await?;
     let Inspection { mut plan, members, .. } = dest::inspect(home, &mut production, &mut *dest, request, None).await?;
     if Journal::is_in_use(home, &Journal::name(production.server(), &members[0].production.name)) {
         plan.warnings
             .push("another run is moving this table, or one was interrupted and will be recovered first".into());
+    }
+    if let Some((column, _)) =
+        request.selection.age.as_ref().filter(|_| plan.bounds.is_none() || plan.estimate_is_upper_bound)
+    {
+        plan.doubt = empty_column(&mut production, &members[0].production, column).await?;
+        plan.warnings.extend(plan.doubt.clone());
     }
     if request.direction.deletes_from_production() && !request.selection.whole_partitions {
         advise(home, &mut production, request, &members, &mut plan).await?;

@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use super::output::{self, Format, note, say};
+use crate::model::Job;
 use crate::ops::consequences::{self, Consequence};
 use crate::ops::jobs::{self, Applied};
 use crate::ops::scheduling;
@@ -18,7 +19,13 @@ const ESTIMATED_AT_ONCE: usize = 4;
 #[derive(Args)]
 pub struct Apply {
     file: PathBuf,
-    /// Check the file and say what would change
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(Args)]
+pub struct Manner {
+    /// Check the jobs and say what would change
     #[arg(long)]
     dry_run: bool,
     /// Do not ask the servers what a changed step would take
@@ -40,7 +47,12 @@ fn text(consequences: &[Consequence]) -> String {
 impl Apply {
     pub async fn run(self, store: &Store) -> Result<()> {
         let jobs = jobs::read_file(store, &self.file).await?;
-        let origin = self.file.display().to_string();
+        self.manner.apply(store, jobs, self.file.display().to_string()).await
+    }
+}
+
+impl Manner {
+    pub async fn apply(self, store: &Store, jobs: Vec<Job>, origin: String) -> Result<()> {
         let mut applied = jobs::apply(store, jobs.clone(), &origin, true).await?;
         crate::ops::hosts::doubts(store, &jobs).await?.iter().for_each(|doubt| note(format!("warning: {doubt}")));
         let of_job = async |(job, applied): (_, &Applied)| match self.no_estimate || applied.changed.is_empty() {
@@ -54,7 +66,7 @@ impl Apply {
             let grave: Vec<String> = grave.map(|(job, steps)| format!("{}{}", job.name, text(steps))).collect();
             if !grave.is_empty() && !self.yes && output::can_ask() {
                 grave.iter().for_each(note);
-                output::confirm("Apply the file?", false)?;
+                output::confirm("Apply the changes?", false)?;
             }
             applied = jobs::apply(store, jobs, &origin, false).await?;
         }

@@ -68,11 +68,11 @@ pub struct Runs {
     /// Only runs with one of these statuses
     #[arg(long, value_delimiter = ',')]
     status: Vec<Status>,
-    /// Only runs from this date or time on
-    #[arg(long, value_name = "TIME")]
+    /// Only runs from this date or time on, or from this long ago, such as 12h
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse_past)]
     since: Option<Moment>,
-    /// Only runs before this date or time
-    #[arg(long, value_name = "TIME")]
+    /// Only runs before this date or time, or before this long ago
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse_past)]
     until: Option<Moment>,
     /// Most runs to list; by default 50, or 10000 with --json
     #[arg(long, short = 'n', value_name = "N")]

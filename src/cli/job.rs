@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::apply::{Apply, remind_of_scheduler};
+use super::job_edit::Edit;
 use super::output::{self, Format, or_dash, say};
 use super::{Exit, moving};
 use crate::model::{Moment, Step, duration, one_line};
@@ -54,6 +55,15 @@ pub enum Command {
     },
     /// Print the named jobs, or all, as TOML for `job apply`
     Export { names: Vec<String> },
+    /// Change the same keys in several jobs
+    Edit {
+        #[command(flatten)]
+        chosen: Chosen,
+        #[command(flatten)]
+        edit: Edit,
+    },
+    /// Rename a job; it keeps its history
+    Rename { old: String, new: String },
     /// Let the jobs' schedules fire
     Enable(Chosen),
     /// Stop the jobs' schedules from firing
@@ -75,11 +85,13 @@ pub struct Chosen {
 }
 
 impl Chosen {
-    async fn set_enabled(mut self, store: &Store, enabled: bool) -> Result<()> {
+    async fn names(mut self, store: &Store) -> Result<Vec<String>> {
         if let Some(tag) = &self.tag {
             self.names.extend(jobs::tagged(store, tag).await?);
         }
-        jobs::set_enabled(store, &self.names, enabled).await
+        self.names.sort();
+        self.names.dedup();
+        Ok(self.names)
     }
 }
 
@@ -152,7 +164,7 @@ impl Command {
                     return output::json(&value).map(|()| 0);
                 }
                 let next = or_dash(stored.next_at.map(Moment::local));
-                say(format!("# Runs {}. Next: {next}", stored.job.schedule.describe()))?;
+                say(format!("# Runs {}. Next: {next}", stored.job.describe_timing()))?;
                 for step in backlogs {
                     say(format!("# Backlog of {}: {}", one_line(&step.table), step.backlog))?;
                 }
@@ -163,10 +175,12 @@ impl Command {
             // TOML escapes control characters itself.
             Self::Export { names } => std::io::stdout().write_all(jobs::export(store, &names).await?.as_bytes())?,
             Self::Enable(chosen) => {
-                chosen.set_enabled(store, true).await?;
+                jobs::set_enabled(store, &chosen.names(store).await?, true).await?;
                 remind_of_scheduler(store).await?;
             }
-            Self::Disable(chosen) => chosen.set_enabled(store, false).await?,
+            Self::Disable(chosen) => jobs::set_enabled(store, &chosen.names(store).await?, false).await?,
+            Self::Edit { chosen, edit } => edit.run(store, &chosen.names(store).await?).await?,
+            Self::Rename { old, new } => jobs::rename(store, &old, &new).await?,
             Self::Rm { names } => jobs::remove(store, &names).await?,
         }
         Ok(0)

@@ -20,6 +20,7 @@ mod hosts;
 mod import;
 mod inventory;
 mod job;
+mod job_edit;
 mod logs;
 mod min_age;
 mod moving;
@@ -34,6 +35,7 @@ mod selftest;
 mod settings;
 mod shards;
 mod stats;
+mod survey;
 mod upgrade;
 
 use std::io::Write;
@@ -74,6 +76,8 @@ struct Cli {
 enum Command {
     /// Open the console on generated data, in a home of its own
     Demo(console::Options),
+    /// List a server's tables with their age columns and old rows, or print jobs for them
+    Survey(survey::Survey),
     /// Move old rows to an archive, or purge them
     Archive(moving::Move<ArchiveStep>),
     /// Move rows back from an archive
@@ -150,7 +154,7 @@ enum Command {
     Show(history::Show),
     /// List the shards of a run, with each one's progress or error
     Shards(shards::Shards),
-    /// Print a run's output
+    /// Print a run's output, or that of many runs merged and searched
     Logs(logs::Logs),
     /// Show success rates and load
     Stats(output::Format),
@@ -212,6 +216,7 @@ async fn in_store(store: &Store, command: Command) -> Exit {
         Command::Restore(arguments) => {
             moving::run(store, Step::Restore(Box::new(arguments.step)), &arguments.manner).await
         }
+        Command::Survey(arguments) => arguments.run(store).await,
         Command::Find(arguments) => arguments.run(store).await,
         Command::Archives(format) => archives::list(store, format).await,
         Command::Report(arguments) => arguments.run(store).await,

@@ -7,12 +7,12 @@ use super::output::{self, Format, note, say};
 use super::progress::Display;
 use super::{Exit, history};
 use crate::archive::Plan;
-use crate::model::{Invalid, Run, Step};
+use crate::model::{Invalid, Level, Run, Step};
 use crate::ops::moves::{self, AdHoc};
 use crate::ops::{adoption, runs};
 use crate::runner::RunOptions;
 use crate::store::Store;
-use crate::work::{Level, LogEvent};
+use crate::work::LogEvent;
 
 #[derive(Args)]
 pub struct Move<S: Args> {

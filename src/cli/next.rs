@@ -1,5 +1,7 @@
 //! `next`.
 
+use std::ops::Add;
+
 use clap::Args;
 
 use super::Exit;
@@ -14,7 +16,7 @@ pub struct Next {
     /// Time zone; by default this host's
     #[arg(long, value_name = "Z")]
     zone: Option<String>,
-    /// Start after this time instead of now
+    /// Start after this time, or this long from now
     #[arg(long, value_name = "TIME")]
     after: Option<String>,
     /// How many times to print
@@ -25,7 +27,8 @@ pub struct Next {
 impl Next {
     pub fn run(self) -> Exit {
         let zone = moment::zone(self.zone.as_deref())?;
-        let after = self.after.map_or_else(|| Ok(Moment::now()), |text| Moment::parse_in(&text, &zone))?;
+        let after =
+            self.after.map_or_else(|| Ok(Moment::now()), |text| Moment::parse_relative(&text, &zone, Moment::add))?;
         if matches!(self.schedule, Schedule::Manual | Schedule::Reboot) {
             invalid!("{} has no times: it runs {}", self.schedule, self.schedule.describe());
         }

@@ -9,11 +9,11 @@ use super::output::{Format, note, say};
 use super::{Exit, history, moving};
 use crate::import::environment::Environment;
 use crate::import::pt_archiver::{Translation, translate};
-use crate::model::{Address, Job, Moment, Run, Secret, Step};
+use crate::model::{Address, Job, Level, Moment, Run, Secret, Step};
 use crate::ops::jobs;
 use crate::runner::RunOptions;
 use crate::store::Store;
-use crate::work::{Level, LogEvent};
+use crate::work::LogEvent;
 
 const PLAIN: Format = Format { json: false };
 const HELP: &str =
@@ -124,7 +124,7 @@ impl Arguments {
         match &translation.save {
             _ if translation.dry_run => moving::dry_run(store, &step, PLAIN).await,
             Some(name) => {
-                jobs::save(store, Job { name: name.clone(), ..Job::ad_hoc(step) }, None).await?;
+                jobs::save_together(store, vec![(Job { name: name.clone(), ..Job::ad_hoc(step) }, None)]).await?;
                 say(format!("saved the manual job {name}; nothing was run")).map(|()| 0)
             }
             None => execute(store, step, &translation).await,

@@ -54,9 +54,9 @@ pub fn refuse_changes(given: &ArgMatches) -> Result<()> {
         | "conn test" | "exempt list" | "find" | "group list" | "group show" | "group test" | "hold list" | "hosts"
         | "upgrade status" | "inventory export" | "job export" | "job list" | "job plan" | "job show" | "left"
         | "logs" | "man" | "min-age list" | "next" | "partitions list" | "runs" | "shards" | "show" | "stats"
-        | "status" => (true, ""),
-        "archive" | "restore" | "expire" | "erase" | "job apply" | "import crontab" | "inventory sync" | "join"
-        | "citus rebalance" | "citus move" | "citus drain" | "partitions create" => {
+        | "status" | "survey" => (true, ""),
+        "archive" | "restore" | "expire" | "erase" | "job apply" | "job edit" | "import crontab" | "inventory sync"
+        | "join" | "citus rebalance" | "citus move" | "citus drain" | "partitions create" => {
             (own.get_flag("dry_run"), ", or add --dry-run")
         }
         "pt-archiver" => (pt_archiver_only_looks(&pt_archiver_words(own))?, ", or add --dry-run"),

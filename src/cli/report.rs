@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::Exit;
 use super::output::{self, Format, or_dash};
-use crate::model::{LedgerEntry, Moment, bytes, count, for_spreadsheet, moment::zone, one_line};
+use crate::model::{LedgerEntry, Moment, bytes, count, for_spreadsheet, one_line};
 use crate::ops::report::{self, Grouping, ReportLine};
 use crate::store::Store;
 
@@ -16,18 +16,17 @@ pub struct Ledger {
     /// Only this table, as TABLE or DATABASE.TABLE
     #[arg(long, value_name = "T")]
     table: Option<String>,
-    /// Only what was done from this date or time on
-    #[arg(long, value_name = "TIME")]
-    since: Option<String>,
+    /// Only what was done from this date or time on, or from this long ago, such as 30d
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse_past)]
+    since: Option<Moment>,
     #[command(flatten)]
     format: Format,
 }
 
 impl Ledger {
     async fn entries(&self, store: &Store) -> anyhow::Result<Vec<LedgerEntry>> {
-        let since = self.since.as_ref().map(|text| Moment::parse_in(text, &zone(None)?)).transpose()?;
         let mut entries = report::entries(store, self.dest.as_deref(), self.table.as_deref()).await?;
-        entries.retain(|entry| since.is_none_or(|since| entry.at >= since));
+        entries.retain(|entry| self.since.is_none_or(|since| entry.at >= since));
         Ok(entries)
     }
 

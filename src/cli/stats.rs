@@ -52,8 +52,14 @@ pub async fn status(store: &Store, format: Format) -> Exit {
     lines.extend(store.host().map(|host| ("this host", host.to_owned())));
     lines.extend(health.silent_hosts.iter().map(|host| ("silent", format!("the host {host}"))));
     lines.extend(health.holds.iter().map(|hold| ("hold", hold.describe(Moment::now()))));
+    let concerns = crate::ops::attention::concerns(store, &health).await?;
+    lines.extend(
+        concerns.iter().map(|own| ("attention", crate::model::one_line(&format!("{}: {}", own.subject, own.detail)))),
+    );
     if format.json {
-        output::json(&health)?
+        let mut value = serde_json::to_value(&health)?;
+        value["attention"] = serde_json::to_value(concerns)?;
+        output::json(&value)?
     } else {
         say(output::fields(&lines))?
     }

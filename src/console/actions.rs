@@ -56,7 +56,7 @@ actions! {
     Connections: "4", Looks, "Connections", "Connections";
     Alerts: "5", Looks, "Alerts", "Alerts and channels";
     Audit: "6", Looks, "Audit", "Audit trail";
-    OwnLog: "7", Looks, "Log", "stowdeck's own log";
+    OwnLog: "7", Looks, "Log", "The logs of all runs, and stowdeck's own";
     Archives: "8", Looks, "Archives", "Archives, and what they have";
     Hosts: "9", Looks, "Hosts", "Hosts of the shared store";
     Palette: ":", Looks, "palette", "Find any action, job or theme";
@@ -75,12 +75,15 @@ actions! {
     ImportCrontab: "I", Changes, "import", "Import a crontab file";
 
     Open: "enter", Looks, "open", "Open the selected item";
+    GoToCause: "enter", Looks, "see why", "Go to the cause";
     NextPanel: "tab", Looks, "panel", "Next panel";
     Filter: "/", Looks, "filter", "Filter by words";
     Begin: "enter", Changes, "begin", "Take the next step";
 
     NewJob: "n", Changes, "new job", "Create a job";
     EditJob: "e", Changes, "edit", "Edit the job";
+    EditJobs: "e", Changes, "edit all", "Change the same keys in the marked jobs";
+    RenameJob: "N", Changes, "rename", "Rename the job, with its history";
     CloneJob: "c", Changes, "clone", "Create a job like this one";
     ToggleEnabled: "E", Changes, "on/off", "Enable or disable";
     DeleteJob: "d", Changes, "delete", "Delete the job";
@@ -123,6 +126,11 @@ actions! {
     Wrap: "w", Looks, "wrap", "Wrap long lines, or stop";
     Select: "v", Looks, "select", "Select lines from here";
     Copy: "y", Looks, "copy", "Copy to the clipboard (OSC 52)";
+    OnlyMatches: "m", Looks, "only matches", "Show only the lines that match, or all";
+    LogsByJob: "J", Looks, "by job", "Only one job's lines";
+    LogsByTime: "d", Looks, "by time", "Only lines between two times";
+    RunOfLine: "enter", Looks, "run", "Open the line's run";
+    OtherLog: "tab", Looks, "other log", "Switch between the runs' logs and stowdeck's own";
     OlderDay: "[", Looks, "older", "The day before";
     NewerDay: "]", Looks, "newer", "The day after";
 
@@ -132,13 +140,19 @@ actions! {
     TestConnection: "t", Looks, "test", "Test the connection";
     TestAll: "a", Looks, "test all", "Test all that are shown";
     Selftest: "S", Changes, "selftest", "Test it by archiving and restoring a scratch table";
-    Browse: "enter", Looks, "tables", "Browse its tables";
+    Browse: "enter", Looks, "survey", "Survey its tables, and make jobs for them";
+    TickTable: "space", Looks, "tick", "Tick or untick the table";
+    TickReady: "a", Looks, "tick all", "Tick or untick all that are shown and ready";
+    MakeJobs: "enter", Changes, "make jobs", "Make jobs for the ticked tables, or for this one";
+    ChooseColumn: "c", Looks, "column", "Choose another age column";
+    ChooseAge: "o", Looks, "age", "Count the rows that are older than another age";
+    AllDatabases: "d", Looks, "databases", "List every database's tables, or only the connection's";
     Citus: "w", Looks, "Citus", "Show a Citus cluster's workers and shard moves";
     Rebalance: "b", Changes, "rebalance", "Even the shards out over the workers";
     MoveShard: "m", Changes, "move here", "Move a shard to this worker";
     DrainWorker: "d", Changes, "drain", "Move every shard off this worker";
     ScheduleRebalance: "n", Changes, "new job", "Create a job that rebalances";
-    Describe: "enter", Looks, "describe", "Show columns and indexes";
+    Describe: "v", Looks, "describe", "Show columns and indexes";
     ArchiveTable: "n", Changes, "new job", "Create a job for this table";
     Partitions: "p", Looks, "partitions", "Show the table's partitions";
     CreatePartitions: "c", Changes, "create ahead", "Create the coming partitions";
@@ -175,6 +189,7 @@ actions! {
 
     Accept: "enter", Looks, "accept", "Accept";
     Choose: "enter", Looks, "choose", "Choose from a list";
+    Unfold: "enter", Looks, "show these", "Show the fields of this group";
     Change: "space", Looks, "change", "Next value";
     Submit: "^s", Looks, "done", "Submit the form";
     Save: "^s", Changes, "save", "Review the plan and save";

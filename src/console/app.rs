@@ -7,7 +7,7 @@ use crossterm::event::Event;
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::dialogs::Question;
-use super::pages::{FoundPage, HoldsPage, JobPage, MinimumAgesPage, RunPage, ShardsPage};
+use super::pages::{FoundPage, HoldsPage, JobPage, MinimumAgesPage, RunPage, ShardsPage, SurveyPage};
 use super::screens::{self, Runs};
 use super::widgets::Canvas;
 use super::{
@@ -81,6 +81,7 @@ impl App {
             loading_since: None,
             typed_ahead: VecDeque::new(),
         };
+        app.effects.is_demo = mode.demo;
         if !mode.read_only {
             app.call(0, |_, effects| editor::offer_drafts(effects, false));
         }
@@ -263,6 +264,7 @@ impl App {
                 Command::GoTo(Page::Runs(query)) => self.open(Box::new(Runs::new(query))),
                 Command::GoTo(Page::Job(name)) => self.open(Box::new(JobPage::new(name))),
                 Command::GoTo(Page::Found(title, findings)) => self.open(Box::new(FoundPage::new(title, findings))),
+                Command::GoTo(Page::Survey(connection)) => self.open(Box::new(SurveyPage::new(connection))),
                 Command::Report(error) => self.open(Box::new(Question::error(error))),
                 Command::Close(id) => {
                     if let Some(ordinal) = ordinal_of(id).filter(|ordinal| *ordinal >= SCREENS.len()) {
@@ -333,7 +335,8 @@ impl App {
         }
         let [header, body, footer] =
             Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(area);
-        Header { screen: self.screen, mode: self.mode }.draw(&mut canvas, header);
+        Header { screen: self.screen, mode: self.mode, live_counts: self.entries[page].view.live_counts() }
+            .draw(&mut canvas, header);
         let body = chrome::hold_banner(&mut canvas, body);
         let body = self.down_since.map_or(body, |since| chrome::outage_banner(&mut canvas, body, since));
         self.entries[page].view.draw(&mut canvas, body);

@@ -23,15 +23,13 @@ pub fn too_small(canvas: &mut Canvas, area: Rect) -> bool {
 pub struct Header {
     pub screen: usize,
     pub mode: Mode,
+    pub live_counts: Option<(usize, usize)>,
 }
 
 impl Header {
     fn tabs(&self, canvas: &Canvas, labels: [&str; SCREENS.len()], own_label: &str) -> Vec<Span<'static>> {
         let tab = |(ordinal, screen): (usize, &Action)| {
-            let (key, label) = (
-                screen.binding().keys,
-                if labels[ordinal].is_empty() { screen.binding().label } else { labels[ordinal] },
-            );
+            let key = screen.binding().keys;
             match ordinal == self.screen {
                 true => [canvas.span(Tone::Selected, format!(" {key} {own_label} ")), Span::raw("")],
                 false => [canvas.span(Tone::Key, format!(" {key} ")), Span::raw(format!("{} ", labels[ordinal]))],
@@ -70,7 +68,8 @@ impl Header {
             left.insert(0, name);
         }
         let clock = canvas.now.in_zone(&jiff::tz::TimeZone::system()).strftime("%a %b %-d %H:%M %Z ").to_string();
-        let counts = canvas.health.map(|health| format!("{} running · {} queued · ", health.running, health.queued));
+        let counts = canvas.health.map(|health| self.live_counts.unwrap_or((health.running, health.queued)));
+        let counts = counts.map(|(running, queued)| format!("{running} running · {queued} queued · "));
         let facts = canvas.span(Tone::Muted, counts.unwrap_or_default() + &clock);
         if width(&left) + facts.width() < room {
             right.insert(0, facts);

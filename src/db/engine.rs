@@ -10,7 +10,7 @@ use super::{
     Ancestry, Column, DbResult, Field, Follower, ForeignKey, Index, Lag, Layout, Lineage, Partitioner, Progress,
     Rebalancer, Reference, Row, Sample, Table, TableName, Upstream,
 };
-use crate::model::{Age, Footprint, Syntax, backticked};
+use crate::model::{Age, Blocker, Footprint, Syntax, backticked};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -125,6 +125,15 @@ pub enum Privilege {
     Delete,
     Create,
     Alter,
+}
+
+/// A lock that could not be had.
+#[derive(Debug, Clone, Copy)]
+pub enum Awaited<'a> {
+    Table(&'a TableName),
+    Rows(&'a TableName),
+    /// Whichever this thread is waiting for now, if any.
+    ByThread(u64),
 }
 
 /// What sets a trigger off.
@@ -333,6 +342,12 @@ pub trait Engine: Send {
     async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint>;
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
     async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>>;
+    /// Every child and parent that a foreign key joins, as far as this account sees, in one reading of the catalog.
+    async fn links(&mut self) -> DbResult<Vec<(TableName, TableName)>>;
+    /// The oldest session that is in the way, where this account can see it.
+    async fn blocker(&mut self, _awaited: Awaited<'_>) -> DbResult<Option<Blocker>> {
+        Ok(None)
+    }
     /// Why a delete could reach rows through a foreign key that `references` does not show, with the remedy.
     /// Deletes in a loop cannot leave it to the server to refuse them.
     async fn hidden_references(&mut self, _name: &TableName, _is_in_loop: bool) -> DbResult<Option<String>> {

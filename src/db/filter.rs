@@ -38,7 +38,7 @@ pub(super) fn joined<'a>(conditions: impl Iterator<Item = &'a Condition>) -> Str
     conditions.map(|condition| format!("({})", condition.sql)).collect::<Vec<_>>().join(" AND ")
 }
 
-fn fits(format: ColumnFormat, value: &str) -> bool {
+pub(super) fn fits(format: ColumnFormat, value: &str) -> bool {
     let whole = value.split('.').next().and_then(|digits| digits.parse::<i64>().ok());
     match format {
         _ if matches!(value, "" | "0") || value.starts_with("0000-00-00") => true,

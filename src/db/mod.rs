@@ -26,6 +26,7 @@ mod replication;
 mod row;
 mod rows;
 mod sample;
+mod sampling;
 mod script;
 mod shard;
 mod spans;
@@ -33,6 +34,7 @@ mod sqlite;
 mod streaming;
 mod table;
 mod trust;
+pub mod tunnel;
 mod walk;
 
 use std::time::{Duration, Instant};
@@ -45,7 +47,7 @@ use rows::{from_clause, linked_by, select_list};
 
 pub use digest::{Counts, Digested, repeated, tally};
 pub use engine::{
-    ClientSpelling, Cutoff, Dialect, Engine, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent,
+    Awaited, ClientSpelling, Cutoff, Dialect, Engine, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent,
 };
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
@@ -64,6 +66,7 @@ pub use replication::{Ancestry, Channel, Follower, Lag, Lineage, Progress, Relat
 pub use row::{Key, PackedKeys, Row};
 pub use rows::{Budget, decode, entry_join};
 pub use sample::Sample;
+pub use sampling::SampledColumn;
 pub use script::{Piece, Quoting, first_piece};
 pub use spans::Spans;
 pub use table::{
@@ -145,6 +148,16 @@ impl Db {
             Err(error) if error.failure == Failure::Other => Ok(()),
             result => result.map(drop),
         }
+    }
+
+    /// Whether a lock on the whole table keeps its rows from being changed. It waits as long as any statement would.
+    pub async fn is_locked(&mut self, table: &TableName) -> DbResult<bool> {
+        let tried = async {
+            self.begin().await?;
+            self.engine.lock_definition(table).await
+        };
+        let is_locked = tried.await.is_err_and(|error| error.failure == Failure::Busy);
+        self.rollback().await.map(|()| is_locked)
     }
 
     /// Keeps an idle connection from being ended by the server.

@@ -62,6 +62,4 @@ pub trait Partitioner: Send {
     async fn drop_if_empty(&mut self, table: &TableName, partition: &Partition) -> DbResult<bool>;
     /// Counts and drops under one lock, if it has exactly `rows`. Says whether it did.
     async fn drop_aside(&mut self, aside: &TableName, rows: u64) -> DbResult<bool>;
-    /// The session that has been using the table longest, where this account can see it.
-    async fn blocker(&mut self, table: &TableName) -> DbResult<Option<String>>;
 }

@@ -2,10 +2,11 @@
 
 use clap::{Args, ValueEnum};
 use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::errors::{Invalid, invalid_key};
-use super::is_default;
+use super::{Age, Moment, is_default};
 
 pub const DEFAULT_FILE_NAME: &str = "%Y-%m-%d-%D.%t";
 
@@ -98,10 +99,15 @@ impl DateRange {
 
     /// Both ends as `2026-01-31 02:30:00`.
     pub fn bounds(&self) -> Result<[Option<String>; 2], Invalid> {
-        let bound = |key: &str, text: &Option<String>| match text.as_deref().map(|text| text.trim().parse::<DateTime>())
-        {
-            Some(Ok(time)) => Ok(Some(time.strftime("%Y-%m-%d %H:%M:%S").to_string())),
-            Some(Err(_)) => invalid_key!(key, "is not a date; write 2026-01-31 or \"2026-01-31 02:30:00\""),
+        let read = |text: &str| {
+            let ago = || text.parse::<Age>().ok()?.before(Moment::now().in_zone(&TimeZone::system()).datetime()).ok();
+            text.parse::<DateTime>().ok().or_else(ago)
+        };
+        let bound = |key: &str, text: &Option<String>| match text.as_deref().map(|text| read(text.trim())) {
+            Some(Some(time)) => Ok(Some(time.strftime("%Y-%m-%d %H:%M:%S").to_string())),
+            Some(None) => {
+                invalid_key!(key, "is not a date; write 2026-01-31, \"2026-01-31 02:30:00\" or an age such as 90d")
+            }
             None => Ok(None),
         };
         match [bound("since", &self.since)?, bound("before", &self.before)?] {

@@ -48,6 +48,10 @@ pub struct Job {
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub schedule: Schedule,
+    /// Job that this one follows, in place of a schedule: it runs each time that one succeeds
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
     /// Time zone of the schedule and the window; by default this host's
     #[arg(long)]
     pub zone: Option<String>,
@@ -87,7 +91,7 @@ pub struct Job {
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub restart_lost: bool,
-    /// Results besides success after which the next step starts: partial, stopped
+    /// Results besides success, of a step or of the job that it follows, after which it goes on: partial, stopped
     #[arg(long)]
     #[serde(skip_serializing_if = "is_default")]
     pub continue_on: Vec<Tolerated>,
@@ -126,6 +130,7 @@ impl Default for Job {
         Self {
             name: String::new(),
             schedule: Schedule::Manual,
+            after: None,
             zone: None,
             enabled: true,
             description: None,
@@ -163,6 +168,10 @@ impl Job {
         moment::zone(self.zone.as_deref()).map_err(not_valid("zone"))?;
         self.tags.iter().try_for_each(|tag| check_name("tag", tag)).map_err(not_valid("tags"))?;
         self.run_on.iter().try_for_each(|word| check_name("host or tag", word)).map_err(not_valid("run_on"))?;
+        self.after.iter().try_for_each(|name| check_name("job", name)).map_err(not_valid("after"))?;
+        if self.after.is_some() && self.schedule != Schedule::Manual {
+            invalid_key!("after", "cannot go with a schedule, which would fire whatever became of the earlier job");
+        }
         if self.retries > MOST_RETRIES {
             invalid_key!("retries", "is at most {MOST_RETRIES}");
         }
@@ -178,6 +187,21 @@ impl Job {
             invalid!("the job {:?} has no step", self.name);
         }
         self.steps.iter().try_for_each(|step| step.validate().and_then(|()| step.validate_filter()))
+    }
+
+    /// What lists show as the schedule of the jobs that follow `earlier`.
+    pub fn timing_after(earlier: &str) -> String {
+        format!("after {earlier}")
+    }
+
+    /// Its schedule, or the job that it follows.
+    pub fn timing(&self) -> String {
+        self.after.as_deref().map_or_else(|| self.schedule.to_string(), Self::timing_after)
+    }
+
+    /// Goes on from "It runs".
+    pub fn describe_timing(&self) -> String {
+        self.after.as_ref().map_or_else(|| self.schedule.describe(), |earlier| format!("each time {earlier} succeeds"))
     }
 
     pub fn time_zone(&self) -> TimeZone {

@@ -31,7 +31,7 @@ fn decode<T: DeserializeOwned>(table: &Table, fixed: &Table, options: &clap::Com
 
 /// Reads and checks files of many jobs without rebuilding the option lists for each.
 pub struct Decoder {
-    job: clap::Command,
+    pub(super) job: clap::Command,
     steps: Vec<clap::Command>,
 }
 

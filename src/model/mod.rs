@@ -1,6 +1,7 @@
 //! Plain data and its validation. Nothing here does I/O.
 
 mod address;
+mod blocker;
 mod channel;
 mod child;
 mod column_format;
@@ -16,9 +17,11 @@ mod hold;
 mod host;
 mod inventory;
 pub mod job;
+mod job_edit;
 pub mod job_file;
 mod ledger;
 mod limits;
+mod log_line;
 mod minimum_age;
 pub mod moment;
 mod period;
@@ -37,9 +40,10 @@ mod wait;
 mod window;
 
 pub use address::{
-    Address, OtherHost, SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_MODES, TLS_ORIGIN, checked_option, is_url,
-    service,
+    Address, OtherHost, SSL_MODES, SYSTEM_ROOTS, Secret, ServerAddress, TLS_MODES, TLS_ORIGIN, VIA, checked_option,
+    is_url, service,
 };
+pub use blocker::Blocker;
 pub use channel::{Alert, Channel, ChannelKind, ChannelSecrets, Delivery, Event};
 pub use child::{Child, DeclaredLink};
 pub use column_format::ColumnFormat;
@@ -57,9 +61,11 @@ pub use hold::{Hold, Scope};
 pub use host::{Host, HostState, Pin, Release, Rollout, VERSION, Vitals};
 pub use inventory::{Inventory, LARGEST_BYTES};
 pub use job::{Archiving, Job, Missed, Overlap};
+pub use job_edit::JobEdit;
 pub use job_file::{Decoder, LARGEST_FILE_BYTES};
 pub use ledger::{ArchiveSummary, LedgerAction, LedgerEntry};
 pub use limits::{Limits, MOST_BATCH_ROWS, MaxLoad, MoveOptions};
+pub use log_line::{Level, Needle, plain_text, without_escapes};
 pub use minimum_age::{MinimumAge, MinimumAges};
 pub use moment::Moment;
 pub use period::{Per, Period};

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use super::errors::Invalid;
-use super::serde_as_text;
+use super::{Span, serde_as_text};
 
 /// The time of this host's boot by a shared store's clock, or 0 where the host's own clock counts.
 static BOOT_BY_STORE: AtomicI64 = AtomicI64::new(0);
@@ -57,6 +57,26 @@ impl Moment {
     /// Zero when `earlier` is in fact later, as after a clock step.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(u64::try_from(self.0 - earlier.0).unwrap_or(0))
+    }
+
+    /// As [`Self::parse_in`], or a length of time such as 12h, which `from_now` counts one way or the other.
+    pub fn parse_relative(text: &str, zone: &TimeZone, from_now: fn(Self, Duration) -> Self) -> Result<Self, Invalid> {
+        let is_length =
+            text.trim_end().ends_with(|last: char| last.is_ascii_alphabetic()) && !text.contains(['-', ':']);
+        if is_length && text.starts_with(|first: char| first.is_ascii_digit()) {
+            return Ok(from_now(Self::now(), text.parse::<Span>()?.0));
+        }
+        Self::parse_in(text, zone).map_err(|fault| Invalid::new(format!("{}, or a length such as 12h", fault.message)))
+    }
+
+    /// A time, or how long ago it was.
+    pub fn parse_past(text: &str) -> Result<Self, Invalid> {
+        Self::parse_relative(text, &TimeZone::system(), Self::sub)
+    }
+
+    /// A time, or how far off it is.
+    pub fn parse_coming(text: &str) -> Result<Self, Invalid> {
+        Self::parse_relative(text, &TimeZone::system(), Self::add)
     }
 
     /// Reads RFC 3339, or a date with an optional time on the clocks of `zone`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::{Direction, Limits, Moment, Reclaimable, Step, count};
+use super::{Blocker, Direction, Limits, Moment, Reclaimable, Step, count, is_default};
 
 #[derive(
     Debug,
@@ -93,11 +93,13 @@ pub enum Trigger {
     Sample,
     /// It takes the shards that an earlier run did not finish.
     Rerun,
+    /// The job that it follows has ended.
+    After,
 }
 
 impl Trigger {
     pub fn name(self) -> &'static str {
-        ["schedule", "manual", "restart", "sample", "rerun"][self as usize]
+        ["schedule", "manual", "restart", "sample", "rerun", "after"][self as usize]
     }
 }
 
@@ -150,12 +152,24 @@ pub struct Progress {
     pub seconds_left: Option<f64>,
     /// Why the run is not working at this moment.
     pub waiting: Option<String>,
+    /// That wait is neither the run's own pace nor a passing stage of its work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_obstructed: bool,
+    /// The session whose lock it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocker: Option<Blocker>,
     /// When that wait began, once it has outlasted the step's `stall_alert`.
     pub stalled_since: Option<Moment>,
     /// The server threads that the run holds.
     pub threads: Vec<String>,
     /// Rows a second over the whole run, in equal slices.
     pub rates: Vec<u64>,
+    /// The longest lock in each of those slices.
+    #[serde(skip_serializing_if = "is_default")]
+    pub locks_ms: Vec<u64>,
+    /// The worst lag in each, where it watches a replica.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lags_seconds: Vec<u64>,
     pub longest_lock_ms: Option<u64>,
     /// Of the slowest replica that it watches.
     pub replica_lag_seconds: Option<u64>,

@@ -3,7 +3,9 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
-use super::{Span, count, duration};
+use super::{Blocker, Span, count, duration};
+
+const UNSEEN_BLOCKER: &str = "a session that this account cannot see without PROCESS or pg_read_all_stats";
 
 #[derive(Debug, Clone, PartialEq, derive_more::Display)]
 pub enum Wait {
@@ -32,8 +34,9 @@ pub enum Wait {
     Estimating,
     #[display("changing the dest's schema")]
     ChangingSchema,
-    #[display("the partitions of {table} cannot be changed while {blocker} is using it; trying again")]
-    Blocked { table: String, blocker: String },
+    /// `what` is what it wants to lock.
+    #[display("{what} is locked by {}", blocker.as_ref().map_or(UNSEEN_BLOCKER.to_owned(), Blocker::to_string))]
+    Blocked { what: String, blocker: Option<Blocker> },
     #[display("counting the rows of {_0}")]
     Counting(String),
     #[display("reconnecting: {_0}")]
@@ -74,6 +77,30 @@ fn way_out(is_named: bool) -> &'static str {
 }
 
 impl Wait {
+    pub fn blocker(&self) -> Option<&Blocker> {
+        match self {
+            Self::Blocked { blocker, .. } => blocker.as_ref(),
+            Self::OnShard(_, wait) => wait.blocker(),
+            _ => None,
+        }
+    }
+
+    /// Whether something outside the run is in its way.
+    pub fn is_obstruction(&self) -> bool {
+        match self {
+            Self::Pausing
+            | Self::Estimating
+            | Self::ChangingSchema
+            | Self::Counting(_)
+            | Self::RateLimit(_)
+            | Self::Sleep(_)
+            | Self::EasingOff
+            | Self::KeepingPace(_) => false,
+            Self::OnShard(_, wait) => wait.is_obstruction(),
+            _ => true,
+        }
+    }
+
     /// Whether the two differ at most in their figures.
     pub fn is_like(&self, other: &Self) -> bool {
         match (self, other) {

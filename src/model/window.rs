@@ -21,6 +21,14 @@ impl Window {
         format!("outside its window, {self}")
     }
 
+    /// So many times of day, evenly apart. The first is its start, and the last leaves an equal share before its end.
+    pub fn spread(&self, times: usize) -> Vec<Time> {
+        let minutes = self.end.duration_since(self.start).as_mins().rem_euclid(24 * 60);
+        let at =
+            |nth: usize| self.start.wrapping_add(jiff::SignedDuration::from_mins(minutes * nth as i64 / times as i64));
+        (0..times).map(at).collect()
+    }
+
     /// When the window closes, or `None` if it is not open at `now`.
     pub fn closes(&self, now: Moment, zone: &TimeZone) -> Option<Moment> {
         let wall = now.in_zone(zone).datetime();

@@ -1,14 +1,14 @@
 //! The tables behind a connection, from its server's live catalog.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::connections::open;
 use crate::archive::{self, Branch};
-use crate::db::{Table, TableFacts, TableName};
-use crate::model::{Child, Step};
+use crate::db::{Db, Table, TableFacts, TableName};
+use crate::model::{Address, Child, Step};
 use crate::resolve;
 use crate::store::Store;
 
@@ -20,39 +20,68 @@ pub struct CatalogEntry {
     pub facts: TableFacts,
     /// Whether an enabled job archives it.
     pub has_job: bool,
+    /// Those that do.
+    pub jobs: Vec<String>,
+}
+
+impl CatalogEntry {
+    pub fn table_name(&self) -> TableName {
+        TableName { database: self.facts.database.clone(), table: self.facts.table.clone() }
+    }
+}
+
+/// As a step on `address` names the table.
+pub fn name_on(address: &Address, name: &TableName) -> String {
+    let is_plain = address.database() == Some(&name.database) && !name.table.contains(['.', '`']);
+    if is_plain { name.table.clone() } else { name.to_string() }
+}
+
+/// On PostgreSQL each database has tables of its own under the same names.
+fn has_same_tables(one: &Address, other: &Address) -> bool {
+    let database =
+        |address: &Address| if let Address::Postgres(server) = address { server.database.clone() } else { None };
+    one.endpoint() == other.endpoint() && database(one).zip(database(other)).is_none_or(|(one, other)| one == other)
 }
 
 /// Every table that the account can see, the largest first.
 pub async fn tables(store: &Store, target: &str) -> Result<Vec<CatalogEntry>> {
     let (mut db, address) = open(store, target).await?;
-    let mut covered = HashSet::new();
+    tables_on(store, &mut db, &address, None).await
+}
+
+/// Those of one database, or of all.
+pub(super) async fn tables_on(
+    store: &Store,
+    db: &mut Db,
+    address: &Address,
+    database: Option<&str>,
+) -> Result<Vec<CatalogEntry>> {
+    let mut covered: HashMap<TableName, BTreeSet<String>> = HashMap::new();
     let mut steps = Vec::new();
-    let enabled = store.jobs().await?.into_iter().filter(|stored| stored.job.enabled);
-    for step in enabled.flat_map(|stored| stored.job.steps).filter(|step| step.as_archive().is_some()) {
-        steps.extend(resolve::steps_by_shard(store, step).await);
+    for job in store.jobs().await?.into_iter().map(|stored| stored.job).filter(|job| job.enabled) {
+        for step in job.steps.into_iter().filter(|step| step.as_archive().is_some()) {
+            steps.extend(resolve::steps_by_shard(store, step).await.into_iter().map(|step| (job.name.clone(), step)));
+        }
     }
-    for step in steps {
+    for (job, step) in steps {
         let Step::Archive(step) = step else { continue };
         let source = resolve::bare_address(store, &step.source).await?;
-        let Some(source) = source.filter(|source| source.name() == address.endpoint()) else { continue };
+        let Some(source) = source.filter(|source| has_same_tables(source, address)) else { continue };
         let Some(root) = TableName::parse(&step.table, source.database()) else { continue };
-        covered
-            .extend(step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))));
+        let mut family = Vec::from_iter(
+            step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))),
+        );
         if step.with_children {
-            covered.extend(db.descendants(&[&root]).await?.into_iter().map(|(_, key)| key.from));
+            family.extend(db.descendants(&[&root]).await?.into_iter().map(|(_, key)| key.from));
         }
-        covered.insert(root);
+        family.into_iter().chain([root]).for_each(|table| _ = covered.entry(table).or_default().insert(job.clone()));
     }
     let entry = |facts: TableFacts| {
         let name = TableName { database: facts.database.clone(), table: facts.table.clone() };
-        let is_plain = address.database() == Some(&name.database) && !name.table.contains(['.', '`']);
-        CatalogEntry {
-            name: if is_plain { name.table.clone() } else { name.to_string() },
-            has_job: covered.contains(&name),
-            facts,
-        }
+        let jobs = Vec::from_iter(covered.get(&name).into_iter().flatten().cloned());
+        CatalogEntry { name: name_on(address, &name), has_job: !jobs.is_empty(), jobs, facts }
     };
-    let tables = db.engine.tables(None).await?;
+    let tables = db.engine.tables(database).await?;
     Ok(tables.into_iter().filter(|facts| !facts.table.starts_with("_stowdeck")).map(entry).collect())
 }
 

@@ -28,6 +28,9 @@ pub struct NewConnection {
     pub name: String,
     /// mysql://user@host:3306/database, postgres://user@host:5432/database, sqlite:///file.db, file:///folder or s3://bucket
     pub url: String,
+    /// Reach the server through this SSH host, by your own ssh and its config: HOST, USER@HOST or USER@HOST:PORT
+    #[arg(long, value_name = "HOST")]
+    pub via: Option<String>,
     /// Read the password from this environment variable
     #[arg(long, value_name = "NAME")]
     pub password_env: Option<String>,
@@ -53,6 +56,12 @@ impl From<&Connection> for NewConnection {
             care: connection.care.clone(),
             ..Self::default()
         };
+        if let Ok(address) = Address::parse(&connection.url)
+            && let Some(via) = address.via()
+            && let Ok(direct) = address.clone().through(None)
+        {
+            (new.url, new.via) = (direct.to_string(), Some(via.to_owned()));
+        }
         match connection.password_from.clone() {
             PasswordSource::Client | PasswordSource::Saved => {}
             PasswordSource::Env(name) => new.password_env = Some(name),
@@ -67,7 +76,10 @@ impl From<&Connection> for NewConnection {
 /// A password, typed or in the URL, goes to a 0600 file. A replaced connection keeps its saved one if none is given.
 pub async fn save(store: &Store, new: NewConnection, typed: Option<Secret>, replace: bool) -> Result<Connection> {
     check_name("connection", &new.name).map_err(not_valid("name"))?;
-    let address = Address::parse(&new.url).map_err(not_valid("url"))?;
+    let mut address = Address::parse(&new.url).map_err(not_valid("url"))?;
+    if new.via.is_some() {
+        address = address.through(new.via.as_deref())?;
+    }
     new.care.validate()?;
     for replica in &new.care.replica {
         resolve::connection(store, replica).await.map_err(not_valid("replica"))?;

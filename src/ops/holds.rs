@@ -30,11 +30,17 @@ pub struct NewHold {
     #[serde(rename = "for")]
     pub length: Option<Span>,
     /// End it at this time, such as "2026-11-12 06:00"
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse_coming)]
+    #[serde(deserialize_with = "coming_time")]
     pub until: Option<Moment>,
-    /// Begin at this time, and not at once
-    #[arg(long, value_name = "TIME")]
+    /// Begin at this time, or after this long, and not at once
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse_coming)]
+    #[serde(deserialize_with = "coming_time")]
     pub from: Option<Moment>,
+}
+
+fn coming_time<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Moment>, D::Error> {
+    Moment::parse_coming(&String::deserialize(input)?).map(Some).map_err(serde::de::Error::custom)
 }
 
 /// Those in force and those that are planned, the earliest first.

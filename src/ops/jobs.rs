@@ -10,7 +10,10 @@ use serde_json::json;
 
 use super::channels::NO_CHANNEL;
 use crate::import::read_text;
-use crate::model::{Address, Job, Moment, Schedule, Step, Volume, invalid, invalid_key, is_url, job_file, suggestion};
+use crate::model::{
+    Address, Decoder, Invalid, Job, JobEdit, Moment, Schedule, Step, Volume, check_name, invalid, invalid_key, is_url,
+    job_file, not_valid, suggestion,
+};
 use crate::resolve;
 use crate::store::{SaveJob, Store, StoredJob};
 
@@ -181,6 +184,8 @@ pub async fn apply(store: &Store, mut jobs: Vec<Job>, origin: &str, dry_run: boo
             saves.push(SaveJob { job, replaces: old.map(|old| old.revision), action, detail });
         }
     }
+    let order = store.check_order(&Vec::from_iter(saves.iter().map(|save| &save.job))).await;
+    order.with_context(|| origin.to_owned())?;
     if !dry_run {
         share_passwords(store, &passwords).await?;
         save_all(store, &saves).await?;
@@ -207,19 +212,6 @@ pub async fn read_file(store: &Store, path: &Path) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
-/// Saves an editor's job. `replaces` is the revision that the editor started from, or `None` for a new job.
-pub async fn save(store: &Store, mut job: Job, replaces: Option<i64>) -> Result<()> {
-    let passwords = prepare(store, &mut job).await?;
-    let old = store.job(&job.name).await?;
-    if old.is_some() && replaces.is_none() {
-        invalid_key!("name", "{:?} is taken by another job", job.name);
-    }
-    let detail = old.map(|old| changed_keys(&old.job, &job).join(", ")).unwrap_or_default();
-    share_passwords(store, &passwords).await?;
-    let action = if replaces.is_some() { "change job" } else { "create job" };
-    save_all(store, &[SaveJob { job, replaces, action, detail }]).await
-}
-
 pub async fn set_enabled(store: &Store, names: &[String], enabled: bool) -> Result<()> {
     let mut saves = Vec::new();
     for name in names.iter().collect::<BTreeSet<_>>() {
@@ -237,12 +229,51 @@ pub async fn set_enabled(store: &Store, names: &[String], enabled: bool) -> Resu
     store.save_jobs(&saves).await
 }
 
+pub async fn rename(store: &Store, old: &str, new: &str) -> Result<()> {
+    check_name("job", new).map_err(not_valid("name"))?;
+    get(store, old).await?;
+    store.rename_job(old, new).await
+}
+
+/// Saves new and edited jobs, all or none. Each comes with the revision that it replaces.
+pub async fn save_together(store: &Store, jobs: Vec<(Job, Option<i64>)>) -> Result<()> {
+    let (mut saves, mut passwords) = (Vec::new(), Vec::new());
+    for (mut job, replaces) in jobs {
+        passwords.extend(prepare(store, &mut job).await?);
+        let old = store.job(&job.name).await?;
+        if old.is_some() && replaces.is_none() {
+            invalid_key!("name", "{:?} is taken by another job", job.name);
+        }
+        let detail = old.map(|old| changed_keys(&old.job, &job).join(", ")).unwrap_or_default();
+        let action = if replaces.is_some() { "change job" } else { "create job" };
+        saves.push(SaveJob { job, replaces, action, detail });
+    }
+    share_passwords(store, &passwords).await?;
+    save_all(store, &saves).await
+}
+
+/// What `edit` would make of the jobs. It saves nothing.
+pub async fn edited(store: &Store, jobs: &[Job], edit: &JobEdit) -> Result<Vec<Job>> {
+    let (decoder, mut all) = (Decoder::default(), Vec::new());
+    for job in jobs {
+        let in_job = |fault: Invalid| Invalid { message: format!("{}: {}", job.name, fault.message), ..fault };
+        let edited = edit.applied_to(job, &decoder).map_err(in_job)?;
+        prepare(store, &mut edited.clone()).await.with_context(|| job.name.clone())?;
+        all.push(edited);
+    }
+    store.check_order(&Vec::from_iter(&all)).await?;
+    Ok(all)
+}
+
 pub async fn remove(store: &Store, names: &[String]) -> Result<()> {
     let slots = store.slots().await?;
     for name in names {
         get(store, name).await?;
         if let Some(slot) = slots.iter().find(|slot| slot.job.as_ref() == Some(name)) {
             anyhow::bail!("run {} of {name} is still {}; kill it first", slot.id, slot.status);
+        }
+        if let Some(follower) = store.followers(name).await?.iter().find(|job| !names.contains(&job.name)) {
+            anyhow::bail!("the job {} runs after {name}; change or delete it first", follower.name);
         }
     }
     for name in names {

@@ -2,6 +2,7 @@
 
 pub mod adoption;
 pub mod archives;
+pub mod attention;
 pub mod catalog;
 pub mod channels;
 pub mod citus;
@@ -21,8 +22,10 @@ pub mod imports;
 pub mod inventory;
 pub mod jobs;
 pub mod joining;
+pub mod logs;
 pub mod minimum_ages;
 pub mod moves;
+pub mod overview;
 pub mod partitions;
 pub mod report;
 pub mod runs;
@@ -31,5 +34,6 @@ pub mod selftest;
 pub mod settings;
 pub mod shards;
 pub mod stats;
+pub mod survey;
 pub mod upgrades;
 pub mod volumes;

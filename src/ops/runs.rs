@@ -32,7 +32,7 @@ pub async fn get(store: &Store, id: i64) -> Result<Run> {
     }
 }
 
-fn is_viewer(store: &Store) -> bool {
+pub(super) fn is_viewer(store: &Store) -> bool {
     store.member.as_ref().is_some_and(|member| !member.rights.operates && !member.rights.is_agent)
 }
 
@@ -61,6 +61,9 @@ pub async fn catch_up(store: &Store) -> Result<()> {
     let store = &store.impatient();
     let caught_up = async {
         scheduler::sweep(store).await?;
+        if !store.is_shared() {
+            scheduler::fire_followers(store).await?;
+        }
         scheduler::dispatch(store).await
     };
     unless_busy(caught_up.await).map(drop)

@@ -1,5 +1,6 @@
 //! One run's process: its start, its result, and the clearing up after one that was lost.
 
+mod charts;
 mod lease;
 mod sequence;
 mod supervisor;

@@ -9,6 +9,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
+use super::charts::Charts;
 use super::lease::Lease;
 use crate::model::{Hold, Job, Moment, Progress, Status, Step, StepResult, Wait};
 use crate::resolve::Holds;
@@ -20,7 +21,6 @@ const TICK: Duration = Duration::from_millis(200);
 const SHARED_TICK: Duration = Duration::from_millis(500);
 const SLOW_REPORT: Duration = Duration::from_secs(5);
 const LAST_REPORT_TRIES: u32 = 3;
-const RATE_POINTS: usize = 120;
 
 pub struct Signals {
     terminate: Signal,
@@ -43,15 +43,13 @@ struct Board {
     moves_rows: bool,
     can_stop_cleanly: bool,
     hold: Option<String>,
-    /// The chart's open slice: when it began and the rows moved by then. Slices double as the run goes on.
-    slice: Option<(Instant, u64)>,
-    slice_doublings: u32,
+    charts: Charts,
 }
 
 impl Board {
     fn refresh(&mut self) {
         let now = Instant::now();
-        self.meter.sample(now, &mut self.progress);
+        let lock_ms = self.meter.sample(now, &mut self.progress);
         self.progress.rows_per_second.take_if(|_| self.can_stop_cleanly && !self.moves_rows);
         if self.moves_rows
             && let Some(step) = self.steps.get_mut(self.progress.step)
@@ -60,14 +58,8 @@ impl Board {
             (step.rows_moved, step.rows_left) = (Some(counters.moved), Some(counters.unmoved));
         }
         let total: u64 = self.steps.iter().filter_map(|step| step.rows_moved).sum();
-        let (since, before) = *self.slice.get_or_insert((now, total));
-        if self.moves_rows && now - since >= Duration::from_secs(1 << self.slice_doublings) {
-            self.progress.rates.push(((total - before) as f64 / (now - since).as_secs_f64()) as u64);
-            self.slice = Some((now, total));
-        }
-        if self.progress.rates.len() == RATE_POINTS {
-            self.progress.rates = self.progress.rates.chunks(2).map(|pair| pair.iter().sum::<u64>() / 2).collect();
-            self.slice_doublings += 1;
+        if self.moves_rows {
+            self.charts.add(now, total, lock_ms, &mut self.progress);
         }
     }
 }
@@ -139,7 +131,7 @@ impl Shared {
         let for_store = (board.moves_rows && !self.control.borrow().has_lease())
             .then(|| Wait::Store("its lease has run out".into()));
         if let Some(wait) = if is_pausing { Some(Wait::Pausing) } else { for_person.or(for_store) } {
-            board.progress.waiting = Some(wait.to_string());
+            (board.progress.waiting, board.progress.is_obstructed) = (Some(wait.to_string()), wait.is_obstruction());
         }
         (if rests { Status::Paused } else { Status::Running }, board.steps.clone(), board.progress.clone())
     }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::model::{Job, Missed, Moment, Overlap, Status, Trigger, counted};
+use crate::model::{Job, Missed, Moment, Overlap, Run, Status, Trigger, counted};
 use crate::resolve::{self, Holds};
 use crate::steps::processes;
-use crate::store::{Fire, Firing, NewRun, Slot, Store};
+use crate::store::{Fire, Firing, NewRun, Slot, Store, StoredJob};
 
 /// After long downtime, only a job's latest times get a record each. One more record stands for the rest.
 const MISSES_LISTED: usize = 100;
@@ -67,14 +67,44 @@ fn decide(job: &Job, first: Moment, now: Moment, since: Moment, slots: &[Slot]) 
     (fires, next)
 }
 
-/// Fires every due job that can be read, and then reports any that cannot.
+/// What a job does about the end of a run of the job that it follows.
+fn follow(job: &Job, earlier: &Run, now: Moment, slots: &[Slot]) -> Fire {
+    let time = earlier.ended_at.unwrap_or(now);
+    let which = format!("run {} of {}, which it follows,", earlier.id, earlier.title);
+    let (skip, missed) = match earlier.status {
+        Status::Skipped => (Some(format!("{which} was skipped")), false),
+        status if !job.goes_on_after(status) => (Some(format!("{which} ended as {status}")), true),
+        _ if now.since(time) > LONGEST_GRACE && job.on_missed == Missed::Skip => {
+            (Some(format!("{which} ended while nothing was scheduling")), true)
+        }
+        _ => (outside_window(job, now).or_else(|| overlap(job, slots)), false),
+    };
+    Fire { time, skip, missed }
+}
+
 pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
+    fire(store, store.due_jobs(Moment::now(), false).await?, since).await
+}
+
+/// For when no scheduler is up. A skip passes down a whole chain.
+pub async fn fire_followers(store: &Store) -> Result<()> {
+    loop {
+        let due = store.due_jobs(Moment::now(), true).await?;
+        if due.is_empty() {
+            return Ok(());
+        }
+        fire(store, due, Moment::now()).await?;
+    }
+}
+
+/// Fires every job that can be read, and then reports any that cannot.
+async fn fire(store: &Store, jobs: Vec<Result<StoredJob>>, since: Moment) -> Result<()> {
     let now = Moment::now();
     let slots = store.slots().await?;
     let mut firings = Vec::new();
     let mut unreadable = Ok(());
     let holds = Holds::in_force(store).await?;
-    for due in store.due_jobs(now).await? {
+    for due in jobs {
         let due = match due {
             Ok(due) => due,
             Err(error) => {
@@ -88,7 +118,14 @@ pub async fn fire_due(store: &Store, since: Moment) -> Result<()> {
         };
         let own: Vec<Slot> =
             slots.iter().filter(|slot| slot.job.as_ref() == Some(&due.job.name)).filter(is_alive).cloned().collect();
-        let (mut fires, next_at) = decide(&due.job, due.next_at.unwrap_or(now), now, since, &own);
+        let first = due.next_at.unwrap_or(now);
+        let (mut fires, next_at) = match &due.job.after {
+            Some(earlier) => {
+                let ended = store.run_that_ended(earlier, first).await?;
+                (Vec::from_iter(ended.map(|run| follow(&due.job, &run, now, &own))), None)
+            }
+            None => decide(&due.job, first, now, since, &own),
+        };
         // A hold keeps one run waiting. The times behind it are given up on purpose, and are worth no alert.
         if let Some(last) = fires.last_mut().filter(|fire| fire.skip.is_some() && fire.skip == overlap(&due.job, &own))
             && let Some(hold) = holds.on_job(store, &due.job).await?

@@ -29,7 +29,7 @@ use repeating::{POLL, SWEEP_EVERY, keep_doing};
 
 pub use agent::HEARTBEATS;
 pub use dispatch::dispatch;
-pub use firing::overlap;
+pub use firing::{fire_followers, overlap};
 pub use lost::sweep;
 
 /// Who holds a scheduler lock.
@@ -109,6 +109,7 @@ pub async fn serve(store: &Store, kind: &str) {
 /// What a scheduler would do next after a run has ended, for when none is up.
 pub async fn stand_in(store: &Store) -> Result<()> {
     if !is_running(store) && store.serves() && (!store.is_shared() || store.leader().await?.is_none()) {
+        firing::fire_followers(store).await?;
         dispatch(store).await?;
         alert::flush(store, || is_running(store)).await?;
     }

@@ -9,10 +9,10 @@ use tokio::sync::watch;
 use tokio::task::{Id, JoinSet};
 
 use super::{Clearance, StepEnd, carry_out};
-use crate::model::{Hold, Moment, ShardResult, ShardTally, Status, Step, Wait, count};
+use crate::model::{Hold, Level, Moment, ShardResult, ShardTally, Status, Step, Wait, count};
 use crate::resolve::{Holds, Share, folded};
 use crate::store::until_free;
-use crate::work::{Control, Level, LogEvent, Meter, Outcome, Stop, Work};
+use crate::work::{Control, LogEvent, Meter, Outcome, Stop, Work};
 
 /// A move holds up to about 30 MiB of rows.
 const PARALLEL: u32 = 6;

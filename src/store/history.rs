@@ -82,6 +82,38 @@ impl Store {
         query.rows(&*self.pool).await?.iter().map(run).collect()
     }
 
+    /// Of several that ended at once, one that was not skipped.
+    pub async fn run_that_ended(&self, job: &str, at: Moment) -> Result<Option<Run>> {
+        let query = sql("SELECT * FROM runs INDEXED BY runs_by_end WHERE ended_at = ? AND job = ?").bind(at).bind(job);
+        let runs: Vec<Run> = query.rows(&*self.pool).await?.iter().map(run).collect::<Result<_>>()?;
+        Ok(runs.into_iter().max_by_key(|run| (run.status != Status::Skipped, run.id)))
+    }
+
+    /// The lowest number that a run which is live, or has ended since then, can have.
+    pub async fn first_run_since(&self, since: Moment) -> Result<i64> {
+        let query = "SELECT coalesce(min(id), (SELECT coalesce(max(id), 0) + 1 FROM runs)) FROM (
+            SELECT id FROM runs INDEXED BY runs_by_end WHERE ended_at >= ?
+            UNION ALL SELECT id FROM runs INDEXED BY runs_live WHERE ended_at IS NULL) AS recent";
+        Ok(sql(query).bind(since).value(&*self.pool).await?.unwrap_or(0))
+    }
+
+    /// Oldest first, from the number `first` on.
+    pub async fn runs_from(&self, first: i64, job: Option<&str>, limit: u32) -> Result<Vec<Run>> {
+        let query = match job {
+            Some(job) => sql("SELECT * FROM runs INDEXED BY runs_of_job WHERE job = ?").bind(job),
+            None => sql("SELECT * FROM runs WHERE true"),
+        };
+        query
+            .and(" AND id >= ? ORDER BY id LIMIT ?")
+            .bind(first)
+            .bind(limit)
+            .rows(&*self.pool)
+            .await?
+            .iter()
+            .map(run)
+            .collect()
+    }
+
     /// When each job's latest successful run ended.
     pub async fn last_successes(&self) -> Result<std::collections::HashMap<String, Moment>> {
         let successes = Vec::from_iter(

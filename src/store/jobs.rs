@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::following::check_order;
 use super::{Ending, Target};
 use super::{Row, Store, audit, sql, to_json};
 use crate::model::{ArchiveStep, Job, Moment, Status, Step};
@@ -112,6 +113,14 @@ impl Store {
         query.rows(&*self.pool).await?.iter().map(summary).collect()
     }
 
+    /// The enabled jobs whose latest result is one of `statuses`.
+    pub async fn jobs_that_last(&self, statuses: &[Status]) -> Result<Vec<JobSummary>> {
+        let ends = Vec::from_iter(statuses.iter().map(|status| format!("recent LIKE '%{status}'"))).join(" OR ");
+        let columns = "name, enabled, schedule, tags, summary, next_at, usual_ms, recent";
+        let query = sql(format!("SELECT {columns} FROM jobs WHERE enabled = 1 AND ({ends}) ORDER BY name"));
+        query.rows(&*self.pool).await?.iter().map(summary).collect()
+    }
+
     pub async fn job_count(&self) -> Result<u64> {
         Ok(sql("SELECT count(*) FROM jobs").value(&*self.pool).await?.unwrap_or(0))
     }
@@ -124,6 +133,7 @@ impl Store {
     /// Saves all of them or none.
     pub async fn save_jobs(&self, saves: &[SaveJob]) -> Result<()> {
         let transaction = self.write().await?;
+        check_order(&*transaction, &Vec::from_iter(saves.iter().map(|save| &save.job))).await?;
         for SaveJob { job, replaces, action, detail } in saves {
             let found = sql("SELECT * FROM jobs WHERE name = ?").bind(&job.name).row(&*transaction).await?;
             if let Some(row) = found.as_ref().filter(|_| self.is_shared())
@@ -145,7 +155,7 @@ impl Store {
             }
             // An edit that leaves the timing alone must not swallow a time that is due.
             let same_timing = |old: &&StoredJob| {
-                (&old.job.schedule, &old.job.zone, old.job.enabled) == (&job.schedule, &job.zone, job.enabled)
+                (old.job.timing(), &old.job.zone, old.job.enabled) == (job.timing(), &job.zone, job.enabled)
             };
             let next_at =
                 old.as_ref().filter(same_timing).map_or_else(|| job.next_fire(Moment::now()), |old| old.next_at);
@@ -155,7 +165,7 @@ impl Store {
             .bind(&job.name)
             .bind(next_at)
             .bind(job.enabled)
-            .bind(job.schedule.to_string())
+            .bind(job.timing())
             .bind(to_json(&job.tags)?)
             .bind(job.summary())
             .bind(to_json(job)?)

@@ -58,6 +58,7 @@ impl Store {
             .for_each(|entry| *entry = pending.remove(&entry.id).unwrap_or_else(|| std::mem::take(entry)));
         entries.extend(pending.into_values().filter(|entry| entry.rows > 0 || entry.remark.is_some()));
         entries.sort_by_key(|entry| entry.at);
+        self.follow_renames(&mut entries).await?;
         Ok(entries)
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 
+use super::following::{next_end, wake_followers};
 use super::jobs::{StoredJob, stored_job};
 use super::membership::lease_ms;
 use super::{Row, Store, Target, Transaction, Unavailable, sql, to_json};
@@ -121,7 +122,7 @@ impl Store {
         Ok(Some(id))
     }
 
-    async fn slots_on(&self, on: &dyn Target) -> Result<Vec<Slot>> {
+    pub(super) async fn slots_on(&self, on: &dyn Target) -> Result<Vec<Slot>> {
         let query = sql(
             "SELECT id, job, status, admitted, launches, servers, queued_at, reason, CASE WHEN admitted = 0 THEN progress END AS progress",
         );
@@ -171,8 +172,9 @@ impl Store {
     }
 
     /// A job that this version cannot read, such as one saved by a later one, stays due and holds up no other.
-    pub async fn due_jobs(&self, now: Moment) -> Result<Vec<Result<StoredJob>>> {
-        let query = sql("SELECT * FROM jobs WHERE next_at <= ? ORDER BY next_at LIMIT 200").bind(now);
+    pub async fn due_jobs(&self, now: Moment, only_followers: bool) -> Result<Vec<Result<StoredJob>>> {
+        let kind = if only_followers { " AND schedule LIKE 'after %'" } else { "" };
+        let query = sql("SELECT * FROM jobs WHERE next_at <= ?").bind(now).and(kind).and(" ORDER BY next_at LIMIT 200");
         let read = |row: &Row| stored_job(row).with_context(|| format!("the job {}", row.text("name")));
         Ok(query.rows(&*self.pool).await?.iter().map(read).collect())
     }
@@ -181,27 +183,33 @@ impl Store {
     pub async fn fire(&self, firings: &[Firing]) -> Result<()> {
         let transaction = self.write_as_scheduler().await?;
         for Firing { due, fires, next_at, servers } in firings {
+            let (trigger, next_at) = match &due.job.after {
+                Some(earlier) => (Trigger::After, next_end(&*transaction, earlier, due.next_at).await?),
+                None => (Trigger::Schedule, *next_at),
+            };
             let update = sql("UPDATE jobs SET next_at = ? WHERE name = ? AND revision = ? AND next_at = ?");
-            let update = update.bind(*next_at).bind(&due.job.name).bind(due.revision).bind(due.next_at);
+            let update = update.bind(next_at).bind(&due.job.name).bind(due.revision).bind(due.next_at);
             if !update.changes(&*transaction).await? {
                 continue;
             }
-            let run =
-                NewRun { job: &due.job, trigger: Trigger::Schedule, servers: servers.clone(), in_this_process: false };
+            let run = NewRun { job: &due.job, trigger, servers: servers.clone(), in_this_process: false };
             for Fire { time, skip, missed } in fires {
                 let Some(reason) = skip else {
                     self.insert(&*transaction, &run, Some(*time)).await?;
                     continue;
                 };
+                let now = Moment::now();
                 sql("INSERT INTO runs (job, title, origin, status, scheduled_for, queued_at, ended_at, reason, reviewed)
-                     VALUES (?1, ?1, 'schedule', 'skipped', ?2, ?3, ?3, ?4, ?5) ON CONFLICT DO NOTHING")
+                     VALUES (?1, ?1, ?6, 'skipped', ?2, ?3, ?3, ?4, ?5) ON CONFLICT DO NOTHING")
                 .bind(&due.job.name)
                 .bind(*time)
-                .bind(Moment::now())
+                .bind(now)
                 .bind(reason)
                 .bind(!missed)
+                .bind(trigger.name())
                 .run(&*transaction)
                 .await?;
+                wake_followers(&*transaction, &due.job.name, now).await?;
             }
         }
         transaction.commit().await

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::following::wake_followers;
 use super::{Row, Store, Target, sql, to_json};
 use crate::model::{Job, Limits, Moment, Progress, Requests, Run, Status, StepResult, Trigger};
 
@@ -70,10 +71,10 @@ impl Store {
         sql("SELECT * FROM runs WHERE id = ?").bind(id).row(&*self.pool).await?.as_ref().map(run).transpose()
     }
 
-    /// The job as it was when the run was queued.
+    /// The job as it was when the run was queued, under the name that it has now.
     pub async fn definition(&self, id: i64) -> Result<Option<Job>> {
-        let row = sql("SELECT definition FROM runs WHERE id = ?").bind(id).row(&*self.pool).await?;
-        row.map(|row| row.json("definition")).transpose()
+        let row = sql("SELECT job, definition FROM runs WHERE id = ?").bind(id).row(&*self.pool).await?;
+        row.map(|row| Ok(Job { name: row.text("job").to_owned(), ..row.json("definition")? })).transpose()
     }
 
     /// The home and the number by which archive files know a run.
@@ -159,6 +160,8 @@ impl Store {
         }
         let progress = Progress {
             rates: run.progress.rates,
+            locks_ms: run.progress.locks_ms,
+            lags_seconds: run.progress.lags_seconds,
             longest_lock_ms: run.progress.longest_lock_ms,
             step: run.progress.step,
             paused_seconds: run.progress.paused_seconds,
@@ -177,6 +180,7 @@ impl Store {
             .await?;
         if let Some(job) = &run.job {
             refresh_job(on, job).await?;
+            wake_followers(on, job, now).await?;
         }
         Ok(true)
     }

@@ -3,16 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Reclaimable, Status, Wait, counted, duration};
+use crate::model::{Level, Reclaimable, Status, Wait, counted, duration};
 
 pub type Log = Arc<dyn Fn(LogEvent) + Send + Sync>;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Level {
-    Info,
-    Warn,
-    Error,
-}
 
 #[derive(Debug, derive_more::Display)]
 pub enum LogEvent {

@@ -19,7 +19,7 @@ pub struct Counters {
     /// All that it expects to pass, once planned.
     pub entries: Option<u64>,
     pub waiting: Option<Wait>,
-    pub waiters: [Waiting; 2],
+    pub waiters: [Waiting; 3],
     /// A pause has taken effect: no batch is under way.
     pub at_rest: bool,
     pub threads: Vec<String>,
@@ -63,8 +63,9 @@ impl Meter {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes a sample, and fills in the parts of `progress` that the counters give.
-    pub fn sample(&self, now: Instant, progress: &mut Progress) {
+    /// Takes a sample, and fills in the parts of `progress` that the counters give. Returns the longest lock since the
+    /// last one, in milliseconds.
+    pub fn sample(&self, now: Instant, progress: &mut Progress) -> Option<u64> {
         let mut counters = self.counters();
         let (moved, passed) = (counters.moved, counters.passed);
         // Time spent planning or paused says nothing about the pace to come.
@@ -85,11 +86,15 @@ impl Meter {
         progress.seconds_left = entries.zip(pace).map(|(entries, pace)| (entries - passed) as f64 / pace);
         progress.shards = counters.shards;
         progress.replica_lag_seconds = counters.replica_lag_seconds;
-        progress.waiting = counters.reason_to_wait().as_ref().map(Wait::to_string);
+        let wait = counters.reason_to_wait();
+        progress.waiting = wait.as_ref().map(Wait::to_string);
+        progress.is_obstructed = wait.as_ref().is_some_and(Wait::is_obstruction);
+        progress.blocker = wait.as_ref().and_then(Wait::blocker).cloned();
         progress.stalled_since = counters.stalled_since();
         progress.threads.clone_from(&counters.threads);
-        progress.longest_lock_ms =
-            progress.longest_lock_ms.max(counters.lock_times.drain(..).max().map(|time| time.as_millis() as u64));
+        let lock_ms = counters.lock_times.drain(..).max().map(|time| time.as_millis() as u64);
+        progress.longest_lock_ms = progress.longest_lock_ms.max(lock_ms);
+        lock_ms
     }
 }
 

@@ -13,7 +13,7 @@ use crate::model::moment::since_boot;
 use crate::model::{Limits, MoveOptions, Status, Wait};
 use crate::store::Store;
 
-pub use log::{Level, Log, LogEvent, Outcome};
+pub use log::{Log, LogEvent, Outcome};
 pub use meter::{Counters, Meter};
 pub use output::Output;
 pub use waiting::Waiter;

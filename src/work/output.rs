@@ -60,7 +60,7 @@ impl Output {
     /// One of stowdeck's own lines.
     pub fn line(&self, event: &LogEvent) {
         let gap = if self.state().at_line_start { "" } else { "\n" };
-        let level = ["INFO ", "WARN ", "ERROR"][event.level() as usize];
+        let level = event.level().label();
         let message = one_line(&clipped(&event.to_string(), 4000));
         self.write(format!("{gap}{} {level} {message}\n", Moment::now().local()).as_bytes());
     }

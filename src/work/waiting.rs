@@ -12,6 +12,7 @@ const REMIND_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Waiter {
+    Lock,
     DestReplica,
     Throttle,
 }

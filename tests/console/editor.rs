@@ -20,9 +20,10 @@ fn an_error_shows_at_its_field_and_the_draft_survives_a_hang_up() {
     console
         .press("n")
         .sees("New job")
-        .press("夜间备份")
-        .press(TAB)
+        .go_to("schedule")
         .press("61 2 * * *")
+        .press(TAB)
+        .press("夜间备份")
         .press(ADD_STEP)
         .sees("Add a step");
     console.press("shell").press(ENTER).sees("Step 1: shell").press("true").press(SUBMIT).sees("✗ ");
@@ -47,13 +48,7 @@ fn an_error_shows_at_its_field_and_the_draft_survives_a_hang_up() {
 fn a_pasted_crontab_line_fills_the_job_and_steps_can_be_reordered() {
     let home = Home::default();
     let mut console = Terminal::console(&home, &[]);
-    console
-        .press("n")
-        .sees("New job")
-        .press("nightly")
-        .press(TAB)
-        .paste("15 3 * * 1-5 echo second\n")
-        .sees("Step 1: shell");
+    console.press("n").sees("New job").go_to("schedule").paste("15 3 * * 1-5 echo second\n").sees("Step 1: shell");
     console.press(ADD_STEP).sees("Add a step").press("shell").press(ENTER).sees("Step 2: shell").press("echo first");
     console.press(UP).sees("K move up").press("K");
     save(&mut console);
@@ -65,7 +60,7 @@ fn a_pasted_crontab_line_fills_the_job_and_steps_can_be_reordered() {
 fn a_line_from_cron_d_loses_its_user() {
     let home = Home::default();
     let mut console = Terminal::console(&home, &[]);
-    console.press("n").sees("New job").press("nightly").press(TAB).paste("15 3 * * * root /opt/backup");
+    console.press("n").sees("New job").go_to("schedule").paste("15 3 * * * root /opt/backup");
     console.sees("cron ran it as root").press(ENTER).loses("cron ran it");
     save(&mut console);
     home.run("job export").says("command = \"/opt/backup\"");
@@ -115,7 +110,7 @@ fn two_consoles_do_not_overwrite_each_other_unawares() {
     home.apply(&shell_job("greet", "echo hello"));
     let [mut first, mut second] = [" from-one", " from-two"].map(|more| {
         let mut console = Terminal::console(&home, &[]);
-        console.press("2").sees("greet").press("e").sees("Edit greet").go_to("command").press(more).sees(more);
+        console.press("2").sees("greet").press("e").sees("Edit greet").go_up_to("command").press(more).sees(more);
         console
     });
     save(&mut first);
@@ -147,7 +142,7 @@ fn a_draft_holds_no_password_and_takes_the_saved_jobs_back_on_resuming() {
     assert_eq!(after.split_once("[[job.step]]").unwrap().1, before.split_once("[[job.step]]").unwrap().1);
 
     console.press("n").sees("New job").go_to("source").paste("mysql:/dba:hunter5@db").sees("hunter5@db");
-    console.go_to("where").press("id < 17").sees("id < 17").sees("hunter5@db");
+    console.unfold(0).sees("› where").press("id < 17").sees("id < 17").sees("hunter5@db");
     console.hang_up();
     assert!(drafts().contains("id < 17") && !drafts().contains("hunter"), "{}", drafts());
 }
@@ -167,7 +162,7 @@ fn ticks_in_the_tree_of_children_set_what_moves() {
     ));
     home.run("run tables --wait").exits(0);
     let mut console = Terminal::console(&home, &[]);
-    console.press("2").sees("old").press("e").sees("Edit old").go_to("where").sees("3 tables by foreign keys");
+    console.press("2").sees("old").press("e").sees("Edit old").go_up_to("where").sees("3 tables by foreign keys");
     console
         .press(CHILDREN)
         .sees("[ ] invoices(order_id)")
@@ -180,7 +175,7 @@ fn ticks_in_the_tree_of_children_set_what_moves() {
     console
         .press("e")
         .sees("Edit old")
-        .go_to("where")
+        .go_up_to("where")
         .press(CHILDREN)
         .sees("[x] notes")
         .press("a")

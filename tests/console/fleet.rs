@@ -23,11 +23,18 @@ fn mariadb_a_group_is_defined_archived_mended_and_searched_by_keys() {
     console.sees("there is none").press(&UP.repeat(4)).press("\x7f").press(SUBMIT).sees("sales saved, with 4 shards");
     console.sees("› sales").press("t").sees("✓ MariaDB").press(ESC).loses("✓ MariaDB").press(ENTER).sees("{table}_3");
 
-    console.press("n").sees("New job").press("old-orders");
-    for (field, detail) in [("table", "on shard 0"), ("column", "index made")] {
+    console.press("n").sees("New job");
+    for (field, detail) in [("table", "on shard 0"), ("column", "indexed")] {
         console.go_to(field).press(ENTER).sees(detail).press(ENTER).loses("Choose the");
     }
-    console.go_to("older than").press("1y").press(SUBMIT).sees("1 of the shards will fail").press("y");
+    console
+        .go_up_to("older than")
+        .press("1y")
+        .go_to("name")
+        .press("old-orders")
+        .press(SUBMIT)
+        .sees("1 of the shards will fail")
+        .press("y");
     console
         .sees("old-orders saved")
         .press("2")

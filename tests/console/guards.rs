@@ -35,7 +35,7 @@ fn mariadb_a_hold_shows_on_every_screen_until_it_is_lifted() {
 fn mariadb_a_typo_in_the_age_is_shown_before_saving_and_a_minimum_age_refuses_it() {
     let home = home_with(&chat(10), "", "");
     let mut console = Terminal::console(&home, &[]);
-    console.press("2").sees("1 job").press("e").sees("Edit old-chat").go_to("older than").press(CLEAR).press("7h");
+    console.press("2").sees("1 job").press("e").sees("Edit old-chat").go_up_to("older than").press(CLEAR).press("7h");
     console.press(SUBMIT).sees(" y  save").sees("  old ").sees("70d").sees("  new ").press("n").loses("Save old-chat?");
     console.press(ESC).sees("Leave without saving?").press(ENTER).sees("LAST RESULTS");
 

@@ -70,23 +70,21 @@ fn mariadb_keys_alone_lead_from_an_empty_home_to_an_archive_a_kill_and_a_log_lin
         console.press(&[name, TAB, &url, TAB, crate::support::server::PASSWORD, SUBMIT].concat());
         console.sees(&format!("{name} saved: "));
     }
-    console.sees("› 3.").press(ENTER).sees("New job").press("old-chat").press(TAB).press("30 2 29 2 *").sees("02:30");
-    let choices = [
-        ("source", "cha", "mysql://"),
-        ("table", &format!("{}.immsg", source.name), "rows"),
-        ("column", "ct", "index create_time"),
-    ];
+    console.sees("› 3.").press("n").sees("New job");
+    let choices = [("source", "cha", "mysql://"), ("table", &format!("{}.immsg", source.name), "rows")];
     for (field, typed, detail) in choices {
         console.go_to(field).press(typed).sees("Choose the").sees(detail).press(ENTER).loses("Choose the");
     }
     console
         .go_to("older than")
         .press("70d")
+        .sees("column               create_time")
         .go_to("dest")
         .press("hist")
         .sees("mysql://")
         .press(ENTER)
         .loses("Choose the");
+    console.press("30 2 29 2 *").sees("02:30").press(TAB).press("old-chat");
     console.press(SUBMIT).sees("Save old-chat?").sees("2,000").sees(" y  save").press("y").sees("old-chat saved");
 
     console
@@ -100,7 +98,15 @@ fn mariadb_keys_alone_lead_from_an_empty_home_to_an_archive_a_kill_and_a_log_lin
     assert_eq!(dest.rows("SELECT * FROM im_message"), old_rows);
     assert_eq!(source.count("im_message"), 50);
 
-    console.press("2").sees("LAST RESULTS").press("n").sees("New job").press("report").press("\x0e").sees("Add a step");
+    console
+        .press("2")
+        .sees("LAST RESULTS")
+        .press("n")
+        .sees("New job")
+        .go_to("name")
+        .press("report")
+        .press("\x0e")
+        .sees("Add a step");
     console
         .press("shell")
         .press(ENTER)
@@ -188,7 +194,7 @@ fn mariadb_a_job_starts_from_a_table_that_has_none() {
     let mut console = Terminal::console(&home, &[]);
     console.press("4").sees("history").press("t").sees("✓ ").press(ENTER).sees("SIZE");
     console.press(&format!("/{}.", source.name)).press(ENTER).sees("im_message").sees("users");
-    console.press("u").loses("im_message").press("n").sees("New job");
+    console.press("u").loses("im_message").press("n").sees("New job").sees("archive-users");
     let filled =
         |field: &str, value: &str| console.text().lines().any(|line| line.contains(field) && line.contains(value));
     assert!(filled("source", "chat") && filled("table", "users"), "{}", console.text());

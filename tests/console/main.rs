@@ -1,5 +1,6 @@
 //! The console, driven by keys through a real pseudo-terminal.
 
+mod attention;
 mod editor;
 mod files;
 mod fleet;
@@ -11,6 +12,7 @@ mod sample_home;
 mod screens;
 #[path = "../support/mod.rs"]
 pub mod support;
+mod survey;
 pub mod terminal;
 
 fn shell_job(name: &str, command: &str) -> String {

@@ -37,7 +37,7 @@ fn snapshot(home: &Home, routes: &[Route], everywhere: &str) {
 fn the_screens_of_a_busy_home() {
     let home = Home::default();
     let _locks = sample_home::fill(&home);
-    let (jobs, live_run) = (("2", "5 jobs"), ("", "64%"));
+    let (jobs, live_run) = (("2", "5 jobs"), (TAB, "› im-message"));
     let routes: &[Route] = &[
         ("dashboard", &[("", "ok of"), ("", "im-message")]),
         ("jobs", &[jobs]),
@@ -53,7 +53,8 @@ fn the_screens_of_a_busy_home() {
         ("group", &[("4", "sales"), ("\t\r", "{table}_03")]),
         ("alerts", &[("5", "backup failed"), (TAB, "› 08:42")]),
         ("audit", &[("6", "on-call")]),
-        ("own_log", &[("7", "daemon 4242")]),
+        ("logs", &[("7", "reconnected")]),
+        ("own_log", &[("7", "Logs of"), (TAB, "daemon 4242")]),
         ("hold", &[jobs, ("H", "Hold work")]),
         ("minimum_ages", &[("M", "create_time")]),
         ("help", &[jobs, ("?", "Here")]),
@@ -95,9 +96,10 @@ fn the_screens_that_ask_a_database() {
     );
     home.run("run orders --wait").exits(3);
     let to_conflict = [("3", "o job  f by job"), (ENTER, "s lists them"), ("s", "enter compare"), (ENTER, "91.5")];
-    let to_found = [("4", "vault"), (ENTER, "users"), ("F", "Find a row"), ("orders\t7\x13", "2 tables searched")];
+    let to_found =
+        [("4", "vault"), (ENTER, "2 tables by"), ("F", "Find a row"), ("orders\t7\x13", "2 tables searched")];
     let routes: &[Route] = &[
-        ("tables", &[("4", "vault"), (ENTER, "users")]),
+        ("survey", &[("4", "vault"), (ENTER, "2 tables by")]),
         ("find", &to_found[..3]),
         ("found", &to_found),
         ("not_moved", &to_conflict[..3]),

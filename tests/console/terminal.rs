@@ -144,13 +144,29 @@ impl Terminal {
     /// Moves down a form until the field has the focus.
     #[track_caller]
     pub fn go_to(&mut self, field: &str) -> &mut Self {
+        self.step_to(field, DOWN)
+    }
+
+    #[track_caller]
+    pub fn go_up_to(&mut self, field: &str) -> &mut Self {
+        self.step_to(field, UP)
+    }
+
+    /// Opens the group that is so many to the right of the next line's first.
+    #[track_caller]
+    pub fn unfold(&mut self, right: usize) -> &mut Self {
+        self.go_to("+").press(&TAB.repeat(right)).press(ENTER)
+    }
+
+    #[track_caller]
+    fn step_to(&mut self, field: &str, key: &str) -> &mut Self {
         let focused = |terminal: &Self| terminal.text().lines().find(|line| line.contains("│ › ")).map(str::to_owned);
         loop {
             let line = self.wait_for("a focused field", |terminal| focused(terminal));
             if line.contains(&format!("› {field}")) {
                 return self;
             }
-            self.press(DOWN).wait_for(field, |terminal| focused(terminal).filter(|now| *now != line));
+            self.press(key).wait_for(field, |terminal| focused(terminal).filter(|now| *now != line));
             while self.listen(Duration::from_millis(20)) {}
         }
     }

@@ -1,5 +1,7 @@
-//! `doctor`, `find`, `selftest`, the space that a move reports, and the limits on input.
+//! `doctor`, `find`, `selftest`, `survey`, bastions, blockers, the space that a move reports, and the limits on input.
 
+mod bastion;
+mod blockers;
 mod doctor;
 mod find;
 mod input_limits;
@@ -7,3 +9,4 @@ mod selftest;
 mod space;
 #[path = "../support/mod.rs"]
 pub mod support;
+mod survey;

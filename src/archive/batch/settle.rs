@@ -1,6 +1,6 @@
 //! Step 6 of a batch: after the delete, withdraws the copies of rows that remain, tries changed rows again, and reports.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -9,17 +9,20 @@ use foldhash::{HashMap, HashSet};
 use super::delete::delete;
 use super::{Batch, Deletion, Fate, Moving, Problem, Receiver, Settler, Verified, shared, spares};
 use crate::archive::{End, Family, gates, keeping_alive, read_by_key};
-use crate::db::{Filter, Key, Lock, PackedKeys};
+use crate::db::{Awaited, Filter, Key, Lock, PackedKeys};
 use crate::model::{Direction, UnmovedReason, Wait};
+use crate::work::Waiter;
 
 /// The wait before each further try of a locked row. A row gets three tries in all.
 const LOCK_WAITS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
 
+const ASK_WHO_BLOCKS_EVERY: Duration = Duration::from_secs(3);
 const CHANGING: &str = "another transaction changed it at every try";
 
 pub struct TableSettler {
     pub from: End,
     pub filter: Option<Filter>,
+    pub asked_who_blocks: Option<Instant>,
 }
 
 /// What a batch's tries have come to so far, by root key.
@@ -144,6 +147,17 @@ impl TableSettler {
         Ok(families)
     }
 
+    async fn name_blocker(&mut self, moving: &Moving) -> Result<()> {
+        if self.asked_who_blocks.is_some_and(|at| at.elapsed() < ASK_WHO_BLOCKS_EVERY) {
+            return Ok(());
+        }
+        self.asked_who_blocks = Some(Instant::now());
+        let table = self.from.layouts[0].name().clone();
+        let blocker = self.from.db.engine.blocker(Awaited::Rows(&table)).await?;
+        moving.work.keep_waiting(Waiter::Lock, Wait::Blocked { what: format!("a due row of {table}"), blocker }, None);
+        Ok(())
+    }
+
     async fn report(&mut self, moving: &Moving, to: &dyn Receiver, batch: &mut Batch, mut tries: Tries) -> Result<()> {
         for key in self.from.present(0, &Vec::from_iter(&tries.doubled), Lock::None).await? {
             let column = tries.problems.remove(key).and_then(|problem| problem.column);
@@ -191,6 +205,10 @@ impl Settler for TableSettler {
             if let Some(wait) = wait
                 && tries.again.values().any(|reason| *reason == UnmovedReason::Locked)
             {
+                // Most locks are gone by the second try.
+                if waits.len() == 0 {
+                    self.name_blocker(moving).await?;
+                }
                 tokio::time::sleep(wait).await;
             }
             let families = self.read_again(moving, batch, &mut tries, wait.is_some()).await?;
@@ -198,6 +216,9 @@ impl Settler for TableSettler {
                 let verified = keeping_alive(&mut self.from.db, to.copy(moving, families)).await??;
                 self.try_once(moving, to, verified, &mut tries).await?;
             }
+        }
+        if tries.problems.values().all(|problem| problem.reason != UnmovedReason::Locked) {
+            moving.work.forget_wait(Waiter::Lock);
         }
         self.report(moving, to, batch, tries).await
     }

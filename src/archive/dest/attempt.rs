@@ -88,7 +88,7 @@ impl Attempt {
         let reader = self.reader(address, &mut from, Box::new(supply)).await?;
         let settler: Box<dyn Settler> = match root.aside {
             Some(_) => Box::new(AsideSettler { from, live: root.layout(&root.production, request.direction) }),
-            None => Box::new(TableSettler { from, filter: self.inspection.filter.clone() }),
+            None => Box::new(TableSettler { from, filter: self.inspection.filter.clone(), asked_who_blocks: None }),
         };
         Ok(Stages { reader, receivers: vec![to], settler })
     }

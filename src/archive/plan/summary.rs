@@ -37,6 +37,9 @@ pub struct Plan {
     /// Among the warnings too.
     #[serde(skip)]
     pub runs_out: Option<String>,
+    /// Why the job may never move a row. Among the warnings too.
+    #[serde(skip)]
+    pub doubt: Option<String>,
     pub filter: Option<String>,
     /// What becomes of a row, where the archive does not keep it for ever.
     #[serde(skip_serializing_if = "Option::is_none")]

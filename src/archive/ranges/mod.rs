@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use jiff::civil::DateTime;
 
 use crate::db::{
-    Db, DbResult, Failure, Layout, Partition, Partitioning, Row, SMALL_TABLE_ROWS, Scale, Table, TableName,
+    Awaited, Db, DbResult, Failure, Layout, Partition, Partitioning, Row, SMALL_TABLE_ROWS, Scale, Table, TableName,
 };
 use crate::model::{Limits, Refusal, Wait, count, refuse};
 use crate::work::{Waiter, Work};
@@ -45,9 +45,8 @@ impl<'a> Patience<'a> {
                 return done.map(Some);
             }
         }
-        let blocker =
-            db.partitioner()?.blocker(self.table).await?.unwrap_or("a session that this account cannot see".to_owned());
-        let wait = Wait::Blocked { table: self.table.to_string(), blocker };
+        let blocker = db.engine.blocker(Awaited::Table(self.table)).await?;
+        let wait = Wait::Blocked { what: format!("{}, whose partitions it must change,", self.table), blocker };
         self.work.keep_waiting(Waiter::Throttle, wait, Limits::default().stall_alert_in_force());
         tokio::time::sleep(self.rest).await;
         self.rest = (self.rest * 2).min(LONGEST_REST);

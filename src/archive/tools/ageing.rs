@@ -15,13 +15,16 @@ use crate::archive::plan::survey;
 use crate::archive::{Request, ledger};
 use crate::db::TableName;
 use crate::model::{Address, Age, LedgerAction, LedgerEntry, Moment, clipped, counted, refuse};
+use crate::store::Store;
 use crate::work::{LogEvent, Work};
 
 /// An archive expires as a whole, so it must have no rows that another step means to keep for longer.
-async fn check_sole_keeper(request: &Request, dest: &Address, name: &TableName, age: Age) -> Result<()> {
+async fn check_sole_keeper(store: &Store, request: &Request, dest: &Address, name: &TableName, age: Age) -> Result<()> {
     let ours = request.selection.filter.as_ref().map(|own| clipped(own, ledger::LONGEST_FILTER));
     let mut latest = BTreeMap::new();
-    for entry in ledger::read_beside(dest, name).await? {
+    let mut entries = ledger::read_beside(dest, name).await?;
+    store.follow_renames(&mut entries).await?;
+    for entry in entries {
         let is_ours = entry.job == request.job && (entry.job.is_some() || entry.condition == ours);
         if entry.filter.is_some()
             && entry.action == LedgerAction::Archive
@@ -49,7 +52,7 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
     let root =
         TableName::parse(&request.table, request.production.database()).context("the source names no database")?;
     let name = survey::archive_name(request, &root, &root);
-    check_sole_keeper(request, dest, &name, age).await?;
+    check_sole_keeper(store, request, dest, &name, age).await?;
     let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
     let may_delete = || work.stop().is_none() && !work.control.borrow().forbids_deletes();
     let (mut gone, mut warnings) = (Vec::new(), Vec::new());

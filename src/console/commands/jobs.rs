@@ -9,7 +9,7 @@ use crate::console::dialogs::{Item, Picker, Question};
 use crate::console::log::LogViewer;
 use crate::console::widgets::{Note, phrases};
 use crate::console::{Action, Effects, Page, Tone, editor, plans};
-use crate::model::{Job, Moment, Run, Status, Step, Trigger, counted, job_file};
+use crate::model::{Job, Moment, Run, Status, Step, Trigger, counted, job_file, some_of};
 use crate::ops;
 use crate::store::{RunQuery, Store};
 
@@ -40,9 +40,10 @@ async fn start_all(store: &Store, jobs: &[Job], trigger: Trigger) -> Result<Stri
 pub fn trigger(names: &[String], jobs: Vec<Job>, cause: Trigger, effects: &mut Effects) {
     let closed = jobs.iter().filter_map(|job| {
         let window = job.closed_window(effects.now)?;
-        Some(Note::new(Tone::Warn, format!("{} is outside its window, {window}, and will run without it.", job.name)))
+        Some((job.name.clone(), format!("outside its window, {window}, and will run without it")))
     });
-    let question = plans::question(format!("Trigger {}?", subject(names)), closed.collect(), jobs.clone());
+    let closed = plans::exceptions("", Tone::Warn, "job", closed.collect());
+    let question = plans::question(format!("Trigger {}?", subject(names)), closed, jobs.clone());
     let question = question.demanding(plans::purged_tables(&jobs));
     effects.open(question.on_yes_change("trigger", async move |store| start_all(store, &jobs, cause).await));
 }
@@ -68,7 +69,10 @@ fn toggle(names: Vec<String>, mut jobs: Vec<Job>, effects: &mut Effects) {
 fn delete(names: Vec<String>, jobs: &[Job], effects: &mut Effects) {
     let mut notes =
         vec![Note::new(Tone::Warn, "The definition is deleted for good. Past runs and archived rows are kept.")];
-    notes.extend(jobs.iter().map(|job| Note::fact(&job.name, job.summary())));
+    notes.push(match jobs {
+        [job] => Note::fact(&job.name, job.summary()),
+        _ => Note::plain(some_of(names.iter().map(String::as_str))),
+    });
     let question = Question::new(format!("Delete {}?", subject(&names)), notes);
     effects.open(question.on_yes_change("delete", async move |store| {
         ops::jobs::remove(store, &names).await.map(|()| format!("{} deleted", subject(&names)))
@@ -97,6 +101,7 @@ fn act_on_definitions(action: Action, names: Vec<String>, mut jobs: Vec<Job>, ef
 pub fn act(action: Action, names: Vec<String>, effects: &mut Effects) {
     let of_first = RunQuery { job: names.first().cloned(), limit: 1, ..RunQuery::default() };
     match action {
+        Action::EditJobs => super::job_edits::edit_together(names, effects),
         Action::JobRuns => effects.go_to(Page::Runs(of_first)),
         Action::OpenLog => effects.fetch(
             async move |store| store.runs(&of_first).await,

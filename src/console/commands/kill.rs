@@ -2,7 +2,7 @@
 
 use crate::console::dialogs::Question;
 use crate::console::widgets::{Note, phrases};
-use crate::console::{Effects, Tone};
+use crate::console::{Effects, Tone, plans};
 use crate::model::{Run, Status, Step, counted};
 use crate::ops;
 use crate::store::Delivery;
@@ -20,10 +20,22 @@ pub fn ask(runs: &[Run], effects: &mut Effects) {
             _ => "It leaves the queue, and does not start.",
         };
         let at = Some(phrases::current_step(run)).filter(|step| *step != run.title).map(|step| format!(", at {step}"));
-        Note::fact(format!("run {}", run.id), format!("{}{}. {effect}", run.title, at.unwrap_or_default()))
+        (format!("{}{}", run.title, at.unwrap_or_default()), effect.to_owned())
+    };
+    let notes = match runs {
+        [run] => {
+            let (what, effect) = consequence(run);
+            vec![Note::fact(format!("run {}", run.id), format!("{what}. {effect}"))]
+        }
+        _ => plans::exceptions(
+            "",
+            Tone::Text,
+            "run",
+            runs.iter().map(|run| (format!("{} #{}", run.title, run.id), consequence(run).1)).collect(),
+        ),
     };
     let ids: Vec<i64> = runs.iter().rev().map(|run| run.id).collect();
-    let question = Question::new(format!("Kill {subject}?"), runs.iter().map(consequence).collect());
+    let question = Question::new(format!("Kill {subject}?"), notes);
     effects.open(question.on_yes_change("kill", async move |store| {
         Ok(match ops::runs::kill_all(store, &ids).await? {
             Delivery::Recorded => format!("killing {subject}"),

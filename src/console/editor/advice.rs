@@ -1,5 +1,6 @@
 //! The panel that explains the focused field: a schedule's next times, a table's size and indexes.
 
+use clap::ValueEnum;
 use ratatui::layout::Rect;
 
 use super::Editor;
@@ -9,6 +10,7 @@ use crate::console::widgets::{Canvas, Note, inset};
 use crate::console::{Effects, Tone};
 use crate::model::{Moment, Schedule, counted, moment};
 use crate::ops;
+use crate::ops::survey::{AgeColumn, Surveyor, USUAL_AGE};
 use crate::store::Store;
 
 const NEXT_TIMES: usize = 3;
@@ -19,6 +21,8 @@ pub struct Advice {
     channels: Vec<String>,
     /// The source and the table that were last looked up, and what was found.
     table: ((String, String), Vec<Note>),
+    /// That table's best age column, until it has been filled in.
+    column: Option<AgeColumn>,
 }
 
 fn table_of(section: &Section) -> (String, String) {
@@ -32,7 +36,7 @@ fn children_note(branches: &[Branch]) -> Option<Note> {
 }
 
 fn partitions_note(column: String) -> Note {
-    let text = format!("by {column}; \"whole partitions\" needs no deletes");
+    let text = format!("by {column}; \"whole partitions\", under \"Which rows\", needs no deletes");
     Note::fact("partitions", text).toned(Tone::Accent)
 }
 
@@ -57,24 +61,40 @@ impl Advice {
         if is_naming || wanted.0.is_empty() || wanted.1.is_empty() || wanted == self.table.0 {
             return;
         }
-        self.table = (wanted.clone(), Vec::new());
+        (self.table, self.column) = ((wanted.clone(), Vec::new()), None);
         let (source, table) = wanted.clone();
         let describe = async move |store: &Store| {
             let described = ops::catalog::describe(store, &source, &table).await?;
             // The plan tells why a table cannot be moved.
             let branches = ops::catalog::branches(store, &source, &table, &[]).await.unwrap_or_default();
             let partitioned_by = ops::catalog::partitioned_by(store, &source, &described).await.unwrap_or_default();
-            Ok((described, branches, partitioned_by))
+            let columns = async { Surveyor::open(store, &source, USUAL_AGE).await?.columns(&table).await };
+            let column = columns.await.unwrap_or_default().into_iter().find(|own| own.flaw.is_none());
+            Ok((described, branches, partitioned_by, column))
         };
-        effects.ask(describe, move |editor: &mut Editor, table, _| {
+        effects.ask(describe, move |editor: &mut Editor, table, effects| {
             if editor.advice.table.0 == wanted {
                 let unknown = |error| vec![Note::new(Tone::Bad, format!("{error:#}"))];
-                editor.advice.table.1 = table.map_or_else(unknown, |(table, branches, partitioned_by)| {
+                editor.advice.table.1 = table.map_or_else(unknown, |(table, branches, partitioned_by, column)| {
+                    editor.advice.column = column;
                     let advice = children_note(&branches).or(partitioned_by.map(partitions_note));
                     table_notes(&table).into_iter().chain(advice).collect()
                 });
+                editor.keep_draft(effects);
             }
         });
+    }
+
+    /// Only once, so that it can be emptied again.
+    pub fn propose_column(&mut self, step: &mut Section) {
+        let wants_one =
+            step.kind == "archive" && !step.text_of("older_than").is_empty() && step.text_of("column").is_empty();
+        let is_wanted = wants_one && table_of(step) == self.table.0;
+        let Some(column) = self.column.take_if(|_| is_wanted) else { return };
+        step.set("column", &column.name);
+        if let Some(format) = column.column_format.and_then(|format| format.to_possible_value()) {
+            step.set("column_format", format.get_name());
+        }
     }
 
     fn on_schedule(&self, job: &Section, now: Moment) -> Vec<Note> {
@@ -106,7 +126,12 @@ impl Advice {
             (_, Focus::Heading(_)) => {
                 ("step".to_owned(), vec![Note::plain("Steps run in order, each after the one before succeeded.")])
             }
-            (_, Focus::More(_)) => ("more".to_owned(), vec![Note::plain("Enter shows these fields.")]),
+            (_, Focus::More(section, first)) => {
+                let section = &form.sections[section];
+                let text =
+                    format!("Enter shows: {}. ← and → pick another group.", section.folded_with(first).join(", "));
+                (section.fields[first].group.to_owned(), vec![Note::plain(text)])
+            }
             _ => ("job".to_owned(), vec![Note::plain("The plan is shown before anything is saved.")]),
         };
         if title == "alert" {

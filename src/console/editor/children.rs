@@ -36,7 +36,7 @@ impl ChildTree {
     pub fn open(step: usize, section: &Section, effects: &mut Effects) {
         let text = |key: &str| section.text_of(key).to_owned();
         if !text("group").is_empty() {
-            return effects.toast(Tone::Warn, "on a group, set with children or child under \"more\"");
+            return effects.toast(Tone::Warn, "on a group, set with children or child under \"Which rows\"");
         }
         if text("source").is_empty() || text("table").is_empty() {
             return effects.toast(Tone::Warn, "choose the source and the table first");
@@ -122,7 +122,7 @@ impl ChildTree {
         };
         match (self.children().count(), self.is_all_ticked()) {
             (0, _) => format!(
-                "No other table has a foreign key to {table}. Name undeclared children in child, under \"more\"."
+                "No other table has a foreign key to {table}. Name undeclared children in child, under \"Which rows\"."
             ),
             (_, true) => format!(
                 "A due row of {table} is {verb} with all the rows that point at it.{ties} Untick a table whose rows have a life of their own."

@@ -25,29 +25,6 @@ use draft::{Draft, DraftFile};
 
 pub use draft::offer_drafts;
 
-/// The fields that are in view from the start.
-const UNFOLDED: [&str; 19] = [
-    "action",
-    "shard",
-    "worker",
-    "ahead",
-    "name",
-    "schedule",
-    "enabled",
-    "alert",
-    "source",
-    "table",
-    "column",
-    "older_than",
-    "where",
-    "dest",
-    "purge",
-    "rows_per_second",
-    "command",
-    "connection",
-    "sql",
-];
-
 /// The job's own values, then each step's.
 fn tables_of(job: &Job) -> Vec<Table> {
     let mut own = Table::try_from(job).unwrap_or_default();
@@ -56,12 +33,21 @@ fn tables_of(job: &Job) -> Vec<Table> {
     [own].into_iter().chain(job.steps.iter().filter_map(|step| Table::try_from(step).ok())).collect()
 }
 
+const HINTS: [(&str, &str); 3] = [
+    ("older_than", "such as 90d"),
+    ("column", "proposed once the age is typed"),
+    ("schedule", "such as 30 2 * * *; empty for by hand"),
+];
 const FOR_HOSTS: [&str; 2] = ["run_on", "takeover_after"];
 
 fn section_of(values: &Table) -> Section {
     let kind = values.get("kind").and_then(toml::Value::as_str).unwrap_or_default();
     let mut fields = Field::all_of(&if kind.is_empty() { Job::options() } else { Step::options(kind) }, values);
-    fields.iter_mut().for_each(|field| field.fold_unless(&UNFOLDED));
+    form::groups::arrange(&mut fields, if kind == "restore" { &["where"] } else { &[] });
+    form::groups::spell_out_purge(&mut fields);
+    for field in &mut fields {
+        field.hint = HINTS.iter().find(|(key, _)| *key == field.key).map_or("", |(_, hint)| hint).to_owned();
+    }
     Section { kind: kind.to_owned(), fields }
 }
 
@@ -111,10 +97,21 @@ impl Editor {
     fn form_of(tables: &[Table], is_stored: bool, has_hosts: bool) -> Form {
         let mut sections: Vec<Section> = tables.iter().map(section_of).collect();
         sections[0].fields.retain(|field| has_hosts || !field.is_folded || !FOR_HOSTS.contains(&field.key.as_str()));
-        if is_stored {
-            sections[0].fields[0].kind = Kind::Fixed;
-        }
-        Form::new(sections, vec![Action::AddStep, Action::Save])
+        sections[0]
+            .fields
+            .iter_mut()
+            .filter(|field| is_stored && field.key == "name")
+            .for_each(|field| field.kind = Kind::Fixed);
+        let mut form = Form::new(sections, vec![Action::Save, Action::AddStep]);
+        let is_empty = |key: &&str| {
+            form.sections.get(1).is_some_and(|step| step.kind == "archive" && step.text_of(key).is_empty())
+        };
+        let first = if is_empty(&"group") { 0 } else { 1 };
+        match ["source", "table", "older_than"][first..].iter().copied().find(is_empty).filter(|_| !is_stored) {
+            Some(key) => form.focus_on(1, key),
+            None => form.focus_on(0, "schedule"),
+        };
+        form
     }
 
     fn tables(&self) -> Vec<Table> {
@@ -123,6 +120,7 @@ impl Editor {
 
     /// Follows every input, so that a hang-up loses nothing.
     fn keep_draft(&mut self, effects: &mut Effects) {
+        self.propose();
         let tables = self.tables();
         if tables != self.kept {
             let draft = Draft { base: self.base.clone(), tables: tables.clone() };
@@ -132,6 +130,30 @@ impl Editor {
             self.kept = tables;
         }
         self.advice.follow(&self.form, effects);
+    }
+
+    /// Such as `archive-orders`, for a job that is given no name.
+    fn usual_name(&self) -> Option<String> {
+        let step = self.form.sections.get(1)?;
+        let verb = if step.text_of("purge").is_empty() { &step.kind } else { "purge" };
+        step.text_of("table")
+            .rsplit('.')
+            .next()
+            .filter(|table| !table.is_empty())
+            .map(|table| format!("{verb}-{table}"))
+    }
+
+    /// Fills in what follows from the answers so far.
+    fn propose(&mut self) {
+        let name = self.usual_name().unwrap_or_default();
+        self.form.sections[0]
+            .fields
+            .iter_mut()
+            .filter(|field| field.key == "name")
+            .for_each(|field| field.hint = name.clone());
+        for step in &mut self.form.sections {
+            self.advice.propose_column(step);
+        }
     }
 
     /// A picker's choice is kept as soon as it has been set.
@@ -228,7 +250,7 @@ impl View for Editor {
         match (self.form.act(action), self.form.focus) {
             (Some(Action::Choose), _) => form::choose(&self.form, None, Self::form_to_change, effects),
             (Some(Action::AddStep), _) => Self::choose_step(effects),
-            (Some(Action::ChooseChildren), Focus::Heading(step) | Focus::Field(step, _) | Focus::More(step)) => {
+            (Some(Action::ChooseChildren), Focus::Heading(step) | Focus::Field(step, _) | Focus::More(step, _)) => {
                 ChildTree::open(step, &self.form.sections[step], effects);
             }
             (Some(Action::Save), _) => self.review(effects),
@@ -260,6 +282,7 @@ impl View for Editor {
 
     fn opened(&mut self, effects: &mut Effects) {
         Advice::load(effects);
+        self.keep_draft(effects);
     }
 
     fn is_typing(&self) -> bool {

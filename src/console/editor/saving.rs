@@ -31,6 +31,9 @@ async fn check_in_home(store: &Store, job: &Job, is_new: bool) -> Result<Result<
             return Ok(Err(located(0, "alert", error)));
         }
     }
+    if let Err(error) = store.check_order(&[job]).await {
+        return Ok(Err(located(0, "after", error)));
+    }
     for (section, step) in (1..).zip(&job.steps) {
         if let Some(group) = step.group()
             && let Err(error) = ops::groups::get(store, group).await
@@ -55,11 +58,9 @@ impl Editor {
     fn job(&self) -> Result<Job, Located> {
         let decoder = Decoder::default();
         let tables = self.tables();
-        let mut job = decoder.policies(&tables[0]).map_err(|fault| (0, fault))?;
-        for (section, values) in tables.iter().enumerate().skip(1) {
-            job.steps.push(decoder.step(values).map_err(|fault| (section, fault))?);
-        }
-        Ok(job)
+        let step = |(section, values): (usize, &Table)| decoder.step(values).map_err(|fault| (section, fault));
+        let steps = tables.iter().enumerate().skip(1).map(step).collect::<Result<_, _>>()?;
+        Ok(Job { steps, ..decoder.policies(&tables[0]).map_err(|fault| (0, fault))? })
     }
 
     fn blame(&mut self, (section, fault): Located, effects: &mut Effects) {
@@ -73,6 +74,9 @@ impl Editor {
     pub(super) fn review(&mut self, effects: &mut Effects) {
         if !self.form.check_types() {
             return;
+        }
+        if let Some(name) = self.usual_name().filter(|_| self.form.sections[0].text_of("name").is_empty()) {
+            self.form.sections[0].set("name", &name);
         }
         let job = match self.job() {
             Ok(job) if job.steps.is_empty() => return effects.toast(Tone::Warn, "a job needs a step; ^n adds one"),
@@ -118,15 +122,15 @@ impl Editor {
 
     fn show_plan(this: Address<Self>, job: Job, replaces: Option<i64>, effects: &mut Effects) {
         let when = match job.next_fire(effects.now) {
-            Some(next) => format!("It runs {}, first at {}.", job.schedule.describe(), next.local()),
-            None if job.enabled => format!("It runs {}.", job.schedule.describe()),
+            Some(next) => format!("It runs {}, first at {}.", job.describe_timing(), next.local()),
+            None if job.enabled => format!("It runs {}.", job.describe_timing()),
             None => "It is disabled, and runs only when triggered.".to_owned(),
         };
         let word = plans::purged_tables(std::slice::from_ref(&job));
         let question = plans::before_saving(vec![Note::plain(when)], job.clone());
         effects.open(question.demanding(word).on_yes("save", move |effects| {
             let name = job.name.clone();
-            let save = async move |store: &Store| ops::jobs::save(store, job, replaces).await;
+            let save = async move |store: &Store| ops::jobs::save_together(store, vec![(job, replaces)]).await;
             effects.change_then(save, move |saved, effects| match saved {
                 Ok(()) => {
                     effects.tell(this, Self::finish);

@@ -48,6 +48,11 @@ impl FormDialog {
         Self { title: title.into(), form, submit: Box::new(submit), submitting: false, error: None }
     }
 
+    pub fn focused_on(mut self, key: &str) -> Self {
+        self.form.focus_on(0, key);
+        self
+    }
+
     fn conclude(&mut self, result: Result<Then>, effects: &mut Effects) {
         self.submitting = false;
         match result {
@@ -84,6 +89,10 @@ impl View for FormDialog {
         let note = match (&self.error, self.form.field()) {
             _ if self.submitting => Note::new(Tone::Muted, "Working…"),
             (Some(error), _) => Note::new(Tone::Bad, error),
+            _ if let Focus::More(section, first) = self.form.focus => Note::new(
+                Tone::Muted,
+                format!("Enter shows: {}.", self.form.sections[section].folded_with(first).join(", ")),
+            ),
             (None, field) => Note::new(Tone::Muted, field.map(Field::explanation).unwrap_or_default()),
         };
         let help = canvas.lay_out(&[note], width);

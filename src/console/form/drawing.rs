@@ -1,23 +1,37 @@
 //! How a form looks.
 
 use ratatui::layout::Rect;
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
-use super::field::{Field, Kind};
+use super::field::{Field, Kind, MORE};
 use super::{Focus, Form};
 use crate::console::widgets::{Canvas, row, wrap};
 use crate::console::{Action, Tone};
+use crate::model::one_line;
 
 const LABEL_WIDTH: u16 = 23;
 
 enum Row {
     Blank,
+    Title(&'static str),
     Focusable(Focus),
+    /// A section's closed groups.
+    Groups(Vec<Focus>),
+    /// The second sentence of a choice between two, and whether it is the chosen one.
+    Or(&'static str, bool),
     Error(String),
 }
 
 fn value_area(line: Rect) -> Rect {
     Rect { x: line.x + LABEL_WIDTH, width: line.width.saturating_sub(LABEL_WIDTH), ..line }
+}
+
+fn sentence(canvas: &Canvas, text: &str, is_chosen: bool) -> Span<'static> {
+    if is_chosen {
+        canvas.span(Tone::Text, format!("(•) {text}"))
+    } else {
+        canvas.span(Tone::Muted, format!("( ) {text}"))
+    }
 }
 
 fn draw_field(canvas: &mut Canvas, line: Rect, field: &Field, focused: bool) {
@@ -30,6 +44,8 @@ fn draw_field(canvas: &mut Canvas, line: Rect, field: &Field, focused: bool) {
     let area = value_area(line);
     let text = field.text.shown();
     let shown = match (&field.kind, text.as_str()) {
+        (Kind::Either([first, _]), text) => sentence(canvas, first, text.is_empty()),
+        (_, "") if !field.hint.is_empty() => canvas.span(Tone::Muted, one_line(&field.hint)),
         (Kind::Flag, "") => canvas.span(Tone::Muted, "[ ]"),
         (Kind::Flag, _) => canvas.span(Tone::Text, "[x]"),
         (Kind::Choice(_), "") => canvas.span(Tone::Muted, "‹ default ›"),
@@ -52,21 +68,56 @@ fn draw_field(canvas: &mut Canvas, line: Rect, field: &Field, focused: bool) {
 
 impl Form {
     fn rows(&self, width: u16) -> Vec<Row> {
-        let mut rows = Vec::new();
+        let (mut rows, mut place) = (Vec::new(), (usize::MAX, MORE));
         for stop in self.stops() {
-            if matches!(stop, Focus::Heading(_))
-                || self.buttons.first().map(|first| Focus::Button(*first)) == Some(stop)
-            {
-                rows.push(Row::Blank);
-            }
-            rows.push(Row::Focusable(stop));
-            if let Focus::Field(section, field) = stop
-                && let Some(error) = &self.sections[section].fields[field].error
-            {
-                rows.extend(wrap(&format!("✗ {error}"), width.saturating_sub(LABEL_WIDTH)).into_iter().map(Row::Error));
+            match (stop, rows.last_mut()) {
+                (Focus::More(..), Some(Row::Groups(groups))) => groups.push(stop),
+                (Focus::More(..), _) => rows.push(Row::Groups(vec![stop])),
+                (Focus::Field(section, ordinal), _) => {
+                    let field = &self.sections[section].fields[ordinal];
+                    if section == 0 && place.0 != 0 && self.sections.len() > 1 {
+                        rows.extend([Row::Blank, Row::Title("Job")]);
+                    }
+                    rows.extend(
+                        (field.group != MORE && place != (section, field.group)).then_some(Row::Title(field.group)),
+                    );
+                    place = (section, field.group);
+                    rows.push(Row::Focusable(stop));
+                    if let Kind::Either([_, second]) = field.kind {
+                        rows.push(Row::Or(second, !field.text.text().is_empty()));
+                    }
+                    let errors = field
+                        .error
+                        .iter()
+                        .flat_map(|error| wrap(&format!("✗ {error}"), width.saturating_sub(LABEL_WIDTH)));
+                    rows.extend(errors.map(Row::Error));
+                }
+                (_, None | Some(Row::Focusable(Focus::Button(_)))) => rows.push(Row::Focusable(stop)),
+                _ => rows.extend([Row::Blank, Row::Focusable(stop)]),
             }
         }
         rows
+    }
+
+    fn draw_groups(&self, canvas: &mut Canvas, line: Rect, groups: &[Focus]) {
+        let label = |stop: &Focus| {
+            let Focus::More(section, first) = *stop else { return Span::default() };
+            let (section, tone) =
+                (&self.sections[section], if *stop == self.focus { Tone::Selected } else { Tone::Muted });
+            match (section.fields[first].group, groups.len()) {
+                (MORE, 1) => canvas.span(tone, format!("+ more: {} ", section.folded_with(first).join(", "))),
+                (group, _) => canvas.span(tone, format!("+ {group} ")),
+            }
+        };
+        let mut labels = Vec::from_iter(groups.iter().flat_map(|stop| [label(stop), " ".into()]));
+        let focus = groups.iter().position(|stop| *stop == self.focus);
+        let reach = |labels: &[Span], last: usize| labels[..=last].iter().map(Span::width).sum::<usize>() + 3;
+        let hidden = focus.and_then(|nth| {
+            (0..=nth).find(|first| reach(&labels[2 * first..], 2 * (nth - first)) <= line.width.into())
+        });
+        labels.drain(..2 * hidden.unwrap_or(0));
+        labels.insert(0, if focus.is_some() { "› " } else { "  " }.into());
+        canvas.line(line, Line::from(labels));
     }
 
     pub fn height(&self, width: u16) -> u16 {
@@ -80,10 +131,7 @@ impl Form {
                 return draw_field(canvas, line, &self.sections[section].fields[field], focused);
             }
             Focus::Heading(section) => (Tone::Title, format!("Step {section}: {}", self.sections[section].kind)),
-            Focus::More(section) => {
-                let folded = self.sections[section].fields.iter().filter(|field| field.is_folded);
-                (Tone::Muted, format!("+ more: {}", folded.map(Field::label).collect::<Vec<_>>().join(", ")))
-            }
+            Focus::More(..) => return,
             Focus::Button(Action::Submit) => (Tone::Key, "[ Done ]".to_owned()),
             Focus::Button(action) => (Tone::Key, format!("[ {} ]", action.binding().help)),
         };
@@ -95,8 +143,13 @@ impl Form {
 
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect) {
         let rows = self.rows(area.width);
-        let focus = rows.iter().position(|row| matches!(row, Row::Focusable(stop) if *stop == self.focus)).unwrap_or(0);
-        let errors = rows.iter().skip(focus + 1).take_while(|row| matches!(row, Row::Error(_))).count();
+        let has_focus = |row: &Row| match row {
+            Row::Focusable(stop) => *stop == self.focus,
+            Row::Groups(stops) => stops.contains(&self.focus),
+            _ => false,
+        };
+        let focus = rows.iter().position(has_focus).unwrap_or(0);
+        let errors = rows.iter().skip(focus + 1).take_while(|row| matches!(row, Row::Error(_) | Row::Or(..))).count();
         // One more row on each side shows that the form goes on.
         let first = focus.saturating_sub(1) as u16;
         let last = (focus + errors + 2) as u16;
@@ -105,6 +158,11 @@ impl Form {
         for (index, entry) in (0..area.height).zip(rows.into_iter().skip(self.top.into())) {
             match entry {
                 Row::Blank => {}
+                Row::Title(text) => canvas.line(row(area, index), canvas.span(Tone::Title, format!("  {text}"))),
+                Row::Groups(groups) => self.draw_groups(canvas, row(area, index), &groups),
+                Row::Or(text, is_chosen) => {
+                    canvas.line(value_area(row(area, index)), sentence(canvas, text, is_chosen))
+                }
                 Row::Focusable(stop) => self.draw_ordinal(canvas, row(area, index), stop),
                 Row::Error(text) => canvas.line(value_area(row(area, index)), canvas.span(Tone::Bad, text)),
             }

@@ -7,11 +7,16 @@ use crossterm::event::Event;
 use toml::{Table, Value};
 
 use crate::console::widgets::TextBox;
+use crate::model::JobEdit;
+
+/// The group of the fields that have no other.
+pub const MORE: &str = "more";
 
 /// Options whose text may span lines.
 const MULTILINE: [&str; 4] = ["command", "input", "sql", "where"];
 /// Options whose values the store or a server can list.
-const LOOKED_UP: &[&str] = &["source", "dest", "connection", "replica", "dest_replica", "group", "table", "column"];
+const LOOKED_UP: &[&str] =
+    &["source", "dest", "connection", "replica", "dest_replica", "group", "table", "column", "after"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Kind {
@@ -19,6 +24,8 @@ pub enum Kind {
     LookedUp,
     Number,
     Flag,
+    /// A flag, as what happens without it and what with it.
+    Either([&'static str; 2]),
     Choice(Vec<String>),
     /// Separated by commas.
     List,
@@ -34,7 +41,10 @@ pub struct Field {
     pub kind: Kind,
     pub text: TextBox,
     pub error: Option<String>,
-    /// Out of sight until its section is expanded.
+    /// Stands in for its text while that is empty.
+    pub hint: String,
+    pub group: &'static str,
+    /// Out of sight until its group is opened.
     pub is_folded: bool,
     /// Whether a key has reached its text.
     is_touched: bool,
@@ -55,16 +65,6 @@ fn text_of(value: &Value) -> String {
     }
 }
 
-/// A comma inside brackets, as in `items(a,b)=orders(a,b)`, separates nothing.
-fn list_of(text: &str) -> Value {
-    let mut depth = 0;
-    let separates = |character: char| {
-        depth += i32::from(character == '(') - i32::from(character == ')');
-        matches!(character, ',' | '，') && depth == 0
-    };
-    Value::Array(text.split(separates).map(str::trim).filter(|item| !item.is_empty()).map(Value::from).collect())
-}
-
 fn variables_of(text: &str) -> Option<Value> {
     let pair = |word: String| word.split_once('=').map(|(name, value)| (name.to_owned(), Value::from(value)));
     shell_words::split(text).ok()?.into_iter().map(pair).collect::<Option<Table>>().map(Value::Table)
@@ -79,13 +79,15 @@ impl Field {
             kind: Kind::Text,
             text,
             error,
+            hint: String::new(),
+            group: MORE,
             is_folded: false,
             is_touched: false,
             first,
         }
     }
 
-    fn of(option: &Arg) -> Self {
+    pub fn of(option: &Arg) -> Self {
         let key = option.get_id().as_str();
         let choices: Vec<String> = option.get_possible_values().iter().map(|one| one.get_name().to_owned()).collect();
         let numbers = [TypeId::of::<u32>(), TypeId::of::<u64>(), TypeId::of::<i64>(), TypeId::of::<usize>()];
@@ -135,7 +137,7 @@ impl Field {
     }
 
     pub fn label(&self) -> String {
-        self.key.replace('_', " ")
+        if matches!(self.kind, Kind::Either(_)) { "old rows".to_owned() } else { self.key.replace('_', " ") }
     }
 
     pub fn explanation(&self) -> String {
@@ -146,14 +148,17 @@ impl Field {
     }
 
     pub fn takes_text(&self) -> bool {
-        !matches!(self.kind, Kind::Flag | Kind::Choice(_) | Kind::Fixed)
+        !matches!(self.kind, Kind::Flag | Kind::Either(_) | Kind::Choice(_) | Kind::Fixed)
     }
 
-    /// A digit typed at a number replaces it: added to its end, it would raise a limit tenfold.
+    /// A digit typed at a number, or at an age, replaces it: added to its end, it would raise a limit tenfold.
     pub fn typed(&mut self, event: &Event) -> bool {
         let is_digit =
             event.as_key_press_event().and_then(|key| key.code.as_char()).is_some_and(|key| key.is_ascii_digit());
-        if self.kind == Kind::Number && !self.is_touched && is_digit {
+        if (self.kind == Kind::Number || ["older_than", "night"].contains(&self.key.as_str()))
+            && !self.is_touched
+            && is_digit
+        {
             self.text.set("");
         }
         let taken = self.takes_text() && self.text.typed(event);
@@ -165,7 +170,7 @@ impl Field {
     pub fn cycle(&mut self, forward: bool) {
         let flag = [String::new(), "yes".to_owned()];
         let choices = match &self.kind {
-            Kind::Flag => &flag[..],
+            Kind::Flag | Kind::Either(_) => &flag[..],
             Kind::Choice(choices) => choices,
             _ => return,
         };
@@ -183,9 +188,9 @@ impl Field {
             // The one flag that is on unless it is written.
             (_, Kind::Flag) if self.key == "enabled" => Value::Boolean(!text.is_empty()),
             _ if text.is_empty() => return None,
-            (_, Kind::Flag) => Value::Boolean(true),
+            (_, Kind::Flag | Kind::Either(_)) => Value::Boolean(true),
             (_, Kind::Number) => text.replace([',', '_'], "").parse().map_or(text.into(), |n: u32| Value::from(n)),
-            (_, Kind::List) => list_of(text),
+            (_, Kind::List) => JobEdit::list(text),
             (_, Kind::Variables) => variables_of(text).unwrap_or(text.into()),
             _ => text.into(),
         })

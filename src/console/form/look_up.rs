@@ -9,6 +9,7 @@ use crate::console::widgets::Note;
 use crate::console::{Action, Effects, Tone, View};
 use crate::db::Table;
 use crate::model::{Shard, TABLE, bytes, count, counted, short_count};
+use crate::ops::survey::{Surveyor, USUAL_AGE};
 use crate::ops::{catalog, groups};
 use crate::store::Store;
 
@@ -53,15 +54,16 @@ async fn table_items(store: &Store, source: &str) -> Result<Vec<Item<String>>> {
     Ok(catalog::tables(store, source).await?.into_iter().map(item).collect())
 }
 
-/// Indexed dates first, since they are what an archive wants.
+/// Those that may give a row's age come first, the best at the top.
 async fn column_items(store: &Store, source: &str, table: &str) -> Result<Vec<Item<String>>> {
-    let table = catalog::describe(store, source, table).await?;
-    let index_of = |column: &crate::db::Column| table.index_starting_with(std::slice::from_ref(&column.name));
-    let mut columns: Vec<_> = table.columns.iter().collect();
-    columns.sort_by_key(|column| (!column.is_date(), index_of(column).is_none()));
+    let described = catalog::describe(store, source, table).await?;
+    let judged = Surveyor::open(store, source, USUAL_AGE).await?.columns(table).await?;
+    let rank = |column: &crate::db::Column| judged.iter().position(|own| own.name == column.name);
+    let mut columns: Vec<_> = described.columns.iter().collect();
+    columns.sort_by_key(|column| rank(column).unwrap_or(usize::MAX));
     let item = |column: &crate::db::Column| {
-        let index = index_of(column).map_or("no index".to_owned(), |index| format!("index {index}"));
-        Item::named(&column.name, format!("{:<14} {index}", column.declared))
+        let verdict = rank(column).map(|ordinal| judged[ordinal].describe()).unwrap_or_default();
+        Item::named(&column.name, format!("{:<10} {verdict}", column.declared))
     };
     Ok(columns.into_iter().map(item).collect())
 }
@@ -93,12 +95,15 @@ pub fn choose<V: View>(
         effects.tell(owner, move |view, effects| {
             let form = form_of(view, effects);
             form.sections[index].set(&key, &value);
-            form.act(Action::Down);
+            form.act(Action::Accept);
         });
     };
     let picker = Picker::new(format!("Choose the {}", field.label()), Vec::new(), chosen);
     let picker = match field.key.as_str() {
         "group" => picker.loading(group_items),
+        "after" => picker.loading(async |store| {
+            Ok(store.job_summaries().await?.into_iter().map(|job| Item::named(job.name, job.schedule)).collect())
+        }),
         "table" if !group.is_empty() => picker.loading(async move |store| group_table_items(store, &group).await),
         "column" if !group.is_empty() && !table.is_empty() => picker.loading(async move |store| {
             let shard = first_shard(store, &group).await?;

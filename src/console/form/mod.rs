@@ -3,7 +3,9 @@
 mod dialog;
 mod drawing;
 mod field;
+pub mod groups;
 mod look_up;
+pub mod narrowing;
 
 use std::path::PathBuf;
 
@@ -42,10 +44,27 @@ pub struct Section {
 }
 
 impl Section {
+    /// A purge has no dest.
+    fn applies(&self, field: &Field) -> bool {
+        let purges = |own: &Field| matches!(own.kind, Kind::Either(_)) && !own.text.text().is_empty();
+        field.key != "dest" || !self.fields.iter().any(purges)
+    }
+
+    /// The labels that are folded away in the group of the field with this ordinal.
+    pub fn folded_with(&self, ordinal: usize) -> Vec<String> {
+        let folded = self.fields.iter().filter(|field| field.is_folded && field.group == self.fields[ordinal].group);
+        folded.map(Field::label).collect()
+    }
+
     pub fn table(&self) -> Table {
         let kind = (!self.kind.is_empty()).then(|| ("kind".to_owned(), self.kind.as_str().into()));
         kind.into_iter()
-            .chain(self.fields.iter().filter_map(|field| Some((field.key.clone(), field.value()?))))
+            .chain(
+                self.fields
+                    .iter()
+                    .filter(|field| self.applies(field))
+                    .filter_map(|field| Some((field.key.clone(), field.value()?))),
+            )
             .collect()
     }
 
@@ -66,8 +85,8 @@ impl Section {
 pub enum Focus {
     Heading(usize),
     Field(usize, usize),
-    /// Unfolds the section's other fields.
-    More(usize),
+    /// Opens the group of that field. A section's groups share a line.
+    More(usize, usize),
     Button(Action),
 }
 
@@ -80,17 +99,27 @@ pub struct Form {
 
 impl Form {
     pub fn new(sections: Vec<Section>, buttons: Vec<Action>) -> Self {
-        let first = sections[0].fields.iter().position(|field| field.kind != Kind::Fixed).unwrap_or(0);
-        Self { sections, focus: Focus::Field(0, first), buttons, top: 0 }
+        let mut form = Self { sections, focus: Focus::Field(0, 0), buttons, top: 0 };
+        let can_change = |stop: &Focus| matches!(*stop, Focus::Field(section, field) if form.sections[section].fields[field].kind != Kind::Fixed);
+        form.focus = form.stops().into_iter().find(can_change).unwrap_or(form.focus);
+        form
     }
 
+    /// A job's steps come before its own fields: what it does is asked before when.
     fn stops(&self) -> Vec<Focus> {
         let mut stops = Vec::new();
-        for (index, section) in self.sections.iter().enumerate() {
+        for index in (1..self.sections.len()).chain([0]) {
+            let section = &self.sections[index];
             stops.extend((!section.kind.is_empty()).then_some(Focus::Heading(index)));
-            let shown = section.fields.iter().enumerate().filter(|(_, field)| !field.is_folded);
-            stops.extend(shown.map(|(field, _)| Focus::Field(index, field)));
-            stops.extend(section.fields.iter().any(|field| field.is_folded).then_some(Focus::More(index)));
+            let (mut folded, shown): (Vec<_>, Vec<_>) = section
+                .fields
+                .iter()
+                .enumerate()
+                .filter(|(_, field)| section.applies(field))
+                .partition(|(_, field)| field.is_folded);
+            folded.dedup_by_key(|(_, field)| field.group);
+            stops.extend(shown.into_iter().map(|(field, _)| Focus::Field(index, field)));
+            stops.extend(folded.into_iter().map(|(field, _)| Focus::More(index, field)));
         }
         stops.into_iter().chain(self.buttons.iter().copied().map(Focus::Button)).collect()
     }
@@ -108,7 +137,7 @@ impl Form {
     /// The index of the section that has the focus.
     pub fn section(&self) -> Option<usize> {
         match self.focus {
-            Focus::Heading(section) | Focus::Field(section, _) | Focus::More(section) => Some(section),
+            Focus::Heading(section) | Focus::Field(section, _) | Focus::More(section, _) => Some(section),
             Focus::Button(_) => None,
         }
     }
@@ -119,8 +148,11 @@ impl Form {
 
     pub fn actions(&self) -> Vec<Action> {
         let own: &[Action] = match self.field().map(|field| &field.kind) {
+            None if matches!(self.focus, Focus::More(..)) => &[Action::Unfold, Action::Left, Action::Right],
             Some(Kind::LookedUp) => &[Action::Choose],
-            Some(Kind::Flag | Kind::Choice(_)) => &[Action::Change, Action::Accept, Action::Left, Action::Right],
+            Some(Kind::Flag | Kind::Either(_) | Kind::Choice(_)) => {
+                &[Action::Change, Action::Accept, Action::Left, Action::Right]
+            }
             _ => &[Action::Accept],
         };
         let moves = [Action::Up, Action::Down, Action::NextField, Action::Previous, Action::PageUp, Action::PageDown];
@@ -129,25 +161,44 @@ impl Form {
 
     /// Returns the action that is left for the form's owner: one that is not the form's, or a pressed button's.
     pub fn act(&mut self, action: Action) -> Option<Action> {
-        let movement = match (action, self.focus) {
+        let mut stops = self.stops();
+        let here = self.focus;
+        let movement = match (action, here) {
             (Action::Accept, Focus::Button(button)) => return Some(button),
-            (Action::Accept, Focus::More(section)) => {
+            (Action::Unfold, Focus::More(section, first)) => {
                 let fields = &mut self.sections[section].fields;
-                self.focus = Focus::Field(section, fields.iter().position(|field| field.is_folded).unwrap_or(0));
-                fields.iter_mut().for_each(|field| field.is_folded = false);
+                let group = fields[first].group;
+                fields.iter_mut().filter(|field| field.group == group).for_each(|field| field.is_folded = false);
+                self.focus = Focus::Field(section, first);
                 return None;
+            }
+            (Action::Left | Action::Right, Focus::More(section, _)) => {
+                stops.retain(|stop| matches!(stop, Focus::More(own, _) if *own == section));
+                if action == Action::Left { Action::Up } else { Action::Down }
             }
             (Action::Change | Action::Left | Action::Right, _) => {
                 self.field_mut()?.cycle(action != Action::Left);
                 return None;
             }
-            (Action::Accept | Action::NextField, _) => Action::Down,
+            (Action::Accept, _) => {
+                stops.retain(|stop| *stop == here || matches!(stop, Focus::Field(..) | Focus::Button(_)));
+                Action::Down
+            }
+            (Action::NextField, _) => Action::Down,
             (Action::Previous, _) => Action::Up,
-            _ => action,
+            _ => {
+                // A line at a time.
+                stops.dedup_by(|next, kept| {
+                    let shares_line =
+                        matches!((*next, *kept), (Focus::More(one, _), Focus::More(other, _)) if one == other);
+                    *kept = if shares_line && *next == here { here } else { *kept };
+                    shares_line
+                });
+                action
+            }
         };
-        let stops = self.stops();
-        let here = stops.iter().position(|ordinal| *ordinal == self.focus).unwrap_or(0);
-        let Some(target) = movement.moved(here, stops.len(), 10) else { return Some(action) };
+        let ordinal = stops.iter().position(|stop| *stop == here).unwrap_or(0);
+        let Some(target) = movement.moved(ordinal, stops.len(), 10) else { return Some(action) };
         self.focus = stops[target];
         None
     }
@@ -165,14 +216,18 @@ impl Form {
         self.field_mut().is_some_and(|field| field.typed(event))
     }
 
-    /// Puts an error at the field `key`, and says whether there is one.
-    pub fn blame(&mut self, section: usize, key: &str, message: &str) -> bool {
+    /// Says whether there is such a field.
+    pub fn focus_on(&mut self, section: usize, key: &str) -> bool {
         let fields = &mut self.sections[section].fields;
         let Some(ordinal) = fields.iter().position(|field| field.key == key) else { return false };
-        fields[ordinal].error = Some(message.to_owned());
         fields[ordinal].is_folded = false;
         self.focus = Focus::Field(section, ordinal);
         true
+    }
+
+    /// Puts an error at the field `key`, and says whether there is one.
+    pub fn blame(&mut self, section: usize, key: &str, message: &str) -> bool {
+        self.focus_on(section, key) && self.field_mut().map(|field| field.error = Some(message.to_owned())).is_some()
     }
 
     /// Clears old errors, and says whether every field's text is of its kind.

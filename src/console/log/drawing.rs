@@ -7,11 +7,11 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::LogViewer;
-use super::line::{Level, LogLine, Look};
+use super::line::{LogLine, Look};
 use super::window::last_lines;
 use crate::console::Tone;
 use crate::console::widgets::{Canvas, row};
-use crate::model::bytes;
+use crate::model::{Level, bytes};
 
 /// The end of a log, for a page that has room for it.
 pub struct Tail(Vec<LogLine>);

@@ -1,8 +1,9 @@
-//! The viewer for a run's output and for stowdeck's own log.
+//! The viewer for a run's output, for that of all runs merged, and for stowdeck's own log.
 
 pub mod drawing;
 mod file;
 mod line;
+mod merged;
 mod window;
 
 use std::path::PathBuf;
@@ -12,17 +13,22 @@ use anyhow::Result;
 use crossterm::event::Event;
 use ratatui::layout::Rect;
 
-use super::widgets::{Canvas, TextBox};
-use super::{Action, Effects, Errand, SCROLLING, Tone, View};
-use crate::model::{Run, counted};
-use crate::store::Home;
-use line::{Level, Needle};
+use super::form::narrowing;
+use super::widgets::{Canvas, TextBox, local};
+use super::{Action, Effects, Errand, Page, SCROLLING, Tone, View};
+use crate::model::{Level, Moment, Needle, Run, counted};
+use crate::ops::logs::LogQuery;
+use crate::store::{Home, Store};
+use merged::Merged;
 use window::{Goal, REACH, Reading, Window};
 
 const SIDE_STEP: usize = 20;
+const MERGED_AT_FIRST: std::time::Duration = std::time::Duration::from_secs(12 * 3600);
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 enum Source {
+    /// Empty until it is first shown.
+    AllRuns(Option<Arc<Merged>>),
     Run {
         id: i64,
         title: String,
@@ -38,6 +44,7 @@ impl Source {
         let folder = home.root.join("logs");
         match self {
             Self::Run { id, .. } => home.run(*id).output(),
+            Self::AllRuns(merged) => merged.as_ref().map(|merged| merged.path()).unwrap_or_default(),
             Self::Own { days_back } => {
                 let mut days: Vec<PathBuf> =
                     std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
@@ -92,8 +99,43 @@ impl LogViewer {
         }
     }
 
-    pub fn own() -> Self {
-        Self::new(Source::Own { days_back: 0 })
+    pub fn of_all_runs() -> Self {
+        Self::new(Source::AllRuns(None))
+    }
+
+    fn merged(&self) -> Option<&Arc<Merged>> {
+        if let Source::AllRuns(merged) = &self.source { merged.as_ref() } else { None }
+    }
+
+    /// Starts the merged log anew.
+    fn narrow(&mut self, change: impl FnOnce(&mut LogQuery), effects: &mut Effects) {
+        let at_first = || LogQuery { since: Some(effects.now - MERGED_AT_FIRST), ..LogQuery::default() };
+        let mut query = self.merged().map_or_else(at_first, |merged| merged.query.clone());
+        change(&mut query);
+        match Merged::new(query) {
+            Ok(merged) => {
+                let (query, needle) = (std::mem::take(&mut self.query), self.needle.take());
+                *self = Self {
+                    query,
+                    needle,
+                    least: self.least,
+                    wraps: self.wraps,
+                    ..Self::new(Source::AllRuns(Some(merged)))
+                };
+                self.refresh(effects);
+            }
+            Err(error) => effects.toast(Tone::Bad, format!("{error:#}")),
+        }
+    }
+
+    fn read_what_is_new(&mut self, effects: &mut Effects) {
+        if self.reading.is_some() || self.window.has_more_after {
+            return;
+        }
+        let path = self.source.path(&effects.store.home);
+        if self.path.as_ref() != Some(&path) || path.metadata().map_or(0, |facts| facts.len()) != self.window.size {
+            self.read(self.follows.then_some(Goal::End), effects);
+        }
     }
 
     pub fn of_run(run: &Run) -> Self {
@@ -104,6 +146,20 @@ impl LogViewer {
         let file = self.path.as_ref().and_then(|path| path.file_name()?.to_str()).unwrap_or_default();
         match &self.source {
             Source::Run { id, title } => format!("Log of run {id}: {title}"),
+            Source::AllRuns(merged) => {
+                let LogQuery { job, since, until, needle, .. } =
+                    merged.as_ref().map(|own| own.query.clone()).unwrap_or_default();
+                let time = |word: &str, time: Option<Moment>| {
+                    time.map(|time| format!(" {word} {}", local(time, "%b %d %H:%M"))).unwrap_or_default()
+                };
+                let matches = if needle.is_some() { ", only matches" } else { "" };
+                format!(
+                    "Logs of {}{}{}{matches}",
+                    job.as_deref().unwrap_or("all runs"),
+                    time("from", since),
+                    time("before", until)
+                )
+            }
             Source::Own { .. } => {
                 format!("Own log {}", file.split('.').nth(1).unwrap_or_default()).trim_end().to_owned()
             }
@@ -123,7 +179,7 @@ impl LogViewer {
         let still_wanted = wanted.clone();
         let target = goal.clone().unwrap_or(Goal::At(self.ordinal()));
         self.is_searching = matches!(target, Goal::Find { .. });
-        let work = async move |store: &crate::store::Store| {
+        let work = async move |store: &Store| {
             if let Source::Run { id, .. } = source {
                 crate::ops::runs::output(store, id).await?;
             }
@@ -221,15 +277,46 @@ impl View for LogViewer {
         }
         let mut actions = vec![Search];
         actions.extend(self.needle.iter().flat_map(|_| [NextMatch, PreviousMatch]));
-        actions.extend([NextError, Follow, Level, Wrap, Copy, Select, PreviousError, Left, Right]);
-        if matches!(self.source, Source::Own { .. }) {
-            actions.extend([OlderDay, NewerDay]);
-        }
+        actions.extend(match (&self.source, &self.needle) {
+            (Source::AllRuns(_), Some(_)) => {
+                &[OnlyMatches, RunOfLine, Level, LogsByJob, LogsByTime, OtherLog, NextError][..]
+            }
+            (Source::AllRuns(_), None) => &[RunOfLine, Level, LogsByJob, LogsByTime, OtherLog, NextError],
+            (Source::Own { .. }, _) => &[NextError, OtherLog, Level, OlderDay, NewerDay],
+            (Source::Run { .. }, _) => &[NextError, Level],
+        });
+        actions.extend([Follow, Wrap, Copy, Select, PreviousError, Left, Right]);
         actions.into_iter().chain(SCROLLING).collect()
     }
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
+        let (this, shows_only_matches) =
+            (effects.address::<Self>(), self.merged().is_some_and(|own| own.query.needle.is_some()));
         match action {
+            Action::OtherLog => {
+                *self = Self::new(if self.merged().is_some() {
+                    Source::Own { days_back: 0 }
+                } else {
+                    Source::AllRuns(None)
+                });
+                self.refresh(effects);
+            }
+            Action::OnlyMatches | Action::Accept if shows_only_matches || action == Action::OnlyMatches => {
+                let needle = self.needle.clone().filter(|_| action == Action::Accept || !shows_only_matches);
+                self.narrow(|query| query.needle = needle, effects);
+            }
+            Action::LogsByJob => narrowing::choose_job("Show the logs of", effects, move |job, effects| {
+                effects.tell(this, |this, effects| this.narrow(|query| query.job = job, effects))
+            }),
+            Action::LogsByTime => narrowing::choose_times("Show the lines between", effects, move |times, effects| {
+                effects
+                    .tell(this, move |this, effects| this.narrow(|query| (query.since, query.until) = times, effects))
+            }),
+            Action::RunOfLine => self
+                .merged()
+                .and_then(|merged| merged.run_at(self.ordinal()))
+                .into_iter()
+                .for_each(|run| effects.go_to(Page::Run(run))),
             Action::Search => {
                 self.query.set("");
                 (self.is_typing, self.needle) = (true, None);
@@ -268,12 +355,20 @@ impl View for LogViewer {
     }
 
     fn refresh(&mut self, effects: &mut Effects) {
-        if self.reading.is_some() || self.window.has_more_after {
-            return;
-        }
-        let path = self.source.path(&effects.store.home);
-        if self.path.as_ref() != Some(&path) || path.metadata().map_or(0, |facts| facts.len()) != self.window.size {
-            self.read(self.follows.then_some(Goal::End), effects);
+        match &self.source {
+            Source::AllRuns(None) => self.narrow(|_| {}, effects),
+            Source::AllRuns(Some(merged)) => {
+                let (wanted, loading) = (Arc::downgrade(merged), effects.caller.1.clone());
+                effects.ask(
+                    async |store| Merged::catch_up(wanted, store).await,
+                    |this: &mut Self, read, effects| {
+                        drop(loading);
+                        read.err().inspect(|error| effects.toast(Tone::Bad, format!("{error:#}")));
+                        this.read_what_is_new(effects);
+                    },
+                );
+            }
+            Source::Run { .. } | Source::Own { .. } => self.read_what_is_new(effects),
         }
     }
 
@@ -292,6 +387,12 @@ impl View for LogViewer {
     fn back(&mut self, effects: &mut Effects) {
         if self.is_typing || self.is_searching {
             (self.is_typing, self.is_searching, self.reading, self.needle) = (false, false, None, None);
+        } else if self
+            .merged()
+            .is_some_and(|own| own.query.needle.is_some() || own.query.job.is_some() && self.needle.is_none())
+        {
+            self.needle = None;
+            self.narrow(|query| query.job = query.job.take().filter(|_| query.needle.take().is_some()), effects);
         } else if self.selected_from.take().is_none() && self.needle.take().is_none() {
             effects.close();
         }

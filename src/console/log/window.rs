@@ -7,8 +7,8 @@ use std::sync::Weak;
 use anyhow::{Result, ensure};
 
 use super::file::LogFile;
-use super::line::{Level, LogLine, Needle, plain_text};
-use crate::model::{bytes, printable};
+use super::line::LogLine;
+use crate::model::{Level, Needle, bytes, plain_text, printable};
 
 /// Lines kept on each side of the cursor.
 pub const REACH: usize = 300;

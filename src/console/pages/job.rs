@@ -17,7 +17,7 @@ fn facts(StoredJob { job, next_at, usual_ms, .. }: &StoredJob, backlogs: &[StepB
     let zone = job.zone.as_ref().map(|zone| format!(", in {zone}")).unwrap_or_default();
     let window = job.window.map(|window| format!(", within {window}")).unwrap_or_default();
     let mut notes = Vec::from_iter(job.description.iter().map(|text| Note::fact("about", text)));
-    notes.push(Note::fact("runs", format!("{}{window}{zone}", job.schedule.describe())));
+    notes.push(Note::fact("runs", format!("{}{window}{zone}", job.describe_timing())));
     notes.extend((!job.enabled).then(|| Note::fact("next", "never: it is disabled").toned(Tone::Warn)));
     notes.extend(next_at.map(|time| Note::fact("next", format!("{}, {}", time.local(), phrases::until(time, now)))));
     notes.extend(
@@ -93,6 +93,7 @@ impl View for JobPage {
                 DryRun,
                 ToggleEnabled,
                 CloneJob,
+                RenameJob,
                 DeleteJob,
                 ShowDefinition,
                 Restore,
@@ -107,6 +108,12 @@ impl View for JobPage {
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, self.runs.selected()) {
             (Action::Open | Action::OpenLog, Some(run)) => commands::runs::act(action, run, effects),
+            (Action::RenameJob, _) => {
+                let this = effects.address::<Self>();
+                commands::job_edits::rename(self.name.clone(), effects, move |new, effects| {
+                    effects.tell(this, |this, _| this.name = new)
+                });
+            }
             _ => commands::jobs::act(action, vec![self.name.clone()], effects),
         }
     }

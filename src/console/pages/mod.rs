@@ -10,7 +10,7 @@ mod minimum_ages;
 mod partitions;
 mod run;
 mod shards;
-mod tables;
+mod survey;
 mod unmoved;
 
 pub use citus::CitusPage;
@@ -21,4 +21,4 @@ pub use job::JobPage;
 pub use minimum_ages::MinimumAgesPage;
 pub use run::RunPage;
 pub use shards::ShardsPage;
-pub use tables::TablesPage;
+pub use survey::SurveyPage;

@@ -171,7 +171,11 @@ impl View for PartitionsPage {
         }
         self.read_at = Some(std::time::Instant::now());
         let (connection, table) = (self.connection.clone(), self.table.clone());
-        let look_up = async move |store: &Store| ops::partitions::overview(store, &connection, &table).await;
+        let is_demo = effects.is_demo;
+        let look_up = async move |store: &Store| match is_demo {
+            true => ops::demo::sample_partitions(store, &connection, &table).await,
+            false => ops::partitions::overview(store, &connection, &table).await,
+        };
         effects.ask(look_up, |this: &mut Self, found, effects| match found {
             Ok(overview) => {
                 this.list.set(overview.partitions.clone());

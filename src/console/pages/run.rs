@@ -10,7 +10,7 @@ use crate::console::widgets::{
     Bar, Bars, Browse, Canvas, Column, List, Note, below, cell, column, inset, or_dash, phrases, row,
 };
 use crate::console::{Action, Effects, Tone, View, commands};
-use crate::model::{Direction, Moment, Run, StepResult, Trigger, count, counted, duration};
+use crate::model::{Direction, Moment, Progress, Run, StepResult, Trigger, count, counted, duration};
 use crate::ops;
 use crate::store::Store;
 
@@ -40,16 +40,37 @@ async fn load(store: &Store, id: i64) -> Result<Loaded> {
     Ok(Loaded { run, tail: Tail::of(&store.run_files(id, crate::store::Contents::Output).await?.output())?, exempt })
 }
 
+/// Why it waits, or ended as it did.
+fn trouble(run: &Run, now: Moment) -> Vec<Note> {
+    let note = match run.status.is_live() {
+        true => phrases::delay(run, now).map(|delay| Note::fact("why", delay).toned(Tone::Warn)),
+        false if run.status.is_failure() => {
+            run.reason.as_ref().map(|reason| Note::fact("error", reason).toned(Tone::Bad))
+        }
+        false => run.reason.as_ref().map(|reason| Note::fact("why", reason)),
+    };
+    let remedy = run.progress.blocker.as_ref().map(|blocker| {
+        let guess = if blocker.is_guess { " The server lists no owner for this lock, so check first." } else { "" };
+        Note::fact(
+            "remedy",
+            format!("Have thread {} commit, or end it on the server; the run then goes on.{guess}", blocker.thread),
+        )
+    });
+    note.into_iter().chain(remedy).collect()
+}
+
 fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
     let origin = match run.trigger {
         Trigger::Schedule => "by its schedule",
         Trigger::Manual => "by hand",
         Trigger::Restart => "after a lost run",
         Trigger::Rerun => "for the shards that an earlier run did not finish",
+        Trigger::After => "by the end of the job that it follows",
         Trigger::Sample => "as sample data",
     };
     let label = if run.started_at.is_some() { "started" } else { "due" };
-    let mut notes = vec![Note::fact(label, format!("{}, {origin}", run.time().local()))];
+    let mut notes = trouble(run, now);
+    notes.push(Note::fact(label, format!("{}, {origin}", run.time().local())));
     notes.extend(run.host.as_ref().map(|host| Note::fact("host", host)));
     let usual = run.usual().map(|usual| format!("; usually {}", duration(usual))).unwrap_or_default();
     notes.extend(run.elapsed(now).map(|elapsed| match run.status.is_live() {
@@ -78,13 +99,6 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
     notes.extend(
         Some(run.requests.limits.describe()).filter(|text| !text.is_empty()).map(|text| Note::fact("limits", text)),
     );
-    notes.extend(match run.status.is_live() {
-        true => phrases::delay(run, now).map(|delay| Note::fact("why", delay).toned(Tone::Warn)),
-        false if run.status.is_failure() => {
-            run.reason.as_ref().map(|reason| Note::fact("error", reason).toned(Tone::Bad))
-        }
-        false => run.reason.as_ref().map(|reason| Note::fact("why", reason)),
-    });
     notes.extend(
         run.steps.iter().flat_map(|step| &step.reclaimable).map(|table| Note::fact("unused", table.to_string())),
     );
@@ -92,14 +106,24 @@ fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
     notes
 }
 
-fn draw_rates(canvas: &mut Canvas, area: Rect, rates: &[u64]) {
-    const TITLE: &str = "Rows a second";
-    let inside = canvas.panel(area, TITLE, false);
-    let mean = |slices: &[u64]| Bar { value: slices.iter().sum::<u64>() / slices.len() as u64, ..Bar::default() };
-    let bars: Vec<Bar> = rates.chunks(rates.len().div_ceil(inside.width.max(1).into())).map(mean).collect();
-    Bars { bars: &bars, tone: Tone::Accent, selected: None }.draw(canvas, inside);
-    let most = count(bars.iter().map(|bar| bar.value).max().unwrap_or(0));
-    canvas.remark(area, TITLE, Tone::Muted, &format!("max {most}"));
+fn draw_charts(canvas: &mut Canvas, area: Rect, progress: &Progress) {
+    let mean: fn(&[u64]) -> u64 = |slices| slices.iter().sum::<u64>() / slices.len() as u64;
+    let peak: fn(&[u64]) -> u64 = |slices| slices.iter().copied().max().unwrap_or(0);
+    let charts = [
+        ("Rows a second", "", &progress.rates, mean),
+        ("Lock time", " ms", &progress.locks_ms, peak),
+        ("Replica lag", "s", &progress.lags_seconds, peak),
+    ];
+    let charts = Vec::from_iter(charts.into_iter().filter(|(_, _, slices, _)| !slices.is_empty()));
+    let places = Layout::horizontal(vec![Fill(1); charts.len()]).split(area);
+    for ((title, unit, slices, merge), place) in charts.into_iter().zip(places.iter().copied()) {
+        let inside = canvas.panel(place, title, false);
+        let bar = |slices: &[u64]| Bar { value: merge(slices), ..Bar::default() };
+        let bars: Vec<Bar> = slices.chunks(slices.len().div_ceil(inside.width.max(1).into())).map(bar).collect();
+        Bars { bars: &bars, tone: Tone::Accent, selected: None }.draw(canvas, inside);
+        let most = count(bars.iter().map(|bar| bar.value).max().unwrap_or(0));
+        canvas.on_border(row(place, place.height - 1), canvas.span(Tone::Muted, format!(" max {most}{unit} ")), true);
+    }
 }
 
 pub struct RunPage {
@@ -174,7 +198,7 @@ impl View for RunPage {
             });
         }
         if !rates.is_empty() {
-            draw_rates(canvas, rates, &run.progress.rates);
+            draw_charts(canvas, rates, &run.progress);
         }
         if log.height > 2 {
             let inside = inset(canvas.panel(log, "Log", false));

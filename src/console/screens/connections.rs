@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 
-use crate::console::pages::{CitusPage, GroupPage, TablesPage};
+use crate::console::pages::{CitusPage, GroupPage, SurveyPage};
 use crate::console::widgets::{Browse, Canvas, Column, List, cell, column};
 use crate::console::{Action, Effects, Tone, View, commands};
 use crate::model::{Address, Connection, count};
@@ -117,7 +117,7 @@ impl View for Connections {
             (Action::Selftest, Some(connection)) => commands::connections::selftest(connection.name, effects),
             (Action::Verify, Some(connection)) => commands::files::verify(connection.name, None, effects),
             (Action::Expire, Some(connection)) => commands::files::expire(connection.name, None, effects),
-            (Action::Browse, Some(connection)) => effects.open(TablesPage::new(connection.name)),
+            (Action::Browse, Some(connection)) => effects.open(SurveyPage::new(connection.name)),
             (Action::Citus, Some(connection)) => effects.open(CitusPage::new(connection.name)),
             (Action::TestConnection, Some(connection)) => {
                 self.to_test.push_front(connection);

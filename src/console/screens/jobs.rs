@@ -105,13 +105,32 @@ impl View for Jobs {
             (None, true) if self.list.items().is_empty() => vec![NewJob, ImportCrontab],
             (None, true) => vec![Filter, NewJob],
             (_, false) => {
-                vec![Trigger, ToggleEnabled, Kill, DeleteJob, DryRun, Mark, MarkAll, Filter, Sort, ShowDefinition]
+                vec![
+                    EditJobs,
+                    Trigger,
+                    ToggleEnabled,
+                    Kill,
+                    DeleteJob,
+                    DryRun,
+                    Mark,
+                    MarkAll,
+                    Filter,
+                    Sort,
+                    ShowDefinition,
+                ]
             }
             (Some(listed), true) => {
                 let first = if listed.live.is_some() { Kill } else { Trigger };
                 let rest = [NewJob, EditJob, Filter, OpenLog, DryRun, ToggleEnabled, CloneJob, DeleteJob, Mark, Sort];
-                let rare =
-                    [JobRuns, MarkAll, ShowDefinition, Restore, ApproveJob, if first == Kill { Trigger } else { Kill }];
+                let rare = [
+                    RenameJob,
+                    JobRuns,
+                    MarkAll,
+                    ShowDefinition,
+                    Restore,
+                    ApproveJob,
+                    if first == Kill { Trigger } else { Kill },
+                ];
                 [&[Open, first][..], &rest, &rare].concat()
             }
         }
@@ -137,6 +156,7 @@ impl View for Jobs {
                 self.list.act(Action::Down);
             }
             (Action::Open, Some(name)) => effects.open(JobPage::new(name)),
+            (Action::RenameJob, Some(name)) => commands::job_edits::rename(name, effects, |_, _| {}),
             (_, Some(name)) if marked.is_empty() => commands::jobs::act(action, vec![name], effects),
             (_, Some(_)) => commands::jobs::act(action, marked.into_iter().collect(), effects),
             (_, None) => {}

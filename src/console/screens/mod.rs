@@ -23,7 +23,7 @@ pub fn all() -> [Box<dyn View>; SCREENS.len()] {
         Box::new(connections::Connections::new()),
         Box::new(alerts::Alerts::new()),
         Box::new(audit::Audit::new()),
-        Box::new(LogViewer::own()),
+        Box::new(LogViewer::of_all_runs()),
         Box::new(archives::Archives::new()),
         Box::new(hosts::Hosts::new()),
     ]

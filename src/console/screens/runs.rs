@@ -1,34 +1,17 @@
 //! The history of runs, by job, status and date.
 
-use anyhow::Result;
 use clap::ValueEnum;
-use jiff::Span;
-use jiff::tz::TimeZone;
 use ratatui::layout::Rect;
-use toml::Table;
 
 use crate::console::dialogs::{Item, Picker};
-use crate::console::form::{Field, FormDialog};
+use crate::console::form::narrowing;
 use crate::console::widgets::{Browse, Canvas, List, draw_runs, local};
 use crate::console::{Action, Address, Effects, Tone, View, commands};
-use crate::model::{Moment, Run, Status, count, not_valid};
+use crate::model::{Moment, Run, Status, count};
 use crate::store::{RunQuery, Store};
 
 /// This many more are read when the cursor nears the end.
 const PAGE: u32 = 200;
-
-/// A bare date as the end includes that day.
-fn dates_of(values: &Table) -> Result<(Option<Moment>, Option<Moment>)> {
-    let text = |key: &str| values.get(key).and_then(toml::Value::as_str);
-    let read = |key: &str| text(key).map(str::parse).transpose().map_err(not_valid(key));
-    let (from, mut to): (Option<Moment>, Option<Moment>) = (read("from")?, read("to")?);
-    if let Some(day) = to
-        && text("to").is_some_and(|text| !text.contains(':'))
-    {
-        to = Some(day.in_zone(&TimeZone::system()).checked_add(Span::new().days(1))?.timestamp().into());
-    }
-    Ok((from, to))
-}
 
 pub struct Runs {
     list: List<Run>,
@@ -72,17 +55,6 @@ impl Runs {
         ["Runs".to_owned()].into_iter().chain(parts.into_iter().flatten()).collect::<Vec<_>>().join(" ")
     }
 
-    fn choose_job(this: Address<Self>, effects: &mut Effects) {
-        let any = Item { label: "(any job)".to_owned(), detail: String::new(), value: None };
-        let picker = Picker::new("Show the runs of", vec![any], move |job, effects| {
-            Self::narrow(this, |query| query.job = job, effects);
-        });
-        effects.open(picker.or_typed(Some).loading(async |store| {
-            let jobs = store.job_summaries().await?.into_iter();
-            Ok(jobs.map(|job| Item { value: Some(job.name.clone()), label: job.name, detail: job.summary }).collect())
-        }));
-    }
-
     fn choose_status(this: Address<Self>, effects: &mut Effects) {
         let item = |label: &str, wanted: &dyn Fn(Status) -> bool| {
             let value: Vec<Status> =
@@ -97,21 +69,6 @@ impl Runs {
             Self::narrow(this, |query| query.statuses = statuses, effects);
         }));
     }
-
-    fn choose_dates(this: Address<Self>, effects: &mut Effects) {
-        let fields = vec![
-            Field::new("from", "The first day or time, such as 2026-03-01 or 2026-03-01 02:30; empty for any"),
-            Field::new("to", "The last day, or a time; empty for now"),
-        ];
-        effects.open(FormDialog::new("Show the runs between", fields, move |values, submission| {
-            submission.carry_out(async move |_| {
-                let dates = dates_of(&values)?;
-                Ok(move |effects: &mut Effects| {
-                    Self::narrow(this, move |query| (query.since, query.until) = dates, effects)
-                })
-            });
-        }));
-    }
 }
 
 impl View for Runs {
@@ -123,10 +80,15 @@ impl View for Runs {
     }
 
     fn act(&mut self, action: Action, effects: &mut Effects) {
+        let this = effects.address();
         match (action, self.list.selected()) {
-            (Action::ByJob, _) => Self::choose_job(effects.address(), effects),
+            (Action::ByJob, _) => narrowing::choose_job("Show the runs of", effects, move |job, effects| {
+                Self::narrow(this, |query| query.job = job, effects)
+            }),
             (Action::ByStatus, _) => Self::choose_status(effects.address(), effects),
-            (Action::ByDate, _) => Self::choose_dates(effects.address(), effects),
+            (Action::ByDate, _) => narrowing::choose_times("Show the runs between", effects, move |times, effects| {
+                Self::narrow(this, move |query| (query.since, query.until) = times, effects)
+            }),
             (_, Some(run)) => commands::runs::act(action, run, effects),
             (_, None) => {}
         }

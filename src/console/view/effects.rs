@@ -52,6 +52,7 @@ pub enum Page {
     Runs(RunQuery),
     Job(String),
     Found(String, Findings),
+    Survey(String),
 }
 
 pub enum Command {
@@ -105,6 +106,7 @@ impl Throttle {
 pub struct Effects {
     pub store: Store,
     pub now: Moment,
+    pub is_demo: bool,
     pub commands: VecDeque<Command>,
     /// The view that is being called, and its loads.
     pub caller: (ViewId, Option<Busy>),
@@ -118,7 +120,17 @@ pub struct Effects {
 impl Effects {
     pub fn new(store: Store, runtime: Handle, inbox: Sender<Message>) -> Self {
         let (commands, changes, fetches) = Default::default();
-        Self { store, now: Moment::now(), commands, caller: (0, None), changes, fetches, runtime, inbox }
+        Self {
+            store,
+            now: Moment::now(),
+            is_demo: false,
+            commands,
+            caller: (0, None),
+            changes,
+            fetches,
+            runtime,
+            inbox,
+        }
     }
 
     pub fn command(&mut self, command: Command) {

@@ -46,6 +46,11 @@ pub trait View: Any {
         None
     }
 
+    /// How many runs it shows as running and as queued, for the header to agree with.
+    fn live_counts(&self) -> Option<(usize, usize)> {
+        None
+    }
+
     /// Whether a text box has the cursor.
     fn is_typing(&self) -> bool {
         false

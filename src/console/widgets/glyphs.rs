@@ -22,7 +22,7 @@ pub fn status_sign(status: Status) -> (&'static str, Tone) {
     }
 }
 
-/// Digits three lines tall.
+/// Digits three lines tall. A percent sign keeps its own size, since blocks cannot draw one.
 pub fn large_digits(text: &str) -> [String; 3] {
     const DIGITS: [[&str; 10]; 3] = [
         ["█▀█", "▀█ ", "▀▀█", "▀▀█", "█ █", "█▀▀", "█▀▀", "▀▀█", "█▀█", "█▀█"],
@@ -33,7 +33,7 @@ pub fn large_digits(text: &str) -> [String; 3] {
         let shape = |character: char| match (character.to_digit(10), character) {
             (Some(digit), _) => DIGITS[line][digit as usize],
             (None, '.') => [" ", " ", "▀"][line],
-            (None, '%') => ["▀ █", "▄▀ ", "▀ ▀"][line],
+            (None, '%') => [" ", "%", " "][line],
             (None, _) => ["   ", "▀▀▀", "   "][line],
         };
         text.chars().map(shape).collect::<Vec<_>>().join(" ")

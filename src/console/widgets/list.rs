@@ -134,12 +134,22 @@ impl<T> List<T> {
         self.shown.get(self.cursor).map(|ordinal| &self.items[*ordinal])
     }
 
-    /// A filter that passes few items does not count, or a list that grows on demand would read everything.
+    /// The selected item's ordinal among those that are shown.
+    pub fn cursor(&self) -> usize {
+        self.cursor
+    }
+
+    /// As it was last drawn.
+    pub fn in_view(&self) -> impl Iterator<Item = &T> {
+        self.shown().skip(self.top).take(self.page)
+    }
+
     /// As it was last drawn.
     pub fn hidden_below(&self) -> usize {
         self.shown.len().saturating_sub(self.top + self.page)
     }
 
+    /// A filter that passes few items does not count, or a list that grows on demand would read everything.
     pub fn is_near_end(&self) -> bool {
         self.cursor > 0 && self.shown.get(self.cursor).is_some_and(|ordinal| ordinal + self.page >= self.items.len())
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod attachments;
+mod blockers;
 mod catalog;
 mod constants;
 mod ddl;
@@ -12,6 +13,7 @@ mod footprint;
 mod giving_way;
 mod json;
 mod named_locks;
+mod opening;
 mod partitions;
 mod references;
 mod script;
@@ -30,11 +32,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout, Lineage,
-    Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
-    Upstream, latest_believed,
+    Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout,
+    Lineage, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName,
+    TriggerEvent, Upstream, latest_believed,
 };
-use crate::model::{Age, Footprint, Unit};
+use crate::model::{Age, Blocker, Footprint, Unit};
 
 pub use session::MySql;
 
@@ -159,6 +161,20 @@ impl Engine for MySql {
 
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
         self.foreign_keys_to(name).await
+    }
+
+    async fn links(&mut self) -> DbResult<Vec<(TableName, TableName)>> {
+        let sql = "SELECT DISTINCT table_schema, table_name, referenced_table_schema, referenced_table_name
+                   FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL";
+        let name = |row: &session::Record, prefix: &str| TableName {
+            database: row.text(&format!("{prefix}table_schema")).to_owned(),
+            table: row.text(&format!("{prefix}table_name")).to_owned(),
+        };
+        Ok(self.records(sql.to_owned()).await?.iter().map(|row| (name(row, ""), name(row, "referenced_"))).collect())
+    }
+
+    async fn blocker(&mut self, awaited: Awaited<'_>) -> DbResult<Option<Blocker>> {
+        self.find_blocker(awaited).await
     }
 
     async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>> {

@@ -183,27 +183,4 @@ impl Partitioner for MySql {
         let dropped = dropping.await;
         self.unlock_after(dropped).await
     }
-
-    async fn blocker(&mut self, table: &TableName) -> DbResult<Option<String>> {
-        let by_lock = format!(
-            "SELECT processlist_id AS id, processlist_user AS user FROM performance_schema.metadata_locks
-             JOIN performance_schema.threads ON thread_id = owner_thread_id
-             WHERE {} AND lock_status = 'GRANTED' AND processlist_id <> CONNECTION_ID() ORDER BY processlist_time DESC LIMIT 1",
-            self.catalog_row("object_schema", "object_name", table)
-        );
-        // MariaDB lists no metadata locks unless it is told to.
-        let by_age = "SELECT id, user FROM information_schema.innodb_trx JOIN information_schema.processlist ON id = trx_mysql_thread_id
-             WHERE id <> CONNECTION_ID() ORDER BY trx_started LIMIT 1";
-        for (sql, certainty) in [(by_lock, ""), (by_age.to_owned(), "probably ")] {
-            match self.records(sql).await {
-                Err(error) if error.failure == Failure::Lost => return Err(error),
-                Ok(rows) if !rows.is_empty() => {
-                    let row = &rows[0];
-                    return Ok(Some(format!("{certainty}thread {} of {}", row.text("id"), row.text("user"))));
-                }
-                _ => {}
-            }
-        }
-        Ok(None)
-    }
 }

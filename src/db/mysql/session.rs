@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlRow};
-use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Executor, Row, SqlSafeStr};
+use sqlx::mysql::{MySqlConnection, MySqlDatabaseError, MySqlRow};
+use sqlx::{AssertSqlSafe, Column, Either, Executor, Row, SqlSafeStr};
 use tinyvec::TinyVec;
 
 use super::dialect::{MySqlDialect, OWN_SQL_MODE};
 use super::errors::translate;
-use super::{Flavor, tls, tls_relay};
-use crate::db::{DbError, DbResult, Dialect, Failure, Options, Server, Sink, origin_hint};
-use crate::model::{ServerAddress, TLS_ORIGIN, duration};
+use super::{Flavor, opening, tls};
+use crate::db::{DbError, DbResult, Dialect, Failure, Options, Server, Sink};
+use crate::model::{ServerAddress, TLS_ORIGIN, VIA, duration};
 
 /// What the account was found to see, by table.
 #[derive(Debug, Clone, Copy)]
@@ -23,7 +23,6 @@ pub struct Sight {
 }
 
 const SYNTAX_ERROR: u16 = 1064;
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// The server ends a silent session after this long, and so frees the locks of a run that it cannot hear.
 const IDLE_SECONDS: u32 = 60;
 /// The parts of the server's default SQL mode that change what a filter means.
@@ -71,53 +70,9 @@ pub(super) fn cell(row: &MySqlRow, ordinal: usize) -> Result<Option<&[u8]>, sqlx
     row.try_get_unchecked(ordinal)
 }
 
-fn connect_options(address: &ServerAddress) -> Result<MySqlConnectOptions, sqlx::Error> {
-    // sqlx would otherwise set a zone and a mode of its own, and hide those that a DBA's client gets.
-    let server = MySqlConnectOptions::new().host(&address.host).port(address.port);
-    let mut options =
-        server.pipes_as_concat(false).no_engine_substitution(false).timezone(None).disable_statement_logging();
-    if !address.user.is_empty() {
-        options = options.username(&address.user);
-    }
-    if let Some(password) = address.password.as_ref().filter(|password| !password.0.is_empty()) {
-        options = options.password(&password.0);
-    }
-    if let Some(socket) = address.options.get("socket") {
-        options = options.socket(socket);
-    }
-    tls::configure(options, &address.options)
-}
-
-fn connect_error(address: &ServerAddress, server_name: &str, error: &sqlx::Error) -> DbError {
-    let translated = translate(server_name, error);
-    let is_handshake = match error {
-        sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
-        other => matches!(other, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)),
-    };
-    let hint = if is_handshake { origin_hint(&address.options) } else { String::new() };
-    DbError::new(translated.failure, translated.message + &hint)
-}
-
 impl MySql {
     pub async fn connect(address: &ServerAddress, server_name: String, options: &Options) -> DbResult<Self> {
-        let opened = tokio::time::timeout(CONNECT_DEADLINE.min(options.deadline), async {
-            let options = connect_options(address)?;
-            match options.connect().await {
-                Err(error)
-                    if tls_relay::is_needed(&error)
-                        && tls::verifies_nothing(&address.options)
-                        && !address.options.contains_key("socket") =>
-                {
-                    tls_relay::connect(address, options).await
-                }
-                opened => opened,
-            }
-        })
-        .await;
-        let connection = match opened {
-            Ok(result) => result.map_err(|error| connect_error(address, &server_name, &error)),
-            Err(_) => Err(DbError::new(Failure::Lost, format!("{server_name}: no answer"))),
-        };
+        let connection = opening::open(address, &server_name, options.deadline).await;
         // Nothing in a label can close the comment.
         let label: String = options.label.chars().filter(|c| c.is_alphanumeric() || " -_.".contains(*c)).collect();
         let mut session = Self {
@@ -141,7 +96,14 @@ impl MySql {
         session.check_handshake(address).await?;
         session.learn_server().await?;
         if session.server.is_tidb {
-            session.learn_cluster(&format!("{}:{}", address.host, address.port)).await?;
+            session
+                .learn_cluster(&format!(
+                    "{}:{}{}",
+                    address.host,
+                    address.port,
+                    address.via().map(|via| format!(" {VIA} {via}")).unwrap_or_default()
+                ))
+                .await?;
         }
         if !options.untouched {
             session.apply_own_settings().await?;

@@ -11,7 +11,7 @@ use rustls::{CertificateError, ClientConfig};
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlSslMode};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional};
-use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::net::{UnixListener, UnixStream};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -49,14 +49,16 @@ async fn send(to: &mut (impl AsyncWrite + Unpin), number: u8, content: &[u8]) ->
     to.flush().await
 }
 
-async fn log_in(client: &mut UnixStream, address: &ServerAddress) -> io::Result<TlsStream<TcpStream>> {
+async fn log_in<S: AsyncRead + AsyncWrite + Unpin>(
+    client: &mut UnixStream,
+    address: &ServerAddress,
+    mut server: S,
+) -> io::Result<TlsStream<S>> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier::of_any_certificate()));
     let config = with_identity(builder, tls::identity_files(&address.options)).map_err(io::Error::other)?;
-    let mut server = TcpStream::connect((address.host.as_str(), address.port)).await?;
-    server.set_nodelay(true)?;
     let (_, greeting) = receive(&mut server).await?;
     send(client, 0, &greeting).await?;
     let (_, mut answer) = receive(client).await?;
@@ -82,19 +84,30 @@ async fn log_in(client: &mut UnixStream, address: &ServerAddress) -> io::Result<
     }
 }
 
-pub async fn connect(address: &ServerAddress, options: MySqlConnectOptions) -> Result<MySqlConnection, sqlx::Error> {
+/// Has sqlx connect to a private socket, whose other end `carry` gets.
+pub async fn through_socket<F: Future<Output = io::Result<()>>>(
+    options: MySqlConnectOptions,
+    carry: impl FnOnce(UnixStream) -> F,
+) -> Result<MySqlConnection, sqlx::Error> {
     let folder = tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()?;
     let path = folder.path().join("socket");
     let listener = UnixListener::bind(&path)?;
-    let relaying = async {
-        let (mut client, _) = listener.accept().await?;
-        let mut server = log_in(&mut client, address).await?;
-        tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
-        Ok::<_, io::Error>(())
-    };
-    let options = options.socket(&path).ssl_mode(MySqlSslMode::Disabled);
-    match tokio::join!(options.connect(), relaying) {
+    let options = options.socket(&path);
+    match tokio::join!(options.connect(), async { carry(listener.accept().await?.0).await }) {
         (Err(sqlx::Error::Io(_)), Err(cause)) => Err(cause.into()),
         (connection, _) => connection,
     }
+}
+
+pub async fn connect(
+    address: &ServerAddress,
+    options: MySqlConnectOptions,
+    server: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<MySqlConnection, sqlx::Error> {
+    let relay = |mut client: UnixStream| async move {
+        let mut server = log_in(&mut client, address, server).await?;
+        tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
+        Ok(())
+    };
+    through_socket(options.ssl_mode(MySqlSslMode::Disabled), relay).await
 }

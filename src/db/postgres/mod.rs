@@ -2,6 +2,7 @@
 
 mod access;
 mod aurora;
+mod blockers;
 mod catalog;
 mod citus;
 mod ddl;
@@ -28,11 +29,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout, Lineage,
-    Partitioner, Privilege, Rebalancer, Reference, Row, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
-    Upstream, latest_believed,
+    Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout,
+    Lineage, Partitioner, Privilege, Rebalancer, Reference, Row, Server, Sink, Table, TableFacts, TableName,
+    TriggerEvent, Upstream, latest_believed,
 };
-use crate::model::{Age, Footprint, Unit};
+use crate::model::{Age, Blocker, Footprint, Unit};
 use session::Purpose;
 
 pub use opening::store_connection;
@@ -157,6 +158,22 @@ impl Engine for Postgres {
 
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>> {
         self.foreign_keys_to(name).await
+    }
+
+    async fn links(&mut self) -> DbResult<Vec<(TableName, TableName)>> {
+        let sql = "SELECT DISTINCT cn.nspname AS child_schema, c.relname AS child_name, pn.nspname AS parent_schema, p.relname AS parent_name
+             FROM pg_constraint JOIN pg_class c ON c.oid = coalesce(pg_partition_root(conrelid), conrelid) JOIN pg_namespace cn ON cn.oid = c.relnamespace
+                JOIN pg_class p ON p.oid = coalesce(pg_partition_root(confrelid), confrelid) JOIN pg_namespace pn ON pn.oid = p.relnamespace
+             WHERE contype = 'f'";
+        let name = |row: &wire::Record, side: &str| TableName {
+            database: row.text(&format!("{side}_schema")).to_owned(),
+            table: row.text(&format!("{side}_name")).to_owned(),
+        };
+        Ok(self.records(sql).await?.iter().map(|row| (name(row, "child"), name(row, "parent"))).collect())
+    }
+
+    async fn blocker(&mut self, awaited: Awaited<'_>) -> DbResult<Option<Blocker>> {
+        self.find_blocker(awaited).await
     }
 
     async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>> {

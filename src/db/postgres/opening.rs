@@ -3,14 +3,18 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinHandle;
 use tokio_postgres::config::ChannelBinding;
 use tokio_postgres::error::DbError as Notice;
-use tokio_postgres::{AsyncMessage, Client, Config, SimpleQueryMessage};
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, SimpleQueryMessage};
 
 use super::errors::translate;
 use super::tls;
+use crate::db::tunnel::{LOGIN_TAKES, Tunnel};
 use crate::db::{DbError, DbResult, Failure, origin_hint};
 use crate::model::{OtherHost, ServerAddress};
 use crate::store::{StoreConnection, Unavailable};
@@ -51,15 +55,30 @@ async fn open_host(address: &ServerAddress, host: &OtherHost, server_name: &str,
     let hint = origin_hint(&address.options);
     // psql uses no TLS on a socket, whatever it is told.
     let is_socket = host.host.starts_with('/') || address.options.contains_key("socket");
-    let (mode, tls) = tls::connector(&if is_socket { Default::default() } else { address.options.clone() })
+    let (mode, mut tls) = tls::connector(&if is_socket { Default::default() } else { address.options.clone() })
         .map_err(|error| DbError::new(Failure::Other, format!("{server_name}: {error:#}{hint}")))?;
-    let opened = config(address, host, name).ssl_mode(mode).connect(tls).await;
-    let (client, mut connection) = opened.map_err(|error| match translate(server_name, &error) {
+    let mut config = config(address, host, name);
+    config.ssl_mode(mode);
+    let explain = |error| match translate(server_name, &error) {
         own if own.failure == Failure::Other && error.as_db_error().is_none() => {
             DbError::new(Failure::Other, own.message + &hint)
         }
         other => other,
-    })?;
+    };
+    let Some(via) = address.via() else { return config.connect(tls).await.map(pumped).map_err(explain) };
+    let place = OtherHost { host: address.options.get("hostaddr").unwrap_or(&host.host).clone(), ..host.clone() };
+    let failed = |cause: String| DbError::new(Failure::Other, format!("{server_name}: {cause}"));
+    let tls = MakeTlsConnect::<UnixStream>::make_tls_connect(&mut tls, &host.host);
+    let tls = tls.map_err(|error| failed(error.to_string()))?;
+    let (tunnel, stream) = Tunnel::open(via, &place.to_string()).await.map_err(|error| failed(error.to_string()))?;
+    tunnel.conclude(server_name, config.connect_raw(stream, tls).await.map(pumped).map_err(explain)).await
+}
+
+fn pumped<S, T>((client, mut connection): (Client, Connection<S, T>)) -> Opened
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
     let (heard, notices) = unbounded_channel();
     let pump = tokio::spawn(async move {
         // Its error also reaches whoever uses the client next.
@@ -69,7 +88,7 @@ async fn open_host(address: &ServerAddress, host: &OtherHost, server_name: &str,
             }
         }
     });
-    Ok((client, pump, notices))
+    (client, pump, notices)
 }
 
 /// Fails unless the session is of the `kind` that `target_session_attrs` names.
@@ -96,7 +115,8 @@ async fn check_kind(client: &Client, kind: &str, server_name: &str) -> DbResult<
 pub async fn open(address: &ServerAddress, server_name: &str, name: &str, deadline: Duration) -> DbResult<Opened> {
     let asked =
         address.options.get("connect_timeout").and_then(|seconds| seconds.parse().ok()).filter(|seconds| *seconds > 0);
-    let deadline = asked.map_or(CONNECT_DEADLINE, Duration::from_secs).min(deadline);
+    let deadline = asked.map_or(CONNECT_DEADLINE, Duration::from_secs).min(deadline)
+        + address.via().map_or(Duration::ZERO, |_| LOGIN_TAKES);
     let kinds = match address.options.get("target_session_attrs").map_or("any", String::as_str) {
         "prefer-standby" => vec!["standby", "any"],
         kind => vec![kind],

@@ -186,18 +186,4 @@ impl Partitioner for Postgres {
         let own = self.dialect.table(aside);
         self.drop_if(own.clone(), &own, format!("(SELECT count(*) FROM {own}) = {rows}")).await
     }
-
-    async fn blocker(&mut self, table: &TableName) -> DbResult<Option<String>> {
-        let sql = format!(
-            "{}SELECT pid, usename FROM pg_locks JOIN pg_stat_activity USING (pid)
-             WHERE granted AND relation IN (SELECT oid FROM tree) AND datname = current_database() AND pid <> pg_backend_pid()
-             ORDER BY xact_start LIMIT 1",
-            about(table)
-        );
-        Ok(self
-            .records(&sql)
-            .await?
-            .first()
-            .map(|row| format!("process {} of {}", row.text("pid"), row.text("usename"))))
-    }
 }

@@ -221,6 +221,13 @@ impl Engine for Sqlite {
         self.foreign_keys_to(name).await
     }
 
+    async fn links(&mut self) -> DbResult<Vec<(TableName, TableName)>> {
+        let sql = "SELECT DISTINCT t.name, p.name FROM sqlite_schema t, pragma_foreign_key_list(t.name) f
+                   JOIN sqlite_schema p ON p.name = f.`table` COLLATE NOCASE WHERE t.type = 'table' AND p.type = 'table'";
+        let name = |table: &String| TableName { database: "main".to_owned(), table: table.clone() };
+        Ok(self.texts(sql.to_owned()).await?.iter().map(|row| (name(&row[0]), name(&row[1]))).collect())
+    }
+
     async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>> {
         self.declared_keys(name).await
     }

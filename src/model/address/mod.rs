@@ -13,7 +13,9 @@ use url::Url;
 
 use super::{Invalid, invalid, invalid_key, suggestion};
 
-const URL_KEYS: [&str; 6] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+/// The option that names the SSH host through which a server is reached.
+pub const VIA: &str = "via";
+const URL_KEYS: [&str; 7] = ["socket", "option-file", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", VIA];
 pub const SSL_MODES: [&str; 5] = ["disable", "prefer", "require", "verify-ca", "verify-full"];
 /// In place of a file in `sslrootcert`, the public authorities.
 pub const SYSTEM_ROOTS: &str = "system";
@@ -94,16 +96,33 @@ pub(super) fn known_options(url: &Url, keys: &[&str]) -> Result<BTreeMap<String,
     Ok(options)
 }
 
+/// It goes on ssh's command line, and from there into the user's ProxyCommand.
+fn is_ssh_host(text: &str) -> bool {
+    let is_plain = |part: &str| {
+        part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+            && part.chars().all(|own| own.is_ascii_alphanumeric() || "._-".contains(own))
+    };
+    let (place, port) = text.rsplit_once(':').unwrap_or((text, "22"));
+    place.split('@').all(is_plain) && port.parse::<u16>().is_ok()
+}
+
 /// A path is made absolute, since runs start in another folder.
 pub fn checked_option(key: &str, value: &str) -> Result<String, Invalid> {
     let mode = value.to_lowercase().replace('-', "_");
     match std::path::absolute(value) {
         _ if key == "ssl-mode" && TLS_MODES.contains(&mode.as_str()) => Ok(mode),
         _ if key == "ssl-mode" => invalid!("ssl-mode is one of {}", TLS_MODES.join(", ")),
+        _ if key == VIA && is_ssh_host(value) => Ok(value.to_owned()),
+        _ if key == VIA => invalid_key!(VIA, "takes an SSH host: HOST, USER@HOST or USER@HOST:PORT"),
         _ if key == "sslrootcert" && value == SYSTEM_ROOTS => Ok(value.to_owned()),
         Ok(path) => Ok(path.display().to_string()),
         Err(_) => invalid_key!(key, "needs a file"),
     }
+}
+
+/// It shows that a password has run on into the options.
+fn has_stray_at_sign(query: &str) -> bool {
+    query.split('&').any(|pair| pair.contains('@') && !pair.starts_with("via="))
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -130,6 +149,36 @@ impl Address {
 
     /// Errors never quote the URL, which may hold a password.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let address = Self::parse_by_scheme(text)?;
+        if let Self::MySql(server) | Self::Postgres(server) = &address
+            && server.via().is_some()
+            && (server.options.contains_key("socket") || server.hosts().any(|own| own.host.starts_with('/')))
+        {
+            invalid_key!(VIA, "needs the server's host and port as the SSH host sees them, and not a socket");
+        }
+        Ok(address)
+    }
+
+    /// The same server, reached through an SSH host or else directly.
+    pub fn through(mut self, via: Option<&str>) -> Result<Self, Invalid> {
+        match (&mut self, via) {
+            (Self::MySql(server) | Self::Postgres(server), None) => drop(server.options.remove(VIA)),
+            (Self::MySql(server) | Self::Postgres(server), Some(via)) => {
+                server.options.insert(VIA.to_owned(), checked_option(VIA, via)?);
+                Self::parse(&self.to_string())?;
+            }
+            (_, Some(_)) => invalid_key!(VIA, "is for MySQL and PostgreSQL servers"),
+            (_, None) => {}
+        }
+        Ok(self)
+    }
+
+    pub fn via(&self) -> Option<&str> {
+        let (Self::MySql(server) | Self::Postgres(server)) = self else { return None };
+        server.via()
+    }
+
+    fn parse_by_scheme(text: &str) -> Result<Self, Invalid> {
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         match scheme.to_lowercase().as_str() {
             "mysql" | "mariadb" | "tidb" => Self::parse_mysql(text.trim()).map(Self::MySql),
@@ -154,8 +203,7 @@ impl Address {
         let advice = "write mysql://user:password@host:3306/database, with # / ? in a password as %23 %2F %3F";
         let url =
             Url::parse(text).map_err(|error| Invalid::new(format!("the URL is not valid ({error}); {advice}")))?;
-        if url.fragment().is_some() || url.path().contains('@') || url.query().is_some_and(|query| query.contains('@'))
-        {
+        if url.fragment().is_some() || url.path().contains('@') || url.query().is_some_and(has_stray_at_sign) {
             invalid!("the URL is not valid; {advice}");
         }
         let Some(host) = url.host_str().filter(|host| !host.is_empty()) else {
@@ -181,6 +229,11 @@ impl Address {
 
     /// The server as it was spelled. Only the server itself can say who it is.
     pub fn endpoint(&self) -> String {
+        // Behind two SSH hosts, one address is two servers.
+        self.via().map_or_else(|| self.place(), |via| format!("{} {VIA} {via}", self.place()))
+    }
+
+    fn place(&self) -> String {
         match self {
             Self::Sqlite(path, _) | Self::Folder(path) => path.display().to_string(),
             Self::S3(bucket) => {
@@ -230,7 +283,7 @@ impl Address {
     pub fn is_loopback(&self) -> bool {
         let (Self::MySql(server) | Self::Postgres(server)) = self else { return false };
         let is_own = server.host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
-        is_own || server.host == "localhost" || server.options.contains_key("socket")
+        server.via().is_none() && (is_own || server.host == "localhost" || server.options.contains_key("socket"))
     }
 
     pub fn is_files(&self) -> bool {
@@ -239,6 +292,10 @@ impl Address {
 }
 
 impl ServerAddress {
+    pub fn via(&self) -> Option<&str> {
+        self.options.get(VIA).map(String::as_str)
+    }
+
     /// All its hosts, in their order.
     pub fn hosts(&self) -> impl Iterator<Item = OtherHost> {
         let first = OtherHost { host: self.host.clone(), port: self.port, password: self.password.clone() };

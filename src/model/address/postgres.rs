@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{OtherHost, SSL_MODES, Secret, ServerAddress, checked_option, decoded, service, variable};
+use super::{
+    OtherHost, SSL_MODES, Secret, ServerAddress, VIA, checked_option, decoded, has_stray_at_sign, service, variable,
+};
 use crate::model::{Invalid, invalid, suggestion};
 
 type Keywords = BTreeMap<String, String>;
@@ -15,7 +17,8 @@ const ADVICE: &str = "write postgres://user:password@host:5432/database, with # 
 /// Those that become parts of the address.
 const PARTS: [&str; 5] = ["host", "port", "dbname", "user", "password"];
 pub const FILES: [&str; 7] = ["socket", "passfile", "sslrootcert", "sslcert", "sslkey", "sslcrl", "sslcrldir"];
-pub const SETTINGS: [&str; 16] = [
+pub const SETTINGS: [&str; 17] = [
+    VIA,
     "schema",
     "service",
     "hostaddr",
@@ -89,7 +92,7 @@ fn from_url(text: &str) -> Result<Keywords, Invalid> {
     let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
     // Then a password has run on into what follows, and errors must not quote that.
-    if rest.contains('#') || path.contains('@') || authority.contains(':') && query.contains('@') {
+    if rest.contains('#') || path.contains('@') || authority.contains(':') && has_stray_at_sign(query) {
         return Err(not_valid());
     }
     let (account, places) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -173,7 +176,8 @@ pub fn parse(text: &str) -> Result<ServerAddress, Invalid> {
     if given.get("sslmode").is_some_and(|mode| mode != "allow" && !SSL_MODES.contains(&mode.as_str())) {
         invalid!("the URL's sslmode is not one of {}", SSL_MODES.join(", "));
     }
-    for (keyword, value) in given.iter_mut().filter(|(keyword, _)| FILES.contains(&keyword.as_str())) {
+    for (keyword, value) in given.iter_mut().filter(|(keyword, _)| FILES.contains(&keyword.as_str()) || *keyword == VIA)
+    {
         *value = checked_option(keyword, value)?;
     }
     // A service's database comes before the variable's, and is looked up on connecting.

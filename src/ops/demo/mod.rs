@@ -1,5 +1,7 @@
 //! A home of its own with generated SQLite data, on which real runs move real rows.
 
+mod partitions;
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,6 +12,8 @@ use super::{jobs, runs};
 use crate::db::{Db, Options};
 use crate::model::{Address, Job, LedgerEntry, Moment, Run, Status, Step, job_file};
 use crate::store::{Home, Purpose, Store, is_locked};
+
+pub use partitions::sample_partitions;
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
 /// For each job in the file: its sample runs' usual seconds and rows, and one in how many fails.

@@ -34,4 +34,17 @@ CREATE TABLE page_view (id INTEGER PRIMARY KEY, path TEXT, viewed_at DATETIME NO
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 30000)
 INSERT INTO page_view SELECT i, '/item/' || (i % 700), datetime('now', printf('-%d minutes', (30000 - i) * 10)) FROM n;
 
+CREATE TABLE notification (id INTEGER PRIMARY KEY, deleted_at DATETIME, user_id INT NOT NULL, body TEXT, sent_at DATETIME NOT NULL);
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 40000)
+INSERT INTO notification SELECT i, NULL, i % 9000, 'Your parcel #' || i || ' has left', datetime('now', printf('-%d minutes', (40000 - i) * 15)) FROM n;
+CREATE INDEX notification_sent ON notification (sent_at);
+
+CREATE TABLE api_call (id INTEGER PRIMARY KEY, route TEXT, call_time INT NOT NULL);
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 25000)
+INSERT INTO api_call SELECT i, '/v2/stock/' || (i % 700), (unixepoch() - (25000 - i) * 700) * 1000 FROM n;
+CREATE INDEX api_call_time ON api_call (call_time);
+
+CREATE TABLE product (sku TEXT NOT NULL PRIMARY KEY, name TEXT, retired_on DATE);
+INSERT INTO product SELECT DISTINCT sku, 'Article ' || substr(sku, 5), NULL FROM order_item;
+
 COMMIT;

@@ -9,7 +9,7 @@ GRANT EXECUTE ON FUNCTION take_turn TO {operator}, {agent};
 GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {operator}, {agent};
 GRANT INSERT ON audit, run_pieces TO {operator}, {agent};
 GRANT INSERT, UPDATE ON runs, run_shards, hosts, ledger TO {operator}, {agent};
-GRANT UPDATE (recent, usual_ms) ON jobs TO {operator}, {agent};
+GRANT UPDATE (recent, usual_ms, next_at) ON jobs TO {operator}, {agent};
 GRANT SELECT, INSERT, UPDATE, DELETE ON exemptions, volumes, pins TO {operator}, {agent};
 GRANT DELETE ON holds TO {operator}, {agent};
 
@@ -21,6 +21,5 @@ GRANT UPDATE ON SEQUENCE runs_id_seq TO {admin};
 GRANT INSERT, UPDATE, DELETE ON meta, outbox, channel_pace TO {admin}, {agent};
 
 GRANT UPDATE (host, term, until) ON leader TO {agent};
-GRANT UPDATE (next_at) ON jobs TO {agent};
 GRANT UPDATE (turn, turn_until, error) ON releases TO {agent};
 GRANT DELETE ON runs, run_pieces, tallies TO {agent};

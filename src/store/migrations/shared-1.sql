@@ -24,6 +24,7 @@ CREATE TABLE jobs (
     body     text NOT NULL
 );
 CREATE INDEX jobs_due ON jobs (next_at) WHERE next_at IS NOT NULL;
+CREATE INDEX jobs_by_schedule ON jobs (schedule);
 
 CREATE TABLE runs (
     id            bigserial PRIMARY KEY,

@@ -11,8 +11,8 @@ use tokio::time::timeout;
 use crate::archive::Request;
 use crate::archive::journal::home_name;
 use crate::archive::throttle::{ANSWER_DEADLINE, is_loopback};
-use crate::db::{Ancestry, Db, Table, TableName};
-use crate::model::{Address, Direction};
+use crate::db::{Ancestry, Db, Table, TableName, tunnel};
+use crate::model::{Address, Direction, VIA};
 use crate::store::Home;
 
 /// How every refusal that an adoption lifts names it.
@@ -40,12 +40,16 @@ pub struct SourceNote {
 
 fn is_remote(address: &Address) -> bool {
     let (Address::MySql(server) | Address::Postgres(server)) = address else { return false };
-    !is_loopback(&server.host) && !server.options.contains_key("socket")
+    server.via().is_some() || !is_loopback(&server.host) && !server.options.contains_key("socket")
 }
 
 pub async fn answers(endpoint: &str) -> bool {
     // PostgreSQL's endpoint goes on with the database.
-    let ports = endpoint.split('/').next().unwrap_or_default().split(',');
+    let place = endpoint.split('/').next().unwrap_or_default();
+    if let Some((ports, via)) = place.split_once(&format!(" {VIA} ")) {
+        return join_all(ports.split(',').map(|port| tunnel::answers(via, port))).await.contains(&true);
+    }
+    let ports = place.split(',');
     let links = join_all(ports.map(|port| timeout(ANSWER_DEADLINE, TcpStream::connect(port)))).await;
     links.into_iter().any(|link| link.is_ok_and(|link| link.is_ok()))
 }

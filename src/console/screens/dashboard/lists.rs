@@ -8,22 +8,26 @@ use crate::model::{Run, Status, count, one_line, short_count};
 use crate::store::JobSummary;
 
 const RUNNING: [Column; 8] = [
-    column("JOB", 14).growing(2).up_to(32),
-    column("STEP", 10).growing(2).up_to(32),
-    column("PROGRESS", 13).growing(3).up_to(46),
+    column("JOB", 14).growing(2).up_to(24),
+    column("STEP", 10).growing(2).up_to(22),
+    column("PROGRESS", 13).growing(3).up_to(24),
     column("ROWS", 11).right().when_wider_than(110),
     column("ROWS/S", 6).right(),
     column("TIME", 6).right(),
-    column("REMAINING", 14).growing(1).up_to(24),
-    column("", 24).growing(2).when_wider_than(130),
+    column("REMAINING", 14),
+    column("WAITS FOR", 24).growing(8).when_wider_than(130),
 ];
+
+pub fn live_counts(runs: &[Run]) -> (usize, usize) {
+    let queued = runs.iter().filter(|run| run.status == Status::Queued).count();
+    (runs.len() - queued, queued)
+}
 
 pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: bool) {
     let (theme, now) = (canvas.theme, canvas.now);
-    let queued = runs.items().iter().filter(|run| run.status == Status::Queued).count();
     let inside = runs.panel(canvas, area, "Running", focused);
     if !runs.items().is_empty() {
-        let running = runs.items().len() - queued;
+        let (running, queued) = live_counts(runs.items());
         canvas.remark(area, "Running", Tone::Muted, &format!("{running} running · {queued} queued"));
     }
     let widths = Column::widths(&RUNNING, inside.width);
@@ -47,11 +51,10 @@ pub fn running(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: b
             cell(theme, Tone::Warn, delay.unwrap_or_default()),
         ]
     });
-    if widths[7] == 0 {
-        runs.footnote(canvas, area, |run| {
-            (Tone::Warn, phrases::delay(run, now).map(|delay| format!("* {delay}")).unwrap_or_default())
-        });
-    }
+    runs.footnote(canvas, area, |run| {
+        let cut_off = phrases::delay(run, now).filter(|delay| delay.chars().count() > widths[7].into());
+        (Tone::Warn, cut_off.map(|delay| format!("* {delay}")).unwrap_or_default())
+    });
 }
 
 pub fn failures(canvas: &mut Canvas, area: Rect, runs: &mut List<Run>, focused: bool) {

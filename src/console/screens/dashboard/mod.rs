@@ -1,5 +1,6 @@
-//! How things stand: results, what is running, the load, failures and what fires next.
+//! How things stand: what needs a person, results, what is running, the load, failures and what fires next.
 
+mod attention;
 mod charts;
 mod lists;
 mod totals;
@@ -15,9 +16,10 @@ use ratatui::layout::{Layout, Rect};
 use super::runs::Runs;
 use crate::console::pages::JobPage;
 use crate::console::widgets::{Browse, Canvas, List, draw_runs};
-use crate::console::{Action, Effects, Throttle, View, commands, editor};
+use crate::console::{Action, Command, Effects, Page, Throttle, View, commands};
 use crate::model::{Moment, Run, Stats, Status};
 use crate::ops;
+use crate::ops::attention::{Cause, Concern};
 use crate::ops::forecast::Forecast;
 use crate::store::{JobSummary, RunQuery, Store};
 
@@ -29,6 +31,7 @@ const ENDED_NEEDS: u16 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Panel {
+    Attention,
     Running,
     Ended,
     Failures,
@@ -39,7 +42,8 @@ enum Panel {
     Coming,
 }
 
-const PANELS: [Panel; 8] = [
+const PANELS: [Panel; 9] = [
+    Panel::Attention,
     Panel::Running,
     Panel::Ended,
     Panel::Failures,
@@ -51,6 +55,9 @@ const PANELS: [Panel; 8] = [
 ];
 
 struct Latest {
+    concerns: Vec<Concern>,
+    /// The concerns about jobs, which are read less often.
+    of_jobs: Option<Vec<Concern>>,
     running: Vec<Run>,
     ended: Vec<Run>,
     failures: Vec<Run>,
@@ -60,17 +67,25 @@ struct Latest {
     new_home: Option<usize>,
 }
 
-async fn latest(store: &Store) -> Result<Latest> {
+async fn latest(store: &Store, now: Moment, with_jobs: bool) -> Result<Latest> {
     let statuses = Status::value_variants().iter().copied().filter(|status| status.is_failure()).collect();
     let (mut running, jobs) = (store.live_runs().await?, store.job_count().await?);
     running.sort_by_key(|run| run.status == Status::Queued);
     let mut ended = store.runs(&RunQuery { limit: LISTED + running.len() as u32, ..RunQuery::default() }).await?;
     let is_new = jobs == 0 && ended.is_empty();
     ended.retain(|run| !run.status.is_live());
+    let mut failures = store.runs(&RunQuery { statuses, limit: LISTED, ..RunQuery::default() }).await?;
+    // Runs are numbered as they begin, and these lists are about how they ended.
+    for runs in [&mut ended, &mut failures] {
+        runs.sort_by_key(|run| std::cmp::Reverse(run.ended_at));
+    }
+    let health = ops::scheduling::health(store).await?;
     Ok(Latest {
+        concerns: [ops::attention::of_health(&health, now), ops::attention::of_live_runs(&running, now)].concat(),
+        of_jobs: if with_jobs { Some(ops::attention::of_jobs(store).await?) } else { None },
         running,
         ended,
-        failures: store.runs(&RunQuery { statuses, limit: LISTED, ..RunQuery::default() }).await?,
+        failures,
         next: store.upcoming_jobs(LISTED).await?,
         jobs,
         new_home: if is_new { Some(store.connections().await?.len()) } else { None },
@@ -79,6 +94,8 @@ async fn latest(store: &Store) -> Result<Latest> {
 
 pub struct Dashboard {
     focus: Panel,
+    concerns: List<Concern>,
+    of_jobs: Vec<Concern>,
     /// The selected bar of the focused chart.
     bar: usize,
     running: List<Run>,
@@ -99,6 +116,8 @@ impl Dashboard {
         let runs = || List::new(|run: &Run| run.id.to_string(), |run| run.title.clone());
         Self {
             focus: Panel::Running,
+            concerns: List::new(|own| format!("{:?} {:?}", own.kind, own.cause), |_| String::new()),
+            of_jobs: Vec::new(),
             bar: 0,
             running: runs(),
             ended: runs(),
@@ -116,6 +135,10 @@ impl Dashboard {
 
     fn selected_run(&self) -> Option<&Run> {
         match self.focus {
+            Panel::Attention => {
+                let cause = &self.concerns.selected()?.cause;
+                self.running.items().iter().chain(self.failures.items()).find(|run| *cause == Cause::Run(run.id))
+            }
             Panel::Running => self.running.selected(),
             Panel::Ended => self.ended.selected(),
             Panel::Failures => self.failures.selected(),
@@ -130,7 +153,7 @@ impl Dashboard {
             Panel::Hours => &self.stats.hours,
             Panel::Minutes => &self.stats.minutes,
             Panel::Coming => return (0..24).map(|hour| self.forecast.hour(hour)).collect(),
-            Panel::Running | Panel::Ended | Panel::Failures | Panel::Next => return Vec::new(),
+            Panel::Attention | Panel::Running | Panel::Ended | Panel::Failures | Panel::Next => return Vec::new(),
         };
         tallies.iter().map(|tally| tally.start).collect()
     }
@@ -141,10 +164,48 @@ impl Dashboard {
 
     fn turn(&mut self, by: usize) {
         self.focus = PANELS[(self.focus as usize + by) % PANELS.len()];
-        if self.focus == Panel::Ended && !self.shows_ended {
+        if self.focus == Panel::Ended && !self.shows_ended
+            || self.focus == Panel::Attention && self.concerns.items().is_empty()
+        {
             return self.turn(by);
         }
         self.bar = if self.focus == Panel::Coming { 0 } else { self.bar_starts().len().saturating_sub(1) };
+    }
+
+    fn take(&mut self, latest: Latest) {
+        if self.jobs != latest.jobs && self.running.loaded {
+            self.forecast_load = Throttle::default();
+        }
+        // A key that is aimed at a run must not find the focus moved.
+        let may_move = !self.running.loaded
+            || self.focus == Panel::Running && self.running.items().is_empty() && self.concerns.items().is_empty();
+        self.of_jobs = latest.of_jobs.unwrap_or_else(|| std::mem::take(&mut self.of_jobs));
+        let mut concerns = [latest.concerns, self.of_jobs.clone()].concat();
+        concerns.sort_by_key(|concern| concern.kind);
+        match (concerns.is_empty(), self.focus) {
+            (false, _) if may_move => self.focus = Panel::Attention,
+            (true, Panel::Attention) => self.focus = Panel::Running,
+            _ => {}
+        }
+        self.concerns.set(concerns);
+        (self.jobs, self.new_home) = (latest.jobs, latest.new_home);
+        self.running.set(latest.running);
+        self.ended.set(latest.ended);
+        self.failures.set(latest.failures);
+        self.next.set(latest.next);
+    }
+
+    fn go_to_cause(&self, effects: &mut Effects) {
+        let screen = match self.concerns.selected().map(|concern| &concern.cause) {
+            None => return,
+            Some(Cause::Run(id)) => return effects.go_to(Page::Run(*id)),
+            Some(Cause::Job(name)) => return effects.go_to(Page::Job(name.clone())),
+            Some(Cause::Jobs) => Action::Jobs,
+            Some(Cause::Hosts) => Action::Hosts,
+            Some(Cause::Alerts) => Action::Alerts,
+            Some(Cause::Scheduler) => Action::Doctor,
+        };
+        effects.command(Command::Perform(screen));
     }
 
     fn act_on_chart(&mut self, action: Action, effects: &mut Effects) {
@@ -173,6 +234,10 @@ impl View for Dashboard {
         use Action::*;
         let own = match (self.focus, self.selected_run()) {
             _ if self.new_home.is_some() => return vec![Begin, NewJob, ImportCrontab],
+            (Panel::Attention, run) => {
+                let on_run = run.into_iter().flat_map(commands::runs::actions).filter(|action| *action != Open);
+                return [GoToCause, NextPanel, Previous].into_iter().chain(on_run).collect();
+            }
             (_, Some(run)) => commands::runs::actions(run),
             (Panel::Next, _) if self.next.selected().is_some() => vec![Open, Trigger, EditJob, DryRun],
             (Panel::Running | Panel::Ended | Panel::Failures | Panel::Next, _) => vec![NewJob],
@@ -184,7 +249,8 @@ impl View for Dashboard {
     fn act(&mut self, action: Action, effects: &mut Effects) {
         match (action, self.focus, self.selected_run(), self.next.selected()) {
             (Action::Begin, ..) if self.new_home < Some(2) => commands::connections::edit(None, effects),
-            (Action::Begin, ..) => editor::create(None, effects),
+            (Action::Begin, ..) => commands::survey::choose_server(effects),
+            (Action::GoToCause, ..) => self.go_to_cause(effects),
             (Action::NextPanel, ..) => self.turn(1),
             (Action::Previous, ..) => self.turn(PANELS.len() - 1),
             (_, _, Some(run), _) => commands::runs::act(action, run, effects),
@@ -199,11 +265,20 @@ impl View for Dashboard {
             return welcome::draw(canvas, area, connections);
         }
         let is_tall = area.height >= 40;
+        let wanted = attention::height(canvas, &self.concerns, area.width, (area.height / 5).max(2));
+        let [concerns, area] = Layout::vertical([Length(wanted), Fill(1)]).areas(area);
+        if !concerns.is_empty() {
+            attention::draw(canvas, concerns, &self.concerns, self.focus == Panel::Attention);
+        }
         let spare = area.height.saturating_sub(22);
-        let heights = match is_tall {
+        let mut heights = match is_tall {
             true => [9, area.height / 3, area.height / 5],
             false => [5 + spare / 4, 5 + spare / 4, 5 + spare / 4],
         };
+        // Short of room, the lowest lists wait behind the charts until Tab reaches them.
+        if wanted > 0 && area.height < 20 {
+            heights[if matches!(self.focus, Panel::Failures | Panel::Next) { 1 } else { 2 }] = 0;
+        }
         let [totals, running, charts, lists] =
             Layout::vertical([Length(heights[0]), Fill(1), Length(heights[1]), Length(heights[2])]).areas(area);
         let [today, week] = Layout::horizontal([Fill(2), Fill(3)]).areas(totals);
@@ -221,6 +296,14 @@ impl View for Dashboard {
         }
         lists::running(canvas, running, &mut self.running, self.focus == Panel::Running);
 
+        if !lists.is_empty() {
+            let [failures, next] = Layout::horizontal([Fill(3), Fill(2)]).areas(lists);
+            lists::failures(canvas, failures, &mut self.failures, self.focus == Panel::Failures);
+            lists::next(canvas, next, &mut self.next, self.focus == Panel::Next);
+        }
+        if charts.is_empty() {
+            return;
+        }
         let [hours, minutes, coming] = if is_tall {
             let [upper, minutes] = Layout::vertical([Fill(1), Fill(1)]).areas(charts);
             let [hours, coming] = Layout::horizontal([Fill(1), Fill(1)]).areas(upper);
@@ -232,25 +315,13 @@ impl View for Dashboard {
         charts::hours(canvas, hours, &self.stats.hours, self.selected_bar(Panel::Hours));
         charts::minutes(canvas, minutes, &self.stats.minutes, self.selected_bar(Panel::Minutes));
         charts::coming(canvas, coming, &self.forecast, self.selected_bar(Panel::Coming));
-
-        let [failures, next] = Layout::horizontal([Fill(3), Fill(2)]).areas(lists);
-        lists::failures(canvas, failures, &mut self.failures, self.focus == Panel::Failures);
-        lists::next(canvas, next, &mut self.next, self.focus == Panel::Next);
     }
 
     fn refresh(&mut self, effects: &mut Effects) {
         let now = effects.now;
-        effects.load(latest, |this: &mut Self, latest| {
-            if this.jobs != latest.jobs && this.running.loaded {
-                this.forecast_load = Throttle::default();
-            }
-            (this.jobs, this.new_home) = (latest.jobs, latest.new_home);
-            this.running.set(latest.running);
-            this.ended.set(latest.ended);
-            this.failures.set(latest.failures);
-            this.next.set(latest.next);
-        });
-        if self.stats_load.is_due(STATS_EVERY) {
+        let is_due = self.stats_load.is_due(STATS_EVERY);
+        effects.load(async move |store| latest(store, now, is_due).await, Self::take);
+        if is_due {
             let stats = async move |store: &Store| ops::stats::stats(store, now).await;
             effects.load(stats, |this: &mut Self, stats| this.stats = stats);
         }
@@ -260,8 +331,13 @@ impl View for Dashboard {
         }
     }
 
+    fn live_counts(&self) -> Option<(usize, usize)> {
+        self.running.loaded.then(|| lists::live_counts(self.running.items()))
+    }
+
     fn list(&mut self) -> Option<&mut dyn Browse> {
         match self.focus {
+            Panel::Attention => Some(&mut self.concerns),
             Panel::Running => Some(&mut self.running),
             Panel::Ended => Some(&mut self.ended),
             Panel::Failures => Some(&mut self.failures),

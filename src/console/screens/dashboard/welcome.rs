@@ -9,7 +9,7 @@ use crate::console::widgets::Canvas;
 const STEPS: [&str; 3] = [
     "Add a connection to the production server",
     "Add a connection to the archive server",
-    "Create a job: pick a table, an age and a schedule",
+    "Survey production, and tick the tables to archive",
 ];
 
 pub fn draw(canvas: &mut Canvas, area: Rect, connections: usize) {
