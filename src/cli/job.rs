@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::apply::{Apply, remind_of_scheduler};
-use super::job_edit::Edit;
+use super::job_edit::Changes;
 use super::output::{self, Format, or_dash, say};
 use super::{Exit, moving};
 use crate::model::{Moment, Step, duration, one_line};
@@ -60,7 +60,7 @@ pub enum Command {
         #[command(flatten)]
         chosen: Chosen,
         #[command(flatten)]
-        edit: Edit,
+        edit: Changes,
     },
     /// Rename a job; it keeps its history
     Rename { old: String, new: String },

@@ -12,7 +12,7 @@ use crate::ops::jobs;
 use crate::store::Store;
 
 #[derive(Args)]
-pub struct Edit {
+pub struct Changes {
     /// Give a key of the job, or of its archive steps, this value; a list has commas
     #[arg(long, value_name = "KEY=VALUE", required_unless_present = "unset")]
     set: Vec<String>,
@@ -36,7 +36,7 @@ fn value_of(key: &str, text: &str) -> Result<Value> {
     })
 }
 
-impl Edit {
+impl Changes {
     pub async fn run(self, store: &Store, names: &[String]) -> Result<()> {
         let mut edit = JobEdit::default();
         for pair in &self.set {

@@ -114,7 +114,13 @@ fn two_consoles_do_not_overwrite_each_other_unawares() {
         console
     });
     save(&mut first);
-    second.press(SUBMIT).sees("changed meanwhile").sees("hello from-one").press("n").sees("hello from-two");
+    second
+        .press(SUBMIT)
+        .sees("changed meanwhile")
+        .sees("hello from-one")
+        .press("n")
+        .loses("changed meanwhile")
+        .sees("hello from-two");
     home.run("job export").says("from-one");
     second.press(SUBMIT).sees("changed meanwhile").press("o").sees(" y  save").press("y").sees("greet saved");
     home.run("job export").says("from-two");

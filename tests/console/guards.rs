@@ -24,7 +24,7 @@ fn mariadb_a_hold_shows_on_every_screen_until_it_is_lifted() {
     console.wait_for("a percent", |console| percent_of(console, "old-chat"));
     console.press("H").sees("Hold work").press("failover drill").press(SUBMIT).sees("HOLD (H lifts it)");
     home.wait_for_run("the run to rest", |run| run["status"] == "paused");
-    for (key, text) in [("2", "1 job"), ("4", "Groups"), ("6", "Audit trail"), ("7", "Own log")] {
+    for (key, text) in [("2", "1 job"), ("4", "Groups"), ("6", "Audit trail"), ("7", "Logs of")] {
         assert!(console.press(key).sees(text).text().contains("HOLD (H lifts it)"));
     }
     console.press("H").sees("d lift").press("d").sees("Lift hold 1?").press("y").loses("HOLD");

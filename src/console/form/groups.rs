@@ -44,6 +44,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
             "keep_archive",
             "dest_per",
             "dest_index",
+            "distribute_by",
             "merge_as",
             "format",
             "file_name",

@@ -6,9 +6,9 @@ use anyhow::Result;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::LogViewer;
 use super::line::{LogLine, Look};
 use super::window::last_lines;
+use super::{LogViewer, Source};
 use crate::console::Tone;
 use crate::console::widgets::{Canvas, row};
 use crate::model::{Level, bytes};
@@ -48,6 +48,12 @@ impl LogViewer {
 
     pub(super) fn draw_panel(&mut self, canvas: &mut Canvas, area: Rect) {
         let inside = canvas.panel(area, &self.title(), true);
+        let other = match self.source {
+            Source::AllRuns(_) => "Tab: stowdeck's own log",
+            Source::Own { .. } => "Tab: the runs' logs",
+            Source::Run { .. } => "",
+        };
+        canvas.remark(area, &self.title(), Tone::Muted, other);
         let border = row(area, area.height - 1);
         canvas.on_border(border, canvas.span(Tone::Muted, format!(" {} ", self.state())), true);
         match self.least {

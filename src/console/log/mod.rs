@@ -392,7 +392,7 @@ impl View for LogViewer {
             .is_some_and(|own| own.query.needle.is_some() || own.query.job.is_some() && self.needle.is_none())
         {
             self.needle = None;
-            self.narrow(|query| query.job = query.job.take().filter(|_| query.needle.take().is_some()), effects);
+            self.narrow(|query| query.job = query.needle.take().and(query.job.take()), effects);
         } else if self.selected_from.take().is_none() && self.needle.take().is_none() {
             effects.close();
         }

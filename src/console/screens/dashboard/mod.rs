@@ -176,12 +176,13 @@ impl Dashboard {
         if self.jobs != latest.jobs && self.running.loaded {
             self.forecast_load = Throttle::default();
         }
-        // A key that is aimed at a run must not find the focus moved.
-        let may_move = !self.running.loaded
-            || self.focus == Panel::Running && self.running.items().is_empty() && self.concerns.items().is_empty();
         self.of_jobs = latest.of_jobs.unwrap_or_else(|| std::mem::take(&mut self.of_jobs));
         let mut concerns = [latest.concerns, self.of_jobs.clone()].concat();
         concerns.sort_by_key(|concern| concern.kind);
+        // A key that is aimed at a run must not find another in its place.
+        let is_same_run = |run: &Run| concerns.first().is_some_and(|first| first.cause == Cause::Run(run.id));
+        let is_idle = self.focus == Panel::Running && self.running.selected().is_none_or(is_same_run);
+        let may_move = is_idle && self.concerns.items().is_empty();
         match (concerns.is_empty(), self.focus) {
             (false, _) if may_move => self.focus = Panel::Attention,
             (true, Panel::Attention) => self.focus = Panel::Running,
