@@ -187,7 +187,7 @@ impl Mover {
                 for table in tables {
                     if db.is_locked(table).await.ok()? {
                         let blocker = db.engine.blocker(Awaited::Table(table)).await.ok()?;
-                        return Some(Wait::Blocked { what: format!("{table} on {}", db.server().name), blocker });
+                        return Some(Wait::blocked(format!("{table} on {}", db.server().name), blocker));
                     }
                 }
             }
@@ -216,6 +216,7 @@ impl Mover {
             self.has_met_a_lock |= is_busy;
             let last_progress = self.moving.state().last_progress;
             failing_since.take_if(|since| *since <= last_progress);
+            let is_first_failure = failing_since.is_none();
             let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
             let blocked = if is_busy { self.find_blocker().await } else { None };
             let error = match &blocked {
@@ -232,8 +233,10 @@ impl Mover {
                     error
                 });
             }
+            if is_first_failure || blocked.is_none() {
+                work.warn(format!("{error:#}; reconnecting"));
+            }
             let wait = blocked.unwrap_or_else(|| Wait::Reconnecting(format!("{error:#}")));
-            work.warn(format!("{error:#}; reconnecting"));
             work.show_wait(Some(wait));
             let backoff = (failing_for / 4).clamp(Duration::from_millis(100), LONGEST_BACKOFF);
             let _ = timeout(backoff, work.stopped()).await;

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::Exit;
 use super::output::{Format, note, or_dash};
-use crate::model::{bytes, count, counted, invalid, job_file, one_line, suggestion};
+use crate::model::{Step, bytes, count, counted, invalid, job_file, one_line, suggestion};
 use crate::ops::survey::{Answers, Surveyed, Surveyor, USUAL_AGE, propose};
 use crate::store::Store;
 
@@ -67,7 +67,7 @@ impl Survey {
         if entries.len() > MANY_TABLES {
             note(format!("measuring {}; `conn tables` lists them at once", counted(entries.len() as u64, "table")));
         }
-        surveyor.read_links().await?;
+        surveyor.read_families(store).await?;
         let mut tables = Vec::new();
         for entry in entries {
             tables.push(surveyor.survey(entry, None).await?);
@@ -83,13 +83,32 @@ impl Survey {
         let mut text =
             "# Before you apply these, delete the job of any table whose old rows the application still reads.\n"
                 .to_owned();
-        let is_taken_along = |name: &String| chosen.iter().any(|own| own.children.contains(name));
+        let is_taken_along = |name: &String| {
+            chosen.iter().any(|own| {
+                own.children.contains(name) && own.measure.as_ref().is_some_and(|own| own.in_use_by.is_none())
+            })
+        };
         let others = others
             .into_iter()
             .filter(|own| !is_taken_along(&own.entry.name))
             .map(|own| (own.entry.name.clone(), own.remark()));
         for (table, cause) in proposal.left_out.iter().cloned().chain(others) {
             text += &format!("# No new job for {}: {}\n", one_line(&table), one_line(&cause));
+        }
+        for step in proposal
+            .jobs
+            .iter()
+            .flat_map(|job| &job.steps)
+            .filter_map(Step::as_archive)
+            .filter(|step| step.with_children)
+        {
+            let children =
+                chosen.iter().filter(|own| own.entry.name == step.table).flat_map(|own| own.children.clone());
+            text += &format!(
+                "# The rows of {} take along those of {}\n",
+                one_line(&step.table),
+                one_line(&Vec::from_iter(children).join(", "))
+            );
         }
         if !proposal.jobs.is_empty() {
             text += &format!("\n{}", job_file::render(&proposal.jobs)?);

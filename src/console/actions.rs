@@ -142,7 +142,7 @@ actions! {
     Selftest: "S", Changes, "selftest", "Test it by archiving and restoring a scratch table";
     Browse: "enter", Looks, "survey", "Survey its tables, and make jobs for them";
     TickTable: "space", Looks, "tick", "Tick or untick the table";
-    TickReady: "a", Looks, "tick all", "Tick or untick all that are shown and ready";
+    TickReady: "a", Looks, "tick proposed", "Tick or untick those that the survey proposes";
     MakeJobs: "enter", Changes, "make jobs", "Make jobs for the ticked tables, or for this one";
     ChooseColumn: "c", Looks, "column", "Choose another age column";
     ChooseAge: "o", Looks, "age", "Count the rows that are older than another age";

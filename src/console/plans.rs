@@ -19,6 +19,10 @@ const MOST_PLANS: usize = 10;
 const MOST_TABLES_TYPED: usize = 3;
 const MOST_EXCEPTIONS: usize = 12;
 
+pub fn far_more() -> String {
+    format!("{}; A on the job gives that now", Consequence::FAR_MORE)
+}
+
 /// What matters most comes first, since a small terminal shows only the top.
 async fn plan_notes(store: &Store, step: &Step) -> Vec<Note> {
     let note = |label: &str, text: &String, tone| Note::fact(format!("  {label}"), text).toned(tone);
@@ -67,7 +71,8 @@ pub fn summary(jobs: &[Job], checked: Checked) -> Vec<Note> {
         let text = format!("about {}{}", counted(checked.due_rows, "row"), unasked.unwrap_or_default());
         notes.push(Note::fact("due now", text).toned(Tone::Title));
     }
-    notes.extend(exceptions("refused", Tone::Bad, "job", checked.refusals));
+    notes.extend(exceptions("would fail", Tone::Bad, "job", checked.refusals));
+    notes.extend(exceptions("no plan", Tone::Bad, "job", checked.errors));
     notes.extend(exceptions("warning", Tone::Warn, "job", checked.warnings));
     notes
 }
@@ -113,7 +118,20 @@ pub fn before_saving(notes: Vec<Note>, job: Job) -> Question {
             notes.extend(
                 change.facts().iter().map(|(label, text)| Note::fact(format!("  {label}"), text).toned(Tone::Title)),
             );
-            notes.extend(change.is_far_more.then(|| Note::fact("  warning", Consequence::FAR_MORE).toned(Tone::Bad)));
+            notes.extend(change.is_far_more.then(|| Note::fact("  warning", far_more()).toned(Tone::Bad)));
+        }
+        for step in job.steps.iter().filter_map(Step::as_archive).filter(|step| !step.keep_source) {
+            let mut others = ops::catalog::jobs_on(store, &step.source, &step.table).await.unwrap_or_default();
+            others.remove(&job.name);
+            let text = format!(
+                "{} already takes rows of {}",
+                overview::which(&Vec::from_iter(others.clone()), "job"),
+                step.table
+            );
+            notes.extend(
+                (!others.is_empty())
+                    .then(|| Note::fact("  warning", text).toned(if step.purge { Tone::Bad } else { Tone::Warn })),
+            );
         }
         notes.extend(step_notes(store, &[job]).await?);
         Ok(notes)

@@ -4,13 +4,14 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
 use super::filter::fits;
-use super::{Column, Db, DbResult, Filter, Index, Kind, Reference, Table};
+use super::{Column, Db, DbResult, Filter, ForeignKey, Index, Kind, Table};
 use crate::model::{ColumnFormat, Moment};
 
 const PLACES: i128 = 25;
 const ROWS_AT_A_PLACE: usize = 4;
 const ROWS_AT_AN_END: usize = 50;
-const NEWEST_CHILDREN: usize = 20;
+/// About a fiftieth of a child's rows count as its newest.
+const NEWEST_CHILDREN: std::ops::RangeInclusive<u64> = 5..=200;
 const FORMATS: [ColumnFormat; 4] =
     [ColumnFormat::Seconds, ColumnFormat::Milliseconds, ColumnFormat::Yyyymmdd, ColumnFormat::Text];
 
@@ -23,6 +24,8 @@ pub struct SampledColumn {
     pub format: Option<ColumnFormat>,
     /// In the order of the index. Empty unless every value is a time.
     pub times: Vec<DateTime>,
+    /// The latest of those, and of the rows at the index's very ends.
+    pub last_seen: Option<DateTime>,
 }
 
 fn time_of(value: &str, format: ColumnFormat) -> Option<DateTime> {
@@ -83,7 +86,7 @@ impl Db {
             _ => dialect.quote(&column.name),
         };
         let list = Vec::from_iter(columns.iter().map(read)).join(", ");
-        let mut rows = Vec::new();
+        let (mut rows, mut ends) = (Vec::new(), Vec::new());
         if let Some(index) = ordering_index(table) {
             let from = format!("{} {}", dialect.table(&table.name), dialect.using(index));
             let first = dialect.quote(&index.parts[0].column);
@@ -92,6 +95,7 @@ impl Db {
                 format!("SELECT {first}, {list} FROM {from} ORDER BY {ordered} {direction} LIMIT {ROWS_AT_AN_END}")
             };
             let (start, mut end) = (self.texts(at_end("ASC")).await?, self.texts(at_end("DESC")).await?);
+            ends = [&start[..], &end[..]].concat();
             let is_number = table
                 .column(&index.parts[0].column)
                 .is_some_and(|own| matches!(own.kind, Kind::Integer | Kind::Dynamic));
@@ -115,43 +119,63 @@ impl Db {
                 .await?;
         }
         let sampled = |(ordinal, column): (usize, &&Column)| {
-            SampledColumn::of(column, rows.iter().map(|row| row[ordinal + 1].as_str()))
+            let [own, at_ends] =
+                [&rows, &ends].map(|rows| SampledColumn::of(column, rows.iter().map(|row| row[ordinal + 1].as_str())));
+            SampledColumn { last_seen: own.times.iter().chain(&at_ends.times).max().copied(), ..own }
         };
         Ok(columns.iter().enumerate().map(sampled).collect())
     }
 
-    /// Whether one of the last rows that were added to `child` points at a row of `parent` that `due` lets through.
-    /// Where nothing tells which those are, it is taken that none does.
+    /// Whether one of the last rows that were added to `child` leads to a row of the root that `due` lets through.
+    /// `keys` lead up from it, the root's last. `None` where no index tells which rows those are.
     pub async fn is_pointed_at_lately(
         &mut self,
-        parent: &Table,
-        due: &Filter,
         child: &Table,
-        key: &Reference,
-    ) -> DbResult<bool> {
+        keys: &[ForeignKey],
+        due: &Filter,
+    ) -> DbResult<Option<bool>> {
         let leading = |index: &Index| child.column(&index.parts[0].column);
-        let by_date =
-            child.indexes.iter().find(|index| leading(index).is_some_and(|own| own.is_date() && !own.nullable));
-        let by_number = child
-            .key()
-            .filter(|index| leading(index).is_some_and(|own| matches!(own.kind, Kind::Integer | Kind::Dynamic)));
-        let Some(index) = by_number.or(by_date).filter(|_| !key.columns.is_empty()) else { return Ok(false) };
+        let by_date = |nullable: bool| {
+            child
+                .indexes
+                .iter()
+                .find(|index| leading(index).is_some_and(|own| own.is_date() && own.nullable == nullable))
+        };
+        let is_number = |own: &Column| {
+            own.kind == Kind::Integer || own.kind == Kind::Dynamic && own.declared.to_lowercase().contains("int")
+        };
+        let by_number = child.key().filter(|index| leading(index).is_some_and(is_number));
+        let Some(index) = by_date(false).or(by_number).or(by_date(true)) else { return Ok(None) };
         let dialect = self.engine.dialect();
-        let (mut pointers, mut joins) = (Vec::new(), Vec::new());
-        for (nth, (own, parents)) in key.columns.iter().zip(&key.parent_columns).enumerate() {
-            pointers.push(format!("{} AS stowdeck_{nth}", dialect.quote(own)));
-            joins.push(format!("parent.{} = stowdeck_{nth}", dialect.quote(parents)));
-        }
-        let select = format!(
-            "SELECT 1 FROM (SELECT {} FROM {} {} ORDER BY {} DESC LIMIT {NEWEST_CHILDREN}) AS newest CROSS JOIN {} AS parent WHERE {} AND {} LIMIT 1",
-            pointers.join(", "),
-            dialect.table(&child.name),
-            dialect.using(index),
+        let list = |columns: &[String]| {
+            Vec::from_iter(
+                columns.iter().enumerate().map(|(nth, own)| format!("{} AS stowdeck_{nth}", dialect.quote(own))),
+            )
+            .join(", ")
+        };
+        let (first, rows) = (
             dialect.quote(&index.parts[0].column),
-            dialect.table(&parent.name),
-            joins.join(" AND "),
-            due.sql
+            (child.estimated_rows / 50).clamp(*NEWEST_CHILDREN.start(), *NEWEST_CHILDREN.end()),
         );
-        Ok(!self.texts(dialect.in_written_order(select)).await?.is_empty())
+        let from = format!("{} {}", dialect.table(&child.name), dialect.using(index));
+        let mut select = format!(
+            "SELECT {} FROM {from} WHERE {first} IS NOT NULL ORDER BY {first} DESC LIMIT {rows}",
+            list(&keys[0].columns)
+        );
+        for (level, key) in keys.iter().enumerate() {
+            let joins = key
+                .parent_columns
+                .iter()
+                .enumerate()
+                .map(|(nth, own)| format!("parent.{} = below.stowdeck_{nth}", dialect.quote(own)));
+            let (wanted, condition) =
+                keys.get(level + 1).map_or(("1".to_owned(), due.sql.as_str()), |next| (list(&next.columns), "1 = 1"));
+            select = dialect.in_written_order(format!(
+                "SELECT {wanted} FROM ({select}) AS below CROSS JOIN {} AS parent WHERE {} AND {condition} LIMIT {rows}",
+                dialect.table(&key.parent),
+                Vec::from_iter(joins).join(" AND ")
+            ));
+        }
+        Ok(Some(!self.texts(select).await?.is_empty()))
     }
 }

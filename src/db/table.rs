@@ -301,6 +301,8 @@ pub struct ForeignKey {
     pub parent_columns: Vec<String>,
     /// A delete of the parent deletes or changes the row.
     pub follows_deletes: bool,
+    /// It only changes it.
+    pub outlives_parent: bool,
 }
 
 /// A foreign key that points at a table.

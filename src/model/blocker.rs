@@ -20,11 +20,13 @@ pub struct Blocker {
     pub host: String,
     /// Of its transaction, or else of what it is doing.
     pub age_seconds: u64,
-    /// Its latest, with `?` for each quoted value. Empty where the server does not say.
+    /// Its latest, with `?` for each value. Empty where the server does not say.
     pub statement: String,
     pub is_idle: bool,
     /// The server does not say who has the lock, and this is the likeliest session.
     pub is_guess: bool,
+    /// The statement that would end it.
+    pub kill: String,
 }
 
 impl Blocker {
@@ -33,7 +35,7 @@ impl Blocker {
         static QUOTED: LazyLock<[Regex; 2]> = LazyLock::new(|| {
             // Whether a backslash escapes is the session's own setting, so nothing after one is trusted.
             [r"(?s)'[^'\\]*(?:'|.*)|\$\w*\$.*|/\*.*?\*/", r#"(?s)'[^'\\]*(?:'|.*)|"[^"\\]*(?:"|.*)|/\*.*?\*/"#]
-                .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+                .map(|pattern| Regex::new(&format!(r"{pattern}|\b\d[\w.]*")).expect("a valid pattern"))
         });
         let hidden = |found: &regex_lite::Captures| if found[0].starts_with('/') { " " } else { "?" };
         let bare = QUOTED[usize::from(strings_take_double_quotes)].replace_all(statement, hidden);
@@ -64,12 +66,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_quoted_value_is_shown() {
+    fn no_value_is_shown() {
         for (statement, is_mysql, shown) in [
-            ("UPDATE t\n SET a = 'x', b = \"y\" WHERE id = 7", true, "UPDATE t SET a = ?, b = ? WHERE id = 7"),
+            ("UPDATE t\n SET a = 'x', b = \"y\" WHERE id = 7", true, "UPDATE t SET a = ?, b = ? WHERE id = ?"),
+            ("SELECT c1 FROM t_2 WHERE card IN (4111.5e3, 0x6875)", true, "SELECT c1 FROM t_2 WHERE card IN (?, ?)"),
             ("/* it's */ ALTER ROLE \"a\" PASSWORD 'hunter", false, "ALTER ROLE \"a\" PASSWORD ?"),
             (r"SET a = 'x\'hunter', b = 'hunter'", true, "SET a = ?"),
-            ("SELECT $1, $q$hunter$q$", false, "SELECT $1, ?"),
+            ("SELECT $1, $q$hunter$q$", false, "SELECT $?, ?"),
         ] {
             assert_eq!(Blocker::without_values(statement, is_mysql), shown);
         }

@@ -170,7 +170,10 @@ impl Job {
         self.run_on.iter().try_for_each(|word| check_name("host or tag", word)).map_err(not_valid("run_on"))?;
         self.after.iter().try_for_each(|name| check_name("job", name)).map_err(not_valid("after"))?;
         if self.after.is_some() && self.schedule != Schedule::Manual {
-            invalid_key!("after", "cannot go with a schedule, which would fire whatever became of the earlier job");
+            invalid_key!(
+                "after",
+                "cannot go with a schedule, which would fire whatever became of the earlier job; remove one"
+            );
         }
         if self.retries > MOST_RETRIES {
             invalid_key!("retries", "is at most {MOST_RETRIES}");

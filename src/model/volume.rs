@@ -41,7 +41,10 @@ pub fn is_far_more(old: (&ArchiveStep, u64), new: (&ArchiveStep, u64), settings:
     let life_is_cut =
         new.0.keep_archive.is_some_and(|new| old.0.keep_archive.is_none_or(|old| new.roughly() * 2 <= old.roughly()));
     factor > 0
-        && (new.1 > old.1.saturating_mul(factor).max(old.1 + margin) || (age_is_halved && new.1 > 0) || life_is_cut)
+        && (new.1 > old.1.saturating_mul(factor).max(old.1 + margin)
+            || (age_is_halved && new.1 > 0)
+            || life_is_cut
+            || new.0.purge && !old.0.purge)
 }
 
 /// The usual volume, when `due` is far above it. `history` is newest first.

@@ -35,8 +35,8 @@ pub enum Wait {
     #[display("changing the dest's schema")]
     ChangingSchema,
     /// `what` is what it wants to lock.
-    #[display("{what} is locked by {}", blocker.as_ref().map_or(UNSEEN_BLOCKER.to_owned(), Blocker::to_string))]
-    Blocked { what: String, blocker: Option<Blocker> },
+    #[display("{what} is locked by {}", blocker.as_deref().map_or(UNSEEN_BLOCKER.to_owned(), Blocker::to_string))]
+    Blocked { what: String, blocker: Option<Box<Blocker>> },
     #[display("counting the rows of {_0}")]
     Counting(String),
     #[display("reconnecting: {_0}")]
@@ -77,9 +77,13 @@ fn way_out(is_named: bool) -> &'static str {
 }
 
 impl Wait {
+    pub fn blocked(what: String, blocker: Option<Blocker>) -> Self {
+        Self::Blocked { what, blocker: blocker.map(Box::new) }
+    }
+
     pub fn blocker(&self) -> Option<&Blocker> {
         match self {
-            Self::Blocked { blocker, .. } => blocker.as_ref(),
+            Self::Blocked { blocker, .. } => blocker.as_deref(),
             Self::OnShard(_, wait) => wait.blocker(),
             _ => None,
         }

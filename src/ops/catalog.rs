@@ -49,14 +49,11 @@ pub async fn tables(store: &Store, target: &str) -> Result<Vec<CatalogEntry>> {
     tables_on(store, &mut db, &address, None).await
 }
 
-/// Those of one database, or of all.
-pub(super) async fn tables_on(
-    store: &Store,
-    db: &mut Db,
-    address: &Address,
-    database: Option<&str>,
-) -> Result<Vec<CatalogEntry>> {
-    let mut covered: HashMap<TableName, BTreeSet<String>> = HashMap::new();
+/// The enabled jobs that take rows from each table.
+pub(super) type Coverage = HashMap<TableName, BTreeSet<String>>;
+
+pub(super) async fn coverage(store: &Store, db: &mut Db, address: &Address) -> Result<Coverage> {
+    let mut covered = Coverage::new();
     let mut steps = Vec::new();
     for job in store.jobs().await?.into_iter().map(|stored| stored.job).filter(|job| job.enabled) {
         for step in job.steps.into_iter().filter(|step| step.as_archive().is_some()) {
@@ -76,6 +73,24 @@ pub(super) async fn tables_on(
         }
         family.into_iter().chain([root]).for_each(|table| _ = covered.entry(table).or_default().insert(job.clone()));
     }
+    Ok(covered)
+}
+
+/// The enabled jobs that take rows from one table.
+pub async fn jobs_on(store: &Store, target: &str, table: &str) -> Result<BTreeSet<String>> {
+    let (mut db, address) = open(store, target).await?;
+    let name = TableName::parse(table, address.database()).unwrap_or_default();
+    Ok(coverage(store, &mut db, &address).await?.remove(&name).unwrap_or_default())
+}
+
+/// Those of one database, or of all.
+pub(super) async fn tables_on(
+    store: &Store,
+    db: &mut Db,
+    address: &Address,
+    database: Option<&str>,
+) -> Result<Vec<CatalogEntry>> {
+    let covered = coverage(store, db, address).await?;
     let entry = |facts: TableFacts| {
         let name = TableName { database: facts.database.clone(), table: facts.table.clone() };
         let jobs = Vec::from_iter(covered.get(&name).into_iter().flatten().cloned());

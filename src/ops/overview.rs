@@ -57,6 +57,8 @@ pub struct Checked {
     pub due_rows: u64,
     /// Each with its job first.
     pub refusals: Vec<(String, String)>,
+    /// Why there is no plan.
+    pub errors: Vec<(String, String)>,
     pub warnings: Vec<(String, String)>,
     pub unchecked_steps: usize,
 }
@@ -74,7 +76,7 @@ pub async fn check(store: &Store, jobs: &[Job]) -> Checked {
                 checked.refusals.extend(plan.refusals.into_iter().map(|text| (job.clone(), text)));
                 checked.warnings.extend(plan.warnings.into_iter().map(|text| (job.clone(), text)));
             }
-            Err(error) => checked.refusals.push((job, format!("{error:#}"))),
+            Err(error) => checked.errors.push((job, format!("{error:#}"))),
         }
     }
     checked

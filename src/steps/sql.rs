@@ -33,7 +33,7 @@ async fn watch_for_blockers(work: &Work, address: &Address, thread: Option<u64>)
         let mut db = Db::connect(address, &Options { label: work.label.clone(), ..Options::default() }).await.ok()?;
         while let Ok(blocker) = db.engine.blocker(Awaited::ByThread(thread)).await {
             if blocker.is_some() {
-                let wait = Wait::Blocked { what: "what its statement needs".to_owned(), blocker };
+                let wait = Wait::blocked("what its statement needs".to_owned(), blocker);
                 work.keep_waiting(Waiter::Lock, wait, Limits::default().stall_alert_in_force());
             } else {
                 work.end_wait(Waiter::Lock);

@@ -166,6 +166,7 @@ impl Store {
             step: run.progress.step,
             paused_seconds: run.progress.paused_seconds,
             shards: run.progress.shards,
+            blocker: run.progress.blocker.filter(|_| ending.status.is_failure()),
             ..Progress::default()
         };
         sql("UPDATE runs SET status = ?, reason = ?, ended_at = ?, bytes = ?, steps = ?, progress = ?, reviewed = 0 WHERE id = ?")

@@ -20,7 +20,7 @@ fn mariadb_enter_leads_from_the_first_screen_to_the_session_that_blocks_a_run() 
         .sees("is locked by")
         .press(ENTER)
         .sees("Run 1: old-chat");
-    console.sees("Have thread ").sees("check first");
+    console.sees("or run KILL ").sees("The server does not say who");
     session.rows("UNLOCK TABLES");
     console.sees("succeeded").press(ESC).sees("Today").loses("Needs attention");
     assert_eq!(dest.count("im_message"), 300);

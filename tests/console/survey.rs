@@ -145,7 +145,7 @@ fn marked_jobs_change_together_after_a_summary_and_one_is_renamed() {
         .press("45d")
         .press(SUBMIT);
     console
-        .sees("older than  becomes 45d")
+        .sees("older than  30d → 45d")
         .sees("20 jobs: archive rows older than 45d from shop to vault")
         .sees("job-07: ");
     assert!(!console.text().contains("more ↓") && !console.text().contains("↓ "), "{}", console.text());
@@ -153,15 +153,7 @@ fn marked_jobs_change_together_after_a_summary_and_one_is_renamed() {
     let exported = home.run("job export").out;
     assert_eq!((exported.matches("45d").count(), exported.matches("retries = 19").count()), (20, 1));
 
-    console
-        .press("a")
-        .loses("marked")
-        .press("N")
-        .sees("Rename job-01")
-        .press(CLEAR)
-        .press("job-02")
-        .press(SUBMIT)
-        .sees("is taken");
+    console.press("a").loses("marked").press("N").sees("Rename job-01").press("job-02").press(SUBMIT).sees("is taken");
     console.press(CLEAR).press("first").press(SUBMIT).sees("job-01 is now first");
     home.run("job show first").exits(0);
 }

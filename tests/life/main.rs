@@ -23,5 +23,6 @@ mod archive;
 mod checking;
 mod erasing;
 mod exporting;
+mod keepers;
 mod reporting;
 mod whole;

@@ -25,7 +25,7 @@ fn names_the_blocker(kind: &str) {
     let log = home.run("logs 1").says(&who).says("old and idle").out;
     // MariaDB keeps no idle session's statement.
     assert!(
-        !log.contains("hunter2") && (kind == "mariadb" || log.contains("UPDATE t SET v = ? WHERE id = 1")),
+        !log.contains("hunter2") && (kind == "mariadb" || log.contains("UPDATE t SET v = ? WHERE id = ?")),
         "{log}"
     );
 

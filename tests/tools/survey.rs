@@ -77,7 +77,7 @@ fn proposes_the_right_jobs(source: Server, dest: Server) {
     let jobs = home
         .run("survey shop --older-than 100d --dest vault --toml")
         .exits(0)
-        .says("No new job for customers: old rows in use by orders");
+        .says("No new job for customers: old rows may be in use by orders");
     home.apply(&jobs.says("whole_partitions = true").says("with_children = true").out);
     assert_eq!(home.run("job list --json").json().as_array().unwrap().len(), 3);
     for name in ["orders", "calls", "visits"] {
@@ -128,4 +128,82 @@ fn mariadb_reads_a_few_hundred_rows_of_a_large_table() {
     let before = read();
     Home::default().run(&format!("survey {}", source.url())).exits(0).says("no index: each run reads it all");
     assert!((200..=400).contains(&(read() - before)), "{}", read() - before);
+}
+
+/// Each schema has live rows that a job on its first table must not take.
+fn proposes_no_job_that_takes_live_rows(server: Server) {
+    let (rows, day, time) = match server.is_postgres() {
+        true => ("generate_series(1, 300) seq", "* INTERVAL '1 day'", "TIMESTAMP"),
+        false => ("seq_1_to_300", "DAY", "DATETIME"),
+    };
+    let ago = |days: &str| format!("NOW() - {}({days}) {day}", if server.is_postgres() { "" } else { "INTERVAL " });
+    let (spread, today, long_ago) = (ago("300 - seq"), ago("0"), ago("400"));
+    let dated = |name: &str, age: &str| {
+        format!(
+            "CREATE TABLE {name} (id INT PRIMARY KEY, created_at {time}); INSERT INTO {name} SELECT seq, {age} FROM {rows};"
+        )
+    };
+    let child = |name: &str, parent: &str, rule: &str, values: &str| {
+        format!(
+            "CREATE TABLE {name} (id INT PRIMARY KEY, up INT, created_at {time}, FOREIGN KEY (up) REFERENCES {parent} (id) {rule});
+             INSERT INTO {name} SELECT seq, {values} FROM {rows};"
+        )
+    };
+    let source = server.database(&[
+        dated("plans", &long_ago),
+        child("plan_orders", "plans", "", &format!("seq, {spread}")),
+        dated("customers", &spread),
+        child("accounts", "customers", "", &format!("seq, {spread}")),
+        child("payments", "accounts", "", &format!("1, {today}")),
+        dated("posts", &spread),
+        child("fees", "posts", "ON DELETE SET NULL", &format!("seq, {spread}")),
+        dated("sales", &spread),
+        child("invoices", "sales", "", &format!("seq, {spread}")),
+        dated("countries", &long_ago),
+        dated("schema_migrations", &spread),
+        format!(
+            "CREATE TABLE users (id CHAR(32) PRIMARY KEY, created_at {time}); INSERT INTO users SELECT MD5(CONCAT(seq)), {spread} FROM {rows};
+             CREATE TABLE carts (id CHAR(32) PRIMARY KEY, up CHAR(32), created_at {time}, FOREIGN KEY (up) REFERENCES users (id));
+             INSERT INTO carts SELECT id, id, {today} FROM users;
+             CREATE TABLE spans (id INT PRIMARY KEY, cpu_time BIGINT, since DATE, created_at {time}); CREATE INDEX by_cpu ON spans (cpu_time); CREATE INDEX by_since ON spans (since);
+             INSERT INTO spans SELECT seq, 700000000 + seq * 7919 % 900 * 1000000, {long_ago}, {today} FROM {rows};
+             CREATE TABLE sessions (id INT PRIMARY KEY, created_at {time}, expires_at {time}); INSERT INTO sessions SELECT seq, {spread}, {} FROM {rows};",
+            ago("-30")
+        ),
+    ].concat());
+    let home = Home::default();
+    home.run(&format!("conn add shop {}", source.url())).exits(0);
+    home.apply("[[job]]\nname = 'own'\nstep = [{ kind = 'archive', source = 'shop', table = 'invoices', column = 'created_at', older_than = '7y', purge = true }]");
+    let jobs = home.run("survey shop --older-than 90d --purge --toml").exits(0).out;
+    home.apply(&jobs);
+    for job in home.run("job list --json").json().as_array().unwrap() {
+        home.run(&format!("run {} --wait", job["name"]));
+    }
+    for table in [
+        "plans",
+        "customers",
+        "payments",
+        "posts",
+        "sales",
+        "invoices",
+        "countries",
+        "schema_migrations",
+        "users",
+        "carts",
+        "spans",
+        "sessions",
+    ] {
+        assert_eq!(source.count(table), 300, "{table}\n{jobs}");
+    }
+    assert!((90..=91).contains(&source.count("plan_orders")), "{jobs}");
+}
+
+#[test]
+fn mariadb_proposes_no_job_that_takes_live_rows() {
+    proposes_no_job_that_takes_live_rows(Server::source());
+}
+
+#[test]
+fn postgres_proposes_no_job_that_takes_live_rows() {
+    proposes_no_job_that_takes_live_rows(Server::postgres()[0]);
 }

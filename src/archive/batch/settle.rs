@@ -154,7 +154,7 @@ impl TableSettler {
         self.asked_who_blocks = Some(Instant::now());
         let table = self.from.layouts[0].name().clone();
         let blocker = self.from.db.engine.blocker(Awaited::Rows(&table)).await?;
-        moving.work.keep_waiting(Waiter::Lock, Wait::Blocked { what: format!("a due row of {table}"), blocker }, None);
+        moving.work.keep_waiting(Waiter::Lock, Wait::blocked(format!("a due row of {table}"), blocker), None);
         Ok(())
     }
 

@@ -46,7 +46,7 @@ impl<'a> Patience<'a> {
             }
         }
         let blocker = db.engine.blocker(Awaited::Table(self.table)).await?;
-        let wait = Wait::Blocked { what: format!("{}, whose partitions it must change,", self.table), blocker };
+        let wait = Wait::blocked(format!("{}, whose partitions it must change,", self.table), blocker);
         self.work.keep_waiting(Waiter::Throttle, wait, Limits::default().stall_alert_in_force());
         tokio::time::sleep(self.rest).await;
         self.rest = (self.rest * 2).min(LONGEST_REST);

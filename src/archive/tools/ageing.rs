@@ -1,50 +1,20 @@
 //! `keep_archive`: after a move, expires what is past that age in its archive, whatever its kind.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 
 use super::file_expiry::{DATE_FORM, ExpiryRule, expire_files, preview_file_expiry};
+use super::keepers::Keepers;
 use super::table_erasure::{Doomed, TableErasure};
 use super::table_expiry::{drop_expired_tables, preview_table_expiry};
-use super::tables::connect;
+use super::tables::{connect, family};
 use super::verify::Records;
+use crate::archive::Request;
 use crate::archive::dest::storage;
 use crate::archive::plan::survey;
-use crate::archive::{Request, ledger};
 use crate::db::TableName;
-use crate::model::{Address, Age, LedgerAction, LedgerEntry, Moment, clipped, counted, refuse};
-use crate::store::Store;
+use crate::model::{Age, Moment, counted};
 use crate::work::{LogEvent, Work};
-
-/// An archive expires as a whole, so it must have no rows that another step means to keep for longer.
-async fn check_sole_keeper(store: &Store, request: &Request, dest: &Address, name: &TableName, age: Age) -> Result<()> {
-    let ours = request.selection.filter.as_ref().map(|own| clipped(own, ledger::LONGEST_FILTER));
-    let mut latest = BTreeMap::new();
-    let mut entries = ledger::read_beside(dest, name).await?;
-    store.follow_renames(&mut entries).await?;
-    for entry in entries {
-        let is_ours = entry.job == request.job && (entry.job.is_some() || entry.condition == ours);
-        if entry.filter.is_some()
-            && entry.action == LedgerAction::Archive
-            && entry.archive_table == Some(name.to_string())
-            && !is_ours
-        {
-            latest.insert((entry.job.clone(), entry.job.is_none().then(|| entry.condition.clone())), entry);
-        }
-    }
-    let is_rival = |other: &&LedgerEntry| match other.keep_archive {
-        Some(kept) => kept.roughly() > age.roughly(),
-        None => ours.is_some() && other.condition != ours,
-    };
-    let Some(other) = latest.values().find(is_rival) else { return Ok(()) };
-    let who = other.job.as_ref().map_or(format!("run {}", other.run.unwrap_or(0)), |job| format!("the job {job}"));
-    let kept = other.keep_archive.map_or("with no end".to_owned(), |kept| format!("for {kept}"));
-    refuse!(
-        "{name} also has rows that {who} archived {kept}; give this step an archive of its own, or keep its rows as long"
-    )
-}
 
 pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
     let (store, (dest, (column, _))) =
@@ -52,7 +22,16 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
     let root =
         TableName::parse(&request.table, request.production.database()).context("the source names no database")?;
     let name = survey::archive_name(request, &root, &root);
-    check_sole_keeper(store, request, dest, &name, age).await?;
+    // A child's files are its parent's alone, and its monthly tables stay if they have other rows.
+    let mut children = Vec::new();
+    if !dest.is_files() && request.options.dest_per.is_none() {
+        let mut db = connect(dest, &work.label).await?;
+        if let Some(table) = db.engine.describe(&name).await? {
+            children.extend(family(&mut db, table).await?.into_iter().map(|(table, _)| table.name));
+        }
+    }
+    let keepers = Keepers::of(store, dest, &name, &children).await?;
+    keepers.check(store, request, &name, age).await?;
     let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
     let may_delete = || work.stop().is_none() && !work.control.borrow().forbids_deletes();
     let (mut gone, mut warnings) = (Vec::new(), Vec::new());
@@ -79,6 +58,9 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
         let mut db = connect(dest, &work.label).await?;
         if request.options.dest_per.is_none() {
             let roots = Vec::from_iter(db.engine.describe(&name).await?);
+            for table in &roots {
+                keepers.check_rows(&mut db, request, table, age).await?;
+            }
             let doomed = Doomed::OlderThan(column, request.selection.column_format, age);
             let erasure = TableErasure { store, dest, doomed, minimum_ages: &request.minimum_ages, work: Some(work) };
             let entries = erasure.run(roots, true).await?;

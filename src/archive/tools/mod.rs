@@ -10,6 +10,7 @@ mod file_erasure;
 mod file_expiry;
 mod find;
 mod holding;
+mod keepers;
 mod shortfall;
 mod side_table;
 mod table_check;

@@ -9,8 +9,8 @@ use crate::console::dialogs::Question;
 use crate::console::form::{Field, FormDialog, Kind, groups};
 use crate::console::widgets::Note;
 use crate::console::{Effects, Tone, plans};
-use crate::model::{Job, JobEdit, counted, invalid};
-use crate::ops::consequences::{self, Consequence};
+use crate::model::{Job, JobEdit, counted, invalid, is_url};
+use crate::ops::consequences;
 use crate::ops::{jobs, overview};
 use crate::store::{Store, StoredJob};
 
@@ -19,7 +19,8 @@ const MOST_COMPARED: usize = 50;
 
 pub fn rename(old: String, effects: &mut Effects, then: impl FnOnce(String, &mut Effects) + Copy + Send + 'static) {
     let help = "Its runs, its ledger and the jobs that follow it keep up. Change the name in your job files too";
-    let field = Field::new("name", help).filled(Some(&old.as_str().into()));
+    let mut field = Field::new("name", help).filled(Some(&old.as_str().into()));
+    field.is_typed_over = true;
     effects.open(FormDialog::new(format!("Rename {old}"), vec![field], move |values, submission| {
         let (old, new) = (old.clone(), values.get("name").and_then(toml::Value::as_str).unwrap_or_default().to_owned());
         submission.carry_out(async move |store| {
@@ -36,7 +37,7 @@ async fn consequence_notes(store: &Store, edited: &[Job]) -> Result<Vec<Note>> {
     let mut grave = Vec::new();
     for job in edited.iter().take(MOST_COMPARED) {
         let is_far_more = consequences::of_change(store, job).await?.iter().any(|change| change.is_far_more);
-        grave.extend(is_far_more.then(|| (job.name.clone(), Consequence::FAR_MORE.to_owned())));
+        grave.extend(is_far_more.then(|| (job.name.clone(), plans::far_more())));
     }
     Ok([
         plans::exceptions("warning", Tone::Bad, "job", grave),
@@ -45,18 +46,17 @@ async fn consequence_notes(store: &Store, edited: &[Job]) -> Result<Vec<Note>> {
     .concat())
 }
 
-fn confirm(edit: &JobEdit, all: usize, saves: Vec<(Job, Option<i64>)>, effects: &mut Effects) {
-    let shown = |value: &toml::Value| value.as_str().map_or(value.to_string(), str::to_owned);
+fn confirm(edit: &JobEdit, before: &[Job], saves: Vec<(Job, Option<i64>)>, effects: &mut Effects) {
+    let shown = |value: Option<&toml::Value>| match value {
+        None => "not set".to_owned(),
+        // It may hold a password.
+        Some(toml::Value::String(text)) if is_url(text) => "a URL".to_owned(),
+        Some(value) => value.as_str().map_or(value.to_string(), str::to_owned),
+    };
+    let ((common, differing), all) = (JobEdit::common_values(before), before.len());
     let change = |(key, value): &(String, Option<toml::Value>)| {
-        let is_url = value.as_ref().and_then(toml::Value::as_str).is_some_and(crate::model::is_url);
-        Note::fact(
-            key.replace('_', " "),
-            if is_url {
-                "becomes the URL".to_owned()
-            } else {
-                value.as_ref().map_or("is removed".to_owned(), |value| format!("becomes {}", shown(value)))
-            },
-        )
+        let old = if differing.contains(key) { "various".to_owned() } else { shown(common.get(key)) };
+        Note::fact(key.replace('_', " "), format!("{old} → {}", shown(value.as_ref())))
     };
     let mut notes = Vec::from_iter(edit.0.iter().map(change));
     notes.extend((all > saves.len()).then(|| {
@@ -101,7 +101,7 @@ fn ask(stored: Vec<StoredJob>, effects: &mut Effects) {
             if saves.is_empty() {
                 invalid!("that changes no job");
             }
-            Ok(move |effects: &mut Effects| confirm(&edit, before.len(), saves, effects))
+            Ok(move |effects: &mut Effects| confirm(&edit, &before, saves, effects))
         });
     });
     effects.open(dialog.focused_on("older_than"));

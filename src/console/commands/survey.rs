@@ -5,11 +5,11 @@ use toml::Table;
 
 use crate::console::dialogs::{Item, Picker, Question};
 use crate::console::form::{Field, FormDialog, decode, groups};
-use crate::console::widgets::Note;
+use crate::console::widgets::{Note, local};
 use crate::console::{Action, Command, Effects, Page, Tone, plans};
-use crate::model::{Address, Age, Job, Moment, Step, counted, some_of};
+use crate::model::{Address, Age, ArchiveStep, Job, Moment, Step, counted};
 use crate::ops::catalog::CatalogEntry;
-use crate::ops::survey::{Answers, Surveyor, USUAL_AGE, propose};
+use crate::ops::survey::{Answers, NIGHT, Surveyor, USUAL_AGE, propose};
 use crate::ops::{jobs, overview};
 use crate::store::Store;
 
@@ -18,8 +18,10 @@ pub type Ticked = (CatalogEntry, Option<String>);
 
 pub fn choose_server(effects: &mut Effects) {
     effects.fetch(
-        async |store| store.connections().await,
-        |mut connections, effects| {
+        async |store| Ok((store.connections().await?, store.audit_trail(100).await?)),
+        |(mut connections, trail), effects| {
+            // The welcome asks for production first.
+            connections.sort_by_key(|own| std::cmp::Reverse(trail.iter().rposition(|entry| entry.subject == own.name)));
             connections.retain(|own| Address::parse(&own.url).is_ok_and(|address| !address.is_files()));
             let survey = |name: String, effects: &mut Effects| effects.go_to(Page::Survey(name));
             if let [only] = &connections[..] {
@@ -33,20 +35,17 @@ pub fn choose_server(effects: &mut Effects) {
 
 /// How the jobs differ from the plainest one, and when they start.
 fn particulars(jobs: &[Job]) -> Vec<Note> {
-    let start = |job: &Job| {
-        job.next_fire(Moment::now()).map(|time| crate::console::widgets::local(time, "%H:%M")).unwrap_or_default()
-    };
+    let start = |job: &Job| job.next_fire(Moment::now()).map(|time| local(time, "%H:%M")).unwrap_or_default();
     let starts = match jobs {
         [first, .., last] => format!("every night, from {} to {}, the largest table first", start(first), start(last)),
         _ => format!("every night at {}", jobs.first().map(start).unwrap_or_default()),
     };
     let steps = Vec::from_iter(jobs.iter().flat_map(|job| &job.steps).filter_map(Step::as_archive));
-    let columns =
-        overview::grouped(steps.iter().map(|step| (step.table.clone(), step.column.clone().unwrap_or_default())));
-    let columns = Vec::from_iter(
-        columns.iter().map(|(column, tables)| format!("{column} in {}", overview::which(tables, "table"))),
-    );
-    let rule = |step: &&crate::model::ArchiveStep| {
+    let columns = steps.iter().map(|step| (step.table.clone(), step.column.clone().unwrap_or_default()));
+    let columns = overview::grouped(columns)
+        .into_iter()
+        .map(|(column, tables)| format!("{column} in {}", overview::which(&tables, "table")));
+    let rule = |step: &&ArchiveStep| {
         let text = match step {
             _ if step.with_children => "the rows that point at an old row go with it",
             _ if step.unreferenced => "only old rows that nothing points at are taken",
@@ -55,7 +54,7 @@ fn particulars(jobs: &[Job]) -> Vec<Note> {
         };
         Some((step.table.clone(), text.to_owned()))
     };
-    let own = vec![Note::fact("starts", starts), Note::fact("age by", some_of(columns.iter().map(String::as_str)))];
+    let own = vec![Note::fact("starts", starts), Note::fact("age by", Vec::from_iter(columns).join("; "))];
     [own, plans::exceptions("rule", Tone::Text, "table", steps.iter().filter_map(rule).collect())].concat()
 }
 
@@ -63,14 +62,14 @@ fn particulars(jobs: &[Job]) -> Vec<Note> {
 async fn prepare(store: &Store, source: &str, ticked: Vec<Ticked>, answers: &Answers) -> Result<(Vec<Job>, Vec<Note>)> {
     propose(store, source, &[], answers).await?;
     let mut surveyor = Surveyor::open(store, source, answers.older_than.unwrap_or(USUAL_AGE)).await?;
-    surveyor.read_links().await?;
+    surveyor.read_families(store).await?;
     let mut tables = Vec::new();
     for (entry, column) in ticked {
         tables.push(surveyor.survey(entry, column.as_deref()).await?);
     }
     let mut proposal = propose(store, source, &Vec::from_iter(&tables), answers).await?;
     let mut checked = overview::check(store, &proposal.jobs).await;
-    let refused = std::mem::take(&mut checked.refusals);
+    let refused = [std::mem::take(&mut checked.refusals), std::mem::take(&mut checked.errors)].concat();
     proposal.jobs.retain(|job| refused.iter().all(|(name, _)| *name != job.name));
     checked.warnings.retain(|(job, _)| refused.iter().all(|(name, _)| name != job));
     let left_out = plans::exceptions("no job", Tone::Warn, "table", [proposal.left_out, refused].concat());
@@ -80,6 +79,11 @@ async fn prepare(store: &Store, source: &str, ticked: Vec<Ticked>, answers: &Ans
     let mut notes = plans::summary(&proposal.jobs, checked);
     let after_totals = notes.iter().position(|note| note.tone == Tone::Warn).unwrap_or(notes.len());
     notes.splice(after_totals..after_totals, [particulars(&proposal.jobs), left_out].concat());
+    if store.channels().await?.is_empty() {
+        notes.push(
+            Note::fact("alerts", "no channel yet, so a failure tells nobody; screen 5 adds one").toned(Tone::Warn),
+        );
+    }
     Ok((proposal.jobs, notes))
 }
 
@@ -107,7 +111,7 @@ pub fn make_jobs(source: String, ticked: Vec<Ticked>, age: Age, effects: &mut Ef
             others.retain(|own| own.name != source);
             let mut values = Table::from_iter([
                 ("older_than".to_owned(), age.to_string().into()),
-                ("night".to_owned(), crate::ops::survey::NIGHT.into()),
+                ("night".to_owned(), NIGHT.into()),
             ]);
             if let [only] = &others[..] {
                 values.insert("dest".to_owned(), only.name.as_str().into());

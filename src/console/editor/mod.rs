@@ -135,7 +135,7 @@ impl Editor {
     /// Such as `archive-orders`, for a job that is given no name.
     fn usual_name(&self) -> Option<String> {
         let step = self.form.sections.get(1)?;
-        let verb = if step.text_of("purge").is_empty() { &step.kind } else { "purge" };
+        let verb = step.verb();
         step.text_of("table")
             .rsplit('.')
             .next()

@@ -130,7 +130,7 @@ impl Form {
             Focus::Field(section, field) => {
                 return draw_field(canvas, line, &self.sections[section].fields[field], focused);
             }
-            Focus::Heading(section) => (Tone::Title, format!("Step {section}: {}", self.sections[section].kind)),
+            Focus::Heading(section) => (Tone::Title, format!("Step {section}: {}", self.sections[section].verb())),
             Focus::More(..) => return,
             Focus::Button(Action::Submit) => (Tone::Key, "[ Done ]".to_owned()),
             Focus::Button(action) => (Tone::Key, format!("[ {} ]", action.binding().help)),

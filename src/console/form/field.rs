@@ -3,7 +3,7 @@
 use std::any::TypeId;
 
 use clap::{Arg, ArgAction, Args};
-use crossterm::event::Event;
+use crossterm::event::{Event, KeyEvent, KeyModifiers};
 use toml::{Table, Value};
 
 use crate::console::widgets::TextBox;
@@ -46,6 +46,8 @@ pub struct Field {
     pub group: &'static str,
     /// Out of sight until its group is opened.
     pub is_folded: bool,
+    /// A first character replaces its text.
+    pub is_typed_over: bool,
     /// Whether a key has reached its text.
     is_touched: bool,
     /// The value that it came with, and its text: untouched, it goes back exactly.
@@ -82,6 +84,7 @@ impl Field {
             hint: String::new(),
             group: MORE,
             is_folded: false,
+            is_typed_over: false,
             is_touched: false,
             first,
         }
@@ -153,12 +156,10 @@ impl Field {
 
     /// A digit typed at a number, or at an age, replaces it: added to its end, it would raise a limit tenfold.
     pub fn typed(&mut self, event: &Event) -> bool {
-        let is_digit =
-            event.as_key_press_event().and_then(|key| key.code.as_char()).is_some_and(|key| key.is_ascii_digit());
-        if (self.kind == Kind::Number || ["older_than", "night"].contains(&self.key.as_str()))
-            && !self.is_touched
-            && is_digit
-        {
+        let is_plain = |key: &KeyEvent| !key.modifiers.contains(KeyModifiers::CONTROL);
+        let character = event.as_key_press_event().filter(is_plain).and_then(|key| key.code.as_char());
+        let takes_digits = self.kind == Kind::Number || ["older_than", "night"].contains(&self.key.as_str());
+        if !self.is_touched && character.is_some_and(|own| self.is_typed_over || takes_digits && own.is_ascii_digit()) {
             self.text.set("");
         }
         let taken = self.takes_text() && self.text.typed(event);

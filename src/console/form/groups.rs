@@ -100,6 +100,6 @@ pub fn arrange(fields: &mut [Field], also_asked: &[&str]) {
 pub fn spell_out_purge(fields: &mut [Field]) {
     for field in fields.iter_mut().filter(|field| field.key == "purge") {
         field.kind = Kind::Either(FATES);
-        field.help = "Space changes it. A row is archived only once its copy has been verified.".to_owned();
+        field.help = "Space changes it. With an archive, a row is deleted only once its copy is verified. With none, nothing can bring it back.".to_owned();
     }
 }

@@ -95,10 +95,17 @@ pub fn choose<V: View>(
         effects.tell(owner, move |view, effects| {
             let form = form_of(view, effects);
             form.sections[index].set(&key, &value);
+            if key == "after" {
+                form.sections[index].set("schedule", "");
+            }
             form.act(Action::Accept);
         });
     };
-    let picker = Picker::new(format!("Choose the {}", field.label()), Vec::new(), chosen);
+    let picker = Picker::new(
+        format!("Choose the {}", if field.key == "after" { "job to follow".to_owned() } else { field.label() }),
+        Vec::new(),
+        chosen,
+    );
     let picker = match field.key.as_str() {
         "group" => picker.loading(group_items),
         "after" => picker.loading(async |store| {

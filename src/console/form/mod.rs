@@ -44,6 +44,11 @@ pub struct Section {
 }
 
 impl Section {
+    /// Its kind, or "purge".
+    pub fn verb(&self) -> &str {
+        if self.text_of("purge").is_empty() { &self.kind } else { "purge" }
+    }
+
     /// A purge has no dest.
     fn applies(&self, field: &Field) -> bool {
         let purges = |own: &Field| matches!(own.kind, Kind::Either(_)) && !own.text.text().is_empty();

@@ -276,15 +276,16 @@ impl View for LogViewer {
             return vec![Accept];
         }
         let mut actions = vec![Search];
-        actions.extend(self.needle.iter().flat_map(|_| [NextMatch, PreviousMatch]));
+        actions.extend(self.needle.iter().flat_map(|_| [NextMatch]));
         actions.extend(match (&self.source, &self.needle) {
             (Source::AllRuns(_), Some(_)) => {
-                &[OnlyMatches, RunOfLine, Level, LogsByJob, LogsByTime, OtherLog, NextError][..]
+                &[OnlyMatches, Level, LogsByJob, RunOfLine, LogsByTime, OtherLog, NextError][..]
             }
             (Source::AllRuns(_), None) => &[RunOfLine, Level, LogsByJob, LogsByTime, OtherLog, NextError],
             (Source::Own { .. }, _) => &[NextError, OtherLog, Level, OlderDay, NewerDay],
             (Source::Run { .. }, _) => &[NextError, Level],
         });
+        actions.extend(self.needle.as_ref().map(|_| PreviousMatch));
         actions.extend([Follow, Wrap, Copy, Select, PreviousError, Left, Right]);
         actions.into_iter().chain(SCROLLING).collect()
     }

@@ -49,14 +49,19 @@ fn trouble(run: &Run, now: Moment) -> Vec<Note> {
         }
         false => run.reason.as_ref().map(|reason| Note::fact("why", reason)),
     };
-    let remedy = run.progress.blocker.as_ref().map(|blocker| {
-        let guess = if blocker.is_guess { " The server lists no owner for this lock, so check first." } else { "" };
-        Note::fact(
-            "remedy",
-            format!("Have thread {} commit, or end it on the server; the run then goes on.{guess}", blocker.thread),
-        )
-    });
-    note.into_iter().chain(remedy).collect()
+    let mut notes = Vec::from_iter(note);
+    if let Some(blocker) = &run.progress.blocker {
+        let then = match (run.status.is_live(), run.rows_moved) {
+            (true, Some(_)) => "The run then goes on. On a locked table it gives up, by default after 2min",
+            (true, None) => "The run then goes on",
+            (false, _) => "Then t runs the job again",
+        };
+        let remedy = format!("Ask its owner to finish, or run {}, which rolls its work back. {then}.", blocker.kill);
+        notes.push(Note::fact("remedy", remedy));
+        let doubt = "The server does not say who has the lock; this is the oldest session that could. Its process list has the whole statement, where ? hides a value here.";
+        notes.extend(blocker.is_guess.then(|| Note::fact("probably", doubt).toned(Tone::Muted)));
+    }
+    notes
 }
 
 fn facts(Loaded { run, exempt, .. }: &Loaded, now: Moment) -> Vec<Note> {
@@ -163,7 +168,7 @@ impl View for RunPage {
         };
         let lines = canvas.lay_out(&facts(loaded, now), area.width - 4);
         let heights = [
-            (lines.len().min(100) as u16 + 3).min(area.height / 2),
+            (lines.len().min(100) as u16 + 3).min(area.height * 3 / 5),
             if run.steps.is_empty() { 0 } else { (run.steps.len().min(100) as u16 + 2).min(area.height / 4) },
             if run.progress.rates.is_empty() { 0 } else { area.height / 4 },
         ];

@@ -17,7 +17,7 @@ const COLUMNS: [Column; 8] = [
     column("SCHEDULE", 12).growing(1).up_to(24),
     column("NEXT", 12),
     column("LAST RESULTS", 12).growing(1).up_to(20),
-    column("USUAL", 6).right(),
+    column("USUAL", 6).right().when_wider_than(90),
     column("", 9),
     column("STEPS", 16).growing(3).when_wider_than(110),
     column("TAGS", 10).growing(1).when_wider_than(140),

@@ -93,6 +93,7 @@ impl MySql {
                 statement: Blocker::without_values(latest.as_ref().unwrap_or(&session).text("info"), true),
                 is_idle: session.text("command") == "Sleep",
                 is_guess,
+                kill: format!("KILL {thread}"),
             }));
         }
         Ok(None)

@@ -38,6 +38,7 @@ pub(super) fn declared_in(definition: &str, name: &TableName) -> Vec<ForeignKey>
         columns: names(&found[1]),
         parent: TableName::parse(&found[2], Some(&name.database)).unwrap_or_default(),
         parent_columns: names(&found[3]),
+        outlives_parent: found[4].contains("ON DELETE SET"),
         follows_deletes: ["ON DELETE CASCADE", "ON DELETE SET"].iter().any(|rule| found[4].contains(rule)),
     };
     KEY.captures_iter(definition).map(key).collect()

@@ -36,6 +36,7 @@ impl Postgres {
             host: session.text("host").to_owned(),
             age_seconds: session.number("age"),
             statement: Blocker::without_values(session.text("query"), false),
+            kill: format!("SELECT pg_terminate_backend({})", session.number("pid")),
             is_idle: session.is("is_idle"),
             is_guess: matches!(awaited, Awaited::Rows(_)),
         }))

@@ -82,7 +82,7 @@ const REFERENCES: &str =
 const FOREIGN_KEYS: &str =
     ", keys AS (SELECT * FROM pg_constraint WHERE contype = 'f' AND conrelid IN (SELECT oid FROM tree))
     SELECT k.oid, nspname AS schema, relname AS name, own.attname AS own, parents.attname AS parents,
-        confdeltype IN ('c', 'n', 'd') AS follows_deletes
+        confdeltype IN ('c', 'n', 'd') AS follows_deletes, confdeltype IN ('n', 'd') AS outlives_parent
     FROM keys k JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = relnamespace
     CROSS JOIN generate_subscripts(conkey, 1) ordinal
     JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[ordinal]
@@ -262,6 +262,7 @@ impl Postgres {
                 columns: names("own"),
                 parent: TableName { database, table },
                 parent_columns: names("parents"),
+                outlives_parent: parts[0].is("outlives_parent"),
                 follows_deletes: parts[0].is("follows_deletes"),
             }
         };

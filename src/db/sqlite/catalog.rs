@@ -129,6 +129,7 @@ impl Sqlite {
             columns: parts.iter().map(|part| part[3].clone()).collect(),
             parent: name.beside(&parts[0][1]),
             parent_columns: parts.iter().map(|part| part[4].clone()).collect(),
+            outlives_parent: parts[0][2].starts_with("SET"),
             follows_deletes: !["NO ACTION", "RESTRICT"].contains(&parts[0][2].as_str()),
         };
         Ok(self.texts(sql).await?.chunk_by(|a, b| a[0] == b[0]).map(key).collect())

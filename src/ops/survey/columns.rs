@@ -39,6 +39,8 @@ pub struct AgeColumn {
     pub index: Option<String>,
     pub oldest: Option<DateTime>,
     pub newest: Option<DateTime>,
+    #[serde(skip)]
+    pub last_seen: Option<DateTime>,
     /// Why it is never proposed.
     pub flaw: Option<Flaw>,
     #[serde(skip)]
@@ -72,13 +74,42 @@ impl AgeColumn {
             _ => None,
         };
         let index = table.index_starting_with(std::slice::from_ref(&column.name)).map(ToString::to_string);
-        Self { name: column.name.clone(), column_format: sampled.format, index, oldest, newest, flaw, sampled }
+        Self {
+            name: column.name.clone(),
+            column_format: sampled.format,
+            index,
+            oldest,
+            newest,
+            last_seen: sampled.last_seen,
+            flaw,
+            sampled,
+        }
     }
 
     /// The times of a column that is set when its row is added rise with the key.
     fn rises(&self) -> bool {
         let times = &self.sampled.times;
         times.windows(2).filter(|pair| pair[1] < pair[0]).count() * 10 <= times.len() && self.oldest < self.newest
+    }
+
+    fn median(&self) -> Option<DateTime> {
+        let mut times = self.sampled.times.clone();
+        times.sort_unstable();
+        times.get(times.len() / 2).copied()
+    }
+
+    /// Durations and counters can pass for Unix times, but neither rise with the key nor end near the present.
+    fn is_chance(&self, now: DateTime) -> bool {
+        let is_unix = matches!(self.column_format, Some(ColumnFormat::Seconds | ColumnFormat::Milliseconds));
+        let is_current = self
+            .newest
+            .is_some_and(|newest| newest > now.saturating_sub(90.days()) && newest < now.saturating_add(2.years()));
+        is_unix && !is_current && (!self.rises() || self.oldest > Some(now))
+    }
+
+    /// Whether it says until when a row is valid, and many still are.
+    fn is_running_expiry(&self, now: DateTime) -> bool {
+        mentions(&self.name, &["expir", "valid_until", "valid_to"]) && self.median() > Some(now)
     }
 
     /// The share of the rows that are from before `cutoff`.
@@ -115,10 +146,18 @@ pub async fn age_columns(
     let sampled = db.sample(table, &candidates).await?;
     let mut columns =
         Vec::from_iter(candidates.into_iter().zip(sampled).map(|(own, sampled)| AgeColumn::of(table, own, sampled)));
+    // A date from well before its row was added would make young rows old.
+    let creations = columns.iter().filter(|own| own.flaw.is_none() && mentions(&own.name, &FIRST_WORDS));
+    let earliest = creations.filter_map(AgeColumn::median).max().map(|created| created.saturating_sub(7.days()));
+    for column in columns.iter_mut().filter(|own| own.flaw.is_none() && partitioned_by != Some(&own.name)) {
+        let is_early = column.median() < earliest;
+        column.flaw = column.is_chance(now).then_some(Flaw::NotATime).or(is_early.then_some(Flaw::NotAnAge));
+    }
     let soon = now.saturating_add(2.days());
     columns.sort_by_key(|column| {
         Reverse((
             column.flaw.is_none(),
+            column.is_running_expiry(now),
             partitioned_by == Some(&column.name),
             column.newest <= Some(soon),
             column.sampled.filled * 10 >= column.sampled.rows * 9,

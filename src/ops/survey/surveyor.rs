@@ -1,6 +1,5 @@
 //! Lists a server's tables at once, and measures them one by one.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,14 +8,17 @@ use jiff::civil::DateTime;
 use serde::Serialize;
 
 use super::columns::{AgeColumn, age_columns};
-use crate::db::{Cutoff, Db, DbError, Failure, Filter, Options, Privilege, Reference, Table, TableName, TriggerEvent};
+use super::family::Families;
+use crate::db::{Cutoff, Db, DbError, Failure, Filter, Options, Privilege, Table, TableName, TriggerEvent};
 use crate::model::{Address, Age, MinimumAges, Unit, some_of};
 use crate::ops::catalog::{self, CatalogEntry, name_on};
 use crate::resolve;
 use crate::store::Store;
 
 pub const USUAL_AGE: Age = Age { count: 90, unit: Unit::Day };
-const MOST_CHILDREN_ASKED: usize = 20;
+/// A smaller table that gains no rows is likelier a list of countries than a log.
+const FEWEST_ROWS_OF_A_DEAD_LOG: u64 = 1000;
+const SCHEMA_RECORDS: [&str; 5] = ["migration", "schema_history", "schema_version", "databasechangelog", "db_version"];
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -31,8 +33,10 @@ pub struct Measure {
     /// Where they are ranges of a time.
     pub partitions: Option<usize>,
     pub partitioned_by: Option<String>,
-    /// A child whose newest rows point at old ones of this table, as orders do at customers.
+    /// A child that may have live rows under this table's old ones, as orders do under customers.
     pub in_use_by: Option<String>,
+    /// It looks like a list that the application reads whatever its age.
+    pub is_reference: bool,
     pub obstacles: Vec<String>,
 }
 
@@ -61,7 +65,10 @@ impl Surveyed {
     /// Whether it gets a job without being named.
     pub fn is_ready(&self) -> bool {
         !self.entry.has_job
-            && self.measure.as_ref().is_some_and(|own| own.obstacles.is_empty() && own.in_use_by.is_none())
+            && self
+                .measure
+                .as_ref()
+                .is_some_and(|own| own.obstacles.is_empty() && own.in_use_by.is_none() && !own.is_reference)
     }
 
     pub fn takes_whole_partitions(&self) -> bool {
@@ -76,9 +83,10 @@ impl Surveyed {
             _ if self.entry.has_job => format!("job {}", self.entry.jobs.join(", ")),
             None => String::new(),
             Some(Measure { obstacles, .. }) if !obstacles.is_empty() => obstacles.join("; "),
-            Some(Measure { in_use_by: Some(child), .. }) => format!("old rows in use by {child}"),
+            Some(Measure { in_use_by: Some(child), .. }) => format!("old rows may be in use by {child}"),
+            Some(Measure { is_reference: true, .. }) => "it looks like reference data".to_owned(),
             Some(Measure { partitions: Some(number), .. }) if self.takes_whole_partitions() => {
-                format!("{number} partitions, taken whole")
+                format!("whole partitions, {number} in all")
             }
             Some(_) if !children.is_empty() => format!("with {children}"),
             Some(own) if own.proposed().is_some_and(|column| column.index.is_none()) => {
@@ -96,8 +104,7 @@ pub struct Surveyor {
     cutoff: Cutoff,
     now: DateTime,
     minimum_ages: Arc<MinimumAges>,
-    /// Each table's own.
-    children: HashMap<TableName, Vec<TableName>>,
+    families: Families,
 }
 
 impl Surveyor {
@@ -111,7 +118,7 @@ impl Surveyor {
         db.engine.read_filters_as_client(&db.server().clone()).await?;
         let now = db.engine.cutoff(Age { count: 0, unit: Unit::Second }).await?.local.parse()?;
         let (cutoff, minimum_ages) = (db.engine.cutoff(age).await?, resolve::minimum_ages(store).await?);
-        Ok(Self { db, address, age, cutoff, now, minimum_ages, children: HashMap::new() })
+        Ok(Self { db, address, age, cutoff, now, minimum_ages, families: Families::default() })
     }
 
     /// Those of the URL's database if it names one, unless `all_databases`. The largest first.
@@ -121,21 +128,10 @@ impl Surveyor {
     }
 
     /// Comes before any table is measured.
-    pub async fn read_links(&mut self) -> Result<()> {
-        for (child, parent) in self.db.engine.links().await?.into_iter().filter(|(child, parent)| child != parent) {
-            self.children.entry(parent).or_default().push(child);
-        }
+    pub async fn read_families(&mut self, store: &Store) -> Result<()> {
+        let coverage = catalog::coverage(store, &mut self.db, &self.address).await?;
+        self.families = Families::read(&mut self.db, coverage).await?;
         Ok(())
-    }
-
-    fn descendants<'a>(&'a self, root: &'a TableName) -> BTreeSet<&'a TableName> {
-        let (mut found, mut open) = (BTreeSet::new(), vec![root]);
-        while let Some(parent) = open.pop() {
-            open.extend(
-                self.children.get(parent).into_iter().flatten().filter(|child| *child != root && found.insert(*child)),
-            );
-        }
-        found
     }
 
     /// Only the columns, for a form.
@@ -150,7 +146,7 @@ impl Surveyor {
         let mut obstacles = Vec::new();
         obstacles.extend(self.db.server().read_only.then(|| "the server is read-only".to_owned()));
         obstacles.extend(table.indexes.is_empty().then(|| "it has no key or index".to_owned()));
-        let has_children = self.children.contains_key(&table.name);
+        let has_children = !self.families.descendants(&table.name).is_empty();
         obstacles.extend((table.key().is_none() && has_children).then(|| "it has children and no key".to_owned()));
         let grant = self.db.engine.missing_grant(&table.name, &[Privilege::Select, Privilege::Delete]).await?;
         obstacles.extend(grant.map(|grant| format!("it needs {grant}")));
@@ -162,19 +158,6 @@ impl Surveyor {
             .find(|rule| column.is_some_and(|own| rule.is_on(&own.name)) && self.age.is_surely_below(rule.age));
         obstacles.extend(broken.map(|rule| format!("its minimum age is {}", rule.age)));
         Ok(obstacles)
-    }
-
-    async fn child_in_use(&mut self, table: &Table, due: &Filter) -> Result<Option<String>> {
-        for name in self.children.get(&table.name).cloned().unwrap_or_default().iter().take(MOST_CHILDREN_ASKED) {
-            let Some(child) = self.db.engine.describe(name).await? else { continue };
-            for key in self.db.engine.foreign_keys_of(name).await?.into_iter().filter(|key| key.parent == table.name) {
-                let key = Reference { from: name.clone(), columns: key.columns, parent_columns: key.parent_columns };
-                if self.db.is_pointed_at_lately(table, due, &child, &key).await? {
-                    return Ok(Some(name_on(&self.address, name)));
-                }
-            }
-        }
-        Ok(None)
     }
 
     async fn measure(&mut self, entry: &CatalogEntry, chosen: Option<&str>) -> Result<Measure> {
@@ -206,9 +189,11 @@ impl Surveyor {
             let entries = self.db.engine.range_size(&table.name, index, &due.sql).await?;
             share = entries.filter(|entries| *entries > 1).map_or(share, |entries| (entries as f64 / rows).min(1.0));
         }
-        if share < 1.0 {
-            measure.in_use_by = self.child_in_use(&table, &due).await?;
-        }
+        let cutoff = self.cutoff.local.parse()?;
+        let child = self.families.independent_child(&mut self.db, &table.name, &due, [cutoff, self.now]).await?;
+        measure.in_use_by = child.map(|name| name_on(&self.address, &name));
+        measure.is_reference = entry.facts.rows < FEWEST_ROWS_OF_A_DEAD_LOG && best.last_seen < Some(cutoff)
+            || SCHEMA_RECORDS.iter().any(|word| table.name.table.to_lowercase().contains(word));
         let part_of = |whole: u64, share: f64| (whole as f64 * share) as u64;
         Ok(Measure {
             old_rows: Some(part_of(entry.facts.rows, share)),
@@ -233,8 +218,12 @@ impl Surveyor {
             }
         };
         tokio::time::sleep(started.elapsed().min(LONGEST_REST)).await;
-        let children =
-            self.descendants(&entry.table_name()).into_iter().map(|name| name_on(&self.address, name)).collect();
+        let children = self
+            .families
+            .descendants(&entry.table_name())
+            .into_iter()
+            .map(|name| name_on(&self.address, name))
+            .collect();
         Ok(Surveyed { entry, children, measure: Some(measure) })
     }
 }

@@ -10,7 +10,7 @@ use crate::model::{Age, bytes, count, counted, short_count, some_of};
 use crate::ops::survey::Surveyed;
 
 const COLUMNS: [Column; 8] = [
-    column("    TABLE", 19).growing(2).up_to(48),
+    column("    TABLE", 19).growing(1).up_to(48),
     column("SIZE", 9).right(),
     column("ROWS", 6).right().when_wider_than(120),
     column("A MONTH", 10).right().when_wider_than(96),
@@ -26,10 +26,18 @@ fn facts(table: &Surveyed, age: Age) -> Vec<Note> {
         Vec::from_iter(table.entry.has_job.then(|| Note::fact("job", table.entry.jobs.join(", ")).toned(Tone::Good)));
     notes.extend(measure.obstacles.iter().map(|obstacle| Note::fact("in the way", obstacle).toned(Tone::Bad)));
     notes.extend(measure.in_use_by.as_ref().map(|child| {
-        Note::fact("in use", format!("new rows of {child} point at old ones; a job takes only the others"))
+        Note::fact("in use", format!("{child} may have live rows under old ones, so it is not proposed. Ticked, it loses only rows that nothing points at"))
             .toned(Tone::Warn)
     }));
-    notes.extend(measure.proposed().map(|own| Note::fact("age by", format!("{}: {}", own.name, own.describe()))));
+    let unproposed = "it looks like reference data, so it is not proposed";
+    notes.extend(measure.is_reference.then(|| Note::fact("in use", unproposed).toned(Tone::Warn)));
+    notes.extend(measure.partitions.zip(measure.partitioned_by.as_ref()).map(|(number, column)| {
+        let whole = if table.takes_whole_partitions() { ", taken whole, which needs no index" } else { "" };
+        Note::fact("partitions", format!("{number} by {column}{whole}; p shows them"))
+    }));
+    let other = if measure.columns.len() > 1 && !table.entry.has_job { "; c for another" } else { "" };
+    notes
+        .extend(measure.proposed().map(|own| Note::fact("age by", format!("{}: {}{other}", own.name, own.describe()))));
     notes.extend(measure.old_rows.zip(measure.old_bytes).map(|(rows, size)| {
         let growth = measure.growth_bytes_per_month.map(|growth| format!("; a month adds {}", bytes(growth)));
         let text = format!(
@@ -44,12 +52,6 @@ fn facts(table: &Surveyed, age: Age) -> Vec<Note> {
     notes.extend(
         (!table.children.is_empty())
             .then(|| Note::fact("children", some_of(table.children.iter().map(String::as_str)))),
-    );
-    notes.extend(
-        measure
-            .partitions
-            .zip(measure.partitioned_by.as_ref())
-            .map(|(number, column)| Note::fact("partitions", format!("{number} by {column}; p shows them"))),
     );
     notes
 }
@@ -73,7 +75,7 @@ impl SurveyPage {
         let (tone, lead) = match (ticked, self.ticked.len() - ticked) {
             (0, 0) => (
                 Tone::Muted,
-                format!("Space ticks a table, and Enter then makes the jobs. Old means over {}.", self.age),
+                format!("Space ticks a table, a the proposed ones. Enter makes jobs. Old is over {}.", self.age),
             ),
             (ticked, 0) => (Tone::Accent, format!("{ticked} ticked. Enter makes their jobs.")),
             (ticked, hidden) => (Tone::Warn, format!("{ticked} ticked. {hidden} more are hidden, and get no job.")),
@@ -90,7 +92,7 @@ impl SurveyPage {
                 _ if ticked.contains(&entry.name) => ("[x]", Tone::Accent, Tone::Text),
                 _ if entry.has_job => (" ✓ ", Tone::Text, Tone::Good),
                 Some(own) if !own.obstacles.is_empty() => (" - ", Tone::Muted, Tone::Muted),
-                Some(own) if own.in_use_by.is_some() => ("[ ]", Tone::Text, Tone::Warn),
+                Some(_) if !table.is_ready() => ("[ ]", Tone::Text, Tone::Warn),
                 _ => ("[ ]", Tone::Text, Tone::Text),
             };
             let figure = |text: Option<Option<String>>| {

@@ -33,7 +33,7 @@ impl Measuring {
         let queue = Arc::downgrade(&self.0);
         async move |store| {
             let mut surveyor = Surveyor::open(store, &source, age).await?;
-            surveyor.read_links().await?;
+            surveyor.read_families(store).await?;
             while let Some((entry, column)) = queue.upgrade().and_then(|queue| locked(&queue).waiting.pop_front()) {
                 let table = surveyor.survey(entry, column.as_deref()).await?;
                 queue.upgrade().inspect(|queue| locked(queue).measured.push(table));

@@ -236,6 +236,13 @@ impl SurveyPage {
                     commands::survey::make_jobs(self.connection.clone(), ticked, self.age, effects);
                 }
             }
+            Action::ChooseColumn if table.entry.has_job => effects.toast(
+                Tone::Warn,
+                format!("its job has its own column; e on {} in Jobs changes that", table.entry.jobs[0]),
+            ),
+            Action::ChooseColumn if table.measure.as_ref().is_none_or(|own| own.columns.is_empty()) => {
+                effects.toast(Tone::Warn, format!("no column of {name} is known to hold times"))
+            }
             Action::ChooseColumn => Self::choose_column(effects.address(), table, effects),
             Action::ArchiveTable => {
                 self.is_stale = true;
