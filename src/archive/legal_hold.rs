@@ -1,6 +1,8 @@
 //! A legal hold keeps an archive's rows from being erased, expired or purged. It stands beside the archive, so that
 //! every home obeys it.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -43,29 +45,51 @@ impl LegalHold {
         )
     }
 
-    async fn covers(&self, db: &mut Db, table: &Table) -> Result<bool> {
+    /// `beside` is a table in the database where the hold was found, which may have been renamed since.
+    async fn covers(&self, db: &mut Db, table: &Table, beside: &TableName) -> Result<bool> {
         let period = Period::of_table(&table.name.table).filter(|_| table.is_for_period());
-        let mut family = vec![self.table.clone()];
-        family.extend(period.map(|(_, period)| self.table.in_period(period)));
+        let held = beside.beside(&self.table.table);
+        let mut family = vec![held.clone()];
+        family.extend(period.map(|(_, period)| held.in_period(period)));
         let mut next = 0;
         while let Some(name) = family.get(next) {
             let own: Children = db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?.unwrap_or_default();
-            for Child { archive } in own.children.into_iter().chain(own.shared_children) {
-                family.extend((!family.contains(&archive)).then_some(archive));
+            for child in
+                own.children.into_iter().chain(own.shared_children).map(|child| beside.beside(&child.archive.table))
+            {
+                family.extend((!family.contains(&child)).then_some(child));
             }
             next += 1;
         }
-        Ok(family.contains(&table.name))
+        Ok(family.iter().any(|name| table.covers(name) || table.ancestors.contains(name)))
     }
 }
 
+async fn is_archive(db: &mut Db, table: &Table) -> Result<bool> {
+    let shape = Slot::of(&table.name, None).on(Topic::Shape);
+    Ok(table.own_mark.is_some()
+        || db.has_notes_beside(&table.name).await? && db.note_of_any_shard::<Children>(&shape).await?.is_some())
+}
+
 pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
-    if !db.has_notes_beside(&table.name).await? {
-        return Ok(());
-    }
-    for hold in db.notes_under::<LegalHold>(&Slot::of_legal_holds(&table.name)).await? {
-        if hold.covers(db, table).await? {
-            return hold.refuse();
+    let kin = [table.kin(), vec![table.name.clone()]].concat();
+    for beside in BTreeMap::from_iter(kin.iter().map(|name| (&name.database, name))).into_values() {
+        if !db.has_notes_beside(beside).await? {
+            continue;
+        }
+        for hold in db.notes_under::<LegalHold>(&Slot::of_legal_holds(beside)).await? {
+            if hold.covers(db, table, beside).await? {
+                return hold.refuse();
+            }
+            let held = beside.beside(&hold.table.table);
+            let is_gone =
+                is_archive(db, table).await? && db.engine.describe(&held).await.is_ok_and(|found| found.is_none());
+            if is_gone && db.period_tables(&held).await?.is_empty() {
+                refuse!(
+                    "a legal hold names {held}, which is gone, and {} may be that table renamed. Hold its new name, and then lift the old hold",
+                    table.name
+                );
+            }
         }
     }
     Ok(())

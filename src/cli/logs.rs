@@ -10,7 +10,7 @@ use clap::Args;
 use super::Exit;
 use super::output::note;
 use crate::model::{Level, Moment, Needle, printable};
-use crate::ops::logs::{LogQuery, MergedLog};
+use crate::ops::logs::{LogQuery, MergedLine, MergedLog};
 use crate::ops::runs;
 use crate::store::{RunQuery, Store, if_present};
 
@@ -78,10 +78,10 @@ impl Logs {
             MergedLog::new(LogQuery { run, job, least: self.level.unwrap_or_default(), since, until, needle });
         let (mut out, mut lead) = (BufWriter::new(std::io::stdout()), "[");
         loop {
-            let print = |line| {
+            let print = |line: MergedLine| {
                 match json {
                     true => write!(out, "{}\n  {}", std::mem::replace(&mut lead, ","), serde_json::to_string(&line)?)?,
-                    false => writeln!(out, "{line}")?,
+                    false => writeln!(out, "{} {}", line.at.local(), line.after_time())?,
                 }
                 Ok(ControlFlow::Continue(()))
             };

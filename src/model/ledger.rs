@@ -60,6 +60,10 @@ pub struct LedgerEntry {
     /// The `where` in that filter, and the step's `keep_archive`.
     pub condition: Option<String>,
     pub keep_archive: Option<Age>,
+    /// The column that those ages go by.
+    pub column: Option<String>,
+    /// The name that the rows carry in an archive that shards share.
+    pub merged_as: Option<String>,
     /// The month or year of the table that took the rows.
     pub period: Option<Period>,
     /// The lowest and the highest.

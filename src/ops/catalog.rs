@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::connections::open;
 use crate::archive::{self, Branch};
-use crate::db::{Db, Table, TableFacts, TableName};
+use crate::db::{Db, Links, Table, TableFacts, TableName};
 use crate::model::{Address, Child, Step};
 use crate::resolve;
 use crate::store::Store;
@@ -52,7 +52,13 @@ pub async fn tables(store: &Store, target: &str) -> Result<Vec<CatalogEntry>> {
 /// The enabled jobs that take rows from each table.
 pub(super) type Coverage = HashMap<TableName, BTreeSet<String>>;
 
-pub(super) async fn coverage(store: &Store, db: &mut Db, address: &Address) -> Result<Coverage> {
+/// `links` are read only if a job needs them, since that opens every table on MariaDB.
+pub(super) async fn coverage(
+    store: &Store,
+    db: &mut Db,
+    address: &Address,
+    links: &mut Option<Links>,
+) -> Result<Coverage> {
     let mut covered = Coverage::new();
     let mut steps = Vec::new();
     for job in store.jobs().await?.into_iter().map(|stored| stored.job).filter(|job| job.enabled) {
@@ -69,7 +75,10 @@ pub(super) async fn coverage(store: &Store, db: &mut Db, address: &Address) -> R
             step.options.child.iter().filter_map(|child| TableName::parse(&child.table, Some(&root.database))),
         );
         if step.with_children {
-            family.extend(db.descendants(&[&root]).await?.into_iter().map(|(_, key)| key.from));
+            if links.is_none() {
+                *links = Some(Links::read(db).await?);
+            }
+            family.extend(links.iter().flat_map(|links| links.descendants(&root)).cloned());
         }
         family.into_iter().chain([root]).for_each(|table| _ = covered.entry(table).or_default().insert(job.clone()));
     }
@@ -80,7 +89,7 @@ pub(super) async fn coverage(store: &Store, db: &mut Db, address: &Address) -> R
 pub async fn jobs_on(store: &Store, target: &str, table: &str) -> Result<BTreeSet<String>> {
     let (mut db, address) = open(store, target).await?;
     let name = TableName::parse(table, address.database()).unwrap_or_default();
-    Ok(coverage(store, &mut db, &address).await?.remove(&name).unwrap_or_default())
+    Ok(coverage(store, &mut db, &address, &mut None).await?.remove(&name).unwrap_or_default())
 }
 
 /// Those of one database, or of all.
@@ -90,7 +99,7 @@ pub(super) async fn tables_on(
     address: &Address,
     database: Option<&str>,
 ) -> Result<Vec<CatalogEntry>> {
-    let covered = coverage(store, db, address).await?;
+    let covered = coverage(store, db, address, &mut None).await?;
     let entry = |facts: TableFacts| {
         let name = TableName { database: facts.database.clone(), table: facts.table.clone() };
         let jobs = Vec::from_iter(covered.get(&name).into_iter().flatten().cloned());

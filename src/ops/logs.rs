@@ -40,10 +40,11 @@ pub struct MergedLine {
     pub text: String,
 }
 
-impl std::fmt::Display for MergedLine {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl MergedLine {
+    /// Safe for a terminal.
+    pub fn after_time(&self) -> String {
         let text = Vec::from_iter(self.text.split('\t').map(one_line)).join("\t");
-        write!(out, "{} {} {} #{}  {text}", self.at.local(), self.level.label(), one_line(&self.job), self.run)
+        format!("{} {} #{}  {text}", self.level.label(), one_line(&self.job), self.run)
     }
 }
 

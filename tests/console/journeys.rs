@@ -27,7 +27,7 @@ pub fn archive_job(name: &str, schedule: &str, more: &str) -> String {
 
 pub fn percent_of(terminal: &Terminal, job: &str) -> Option<u32> {
     let text = terminal.text();
-    let line = text.lines().find(|line| line.contains(job) && line.contains("archive"))?;
+    let line = text.lines().find(|line| line.contains(job) && line.contains('%'))?;
     line.split_once('%')?.0.rsplit(' ').next()?.parse().ok()
 }
 

@@ -147,9 +147,14 @@ fn no_color_and_ascii_hold_on_every_screen() {
     let mut command = terminal::command(&home, BINARY, &["--ascii"]);
     command.env("NO_COLOR", "1");
     let mut console = Terminal::start(command, SMALL);
-    for (keys, text) in
-        [("", "exit code 1"), ("2", "USUAL"), ("3", "failed"), (ENTER, "Steps"), ("l", "Log of run 1"), ("?", "Here")]
-    {
+    for (keys, text) in [
+        ("", "exit code 1"),
+        ("2", "LAST RESULTS"),
+        ("3", "failed"),
+        (ENTER, "Steps"),
+        ("l", "Log of run 1"),
+        ("?", "Here"),
+    ] {
         console.press(keys).sees(text);
         assert_eq!(colours(&console), []);
     }

@@ -72,7 +72,7 @@ impl Terminal {
     /// The console at 80×24, once it has drawn itself.
     pub fn console(home: &Home, arguments: &[&str]) -> Self {
         let mut terminal = Self::start(command(home, BINARY, arguments), SMALL);
-        terminal.sees("1 Dashboard");
+        terminal.sees("1 Dash");
         terminal
     }
 

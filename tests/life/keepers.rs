@@ -4,6 +4,7 @@ use crate::support::{Database, Home, Server};
 
 struct Scene {
     home: Home,
+    source: Database,
     dest: Database,
 }
 
@@ -39,7 +40,7 @@ impl Scene {
         home.apply(
             &('a'..).zip(jobs).map(|(name, steps)| format!("[[job]]\nname = '{name}'\n{steps}")).collect::<String>(),
         );
-        Self { home, dest }
+        Self { home, source, dest }
     }
 
     /// Runs the commands, and counts the archive's audit rows.
@@ -84,4 +85,106 @@ fn mariadb_rows_expire_where_every_rule_agrees() {
     assert_eq!(agreed.dest.count("ev"), 0);
     let widened = Scene::with(&[of_kind("audit", "")]);
     assert_eq!(widened.audits_after(&[a, "job edit a --unset where --set keep_archive=1y", a]), 0);
+}
+
+const YEAR: &str = "--column made --older-than 90d --yes --keep-archive";
+
+#[test]
+fn mariadb_nothing_expires_by_another_column_or_for_another_shard() {
+    let by_update = of_kind("audit", "1y").replace("'made'", "'seen'");
+    let scene = Scene::with(&[by_update, of_kind("debug", "1y")]);
+    scene.source.execute("ALTER TABLE ev ADD seen DATETIME; UPDATE ev SET seen = NOW() - INTERVAL 100 DAY");
+    assert_eq!(scene.audits_after(&["run a --wait", "run b --wait"]), 10);
+
+    let shard = |table: &str, keep: &str| {
+        step(table, &format!("dest_table = 'all'\nmerge_as = '{table}'\nkeep_archive = '{keep}'"))
+    };
+    let merged = Scene::with(&[shard("ev", "10y") + &shard("ev2", "1y")]);
+    merged.source.execute("CREATE TABLE ev2 LIKE ev; INSERT INTO ev2 SELECT * FROM ev");
+    let kept = |dest: &Database| dest.count("`all` WHERE _shard = 'ev'");
+    merged.home.run("run a --wait").exits(0);
+    // Without the other step, from another home's job of the same name, and in a database of another name.
+    let moved = Server::dest().database("");
+    for (home, dest) in [(&merged.home, &merged.dest), (&Home::default(), &merged.dest), (&merged.home, &moved)] {
+        if dest.name == moved.name {
+            merged.dest.execute(&format!(
+                "RENAME TABLE `all` TO {0}.`all`, _stowdeck_movers TO {0}._stowdeck_movers",
+                moved.name
+            ));
+        }
+        home.run(&format!("conn add shop {} --replace", merged.source.url())).exits(0);
+        home.run(&format!("conn add vault {} --replace", dest.url())).exits(0);
+        home.apply(&format!("[[job]]\nname = 'a'\n{}", shard("ev2", "1y")));
+        home.run("run a --wait");
+        assert_eq!(kept(dest), 20);
+    }
+}
+
+#[test]
+fn mariadb_a_group_expires_together_and_never_one_shard_for_all() {
+    let scene = Scene::with(&[]);
+    scene.source.execute("CREATE TABLE t_0 LIKE ev; CREATE TABLE t_1 LIKE ev; INSERT INTO t_0 SELECT * FROM ev; INSERT INTO t_1 SELECT * FROM ev");
+    scene
+        .home
+        .run("group add g --shards '{0..1}' --source shop --table '{table}_{shard}' --dest vault --merge")
+        .exits(0);
+    let job = |keys: &str| {
+        format!(
+            "[[job]]\nname = 'a'\n[[job.step]]\nkind = 'archive'\ngroup = 'g'\ntable = 't'\ncolumn = 'made'\nolder_than = '90d'\n{keys}"
+        )
+    };
+    for (keys, rows) in [
+        ("keep_archive = '10y'", 40),
+        ("keep_archive = '1y'\nshards = ['0']", 40),
+        ("keep_archive = '1y'\nparallel = 1", 0),
+    ] {
+        scene.home.apply(&job(keys));
+        scene.home.run("run a --wait").exits(0);
+        assert_eq!(scene.dest.count("t"), rows, "{keys}");
+    }
+}
+
+#[test]
+fn mariadb_a_legal_hold_covers_whole_partitions_and_a_renamed_table() {
+    let scene = Scene::with(&[]);
+    scene.source.execute("ALTER TABLE ev DROP PRIMARY KEY, ADD PRIMARY KEY (id, made)");
+    scene.dest.execute(
+        "CREATE TABLE ev (id INT, kind VARCHAR(10), made DATETIME, PRIMARY KEY (id, made))
+         PARTITION BY RANGE (TO_DAYS(made)) (PARTITION old VALUES LESS THAN (TO_DAYS(NOW()) - 400), PARTITION rest VALUES LESS THAN MAXVALUE)"
+            .replace("TO_DAYS(NOW())", &scene.dest.rows("SELECT TO_DAYS(NOW())")[0])
+            .as_str(),
+    );
+    scene.home.run(&format!("archive --source shop --dest vault --table ev {YEAR} 10y")).exits(0);
+    scene.home.run("legal-hold place --dest vault --table ev --reason case").exits(0);
+    scene
+        .home
+        .run("archive --source vault --table ev --column made --older-than 1y --purge --whole-partitions --yes")
+        .exits(1)
+        .says("legal hold");
+    scene.dest.execute("RENAME TABLE ev TO history");
+    let renamed = format!("archive --source shop --dest vault --table ev --dest-table history --adopt {YEAR} 1y");
+    scene.home.run(&renamed).says("which is gone");
+    assert_eq!(scene.dest.count("history"), 20);
+    scene.home.run("legal-hold lift --dest vault --table ev").exits(0);
+    scene.home.run(&renamed).exits(0).says("expired");
+}
+
+#[test]
+fn mariadb_an_erasure_spares_the_children_of_a_namesake() {
+    let scene = Scene::with(&[]);
+    scene.source.execute(
+        "CREATE TABLE accounts (id INT PRIMARY KEY, login CHAR(9) UNIQUE); CREATE TABLE bills (id INT PRIMARY KEY, login CHAR(9), FOREIGN KEY (login) REFERENCES accounts (login))",
+    );
+    for (id, login) in [(1, "sam"), (2, "sam"), (3, "kim")] {
+        scene.source.execute(&format!(
+            "INSERT INTO accounts VALUES ({id}, '{login}'); INSERT INTO bills VALUES ({id}, '{login}')"
+        ));
+        scene
+            .home
+            .run("archive --source shop --dest vault --table accounts --where 'id > 0' --with-children --yes")
+            .exits(0);
+    }
+    scene.home.run("erase --dest vault --table accounts --where 'id = 1' --yes").exits(1).says("another subject's");
+    scene.home.run("erase --dest vault --table accounts --where 'id = 3' --yes").exits(0);
+    assert_eq!(scene.dest.rows("SELECT id FROM bills ORDER BY id"), ["1", "2"]);
 }

@@ -160,7 +160,7 @@ fn the_application_does_not_queue_behind_an_open_transaction(ends: Ends) {
     let mut run = scene.home.start(&scene.line("archive", WHOLE));
     // The server fails any statement that waits for longer.
     application.rows(if is_postgres(ends) { "SET lock_timeout = '2s'" } else { "SET lock_wait_timeout = 2" });
-    scene.waits_for(&mut run, if is_postgres(ends) { "process " } else { "thread " });
+    scene.waits_for(&mut run, "thread ");
     let seconds = std::env::var("STOWDECK_TEST_HELD_SECONDS").map_or(5, |text| text.parse().unwrap());
     let (started, mut longest) = (Instant::now(), Duration::ZERO);
     while started.elapsed().as_secs() < seconds {

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use jiff::civil::DateTime;
 
+use crate::archive::legal_hold;
 use crate::archive::plan::{Member, Plan, Verdict, build_filter, minimum_age, survey};
 use crate::archive::ranges::{running_out, shown};
 use crate::archive::{Request, find_replicas, rowwise};
@@ -51,6 +52,7 @@ impl Survey {
     pub async fn of(db: &mut Db, request: &Request, cutoff: Option<&Cutoff>) -> Result<Self> {
         let root = survey::production_members(db, request).await?.swap_remove(0);
         let (table, name) = (&root.production, &root.production.name);
+        legal_hold::check_table(db, table).await?;
         let partitioning = db
             .partitioning(table)
             .await?

@@ -6,9 +6,9 @@ use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, checks, fix_filter,
     minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
 };
-use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
 use crate::archive::throttle::{Found, find_replicas};
+use crate::archive::{Request, legal_hold};
 use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
 use crate::model::{Address, Direction, Expression, refuse};
 use crate::store::Home;
@@ -117,6 +117,9 @@ pub async fn inspect_tables(
         refuse!("a child table of {} has come or gone since the run began; run it again", members[0].production.name);
     }
     survey::name_archives(request, &mut members);
+    for member in members.iter().filter(|_| request.direction.deletes_from_production()) {
+        legal_hold::check_table(production, &member.production).await?;
+    }
     let locate = |db: &Db, table: &TableName| format!("{table} on {} ({})", db.server().name, db.server().version);
     let root = &members[0].production;
     let mut plan = Plan {

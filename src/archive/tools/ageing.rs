@@ -59,7 +59,7 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
         if request.options.dest_per.is_none() {
             let roots = Vec::from_iter(db.engine.describe(&name).await?);
             for table in &roots {
-                keepers.check_rows(&mut db, request, table, age).await?;
+                keepers.check_rows(store, &mut db, request, table, age).await?;
             }
             let doomed = Doomed::OlderThan(column, request.selection.column_format, age);
             let erasure = TableErasure { store, dest, doomed, minimum_ages: &request.minimum_ages, work: Some(work) };

@@ -7,7 +7,7 @@ use super::tables::{self, connect, entry_on};
 use super::verify::entry_for;
 use crate::archive::ledger;
 use crate::archive::legal_hold::LegalHold;
-use crate::db::{Options, TableName};
+use crate::db::{Options, Table, TableName};
 use crate::files::{Storage, legal_hold_of};
 use crate::model::{Address, LedgerAction, Moment, refuse};
 use crate::store::Store;
@@ -42,7 +42,12 @@ pub async fn set_legal_hold(store: &Store, dest: &Address, table: &str, reason: 
         entry_for(&mut entries, action, dest, stored);
     } else {
         let mut db = connect(dest, "legal hold").await?;
-        let table = tables::named(&mut db, &tables::table_name(dest, Some(table))?).await?.remove(0);
+        let name = tables::table_name(dest, Some(table))?;
+        // A hold outlasts its table.
+        let is_held =
+            db.has_notes_beside(&name).await? && db.note::<LegalHold>(&LegalHold::slot(&name)).await?.is_some();
+        let table =
+            if is_held { Table { name, ..Table::default() } } else { tables::named(&mut db, &name).await?.remove(0) };
         let name = table.name_without_period();
         let hold = next_hold(&name, db.note(&LegalHold::slot(&name)).await?, reason)?;
         db.begin().await?;

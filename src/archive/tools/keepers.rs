@@ -1,9 +1,10 @@
 //! An archive expires as a whole, so it must have no rows that were archived to be kept for longer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
 
+use super::tables::shards;
 use crate::archive::plan::add_age;
 use crate::archive::{Request, ledger};
 use crate::db::{Db, Failure, Filter, Table, TableName};
@@ -18,15 +19,25 @@ fn moving_steps(job: &Job) -> impl Iterator<Item = &ArchiveStep> {
     job.steps.iter().filter_map(|step| step.as_archive()).filter(|step| step.direction() == Direction::Archive)
 }
 
-/// The steps that its job has now for the same rows. What they keep counts, since a run that moves none records nothing.
-fn present_steps<'a>(jobs: &'a [Job], entry: &'a LedgerEntry) -> impl Iterator<Item = &'a ArchiveStep> {
-    let table = TableName::parse(&entry.table, None).unwrap_or_default().table;
-    let steps = jobs.iter().filter(|job| entry.job.as_ref() == Some(&job.name)).flat_map(moving_steps);
-    steps.filter(move |step| {
-        let is_on_it =
-            if step.fleet.group.is_some() { table.contains(step.bare_table()) } else { table == step.bare_table() };
-        is_on_it && as_recorded(step.filter.as_ref()) == entry.condition
-    })
+fn bare(name: &str) -> String {
+    TableName::parse(name, Some("")).unwrap_or_default().table
+}
+
+/// Whether the step may be the one that the entry is of. A group's tables are named after the step's.
+fn may_have_written(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
+    let table = bare(&entry.table);
+    let is_on_it =
+        if step.fleet.group.is_some() { table.contains(step.bare_table()) } else { table == step.bare_table() };
+    is_on_it && as_recorded(step.filter.as_ref()) == entry.condition
+}
+
+/// Whether it takes those very rows now, so that what it keeps stands in place of what was recorded.
+fn succeeds(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
+    let has_shard = match step.fleet.group {
+        Some(_) => entry.shard.is_some() && step.fleet.shards.is_empty(),
+        None => step.options.merge_as == entry.merged_as,
+    };
+    has_shard && entry.parent.is_none() && step.column == entry.column && may_have_written(step, entry)
 }
 
 fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
@@ -37,44 +48,66 @@ fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
 }
 
 /// The latest entry of each rule by which rows came into an archive, or into those of its children.
-pub struct Keepers(Vec<LedgerEntry>);
+pub struct Keepers {
+    rules: Vec<LedgerEntry>,
+    /// The entries that this store has made. Another's job of the same name is another job.
+    own_ids: HashSet<String>,
+}
 
 impl Keepers {
     pub async fn of(store: &Store, dest: &Address, name: &TableName, children: &[TableName]) -> Result<Self> {
         let mut entries = ledger::read_beside(dest, name).await?;
         store.follow_renames(&mut entries).await?;
+        // The ledger beside a table is that of its database, by whatever name that has gone.
+        for recorded in entries
+            .iter_mut()
+            .flat_map(|own| own.archive_table.iter_mut().chain(&mut own.parent))
+            .filter(|_| !dest.is_files())
+        {
+            *recorded = name.beside(&bare(recorded)).to_string();
+        }
         let root = Some(name.to_string());
-        let children = children.iter().map(|child| Some(child.to_string()));
-        let family = BTreeSet::from_iter(children.chain([root.clone()]));
+        let family = BTreeSet::from_iter(children.iter().map(|child| Some(child.to_string())).chain([root.clone()]));
         entries.retain(|own| {
             own.action == LedgerAction::Archive && own.parent != root && family.contains(&own.archive_table)
         });
+        let own_ids = HashSet::from_iter(store.ledger().await?.into_iter().map(|own| own.id));
         let rule = |own: &LedgerEntry| {
-            [&own.job, &own.archive_table, &own.parent, &own.condition, &own.source].map(Clone::clone)
+            let parts = [&own.job, &own.archive_table, &own.parent, &own.condition, &own.column, &own.merged_as];
+            (own_ids.contains(&own.id), parts.map(Clone::clone))
         };
-        Ok(Self(BTreeMap::from_iter(entries.into_iter().map(|own| (rule(&own), own))).into_values().collect()))
+        let rules = BTreeMap::from_iter(entries.into_iter().map(|own| (rule(&own), own))).into_values().collect();
+        Ok(Self { rules, own_ids })
     }
 
+    /// Each rule must keep its rows no longer by the same column, unless this step has taken its place.
     pub async fn check(&self, store: &Store, request: &Request, name: &TableName, age: Age) -> Result<()> {
         let jobs = Vec::from_iter(store.jobs().await?.into_iter().map(|stored| stored.job));
         let is_longer = |kept: &Option<Age>| kept.is_none_or(|kept| kept.roughly() > age.roughly());
         let (ours, source) = (as_recorded(request.selection.filter.as_ref()), LedgerEntry::target(&request.production));
-        for entry in &self.0 {
+        let column = request.selection.age.as_ref().map(|(column, _)| column.to_lowercase());
+        for entry in &self.rules {
             let is_on_root = entry.parent.is_none() && entry.archive_table == Some(name.to_string());
-            let is_same_job = entry.job.is_some() && entry.job == request.job;
-            let is_same_source = request.shard.is_none() || is_same_job || entry.source.as_ref() == Some(&source);
-            let covers = is_on_root && is_same_source && (ours.is_none() || ours == entry.condition);
-            // This step's own earlier rule, and one that never set an end, give way to what it says of the same rows.
-            let is_overruled = covers
-                && (entry.keep_archive.is_none() || is_same_job || entry.job == request.job && ours == entry.condition);
-            let mut kept = Vec::from_iter(present_steps(&jobs, entry).map(|step| step.keep_archive));
-            kept.extend((kept.is_empty() && !is_overruled).then_some(entry.keep_archive));
+            let is_from_here = self.own_ids.contains(&entry.id);
+            let covers = is_on_root && entry.merged_as == request.shard && (ours.is_none() || ours == entry.condition);
+            let is_successor =
+                is_from_here && entry.job == request.job && (entry.job.is_some() || ours == entry.condition);
+            let is_overruled = covers && (entry.keep_archive.is_none() || is_successor);
+            // A run that moves no row records nothing, so its job may know better than the ledger.
+            let own_jobs = jobs.iter().filter(|job| entry.job.as_ref() == Some(&job.name));
+            let steps = Vec::from_iter(own_jobs.flat_map(moving_steps).filter(|step| may_have_written(step, entry)));
+            let is_outdated = is_overruled || is_from_here && steps.iter().any(|step| succeeds(step, entry));
+            let kept = steps.iter().map(|step| step.keep_archive).chain((!is_outdated).then_some(entry.keep_archive));
+            let table = entry.archive_table.as_deref().unwrap_or_default();
+            let who =
+                entry.job.as_ref().map_or(format!("run {}", entry.run.unwrap_or(0)), |job| format!("the job {job}"));
             if let Some(kept) = kept.into_iter().find(is_longer) {
-                let who = entry
-                    .job
-                    .as_ref()
-                    .map_or(format!("run {}", entry.run.unwrap_or(0)), |job| format!("the job {job}"));
-                refuse_for(entry.archive_table.as_deref().unwrap_or_default(), who, kept)?;
+                return refuse_for(table, who, kept);
+            }
+            if !is_overruled && (!is_on_root || entry.column.as_ref().map(|own| own.to_lowercase()) != column) {
+                refuse!(
+                    "{table} also has rows that {who} keeps by the date in another column; give this step an archive of its own"
+                );
             }
         }
         // The ledger knows nothing of what a job moved in format 1.
@@ -89,9 +122,30 @@ impl Keepers {
         Ok(())
     }
 
-    /// For a step with a `where`: refuses if a row would expire that no known rule took, as one of another tool's.
-    pub async fn check_rows(&self, db: &mut Db, request: &Request, table: &Table, age: Age) -> Result<()> {
-        let recorded = self.0.iter().filter(|own| own.archive_table == Some(table.name.to_string()));
+    /// Refuses if a row would expire that no known rule took, as one of another tool's.
+    pub async fn check_rows(
+        &self,
+        store: &Store,
+        db: &mut Db,
+        request: &Request,
+        table: &Table,
+        age: Age,
+    ) -> Result<()> {
+        let recorded = self.rules.iter().filter(|own| own.archive_table == Some(table.name.to_string()));
+        let is_known =
+            |shard: &Option<String>| *shard == request.shard || self.rules.iter().any(|own| own.merged_as == *shard);
+        let stored = if let Some(name) = &request.job { store.job(name).await? } else { None };
+        let takes_every_shard = stored.is_some_and(|stored| {
+            moving_steps(&stored.job).all(|step| step.fleet.group.is_some() && step.fleet.shards.is_empty())
+        });
+        if let Some(Some(shard)) =
+            shards(db, table).await?.into_iter().find(|shard| !takes_every_shard && !is_known(shard))
+        {
+            refuse!(
+                "{} also has rows of the shard {shard}, and the ledger does not say for how long; archive that shard with keep_archive too",
+                table.name
+            );
+        }
         let ours = request.selection.filter.as_ref();
         let others = recorded.filter(|own| own.condition != as_recorded(ours)).map(|own| own.condition.as_ref());
         let conditions: Option<Vec<&String>> = others.chain([ours]).collect();

@@ -54,6 +54,11 @@ fn keys_once<'f>(layouts: &[Layout], families: &'f [Family]) -> Vec<Vec<&'f Key>
     keys
 }
 
+fn names_one_row(parent: &Table, link: &Link) -> bool {
+    let key = parent.key().map(Index::columns);
+    key.is_some_and(|key| key.iter().all(|name| name == SHARD_COLUMN || link.parent_columns.contains(name)))
+}
+
 impl TableErasure<'_> {
     fn action(&self) -> LedgerAction {
         if matches!(self.doomed, Doomed::Matching(_)) { LedgerAction::Erase } else { LedgerAction::Expire }
@@ -80,14 +85,41 @@ impl TableErasure<'_> {
     /// A child that can belong to a young row too must not go with an old one.
     async fn check_sole_parents(db: &mut Db, family: &[(Table, Option<Link>)]) -> Result<()> {
         for (table, link) in family.iter().filter_map(|(table, link)| Some((table, link.as_ref()?))) {
-            let key = family[link.parent].0.key().map(Index::columns);
-            let names_one_row = key
-                .is_some_and(|key| key.iter().all(|name| name == SHARD_COLUMN || link.parent_columns.contains(name)));
             let links = family.iter().filter(|(other, _)| other.name == table.name).count();
-            if !names_one_row || links > 1 || parents_of(db, &table.name).await?.len() > 1 {
+            if !names_one_row(&family[link.parent].0, link) || links > 1 || parents_of(db, &table.name).await?.len() > 1
+            {
                 refuse!(
                     "a row of {} can have several parents, so it could expire with the oldest; archive into monthly tables",
                     table.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A child that hangs by something other than its parent's key, such as a login that was given out again, may be
+    /// another parent's.
+    async fn check_no_shared_children(db: &mut Db, family: &[(Table, Option<Link>)], doomed: &Filter) -> Result<()> {
+        let dialect = db.engine.dialect();
+        for (child, link) in family.iter().filter_map(|(table, link)| Some((table, link.as_ref()?))) {
+            let parent = &family[link.parent].0;
+            if names_one_row(parent, link) {
+                continue;
+            }
+            let columns =
+                link.parent_columns.iter().map(String::as_str).chain(parent.column(SHARD_COLUMN).map(|_| SHARD_COLUMN));
+            let (list, from) =
+                (Vec::from_iter(columns.map(|name| dialect.quote(name))).join(", "), dialect.table(&parent.name));
+            let shared = match link.parent {
+                0 => format!("({0}) IS NOT TRUE AND ({list}) IN (SELECT {list} FROM {from} WHERE {0})", doomed.sql),
+                _ => format!("({list}) IN (SELECT {list} FROM {from} GROUP BY {list} HAVING count(*) > 1)"),
+            };
+            if db.has_over(&from, &shared, 0).await? {
+                refuse!(
+                    "rows of {} that stay have the same {} as ones that would go, so {} may hold another subject's rows. Erase both, or the wanted rows of {2} by its own filter",
+                    parent.name,
+                    link.parent_columns.join(", "),
+                    child.name
                 );
             }
         }
@@ -224,6 +256,7 @@ impl TableErasure<'_> {
                 blanks.push(entry_on(self.action(), self.dest, &mut end.db, table).await?);
             }
             let filters = self.filters(&mut end.db, &distinct).await?;
+            Self::check_no_shared_children(&mut end.db, &family, &filters[0]).await?;
             for shard in tables::shards(&mut end.db, &family[0].0).await? {
                 let layout = |(table, link): &(Table, Option<Link>)| {
                     layout_of(&tables::of_shard(&end.db, table, shard.as_ref())?, link.clone())

@@ -33,9 +33,10 @@ pub fn edit(old: Option<&Connection>, effects: &mut Effects) {
     let values = old.and_then(|old| Table::try_from(NewConnection::from(old)).ok()).unwrap_or_default();
     let mut fields = Field::of_args::<NewConnection>(&values);
     fields.iter_mut().for_each(|field| field.fold_unless(&["name", "url"]));
-    let help = "Kept in a file that only this account can read. Empty keeps a saved one, or else uses ~/.my.cnf";
+    let help = "Leave it empty if the URL has it, to keep a saved one, or to use ~/.my.cnf. It goes into a file that only this account can read";
     let mut password = Field::new("password", help);
     password.text.is_secret = true;
+    password.hint = "not needed if the URL has it".to_owned();
     fields.insert(2, password);
     let replace = old.is_some();
     if replace {

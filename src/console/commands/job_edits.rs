@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use toml::Table;
 
 use crate::console::dialogs::Question;
@@ -16,6 +17,7 @@ use crate::store::{Store, StoredJob};
 
 /// Each costs two plans on production.
 const MOST_COMPARED: usize = 50;
+const COMPARED_AT_ONCE: usize = 3;
 
 pub fn rename(old: String, effects: &mut Effects, then: impl FnOnce(String, &mut Effects) + Copy + Send + 'static) {
     let help = "Its runs, its ledger and the jobs that follow it keep up. Change the name in your job files too";
@@ -34,11 +36,12 @@ pub fn rename(old: String, effects: &mut Effects, then: impl FnOnce(String, &mut
 }
 
 async fn consequence_notes(store: &Store, edited: &[Job]) -> Result<Vec<Note>> {
-    let mut grave = Vec::new();
-    for job in edited.iter().take(MOST_COMPARED) {
-        let is_far_more = consequences::of_change(store, job).await?.iter().any(|change| change.is_far_more);
-        grave.extend(is_far_more.then(|| (job.name.clone(), plans::far_more())));
-    }
+    let compare = async |job: Job| {
+        let is_far_more = consequences::of_change(store, &job).await?.iter().any(|change| change.is_far_more);
+        anyhow::Ok(is_far_more.then(|| (job.name, plans::far_more())))
+    };
+    let compared = stream::iter(edited.iter().take(MOST_COMPARED).cloned()).map(compare).buffered(COMPARED_AT_ONCE);
+    let grave = Vec::from_iter(compared.try_collect::<Vec<_>>().await?.into_iter().flatten());
     Ok([
         plans::exceptions("warning", Tone::Bad, "job", grave),
         plans::summary(edited, overview::check(store, edited).await),

@@ -69,9 +69,12 @@ fn draw_field(canvas: &mut Canvas, line: Rect, field: &Field, focused: bool) {
 impl Form {
     fn rows(&self, width: u16) -> Vec<Row> {
         let (mut rows, mut place) = (Vec::new(), (usize::MAX, MORE));
+        let fits = |groups: &[Focus], next: Focus| {
+            groups.iter().chain([&next]).map(|stop| self.group_name(*stop).len() + 4).sum::<usize>() <= width.into()
+        };
         for stop in self.stops() {
             match (stop, rows.last_mut()) {
-                (Focus::More(..), Some(Row::Groups(groups))) => groups.push(stop),
+                (Focus::More(..), Some(Row::Groups(groups))) if fits(groups, stop) => groups.push(stop),
                 (Focus::More(..), _) => rows.push(Row::Groups(vec![stop])),
                 (Focus::Field(section, ordinal), _) => {
                     let field = &self.sections[section].fields[ordinal];
@@ -99,24 +102,25 @@ impl Form {
         rows
     }
 
+    fn group_name(&self, stop: Focus) -> &'static str {
+        if let Focus::More(section, first) = stop { self.sections[section].fields[first].group } else { "" }
+    }
+
     fn draw_groups(&self, canvas: &mut Canvas, line: Rect, groups: &[Focus]) {
-        let label = |stop: &Focus| {
-            let Focus::More(section, first) = *stop else { return Span::default() };
-            let (section, tone) =
-                (&self.sections[section], if *stop == self.focus { Tone::Selected } else { Tone::Muted });
-            match (section.fields[first].group, groups.len()) {
-                (MORE, 1) => canvas.span(tone, format!("+ more: {} ", section.folded_with(first).join(", "))),
-                (group, _) => canvas.span(tone, format!("+ {group} ")),
-            }
-        };
-        let mut labels = Vec::from_iter(groups.iter().flat_map(|stop| [label(stop), " ".into()]));
-        let focus = groups.iter().position(|stop| *stop == self.focus);
-        let reach = |labels: &[Span], last: usize| labels[..=last].iter().map(Span::width).sum::<usize>() + 3;
-        let hidden = focus.and_then(|nth| {
-            (0..=nth).find(|first| reach(&labels[2 * first..], 2 * (nth - first)) <= line.width.into())
-        });
-        labels.drain(..2 * hidden.unwrap_or(0));
-        labels.insert(0, if focus.is_some() { "› " } else { "  " }.into());
+        let mut labels = vec![Span::raw(if groups.contains(&self.focus) { "› " } else { "  " })];
+        for stop in groups {
+            let text = match (*stop, self.group_name(*stop), groups.len()) {
+                (Focus::More(section, first), MORE, 1) => {
+                    format!("+ more: {}", self.sections[section].folded_with(first).join(", "))
+                }
+                (_, group, _) => format!("+ {group}"),
+            };
+            labels.extend([
+                canvas.span(if *stop == self.focus { Tone::Selected } else { Tone::Muted }, text),
+                "  ".into(),
+            ]);
+        }
+        labels.pop();
         canvas.line(line, Line::from(labels));
     }
 

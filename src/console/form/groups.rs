@@ -73,7 +73,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
     ("Replicas", &["max_lag", "replica", "watch_replica", "dest_replica", "ignore_replica"]),
     ("Shards", &["group", "shards", "parallel", "per_server"]),
 ];
-const FATES: [&str; 2] = ["Copy them to an archive, then delete them here", "Delete them for good, and keep no copy"];
+const FATES: [&str; 2] = ["Move them to an archive, which keeps them", "Delete them for good, and keep no copy"];
 
 /// Sorts the fields into their groups, and folds those away that have no value and are not `also_asked`.
 pub fn arrange(fields: &mut [Field], also_asked: &[&str]) {

@@ -76,12 +76,22 @@ impl LogLine {
             for grapheme in span.styled_graphemes(Style::new()) {
                 let width = grapheme.symbol.width();
                 let style = if is_found(at) { theme.style(Tone::Found) } else { own };
+                let word = text
+                    .get(at..)
+                    .filter(|_| look.wraps && text[..at].ends_with(' '))
+                    .and_then(|rest| rest.split(' ').next());
+                // A word goes to the next row whole, unless that would leave much of this one empty.
+                let needed = word
+                    .map(UnicodeWidthStr::width)
+                    .filter(|word| *word <= usize::from(look.width) / 3)
+                    .unwrap_or(0)
+                    .max(width);
                 at += grapheme.symbol.len();
                 if skipped < look.shift {
                     skipped += width;
                     continue;
                 }
-                if used + width > look.width.into() && look.wraps && rows.len() < most {
+                if used + needed > look.width.into() && look.wraps && rows.len() < most {
                     rows.push(Line::default());
                     used = 0;
                 } else if used > look.width.into() {
@@ -114,6 +124,12 @@ mod tests {
         let line = rows(b"\x1b[2J\x1b]0;title\x07a\tb\x1b[31;8mred\x1b[0m\xff\x08\x1bc\rz\r\n", PLAIN).remove(0);
         assert_eq!(line.to_string(), "a       bred\u{fffd}\u{fffd} z");
         assert_eq!(line.spans[1], Span::styled("red", Style::new().red()));
+    }
+
+    #[test]
+    fn a_short_word_wraps_whole() {
+        let wrapped = rows(b"the table is locked by a thread", PLAIN);
+        assert_eq!(wrapped.iter().map(Line::to_string).collect::<Vec<_>>(), ["the table is locked by a ", "thread"]);
     }
 
     #[test]

@@ -9,7 +9,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use anyhow::Result;
 
-use crate::ops::logs::{LogQuery, MergedLog};
+use crate::console::widgets::phrases;
+use crate::model::Moment;
+use crate::ops::logs::{LogQuery, MergedLine, MergedLog};
 use crate::store::Store;
 
 /// Past this the file starts again, so that the latest lines are those that are kept.
@@ -44,10 +46,10 @@ impl Merged {
         let Some(this) = wanted.upgrade() else { return Ok(()) };
         let Some(mut log) = this.log.lock().unwrap_or_else(PoisonError::into_inner).take() else { return Ok(()) };
         let mut out = BufWriter::new(&this.file);
-        let mut size = out.stream_position()?;
-        let add = |line: crate::ops::logs::MergedLine| {
+        let (mut size, now) = (out.stream_position()?, Moment::now());
+        let add = |line: MergedLine| {
             let mut stretches = this.stretches.lock().unwrap_or_else(PoisonError::into_inner);
-            let mut text = format!("{line}\n");
+            let mut text = format!("{} {}\n", phrases::when(line.at, now), line.after_time());
             if size > LARGEST_BYTES {
                 out.rewind()?;
                 this.file.set_len(0)?;

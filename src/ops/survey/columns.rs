@@ -107,9 +107,9 @@ impl AgeColumn {
         is_unix && !is_current && (!self.rises() || self.oldest > Some(now))
     }
 
-    /// Whether it says until when a row is valid, and many still are.
+    /// Whether it says until when a row is valid, and some still are.
     fn is_running_expiry(&self, now: DateTime) -> bool {
-        mentions(&self.name, &["expir", "valid_until", "valid_to"]) && self.median() > Some(now)
+        mentions(&self.name, &["expir", "valid_until", "valid_to"]) && self.newest > Some(now)
     }
 
     /// The share of the rows that are from before `cutoff`.

@@ -1,12 +1,10 @@
 //! Whether a table's children are parts of its rows, as items are of an order, or have lives of their own.
 
-use std::collections::{BTreeSet, HashMap};
-
 use anyhow::Result;
 use jiff::civil::DateTime;
 
 use super::columns::age_columns;
-use crate::db::{Db, Filter, ForeignKey, TableName};
+use crate::db::{Db, Filter, ForeignKey, Links, TableName};
 use crate::ops::catalog::Coverage;
 
 /// A table that more point at is taken to be in use.
@@ -14,30 +12,11 @@ const MOST_KEYS_FOLLOWED: usize = 20;
 
 #[derive(Default)]
 pub struct Families {
-    /// Each table's own.
-    children: HashMap<TableName, Vec<TableName>>,
-    coverage: Coverage,
+    pub links: Links,
+    pub coverage: Coverage,
 }
 
 impl Families {
-    pub async fn read(db: &mut Db, coverage: Coverage) -> Result<Self> {
-        let mut children: HashMap<TableName, Vec<TableName>> = HashMap::new();
-        for (child, parent) in db.engine.links().await?.into_iter().filter(|(child, parent)| child != parent) {
-            children.entry(parent).or_default().push(child);
-        }
-        Ok(Self { children, coverage })
-    }
-
-    pub fn descendants<'a>(&'a self, root: &'a TableName) -> BTreeSet<&'a TableName> {
-        let (mut found, mut open) = (BTreeSet::new(), vec![root]);
-        while let Some(parent) = open.pop() {
-            open.extend(
-                self.children.get(parent).into_iter().flatten().filter(|child| *child != root && found.insert(*child)),
-            );
-        }
-        found
-    }
-
     /// `keys` lead up from `name` to the root. What cannot be told counts as a life of its own.
     async fn lives_on(
         &self,
@@ -73,7 +52,7 @@ impl Families {
     ) -> Result<Option<TableName>> {
         let (mut open, mut followed) = (vec![(root.clone(), Vec::<ForeignKey>::new())], 0);
         while let Some((parent, above)) = open.pop() {
-            for name in self.children.get(&parent).into_iter().flatten() {
+            for name in self.links.children(&parent) {
                 let keys = Vec::from_iter(
                     db.engine.foreign_keys_of(name).await?.into_iter().filter(|key| key.parent == parent),
                 );

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::columns::{AgeColumn, age_columns};
 use super::family::Families;
-use crate::db::{Cutoff, Db, DbError, Failure, Filter, Options, Privilege, Table, TableName, TriggerEvent};
+use crate::db::{Cutoff, Db, DbError, Failure, Filter, Links, Options, Privilege, Table, TableName, TriggerEvent};
 use crate::model::{Address, Age, MinimumAges, Unit, some_of};
 use crate::ops::catalog::{self, CatalogEntry, name_on};
 use crate::resolve;
@@ -129,8 +129,9 @@ impl Surveyor {
 
     /// Comes before any table is measured.
     pub async fn read_families(&mut self, store: &Store) -> Result<()> {
-        let coverage = catalog::coverage(store, &mut self.db, &self.address).await?;
-        self.families = Families::read(&mut self.db, coverage).await?;
+        let mut links = Some(Links::read(&mut self.db).await?);
+        let coverage = catalog::coverage(store, &mut self.db, &self.address, &mut links).await?;
+        self.families = Families { links: links.unwrap_or_default(), coverage };
         Ok(())
     }
 
@@ -146,7 +147,7 @@ impl Surveyor {
         let mut obstacles = Vec::new();
         obstacles.extend(self.db.server().read_only.then(|| "the server is read-only".to_owned()));
         obstacles.extend(table.indexes.is_empty().then(|| "it has no key or index".to_owned()));
-        let has_children = !self.families.descendants(&table.name).is_empty();
+        let has_children = !self.families.links.descendants(&table.name).is_empty();
         obstacles.extend((table.key().is_none() && has_children).then(|| "it has children and no key".to_owned()));
         let grant = self.db.engine.missing_grant(&table.name, &[Privilege::Select, Privilege::Delete]).await?;
         obstacles.extend(grant.map(|grant| format!("it needs {grant}")));
@@ -220,6 +221,7 @@ impl Surveyor {
         tokio::time::sleep(started.elapsed().min(LONGEST_REST)).await;
         let children = self
             .families
+            .links
             .descendants(&entry.table_name())
             .into_iter()
             .map(|name| name_on(&self.address, name))

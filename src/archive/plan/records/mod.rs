@@ -10,9 +10,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Member;
+use crate::archive::Request;
 use crate::archive::checksum::Checksum;
 use crate::archive::journal::{Header, Journal, TablePair, unique_text};
-use crate::archive::{Request, legal_hold};
 use crate::db::{Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
 use crate::model::{Direction, Period, fingerprint};
 use crate::store::Home;
@@ -320,7 +320,6 @@ pub async fn note_removal(db: &mut Db, name: &TableName, shard: Option<&str>) ->
 pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -> Result<()> {
     for table in members.iter().map(|member| &member.production) {
         if shape_of(production, &table.name).await?.is_some() {
-            legal_hold::check_table(production, table).await?;
             let noting = async {
                 note_removal(production, &table.name, None).await?;
                 Checksum::give_up(production, table, unique_text()).await

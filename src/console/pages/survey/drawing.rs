@@ -70,14 +70,16 @@ impl SurveyPage {
             true => format!("measured {} of {}", count(measured as u64), count(self.tables.len() as u64)),
             false => format!("{} by {}", counted(measured as u64, "table"), self.order.label()),
         };
-        canvas.remark(area, &title, Tone::Muted, &remark);
+        canvas.remark(area, &title, Tone::Muted, if self.list.loaded { &remark } else { "" });
         let ticked = self.ticked_and_shown().len();
         let (tone, lead) = match (ticked, self.ticked.len() - ticked) {
             (0, 0) => (
                 Tone::Muted,
-                format!("Space ticks a table, a the proposed ones. Enter makes jobs. Old is over {}.", self.age),
+                format!("Tick tables; Enter then asks for their age. Counted as old here: over {}.", self.age),
             ),
-            (ticked, 0) => (Tone::Accent, format!("{ticked} ticked. Enter makes their jobs.")),
+            (ticked, 0) => {
+                (Tone::Accent, format!("{ticked} ticked. Enter asks for the age and the archive, and shows the jobs."))
+            }
             (ticked, hidden) => (Tone::Warn, format!("{ticked} ticked. {hidden} more are hidden, and get no job.")),
         };
         canvas.line(inset(inside), canvas.span(tone, lead));

@@ -9,7 +9,7 @@ use crate::store::JobSummary;
 
 const RUNNING: [Column; 8] = [
     column("JOB", 14).growing(2).up_to(24),
-    column("STEP", 10).growing(2).up_to(22),
+    column("STEP", 10).growing(2).up_to(22).when_wider_than(90),
     column("PROGRESS", 13).growing(3).up_to(24),
     column("ROWS", 11).right().when_wider_than(110),
     column("ROWS/S", 6).right(),
