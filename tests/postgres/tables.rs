@@ -122,7 +122,7 @@ fn a_locked_row_stays_and_a_locked_table_is_waited_for() {
     let mut run = scene.held_at("verified", "archive", DUE);
     application.rows("BEGIN; LOCK TABLE t");
     scene.home.release("verified");
-    scene.waits_for(&mut run, "lock timeout");
+    scene.waits_for(&mut run, "is locked by thread");
     application.rows("ROLLBACK");
     run.finish().exits(0).moved(1);
     scene.holds("3|0|c", "1|1|a 2|1|b");

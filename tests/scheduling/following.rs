@@ -13,9 +13,7 @@ fn ended(home: &Home, job: &str, number: usize) -> Value {
         let runs =
             Vec::from_iter(home.runs().into_iter().filter(|run| run["job"] == job && !run["ended_at"].is_null()));
         assert!(runs.len() <= number, "{runs:?}");
-        runs.into_iter().max_by_key(|run| run["id"].as_i64()).filter(|_| {
-            home.runs().iter().filter(|run| run["job"] == job && !run["ended_at"].is_null()).count() == number
-        })
+        (runs.len() == number).then(|| runs.into_iter().max_by_key(|run| run["id"].as_i64()))?
     })
 }
 
