@@ -49,7 +49,7 @@ impl Table {
     }
 
     /// A condition, starting with AND, that keeps a statement to this shard's rows. Empty for any other table.
-    pub(super) fn scope(&self, dialect: &dyn Dialect, alias: &str) -> String {
+    pub fn scope(&self, dialect: &dyn Dialect, alias: &str) -> String {
         let own = |shard: &String| format!(" AND {alias}{} = {}", dialect.quote(SHARD_COLUMN), dialect.text(shard));
         self.shard.as_ref().map(own).unwrap_or_default()
     }

@@ -170,12 +170,12 @@ fn mariadb_a_legal_hold_covers_whole_partitions_and_a_renamed_table() {
 }
 
 #[test]
-fn mariadb_an_erasure_spares_the_children_of_a_namesake() {
+fn mariadb_an_erasure_and_a_restore_spare_the_children_of_a_namesake() {
     let scene = Scene::with(&[]);
     scene.source.execute(
         "CREATE TABLE accounts (id INT PRIMARY KEY, login CHAR(9) UNIQUE); CREATE TABLE bills (id INT PRIMARY KEY, login CHAR(9), FOREIGN KEY (login) REFERENCES accounts (login))",
     );
-    for (id, login) in [(1, "sam"), (2, "sam"), (3, "kim")] {
+    for (id, login) in [(1, "sam"), (2, "sam"), (3, "kim"), (4, "lee")] {
         scene.source.execute(&format!(
             "INSERT INTO accounts VALUES ({id}, '{login}'); INSERT INTO bills VALUES ({id}, '{login}')"
         ));
@@ -186,5 +186,7 @@ fn mariadb_an_erasure_spares_the_children_of_a_namesake() {
     }
     scene.home.run("erase --dest vault --table accounts --where 'id = 1' --yes").exits(1).says("another subject's");
     scene.home.run("erase --dest vault --table accounts --where 'id = 3' --yes").exits(0);
+    scene.home.run("restore --run 1 --yes").exits(1).says("under the wrong one");
+    scene.home.run("restore --source shop --dest vault --table accounts --where 'id = 4' --yes").exits(0);
     assert_eq!(scene.dest.rows("SELECT id FROM bills ORDER BY id"), ["1", "2"]);
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 
+use super::namesakes::refuse_namesakes;
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, checks, fix_filter,
     minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
@@ -222,6 +223,9 @@ pub async fn inspect_tables(
         plan.estimated_rows = chosen.entries;
         plan.estimate_is_upper_bound = !chosen.exact && chosen.entries > 0;
         (filter, walk) = (Some(built), Some(chosen));
+    }
+    if request.is_restore() && fixed.is_none() {
+        refuse_namesakes(db, &members, filter.as_ref()).await?;
     }
     plan.table_rows = table.estimated_rows.max(plan.estimated_rows);
     space::estimate(db, request, &members, &mut plan).await?;

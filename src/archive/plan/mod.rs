@@ -5,6 +5,7 @@ mod ddl;
 mod due;
 mod inspect;
 pub mod minimum_age;
+mod namesakes;
 pub mod records;
 mod space;
 mod steady;
