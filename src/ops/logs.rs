@@ -9,7 +9,6 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::runs::is_viewer;
 use crate::model::{Level, Moment, Needle, Run, one_line, plain_text};
 use crate::store::{Contents, Store, if_present};
 
@@ -32,7 +31,7 @@ pub struct LogQuery {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct MergedLine {
-    /// A command's own output has the time of the line before it, or the time at which it was seen to come.
+    /// A command's own output has the time of the line before it, or of the last look that did not find it.
     pub at: Moment,
     pub level: Level,
     pub run: i64,
@@ -94,13 +93,19 @@ pub struct MergedLog {
     /// The first run that has not been listed.
     unlisted: Option<i64>,
     cursors: HashMap<i64, Cursor>,
+    read_at: Moment,
+}
+
+/// Logs have no finer times.
+fn whole_second(at: Moment) -> Moment {
+    Moment(at.0 / 1000 * 1000)
 }
 
 type Turns = BinaryHeap<Reverse<(Moment, i64)>>;
 
 impl MergedLog {
     pub fn new(query: LogQuery) -> Self {
-        Self { unlisted: query.run, query, cursors: HashMap::new() }
+        Self { unlisted: query.run, query, cursors: HashMap::new(), read_at: Moment::default() }
     }
 
     /// Whether more may come from the runs that it has met.
@@ -133,7 +138,7 @@ impl MergedLog {
             run.ended_at.is_none_or(|end| since <= Some(end)) && until.is_none_or(|until| run.queued_at < until);
         is_in_time
             && (run.started_at.is_some() || run.status.is_live())
-            && !(is_viewer(store) && run.rows_moved.is_some())
+            && !(store.is_viewer() && run.rows_moved.is_some())
     }
 
     async fn list(&mut self, store: &Store) -> Result<VecDeque<Run>> {
@@ -155,26 +160,29 @@ impl MergedLog {
         store: &Store,
         mut each: impl FnMut(MergedLine) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let (mut turns, mut listed) = (Turns::new(), VecDeque::new());
+        // Runs are listed before any log is read, so all that was written before a run began is met with it.
+        let (mut turns, mut listed) = (Turns::new(), self.list(store).await?);
+        let mut has_more = listed.len() == RUNS_AT_ONCE as usize;
         let live: HashSet<i64> = store.slots().await?.into_iter().map(|slot| slot.id).collect();
+        // What came since the last look gets that look's time, so that no later run's lines overtake it.
+        let since = std::mem::replace(&mut self.read_at, whole_second(Moment::now()));
         for run in Vec::from_iter(self.cursors.keys().copied()) {
             self.cursors
                 .entry(run)
-                .and_modify(|cursor| (cursor.is_live, cursor.at) = (live.contains(&run), Moment::now()));
+                .and_modify(|cursor| (cursor.is_live, cursor.at) = (live.contains(&run), cursor.at.max(since)));
             self.look_at(store, run, &mut turns).await?;
         }
-        let mut has_more = true;
         loop {
             if has_more && listed.is_empty() {
                 listed = self.list(store).await?;
-                has_more = !listed.is_empty();
+                has_more = listed.len() == RUNS_AT_ONCE as usize;
             }
             let next_turn = turns.peek().map(|Reverse((at, _))| *at);
             if let Some(run) =
                 listed.pop_front_if(|run| next_turn.is_none_or(|at| run.queued_at.0 / 1000 <= at.0 / 1000))
             {
                 if self.wants(store, &run) {
-                    let at = Moment(run.started_at.unwrap_or(run.queued_at).0 / 1000 * 1000);
+                    let at = whole_second(run.started_at.unwrap_or(run.queued_at));
                     let cursor = Cursor {
                         title: run.title,
                         is_live: run.status.is_live(),
