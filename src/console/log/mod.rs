@@ -359,11 +359,11 @@ impl View for LogViewer {
         match &self.source {
             Source::AllRuns(None) => self.narrow(|_| {}, effects),
             Source::AllRuns(Some(merged)) => {
-                let (wanted, loading) = (Arc::downgrade(merged), effects.caller.1.clone());
+                // Keys do not wait for this, which can take long.
+                let wanted = Arc::downgrade(merged);
                 effects.ask(
                     async |store| Merged::catch_up(wanted, store).await,
                     |this: &mut Self, read, effects| {
-                        drop(loading);
                         read.err().inspect(|error| effects.toast(Tone::Bad, format!("{error:#}")));
                         this.read_what_is_new(effects);
                     },

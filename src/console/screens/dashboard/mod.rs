@@ -56,8 +56,6 @@ const PANELS: [Panel; 9] = [
 
 struct Latest {
     concerns: Vec<Concern>,
-    /// The concerns about jobs, which are read less often.
-    of_jobs: Option<Vec<Concern>>,
     running: Vec<Run>,
     ended: Vec<Run>,
     failures: Vec<Run>,
@@ -67,7 +65,7 @@ struct Latest {
     new_home: Option<usize>,
 }
 
-async fn latest(store: &Store, now: Moment, with_jobs: bool) -> Result<Latest> {
+async fn latest(store: &Store, now: Moment) -> Result<Latest> {
     let statuses = Status::value_variants().iter().copied().filter(|status| status.is_failure()).collect();
     let (mut running, jobs) = (store.live_runs().await?, store.job_count().await?);
     running.sort_by_key(|run| run.status == Status::Queued);
@@ -82,7 +80,6 @@ async fn latest(store: &Store, now: Moment, with_jobs: bool) -> Result<Latest> {
     let health = ops::scheduling::health(store).await?;
     Ok(Latest {
         concerns: [ops::attention::of_health(&health, now), ops::attention::of_live_runs(&running, now)].concat(),
-        of_jobs: if with_jobs { Some(ops::attention::of_jobs(store).await?) } else { None },
         running,
         ended,
         failures,
@@ -95,7 +92,9 @@ async fn latest(store: &Store, now: Moment, with_jobs: bool) -> Result<Latest> {
 pub struct Dashboard {
     focus: Panel,
     concerns: List<Concern>,
-    of_jobs: Vec<Concern>,
+    live_concerns: Vec<Concern>,
+    /// These take longer, and are read less often.
+    job_concerns: Option<Vec<Concern>>,
     /// The selected bar of the focused chart.
     bar: usize,
     running: List<Run>,
@@ -117,7 +116,8 @@ impl Dashboard {
         Self {
             focus: Panel::Running,
             concerns: List::new(|own| format!("{:?} {:?}", own.kind, own.cause), |_| String::new()),
-            of_jobs: Vec::new(),
+            live_concerns: Vec::new(),
+            job_concerns: None,
             bar: 0,
             running: runs(),
             ended: runs(),
@@ -176,8 +176,26 @@ impl Dashboard {
         if self.jobs != latest.jobs && self.running.loaded {
             self.forecast_load = Throttle::default();
         }
-        self.of_jobs = latest.of_jobs.unwrap_or_else(|| std::mem::take(&mut self.of_jobs));
-        let mut concerns = [latest.concerns, self.of_jobs.clone()].concat();
+        self.live_concerns = latest.concerns;
+        self.list_concerns();
+        (self.jobs, self.new_home) = (latest.jobs, latest.new_home);
+        self.running.set(latest.running);
+        self.ended.set(latest.ended);
+        self.failures.set(latest.failures);
+        self.next.set(latest.next);
+    }
+
+    fn take_job_concerns(&mut self, concerns: Vec<Concern>) {
+        // What is wrong at the start has the focus, whichever load ends first.
+        if self.job_concerns.is_none() && !concerns.is_empty() && self.focus == Panel::Running {
+            self.focus = Panel::Attention;
+        }
+        self.job_concerns = Some(concerns);
+        self.list_concerns();
+    }
+
+    fn list_concerns(&mut self) {
+        let mut concerns = Vec::from_iter(self.live_concerns.iter().chain(self.job_concerns.iter().flatten()).cloned());
         concerns.sort_by_key(|concern| concern.kind);
         // A key that is aimed at a run must not find another in its place.
         let is_same_run = |run: &Run| concerns.first().is_some_and(|first| first.cause == Cause::Run(run.id));
@@ -189,11 +207,6 @@ impl Dashboard {
             _ => {}
         }
         self.concerns.set(concerns);
-        (self.jobs, self.new_home) = (latest.jobs, latest.new_home);
-        self.running.set(latest.running);
-        self.ended.set(latest.ended);
-        self.failures.set(latest.failures);
-        self.next.set(latest.next);
     }
 
     fn go_to_cause(&self, effects: &mut Effects) {
@@ -320,11 +333,11 @@ impl View for Dashboard {
 
     fn refresh(&mut self, effects: &mut Effects) {
         let now = effects.now;
-        let is_due = self.stats_load.is_due(STATS_EVERY);
-        effects.load(async move |store| latest(store, now, is_due).await, Self::take);
-        if is_due {
+        effects.load(async move |store| latest(store, now).await, Self::take);
+        if self.stats_load.is_due(STATS_EVERY) {
             let stats = async move |store: &Store| ops::stats::stats(store, now).await;
             effects.load(stats, |this: &mut Self, stats| this.stats = stats);
+            effects.load(ops::attention::of_jobs, Self::take_job_concerns);
         }
         if self.forecast_load.is_due(FORECAST_EVERY) {
             let forecast = async move |store: &Store| ops::forecast::forecast(store, now).await;
