@@ -32,13 +32,9 @@ pub async fn get(store: &Store, id: i64) -> Result<Run> {
     }
 }
 
-pub(super) fn is_viewer(store: &Store) -> bool {
-    store.member.as_ref().is_some_and(|member| !member.rights.operates && !member.rights.is_agent)
-}
-
 /// The file with a run's output, from whichever host had it.
 pub async fn output(store: &Store, id: i64) -> Result<std::path::PathBuf> {
-    if is_viewer(store) && store.run(id).await?.is_some_and(|run| run.rows_moved.is_some()) {
+    if store.is_viewer() && store.run(id).await?.is_some_and(|run| run.rows_moved.is_some()) {
         crate::model::refuse!("a viewer of the store may not read a move's output, which quotes keys and values");
     }
     Ok(store.run_files(id, Contents::Output).await?.output())
@@ -46,7 +42,7 @@ pub async fn output(store: &Store, id: i64) -> Result<std::path::PathBuf> {
 
 /// The rows that a run could not move, from whichever host had it.
 pub async fn unmoved(store: &Store, id: i64) -> Result<impl Iterator<Item = UnmovedRow> + Send + use<>> {
-    if is_viewer(store) {
+    if store.is_viewer() {
         crate::model::refuse!("a viewer of the store may not read the rows that a run has left");
     }
     store.run_files(id, Contents::Unmoved).await?.unmoved()

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Home, Store, bodies, if_present, sql, to_json};
+use super::{Home, Store, if_present, sql, to_json};
 use crate::model::{LedgerAction, LedgerEntry, Moment};
 
 const PENDING: &str = "ledger";
@@ -39,10 +39,12 @@ impl Store {
     pub async fn add_to_ledger(&self, entries: &[LedgerEntry]) -> Result<()> {
         let transaction = self.write().await?;
         for entry in entries {
-            let insert = sql("INSERT INTO ledger VALUES (?, ?, ?, ?)
-                ON CONFLICT (id) DO UPDATE SET at = excluded.at, rows_archived = excluded.rows_archived, body = excluded.body");
+            let insert = sql("INSERT INTO ledger VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET at = excluded.at, rows_archived = excluded.rows_archived, body = excluded.body, key_range = excluded.key_range");
             let archived = if entry.action == LedgerAction::Archive { entry.rows } else { 0 };
-            insert.bind(&entry.id).bind(entry.at).bind(archived).bind(to_json(entry)?).run(&*transaction).await?;
+            // Keys are the rows' own values, so they lie apart, where a viewer has no grant.
+            let (body, keys) = (to_json(&LedgerEntry { keys: None, ..entry.clone() })?, to_json(&entry.keys)?);
+            insert.bind(&entry.id).bind(entry.at).bind(archived).bind(body).bind(keys).run(&*transaction).await?;
         }
         transaction.commit().await
     }
@@ -51,11 +53,12 @@ impl Store {
     pub async fn ledger(&self) -> Result<Vec<LedgerEntry>> {
         let pending = self.home.pending()?.into_iter().flat_map(|(_, entries)| entries);
         let mut pending: BTreeMap<String, LedgerEntry> = pending.map(|entry| (entry.id.clone(), entry)).collect();
-        let mut entries: Vec<LedgerEntry> =
-            bodies(sql("SELECT body FROM ledger ORDER BY at").rows(&*self.pool).await?)?;
-        entries
-            .iter_mut()
-            .for_each(|entry| *entry = pending.remove(&entry.id).unwrap_or_else(|| std::mem::take(entry)));
+        let keys = if self.is_viewer() { "'null'" } else { "key_range" };
+        let mut entries = Vec::new();
+        for row in sql(format!("SELECT body, {keys} AS key_range FROM ledger ORDER BY at")).rows(&*self.pool).await? {
+            let entry = LedgerEntry { keys: row.json("key_range")?, ..row.json("body")? };
+            entries.push(pending.remove(&entry.id).unwrap_or(entry));
+        }
         entries.extend(pending.into_values().filter(|entry| entry.rows > 0 || entry.remark.is_some()));
         entries.sort_by_key(|entry| entry.at);
         self.follow_renames(&mut entries).await?;

@@ -153,6 +153,10 @@ impl Store {
         self.member.is_some()
     }
 
+    pub fn is_viewer(&self) -> bool {
+        self.member.as_ref().is_some_and(|member| !member.rights.operates && !member.rights.is_agent)
+    }
+
     pub fn joined(&self) -> Result<&Member> {
         match &self.member {
             Some(member) => Ok(member),

@@ -66,6 +66,10 @@ fn each_role_does_its_own_work_and_no_more() {
         store.session(&viewing).rows(&format!("SELECT 1 FROM run_pieces WHERE run = {}", partial["id"])).is_empty()
     );
     assert!(viewer.run(&format!("show {} --json", partial["id"])).exits(0).json()["left"][0].is_null());
+    assert_eq!(operator.list("ledger")[0]["keys"], serde_json::json!(["id=2", "id=3"]));
+    assert!(viewer.list("ledger")[0]["keys"].is_null());
+    assert!(store.session(&viewing).rows("SELECT 1 FROM ledger WHERE body LIKE '%id=%'").is_empty());
+    store.session(&viewing).try_rows("SELECT key_range FROM ledger").unwrap_err();
     viewer.alerted("move could not move every row");
     let [from, to] = ["shop", "own"].map(|name| format!("sqlite://{}", agent.path(&format!("{name}.db")).display()));
     operator.run(&format!("archive --source {from} --dest {to} --table t --where 1=1 --yes")).exits(0);

@@ -1,5 +1,5 @@
 -- Retention never touches it. Two columns repeat the body, so that statistics need not parse it.
-CREATE TABLE ledger (id TEXT PRIMARY KEY, at INTEGER NOT NULL, rows_archived INTEGER NOT NULL, body TEXT NOT NULL);
+CREATE TABLE ledger (id TEXT PRIMARY KEY, at INTEGER NOT NULL, rows_archived INTEGER NOT NULL, body TEXT NOT NULL, key_range TEXT NOT NULL);
 CREATE INDEX ledger_by_time ON ledger (at);
 
 -- Finds the jobs that follow one whose run has ended.

@@ -1,14 +1,15 @@
 REVOKE CREATE ON SCHEMA public FROM PUBLIC;
 GRANT USAGE ON SCHEMA public TO {viewer};
 GRANT SELECT ON ALL TABLES IN SCHEMA public TO {viewer};
-REVOKE SELECT ON exemptions FROM {viewer};
+REVOKE SELECT ON exemptions, ledger FROM {viewer};
+GRANT SELECT (id, at, rows_archived, body) ON ledger TO {viewer};
 GRANT SELECT (table_id, label, run, until) ON exemptions TO {viewer};
 
 GRANT {viewer} TO {operator}, {agent};
 GRANT EXECUTE ON FUNCTION take_turn TO {operator}, {agent};
 GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {operator}, {agent};
 GRANT INSERT ON audit, run_pieces TO {operator}, {agent};
-GRANT INSERT, UPDATE ON runs, run_shards, hosts, ledger TO {operator}, {agent};
+GRANT SELECT, INSERT, UPDATE ON runs, run_shards, hosts, ledger TO {operator}, {agent};
 GRANT UPDATE (recent, usual_ms, next_at) ON jobs TO {operator}, {agent};
 GRANT SELECT, INSERT, UPDATE, DELETE ON exemptions, volumes, pins TO {operator}, {agent};
 GRANT DELETE ON holds TO {operator}, {agent};

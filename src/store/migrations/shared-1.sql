@@ -142,7 +142,7 @@ CREATE TABLE exemptions (
     PRIMARY KEY (table_id, key)
 );
 
-CREATE TABLE ledger (id text COLLATE "C" PRIMARY KEY, at bigint NOT NULL, rows_archived bigint NOT NULL, body text NOT NULL);
+CREATE TABLE ledger (id text COLLATE "C" PRIMARY KEY, at bigint NOT NULL, rows_archived bigint NOT NULL, body text NOT NULL, key_range text NOT NULL);
 CREATE INDEX ledger_by_time ON ledger (at);
 
 CREATE TABLE holds (id bigserial PRIMARY KEY, until bigint, body text NOT NULL);
