@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::db::{Db, Slot, Table, TableName, Topic};
-use crate::files::{Storage, legal_hold_of};
+use crate::files::{LEGAL_HOLDS, Manifest, Origin, Storage, records_of};
 use crate::model::{Moment, Period, refuse};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,10 +47,12 @@ impl LegalHold {
 
     /// `beside` is a table in the database where the hold was found, which may have been renamed since.
     async fn covers(&self, db: &mut Db, table: &Table, beside: &TableName) -> Result<bool> {
-        let period = Period::of_table(&table.name.table).filter(|_| table.is_for_period());
         let held = beside.beside(&self.table.table);
         let mut family = vec![held.clone()];
-        family.extend(period.map(|(_, period)| held.in_period(period)));
+        // A child that left alone is filed by its own date, so the parents of every period count.
+        let periods = Vec::from_iter(db.period_tables(&held).await?.into_iter().map(|(_, own)| own.name));
+        let has_periods = !periods.is_empty();
+        family.extend(periods);
         let mut next = 0;
         while let Some(name) = family.get(next) {
             let own: Children = db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?.unwrap_or_default();
@@ -61,7 +63,11 @@ impl LegalHold {
             }
             next += 1;
         }
-        Ok(family.iter().any(|name| table.covers(name) || table.ancestors.contains(name)))
+        let base =
+            |name: &TableName| Period::of_table(&name.table).filter(|_| has_periods).map(|(base, _)| name.beside(base));
+        let own_base = table.name_without_period();
+        let is_of = |name: &TableName| *name == own_base || base(name).as_ref() == Some(&own_base);
+        Ok(family.iter().any(|name| is_of(name) || table.covers(name) || table.ancestors.contains(name)))
     }
 }
 
@@ -95,6 +101,31 @@ pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
     Ok(())
 }
 
-pub async fn check_files(storage: &Storage, name: &TableName) -> Result<()> {
-    storage.record::<LegalHold>(&legal_hold_of(name)).await?.map_or(Ok(()), |hold| hold.refuse())
+/// The hold that covers each table of an archive in files.
+#[derive(Default)]
+pub struct HeldFiles(BTreeMap<TableName, LegalHold>);
+
+impl HeldFiles {
+    pub async fn of(storage: &Storage) -> Result<Self> {
+        let mut held = BTreeMap::new();
+        for name in storage.list(LEGAL_HOLDS).await?.iter().filter(|name| name.ends_with(".json")) {
+            held.extend(storage.record::<LegalHold>(name).await?.map(|hold| (hold.table.clone(), hold)));
+        }
+        let placed = held.clone();
+        let records = if placed.is_empty() { Vec::new() } else { storage.list(&records_of(None)).await? };
+        for name in records.iter().filter(|name| Manifest::is_name(name)) {
+            let tables = Manifest::load(storage, name).await?.map(|own| own.origin.tables).unwrap_or_default();
+            // A manifest lists children after their parents, and does not say whose each is.
+            let mut above = None;
+            for table in tables {
+                above = placed.get(&table.archive).or(above);
+                held.extend(above.map(|hold| (table.archive, hold.clone())));
+            }
+        }
+        Ok(Self(held))
+    }
+
+    pub fn check(&self, origin: &Origin) -> Result<()> {
+        origin.tables.iter().filter_map(|table| self.0.get(&table.archive)).try_for_each(LegalHold::refuse)
+    }
 }

@@ -3,7 +3,7 @@
 use jiff::civil::Date;
 
 use super::{Column, Cutoff, Db, DbResult, Index, Kind, Table};
-use crate::model::{ColumnFormat, ColumnRange, Condition, Expression, Moment};
+use crate::model::{ColumnFormat, ColumnRange, Condition, Expression, Moment, Syntax};
 
 /// 1980 and 2200, as Unix seconds. A number outside them is in some other unit, and is never taken as old.
 const PLAUSIBLE_SECONDS: std::ops::Range<i64> = 315_532_800..7_258_118_400;
@@ -104,6 +104,20 @@ impl Db {
             }
         };
         filter.add(vec![Condition { sql, range: Some(ColumnRange { column: column.name.clone(), equality: false }) }]);
+    }
+
+    /// Leaves out the rows that have the constant, as the catalog spells it.
+    pub fn add_other_than(&self, filter: &mut Filter, column: &Column, constant: &str) {
+        let dialect = self.engine.dialect();
+        let name = dialect.quote(&column.name);
+        // MySQL's catalog is read in UTC, and a filter may be read in another zone.
+        let sql = match (dialect.syntax(), column.kind) {
+            (Syntax::MySql { .. }, Kind::Timestamp) => {
+                format!("{name} <> CONVERT_TZ({constant}, '+00:00', @@time_zone)")
+            }
+            _ => format!("{name} <> {constant}"),
+        };
+        filter.add(vec![Condition { sql: format!("({sql}) IS NOT FALSE"), range: None }]);
     }
 
     /// A value from either end of the table that does not fit `format`.

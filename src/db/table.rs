@@ -44,7 +44,8 @@ impl fmt::Display for TableName {
 }
 
 /// How a column's values are read, written and compared.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
     Integer,
     Decimal,

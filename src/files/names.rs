@@ -12,6 +12,7 @@ pub(super) const RECORDS: &str = "_stowdeck";
 pub(super) const MONTH_FOLDER: &str = "stowdeck_month=";
 /// No table's folder starts with an underscore.
 pub const LEDGER: &str = "_stowdeck/_ledger";
+pub const LEGAL_HOLDS: &str = "_stowdeck/_legal_holds";
 /// Besides what a path cannot hold: what readers take for a pattern or a partition.
 const ESCAPED: &AsciiSet =
     &CONTROLS.add(b'/').add(b'\\').add(b'%').add(b'.').add(b'=').add(b'*').add(b'?').add(b'[').add(b']').add(b':');
@@ -92,7 +93,7 @@ pub fn table_folder(name: &TableName) -> String {
 }
 
 pub fn legal_hold_of(name: &TableName) -> String {
-    format!("{RECORDS}/_legal_holds/{}.json", table_folder(name))
+    format!("{LEGAL_HOLDS}/{}.json", table_folder(name))
 }
 
 /// The folder of one root table's `manifest` and `staged` folders, or else of every table's.

@@ -164,6 +164,24 @@ fn mariadb_lines_with_other_columns_get_another_file() {
 }
 
 #[test]
+fn mariadb_a_copy_of_a_folder_is_restored_from_only_once_adopted() {
+    let mut archive = Setup::mariadb_folder().archive(THREE_ROWS);
+    archive.archive("--where 1=1").exits(0);
+    let [copy, link] = ["copy", "link"].map(|name| archive.home.path(name));
+    assert!(std::process::Command::new("cp").arg("-a").args([&archive.folder(), &copy]).status().unwrap().success());
+    std::os::unix::fs::symlink(archive.folder(), &link).unwrap();
+    archive.urls[1] = format!("file://{}", link.display());
+    archive.restore("--where id=1").exits(0);
+    archive.source.execute("DELETE FROM t");
+    archive.urls[1] = format!("file://{}", copy.display());
+    archive.restore("--where 1=1").exits(1).says("is a copy of the archive");
+    assert_eq!(archive.source.count("t"), 0);
+    archive.restore("--where id=2 --adopt").exits(0);
+    archive.restore("--where id=3").exits(0);
+    assert_eq!(archive.source.count("t"), 2);
+}
+
+#[test]
 fn mariadb_a_folder_that_is_moved_in_mid_run_stops_the_deletes_and_goes_on_in_its_new_place() {
     let mut archive = Setup::mariadb_folder().archive(THREE_ROWS);
     let run = archive.held_at("read", "archive", "--where 1=1 --batch-rows 1");

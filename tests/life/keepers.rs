@@ -1,5 +1,7 @@
 //! `keep_archive` beside rows that are to be kept for longer.
 
+use crate::archive::{Archive, Kind, oldest_age};
+use crate::scene::Ends;
 use crate::support::{Database, Home, Server};
 
 struct Scene {
@@ -142,6 +144,50 @@ fn mariadb_a_group_expires_together_and_never_one_shard_for_all() {
         scene.home.run("run a --wait").exits(0);
         assert_eq!(scene.dest.count("t"), rows, "{keys}");
     }
+}
+
+#[test]
+fn mariadb_one_shard_expires_no_files_of_another() {
+    let scene = Scene::with(&[]);
+    scene.source.execute("CREATE TABLE t_0 LIKE ev; CREATE TABLE t_1 LIKE ev; INSERT INTO t_0 SELECT * FROM ev; INSERT INTO t_1 SELECT * FROM ev");
+    let group = "--source shop --table '{table}_{shard}' --dest vault --merge";
+    scene.home.run(&format!("conn add vault file://{} --replace", scene.home.path("cold").display())).exits(0);
+    scene.home.run(&format!("group add g --shards '{{0..1}}' {group}")).exits(0);
+    let take = |flags: &str| {
+        scene.home.apply(&format!(
+            "[[job]]\nname = 'a'\n[[job.step]]\nkind = 'archive'\ngroup = 'g'\ntable = 't'\ncolumn = 'made'\nolder_than = '90d'\n{flags}"
+        ));
+        scene.home.run("run a --wait").exits(0);
+        let entries = scene.home.run("ledger --json").json();
+        let expired = entries.as_array().unwrap().iter().filter(|entry| entry["action"] == "expire");
+        expired.map(|entry| entry["rows"].as_u64().unwrap()).sum::<u64>()
+    };
+    assert_eq!(take("shards = ['1']"), 0);
+    assert_eq!(take("shards = ['0']\nkeep_archive = '1y'"), 0);
+    assert_eq!(take("keep_archive = '1y'\nparallel = 1"), 40);
+}
+
+#[test]
+fn mariadb_files_and_months_keep_rows_that_the_ledger_has_no_rule_for() {
+    let keep = format!("--where customer=1 --keep-archive {}", oldest_age());
+    let months = Archive::new(Ends::mariadb(), Kind::Monthly);
+    months.take("--where id=1");
+    months.dest.execute(&format!("INSERT INTO {} VALUES (99, 4, '2005-01-02', 'x')", months.tables("t")[0]));
+    months.take(&format!("--where id=1 --keep-archive {}", oldest_age())).says("did not take");
+    assert_eq!(months.ids("t"), [1, 99]);
+
+    for (first, left) in [("--where customer=0", 4), ("--where customer=1", 0)] {
+        let files = Archive::new(Ends::mariadb(), Kind::Files);
+        files.take(first);
+        std::fs::remove_dir_all(files.home.path("cold/_stowdeck/_ledger")).unwrap();
+        files.take(&keep);
+        let old = files.ids("t").into_iter().filter(|id| *id <= 10).count();
+        assert_eq!(old, left, "{first}");
+    }
+    let copies = Archive::new(Ends::mariadb(), Kind::Files);
+    copies.take("--where customer=0 --keep-source");
+    copies.take(&keep).says("did not take");
+    assert!(copies.ids("t").contains(&5));
 }
 
 #[test]

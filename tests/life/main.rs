@@ -20,9 +20,11 @@ macro_rules! scenarios {
 }
 
 mod archive;
+mod changed_tables;
 mod checking;
 mod erasing;
 mod exporting;
 mod keepers;
+mod lone_children;
 mod reporting;
 mod whole;

@@ -41,6 +41,13 @@ pub async fn add_age(
         refuse!("{name} has {value:?}, which is not a date as {format}; set --column-format to what it has");
     }
     db.add_age(filter, column, format, cutoff);
+    // A date that an archive filled in, for rows that were there before the column, is not their age.
+    if table.own_mark.is_some()
+        && let Some(shape) = super::shape_of(db, &table.name).await?
+        && let Some(Some(filled)) = shape.gained_columns.get(&column.name)
+    {
+        db.add_other_than(filter, column, filled);
+    }
     Ok(())
 }
 

@@ -137,6 +137,12 @@ pub async fn inspect_tables(
         if request.is_restore() {
             records::add_children(home, production, db, request, &mut members).await?;
         }
+        // A column that a restore drops has no other copy.
+        for table in
+            members.iter().filter_map(|member| member.archive.as_ref()).filter(|_| !request.drop_columns.is_empty())
+        {
+            legal_hold::check_table(db, table).await?;
+        }
         note_attachments(db, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
         records = records::read(home, production, db, request, &members).await?;
         members.iter_mut().zip(&records).for_each(|(member, record)| member.from_source = record.source_columns());

@@ -172,6 +172,18 @@ pub fn check_filter_on_archive(
                 archive.name
             );
         }
+        if matches!(syntax, Syntax::MySql { .. })
+            && ours.kind == Kind::Json
+            && theirs.kind != Kind::Json
+            && expression.compares_whole(&ours.name)
+        {
+            refuse!(
+                "{0} is JSON in the source and plain text in {1}, so the filter could pick other rows; \
+                 say how to compare it, as in {0}->>'$.name' = 'a' or CAST({0} AS JSON) = …",
+                ours.name,
+                archive.name
+            );
+        }
         if syntax != Syntax::Postgres {
             continue;
         }

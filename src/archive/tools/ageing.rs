@@ -13,6 +13,7 @@ use crate::archive::Request;
 use crate::archive::dest::storage;
 use crate::archive::plan::survey;
 use crate::db::TableName;
+use crate::files::Manifest;
 use crate::model::{Age, Moment, counted};
 use crate::work::{LogEvent, Work};
 
@@ -31,7 +32,7 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
         }
     }
     let keepers = Keepers::of(store, dest, &name, &children).await?;
-    keepers.check(store, request, &name, age).await?;
+    keepers.check(store, request, age).await?;
     let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
     let may_delete = || work.stop().is_none() && !work.control.borrow().forbids_deletes();
     let (mut gone, mut warnings) = (Vec::new(), Vec::new());
@@ -46,6 +47,11 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
             minimum_ages: request.minimum_ages.clone(),
         };
         let seen = preview_file_expiry(store, &storage, Some(&table), rule).await?;
+        for bundle in &seen.expiring {
+            if let Some(manifest) = Manifest::load(&storage, &bundle.manifest).await? {
+                keepers.check_files(store, request, &manifest.origin).await?;
+            }
+        }
         if !seen.expiring.is_empty() && may_delete() {
             store
                 .audit("expire files", &storage.locate(""), &format!("{}, older than {}", seen.summary(), seen.cutoff))
@@ -73,6 +79,11 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
             let expiring;
             (expiring, warnings) =
                 preview_table_expiry(&mut db, dest, &name, cutoff.date(), None, &request.minimum_ages).await?;
+            for old in expiring.iter().filter(|old| old.name == old.root) {
+                if let Some(table) = db.engine.describe(&old.name).await? {
+                    keepers.check_rows(store, &mut db, request, &table, age).await?;
+                }
+            }
             if may_delete() {
                 drop_expired_tables(store, dest, &mut db, &expiring).await?;
                 gone.extend(expiring.into_iter().map(|old| old.table));

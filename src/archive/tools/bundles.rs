@@ -1,12 +1,14 @@
 //! Finds rows in an archive's files. A filter is the source's SQL, so the source judges them.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use tokio::task::{block_in_place, yield_now};
 
 use super::tables::{connect, read_filter};
 use super::verify::Records;
 use crate::db::{Db, Row, Table, TableName};
-use crate::files::{BundleName, BundleReader, Manifest, Sieve, Storage, StoredTable};
+use crate::files::{BundleName, BundleReader, Manifest, Sieve, Storage, StoredTable, records_of};
 use crate::model::{Address, Expression, FileFormat, refuse};
 
 const CHUNK_ROWS: usize = 2000;
@@ -45,9 +47,17 @@ impl Bundles {
     /// `table` is `TABLE` in any database, or `DATABASE.TABLE`. A child's rows are among its parent's bundles.
     pub async fn of(storage: Storage, table: &str) -> Result<Self> {
         let name = TableName::parse(table, Some("")).unwrap_or_default();
-        let mut records = Records::find(&storage, Some(table)).await?;
-        if records.manifests.is_empty() && records.busy.is_empty() {
-            records = Records::find(&storage, None).await?;
+        let (own, mut records) = (Records::find(&storage, Some(table)).await?, Records::find(&storage, None).await?);
+        if !own.manifests.is_empty() || !own.busy.is_empty() {
+            // It may have been a child too. Then it has files that are named after another table's manifests.
+            let prefix = format!("{}/", records_of(None));
+            let folders = own.manifests.iter().filter_map(|name| name.strip_prefix(&prefix)?.rsplit_once("/manifest/"));
+            let mut bundles = BTreeSet::from_iter(own.manifests.iter().map(|name| BundleName::of_file(name)));
+            for folder in BTreeSet::from_iter(folders.map(|(folder, _)| folder)) {
+                bundles.extend(storage.list(folder).await?.iter().map(|name| BundleName::of_file(name)));
+            }
+            records.manifests.retain(|name| bundles.contains(&BundleName::of_file(name)));
+            records.busy = own.busy;
         }
         records.manifests.sort_by_cached_key(|own| BundleName::latest_first(BundleName::of_file(own).lineage()).0);
         Ok(Self { storage, name, manifests: records.manifests, is_busy: !records.busy.is_empty() })
@@ -61,6 +71,17 @@ impl Bundles {
         };
         let manifest = Manifest::load(&self.storage, manifest).await?;
         Ok(manifest.and_then(|manifest| manifest.origin.tables.iter().position(is_it).map(|table| (manifest, table))))
+    }
+
+    /// The latest manifest in which the table is the root, or else the latest that has it.
+    pub async fn latest(&self) -> Result<(Manifest, usize)> {
+        let any = self.shapes().await?.remove(0);
+        for name in self.manifests.iter().filter(|_| any.1 > 0) {
+            if let Some(own @ (_, 0)) = self.load(name).await? {
+                return Ok(own);
+            }
+        }
+        Ok(any)
     }
 
     /// Each set of columns that the table has had, the latest first. It refuses a name that fits two tables.

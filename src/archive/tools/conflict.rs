@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::archive::batch::Spent;
 use crate::archive::dest::TableDest;
 use crate::archive::plan::{records, survey};
-use crate::archive::{End, Mover, Replicas, Request};
+use crate::archive::{End, Mover, Replicas, Request, legal_hold};
 use crate::db::{Db, Key, Lock, Row};
 use crate::model::{Direction, Limits, Moment, MoveOptions, fingerprint};
 use crate::store::replace_file;
@@ -127,6 +127,9 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
         let kept = row(keeper, table, &key, Lock::None).await?;
         let archived = if keep == Side::Source { &mut *loser } else { &mut *keeper };
         let stored = archived.layouts[table].table.clone();
+        if keep == Side::Source {
+            legal_hold::check_table(&mut archived.db, &stored).await?;
+        }
         records::note_removal(&mut archived.db, &stored.name, stored.shard.as_deref()).await?;
         loser.db.engine.prepare_to_delete(&mut loser.layouts).await?;
         loser.begin().await?;

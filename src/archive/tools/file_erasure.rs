@@ -6,9 +6,11 @@ use anyhow::Result;
 
 use super::bundles::{Bundles, Judge, Matches};
 use super::file_expiry::{DATE_FORM, protection};
+use super::table_erasure::left_alone;
 use super::verify::{Records, entry_for};
 use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
-use crate::archive::{gates, ledger, legal_hold};
+use crate::archive::legal_hold::HeldFiles;
+use crate::archive::{gates, ledger};
 use crate::db::{Options, TableName};
 use crate::files::{BundleName, Manifest, Storage, records_of};
 use crate::model::{Address, LedgerAction, LedgerEntry, MinimumAges, refuse};
@@ -32,6 +34,16 @@ async fn refuse_if_staged(storage: &Storage, root: &TableName) -> Result<()> {
     Ok(())
 }
 
+async fn has_match(storage: &Storage, manifest: &Manifest, table: usize, judge: &mut Judge) -> Result<bool> {
+    let Some(mut matches) = Matches::open(storage, (manifest, table), Some(judge)).await? else { return Ok(false) };
+    while let Some(found) = matches.next(Some(judge), &|_| true).await? {
+        if !found.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl FileErasure<'_> {
     /// The ordinals of the bundle's matching families, and their rows in each table.
     async fn matching(
@@ -39,6 +51,7 @@ impl FileErasure<'_> {
         storage: &Storage,
         manifest: &Manifest,
         judge: &mut Judge,
+        held: &HeldFiles,
     ) -> Result<(BTreeSet<u64>, Vec<u64>)> {
         let (mut families, mut rows) = (BTreeSet::new(), vec![0; manifest.files.len()]);
         let Some(mut matches) = Matches::open(storage, (manifest, 0), Some(judge)).await? else {
@@ -51,9 +64,7 @@ impl FileErasure<'_> {
         if families.is_empty() {
             return Ok((families, rows));
         }
-        for table in &manifest.origin.tables {
-            legal_hold::check_files(storage, &table.archive).await?;
-        }
+        held.check(&manifest.origin)?;
         if manifest.origin.has_shared_children {
             refuse!(
                 "in these files a child of two parents lies with only one, so it could be missed; restore the rows and delete them there"
@@ -69,7 +80,7 @@ impl FileErasure<'_> {
     /// The rows that match in each table. Unless it `deletes` them, it changes nothing.
     pub async fn run(&self, deletes: bool) -> Result<Vec<LedgerEntry>> {
         let storage = &Storage::at(self.dest, Options::default().deadline)?;
-        let (latest, table) = Bundles::of(storage.clone(), self.table).await?.shapes().await?.remove(0);
+        let (latest, table) = Bundles::of(storage.clone(), self.table).await?.latest().await?;
         let root = &latest.origin.tables[0].archive;
         if table > 0 {
             refuse!("in files, the rows of {} go only with their parents; erase from {root}", self.table);
@@ -81,20 +92,28 @@ impl FileErasure<'_> {
         }
         let mut judge = Judge::open(self.source, &latest.origin.tables[0], Some(self.filter)).await?;
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
+        let (held, mut with_parent) = (HeldFiles::of(storage).await?, None);
         // A restore may have rewritten a bundle meanwhile, under a new name.
         loop {
             let bundles = Bundles::of(storage.clone(), &root.to_string()).await?;
             let unseen = Vec::from_iter(bundles.manifests.iter().filter(|name| seen.insert((*name).clone())));
             for name in &unseen {
-                let Some((manifest, 0)) = bundles.load(name).await? else { continue };
-                let (families, rows) = self.matching(storage, &manifest, &mut judge).await?;
+                let Some((manifest, table)) = bundles.load(name).await? else { continue };
+                if table > 0 {
+                    if with_parent.is_none() && has_match(storage, &manifest, table, &mut judge).await? {
+                        with_parent = Some(manifest.origin.tables[0].archive.clone());
+                    }
+                    continue;
+                }
+                let (families, rows) = self.matching(storage, &manifest, &mut judge, &held).await?;
+                let has_matches = !families.is_empty();
                 if deletes && !families.is_empty() {
                     let intent = erasing::announce(storage, root, &BundleName::of_file(name), families).await?;
                     if let Err(refusal) = refuse_if_staged(storage, root).await {
                         return storage.remove(&intent).await.and(Err(refusal));
                     }
                 }
-                for (table, rows) in manifest.origin.tables.iter().zip(rows).filter(|(_, rows)| *rows > 0) {
+                for (table, rows) in manifest.origin.tables.iter().zip(rows).filter(|_| has_matches) {
                     entry_for(&mut entries, LedgerAction::Erase, self.dest, table).rows += rows;
                 }
                 if deletes {
@@ -112,8 +131,16 @@ impl FileErasure<'_> {
             .filter_map(|entry| TableName::parse(entry.archive_table.as_ref()?, None).map(|name| (entry, name)))
         {
             if name != *root && !Records::find(storage, Some(&name.to_string())).await?.manifests.is_empty() {
-                entry.remark =
-                    Some(format!("{name} also has rows that were archived alone; erase those from it by name"));
+                entry.remark = Some(left_alone(&name));
+            }
+        }
+        entries.retain(|entry| entry.rows > 0 || entry.remark.is_some());
+        if let Some(parent) = with_parent {
+            let cause =
+                format!("matching rows of {root} lie with their parents, and go only with those; erase from {parent}");
+            match entries.first_mut() {
+                Some(entry) => entry.remark = Some(cause),
+                None => refuse!("{cause}"),
             }
         }
         if deletes {

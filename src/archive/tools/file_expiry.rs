@@ -10,7 +10,8 @@ use serde::Serialize;
 use super::verify::Records;
 use super::verify::entry_for;
 use crate::archive::dest::forget_source_if_empty;
-use crate::archive::{gates, ledger, legal_hold};
+use crate::archive::legal_hold::HeldFiles;
+use crate::archive::{gates, ledger};
 use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of};
 use crate::model::{Address, FileFormat, LedgerAction, MinimumAge, MinimumAges, Moment, Step, bytes, counted, refuse};
 use crate::store::Store;
@@ -159,7 +160,7 @@ pub async fn preview_file_expiry(
     records.require_some(storage, table)?;
     let mut expiry = FileExpiry { cutoff: rule.cutoff.clone(), rule: rule.clone(), ..FileExpiry::default() };
     expiry.table = table.map(str::to_owned);
-    let mut first_root = None;
+    let (held, mut first_root) = (HeldFiles::of(storage).await?, None);
     'manifests: for name in records.manifests {
         let Some(manifest) = Manifest::load(storage, &name).await? else { continue };
         let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
@@ -193,9 +194,7 @@ pub async fn preview_file_expiry(
             expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
             continue;
         }
-        for table in &manifest.origin.tables {
-            legal_hold::check_files(storage, &table.archive).await?;
-        }
+        held.check(&manifest.origin)?;
         let is_appended_to = matches!(storage, Storage::Folder(_)) && manifest.format != FileFormat::Parquet;
         let parts = if is_appended_to { &manifest.files[..] } else { &[] };
         for file in parts {

@@ -8,6 +8,7 @@ use super::tables::shards;
 use crate::archive::plan::add_age;
 use crate::archive::{Request, ledger};
 use crate::db::{Db, Failure, Filter, Table, TableName};
+use crate::files::Origin;
 use crate::model::{Address, Age, ArchiveStep, Direction, Expression, Job, LedgerAction, LedgerEntry, clipped, refuse};
 use crate::store::Store;
 
@@ -47,9 +48,17 @@ fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
     )
 }
 
+/// The name that tells this move's rows from other shards' in its archive.
+fn own_shard(request: &Request) -> &Option<String> {
+    if request.archive.as_ref().is_some_and(Address::is_files) { &request.files.shard } else { &request.shard }
+}
+
 /// The latest entry of each rule by which rows came into an archive, or into those of its children.
 pub struct Keepers {
+    root: TableName,
     rules: Vec<LedgerEntry>,
+    /// The runs that followed them.
+    runs: HashSet<i64>,
     /// The entries that this store has made. Another's job of the same name is another job.
     own_ids: HashSet<String>,
 }
@@ -66,6 +75,10 @@ impl Keepers {
         {
             *recorded = name.beside(&bare(recorded)).to_string();
         }
+        // Shards that share a folder are told apart there, merged or not.
+        for entry in entries.iter_mut().filter(|_| dest.is_files()) {
+            entry.merged_as = entry.merged_as.take().or(entry.shard.clone());
+        }
         let root = Some(name.to_string());
         let family = BTreeSet::from_iter(children.iter().map(|child| Some(child.to_string())).chain([root.clone()]));
         entries.retain(|own| {
@@ -76,12 +89,14 @@ impl Keepers {
             let parts = [&own.job, &own.archive_table, &own.parent, &own.condition, &own.column, &own.merged_as];
             (own_ids.contains(&own.id), parts.map(Clone::clone))
         };
+        let runs = HashSet::from_iter(entries.iter().filter_map(|own| own.run));
         let rules = BTreeMap::from_iter(entries.into_iter().map(|own| (rule(&own), own))).into_values().collect();
-        Ok(Self { rules, own_ids })
+        Ok(Self { root: name.clone(), rules, runs, own_ids })
     }
 
     /// Each rule must keep its rows no longer by the same column, unless this step has taken its place.
-    pub async fn check(&self, store: &Store, request: &Request, name: &TableName, age: Age) -> Result<()> {
+    pub async fn check(&self, store: &Store, request: &Request, age: Age) -> Result<()> {
+        let name = &self.root;
         let jobs = Vec::from_iter(store.jobs().await?.into_iter().map(|stored| stored.job));
         let is_longer = |kept: &Option<Age>| kept.is_none_or(|kept| kept.roughly() > age.roughly());
         let (ours, source) = (as_recorded(request.selection.filter.as_ref()), LedgerEntry::target(&request.production));
@@ -89,7 +104,8 @@ impl Keepers {
         for entry in &self.rules {
             let is_on_root = entry.parent.is_none() && entry.archive_table == Some(name.to_string());
             let is_from_here = self.own_ids.contains(&entry.id);
-            let covers = is_on_root && entry.merged_as == request.shard && (ours.is_none() || ours == entry.condition);
+            let covers =
+                is_on_root && entry.merged_as == *own_shard(request) && (ours.is_none() || ours == entry.condition);
             let is_successor =
                 is_from_here && entry.job == request.job && (entry.job.is_some() || ours == entry.condition);
             let is_overruled = covers && (entry.keep_archive.is_none() || is_successor);
@@ -122,6 +138,53 @@ impl Keepers {
         Ok(())
     }
 
+    async fn check_shards(&self, store: &Store, request: &Request, shards: Vec<Option<String>>) -> Result<()> {
+        let is_known = |shard: &Option<String>| {
+            shard == own_shard(request) || self.rules.iter().any(|own| own.merged_as == *shard)
+        };
+        let stored = if let Some(name) = &request.job { store.job(name).await? } else { None };
+        let takes_every_shard = stored.is_some_and(|stored| {
+            moving_steps(&stored.job).all(|step| step.fleet.group.is_some() && step.fleet.shards.is_empty())
+        });
+        if let Some(shard) = shards.into_iter().filter(|shard| !takes_every_shard && !is_known(shard)).flatten().next()
+        {
+            refuse!(
+                "{} also has rows of the shard {shard}, and the ledger does not say for how long; archive that shard with keep_archive too",
+                self.root
+            );
+        }
+        Ok(())
+    }
+
+    /// The `where` of each rule and of this step, unless one of them takes every row.
+    fn conditions<'a>(&'a self, request: &'a Request) -> Option<Vec<&'a String>> {
+        let recorded = self.rules.iter().filter(|own| own.archive_table == Some(self.root.to_string()));
+        let ours = request.selection.filter.as_ref();
+        let others = recorded.filter(|own| own.condition != as_recorded(ours)).map(|own| own.condition.as_ref());
+        others.chain([ours]).collect()
+    }
+
+    /// Refuses if files would expire that no known rule wrote: copies, or those of format 1.
+    pub async fn check_files(&self, store: &Store, request: &Request, origin: &Origin) -> Result<()> {
+        let is_after_format_1 = origin.date.as_ref().is_some_and(|date| date.is_age.is_some());
+        if is_after_format_1 && !origin.kept_in_source && self.runs.contains(&origin.run) {
+            return Ok(());
+        }
+        self.check_shards(store, request, vec![origin.shard.clone()]).await?;
+        let Some(conditions) = self.conditions(request) else { return Ok(()) };
+        let is_from_here = origin.home_id == *store.id;
+        let job = if is_from_here { store.definition(store.renumbered(origin.run).await?).await? } else { None };
+        let step = job.as_ref().and_then(|job| job.steps.get(origin.step.wrapping_sub(1))?.as_archive());
+        if !step.and_then(|step| step.filter.as_ref()).is_some_and(|filter| conditions.contains(&filter)) {
+            refuse!(
+                "the files that run {} wrote for {} may have rows that this step's where did not take; give the step a folder of its own, or remove them with `expire`",
+                origin.run,
+                self.root
+            );
+        }
+        Ok(())
+    }
+
     /// Refuses if a row would expire that no known rule took, as one of another tool's.
     pub async fn check_rows(
         &self,
@@ -131,25 +194,10 @@ impl Keepers {
         table: &Table,
         age: Age,
     ) -> Result<()> {
-        let recorded = self.rules.iter().filter(|own| own.archive_table == Some(table.name.to_string()));
-        let is_known =
-            |shard: &Option<String>| *shard == request.shard || self.rules.iter().any(|own| own.merged_as == *shard);
-        let stored = if let Some(name) = &request.job { store.job(name).await? } else { None };
-        let takes_every_shard = stored.is_some_and(|stored| {
-            moving_steps(&stored.job).all(|step| step.fleet.group.is_some() && step.fleet.shards.is_empty())
-        });
-        if let Some(Some(shard)) =
-            shards(db, table).await?.into_iter().find(|shard| !takes_every_shard && !is_known(shard))
-        {
-            refuse!(
-                "{} also has rows of the shard {shard}, and the ledger does not say for how long; archive that shard with keep_archive too",
-                table.name
-            );
-        }
-        let ours = request.selection.filter.as_ref();
-        let others = recorded.filter(|own| own.condition != as_recorded(ours)).map(|own| own.condition.as_ref());
-        let conditions: Option<Vec<&String>> = others.chain([ours]).collect();
-        let Some((conditions, (column, _))) = conditions.zip(request.selection.age.as_ref()) else { return Ok(()) };
+        self.check_shards(store, request, shards(db, table).await?).await?;
+        let Some((conditions, (column, _))) = self.conditions(request).zip(request.selection.age.as_ref()) else {
+            return Ok(());
+        };
         let (dialect, mut strays) = (db.engine.dialect(), Filter::default());
         let (cutoff, mut parts) = (db.engine.cutoff(age).await?, Vec::new());
         // Other tables, which a subquery reads, are not the same here as they were in the source.

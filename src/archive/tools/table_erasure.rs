@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::tables::{self, begin_alone, connect, entry_on, minimum_ages_on, parents_of, read_filter, refuse_if_in_use};
 use crate::archive::checksum::{Checksum, Summer};
-use crate::archive::plan::{Verdict, add_age, checks, records};
+use crate::archive::plan::{Verdict, add_age, checks, records, shape_of};
 use crate::archive::{End, Family, gates, gather, keeping_alive, ledger, legal_hold};
 use crate::db::{
     Budget, Db, Filter, Index, Key, Layout, Link, Lock, Row, SHARD_COLUMN, Table, TableName, TriggerEvent,
@@ -30,6 +30,22 @@ pub struct TableErasure<'a> {
     pub doomed: Doomed<'a>,
     pub minimum_ages: &'a MinimumAges,
     pub work: Option<&'a Work>,
+}
+
+pub(super) fn left_alone(child: &TableName) -> String {
+    format!("{child} also has rows that were archived alone; erase those from it by name")
+}
+
+/// Whether the child has another table, which its parents' rows do not lead to: one of rows that left by their own date.
+async fn is_also_filed_alone(db: &mut Db, child: &Table) -> Result<bool> {
+    for other in tables::named(db, &child.name_without_period()).await? {
+        let is_alone =
+            !other.is_for_period() || shape_of(db, &other.name).await?.is_some_and(|own| own.dated_by.is_some());
+        if other.name != child.name && is_alone {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn layout_of(table: &Table, link: Option<Link>) -> Result<Layout> {
@@ -234,10 +250,13 @@ impl TableErasure<'_> {
         let mut end = End { summer: Some(Summer::default()), ..End::new(connect(self.dest, "erase").await?) };
         let mut entries: Vec<LedgerEntry> = Vec::new();
         let mut add = |blanks: &[LedgerEntry], rows: Vec<u64>| {
-            for (blank, rows) in blanks.iter().zip(rows).filter(|(_, rows)| *rows > 0) {
+            let has_matches = rows[0] > 0;
+            for (blank, rows) in
+                blanks.iter().zip(rows).filter(|(blank, rows)| *rows > 0 || has_matches && blank.remark.is_some())
+            {
                 let entry = LedgerEntry { rows, ..blank.clone() };
                 match entries.iter_mut().find(|own| own.archive_table == entry.archive_table) {
-                    Some(own) => own.rows += rows,
+                    Some(own) => (own.rows, own.remark) = (own.rows + rows, own.remark.take().or(entry.remark)),
                     None => entries.push(entry),
                 }
             }
@@ -252,8 +271,11 @@ impl TableErasure<'_> {
                 Self::check_sole_parents(&mut end.db, &family).await?;
             }
             let mut blanks = Vec::new();
-            for (table, _) in &family {
-                blanks.push(entry_on(self.action(), self.dest, &mut end.db, table).await?);
+            for (table, link) in &family {
+                let may_miss = link.is_some() && self.action() == LedgerAction::Erase;
+                let remark = (may_miss && is_also_filed_alone(&mut end.db, table).await?)
+                    .then(|| left_alone(&table.name_without_period()));
+                blanks.push(LedgerEntry { remark, ..entry_on(self.action(), self.dest, &mut end.db, table).await? });
             }
             let filters = self.filters(&mut end.db, &distinct).await?;
             Self::check_no_shared_children(&mut end.db, &family, &filters[0]).await?;

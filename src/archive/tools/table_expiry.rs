@@ -20,10 +20,10 @@ pub struct ExpiringTable {
     /// By the server's statistics.
     pub rows: u64,
     #[serde(skip)]
-    name: TableName,
+    pub(super) name: TableName,
     /// The first of its family, which goes whole.
     #[serde(skip)]
-    root: TableName,
+    pub(super) root: TableName,
 }
 
 fn base_of(name: &TableName) -> TableName {

@@ -5,7 +5,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use crate::archive::checksum::Checksum;
 use crate::archive::journal::{unfinished_writer, unique_text};
 use crate::archive::ledger::new_entry;
-use crate::archive::plan::{Changed, build_filter, fix_filter, prepare_for_filter, records, shape_of, with_kin};
+use crate::archive::plan::{
+    Changed, ColumnNote, build_filter, check_filter_on_archive, fix_filter, prepare_for_filter, records, shape_of,
+    with_kin,
+};
 use crate::archive::{Request, Selection};
 use crate::db::{Db, Filter, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
 use crate::model::{
@@ -88,6 +91,29 @@ pub fn of_shard(db: &Db, table: &Table, shard: Option<&String>) -> Result<Table>
     table.clone().seen_by(shard, &*db.engine.dialect()).map_err(|cause| anyhow!("{} {cause}", table.name))
 }
 
+/// Refuses a filter that would pick other rows in an archive than it would have in the source.
+async fn check_meaning(db: &mut Db, archive: &Table, expression: &Expression) -> Result<()> {
+    let Some(shape) = shape_of(db, &archive.name).await? else { return Ok(()) };
+    let source =
+        Table { columns: shape.columns.iter().filter_map(ColumnNote::as_compared).collect(), ..Table::default() };
+    check_filter_on_archive(expression, db.engine.dialect().syntax(), &source, archive)?;
+    for new in shape.gained_columns.keys().filter(|name| expression.names(name)).filter_map(|name| archive.column(name))
+    {
+        let formers = shape.former_columns.iter().filter_map(|name| archive.column(name));
+        let formers = Vec::from_iter(formers.filter(|old| old.kind == new.kind));
+        if let Some(old) = formers.last().filter(|_| !formers.iter().any(|old| expression.names(&old.name))) {
+            refuse!(
+                "older rows of {} have no {new}, and the source has lost {old}, which may be its old name. \
+                 Name both, as in coalesce({old}, {new}) = 1, or add AND {old} IS NULL",
+                archive.name,
+                new = new.name,
+                old = old.name
+            );
+        }
+    }
+    Ok(())
+}
+
 /// Readies the connection to read a user's filter on `table` as their own client would, and fixes its values.
 pub async fn read_filter(
     db: &mut Db,
@@ -100,6 +126,9 @@ pub async fn read_filter(
     prepare_for_filter(db, &db.server().clone(), table, &request).await?;
     let changed: Vec<Changed<'_>> = changed.iter().flat_map(|table| with_kin(table, None)).collect();
     let expression = fix_filter(db, &request, &changed).await?;
+    if let Some(expression) = &expression {
+        check_meaning(db, table, expression).await?;
+    }
     let filter = build_filter(db, table, &request, None, expression.as_ref()).await;
     Ok((filter.with_context(|| table.name.to_string())?, expression))
 }

@@ -74,6 +74,15 @@ impl Expression {
             && !self.mentions(column).all(|(_, rest)| only_matches(rest))
     }
 
+    /// Whether the column is used whole, and not by a path or as a function's argument.
+    pub fn compares_whole(&self, column: &str) -> bool {
+        self.mentions(column).any(|(at, rest)| match rest {
+            [(Token::Symbol('-' | ','), _), ..] => false,
+            [(Token::Symbol(')'), _), ..] => at > 0 && matches!(self.0[at - 1].0, Token::Symbol('=' | '<' | '>')),
+            _ => !rest.first().is_some_and(|(word, _)| word.is("is") || word.is("as")),
+        })
+    }
+
     /// Whether it may turn a value into text, other than a constant.
     pub fn may_print(&self) -> bool {
         let is_text =

@@ -1,11 +1,14 @@
 //! Whose a folder of files is.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
 use anyhow::Result;
 
 use super::staging::{staged_under, storage};
 use crate::archive::Request;
 use crate::archive::journal::{Journal, home_name};
-use crate::archive::plan::{Inspection, Member, SourceNote, Verdict};
+use crate::archive::plan::{ADOPT, Inspection, Member, SourceNote, Verdict};
 use crate::db::{Db, Server, TableName};
 use crate::files::{Manifest, Origin, Storage, records_of, table_folder};
 use crate::model::fingerprint;
@@ -62,6 +65,15 @@ async fn owner(
     Ok(if !is_proven { owner } else { None })
 }
 
+/// The folder that the record was written in, if that is another than `here` and still has the table's manifests.
+fn original<'a>(seen: &'a SourceNote, here: &str) -> Option<&'a str> {
+    let identity = |records: &str| {
+        let manifests = Some(Path::new(records).join("manifest")).filter(|path| path.is_absolute())?;
+        manifests.metadata().ok().map(|facts| (facts.dev(), facts.ino()))
+    };
+    identity(&seen.written_at).filter(|there| Some(*there) != identity(here)).map(|_| seen.written_at.as_str())
+}
+
 /// Returns what the archive is to record of its source, if that is news to it.
 pub async fn check_source(
     home: &Home,
@@ -74,14 +86,26 @@ pub async fn check_source(
     let mut ours = SourceNote::of(home, production, request, &root.production).await?;
     let seen: Option<SourceNote> = storage.record(&record_name(request, &root.archive_name)).await?;
     ours.rule_out_clone(seen.as_ref(), request).await;
-    let (next, owner) = match &seen {
+    let (mut next, owner) = match &seen {
         Some(note) if note.is_of(&ours, request) => (note.followed_by(ours), None),
         _ if request.adopts => (ours, None),
         _ => (ours.clone(), owner(home, production.server(), &storage, request, root, seen.as_ref(), &ours).await?),
     };
     let folder = storage.locate(&table_folder(&root.archive_name));
     let claims = !request.is_restore() || request.adopts || seen.is_some();
-    let refusal = owner.map(|owner| SourceNote::refusal(&folder, &owner, request));
+    let mut refusal = owner.map(|owner| SourceNote::refusal(&folder, &owner, request));
+    let here = storage.locate(&records_of(Some(&root.archive_name)));
+    if !request.is_restore() || request.adopts {
+        next.written_at = here;
+    } else if let Some(seen) = &seen {
+        next.written_at.clone_from(&seen.written_at);
+        refusal = refusal.or(original(seen, &here).map(|original| {
+            format!(
+                "{folder} is a copy of the archive recorded in {original}, and may have older values. Restore from there, \
+                 or if the archive has moved here, {ADOPT}"
+            )
+        }));
+    }
     inspection.plan.add_check("same source", Verdict::unless(refusal));
     Ok((claims && seen.as_ref() != Some(&next)).then_some(next))
 }

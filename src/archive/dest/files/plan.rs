@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{Wanted, layouts_for, member_for, staged_under, storage};
 use crate::archive::Request;
+use crate::archive::legal_hold::HeldFiles;
 use crate::archive::plan::{
     Changed, ColumnNote, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter,
     note_attachments, prepare_for_filter, reused_name, survey, with_kin,
@@ -201,6 +202,7 @@ async fn check_columns(
         declared: column.declared.clone(),
         number: column.number,
         attributes: column.attributes.clone(),
+        comparison: None,
     };
     let is_vouched_for =
         |name: &str| request.files.renames.iter().any(|(_, new)| new.to_lowercase() == name.to_lowercase());
@@ -273,6 +275,8 @@ pub async fn inspect_restore(
     };
     let has_staged = check_storage(&mut plan, &storage, &root.archive_name).await?;
     let (mut needed, mut seen, mut notes) = (0, 0, BTreeSet::new());
+    // A column that a restore drops has no other copy.
+    let held = if request.drop_columns.is_empty() { HeldFiles::default() } else { HeldFiles::of(&storage).await? };
     // Each shape of a table in the files, when it was last written, and whether any of its rows is wanted.
     let mut shapes: Vec<(StoredTable, Moment, bool)> = Vec::new();
     for bundle in wanted.candidates(&storage, &root.archive_name).await? {
@@ -310,6 +314,7 @@ pub async fn inspect_restore(
             let server = &manifest.origin.server;
             refuse!("the files have rows from {server}, and rows move only between servers of one kind");
         }
+        held.check(&manifest.origin)?;
         add_children(production, &manifest, &mut members).await?;
         let tables = wanted.tables(&manifest);
         if let Some((judge, filter)) = judge.as_ref().zip(expression.as_ref()) {

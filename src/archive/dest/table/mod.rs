@@ -76,7 +76,14 @@ impl TableDest {
                         error = lost_race();
                     }
                 }
-                return Err(error).context(format!("cannot run {}", statement.lines().next().unwrap_or_default()));
+                let remedy = match error.failure {
+                    Failure::Data => {
+                        "archived rows do not fit the source's new types; give the archive types that hold both: "
+                    }
+                    _ => "",
+                };
+                return Err(error)
+                    .context(format!("{remedy}cannot run {}", statement.lines().next().unwrap_or_default()));
             }
             if *statement != marker_ddl && archive.engine.met_existing_table().await? {
                 return Err(lost_race().into());

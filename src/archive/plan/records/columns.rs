@@ -5,7 +5,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::plan::Member;
-use crate::db::{Attribute, Column, Db, Layout, Table};
+use crate::db::{Attribute, Column, Db, Kind, Layout, Table};
 
 const OLD_WORDS: [&str; 9] = ["old", "bak", "backup", "legacy", "orig", "original", "prev", "deprecated", "tmp"];
 const ROWS_SAMPLED: usize = 20;
@@ -18,6 +18,17 @@ pub struct ColumnNote {
     pub number: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attributes: Vec<Attribute>,
+    /// How the source compares its values, which the archive may do otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    kind: Kind,
+    charset: Option<String>,
+    collation: Option<String>,
+    sort_order: Option<String>,
 }
 
 pub struct Reuse {
@@ -26,11 +37,24 @@ pub struct Reuse {
 }
 
 impl ColumnNote {
+    /// As much of the source's column as decides what a filter on it means.
+    pub fn as_compared(&self) -> Option<Column> {
+        let Comparison { kind, charset, collation, sort_order } = self.comparison.clone()?;
+        let (name, declared) = (self.name.clone(), self.declared.clone());
+        Some(Column { name, declared, kind, charset, collation, sort_order, ..Column::default() })
+    }
+
     pub fn all_of(table: &Table) -> Vec<Self> {
         let note = |column: &Column| Self {
             name: column.name.clone(),
             declared: column.declared.clone(),
             attributes: column.attributes.clone(),
+            comparison: matches!(column.kind, Kind::Text | Kind::Choice | Kind::Json).then(|| Comparison {
+                kind: column.kind,
+                charset: column.charset.clone(),
+                collation: column.collation.clone(),
+                sort_order: column.sort_order.clone(),
+            }),
             // The partitions of one table share an archive, and need not share their numbers.
             number: if !table.is_partition { column.number } else { None },
         };

@@ -4,7 +4,7 @@ mod columns;
 mod family;
 mod source;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use super::Member;
 use crate::archive::Request;
 use crate::archive::checksum::Checksum;
 use crate::archive::journal::{Header, Journal, TablePair, unique_text};
-use crate::db::{Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
+use crate::db::{Column, Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
 use crate::model::{Direction, Period, fingerprint};
 use crate::store::Home;
 use family::ChildNote;
@@ -29,6 +29,9 @@ pub struct Shape {
     pub columns: Vec<ColumnNote>,
     /// Columns that the archive still has, and that the source has renamed or dropped.
     pub former_columns: Vec<String>,
+    /// Columns that came after the archive's first rows, each with the constant that those may have been given.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub gained_columns: BTreeMap<String, Option<String>>,
     pub children: Vec<ChildNote>,
     /// Further links, by which a child can have several parents.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -274,6 +277,28 @@ pub async fn reused_column(production: &mut Db, member: &Member, record: &Record
     reused_name(production, member, &shape.columns, &in_archive).await
 }
 
+/// Of rows that are older than the notes, as those of format 1, any column may have been filled in.
+async fn gained_columns(
+    archive: &mut Db,
+    member: &Member,
+    old: Option<&Shape>,
+) -> Result<BTreeMap<String, Option<String>>> {
+    let mut gained = old.map(|old| old.gained_columns.clone()).unwrap_or_default();
+    let is_new = |column: &&Column| match old {
+        Some(old) => !old.columns.iter().any(|own| own.name == column.name),
+        None => column.backfill.is_some(),
+    };
+    let new = Vec::from_iter(member.production.columns.iter().filter(is_new));
+    if let Some(table) = member.archive.as_ref().filter(|_| !new.is_empty())
+        && archive.has_rows(table).await?
+    {
+        for column in new {
+            gained.entry(column.name.clone()).or_insert_with(|| column.backfill.clone());
+        }
+    }
+    Ok(gained)
+}
+
 fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option<&Shape>, has_spares: bool) -> Shape {
     let (table, old): (&Table, Shape) = (&members[ordinal].production, old.cloned().unwrap_or_default());
     let names = old.columns.into_iter().map(|column| column.name).chain(old.former_columns);
@@ -297,6 +322,7 @@ fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option
     Shape {
         columns: ColumnNote::all_of(table),
         former_columns: names.filter(is_former).collect(),
+        gained_columns: old.gained_columns,
         key: if has_spares && !old.key.is_empty() { old.key } else { members[ordinal].key.clone() },
         children,
         shared_children,
@@ -360,7 +386,10 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
             note_removal(archive, name, shard).await?;
         }
         let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
-        let shape = next_shape(request, members, ordinal, record.shape.as_ref(), has_spares);
+        let shape = Shape {
+            gained_columns: gained_columns(archive, member, record.shape.as_ref()).await?,
+            ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)
+        };
         if claims && member.archive.is_some() && record.shape.as_ref() != Some(&shape) {
             archive.put_note(&shape_slot(request, name), &shape).await?;
         }

@@ -34,7 +34,7 @@ pub struct SourceNote {
     pub is_of_copy: bool,
     /// The archive's server when this was written. On any other, the note came by replication or with a backup.
     pub written_on: String,
-    /// How that server was reached.
+    /// How that server was reached. For files, the place of the table's records.
     pub written_at: String,
 }
 

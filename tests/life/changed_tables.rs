@@ -1,0 +1,107 @@
+//! Expiry, erasure and export where the archive's columns are no longer, or never were, just like the source's.
+
+use crate::archive::{Archive, Kind, oldest_age};
+use crate::scene::Ends;
+
+fn a_filled_in_date_is_no_age(ends: Ends, kind: &str) {
+    let scene = ends.scene(&format!(
+        "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, made {kind} NOT NULL DEFAULT '1971-01-01 00:00:00');
+         INSERT INTO t VALUES (1, '2020-01-15 00:00:00'), (2, '2020-01-16 00:00:00'), (3, '2005-01-15 00:00:00')"
+    ));
+    scene.archive("--column made --older-than 30d --where 'id < 3'").exits(0);
+    scene.source.execute("ALTER TABLE t RENAME COLUMN made TO created");
+    scene
+        .archive(&format!("--column created --older-than 30d --keep-archive {}", oldest_age()))
+        .exits(0)
+        .says("expired");
+    assert_eq!(scene.dest.rows("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+    let purge = format!("archive --source {} --table t --column created --older-than 1y --purge --yes", scene.urls[1]);
+    scene.home.run(&format!("{purge} --where 'id > 0'")).exits(0);
+    assert_eq!(scene.dest.count("t"), 2);
+}
+
+#[test]
+fn mariadb_a_filled_in_date_is_no_age() {
+    ["DATETIME", "TIMESTAMP"].into_iter().for_each(|kind| a_filled_in_date_is_no_age(Ends::mariadb(), kind));
+}
+
+#[test]
+fn postgres_a_filled_in_date_is_no_age() {
+    a_filled_in_date_is_no_age(Ends::postgres(), "timestamptz");
+}
+
+#[test]
+fn sqlite_a_filled_in_date_is_no_age() {
+    a_filled_in_date_is_no_age(Ends::sqlite(), "DATETIME");
+}
+
+#[test]
+fn a_filter_on_a_renamed_column_must_name_the_old_one_too() {
+    let archive = Archive::new(Ends::sqlite(), Kind::Table);
+    archive.take("--where 'id <= 10'");
+    archive.source.execute("ALTER TABLE t RENAME COLUMN customer TO buyer");
+    archive.take("");
+    for words in ["erase --yes", "export"] {
+        archive.home.run(&archive.filtered(words, "buyer = 1")).exits(1).says("has lost customer");
+    }
+    archive.home.run(&archive.filtered("erase --yes", "coalesce(customer, buyer) = 1")).exits(0);
+    archive.home.run(&archive.filtered("erase --yes", "id = 2")).exits(0);
+    assert_eq!(archive.ids("t").len(), 23);
+}
+
+/// Each filter with the rows that are left after it, or `None` where it is refused.
+fn erases(ends: Ends, tables: &str, filters: &[(&str, Option<u64>)]) {
+    let scene = ends.scene(tables);
+    scene.archive("--where 'id > 0'").exits(0);
+    for (filter, left) in filters {
+        let before = scene.dest.count("t");
+        let erased = scene.home.run(&format!("erase --dest {} --table t --where \"{filter}\" --yes", scene.urls[1]));
+        match left {
+            Some(_) => erased.exits(0),
+            None => erased.exits(1).says("could pick other rows"),
+        };
+        assert_eq!(scene.dest.count("t"), left.unwrap_or(before), "{filter}");
+    }
+}
+
+#[test]
+fn postgres_an_erasure_does_not_compare_an_enum_as_text() {
+    erases(
+        Ends::postgres(),
+        "CREATE TYPE level AS ENUM ('low', 'medium', 'high'); CREATE TABLE t (id int PRIMARY KEY, l level);
+         INSERT INTO t VALUES (1, 'low'), (2, 'high')",
+        &[("l < 'medium'", None), ("l = 'low'", Some(1))],
+    );
+}
+
+#[test]
+fn mysql84_an_erasure_does_not_compare_json_as_text() {
+    erases(
+        Ends::mysql84(),
+        r#"CREATE TABLE t (id INT PRIMARY KEY, j JSON); INSERT INTO t VALUES (1, '"x"'), (2, '{"n": "a"}'), (3, NULL), (4, '[1]')"#,
+        &[
+            ("j <> 'x'", None),
+            ("j->>'$.n' = 'a'", Some(3)),
+            ("j IS NULL", Some(2)),
+            ("json_type(j) = 'ARRAY'", Some(1)),
+        ],
+    );
+}
+
+#[test]
+fn mariadb_a_legal_hold_keeps_dropped_columns_and_conflicting_rows() {
+    for kind in [Kind::Table, Kind::Files] {
+        let archive = Archive::new(Ends::mariadb(), kind);
+        archive.take("");
+        archive.on_it("legal-hold place --reason case").exits(0);
+        archive.source.execute("ALTER TABLE t DROP COLUMN customer");
+        archive.restore("--where id=1 --drop-column customer").exits(1).says("legal hold");
+    }
+    let scene = Ends::sqlite().scene("CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1)");
+    scene.archive("--where id=1").exits(0);
+    scene.source.execute("INSERT INTO t VALUES (1, 2)");
+    scene.archive("--where id=1").exits(3);
+    scene.home.run(&format!("legal-hold place --dest {} --table t --reason case", scene.urls[1])).exits(0);
+    scene.home.run("conflict resolve 2 id=1 --keep source --yes").exits(1).says("legal hold");
+    assert_eq!(scene.dest.rows("SELECT v FROM t"), ["1"]);
+}

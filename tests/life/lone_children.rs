@@ -1,0 +1,53 @@
+//! A child table that was archived by its own date, and then again with its parents.
+
+use crate::archive::{Archive, Kind};
+use crate::scene::Ends;
+
+/// Lines 2 and 3, which are all of order 1's, and line 4 left alone in 2003.
+fn with_lone_lines(kind: Kind) -> Archive {
+    let archive = Archive::new(Ends::mariadb(), kind);
+    archive
+        .source
+        .execute("ALTER TABLE line ADD sent DATE, ADD KEY (sent); UPDATE line SET sent = '2003-06-01' WHERE id <= 4");
+    archive.home.run(&lines(&archive, "")).exits(0);
+    archive.take("");
+    archive
+}
+
+fn lines(archive: &Archive, more: &str) -> String {
+    let ([source, dest], per) = (&archive.urls, if archive.kind == Kind::Monthly { "--dest-per month" } else { "" });
+    format!("archive --source {source} --dest {dest} --table line --column sent --older-than 30d --yes {per} {more}")
+}
+
+fn on_lines(archive: &Archive, words: &str) -> String {
+    format!("{words} --dest {} --table {}", archive.urls[1], archive.name("line"))
+}
+
+#[test]
+fn mariadb_a_hold_on_the_parent_covers_them() {
+    for archive in [Kind::Monthly, Kind::Files].map(with_lone_lines) {
+        archive.on_it("legal-hold place --reason case").exits(0);
+        let erase = format!("erase --yes --where id=2 --source {}", archive.urls[0]);
+        for words in ["expire --older-than 20y --yes", &erase] {
+            archive.home.run(&on_lines(&archive, words)).exits(1).says("legal hold");
+        }
+        archive.home.run(&lines(&archive, "--keep-archive 20y")).exits(0).says("nothing expires");
+        assert_eq!(archive.ids("line").len(), 60);
+    }
+}
+
+#[test]
+fn mariadb_an_erasure_says_which_rows_it_cannot_reach() {
+    for archive in [Kind::Monthly, Kind::Files].map(with_lone_lines) {
+        archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("archived alone");
+        let on_them =
+            |words: &str| archive.home.run(&on_lines(&archive, &format!("{words} --source {}", archive.urls[0])));
+        assert_eq!(on_them("export --where t_id=2").exits(0).out.lines().count(), 3);
+        on_them("erase --yes --where t_id=1").exits(0);
+        if archive.kind == Kind::Files {
+            on_them("erase --yes --where id=5").exits(1).says("lie with their parents");
+            on_them("erase --yes --where t_id=2").exits(3).says("lie with their parents");
+        }
+        assert!(archive.ids("line").iter().all(|id| *id > 3));
+    }
+}
