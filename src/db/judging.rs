@@ -1,6 +1,6 @@
 //! Has a server say which rows match a filter, for rows that are in none of its tables.
 
-use super::{Db, DbResult, Field, Filter, Row, Table};
+use super::{Db, DbError, DbResult, Failure, Field, Filter, Row, Table};
 
 pub const PLACE: &str = "_stowdeck_place";
 /// A statement stays quick to parse, and well within any server's packet.
@@ -28,6 +28,12 @@ impl Db {
                 if let Some(matched) = ordinal.parse().ok().and_then(|ordinal: usize| matches.get_mut(ordinal)) {
                     *matched = true;
                 }
+            }
+            if let Some(warning) = self.engine.doubt_in_filter(false).await? {
+                let cause = format!(
+                    "the filter may pick rows that it does not mean, since the server warns: {warning}. Rewrite it"
+                );
+                return Err(DbError::new(Failure::Other, cause));
             }
         }
         Ok(matches)

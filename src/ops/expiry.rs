@@ -44,7 +44,7 @@ impl Expiry {
         let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
         if address.is_files() {
             let cutoff = cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string();
-            let rule = ExpiryRule { cutoff, column, minimum_ages };
+            let rule = ExpiryRule { cutoff, required_column: column.clone(), column, minimum_ages };
             let seen = preview_file_expiry(store, &archive.open(store).await?, archive.table.as_deref(), rule).await?;
             return Ok(Self::Files { seen, archive });
         }

@@ -1,6 +1,6 @@
 //! Expiry, erasure and export where the archive's columns are no longer, or never were, just like the source's.
 
-use crate::archive::{Archive, Kind, oldest_age};
+use crate::archive::{Archive, KINDS, Kind, oldest_age};
 use crate::scene::Ends;
 
 fn a_filled_in_date_is_no_age(ends: Ends, kind: &str) {
@@ -33,6 +33,53 @@ fn postgres_a_filled_in_date_is_no_age() {
 #[test]
 fn sqlite_a_filled_in_date_is_no_age() {
     a_filled_in_date_is_no_age(Ends::sqlite(), "DATETIME");
+}
+
+#[test]
+fn mariadb_rows_that_were_filed_by_one_column_do_not_expire_by_it_under_another() {
+    for archive in KINDS.map(|kind| Archive::new(Ends::mariadb(), kind)) {
+        archive.source.execute(
+            "ALTER TABLE t ADD closed DATE, ADD KEY (closed); UPDATE t SET closed = '2020-03-01' WHERE id > 1",
+        );
+        archive.take("");
+        let flags = archive.flags(&format!("--keep-archive {}", oldest_age()));
+        archive.archive(&flags.replace("created", "closed")).exits(0);
+        assert_eq!(archive.ids("t").len(), 30);
+    }
+}
+
+#[test]
+fn mariadb_an_erasure_takes_no_text_for_a_number_and_no_other_spelling() {
+    for archive in KINDS.map(|kind| Archive::new(Ends::mariadb(), kind)) {
+        archive.source.execute("UPDATE t SET v = ELT(id, '77', '77ab', 'bob', 'BOB') WHERE id <= 4");
+        archive.take("--where 'id <= 2'");
+        archive.source.execute("ALTER TABLE t MODIFY v VARCHAR(20) COLLATE utf8mb4_bin");
+        archive.take("");
+        let erase = |filter: &str| archive.home.run(&archive.filtered("erase --yes", filter));
+        erase("v = 77").exits(1).says("write '77'");
+        erase("v + 0 = 77 AND binary v <> ''").exits(1).says("the server warns");
+        erase("v = 'bob'").exits(if archive.kind == Kind::Files { 0 } else { 1 });
+        erase("v COLLATE utf8mb4_bin = 'bob'").exits(0);
+        assert_eq!(archive.ids("t")[..3], [1, 2, 4]);
+    }
+}
+
+#[test]
+fn mariadb_a_child_is_not_linked_by_text_to_a_number() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE c (id INT PRIMARY KEY, ref VARCHAR(40));
+         INSERT INTO t VALUES (7); INSERT INTO c VALUES (1, '7'), (2, '7f3c')",
+    );
+    scene.archive("--where id=7 --child 'c(ref)=t(id)'").exits(1).says("give it the parent's type");
+    assert_eq!(scene.source.count("c"), 2);
+}
+
+#[test]
+fn mariadb_a_set_keeps_its_empty_member() {
+    let scene = Ends::mariadb()
+        .scene("CREATE TABLE t (id INT PRIMARY KEY, s SET('', 'a')); INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)");
+    scene.archive("--where 'id > 0'").exits(3);
+    assert_eq!(scene.source.rows("SELECT s + 0 FROM t ORDER BY id"), ["1", "3"]);
 }
 
 #[test]

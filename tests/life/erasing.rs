@@ -215,7 +215,7 @@ fn mariadb_erasure_obeys_the_age_of_a_source_or_parent_and_doubts_a_coerced_filt
     let source = &archive.source.database().name;
     archive.dest.execute("CREATE TABLE t (id INT PRIMARY KEY, customer INT, created DATE, v VARCHAR(20))");
     archive.take("");
-    archive.home.run(&archive.filtered("erase --dry-run", "v = 0")).exits(1).says("the server warns");
+    archive.home.run(&archive.filtered("erase --dry-run", "v = 0")).exits(1).says("is text");
     archive.home.run(&format!("min-age set {source}.t 90y --column created")).exits(0);
     for table in ["t", "line"] {
         archive

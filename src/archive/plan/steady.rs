@@ -108,6 +108,7 @@ async fn fix_values(db: &mut Db, expression: &mut Expression) -> Result<()> {
 /// How the filter reads one of `changed`, if it does.
 async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Changed<'_>]) -> Result<Option<String>> {
     let Some((root, _)) = changed.first() else { return Ok(None) };
+    let family = Vec::from_iter(changed.iter().map(|(name, _)| name.table.as_str()));
     for (database, table) in expression.tables_read() {
         let database = database.map_or(root.database.to_lowercase(), str::to_owned);
         let is_it =
@@ -119,7 +120,7 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
                     .columns
                     .iter()
                     .zip(&link.parent_columns)
-                    .all(|(own, parents)| expression.reads_only_by(table, own, parents)) => {}
+                    .all(|(own, parents)| expression.reads_only_by(table, own, &family, parents)) => {}
             Some((name, _)) => return Ok(Some(format!("a subquery of the filter reads {name}"))),
             None => {}
         }

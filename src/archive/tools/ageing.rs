@@ -11,11 +11,27 @@ use super::tables::{connect, family};
 use super::verify::Records;
 use crate::archive::Request;
 use crate::archive::dest::storage;
-use crate::archive::plan::survey;
-use crate::db::TableName;
+use crate::archive::plan::{add_age, shape_of, survey};
+use crate::db::{Db, Filter, Table, TableName};
 use crate::files::Manifest;
-use crate::model::{Age, Moment, counted};
+use crate::model::{Age, ColumnFormat, Moment, counted};
 use crate::work::{LogEvent, Work};
+
+/// An earlier run may have filed the table's rows by another column.
+async fn is_past_age(
+    db: &mut Db,
+    table: &Table,
+    (column, format): (&str, Option<ColumnFormat>),
+    age: Age,
+) -> Result<bool> {
+    let dated_by = shape_of(db, &table.name).await?.and_then(|shape| shape.dated_by);
+    if table.column(column).is_none() || dated_by.is_some_and(|own| table.column(&own) != table.column(column)) {
+        return Ok(false);
+    }
+    let (mut old_enough, cutoff) = (Filter::default(), db.engine.cutoff(age).await?);
+    add_age(db, table, &mut old_enough, column, format, &cutoff).await?;
+    Ok(!db.has_row_outside(table, &old_enough).await?)
+}
 
 pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
     let (store, (dest, (column, _))) =
@@ -44,6 +60,7 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
         let rule = ExpiryRule {
             cutoff: cutoff.strftime(DATE_FORM).to_string(),
             column: None,
+            required_column: Some(column.clone()),
             minimum_ages: request.minimum_ages.clone(),
         };
         let seen = preview_file_expiry(store, &storage, Some(&table), rule).await?;
@@ -76,12 +93,16 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
                     .map(|own| format!("{} of {}", counted(own.rows, "row"), own.archive_table.unwrap_or_default())),
             );
         } else if !db.period_tables(&name).await?.is_empty() {
-            let expiring;
+            let mut expiring;
             (expiring, warnings) =
                 preview_table_expiry(&mut db, dest, &name, cutoff.date(), None, &request.minimum_ages).await?;
-            for old in expiring.iter().filter(|old| old.name == old.root) {
-                if let Some(table) = db.engine.describe(&old.name).await? {
+            for root in Vec::from_iter(expiring.iter().filter(|old| old.name == old.root).map(|old| old.root.clone())) {
+                let Some(table) = db.engine.describe(&root).await? else { continue };
+                if is_past_age(&mut db, &table, (column, request.selection.column_format), age).await? {
                     keepers.check_rows(store, &mut db, request, &table, age).await?;
+                } else {
+                    warnings.push(format!("{root} is kept, since its rows are not known to be that old by {column}"));
+                    expiring.retain(|old| old.root != root);
                 }
             }
             if may_delete() {

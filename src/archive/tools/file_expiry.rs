@@ -37,6 +37,8 @@ pub struct ExpiryRule {
     pub cutoff: String,
     /// The operator's word that this column's dates are the rows' ages.
     pub column: Option<String>,
+    /// Files that record no dates of this column are kept.
+    pub required_column: Option<String>,
     pub minimum_ages: Arc<MinimumAges>,
 }
 
@@ -180,7 +182,7 @@ pub async fn preview_file_expiry(
             }
             continue;
         }
-        if let Some(column) = &rule.column
+        if let Some(column) = &rule.required_column
             && manifest.origin.date.as_ref().is_none_or(|date| date.name.to_lowercase() != column.to_lowercase())
         {
             expiry.warn(format!("files of {root} are kept, since they do not record the dates of {column}"));

@@ -368,10 +368,12 @@ impl Dialect for MySqlDialect {
         types::widens(from, to) || needs_more_bytes && !types::fits(to, from)
     }
 
-    /// InnoDB links an ENUM or a SET by its number, and `=` by its label.
+    /// InnoDB links an ENUM or a SET by its number, and `=` by its label. It compares text with a number as a float.
     fn joins_as_a_key(&self, parent: &Column, child: &Column) -> bool {
         let shared = |a: &Column, b: &Column| b.declared.starts_with(a.declared.trim_end_matches(')'));
-        parent.kind != Kind::Choice && child.kind != Kind::Choice || shared(parent, child) || shared(child, parent)
+        let is_number = |column: &Column| matches!(column.kind, Kind::Integer | Kind::Decimal | Kind::Float);
+        let has_choice = parent.kind == Kind::Choice || child.kind == Kind::Choice;
+        is_number(parent) == is_number(child) && (!has_choice || shared(parent, child) || shared(child, parent))
     }
 
     fn tells_apart(&self, from: &Column, to: &Column) -> bool {

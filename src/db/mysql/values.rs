@@ -65,6 +65,10 @@ pub fn read(column: &str, field: &Field) -> String {
         (Kind::Choice, ..) if base_type(&field.column) == "enum" && labels(&field.column).contains(&"") => {
             format!("IF({column} + 0 = 0, X'{}', CAST({column} AS BINARY))", hex::encode(UNCONVERTIBLE))
         }
+        // The text of a SET does not show its empty member.
+        (Kind::Choice, ..) if let Some(bit) = labels(&field.column).iter().position(|label| label.is_empty()) => {
+            format!("IF({column} & {} <> 0, X'{}', CAST({column} AS BINARY))", 1_u64 << bit, hex::encode(UNCONVERTIBLE))
+        }
         _ => column.to_owned(),
     }
 }

@@ -125,17 +125,32 @@ impl Expression {
         (start, own)
     }
 
-    /// Whether every subquery on `table` keeps to the rows whose `column` is the `parent_column` of some other table.
-    pub fn reads_only_by(&self, table: &str, column: &str, parent_column: &str) -> bool {
+    /// Whether every subquery on `table` keeps to the rows whose `column` is the `parent_column` of one of `parents`.
+    pub fn reads_only_by(&self, table: &str, column: &str, parents: &[&str], parent_column: &str) -> bool {
         let is = |token: &Token, name: &str| token.name() == Some(&name.to_lowercase());
         let is_read =
             |at: &usize| is(&self.0[*at].0, table) && !matches!(self.0.get(at + 1), Some((Token::Symbol('.'), _)));
+        // Whether `token` is the name at that place, or its alias.
+        let stands_for = |token: &Token, at: usize| {
+            let mut names = self.0[at..].iter().map(|(own, _)| own).filter(|own| !own.is("as")).take(2);
+            token.name().is_some() && names.any(|own| own.name() == token.name())
+        };
+        let is_parent = |token: &Token| {
+            let mut places = (0..self.0.len()).filter(|at| parents.iter().any(|parent| is(&self.0[*at].0, parent)));
+            places.any(|at| stands_for(token, at))
+        };
         let keeps_to_link = |at: usize| {
+            let is_own = |tokens: &[&Token]| match tokens {
+                [.., qualifier, Token::Symbol('.'), name] => stands_for(qualifier, at) && is(name, column),
+                [.., name] => is(name, column),
+                [] => false,
+            };
             let (start, tokens) = self.brackets_around(at);
             let is_link = |own: &[&Token], parents: &[&Token]| match (own, parents) {
-                ([.., own_column], [parent, Token::Symbol('.'), other]) => {
+                (_, [parent, Token::Symbol('.'), other]) => {
                     [1, 3].contains(&own.len())
-                        && is(own_column, column)
+                        && is_own(own)
+                        && is_parent(parent)
                         && is(other, parent_column)
                         && own[0] != *parent
                         && !is(parent, table)
@@ -154,8 +169,8 @@ impl Expression {
                 {
                     false
                 }
-                ([.., (asked, _), (word, _)], Some([.., listed])) => {
-                    word.is("in") && (asked.is("not") || is(asked, parent_column)) && is(listed, column)
+                ([.., (asked, _), (word, _)], Some(listed)) => {
+                    word.is("in") && (asked.is("not") || is(asked, parent_column)) && is_own(listed)
                 }
                 _ => false,
             };
@@ -214,12 +229,16 @@ mod tests {
             ("not exists (select 1 from db.k c where c.a > 1 and t.id = c.t_id)", true),
             ("id not in (select t_id from k where a = 1 or b = 2) and id in (select k.t_id from k)", true),
             ("exists (select 1 from k where k.t_id = t.p)", false),
+            ("exists (select 1 from k a join k b on a.c = b.c where a.t_id = t.id)", false),
+            ("exists (select 1 from k a join k as b on b.t_id = t.id where a.t_id = t.id)", true),
+            ("id in (select a.t_id from k a join k b on a.c = b.c)", false),
+            ("exists (select 1 from k join o on k.t_id = o.id where o.c = t.c)", false),
             ("exists (select 1 from k where k.t_id = k.id)", false),
             ("exists (select 1 from k where k.t_id = t.id + 1)", false),
             ("exists (select 1 from k where k.t_id = t.id or a = 1)", false),
             ("exists (select 1 from k where t_id = t.id) and p not in (select t_id from k)", false),
         ] {
-            assert_eq!(parsed(filter).reads_only_by("k", "t_id", "id"), keeps, "{filter}");
+            assert_eq!(parsed(filter).reads_only_by("k", "t_id", &["t"], "id"), keeps, "{filter}");
         }
     }
 

@@ -43,7 +43,7 @@ async fn bar_to_linking(
     let mut linked = linked.filter_map(|(parents, own)| parent.column(parents).zip(child.column(own)));
     if let Some((parents, own)) = linked.find(|(parents, own)| !dialect.joins_as_a_key(parents, own)) {
         return Ok(Some(format!(
-            "{} is {} in {name}, and its parent's {} is {}, so a child could be missed; give it the parent's type",
+            "{} is {} in {name}, and its parent's {} is {}, so a child could be missed, or another's taken; give it the parent's type",
             own.name,
             with_collation(own),
             parents.name,
