@@ -63,6 +63,13 @@ impl LegalHold {
             }
             next += 1;
         }
+        // A table that was rotated out under another name keeps its mark.
+        for name in family.iter().filter(|_| table.made_for().is_some()) {
+            if db.engine.describe(name).await.is_ok_and(|own| own.is_some_and(|own| own.made_for() == table.made_for()))
+            {
+                return Ok(true);
+            }
+        }
         let base =
             |name: &TableName| Period::of_table(&name.table).filter(|_| has_periods).map(|(base, _)| name.beside(base));
         let own_base = table.name_without_period();

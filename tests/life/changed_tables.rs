@@ -83,6 +83,58 @@ fn mariadb_a_set_keeps_its_empty_member() {
 }
 
 #[test]
+fn mariadb_nothing_expires_by_a_name_that_has_passed_to_another_column() {
+    for archive in KINDS.map(|kind| Archive::new(Ends::mariadb(), kind)) {
+        let closed =
+            "closed DATE AFTER created, ADD KEY (closed); UPDATE t SET closed = '2020-03-01' + INTERVAL id DAY";
+        archive.source.execute(&format!("ALTER TABLE t ADD {closed}"));
+        archive.take("");
+        archive.source.execute("ALTER TABLE t CHANGE created opened DATE, CHANGE closed created DATE");
+        archive.archive(&archive.flags(&format!("--keep-archive {}", oldest_age()))).says("seem");
+        assert_eq!(archive.ids("t").len(), 30);
+    }
+}
+
+#[test]
+fn mariadb_children_do_not_change_parents_when_their_key_points_elsewhere() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, no INT NOT NULL UNIQUE); INSERT INTO t VALUES (1, 2), (2, 1);
+         CREATE TABLE c (id INT PRIMARY KEY, t INT, CONSTRAINT up FOREIGN KEY (t) REFERENCES t (id)); INSERT INTO c VALUES (1, 1), (2, 2)",
+    );
+    scene.archive("--where 'id > 0' --with-children").exits(0);
+    scene.source.execute("ALTER TABLE c DROP FOREIGN KEY up; ALTER TABLE c ADD FOREIGN KEY (t) REFERENCES t (no)");
+    scene.archive("--where 'id > 0' --with-children").exits(1).says("would change parents");
+    scene.restore("--where id=1").exits(1).says("would change parents");
+    scene.dest.execute("UPDATE c SET t = 3 - t");
+    scene.restore("--where id=1 --adopt").exits(0);
+    assert_eq!(scene.source.rows("SELECT id FROM c"), ["1"]);
+}
+
+#[test]
+fn postgres_an_erasure_reads_a_time_in_the_sources_zone() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id int PRIMARY KEY, made timestamptz); INSERT INTO t VALUES (1, '2015-01-01 20:00Z'), (2, '2015-01-02 20:00Z');
+         DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = %L', current_database(), 'Asia/Tokyo'); END $$",
+    );
+    scene.archive("--where 'id > 0'").exits(0);
+    scene
+        .home
+        .run(&format!("erase --dest {} --table t --where \"made::date = '2015-01-02'\" --yes", scene.urls[1]))
+        .exits(0);
+    assert_eq!(scene.dest.rows("SELECT id FROM t"), ["2"]);
+}
+
+#[test]
+fn mariadb_a_legal_hold_follows_a_table_that_is_rotated_out() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.take("--where 'id <= 10'");
+    archive.on_it("legal-hold place --reason case").exits(0);
+    archive.dest.execute("RENAME TABLE line TO old_line; CREATE TABLE line LIKE old_line");
+    let purge = format!("archive --source {} --table old_line --where 1=1 --purge --yes", archive.urls[1]);
+    archive.home.run(&purge).exits(1).says("legal hold");
+}
+
+#[test]
 fn a_filter_on_a_renamed_column_must_name_the_old_one_too() {
     let archive = Archive::new(Ends::sqlite(), Kind::Table);
     archive.take("--where 'id <= 10'");

@@ -37,6 +37,19 @@ fn mariadb_a_hold_on_the_parent_covers_them() {
 }
 
 #[test]
+fn mariadb_an_erasure_names_a_child_that_only_other_parents_left_with() {
+    for archive in [Kind::Monthly, Kind::Files].map(|kind| Archive::new(Ends::mariadb(), kind)) {
+        archive.source.execute(
+            "ALTER TABLE line ADD sent DATE, ADD KEY (sent); UPDATE line SET sent = '2020-01-01' WHERE t_id = 1",
+        );
+        archive.home.run(&lines(&archive, "")).exits(0);
+        archive.archive(&archive.flags("").replace("--with-children", "--unreferenced")).exits(0);
+        archive.take("--where 'id > 10'");
+        archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("archived alone");
+    }
+}
+
+#[test]
 fn mariadb_an_erasure_says_which_rows_it_cannot_reach() {
     for archive in [Kind::Monthly, Kind::Files].map(with_lone_lines) {
         archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("archived alone");

@@ -11,10 +11,10 @@ use super::tables::{connect, family};
 use super::verify::Records;
 use crate::archive::Request;
 use crate::archive::dest::storage;
-use crate::archive::plan::{add_age, shape_of, survey};
-use crate::db::{Db, Filter, Table, TableName};
+use crate::archive::plan::{ColumnNote, add_age, reused_name, shape_of, survey};
+use crate::db::{Db, Filter, Index, Table, TableName};
 use crate::files::Manifest;
-use crate::model::{Age, ColumnFormat, Moment, counted};
+use crate::model::{Age, ColumnFormat, Moment, counted, refuse};
 use crate::work::{LogEvent, Work};
 
 /// An earlier run may have filed the table's rows by another column.
@@ -31,6 +31,33 @@ async fn is_past_age(
     let (mut old_enough, cutoff) = (Filter::default(), db.engine.cutoff(age).await?);
     add_age(db, table, &mut old_enough, column, format, &cutoff).await?;
     Ok(!db.has_row_outside(table, &old_enough).await?)
+}
+
+/// Refuses if the age's column has the name that another had in one of `shapes`, by whose dates old rows are filed.
+async fn check_column(
+    work: &Work,
+    request: &Request,
+    root: &TableName,
+    column: &str,
+    mut shapes: Vec<Vec<ColumnNote>>,
+) -> Result<()> {
+    shapes.dedup();
+    if shapes.is_empty() {
+        return Ok(());
+    }
+    let mut db = connect(&request.production, &work.label).await?;
+    let table = db.engine.describe(root).await?.with_context(|| format!("{root} is gone"))?;
+    let Some(key) = table.key().or(table.indexes.first()).map(Index::columns) else { return Ok(()) };
+    for then in shapes {
+        let was_there = |name: &str| then.iter().any(|own| own.name.eq_ignore_ascii_case(name));
+        let reuse = reused_name(&mut db, (&table, &key), &then, &was_there).await?;
+        if reuse.is_some_and(|reuse| reuse.name.eq_ignore_ascii_case(column)) {
+            refuse!(
+                "{column} of {root} does not seem to be the column that older rows were filed by; remove those with `expire`"
+            );
+        }
+    }
+    Ok(())
 }
 
 pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
@@ -51,7 +78,7 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
     keepers.check(store, request, age).await?;
     let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
     let may_delete = || work.stop().is_none() && !work.control.borrow().forbids_deletes();
-    let (mut gone, mut warnings) = (Vec::new(), Vec::new());
+    let (mut gone, mut warnings, mut shapes) = (Vec::new(), Vec::new(), Vec::new());
     if dest.is_files() {
         let (storage, table) = (storage(request)?, name.to_string());
         if Records::find(&storage, Some(&table)).await?.manifests.is_empty() {
@@ -67,8 +94,10 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
         for bundle in &seen.expiring {
             if let Some(manifest) = Manifest::load(&storage, &bundle.manifest).await? {
                 keepers.check_files(store, request, &manifest.origin).await?;
+                shapes.push(manifest.origin.tables[0].columns.iter().map(ColumnNote::of_stored).collect());
             }
         }
+        check_column(work, request, &root, column, shapes).await?;
         if !seen.expiring.is_empty() && may_delete() {
             store
                 .audit("expire files", &storage.locate(""), &format!("{}, older than {}", seen.summary(), seen.cutoff))
@@ -100,11 +129,13 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
                 let Some(table) = db.engine.describe(&root).await? else { continue };
                 if is_past_age(&mut db, &table, (column, request.selection.column_format), age).await? {
                     keepers.check_rows(store, &mut db, request, &table, age).await?;
+                    shapes.extend(shape_of(&mut db, &root).await?.map(|shape| shape.columns));
                 } else {
                     warnings.push(format!("{root} is kept, since its rows are not known to be that old by {column}"));
                     expiring.retain(|old| old.root != root);
                 }
             }
+            check_column(work, request, &root, column, shapes).await?;
             if may_delete() {
                 drop_expired_tables(store, dest, &mut db, &expiring).await?;
                 gone.extend(expiring.into_iter().map(|old| old.table));

@@ -106,17 +106,17 @@ impl FileErasure<'_> {
                     continue;
                 }
                 let (families, rows) = self.matching(storage, &manifest, &mut judge, &held).await?;
-                let has_matches = !families.is_empty();
-                if deletes && !families.is_empty() {
+                let is_changed = deletes && !families.is_empty();
+                if is_changed {
                     let intent = erasing::announce(storage, root, &BundleName::of_file(name), families).await?;
                     if let Err(refusal) = refuse_if_staged(storage, root).await {
                         return storage.remove(&intent).await.and(Err(refusal));
                     }
                 }
-                for (table, rows) in manifest.origin.tables.iter().zip(rows).filter(|_| has_matches) {
+                for (table, rows) in manifest.origin.tables.iter().zip(rows) {
                     entry_for(&mut entries, LedgerAction::Erase, self.dest, table).rows += rows;
                 }
-                if deletes {
+                if is_changed {
                     self.store.home.save_pending(&entries)?;
                     gates::pass("publishing").await;
                     erasing::finish(storage, root).await?;
@@ -125,6 +125,9 @@ impl FileErasure<'_> {
             if unseen.is_empty() {
                 break;
             }
+        }
+        if entries.iter().all(|entry| entry.rows == 0) {
+            entries.clear();
         }
         for (entry, name) in entries
             .iter_mut()

@@ -41,7 +41,7 @@ async fn is_also_filed_alone(db: &mut Db, child: &Table) -> Result<bool> {
     for other in tables::named(db, &child.name_without_period()).await? {
         let is_alone =
             !other.is_for_period() || shape_of(db, &other.name).await?.is_some_and(|own| own.dated_by.is_some());
-        if other.name != child.name && is_alone {
+        if is_alone && (other.name != child.name || child.is_for_period()) {
             return Ok(true);
         }
     }
@@ -250,18 +250,16 @@ impl TableErasure<'_> {
         let mut end = End { summer: Some(Summer::default()), ..End::new(connect(self.dest, "erase").await?) };
         let mut entries: Vec<LedgerEntry> = Vec::new();
         let mut add = |blanks: &[LedgerEntry], rows: Vec<u64>| {
-            let has_matches = rows[0] > 0;
-            for (blank, rows) in
-                blanks.iter().zip(rows).filter(|(blank, rows)| *rows > 0 || has_matches && blank.remark.is_some())
-            {
+            for (blank, rows) in blanks.iter().zip(rows).filter(|(_, rows)| *rows > 0) {
                 let entry = LedgerEntry { rows, ..blank.clone() };
                 match entries.iter_mut().find(|own| own.archive_table == entry.archive_table) {
-                    Some(own) => (own.rows, own.remark) = (own.rows + rows, own.remark.take().or(entry.remark)),
+                    Some(own) => own.rows += rows,
                     None => entries.push(entry),
                 }
             }
             if deletes { self.store.home.save_pending(&entries) } else { Ok(()) }
         };
+        let mut filed_alone: Vec<LedgerEntry> = Vec::new();
         for root in roots {
             let family = tables::family(&mut end.db, root).await?;
             let by_name = BTreeMap::from_iter(family[1..].iter().map(|(table, _)| (&table.name, table)));
@@ -272,10 +270,14 @@ impl TableErasure<'_> {
             }
             let mut blanks = Vec::new();
             for (table, link) in &family {
+                let blank = entry_on(self.action(), self.dest, &mut end.db, table).await?;
+                let is_known = filed_alone.iter().any(|own| own.archive_table == blank.archive_table);
                 let may_miss = link.is_some() && self.action() == LedgerAction::Erase;
-                let remark = (may_miss && is_also_filed_alone(&mut end.db, table).await?)
-                    .then(|| left_alone(&table.name_without_period()));
-                blanks.push(LedgerEntry { remark, ..entry_on(self.action(), self.dest, &mut end.db, table).await? });
+                if may_miss && !is_known && is_also_filed_alone(&mut end.db, table).await? {
+                    filed_alone
+                        .push(LedgerEntry { remark: Some(left_alone(&table.name_without_period())), ..blank.clone() });
+                }
+                blanks.push(blank);
             }
             let filters = self.filters(&mut end.db, &distinct).await?;
             Self::check_no_shared_children(&mut end.db, &family, &filters[0]).await?;
@@ -296,6 +298,12 @@ impl TableErasure<'_> {
                     add(&blanks, rows)?;
                     gates::pass("deleted").await;
                 }
+            }
+        }
+        for child in if entries.is_empty() { Vec::new() } else { filed_alone } {
+            match entries.iter_mut().find(|own| own.archive_table == child.archive_table) {
+                Some(own) => own.remark = child.remark,
+                None => entries.push(child),
             }
         }
         if deletes {

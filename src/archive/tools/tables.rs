@@ -143,7 +143,14 @@ pub async fn read_filter(
 ) -> Result<(Filter, Option<Expression>)> {
     let selection = Selection { filter: text.map(str::to_owned), ..Selection::default() };
     let request = Request { selection, ..Request::default() };
-    prepare_for_filter(db, &db.server().clone(), table, &request).await?;
+    let mut reader = db.server().clone();
+    let is_named = |name: &str| text.is_some_and(|text| text.to_lowercase().contains(&name.to_lowercase()));
+    if table.columns.iter().any(|column| column.kind == Kind::Timestamp && is_named(&column.name))
+        && let Some(zone) = shape_of(db, &table.name).await?.and_then(|shape| shape.zone)
+    {
+        reader.client_zone = zone;
+    }
+    prepare_for_filter(db, &reader, table, &request).await?;
     let changed: Vec<Changed<'_>> = changed.iter().flat_map(|table| with_kin(table, None)).collect();
     let expression = fix_filter(db, &request, &changed).await?;
     if let Some(expression) = &expression {

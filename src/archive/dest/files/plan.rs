@@ -12,7 +12,7 @@ use crate::archive::plan::{
     note_attachments, prepare_for_filter, reused_name, survey, with_kin,
 };
 use crate::db::{Column, Db, Kind, Layout, Pointer, Server, Table, TableName};
-use crate::files::{DateColumn, Manifest, Origin, Shape, Storage, StoredColumn, StoredTable, TextForm, table_folder};
+use crate::files::{DateColumn, Manifest, Origin, Shape, Storage, StoredTable, TextForm, table_folder};
 use crate::model::{Direction, Expression, FileFormat, Moment, counted, refuse};
 use crate::store::Home;
 
@@ -197,26 +197,21 @@ async fn check_columns(
     member: &Member,
 ) -> Result<()> {
     check_types(stored, &member.production)?;
-    let note = |column: &StoredColumn| ColumnNote {
-        name: column.name.clone(),
-        declared: column.declared.clone(),
-        number: column.number,
-        attributes: column.attributes.clone(),
-        comparison: None,
-    };
     let is_vouched_for =
         |name: &str| request.files.renames.iter().any(|(_, new)| new.to_lowercase() == name.to_lowercase());
     let in_files = |name: &str| {
         !is_vouched_for(name) && stored.columns.iter().any(|own| own.name.to_lowercase() == name.to_lowercase())
     };
-    let then: Vec<ColumnNote> = stored.columns.iter().map(note).collect();
+    let then: Vec<ColumnNote> = stored.columns.iter().map(ColumnNote::of_stored).collect();
     let was_dropped = |old: &&ColumnNote| {
         let lacks_it =
             |other: &&StoredTable| other.columns.iter().all(|own| own.name.to_lowercase() != old.name.to_lowercase());
         in_files(&old.name) && member.production.column(&old.name).is_some() && later.iter().any(lacks_it)
     };
     let dropped = then.iter().find(was_dropped).map(|old| Reuse { name: old.name.clone(), renamed_to: None });
-    let Some(Reuse { name, renamed_to }) = reused_name(production, member, &then, &in_files).await?.or(dropped) else {
+    let Some(Reuse { name, renamed_to }) =
+        reused_name(production, (&member.production, &member.key), &then, &in_files).await?.or(dropped)
+    else {
         return Ok(());
     };
     refuse!(

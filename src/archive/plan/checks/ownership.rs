@@ -60,9 +60,15 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
 }
 
 pub async fn same_columns(subject: &mut Subject<'_>) -> Result<Verdict> {
-    for (member, record) in subject.members.iter().zip(subject.records.iter()) {
+    for (ordinal, (member, record)) in subject.members.iter().zip(subject.records.iter()).enumerate() {
         if subject.request.adopts || record.owner.is_some() {
             continue;
+        }
+        if let Some((child, columns)) = record.former_link(subject.members, ordinal) {
+            return Ok(Verdict::Refuse(format!(
+                "the archived rows of {child} point at {columns} of their parents, and the source's point at other columns now, \
+                 so they would change parents. Rewrite their links in the archive; then {ADOPT}"
+            )));
         }
         if let Some((name, attribute)) = record.lost_attribute(member) {
             return Ok(Verdict::Refuse(format!(

@@ -4,8 +4,8 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::archive::plan::Member;
 use crate::db::{Attribute, Column, Db, Kind, Layout, Table};
+use crate::files::StoredColumn;
 
 const OLD_WORDS: [&str; 9] = ["old", "bak", "backup", "legacy", "orig", "original", "prev", "deprecated", "tmp"];
 const ROWS_SAMPLED: usize = 20;
@@ -44,6 +44,11 @@ impl ColumnNote {
         Some(Column { name, declared, kind, charset, collation, sort_order, ..Column::default() })
     }
 
+    pub fn of_stored(column: &StoredColumn) -> Self {
+        let (name, declared) = (column.name.clone(), column.declared.clone());
+        Self { name, declared, number: column.number, attributes: column.attributes.clone(), comparison: None }
+    }
+
     pub fn all_of(table: &Table) -> Vec<Self> {
         let note = |column: &Column| Self {
             name: column.name.clone(),
@@ -63,10 +68,15 @@ impl ColumnNote {
 }
 
 /// In the oldest rows, a column that was added since has one value throughout.
-async fn values_have_passed(db: &mut Db, member: &Member, from: &Column, to: &Column) -> Result<bool> {
-    let key = member.key.iter().filter_map(|name| member.production.column(name));
-    let columns: Vec<Column> = [from, to].into_iter().chain(key).cloned().collect();
-    let rows = db.first_rows(&Layout::new(&member.production, &columns, &member.key, None), ROWS_SAMPLED).await?;
+async fn values_have_passed(
+    db: &mut Db,
+    (table, key): (&Table, &[String]),
+    from: &Column,
+    to: &Column,
+) -> Result<bool> {
+    let key_columns = key.iter().filter_map(|name| table.column(name));
+    let columns: Vec<Column> = [from, to].into_iter().chain(key_columns).cloned().collect();
+    let rows = db.first_rows(&Layout::new(table, &columns, key, None), ROWS_SAMPLED).await?;
     let Some(first) = rows.first() else { return Ok(false) };
     let varies = |ordinal: usize| rows.iter().any(|row| row.cell(ordinal) != first.cell(ordinal));
     let is_filled = first.cell(0).is_none() && first.cell(1).is_some() && !to.has_default;
@@ -76,11 +86,10 @@ async fn values_have_passed(db: &mut Db, member: &Member, from: &Column, to: &Co
 /// `then` are the source's columns when the rows left. `in_archive` knows the names that the archive has now.
 pub async fn reused_name(
     db: &mut Db,
-    member: &Member,
+    (table, key): (&Table, &[String]),
     then: &[ColumnNote],
     in_archive: &(dyn Fn(&str) -> bool + Sync),
 ) -> Result<Option<Reuse>> {
-    let table = &member.production;
     let ordinal_now = |note: &ColumnNote| table.columns.iter().position(|own| Some(own) == table.column(&note.name));
     let reuse = |old: &ColumnNote, to: Option<&Column>| {
         Ok(Some(Reuse { name: old.name.clone(), renamed_to: to.map(|to| to.name.clone()) }))
@@ -115,10 +124,14 @@ pub async fn reused_name(
         let has_moved = then[ordinal + 1..].iter().filter_map(ordinal_now).any(|later| later < now);
         let rest = heir.name.to_lowercase().replacen(&old.name.to_lowercase(), "", 1);
         let is_called_old = OLD_WORDS.contains(&rest.trim_matches(|c: char| !c.is_alphabetic()));
+        // Two renames in a chain leave the name in the place of a column that has gone.
+        let has_replaced =
+            then.get(now).is_some_and(|other| ordinal_now(other).is_none() && other.declared == old.declared);
         if has_moved
+            || has_replaced
             || is_called_old
             || namesake.declared != old.declared
-            || values_have_passed(db, member, namesake, heir).await?
+            || values_have_passed(db, (table, key), namesake, heir).await?
         {
             return reuse(old, Some(heir));
         }

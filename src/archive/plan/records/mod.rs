@@ -46,6 +46,9 @@ pub struct Shape {
     pub key: Vec<String>,
     /// In a table of a month or year, the column whose dates fall in it.
     pub dated_by: Option<String>,
+    /// The time zone in which the source's clients read a filter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
 }
 
 /// How one archive table stands to the source that a move names.
@@ -64,6 +67,7 @@ pub struct Record {
     pub may_be_fed: bool,
     /// The table is yet to be created, so any notes are about an earlier one of that name.
     is_unborn: bool,
+    zone: String,
 }
 
 impl Record {
@@ -90,6 +94,19 @@ impl Record {
             let lost = now.lost_attribute(&then.attributes).filter(|_| archived.attributes != now.attributes)?;
             Some((then.name.as_str(), lost))
         })
+    }
+
+    /// A child's link whose archived values are of another column of the parent than they are now, and that column.
+    pub fn former_link(&self, members: &[Member], parent: usize) -> Option<(TableName, String)> {
+        let now = ChildNote::below(members, parent, |member| member.link.as_slice());
+        let has_changed = |old: &&ChildNote| {
+            let is_its_heir = |new: &&ChildNote| (&new.archive, &new.columns) == (&old.archive, &old.columns);
+            let is_still_there =
+                old.parent_columns.iter().all(|name| members[parent].production.column(name).is_some());
+            is_still_there && now.iter().find(is_its_heir).is_some_and(|new| new.parent_columns != old.parent_columns)
+        };
+        let old = self.shape.as_ref()?.children.iter().find(has_changed)?;
+        Some((old.archive.clone(), old.parent_columns.join(", ")))
     }
 
     pub fn was_written_elsewhere(&self) -> bool {
@@ -190,8 +207,8 @@ pub async fn read(
         source.written_at.clone_from(&archive.endpoint);
         let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
         let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
-        let is_archive = is_proven != Ok(false);
-        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn });
+        let (is_archive, zone) = (is_proven != Ok(false), production.server().client_zone.clone());
+        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, zone });
     }
     Ok(records)
 }
@@ -274,7 +291,7 @@ pub async fn reused_column(production: &mut Db, member: &Member, record: &Record
     {
         return Ok(Some(Reuse { name: name.clone(), renamed_to: None }));
     }
-    reused_name(production, member, &shape.columns, &in_archive).await
+    reused_name(production, (&member.production, &member.key), &shape.columns, &in_archive).await
 }
 
 /// Of rows that are older than the notes, as those of format 1, any column may have been filled in.
@@ -334,6 +351,7 @@ fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option
             .chain(old.referrers)
             .collect(),
         dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
+        zone: old.zone,
     }
 }
 
@@ -388,6 +406,8 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
         let shape = Shape {
             gained_columns: gained_columns(archive, member, record.shape.as_ref()).await?,
+            // MySQL's word for the host's own zone means another on another host.
+            zone: Some(record.zone.clone()).filter(|zone| !["", "SYSTEM"].contains(&zone.as_str())),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)
         };
         if claims && member.archive.is_some() && record.shape.as_ref() != Some(&shape) {
