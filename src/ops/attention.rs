@@ -102,7 +102,10 @@ pub fn of_health(health: &Health, now: Moment) -> Vec<Concern> {
 /// The enabled jobs whose last run failed, and those that fall further behind with each run.
 pub async fn of_jobs(store: &Store) -> Result<Vec<Concern>> {
     let failures = Vec::from_iter(Status::value_variants().iter().copied().filter(|status| status.is_failure()));
-    let (failing, mut dated) = (store.jobs_that_last(&failures).await?, Vec::new());
+    let troubled = store.jobs_that_last(&[&failures[..], &[Status::Stopped]].concat()).await?;
+    let (stopped, failing): (Vec<_>, Vec<_>) =
+        troubled.into_iter().partition(|job| job.recent.last() == Some(&Status::Stopped));
+    let mut dated = Vec::new();
     for job in failing.iter().take(MOST_LISTED) {
         let statuses = Vec::from_iter(job.recent.last().copied());
         let query = RunQuery { job: Some(job.name.clone()), statuses, limit: 1, ..RunQuery::default() };
@@ -129,7 +132,7 @@ pub async fn of_jobs(store: &Store) -> Result<Vec<Concern>> {
         ));
     }
     // Only a run that is stopped early leaves a backlog without failing.
-    for job in store.jobs_that_last(&[Status::Stopped]).await?.into_iter().take(MOST_LISTED * 10) {
+    for job in stopped.into_iter().take(MOST_LISTED * 10) {
         let Some(stored) = store.job(&job.name).await? else { continue };
         for step in
             volumes::backlogs(store, &stored.job).await?.into_iter().filter(|step| step.backlog.grown_from.is_some())

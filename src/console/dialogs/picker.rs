@@ -95,7 +95,8 @@ impl<T: Send + 'static> Picker<T> {
         for (ordinal, item) in self.items.iter().enumerate() {
             let score = pattern.score(Utf32Str::new(&item.label, &mut scratch), &mut self.matcher);
             // A whole name beats a longer one that begins with it.
-            let is_whole = item.label.rsplit(['.', ' ']).next() == Some(query) || item.label == query;
+            let is_whole =
+                item.label.strip_suffix(query).is_some_and(|rest| rest.is_empty() || rest.ends_with(['.', ' ']));
             scored.extend(score.map(|score| (!is_whole, std::cmp::Reverse(score), ordinal)));
         }
         scored.sort_unstable();

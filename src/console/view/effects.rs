@@ -221,11 +221,19 @@ impl Effects {
         work: impl AsyncFnOnce(&Store) -> Result<T> + Send + 'static,
         apply: impl FnOnce(&mut V, T) + Send + 'static,
     ) {
+        self.load_then(work, |view, value, _| apply(view, value));
+    }
+
+    pub fn load_then<V: View, T: Send + 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(&Store) -> Result<T> + Send + 'static,
+        apply: impl FnOnce(&mut V, T, &mut Self) + Send + 'static,
+    ) {
         let loading = self.caller.1.clone();
         self.ask(work, move |view, result, effects| {
             drop(loading);
             match result {
-                Ok(value) => apply(view, value),
+                Ok(value) => apply(view, value, effects),
                 Err(error) => effects.toast(Tone::Bad, format!("{error:#}")),
             }
         });

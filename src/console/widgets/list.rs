@@ -84,25 +84,39 @@ pub struct List<T> {
     identity: fn(&T) -> String,
     /// What the filter searches.
     words: fn(&T) -> String,
+    /// Those of each item in lower case, once a filter has needed them.
+    searched: Vec<String>,
 }
 
 impl<T> List<T> {
     pub fn new(identity: fn(&T) -> String, words: fn(&T) -> String) -> Self {
-        let (items, shown, filter) = Default::default();
-        Self { items, shown, cursor: 0, top: 0, page: 1, filter, typing: false, loaded: false, identity, words }
+        let (items, shown, filter, searched) = Default::default();
+        Self {
+            items,
+            shown,
+            cursor: 0,
+            top: 0,
+            page: 1,
+            filter,
+            typing: false,
+            loaded: false,
+            identity,
+            words,
+            searched,
+        }
     }
 
     /// A cursor at the top stays there, so that it shows the newest.
     pub fn set(&mut self, items: Vec<T>) {
         let selected = if self.cursor > 0 { self.selected().map(self.identity) } else { None };
-        self.items = items;
+        (self.items, self.searched) = (items, Vec::new());
         self.loaded = true;
         self.apply_filter();
         selected.inspect(|identity| self.select(identity));
     }
 
     pub fn take(&mut self) -> Vec<T> {
-        (self.shown, self.cursor) = (Vec::new(), 0);
+        (self.shown, self.searched, self.cursor) = (Vec::new(), Vec::new(), 0);
         std::mem::take(&mut self.items)
     }
 
@@ -113,12 +127,12 @@ impl<T> List<T> {
 
     fn apply_filter(&mut self) {
         let filter = self.filter.text().to_lowercase();
-        let passes = |item: &T| {
-            let words = (self.words)(item).to_lowercase();
-            filter.split_whitespace().all(|word| words.contains(word))
-        };
-        self.shown =
-            (0..self.items.len()).filter(|ordinal| filter.is_empty() || passes(&self.items[*ordinal])).collect();
+        let wanted = Vec::from_iter(filter.split_whitespace());
+        if self.searched.is_empty() && !wanted.is_empty() {
+            self.searched = self.items.iter().map(|item| (self.words)(item).to_lowercase()).collect();
+        }
+        let passes = |ordinal: &usize| wanted.iter().all(|word| self.searched[*ordinal].contains(word));
+        self.shown = (0..self.items.len()).filter(passes).collect();
         self.cursor = self.cursor.min(self.shown.len().saturating_sub(1));
     }
 

@@ -209,6 +209,15 @@ impl Dashboard {
         self.concerns.set(concerns);
     }
 
+    /// It reads every job, so it lets the other panels fill first.
+    fn load_forecast(&mut self, effects: &mut Effects) {
+        if !self.stats.days.is_empty() && self.forecast_load.is_due(FORECAST_EVERY) {
+            let now = effects.now;
+            let forecast = async move |store: &Store| ops::forecast::forecast(store, now).await;
+            effects.ask(forecast, |this: &mut Self, forecast, _| this.forecast = forecast.unwrap_or_default());
+        }
+    }
+
     fn go_to_cause(&self, effects: &mut Effects) {
         let screen = match self.concerns.selected().map(|concern| &concern.cause) {
             None => return,
@@ -336,13 +345,13 @@ impl View for Dashboard {
         effects.load(async move |store| latest(store, now).await, Self::take);
         if self.stats_load.is_due(STATS_EVERY) {
             let stats = async move |store: &Store| ops::stats::stats(store, now).await;
-            effects.load(stats, |this: &mut Self, stats| this.stats = stats);
+            effects.load_then(stats, |this: &mut Self, stats, effects| {
+                this.stats = stats;
+                this.load_forecast(effects);
+            });
             effects.load(ops::attention::of_jobs, Self::take_job_concerns);
         }
-        if self.forecast_load.is_due(FORECAST_EVERY) {
-            let forecast = async move |store: &Store| ops::forecast::forecast(store, now).await;
-            effects.ask(forecast, |this: &mut Self, forecast, _| this.forecast = forecast.unwrap_or_default());
-        }
+        self.load_forecast(effects);
     }
 
     fn live_counts(&self) -> Option<(usize, usize)> {
