@@ -25,6 +25,8 @@ pub struct LegalHold {
 struct Children {
     children: Vec<Child>,
     shared_children: Vec<Child>,
+    /// Tables that point at it, whose rows can only have left before their parents.
+    referrers: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -56,9 +58,8 @@ impl LegalHold {
         let mut next = 0;
         while let Some(name) = family.get(next) {
             let own: Children = db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?.unwrap_or_default();
-            for child in
-                own.children.into_iter().chain(own.shared_children).map(|child| beside.beside(&child.archive.table))
-            {
+            let children = own.children.into_iter().chain(own.shared_children).map(|child| child.archive.table);
+            for child in children.chain(own.referrers).map(|table| beside.beside(&table)) {
                 family.extend((!family.contains(&child)).then_some(child));
             }
             next += 1;
@@ -121,12 +122,12 @@ impl HeldFiles {
         let placed = held.clone();
         let records = if placed.is_empty() { Vec::new() } else { storage.list(&records_of(None)).await? };
         for name in records.iter().filter(|name| Manifest::is_name(name)) {
-            let tables = Manifest::load(storage, name).await?.map(|own| own.origin.tables).unwrap_or_default();
+            let Some(Manifest { origin, .. }) = Manifest::load(storage, name).await? else { continue };
             // A manifest lists children after their parents, and does not say whose each is.
             let mut above = None;
-            for table in tables {
-                above = placed.get(&table.archive).or(above);
-                held.extend(above.map(|hold| (table.archive, hold.clone())));
+            for table in origin.tables.into_iter().map(|table| table.archive).chain(origin.referrers) {
+                above = placed.get(&table).or(above);
+                held.extend(above.map(|hold| (table, hold.clone())));
             }
         }
         Ok(Self(held))

@@ -135,6 +135,23 @@ fn mariadb_a_legal_hold_follows_a_table_that_is_rotated_out() {
 }
 
 #[test]
+fn mariadb_no_row_is_erased_or_purged_by_a_value_that_was_filled_in() {
+    let scene = Ends::mariadb().scene("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+    scene.archive("--where 'id > 0'").exits(0);
+    scene.source.execute("ALTER TABLE t ADD tenant INT NOT NULL DEFAULT 1; INSERT INTO t VALUES (2, 1), (3, 2)");
+    scene.archive("--where 'id > 0'").exits(0);
+    let on_archive = |words: &str| scene.home.run(&format!("{words} {} --table t --yes", scene.urls[1]));
+    for words in ["erase --where tenant=1 --dest", "archive --purge --where tenant=1 --source"] {
+        on_archive(words).exits(1).says("need not be theirs");
+    }
+    on_archive("erase --where tenant=2 --dest").exits(0);
+    scene.dest.execute("UPDATE t SET tenant = 2 WHERE id = 1");
+    scene.archive("--where 'id > 0' --adopt").exits(0);
+    on_archive("erase --where tenant=1 --dest").exits(0);
+    assert_eq!(scene.dest.rows("SELECT id FROM t"), ["1"]);
+}
+
+#[test]
 fn a_filter_on_a_renamed_column_must_name_the_old_one_too() {
     let archive = Archive::new(Ends::sqlite(), Kind::Table);
     archive.take("--where 'id <= 10'");
@@ -143,6 +160,12 @@ fn a_filter_on_a_renamed_column_must_name_the_old_one_too() {
     for words in ["erase --yes", "export"] {
         archive.home.run(&archive.filtered(words, "buyer = 1")).exits(1).says("has lost customer");
     }
+    archive.home.run(&archive.filtered("erase --yes", "customer IS NULL")).exits(1).says("has lost customer");
+    let purge = format!(
+        "archive --source {} --table t --where 'buyer IS NULL' --child 'line(t_id)=t(id)' --purge --yes",
+        archive.urls[1]
+    );
+    archive.home.run(&purge).exits(1).says("has lost customer");
     archive.home.run(&archive.filtered("erase --yes", "coalesce(customer, buyer) = 1")).exits(0);
     archive.home.run(&archive.filtered("erase --yes", "id = 2")).exits(0);
     assert_eq!(archive.ids("t").len(), 23);

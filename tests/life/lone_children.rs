@@ -1,6 +1,6 @@
 //! A child table that was archived by its own date, and then again with its parents.
 
-use crate::archive::{Archive, Kind};
+use crate::archive::{Archive, KINDS, Kind};
 use crate::scene::Ends;
 
 /// Lines 2 and 3, which are all of order 1's, and line 4 left alone in 2003.
@@ -46,6 +46,19 @@ fn mariadb_an_erasure_names_a_child_that_only_other_parents_left_with() {
         archive.archive(&archive.flags("").replace("--with-children", "--unreferenced")).exits(0);
         archive.take("--where 'id > 10'");
         archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("archived alone");
+    }
+}
+
+#[test]
+fn mariadb_parents_that_left_unreferenced_still_have_children() {
+    for archive in KINDS.map(|kind| Archive::new(Ends::mariadb(), kind)) {
+        archive.source.execute("ALTER TABLE line ADD sent DATE DEFAULT '2020-01-01', ADD KEY (sent)");
+        archive.home.run(&lines(&archive, "")).exits(0);
+        archive.archive(&archive.flags("").replace("--with-children", "--unreferenced")).exits(0);
+        archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("archived alone");
+        archive.on_it("legal-hold place --reason case").exits(0);
+        let erase = format!("erase --yes --where id=4 --source {}", archive.urls[0]);
+        archive.home.run(&on_lines(&archive, &erase)).exits(1).says("legal hold");
     }
 }
 

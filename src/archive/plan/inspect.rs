@@ -195,6 +195,11 @@ pub async fn inspect_tables(
             check_filter_on_archive(expression, db.engine.dialect().syntax(), &members[0].production, table)?;
         }
         let mut built = build_filter(db, table, request, plan.cutoff.as_ref(), expression.as_ref()).await?;
+        if let Some(expression) =
+            expression.as_ref().filter(|_| request.direction == Direction::Purge && table.own_mark.is_some())
+        {
+            super::check_late_columns(db, table, expression, &built).await?;
+        }
         // A restore deletes too, and from a table that nothing shows to be an archive it may be deleting live rows.
         let deletes_live_rows = match request.direction {
             Direction::Archive | Direction::Purge => true,

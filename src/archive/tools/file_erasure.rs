@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::bundles::{Bundles, Judge, Matches};
 use super::file_expiry::{DATE_FORM, protection};
-use super::table_erasure::left_alone;
+use super::table_erasure::note_left_alone;
 use super::verify::{Records, entry_for};
 use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
 use crate::archive::legal_hold::HeldFiles;
@@ -93,6 +93,7 @@ impl FileErasure<'_> {
         let mut judge = Judge::open(self.source, &latest.origin.tables[0], Some(self.filter)).await?;
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
         let (held, mut with_parent) = (HeldFiles::of(storage).await?, None);
+        let mut children = BTreeSet::new();
         // A restore may have rewritten a bundle meanwhile, under a new name.
         loop {
             let bundles = Bundles::of(storage.clone(), &root.to_string()).await?;
@@ -106,6 +107,13 @@ impl FileErasure<'_> {
                     continue;
                 }
                 let (families, rows) = self.matching(storage, &manifest, &mut judge, &held).await?;
+                children.extend(
+                    manifest.origin.tables[1..]
+                        .iter()
+                        .map(|own| &own.archive)
+                        .chain(&manifest.origin.referrers)
+                        .cloned(),
+                );
                 let is_changed = deletes && !families.is_empty();
                 if is_changed {
                     let intent = erasing::announce(storage, root, &BundleName::of_file(name), families).await?;
@@ -113,7 +121,7 @@ impl FileErasure<'_> {
                         return storage.remove(&intent).await.and(Err(refusal));
                     }
                 }
-                for (table, rows) in manifest.origin.tables.iter().zip(rows) {
+                for (table, rows) in manifest.origin.tables.iter().zip(rows).filter(|(_, rows)| *rows > 0) {
                     entry_for(&mut entries, LedgerAction::Erase, self.dest, table).rows += rows;
                 }
                 if is_changed {
@@ -126,18 +134,11 @@ impl FileErasure<'_> {
                 break;
             }
         }
-        if entries.iter().all(|entry| entry.rows == 0) {
-            entries.clear();
-        }
-        for (entry, name) in entries
-            .iter_mut()
-            .filter_map(|entry| TableName::parse(entry.archive_table.as_ref()?, None).map(|name| (entry, name)))
-        {
-            if name != *root && !Records::find(storage, Some(&name.to_string())).await?.manifests.is_empty() {
-                entry.remark = Some(left_alone(&name));
+        for child in children.iter().filter(|child| *child != root) {
+            if !entries.is_empty() && !Records::find(storage, Some(&child.to_string())).await?.manifests.is_empty() {
+                note_left_alone(&mut entries, child);
             }
         }
-        entries.retain(|entry| entry.rows > 0 || entry.remark.is_some());
         if let Some(parent) = with_parent {
             let cause =
                 format!("matching rows of {root} lie with their parents, and go only with those; erase from {parent}");

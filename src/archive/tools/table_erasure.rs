@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::tables::{self, begin_alone, connect, entry_on, minimum_ages_on, parents_of, read_filter, refuse_if_in_use};
 use crate::archive::checksum::{Checksum, Summer};
+use crate::archive::journal::unique_text;
 use crate::archive::plan::{Verdict, add_age, checks, records, shape_of};
 use crate::archive::{End, Family, gates, gather, keeping_alive, ledger, legal_hold};
 use crate::db::{
@@ -32,20 +33,45 @@ pub struct TableErasure<'a> {
     pub work: Option<&'a Work>,
 }
 
-pub(super) fn left_alone(child: &TableName) -> String {
-    format!("{child} also has rows that were archived alone; erase those from it by name")
+/// `entries` are an erasure's, the root's first.
+pub(super) fn note_left_alone(entries: &mut Vec<LedgerEntry>, child: &TableName) {
+    let (archive_table, id) = (Some(child.to_string()), unique_text());
+    let remark = Some(format!("{child} also has rows that were archived alone; erase those from it by name"));
+    match entries.iter().position(|own| own.archive_table == archive_table) {
+        Some(ordinal) => entries[ordinal].remark = remark,
+        None => entries.extend(entries.first().cloned().map(|root| LedgerEntry {
+            id,
+            archive_table,
+            remark,
+            rows: 0,
+            ..root
+        })),
+    }
 }
 
-/// Whether the child has another table, which its parents' rows do not lead to: one of rows that left by their own date.
-async fn is_also_filed_alone(db: &mut Db, child: &Table) -> Result<bool> {
-    for other in tables::named(db, &child.name_without_period()).await? {
-        let is_alone =
-            !other.is_for_period() || shape_of(db, &other.name).await?.is_some_and(|own| own.dated_by.is_some());
-        if is_alone && (other.name != child.name || child.is_for_period()) {
-            return Ok(true);
-        }
+/// Notes for each child whether it has rows that the family's links do not lead to, which left by a rule of their own.
+async fn filed_alone(
+    db: &mut Db,
+    family: &[(Table, Option<Link>)],
+    known: &mut BTreeMap<TableName, bool>,
+) -> Result<()> {
+    let mut children = Vec::from_iter(family[1..].iter().map(|(table, _)| table.name_without_period()));
+    for (table, _) in family {
+        let referrers = shape_of(db, &table.name).await?.unwrap_or_default().referrers;
+        children.extend(referrers.iter().map(|name| table.name.beside(name)));
     }
-    Ok(false)
+    for child in children {
+        if known.contains_key(&child) || child == family[0].0.name_without_period() {
+            continue;
+        }
+        let is_linked = family.iter().any(|(table, _)| table.name == child);
+        let mut is_alone = !is_linked && shape_of(db, &child).await?.is_some();
+        for (_, month) in db.period_tables(&child).await? {
+            is_alone |= shape_of(db, &month.name).await?.is_some_and(|own| own.dated_by.is_some());
+        }
+        known.insert(child, is_alone);
+    }
+    Ok(())
 }
 
 fn layout_of(table: &Table, link: Option<Link>) -> Result<Layout> {
@@ -259,7 +285,7 @@ impl TableErasure<'_> {
             }
             if deletes { self.store.home.save_pending(&entries) } else { Ok(()) }
         };
-        let mut filed_alone: Vec<LedgerEntry> = Vec::new();
+        let mut children = BTreeMap::new();
         for root in roots {
             let family = tables::family(&mut end.db, root).await?;
             let by_name = BTreeMap::from_iter(family[1..].iter().map(|(table, _)| (&table.name, table)));
@@ -269,15 +295,11 @@ impl TableErasure<'_> {
                 Self::check_sole_parents(&mut end.db, &family).await?;
             }
             let mut blanks = Vec::new();
-            for (table, link) in &family {
-                let blank = entry_on(self.action(), self.dest, &mut end.db, table).await?;
-                let is_known = filed_alone.iter().any(|own| own.archive_table == blank.archive_table);
-                let may_miss = link.is_some() && self.action() == LedgerAction::Erase;
-                if may_miss && !is_known && is_also_filed_alone(&mut end.db, table).await? {
-                    filed_alone
-                        .push(LedgerEntry { remark: Some(left_alone(&table.name_without_period())), ..blank.clone() });
-                }
-                blanks.push(blank);
+            for (table, _) in &family {
+                blanks.push(entry_on(self.action(), self.dest, &mut end.db, table).await?);
+            }
+            if self.action() == LedgerAction::Erase {
+                filed_alone(&mut end.db, &family, &mut children).await?;
             }
             let filters = self.filters(&mut end.db, &distinct).await?;
             Self::check_no_shared_children(&mut end.db, &family, &filters[0]).await?;
@@ -300,11 +322,8 @@ impl TableErasure<'_> {
                 }
             }
         }
-        for child in if entries.is_empty() { Vec::new() } else { filed_alone } {
-            match entries.iter_mut().find(|own| own.archive_table == child.archive_table) {
-                Some(own) => own.remark = child.remark,
-                None => entries.push(child),
-            }
+        for (child, _) in children.iter().filter(|(_, is_alone)| **is_alone) {
+            note_left_alone(&mut entries, child);
         }
         if deletes {
             ledger::record(self.store, self.dest, &entries).await?;

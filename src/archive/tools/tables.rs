@@ -6,8 +6,8 @@ use crate::archive::checksum::Checksum;
 use crate::archive::journal::{unfinished_writer, unique_text};
 use crate::archive::ledger::new_entry;
 use crate::archive::plan::{
-    Changed, ColumnNote, build_filter, check_filter_on_archive, fix_filter, prepare_for_filter, records, shape_of,
-    with_kin,
+    Changed, ColumnNote, build_filter, check_filter_on_archive, check_late_columns, fix_filter, prepare_for_filter,
+    records, shape_of, with_kin,
 };
 use crate::archive::{Request, Selection};
 use crate::db::{Db, Filter, Kind, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
@@ -117,20 +117,6 @@ async fn check_meaning(db: &mut Db, archive: &Table, expression: &Expression) ->
             );
         }
     }
-    for new in shape.gained_columns.keys().filter(|name| expression.names(name)).filter_map(|name| archive.column(name))
-    {
-        let formers = shape.former_columns.iter().filter_map(|name| archive.column(name));
-        let formers = Vec::from_iter(formers.filter(|old| old.kind == new.kind));
-        if let Some(old) = formers.last().filter(|_| !formers.iter().any(|old| expression.names(&old.name))) {
-            refuse!(
-                "older rows of {} have no {new}, and the source has lost {old}, which may be its old name. \
-                 Name both, as in coalesce({old}, {new}) = 1, or add AND {old} IS NULL",
-                archive.name,
-                new = new.name,
-                old = old.name
-            );
-        }
-    }
     Ok(())
 }
 
@@ -153,11 +139,13 @@ pub async fn read_filter(
     prepare_for_filter(db, &reader, table, &request).await?;
     let changed: Vec<Changed<'_>> = changed.iter().flat_map(|table| with_kin(table, None)).collect();
     let expression = fix_filter(db, &request, &changed).await?;
+    let filter = build_filter(db, table, &request, None, expression.as_ref()).await;
+    let filter = filter.with_context(|| table.name.to_string())?;
     if let Some(expression) = &expression {
         check_meaning(db, table, expression).await?;
+        check_late_columns(db, table, expression, &filter).await?;
     }
-    let filter = build_filter(db, table, &request, None, expression.as_ref()).await;
-    Ok((filter.with_context(|| table.name.to_string())?, expression))
+    Ok((filter, expression))
 }
 
 /// A move may have verified its copies there, and be about to delete the rows.

@@ -37,6 +37,8 @@ fn date_column(request: &Request, inspection: &Inspection) -> Option<DateColumn>
 pub fn origin(request: &Request, production: &Db, inspection: &Inspection) -> Origin {
     let server = production.server();
     let stored = |member: &Member| StoredTable::of(&member.production, &member.key, member.archive_name.clone());
+    let root = &inspection.members[0].production.name;
+    let referrers = inspection.members.iter().flat_map(|member| &member.referrers);
     Origin {
         home_id: String::new(),
         home: String::new(),
@@ -49,6 +51,7 @@ pub fn origin(request: &Request, production: &Db, inspection: &Inspection) -> Or
         date: date_column(request, inspection),
         has_shared_children: inspection.members.iter().any(|member| !member.other_links.is_empty()),
         tables: inspection.members.iter().map(stored).collect(),
+        referrers: referrers.map(|one| survey::archive_name(request, root, &one.table.name)).collect(),
         pointers: Pointer::all_of(&Vec::from_iter(
             inspection.members.iter().map(|member| member.layout(&member.production, Direction::Archive)),
         )),

@@ -294,16 +294,21 @@ pub async fn reused_column(production: &mut Db, member: &Member, record: &Record
     reused_name(production, (&member.production, &member.key), &shape.columns, &in_archive).await
 }
 
-/// Of rows that are older than the notes, as those of format 1, any column may have been filled in.
+/// Of rows that are older than the notes, as those of format 1, any date may have been filled in. An adoption vouches
+/// for every column but a date, which an expiry goes by unasked.
 async fn gained_columns(
     archive: &mut Db,
+    request: &Request,
     member: &Member,
     old: Option<&Shape>,
 ) -> Result<BTreeMap<String, Option<String>>> {
     let mut gained = old.map(|old| old.gained_columns.clone()).unwrap_or_default();
+    for (name, filled) in gained.iter_mut().filter(|_| request.adopts) {
+        filled.take_if(|_| !member.production.column(name).is_some_and(Column::is_date));
+    }
     let is_new = |column: &&Column| match old {
         Some(old) => !old.columns.iter().any(|own| own.name == column.name),
-        None => column.backfill.is_some(),
+        None => column.is_date() && column.backfill.is_some(),
     };
     let new = Vec::from_iter(member.production.columns.iter().filter(is_new));
     if let Some(table) = member.archive.as_ref().filter(|_| !new.is_empty())
@@ -405,7 +410,7 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         }
         let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
         let shape = Shape {
-            gained_columns: gained_columns(archive, member, record.shape.as_ref()).await?,
+            gained_columns: gained_columns(archive, request, member, record.shape.as_ref()).await?,
             // MySQL's word for the host's own zone means another on another host.
             zone: Some(record.zone.clone()).filter(|zone| !["", "SYSTEM"].contains(&zone.as_str())),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)
