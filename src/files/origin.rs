@@ -94,7 +94,11 @@ impl StoredTable {
         let spelled: Vec<String> = key.iter().filter_map(|name| Some(table.column(name)?.name.clone())).collect();
         let layout = Layout::new(table, &columns, &spelled, link);
         let columns = key.join(", ");
-        ensure!(layout.key.len() == key.len(), "{} and its files do not both have the key ({columns})", table.name);
+        ensure!(
+            layout.key.len() == key.len(),
+            "{} and its files do not both have the key ({columns}); restore older files into a table that has the old key, with --dest-table and --adopt, or take their rows with `export`",
+            table.name
+        );
         Ok(layout)
     }
 

@@ -9,7 +9,7 @@ use crate::store::Store;
 
 const MINUTE_MS: i64 = 60_000;
 /// Every zone's offset is a multiple of this, so such a slice never straddles a local midnight.
-const DAY_SLICE_MINUTES: i64 = 15;
+const ODD_ZONE_MINUTES: i64 = 15;
 
 struct Slices {
     runs: Vec<(Moment, Status, u64, u64)>,
@@ -45,7 +45,8 @@ pub async fn stats(store: &Store, now: Moment) -> Result<Stats> {
     let minutes: Vec<Moment> = (0..1440).rev().map(|ago| Moment((now.0 / MINUTE_MS - ago) * MINUTE_MS)).collect();
     let this_hour = hour_start(now);
     let hours = (0..24).rev().map(|ago| Moment(this_hour.0 - ago * 60 * MINUTE_MS)).collect();
-    let (coarse, fine) = (slices(store, midnights[0], DAY_SLICE_MINUTES).await?, slices(store, minutes[0], 1).await?);
+    let slice = if midnights.iter().all(|own| own.0 % (60 * MINUTE_MS) == 0) { 60 } else { ODD_ZONE_MINUTES };
+    let (coarse, fine) = tokio::try_join!(slices(store, midnights[0], slice), slices(store, minutes[0], 1))?;
     let week = fill(vec![midnights[0]], &coarse).remove(0);
     let days = fill(midnights, &coarse);
     Ok(Stats { today: days[6].clone(), week, days, hours: fill(hours, &fine), minutes: fill(minutes, &fine) })

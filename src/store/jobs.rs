@@ -113,11 +113,13 @@ impl Store {
         query.rows(&*self.pool).await?.iter().map(summary).collect()
     }
 
-    /// The enabled jobs whose latest result is one of `statuses`.
+    /// The enabled jobs whose latest result is one of `statuses`, which are no successes: an index has only the others.
     pub async fn jobs_that_last(&self, statuses: &[Status]) -> Result<Vec<JobSummary>> {
         let ends = Vec::from_iter(statuses.iter().map(|status| format!("recent LIKE '%{status}'"))).join(" OR ");
         let columns = "name, enabled, schedule, tags, summary, next_at, usual_ms, recent";
-        let query = sql(format!("SELECT {columns} FROM jobs WHERE enabled = 1 AND ({ends}) ORDER BY name"));
+        let query = sql(format!(
+            "SELECT {columns} FROM jobs WHERE recent NOT LIKE '%succeeded' AND enabled = 1 AND ({ends}) ORDER BY name"
+        ));
         query.rows(&*self.pool).await?.iter().map(summary).collect()
     }
 

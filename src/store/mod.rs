@@ -101,7 +101,7 @@ impl Store {
         let path = home.store();
         let synchronous =
             if purpose == Purpose::Reporting { SqliteSynchronous::Normal } else { SqliteSynchronous::Full };
-        let file = SqliteConnectOptions::new().filename(&path).create_if_missing(true);
+        let file = SqliteConnectOptions::new().filename(&path).create_if_missing(true).row_buffer_size(1024);
         let options = file.synchronous(synchronous).busy_timeout(PATIENCE).disable_statement_logging();
         let connect = |options| {
             Arc::new(SqlitePoolOptions::new().max_connections(3).test_before_acquire(false).connect_lazy_with(options))

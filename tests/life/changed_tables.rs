@@ -152,6 +152,14 @@ fn mariadb_no_row_is_erased_or_purged_by_a_value_that_was_filled_in() {
 }
 
 #[test]
+fn mariadb_files_give_no_number_back_as_a_label() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Files);
+    archive.take("");
+    archive.source.execute("ALTER TABLE t MODIFY customer ENUM('0', '1', '2', '3', '4')");
+    archive.restore("--where id=1").exits(1).says("taken for its number");
+}
+
+#[test]
 fn a_filter_on_a_renamed_column_must_name_the_old_one_too() {
     let archive = Archive::new(Ends::sqlite(), Kind::Table);
     archive.take("--where 'id <= 10'");

@@ -308,3 +308,16 @@ fn postgres_partition_that_owns_the_tables_sequence_is_moved_row_by_row() {
     scene.archive(WHOLE).exits(0).moved(1).says("OWNED BY NONE");
     assert_eq!(asides(&scene), 0);
 }
+
+#[test]
+fn postgres_a_partition_that_could_not_be_dropped_moves_row_by_row() {
+    for user in [
+        "VIEW early AS SELECT * FROM p202001",
+        "FUNCTION early() RETURNS bigint BEGIN ATOMIC SELECT count(*) FROM p202001; END",
+        "TABLE early (one p202001)",
+    ] {
+        let scene = Ends::postgres().scene(&format!("{}; CREATE {user}", months(Ends::postgres(), KEY)));
+        scene.archive(WHOLE).exits(0).says("row by row").moved(DUE_ROWS);
+        assert_eq!(asides(&scene), 0);
+    }
+}

@@ -200,6 +200,10 @@ impl View for Jobs {
     }
 
     fn refresh(&mut self, effects: &mut Effects) {
+        // A reload of thousands would get in the way of the next letter.
+        if self.list.loaded && self.list.is_typing() {
+            return;
+        }
         let order = self.order;
         let loading = async move |store: &Store| load(store, order).await;
         effects.load(loading, move |this: &mut Self, jobs| {

@@ -59,6 +59,13 @@ impl Postgres {
         if let Some(view) = self.records(&views).await?.first() {
             return Err(DbError::new(Failure::Other, format!("the view {} reads it", view.text("name"))));
         }
+        let users = format!(
+            "SELECT pg_describe_object(classid, objid, objsubid) AS name FROM pg_depend WHERE deptype = 'n' AND
+             (classid = 'pg_proc'::regclass AND refobjid = {oid} OR refobjid = (SELECT reltype FROM pg_class WHERE oid = {oid}))"
+        );
+        if let Some(user) = self.records(&users).await?.first() {
+            return Err(DbError::new(Failure::Other, format!("{} depends on it", user.text("name"))));
+        }
         let shared = format!(
             "SELECT owned.objid::regclass AS name FROM pg_depend owned
              JOIN pg_depend used ON used.refobjid = owned.objid AND used.classid = 'pg_attrdef'::regclass

@@ -4,3 +4,4 @@ CREATE INDEX ledger_by_time ON ledger (at);
 
 -- Finds the jobs that follow one whose run has ended.
 CREATE INDEX jobs_by_schedule ON jobs (schedule);
+CREATE INDEX jobs_in_trouble ON jobs (name) WHERE recent NOT LIKE '%succeeded';

@@ -25,6 +25,7 @@ CREATE TABLE jobs (
 );
 CREATE INDEX jobs_due ON jobs (next_at) WHERE next_at IS NOT NULL;
 CREATE INDEX jobs_by_schedule ON jobs (schedule);
+CREATE INDEX jobs_in_trouble ON jobs (name) WHERE recent NOT LIKE '%succeeded';
 
 CREATE TABLE runs (
     id            bigserial PRIMARY KEY,

@@ -147,6 +147,18 @@ fn check_types(stored: &StoredTable, table: &Table) -> Result<()> {
                 table.name
             );
         }
+        let was_choice = then.declared.starts_with("enum(") || then.declared.starts_with("set(");
+        let was_number = matches!(then.parquet, Shape::Int64 | Shape::Uint64);
+        if was_choice && now.kind == Kind::Integer || was_number && now.kind == Kind::Choice {
+            refuse!(
+                "{} is {} in the files and {} in {}, so a label could be taken for its number; restore into a table that has \
+                 the old type, with --dest-table and --adopt, and insert the rows from there",
+                then.name,
+                then.declared,
+                now.declared,
+                table.name
+            );
+        }
         if now.would_keep_padding_of(&then.declared) {
             refuse!(
                 "{} is {} in the files and {} in {}, so it would keep its padding; restore into a table that has the old type, \
