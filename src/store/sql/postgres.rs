@@ -13,6 +13,7 @@ use regex_lite::Regex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::private::BytesMut;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
@@ -111,8 +112,8 @@ impl Connection {
         });
         let text = HINT.replace_all(&text, "");
         let values: Vec<(&Value, Type)> = statement.values.iter().map(|value| (value, type_of(value))).collect();
-        in_time(async {
-            let mut stream = pin!(self.0.query_typed_raw(&text, values).await?);
+        let attempt = || async {
+            let mut stream = pin!(self.0.query_typed_raw(&text, values.clone()).await?);
             let mut rows: Vec<Row> = Vec::new();
             while let Some(row) = stream.try_next().await? {
                 let named = || row.columns().iter().map(|column| column.name().to_owned()).collect();
@@ -120,7 +121,16 @@ impl Connection {
                 let cells = (0..row.len()).map(|ordinal| cell(&row, ordinal)).collect::<Result<_, _>>()?;
                 rows.push(Row { names, cells });
             }
-            Ok((rows, stream.rows_affected().unwrap_or(0)))
+            Ok::<_, tokio_postgres::Error>((rows, stream.rows_affected().unwrap_or(0)))
+        };
+        in_time(async {
+            loop {
+                match attempt().await {
+                    // A statement outside a transaction has the server's default isolation, and was undone whole.
+                    Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => {}
+                    result => return result,
+                }
+            }
         })
         .await
     }

@@ -124,9 +124,9 @@ pub async fn reused_name(
         let has_moved = then[ordinal + 1..].iter().filter_map(ordinal_now).any(|later| later < now);
         let rest = heir.name.to_lowercase().replacen(&old.name.to_lowercase(), "", 1);
         let is_called_old = OLD_WORDS.contains(&rest.trim_matches(|c: char| !c.is_alphabetic()));
-        // Two renames in a chain leave the name in the place of a column that has gone.
-        let has_replaced =
-            then.get(now).is_some_and(|other| ordinal_now(other).is_none() && other.declared == old.declared);
+        // Two renames in a chain leave the name in the place of a column that has gone. A key keeps its name.
+        let has_replaced = !key.contains(&old.name)
+            && then.get(now).is_some_and(|other| ordinal_now(other).is_none() && other.declared == old.declared);
         if has_moved
             || has_replaced
             || is_called_old
