@@ -196,30 +196,32 @@ impl End {
         Ok(repeated(tally(keys.iter().copied()).into_iter().map(|(key, count)| (key, count.min(beyond(key))))))
     }
 
-    /// Deletes exactly these keys of each table, children first.
-    pub async fn delete_families(&mut self, keys: &[Vec<&Key>]) -> DbResult<()> {
+    async fn subtract_from_checksum(&mut self, table: usize, keys: &[&Key]) -> DbResult<()> {
+        let Some(summer) = self.summer else { return Ok(()) };
+        summer.before_delete(&mut self.db, &self.layouts[table], keys).await
+    }
+
+    /// Deletes exactly these keys of each table, children first. `roots` is a faster way to the first table's.
+    pub async fn delete_families(&mut self, keys: &[Vec<&Key>], roots: Option<&Layout>) -> DbResult<()> {
+        for (table, keys) in keys.iter().enumerate() {
+            self.subtract_from_checksum(table, keys).await?;
+        }
         if has_loops(&self.layouts) && self.db.engine.dialect().always_follows_foreign_keys() {
-            for (layout, keys) in self.layouts.iter().zip(keys) {
-                if let Some(summer) = self.summer {
-                    summer.before_delete(&mut self.db, layout, keys).await?;
-                }
-            }
             let deleted = self.db.delete_together(&self.layouts, keys).await?;
             return check_count(self.layouts[0].name(), deleted, keys.iter().map(Vec::len).sum());
         }
         for (table, keys) in keys.iter().enumerate().rev() {
-            self.db.claim_index_entries(&self.layouts[table], keys).await?;
-            self.delete_exactly(table, keys).await?;
+            let layout = roots.filter(|_| table == 0).unwrap_or(&self.layouts[table]);
+            self.db.claim_index_entries(layout, keys).await?;
+            check_count(layout.name(), self.db.delete(layout, keys).await?, keys.len())?;
         }
         Ok(())
     }
 
     /// Deletes exactly `keys`, which this transaction has locked.
     pub async fn delete_exactly(&mut self, table: usize, keys: &[&Key]) -> DbResult<()> {
+        self.subtract_from_checksum(table, keys).await?;
         let layout = &self.layouts[table];
-        if let Some(summer) = self.summer {
-            summer.before_delete(&mut self.db, layout, keys).await?;
-        }
         check_count(layout.name(), self.db.delete(layout, keys).await?, keys.len())
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::id_runs::run_terms;
 use super::{Counts, Dialect, Field, Key, Kind, Layout, tally};
 
 /// Fewer consecutive integers than this are cheaper as a list.
@@ -67,7 +68,8 @@ pub(super) fn key_conditions<'a>(
         false => {
             let keys = Vec::from_iter(keys);
             let routing = routing(dialect, layout, (alias, layout), &keys);
-            key_terms(dialect, layout, alias, keys)
+            let runs = layout.id_runs.as_ref().and_then(|_| run_terms(dialect, layout, alias, &keys));
+            runs.unwrap_or_else(|| key_terms(dialect, layout, alias, keys))
                 .iter()
                 .map(|any| within_table(dialect, layout, alias, any) + &routing)
                 .collect()

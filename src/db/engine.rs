@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use serde::Serialize;
 
 use super::{
-    Ancestry, Column, DbResult, Field, Follower, ForeignKey, Index, Lag, Layout, Lineage, Partitioner, Progress,
-    Rebalancer, Reference, Row, Sample, Table, TableName, Upstream,
+    Ancestry, Column, DbResult, Field, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage, Partitioner,
+    Progress, Rebalancer, Reference, Row, Sample, Table, TableName, Upstream,
 };
 use crate::model::{Age, Blocker, Footprint, Syntax, backticked};
 
@@ -429,6 +429,10 @@ pub trait Engine: Send {
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff>;
     /// About how many entries of `index` meet `condition`, or `None` if the index cannot answer it by a range.
     async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>>;
+    /// Where to find, by runs of ids, the neighbours of the row that meets `condition`. `None` where that is unsafe.
+    async fn id_runs_near(&mut self, _name: &TableName, _condition: &str) -> DbResult<Option<IdRuns>> {
+        Ok(None)
+    }
     /// The statements that make `name` an archive of `source`: a new table, or `existing` with more room.
     async fn archive_ddl(
         &mut self,

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Column, Db, Digested, Index, Key, Kind, Reference, Row, Table, TableName};
+use super::{Column, Db, Dialect, Digested, IdRuns, Index, Key, Kind, Reference, Row, Table, TableName};
 use crate::model::{clipped, one_line};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -74,6 +74,8 @@ pub struct Layout {
     pub referrers: Vec<Referrer>,
     /// The indexes whose entries are locked ahead of a delete, which would otherwise wait for them.
     pub claimed: Vec<Index>,
+    /// Set only by [`Db::by_id_runs`].
+    pub id_runs: Option<IdRuns>,
 }
 
 impl Layout {
@@ -97,6 +99,7 @@ impl Layout {
             digested: None,
             referrers: Vec::new(),
             claimed: Vec::new(),
+            id_runs: None,
         }
     }
 
@@ -114,6 +117,13 @@ impl Layout {
             self.fields.iter().position(|field| field.column.name.to_lowercase() == name.to_lowercase())
         };
         names.iter().map(ordinal).collect()
+    }
+
+    /// The table as a statement's FROM names it.
+    pub fn spelled(&self, dialect: &dyn Dialect) -> String {
+        let partition = self.id_runs.as_ref().and_then(|runs| runs.partition.as_ref());
+        let partition = partition.map(|name| format!(" PARTITION ({})", dialect.quote(name)));
+        dialect.table(self.name()) + &partition.unwrap_or_default()
     }
 
     pub fn name(&self) -> &TableName {

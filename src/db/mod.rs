@@ -7,6 +7,7 @@ mod distribution;
 pub mod engine;
 mod error;
 mod filter;
+mod id_runs;
 mod judging;
 mod keyless;
 mod layout;
@@ -52,6 +53,7 @@ pub use engine::{
 };
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
+pub use id_runs::IdRuns;
 pub use judging::PLACE;
 pub use layout::{Field, Layout, Link, Referrer};
 pub use links::Links;

@@ -27,7 +27,7 @@ fn bounds<'k>(keys: &[&'k Key], ordinal: usize) -> Option<Bounds<'k>> {
 }
 
 /// Whether a stretch of keys is a stretch of the index too, so that reading it passes over no other row.
-fn is_in_key_order(layout: &Layout) -> bool {
+pub(super) fn is_in_key_order(layout: &Layout) -> bool {
     let key: Vec<String> = layout.key_fields().map(|field| field.column.name.clone()).collect();
     layout.table.shard.is_none() && layout.index.as_ref().is_some_and(|index| index.unique && index.columns() == key)
 }

@@ -23,6 +23,7 @@ mod custody;
 mod dest;
 mod failover;
 mod giving_way;
+mod id_runs;
 mod interruptions;
 mod keys;
 mod links;

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::{Moving, Verified, loops, shared};
 use crate::archive::journal::pack;
 use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table, referenced_roots};
-use crate::db::{Budget, DbResult, Failure, Filter, Key, Lock, Row, has_loops, repeated};
+use crate::db::{Budget, DbResult, Failure, Filter, Key, Layout, Lock, Row, has_loops, repeated};
 use crate::model::UnmovedReason;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +30,7 @@ async fn lock_and_delete(
     from: &mut End,
     filter: Option<&Filter>,
     families: &[&Family],
+    by_runs: Option<&Layout>,
 ) -> DbResult<Vec<Fate>> {
     let ordinals: HashMap<&Key, usize> =
         families.iter().enumerate().map(|(ordinal, family)| (family.key(), ordinal)).collect();
@@ -48,7 +49,7 @@ async fn lock_and_delete(
     };
     // A count of identical rows must miss none.
     let lock = if layout.is_keyless() { Lock::All } else { Lock::SkipBusy };
-    from.db.fetch_each(layout, &keys, lock, filter, &mut judge).await?;
+    from.db.fetch_each(by_runs.unwrap_or(layout), &keys, lock, filter, &mut judge).await?;
     // Children are never skipped: one that was missed would be orphaned.
     let mut locked = gather(&mut from.db, &from.layouts, parents, Lock::All, &mut { Budget::UNLIMITED }).await?;
     moving.keep_to_quotas(&mut locked);
@@ -92,7 +93,7 @@ async fn lock_and_delete(
     if !from.db.engine.dialect().holds_attachments() {
         from.check_attachments().await?;
     }
-    from.delete_families(&leaving(from, families, &fates)).await?;
+    from.delete_families(&leaving(from, families, &fates), by_runs).await?;
     Ok(fates)
 }
 
@@ -161,8 +162,13 @@ async fn delete_in_parts(
         if from.db.engine.dialect().holds_attachments() {
             from.check_attachments().await?;
         }
+        // In a loop a cascade could take one of the rows, and so make up for a stranger in the count.
+        let by_runs = match has_loops(&from.layouts) {
+            true => None,
+            false => from.db.by_id_runs(&from.layouts[0], &Vec::from_iter(group.iter().map(|one| one.key()))).await?,
+        };
         let locked_at = Instant::now();
-        let outcome = match lock_and_delete(moving, from, filter, group).await {
+        let outcome = match lock_and_delete(moving, from, filter, group, by_runs.as_ref()).await {
             Err(error) if matches!(error.failure, Failure::Busy | Failure::Data) => {
                 from.db.rollback().await?;
                 match group.split_at(group.len() / 2) {

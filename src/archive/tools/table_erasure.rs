@@ -250,7 +250,7 @@ impl TableErasure<'_> {
         let families = gather(&mut end.db, &end.layouts, roots, Lock::All, &mut { Budget::UNLIMITED }).await?;
         let keys = keys_once(&end.layouts, &families);
         gates::pass("locked").await;
-        end.delete_families(&keys).await?;
+        end.delete_families(&keys, None).await?;
         for (table, keys) in tables.iter().zip(&keys) {
             legal_hold::check_table(&mut end.db, table).await?;
             end.db.set_copy_notes(&table.slot(), keys, None).await?;

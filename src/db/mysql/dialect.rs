@@ -281,12 +281,12 @@ impl Dialect for MySqlDialect {
     }
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {
-        let table = self.table(layout.name());
+        let (table, from) = (self.table(layout.name()), layout.spelled(self));
         let no_wait = if self.deletes_without_waiting() { "SET innodb_lock_wait_timeout = 0; " } else { "" };
         // Only the form for several tables takes an index hint. Without one, a small table is scanned, locks and all.
         match &layout.index {
-            Some(index) => format!("{no_wait}DELETE {table} FROM {table} {} WHERE {condition}", self.using(index)),
-            None => format!("{no_wait}DELETE FROM {table} WHERE {condition}"),
+            Some(index) => format!("{no_wait}DELETE {table} FROM {from} {} WHERE {condition}", self.using(index)),
+            None => format!("{no_wait}DELETE FROM {from} WHERE {condition}"),
         }
     }
 

@@ -32,8 +32,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout,
-    Lineage, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName,
+    Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, IdRuns, Index, Lag,
+    Layout, Lineage, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName,
     TriggerEvent, Upstream, latest_believed,
 };
 use crate::model::{Age, Blocker, Footprint, Unit};
@@ -297,6 +297,19 @@ impl Engine for MySql {
             local: answer.text("local").to_owned(),
             zone: answer.text("zone").to_owned(),
             unix: answer.number("unix") as i64,
+        })
+    }
+
+    async fn id_runs_near(&mut self, name: &TableName, condition: &str) -> DbResult<Option<IdRuns>> {
+        // A replica would repeat the statement on rows that may be others.
+        if !self.dialect.can_avoid_waits() || self.logs_statements() {
+            return Ok(None);
+        }
+        let format = if self.dialect.flavor == Flavor::MariaDb { "PARTITIONS" } else { "FORMAT=TRADITIONAL" };
+        let sql = format!("EXPLAIN {format} SELECT 1 FROM {} WHERE {condition}", self.dialect.table(name));
+        Ok(match self.record(sql).await?.get("partitions") {
+            Some(several) if several.contains(',') => None,
+            partition => Some(IdRuns { partition: partition.map(str::to_owned) }),
         })
     }
 

@@ -196,12 +196,17 @@ impl MySql {
         Ok(())
     }
 
+    pub(super) fn logs_statements(&self) -> bool {
+        self.variables.text("log_bin") == "ON" && self.variables.text("binlog_format") == "STATEMENT"
+    }
+
     async fn apply_own_settings(&mut self) -> DbResult<()> {
         // READ COMMITTED takes no gap locks, but cannot write to a binlog of statements.
-        let logs_statements =
-            self.variables.text("log_bin") == "ON" && self.variables.text("binlog_format") == "STATEMENT";
-        let isolation =
-            if logs_statements && self.dialect.flavor != Flavor::TiDb { "REPEATABLE READ" } else { "READ COMMITTED" };
+        let isolation = if self.logs_statements() && self.dialect.flavor != Flavor::TiDb {
+            "REPEATABLE READ"
+        } else {
+            "READ COMMITTED"
+        };
         self.execute(format!(
             "SET character_set_results = binary, time_zone = '+00:00', sql_mode = '{OWN_SQL_MODE}', autocommit = 1, completion_type = 0,
              sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0, unique_checks = 1,
