@@ -17,6 +17,8 @@ const KEYS_PER_RUN: usize = 16;
 #[derive(Debug, Clone)]
 pub struct IdRuns {
     pub partition: Option<String>,
+    /// Only a DELETE that cannot wait may go by them: a run also meets a row that is not yet committed.
+    pub serve_deletes: bool,
 }
 
 /// The keys in the order of their ids, if those are integers and differ.

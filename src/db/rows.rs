@@ -264,7 +264,8 @@ impl Db {
             return self.keyless_deletes(layout, keys).await;
         }
         let dialect = self.engine.dialect();
-        let conditions = key_conditions(&*dialect, layout, "", keys.iter().copied());
+        let id_runs = layout.id_runs.clone().filter(|runs| runs.serve_deletes);
+        let conditions = key_conditions(&*dialect, &Layout { id_runs, ..layout.clone() }, "", keys.iter().copied());
         Ok(conditions.iter().map(|condition| dialect.delete(layout, condition)).collect())
     }
 

@@ -3,7 +3,7 @@
 use mysql::prelude::Queryable;
 
 use crate::scene::{DUE, Ends, Report, Scene, numbers};
-use crate::support::{PrivateServer, Server};
+use crate::support::{PrivateServer, Server, wait_until};
 
 const BY_MONTH: &str = "PARTITION BY RANGE COLUMNS (made)
     (PARTITION `jan,uary` VALUES LESS THAN ('2019-01-01'), PARTITION `o``ld` VALUES LESS THAN ('2020-02-01'),
@@ -75,7 +75,33 @@ fn only_the_rows_of_the_batch_are_locked(ends: Ends) {
     scene.finish(run, "marked").exits(0).moved(87).left(&[]);
 }
 
+/// A DELETE that waited for the new row would close a deadlock.
+fn a_transaction_with_a_new_row_among_the_ids_is_never_a_deadlocks_victim(ends: Ends) {
+    for index in ["", "; ALTER TABLE t DROP KEY owner"] {
+        let scene = ends.scene(&(table("DATETIME", BY_MONTH, "2020-01-10") + index));
+        let run = scene.held_at("locked", "archive", DUE);
+        let mut application = scene.transaction("INSERT INTO t VALUES (50, '2020-01-09', 0, 0)");
+        let waiting = format!(
+            "information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT' AND trx_mysql_thread_id = {}",
+            application.connection_id()
+        );
+        let write = std::thread::spawn(move || {
+            application.query_drop("UPDATE t SET owner = 0 WHERE id = 10 AND made = '2020-01-10 00:10:00'")?;
+            application.query_drop("COMMIT")
+        });
+        // The server refreshes this view only once it has gone unread for a while.
+        wait_until("the write to wait", || {
+            std::thread::sleep(std::time::Duration::from_millis(150));
+            scene.source.count(&waiting) == 1
+        });
+        scene.finish(run, "locked").exits(0).moved(90);
+        write.join().unwrap().unwrap();
+        assert_eq!(scene.source.table("t"), "50|2020-01-09 00:00:00|0|0");
+    }
+}
+
 scenarios!([mariadb, mysql84]: [
+    a_transaction_with_a_new_row_among_the_ids_is_never_a_deadlocks_victim,
     every_layout_moves_and_comes_back,
     another_row_with_one_of_the_ids_stays,
     a_row_whose_time_has_changed_is_not_taken_for_its_copy,
@@ -83,14 +109,14 @@ scenarios!([mariadb, mysql84]: [
 ]);
 
 #[test]
-fn mysql84_the_delete_names_the_partition_and_a_run() {
+fn mysql84_the_locks_name_the_partition_and_a_run() {
     let scene = by_month(Ends::mysql84());
     scene.archive(DUE).exits(0).moved(90);
-    let deletes = scene.source.rows(
+    let locks = scene.source.rows(
         "SELECT digest_text FROM performance_schema.events_statements_summary_by_digest
-         WHERE digest_text LIKE CONCAT('DELETE `', DATABASE(), '`%')",
+         WHERE digest_text LIKE CONCAT('%`', DATABASE(), '` . `t` PARTITION %BETWEEN%FOR UPDATE SKIP LOCKED')",
     );
-    assert!(matches!(&deletes[..], [one] if one.contains("PARTITION") && one.contains("BETWEEN")), "{deletes:?}");
+    assert_eq!(locks.len(), 1, "{locks:?}");
 }
 
 #[test]

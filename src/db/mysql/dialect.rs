@@ -33,7 +33,7 @@ impl MySqlDialect {
         }
     }
 
-    fn deletes_without_waiting(&self) -> bool {
+    pub(super) fn deletes_without_waiting(&self) -> bool {
         self.flavor == Flavor::MariaDb && self.version >= [10, 3, 0]
     }
 

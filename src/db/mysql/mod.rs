@@ -309,7 +309,10 @@ impl Engine for MySql {
         let sql = format!("EXPLAIN {format} SELECT 1 FROM {} WHERE {condition}", self.dialect.table(name));
         Ok(match self.record(sql).await?.get("partitions") {
             Some(several) if several.contains(',') => None,
-            partition => Some(IdRuns { partition: partition.map(str::to_owned) }),
+            partition => Some(IdRuns {
+                partition: partition.map(str::to_owned),
+                serve_deletes: self.dialect.deletes_without_waiting(),
+            }),
         })
     }
 
