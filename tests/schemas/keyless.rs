@@ -106,6 +106,24 @@ fn a_row_that_arrives_after_a_kill_is_not_taken_for_its_twin(target: impl Target
     }
 }
 
+#[test]
+fn mariadb_rows_deleted_after_a_kill_do_not_pass_for_its_outcome() {
+    for (verb, stage) in [("archive", "marked"), ("restore", "committed")] {
+        let scene = Ends::mariadb().scene(&format!(
+            "CREATE TABLE t (id INT, due INT); CREATE INDEX by_id ON t (id); INSERT INTO t SELECT n, 1 FROM {}",
+            numbers(5)
+        ));
+        if verb == "restore" {
+            scene.archive("--where due=1").exits(0).moved(5);
+        }
+        scene.crash_at(stage, verb, "--where due=1");
+        scene.source.execute("DELETE FROM t WHERE id < 5");
+        let doubts = Vec::from_iter((1..=5).map(|id| format!("id={id} in_doubt")));
+        let outcome = scene.home.run(&scene.line(verb, "--where due=1"));
+        outcome.exits(3).left(&Vec::from_iter(doubts.iter().map(String::as_str)));
+    }
+}
+
 fn rows_that_change_under_a_batch_keep_their_number(target: impl Target) {
     let scene = target.with(&samples());
     scene.archive("--where 'probe = 7'").exits(0).moved(4);

@@ -23,9 +23,10 @@ fn count(counts: &Counts<'_>, key: &Key) -> usize {
 }
 
 /// The application may have added or deleted an identical row since, so a key counts only if it looks like most others
-/// of its transaction.
-fn by_majority(looks: &mut [(&Key, Outcome)]) {
-    let has_most = |outcome: &Outcome| 2 * looks.iter().filter(|(_, look)| look == outcome).count() > looks.len();
+/// of its transaction. `absent` is how missing rows look. One DELETE can take most of a batch, so that needs them all.
+fn by_majority(looks: &mut [(&Key, Outcome)], absent: Outcome) {
+    let fewest = |outcome: Outcome| if outcome == absent { looks.len() } else { looks.len() / 2 + 1 };
+    let has_most = |outcome: &Outcome| looks.iter().filter(|(_, look)| look == outcome).count() >= fewest(*outcome);
     let majority = [Outcome::Committed, Outcome::Undone].into_iter().find(has_most);
     looks.iter_mut().filter(|(_, look)| Some(*look) != majority).for_each(|(_, look)| *look = Outcome::Unknown);
 }
@@ -44,7 +45,7 @@ pub async fn deletes(entry: &Entry, from: &mut End) -> Result<HashMap<Key, Outco
             _ => Outcome::Unknown,
         };
         let mut looks = Vec::from_iter(deleted.keys().map(|key| (*key, look(key))));
-        by_majority(&mut looks);
+        by_majority(&mut looks, Outcome::Committed);
         outcomes.extend(looks.into_iter().map(|(key, outcome)| (key.clone(), outcome)));
     }
     Ok(outcomes)
@@ -64,7 +65,7 @@ pub async fn writes(entry: &Entry, production: &mut End) -> Result<HashMap<Key, 
     };
     let mut looks = Vec::from_iter(written.keys().map(|key| (*key, look(key))));
     if entry.write == Write::AtOnce {
-        by_majority(&mut looks);
+        by_majority(&mut looks, Outcome::Undone);
     }
     Ok(looks.into_iter().map(|(key, outcome)| (key.clone(), (outcome, written[key]))).collect())
 }
