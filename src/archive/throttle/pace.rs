@@ -67,11 +67,13 @@ impl Pace {
         // A sleep is meant to come between locks.
         let is_steady =
             self.locks.values().sum::<u64>() >= STEADY_AFTER && !self.is_easing(limits) && limits.sleep.is_none();
-        let by_lock_time =
-            Some(self.delete_rows(limits) as u64 * if may_split && is_steady { DELETES_PER_BATCH } else { 1 });
+        let one_delete = self.delete_rows(limits) as u64;
+        let by_lock_time = Some(one_delete * if may_split && is_steady { DELETES_PER_BATCH } else { 1 });
         let by_rate = limits.rows_per_second.filter(|rate| *rate > 0).map(|rate| rate / BATCHES_PER_SECOND);
         let caps = [by_lock_time, by_rate, self.by_bytes.map(|families| families as u64)];
-        caps.into_iter().flatten().fold(limits.batch_rows.unwrap_or(MOST_ROWS), u64::min).max(1) as usize
+        let most = caps.into_iter().flatten().fold(limits.batch_rows.unwrap_or(MOST_ROWS), u64::min).max(1);
+        // Whole deletes only, since a remainder would cost a transaction of its own.
+        (most - most % one_delete.min(most)) as usize
     }
 
     pub fn note_read(&mut self, families: usize, rows: usize, bytes: usize) {
@@ -159,6 +161,8 @@ mod tests {
         assert_eq!(settle(10_000), 100);
         assert_eq!(pace.batch_rows(&limits, true), 500);
         assert_eq!(pace.describe_locks().unwrap().split_once(", longest ").unwrap().1, "50000 ms");
+        pace.note_read(250, 250, BATCH_BYTES);
+        assert_eq!(pace.batch_rows(&limits, true), 200);
         pace.note_read(10, 10, 10 << 20);
         assert_eq!(pace.batch_rows(&limits, false), 3);
     }
