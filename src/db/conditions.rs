@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::id_runs::run_terms;
 use super::{Counts, Dialect, Field, Key, Kind, Layout, tally};
 
 /// Fewer consecutive integers than this are cheaper as a list.
@@ -126,6 +125,39 @@ fn tuple_terms(
     let statements = (keys.len() * fields.len()).div_ceil(dialect.terms_per_statement());
     let ends = Vec::from_iter((0..=statements).map(|nth| keys.len() * nth / statements));
     ends.windows(2).map(|ends| term(&keys[ends[0]..ends[1]])).collect()
+}
+
+/// The keys in the order of their ids, if those are integers and differ.
+pub(super) fn by_id<'k>(keys: &[&'k Key]) -> Option<Vec<(i128, &'k Key)>> {
+    let with_id = |key: &&'k Key| Some((str::from_utf8(key.cell(0)?).ok()?.parse().ok()?, *key));
+    let mut keys: Vec<(i128, &Key)> = keys.iter().map(with_id).collect::<Option<_>>()?;
+    keys.sort_unstable_by_key(|(id, _)| *id);
+    keys.windows(2).all(|pair| pair[0].0 < pair[1].0).then_some(keys)
+}
+
+pub(super) fn runs<'a, 'k>(keys: &'a [(i128, &'k Key)]) -> impl Iterator<Item = &'a [(i128, &'k Key)]> {
+    keys.chunk_by(|(a, _), (b, _)| a + 1 == *b)
+}
+
+/// A statement's worth of comparisons each. `None` where the keys make no runs.
+fn run_terms(dialect: &dyn Dialect, layout: &Layout, alias: &str, keys: &[&Key]) -> Option<Vec<String>> {
+    let name = |field: &Field| format!("{alias}{}", dialect.quote(&field.column.name));
+    let exactly = |(_, key): &(i128, &Key)| {
+        let equal = |(field, cell): (&Field, Option<&[u8]>)| Some(dialect.compare(&name(field), field, "=", cell?));
+        let parts: Vec<String> = layout.key_fields().zip(key.cells()).map(equal).collect::<Option<_>>()?;
+        Some(format!("({})", parts.join(" AND ")))
+    };
+    let (id, mut terms) = (name(layout.key_fields().next()?), Vec::new());
+    for run in runs(&by_id(keys)?) {
+        match run {
+            // A range scan locks the record after its end. Ending one short makes that record ours.
+            [(first, _), .., (before_last, _), last] => {
+                terms.extend([format!("{id} BETWEEN {first} AND {before_last}"), exactly(last)?]);
+            }
+            _ => terms.extend(run.iter().filter_map(exactly)),
+        }
+    }
+    Some(terms.chunks(dialect.terms_per_statement()).map(|terms| terms.join(" OR ")).collect())
 }
 
 /// A statement's worth of comparisons each. A key with a NULL matches nothing.

@@ -222,6 +222,12 @@ pub trait Dialect: Send + Sync {
     fn always_follows_foreign_keys(&self) -> bool {
         false
     }
+    /// A layout's table as a statement's FROM names it.
+    fn table_of(&self, layout: &Layout) -> String {
+        let partition = layout.id_runs.as_ref().and_then(|runs| runs.partition.as_ref());
+        let partition = partition.map(|name| format!(" PARTITION ({})", self.quote(name)));
+        self.table(layout.name()) + &partition.unwrap_or_default()
+    }
     /// How many terms a list of keys may have before the planner stops using the index.
     fn terms_per_statement(&self) -> usize;
     fn text(&self, text: &str) -> String;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Column, Db, Dialect, Digested, IdRuns, Index, Key, Kind, Reference, Row, Table, TableName};
+use super::{Column, Db, Digested, Index, Key, Kind, Reference, Row, Table, TableName};
 use crate::model::{clipped, one_line};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -54,6 +54,14 @@ impl Link {
 pub struct Referrer {
     pub table: Arc<Table>,
     pub reference: Reference,
+}
+
+/// Where a layout's rows are found by runs of ids.
+#[derive(Debug, Clone)]
+pub struct IdRuns {
+    pub partition: Option<String>,
+    /// Only a DELETE that cannot wait may go by them: a run also meets a row that is not yet committed.
+    pub serve_deletes: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -117,13 +125,6 @@ impl Layout {
             self.fields.iter().position(|field| field.column.name.to_lowercase() == name.to_lowercase())
         };
         names.iter().map(ordinal).collect()
-    }
-
-    /// The table as a statement's FROM names it.
-    pub fn spelled(&self, dialect: &dyn Dialect) -> String {
-        let partition = self.id_runs.as_ref().and_then(|runs| runs.partition.as_ref());
-        let partition = partition.map(|name| format!(" PARTITION ({})", dialect.quote(name)));
-        dialect.table(self.name()) + &partition.unwrap_or_default()
     }
 
     pub fn name(&self) -> &TableName {

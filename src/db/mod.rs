@@ -53,9 +53,8 @@ pub use engine::{
 };
 pub use error::{DbError, DbResult, Failure};
 pub use filter::Filter;
-pub use id_runs::IdRuns;
 pub use judging::PLACE;
-pub use layout::{Field, Layout, Link, Referrer};
+pub use layout::{Field, IdRuns, Layout, Link, Referrer};
 pub use links::Links;
 pub use loops::{Pointer, Pointing, back_links, has_loops};
 pub use marker::{MARKER_COLUMNS, Marker, Slot};

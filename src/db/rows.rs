@@ -63,7 +63,7 @@ pub fn decode<'a>(dialect: &dyn Dialect, fields: impl IntoIterator<Item = &'a Fi
 
 pub(super) fn from_clause(dialect: &dyn Dialect, layout: &Layout, alias: &str) -> String {
     let index = layout.index.as_ref().map(|index| dialect.using(index)).unwrap_or_default();
-    format!("{} {alias} {index}", layout.spelled(dialect))
+    format!("{} {alias} {index}", dialect.table_of(layout))
 }
 
 /// The condition that a row of `c` points at a row of `p`.
@@ -85,7 +85,7 @@ pub fn entry_join(dialect: &dyn Dialect, layout: &Layout, indexes: &[Index], key
             index.columns().into_iter().map(|name| (name, equal)).chain(key).map(same).collect();
         let alias_dot = format!("{alias}.");
         let rest = layout.table.scope(dialect, &alias_dot) + &dialect.forbid_scan(&layout.table, index, &alias_dot);
-        let (table, dates) = (layout.spelled(dialect), date_bounds(dialect, layout, &alias_dot, &keys));
+        let (table, dates) = (dialect.table_of(layout), date_bounds(dialect, layout, &alias_dot, &keys));
         format!(" LEFT JOIN {table} {alias} {} ON {}{rest}{dates}", dialect.using(index), conditions.join(" AND "))
     };
     let joins: String = indexes.iter().enumerate().map(join).collect();

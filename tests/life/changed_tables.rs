@@ -2,6 +2,7 @@
 
 use crate::archive::{Archive, KINDS, Kind, oldest_age};
 use crate::scene::Ends;
+use crate::support::{PrivateServer, Server};
 
 fn a_filled_in_date_is_no_age(ends: Ends, kind: &str) {
     let scene = ends.scene(&format!(
@@ -112,9 +113,9 @@ fn mariadb_children_do_not_change_parents_when_their_key_points_elsewhere() {
 
 #[test]
 fn postgres_an_erasure_reads_a_time_in_the_sources_zone() {
-    let scene = Ends::postgres().scene(
-        "CREATE TABLE t (id int PRIMARY KEY, made timestamptz); INSERT INTO t VALUES (1, '2015-01-01 20:00Z'), (2, '2015-01-02 20:00Z');
-         DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = %L', current_database(), 'Asia/Tokyo'); END $$",
+    let source = PrivateServer::start("postgres", &["--timezone=Asia/Tokyo"], &[]);
+    let scene = Ends(Some([source.server, Server::postgres()[0]])).scene(
+        "CREATE TABLE t (id int PRIMARY KEY, made timestamptz); INSERT INTO t VALUES (1, '2015-01-01 20:00Z'), (2, '2015-01-02 20:00Z')",
     );
     scene.archive("--where 'id > 0'").exits(0);
     scene

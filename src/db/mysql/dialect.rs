@@ -281,7 +281,7 @@ impl Dialect for MySqlDialect {
     }
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {
-        let (table, from) = (self.table(layout.name()), layout.spelled(self));
+        let (table, from) = (self.table(layout.name()), self.table_of(layout));
         let no_wait = if self.deletes_without_waiting() { "SET innodb_lock_wait_timeout = 0; " } else { "" };
         // Only the form for several tables takes an index hint. Without one, a small table is scanned, locks and all.
         match &layout.index {
