@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use contenders::{is_wanted, require_pt_archiver};
 use race::Race;
-use workload::{MAIN, PARTITIONED, Shape, Workload, servers};
+use workload::{MAIN, PARTITIONED, Shape, Workload, servers, servers_with};
 
 fn main() {
     if is_wanted("memory") {
@@ -31,7 +31,7 @@ fn main() {
     let race = |workload| Race { servers: &mariadb, workload, purge: false, round_trip: None };
     let on_mysql = |workload| Race { servers: &mysql, workload, purge: false, round_trip: None };
     let smaller = Workload::with_due(200_000);
-    let parts: [(&str, &dyn Fn()); 16] = [
+    let parts: [(&str, &dyn Fn()); 17] = [
         ("main", &|| race(MAIN).run("MariaDB to MariaDB", true)),
         ("earlier", &|| race(MAIN).against_earlier()),
         ("replica", &replica::run),
@@ -46,6 +46,10 @@ fn main() {
             race(Workload { rows: 2_000_000, due: 20_000, scattered: true, ..MAIN }).run("scattered", false)
         }),
         ("scale", &|| race(Workload::with_due(100_000)).scale()),
+        ("beyond-the-pool", &|| {
+            let servers = &servers_with("mariadb", &["--innodb-buffer-pool-size=64M"]);
+            Race { servers, workload: Workload::with_due(100_000), purge: false, round_trip: None }.scale()
+        }),
         ("uuid", &|| race(Workload { shape: Shape::Uuid, ..smaller }).run("a UUID key", false)),
         ("children", &|| {
             race(Workload { shape: Shape::Parent, ..Workload::with_due(100_000) }).run("two child tables", false)

@@ -93,9 +93,11 @@ impl Race<'_> {
     pub fn run(&self, title: &str, with_loop: bool) {
         let (mut ours, mut theirs, mut limits) = (Vec::new(), Vec::new(), Vec::new());
         println!("{title}: {} of {} rows", self.workload.due, self.workload.rows);
-        for _ in 0..rounds() {
+        for round in 0..rounds() {
+            // The two take turns at going first, since a server's first work is on memory that it has yet to touch.
+            let early_bulk = (round % 2 == 1).then(|| self.heat(Tool::PtBulk, |_| {}).0);
             let (cost, home) = self.heat(Tool::Stowdeck, |_| {});
-            let bulk = self.heat(Tool::PtBulk, |_| {}).0;
+            let bulk = early_bulk.unwrap_or_else(|| self.heat(Tool::PtBulk, |_| {}).0);
             limits.extend(with_loop.then(|| self.loop_inside_one_server()));
             println!(
                 "  stowdeck {:.1?}, pt-archiver {:.1?}; locks: {}",

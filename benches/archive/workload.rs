@@ -9,8 +9,12 @@ pub const USERS: u64 = 100_000;
 
 /// A source and a dest of one kind, `mariadb` or `mysql`.
 pub fn servers(kind: &str) -> [PrivateServer; 2] {
+    servers_with(kind, &[])
+}
+
+pub fn servers_with(kind: &str, options: &[&str]) -> [PrivateServer; 2] {
     let redo = if kind == "mysql" { "--innodb-redo-log-capacity=1G" } else { "--innodb-log-file-size=1G" };
-    let start = || PrivateServer::start(kind, &[&SERVER_OPTIONS[..], &[redo]].concat(), &[]);
+    let start = || PrivateServer::start(kind, &[&SERVER_OPTIONS[..], &[redo], options].concat(), &[]);
     std::thread::scope(|scope| [scope.spawn(start), scope.spawn(start)].map(|up| up.join().unwrap()))
 }
 

@@ -164,13 +164,18 @@ impl End {
         spans: Option<&Spans>,
     ) -> DbResult<HashSet<&'p Row>> {
         let (layout, keys): (_, Vec<&Key>) = (&self.layouts[table], parts.iter().map(|part| &part.key).collect());
-        let mut awaited: HashSet<&Row> = parts.iter().map(|part| &part.row).collect();
-        let mut strike = |row: Row| _ = awaited.remove(&row);
+        let from = |first: usize| -> HashSet<&Row> { parts[first..].iter().map(|part| &part.row).collect() };
+        // Rows usually come back in the order of their writing, and then need no hashing.
+        let (mut in_order, mut awaited) = (0, None);
+        let mut strike = |row: Row| match awaited.is_none() && parts.get(in_order).is_some_and(|part| part.row == row) {
+            true => in_order += 1,
+            false => _ = awaited.get_or_insert_with(|| from(in_order)).remove(&row),
+        };
         match spans {
             Some(spans) => self.db.read_spans(layout, spans, keys.len(), &mut strike).await?,
             None => self.db.fetch_each(layout, &keys, Lock::None, None, &mut |_, row| strike(row)).await?,
         }
-        Ok(awaited)
+        Ok(awaited.unwrap_or_else(|| from(in_order)))
     }
 
     /// Those of `keys` that a row has, byte for byte.

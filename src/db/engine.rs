@@ -320,7 +320,7 @@ pub trait Engine: Send {
     /// Makes deletes give way rather than wait for a lock, and keeps a foreign key that preflight could not see from
     /// deleting rows that were never copied.
     async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()>;
-    /// For a connection that only inserts, where the server leaves foreign keys unchecked unless it is asked.
+    /// For a connection that only inserts, since a server's default may leave foreign keys unchecked.
     async fn enforce_foreign_keys(&mut self) -> DbResult<()> {
         Ok(())
     }
@@ -432,6 +432,15 @@ pub trait Engine: Send {
     }
     /// A status variable or `undo_history`. `None` when the server has no such number.
     async fn load(&mut self, measure: &str) -> DbResult<Option<u64>>;
+    /// Whether other programs have been running statements lately. The first answer may be no for want of a past.
+    async fn is_in_use(&mut self) -> DbResult<bool> {
+        Ok(false)
+    }
+    /// Has the server sleep for about `span`, and gives how long that took by its own clock. `None` where a late end says
+    /// nothing of its load.
+    async fn time_sleep(&mut self, _span: Duration) -> DbResult<Option<Duration>> {
+        Ok(None)
+    }
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff>;
     /// About how many entries of `index` meet `condition`, or `None` if the index cannot answer it by a range.
     async fn range_size(&mut self, name: &TableName, index: &Index, condition: &str) -> DbResult<Option<u64>>;

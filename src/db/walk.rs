@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::{
-    Db, DbResult, Dialect, Field, Filter, Index, IndexPart, Layout, Lock, Row, Table, decode, joined, select_list,
+    Db, DbResult, Dialect, Field, Filter, Index, IndexPart, Kind, Layout, Lock, Row, Table, decode, joined, select_list,
 };
 use crate::model::Condition;
 
@@ -466,8 +466,14 @@ impl Db {
         most: (usize, usize),
     ) -> DbResult<Scan> {
         let dialect = self.engine.dialect();
-        let positions = select_list(&*dialect, "", walk.fields());
-        let values = select_list(&*dialect, "", &layout.fields);
+        // A position is read from the row's own values where it can be. Its first part is sent anyway unless the row
+        // starts with a number: the driver takes a row that starts with a 16 MiB value for the end of the result.
+        let starts_short = layout.fields[0].column.kind == Kind::Integer;
+        let is_further = |(nth, field): &(usize, &Field)| *nth == 0 && !starts_short || !layout.fields.contains(field);
+        let further = Vec::from_iter(walk.fields().enumerate().filter(is_further).map(|(_, field)| field));
+        let selected = Vec::from_iter(further.iter().copied().chain(&layout.fields));
+        let places = Vec::from_iter(walk.fields().filter_map(|field| selected.iter().position(|own| *own == field)));
+        let list = select_list(&*dialect, "", selected);
         let stretch = Stretch { condition: &filter.sql, after, until: Some(until), backwards: false };
         loop {
             // Any other walk is fenced.
@@ -482,15 +488,15 @@ impl Db {
                 if scan.resume.is_some() {
                     return;
                 }
-                let (position, values) = cells.split_at(walk.order.len());
-                let row = decode(&*dialect, &layout.fields, values);
+                let row = decode(&*dialect, &layout.fields, &cells[further.len()..]);
                 bytes += row.bytes().len();
                 scan.rows.push(row);
                 if scan.rows.len() >= most.0 || bytes >= most.1 {
-                    scan.resume = Some(decode(&*dialect, walk.fields(), position));
+                    let position = Vec::from_iter(places.iter().map(|place| cells[*place]));
+                    scan.resume = Some(decode(&*dialect, walk.fields(), &position));
                 }
             };
-            self.engine.run(format!("SELECT {positions}, {values} {clauses} LIMIT {}", most.0), &mut keep).await?;
+            self.engine.run(format!("SELECT {list} {clauses} LIMIT {}", most.0), &mut keep).await?;
             if self.blurs_instants_of(layout) {
                 let rows = self
                     .read_again_in_utc(layout, scan.rows.drain(..).map(|row| ((), row)).collect(), Lock::None)

@@ -90,7 +90,7 @@ pub struct Limits {
     /// Size batches to lock rows for about this long; by default 50ms, and 0 for a fixed size of batch_rows
     #[arg(long, value_name = "SPAN")]
     pub lock_time: Option<Span>,
-    /// Slow down for this long when batches keep hitting the application's writes; by default 20s, and 0 for never
+    /// Slow down for this long when batches keep hitting the application's writes, or a source in use is short of CPU; by default 20s, and 0 for never
     #[arg(long, value_name = "SPAN")]
     pub ease_off: Option<Span>,
     /// Most rows a second; 0 for no limit

@@ -47,6 +47,8 @@ pub enum Wait {
     Sleep(Span),
     #[display("easing off: the application is writing to these rows")]
     EasingOff,
+    #[display("easing off: the source is short of CPU, and others are using it")]
+    Crowded,
     #[display("keeping pace with the replica {_0}")]
     KeepingPace(String),
     #[display("the replica {replica} is {} behind, over {most}{}", duration(*lag), way_out(*is_named))]
@@ -99,6 +101,7 @@ impl Wait {
             | Self::RateLimit(_)
             | Self::Sleep(_)
             | Self::EasingOff
+            | Self::Crowded
             | Self::KeepingPace(_) => false,
             Self::OnShard(_, wait) => wait.is_obstruction(),
             _ => true,

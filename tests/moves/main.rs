@@ -19,6 +19,7 @@ mod bad_homes;
 mod children;
 mod column_types;
 mod conflicts;
+mod crowding;
 mod custody;
 mod dest;
 mod failover;

@@ -17,6 +17,14 @@ fn a_table_that_another_references_is_refused(ends: Ends) {
     }
 }
 
+fn a_purge_takes_rows_that_outlive_their_parent_only_by_name(ends: Ends) {
+    let scene = ends.scene(&format!("{THREE_ROWS}; {}", child("SET NULL")));
+    let purge = |flags: &str| scene.home.run(&scene.line("purge", &format!("{DUE} --with-children {flags}")));
+    purge("").exits(1).says("would delete them for good");
+    assert_eq!((scene.source.count("t"), scene.source.count("c")), (3, 1));
+    purge("--child c").exits(0).moved(3);
+}
+
 fn no_delete_cascades_to_a_live_row_of_its_own_table(ends: Ends) {
     let scene = ends.scene(
         "CREATE TABLE t (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE);
@@ -62,6 +70,7 @@ fn a_view_is_refused_on_either_side(ends: Ends) {
 
 scenarios!([mariadb, mysql84, postgres, sqlite]: [
     a_table_that_another_references_is_refused,
+    a_purge_takes_rows_that_outlive_their_parent_only_by_name,
     no_delete_cascades_to_a_live_row_of_its_own_table,
     a_foreign_key_added_during_the_run_does_not_cascade,
     triggers_must_be_acknowledged,

@@ -102,10 +102,11 @@ impl Home {
         self.path("home")
     }
 
-    pub fn variables(&self) -> [(&'static str, PathBuf); 5] {
+    pub fn variables(&self) -> [(&'static str, PathBuf); 6] {
         [
             ("STOWDECK_SHORT_LEASES", self.store.as_ref().map_or(30, |store| store.lease).to_string().into()),
             ("STOWDECK_SHORT_TRIALS", PathBuf::from("1")),
+            ("STOWDECK_NEVER_CROWDED", PathBuf::from("1")),
             ("HOME", self.folder.path().to_owned()),
             ("STOWDECK_HOME", self.root()),
             ("STOWDECK_GATES", self.folder.path().to_owned()),

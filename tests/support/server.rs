@@ -205,6 +205,17 @@ impl PrivateServer {
         stat.split(' ').skip(13).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
     }
 
+    /// Gives it no CPU for `span`, nor the processes of its sessions.
+    pub fn starve(&self, span: std::time::Duration) {
+        let own = self.process.id();
+        let children = std::fs::read_to_string(format!("/proc/{own}/task/{own}/children")).unwrap();
+        let ids = children.split_whitespace().map(|id| id.parse().unwrap()).chain([own as i32]);
+        let all = Vec::from_iter(ids.filter_map(Pid::from_raw));
+        all.iter().for_each(|process| _ = kill_process(*process, Signal::STOP));
+        std::thread::sleep(span);
+        all.iter().for_each(|process| _ = kill_process(*process, Signal::CONT));
+    }
+
     pub fn kill(&mut self) {
         // PostgreSQL takes SIGQUIT for a crash, and ends its sessions too, which would otherwise outlive it.
         let signal = if self.folder.path().join("data/postmaster.pid").exists() { Signal::QUIT } else { Signal::KILL };

@@ -2,6 +2,7 @@
 
 use crate::ALL;
 use crate::scene::{Ends, Report, Scene};
+use crate::support::{PrivateServer, Server};
 
 scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     a_null_in_a_renamed_column_never_becomes_its_default,
@@ -118,6 +119,42 @@ fn postgres_composite_value_is_not_restored_into_other_attributes() {
         scene.source.execute("ALTER TYPE c DROP ATTRIBUTE first, ADD ATTRIBUTE z int");
         scene.restore(ALL).exits(1).says("has lost its attribute x");
     }
+}
+
+/// Two archived rows, of which the second has lost its parent since.
+fn with_a_lost_parent(ends: Ends) -> Scene {
+    let scene = ends.scene(
+        "CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (1), (2);
+         CREATE TABLE t (id INT PRIMARY KEY, p_id INT, FOREIGN KEY (p_id) REFERENCES p (id)); INSERT INTO t VALUES (1, 1), (2, 2)",
+    );
+    scene.archive(ALL).exits(0).moved(2);
+    scene.source.execute("DELETE FROM p WHERE id = 2");
+    scene
+}
+
+#[test]
+fn mariadb_a_restore_makes_no_orphan_where_foreign_keys_are_off_by_default() {
+    let lax = PrivateServer::start("mariadb", &[], &[]);
+    let scene = with_a_lost_parent(Ends(Some([lax.server, Server::dest()])));
+    lax.server.execute("SET GLOBAL foreign_key_checks = 0");
+    scene.restore(ALL).exits(3).left(&["id=2 rejected"]);
+    scene.holds("1|1", "2|2");
+}
+
+#[test]
+fn postgres_a_restore_makes_no_orphan_where_foreign_keys_are_off_by_default() {
+    let mut scene = with_a_lost_parent(Ends::postgres());
+    let (role, password) = (scene.source.database().name.clone(), crate::support::server::PASSWORD);
+    scene.source.execute(&format!(
+        "CREATE ROLE {role} LOGIN PASSWORD '{password}'; ALTER ROLE {role} SET session_replication_role = replica;
+         GRANT USAGE ON SCHEMA {role} TO {role}; GRANT ALL ON t TO {role}"
+    ));
+    scene.urls[0] = scene.urls[0].replace("dba:", &format!("{role}:"));
+    scene.restore(ALL).exits(1).says("SET session_replication_role = origin");
+    scene.holds("", "1|1 2|2");
+    scene.source.execute(&format!("ALTER ROLE {role} SUPERUSER"));
+    scene.restore(ALL).exits(3).left(&["id=2 rejected"]);
+    scene.holds("1|1", "2|2");
 }
 
 #[test]

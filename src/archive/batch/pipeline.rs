@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{Batch, Moving, Next, Reader, Receiver, Settler, Verified};
-use crate::archive::{Family, KEEPALIVE, gates, keeping_alive};
+use crate::archive::{Family, KEEPALIVE, gates};
 use crate::work::{Stop, Waiter};
 
 /// How long the batches under way may take to finish once the run is told to stop.
@@ -48,7 +48,7 @@ async fn read(moving: Arc<Moving>, mut reader: Reader, lanes: Vec<mpsc::Sender<R
     }
     loop {
         // Reading only once there is room keeps one batch fewer in memory, and the rows fresher.
-        let Ok(room) = keeping_alive(&mut reader.db, lanes[turn % lanes.len()].reserve()).await? else {
+        let Ok(room) = reader.awaiting(&moving, lanes[turn % lanes.len()].reserve()).await? else {
             return Ok(StageEnd::Read(None));
         };
         match reader.next(&moving).await? {

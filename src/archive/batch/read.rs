@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use tokio::time::timeout;
 
 use super::{Batch, Moving, Supply};
 use crate::archive::plan::{TRIAL_FAMILIES, Trial};
-use crate::archive::throttle::Throttle;
+use crate::archive::throttle::{Crowding, Throttle};
 use crate::archive::{Family, KEEPALIVE};
 use crate::db::Db;
 use crate::model::{Limits, Wait};
@@ -24,19 +25,59 @@ pub enum Next {
 pub struct Reader {
     pub db: Db,
     pub supply: Box<dyn Supply>,
-    pub throttle: Throttle,
+    throttle: Throttle,
     /// The families that the run has set out to move.
-    pub taken: u64,
+    taken: u64,
+    crowding: Crowding,
+    has_told_of_crowding: bool,
+    pinged: Instant,
 }
 
 impl Reader {
+    pub fn new(db: Db, supply: Box<dyn Supply>, throttle: Throttle, taken: u64) -> Self {
+        let (crowding, pinged) = (Crowding::default(), Instant::now());
+        Self { db, supply, throttle, taken, crowding, has_told_of_crowding: false, pinged }
+    }
+
+    /// Waits for `task`. Meanwhile the connection is kept alive, and watches how the source is coping.
+    pub async fn awaiting<T>(&mut self, moving: &Moving, task: impl Future<Output = T>) -> Result<T> {
+        let (mut task, mut patience) = (std::pin::pin!(task), Duration::ZERO);
+        loop {
+            if self.pinged.elapsed() > KEEPALIVE {
+                self.db.ping().await?;
+                self.pinged = Instant::now();
+            }
+            if let Ok(done) = timeout(patience, &mut task).await {
+                return Ok(done);
+            }
+            // A restore reads from the archive.
+            let is_watched = !moving.request.is_restore() && !moving.limits().ease_off_in_force().0.is_zero();
+            let batches = moving.state().batches_in_flight;
+            let has_slept = is_watched && self.crowding.sample(&mut self.db, batches).await?;
+            patience = if has_slept { Duration::ZERO } else { POLL };
+        }
+    }
+
+    fn is_crowded(&mut self, moving: &Moving, limits: &Limits, is_idle: bool) -> bool {
+        let is_crowded = self.crowding.holds_back(limits.ease_off_in_force().0, is_idle);
+        if is_crowded && !std::mem::replace(&mut self.has_told_of_crowding, true) {
+            moving.work.info(Wait::Crowded.to_string());
+        }
+        is_crowded
+    }
+
     /// The most families that the next batch may have.
     fn batch_size(&self, moving: &Moving, limits: &Limits) -> usize {
         let room = self.throttle.room(self.taken).map_or(usize::MAX, |(room, _)| room as usize);
         let state = moving.state();
         let is_trial = self.taken == state.taken && state.trial.as_ref().is_some_and(Trial::is_untried);
         let by_trial = if is_trial { TRIAL_FAMILIES } else { usize::MAX };
-        state.pace.batch_rows(limits, state.splits_deletes).min(by_trial).min(room.max(1))
+        state
+            .pace
+            .batch_rows(limits, state.splits_deletes)
+            .min(by_trial)
+            .min(self.crowding.most_rows())
+            .min(room.max(1))
     }
 
     /// Whether a throttle or the supply keeps the next batch waiting.
@@ -65,6 +106,8 @@ impl Reader {
         let is_idle = moving.state().batches_in_flight == 0;
         work.meter.counters().at_rest = is_paused && is_idle;
         let gap = if is_paused { None } else { moving.state().pace.wait(&limits, is_idle) };
+        let crowded = (!is_paused && self.is_crowded(moving, &limits, is_idle)).then_some((POLL / 4, Wait::Crowded));
+        let gap = gap.into_iter().chain(crowded).max_by_key(|(remaining, _)| *remaining);
         work.show_wait(gap.as_ref().map(|(_, wait)| wait.clone()));
         if is_paused {
             work.forget_wait(Waiter::Throttle);
@@ -82,18 +125,13 @@ impl Reader {
 
     /// Keeps no transaction open while it waits.
     async fn wait_for_turn(&mut self, moving: &Moving) -> Result<Option<Stop>> {
-        let mut pinged = Instant::now();
         loop {
             if let Some(stop) = moving.stop_reason() {
                 return Ok(Some(stop));
             }
             match self.rest(moving).await {
                 Duration::ZERO => return Ok(None),
-                rest => tokio::time::sleep(rest).await,
-            }
-            if pinged.elapsed() > KEEPALIVE {
-                self.db.ping().await?;
-                pinged = Instant::now();
+                rest => self.awaiting(moving, tokio::time::sleep(rest)).await?,
             }
         }
     }
@@ -107,6 +145,7 @@ impl Reader {
         self.supply.admit(moving, &mut self.db, &mut batch, &mut families).await?;
         batch.taken = families.len() as u64;
         self.taken += batch.taken;
+        self.crowding.note_read();
         let mut state = moving.state();
         state.batches_in_flight += 1;
         if !families.is_empty() {

@@ -71,7 +71,7 @@ impl Attempt {
         moving.work.meter.counters().threads = [&beside.db, &db].into_iter().filter_map(Db::thread).collect();
         let database = &inspection.members[0].production.name.database;
         let throttle = Throttle::new(request, &inspection.replicas, database, &self.reader);
-        Ok(Reader { db, supply, throttle, taken: moving.state().taken })
+        Ok(Reader::new(db, supply, throttle, moving.state().taken))
     }
 
     /// The stages that move rows out of the tables of `from`.

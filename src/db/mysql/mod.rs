@@ -1,6 +1,7 @@
 //! MySQL, MariaDB and TiDB, over the text protocol. The binary one decodes a zero date as NULL.
 
 mod access;
+mod activity;
 mod attachments;
 mod blockers;
 mod catalog;
@@ -103,6 +104,10 @@ impl Engine for MySql {
 
     async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()> {
         self.ready_for_deletes(layouts).await
+    }
+
+    async fn enforce_foreign_keys(&mut self) -> DbResult<()> {
+        self.execute("SET foreign_key_checks = 1".to_owned()).await
     }
 
     async fn suspend_foreign_keys(&mut self, suspended: bool) -> DbResult<()> {
@@ -274,6 +279,14 @@ impl Engine for MySql {
 
     async fn load(&mut self, measure: &str) -> DbResult<Option<u64>> {
         self.read_load(measure).await
+    }
+
+    async fn is_in_use(&mut self) -> DbResult<bool> {
+        self.serves_others().await
+    }
+
+    async fn time_sleep(&mut self, span: Duration) -> DbResult<Option<Duration>> {
+        self.sleep_timed(span).await
     }
 
     async fn cutoff(&mut self, age: Age) -> DbResult<Cutoff> {

@@ -9,6 +9,7 @@ use sqlx::mysql::{MySqlConnection, MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, Column, Either, Executor, Row, SqlSafeStr};
 use tinyvec::TinyVec;
 
+use super::activity::Activity;
 use super::dialect::{MySqlDialect, OWN_SQL_MODE};
 use super::errors::translate;
 use super::{Flavor, opening, tls};
@@ -63,6 +64,7 @@ pub struct MySql {
     pub(super) variables: Record,
     pub(super) has_named_locks: bool,
     pub(super) is_behind_proxysql: bool,
+    pub(super) activity: Activity,
     pub(super) sights: HashMap<crate::db::TableName, Sight>,
 }
 
@@ -87,6 +89,7 @@ impl MySql {
             variables: Record::default(),
             has_named_locks: false,
             is_behind_proxysql: false,
+            activity: Activity::default(),
             sights: HashMap::new(),
         };
         // ProxySQL answers this itself, but only in this very spelling and with no comment.
@@ -191,6 +194,7 @@ impl MySql {
             ..MySqlDialect::default()
         });
         self.has_named_locks = !on("wsrep_on");
+        self.activity = Activity::on(&self.server.identity);
         self.account = facts.text("account").to_owned();
         self.variables = variables;
         Ok(())
@@ -252,6 +256,9 @@ impl MySql {
         let mut results = sqlx::raw_sql(AssertSqlSafe([&self.comment, sql].concat())).fetch_many(&mut self.connection);
         let read_all = async {
             while let Some(item) = results.try_next().await? {
+                if item.is_left() {
+                    self.activity.count_statement();
+                }
                 each(item.map_left(|result| result.rows_affected()))?;
             }
             Ok(())

@@ -117,6 +117,10 @@ impl Engine for Postgres {
         Ok(())
     }
 
+    async fn enforce_foreign_keys(&mut self) -> DbResult<()> {
+        self.act_as_origin().await
+    }
+
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>> {
         self.take_advisory_lock(name).await
     }
@@ -226,6 +230,14 @@ impl Engine for Postgres {
         Ok(never_syncs.then(|| self.server.name.clone()).or(worker).map(|server_name| {
             format!("{server_name} has fsync=off, so a crash there could lose rows that were archived; set it on")
         }))
+    }
+
+    async fn is_in_use(&mut self) -> DbResult<bool> {
+        self.serves_others().await
+    }
+
+    async fn time_sleep(&mut self, span: Duration) -> DbResult<Option<Duration>> {
+        self.sleep_timed(span).await
     }
 
     async fn has_other_sessions(&mut self) -> DbResult<bool> {

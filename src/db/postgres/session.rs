@@ -84,6 +84,8 @@ pub struct Postgres {
     /// The URL's schema, which leads the search path.
     schema: Option<String>,
     untouched: bool,
+    /// Its transactions override a `session_replication_role` under which no foreign key is checked.
+    acts_as_origin: bool,
     /// What PGTZ and PGDATESTYLE set, by the setting's name.
     client_settings: Vec<(&'static str, String)>,
     /// The zone of a client that asks for none. The application wrote its dates in it, so ages are counted in it.
@@ -139,6 +141,7 @@ impl Postgres {
             comment: format!("/* stowdeck {label} */ "),
             schema: address.options.get("schema").cloned(),
             untouched: options.untouched,
+            acts_as_origin: false,
             client_settings: ["timezone", "datestyle"]
                 .into_iter()
                 .filter_map(|name| Some((name, address.options.get(name)?.clone())))
@@ -235,6 +238,25 @@ impl Postgres {
         });
     }
 
+    pub(super) async fn act_as_origin(&mut self) -> DbResult<()> {
+        if !self.facts.is("skips_foreign_keys") || std::mem::replace(&mut self.acts_as_origin, true) {
+            return Ok(());
+        }
+        match self.record("SELECT 1").await {
+            Err(error) if error.failure == Failure::Denied => {
+                self.acts_as_origin = false;
+                let cause = format!(
+                    "{} has session_replication_role=replica, under which restored rows could be orphans; \
+                     run ALTER ROLE {} SET session_replication_role = origin",
+                    self.server.name,
+                    self.dialect.quote(self.facts.text("account"))
+                );
+                Err(DbError::new(Failure::Denied, cause))
+            }
+            answer => answer.map(drop),
+        }
+    }
+
     /// The client's own path, then wherever extensions keep their operators: without those, a key of such a type
     /// would be compared as text, in another order than its index has.
     fn search_path(&self) -> String {
@@ -260,6 +282,7 @@ impl Postgres {
             .into_iter()
             .chain(varying.iter().map(String::as_str))
             .chain(if for_rows { &PLANNER_SETTINGS[..] } else { &[] }.iter().copied())
+            .chain(self.acts_as_origin.then_some("session_replication_role = origin"))
             .chain((self.facts.is("commits_lazily") || self.has_citus()).then_some("synchronous_commit = on"));
         let access = if self.transaction == Transaction::Undone { " READ ONLY" } else { "" };
         let (begin, settings) =

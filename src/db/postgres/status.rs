@@ -1,6 +1,9 @@
 //! How far a standby is behind, whom it follows, and how busy a server is.
 
+use std::time::Duration;
+
 use super::session::Postgres;
+use super::wire::Record;
 use crate::db::{Channel, DbError, DbResult, Failure, Lag, Lineage};
 
 /// What `max_load` can count among the other sessions.
@@ -47,6 +50,32 @@ impl Postgres {
         };
         let channels = standby.is("recovering").then_some(channel).into_iter().collect();
         Ok(Lineage { uuid, channels, ..Lineage::default() })
+    }
+
+    /// Another account's session may hide its state, and then counts as active.
+    pub(super) async fn serves_others(&mut self) -> DbResult<bool> {
+        let sql = "SELECT EXISTS (SELECT FROM pg_stat_activity
+            WHERE datname IS NOT NULL AND usename IS NOT NULL AND application_name NOT LIKE 'stowdeck%'
+            AND (state IS DISTINCT FROM 'idle' OR state_change > now() - interval '1 s')) AS found";
+        Ok(self.record_if_allowed(sql).await?.is_some_and(|answer| answer.is("found")))
+    }
+
+    pub(super) async fn sleep_timed(&mut self, span: Duration) -> DbResult<Option<Duration>> {
+        // Windows ends a sleep only at its next tick, up to 16 ms later.
+        let sql = format!(
+            "SELECT pg_sleep({})::text, 1e6 * extract(epoch FROM clock_timestamp() - statement_timestamp()) AS took
+             WHERE version() !~ 'Visual C|mingw|windows'",
+            span.as_secs_f64()
+        );
+        let answer = self.record_if_allowed(&sql).await?.filter(|answer| answer.get("took").is_some());
+        Ok(answer.map(|answer| Duration::from_micros(answer.number("took"))))
+    }
+
+    async fn record_if_allowed(&mut self, sql: &str) -> DbResult<Option<Record>> {
+        match self.record(sql).await {
+            Err(error) if matches!(error.failure, Failure::Denied | Failure::Other) => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     pub(super) async fn count_sessions(&mut self, measure: &str) -> DbResult<u64> {

@@ -63,7 +63,7 @@ pub async fn look_up(
         let keyed = || family.parts.iter().filter(|part| !to.layouts[part.table].is_keyless());
         let problem = keyed().find_map(conflict).or_else(|| keyed().find_map(stranger));
         let is_spare = |part: &Part| problem.is_none() && note(part) == Some(CopyNote::Spare);
-        let written = family.parts.iter().map(|part| problem.is_none() && !is_there(part)).collect();
+        let written = family.parts.iter().map(|part| problem.is_none() && !is_there(part));
         let spares = (0..family.parts.len()).filter(|ordinal| is_spare(&family.parts[*ordinal])).collect();
         let mut copy = Copy { spares, ..Copy::of(Family { parts: Vec::new() }, written) };
         if problem.is_none() {

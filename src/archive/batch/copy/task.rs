@@ -1,6 +1,7 @@
 //! One family on its way to the other side.
 
 use foldhash::HashMap;
+use tinyvec::TinyVec;
 
 use crate::archive::batch::Problem;
 use crate::archive::{End, Family, Part};
@@ -10,7 +11,7 @@ use crate::model::{UnmovedReason, clipped};
 pub struct Copy {
     pub family: Family,
     /// For each part, whether this batch wrote its copy.
-    pub written: Vec<bool>,
+    pub written: TinyVec<[bool; 8]>,
     /// The ordinals of the parts whose copies were spares until this batch came to rely on them.
     pub(super) spares: Vec<usize>,
     /// For each written part of a table with no key, how many identical rows the other side had before.
@@ -18,8 +19,8 @@ pub struct Copy {
 }
 
 impl Copy {
-    pub(super) fn of(family: Family, written: Vec<bool>) -> Self {
-        Self { family, written, spares: Vec::new(), earlier: HashMap::default() }
+    pub(super) fn of(family: Family, written: impl IntoIterator<Item = bool>) -> Self {
+        Self { family, written: written.into_iter().collect(), spares: Vec::new(), earlier: HashMap::default() }
     }
 
     pub fn earlier(&self) -> impl Iterator<Item = (&Part, usize)> {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use foldhash::HashMap;
+use tinyvec::{TinyVec, tiny_vec};
 
 use super::read_back::read_back;
 use super::task::Task;
@@ -12,6 +13,9 @@ use crate::model::{Direction, UnmovedReason, clipped};
 
 /// Below this, rows that the dest refuses are found faster one by one than by halving.
 const SMALLEST_HALVED: usize = 16;
+
+/// The ordinals of families that point at each other, and so are written together. It is nearly always one.
+type Unit = TinyVec<[usize; 1]>;
 
 fn written_in<'t>(tasks: &'t [Task], group: &[usize], table: usize) -> Vec<&'t Part> {
     group.iter().flat_map(|ordinal| tasks[*ordinal].copy.written_parts()).filter(|part| part.table == table).collect()
@@ -113,14 +117,14 @@ fn hold_back_with_targets(tasks: &mut [Task], targets: &[Vec<usize>]) {
 /// Commits each family whole or not at all, halving a group until the rows that the dest refuses stand alone.
 pub async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]) -> Result<()> {
     let restore = moving.request.is_restore();
-    // Families that point at each other are one unit, which comes after those that it points at.
-    let mut all: Vec<Vec<usize>> = (0..tasks.len()).map(|ordinal| vec![ordinal]).collect();
+    // A unit comes after those that it points at.
+    let mut all: Vec<Unit> = (0..tasks.len()).map(|ordinal| tiny_vec!([usize; 1] => ordinal)).collect();
     if has_loops(&to.layouts) {
         let pointing = pointing(&Pointer::all_of(&to.layouts), tasks.iter().map(|task| &task.copy.family));
         if restore {
             hold_back_with_targets(tasks, &pointing.targets);
         }
-        all = pointing.groups;
+        all = pointing.groups.into_iter().map(Unit::Heap).collect();
     }
     let has_work =
         |ordinal: &usize| tasks[*ordinal].copy.written.contains(&true) || !tasks[*ordinal].copy.spares.is_empty();
@@ -137,7 +141,7 @@ pub async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]
     }
     while let Some(mut units) = groups.pop() {
         units.retain(|unit| !unit.is_empty());
-        let group = units.concat();
+        let group = Vec::from_iter(units.iter().flatten().copied());
         if group.is_empty() {
             continue;
         }
@@ -159,7 +163,7 @@ pub async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]
             Some(_) => {
                 to.db.rollback().await?;
                 let size = if units.len() <= SMALLEST_HALVED { 1 } else { units.len().div_ceil(2) };
-                groups.extend(units.chunks(size).rev().map(<[Vec<usize>]>::to_vec));
+                groups.extend(units.chunks(size).rev().map(<[Unit]>::to_vec));
                 continue;
             }
             // A bad copy could not be withdrawn from production, nor be found again without a key.

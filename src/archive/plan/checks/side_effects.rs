@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
-use crate::archive::bar_to_withdrawal;
-use crate::archive::plan::{records, stray_reference};
-use crate::db::{ForeignKey, Marker, Table, TriggerEvent, has_loops};
+use crate::archive::plan::{Member, records, stray_reference};
+use crate::archive::{Request, bar_to_withdrawal};
+use crate::db::{Db, ForeignKey, Link, Marker, Reference, Table, TableName, TriggerEvent, has_loops};
 use crate::model::Direction;
 
 pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -22,7 +22,7 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
             )
         })));
     }
-    let members = subject.members;
+    let (members, request) = (subject.members, subject.request);
     let direction = subject.request.direction;
     let (db, tables) = subject.emptied();
     let layouts = Vec::from_iter(members.iter().zip(&tables).map(|(member, table)| member.layout(table, direction)));
@@ -38,7 +38,36 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
             return Ok(Verdict::Refuse(refusal));
         }
     }
+    if let Some(refusal) = purged_survivor(db, request, members).await? {
+        return Ok(Verdict::Refuse(refusal));
+    }
     Ok(Verdict::unless(records::children_left_behind(home, db, members).await?))
+}
+
+/// A purge cannot be undone, so it takes rows that the server's own DELETE would keep only where their table is named.
+async fn purged_survivor(db: &mut Db, request: &Request, members: &[Member]) -> Result<Option<String>> {
+    let is_named = |member: &Member| {
+        let database = Some(members[0].production.name.database.as_str());
+        let mut names = request.options.child.iter().filter_map(|child| TableName::parse(&child.table, database));
+        names.any(|name| name.to_string().to_lowercase() == member.production.name.to_string().to_lowercase())
+    };
+    for member in members[1..].iter().filter(|member| request.direction == Direction::Purge && !is_named(member)) {
+        let name = &member.production.name;
+        for ForeignKey { columns, parent, parent_columns, outlives_parent, .. } in
+            db.engine.foreign_keys_of(name).await?
+        {
+            let key = Reference { from: name.clone(), columns, parent_columns };
+            let is_followed =
+                |link: &Link| members[link.parent].production.covers(&parent) && link.is(link.parent, &key);
+            if outlives_parent && member.link.iter().chain(&member.other_links).any(is_followed) {
+                return Ok(Some(format!(
+                    "{name} keeps its rows when their parent in {parent} is deleted (ON DELETE SET), and this purge would \
+                     delete them for good. If that is meant, add --child {name}; --unreferenced leaves such parents"
+                )));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// The table that it is set aside as still has the rows that are in the archive, and would be counted against them.
