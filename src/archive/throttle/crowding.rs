@@ -12,8 +12,8 @@ const LATE: Duration = Duration::from_micros(1200);
 const PROMPT_PER_LATE: u32 = 30;
 /// The run holds back once the late ones are this far ahead.
 const TOO_MANY_LATE: u32 = 3;
-/// While it rests, so that no statement of its own keeps a core for long.
-const RESTING_ROWS: usize = 500;
+/// In a batch, while the run holds back. A big commit keeps the application's own waiting.
+const RESTRAINED_ROWS: usize = 500;
 /// The question is cheap except on a server with thousands of sessions, so it is soon asked only this often.
 const ASKED_EVERY: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(2)];
 const LONGEST_REST: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ enum Restraint {
     #[default]
     None,
     OneBatchAtATime,
-    /// Also keeps batches small, and rests after each for as long as it took.
+    /// Also rests after each batch for as long as it took.
     Resting,
 }
 
@@ -89,7 +89,7 @@ impl Crowding {
     }
 
     pub fn most_rows(&self) -> usize {
-        if self.restraint == Restraint::Resting { RESTING_ROWS } else { usize::MAX }
+        if self.restraint == Restraint::None { usize::MAX } else { RESTRAINED_ROWS }
     }
 
     pub fn note_read(&mut self) {
@@ -132,11 +132,11 @@ mod tests {
         crowding.note_read();
         sleeps(&mut crowding, 1000, 31);
         assert!(!crowding.holds_back(HOUR, false));
+        assert_eq!(crowding.most_rows(), usize::MAX);
         sleeps(&mut crowding, 12, 3);
         assert!(crowding.holds_back(HOUR, false) && !crowding.holds_back(HOUR, true));
-        assert_eq!(crowding.most_rows(), usize::MAX);
+        assert_eq!(crowding.most_rows(), RESTRAINED_ROWS);
         sleeps(&mut crowding, 50, 10);
-        assert_eq!(crowding.most_rows(), RESTING_ROWS);
         crowding.batch = Some((Instant::now() - LONGEST_REST, None));
         assert!(crowding.holds_back(HOUR, true));
         crowding.batch = Some((Instant::now() - 9 * LONGEST_REST, Some(Instant::now() - LONGEST_REST)));
