@@ -1,8 +1,5 @@
 //! Whether others are using a server, and how promptly it serves them.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::session::MySql;
@@ -13,32 +10,12 @@ const STATEMENTS_UNDER_WAY: u64 = 12;
 /// Monitoring alone stays below this.
 const IN_USE_PER_SECOND: f64 = 20.0;
 
-/// Tells this process's statements on a server from those of others.
-#[derive(Default)]
-pub struct Activity {
-    own: Arc<AtomicU64>,
-    /// How many the others had run when it was last asked.
-    last: Option<(Instant, u64)>,
-}
-
-impl Activity {
-    pub fn on(identity: &str) -> Self {
-        static BY_SERVER: Mutex<BTreeMap<String, Arc<AtomicU64>>> = Mutex::new(BTreeMap::new());
-        let mut by_server = BY_SERVER.lock().unwrap_or_else(PoisonError::into_inner);
-        Self { own: by_server.entry(identity.to_owned()).or_default().clone(), last: None }
-    }
-
-    pub fn count_statement(&self) {
-        self.own.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
 impl MySql {
     pub(super) async fn serves_others(&mut self) -> DbResult<bool> {
         let status = self.records_if_allowed("SHOW GLOBAL STATUS LIKE 'Questions'").await?.unwrap_or_default();
         let all = status.first().map_or(0, |row| row.number("value"));
-        let others = all.saturating_sub(self.activity.own.load(Ordering::Relaxed));
-        Ok(self.activity.last.replace((Instant::now(), others)).is_some_and(|(then, earlier)| {
+        let others = all.saturating_sub(self.own_statements.count());
+        Ok(self.statements_of_others.replace((Instant::now(), others)).is_some_and(|(then, earlier)| {
             let since = others.saturating_sub(earlier + STATEMENTS_UNDER_WAY);
             since as f64 > IN_USE_PER_SECOND * then.elapsed().as_secs_f64()
         }))

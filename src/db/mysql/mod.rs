@@ -15,6 +15,7 @@ mod giving_way;
 mod json;
 mod named_locks;
 mod opening;
+mod own_statements;
 mod partitions;
 mod references;
 mod script;

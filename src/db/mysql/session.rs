@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use sqlx::mysql::{MySqlConnection, MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, Column, Either, Executor, Row, SqlSafeStr};
 use tinyvec::TinyVec;
 
-use super::activity::Activity;
 use super::dialect::{MySqlDialect, OWN_SQL_MODE};
 use super::errors::translate;
+use super::own_statements::OwnStatements;
 use super::{Flavor, opening, tls};
 use crate::db::{DbError, DbResult, Dialect, Failure, Options, Server, Sink};
 use crate::model::{ServerAddress, TLS_ORIGIN, VIA, duration};
@@ -64,7 +64,9 @@ pub struct MySql {
     pub(super) variables: Record,
     pub(super) has_named_locks: bool,
     pub(super) is_behind_proxysql: bool,
-    pub(super) activity: Activity,
+    pub(super) own_statements: OwnStatements,
+    /// How many others had run when the server was last asked.
+    pub(super) statements_of_others: Option<(Instant, u64)>,
     pub(super) sights: HashMap<crate::db::TableName, Sight>,
 }
 
@@ -89,7 +91,8 @@ impl MySql {
             variables: Record::default(),
             has_named_locks: false,
             is_behind_proxysql: false,
-            activity: Activity::default(),
+            own_statements: OwnStatements::default(),
+            statements_of_others: None,
             sights: HashMap::new(),
         };
         // ProxySQL answers this itself, but only in this very spelling and with no comment.
@@ -194,7 +197,7 @@ impl MySql {
             ..MySqlDialect::default()
         });
         self.has_named_locks = !on("wsrep_on");
-        self.activity = Activity::on(&self.server.identity);
+        self.own_statements = OwnStatements::on(&self.server.identity);
         self.account = facts.text("account").to_owned();
         self.variables = variables;
         Ok(())
@@ -257,7 +260,7 @@ impl MySql {
         let read_all = async {
             while let Some(item) = results.try_next().await? {
                 if item.is_left() {
-                    self.activity.count_statement();
+                    self.own_statements.add_one();
                 }
                 each(item.map_left(|result| result.rows_affected()))?;
             }
