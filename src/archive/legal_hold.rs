@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::db::{Db, Slot, Table, TableName, Topic};
+use crate::db::{Db, Marker, Privilege, Slot, Table, TableName, Topic};
 use crate::files::{LEGAL_HOLDS, Manifest, Origin, Storage, records_of};
 use crate::model::{Moment, Period, refuse};
 
@@ -57,17 +57,30 @@ impl LegalHold {
         family.extend(periods);
         let mut next = 0;
         while let Some(name) = family.get(next) {
-            let own: Children = db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?.unwrap_or_default();
-            let children = own.children.into_iter().chain(own.shared_children).map(|child| child.archive.table);
-            for child in children.chain(own.referrers).map(|table| beside.beside(&table)) {
-                family.extend((!family.contains(&child)).then_some(child));
+            let slot = |name: &TableName| Slot::of(name, None).on(Topic::Shape);
+            let mut notes: Vec<Children> = db.notes_of_all_shards(&slot(name)).await?;
+            if notes.is_empty()
+                && let Some(former) = db.engine.describe(name).await.ok().flatten().and_then(|own| own.first_name())
+            {
+                notes = db.notes_of_all_shards(&slot(&former)).await?;
+            }
+            for own in notes {
+                let children = own.children.into_iter().chain(own.shared_children).map(|child| child.archive.table);
+                for child in children.chain(own.referrers).map(|table| beside.beside(&table)) {
+                    family.extend((!family.contains(&child)).then_some(child));
+                }
             }
             next += 1;
         }
-        // A table that was rotated out under another name keeps its mark.
+        // A table that was renamed, or rotated out under another name, keeps its mark.
+        let source = table.made_for().and_then(|source| TableName::parse(source, None));
         for name in family.iter().filter(|_| table.made_for().is_some()) {
-            if db.engine.describe(name).await.is_ok_and(|own| own.is_some_and(|own| own.made_for() == table.made_for()))
-            {
+            let was_it = match db.engine.describe(name).await {
+                Ok(Some(own)) => own.made_for() == table.made_for(),
+                Ok(None) => *name != held && source.as_ref().is_some_and(|source| source.table == name.table),
+                Err(_) => false,
+            };
+            if was_it {
                 return Ok(true);
             }
         }
@@ -89,6 +102,15 @@ pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
     let kin = [table.kin(), vec![table.name.clone()]].concat();
     for beside in BTreeMap::from_iter(kin.iter().map(|name| (&name.database, name))).into_values() {
         if !db.has_notes_beside(beside).await? {
+            if table.own_mark.is_some()
+                && let Some(grant) =
+                    db.engine.missing_grant(&Marker::table_beside(beside), &[Privilege::Select]).await?
+            {
+                refuse!(
+                    "{} is an archive, and this account may not see whether it has a legal hold; run {grant}",
+                    table.name
+                );
+            }
             continue;
         }
         for hold in db.notes_under::<LegalHold>(&Slot::of_legal_holds(beside)).await? {

@@ -52,7 +52,7 @@ pub async fn execute(mut work: Work, request: Request) -> Result<Option<Stop>> {
     let pin_label = request.pin_label();
     let is_given_up = work.store.is_given_up(&pin_label).await?;
     work.takeover |= is_given_up;
-    let request = Request { takes_over: work.takeover, ..request };
+    let request = Request { takes_over: work.takeover, hides_keys: work.store.is_shared(), ..request };
     let mut spent = Spent::default();
     let ended = match request.selection.whole_partitions {
         true => Box::pin(partitions::execute(&work, &request, &mut spent)).await,

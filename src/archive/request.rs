@@ -109,6 +109,8 @@ pub struct Request {
     pub adopts: bool,
     /// The operator says that the server of an interrupted run is gone, and that this one has taken its place.
     pub takes_over: bool,
+    /// The viewers of a shared store read a run's errors and waits, and may not see keys.
+    pub hides_keys: bool,
     pub minimum_ages: Arc<MinimumAges>,
     /// The file that says where the job's last run was stopped.
     pub bookmark: Option<PathBuf>,
@@ -117,6 +119,14 @@ pub struct Request {
 }
 
 impl Request {
+    /// A key as an error or a wait may give it.
+    pub fn show_key(&self, db: &db::Db, layout: &db::Layout, key: &db::Key) -> String {
+        match self.hides_keys {
+            true => Vec::from_iter(layout.key_fields().map(|field| format!("{}=?", field.column.name))).join(", "),
+            false => db.show_named(layout.key_fields(), key),
+        }
+    }
+
     /// A job's move goes on where its last one was stopped, for as long as it asks for the same rows.
     pub fn resuming(self, home: &Home, job: Option<&str>) -> Self {
         let Selection { age, column_format, filter, .. } = &self.selection;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
+use serde::Serialize;
 
 use super::output::{self, Format, note, say};
 use crate::model::Job;
@@ -51,9 +51,16 @@ impl Apply {
     }
 }
 
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    job: &'a Applied,
+    consequences: &'a [Consequence],
+}
+
 impl Manner {
     pub async fn apply(self, store: &Store, jobs: Vec<Job>, origin: String) -> Result<()> {
-        let mut applied = jobs::apply(store, jobs.clone(), &origin, true).await?;
+        let mut applied = jobs::preview(store, &jobs, &origin).await?;
         crate::ops::hosts::doubts(store, &jobs).await?.iter().for_each(|doubt| note(format!("warning: {doubt}")));
         let of_job = async |(job, applied): (_, &Applied)| match self.no_estimate || applied.changed.is_empty() {
             true => Ok(Vec::new()),
@@ -68,19 +75,18 @@ impl Manner {
                 grave.iter().for_each(note);
                 output::confirm("Apply the changes?", false)?;
             }
-            applied = jobs::apply(store, jobs, &origin, false).await?;
+            drop(applied);
+            applied = jobs::apply(store, jobs, &origin).await?;
         }
-        let mut report = Vec::new();
-        for (job, consequences) in applied.iter().zip(&consequences) {
-            let would = if self.dry_run { "would be " } else { "" };
-            let line = format!("{would}{} {} {}", job.result, job.name, job.changed.join(", "));
-            match self.format.json {
-                true => report.push(json!({ "name": job.name, "result": job.result, "changed": job.changed, "consequences": consequences })),
-                false => say(line.trim_end().to_owned() + &text(consequences))?,
-            }
-        }
+        let reports = applied.iter().zip(&consequences).map(|(job, consequences)| Report { job, consequences });
         if self.format.json {
-            output::json(&report)?;
+            output::json(&Vec::from_iter(reports))?;
+        } else {
+            let would = if self.dry_run { "would be " } else { "" };
+            for Report { job, consequences } in reports {
+                let line = format!("{would}{} {} {}", job.result, job.name, job.changed.join(", "));
+                say(line.trim_end().to_owned() + &text(consequences))?;
+            }
         }
         if applied.is_empty() {
             note(format!("note: {origin} has no job"));

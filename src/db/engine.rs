@@ -274,6 +274,11 @@ pub trait Dialect: Send + Sync {
     fn fits(&self, from: &Column, to: &Column) -> bool;
     /// Whether an archive's column that is `from` is changed to follow a source's that has become `to`.
     fn widens(&self, from: &Column, to: &Column) -> bool;
+    /// Whether a value that was archived from the type `was` would arrive in `now` as another than the server made of
+    /// such a value when it changed the column.
+    fn converts_otherwise(&self, _was: &str, _now: &Column) -> bool {
+        false
+    }
     /// Whether values that differ in `from` also compare as different in `to`.
     fn tells_apart(&self, from: &Column, to: &Column) -> bool;
     /// Whether `=` between the two finds the rows that a foreign key's cascade would.

@@ -14,6 +14,8 @@ pub struct Field {
     pub travels_in: Option<String>,
     /// The table lacks the column, so it reads as NULL and only a NULL can arrive whole.
     pub absent: bool,
+    /// Production has changed the column's type since these rows left, and pads them as it padded those that stayed.
+    pub is_retyped: bool,
 }
 
 impl Field {

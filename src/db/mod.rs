@@ -8,8 +8,10 @@ pub mod engine;
 mod error;
 mod filter;
 mod id_runs;
+mod json;
 mod judging;
 mod keyless;
+mod labels;
 mod layout;
 mod links;
 mod look_up;
@@ -51,9 +53,10 @@ pub use digest::{Counts, Digested, repeated, tally};
 pub use engine::{
     Awaited, ClientSpelling, Cutoff, Dialect, Engine, Lock, Options, Privilege, Server, Sink, TableFacts, TriggerEvent,
 };
-pub use error::{DbError, DbResult, Failure};
+pub use error::{DbError, DbResult, Failure, without_values};
 pub use filter::Filter;
 pub use judging::PLACE;
+pub use labels::{has_untraceable_labels, renamings};
 pub use layout::{Field, IdRuns, Layout, Link, Referrer};
 pub use links::Links;
 pub use loops::{Pointer, Pointing, back_links, has_loops};
@@ -73,8 +76,8 @@ pub use sampling::SampledColumn;
 pub use script::{Piece, Quoting, first_piece};
 pub use spans::Spans;
 pub use table::{
-    Attribute, Column, Distribution, ForeignKey, Index, IndexPart, Kind, OWN_MARK, Reference, SHARD_COLUMN, Table,
-    TableName,
+    Attribute, Column, Distribution, ForeignKey, Index, IndexPart, Kind, Label, OWN_MARK, Reference, SHARD_COLUMN,
+    Table, TableName,
 };
 pub use trust::origin_hint;
 pub use walk::Walk;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Db, DbError, DbResult, Failure, Key, Lock, MARKER_COLUMNS, Marker, Slot, TableName};
-use crate::model::fingerprint;
+use crate::model::{Period, fingerprint};
 
 /// This many characters of four bytes fit one of the table's columns.
 const COLUMN_CHARACTERS: usize = 16_000;
@@ -115,6 +115,35 @@ impl Db {
         self.texts(sql).await?.iter().map(|row| serde_json::from_str(&row.concat()).map_err(damaged)).collect()
     }
 
+    /// The note in `slot`, and those of its shards.
+    pub async fn notes_of_all_shards<T: DeserializeOwned>(&mut self, slot: &Slot) -> DbResult<Vec<T>> {
+        let mut notes = self.notes_under(slot).await?;
+        notes.extend(self.note(slot).await?);
+        Ok(notes)
+    }
+
+    /// The periods of `base` whose names have a note on their shape.
+    pub async fn noted_periods(&mut self, base: &TableName) -> DbResult<Vec<Period>> {
+        if !self.has_notes_beside(base).await? {
+            return Ok(Vec::new());
+        }
+        let (dialect, slot) = (self.engine.dialect(), Slot::of(base, None).on(Topic::Shape));
+        // ':' is the character after '9'.
+        let [low, high] = ["_0", "_:"].map(|end| dialect.text(&format!("{}{end}", slot.name)));
+        let from = dialect.table(&slot.table);
+        let sql = format!(
+            "SELECT archive_table FROM {from} WHERE archive_table > {low} AND archive_table < {high} ORDER BY 1"
+        );
+        let period = |name: &String| {
+            let suffix = name.strip_prefix(&slot.name)?.split('/').next()?;
+            let table = format!("{}{suffix}", base.table);
+            Period::of_table(&table).filter(|(own, _)| *own == base.table).map(|(_, period)| period)
+        };
+        let mut periods = Vec::from_iter(self.texts(sql).await?.concat().iter().filter_map(period));
+        periods.dedup();
+        Ok(periods)
+    }
+
     /// The note in `slot`, or else that of one of its shards.
     pub async fn note_of_any_shard<T: DeserializeOwned>(&mut self, slot: &Slot) -> DbResult<Option<T>> {
         let sql = format!("SELECT archive_table FROM {} LIMIT 1", self.rows_under(slot, &slot.name));
@@ -198,10 +227,10 @@ impl Db {
             return Ok(());
         }
         let slot = Slot::of(name, None);
-        for topic in [Topic::Source, Topic::Shape, Topic::Removal] {
+        for topic in [Topic::Source, Topic::Removal] {
             self.remove_marker(&slot.on(topic), None).await?;
         }
-        for topic in [Topic::Checksum, Topic::SecondChecksum] {
+        for topic in [Topic::Shape, Topic::Checksum, Topic::SecondChecksum] {
             let own = slot.on(topic);
             self.remove_marker(&own, None).await?;
             self.execute(format!("DELETE FROM {}", self.rows_under(&own, &own.name))).await?;

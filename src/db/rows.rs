@@ -2,8 +2,8 @@
 
 use super::conditions::date_bounds;
 use super::{
-    Db, DbError, DbResult, Dialect, Failure, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName,
-    key_conditions, routing, ties,
+    Db, DbResult, Dialect, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName, key_conditions,
+    routing, ties,
 };
 
 const UPDATES_AT_ONCE: usize = 100;
@@ -178,15 +178,8 @@ impl Db {
                 }
             };
             self.engine.run(sql, &mut sink).await?;
-            if lock != Lock::None
-                && filter.is_some_and(|filter| filter.has_expression)
-                && let Some(warning) =
-                    self.engine.doubt_in_filter(layout.key_fields().any(|field| !dialect.can_list(field))).await?
-            {
-                let cause = format!(
-                    "the filter may pick rows that it does not mean, since the server warns: {warning}. Rewrite it"
-                );
-                return Err(DbError::new(Failure::Other, cause));
+            if lock != Lock::None && filter.is_some_and(|filter| filter.has_expression) {
+                self.heed_filter_warnings(layout.key_fields().any(|field| !dialect.can_list(field))).await?;
             }
         }
         Ok(())

@@ -85,6 +85,15 @@ pub struct Attribute {
     pub name: String,
 }
 
+/// A label of a PostgreSQL enum. A rename keeps both ids.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    /// With the database's own identity, since a dump that is loaded elsewhere can give the same ids to other labels.
+    pub enum_id: String,
+    pub id: u64,
+    pub name: String,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Column {
     pub name: String,
@@ -105,6 +114,8 @@ pub struct Column {
     pub number: Option<u64>,
     /// Of its composite type, and of any within that. Its text has them by their order alone.
     pub attributes: Vec<Attribute>,
+    /// Of its enum, or of any within its type.
+    pub labels: Vec<Label>,
     pub has_default: bool,
     /// The value that the server gave old rows when the column was added, if it is a constant.
     pub backfill: Option<String>,
@@ -136,10 +147,16 @@ impl Column {
         self.nullable && self.has_default && !self.generated && former.nullable && self.kind.is_akin_to(former.kind)
     }
 
-    /// PostgreSQL prints a `character(n)` with its padding, and drops that when it converts the column.
-    pub fn would_keep_padding_of(&self, declared: &str) -> bool {
-        declared.starts_with("character(")
-            && (self.declared == "text" || self.declared.starts_with("character varying"))
+    /// Equal for two types whose values travel as the same bytes.
+    pub fn spelling(&self) -> String {
+        let is_unpadded = self.declared.contains("var") || self.declared.ends_with("text");
+        match self.kind {
+            Kind::Integer | Kind::Dynamic => String::new(),
+            Kind::Decimal if self.declared.contains('(') => String::new(),
+            _ if is_unpadded || self.charset.is_some() => self.charset.clone().unwrap_or_default(),
+            _ if self.is_date() && self.declared != "date" => format!("{:?}", self.kind),
+            _ => self.declared.clone(),
+        }
     }
 
     /// Whether two values that differ only in case are the same key.
@@ -213,6 +230,8 @@ pub struct Table {
     pub archived_period: Option<Period>,
     /// The tables that it is a partition or an heir of, the nearest first.
     pub ancestors: Vec<TableName>,
+    /// Further names whose minimum ages cover its rows, such as an archive's source. Only a move's plan fills these in.
+    pub aliases: Vec<TableName>,
     /// It shares its key with the other partitions, as an heir does not.
     pub is_partition: bool,
     /// Its own partitions or heirs, where those are tables.
@@ -250,6 +269,11 @@ impl Table {
         Some(self.own_mark.as_deref()?.split_once(" of ")?.1)
     }
 
+    /// The name that this archive had by default. If it was renamed since its last run, its notes still stand there.
+    pub fn first_name(&self) -> Option<TableName> {
+        Some(self.name.beside(&TableName::parse(self.made_for()?, None)?.table))
+    }
+
     pub fn is_for_period(&self) -> bool {
         self.own_mark.as_ref().is_some_and(|mark| mark.starts_with(PERIOD_MARK))
     }
@@ -267,7 +291,7 @@ impl Table {
     }
 
     /// How the comment of an archive that is made for this table starts.
-    pub(super) fn mark_for_archive(&self) -> String {
+    pub fn mark_for_archive(&self) -> String {
         self.archived_period.map_or(OWN_MARK.to_owned(), |period| format!("{PERIOD_MARK} {period}"))
     }
 
@@ -282,6 +306,11 @@ impl Table {
     /// The other names by which some or all of its rows can be reached.
     pub fn kin(&self) -> Vec<TableName> {
         [&self.ancestors[..], &self.partitions[..]].concat()
+    }
+
+    /// The other names whose minimum ages cover its rows.
+    pub fn guarded_as(&self) -> Vec<TableName> {
+        [self.kin(), self.aliases.clone()].concat()
     }
 
     /// Whether the rows of `name` are among its own.

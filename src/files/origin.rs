@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{BundleName, Codec, MONTH_FOLDER, Shape, Spelling, StoredColumn, path_part, table_folder};
-use crate::db::{Column, Digested, Key, Layout, Link, Pointer, Row, Server, Table, TableName};
+use crate::db::{Column, Digested, Key, Label, Layout, Link, Pointer, Row, Server, Table, TableName};
 use crate::model::{ColumnFormat, clipped};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct StoredTable {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_keyless: bool,
     pub columns: Vec<StoredColumn>,
-    /// The tables that it was a partition of, and its own partitions. Their minimum ages cover its rows.
+    /// The other names whose minimum ages cover its rows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kin: Vec<TableName>,
 }
@@ -79,7 +79,7 @@ impl StoredTable {
             ddl: if table.definition.starts_with("CREATE") { table.definition.clone() } else { plain_ddl(table, key) },
             key: key.to_vec(),
             is_keyless: table.key().is_none(),
-            kin: table.kin(),
+            kin: table.guarded_as(),
             columns: table.columns.iter().map(StoredColumn::of).collect(),
         }
     }
@@ -92,7 +92,10 @@ impl StoredTable {
         };
         let columns: Vec<Column> = self.columns.iter().map(as_stored).collect();
         let spelled: Vec<String> = key.iter().filter_map(|name| Some(table.column(name)?.name.clone())).collect();
-        let layout = Layout::new(table, &columns, &spelled, link);
+        let mut layout = Layout::new(table, &columns, &spelled, link);
+        for (field, stored) in layout.fields.iter_mut().zip(&self.columns) {
+            field.is_retyped = field.column.declared != stored.declared;
+        }
         let columns = key.join(", ");
         ensure!(
             layout.key.len() == key.len(),
@@ -100,6 +103,11 @@ impl StoredTable {
             table.name
         );
         Ok(layout)
+    }
+
+    /// The labels of one of its columns.
+    pub fn labels_of(&self, column: &str) -> impl Iterator<Item = &Label> {
+        self.columns.iter().find(|own| own.name == column).into_iter().flat_map(|own| &own.labels)
     }
 
     pub fn key_ordinals(&self) -> Vec<usize> {

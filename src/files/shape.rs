@@ -11,7 +11,7 @@ use jiff::civil::{self, Date, DateTime, Time};
 use serde::{Deserialize, Serialize};
 
 use super::charset::Charset;
-use crate::db::{Attribute, Column, Kind};
+use crate::db::{Attribute, Column, Dialect, Kind, Label, renamings};
 
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 const DAY_MICROSECONDS: i64 = 86_400_000_000;
@@ -75,6 +75,8 @@ pub struct StoredColumn {
     pub number: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attributes: Vec<Attribute>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Label>,
 }
 
 /// The numbers in a type's brackets, as in `decimal(12,4)`.
@@ -123,7 +125,32 @@ impl StoredColumn {
             generated: column.generated,
             number: column.number,
             attributes: column.attributes.clone(),
+            labels: column.labels.clone(),
         }
+    }
+
+    /// Why its values would mean something else in `now`, the same column as it is today. `between` are its labels in later files.
+    pub fn misreading(&self, dialect: &dyn Dialect, between: &[&Label], now: &Column) -> Option<String> {
+        let name = &self.name;
+        if let Some(attribute) = now.lost_attribute(&self.attributes) {
+            return Some(format!("the type of {name} has lost its attribute {attribute}, so its values would shift"));
+        }
+        if let Some(renaming) = renamings(&self.labels, between, &now.labels).iter().find(|one| one.is_reused) {
+            return Some(format!("in {name}, {renaming}, and its old name would be taken for something else"));
+        }
+        let was_choice = self.declared.starts_with("enum(") || self.declared.starts_with("set(");
+        let harm = match (self.parquet, now.kind) {
+            (Shape::Int64 | Shape::Uint64, Kind::Choice) => "a number could be taken for a label",
+            (_, Kind::Integer) if was_choice => "a label could be taken for its number",
+            (Shape::Date | Shape::Timestamp, Kind::Timestamp) | (Shape::TimestampUtc, Kind::Date) => {
+                "its times would shift"
+            }
+            _ if dialect.converts_otherwise(&self.declared, now) => {
+                "its values would differ from those of the rows that stayed"
+            }
+            _ => return None,
+        };
+        Some(format!("{name} is {} in the archive and {} in the source, so {harm}", self.declared, now.declared))
     }
 
     /// How many digits its type has after the point.

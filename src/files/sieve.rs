@@ -1,12 +1,14 @@
 //! Applies a user's filter to rows from files. A manifest's ranges only rule files out, and the source's server judges
 //! the rows of the rest, since nothing else knows what its SQL means.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 
-use super::{Manifest, Shape, Spelling, StoredTable};
-use crate::db::{Column, Db, DbResult, Field, Filter, Row, Table};
+use super::{Manifest, Shape, Spelling, StoredColumn, StoredTable};
+use crate::db::{Column, Db, DbResult, Field, Filter, Kind, Row, Table, has_untraceable_labels, renamings};
 use crate::model::{Expression, Interval, refuse};
 
 /// No zone is further from UTC.
@@ -17,6 +19,8 @@ pub struct Sieve {
     /// The columns that the filter names, and their places in a stored row.
     fields: Vec<Field>,
     ordinals: Vec<usize>,
+    /// For each field, the present name of each label that has been renamed.
+    new_labels: Vec<HashMap<Vec<u8>, Vec<u8>>>,
     filter: Filter,
 }
 
@@ -71,15 +75,38 @@ impl Sieve {
         expression: &Expression,
     ) -> Result<Self> {
         let layout = stored.layout(table, &[], None)?;
-        let mut sieve =
-            Self { table: table.clone(), fields: Vec::new(), ordinals: Vec::new(), filter: Filter::default() };
+        let (fields, ordinals, new_labels, filter) = Default::default();
+        let mut sieve = Self { table: table.clone(), fields, ordinals, new_labels, filter };
         for column in table.columns.iter().filter(|column| expression.names(&column.name)) {
             let Some(ordinal) = layout.fields.iter().position(|field| field.column.name == column.name) else {
-                refuse!("the filter names {}, which some of the files lack; rule those out with --since", column.name);
+                refuse!(
+                    "the filter names {}, which some of the files lack; rule those out with --since, or go by other columns",
+                    column.name
+                );
             };
             if spelling == Spelling::Mysql {
                 check_comparable(column, expression)?;
             }
+            // Its labels are dealt with below.
+            let then = StoredColumn { labels: Vec::new(), ..stored.columns[ordinal].clone() };
+            if let Some(cause) = then.misreading(&*db.engine.dialect(), &[], column) {
+                refuse!("{cause}; a filter on these files must go by other columns");
+            }
+            let was = Column { declared: then.declared, ..column.clone() };
+            if spelling == Spelling::Mysql && column.kind == Kind::Choice && !db.engine.dialect().fits(&was, column)
+                || has_untraceable_labels(&stored.columns[ordinal].labels, &column.labels)
+            {
+                refuse!("{} has lost a label since; a filter on these files must go by other columns", column.name);
+            }
+            let renamed = renamings(&stored.columns[ordinal].labels, &[], &column.labels);
+            if let Some(renaming) =
+                renamed.first().filter(|_| column.kind != Kind::Choice || column.declared.ends_with("[]"))
+            {
+                refuse!("in {}, {renaming}; a filter on these files must go by other columns", column.name);
+            }
+            sieve
+                .new_labels
+                .push(renamed.iter().map(|one| (one.old.name.clone().into(), one.new.name.clone().into())).collect());
             sieve.fields.push(layout.fields[ordinal].clone());
             sieve.ordinals.push(ordinal);
         }
@@ -90,7 +117,7 @@ impl Sieve {
     /// False when the manifest's ranges show that none of its rows can match.
     pub fn may_match(manifest: &Manifest, stored: &StoredTable, expression: &Expression) -> bool {
         let origin = &manifest.origin;
-        let may_hold = |(then, column): (&super::shape::StoredColumn, &super::shape::StoredColumn)| {
+        let may_hold = |(then, column): (&StoredColumn, &StoredColumn)| {
             let conditions = expression.intervals(&column.name);
             let is_date = origin.date.as_ref().is_some_and(|date| date.name == then.name);
             match (column.parquet, &manifest.dates, &manifest.files[0].keys) {
@@ -121,7 +148,12 @@ impl Sieve {
 
     /// Whether each root row matches. `db` is readied for filters.
     pub async fn matches(&self, db: &mut Db, rows: &[&Row]) -> DbResult<Vec<bool>> {
-        let named = |row: &&Row| Row::from_cells(self.ordinals.iter().map(|ordinal| row.cell(*ordinal)));
+        let named = |row: &&Row| {
+            let cells = self.ordinals.iter().zip(&self.new_labels).map(|(ordinal, new_labels)| {
+                row.cell(*ordinal).map(|cell| new_labels.get(cell).map_or(cell, Vec::as_slice))
+            });
+            Row::from_cells(cells)
+        };
         let values: Vec<Row> = rows.iter().map(named).collect();
         // Rows often agree in the columns that a filter names.
         let mut distinct = values.clone();

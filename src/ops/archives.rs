@@ -29,7 +29,7 @@ pub struct ArchivedRows {
     #[arg(id = "where", long, value_name = "SQL", allow_hyphen_values = true)]
     #[serde(rename = "where")]
     pub filter: Option<String>,
-    /// For files, the connection or URL whose server reads the condition; by default the one that they came from
+    /// Connection or URL by whose columns the condition is read; by default the one that the rows came from
     #[arg(long, value_name = "S")]
     pub source: Option<String>,
 }
@@ -102,6 +102,16 @@ impl ArchivedRows {
         resolve::address(store, &source).await
     }
 
+    /// An archive's tables outlive their source, so only one that `source` names must answer.
+    async fn check_filter_on_tables(&self, store: &Store, dest: &Address) -> Result<()> {
+        let Some(filter) = self.filter.as_deref().filter(|_| !dest.is_files()) else { return Ok(()) };
+        match async { tables::connect(&self.source(store, dest).await?, "filter").await }.await {
+            Ok(mut source) => tables::check_with_source(dest, &mut source, &self.table, filter).await,
+            Err(error) if self.source.is_some() => Err(error),
+            Err(_) => Ok(()),
+        }
+    }
+
     /// `out` is opened only once the archive and the filter are known to be good.
     pub async fn export(
         &self,
@@ -110,6 +120,7 @@ impl ArchivedRows {
         out: impl FnOnce() -> Result<Box<dyn Write + Send>>,
     ) -> Result<Exported> {
         let dest = self.dest(store).await?;
+        self.check_filter_on_tables(store, &dest).await?;
         let needs_source = dest.is_files() && (self.filter.is_some() || format == ExportFormat::Sql);
         let source = if needs_source { Some(self.source(store, &dest).await?) } else { None };
         let mut extract = Extract::open(&dest, source.as_ref(), &self.table, self.filter.as_deref()).await?;
@@ -144,6 +155,7 @@ impl ArchivedRows {
         let Some(filter) = self.filter.as_deref().filter(|filter| !filter.trim().is_empty()) else {
             invalid_key!("where", "is missing: say whose rows are to be erased")
         };
+        self.check_filter_on_tables(store, dest).await?;
         if deletes {
             if let Some(hold) = Holds::in_force(store).await?.on_work_at(store, &[resolve::server(dest)]).await? {
                 refuse!("it would delete rows, and is {}", hold.as_reason());

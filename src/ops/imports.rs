@@ -48,5 +48,5 @@ pub async fn import(store: &Store, candidates: Vec<Candidate>, enabled: bool) ->
         save_secrets(store, &imported)?;
         jobs.push(Job { enabled, ..imported.job });
     }
-    Ok(super::jobs::apply(store, jobs, "crontab import", false).await?.len())
+    Ok(super::jobs::apply(store, jobs, "crontab import").await?.len())
 }

@@ -162,34 +162,49 @@ async fn save_all(store: &Store, saves: &[SaveJob]) -> Result<()> {
     store.save_jobs(saves).await
 }
 
+/// What applying `job` does, what it would save, and the passwords that were in its URLs.
+async fn compare(store: &Store, mut job: Job, origin: &str) -> Result<(Applied, Option<SaveJob>, Vec<Address>)> {
+    let prepared = prepare(store, &mut job).await;
+    let passwords = prepared.map_err(|error| error.context(format!("{origin}: job {:?}", job.name)))?;
+    let old = store.job(&job.name).await?;
+    let changed = old.as_ref().map(|old| changed_keys(&old.job, &job)).unwrap_or_default();
+    let (result, action) = match &old {
+        None => ("created", Some("create job")),
+        Some(old) if old.job == job => ("unchanged", None),
+        Some(_) => ("updated", Some("change job")),
+    };
+    let detail = [origin.to_owned()].into_iter().chain(changed.clone()).collect::<Vec<_>>().join(", ");
+    let applied = Applied { name: job.name.clone(), result, changed };
+    let save = action.map(|action| SaveJob { job, replaces: old.map(|old| old.revision), action, detail });
+    Ok((applied, save, passwords))
+}
+
+/// What [`apply`] would do, or why it would refuse.
+pub async fn preview(store: &Store, jobs: &[Job], origin: &str) -> Result<Vec<Applied>> {
+    let mut applied = Vec::with_capacity(jobs.len());
+    for job in jobs {
+        applied.push(compare(store, job.clone(), origin).await?.0);
+    }
+    store.check_order(&Vec::from_iter(jobs)).await.with_context(|| origin.to_owned())?;
+    Ok(applied)
+}
+
 /// Creates and updates all of `jobs`, or none. `origin` says where they came from.
-pub async fn apply(store: &Store, mut jobs: Vec<Job>, origin: &str, dry_run: bool) -> Result<Vec<Applied>> {
+pub async fn apply(store: &Store, mut jobs: Vec<Job>, origin: &str) -> Result<Vec<Applied>> {
     let (mut applied, mut saves, mut passwords) = (Vec::new(), Vec::new(), Vec::new());
     jobs.reverse();
-    while let Some(mut job) = jobs.pop() {
+    while let Some(job) = jobs.pop() {
         // Otherwise a large file's jobs would take their room twice.
         jobs.shrink_to(jobs.len().next_multiple_of(4096));
-        let prepared = prepare(store, &mut job).await;
-        passwords.extend(prepared.map_err(|error| error.context(format!("{origin}: job {:?}", job.name)))?);
-        let old = store.job(&job.name).await?;
-        let changed = old.as_ref().map(|old| changed_keys(&old.job, &job)).unwrap_or_default();
-        let (result, action) = match &old {
-            None => ("created", "create job"),
-            Some(old) if old.job == job => ("unchanged", ""),
-            Some(_) => ("updated", "change job"),
-        };
-        let detail = [origin.to_owned()].into_iter().chain(changed.clone()).collect::<Vec<_>>().join(", ");
-        applied.push(Applied { name: job.name.clone(), result, changed });
-        if old.as_ref().is_none_or(|old| old.job != job) {
-            saves.push(SaveJob { job, replaces: old.map(|old| old.revision), action, detail });
-        }
+        let (result, save, addresses) = compare(store, job, origin).await?;
+        applied.push(result);
+        saves.extend(save);
+        passwords.extend(addresses);
     }
     let order = store.check_order(&Vec::from_iter(saves.iter().map(|save| &save.job))).await;
     order.with_context(|| origin.to_owned())?;
-    if !dry_run {
-        share_passwords(store, &passwords).await?;
-        save_all(store, &saves).await?;
-    }
+    share_passwords(store, &passwords).await?;
+    save_all(store, &saves).await?;
     Ok(applied)
 }
 

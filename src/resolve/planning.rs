@@ -8,7 +8,8 @@ use tokio::sync::Semaphore;
 
 use super::requests;
 use super::shards::{self, Share};
-use crate::archive::{self, Plan};
+use crate::archive::{self, Plan, Request};
+use crate::db::without_values;
 use crate::model::{Direction, ShardPlan, Step, count, counted, some_of};
 use crate::store::Store;
 
@@ -113,6 +114,8 @@ pub async fn plan(store: &Store, step: &Step) -> Result<Plan> {
 
 /// As a run of `job` would find it, which goes on where the last one was stopped.
 pub async fn plan_for(store: &Store, step: &Step, job: Option<&str>) -> Result<Plan> {
+    let hides_keys = job.is_some() && store.is_shared();
+    let readied = |request: Request| Request { hides_keys, ..request.resuming(&store.home, job) };
     if let Step::Restore(restore) = step
         && let Some(side) = &restore.copy_to
     {
@@ -120,12 +123,12 @@ pub async fn plan_for(store: &Store, step: &Step, job: Option<&str>) -> Result<P
     }
     let life = step.as_archive().and_then(|step| step.life());
     let Some(shares) = shards::shares(store, step).await? else {
-        let plan =
-            archive::dry_run(&store.home, &requests::request(store, step).await?.resuming(&store.home, job)).await?;
+        let plan = archive::dry_run(&store.home, &readied(requests::request(store, step).await?)).await?;
         return Ok(Plan { life, ..plan });
     };
     let plans = for_each_share(&shares, |share| async {
-        archive::dry_run(&store.home, &share.request(store).await?.resuming(&store.home, job)).await
+        let planned = archive::dry_run(&store.home, &readied(share.request(store).await?)).await;
+        planned.map_err(|error| without_values(&error).filter(|_| hides_keys).map_or(error, anyhow::Error::msg))
     });
     Ok(Plan { life, ..summed(&requests::with_ends(store, step).await?, &shares, &plans.await) })
 }

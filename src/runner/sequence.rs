@@ -10,7 +10,9 @@ async fn try_step(work: &Work, job: &Job, step: &Step, output: &Output) -> StepE
     work.wait_while_paused().await;
     match work.stop() {
         Some(stop) => stop.into(),
-        None => steps::execute(step, work, job, output).await.unwrap_or_else(StepEnd::failed),
+        None => {
+            steps::execute(step, work, job, output).await.unwrap_or_else(|error| StepEnd::of_error(work, step, error))
+        }
     }
 }
 

@@ -218,7 +218,7 @@ impl Fleet<'_> {
     fn conclude(&mut self, task: Id, ended: Result<StepEnd>) {
         self.exchange();
         let Some(Underway { ordinal, meter, .. }) = self.underway.remove(&task) else { return };
-        let end = ended.unwrap_or_else(StepEnd::failed);
+        let end = ended.unwrap_or_else(|error| StepEnd::of_error(self.work, self.step, error));
         let result = &mut self.results[ordinal];
         result.status = end.status;
         result.error = end.reason;

@@ -14,6 +14,7 @@ mod verify;
 
 use anyhow::Result;
 
+use crate::db::without_values;
 use crate::model::{Job, Status, Step, step_kinds};
 use crate::store::Store;
 use crate::work::{Output, Stop, Work};
@@ -58,6 +59,17 @@ impl StepEnd {
 
     pub fn failed(error: anyhow::Error) -> Self {
         Self::new(Status::Failed, Some(format!("{error:#}")))
+    }
+
+    /// The viewers of a shared store read a move's error, so what may quote a row goes to its output alone.
+    pub fn of_error(work: &Work, step: &Step, error: anyhow::Error) -> Self {
+        match without_values(&error).filter(|_| step.moves_rows() && work.store.is_shared()) {
+            Some(reason) => {
+                work.warn(format!("{error:#}"));
+                Self::new(Status::Failed, Some(reason))
+            }
+            None => Self::failed(error),
+        }
     }
 }
 

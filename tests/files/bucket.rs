@@ -1,6 +1,5 @@
 //! Buckets on a real MinIO, as a test sees them.
 
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -11,7 +10,7 @@ use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 
 use crate::support::server::PASSWORD;
-use crate::support::wait_for;
+use crate::support::{reserve_port, wait_for};
 
 pub struct Bucket {
     pub port: u16,
@@ -79,8 +78,7 @@ pub struct PrivateS3 {
 
 impl PrivateS3 {
     pub fn start() -> Self {
-        let (folder, port) =
-            (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+        let (folder, port) = (tempfile::tempdir().unwrap(), reserve_port());
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/start-s3"));
         command.arg(folder.path()).arg(port.to_string());
         Self { port, process: command.spawn().unwrap(), command, _folder: folder }

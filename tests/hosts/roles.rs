@@ -3,13 +3,63 @@
 use crate::desk::{UNTIL_GO, job, sqlite, text};
 use crate::site::store;
 use crate::support::server::PASSWORD;
-use crate::support::{Home, SharedStore};
+use crate::support::{Home, Server, SharedStore};
 
 /// A host whose login has that one role.
 fn host_as(store: &SharedStore, role: &str) -> (Home, String) {
     let login = format!("{}_is_{role}", store.name);
     store.rows(&format!("CREATE ROLE {login} LOGIN PASSWORD '{PASSWORD}' IN ROLE {}_{role}", store.name));
     (store.host_at(&store.url(&login, store.server.port), role), login)
+}
+
+#[test]
+fn a_moves_error_gives_a_viewer_no_key_or_value() {
+    let store = store();
+    let owner = store.host("owner");
+    owner.run("hosts roles --apply").exits(0);
+    let (viewer, _) = host_as(&store, "viewer");
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, v TEXT); INSERT INTO t VALUES (471147, 'private'), (471148, '1')";
+    let [source, mirror] = [table; 2].map(|sql| store.server.database(sql));
+    for (line, secret, shown) in [
+        (format!("archive --purge --source {} --where v::int>0", source.url()), "private", "22P02"),
+        (format!("archive --source {} --dest {} --where v!=v", source.url(), mirror.url()), "47114", "id=?"),
+    ] {
+        let run = owner.run(&format!("{line} --table t --yes --json")).exits(1).json()["id"].clone();
+        let seen = viewer.run(&format!("show {run} --json")).exits(0).says(shown).json().to_string();
+        assert!(!seen.contains(secret), "{seen}");
+        match secret {
+            "private" => owner.run(&format!("logs {run}")).says(secret),
+            _ => owner.run(&format!("{line} --table t --dry-run")).says(secret),
+        };
+    }
+    let ends = format!("source = '{}'\ndest = '{}'", source.url(), mirror.url());
+    owner.apply(&format!(
+        "[[job]]\nname = 'fed'\nschedule = 'every 1s'\n[[job.step]]\nkind = 'archive'\n{ends}\ntable = 't'\nwhere = 'v != v'"
+    ));
+    let _agent = owner.agent();
+    let failed = viewer.wait_for_run("a refusal", |run| run["job"] == "fed" && run["status"] == "failed").to_string();
+    assert!(failed.contains("id=?") && !failed.contains("47114"), "{failed}");
+}
+
+#[test]
+fn mysql84_and_shard_errors_give_a_viewer_no_value() {
+    let store = store();
+    let owner = store.host("owner");
+    owner.run("hosts roles --apply").exits(0);
+    let (viewer, _) = host_as(&store, "viewer");
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(9)); INSERT INTO t VALUES (1, 'private'), (2, '1')";
+    let shard = Server::mysql84().database(table);
+    owner.run(&format!("conn add s1 {}", shard.url())).exits(0);
+    owner.run("group add shops --shards one --source s1").exits(0);
+    for source in ["--source s1", "--group shops"] {
+        for filter in ["uuid_to_bin(v) > ''", "v + 0 = 0"] {
+            let line = format!("archive --purge {source} --table t --where \"{filter}\" --yes --json");
+            let run = owner.run(&line).exits(1).json()["id"].clone();
+            let seen = viewer.run(&format!("show {run} --json")).exits(0).json().to_string();
+            assert!(!seen.contains("private"), "{line}: {seen}");
+            owner.run(&format!("logs {run}")).says("private");
+        }
+    }
 }
 
 #[test]

@@ -157,7 +157,7 @@ fn mariadb_files_give_no_number_back_as_a_label() {
     let archive = Archive::new(Ends::mariadb(), Kind::Files);
     archive.take("");
     archive.source.execute("ALTER TABLE t MODIFY customer ENUM('0', '1', '2', '3', '4')");
-    archive.restore("--where id=1").exits(1).says("taken for its number");
+    archive.restore("--where id=1").exits(1).says("a number could be taken for a label");
 }
 
 #[test]

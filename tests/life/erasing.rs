@@ -241,3 +241,16 @@ fn files_tell_of_children_that_an_erasure_does_not_reach() {
     archive.take("");
     archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(1).says("two parents");
 }
+
+#[test]
+fn mariadb_ledger_has_no_key_that_may_name_a_person() {
+    let scene = Ends::mariadb().scene(
+        "CREATE TABLE t (email VARCHAR(40) PRIMARY KEY); INSERT INTO t VALUES ('ann@example.com'), ('bob@example.com')",
+    );
+    scene.archive("--where 1=1").exits(0);
+    for flags in [String::new(), format!("--dest {}", scene.urls[1])] {
+        let ledger = scene.home.run(&format!("ledger --json {flags}")).exits(0).json();
+        assert_eq!(ledger[0]["rows"], 2);
+        assert!(!ledger.to_string().contains("example.com"), "{ledger}");
+    }
+}

@@ -23,6 +23,25 @@ fn a_purge_takes_rows_that_outlive_their_parent_only_by_name(ends: Ends) {
     purge("").exits(1).says("would delete them for good");
     assert_eq!((scene.source.count("t"), scene.source.count("c")), (3, 1));
     purge("--child c").exits(0).moved(3);
+
+    let scene = ends.scene(
+        "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2);
+         CREATE TABLE c (id INT PRIMARY KEY, owner_id INT, editor_id INT,
+             FOREIGN KEY (owner_id) REFERENCES t (id) ON DELETE CASCADE, FOREIGN KEY (editor_id) REFERENCES t (id) ON DELETE SET NULL);
+         CREATE INDEX by_owner ON c (owner_id); CREATE INDEX by_editor ON c (editor_id); INSERT INTO c VALUES (10, 1, NULL), (11, NULL, 1)",
+    );
+    scene.home.run(&scene.line("purge", "--where id=1 --child 'c(owner_id)=t(id)'")).exits(1).says("by editor_id");
+    assert_eq!(scene.source.count("c"), 2);
+}
+
+#[test]
+fn postgres_purge_of_a_partition_takes_no_row_that_outlives_its_parent() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE orders (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE t PARTITION OF orders FOR VALUES FROM (0) TO (9);
+         CREATE TABLE c (id int PRIMARY KEY, order_id int REFERENCES orders ON DELETE SET NULL);
+         INSERT INTO t VALUES (1); INSERT INTO c VALUES (1, 1)",
+    );
+    scene.home.run(&scene.line("purge", "--where id=1 --with-children")).exits(1).says("would delete them for good");
 }
 
 fn no_delete_cascades_to_a_live_row_of_its_own_table(ends: Ends) {

@@ -40,6 +40,18 @@ fn odd_dates_and_instants_stay_what_they_are(ends: Ends) {
     scene.round_trip("");
 }
 
+fn times_in_whole_seconds_keep_their_century(ends: Ends) {
+    let scene = ends.scene(
+        "SET sql_mode = 'ALLOW_INVALID_DATES';
+         CREATE TABLE t (id INT PRIMARY KEY, at DATETIME, exact DATETIME(6));
+         INSERT INTO t (id, at) VALUES (1, '0000-00-00 00:00:01'), (2, '0000-01-01 10:00:00'), (3, '0069-12-31 23:59:59'),
+            (4, '0999-12-31 23:59:59'), (5, '1000-00-00 00:00:01'), (6, '1001-00-00 00:00:01'), (7, '2020-02-31 10:00:00'),
+            (8, '2020-00-15 01:02:03'), (9, '2020-03-00 01:02:03'), (10, '9999-12-31 23:59:59');
+         UPDATE t SET exact = at",
+    );
+    scene.round_trip("");
+}
+
 fn generated_and_invisible_columns_and_id_zero_travel(ends: Ends) {
     let scene = ends.scene(
         "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, a INT, twice INT AS (a * 2) VIRTUAL,
@@ -69,6 +81,7 @@ scenarios!([mariadb, mysql84, mysql84_to_mariadb, mariadb_to_mysql84]: [
     text_keeps_its_bytes_in_any_character_set,
     numbers_keep_their_bits,
     odd_dates_and_instants_stay_what_they_are,
+    times_in_whole_seconds_keep_their_century,
     generated_and_invisible_columns_and_id_zero_travel,
     odd_names_are_only_names,
 ]);

@@ -5,6 +5,7 @@
 
 pub mod deadline;
 pub mod home;
+pub mod ports;
 pub mod server;
 pub mod session;
 pub mod shared;
@@ -14,6 +15,7 @@ use sqlx::{Connection, SqliteConnection};
 
 pub use deadline::{wait_for, wait_until};
 pub use home::{Home, Outcome, Running};
+pub use ports::reserve_port;
 pub use server::{Database, PrivateServer, Server};
 pub use session::Session;
 pub use store::SharedStore;

@@ -1,6 +1,6 @@
 //! Real servers. MySQL is reached through a driver that the product does not use.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -8,7 +8,7 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Session, shared, wait_for};
+use super::{Session, reserve_port, shared, wait_for};
 
 pub const PASSWORD: &str = "test-secret";
 const SESSION: &str =
@@ -186,17 +186,27 @@ pub struct PrivateServer {
 impl PrivateServer {
     /// `kind` and `options` are those of `tests/start-server`.
     pub fn start(kind: &str, options: &[&str], variables: &[(&str, &str)]) -> Self {
-        let (folder, port) =
-            (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+        let (folder, port) = (tempfile::tempdir().unwrap(), reserve_port());
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/start-server"));
         command.arg(kind).arg(folder.path()).arg(port.to_string()).args(options).envs(variables.iter().copied());
         let server = Server { port, kind: if kind.starts_with('m') { Kind::MySql } else { Kind::Postgres } };
-        let started = Self { server, process: command.spawn().unwrap(), command, folder };
-        match kind {
-            "pgbouncer" => drop(wait_for("the pooler", || TcpStream::connect(("127.0.0.1", port)).ok())),
-            _ => drop(Session::open(server)),
+        let mut started = Self { server, process: command.spawn().unwrap(), command, folder };
+        started.wait_until_it_listens();
+        if kind != "pgbouncer" {
+            drop(Session::open(server));
         }
         started
+    }
+
+    /// A server that ends instead fails the test at once, with its logs.
+    fn wait_until_it_listens(&mut self) {
+        wait_for("the server to listen", || {
+            if let Some(status) = self.process.try_wait().unwrap() {
+                let log = |name| std::fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();
+                panic!("the server ended with {status}:\n{}{}", log("install.log"), log("error.log"));
+            }
+            TcpStream::connect(("127.0.0.1", self.server.port)).ok()
+        });
     }
 
     /// With that of its children that have ended.
@@ -229,6 +239,7 @@ impl PrivateServer {
     pub fn restart(&mut self) {
         self.kill();
         self.process = self.command.spawn().unwrap();
+        self.wait_until_it_listens();
         drop(Session::open(self.server));
     }
 }

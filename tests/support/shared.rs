@@ -1,32 +1,22 @@
 //! The servers that tests share. The first test to need one starts it, and `tests/run` ends it.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use super::ports::{reserve_port, shared_folder};
 use super::wait_for;
-
-/// Below the range from which the kernel hands out ports, so that none takes it while the server starts.
-fn free_port() -> u16 {
-    wait_for("a free port", || {
-        let port = fastrand::u16(20000..32000);
-        TcpListener::bind(("127.0.0.1", port)).ok().map(|_| port)
-    })
-}
 
 /// The port of the server `name`, which may still be starting. `kind` and `options` are those of `tests/start-server`.
 #[expect(clippy::zombie_processes, reason = "the server outlives this test program")]
 pub fn port(name: &str, kind: &str, options: &[&str]) -> u16 {
-    let servers = std::env::var_os("STOWDECK_TEST_SERVERS").expect("run the tests through tests/run");
-    let folder = PathBuf::from(servers).join(name);
+    let folder = shared_folder().join(name);
     let turn = File::create(folder.with_extension("lock")).unwrap();
     wait_for("the turn to start a server", || turn.try_lock().ok());
     if let Ok(port) = fs::read_to_string(folder.with_extension("port")) {
         return port.parse().unwrap();
     }
-    let port = free_port();
+    let port = reserve_port();
     let server = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/start-server"))
         .arg(kind)
         .arg(&folder)

@@ -8,10 +8,12 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     a_null_in_a_renamed_column_never_becomes_its_default,
     identical_rows_in_files_keep_their_number_under_a_new_key,
     a_run_is_undone_by_the_key_that_it_had,
+    rows_that_share_a_narrowed_key_are_all_kept,
+    a_runs_rows_are_not_looked_for_by_a_later_key,
     a_renamed_column_of_the_sources_is_not_taken_for_the_archives_bookkeeping,
 ]);
 
-fn in_files(mut scene: Scene) -> Scene {
+pub fn in_files(mut scene: Scene) -> Scene {
     scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
     scene
 }
@@ -65,17 +67,6 @@ fn a_run_is_undone_by_the_key_that_it_had(ends: Ends) {
 }
 
 #[test]
-fn postgres_padding_never_becomes_text() {
-    let scene =
-        || Ends::postgres().scene("CREATE TABLE t (id INT PRIMARY KEY, v CHAR(5)); INSERT INTO t VALUES (1, 'a')");
-    for scene in [scene(), in_files(scene())] {
-        scene.archive(ALL).exits(0);
-        scene.source.execute("ALTER TABLE t ALTER v TYPE text");
-        scene.restore(ALL).exits(1).says("character(5)");
-    }
-}
-
-#[test]
 fn mysql84_enum_without_a_label_never_becomes_the_empty_label() {
     let scene = || {
         Ends::mysql84().scene(
@@ -118,6 +109,35 @@ fn postgres_composite_value_is_not_restored_into_other_attributes() {
         scene.restore("--where id=1").exits(0).moved(1);
         scene.source.execute("ALTER TYPE c DROP ATTRIBUTE first, ADD ATTRIBUTE z int");
         scene.restore(ALL).exits(1).says("has lost its attribute x");
+    }
+}
+
+fn a_runs_rows_are_not_looked_for_by_a_later_key(ends: Ends) {
+    let sql = "CREATE TABLE t (id INT NOT NULL, v INT NOT NULL); CREATE INDEX by_id ON t (id); INSERT INTO t VALUES (1, 5), (1, 5)";
+    for scene in [ends.scene(sql), in_files(ends.scene(sql))] {
+        scene.archive(ALL).exits(0).moved(2);
+        scene.source.execute("ALTER TABLE t ADD COLUMN n SERIAL PRIMARY KEY");
+        let restore = scene.restore_run(1, "").exits(0).moved(2);
+        assert!(!restore.err.contains("the run moved"), "{}", restore.err);
+    }
+    let scene = ends.scene("CREATE TABLE t (a INT, b INT, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 2), (3, 4)");
+    scene.archive("--where a>0").exits(0);
+    scene.source.execute(&new_key(&scene, "b, a"));
+    scene.restore("--where a=1").exits(0).moved(1);
+    scene.restore_run(1, "").exits(0).moved(1).says("1 of the rows that the run moved did not come back now");
+}
+
+fn rows_that_share_a_narrowed_key_are_all_kept(ends: Ends) {
+    let scene =
+        || ends.scene("CREATE TABLE t (a INT, b INT, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 1), (1, 2), (2, 1)");
+    for scene in [scene(), in_files(scene())] {
+        scene.archive("--where a>0").exits(0);
+        scene.source.execute(&new_key(&scene, "a"));
+        scene.restore("--where a>0").exits(3);
+        assert_eq!(scene.source.count("t"), 2);
+        scene.source.execute(&new_key(&scene, "a, b"));
+        scene.restore("--where a>0").exits(0);
+        assert_eq!(scene.source.table("t"), "1|1 1|2 2|1");
     }
 }
 

@@ -183,3 +183,19 @@ fn postgres_filter_that_the_clients_settings_would_read_otherwise_is_refused() {
         purge(setting, "b <> 'ab' OR f > 1 OR i > '2 days' OR a IS NULL").exits(0).moved(0);
     }
 }
+
+#[test]
+fn postgres_function_that_reads_the_table_is_refused_however_it_is_called() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id int PRIMARY KEY, oldest_id int); INSERT INTO t SELECT generate_series(1, 9);
+         CREATE FUNCTION oldest(r t) RETURNS bool LANGUAGE sql STABLE AS 'SELECT r.id < min(id) + 2 FROM t';
+         CREATE FUNCTION oldest_id(n int, span int) RETURNS bool LANGUAGE sql STABLE AS 'SELECT n < min(id) + span FROM t';
+         CREATE OPERATOR <<<< (leftarg = int, rightarg = int, function = oldest_id);
+         CREATE FUNCTION built(n int) RETURNS bool LANGUAGE plpgsql STABLE AS
+            $$ DECLARE low int; BEGIN EXECUTE 'SELECT min(id) FROM ' || chr(116) INTO low; RETURN n < low + 2; END $$",
+    );
+    for filter in ["t.oldest", "id <<<< 2", "built(id)"] {
+        scene.archive(&format!("--where '{filter}'")).exits(1).says("which the filter uses");
+    }
+    scene.archive("--where 't.oldest_id IS NULL AND t.id < 3'").exits(0).moved(2);
+}

@@ -34,6 +34,7 @@ mod filters;
 mod hidden;
 mod ownership;
 mod replicas;
+mod retyped;
 mod spares;
 
 /// By this name `tests/run` skips them where DuckDB and MinIO cannot be installed.

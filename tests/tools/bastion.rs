@@ -1,12 +1,12 @@
 //! Connections through an sshd of the test's own.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::home::{Outcome, Running};
-use crate::support::{Home, Server, wait_for, wait_until};
+use crate::support::{Home, Server, reserve_port, wait_for, wait_until};
 
 struct Bastion {
     folder: tempfile::TempDir,
@@ -16,8 +16,7 @@ struct Bastion {
 
 impl Bastion {
     fn start() -> Self {
-        let (folder, port) =
-            (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+        let (folder, port) = (tempfile::tempdir().unwrap(), reserve_port());
         let sshd = Command::new("tests/start-sshd").arg(folder.path()).arg(port.to_string()).spawn().unwrap();
         wait_for("sshd", || TcpStream::connect(("127.0.0.1", port)).ok());
         Self { folder, port, sshd }

@@ -30,7 +30,13 @@ async fn stamp(to: &mut End) -> Result<String> {
 }
 
 /// What the replica still lacks.
-async fn shortfall(db: &mut Db, layouts: &[Layout], token: &str, parts: &[&Part]) -> DbResult<Option<String>> {
+async fn shortfall(
+    moving: &Moving,
+    db: &mut Db,
+    layouts: &[Layout],
+    token: &str,
+    parts: &[&Part],
+) -> DbResult<Option<String>> {
     if db.marker(&layouts[0].table.slot().stamp(), Lock::None).await?.is_none_or(|stamp| stamp.token != token) {
         return Ok(Some(match db.engine.lag().await {
             Ok(Lag::Unknown(cause)) => format!("does not have the batch yet: {cause}"),
@@ -44,7 +50,7 @@ async fn shortfall(db: &mut Db, layouts: &[Layout], token: &str, parts: &[&Part]
             found.get(&part.key).into_iter().flatten().any(|row| db.difference(layout, &part.row, row).is_none())
         };
         if let Some(part) = parts.iter().find(|part| part.table == table && !is_there(part)) {
-            let key = db.show_named(layout.key_fields(), &part.key);
+            let key = moving.request.show_key(db, layout, &part.key);
             return Ok(Some(format!("has applied the batch, but {key} of {} is missing or differs", layout.name())));
         }
     }
@@ -82,7 +88,7 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [Probe], parts: &[&P
         loop {
             let lacking = async {
                 match &token {
-                    Some(token) => shortfall(replica.db().await?, &to.layouts, token, parts).await,
+                    Some(token) => shortfall(moving, replica.db().await?, &to.layouts, token, parts).await,
                     None => restored_shortfall(replica.db().await?, to, parts).await,
                 }
             };

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
+use crate::archive::checksum::hash;
 use crate::archive::journal::Journal;
 use crate::archive::ledger::Tallies;
 use crate::archive::plan::Trial;
@@ -80,8 +81,8 @@ pub struct Exemption {
 
 pub struct State {
     pub cursor: Cursor,
-    /// A key is in at most one unsettled batch.
-    pub in_flight: HashSet<(usize, Key)>,
+    /// A key is in at most one unsettled batch. These are hashes: two keys that share one only make a batch wait.
+    pub in_flight: HashSet<u64>,
     pub batches_in_flight: usize,
     /// Reported as in doubt, and not to be reported again as conflicts.
     pub doubted: HashSet<Key>,
@@ -223,14 +224,15 @@ impl Moving {
     }
 
     /// Reserves the keys of `families`, unless one is in another batch. `own` are this batch's already.
-    pub fn reserve(&self, families: &[Family], own: &mut HashSet<(usize, Key)>) -> bool {
-        let wanted = families.iter().flat_map(|family| &family.parts).map(|part| (part.table, part.key.clone()));
-        let wanted: Vec<(usize, Key)> = wanted.filter(|key| !own.contains(key)).collect();
+    pub fn reserve(&self, families: &[Family], own: &mut HashSet<u64>) -> bool {
+        let parts = families.iter().flat_map(|family| &family.parts);
+        let wanted = parts.map(|part| hash(part.key.bytes()) ^ part.table as u64);
+        let wanted: Vec<u64> = wanted.filter(|key| !own.contains(key)).collect();
         let mut state = self.state();
         if wanted.iter().any(|key| state.in_flight.contains(key)) {
             return false;
         }
-        state.in_flight.extend(wanted.iter().cloned());
+        state.in_flight.extend(&wanted);
         own.extend(wanted);
         true
     }

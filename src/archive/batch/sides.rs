@@ -7,13 +7,14 @@ use foldhash::HashSet;
 use super::{Copy, Cursor, Moving, Problem, Verified};
 use crate::archive::journal::KeysByTable;
 use crate::archive::{End, Family};
-use crate::db::{Db, Key};
+use crate::db::Db;
 use crate::model::Wait;
 
 /// What travels with a batch's rows until it is settled.
 #[derive(Default)]
 pub struct Batch {
-    pub reserved: HashSet<(usize, Key)>,
+    /// The hashes of its keys.
+    pub reserved: HashSet<u64>,
     /// Where the move stands once this batch is settled.
     pub cursor: Option<Cursor>,
     pub passed: u64,

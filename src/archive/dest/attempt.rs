@@ -12,7 +12,7 @@ use crate::archive::batch::{Doubts, Moving, Reader, Receiver, Settler, Stages, S
 use crate::archive::plan::{Inspection, prepare_for_filter};
 use crate::archive::throttle::{Probe, Throttle};
 use crate::db::{Db, DbError, Failure, Layout, Options};
-use crate::model::Address;
+use crate::model::{Address, Direction};
 
 /// A silent replica is noticed before the server ends the dest's idle connection.
 const DEST_REPLICA_DEADLINE: Duration = Duration::from_secs(20);
@@ -35,6 +35,16 @@ impl Attempt {
     pub fn production_layouts(&self) -> Vec<Layout> {
         let direction = self.moving.request.direction;
         self.inspection.members.iter().map(|member| member.layout(member.holder(), direction)).collect()
+    }
+
+    /// Notes which columns the run's moved keys are made from, since the table's key may change before it is undone.
+    pub fn note_key(&self) -> Result<()> {
+        let Moving { work, request, .. } = &*self.moving;
+        if request.direction != Direction::Archive {
+            return Ok(());
+        }
+        let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
+        files.add_key_recipe(request.selection.period, work.step, &self.inspection.table_pairs(request)[0])
     }
 
     /// Has each copy wait for the replicas of `to`, the side that takes the rows.

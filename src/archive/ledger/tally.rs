@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::archive::checksum::hash;
 use crate::archive::journal::{TablePair, unique_text};
 use crate::archive::{Family, Request};
-use crate::db::{Db, Key, Layout, Row, TableName};
+use crate::db::{Db, Field, Key, Kind, Layout, Row, TableName};
 use crate::files::date_text;
 use crate::model::{Direction, LedgerEntry, Moment, Period, clipped};
 use crate::store::Store;
@@ -29,8 +29,22 @@ fn rank(cell: Option<&[u8]>) -> (usize, Option<&[u8]>) {
     (cell.filter(|cell| cell.iter().all(u8::is_ascii_digit)).map_or(usize::MAX, <[u8]>::len), cell)
 }
 
-fn key_order(a: &&Key, b: &&Key) -> std::cmp::Ordering {
-    a.cells().map(rank).cmp(b.cells().map(rank))
+/// Any other key may name a person, and the ledger outlasts an erasure.
+fn is_number_or_date(Field { column, .. }: &Field) -> bool {
+    matches!(column.kind, Kind::Integer | Kind::Decimal)
+        || column.is_date()
+        || column.kind == Kind::Dynamic && column.declared.to_lowercase().contains("int")
+}
+
+/// The lowest and the highest. Keys mostly ascend, and then take one comparison each.
+fn extremes<'k>(mut keys: impl Iterator<Item = &'k Key>) -> Option<[Key; 2]> {
+    let is_below = |a: &Key, b: &Key| a.cells().map(rank).lt(b.cells().map(rank));
+    let widened = |[low, high]: [&'k Key; 2], key: &'k Key| match is_below(high, key) {
+        true => [low, key],
+        false => [if is_below(key, low) { key } else { low }, high],
+    };
+    let first = keys.next()?;
+    Some(keys.fold([first; 2], widened).map(Key::clone))
 }
 
 impl Tallies {
@@ -105,9 +119,11 @@ impl Tallies {
             let Some(Tally { entry, keys, digest, .. }) = self.0.get_mut(by_name.unwrap_or(table)) else { continue };
             let parts = || families.iter().flat_map(|family| &family.parts).filter(|part| part.table == table);
             entry.rows += parts().count() as u64;
-            let all_keys = || parts().map(|part| &part.key).chain(keys.iter().flatten());
-            *keys = all_keys().min_by(key_order).cloned().zip(all_keys().max_by(key_order).cloned()).map(Into::into);
-            entry.keys = keys.as_ref().map(|keys| keys.each_ref().map(|key| db.show_named(layout.key_fields(), key)));
+            if layout.key_fields().all(is_number_or_date) {
+                *keys = extremes(keys.iter().flatten().chain(parts().map(|part| &part.key)));
+                entry.keys =
+                    keys.as_ref().map(|keys| keys.each_ref().map(|key| db.show_named(layout.key_fields(), key)));
+            }
             *digest = parts().fold(*digest, |sum, part| sum.wrapping_add(hash(part.row.bytes())));
             entry.digest = Some(format!("{digest:016x}"));
             entry.bytes += match request.direction {

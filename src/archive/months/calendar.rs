@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::archive::journal::Journal;
-use crate::archive::plan::{Member, add_age, fix_filter, prepare_for_filter, survey};
+use crate::archive::plan::{Member, add_age, fix_filter, prepare_for_filter, records, survey};
 use crate::archive::{Request, dest};
 use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName};
 use crate::model::{Expression, Per, Period, counted, refuse};
@@ -111,7 +111,7 @@ impl Calendar {
             None => {
                 // The newest first: where several tables hold one key, the first to be restored is the one that counts.
                 let periods: Vec<Period> =
-                    archive.period_tables(base).await?.iter().rev().map(|(period, _)| *period).collect();
+                    records::all_periods(archive, base).await?.tables.iter().rev().map(|(period, _)| *period).collect();
                 let none = || format!("{} has no table of a month or year for {base}", archive.server().name);
                 let first = *periods.first().with_context(none)?;
                 (periods, None, None, first)

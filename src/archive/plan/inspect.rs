@@ -1,5 +1,8 @@
 //! Looks at both ends and says what a move would do.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 
 use super::namesakes::refuse_namesakes;
@@ -11,6 +14,7 @@ use crate::archive::journal::{TablePair, bookmark};
 use crate::archive::throttle::{Found, find_replicas};
 use crate::archive::{Request, legal_hold};
 use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
+use crate::files::BundleName;
 use crate::model::{Address, Direction, Expression, refuse};
 use crate::store::Home;
 
@@ -27,6 +31,8 @@ pub struct Inspection {
     pub walk: Option<Walk>,
     pub replicas: Found,
     pub dest_replicas: Found,
+    /// The bundles whose manifests show that a restore wants none of their rows.
+    pub ruled_out: Arc<BTreeSet<BundleName>>,
 }
 
 impl Inspection {
@@ -118,6 +124,9 @@ pub async fn inspect_tables(
         refuse!("a child table of {} has come or gone since the run began; run it again", members[0].production.name);
     }
     survey::name_archives(request, &mut members);
+    if request.archive.is_some() {
+        minimum_age::add_aliases(production, request, &mut members).await?;
+    }
     for member in members.iter().filter(|_| request.direction.deletes_from_production()) {
         legal_hold::check_table(production, &member.production).await?;
     }
@@ -193,6 +202,7 @@ pub async fn inspect_tables(
         expression = fix_filter(db, request, &changed).await?;
         if let Some(expression) = expression.as_ref().filter(|_| request.is_restore()) {
             check_filter_on_archive(expression, db.engine.dialect().syntax(), &members[0].production, table)?;
+            super::drift::check_drift(db, table, expression, &members[0].production).await?;
         }
         let mut built = build_filter(db, table, request, plan.cutoff.as_ref(), expression.as_ref()).await?;
         if let Some(expression) =

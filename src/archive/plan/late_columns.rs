@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 
-use super::{ADOPT, shape_of};
+use super::{ADOPT, check_old_labels, shape_of};
 use crate::db::{Column, Db, Filter, Table};
 use crate::model::{Expression, refuse};
 
 /// `filter` is all that picks the rows, and has `expression` in it.
 pub async fn check_late_columns(db: &mut Db, archive: &Table, expression: &Expression, filter: &Filter) -> Result<()> {
     let Some(shape) = shape_of(db, &archive.name).await? else { return Ok(()) };
+    check_old_labels(db, archive, expression, None).await?;
     let lost = Vec::from_iter(shape.former_columns.iter().filter_map(|name| archive.column(name)));
     let gained = Vec::from_iter(shape.gained_columns.keys().filter_map(|name| archive.column(name)));
     let is_named = |column: &&Column| expression.names(&column.name);

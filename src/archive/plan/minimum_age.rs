@@ -2,10 +2,29 @@
 
 use anyhow::{Context, Result};
 
-use super::{Plan, add_age};
+use super::{Member, Plan, add_age, records};
 use crate::archive::Request;
-use crate::db::{Db, Filter, Table};
-use crate::model::{Address, refuse};
+use crate::db::{Db, Filter, Table, TableName};
+use crate::model::{Address, Direction, refuse};
+
+/// On PostgreSQL the word before a rule's dot may be meant as the schema or as the database.
+fn names_in_database(request: &Request, table: &Table) -> Vec<TableName> {
+    let database = if let Address::Postgres(server) = &request.production { server.database.as_ref() } else { None };
+    let named = |name: TableName| Some(TableName { database: database?.clone(), ..name });
+    [table.name.clone()].into_iter().chain(table.kin()).filter_map(named).collect()
+}
+
+/// An archive records these, so that an age follows the rows wherever they go.
+pub async fn add_aliases(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
+    for Member { production, link, .. } in members {
+        let lineage = records::lineage(db, production).await?;
+        production.aliases = names_in_database(request, production);
+        production.aliases.extend(lineage.own);
+        // Children that move on alone have no parent there to be guarded by.
+        production.aliases.extend(lineage.parents.into_iter().filter(|_| link.is_none()));
+    }
+    Ok(())
+}
 
 /// The age becomes part of the filter, so it is checked again under each row's lock. `tables` are those that rows are
 /// deleted from, the root first.
@@ -16,14 +35,26 @@ pub async fn enforce(
     filter: &mut Filter,
     plan: &mut Plan,
 ) -> Result<()> {
-    // On PostgreSQL the word before the dot may be meant as the schema or as the database.
-    let database = if let Address::Postgres(server) = &request.production { server.database.as_ref() } else { None };
+    let on = |name: &TableName| request.minimum_ages.on(&name.database, &name.table);
+    // A purge of an archive takes the last copies of its source's rows.
+    let mut sources = Vec::new();
+    if request.direction == Direction::Purge && !request.minimum_ages.rules.is_empty() {
+        let parents = records::lineage(db, tables[0]).await?.parents;
+        if let Some(rule) = parents.iter().flat_map(on).next() {
+            refuse!(
+                "the rows of {} were archived with their parents, and may be under {rule}; go by that table",
+                tables[0].name
+            );
+        }
+        for table in tables {
+            sources.extend(records::lineage(db, table).await?.own.into_iter().map(|source| (&table.name, source)));
+        }
+    }
     // A partition's rows are its parent's too.
     let rules_on = |table: &Table| {
-        let kin = [&table.name].into_iter().chain(&table.ancestors).chain(&table.partitions);
-        let names =
-            kin.flat_map(|name| [&name.database].into_iter().chain(database).map(move |own| (own, &name.table)));
-        let mut rules: Vec<_> = names.flat_map(|(database, table)| request.minimum_ages.on(database, table)).collect();
+        let own = [vec![table.name.clone()], table.kin(), names_in_database(request, table)].concat();
+        let sources = sources.iter().filter(|(own, _)| **own == table.name).map(|(_, source)| source);
+        let mut rules = Vec::from_iter(own.iter().chain(sources).flat_map(on));
         rules.sort_by_key(|rule| &rule.table);
         rules.dedup();
         rules

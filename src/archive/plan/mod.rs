@@ -2,8 +2,10 @@
 
 pub mod checks;
 mod ddl;
+mod drift;
 mod due;
 mod inspect;
+mod labels;
 mod late_columns;
 pub mod minimum_age;
 mod namesakes;
@@ -17,10 +19,12 @@ mod trial;
 
 pub use checks::{Subject, Verdict, mismatch};
 pub use ddl::archive_ddl;
+pub use drift::check_names_and_drift;
 pub use due::{add_age, build_filter};
 pub use inspect::{Fixed, Inspection, add_replicas, inspect_tables, note_attachments, walk_aside};
+pub use labels::check_old_labels;
 pub use late_columns::check_late_columns;
-pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_name, shape_of};
+pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_in_files, reused_name, shape_of};
 pub use steady::{Changed, check_filter_on_archive, fix_filter, prepare_for_filter, with_kin};
 pub use summary::Plan;
 pub use survey::Member;

@@ -9,6 +9,8 @@ use crate::model::{Expression, Syntax, refuse};
 /// Views on views are followed this far.
 const DEEPEST_VIEW: usize = 5;
 
+const OPERATOR_CHARACTERS: &str = "+-*/<>=~!@#%^&|`?";
+
 /// A table whose rows the move changes, with the link by which it is a child.
 pub type Changed<'a> = (&'a TableName, Option<&'a Link>);
 
@@ -127,6 +129,18 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
     }
     let tables = expression.tables_read().into_iter().map(|(_, table)| table);
     let mut names: Vec<String> = tables.chain(expression.calls()).map(str::to_owned).collect();
+    if db.engine.dialect().syntax() == Syntax::Postgres {
+        // `t.f` calls a function on the row, and an operator may be a function of the user's.
+        let text = expression.text().to_lowercase().replace('"', "");
+        let member = |rest: &str| {
+            format!(
+                ".{}",
+                rest.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
+            )
+        };
+        names.extend(text.split('.').skip(1).map(member));
+        names.extend(text.split(|c| !OPERATOR_CHARACTERS.contains(c)).filter(|run| !run.is_empty()).map(str::to_owned));
+    }
     for _ in 0..DEEPEST_VIEW {
         if names.is_empty() {
             break;
@@ -138,6 +152,11 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
             if body.is_empty() {
                 return Ok(Some(format!(
                     "this account cannot see whether {name}, which the filter uses, reads {root}"
+                )));
+            }
+            if body.contains("language plpgsql") && names.iter().any(|word| word == "execute") {
+                return Ok(Some(format!(
+                    "{name}, which the filter uses, builds its SQL as it runs, and so may read {root}"
                 )));
             }
             if let Some((table, _)) = changed.iter().find(|(table, _)| names.contains(&table.table.to_lowercase())) {

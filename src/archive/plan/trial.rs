@@ -139,7 +139,7 @@ impl Trial {
     }
 
     /// The cause and the remedy, if the archive has lost a sample.
-    pub async fn loss(&self, archive: &mut Db, layouts: &[Layout]) -> Result<Option<String>> {
+    pub async fn loss(&self, request: &Request, archive: &mut Db, layouts: &[Layout]) -> Result<Option<String>> {
         for layout in layouts {
             let own = self.kept.samples.iter().filter(|sample| sample.table == *layout.name());
             let keys: Vec<Key> = own.filter_map(|sample| hex::decode(&sample.key).ok()).map(Key::from_bytes).collect();
@@ -160,7 +160,7 @@ impl Trial {
                 "{} has lost its copy of {} since that row was archived. If the source's deletes reach it, as through \
                  replication or change capture, archive to a table that they do not reach.{} If the copy was deleted on purpose, {ADOPT}",
                 layout.name(),
-                archive.show_named(layout.key_fields(), lost),
+                request.show_key(archive, layout, lost),
                 saved.unwrap_or_default()
             )));
         }

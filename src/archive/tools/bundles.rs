@@ -7,7 +7,8 @@ use tokio::task::{block_in_place, yield_now};
 
 use super::tables::{connect, read_filter};
 use super::verify::Records;
-use crate::db::{Db, Row, Table, TableName};
+use crate::archive::plan::reused_in_files;
+use crate::db::{Db, Row, Table, TableName, renamings};
 use crate::files::{BundleName, BundleReader, Manifest, Sieve, Storage, StoredTable, records_of};
 use crate::model::{Address, Expression, FileFormat, refuse};
 
@@ -18,10 +19,48 @@ const CHUNK_BYTES: usize = 2 << 20;
 pub struct Judge {
     pub db: Db,
     pub table: Table,
-    pub expression: Option<Expression>,
+    expression: Option<Expression>,
+    /// The sets of columns that the filter has been checked against, the latest first.
+    checked: Vec<StoredTable>,
 }
 
 impl Judge {
+    pub fn new(db: Db, table: Table, expression: Option<Expression>) -> Self {
+        Self { db, table, expression, checked: Vec::new() }
+    }
+
+    /// Refuses a filter that names a column or a label which is another in these files. Later files come first.
+    pub async fn check(&mut self, stored: &StoredTable) -> Result<()> {
+        let is_checked = self.checked.iter().any(|known| known.columns == stored.columns);
+        let Some(expression) = self.expression.as_ref().filter(|_| !is_checked) else { return Ok(()) };
+        let (later, mut unnamed) = (Vec::from_iter(&self.checked), Vec::new());
+        loop {
+            let is_unnamed = |name: &str| unnamed.iter().any(|own| own == name);
+            let reuse = reused_in_files(&mut self.db, (&self.table, &stored.key), stored, &later, &is_unnamed).await?;
+            let Some(reuse) = reuse else { break };
+            if reuse.is_named_by(expression) {
+                refuse!(
+                    "the column {} of {} does not seem to be the one in the files. Go by other columns, or restore the rows with --rename-column",
+                    reuse.name,
+                    self.table.name
+                );
+            }
+            unnamed.push(reuse.name);
+        }
+        for now in self.table.columns.iter().filter(|column| expression.names(&column.name)) {
+            let then = Vec::from_iter(stored.labels_of(&now.name).cloned());
+            let between = Vec::from_iter(later.iter().flat_map(|other| other.labels_of(&now.name)));
+            // Once an enum has been rebuilt, nothing leads from an old label to its present name.
+            if let Some(renaming) =
+                renamings(&then, &between, &now.labels).iter().find(|one| !now.labels.contains(one.new))
+            {
+                refuse!("in {}, {renaming}; a filter on these files must go by other columns", now.name);
+            }
+        }
+        self.checked.push(stored.clone());
+        Ok(())
+    }
+
     pub async fn open(source: &Address, stored: &StoredTable, filter: Option<&str>) -> Result<Self> {
         let mut db =
             connect(source, "files").await.context("the source, which reads the filter; name it with --source")?;
@@ -29,7 +68,7 @@ impl Judge {
         let table = table
             .with_context(|| format!("{} has no table {}, by which to read the files", source.name(), stored.source))?;
         let (_, expression) = read_filter(&mut db, &table, &[], filter).await?;
-        Ok(Self { db, table, expression })
+        Ok(Self::new(db, table, expression))
     }
 }
 
@@ -128,11 +167,23 @@ impl Matches {
     pub async fn open(
         storage: &Storage,
         (manifest, table): (&Manifest, usize),
-        judge: Option<&Judge>,
+        mut judge: Option<&mut Judge>,
     ) -> Result<Option<Self>> {
-        let (stored, filter) =
-            (&manifest.origin.tables[table], judge.and_then(|judge| Some((judge, judge.expression.as_ref()?))));
-        if table == 0 && filter.is_some_and(|(_, expression)| !Sieve::may_match(manifest, stored, expression)) {
+        let stored = &manifest.origin.tables[table];
+        if let Some(judge) = &mut judge {
+            judge.check(stored).await?;
+        }
+        let filter = judge.as_deref().and_then(|judge| Some((judge, judge.expression.as_ref()?)));
+        // The manifest's dates are those of the column's old type.
+        let is_redated = |now: &Table| {
+            let is_date = |name: &String| manifest.origin.date.as_ref().is_some_and(|date| date.name == *name);
+            let mut dates = stored.columns.iter().filter(|then| is_date(&then.name));
+            dates.any(|then| now.column(&then.name).is_some_and(|now| now.declared != then.declared))
+        };
+        let is_ruled_out = |(judge, expression): (&Judge, &Expression)| {
+            !is_redated(&judge.table) && !Sieve::may_match(manifest, stored, expression)
+        };
+        if table == 0 && filter.is_some_and(is_ruled_out) {
             return Ok(None);
         }
         if manifest.format != FileFormat::Parquet {

@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 
 use super::bundles::{Bundles, Judge, Matches};
 use super::tables::{self, connect, read_filter};
+use crate::archive::plan::shape_of;
 use crate::db::{Db, Layout, Options, Row, Table};
 use crate::files::{Exporter, Origin, Spelling, Storage, StoredTable};
 use crate::model::{Address, refuse};
@@ -62,10 +63,18 @@ impl<'a> Extract<'a> {
         if !dest.is_files() {
             let mut db = connect(dest, "export").await?;
             let tables = tables::named(&mut db, &tables::table_name(dest, Some(table))?).await?;
-            for table in &tables {
+            let (mut shapes, spelling) = (Vec::new(), Origin::spelling_of(db.server()));
+            for table in tables.iter().rev() {
                 read_filter(&mut db, table, &[], filter).await?;
+                let (mut shape, notes) =
+                    (stored(table), shape_of(&mut db, &table.name).await?.unwrap_or_default().columns);
+                for column in shape.columns.iter_mut().filter(|column| column.labels.is_empty()) {
+                    column.labels.extend(
+                        notes.iter().filter(|note| note.name == column.name).flat_map(|note| note.labels.clone()),
+                    );
+                }
+                shapes.push(shape);
             }
-            let (shapes, spelling) = (tables.iter().rev().map(stored).collect(), Origin::spelling_of(db.server()));
             return Ok(Self {
                 parts: Parts::Tables(dest.clone().into(), db.into(), tables),
                 filter,
@@ -77,10 +86,13 @@ impl<'a> Extract<'a> {
         let bundles = Bundles::of(Storage::at(dest, Options::default().deadline)?, table).await?;
         let found = bundles.shapes().await?;
         let shapes = Vec::from_iter(found.iter().map(|(manifest, table)| manifest.origin.tables[*table].clone()));
-        let judge = match source {
-            Some(source) => Some(Judge::open(source, &shapes[0], filter).await?.into()),
-            None => None,
-        };
+        let mut judge = None;
+        if let Some(source) = source {
+            let judge = judge.insert(Box::new(Judge::open(source, &shapes[0], filter).await?));
+            for shape in &shapes {
+                judge.check(shape).await?;
+            }
+        }
         let warnings =
             Vec::from_iter(bundles.is_busy.then(|| {
                 "a run is using the files, or was interrupted there, so rows may be missing or twice".to_owned()
@@ -128,7 +140,7 @@ impl<'a> Extract<'a> {
                 for name in bundles.manifests.iter().rev() {
                     let Some((manifest, table)) = bundles.load(name).await? else { continue };
                     let Some(mut matches) =
-                        Matches::open(&bundles.storage, (&manifest, table), judge.as_deref()).await?
+                        Matches::open(&bundles.storage, (&manifest, table), judge.as_deref_mut()).await?
                     else {
                         continue;
                     };

@@ -71,7 +71,7 @@ impl FileErasure<'_> {
             );
         }
         let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
-        if let Some(rule) = protection(manifest, &archived, self.minimum_ages)? {
+        if let Some(rule) = protection(storage, manifest, &archived, self.minimum_ages).await? {
             refuse!("some of those rows may be under {rule}; lower that first");
         }
         Ok((families, rows))

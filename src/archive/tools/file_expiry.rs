@@ -9,8 +9,9 @@ use serde::Serialize;
 
 use super::verify::Records;
 use super::verify::entry_for;
-use crate::archive::dest::forget_source_if_empty;
+use crate::archive::dest::{forget_source_if_empty, source_record};
 use crate::archive::legal_hold::HeldFiles;
+use crate::archive::plan::SourceNote;
 use crate::archive::{gates, ledger};
 use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of};
 use crate::model::{Address, FileFormat, LedgerAction, MinimumAge, MinimumAges, Moment, Step, bytes, counted, refuse};
@@ -128,16 +129,24 @@ async fn goes_by_its_dates(store: &Store, origin: &Origin, rule: &ExpiryRule) ->
 }
 
 /// The minimum age that a row of the bundle may still be under. No row is dated after it was archived.
-pub(super) fn protection<'a>(
+pub(super) async fn protection<'a>(
+    storage: &Storage,
     manifest: &Manifest,
     archived: &str,
     ages: &'a MinimumAges,
 ) -> Result<Option<&'a MinimumAge>> {
+    if ages.rules.is_empty() {
+        return Ok(None);
+    }
+    // The source may have been renamed since, and the archive adopted.
+    let record = source_record(manifest.origin.shard.as_ref(), &manifest.origin.tables[0].archive);
+    let adopter = storage.record::<SourceNote>(&record).await?.map(|note| note.table);
     let now = Moment::now().in_zone(&TimeZone::UTC).datetime();
     for (ordinal, table) in manifest.origin.tables.iter().enumerate() {
         for rule in [&table.source, &table.archive]
             .into_iter()
             .chain(&table.kin)
+            .chain(adopter.iter().filter(|_| ordinal == 0))
             .flat_map(|name| ages.on(&name.database, &name.table))
         {
             let is_dated_so = ordinal == 0 && manifest.origin.date.as_ref().is_some_and(|date| rule.is_on(&date.name));
@@ -192,7 +201,7 @@ pub async fn preview_file_expiry(
             expiry.warn(format!("the files of {root} are kept, since a run is using them or was interrupted"));
             continue;
         }
-        if let Some(minimum) = protection(&manifest, &archived, &rule.minimum_ages)? {
+        if let Some(minimum) = protection(storage, &manifest, &archived, &rule.minimum_ages).await? {
             expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
             continue;
         }

@@ -103,14 +103,14 @@ async fn search_files(
             .extend(value.parse::<i128>().ok().filter(|_| column.kind == Kind::Integer).map(|number| (name, number)));
     }
     let (_, expression) = read_filter(&mut db, table, &[], Some(&conditions.join(" AND "))).await?;
-    let mut judge = Judge { db, table: table.clone(), expression };
+    let mut judge = Judge::new(db, table.clone(), expression);
     let bundles =
         Bundles { name: member.archive_name.clone(), ..Bundles::of(storage(request)?, &root.to_string()).await? };
     let mut sightings = Vec::new();
     for name in &bundles.manifests {
         let loaded = bundles.load(name).await?.filter(|(manifest, _)| manifest.origin.shard == request.files.shard);
         let Some((manifest, ordinal)) = loaded else { continue };
-        let Some(mut matches) = Matches::open(&bundles.storage, (&manifest, ordinal), Some(&judge)).await? else {
+        let Some(mut matches) = Matches::open(&bundles.storage, (&manifest, ordinal), Some(&mut judge)).await? else {
             continue;
         };
         let layout = manifest.origin.tables[ordinal].layout(table, &member.key, None)?;

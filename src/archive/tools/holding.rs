@@ -48,6 +48,7 @@ pub async fn set_legal_hold(store: &Store, dest: &Address, table: &str, reason: 
             db.has_notes_beside(&name).await? && db.note::<LegalHold>(&LegalHold::slot(&name)).await?.is_some();
         let table =
             if is_held { Table { name, ..Table::default() } } else { tables::named(&mut db, &name).await?.remove(0) };
+        tables::refuse_replica(&mut db, dest, &table).await?;
         let name = table.name_without_period();
         let hold = next_hold(&name, db.note(&LegalHold::slot(&name)).await?, reason)?;
         db.begin().await?;

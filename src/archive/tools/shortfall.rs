@@ -10,10 +10,39 @@ use crate::model::{Direction, count};
 use crate::store::{DAMAGED_KEYS, RunFiles};
 use crate::work::Work;
 
-async fn describe(work: &Work, request: &Request, (files, step): &(RunFiles, usize)) -> Result<Option<String>> {
+/// Where the rows cannot be looked for by their keys, only their number can tell.
+fn by_number(work: &Work, absent: u64) -> Option<String> {
+    (absent > 0).then(|| {
+        format!(
+            "{} of the rows that the run moved did not come back now. Unless `stowdeck left {}` lists them, the archive no \
+             longer had them: they were restored earlier, have expired, or were deleted",
+            count(absent),
+            work.run
+        )
+    })
+}
+
+async fn describe(
+    work: &Work,
+    request: &Request,
+    (files, step): &(RunFiles, usize),
+    taken: u64,
+) -> Result<Option<String>> {
+    let batches = files.moved::<PackedKeys>(*step)?;
+    let listed: u64 = batches.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
+    let recipes: Vec<TablePair> = files.key_recipes(*step)?;
+    if recipes.iter().any(|recipe| recipe.digested.is_some()) {
+        return Ok(by_number(work, listed.saturating_sub(work.meter.counters().moved)));
+    }
+    if taken >= listed {
+        return Ok(None);
+    }
     let options = request.db_options(&work.label);
     let mut production = Db::connect(&request.production, &options).await?;
     let root = survey::production_members(&mut production, request).await?.remove(0);
+    if root.is_keyless() || recipes.iter().any(|recipe| recipe.key != root.key) {
+        return Ok(by_number(work, listed - taken));
+    }
     let layout = root.layout(&root.production, Direction::Archive).keys_only();
     let (mut absent, mut first) = (0, None);
     for packed in files.moved::<PackedKeys>(*step)? {
@@ -39,25 +68,8 @@ async fn describe(work: &Work, request: &Request, (files, step): &(RunFiles, usi
 /// `taken` is how many families the restore found in the archive.
 pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) {
     let Some(moved_by) = &request.selection.moved_by else { return };
-    let task = async {
-        let batches = moved_by.0.moved::<PackedKeys>(moved_by.1)?;
-        let listed: u64 = batches.filter_map(|keys| keys.unpack()).map(|keys| keys.len() as u64).sum();
-        if moved_by.0.key_recipes::<TablePair>(moved_by.1)?.iter().all(|recipe| recipe.digested.is_none()) {
-            return if taken >= listed { Ok(None) } else { describe(work, request, moved_by).await };
-        }
-        // With no key, only the number of rows can tell.
-        let absent = listed.saturating_sub(work.meter.counters().moved);
-        Ok((absent > 0).then(|| {
-    format!(
-        "{} of the rows that the run moved did not come back now. Unless `stowdeck left {}` lists them, the archive no \
-         longer had them: they were restored earlier, have expired, or were deleted",
-        count(absent),
-        work.run
-    )
-}))
-    };
     let found = tokio::select! {
-        found = task => found,
+        found = describe(work, request, moved_by, taken) => found,
         _ = work.stopped() => return,
     };
     match found {

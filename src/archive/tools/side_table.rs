@@ -36,6 +36,7 @@ impl RowSink for SideTable<'_> {
         }
         anyhow::ensure!(work.stop().is_none(), "it was stopped, and {} has only some of the rows", self.table.name);
         let layout = part.layout(&self.table, &[], None)?;
+        self.db.check_fit(&self.table, &layout.fields, &Vec::from_iter(rows.iter().copied().cloned())).await?;
         self.db.begin().await?;
         self.db.insert(&layout, rows).await?;
         self.db.commit().await?;
@@ -56,6 +57,10 @@ async fn prepare<'r>(db: &mut Db, request: &'r Request, side: &str) -> Result<(T
     let source = dest.is_files().then_some(&request.production);
     let mut extract = Extract::open(dest, source, &archive, request.selection.filter.as_deref()).await?;
     let columns = extract.shapes.iter().flat_map(|shape| &shape.columns);
+    let dialect = db.engine.dialect();
+    if let Some(cause) = columns.clone().find_map(|then| then.misreading(&*dialect, &[], root.column(&then.name)?)) {
+        refuse!("{cause}; take the rows with `export`");
+    }
     let lacking = std::collections::BTreeSet::from_iter(
         columns.filter(|own| root.column(&own.name).is_none()).map(|own| own.name.clone()),
     );

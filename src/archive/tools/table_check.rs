@@ -11,6 +11,7 @@ use super::verify::{CheckedTable, Verification};
 use crate::archive::checksum::{Checksum, Sketch};
 use crate::archive::journal::unfinished_writer;
 use crate::archive::keeping_alive;
+use crate::archive::plan::records;
 use crate::archive::plan::shape_of;
 use crate::db::{Db, Filter, Index, Layout, Row, Table, TableName};
 use crate::model::{Address, Expression, LedgerAction, LedgerEntry, VerifyStep, count, counted, fingerprint};
@@ -272,6 +273,19 @@ pub async fn verify_tables(
     for root in tables::named(&mut db, &base).await? {
         all.extend(tables::family(&mut db, root).await?.into_iter().map(|(table, _)| (table.name.clone(), table)));
     }
+    let mut gone = records::all_periods(&mut db, &base).await?.gone;
+    for table in all.values() {
+        for child in records::shape_of(&mut db, &table.name).await?.unwrap_or_default().children {
+            if !all.contains_key(&child.archive) && records::shape_of(&mut db, &child.archive).await?.is_some() {
+                gone.push(child.archive);
+            }
+        }
+    }
+    if step.new_baseline && !store.is_read_only {
+        for name in std::mem::take(&mut gone) {
+            db.forget_notes_on(&name).await?;
+        }
+    }
     let note = format!("checks/{}.json", fingerprint(&format!("{} {base}", address.endpoint())));
     let readings: BTreeMap<String, Reading> = store.home.note(&note).ok().flatten().unwrap_or_default();
     if let Some(work) = work {
@@ -299,6 +313,13 @@ pub async fn verify_tables(
             .for_each(|own| (entry.rows, entry.bytes) = (entry.rows + own.rows, entry.bytes + own.bytes));
         entry.remark = entry.remark.or(report.problems.get(problems_before).cloned());
         entries.push(entry);
+    }
+    let loss = |name: &TableName| {
+        format!("{name} is gone, and no expiry dropped it; if that is meant, --new-baseline accepts it")
+    };
+    report.problems.extend(gone.iter().map(loss));
+    if let Some(entry) = entries.first_mut() {
+        entry.remark = entry.remark.take().or(gone.first().map(loss));
     }
     if !store.is_read_only {
         if_present(std::fs::remove_file(store.home.root.join(&checker.note)))?;

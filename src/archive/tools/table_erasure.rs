@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::tables::{self, begin_alone, connect, entry_on, minimum_ages_on, parents_of, read_filter, refuse_if_in_use};
 use crate::archive::checksum::{Checksum, Summer};
 use crate::archive::journal::unique_text;
-use crate::archive::plan::{Verdict, add_age, checks, records, shape_of};
+use crate::archive::plan::{add_age, records, shape_of};
 use crate::archive::{End, Family, gates, gather, keeping_alive, ledger, legal_hold};
 use crate::db::{
     Budget, Db, Filter, Index, Key, Layout, Link, Lock, Row, SHARD_COLUMN, Table, TableName, TriggerEvent,
@@ -36,7 +36,9 @@ pub struct TableErasure<'a> {
 /// `entries` are an erasure's, the root's first.
 pub(super) fn note_left_alone(entries: &mut Vec<LedgerEntry>, child: &TableName) {
     let (archive_table, id) = (Some(child.to_string()), unique_text());
-    let remark = Some(format!("{child} also has rows that were archived alone; erase those from it by name"));
+    let remark = Some(format!(
+        "{child} also has rows that were archived alone, or under another name; erase those from it by name"
+    ));
     match entries.iter().position(|own| own.archive_table == archive_table) {
         Some(ordinal) => entries[ordinal].remark = remark,
         None => entries.extend(entries.first().cloned().map(|root| LedgerEntry {
@@ -74,6 +76,45 @@ async fn filed_alone(
     Ok(())
 }
 
+/// The tables that were made for the family's children, and that a rename has cut off from it.
+async fn renamed_children(db: &mut Db, family: &[(Table, Option<Link>)]) -> Result<Vec<TableName>> {
+    let source_of = |table: &Table| TableName::parse(table.made_for()?, None).map(|source| source.table);
+    let is_in_family = |name: &TableName| family.iter().any(|(table, _)| table.name == *name);
+    let mut sources = Vec::new();
+    for (table, _) in family.iter().filter(|(table, _)| !table.is_for_period()) {
+        let mut shape = shape_of(db, &table.name).await?;
+        if let Some(former) = table.first_name().filter(|_| shape.is_none()) {
+            shape = shape_of(db, &former).await?;
+        }
+        let lost = shape.into_iter().flat_map(|shape| shape.children).filter(|child| !is_in_family(&child.archive));
+        sources.extend(lost.filter_map(|child| TableName::parse(&child.table, Some(""))).map(|name| name.table));
+    }
+    let (root, mut found) = (&family[0].0.name, Vec::new());
+    if !sources.is_empty() {
+        for name in db.engine.tables(Some(&root.database)).await?.iter().map(|facts| root.beside(&facts.table)) {
+            let source = db.engine.describe(&name).await?.as_ref().and_then(source_of);
+            found.extend(
+                (source.is_some_and(|source| sources.contains(&source)) && !is_in_family(&name)).then_some(name),
+            );
+        }
+    }
+    Ok(found)
+}
+
+fn check_links(family: &[(Table, Option<Link>)]) -> Result<()> {
+    for (child, link) in family.iter().filter_map(|(table, link)| Some((table, link.as_ref()?))) {
+        for (table, columns) in [(child, &link.columns), (&family[link.parent].0, &link.parent_columns)] {
+            if let Some(name) = columns.iter().find(|name| table.column(name).is_none()) {
+                refuse!(
+                    "{} has lost {name}, which links children to their parents; if it was renamed, let its job run once",
+                    table.name
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
 fn layout_of(table: &Table, link: Option<Link>) -> Result<Layout> {
     if let Some(key) = table.key().map(Index::columns) {
         return Ok(Layout::new(table, &table.columns, &key, link).keys_only());
@@ -107,7 +148,8 @@ impl TableErasure<'_> {
     }
 
     /// A child's rows are as young as their parents.
-    async fn check_parents(&self, db: &mut Db, root: &TableName) -> Result<()> {
+    async fn check_parents(&self, db: &mut Db, table: &Table) -> Result<()> {
+        let (root, parents) = (&table.name, records::lineage(db, table).await?.parents);
         let (mut above, mut next) = (vec![root.clone()], 0);
         while let Some(child) = above.get(next).filter(|_| !self.minimum_ages.rules.is_empty()) {
             for name in parents_of(db, child).await? {
@@ -120,6 +162,10 @@ impl TableErasure<'_> {
                 above.push(name);
             }
             next += 1;
+        }
+        // The parent may have been renamed since.
+        if let Some(rule) = parents.iter().flat_map(|name| self.minimum_ages.on(&name.database, &name.table)).next() {
+            refuse!("the rows of {root} were archived with their parents, and may be under {rule}; go by that table");
         }
         Ok(())
     }
@@ -169,9 +215,7 @@ impl TableErasure<'_> {
     }
 
     async fn check(&self, db: &mut Db, family: &[&Table]) -> Result<()> {
-        if let Verdict::Refuse(cause) = checks::primary(db, self.dest, &family[0].name, "dest", false).await? {
-            refuse!("{cause}");
-        }
+        tables::refuse_replica(db, self.dest, family[0]).await?;
         for (ordinal, table) in family.iter().enumerate() {
             let name = &table.name;
             legal_hold::check_table(db, table).await?;
@@ -188,7 +232,7 @@ impl TableErasure<'_> {
                 refuse!("the rows of {name} go with their parent whatever their age, which could cross {rule}");
             }
         }
-        self.check_parents(db, &family[0].name).await
+        self.check_parents(db, family[0]).await
     }
 
     /// The doomed rows, and those of them that no minimum age keeps.
@@ -212,9 +256,7 @@ impl TableErasure<'_> {
     async fn count(&self, end: &mut End, [filter, allowed]: &[Filter; 2]) -> Result<Vec<u64>> {
         let End { db, layouts, .. } = end;
         let roots = db.first_matching(&layouts[0], filter, MOST_ERASED_ROWS + 1).await?;
-        if let Some(warning) = db.engine.doubt_in_filter(false).await? {
-            refuse!("the filter may pick rows that it does not mean, since the server warns: {warning}. Rewrite it");
-        }
+        db.heed_filter_warnings(false).await?;
         if roots.len() > MOST_ERASED_ROWS {
             refuse!(
                 "over {} rows of {} match, which is more than one subject has; narrow the filter",
@@ -290,6 +332,7 @@ impl TableErasure<'_> {
             let family = tables::family(&mut end.db, root).await?;
             let by_name = BTreeMap::from_iter(family[1..].iter().map(|(table, _)| (&table.name, table)));
             let distinct = Vec::from_iter([&family[0].0].into_iter().chain(by_name.into_values()));
+            check_links(&family)?;
             self.check(&mut end.db, &distinct).await?;
             if self.action() == LedgerAction::Expire {
                 Self::check_sole_parents(&mut end.db, &family).await?;
@@ -300,6 +343,7 @@ impl TableErasure<'_> {
             }
             if self.action() == LedgerAction::Erase {
                 filed_alone(&mut end.db, &family, &mut children).await?;
+                children.extend(renamed_children(&mut end.db, &family).await?.into_iter().map(|name| (name, true)));
             }
             let filters = self.filters(&mut end.db, &distinct).await?;
             Self::check_no_shared_children(&mut end.db, &family, &filters[0]).await?;
@@ -326,6 +370,7 @@ impl TableErasure<'_> {
             note_left_alone(&mut entries, child);
         }
         if deletes {
+            end.db.await_flush().await?;
             ledger::record(self.store, self.dest, &entries).await?;
         }
         Ok(entries)

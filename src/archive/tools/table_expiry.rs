@@ -5,11 +5,11 @@ use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::tables::{entry_on, minimum_ages_on, refuse_if_in_use};
-use crate::archive::plan::{Verdict, add_age, checks, shape_of};
+use super::tables::{entry_on, minimum_ages_on, refuse_if_in_use, refuse_replica};
+use crate::archive::plan::{add_age, records, shape_of};
 use crate::archive::{gates, ledger, legal_hold};
 use crate::db::{Cutoff, Db, Filter, Table, TableName};
-use crate::model::{Address, Age, LedgerAction, LedgerEntry, MinimumAges, Period, refuse};
+use crate::model::{Address, Age, LedgerAction, LedgerEntry, MinimumAges, Period};
 use crate::store::Store;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -57,7 +57,7 @@ async fn family_of(db: &mut Db, table: Table, warnings: &mut Vec<String>) -> Res
     let mut ordinal = 0;
     while let Some(name) = family.get(ordinal).map(|table| table.name.clone()) {
         for child in shape_of(db, &name).await?.unwrap_or_default().children {
-            let child = db.engine.describe(&child.archive).await?.filter(Table::is_for_its_period);
+            let child = records::noted_table(db, &child.archive).await?.filter(Table::is_for_its_period);
             family.extend(child.filter(|child| !family.iter().any(|known| known.name == child.name)));
         }
         ordinal += 1;
@@ -125,9 +125,7 @@ pub async fn preview_table_expiry(
         bail!("{} has no table of a month or year for {base}", db.server().name);
     }
     'periods: for (period, table) in tables.into_iter().filter(|(period, _)| period.end() <= day) {
-        if let Verdict::Refuse(cause) = checks::primary(db, address, &table.name, "dest", false).await? {
-            refuse!("{cause}");
-        }
+        refuse_replica(db, address, &table).await?;
         if let Some((column, age)) = by_column {
             let (mut old_enough, cutoff) = (Filter::default(), db.engine.cutoff(age).await?);
             add_age(db, &table, &mut old_enough, column, None, &cutoff).await?;

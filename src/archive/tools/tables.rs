@@ -6,11 +6,12 @@ use crate::archive::checksum::Checksum;
 use crate::archive::journal::{unfinished_writer, unique_text};
 use crate::archive::ledger::new_entry;
 use crate::archive::plan::{
-    Changed, ColumnNote, build_filter, check_filter_on_archive, check_late_columns, fix_filter, prepare_for_filter,
-    records, shape_of, with_kin,
+    Changed, ColumnNote, Verdict, build_filter, check_filter_on_archive, check_late_columns, check_names_and_drift,
+    checks, fix_filter, prepare_for_filter, records, shape_of, with_kin,
 };
 use crate::archive::{Request, Selection};
 use crate::db::{Db, Filter, Kind, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
+use crate::files::Origin;
 use crate::model::{
     Address, Expression, LedgerAction, LedgerEntry, MinimumAge, MinimumAges, Syntax, invalid_key, refuse, suggestion,
 };
@@ -36,8 +37,10 @@ pub fn table_name(address: &Address, table: Option<&str>) -> Result<TableName> {
 
 /// The archive table of that name, and those of its months or years. A table that is no archive is refused.
 pub async fn named(db: &mut Db, name: &TableName) -> Result<Vec<Table>> {
-    let mut tables = Vec::from_iter(db.period_tables(name).await?.into_iter().map(|(_, table)| table));
-    match db.engine.describe(name).await?.filter(|table| table.unfit.is_none()) {
+    let mut tables = Vec::from_iter(records::all_periods(db, name).await?.tables.into_iter().map(|(_, table)| table));
+    match db.engine.describe(name).await? {
+        Some(Table { unfit: Some(reason), .. }) if tables.is_empty() => refuse!("{name} {reason}"),
+        Some(Table { unfit: Some(_), .. }) => {}
         Some(table) if table.own_mark.is_some() || shape_of(db, &table.name).await?.is_some() => {
             tables.insert(0, table)
         }
@@ -59,11 +62,20 @@ pub async fn named(db: &mut Db, name: &TableName) -> Result<Vec<Table>> {
 /// The table, and below it those that have its rows' children, each with its link to an earlier one.
 pub async fn family(db: &mut Db, root: Table) -> Result<Vec<(Table, Option<Link>)>> {
     let (mut family, mut parent) = (vec![(root, None)], 0);
-    while let Some(name) = family.get(parent).map(|(table, _)| table.name.clone()) {
+    while let Some((Table { name, unfit, .. }, _)) = family.get(parent).cloned() {
+        if let Some(reason) = unfit {
+            refuse!("{name} {reason}");
+        }
         let shape = shape_of(db, &name).await?.unwrap_or_default();
+        let first = family.len();
         for child in shape.children.into_iter().chain(shape.shared_children) {
-            let link = Link { parent, columns: child.columns, parent_columns: child.parent_columns };
-            family.extend(db.engine.describe(&child.archive).await?.map(|table| (table, Some(link))));
+            let Some(table) = records::noted_table(db, &child.archive).await? else { continue };
+            // The latest link comes first, so one whose column has gone since stands under its new name already.
+            let is_renamed = child.columns.iter().any(|name| table.column(name).is_none());
+            if !is_renamed || family[first..].iter().all(|(other, _)| other.name != table.name) {
+                family
+                    .push((table, Some(Link { parent, columns: child.columns, parent_columns: child.parent_columns })));
+            }
         }
         if family.len() > MOST_LINKS {
             refuse!("the children of {} were archived by links that run in a circle", family[0].0.name);
@@ -148,6 +160,30 @@ pub async fn read_filter(
     Ok((filter, expression))
 }
 
+/// Refuses a filter that means something else in the archive than in its source as that is today, if it is still there.
+pub async fn check_with_source(dest: &Address, source: &mut Db, table: &str, filter: &str) -> Result<()> {
+    let mut db = connect(dest, "filter").await?;
+    if Origin::spelling_of(source.server()) != Origin::spelling_of(db.server()) {
+        return Ok(());
+    }
+    for archive in named(&mut db, &table_name(dest, Some(table))?).await? {
+        let Some(name) = records::source_of(&mut db, &archive).await? else { continue };
+        let Some(now) = source.engine.describe(&name).await?.filter(|now| now.unfit.is_none()) else { continue };
+        let Some(expression) = read_filter(&mut db, &archive, &[], Some(filter)).await?.1 else { continue };
+        check_names_and_drift([&mut db, source], &archive, &expression, &now).await?;
+    }
+    Ok(())
+}
+
+/// What is changed on a replica stays as it was on its primary.
+pub async fn refuse_replica(db: &mut Db, address: &Address, table: &Table) -> Result<()> {
+    let is_suspect = records::was_written_elsewhere(db, table).await?;
+    match checks::primary(db, address, &table.name, "dest", is_suspect).await? {
+        Verdict::Refuse(cause) => refuse!("{cause}"),
+        _ => Ok(()),
+    }
+}
+
 /// A move may have verified its copies there, and be about to delete the rows.
 pub async fn refuse_if_in_use(store: &Store, db: &mut Db, name: &TableName) -> Result<()> {
     let Some(Marker { run, home, .. }) = unfinished_writer(store, db, name).await? else { return Ok(()) };
@@ -188,10 +224,8 @@ pub async fn entry_on(action: LedgerAction, address: &Address, db: &mut Db, tabl
 
 /// Those on the archive table itself, and on its source by any name that has reached its rows.
 pub async fn minimum_ages_on<'a>(db: &mut Db, table: &Table, ages: &'a MinimumAges) -> Result<Vec<&'a MinimumAge>> {
-    let mut names = vec![table.name_without_period()];
-    names.extend(table.made_for().and_then(|source| TableName::parse(source, None)));
-    names.extend(records::source_of(db, table).await?);
-    names.extend(shape_of(db, &table.name).await?.unwrap_or_default().kin);
+    let mut names = if ages.rules.is_empty() { Default::default() } else { records::lineage(db, table).await?.own };
+    names.insert(table.name_without_period());
     Ok(names.iter().flat_map(|name| ages.on(&name.database, &name.table)).collect())
 }
 

@@ -1,7 +1,8 @@
 //! What the server's catalog says about tables.
 
-use super::dialect::{MySqlDialect, OWN_SQL_MODE};
+use super::dialect::MySqlDialect;
 use super::session::{MySql, Record};
+use super::values::OWN_SQL_MODE;
 use super::{Flavor, types};
 use crate::db::{
     Column, DbError, DbResult, Dialect, Failure, Index, IndexPart, Kind, OWN_MARK, Table, TableFacts, TableName,
@@ -60,6 +61,7 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
     };
     Column {
         attributes: Vec::new(),
+        labels: Vec::new(),
         name: row.text("column_name").to_owned(),
         kind,
         declared: if kind == Kind::Choice { declared } else { declared.split(" /*").next().unwrap_or(declared) }.into(),

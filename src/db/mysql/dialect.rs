@@ -1,16 +1,14 @@
 //! How MySQL, MariaDB and TiDB spell statements.
 
-use super::values::{self, ZERO_DATE};
-use super::{Flavor, json, types};
+use super::inserts::Inserts;
+use super::values::{self, OWN_SQL_MODE, ZERO_DATE};
+use super::{Flavor, types};
+use crate::db::json::{near_doubles, same_json};
 use crate::db::{
-    Column, Cutoff, DbError, DbResult, Dialect, Failure, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row,
-    Sample, Table, TableName, UNCONVERTIBLE,
+    Column, Cutoff, DbResult, Dialect, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row, Sample, Table,
+    TableName,
 };
-use crate::model::{Syntax, bytes};
-
-/// Strict, yet open to id 0 and to every odd date that an old table may hold.
-pub const OWN_SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION";
-const STATEMENT_BYTES: usize = 1 << 20;
+use crate::model::Syntax;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MySqlDialect {
@@ -50,35 +48,6 @@ impl MySqlDialect {
             _ => format!("{column} >= {low} AND {column} <= {high}"),
         };
         format!("({range} AND IFNULL(UNIX_TIMESTAMP({column}), 0) {operator} {unix})")
-    }
-
-    /// Sends big values piece by piece, since hexadecimal doubles their size.
-    fn insert_in_pieces(&self, head: &str, layout: &Layout, row: &Row, piece: usize) -> DbResult<Vec<String>> {
-        if row.bytes().len() > self.largest_packet {
-            let size = bytes(row.bytes().len() as u64);
-            let limit = bytes(self.largest_packet as u64);
-            let cause = format!("the row has {size}, more than the server's max_allowed_packet of {limit}");
-            return Err(DbError::new(Failure::Data, cause));
-        }
-        let (mut statements, mut list) = (Vec::new(), Vec::new());
-        for (ordinal, (field, cell)) in
-            layout.fields.iter().zip(row.cells()).enumerate().filter(|(_, (field, _))| field.is_written())
-        {
-            match cell {
-                Some(value) if value.len() > 1024 => {
-                    statements.push(format!("SET @v{ordinal} = X''"));
-                    let chunks = value.chunks(piece);
-                    statements.extend(
-                        chunks.map(|chunk| format!("SET @v{ordinal} = CONCAT(@v{ordinal}, X'{}')", hex::encode(chunk))),
-                    );
-                    list.push(values::from_variable(&format!("@v{ordinal}"), field));
-                }
-                _ => list.push(cell.map_or("NULL".to_owned(), |value| self.literal(field, value))),
-            }
-        }
-        let [_, shard] = layout.table.insert_prefixes(self);
-        statements.push(format!("{head}({shard}{})", list.join(",")));
-        Ok(statements)
     }
 }
 
@@ -226,58 +195,17 @@ impl Dialect for MySqlDialect {
     }
 
     fn same_value(&self, field: &Field, written: &[u8], read: &[u8]) -> bool {
-        field.column.kind == Kind::Json
-            && matches!((str::from_utf8(written), str::from_utf8(read)), (Ok(a), Ok(b)) if json::same_document(a, b))
+        match types::base_type(&field.column) {
+            "json" => same_json(written, read, near_doubles),
+            "binary" if field.is_retyped => {
+                read.strip_prefix(written).is_some_and(|rest| rest.iter().all(|byte| *byte == 0))
+            }
+            _ => false,
+        }
     }
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
-        let written = || layout.fields.iter().filter(|field| field.is_written());
-        let columns = written().map(|field| self.quote(&field.column.name)).collect::<Vec<_>>().join(", ");
-        let [shard_column, shard] = layout.table.insert_prefixes(self);
-        let insert = format!("INSERT INTO {} ({shard_column}{columns}) VALUES ", self.table(layout.name()));
-        // Strict mode refuses the empty value that a lenient one once put in an ENUM. The read-back still checks the row.
-        let is_enum = |field: &Field| types::base_type(&field.column) == "enum";
-        let in_mode = |mode: &str| format!("SET sql_mode = '{mode}'; {insert}");
-        let head = if written().any(is_enum) { in_mode(OWN_SQL_MODE) } else { insert.clone() };
-        let most = STATEMENT_BYTES.min(self.largest_packet.saturating_sub(head.len() + 1024)).max(1024);
-        let (mut statements, mut open, mut tuple) = (Vec::new(), String::new(), String::new());
-        for row in rows {
-            let cells = || layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
-            if let Some((field, _)) = cells().find(|(_, cell)| *cell == Some(UNCONVERTIBLE)) {
-                let cause = match field.column.kind {
-                    Kind::Choice => format!("'{}' has a value that is none of its labels", field.column.name),
-                    _ => format!("the character set of '{}' cannot store the value", field.column.name),
-                };
-                return Err(DbError::new(Failure::Data, cause));
-            }
-            if row.bytes().len() * 2 > most {
-                statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
-                continue;
-            }
-            tuple.clear();
-            tuple.extend(["(", &shard]);
-            for (ordinal, (field, cell)) in cells().enumerate() {
-                tuple.extend((ordinal > 0).then_some(','));
-                match cell {
-                    Some(value) => values::write_literal(&mut tuple, field, value),
-                    None => tuple.push_str("NULL"),
-                }
-            }
-            tuple.push(')');
-            if head.len() > insert.len() && cells().any(|(field, cell)| cell == Some(b"") && is_enum(field)) {
-                statements.push(in_mode(&OWN_SQL_MODE.replace("STRICT_ALL_TABLES,", "")) + &tuple);
-                continue;
-            }
-            if open.len() + tuple.len() > most && !open.is_empty() {
-                statements.push(std::mem::take(&mut open));
-            }
-            if open.is_empty() {
-                open.reserve(most.min(head.len() + (tuple.len() + 8) * rows.len()));
-            }
-            open.extend([if open.is_empty() { head.as_str() } else { "," }, &tuple]);
-        }
-        statements.extend((!open.is_empty()).then_some(open));
-        Ok(statements)
+        Inserts { dialect: self, largest_packet: self.largest_packet, has_numeric_times: false }.of(layout, rows)
     }
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {
@@ -360,6 +288,10 @@ impl Dialect for MySqlDialect {
 
     fn fits(&self, from: &Column, to: &Column) -> bool {
         types::fits(from, to)
+    }
+
+    fn converts_otherwise(&self, was: &str, now: &Column) -> bool {
+        types::converts_otherwise(was, now)
     }
 
     fn widens(&self, from: &Column, to: &Column) -> bool {

@@ -6,6 +6,8 @@ use crate::db::{DbError, Failure};
 
 /// Galera also fails a COMMIT so, when another node has written one of its rows.
 const DEADLOCK: u16 = 1213;
+/// It quotes the value, and has no SQLSTATE of its own.
+const WRONG_VALUE_FOR_FUNCTION: u16 = 1411;
 
 fn failure(number: u16, state: &str) -> Failure {
     match number {
@@ -36,7 +38,9 @@ pub fn translate(server_name: &str, error: &sqlx::Error) -> DbError {
         (Some(error), _) => {
             let message = format!("{server_name}: {} (error {})", error.message(), error.number());
             let failure = failure(error.number(), error.code().unwrap_or_default());
-            DbError { is_rolled_back: error.number() == DEADLOCK, ..DbError::new(failure, message) }
+            let may_quote = failure == Failure::Data || error.number() == WRONG_VALUE_FOR_FUNCTION;
+            let quotation = may_quote.then(|| error.message().to_owned());
+            DbError { is_rolled_back: error.number() == DEADLOCK, quotation, ..DbError::new(failure, message) }
         }
         (None, sqlx::Error::Io(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
             DbError::new(Failure::Lost, format!("{server_name}: the server closed the connection"))

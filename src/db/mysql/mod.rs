@@ -12,7 +12,7 @@ mod errors;
 mod flushing;
 mod footprint;
 mod giving_way;
-mod json;
+mod inserts;
 mod named_locks;
 mod opening;
 mod own_statements;
@@ -40,6 +40,7 @@ use super::{
 };
 use crate::model::{Age, Blocker, Footprint, Unit};
 
+use inserts::Inserts;
 pub use session::MySql;
 
 const SCHEMA_CHANGE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
@@ -68,6 +69,15 @@ impl Engine for MySql {
 
     async fn run(&mut self, sql: String, each: &mut Sink<'_>) -> DbResult<u64> {
         self.run_within(self.deadline, sql, each).await
+    }
+
+    async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
+        let (largest_packet, has_numeric_times) = (self.dialect.largest_packet, self.dialect.flavor != Flavor::TiDb);
+        let statements = Inserts { dialect: &*self.dialect, largest_packet, has_numeric_times }.of(layout, rows)?;
+        for sql in statements {
+            self.execute(sql).await?;
+        }
+        Ok(())
     }
 
     async fn insert_together(&mut self, tables: &[(&Layout, Vec<&Row>)]) -> DbResult<()> {

@@ -9,9 +9,10 @@ use sqlx::mysql::{MySqlConnection, MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, Column, Either, Executor, Row, SqlSafeStr};
 use tinyvec::TinyVec;
 
-use super::dialect::{MySqlDialect, OWN_SQL_MODE};
+use super::dialect::MySqlDialect;
 use super::errors::translate;
 use super::own_statements::OwnStatements;
+use super::values::OWN_SQL_MODE;
 use super::{Flavor, opening, tls};
 use crate::db::{DbError, DbResult, Dialect, Failure, Options, Server, Sink};
 use crate::model::{ServerAddress, TLS_ORIGIN, VIA, duration};

@@ -52,9 +52,21 @@ pub fn fits(from: &Column, to: &Column) -> bool {
 }
 
 /// An integer that gives up its sign for more room counts too: strict mode refuses that change if a value would suffer.
+/// So does a longer BINARY, which pads the archive's values as it did the source's.
 pub fn widens(from: &Column, to: &Column) -> bool {
     let integers = [from, to].iter().all(|column| base_type(column).ends_with("int") && column.kind == Kind::Integer);
-    !fits(to, from) && (fits(from, to) || (integers && from.room[0] < to.room[0]))
+    let grows = integers || [from, to].iter().all(|column| base_type(column) == "binary");
+    !fits(to, from) && (fits(from, to) || (grows && from.room[0] < to.room[0]))
+}
+
+/// These types travel without their padding zeros, as doubles, in UTC or as a number, and become text as they print.
+pub fn converts_otherwise(was: &str, now: &Column) -> bool {
+    let is_respelled = match was.split(['(', ' ']).next().unwrap_or_default() {
+        "decimal" => !was.contains(",0)"),
+        "time" => was.contains('('),
+        base => ["float", "double", "datetime", "timestamp", "bit"].contains(&base),
+    };
+    matches!(now.kind, Kind::Text | Kind::Binary) && (is_respelled || was.contains("zerofill"))
 }
 
 pub fn pads_with_spaces(collation: &str) -> bool {

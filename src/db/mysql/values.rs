@@ -7,6 +7,8 @@ use jiff::tz::TimeZone;
 use super::types::{PRINTED_TYPES, base_type, labels};
 use crate::db::{Field, Kind, Row, UNCONVERTIBLE};
 
+/// Strict, yet open to id 0 and to every odd date that an old table may hold.
+pub const OWN_SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION";
 pub const ZERO_DATE: &str = "0000-00-00";
 
 /// A bare literal has no type of its own, and would take that of whatever the filter compares it with.
@@ -31,6 +33,7 @@ pub fn typed(field: &Field, cell: Option<&[u8]>) -> String {
             format!("DATETIME({digits})")
         }
         (Kind::Time, _) => format!("TIME({digits})"),
+        (Kind::Binary, "binary") => column.declared.clone(),
         (Kind::Json, _) => "JSON".to_owned(),
         (Kind::Text, printed) if PRINTED_TYPES.contains(&printed) => printed.to_owned(),
         (Kind::Float | Kind::Binary | Kind::Dynamic, _) => return literal,

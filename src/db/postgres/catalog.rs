@@ -25,15 +25,7 @@ const COLUMNS: &str = ", layers AS (
         WHERE typtype = 'd' OR EXISTS (SELECT FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid))
     SELECT DISTINCT ON (attnum) attname AS name, (SELECT oid::bigint FROM root) * 65536 + attnum AS number, format_type(type, modifier) || repeat('[]', arrays) AS declared,
         typtype = 'e' AS is_enum, attnotnull AS required, attgenerated <> '' AS generated,
-        attidentity <> '' AS counts_up, atthasdef AS has_default,
-        CASE typtype WHEN 'c' THEN (
-            WITH RECURSIVE within AS (SELECT t.oid AS type, '{}'::int[] AS path, NULL::bigint AS number, NULL::name AS name
-                UNION ALL
-                SELECT coalesce(f.atttypid, nullif(k.typbasetype, 0), k.typelem), path || f.attnum::int, f.attrelid::bigint * 65536 + f.attnum, f.attname
-                FROM within JOIN pg_type k ON k.oid = within.type
-                    LEFT JOIN pg_attribute f ON f.attrelid = k.typrelid AND f.attnum > 0 AND NOT f.attisdropped)
-            SELECT json_agg(json_build_object('number', number, 'name', name) ORDER BY path) FROM within WHERE number IS NOT NULL)
-        END AS attributes,
+        attidentity <> '' AS counts_up, atthasdef AS has_default, attributes, labels,
         (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS loose_collation,
         (SELECT replace(CASE collname WHEN 'default' THEN lower(replace(datcollate, '-', '')) ELSE lower(collname) END, 'c.utf8', 'c')
          FROM pg_collation, pg_database WHERE pg_collation.oid = attcollation AND datname = current_database()) AS sort_order,
@@ -42,7 +34,18 @@ const COLUMNS: &str = ", layers AS (
              WHERE old.attname = a.attname AND old.atthasmissing LIMIT 1),
             (SELECT substring(pg_get_expr(adbin, adrelid) FROM $$^('.*'(?=::)|[0-9.]+$|true$|false$)$$) FROM pg_attrdef
              WHERE adrelid = attrelid AND adnum = attnum AND attnotnull AND attgenerated = '')) AS backfill
-    FROM layers JOIN pg_attribute a USING (attnum) JOIN pg_type t ON t.oid = type
+    FROM layers JOIN pg_attribute a USING (attnum) JOIN pg_type t ON t.oid = type LEFT JOIN LATERAL (
+        WITH RECURSIVE within AS (
+            SELECT t.oid AS type, '{}'::int[] AS path, NULL::bigint AS number, NULL::name AS name
+            UNION ALL
+            SELECT coalesce(f.atttypid, nullif(k.typbasetype, 0), (SELECT rngsubtype FROM pg_range WHERE rngtypid = k.oid), k.typelem),
+                path || f.attnum::int, f.attrelid::bigint * 65536 + f.attnum, f.attname
+            FROM within JOIN pg_type k ON k.oid = within.type
+                LEFT JOIN pg_attribute f ON f.attrelid = k.typrelid AND f.attnum > 0 AND NOT f.attisdropped)
+        SELECT (SELECT json_agg(json_build_object('number', number, 'name', name) ORDER BY path) FROM within WHERE number IS NOT NULL) AS attributes,
+            (SELECT json_agg(json_build_object('enum_id', enumtypid::text, 'id', e.oid::bigint, 'name', enumlabel) ORDER BY enumtypid, enumsortorder)
+             FROM pg_enum e WHERE enumtypid IN (SELECT within.type FROM within)) AS labels
+        WHERE t.typtype IN ('c', 'e', 'r')) parts ON true
     WHERE attrelid = (SELECT oid FROM root) ORDER BY attnum, depth DESC";
 
 /// A part is plain if a bare ORDER BY gives its order: by the column's own collation, operators and place for NULL.
@@ -222,6 +225,9 @@ impl Postgres {
             return Ok(Some(table));
         }
         table.columns = self.records(&format!("{about}{COLUMNS}")).await?.iter().map(types::column).collect();
+        for label in table.columns.iter_mut().flat_map(|column| &mut column.labels) {
+            label.enum_id = [self.facts.text("system"), self.facts.text("database_id"), &label.enum_id].join(":");
+        }
         table.indexes = indexes(&self.records(&format!("{about}{INDEX_PARTS}")).await?);
         for kin in self.records(&format!("{about}{KIN}")).await? {
             let name = TableName { database: kin.text("schema").to_owned(), table: kin.text("name").to_owned() };

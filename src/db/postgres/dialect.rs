@@ -193,8 +193,8 @@ impl Dialect for PostgresDialect {
         cell
     }
 
-    fn same_value(&self, _: &Field, written: &[u8], read: &[u8]) -> bool {
-        written == read
+    fn same_value(&self, field: &Field, written: &[u8], read: &[u8]) -> bool {
+        field.is_retyped && values::is_reprint(&field.column, written, read)
     }
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
@@ -260,6 +260,10 @@ impl Dialect for PostgresDialect {
 
     fn fits(&self, from: &Column, to: &Column) -> bool {
         types::fits(from, to)
+    }
+
+    fn converts_otherwise(&self, was: &str, now: &Column) -> bool {
+        types::converts_otherwise(was, now)
     }
 
     fn widens(&self, from: &Column, to: &Column) -> bool {

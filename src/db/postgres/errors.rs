@@ -48,5 +48,9 @@ pub fn translate(server_name: &str, error: &tokio_postgres::Error) -> DbError {
         Some("get_shard_id_for_distribution_column") if state == "42P16" => Failure::Changed,
         _ => failure(state),
     };
-    DbError::new(failure, format!("{server_name}: {}{column} (SQLSTATE {state}){remedy}", error.message()))
+    let message = format!("{server_name}: {}{column} (SQLSTATE {state}){remedy}", error.message());
+    DbError {
+        quotation: (failure == Failure::Data).then(|| error.message().to_owned()),
+        ..DbError::new(failure, message)
+    }
 }

@@ -76,6 +76,7 @@ pub fn column(row: &Record) -> Column {
         auto_increment: row.is("counts_up"),
         number: Some(row.number("number")),
         attributes: serde_json::from_str(row.text("attributes")).unwrap_or_default(),
+        labels: serde_json::from_str(row.text("labels")).unwrap_or_default(),
         has_default: row.is("has_default"),
         backfill: row.get("backfill").map(str::to_owned),
         bytes_of: None,
@@ -123,6 +124,21 @@ pub fn widens(from: &Column, to: &Column) -> bool {
     // Bytes cast to text become their hexadecimal spelling.
     let keeps_its_text = from.kind.is_akin_to(Kind::Text) && from.kind != Kind::Binary;
     !fits(to, from) && (grows(from, to) || (archived(to) == "text" && keeps_its_text))
+}
+
+/// A cast drops the padding of `character`, spells out a `boolean` and an `inet`'s mask, and keeps a `real`'s bits.
+/// The others travel in UTC, or without their padding zeros.
+pub fn converts_otherwise(was: &str, now: &Column) -> bool {
+    let ((old, modifiers, depth), (new, ..)) = (parts(was), parts(&now.declared));
+    let is_text = ["text", "character varying", "character"].contains(&new.as_str()) || new.ends_with("citext");
+    match old.as_str() {
+        "real" => new == "double precision",
+        "character" => is_text && new != "character",
+        "boolean" | "inet" => is_text,
+        "timestamp with time zone" => is_text && depth == 0,
+        "numeric" => is_text && depth == 0 && modifiers.get(1).is_some_and(|scale| *scale > 0.0),
+        _ => false,
+    }
 }
 
 pub fn tells_apart(from: &Column, to: &Column) -> bool {

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use super::types;
-use crate::db::{Field, Kind, Layout, Row};
+use crate::db::json::{equal_decimals, same_json};
+use crate::db::{Column, Field, Kind, Layout, Row};
 
 pub const OWN_ZONE: &str = "UTC";
 pub const OWN_MONEY: &str = "C";
@@ -22,11 +23,31 @@ pub fn decode(field: &Field, cell: &[u8], row: &mut Row) {
             row.push(Some(bytes.as_deref().unwrap_or(cell)));
         }
         // Where the type fixes the scale, the zeros that pad to it are not part of the value.
-        Kind::Decimal if field.column.declared.contains('(') && cell.contains(&b'.') => {
-            let digits = &cell[..cell.iter().rposition(|digit| *digit != b'0').map_or(0, |last| last + 1)];
-            row.push(Some(digits.strip_suffix(b".").unwrap_or(digits)));
-        }
+        Kind::Decimal if field.column.declared.contains('(') => row.push(Some(without_padding_zeros(cell))),
         _ => row.push(Some(cell)),
+    }
+}
+
+fn without_padding_zeros(number: &[u8]) -> &[u8] {
+    if !number.contains(&b'.') {
+        return number;
+    }
+    let digits = &number[..number.iter().rposition(|digit| *digit != b'0').map_or(0, |last| last + 1)];
+    digits.strip_suffix(b".").unwrap_or(digits)
+}
+
+/// Whether `read` is only how the column prints `written`, a value of a narrower type.
+pub fn is_reprint(column: &Column, written: &[u8], read: &[u8]) -> bool {
+    fn numbers(array: &[u8]) -> impl Iterator<Item = &[u8]> {
+        array.split(|byte| b"{},".contains(byte)).map(without_padding_zeros)
+    }
+    let added = read.strip_prefix(written);
+    match (types::base_type(column).as_str(), column.declared.ends_with("[]")) {
+        ("character", false) => added.is_some_and(|added| added.iter().all(|byte| *byte == b' ')),
+        ("timestamp without time zone", false) => added == Some(b" 00:00:00"),
+        ("jsonb", false) => same_json(written, read, equal_decimals),
+        ("numeric", _) => numbers(written).eq(numbers(read)),
+        _ => false,
     }
 }
 

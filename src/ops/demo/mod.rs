@@ -94,7 +94,7 @@ impl Demo {
         }
         super::settings::set(&store, &[("max_moves_per_server".to_owned(), "4".to_owned())]).await?;
         let defined = job_file::parse("demo", include_str!("jobs.toml"))?;
-        jobs::apply(&store, defined.clone(), "demo", false).await?;
+        jobs::apply(&store, defined.clone(), "demo").await?;
         let history = sample_history(&defined, Moment::now());
         store.add_sample_runs(&history).await?;
         store.add_to_ledger(&sample_ledger(&store, &defined, &history)).await?;

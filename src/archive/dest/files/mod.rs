@@ -34,7 +34,7 @@ use crate::store::Home;
 use stager::Stager;
 
 pub use draft::{Draft, ROW_GROUP_BYTES, digest_family, in_turn};
-pub use ownership::forget_source_if_empty;
+pub use ownership::{forget_source_if_empty, source_record};
 pub use plan::origin;
 pub use publish::Publication;
 pub use rewrite::ordinal_mark;
@@ -76,7 +76,7 @@ impl Dest for FilesDest {
 
     async fn adopt(&mut self, request: &Request, inspection: &Inspection) -> Result<bool> {
         if let Some(source) = &self.source {
-            let name = ownership::record_name(request, &inspection.members[0].archive_name);
+            let name = ownership::source_record(request.files.shard.as_ref(), &inspection.members[0].archive_name);
             storage(request)?.put_record(&name, source).await?;
         }
         Ok(true)
@@ -88,6 +88,7 @@ impl Dest for FilesDest {
         let staging = recovery::claim(moving, &mut production, inspection).await?;
         moving.state().has_staged = true;
         self.adopt(request, inspection).await?;
+        attempt.note_key()?;
         if request.direction == Direction::Archive {
             refuse_if_being_filled(moving, &mut production.db, &inspection.members).await?;
         }

@@ -14,8 +14,8 @@ use crate::files::{Manifest, Origin, Storage, records_of, table_folder};
 use crate::model::fingerprint;
 use crate::store::Home;
 
-pub fn record_name(request: &Request, root: &TableName) -> String {
-    let shard = request.files.shard.as_ref().map(|name| format!("-{}", fingerprint(name))).unwrap_or_default();
+pub fn source_record(shard: Option<&String>, root: &TableName) -> String {
+    let shard = shard.map(|name| format!("-{}", fingerprint(name))).unwrap_or_default();
     format!("{}/source{shard}.json", records_of(Some(root)))
 }
 
@@ -84,7 +84,8 @@ pub async fn check_source(
     let storage = storage(request)?;
     let root = &inspection.members[0];
     let mut ours = SourceNote::of(home, production, request, &root.production).await?;
-    let seen: Option<SourceNote> = storage.record(&record_name(request, &root.archive_name)).await?;
+    let seen: Option<SourceNote> =
+        storage.record(&source_record(request.files.shard.as_ref(), &root.archive_name)).await?;
     ours.rule_out_clone(seen.as_ref(), request).await;
     let (mut next, owner) = match &seen {
         Some(note) if note.is_of(&ours, request) => (note.followed_by(ours), None),

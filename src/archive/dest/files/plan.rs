@@ -1,23 +1,27 @@
 //! What a move to or from files would do.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Wanted, layouts_for, member_for, staged_under, storage};
 use crate::archive::Request;
 use crate::archive::legal_hold::HeldFiles;
 use crate::archive::plan::{
-    Changed, ColumnNote, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter,
-    note_attachments, prepare_for_filter, reused_name, survey, with_kin,
+    Changed, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter, note_attachments,
+    prepare_for_filter, reused_in_files, survey, with_kin,
 };
-use crate::db::{Column, Db, Kind, Layout, Pointer, Server, Table, TableName};
-use crate::files::{DateColumn, Manifest, Origin, Shape, Storage, StoredTable, TextForm, table_folder};
+use crate::db::{Column, Db, Dialect, Layout, Pointer, Server, Table, TableName};
+use crate::files::{BundleName, DateColumn, Manifest, Origin, Storage, StoredTable, TextForm, table_folder};
 use crate::model::{Direction, Expression, FileFormat, Moment, counted, refuse};
 use crate::store::Home;
 
 /// These are about the table that rows leave, and from files they leave none.
 const CHECKS_ON_DELETES: [&str; 2] = ["references", "children"];
+/// A bucket takes a round trip for each.
+const MANIFESTS_AT_ONCE: usize = 16;
 
 /// The column of the age, or else a date column that the filter limits.
 fn date_column(request: &Request, inspection: &Inspection) -> Option<DateColumn> {
@@ -136,49 +140,13 @@ async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Ve
 }
 
 /// The server converted its own rows when their type changed, as in some zone that nothing records.
-fn check_types(stored: &StoredTable, table: &Table) -> Result<()> {
+fn check_types(dialect: &dyn Dialect, stored: &StoredTable, later: &[&StoredTable], table: &Table) -> Result<()> {
     for then in &stored.columns {
-        let Some(now) = table.column(&then.name) else { continue };
-        if let Some(attribute) = now.lost_attribute(&then.attributes) {
+        let between = Vec::from_iter(later.iter().flat_map(|other| other.labels_of(&then.name)));
+        if let Some(cause) = table.column(&then.name).and_then(|now| then.misreading(dialect, &between, now)) {
             refuse!(
-                "the type of {} in {} has lost its attribute {attribute}, so its values would shift; restore into a table \
-                 where it is text, with --dest-table and --adopt, and insert the rows from there",
-                then.name,
-                table.name
-            );
-        }
-        let was_choice = then.declared.starts_with("enum(") || then.declared.starts_with("set(");
-        let was_number = matches!(then.parquet, Shape::Int64 | Shape::Uint64);
-        if was_choice && now.kind == Kind::Integer || was_number && now.kind == Kind::Choice {
-            refuse!(
-                "{} is {} in the files and {} in {}, so a label could be taken for its number; restore into a table that has \
-                 the old type, with --dest-table and --adopt, and insert the rows from there",
-                then.name,
-                then.declared,
-                now.declared,
-                table.name
-            );
-        }
-        if now.would_keep_padding_of(&then.declared) {
-            refuse!(
-                "{} is {} in the files and {} in {}, so it would keep its padding; restore into a table that has the old type, \
-                 with --dest-table and --adopt, and insert the rows from there",
-                then.name,
-                then.declared,
-                now.declared,
-                table.name
-            );
-        }
-        if matches!(
-            (then.parquet, now.kind),
-            (Shape::Date | Shape::Timestamp, Kind::Timestamp) | (Shape::TimestampUtc, Kind::Date)
-        ) {
-            refuse!(
-                "{} is {} in the files and {} in {}, so its times would shift; restore into a table that has the old type, \
-                 with --dest-table and --adopt, and insert the rows from there",
-                then.name,
-                then.declared,
-                now.declared,
+                "{cause}; restore {} into a table where it has the old type or is text, with --dest-table and --adopt, \
+                 and insert the rows from there",
                 table.name
             );
         }
@@ -211,21 +179,12 @@ async fn check_columns(
     later: &[&StoredTable],
     member: &Member,
 ) -> Result<()> {
-    check_types(stored, &member.production)?;
+    // A table that is adopted for the rows takes their old labels as text.
+    check_types(&*production.engine.dialect(), stored, if request.adopts { &[] } else { later }, &member.production)?;
     let is_vouched_for =
         |name: &str| request.files.renames.iter().any(|(_, new)| new.to_lowercase() == name.to_lowercase());
-    let in_files = |name: &str| {
-        !is_vouched_for(name) && stored.columns.iter().any(|own| own.name.to_lowercase() == name.to_lowercase())
-    };
-    let then: Vec<ColumnNote> = stored.columns.iter().map(ColumnNote::of_stored).collect();
-    let was_dropped = |old: &&ColumnNote| {
-        let lacks_it =
-            |other: &&StoredTable| other.columns.iter().all(|own| own.name.to_lowercase() != old.name.to_lowercase());
-        in_files(&old.name) && member.production.column(&old.name).is_some() && later.iter().any(lacks_it)
-    };
-    let dropped = then.iter().find(was_dropped).map(|old| Reuse { name: old.name.clone(), renamed_to: None });
     let Some(Reuse { name, renamed_to }) =
-        reused_name(production, (&member.production, &member.key), &then, &in_files).await?.or(dropped)
+        reused_in_files(production, (&member.production, &member.key), stored, later, &is_vouched_for).await?
     else {
         return Ok(());
     };
@@ -289,10 +248,15 @@ pub async fn inspect_restore(
     let held = if request.drop_columns.is_empty() { HeldFiles::default() } else { HeldFiles::of(&storage).await? };
     // Each shape of a table in the files, when it was last written, and whether any of its rows is wanted.
     let mut shapes: Vec<(StoredTable, Moment, bool)> = Vec::new();
-    for bundle in wanted.candidates(&storage, &root.archive_name).await? {
-        let Some(manifest) = Manifest::load(&storage, &Manifest::name(&root.archive_name, &bundle)).await? else {
-            continue;
-        };
+    let mut ruled_out = BTreeSet::new();
+    let load = |bundle: BundleName| {
+        let (storage, name) = (&storage, Manifest::name(&root.archive_name, &bundle));
+        async move { anyhow::Ok((bundle, Manifest::load(storage, &name).await?)) }
+    };
+    let candidates = wanted.candidates(&storage, &root.archive_name).await?;
+    let mut manifests = stream::iter(candidates).map(load).buffered(MANIFESTS_AT_ONCE).boxed();
+    while let Some((bundle, manifest)) = manifests.try_next().await? {
+        let Some(manifest) = manifest else { continue };
         seen += 1;
         plan.table_rows += manifest.files[0].rows;
         let is_wanted = wanted.may_be_in(&manifest, expression.as_ref());
@@ -308,6 +272,7 @@ pub async fn inspect_restore(
             }
         }
         if !is_wanted {
+            ruled_out.insert(bundle);
             if manifest.origin.kept_in_source && !request.takes_spares {
                 notes.insert(
                     "files that keep_source wrote are spare copies, and are skipped; --spares brings them back too"
@@ -378,5 +343,5 @@ pub async fn inspect_restore(
     }
     let notes = Vec::from_iter(notes).join("; ");
     plan.add_check("files", if notes.is_empty() { Verdict::Pass } else { Verdict::Warn(notes) });
-    Ok(Inspection { plan, members, expression, ..Inspection::default() })
+    Ok(Inspection { plan, members, expression, ruled_out: Arc::new(ruled_out), ..Inspection::default() })
 }

@@ -161,7 +161,7 @@ async fn staging_of(moving: &Moving, storage: &Storage, names: &[String]) -> Res
         }
         None => None,
     };
-    Ok(claim.filter(|claim| !claim.origin.tables.is_empty()).map(|claim| Staging { storage: storage.clone(), claim }))
+    Ok(claim.filter(|claim| !claim.origin.tables.is_empty()).map(|claim| Staging::new(storage.clone(), claim)))
 }
 
 /// Whether this run may recover the folder. Another source table's is left to its own runs.

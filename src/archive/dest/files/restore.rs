@@ -92,6 +92,7 @@ struct BundleSupply {
     members: Vec<Member>,
     filter: Option<Expression>,
     candidates: std::vec::IntoIter<BundleName>,
+    ruled_out: Arc<BTreeSet<BundleName>>,
     open: Option<OpenBundle>,
 }
 
@@ -112,7 +113,7 @@ impl Supply for BundleSupply {
                 continue;
             };
             let first = first_ordinal(&moving.state().cursor, &name);
-            if first == u64::MAX {
+            if first == u64::MAX || self.ruled_out.contains(&name) {
                 continue;
             }
             let manifest_name = Manifest::name(staging.root(), &name);
@@ -244,6 +245,7 @@ pub async fn stages(attempt: &Attempt, mut production: End, staging: Staging) ->
         members: attempt.inspection.members.clone(),
         filter: attempt.inspection.expression.clone(),
         candidates: candidates.into_iter(),
+        ruled_out: attempt.inspection.ruled_out.clone(),
         open: None,
     };
     let reader = attempt.reader(&request.production, &mut *production.lock().await, Box::new(supply)).await?;

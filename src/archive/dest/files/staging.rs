@@ -3,6 +3,7 @@
 //! Its name is never used again, and no file in it changes its meaning, so a write that lands late does no harm.
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -77,6 +78,8 @@ struct PackedNotes {
 pub struct Staging {
     pub storage: Storage,
     pub claim: Claim,
+    /// No earlier run has left spare bundles, and while the table is claimed no other can.
+    pub(super) lacks_spares: AtomicBool,
 }
 
 pub fn storage(request: &Request) -> Result<Storage> {
@@ -111,6 +114,10 @@ fn checksums(files: &[Bytes]) -> String {
 }
 
 impl Staging {
+    pub fn new(storage: Storage, claim: Claim) -> Self {
+        Self { storage, claim, lacks_spares: AtomicBool::new(false) }
+    }
+
     pub fn root(&self) -> &TableName {
         &self.claim.origin.tables[0].archive
     }
@@ -129,7 +136,7 @@ impl Staging {
     }
 
     pub async fn open(storage: Storage, claim: Claim) -> Result<Self> {
-        let staging = Self { storage, claim };
+        let staging = Self::new(storage, claim);
         staging.storage.put_record(&format!("{}/{CLAIM}", staging.folder()), &staging.claim).await?;
         Ok(staging)
     }

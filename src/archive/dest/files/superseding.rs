@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use ring::digest::{Context as Digest, SHA256};
@@ -36,6 +37,10 @@ pub fn of_line(table: usize, line: &[u8]) -> Fingerprint {
 pub async fn spare_bundles(staging: &Staging) -> Result<Vec<(BundleName, Manifest)>> {
     let storage = &staging.storage;
     let mut found = Vec::new();
+    // Each bundle asks, and a listing for each would take quadratic time.
+    if staging.lacks_spares.load(Ordering::Relaxed) {
+        return Ok(found);
+    }
     for name in storage.list(&format!("{}/manifest", records_of(Some(staging.root())))).await? {
         let bundle = BundleName::of_file(&name);
         if !Manifest::is_name(&name) || !bundle.is_of_copy() || bundle.lineage().contains(staging.unique()) {
@@ -49,6 +54,7 @@ pub async fn spare_bundles(staging: &Staging) -> Result<Vec<(BundleName, Manifes
         };
         found.extend(manifest.filter(is_alike).map(|manifest| (bundle, manifest)));
     }
+    staging.lacks_spares.store(found.is_empty(), Ordering::Relaxed);
     Ok(found)
 }
 

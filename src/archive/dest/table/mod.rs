@@ -127,11 +127,7 @@ impl TableDest {
         let Attempt { moving, inspection, .. } = &*attempt;
         let direction = moving.request.direction;
         let tables = inspection.table_pairs(&moving.request);
-        if direction == Direction::Archive {
-            let Moving { work, request, .. } = &**moving;
-            let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
-            files.add_key_recipe(request.selection.period, work.step, &tables[0])?;
-        }
+        attempt.note_key()?;
         let doubts = recover_and_claim(moving, production, &mut self.0, tables, redo).await?;
         if direction != Direction::Copy {
             refuse_if_being_filled(moving, &mut production.db, &inspection.members).await?;

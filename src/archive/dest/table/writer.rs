@@ -37,7 +37,7 @@ impl TableWriter {
     async fn check_samples(&self, moving: &Moving) -> Result<()> {
         let End { db, layouts, .. } = &mut *self.end.lock().await;
         let Some(began) = with_trial(moving, Trial::begin_check) else { return Ok(()) };
-        if let Some(loss) = began.loss(db, layouts).await? {
+        if let Some(loss) = began.loss(&moving.request, db, layouts).await? {
             bail!("stopped: {loss}");
         }
         with_trial(moving, |trial| trial.pass_check(&began)).unwrap_or(Ok(()))

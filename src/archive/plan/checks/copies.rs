@@ -4,6 +4,7 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
+use crate::archive::Request;
 use crate::archive::plan::{ADOPT, Member, Trial};
 use crate::db::{Db, Filter, Key, Layout, Lock};
 use crate::model::Direction;
@@ -23,6 +24,7 @@ struct Strangers {
 
 /// Rows of the source that the dest has too, although no note says that stowdeck wrote them.
 async fn strangers(
+    request: &Request,
     production: &mut Db,
     archive: &mut Db,
     [ours, theirs]: &[Layout; 2],
@@ -59,7 +61,7 @@ async fn strangers(
             let copy = archive.fetch(theirs, &[key], Lock::None, None).await?;
             let pair = row.first().zip(copy.first());
             if pair.is_some_and(|((_, row), (_, copy))| archive.difference(theirs, row, copy).is_none()) {
-                *first = Some(production.show_named(ours.key_fields(), key));
+                *first = Some(request.show_key(production, ours, key));
                 break;
             }
         }
@@ -78,7 +80,7 @@ pub async fn true_copies(subject: &mut Subject<'_>) -> Result<Verdict> {
         && !request.adopts
         && let Some(layouts) = members.iter().map(layout).collect::<Option<Vec<_>>>()
         && let Some(trial) = Trial::of(home, production.server(), archive, request, members, false).await?
-        && let Some(loss) = trial.loss(archive, &layouts).await?
+        && let Some(loss) = trial.loss(request, archive, &layouts).await?
     {
         return Ok(Verdict::Refuse(loss));
     }
@@ -102,9 +104,15 @@ pub async fn true_copies(subject: &mut Subject<'_>) -> Result<Verdict> {
         let name = &member.archive_name;
         let is_own = theirs.table.own_mark.is_some();
         let layouts = [member.layout(&member.production, request.direction), theirs];
-        let found =
-            strangers(production, archive, &layouts, if member.link.is_none() { *filter } else { None }, has_notes)
-                .await?;
+        let found = strangers(
+            request,
+            production,
+            archive,
+            &layouts,
+            if member.link.is_none() { *filter } else { None },
+            has_notes,
+        )
+        .await?;
         record.source.has_unlisted_spares |=
             found.live.is_some() && (is_own && record.is_new() || !record.is_new() && request.adopts);
         record.may_be_fed = found.live.is_some() || found.due.is_some() && !record.source.is_adopted;

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Subject, Verdict};
+use crate::archive::plan::labels::reused_labels;
 use crate::archive::plan::{ADOPT, Reuse, SourceNote, records};
 
 pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -70,6 +71,12 @@ pub async fn same_columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                  so they would change parents. Rewrite their links in the archive; then {ADOPT}"
             )));
         }
+        if let Some(archive) = subject.archive.as_mut()
+            && let Some(refusal) =
+                records::new_parents([subject.production, archive], subject.members, member, record).await?
+        {
+            return Ok(Verdict::Refuse(refusal));
+        }
         if let Some((name, attribute)) = record.lost_attribute(member) {
             return Ok(Verdict::Refuse(format!(
                 "the type of {name} in {} has lost its attribute {attribute}, so the archived values no longer fit it. \
@@ -90,5 +97,6 @@ pub async fn same_columns(subject: &mut Subject<'_>) -> Result<Verdict> {
             )));
         }
     }
-    Ok(Verdict::Pass)
+    let Some(archive) = subject.archive.as_mut().filter(|_| !subject.request.adopts) else { return Ok(Verdict::Pass) };
+    Ok(Verdict::unless(reused_labels(archive, subject.members, subject.records).await?))
 }

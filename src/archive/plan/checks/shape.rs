@@ -191,7 +191,7 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                     return Ok(Verdict::Refuse(format!("the dest {} lacks the column {name}; run {remedy}", to.name)));
                 }
                 Some(other)
-                    if !column.kind.is_akin_to(other.kind) || restore && other.would_keep_padding_of(&column.declared) =>
+                    if !column.kind.is_akin_to(other.kind) || restore && dialect.converts_otherwise(&column.declared, other) =>
                 {
                     let ours = format!("{} in {}", column.declared, from.name);
                     let theirs = format!("{} in {}", other.declared, to.name);

@@ -1,5 +1,7 @@
 //! What else happens when rows come and go.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::{Subject, Verdict};
@@ -44,25 +46,36 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     Ok(Verdict::unless(records::children_left_behind(home, db, members).await?))
 }
 
-/// A purge cannot be undone, so it takes rows that the server's own DELETE would keep only where their table is named.
+/// A purge or an expiry cannot be undone, so it takes rows that the server's own DELETE would keep only where their table, or that link, is named.
 async fn purged_survivor(db: &mut Db, request: &Request, members: &[Member]) -> Result<Option<String>> {
-    let is_named = |member: &Member| {
-        let database = Some(members[0].production.name.database.as_str());
-        let mut names = request.options.child.iter().filter_map(|child| TableName::parse(&child.table, database));
-        names.any(|name| name.to_string().to_lowercase() == member.production.name.to_string().to_lowercase())
+    let lowercase = |names: &[String]| BTreeSet::from_iter(names.iter().map(|name| name.to_lowercase()));
+    let is_named = |key: &Reference| {
+        request.options.child.iter().any(|child| {
+            let name = TableName::parse(&child.table, Some(&members[0].production.name.database));
+            name.is_some_and(|name| name.to_string().to_lowercase() == key.from.to_string().to_lowercase())
+                && child.link.as_ref().is_none_or(|link| lowercase(&link.columns) == lowercase(&key.columns))
+        })
     };
-    for member in members[1..].iter().filter(|member| request.direction == Direction::Purge && !is_named(member)) {
+    let deleter = match request.direction {
+        Direction::Purge => "this purge",
+        Direction::Archive if request.keep_archive.is_some() => "keep_archive",
+        _ => return Ok(None),
+    };
+    for member in &members[1..] {
         let name = &member.production.name;
         for ForeignKey { columns, parent, parent_columns, outlives_parent, .. } in
             db.engine.foreign_keys_of(name).await?
         {
             let key = Reference { from: name.clone(), columns, parent_columns };
-            let is_followed =
-                |link: &Link| members[link.parent].production.covers(&parent) && link.is(link.parent, &key);
-            if outlives_parent && member.link.iter().chain(&member.other_links).any(is_followed) {
+            let is_followed = |link: &Link| {
+                let own = &members[link.parent].production;
+                (own.covers(&parent) || own.ancestors.contains(&parent)) && link.is(link.parent, &key)
+            };
+            if outlives_parent && !is_named(&key) && member.link.iter().chain(&member.other_links).any(is_followed) {
                 return Ok(Some(format!(
-                    "{name} keeps its rows when their parent in {parent} is deleted (ON DELETE SET), and this purge would \
-                     delete them for good. If that is meant, add --child {name}; --unreferenced leaves such parents"
+                    "{name} keeps its rows when their parent in {parent} by {} is deleted (ON DELETE SET), and {deleter} would \
+                     delete them for good. If that is meant, add --child {name}; --unreferenced, with no children, leaves such parents",
+                    key.columns.join(", ")
                 )));
             }
         }

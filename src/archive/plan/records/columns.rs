@@ -4,8 +4,9 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::db::{Attribute, Column, Db, Kind, Layout, Table};
-use crate::files::StoredColumn;
+use crate::db::{Attribute, Column, Db, Kind, Label, Layout, Table, renamings};
+use crate::files::{StoredColumn, StoredTable};
+use crate::model::Expression;
 
 const OLD_WORDS: [&str; 9] = ["old", "bak", "backup", "legacy", "orig", "original", "prev", "deprecated", "tmp"];
 const ROWS_SAMPLED: usize = 20;
@@ -18,6 +19,9 @@ pub struct ColumnNote {
     pub number: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attributes: Vec<Attribute>,
+    /// Every name under which a label may have been archived, its latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Label>,
     /// How the source compares its values, which the archive may do otherwise.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
@@ -36,6 +40,12 @@ pub struct Reuse {
     pub renamed_to: Option<String>,
 }
 
+impl Reuse {
+    pub fn is_named_by(&self, filter: &Expression) -> bool {
+        [&self.name].into_iter().chain(&self.renamed_to).any(|name| filter.names(name))
+    }
+}
+
 impl ColumnNote {
     /// As much of the source's column as decides what a filter on it means.
     pub fn as_compared(&self) -> Option<Column> {
@@ -46,7 +56,26 @@ impl ColumnNote {
 
     pub fn of_stored(column: &StoredColumn) -> Self {
         let (name, declared) = (column.name.clone(), column.declared.clone());
-        Self { name, declared, number: column.number, attributes: column.attributes.clone(), comparison: None }
+        let (attributes, labels) = (column.attributes.clone(), column.labels.clone());
+        Self { name, declared, number: column.number, attributes, labels, comparison: None }
+    }
+
+    /// The note on a column that may have been renamed since.
+    pub fn earlier_of<'n>(notes: &'n [Self], name: &str, number: Option<u64>) -> Option<&'n Self> {
+        let by_number = || notes.iter().find(|note| number.is_some() && note.number == number);
+        notes.iter().find(|note| note.name == name).or_else(by_number)
+    }
+
+    /// Archived rows keep a label's old name. Once another label has that, a run goes on only if they were changed.
+    pub fn with_former_labels(mut self, earlier: &[Self]) -> Self {
+        let then = Self::earlier_of(earlier, &self.name, self.number).map_or(&[][..], |note| &note.labels);
+        let renamed = renamings(then, &[], &self.labels).into_iter().filter(|one| !one.is_reused);
+        for label in Vec::from_iter(renamed.flat_map(|one| [one.new.clone(), one.old.clone()])) {
+            if !self.labels.contains(&label) {
+                self.labels.push(label);
+            }
+        }
+        self
     }
 
     pub fn all_of(table: &Table) -> Vec<Self> {
@@ -54,6 +83,7 @@ impl ColumnNote {
             name: column.name.clone(),
             declared: column.declared.clone(),
             attributes: column.attributes.clone(),
+            labels: column.labels.clone(),
             comparison: matches!(column.kind, Kind::Text | Kind::Choice | Kind::Json).then(|| Comparison {
                 kind: column.kind,
                 charset: column.charset.clone(),
@@ -81,6 +111,26 @@ async fn values_have_passed(
     let varies = |ordinal: usize| rows.iter().any(|row| row.cell(ordinal) != first.cell(ordinal));
     let is_filled = first.cell(0).is_none() && first.cell(1).is_some() && !to.has_default;
     Ok(!varies(0) && (varies(1) || is_filled))
+}
+
+/// [`reused_name`] for files. `later` are the table's columns in files that were written after these.
+pub async fn reused_in_files(
+    db: &mut Db,
+    (table, key): (&Table, &[String]),
+    stored: &StoredTable,
+    later: &[&StoredTable],
+    is_left_out: &(dyn Fn(&str) -> bool + Sync),
+) -> Result<Option<Reuse>> {
+    let has = |files: &StoredTable, name: &str| {
+        files.columns.iter().any(|own| own.name.to_lowercase() == name.to_lowercase())
+    };
+    let in_files = |name: &str| !is_left_out(name) && has(stored, name);
+    let then: Vec<ColumnNote> = stored.columns.iter().map(ColumnNote::of_stored).collect();
+    let was_dropped = |old: &&ColumnNote| {
+        in_files(&old.name) && table.column(&old.name).is_some() && later.iter().any(|other| !has(other, &old.name))
+    };
+    let dropped = then.iter().find(was_dropped).map(|old| Reuse { name: old.name.clone(), renamed_to: None });
+    Ok(reused_name(db, (table, key), &then, &in_files).await?.or(dropped))
 }
 
 /// `then` are the source's columns when the rows left. `in_archive` knows the names that the archive has now.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Shape, shape_of, shape_slot};
+use super::{ADOPT, Record, Shape, noted_table, own_shape, shape_of};
 use crate::archive::Request;
 use crate::archive::journal::Journal;
 use crate::archive::plan::{Member, survey};
@@ -21,6 +21,11 @@ pub struct ChildNote {
 }
 
 impl ChildNote {
+    /// Shards' tables have names of their own, and share the archive and the link.
+    pub fn is_same_link(&self, other: &Self) -> bool {
+        (&self.archive, &self.columns, &self.parent_columns) == (&other.archive, &other.columns, &other.parent_columns)
+    }
+
     pub fn below(members: &[Member], parent: usize, links: fn(&Member) -> &[Link]) -> Vec<Self> {
         let note = |(member, link): (&Member, &Link)| {
             let name = &member.production.name;
@@ -36,6 +41,69 @@ impl ChildNote {
         let pairs = members.iter().flat_map(|member| links(member).iter().map(move |link| (member, link)));
         pairs.filter(|(_, link)| link.parent == parent).map(note).collect()
     }
+}
+
+/// A link by which a child's rows were archived.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ParentNote {
+    /// The source's table, or the one that it is a partition of.
+    table: String,
+    columns: Vec<String>,
+}
+
+impl ParentNote {
+    pub fn all_of(members: &[Member], child: &Member) -> Vec<Self> {
+        let note = |link: &Link| {
+            let parent = &members[link.parent].production;
+            Self { table: parent.ancestors.last().unwrap_or(&parent.name).table.clone(), columns: link.columns.clone() }
+        };
+        child.links().map(note).collect()
+    }
+}
+
+/// The cause and the remedy, if a child's new link would give its archived rows to other parents.
+pub async fn new_parents(
+    [production, archive]: [&mut Db; 2],
+    members: &[Member],
+    child: &Member,
+    record: &Record,
+) -> Result<Option<String>> {
+    let (Some(shape), Some(stored)) = (&record.shape, &child.archive) else { return Ok(None) };
+    let source = &child.production;
+    for new in ParentNote::all_of(members, child).into_iter().filter(|new| !shape.parents.contains(new)) {
+        let is_filled_in = |name: &String| {
+            stored.column(name).is_none()
+                && source.column(name).is_some_and(|own| stored.backfill(source, own).is_some())
+        };
+        for old in &shape.parents {
+            let (columns, name) = (old.columns.join(", "), &stored.name);
+            let is_lost = old.columns.iter().any(|own| source.column(own).is_none() && stored.column(own).is_some());
+            let refusal = if is_lost && new.columns.iter().any(is_filled_in) {
+                format!(
+                    "{columns} links the rows of {name} to their parents, and the source links by {} now, whose default \
+                     they would all get. In the archive, rename it, or add the new column with its right values",
+                    new.columns.join(", ")
+                )
+            } else if old.columns == new.columns && has_left_parent(production, source, old).await? {
+                format!(
+                    "the rows of {name} point at {} by {columns}, and the source's point at {} now, so they would change \
+                     parents. Move them to another table, or rewrite their links; then {ADOPT}",
+                    old.table, new.table
+                )
+            } else {
+                continue;
+            };
+            return Ok(archive.has_rows(stored).await?.then_some(refusal));
+        }
+    }
+    Ok(None)
+}
+
+/// A parent that is gone may only have been renamed.
+async fn has_left_parent(production: &mut Db, child: &Table, old: &ParentNote) -> Result<bool> {
+    let keys = production.engine.foreign_keys_of(&child.name).await?;
+    Ok(!keys.iter().any(|key| key.parent.table == old.table && key.columns == old.columns)
+        && visible(production, &child.name.beside(&old.table)).await?.is_some())
 }
 
 async fn visible(db: &mut Db, name: &TableName) -> Result<Option<Table>> {
@@ -75,7 +143,7 @@ async fn noted_shape(archive: &mut Db, request: &Request, member: &Member) -> Re
     let former =
         made_for.map(|old| stored.beside(&stored.table.replacen(&member.production.name.table, &old.table, 1)));
     for name in [stored].into_iter().chain(&former) {
-        if let Some(shape) = archive.note(&shape_slot(request, name)).await? {
+        if let Some(shape) = own_shape(archive, request, name).await? {
             return Ok(shape);
         }
     }
@@ -97,7 +165,7 @@ async fn archived_children(
         if request.selection.period.is_none() && visible(archive, &note.archive).await?.is_none() {
             follow_rename(production, archive, request, &members[0].production.name, &mut note).await?;
         }
-        if let Some(stored) = visible(archive, &note.archive).await? {
+        if let Some(stored) = noted_table(archive, &note.archive).await? {
             let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default();
             let Some(own) = production.engine.describe(&table).await? else {
                 if !archive.has_rows(&stored).await? {
@@ -207,7 +275,7 @@ pub async fn children_left_behind(home: &Home, production: &mut Db, members: &[M
             if members.iter().any(|member| member.production.name == note.archive) {
                 continue;
             }
-            let Some(child) = visible(production, &note.archive).await? else { continue };
+            let Some(child) = noted_table(production, &note.archive).await? else { continue };
             if production.has_rows(&child).await? {
                 let shard =
                     table.column(crate::db::SHARD_COLUMN).map(|column| format!("{},", column.name)).unwrap_or_default();

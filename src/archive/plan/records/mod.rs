@@ -2,6 +2,8 @@
 
 mod columns;
 mod family;
+mod lineage;
+mod presence;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,13 +15,15 @@ use super::Member;
 use crate::archive::Request;
 use crate::archive::checksum::Checksum;
 use crate::archive::journal::{Header, Journal, TablePair, unique_text};
-use crate::db::{Column, Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
+use crate::db::{Column, Db, DbError, DbResult, Failure, Link, Server, Slot, Table, TableName, Topic};
 use crate::model::{Direction, Period, fingerprint};
 use crate::store::Home;
-use family::ChildNote;
+use family::{ChildNote, ParentNote};
 
-pub use columns::{ColumnNote, Reuse, reused_name};
-pub use family::{add_children, children_left_behind};
+pub use columns::{ColumnNote, Reuse, reused_in_files, reused_name};
+pub use family::{add_children, children_left_behind, new_parents};
+pub use lineage::lineage;
+pub use presence::{all_periods, noted_table};
 pub use source::{ADOPT, SourceNote};
 
 /// The source's table when rows last left it for this archive table.
@@ -36,19 +40,61 @@ pub struct Shape {
     /// Further links, by which a child can have several parents.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shared_children: Vec<ChildNote>,
-    /// The tables that the source was a partition of, and its own partitions. Their minimum ages cover its rows.
+    /// Every link by which its own rows came as children.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub parents: BTreeSet<ParentNote>,
+    /// The source's other names, whose minimum ages cover its rows.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kin: Vec<TableName>,
+    /// Every name of the tables that its rows left with as children.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub parents_kin: BTreeSet<TableName>,
+    /// The archive's own database when this was written.
+    database: String,
     /// The tables whose foreign keys have kept rows from being due.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub referrers: BTreeSet<String>,
     /// The key that spares are listed by: the first, for as long as any is.
     pub key: Vec<String>,
+    /// How the values of that key were spelled.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub key_spellings: Vec<String>,
     /// In a table of a month or year, the column whose dates fall in it.
     pub dated_by: Option<String>,
     /// The time zone in which the source's clients read a filter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+}
+
+impl Shape {
+    /// Shards differ, as in a migration that has reached only some, and what guards one's rows must hold for the table.
+    fn joined(mut self, other: Self) -> Self {
+        fn add<T>(own: &mut Vec<T>, others: Vec<T>, is_same: fn(&T, &T) -> bool) {
+            for other in others {
+                own.extend((!own.iter().any(|own| is_same(own, &other))).then_some(other));
+            }
+        }
+        add(&mut self.columns, other.columns, |a, b| a.name == b.name);
+        for (name, filled) in other.gained_columns {
+            let own = self.gained_columns.entry(name).or_default();
+            *own = own.take().or(filled);
+        }
+        add(&mut self.former_columns, other.former_columns, String::eq);
+        add(&mut self.children, other.children, ChildNote::is_same_link);
+        add(&mut self.shared_children, other.shared_children, ChildNote::is_same_link);
+        self.referrers.extend(other.referrers);
+        Self { dated_by: self.dated_by.or(other.dated_by), zone: self.zone.or(other.zone), ..self }
+    }
+
+    /// In a database that was copied or renamed, the children are those beside `name`, and not the original's.
+    fn beside(mut self, name: &TableName) -> Self {
+        for child in self.children.iter_mut().chain(&mut self.shared_children) {
+            if child.archive.database == self.database {
+                child.archive = name.beside(&child.archive.table);
+            }
+        }
+        Self { database: name.database.clone(), ..self }
+    }
 }
 
 /// How one archive table stands to the source that a move names.
@@ -96,6 +142,11 @@ impl Record {
         })
     }
 
+    /// The source's columns when rows last left it.
+    pub fn columns(&self) -> &[ColumnNote] {
+        self.shape.as_ref().map_or(&[], |shape| &shape.columns)
+    }
+
     /// A child's link whose archived values are of another column of the parent than they are now, and that column.
     pub fn former_link(&self, members: &[Member], parent: usize) -> Option<(TableName, String)> {
         let now = ChildNote::below(members, parent, |member| member.link.as_slice());
@@ -124,8 +175,13 @@ fn source_slot(request: &Request, name: &TableName) -> Slot {
     Slot::of(&without_period(name, request.selection.period.is_some()), request.shard.as_deref()).on(Topic::Source)
 }
 
-pub fn shape_slot(request: &Request, name: &TableName) -> Slot {
+fn shape_slot(request: &Request, name: &TableName) -> Slot {
     Slot::of(name, request.shard.as_deref()).on(Topic::Shape)
+}
+
+/// That of the request's shard.
+async fn own_shape(archive: &mut Db, request: &Request, name: &TableName) -> DbResult<Option<Shape>> {
+    Ok(archive.note::<Shape>(&shape_slot(request, name)).await?.map(|shape| shape.beside(name)))
 }
 
 async fn has_any_rows(archive: &mut Db, request: &Request, member: &Member) -> DbResult<bool> {
@@ -186,7 +242,7 @@ pub async fn read(
         let mut shape = None;
         if has_notes {
             seen = archive.note(&source_slot(request, &member.archive_name)).await?;
-            shape = archive.note(&shape_slot(request, &member.archive_name)).await?;
+            shape = own_shape(archive, request, &member.archive_name).await?;
         }
         ours.rule_out_clone(seen.as_ref(), request).await;
         let is_unborn = member.archive.is_none();
@@ -213,20 +269,28 @@ pub async fn read(
     Ok(records)
 }
 
-/// What the notes beside `name` say of it, whichever shard wrote them. `None` unless it is an archive.
+/// What the notes beside `name` say of it, for all its shards together. `None` unless it is an archive.
 pub async fn shape_of(db: &mut Db, name: &TableName) -> Result<Option<Shape>> {
     if !db.has_notes_beside(name).await? {
         return Ok(None);
     }
-    Ok(db.note_of_any_shard(&Slot::of(name, None).on(Topic::Shape)).await?)
+    let shapes = db.notes_of_all_shards::<Shape>(&Slot::of(name, None).on(Topic::Shape)).await?;
+    Ok(shapes.into_iter().map(|shape| shape.beside(name)).reduce(Shape::joined))
+}
+
+async fn source_note(db: &mut Db, table: &Table) -> Result<Option<SourceNote>> {
+    let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
+    Ok(if db.has_notes_beside(&table.name).await? { db.note_of_any_shard(&slot).await? } else { None })
 }
 
 /// The table that an archive's rows came from, by its notes or else by its mark.
 pub async fn source_of(db: &mut Db, table: &Table) -> Result<Option<TableName>> {
-    let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
-    let note: Option<SourceNote> =
-        if db.has_notes_beside(&table.name).await? { db.note_of_any_shard(&slot).await? } else { None };
-    Ok(note.map(|note| note.table).or_else(|| TableName::parse(table.made_for()?, None)))
+    Ok(source_note(db, table).await?.map(|note| note.table).or_else(|| TableName::parse(table.made_for()?, None)))
+}
+
+/// Whether the archive's last run wrote it on another server.
+pub async fn was_written_elsewhere(db: &mut Db, table: &Table) -> Result<bool> {
+    Ok(source_note(db, table).await?.is_some_and(|note| !db.server().has_been(&note.written_on)))
 }
 
 /// Whether a restore is about to empty production into its archive.
@@ -262,9 +326,15 @@ fn copied_slot(member: &Member) -> Slot {
     Slot::of(&member.archive_name.beside(&fingerprint(&member.production.name.to_string())), None).on(Topic::Copied)
 }
 
+fn key_spellings(member: &Member) -> Vec<String> {
+    member.key.iter().filter_map(|name| member.production.column(name)).map(Column::spelling).collect()
+}
+
 /// Spares are listed by their table's name and their key, and either can change.
 pub async fn may_hide_spares(archive: &mut Db, request: &Request, root: &Member, record: &Record) -> Result<bool> {
-    if record.shape.as_ref().is_some_and(|shape| shape.key != root.key) {
+    let is_respelled =
+        |shape: &Shape| shape.key_spellings.iter().zip(key_spellings(root)).any(|(old, new)| *old != new);
+    if record.shape.as_ref().is_some_and(|shape| shape.key != root.key || is_respelled(shape)) {
         return Ok(archive.has_copy_notes(&Slot::of(&root.archive_name, request.shard.as_deref())).await?);
     }
     Ok(record.is_new()
@@ -321,8 +391,17 @@ async fn gained_columns(
     Ok(gained)
 }
 
+fn parents_kin(members: &[Member], ordinal: usize) -> Vec<TableName> {
+    let above = |link: &Link| {
+        let parent = &members[link.parent].production;
+        [vec![parent.name.clone()], parent.guarded_as(), parents_kin(members, link.parent)].concat()
+    };
+    members[ordinal].link.iter().flat_map(above).collect()
+}
+
 fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option<&Shape>, has_spares: bool) -> Shape {
     let (table, old): (&Table, Shape) = (&members[ordinal].production, old.cloned().unwrap_or_default());
+    let columns = ColumnNote::all_of(table).into_iter().map(|note| note.with_former_labels(&old.columns)).collect();
     let names = old.columns.into_iter().map(|column| column.name).chain(old.former_columns);
     let is_former = |name: &String| {
         table.column(name).is_none()
@@ -342,13 +421,20 @@ fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option
     let dated_by =
         if request.selection.period.is_some() && ordinal == 0 { request.selection.age.as_ref() } else { None };
     Shape {
-        columns: ColumnNote::all_of(table),
+        columns,
         former_columns: names.filter(is_former).collect(),
         gained_columns: old.gained_columns,
         key: if has_spares && !old.key.is_empty() { old.key } else { members[ordinal].key.clone() },
+        key_spellings: match has_spares && !old.key_spellings.is_empty() {
+            true => old.key_spellings,
+            false => key_spellings(&members[ordinal]),
+        },
         children,
         shared_children,
-        kin: table.kin(),
+        parents: ParentNote::all_of(members, &members[ordinal]).into_iter().chain(old.parents).collect(),
+        kin: table.guarded_as(),
+        parents_kin: parents_kin(members, ordinal).into_iter().chain(old.parents_kin).collect(),
+        database: members[ordinal].archive_name.database.clone(),
         referrers: members[ordinal]
             .referrers
             .iter()

@@ -115,6 +115,10 @@ impl Member {
 
     pub fn layout(&self, table: &Table, direction: Direction) -> Layout {
         let mut layout = Layout::new(table, &self.travelling(direction), &self.key, self.link.clone());
+        for field in layout.fields.iter_mut().filter(|_| direction == Direction::Restore) {
+            let archived = self.archive.as_ref().and_then(|archive| archive.column(&field.column.name));
+            field.is_retyped = archived.is_some_and(|archived| archived.declared != field.column.declared);
+        }
         layout.other_links.clone_from(&self.other_links);
         layout.back_links.clone_from(&self.back_links);
         if self.is_keyless() {

@@ -1,0 +1,113 @@
+//! Rows as INSERT statements that fit the server's packets.
+
+use super::types;
+use super::values::{self, OWN_SQL_MODE};
+use crate::db::{DbError, DbResult, Dialect, Failure, Field, Kind, Layout, Row, UNCONVERTIBLE};
+use crate::model::bytes;
+
+const STATEMENT_BYTES: usize = 1 << 20;
+
+pub(super) struct Inserts<'a> {
+    pub dialect: &'a dyn Dialect,
+    pub largest_packet: usize,
+    /// A server takes a DATETIME in less time as a number, where a person reads it better as text.
+    pub has_numeric_times: bool,
+}
+
+/// A time in whole seconds as YYYYMMDDhhmmss. The server would guess the century of a number before the year 1001.
+fn digits_of(time: &[u8]) -> Option<[u8; 14]> {
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2, b' ', h1, h2, b':', i1, i2, b':', s1, s2] = time else {
+        return None;
+    };
+    let digits = [y1, y2, y3, y4, m1, m2, d1, d2, h1, h2, i1, i2, s1, s2];
+    (digits.iter().all(u8::is_ascii_digit) && [y1, y2, y3, y4] > *b"1000").then_some(digits)
+}
+
+impl Inserts<'_> {
+    pub fn of(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
+        let written = || layout.fields.iter().filter(|field| field.is_written());
+        let columns = written().map(|field| self.dialect.quote(&field.column.name)).collect::<Vec<_>>().join(", ");
+        let [shard_column, shard] = layout.table.insert_prefixes(self.dialect);
+        let insert = format!("INSERT INTO {} ({shard_column}{columns}) VALUES ", self.dialect.table(layout.name()));
+        // Strict mode refuses the empty value that a lenient one once put in an ENUM. The read-back still checks the row.
+        let is_enum = |field: &Field| types::base_type(&field.column) == "enum";
+        let in_mode = |mode: &str| format!("SET sql_mode = '{mode}'; {insert}");
+        let head = if written().any(is_enum) { in_mode(OWN_SQL_MODE) } else { insert.clone() };
+        let most = STATEMENT_BYTES.min(self.largest_packet.saturating_sub(head.len() + 1024)).max(1024);
+        let takes_number = |field: &Field| self.has_numeric_times && types::base_type(&field.column) == "datetime";
+        let takes_numbers = Vec::from_iter(written().map(takes_number));
+        let (mut statements, mut open, mut tuple) = (Vec::new(), String::new(), String::new());
+        for row in rows {
+            let cells = || layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
+            if let Some((field, _)) = cells().find(|(_, cell)| *cell == Some(UNCONVERTIBLE)) {
+                let cause = match field.column.kind {
+                    Kind::Choice => format!("'{}' has a value that is none of its labels", field.column.name),
+                    _ => format!("the character set of '{}' cannot store the value", field.column.name),
+                };
+                return Err(DbError::new(Failure::Data, cause));
+            }
+            if row.bytes().len() * 2 > most {
+                statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
+                continue;
+            }
+            tuple.clear();
+            tuple.extend(["(", &shard]);
+            for (ordinal, (field, cell)) in cells().enumerate() {
+                tuple.extend((ordinal > 0).then_some(','));
+                match cell {
+                    Some(value)
+                        if takes_numbers[ordinal]
+                            && let Some(digits) = digits_of(value) =>
+                    {
+                        tuple.push_str(str::from_utf8(&digits).unwrap_or_default())
+                    }
+                    Some(value) => values::write_literal(&mut tuple, field, value),
+                    None => tuple.push_str("NULL"),
+                }
+            }
+            tuple.push(')');
+            if head.len() > insert.len() && cells().any(|(field, cell)| cell == Some(b"") && is_enum(field)) {
+                statements.push(in_mode(&OWN_SQL_MODE.replace("STRICT_ALL_TABLES,", "")) + &tuple);
+                continue;
+            }
+            if open.len() + tuple.len() > most && !open.is_empty() {
+                statements.push(std::mem::take(&mut open));
+            }
+            if open.is_empty() {
+                open.reserve(most.min(head.len() + (tuple.len() + 8) * rows.len()));
+            }
+            open.extend([if open.is_empty() { head.as_str() } else { "," }, &tuple]);
+        }
+        statements.extend((!open.is_empty()).then_some(open));
+        Ok(statements)
+    }
+
+    /// Sends big values piece by piece, since hexadecimal doubles their size.
+    fn insert_in_pieces(&self, head: &str, layout: &Layout, row: &Row, piece: usize) -> DbResult<Vec<String>> {
+        if row.bytes().len() > self.largest_packet {
+            let size = bytes(row.bytes().len() as u64);
+            let limit = bytes(self.largest_packet as u64);
+            let cause = format!("the row has {size}, more than the server's max_allowed_packet of {limit}");
+            return Err(DbError::new(Failure::Data, cause));
+        }
+        let (mut statements, mut list) = (Vec::new(), Vec::new());
+        for (ordinal, (field, cell)) in
+            layout.fields.iter().zip(row.cells()).enumerate().filter(|(_, (field, _))| field.is_written())
+        {
+            match cell {
+                Some(value) if value.len() > 1024 => {
+                    statements.push(format!("SET @v{ordinal} = X''"));
+                    let chunks = value.chunks(piece);
+                    statements.extend(
+                        chunks.map(|chunk| format!("SET @v{ordinal} = CONCAT(@v{ordinal}, X'{}')", hex::encode(chunk))),
+                    );
+                    list.push(values::from_variable(&format!("@v{ordinal}"), field));
+                }
+                _ => list.push(cell.map_or("NULL".to_owned(), |value| self.dialect.literal(field, value))),
+            }
+        }
+        let [_, shard] = layout.table.insert_prefixes(self.dialect);
+        statements.push(format!("{head}({shard}{})", list.join(",")));
+        Ok(statements)
+    }
+}

@@ -1,0 +1,151 @@
+//! A column's type changes between an archive and its restore. The row that stayed in production has the right value.
+
+use crate::ALL;
+use crate::changes::in_files;
+use crate::scene::{Ends, Report, Scene};
+
+/// The old type, the new type, and a value.
+type Change = (&'static str, &'static str, &'static str);
+
+fn alter(scene: &Scene, column: &str, declared: &str) -> String {
+    match scene.source.database().server.is_postgres() {
+        true => format!("ALTER TABLE t ALTER {column} TYPE {declared} USING {column}::{declared}"),
+        false => format!("ALTER TABLE t MODIFY {column} {declared}"),
+    }
+}
+
+/// Rows 1 and 2 are archived, to a table and to files, and rows 3 and 4 go through the change.
+fn changed(ends: Ends, (old, new, value): Change) -> [Scene; 2] {
+    let rows = [1, 2, 3, 4].map(|id| format!("({id}, {value})")).join(", ");
+    let sql = format!("CREATE TABLE t (id INT PRIMARY KEY, v {old}); INSERT INTO t VALUES {rows}");
+    [ends.scene(&sql), in_files(ends.scene(&sql))].map(|scene| {
+        scene.archive("--where id<3").exits(0).moved(2);
+        scene.source.execute(&alter(&scene, "v", new));
+        scene
+    })
+}
+
+#[track_caller]
+fn has_equal_rows(scene: &Scene, change: Change) {
+    let values = scene.source.database().rows("SELECT v FROM t ORDER BY id");
+    assert_eq!(values, [values.last().unwrap().as_str(); 4], "{change:?}");
+}
+
+fn come_back_as_those_that_stayed(ends: Ends, changes: &[Change]) {
+    for change in changes {
+        for scene in changed(ends, *change) {
+            scene.restore("--where id=1").exits(0).moved(1);
+            scene.archive("--where id=3").exits(0).moved(1);
+            scene.restore(ALL).exits(0).moved(2);
+            has_equal_rows(&scene, *change);
+        }
+    }
+}
+
+fn are_refused_until_the_archive_has_the_new_type(ends: Ends, changes: &[Change]) {
+    for change @ (old, new, _) in changes {
+        let [table, files] = changed(ends, *change);
+        files.restore(ALL).exits(1).says(&format!("v is {old} in the archive"));
+        table.restore(ALL).exits(1).says("give both the same type");
+        table.dest.execute(&alter(&table, "v", new));
+        table.restore(ALL).exits(0).moved(2);
+        has_equal_rows(&table, *change);
+    }
+}
+
+#[test]
+fn mariadb_wider_types() {
+    let changes = [
+        ("binary(2)", "binary(4)", "'ab'"),
+        ("date", "datetime(6)", "'2020-01-02'"),
+        ("int", "decimal(12,2)", "10"),
+        ("float", "double", "0.1"),
+    ];
+    come_back_as_those_that_stayed(Ends::mariadb(), &changes);
+}
+
+#[test]
+fn postgres_wider_types() {
+    let changes = [
+        ("numeric(4,1)[]", "numeric(8,3)[]", "'{1.5,10,NULL}'"),
+        ("numeric", "numeric(12,2)", "19.90"),
+        ("char(2)", "char(5)", "'a'"),
+        ("date", "timestamp", "'2020-01-02'"),
+        ("json", "jsonb", r#"'{"b":1.50,"c":1e-05,"a":[2]}'"#),
+    ];
+    come_back_as_those_that_stayed(Ends::postgres(), &changes);
+}
+
+#[test]
+fn mariadb_values_that_became_text() {
+    let changes = [
+        ("decimal(4,2)", "varchar(30)", "1.5"),
+        ("float", "varchar(30)", "0.1"),
+        ("datetime", "varchar(30)", "'2020-01-02 00:00:00'"),
+        ("time(3)", "varchar(30)", "'03:04:05.1'"),
+        ("int(3) unsigned zerofill", "varchar(30)", "7"),
+    ];
+    are_refused_until_the_archive_has_the_new_type(Ends::mariadb(), &changes);
+}
+
+#[test]
+fn postgres_values_that_a_cast_changes() {
+    let changes = [
+        ("character(5)", "text", "'a'"),
+        ("boolean", "text", "true"),
+        ("inet", "varchar(50)", "'10.0.0.1'"),
+        ("numeric(4,2)", "text", "1.5"),
+        ("real", "double precision", "0.1"),
+    ];
+    are_refused_until_the_archive_has_the_new_type(Ends::postgres(), &changes);
+}
+
+#[test]
+fn mariadb_integers_and_dates_come_back_from_files_as_text() {
+    for change in [("int", "varchar(20)", "70"), ("date", "varchar(20)", "'2020-01-02'")] {
+        let [_, files] = changed(Ends::mariadb(), change);
+        files.restore(ALL).exits(0).moved(2);
+        has_equal_rows(&files, change);
+    }
+}
+
+#[test]
+fn postgres_value_that_a_narrower_type_would_round_is_not_restored() {
+    for scene in changed(Ends::postgres(), ("numeric(8,3)[]", "numeric(4,1)[]", "'{1.55}'")) {
+        scene.restore(ALL).exits(3).left(&["id=1 altered v", "id=2 altered v"]);
+    }
+}
+
+#[test]
+fn postgres_document_with_a_near_number_is_no_copy() {
+    for scene in changed(Ends::postgres(), ("json", "jsonb", "'[1.0000000000000002]'")) {
+        scene.source.execute("INSERT INTO t VALUES (1, '[1.0]')");
+        scene.restore(ALL).exits(3).moved(1).left(&["id=1 conflict v"]);
+    }
+}
+
+/// Row 1 has a spare, and the application has deleted it.
+fn with_a_spare(ends: Ends, (old, new, key): Change) -> Scene {
+    let scene = ends.scene(&format!("CREATE TABLE t (k {old} PRIMARY KEY, id INT); INSERT INTO t VALUES ({key}, 1)"));
+    scene.archive(&format!("{ALL} --keep-source")).exits(0);
+    scene.source.execute("DELETE FROM t");
+    [&scene.source, &scene.dest].iter().for_each(|side| side.execute(&alter(&scene, "k", new)));
+    scene
+}
+
+#[test]
+fn mariadb_and_postgres_spare_stays_one_when_its_key_is_spelled_anew() {
+    for (ends, change) in [
+        (Ends::mariadb(), ("binary(2)", "binary(4)", "'ab'")),
+        (Ends::mariadb(), ("varchar(5) CHARSET latin1", "varchar(5) CHARSET utf8mb4", "'é'")),
+        (Ends::postgres(), ("char(2)", "char(5)", "'a'")),
+        (Ends::postgres(), ("date", "timestamp", "'2020-01-02'")),
+    ] {
+        with_a_spare(ends, change).restore(ALL).exits(1).says("another key");
+    }
+    for change in [("int", "bigint", "1"), ("varchar(2)", "varchar(9)", "'a'")] {
+        for ends in [Ends::mariadb(), Ends::postgres()] {
+            with_a_spare(ends, change).restore(ALL).exits(0).moved(0);
+        }
+    }
+}
