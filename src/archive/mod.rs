@@ -15,7 +15,6 @@ mod family;
 mod gates;
 mod journal;
 pub mod ledger;
-mod legal_hold;
 mod months;
 mod mover;
 pub mod partitions;

@@ -26,6 +26,13 @@ pub struct Options {
     pub may_be_missing: bool,
 }
 
+impl Options {
+    /// An archive has few indexes, so one statement may read all of it.
+    pub fn for_whole_scans(label: &str) -> Self {
+        Self { label: label.to_owned(), deadline: Duration::from_secs(24 * 3600), ..Self::default() }
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {

@@ -106,14 +106,25 @@ impl Db {
         filter.add(vec![Condition { sql, range: Some(ColumnRange { column: column.name.clone(), equality: false }) }]);
     }
 
+    /// A constant as the catalog spells it, for use in any session.
+    pub fn constant_for(&self, column: &Column, constant: &str) -> String {
+        // MySQL's catalog is read in UTC, and a filter may be read in another zone.
+        match (self.engine.dialect().syntax(), column.kind) {
+            (Syntax::MySql { .. }, Kind::Timestamp) => format!("CONVERT_TZ({constant}, '+00:00', @@time_zone)"),
+            _ => constant.to_owned(),
+        }
+    }
+
     /// Leaves out the rows that have the constant, as the catalog spells it.
     pub fn add_other_than(&self, filter: &mut Filter, column: &Column, constant: &str) {
         let dialect = self.engine.dialect();
-        let name = dialect.quote(&column.name);
-        // MySQL's catalog is read in UTC, and a filter may be read in another zone.
+        let (name, constant) = (dialect.quote(&column.name), self.constant_for(column, constant));
         let sql = match (dialect.syntax(), column.kind) {
-            (Syntax::MySql { .. }, Kind::Timestamp) => {
-                format!("{name} <> CONVERT_TZ({constant}, '+00:00', @@time_zone)")
+            // The constant is read as a double.
+            (Syntax::MySql { .. }, Kind::Float) => format!("abs({name} - {constant}) > abs({constant}) / 1e6"),
+            // Some of these types have no equality.
+            (Syntax::Postgres, Kind::Json | Kind::Text | Kind::Float) => {
+                format!("{name}::text <> CAST({constant} AS {})::text", column.declared)
             }
             _ => format!("{name} <> {constant}"),
         };

@@ -29,6 +29,20 @@ pub enum Topic {
     LegalHold,
 }
 
+impl Topic {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Shape => "shape",
+            Self::Removal => "removal",
+            Self::Copied => "copied",
+            Self::Checksum => "checksum",
+            Self::SecondChecksum => "second checksum",
+            Self::LegalHold => "legal hold",
+        }
+    }
+}
+
 /// What is known of a copy that did not simply replace its row. Most copies have no note.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CopyNote {
@@ -49,21 +63,12 @@ impl CopyNote {
 
 impl Slot {
     pub fn on(&self, topic: Topic) -> Self {
-        let topic = match topic {
-            Topic::Source => "source",
-            Topic::Shape => "shape",
-            Topic::Removal => "removal",
-            Topic::Copied => "copied",
-            Topic::Checksum => "checksum",
-            Topic::SecondChecksum => "second checksum",
-            Topic::LegalHold => "legal hold",
-        };
-        Self { table: self.table.clone(), name: format!("/{topic}/{}", self.name) }
+        Self { table: self.table.clone(), name: format!("/{}/{}", topic.name(), self.name) }
     }
 
-    /// The name that those of every table beside `archive` stand under.
-    pub fn of_legal_holds(archive: &TableName) -> Self {
-        Self { table: Marker::table_beside(archive), name: "/legal hold".to_owned() }
+    /// The name that the notes on every table beside `archive` stand under.
+    pub fn of_all(archive: &TableName, topic: Topic) -> Self {
+        Self { table: Marker::table_beside(archive), name: format!("/{}", topic.name()) }
     }
 
     /// One entry of the ledger beside `archive`, or with `None` the name that they all stand under.
@@ -109,10 +114,20 @@ impl Db {
 
     /// The notes whose names go on from the slot's with a slash, as those of its shards do.
     pub async fn notes_under<T: DeserializeOwned>(&mut self, slot: &Slot) -> DbResult<Vec<T>> {
-        let sql = format!("SELECT {} FROM {}", MARKER_COLUMNS.join(", "), self.rows_under(slot, &slot.name));
+        Ok(self.named_notes_under(slot).await?.into_iter().map(|(_, note)| note).collect())
+    }
+
+    /// Each with what its name has after that slash.
+    pub async fn named_notes_under<T: DeserializeOwned>(&mut self, slot: &Slot) -> DbResult<Vec<(String, T)>> {
+        let sql =
+            format!("SELECT archive_table, {} FROM {}", MARKER_COLUMNS.join(", "), self.rows_under(slot, &slot.name));
         let damaged =
             |_| DbError::new(Failure::Other, format!("a row under {} in {} is damaged", slot.name, slot.table));
-        self.texts(sql).await?.iter().map(|row| serde_json::from_str(&row.concat()).map_err(damaged)).collect()
+        let named = |row: &Vec<String>| {
+            let rest = row[0].get(slot.name.len() + 1..).unwrap_or_default().to_owned();
+            Ok((rest, serde_json::from_str(&row[1..].concat()).map_err(damaged)?))
+        };
+        self.texts(sql).await?.iter().map(named).collect()
     }
 
     /// The note in `slot`, and those of its shards.

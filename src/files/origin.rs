@@ -54,7 +54,7 @@ pub struct Origin {
     /// A child can have several parents, and lies with only one of them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_shared_children: bool,
-    /// The archives of the tables that point at these, and whose rows did not move with them.
+    /// The source's tables that point at these, and whose rows did not move with them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub referrers: Vec<TableName>,
 }

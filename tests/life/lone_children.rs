@@ -63,6 +63,42 @@ fn mariadb_parents_that_left_unreferenced_still_have_children() {
 }
 
 #[test]
+fn mariadb_children_are_found_under_any_name() {
+    for parents_leave in ["--unreferenced", "--with-children"] {
+        for archive in KINDS.map(|kind| Archive::new(Ends::mariadb(), kind)) {
+            archive.source.execute("ALTER TABLE line ADD sent DATE DEFAULT '2020-01-01', ADD KEY (sent)");
+            archive.home.run(&lines(&archive, "--dest-table old_items --where t_id=1")).exits(0);
+            archive.archive(&archive.flags("").replace("--with-children", parents_leave)).exits(0);
+            let on_them = |words: &str| {
+                let (table, [source, dest]) = (archive.name("old_items"), &archive.urls);
+                archive.home.run(&format!("{words} --source {source} --dest {dest} --table {table}"))
+            };
+            archive.on_it("legal-hold place --reason case").exits(0);
+            on_them("erase --yes --where id=2").exits(1).says("legal hold");
+            archive.on_it("legal-hold lift").exits(0);
+            archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("old_items also has rows");
+            on_them("erase --yes --where id=2").exits(0);
+        }
+    }
+}
+
+#[test]
+fn mariadb_a_hold_leaves_the_live_tables_beside_it_alone() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    let live = &archive.urls[0];
+    let run = |words: &str| archive.home.run(&format!("{words} --dest {live}"));
+    let take = |rows: &str| run(&format!("archive --source {live} --yes --table {rows}")).exits(0);
+    let orders = "t --column created --older-than 30d --dest-per year --unreferenced";
+    take("line --dest-table line_archive --where t_id=1");
+    take(orders);
+    run("legal-hold place --table t --reason case").exits(0);
+    run("erase --yes --table line_archive --where id=2").exits(1).says("legal hold");
+    take("line --dest-table line_archive --where t_id=2");
+    take(orders);
+    assert_eq!(archive.source.count("t_2005"), 2);
+}
+
+#[test]
 fn mariadb_an_erasure_says_which_rows_it_cannot_reach() {
     for archive in [Kind::Monthly, Kind::Files].map(with_lone_lines) {
         archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("archived alone");

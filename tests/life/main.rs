@@ -27,6 +27,7 @@ mod exporting;
 mod guarded;
 mod keepers;
 mod labels;
+mod late_shards;
 mod lone_children;
 mod narrowed;
 mod relinked;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::civil::DateTime;
 
-use crate::archive::legal_hold;
+use crate::archive::plan::legal_hold;
 use crate::archive::plan::{Member, Plan, Verdict, build_filter, minimum_age, survey};
 use crate::archive::ranges::{running_out, shown};
 use crate::archive::{Request, find_replicas, rowwise};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::survey;
+use super::{records, survey};
 use crate::archive::Request;
 use crate::db::{Cutoff, Dating, Db, Failure, Filter, Kind, Table};
 use crate::model::{ColumnFormat, Expression, refuse};
@@ -42,11 +42,10 @@ pub async fn add_age(
     }
     db.add_age(filter, column, format, cutoff);
     // A date that an archive filled in, for rows that were there before the column, is not their age.
-    if table.own_mark.is_some()
-        && let Some(shape) = super::shape_of(db, &table.name).await?
-        && let Some(Some(filled)) = shape.gained_columns.get(&column.name)
-    {
-        db.add_other_than(filter, column, filled);
+    if table.own_mark.is_some() {
+        for filled in records::fills(&records::shapes_of(db, &table.name).await?, &column.name) {
+            db.add_other_than(filter, column, filled);
+        }
     }
     Ok(())
 }

@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use super::namesakes::refuse_namesakes;
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, checks, fix_filter,
-    minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
+    legal_hold, minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
 };
+use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
 use crate::archive::throttle::{Found, find_replicas};
-use crate::archive::{Request, legal_hold};
 use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
 use crate::files::BundleName;
 use crate::model::{Address, Direction, Expression, refuse};

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
+use super::records::{fills, shapes_of};
 use super::{ADOPT, check_old_labels, shape_of};
-use crate::db::{Column, Db, Filter, Table};
+use crate::db::{Column, Db, Filter, SHARD_COLUMN, Table};
 use crate::model::{Expression, refuse};
 
 /// `filter` is all that picks the rows, and has `expression` in it.
@@ -27,16 +28,26 @@ pub async fn check_late_columns(db: &mut Db, archive: &Table, expression: &Expre
             }
         }
     }
-    let dialect = db.engine.dialect();
+    let (dialect, shapes) = (db.engine.dialect(), shapes_of(db, &archive.name).await?);
     for column in gained.into_iter().filter(is_named) {
-        let has_old_name = lost.iter().any(|old| old.kind == column.kind);
-        let Some(Some(filled)) = shape.gained_columns.get(&column.name).filter(|_| !has_old_name) else { continue };
-        let mut others = Filter::default();
-        db.add_other_than(&mut others, column, filled);
-        if db.has_over(&dialect.table(&archive.name), &format!("{} AND NOT {}", filter.sql, others.sql), 0).await? {
+        let (has_old_name, fills) = (lost.iter().any(|old| old.kind == column.kind), fills(&shapes, &column.name));
+        for filled in fills.iter().filter(|_| !has_old_name) {
+            let mut others = Filter::default();
+            db.add_other_than(&mut others, column, filled);
+            let picked = format!("{} AND NOT {}", filter.sql, others.sql);
+            if db.has_over(&dialect.table(&archive.name), &picked, 0).await? {
+                refuse!(
+                    "the rows that {} had before it gained {1} were given {filled}, which need not be theirs, and the \
+                     filter picks rows with that value. Go by other columns, or correct {1} in the archive, and {ADOPT}",
+                    archive.name,
+                    column.name
+                );
+            }
+        }
+        if !fills.is_empty() && !expression.names(SHARD_COLUMN) && shapes.iter().any(|own| !own.knows(&column.name)) {
             refuse!(
-                "the rows that {} had before it gained {1} were given {filled}, which need not be theirs, and the filter \
-                 picks rows with that value. Go by other columns, or correct {1} in the archive, and {ADOPT}",
+                "not every shard of {} has archived {} yet, so its rows have another's default there, or NULL. \
+                 Let each shard's job run once it has the column, or pick shards by {SHARD_COLUMN} in the filter",
                 archive.name,
                 column.name
             );

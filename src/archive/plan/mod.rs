@@ -7,6 +7,7 @@ mod due;
 mod inspect;
 mod labels;
 mod late_columns;
+pub mod legal_hold;
 pub mod minimum_age;
 mod namesakes;
 pub mod records;

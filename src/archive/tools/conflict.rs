@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use crate::archive::batch::Spent;
 use crate::archive::dest::TableDest;
+use crate::archive::plan::legal_hold;
 use crate::archive::plan::{records, survey};
-use crate::archive::{End, Mover, Replicas, Request, legal_hold};
+use crate::archive::{End, Mover, Replicas, Request};
 use crate::db::{Db, Key, Lock, Row};
 use crate::model::{Direction, Limits, Moment, MoveOptions, fingerprint};
 use crate::store::replace_file;

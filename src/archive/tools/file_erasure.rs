@@ -9,7 +9,7 @@ use super::file_expiry::{DATE_FORM, protection};
 use super::table_erasure::note_left_alone;
 use super::verify::{Records, entry_for};
 use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
-use crate::archive::legal_hold::HeldFiles;
+use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::{gates, ledger};
 use crate::db::{Options, TableName};
 use crate::files::{BundleName, Manifest, Storage, records_of};
@@ -42,6 +42,16 @@ async fn has_match(storage: &Storage, manifest: &Manifest, table: usize, judge: 
         }
     }
     Ok(false)
+}
+
+/// The archives that have rows of `sources` which left without a parent.
+async fn own_archives(storage: &Storage, sources: &BTreeSet<TableName>) -> Result<BTreeSet<TableName>> {
+    let mut archives = BTreeSet::new();
+    for name in Records::find(storage, None).await?.manifests {
+        let root = Manifest::load(storage, &name).await?.and_then(|own| own.origin.tables.into_iter().next());
+        archives.extend(root.filter(|root| sources.contains(&root.source)).map(|root| root.archive));
+    }
+    Ok(archives)
 }
 
 impl FileErasure<'_> {
@@ -107,13 +117,8 @@ impl FileErasure<'_> {
                     continue;
                 }
                 let (families, rows) = self.matching(storage, &manifest, &mut judge, &held).await?;
-                children.extend(
-                    manifest.origin.tables[1..]
-                        .iter()
-                        .map(|own| &own.archive)
-                        .chain(&manifest.origin.referrers)
-                        .cloned(),
-                );
+                children.extend(manifest.origin.tables[1..].iter().map(|own| own.source.clone()));
+                children.extend(manifest.origin.referrers.iter().cloned());
                 let is_changed = deletes && !families.is_empty();
                 if is_changed {
                     let intent = erasing::announce(storage, root, &BundleName::of_file(name), families).await?;
@@ -134,8 +139,8 @@ impl FileErasure<'_> {
                 break;
             }
         }
-        for child in children.iter().filter(|child| *child != root) {
-            if !entries.is_empty() && !Records::find(storage, Some(&child.to_string())).await?.manifests.is_empty() {
+        if !entries.is_empty() && !children.is_empty() {
+            for child in own_archives(storage, &children).await?.iter().filter(|child| *child != root) {
                 note_left_alone(&mut entries, child);
             }
         }

@@ -6,7 +6,7 @@ use super::bundles::Bundles;
 use super::tables::{self, connect, entry_on};
 use super::verify::entry_for;
 use crate::archive::ledger;
-use crate::archive::legal_hold::LegalHold;
+use crate::archive::plan::legal_hold::LegalHold;
 use crate::db::{Options, Table, TableName};
 use crate::files::{Storage, legal_hold_of};
 use crate::model::{Address, LedgerAction, Moment, refuse};

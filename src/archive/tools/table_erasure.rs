@@ -7,8 +7,9 @@ use anyhow::Result;
 use super::tables::{self, begin_alone, connect, entry_on, minimum_ages_on, parents_of, read_filter, refuse_if_in_use};
 use crate::archive::checksum::{Checksum, Summer};
 use crate::archive::journal::unique_text;
+use crate::archive::plan::legal_hold;
 use crate::archive::plan::{add_age, records, shape_of};
-use crate::archive::{End, Family, gates, gather, keeping_alive, ledger, legal_hold};
+use crate::archive::{End, Family, gates, gather, keeping_alive, ledger};
 use crate::db::{
     Budget, Db, Filter, Index, Key, Layout, Link, Lock, Row, SHARD_COLUMN, Table, TableName, TriggerEvent,
 };
@@ -57,10 +58,16 @@ async fn filed_alone(
     family: &[(Table, Option<Link>)],
     known: &mut BTreeMap<TableName, bool>,
 ) -> Result<()> {
+    let neighbours = records::Neighbours::beside(db, &family[0].0.name).await?;
     let mut children = Vec::from_iter(family[1..].iter().map(|(table, _)| table.name_without_period()));
+    for other in children.clone().iter().flat_map(|child| neighbours.of_same_source(child)) {
+        let has_parents = shape_of(db, &other).await?.is_some_and(|shape| !shape.parents.is_empty());
+        children.extend((!has_parents).then_some(other));
+    }
     for (table, _) in family {
-        let referrers = shape_of(db, &table.name).await?.unwrap_or_default().referrers;
-        children.extend(referrers.iter().map(|name| table.name.beside(name)));
+        for referrer in shape_of(db, &table.name).await?.unwrap_or_default().referrers {
+            children.extend(neighbours.of_referrer(&table.name_without_period(), &referrer));
+        }
     }
     for child in children {
         if known.contains_key(&child) || child == family[0].0.name_without_period() {

@@ -6,8 +6,9 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::tables::{entry_on, minimum_ages_on, refuse_if_in_use, refuse_replica};
+use crate::archive::plan::legal_hold;
 use crate::archive::plan::{add_age, records, shape_of};
-use crate::archive::{gates, ledger, legal_hold};
+use crate::archive::{gates, ledger};
 use crate::db::{Cutoff, Db, Filter, Table, TableName};
 use crate::model::{Address, Age, LedgerAction, LedgerEntry, MinimumAges, Period};
 use crate::store::Store;

@@ -17,13 +17,11 @@ use crate::model::{
 };
 use crate::store::Store;
 
-/// An archive has few indexes, so one statement may read all of it.
-const WHOLE_SCAN: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
 /// A child with several parents counts once for each way to it.
 const MOST_LINKS: usize = 500;
 
 pub async fn connect(address: &Address, label: &str) -> Result<Db> {
-    Ok(Db::connect(address, &Options { label: label.to_owned(), deadline: WHOLE_SCAN, ..Options::default() }).await?)
+    Ok(Db::connect(address, &Options::for_whole_scans(label)).await?)
 }
 
 pub fn table_name(address: &Address, table: Option<&str>) -> Result<TableName> {

@@ -147,7 +147,8 @@ impl Target<'_> {
         let (mut changes, mut afterwards) = (Vec::new(), Vec::new());
         for column in &source.columns {
             let definition = self.column(source, column);
-            let takes_default = !["text", "blob", "json"].iter().any(|kind| base_type(column).ends_with(kind));
+            let takes_default = self.dialect.flavor == Flavor::MariaDb
+                || !["text", "blob", "json"].iter().any(|kind| base_type(column).ends_with(kind));
             let backfill = if takes_default { existing.backfill(source, column) } else { None };
             match (existing.column(&column.name), backfill) {
                 // Rows archived earlier get the value that the source gave its own, so that they can go back.

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Wanted, layouts_for, member_for, staged_under, storage};
 use crate::archive::Request;
-use crate::archive::legal_hold::HeldFiles;
+use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::plan::{
     Changed, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter, note_attachments,
     prepare_for_filter, reused_in_files, survey, with_kin,
@@ -41,7 +41,6 @@ fn date_column(request: &Request, inspection: &Inspection) -> Option<DateColumn>
 pub fn origin(request: &Request, production: &Db, inspection: &Inspection) -> Origin {
     let server = production.server();
     let stored = |member: &Member| StoredTable::of(&member.production, &member.key, member.archive_name.clone());
-    let root = &inspection.members[0].production.name;
     let referrers = inspection.members.iter().flat_map(|member| &member.referrers);
     Origin {
         home_id: String::new(),
@@ -55,7 +54,7 @@ pub fn origin(request: &Request, production: &Db, inspection: &Inspection) -> Or
         date: date_column(request, inspection),
         has_shared_children: inspection.members.iter().any(|member| !member.other_links.is_empty()),
         tables: inspection.members.iter().map(stored).collect(),
-        referrers: referrers.map(|one| survey::archive_name(request, root, &one.table.name)).collect(),
+        referrers: referrers.map(|one| one.table.name.clone()).collect(),
         pointers: Pointer::all_of(&Vec::from_iter(
             inspection.members.iter().map(|member| member.layout(&member.production, Direction::Archive)),
         )),

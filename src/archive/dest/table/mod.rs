@@ -1,6 +1,7 @@
 //! An archive in tables, on a server of the source's kind.
 
 mod findings;
+mod late_shards;
 mod markers;
 mod recovery;
 mod second_writer;
@@ -132,6 +133,8 @@ impl TableDest {
         if direction != Direction::Copy {
             refuse_if_being_filled(moving, &mut production.db, &inspection.members).await?;
         }
+        let ends = [&mut production.db, &mut self.0.db];
+        late_shards::catch_up(ends, &moving.request, &inspection.members, &inspection.records).await?;
         let layout = |member: &Member| member.archive.as_ref().map(|table| member.layout(table, direction));
         self.0.layouts =
             inspection.members.iter().map(layout).collect::<Option<_>>().context("the archive table is gone")?;

@@ -1,65 +1,15 @@
 //! The child tables that rows were archived with.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
-use super::{ADOPT, Record, Shape, noted_table, own_shape, shape_of};
+use super::shape::{ChildNote, ParentNote, Shape, own_shape, shape_of};
+use super::{ADOPT, Record, noted_table};
 use crate::archive::Request;
 use crate::archive::journal::Journal;
 use crate::archive::plan::{Member, survey};
-use crate::db::{Db, Failure, Link, Table, TableName};
+use crate::db::{Db, Failure, Table, TableName};
 use crate::model::{Child, DeclaredLink, refuse};
 use crate::store::Home;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct ChildNote {
-    /// Without its database where that is its parent's, so that the two can move together.
-    pub table: String,
-    pub archive: TableName,
-    pub columns: Vec<String>,
-    pub parent_columns: Vec<String>,
-}
-
-impl ChildNote {
-    /// Shards' tables have names of their own, and share the archive and the link.
-    pub fn is_same_link(&self, other: &Self) -> bool {
-        (&self.archive, &self.columns, &self.parent_columns) == (&other.archive, &other.columns, &other.parent_columns)
-    }
-
-    pub fn below(members: &[Member], parent: usize, links: fn(&Member) -> &[Link]) -> Vec<Self> {
-        let note = |(member, link): (&Member, &Link)| {
-            let name = &member.production.name;
-            let is_beside =
-                name.database == members[parent].production.name.database && !name.table.contains(['.', '`']);
-            Self {
-                table: if is_beside { name.table.clone() } else { name.to_string() },
-                archive: member.archive_name.clone(),
-                columns: link.columns.clone(),
-                parent_columns: link.parent_columns.clone(),
-            }
-        };
-        let pairs = members.iter().flat_map(|member| links(member).iter().map(move |link| (member, link)));
-        pairs.filter(|(_, link)| link.parent == parent).map(note).collect()
-    }
-}
-
-/// A link by which a child's rows were archived.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ParentNote {
-    /// The source's table, or the one that it is a partition of.
-    table: String,
-    columns: Vec<String>,
-}
-
-impl ParentNote {
-    pub fn all_of(members: &[Member], child: &Member) -> Vec<Self> {
-        let note = |link: &Link| {
-            let parent = &members[link.parent].production;
-            Self { table: parent.ancestors.last().unwrap_or(&parent.name).table.clone(), columns: link.columns.clone() }
-        };
-        child.links().map(note).collect()
-    }
-}
 
 /// The cause and the remedy, if a child's new link would give its archived rows to other parents.
 pub async fn new_parents(

@@ -3,99 +3,29 @@
 mod columns;
 mod family;
 mod lineage;
+mod neighbours;
 mod presence;
+mod shape;
 mod source;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::Member;
 use crate::archive::Request;
 use crate::archive::checksum::Checksum;
 use crate::archive::journal::{Header, Journal, TablePair, unique_text};
-use crate::db::{Column, Db, DbError, DbResult, Failure, Link, Server, Slot, Table, TableName, Topic};
+use crate::db::{Column, Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
 use crate::model::{Direction, Period, fingerprint};
 use crate::store::Home;
-use family::{ChildNote, ParentNote};
+use shape::{ChildNote, gained_columns, key_spellings, next_shape, own_shape, shape_slot};
 
 pub use columns::{ColumnNote, Reuse, reused_in_files, reused_name};
 pub use family::{add_children, children_left_behind, new_parents};
 pub use lineage::lineage;
+pub use neighbours::Neighbours;
 pub use presence::{all_periods, noted_table};
+pub use shape::{Shape, fills, shape_of, shapes_of};
 pub use source::{ADOPT, SourceNote};
-
-/// The source's table when rows last left it for this archive table.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Shape {
-    pub columns: Vec<ColumnNote>,
-    /// Columns that the archive still has, and that the source has renamed or dropped.
-    pub former_columns: Vec<String>,
-    /// Columns that came after the archive's first rows, each with the constant that those may have been given.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub gained_columns: BTreeMap<String, Option<String>>,
-    pub children: Vec<ChildNote>,
-    /// Further links, by which a child can have several parents.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub shared_children: Vec<ChildNote>,
-    /// Every link by which its own rows came as children.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub parents: BTreeSet<ParentNote>,
-    /// The source's other names, whose minimum ages cover its rows.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub kin: Vec<TableName>,
-    /// Every name of the tables that its rows left with as children.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub parents_kin: BTreeSet<TableName>,
-    /// The archive's own database when this was written.
-    database: String,
-    /// The tables whose foreign keys have kept rows from being due.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub referrers: BTreeSet<String>,
-    /// The key that spares are listed by: the first, for as long as any is.
-    pub key: Vec<String>,
-    /// How the values of that key were spelled.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub key_spellings: Vec<String>,
-    /// In a table of a month or year, the column whose dates fall in it.
-    pub dated_by: Option<String>,
-    /// The time zone in which the source's clients read a filter.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub zone: Option<String>,
-}
-
-impl Shape {
-    /// Shards differ, as in a migration that has reached only some, and what guards one's rows must hold for the table.
-    fn joined(mut self, other: Self) -> Self {
-        fn add<T>(own: &mut Vec<T>, others: Vec<T>, is_same: fn(&T, &T) -> bool) {
-            for other in others {
-                own.extend((!own.iter().any(|own| is_same(own, &other))).then_some(other));
-            }
-        }
-        add(&mut self.columns, other.columns, |a, b| a.name == b.name);
-        for (name, filled) in other.gained_columns {
-            let own = self.gained_columns.entry(name).or_default();
-            *own = own.take().or(filled);
-        }
-        add(&mut self.former_columns, other.former_columns, String::eq);
-        add(&mut self.children, other.children, ChildNote::is_same_link);
-        add(&mut self.shared_children, other.shared_children, ChildNote::is_same_link);
-        self.referrers.extend(other.referrers);
-        Self { dated_by: self.dated_by.or(other.dated_by), zone: self.zone.or(other.zone), ..self }
-    }
-
-    /// In a database that was copied or renamed, the children are those beside `name`, and not the original's.
-    fn beside(mut self, name: &TableName) -> Self {
-        for child in self.children.iter_mut().chain(&mut self.shared_children) {
-            if child.archive.database == self.database {
-                child.archive = name.beside(&child.archive.table);
-            }
-        }
-        Self { database: name.database.clone(), ..self }
-    }
-}
 
 /// How one archive table stands to the source that a move names.
 #[derive(Debug, Clone)]
@@ -114,6 +44,8 @@ pub struct Record {
     /// The table is yet to be created, so any notes are about an earlier one of that name.
     is_unborn: bool,
     zone: String,
+    /// The source's columns that the table lacked before this run.
+    lacked: Vec<String>,
 }
 
 impl Record {
@@ -160,6 +92,17 @@ impl Record {
         Some((old.archive.clone(), old.parent_columns.join(", ")))
     }
 
+    /// Columns that the source has gained since its last run, and that the archive had already.
+    pub fn columns_added_by_others<'a>(&self, member: &'a Member) -> Vec<&'a Column> {
+        let (Some(shape), Some(archive)) = (&self.shape, &member.archive) else { return Vec::new() };
+        // One that the archive has lost was renamed there, and has its values under the new name.
+        if shape.columns.iter().any(|then| archive.column(&then.name).is_none()) {
+            return Vec::new();
+        }
+        let is_new = |column: &&Column| !shape.knows(&column.name) && !self.lacked.contains(&column.name);
+        member.production.columns.iter().filter(is_new).collect()
+    }
+
     pub fn was_written_elsewhere(&self) -> bool {
         self.seen.as_ref().is_some_and(|seen| seen.written_on != self.source.written_on)
     }
@@ -173,15 +116,6 @@ fn without_period(name: &TableName, is_period: bool) -> TableName {
 
 fn source_slot(request: &Request, name: &TableName) -> Slot {
     Slot::of(&without_period(name, request.selection.period.is_some()), request.shard.as_deref()).on(Topic::Source)
-}
-
-fn shape_slot(request: &Request, name: &TableName) -> Slot {
-    Slot::of(name, request.shard.as_deref()).on(Topic::Shape)
-}
-
-/// That of the request's shard.
-async fn own_shape(archive: &mut Db, request: &Request, name: &TableName) -> DbResult<Option<Shape>> {
-    Ok(archive.note::<Shape>(&shape_slot(request, name)).await?.map(|shape| shape.beside(name)))
 }
 
 async fn has_any_rows(archive: &mut Db, request: &Request, member: &Member) -> DbResult<bool> {
@@ -264,18 +198,11 @@ pub async fn read(
         let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
         let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
         let (is_archive, zone) = (is_proven != Ok(false), production.server().client_zone.clone());
-        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, zone });
+        let is_lacked = |name: &String| member.archive.as_ref().is_some_and(|table| table.column(name).is_none());
+        let lacked = member.production.columns.iter().map(|column| column.name.clone()).filter(is_lacked).collect();
+        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, zone, lacked });
     }
     Ok(records)
-}
-
-/// What the notes beside `name` say of it, for all its shards together. `None` unless it is an archive.
-pub async fn shape_of(db: &mut Db, name: &TableName) -> Result<Option<Shape>> {
-    if !db.has_notes_beside(name).await? {
-        return Ok(None);
-    }
-    let shapes = db.notes_of_all_shards::<Shape>(&Slot::of(name, None).on(Topic::Shape)).await?;
-    Ok(shapes.into_iter().map(|shape| shape.beside(name)).reduce(Shape::joined))
 }
 
 async fn source_note(db: &mut Db, table: &Table) -> Result<Option<SourceNote>> {
@@ -326,10 +253,6 @@ fn copied_slot(member: &Member) -> Slot {
     Slot::of(&member.archive_name.beside(&fingerprint(&member.production.name.to_string())), None).on(Topic::Copied)
 }
 
-fn key_spellings(member: &Member) -> Vec<String> {
-    member.key.iter().filter_map(|name| member.production.column(name)).map(Column::spelling).collect()
-}
-
 /// Spares are listed by their table's name and their key, and either can change.
 pub async fn may_hide_spares(archive: &mut Db, request: &Request, root: &Member, record: &Record) -> Result<bool> {
     let is_respelled =
@@ -362,88 +285,6 @@ pub async fn reused_column(production: &mut Db, member: &Member, record: &Record
         return Ok(Some(Reuse { name: name.clone(), renamed_to: None }));
     }
     reused_name(production, (&member.production, &member.key), &shape.columns, &in_archive).await
-}
-
-/// Of rows that are older than the notes, as those of format 1, any date may have been filled in. An adoption vouches
-/// for every column but a date, which an expiry goes by unasked.
-async fn gained_columns(
-    archive: &mut Db,
-    request: &Request,
-    member: &Member,
-    old: Option<&Shape>,
-) -> Result<BTreeMap<String, Option<String>>> {
-    let mut gained = old.map(|old| old.gained_columns.clone()).unwrap_or_default();
-    for (name, filled) in gained.iter_mut().filter(|_| request.adopts) {
-        filled.take_if(|_| !member.production.column(name).is_some_and(Column::is_date));
-    }
-    let is_new = |column: &&Column| match old {
-        Some(old) => !old.columns.iter().any(|own| own.name == column.name),
-        None => column.is_date() && column.backfill.is_some(),
-    };
-    let new = Vec::from_iter(member.production.columns.iter().filter(is_new));
-    if let Some(table) = member.archive.as_ref().filter(|_| !new.is_empty())
-        && archive.has_rows(table).await?
-    {
-        for column in new {
-            gained.entry(column.name.clone()).or_insert_with(|| column.backfill.clone());
-        }
-    }
-    Ok(gained)
-}
-
-fn parents_kin(members: &[Member], ordinal: usize) -> Vec<TableName> {
-    let above = |link: &Link| {
-        let parent = &members[link.parent].production;
-        [vec![parent.name.clone()], parent.guarded_as(), parents_kin(members, link.parent)].concat()
-    };
-    members[ordinal].link.iter().flat_map(above).collect()
-}
-
-fn next_shape(request: &Request, members: &[Member], ordinal: usize, old: Option<&Shape>, has_spares: bool) -> Shape {
-    let (table, old): (&Table, Shape) = (&members[ordinal].production, old.cloned().unwrap_or_default());
-    let columns = ColumnNote::all_of(table).into_iter().map(|note| note.with_former_labels(&old.columns)).collect();
-    let names = old.columns.into_iter().map(|column| column.name).chain(old.former_columns);
-    let is_former = |name: &String| {
-        table.column(name).is_none()
-            && members[ordinal].archive.as_ref().is_some_and(|archive| archive.column(name).is_some())
-    };
-    let with_earlier = |mut notes: Vec<ChildNote>, earlier: Vec<ChildNote>| {
-        for earlier in earlier {
-            if !notes.iter().any(|note| (&note.archive, &note.columns) == (&earlier.archive, &earlier.columns)) {
-                notes.push(earlier);
-            }
-        }
-        notes
-    };
-    let children = with_earlier(ChildNote::below(members, ordinal, |member| member.link.as_slice()), old.children);
-    let shared_children =
-        with_earlier(ChildNote::below(members, ordinal, |member| &member.other_links), old.shared_children);
-    let dated_by =
-        if request.selection.period.is_some() && ordinal == 0 { request.selection.age.as_ref() } else { None };
-    Shape {
-        columns,
-        former_columns: names.filter(is_former).collect(),
-        gained_columns: old.gained_columns,
-        key: if has_spares && !old.key.is_empty() { old.key } else { members[ordinal].key.clone() },
-        key_spellings: match has_spares && !old.key_spellings.is_empty() {
-            true => old.key_spellings,
-            false => key_spellings(&members[ordinal]),
-        },
-        children,
-        shared_children,
-        parents: ParentNote::all_of(members, &members[ordinal]).into_iter().chain(old.parents).collect(),
-        kin: table.guarded_as(),
-        parents_kin: parents_kin(members, ordinal).into_iter().chain(old.parents_kin).collect(),
-        database: members[ordinal].archive_name.database.clone(),
-        referrers: members[ordinal]
-            .referrers
-            .iter()
-            .map(|one| one.table.name.table.clone())
-            .chain(old.referrers)
-            .collect(),
-        dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
-        zone: old.zone,
-    }
 }
 
 /// Tells every home that rows which it finds missing from the table may have been taken out on purpose.
@@ -496,7 +337,7 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         }
         let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
         let shape = Shape {
-            gained_columns: gained_columns(archive, request, member, record.shape.as_ref()).await?,
+            gained_columns: gained_columns(archive, request, member, record.shape.as_ref(), &record.lacked).await?,
             // MySQL's word for the host's own zone means another on another host.
             zone: Some(record.zone.clone()).filter(|zone| !["", "SYSTEM"].contains(&zone.as_str())),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)

@@ -85,6 +85,14 @@ impl SourceNote {
         self.table == now.table && (self.server.id == now.server.id || has_its_ordinal)
     }
 
+    /// After a failover one archive's note can be ahead of another's.
+    pub fn shares_server_with(&self, other: &Self) -> bool {
+        self.server.id == other.server.id
+            || self.endpoint == other.endpoint
+            || self.server.ancestors.contains(&other.server.alias)
+            || other.server.ancestors.contains(&self.server.alias)
+    }
+
     pub fn followed_by(&self, now: Self) -> Self {
         let has_moved = self.server.id != now.server.id;
         if now.is_of_copy && (has_moved || !self.is_of_copy) {

@@ -1,0 +1,93 @@
+//! A shared archive gains a column from the first shard that has it. Until another shard has it too, that one's rows
+//! get the first one's default, or NULL, where its source will give them its own.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::archive::checksum::Checksum;
+use crate::archive::journal::unique_text;
+use crate::archive::plan::{ADOPT, Member, Record, records};
+use crate::archive::{Request, keeping_alive};
+use crate::db::{Column, Db, DbError, Failure, Filter, Options, Table};
+use crate::model::refuse;
+
+/// A shard that runs beside this one may have added the column, and be about to note its default.
+const TIME_TO_NOTE: Duration = Duration::from_secs(5);
+
+/// Whether any of `rows` has a value that no shard's default explains.
+async fn has_foreign_values(db: &mut Db, table: &Table, column: &Column, rows: &str) -> Result<bool> {
+    let dialect = db.engine.dialect();
+    let mut condition = format!("{rows} AND {} IS NOT NULL", dialect.quote(&column.name));
+    for filled in records::fills(&records::shapes_of(db, &table.name).await?, &column.name) {
+        let mut others = Filter::default();
+        db.add_other_than(&mut others, column, filled);
+        condition += &format!(" AND {}", others.sql);
+    }
+    Ok(db.has_over(&dialect.table(&table.name), &condition, 0).await?)
+}
+
+/// Whether it changed any row.
+async fn correct_column(db: &mut Db, table: &Table, name: &str, wanted: Option<&String>) -> Result<bool> {
+    let column: &Column = table.column(name).context("the archive has lost a column")?;
+    let dialect = db.engine.dialect();
+    let (from, quoted) = (dialect.table(&table.name), dialect.quote(&column.name));
+    let mut differing = Filter::default();
+    wanted.into_iter().for_each(|wanted| db.add_other_than(&mut differing, column, wanted));
+    let differs = if wanted.is_some() { differing.sql.clone() } else { format!("{quoted} IS NOT NULL") };
+    let wrong = format!("{differs}{}", table.scope(&*dialect, ""));
+    if !db.has_over(&from, &wrong, 0).await? {
+        return Ok(false);
+    }
+    let value = wanted.map_or("NULL".to_owned(), |wanted| db.constant_for(column, wanted));
+    let update = format!("UPDATE {from} SET {quoted} = {value} WHERE {wrong}");
+    let cause = format!("this shard's rows in {} are older than its column {name}, and lack its default", table.name);
+    if has_foreign_values(db, table, column, &wrong).await? {
+        tokio::time::sleep(TIME_TO_NOTE).await;
+        if has_foreign_values(db, table, column, &wrong).await? {
+            refuse!("{cause}. If their values are right, {ADOPT}; otherwise run {update}");
+        }
+    }
+    db.begin().await?;
+    match db.engine.run(update.clone(), &mut |_| {}).await {
+        Err(error) if error.failure == Failure::Denied => refuse!("{cause}; grant UPDATE on it, or run {update}"),
+        updated => updated?,
+    };
+    if Checksum::read(db, table).await?.is_some_and(|sum| sum.columns.iter().any(|own| own.name == column.name)) {
+        Checksum::give_up(db, table, unique_text()).await?;
+    }
+    db.commit().await?;
+    Ok(true)
+}
+
+/// Gives a shard's rows the default of each column that it has gained after another shard did.
+pub async fn catch_up(ends: [&mut Db; 2], request: &Request, members: &[Member], records: &[Record]) -> Result<()> {
+    let Some(address) = request.archive.as_ref().filter(|_| request.shard.is_some() && !request.adopts) else {
+        return Ok(());
+    };
+    let late = members.iter().zip(records).flat_map(|(member, record)| {
+        record.columns_added_by_others(member).into_iter().filter_map(move |column| {
+            let table = member.archive.as_ref()?;
+            let is_its_own = !table.column(&column.name)?.generated && !column.generated;
+            is_its_own.then(|| (table, &column.name, table.backfill(&member.production, column)))
+        })
+    });
+    let late = Vec::from_iter(late);
+    if late.is_empty() {
+        return Ok(());
+    }
+    let correcting = async {
+        let mut db = Db::connect(address, &Options::for_whole_scans("late columns")).await?;
+        let mut has_changed = false;
+        for (table, name, wanted) in late {
+            has_changed |= correct_column(&mut db, table, name, wanted).await?;
+        }
+        anyhow::Ok(has_changed)
+    };
+    let [production, archive] = ends;
+    // A restore's plan has read the old values.
+    if keeping_alive(production, keeping_alive(archive, correcting)).await??? && request.is_restore() {
+        return Err(DbError::new(Failure::Changed, "the archive's rows were given a new column's default").into());
+    }
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! A legal hold keeps an archive's rows from being erased, expired or purged. It stands beside the archive, so that
+//! every home obeys it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::records::{Neighbours, shape_of};
+use crate::db::{Db, Marker, Privilege, Slot, Table, TableName, Topic};
+use crate::files::{LEGAL_HOLDS, Manifest, Origin, Storage, records_of};
+use crate::model::{Moment, Period, refuse};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LegalHold {
+    /// Without any month. The hold also covers its children, whenever they are archived.
+    pub table: TableName,
+    pub who: String,
+    pub at: Moment,
+    pub reason: String,
+}
+
+/// The tables that a hold reaches.
+#[derive(Default)]
+struct Reach {
+    tables: BTreeSet<TableName>,
+    /// A table that was renamed, or rotated out under another name, keeps its source in its mark.
+    sources: BTreeSet<String>,
+    /// Children and referrers that have no archive under the noted name, by their sources' own names.
+    lost: BTreeSet<String>,
+}
+
+impl Reach {
+    async fn of(db: &mut Db, held: TableName) -> Result<Self> {
+        let (neighbours, mut reach) = (Neighbours::beside(db, &held).await?, Self::default());
+        let (mut waiting, mut seen) = (vec![held.clone()], BTreeSet::new());
+        while let Some(base) = waiting.pop() {
+            if !seen.insert(base.clone()) {
+                continue;
+            }
+            waiting.extend(neighbours.of_same_source(&base));
+            // A child that left alone is filed by its own date, so the tables of every period count.
+            let mut tables = Vec::from_iter(db.period_tables(&base).await?.into_iter().map(|(_, own)| own));
+            let plain = db.engine.describe(&base).await;
+            if matches!(plain, Ok(None)) && tables.is_empty() && base != held {
+                reach.lost.insert(base.table.clone());
+            }
+            tables.push(plain.ok().flatten().unwrap_or(Table { name: base.clone(), ..Table::default() }));
+            for table in tables {
+                let mut shape = shape_of(db, &table.name).await?;
+                if let Some(former) = table.first_name().filter(|_| shape.is_none()) {
+                    shape = shape_of(db, &former).await?;
+                }
+                // Periods that lie beside their source have its name.
+                if shape.is_none() && table.own_mark.is_none() {
+                    continue;
+                }
+                let shape = shape.unwrap_or_default();
+                for child in shape.children.iter().chain(&shape.shared_children).map(|child| &child.archive.table) {
+                    let of_period = Period::of_table(child).filter(|_| table.is_for_period());
+                    waiting.push(base.beside(of_period.map_or(child, |(base, _)| base)));
+                }
+                for referrer in &shape.referrers {
+                    waiting.extend(neighbours.of_referrer(&base, referrer));
+                }
+                reach.sources.extend(table.made_for().map(str::to_owned));
+                reach.tables.insert(table.name);
+            }
+        }
+        Ok(reach)
+    }
+
+    fn covers(&self, table: &Table) -> bool {
+        let is_lost = table.first_name().is_some_and(|name| self.lost.contains(&name.table));
+        let is_of_source = table.made_for().is_some_and(|source| self.sources.contains(source));
+        is_lost || is_of_source || table.kin().iter().chain([&table.name]).any(|name| self.tables.contains(name))
+    }
+}
+
+impl LegalHold {
+    pub fn slot(table: &TableName) -> Slot {
+        Slot::of(table, None).on(Topic::LegalHold)
+    }
+
+    pub fn refuse(&self) -> Result<()> {
+        let Self { table, who, at, reason } = self;
+        refuse!(
+            "{table} is under a legal hold with its children, which {who} placed on {}: {reason}",
+            &at.local()[..10]
+        )
+    }
+}
+
+pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
+    let kin = [table.kin(), vec![table.name.clone()]].concat();
+    for beside in BTreeMap::from_iter(kin.iter().map(|name| (&name.database, name))).into_values() {
+        if !db.has_notes_beside(beside).await? {
+            if table.own_mark.is_some()
+                && let Some(grant) =
+                    db.engine.missing_grant(&Marker::table_beside(beside), &[Privilege::Select]).await?
+            {
+                refuse!(
+                    "{} is an archive, and this account may not see whether it has a legal hold; run {grant}",
+                    table.name
+                );
+            }
+            continue;
+        }
+        for hold in db.notes_under::<LegalHold>(&Slot::of_all(beside, Topic::LegalHold)).await? {
+            // The database may have been renamed since.
+            let held = beside.beside(&hold.table.table);
+            if Reach::of(db, held.clone()).await?.covers(table) {
+                return hold.refuse();
+            }
+            let is_archive = table.own_mark.is_some() || shape_of(db, &table.name).await?.is_some();
+            let is_gone = is_archive && db.engine.describe(&held).await.is_ok_and(|found| found.is_none());
+            if is_gone && db.period_tables(&held).await?.is_empty() {
+                refuse!(
+                    "a legal hold names {held}, which is gone, and {} may be that table renamed. Hold its new name, and then lift the old hold",
+                    table.name
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The hold that covers each table of an archive in files.
+#[derive(Default)]
+pub struct HeldFiles(BTreeMap<TableName, LegalHold>);
+
+impl HeldFiles {
+    pub async fn of(storage: &Storage) -> Result<Self> {
+        let mut held = BTreeMap::new();
+        for name in storage.list(LEGAL_HOLDS).await?.iter().filter(|name| name.ends_with(".json")) {
+            held.extend(storage.record::<LegalHold>(name).await?.map(|hold| (hold.table.clone(), hold)));
+        }
+        let records = if held.is_empty() { Vec::new() } else { storage.list(&records_of(None)).await? };
+        // Each is a table's archive, and one that a hold on it covers.
+        let mut links = BTreeSet::new();
+        let (mut sources, mut referrers) = (BTreeSet::new(), BTreeSet::new());
+        for name in records.iter().filter(|name| Manifest::is_name(name)) {
+            let Some(Manifest { origin, .. }) = Manifest::load(storage, name).await? else { continue };
+            // A manifest lists children after their parents, and does not say whose each is.
+            links.extend(origin.tables.windows(2).map(|pair| (pair[0].archive.clone(), pair[1].archive.clone())));
+            let last = origin.tables.last().map(|table| &table.archive);
+            referrers.extend(origin.referrers.into_iter().filter_map(|source| Some((last?.clone(), source))));
+            sources.extend(origin.tables.into_iter().map(|table| (table.archive, table.source)));
+        }
+        for (above, source) in referrers.iter().chain(&sources) {
+            let archives = sources.iter().filter(|(_, own)| own == source);
+            links.extend(archives.map(|(archive, _)| (above.clone(), archive.clone())));
+        }
+        while let Some((below, hold)) = links
+            .iter()
+            .find_map(|(above, below)| Some((below, held.get(above).filter(|_| !held.contains_key(below))?.clone())))
+        {
+            held.insert(below.clone(), hold);
+        }
+        Ok(Self(held))
+    }
+
+    pub fn check(&self, origin: &Origin) -> Result<()> {
+        origin.tables.iter().filter_map(|table| self.0.get(&table.archive)).try_for_each(LegalHold::refuse)
+    }
+}
