@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Db, DbError, DbResult, Failure, Key, Lock, MARKER_COLUMNS, Marker, Slot, TableName};
-use crate::model::{Period, fingerprint};
+use crate::model::{Period, Syntax, fingerprint};
 
 /// This many characters of four bytes fit one of the table's columns.
 const COLUMN_CHARACTERS: usize = 16_000;
@@ -93,8 +93,27 @@ fn copy_name(copies: &str, key: &Key) -> String {
 }
 
 impl Db {
+    /// The databases, or PostgreSQL's schemas, in which the catalog shows this account a marker table.
+    pub async fn databases_with_notes(&mut self, near: &TableName) -> DbResult<Vec<String>> {
+        let dialect = self.engine.dialect();
+        let name = dialect.text(&Marker::table_beside(near).table);
+        let sql = match dialect.syntax() {
+            Syntax::MySql { .. } => format!("SELECT table_schema FROM information_schema.tables WHERE table_name = {name}"),
+            Syntax::Postgres => format!(
+                "SELECT nspname::text FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+                 WHERE relname = {name} AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')"
+            ),
+            Syntax::Sqlite => return Ok(vec![near.database.clone()]),
+        };
+        Ok(self.texts(sql).await?.concat())
+    }
+
     /// Whether there is a marker table beside `name` that this account may read.
     pub async fn has_notes_beside(&mut self, name: &TableName) -> DbResult<bool> {
+        // There a statement that fails would end the transaction.
+        if self.engine.dialect().syntax() == Syntax::Postgres {
+            return Ok(self.databases_with_notes(name).await?.contains(&name.database));
+        }
         let table = self.engine.dialect().table(&Marker::table_beside(name));
         match self.execute(format!("SELECT 1 FROM {table} WHERE 1 = 0")).await {
             Err(error) if matches!(error.failure, Failure::Lost | Failure::Busy) => Err(error),

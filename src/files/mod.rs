@@ -26,7 +26,9 @@ pub use dating::normalized as date_text;
 pub use export::Exporter;
 pub use folder::Folder;
 pub use manifest::{DataFile, Manifest, checksum};
-pub use names::{BundleName, LEDGER, LEGAL_HOLDS, legal_hold_of, looks_published, records_of, table_folder};
+pub use names::{
+    BundleName, LEDGER, LEGAL_HOLDS, legal_hold_of, looks_published, records_of, source_record, table_folder,
+};
 pub use origin::{DateColumn, Origin, StoredTable};
 pub use shape::{Codec, MOST_DIGITS_IN_64_BITS, Shape, Spelling, StoredColumn, Value};
 pub use sieve::Sieve;

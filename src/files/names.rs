@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::db::TableName;
+use crate::model::fingerprint;
 
 /// Holds all but the data. Spark and Hive pass over a name that starts with an underscore.
 pub(super) const RECORDS: &str = "_stowdeck";
@@ -94,6 +95,12 @@ pub fn table_folder(name: &TableName) -> String {
 
 pub fn legal_hold_of(name: &TableName) -> String {
     format!("{LEGAL_HOLDS}/{}.json", table_folder(name))
+}
+
+/// Says whose the files of `root` are.
+pub fn source_record(shard: Option<&String>, root: &TableName) -> String {
+    let shard = shard.map(|name| format!("-{}", fingerprint(name))).unwrap_or_default();
+    format!("{}/source{shard}.json", records_of(Some(root)))
 }
 
 /// The folder of one root table's `manifest` and `staged` folders, or else of every table's.

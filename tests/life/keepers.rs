@@ -208,8 +208,11 @@ fn mariadb_a_legal_hold_covers_whole_partitions_and_a_renamed_table() {
         .exits(1)
         .says("legal hold");
     scene.dest.execute("RENAME TABLE ev TO history");
+    scene.source.execute("CREATE TABLE other (id INT PRIMARY KEY); INSERT INTO other VALUES (1)");
+    scene.home.run("archive --source shop --dest vault --table other --where id=1 --yes").exits(0);
+    scene.home.run("erase --dest vault --table other --where id=1 --yes").exits(1).says("which is gone");
     let renamed = format!("archive --source shop --dest vault --table ev --dest-table history --adopt {YEAR} 1y");
-    scene.home.run(&renamed).says("which is gone");
+    scene.home.run(&renamed).says("nothing expires").says("legal hold");
     assert_eq!(scene.dest.count("history"), 20);
     scene.home.run("legal-hold lift --dest vault --table ev").exits(0);
     scene.home.run(&renamed).exits(0).says("expired");

@@ -8,6 +8,8 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     each_shards_rows_get_its_own_default,
     rows_that_left_before_the_migration_came_get_its_default,
     values_that_someone_has_set_are_not_overwritten,
+    a_rename_in_the_same_migration_keeps_its_values,
+    a_filter_does_not_pick_a_late_shards_nulls,
 ]);
 
 struct Shards([Archive; 2]);
@@ -51,7 +53,7 @@ fn each_shards_rows_get_its_own_default(ends: Ends) {
         shards.migrate(1, "region VARCHAR(2) NOT NULL DEFAULT 'us'");
         shards.take(0, 2).exits(0);
         shards.on_archive("verify").exits(0);
-        shards.on_archive("erase --yes --where \"region = 'us'\"").exits(1).says("not every shard");
+        shards.on_archive("erase --yes --where \"region = 'us'\"").exits(1).says("us has not archived region");
         if runs_first {
             shards.take(1, 2).exits(0);
             shards.on_archive("erase --yes --where \"region = 'us'\"").exits(1).says("need not be theirs");
@@ -73,6 +75,26 @@ fn rows_that_left_before_the_migration_came_get_its_default(ends: Ends) {
     assert_eq!(shards.0[0].dest.rows("SELECT id FROM t WHERE consent IS NULL"), ["3"]);
     assert_eq!(shards.restored(1, "concat(rate, tags, note IS NULL)").len(), 1);
     shards.on_archive("verify").exits(0);
+}
+
+fn a_rename_in_the_same_migration_keeps_its_values(ends: Ends) {
+    let shards = Shards::new(ends);
+    shards.migrate(0, "region VARCHAR(2) NOT NULL DEFAULT 'eu'");
+    shards.take(0, 2).exits(0);
+    shards.migrate(1, "region VARCHAR(2) NOT NULL DEFAULT 'us'");
+    for place in [&shards.0[0].source, &shards.0[1].source, &shards.0[0].dest] {
+        place.execute("ALTER TABLE t RENAME COLUMN v TO w");
+    }
+    assert_eq!(shards.restored(1, "concat(w, region)"), ["aus"]);
+}
+
+fn a_filter_does_not_pick_a_late_shards_nulls(ends: Ends) {
+    let shards = Shards::new(ends);
+    shards.migrate(0, "note VARCHAR(2)");
+    shards.take(0, 2).exits(0);
+    shards.on_archive("erase --yes --where \"_shard = 'us' AND note IS NULL\"").exits(1).says("has not archived note");
+    shards.on_archive("erase --yes --where \"_shard = 'eu' AND note IS NULL\"").exits(0);
+    assert_eq!(shards.0[0].dest.rows("SELECT _shard FROM t"), ["us"]);
 }
 
 fn values_that_someone_has_set_are_not_overwritten(ends: Ends) {

@@ -82,6 +82,54 @@ fn mariadb_children_are_found_under_any_name() {
     }
 }
 
+/// Order 1's row of a table that points at its line leaves alone, and the order follows once its lines are purged.
+fn a_grandchild_is_held_and_named(ends: Ends, in_other_schema: bool) {
+    for archive in KINDS.map(|kind| Archive::new(ends, kind)) {
+        let (own, [source, dest]) = (archive.source.database(), &archive.urls);
+        let other = own.server.database("");
+        let note = format!("{}.note", if in_other_schema { &other.name } else { &own.name });
+        archive.source.execute(&format!(
+            "CREATE TABLE {note} (id INT PRIMARY KEY, line_id INT, sent DATE, FOREIGN KEY (line_id) REFERENCES line (id));
+             CREATE INDEX by_line ON {note} (line_id); CREATE INDEX by_sent ON {note} (sent);
+             INSERT INTO {note} VALUES (1, 2, '2003-06-01')"
+        ));
+        let dest = if in_other_schema { dest.split('?').next().unwrap() } else { dest };
+        let run = |words: &str| archive.home.run(&format!("{words} --source {source} --yes"));
+        let per = if archive.kind == Kind::Monthly { "--dest-per month" } else { "" };
+        run(&format!("archive --dest {dest} --table {note} --column sent --older-than 30d {per}")).exits(0);
+        run("archive --purge --table line --where t_id=1 --unreferenced").exits(0);
+        let orders = format!("--dest {dest} --table {}.t", own.name);
+        let stored = format!("archive {orders} {}", archive.flags("").replace("--with-children", "--unreferenced"));
+        run(&stored).exits(0);
+        let [orders, notes] = ["t", "note"].map(|table| format!("--dest {dest} --table {}", archive.name(table)));
+        archive.home.run(&format!("legal-hold place {orders} --reason case")).exits(0);
+        run(&format!("erase {notes} --where id=1")).exits(1).says("legal hold");
+        archive.home.run(&format!("legal-hold lift {orders}")).exits(0);
+        run(&format!("erase {orders} --where id=1")).exits(3).says("note also has rows");
+    }
+}
+
+#[test]
+fn mariadb_a_grandchild_is_held_and_named() {
+    a_grandchild_is_held_and_named(Ends::mariadb(), false);
+}
+
+#[test]
+fn postgres_a_grandchild_in_another_schema_is_held_and_named() {
+    a_grandchild_is_held_and_named(Ends::postgres(), true);
+}
+
+#[test]
+fn mariadb_files_are_erased_after_their_source_is_renamed_and_adopted() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Files);
+    archive.take("");
+    archive.source.execute("ALTER TABLE t RENAME TO sale");
+    let flags = archive.flags("--dest-table t --adopt --yes");
+    archive.home.run(&format!("archive {} --table sale {flags}", archive.ends())).exits(0);
+    archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(0);
+    assert_eq!(archive.ids("t").len(), 29);
+}
+
 #[test]
 fn mariadb_a_hold_leaves_the_live_tables_beside_it_alone() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);

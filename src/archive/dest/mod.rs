@@ -19,9 +19,7 @@ use files::FilesDest;
 use purge::NoDest;
 
 pub use attempt::Attempt;
-pub use files::{
-    claimed_by, erasing, forget_source_if_empty, in_turn, source_record, staged_under, storage, unclaimed,
-};
+pub use files::{claimed_by, erasing, forget_source_if_empty, in_turn, staged_under, storage, unclaimed};
 pub use locks::{TableLocks, refuse_if_being_filled};
 pub use production::Production;
 pub use table::TableDest;

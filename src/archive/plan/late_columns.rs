@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::records::{fills, shapes_of};
+use super::records::{Shape, fills, shapes_of, shard_shape};
 use super::{ADOPT, check_old_labels, shape_of};
 use crate::db::{Column, Db, Filter, SHARD_COLUMN, Table};
 use crate::model::{Expression, refuse};
@@ -30,8 +30,8 @@ pub async fn check_late_columns(db: &mut Db, archive: &Table, expression: &Expre
     }
     let (dialect, shapes) = (db.engine.dialect(), shapes_of(db, &archive.name).await?);
     for column in gained.into_iter().filter(is_named) {
-        let (has_old_name, fills) = (lost.iter().any(|old| old.kind == column.kind), fills(&shapes, &column.name));
-        for filled in fills.iter().filter(|_| !has_old_name) {
+        let has_old_name = lost.iter().any(|old| old.kind == column.kind);
+        for filled in fills(&shapes, &column.name).into_iter().filter(|_| !has_old_name) {
             let mut others = Filter::default();
             db.add_other_than(&mut others, column, filled);
             let picked = format!("{} AND NOT {}", filter.sql, others.sql);
@@ -44,12 +44,31 @@ pub async fn check_late_columns(db: &mut Db, archive: &Table, expression: &Expre
                 );
             }
         }
-        if !fills.is_empty() && !expression.names(SHARD_COLUMN) && shapes.iter().any(|own| !own.knows(&column.name)) {
+    }
+    for column in archive.columns.iter().filter(is_named) {
+        check_shards(db, archive, &shapes, &column.name, filter).await?;
+    }
+    Ok(())
+}
+
+/// The rows of a shard that has never archived a column have another's default there, or NULL, and not their own.
+async fn check_shards(db: &mut Db, archive: &Table, shapes: &[Shape], column: &str, filter: &Filter) -> Result<()> {
+    if shapes.iter().all(|shape| shape.knows(column)) || !shapes.iter().any(|shape| shape.knows(column)) {
+        return Ok(());
+    }
+    let has_default = !fills(shapes, column).is_empty()
+        || shapes.iter().any(|shape| shape.added_columns.get(column).is_some_and(Option::is_some));
+    let dialect = db.engine.dialect();
+    for shard in db.shards_in(archive).await? {
+        if shard_shape(db, &archive.name, Some(&shard)).await?.is_none_or(|shape| shape.knows(column)) {
+            continue;
+        }
+        let picked = format!("{} AND {} = {}", filter.sql, dialect.quote(SHARD_COLUMN), dialect.text(&shard));
+        if has_default || db.has_over(&dialect.table(&archive.name), &picked, 0).await? {
             refuse!(
-                "not every shard of {} has archived {} yet, so its rows have another's default there, or NULL. \
-                 Let each shard's job run once it has the column, or pick shards by {SHARD_COLUMN} in the filter",
-                archive.name,
-                column.name
+                "the shard {shard} has not archived {column} yet, so its rows in {} have no value of their own there. \
+                 Let its job run once it has the column, or go by other columns",
+                archive.name
             );
         }
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::records::{Neighbours, shape_of};
+use super::records::{Neighbours, SourceNote, shape_of, source_notes};
 use crate::db::{Db, Marker, Privilege, Slot, Table, TableName, Topic};
 use crate::files::{LEGAL_HOLDS, Manifest, Origin, Storage, records_of};
 use crate::model::{Moment, Period, refuse};
@@ -24,21 +24,27 @@ pub struct LegalHold {
 #[derive(Default)]
 struct Reach {
     tables: BTreeSet<TableName>,
-    /// A table that was renamed, or rotated out under another name, keeps its source in its mark.
-    sources: BTreeSet<String>,
+    /// By their notes, and by their marks, which a table keeps when it is renamed.
+    sources: BTreeSet<TableName>,
     /// Children and referrers that have no archive under the noted name, by their sources' own names.
     lost: BTreeSet<String>,
 }
 
+fn marked_source(table: &Table) -> Option<TableName> {
+    TableName::parse(table.made_for()?, None)
+}
+
 impl Reach {
     async fn of(db: &mut Db, held: TableName) -> Result<Self> {
-        let (neighbours, mut reach) = (Neighbours::beside(db, &held).await?, Self::default());
+        let (neighbours, mut reach) = (Neighbours::around(db, &held).await?, Self::default());
         let (mut waiting, mut seen) = (vec![held.clone()], BTreeSet::new());
         while let Some(base) = waiting.pop() {
             if !seen.insert(base.clone()) {
                 continue;
             }
             waiting.extend(neighbours.of_same_source(&base));
+            waiting.extend(neighbours.below(&base));
+            reach.sources.extend(neighbours.notes_on(&base).map(|note| note.table.clone()));
             // A child that left alone is filed by its own date, so the tables of every period count.
             let mut tables = Vec::from_iter(db.period_tables(&base).await?.into_iter().map(|(_, own)| own));
             let plain = db.engine.describe(&base).await;
@@ -63,16 +69,18 @@ impl Reach {
                 for referrer in &shape.referrers {
                     waiting.extend(neighbours.of_referrer(&base, referrer));
                 }
-                reach.sources.extend(table.made_for().map(str::to_owned));
+                reach.sources.extend(marked_source(&table));
                 reach.tables.insert(table.name);
             }
         }
         Ok(reach)
     }
 
-    fn covers(&self, table: &Table) -> bool {
+    /// `notes` are the table's own.
+    fn covers(&self, table: &Table, notes: &[SourceNote]) -> bool {
         let is_lost = table.first_name().is_some_and(|name| self.lost.contains(&name.table));
-        let is_of_source = table.made_for().is_some_and(|source| self.sources.contains(source));
+        let is_of_source = marked_source(table).is_some_and(|source| self.sources.contains(&source))
+            || notes.iter().any(|note| self.sources.iter().any(|source| note.is_at_or_below(source)));
         is_lost || is_of_source || table.kin().iter().chain([&table.name]).any(|name| self.tables.contains(name))
     }
 }
@@ -93,6 +101,18 @@ impl LegalHold {
 
 pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
     let kin = [table.kin(), vec![table.name.clone()]].concat();
+    let notes = source_notes(db, table).await?;
+    // By default an archive is in a database or schema of its source's name, so a parent's can be in another.
+    let elsewhere = notes.iter().flat_map(|note| &note.points_at).filter(|name| name.database != table.name.database);
+    for beside in BTreeMap::from_iter(elsewhere.map(|name| (&name.database, name))).into_values() {
+        if db.has_notes_beside(beside).await? {
+            for hold in db.notes_under::<LegalHold>(&Slot::of_all(beside, Topic::LegalHold)).await? {
+                if Reach::of(db, beside.beside(&hold.table.table)).await?.covers(table, &notes) {
+                    return hold.refuse();
+                }
+            }
+        }
+    }
     for beside in BTreeMap::from_iter(kin.iter().map(|name| (&name.database, name))).into_values() {
         if !db.has_notes_beside(beside).await? {
             if table.own_mark.is_some()
@@ -109,7 +129,7 @@ pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
         for hold in db.notes_under::<LegalHold>(&Slot::of_all(beside, Topic::LegalHold)).await? {
             // The database may have been renamed since.
             let held = beside.beside(&hold.table.table);
-            if Reach::of(db, held.clone()).await?.covers(table) {
+            if Reach::of(db, held.clone()).await?.covers(table, &notes) {
                 return hold.refuse();
             }
             let is_archive = table.own_mark.is_some() || shape_of(db, &table.name).await?.is_some();
@@ -135,21 +155,25 @@ impl HeldFiles {
         for name in storage.list(LEGAL_HOLDS).await?.iter().filter(|name| name.ends_with(".json")) {
             held.extend(storage.record::<LegalHold>(name).await?.map(|hold| (hold.table.clone(), hold)));
         }
-        let records = if held.is_empty() { Vec::new() } else { storage.list(&records_of(None)).await? };
-        // Each is a table's archive, and one that a hold on it covers.
-        let mut links = BTreeSet::new();
-        let (mut sources, mut referrers) = (BTreeSet::new(), BTreeSet::new());
-        for name in records.iter().filter(|name| Manifest::is_name(name)) {
-            let Some(Manifest { origin, .. }) = Manifest::load(storage, name).await? else { continue };
+        let mut manifests = if held.is_empty() { Vec::new() } else { storage.list(&records_of(None)).await? };
+        manifests.retain(|name| Manifest::is_name(name));
+        // Each starts with an archive, and a hold on that covers the archive, or the source, that follows.
+        let (mut links, mut sources) = (BTreeSet::new(), BTreeSet::new());
+        let mut filed = BTreeSet::new();
+        let note_links = |Origin { tables, referrers, .. }: &Origin| {
             // A manifest lists children after their parents, and does not say whose each is.
-            links.extend(origin.tables.windows(2).map(|pair| (pair[0].archive.clone(), pair[1].archive.clone())));
-            let last = origin.tables.last().map(|table| &table.archive);
-            referrers.extend(origin.referrers.into_iter().filter_map(|source| Some((last?.clone(), source))));
-            sources.extend(origin.tables.into_iter().map(|table| (table.archive, table.source)));
+            links.extend(tables.windows(2).map(|pair| (pair[0].archive.clone(), pair[1].archive.clone())));
+            filed.extend(tables.iter().map(|table| (table.archive.clone(), table.source.clone())));
+            sources
+                .extend(referrers.iter().filter_map(|source| Some((tables.last()?.archive.clone(), source.clone()))));
+        };
+        let roots = Neighbours::in_files(storage, &manifests, note_links).await?;
+        for (archive, _) in &filed {
+            sources.extend(roots.notes_on(archive).map(|note| (archive.clone(), note.table.clone())));
         }
-        for (above, source) in referrers.iter().chain(&sources) {
-            let archives = sources.iter().filter(|(_, own)| own == source);
-            links.extend(archives.map(|(archive, _)| (above.clone(), archive.clone())));
+        for (above, source) in sources.iter().chain(&filed) {
+            let as_children = filed.iter().filter(|(_, own)| own == source).map(|(archive, _)| archive);
+            links.extend(roots.at_or_below(source).chain(as_children).map(|below| (above.clone(), below.clone())));
         }
         while let Some((below, hold)) = links
             .iter()

@@ -7,9 +7,9 @@ use tokio::task::{block_in_place, yield_now};
 
 use super::tables::{connect, read_filter};
 use super::verify::Records;
-use crate::archive::plan::reused_in_files;
+use crate::archive::plan::{SourceNote, reused_in_files};
 use crate::db::{Db, Row, Table, TableName, renamings};
-use crate::files::{BundleName, BundleReader, Manifest, Sieve, Storage, StoredTable, records_of};
+use crate::files::{BundleName, BundleReader, Manifest, Sieve, Storage, StoredTable, records_of, source_record};
 use crate::model::{Address, Expression, FileFormat, refuse};
 
 const CHUNK_ROWS: usize = 2000;
@@ -61,10 +61,16 @@ impl Judge {
         Ok(())
     }
 
-    pub async fn open(source: &Address, stored: &StoredTable, filter: Option<&str>) -> Result<Self> {
+    pub async fn open(source: &Address, storage: &Storage, stored: &StoredTable, filter: Option<&str>) -> Result<Self> {
         let mut db =
             connect(source, "files").await.context("the source, which reads the filter; name it with --source")?;
-        let table = db.engine.describe(&stored.source).await?;
+        let mut table = db.engine.describe(&stored.source).await?;
+        // It may have been renamed, and adopted, since its last file.
+        if table.is_none()
+            && let Some(note) = storage.record::<SourceNote>(&source_record(None, &stored.archive)).await?
+        {
+            table = db.engine.describe(&note.table).await?;
+        }
         let table = table
             .with_context(|| format!("{} has no table {}, by which to read the files", source.name(), stored.source))?;
         let (_, expression) = read_filter(&mut db, &table, &[], filter).await?;

@@ -88,7 +88,7 @@ impl<'a> Extract<'a> {
         let shapes = Vec::from_iter(found.iter().map(|(manifest, table)| manifest.origin.tables[*table].clone()));
         let mut judge = None;
         if let Some(source) = source {
-            let judge = judge.insert(Box::new(Judge::open(source, &shapes[0], filter).await?));
+            let judge = judge.insert(Box::new(Judge::open(source, &bundles.storage, &shapes[0], filter).await?));
             for shape in &shapes {
                 judge.check(shape).await?;
             }

@@ -10,6 +10,7 @@ use super::table_erasure::note_left_alone;
 use super::verify::{Records, entry_for};
 use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
 use crate::archive::plan::legal_hold::HeldFiles;
+use crate::archive::plan::records::Neighbours;
 use crate::archive::{gates, ledger};
 use crate::db::{Options, TableName};
 use crate::files::{BundleName, Manifest, Storage, records_of};
@@ -42,16 +43,6 @@ async fn has_match(storage: &Storage, manifest: &Manifest, table: usize, judge: 
         }
     }
     Ok(false)
-}
-
-/// The archives that have rows of `sources` which left without a parent.
-async fn own_archives(storage: &Storage, sources: &BTreeSet<TableName>) -> Result<BTreeSet<TableName>> {
-    let mut archives = BTreeSet::new();
-    for name in Records::find(storage, None).await?.manifests {
-        let root = Manifest::load(storage, &name).await?.and_then(|own| own.origin.tables.into_iter().next());
-        archives.extend(root.filter(|root| sources.contains(&root.source)).map(|root| root.archive));
-    }
-    Ok(archives)
 }
 
 impl FileErasure<'_> {
@@ -100,10 +91,12 @@ impl FileErasure<'_> {
         if !self.store.is_read_only {
             erasing::finish(storage, root).await?;
         }
-        let mut judge = Judge::open(self.source, &latest.origin.tables[0], Some(self.filter)).await?;
+        let mut judge = Judge::open(self.source, storage, &latest.origin.tables[0], Some(self.filter)).await?;
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
         let (held, mut with_parent) = (HeldFiles::of(storage).await?, None);
         let mut children = BTreeSet::new();
+        // Before its last bundle may go, with the record of its source.
+        let roots = Neighbours::in_files(storage, &Records::find(storage, None).await?.manifests, |_| ()).await?;
         // A restore may have rewritten a bundle meanwhile, under a new name.
         loop {
             let bundles = Bundles::of(storage.clone(), &root.to_string()).await?;
@@ -139,8 +132,10 @@ impl FileErasure<'_> {
                 break;
             }
         }
-        if !entries.is_empty() && !children.is_empty() {
-            for child in own_archives(storage, &children).await?.iter().filter(|child| *child != root) {
+        let mut alone = roots.below(root);
+        alone.extend(children.iter().flat_map(|child| roots.at_or_below(child)).cloned());
+        for child in alone.difference(&roots.of_same_source(root)) {
+            if !entries.is_empty() {
                 note_left_alone(&mut entries, child);
             }
         }

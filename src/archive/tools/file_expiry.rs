@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use super::verify::Records;
 use super::verify::entry_for;
-use crate::archive::dest::{forget_source_if_empty, source_record};
+use crate::archive::dest::forget_source_if_empty;
 use crate::archive::plan::SourceNote;
 use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::{gates, ledger};
-use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of};
+use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of, source_record};
 use crate::model::{Address, FileFormat, LedgerAction, MinimumAge, MinimumAges, Moment, Step, bytes, counted, refuse};
 use crate::store::Store;
 

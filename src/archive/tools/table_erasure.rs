@@ -58,9 +58,11 @@ async fn filed_alone(
     family: &[(Table, Option<Link>)],
     known: &mut BTreeMap<TableName, bool>,
 ) -> Result<()> {
-    let neighbours = records::Neighbours::beside(db, &family[0].0.name).await?;
+    let neighbours = records::Neighbours::around(db, &family[0].0.name).await?;
     let mut children = Vec::from_iter(family[1..].iter().map(|(table, _)| table.name_without_period()));
-    for other in children.clone().iter().flat_map(|child| neighbours.of_same_source(child)) {
+    let mut others = neighbours.below(&family[0].0.name_without_period());
+    others.extend(children.iter().flat_map(|child| neighbours.of_same_source(child)));
+    for other in others {
         let has_parents = shape_of(db, &other).await?.is_some_and(|shape| !shape.parents.is_empty());
         children.extend((!has_parents).then_some(other));
     }

@@ -29,12 +29,13 @@ use crate::archive::batch::{Moving, Stages};
 use crate::archive::plan::{Fixed, Inspection, SourceNote, inspect_tables};
 use crate::archive::{End, Request};
 use crate::db::Db;
+use crate::files::source_record;
 use crate::model::Direction;
 use crate::store::Home;
 use stager::Stager;
 
 pub use draft::{Draft, ROW_GROUP_BYTES, digest_family, in_turn};
-pub use ownership::{forget_source_if_empty, source_record};
+pub use ownership::forget_source_if_empty;
 pub use plan::origin;
 pub use publish::Publication;
 pub use rewrite::ordinal_mark;
@@ -76,7 +77,7 @@ impl Dest for FilesDest {
 
     async fn adopt(&mut self, request: &Request, inspection: &Inspection) -> Result<bool> {
         if let Some(source) = &self.source {
-            let name = ownership::source_record(request.files.shard.as_ref(), &inspection.members[0].archive_name);
+            let name = source_record(request.files.shard.as_ref(), &inspection.members[0].archive_name);
             storage(request)?.put_record(&name, source).await?;
         }
         Ok(true)

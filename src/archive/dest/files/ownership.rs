@@ -9,15 +9,9 @@ use super::staging::{staged_under, storage};
 use crate::archive::Request;
 use crate::archive::journal::{Journal, home_name};
 use crate::archive::plan::{ADOPT, Inspection, Member, SourceNote, Verdict};
-use crate::db::{Db, Server, TableName};
-use crate::files::{Manifest, Origin, Storage, records_of, table_folder};
-use crate::model::fingerprint;
+use crate::db::{Db, Server};
+use crate::files::{Manifest, Origin, Storage, records_of, source_record, table_folder};
 use crate::store::Home;
-
-pub fn source_record(shard: Option<&String>, root: &TableName) -> String {
-    let shard = shard.map(|name| format!("-{}", fingerprint(name))).unwrap_or_default();
-    format!("{}/source{shard}.json", records_of(Some(root)))
-}
 
 /// Format 1 kept no record, but each manifest names its table and how its server was reached.
 fn is_from(origin: &Origin, home: &Home, request: &Request, root: &Member, ours: &SourceNote) -> bool {

@@ -19,7 +19,9 @@ const TIME_TO_NOTE: Duration = Duration::from_secs(5);
 async fn has_foreign_values(db: &mut Db, table: &Table, column: &Column, rows: &str) -> Result<bool> {
     let dialect = db.engine.dialect();
     let mut condition = format!("{rows} AND {} IS NOT NULL", dialect.quote(&column.name));
-    for filled in records::fills(&records::shapes_of(db, &table.name).await?, &column.name) {
+    let shapes = records::shapes_of(db, &table.name).await?;
+    let added = shapes.iter().filter_map(|shape| shape.added_columns.get(&column.name)?.as_ref());
+    for filled in added.chain(records::fills(&shapes, &column.name)) {
         let mut others = Filter::default();
         db.add_other_than(&mut others, column, filled);
         condition += &format!(" AND {}", others.sql);
@@ -28,7 +30,7 @@ async fn has_foreign_values(db: &mut Db, table: &Table, column: &Column, rows: &
 }
 
 /// Whether it changed any row.
-async fn correct_column(db: &mut Db, table: &Table, name: &str, wanted: Option<&String>) -> Result<bool> {
+async fn correct_column(db: &mut Db, table: &Table, name: &str, wanted: Option<&String>, adopts: bool) -> Result<bool> {
     let column: &Column = table.column(name).context("the archive has lost a column")?;
     let dialect = db.engine.dialect();
     let (from, quoted) = (dialect.table(&table.name), dialect.quote(&column.name));
@@ -45,6 +47,9 @@ async fn correct_column(db: &mut Db, table: &Table, name: &str, wanted: Option<&
     if has_foreign_values(db, table, column, &wrong).await? {
         tokio::time::sleep(TIME_TO_NOTE).await;
         if has_foreign_values(db, table, column, &wrong).await? {
+            if adopts {
+                return Ok(false);
+            }
             refuse!("{cause}. If their values are right, {ADOPT}; otherwise run {update}");
         }
     }
@@ -62,17 +67,16 @@ async fn correct_column(db: &mut Db, table: &Table, name: &str, wanted: Option<&
 
 /// Gives a shard's rows the default of each column that it has gained after another shard did.
 pub async fn catch_up(ends: [&mut Db; 2], request: &Request, members: &[Member], records: &[Record]) -> Result<()> {
-    let Some(address) = request.archive.as_ref().filter(|_| request.shard.is_some() && !request.adopts) else {
-        return Ok(());
-    };
-    let late = members.iter().zip(records).flat_map(|(member, record)| {
-        record.columns_added_by_others(member).into_iter().filter_map(move |column| {
-            let table = member.archive.as_ref()?;
-            let is_its_own = !table.column(&column.name)?.generated && !column.generated;
-            is_its_own.then(|| (table, &column.name, table.backfill(&member.production, column)))
-        })
-    });
-    let late = Vec::from_iter(late);
+    let Some(address) = request.archive.as_ref().filter(|_| request.shard.is_some()) else { return Ok(()) };
+    let ([production, archive], mut late) = (ends, Vec::new());
+    for (member, record) in members.iter().zip(records).filter(|(member, record)| record.has_new_columns(member)) {
+        let Some(table) = &member.archive else { continue };
+        for column in record.columns_added_by_others(member, &records::shapes_of(archive, &table.name).await?) {
+            if !column.generated && table.column(&column.name).is_some_and(|own| !own.generated) {
+                late.push((table, &column.name, table.backfill(&member.production, column)));
+            }
+        }
+    }
     if late.is_empty() {
         return Ok(());
     }
@@ -80,11 +84,10 @@ pub async fn catch_up(ends: [&mut Db; 2], request: &Request, members: &[Member],
         let mut db = Db::connect(address, &Options::for_whole_scans("late columns")).await?;
         let mut has_changed = false;
         for (table, name, wanted) in late {
-            has_changed |= correct_column(&mut db, table, name, wanted).await?;
+            has_changed |= correct_column(&mut db, table, name, wanted, request.adopts).await?;
         }
         anyhow::Ok(has_changed)
     };
-    let [production, archive] = ends;
     // A restore's plan has read the old values.
     if keeping_alive(production, keeping_alive(archive, correcting)).await??? && request.is_restore() {
         return Err(DbError::new(Failure::Changed, "the archive's rows were given a new column's default").into());

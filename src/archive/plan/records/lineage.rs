@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{Shape, SourceNote, without_period};
+use super::{Shape, source_notes};
 use crate::db::{Db, Slot, Table, TableName, Topic};
 
 #[derive(Default)]
@@ -38,7 +38,6 @@ async fn add_notes(db: &mut Db, table: &Table, lineage: &mut Lineage) -> Result<
         lineage.own.extend(shape.kin);
         lineage.parents.extend(shape.parents_kin);
     }
-    let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
-    lineage.own.extend(db.notes_of_all_shards::<SourceNote>(&slot).await?.into_iter().map(|note| note.table));
+    lineage.own.extend(source_notes(db, table).await?.into_iter().map(|note| note.table));
     Ok(())
 }

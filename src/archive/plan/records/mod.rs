@@ -8,6 +8,8 @@ mod presence;
 mod shape;
 mod source;
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::Member;
@@ -24,7 +26,7 @@ pub use family::{add_children, children_left_behind, new_parents};
 pub use lineage::lineage;
 pub use neighbours::Neighbours;
 pub use presence::{all_periods, noted_table};
-pub use shape::{Shape, fills, shape_of, shapes_of};
+pub use shape::{Shape, fills, shape_of, shapes_of, shard_shape};
 pub use source::{ADOPT, SourceNote};
 
 /// How one archive table stands to the source that a move names.
@@ -92,15 +94,31 @@ impl Record {
         Some((old.archive.clone(), old.parent_columns.join(", ")))
     }
 
-    /// Columns that the source has gained since its last run, and that the archive had already.
-    pub fn columns_added_by_others<'a>(&self, member: &'a Member) -> Vec<&'a Column> {
+    /// Columns that the source has gained since its last run, and that the archive had already. `shapes` are all shards'.
+    pub fn columns_added_by_others<'a>(&self, member: &'a Member, shapes: &[Shape]) -> Vec<&'a Column> {
         let (Some(shape), Some(archive)) = (&self.shape, &member.archive) else { return Vec::new() };
-        // One that the archive has lost was renamed there, and has its values under the new name.
-        if shape.columns.iter().any(|then| archive.column(&then.name).is_none()) {
-            return Vec::new();
-        }
+        // A column that the archive has lost may have been renamed there, and have its values under the new name.
+        let may_be_renamed = |column: &Column| {
+            let mut lost = shape.columns.iter().filter(|then| archive.column(&then.name).is_none());
+            lost.any(|then| then.as_compared().is_none_or(|then| then.kind.is_akin_to(column.kind)))
+                && !shapes.iter().any(|other| other.added_columns.contains_key(&column.name))
+        };
         let is_new = |column: &&Column| !shape.knows(&column.name) && !self.lacked.contains(&column.name);
-        member.production.columns.iter().filter(is_new).collect()
+        member.production.columns.iter().filter(is_new).filter(|column| !may_be_renamed(column)).collect()
+    }
+
+    /// Whether the source has a column that its last run did not see.
+    pub fn has_new_columns(&self, member: &Member) -> bool {
+        self.shape.as_ref().is_some_and(|shape| member.production.columns.iter().any(|own| !shape.knows(&own.name)))
+    }
+
+    /// Those that this run and its shard's earlier ones have given a shared archive.
+    fn added_columns(&self, member: &Member) -> BTreeMap<String, Option<String>> {
+        let mut added = self.shape.as_ref().map(|shape| shape.added_columns.clone()).unwrap_or_default();
+        for column in member.production.columns.iter().filter(|column| self.lacked.contains(&column.name)) {
+            added.insert(column.name.clone(), column.backfill.clone().filter(|_| !self.is_unborn));
+        }
+        added
     }
 
     pub fn was_written_elsewhere(&self) -> bool {
@@ -198,7 +216,7 @@ pub async fn read(
         let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
         let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
         let (is_archive, zone) = (is_proven != Ok(false), production.server().client_zone.clone());
-        let is_lacked = |name: &String| member.archive.as_ref().is_some_and(|table| table.column(name).is_none());
+        let is_lacked = |name: &String| member.archive.as_ref().is_none_or(|table| table.column(name).is_none());
         let lacked = member.production.columns.iter().map(|column| column.name.clone()).filter(is_lacked).collect();
         records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, zone, lacked });
     }
@@ -208,6 +226,12 @@ pub async fn read(
 async fn source_note(db: &mut Db, table: &Table) -> Result<Option<SourceNote>> {
     let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
     Ok(if db.has_notes_beside(&table.name).await? { db.note_of_any_shard(&slot).await? } else { None })
+}
+
+/// One for each shard.
+pub async fn source_notes(db: &mut Db, table: &Table) -> Result<Vec<SourceNote>> {
+    let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
+    Ok(if db.has_notes_beside(&table.name).await? { db.notes_of_all_shards(&slot).await? } else { Vec::new() })
 }
 
 /// The table that an archive's rows came from, by its notes or else by its mark.
@@ -337,7 +361,8 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         }
         let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
         let shape = Shape {
-            gained_columns: gained_columns(archive, request, member, record.shape.as_ref(), &record.lacked).await?,
+            gained_columns: gained_columns(archive, request, member, record.shape.as_ref()).await?,
+            added_columns: shard.map(|_| record.added_columns(member)).unwrap_or_default(),
             // MySQL's word for the host's own zone means another on another host.
             zone: Some(record.zone.clone()).filter(|zone| !["", "SYSTEM"].contains(&zone.as_str())),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)

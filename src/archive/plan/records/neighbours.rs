@@ -1,4 +1,4 @@
-//! The archives in one database, by their sources. A table's rows can lie in several, under names that say nothing.
+//! The archives around one, by their sources. A table's rows can lie in several, under names that say nothing.
 
 use std::collections::BTreeSet;
 
@@ -6,19 +6,61 @@ use anyhow::Result;
 
 use super::SourceNote;
 use crate::db::{Db, Slot, TableName, Topic};
+use crate::files::{Manifest, Origin, Storage, source_record};
 
 /// Archives are named without any month or year, and once for each shard.
 #[derive(Default)]
 pub struct Neighbours(Vec<(TableName, SourceNote)>);
 
 impl Neighbours {
-    pub async fn beside(db: &mut Db, name: &TableName) -> Result<Self> {
-        if !db.has_notes_beside(name).await? {
-            return Ok(Self::default());
+    /// Those in its database, and those that have gone to a database or schema of their source's name, as by default.
+    /// Any other may be a copy of an archive.
+    pub async fn around(db: &mut Db, name: &TableName) -> Result<Self> {
+        let mut found = Vec::new();
+        for database in
+            BTreeSet::from_iter(db.databases_with_notes(name).await?.into_iter().chain([name.database.clone()]))
+        {
+            let place = TableName { database, ..name.clone() };
+            if !db.has_notes_beside(&place).await? {
+                continue;
+            }
+            for (rest, note) in db.named_notes_under::<SourceNote>(&Slot::of_all(&place, Topic::Source)).await? {
+                if place == *name || place.database == note.table.database {
+                    found.push((place.beside(rest.split('/').next().unwrap_or_default()), note));
+                }
+            }
         }
-        let notes = db.named_notes_under::<SourceNote>(&Slot::of_all(name, Topic::Source)).await?;
-        let archive = |rest: &str| name.beside(rest.split('/').next().unwrap_or_default());
-        Ok(Self(notes.into_iter().map(|(rest, note)| (archive(&rest), note)).collect()))
+        Ok(Self(found))
+    }
+
+    /// The roots of these manifests. `each` sees every manifest.
+    pub async fn in_files(storage: &Storage, manifests: &[String], mut each: impl FnMut(&Origin)) -> Result<Self> {
+        let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+        for name in manifests {
+            let Some(Manifest { origin, .. }) = Manifest::load(storage, name).await? else { continue };
+            each(&origin);
+            let (root, shard) = (&origin.tables[0], origin.shard.as_ref());
+            if seen.insert((root.archive.clone(), root.source.clone(), shard.cloned())) {
+                let noted: Option<SourceNote> = storage.record(&source_record(shard, &root.archive)).await?;
+                let as_filed = SourceNote { table: root.source.clone(), ..SourceNote::default() };
+                found.extend(noted.into_iter().chain([as_filed]).map(|note| (root.archive.clone(), note)));
+            }
+        }
+        Ok(Self(found))
+    }
+
+    pub fn notes_on<'a>(&'a self, archive: &'a TableName) -> impl Iterator<Item = &'a SourceNote> {
+        self.0.iter().filter(move |(name, _)| name == archive).map(|(_, note)| note)
+    }
+
+    /// Those whose source, on any server, is that table, or points at it.
+    pub fn at_or_below<'a>(&'a self, source: &'a TableName) -> impl Iterator<Item = &'a TableName> {
+        self.0.iter().filter(move |(_, note)| note.is_at_or_below(source)).map(|(name, _)| name)
+    }
+
+    /// Those whose source's foreign keys lead to the source of `archive`.
+    pub fn below(&self, archive: &TableName) -> BTreeSet<TableName> {
+        self.matching(archive, |own, other| other.points_at.contains(&own.table) && own.shares_server_with(other))
     }
 
     fn matching(
@@ -26,7 +68,7 @@ impl Neighbours {
         archive: &TableName,
         is_wanted: impl Fn(&SourceNote, &SourceNote) -> bool,
     ) -> BTreeSet<TableName> {
-        let own = Vec::from_iter(self.0.iter().filter(|(name, _)| name == archive).map(|(_, note)| note));
+        let own = Vec::from_iter(self.notes_on(archive));
         let wanted = self.0.iter().filter(|(_, other)| own.iter().any(|own| is_wanted(own, other)));
         wanted.map(|(name, _)| name.clone()).collect()
     }

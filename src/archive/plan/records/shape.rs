@@ -70,6 +70,9 @@ pub struct Shape {
     /// Columns that came after the archive's first rows, each with the constant that those may have been given.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub gained_columns: BTreeMap<String, Option<String>>,
+    /// Columns that this shard has given a shared archive, each with the constant that every shard's rows got.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub added_columns: BTreeMap<String, Option<String>>,
     pub children: Vec<ChildNote>,
     /// Further links, by which a child can have several parents.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -143,7 +146,11 @@ pub(super) fn shape_slot(request: &Request, name: &TableName) -> Slot {
 
 /// That of the request's shard.
 pub(super) async fn own_shape(archive: &mut Db, request: &Request, name: &TableName) -> DbResult<Option<Shape>> {
-    Ok(archive.note::<Shape>(&shape_slot(request, name)).await?.map(|shape| shape.beside(name)))
+    shard_shape(archive, name, request.shard.as_deref()).await
+}
+
+pub async fn shard_shape(db: &mut Db, name: &TableName, shard: Option<&str>) -> DbResult<Option<Shape>> {
+    Ok(db.note::<Shape>(&Slot::of(name, shard).on(Topic::Shape)).await?.map(|shape| shape.beside(name)))
 }
 
 /// What the notes beside `name` say of it, for each of its shards.
@@ -176,7 +183,6 @@ pub(super) async fn gained_columns(
     request: &Request,
     member: &Member,
     old: Option<&Shape>,
-    lacked: &[String],
 ) -> Result<BTreeMap<String, Option<String>>> {
     let mut gained = old.map(|old| old.gained_columns.clone()).unwrap_or_default();
     for (name, filled) in gained.iter_mut().filter(|_| request.adopts) {
@@ -193,11 +199,6 @@ pub(super) async fn gained_columns(
         for column in new {
             gained.entry(column.name.clone()).or_insert_with(|| column.backfill.clone());
         }
-    }
-    // Other shards' rows were given it, even if this one has none.
-    let is_shared = request.shard.is_some();
-    for column in member.production.columns.iter().filter(|column| is_shared && lacked.contains(&column.name)) {
-        gained.entry(column.name.clone()).or_insert_with(|| column.backfill.clone());
     }
     Ok(gained)
 }
@@ -241,6 +242,7 @@ pub(super) fn next_shape(
         columns,
         former_columns: names.filter(is_former).collect(),
         gained_columns: old.gained_columns,
+        added_columns: old.added_columns,
         key: if has_spares && !old.key.is_empty() { old.key } else { members[ordinal].key.clone() },
         key_spellings: match has_spares && !old.key_spellings.is_empty() {
             true => old.key_spellings,

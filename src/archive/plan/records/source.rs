@@ -1,5 +1,6 @@
 //! Whose an archive is.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::Result;
@@ -36,6 +37,9 @@ pub struct SourceNote {
     pub written_on: String,
     /// How that server was reached. For files, the place of the table's records.
     pub written_at: String,
+    /// The tables that its foreign keys lead to, directly or not. A hold on their archives covers this one.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub points_at: BTreeSet<TableName>,
 }
 
 fn is_remote(address: &Address) -> bool {
@@ -54,6 +58,20 @@ pub async fn answers(endpoint: &str) -> bool {
     links.into_iter().any(|link| link.is_ok_and(|link| link.is_ok()))
 }
 
+async fn pointed_at(db: &mut Db, child: &TableName) -> Result<BTreeSet<TableName>> {
+    let (mut found, mut waiting) = (BTreeSet::new(), vec![child.clone()]);
+    while let Some(name) = waiting.pop() {
+        let keys = match db.engine.foreign_keys_of(&name).await {
+            Err(error) if error.may_pass() => return Err(error.into()),
+            // The account may not see a parent, and on MySQL a key can outlive it.
+            keys => keys.unwrap_or_default(),
+        };
+        let parents = keys.into_iter().map(|key| key.parent);
+        waiting.extend(parents.filter(|parent| parent != child && found.insert(parent.clone())));
+    }
+    Ok(found)
+}
+
 impl SourceNote {
     pub async fn of(home: &Home, production: &mut Db, request: &Request, table: &Table) -> Result<Self> {
         Ok(Self {
@@ -62,6 +80,7 @@ impl SourceNote {
             endpoint: production.endpoint.clone(),
             home: is_remote(&request.production).then(|| home_name(home)),
             is_of_copy: request.direction == Direction::Copy,
+            points_at: pointed_at(production, &table.name).await?,
             ..Self::default()
         })
     }
@@ -85,6 +104,10 @@ impl SourceNote {
         self.table == now.table && (self.server.id == now.server.id || has_its_ordinal)
     }
 
+    pub fn is_at_or_below(&self, table: &TableName) -> bool {
+        self.table == *table || self.points_at.contains(table)
+    }
+
     /// After a failover one archive's note can be ahead of another's.
     pub fn shares_server_with(&self, other: &Self) -> bool {
         self.server.id == other.server.id
@@ -100,7 +123,12 @@ impl SourceNote {
         }
         // A failover can bring back rows that had left, whose copies are true ones.
         let is_adopted = self.is_adopted || (has_moved && !self.is_of_copy);
-        Self { is_adopted, has_unlisted_spares: self.has_unlisted_spares, ..now }
+        Self {
+            is_adopted,
+            has_unlisted_spares: self.has_unlisted_spares,
+            points_at: &self.points_at | &now.points_at,
+            ..now
+        }
     }
 
     /// Why a move is refused when `archive` holds the rows of `owner`.
