@@ -106,6 +106,14 @@ pub struct Cutoff {
     pub unix: i64,
 }
 
+impl Cutoff {
+    /// In seconds.
+    pub fn utc_offset(&self) -> Option<i64> {
+        let local: jiff::civil::DateTime = self.local.parse().ok()?;
+        Some(jiff::tz::Offset::UTC.to_timestamp(local).ok()?.as_second() - self.unix)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct TableFacts {
     pub database: String,

@@ -30,9 +30,18 @@ pub fn normalized(text: &str, format: Option<ColumnFormat>) -> Option<String> {
 impl Origin {
     /// Reads a root row's date as `2026-01-31 02:30:00`, so that dates compare as text. NULL and zero are no date.
     pub fn dating(&self) -> impl Fn(&Row) -> Option<String> + Send + Sync + use<> {
-        let column = self.date.as_ref().and_then(|date| {
-            let ordinal = self.tables[0].columns.iter().position(|column| column.name == date.name)?;
-            Some((ordinal, self.codec(0, ordinal), date.format))
+        self.dating_by(0, self.date.as_ref().map(|date| (date.name.as_str(), date.format)))
+    }
+
+    /// The same, by any column of any table. Without that column no row has a date.
+    pub fn dating_by(
+        &self,
+        table: usize,
+        column: Option<(&str, Option<ColumnFormat>)>,
+    ) -> impl Fn(&Row) -> Option<String> + Send + Sync + use<> {
+        let column = column.and_then(|(name, format)| {
+            let ordinal = self.tables[table].columns.iter().position(|column| column.name == name)?;
+            Some((ordinal, self.codec(table, ordinal), format))
         });
         move |row| {
             let (ordinal, codec, format) = column?;

@@ -47,6 +47,11 @@ pub async fn address(store: &Store, target: &str) -> Result<Address> {
 
 /// A server as the queue counts it.
 pub fn server(address: &Address) -> String {
+    if let Address::Sqlite(path, _) | Address::Folder(path) = address
+        && let Ok(real) = path.canonicalize()
+    {
+        return real.display().to_string();
+    }
     address.endpoint().replacen("localhost:", "127.0.0.1:", 1)
 }
 

@@ -15,6 +15,7 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     work_on_a_copy_of_an_archive_leaves_the_original_whole,
     each_shards_minimum_age_guards_a_shared_archive,
     a_rotated_child_stays_guarded,
+    a_minimum_age_goes_by_the_dates_in_its_own_column,
     what_one_shard_has_recorded_holds_for_the_whole_archive,
     files_from_before_a_rename_have_the_new_names_minimum_age,
     a_child_that_moves_on_alone_keeps_its_parents_minimum_age,
@@ -161,6 +162,44 @@ fn postgres_partition_of_an_archive_keeps_its_sources_minimum_age() {
     scene.home.run("min-age set t 90y --column created").exits(0);
     scene.home.run(&format!("archive --purge --source {} --table part --where id=1 --yes", scene.urls[1])).exits(0);
     assert_eq!(scene.dest.count("kept"), 1);
+}
+
+fn a_minimum_age_goes_by_the_dates_in_its_own_column(ends: Ends) {
+    let archive = Archive::new(ends, Kind::Files);
+    archive.source.execute("ALTER TABLE t ADD ends DATE; UPDATE t SET ends = '2021-01-01'");
+    archive.source.execute("UPDATE t SET ends = '2999-01-01' WHERE id = 1");
+    archive.take("");
+    archive.home.run("min-age set t 1s --column ends").exits(0);
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    archive.home.run(&format!("expire {} --older-than 1y --yes", archive.urls[1])).exits(0).says("minimum age");
+    assert_eq!(archive.ids("t"), Vec::from_iter(1..=10));
+}
+
+#[test]
+fn mariadb_an_age_in_an_archive_is_counted_on_its_sources_clocks() {
+    let source = PrivateServer::start("mariadb", &["--default-time-zone=-08:00"], &[]);
+    for kind in [Kind::Table, Kind::Files] {
+        let archive = Archive::new(Ends(Some([source.server, Server::dest()])), kind);
+        archive.source.execute(
+            "ALTER TABLE t MODIFY created DATETIME;
+             UPDATE t SET created = UTC_TIMESTAMP() - INTERVAL 8 + 70 HOUR WHERE id > 10",
+        );
+        archive.archive("--column created --older-than 1d --with-children --keep-archive 3d").exits(0);
+        assert_eq!(archive.ids("t").len(), 20);
+        archive.home.run("min-age set t 3d --column created").exits(0);
+        archive.home.run(&archive.filtered("erase --yes", "id = 11")).exits(1).says("minimum age");
+    }
+}
+
+#[test]
+fn mariadb_hold_on_a_folder_covers_a_link_to_it() {
+    let archive = archived(Ends::mariadb(), Kind::Files);
+    let link = archive.home.path("link");
+    std::os::unix::fs::symlink(archive.home.path("cold"), &link).unwrap();
+    archive.home.run(&format!("conn add cold {}", archive.urls[1])).exits(0);
+    archive.home.run("hold --connection cold --reason audit").exits(0);
+    archive.home.run(&format!("expire file://{} --older-than 1y --yes", link.display())).exits(1).says("audit");
+    assert_eq!(archive.ids("t").len(), 30);
 }
 
 fn a_rotated_child_stays_guarded(ends: Ends) {

@@ -79,6 +79,45 @@ fn mariadb_nothing_expires_that_another_rule_keeps() {
 }
 
 #[test]
+fn mariadb_another_homes_job_keeps_its_rows() {
+    let scene = Scene::with(&[of_kind("audit", "")]);
+    scene.home.run("run a --wait").exits(0);
+    let other = Home::default();
+    let ends = format!("--source {} --dest {}", scene.source.url(), scene.dest.url());
+    other.run(&format!("archive {ends} --table ev {YEAR} 1y")).exits(0).says("the job a archived with no end");
+    assert_eq!(scene.dest.count("ev"), 20);
+}
+
+#[test]
+fn postgres_a_partition_does_not_expire_anothers_rows() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id int, kind text, made date, PRIMARY KEY (id, kind)) PARTITION BY LIST (kind);
+         CREATE TABLE pay PARTITION OF t FOR VALUES IN ('pay'); CREATE TABLE log PARTITION OF t FOR VALUES IN ('log');
+         INSERT INTO t VALUES (1, 'pay', current_date - 1000), (2, 'log', current_date - 100)",
+    );
+    let take = |table: &str, keep: &str| {
+        scene.home.run(&format!("archive {} --table {table} --dest-table t {YEAR} {keep}", scene.ends())).exits(0)
+    };
+    take("pay", "10y");
+    take("log", "1y").says("nothing expires");
+    assert_eq!(scene.dest.count("t"), 2);
+}
+
+#[test]
+fn mariadb_children_that_outlive_their_parents_do_not_expire_unasked() {
+    let scene = Scene::with(&[]);
+    scene.source.execute(
+        "ALTER TABLE inv DROP FOREIGN KEY inv_ibfk_1; ALTER TABLE inv ADD FOREIGN KEY (o) REFERENCES o (id) ON DELETE SET NULL",
+    );
+    let take = |flags: &str| scene.home.run(&format!("archive --source shop --dest vault --table o {flags}")).exits(0);
+    take("--column made --older-than 90d --with-children --yes");
+    take(&format!("--unreferenced {YEAR} 1y")).says("ON DELETE SET");
+    assert_eq!(scene.dest.count("inv"), 10);
+    take(&format!("--with-children --child inv {YEAR} 1y"));
+    assert_eq!(scene.dest.count("inv"), 0);
+}
+
+#[test]
 fn mariadb_rows_expire_where_every_rule_agrees() {
     let (a, b) = ("run a --wait", "run b --wait");
     let agreed = Scene::with(&[of_kind("audit", "7y"), of_kind("debug", "1y")]);

@@ -36,7 +36,7 @@ fn marked_source(table: &Table) -> Option<TableName> {
 
 impl Reach {
     async fn of(db: &mut Db, held: TableName) -> Result<Self> {
-        let (neighbours, mut reach) = (Neighbours::around(db, &held).await?, Self::default());
+        let (neighbours, mut reach) = (Neighbours::beside(db, &held).await?, Self::default());
         let (mut waiting, mut seen) = (vec![held.clone()], BTreeSet::new());
         while let Some(base) = waiting.pop() {
             if !seen.insert(base.clone()) {

@@ -66,14 +66,18 @@ pub async fn enforce(
         );
     }
     for rule in rules_on(tables[0]) {
-        let floor = db.engine.cutoff(rule.age).await?;
+        let floor = records::cutoff_in(db, tables[0], rule.age).await?;
         let own =
             request.selection.age.as_ref().zip(plan.cutoff.as_ref()).filter(|((column, _), _)| rule.is_on(column));
         match own {
             Some(((_, age), cutoff)) if cutoff.local > floor.local && *age != rule.age => {
                 refuse!("{age} is below {rule}; see `stowdeck min-age list`")
             }
-            Some((_, cutoff)) if cutoff.unix <= floor.unix && request.selection.column_format == rule.column_format => {
+            Some((_, cutoff))
+                if cutoff.unix <= floor.unix
+                    && cutoff.local <= floor.local
+                    && request.selection.column_format == rule.column_format =>
+            {
                 continue;
             }
             _ => plan

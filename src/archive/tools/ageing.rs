@@ -11,7 +11,7 @@ use super::tables::{connect, family};
 use super::verify::Records;
 use crate::archive::Request;
 use crate::archive::dest::storage;
-use crate::archive::plan::{ColumnNote, add_age, reused_name, shape_of, survey};
+use crate::archive::plan::{ColumnNote, add_age, records, reused_name, shape_of, survey};
 use crate::db::{Db, Filter, Index, Table, TableName};
 use crate::files::Manifest;
 use crate::model::{Age, ColumnFormat, Moment, counted, refuse};
@@ -28,7 +28,7 @@ async fn is_past_age(
     if table.column(column).is_none() || dated_by.is_some_and(|own| table.column(&own) != table.column(column)) {
         return Ok(false);
     }
-    let (mut old_enough, cutoff) = (Filter::default(), db.engine.cutoff(age).await?);
+    let (mut old_enough, cutoff) = (Filter::default(), records::cutoff_in(db, table, age).await?);
     add_age(db, table, &mut old_enough, column, format, &cutoff).await?;
     Ok(!db.has_row_outside(table, &old_enough).await?)
 }
@@ -75,7 +75,11 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
         }
     }
     let keepers = Keepers::of(store, dest, &name, &children).await?;
-    keepers.check(store, request, age).await?;
+    let mut source = connect(&request.production, &work.label).await?;
+    let live = source.engine.describe(&root).await?.with_context(|| format!("{root} is gone"))?;
+    keepers.check(store, request, &live, age).await?;
+    keepers.check_survivors(&mut source, request, &live).await?;
+    drop(source);
     let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
     let may_delete = || work.stop().is_none() && !work.control.borrow().forbids_deletes();
     let (mut gone, mut warnings, mut shapes) = (Vec::new(), Vec::new(), Vec::new());

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::bundles::{Bundles, Judge, Matches};
-use super::file_expiry::{DATE_FORM, protection};
+use super::file_expiry::protection;
 use super::table_erasure::note_left_alone;
 use super::verify::{Records, entry_for};
 use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
@@ -71,8 +71,7 @@ impl FileErasure<'_> {
                 "in these files a child of two parents lies with only one, so it could be missed; restore the rows and delete them there"
             );
         }
-        let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
-        if let Some(rule) = protection(storage, manifest, &archived, self.minimum_ages).await? {
+        if let Some(rule) = protection(storage, manifest, self.minimum_ages).await? {
             refuse!("some of those rows may be under {rule}; lower that first");
         }
         Ok((families, rows))

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::Serialize;
+use tokio::task::block_in_place;
 
 use super::verify::Records;
 use super::verify::entry_for;
@@ -128,31 +131,66 @@ async fn goes_by_its_dates(store: &Store, origin: &Origin, rule: &ExpiryRule) ->
     Ok(store.jobs().await?.iter().flat_map(|stored| &stored.job.steps).filter(is_on_it).any(named))
 }
 
-/// The minimum age that a row of the bundle may still be under. No row is dated after it was archived.
+async fn source_note(storage: &Storage, origin: &Origin) -> Result<Option<SourceNote>> {
+    storage.record(&source_record(origin.shard.as_ref(), &origin.tables[0].archive)).await
+}
+
+/// A time in UTC, made early enough for dates that are on the clocks of a source further west.
+fn on_source_clocks(utc: DateTime, source: Option<&SourceNote>) -> Result<String> {
+    let behind = source.and_then(|note| note.utc_offset).unwrap_or(0).min(0);
+    Ok(utc.checked_add(SignedDuration::from_secs(behind))?.strftime(DATE_FORM).to_string())
+}
+
+/// Whether each row of one of the bundle's tables is known to be dated before `floor` by the rule's column.
+async fn is_all_before(
+    storage: &Storage,
+    manifest: &Manifest,
+    table: usize,
+    rule: &MinimumAge,
+    floor: &str,
+) -> Result<bool> {
+    let origin = &manifest.origin;
+    let is_dated_so = table == 0 && origin.date.as_ref().is_some_and(|date| rule.is_on(&date.name));
+    if let Some([_, newest]) = manifest.dates.as_ref().filter(|_| is_dated_so) {
+        return Ok(newest.as_str() < floor);
+    }
+    if manifest.format != FileFormat::Parquet {
+        return Ok(false);
+    }
+    let column = origin.tables[table].columns.iter().find(|column| rule.is_on(&column.name));
+    let date_of = origin.dating_by(table, column.map(|column| (column.name.as_str(), rule.column_format)));
+    let mut reader = manifest.open(storage).await?;
+    block_in_place(|| {
+        while let Some(rows) = reader.next_family()? {
+            if rows.iter().any(|(own, row)| *own == table && date_of(row).is_none_or(|date| date.as_str() >= floor)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    })
+}
+
+/// The minimum age that a row of the bundle may still be under.
 pub(super) async fn protection<'a>(
     storage: &Storage,
     manifest: &Manifest,
-    archived: &str,
     ages: &'a MinimumAges,
 ) -> Result<Option<&'a MinimumAge>> {
     if ages.rules.is_empty() {
         return Ok(None);
     }
     // The source may have been renamed since, and the archive adopted.
-    let record = source_record(manifest.origin.shard.as_ref(), &manifest.origin.tables[0].archive);
-    let adopter = storage.record::<SourceNote>(&record).await?.map(|note| note.table);
+    let source = source_note(storage, &manifest.origin).await?;
     let now = Moment::now().in_zone(&TimeZone::UTC).datetime();
     for (ordinal, table) in manifest.origin.tables.iter().enumerate() {
         for rule in [&table.source, &table.archive]
             .into_iter()
             .chain(&table.kin)
-            .chain(adopter.iter().filter(|_| ordinal == 0))
+            .chain(source.iter().map(|note| &note.table).filter(|_| ordinal == 0))
             .flat_map(|name| ages.on(&name.database, &name.table))
         {
-            let is_dated_so = ordinal == 0 && manifest.origin.date.as_ref().is_some_and(|date| rule.is_on(&date.name));
-            let newest =
-                if is_dated_so { manifest.dates.as_ref().map_or(archived, |[_, newest]| newest) } else { archived };
-            if *newest >= *rule.age.before(now)?.strftime(DATE_FORM).to_string() {
+            let floor = on_source_clocks(rule.age.before(now)?, source.as_ref())?;
+            if !is_all_before(storage, manifest, ordinal, rule, &floor).await? {
                 return Ok(Some(rule));
             }
         }
@@ -191,6 +229,12 @@ pub async fn preview_file_expiry(
             }
             continue;
         }
+        if by_dates {
+            let source = source_note(storage, &manifest.origin).await?;
+            if newest >= on_source_clocks(expiry.cutoff.parse()?, source.as_ref())? {
+                continue;
+            }
+        }
         if let Some(column) = &rule.required_column
             && manifest.origin.date.as_ref().is_none_or(|date| date.name.to_lowercase() != column.to_lowercase())
         {
@@ -201,7 +245,7 @@ pub async fn preview_file_expiry(
             expiry.warn(format!("the files of {root} are kept, since a run is using them or was interrupted"));
             continue;
         }
-        if let Some(minimum) = protection(storage, &manifest, &archived, &rule.minimum_ages).await? {
+        if let Some(minimum) = protection(storage, &manifest, &rule.minimum_ages).await? {
             expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
             continue;
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::Result;
 
 use super::tables::shards;
-use crate::archive::plan::add_age;
+use crate::archive::plan::{add_age, records};
 use crate::archive::{Request, ledger};
 use crate::db::{Db, Failure, Filter, Table, TableName};
 use crate::files::Origin;
@@ -61,6 +61,8 @@ pub struct Keepers {
     runs: HashSet<i64>,
     /// The entries that this store has made. Another's job of the same name is another job.
     own_ids: HashSet<String>,
+    /// The source's children that came with the root under no `keep_archive`.
+    endless_children: BTreeSet<String>,
 }
 
 impl Keepers {
@@ -81,21 +83,54 @@ impl Keepers {
         }
         let root = Some(name.to_string());
         let family = BTreeSet::from_iter(children.iter().map(|child| Some(child.to_string())).chain([root.clone()]));
+        let is_endless_child = |own: &&LedgerEntry| {
+            own.action == LedgerAction::Archive && own.parent == root && own.keep_archive.is_none()
+        };
+        let endless_children = entries.iter().filter(is_endless_child).map(|own| own.table.clone()).collect();
         entries.retain(|own| {
             own.action == LedgerAction::Archive && own.parent != root && family.contains(&own.archive_table)
         });
         let own_ids = HashSet::from_iter(store.ledger().await?.into_iter().map(|own| own.id));
         let rule = |own: &LedgerEntry| {
             let parts = [&own.job, &own.archive_table, &own.parent, &own.condition, &own.column, &own.merged_as];
-            (own_ids.contains(&own.id), parts.map(Clone::clone))
+            (own_ids.contains(&own.id), own.table.clone(), parts.map(Clone::clone))
         };
         let runs = HashSet::from_iter(entries.iter().filter_map(|own| own.run));
         let rules = BTreeMap::from_iter(entries.into_iter().map(|own| (rule(&own), own))).into_values().collect();
-        Ok(Self { root: name.clone(), rules, runs, own_ids })
+        Ok(Self { root: name.clone(), rules, runs, own_ids, endless_children })
+    }
+
+    /// Refuses if rows would expire with their parents that the server's own DELETE keeps, and that nobody has given up.
+    pub async fn check_survivors(&self, source: &mut Db, request: &Request, live: &Table) -> Result<()> {
+        let is_named = |name: &TableName| {
+            request.options.child.iter().any(|child| bare(&child.table).eq_ignore_ascii_case(&name.table))
+        };
+        let is_of_family = |name: &TableName| {
+            live.covers(name) || live.ancestors.contains(name) || self.endless_children.contains(&name.to_string())
+        };
+        for child in self.endless_children.iter().filter_map(|name| TableName::parse(name, None)) {
+            if is_named(&child) || source.engine.describe(&child).await?.is_none() {
+                continue;
+            }
+            if source
+                .engine
+                .foreign_keys_of(&child)
+                .await?
+                .iter()
+                .any(|key| key.outlives_parent && is_of_family(&key.parent))
+            {
+                refuse!(
+                    "rows of {child} were archived with {}, and would expire with it, though the source keeps them when \
+                     their parent is deleted (ON DELETE SET). If that is meant, add --child {child}; or give this step an archive of its own",
+                    self.root
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Each rule must keep its rows no longer by the same column, unless this step has taken its place.
-    pub async fn check(&self, store: &Store, request: &Request, age: Age) -> Result<()> {
+    pub async fn check(&self, store: &Store, request: &Request, live: &Table, age: Age) -> Result<()> {
         let name = &self.root;
         let jobs = Vec::from_iter(store.jobs().await?.into_iter().map(|stored| stored.job));
         let is_longer = |kept: &Option<Age>| kept.is_none_or(|kept| kept.roughly() > age.roughly());
@@ -104,11 +139,16 @@ impl Keepers {
         for entry in &self.rules {
             let is_on_root = entry.parent.is_none() && entry.archive_table == Some(name.to_string());
             let is_from_here = self.own_ids.contains(&entry.id);
+            // Another name is an earlier one of the same table, unless partitions share the archive.
+            let is_of_its_rows = is_on_root && (!live.is_partition || bare(&entry.table) == live.name.table);
             let covers =
-                is_on_root && entry.merged_as == *own_shard(request) && (ours.is_none() || ours == entry.condition);
+                is_of_its_rows && entry.merged_as == *own_shard(request) && (ours.is_none() || ours == entry.condition);
             let is_successor =
                 is_from_here && entry.job == request.job && (entry.job.is_some() || ours == entry.condition);
-            let is_overruled = covers && (entry.keep_archive.is_none() || is_successor);
+            // Another home's job may still be running, unless it is this very one, and has moved here.
+            let is_in_sight =
+                is_from_here || entry.job.is_none() || entry.job == request.job && ours == entry.condition;
+            let is_overruled = covers && (entry.keep_archive.is_none() && is_in_sight || is_successor);
             // A run that moves no row records nothing, so its job may know better than the ledger.
             let own_jobs = jobs.iter().filter(|job| entry.job.as_ref() == Some(&job.name));
             let steps = Vec::from_iter(own_jobs.flat_map(moving_steps).filter(|step| may_have_written(step, entry)));
@@ -199,7 +239,7 @@ impl Keepers {
             return Ok(());
         };
         let (dialect, mut strays) = (db.engine.dialect(), Filter::default());
-        let (cutoff, mut parts) = (db.engine.cutoff(age).await?, Vec::new());
+        let (cutoff, mut parts) = (records::cutoff_in(db, table, age).await?, Vec::new());
         // Other tables, which a subquery reads, are not the same here as they were in the source.
         let is_plain = |text: &&String| !text.to_lowercase().contains("select");
         for condition in conditions.iter().filter(|text| is_plain(text)) {

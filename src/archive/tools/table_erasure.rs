@@ -250,13 +250,13 @@ impl TableErasure<'_> {
         match self.doomed {
             Doomed::Matching(text) => filter = read_filter(db, family[0], family, Some(text)).await?.0,
             Doomed::OlderThan(column, format, age) => {
-                let cutoff = db.engine.cutoff(age).await?;
+                let cutoff = records::cutoff_in(db, family[0], age).await?;
                 add_age(db, family[0], &mut filter, column, format, &cutoff).await?;
             }
         }
         let mut allowed = filter.clone();
         for rule in minimum_ages_on(db, family[0], self.minimum_ages).await? {
-            let floor = db.engine.cutoff(rule.age).await?;
+            let floor = records::cutoff_in(db, family[0], rule.age).await?;
             add_age(db, family[0], &mut allowed, &rule.column, rule.column_format, &floor).await?;
         }
         Ok([filter, allowed])

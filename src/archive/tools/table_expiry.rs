@@ -97,7 +97,7 @@ async fn date_of_stray_row(db: &mut Db, table: &Table, day: Date) -> Result<Opti
 /// The minimum age that a row of the table is still under.
 async fn protection(db: &mut Db, table: &Table, ages: &MinimumAges) -> Result<Option<String>> {
     for rule in minimum_ages_on(db, table, ages).await? {
-        let floor = db.engine.cutoff(rule.age).await?;
+        let floor = records::cutoff_in(db, table, rule.age).await?;
         // The period says nothing here: runs may have gone by different columns.
         let mut old_enough = Filter::default();
         let added = add_age(db, table, &mut old_enough, &rule.column, rule.column_format, &floor).await;
@@ -128,7 +128,7 @@ pub async fn preview_table_expiry(
     'periods: for (period, table) in tables.into_iter().filter(|(period, _)| period.end() <= day) {
         refuse_replica(db, address, &table).await?;
         if let Some((column, age)) = by_column {
-            let (mut old_enough, cutoff) = (Filter::default(), db.engine.cutoff(age).await?);
+            let (mut old_enough, cutoff) = (Filter::default(), records::cutoff_in(db, &table, age).await?);
             add_age(db, &table, &mut old_enough, column, None, &cutoff).await?;
             if db.has_row_outside(&table, &old_enough).await? {
                 warnings.push(format!("{} is kept, since it has rows that are not that old by {column}", table.name));

@@ -27,7 +27,7 @@ pub use lineage::lineage;
 pub use neighbours::Neighbours;
 pub use presence::{all_periods, noted_table};
 pub use shape::{Shape, fills, shape_of, shapes_of, shard_shape};
-pub use source::{ADOPT, SourceNote};
+pub use source::{ADOPT, SourceNote, cutoff_in};
 
 /// How one archive table stands to the source that a move names.
 #[derive(Debug, Clone)]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::SourceNote;
-use crate::db::{Db, Slot, TableName, Topic};
+use crate::db::{Db, DbResult, Failure, Slot, TableName, Topic};
 use crate::files::{Manifest, Origin, Storage, source_record};
 
 /// Archives are named without any month or year, and once for each shard.
@@ -13,24 +13,28 @@ use crate::files::{Manifest, Origin, Storage, source_record};
 pub struct Neighbours(Vec<(TableName, SourceNote)>);
 
 impl Neighbours {
-    /// Those in its database, and those that have gone to a database or schema of their source's name, as by default.
-    /// Any other may be a copy of an archive.
-    pub async fn around(db: &mut Db, name: &TableName) -> Result<Self> {
-        let mut found = Vec::new();
-        for database in
-            BTreeSet::from_iter(db.databases_with_notes(name).await?.into_iter().chain([name.database.clone()]))
-        {
-            let place = TableName { database, ..name.clone() };
-            if !db.has_notes_beside(&place).await? {
-                continue;
-            }
-            for (rest, note) in db.named_notes_under::<SourceNote>(&Slot::of_all(&place, Topic::Source)).await? {
-                if place == *name || place.database == note.table.database {
-                    found.push((place.beside(rest.split('/').next().unwrap_or_default()), note));
-                }
-            }
+    pub async fn beside(db: &mut Db, name: &TableName) -> DbResult<Self> {
+        if !db.has_notes_beside(name).await? {
+            return Ok(Self::default());
         }
-        Ok(Self(found))
+        let notes = db.named_notes_under::<SourceNote>(&Slot::of_all(name, Topic::Source)).await?;
+        let archive = |rest: &str| name.beside(rest.split('/').next().unwrap_or_default());
+        Ok(Self(notes.into_iter().map(|(rest, note)| (archive(&rest), note)).collect()))
+    }
+
+    /// Also those that have gone to a database or schema of their source's name, as by default. Any other may be a copy
+    /// of an archive. Outside a transaction.
+    pub async fn around(db: &mut Db, name: &TableName) -> DbResult<Self> {
+        let mut all = Self::beside(db, name).await?;
+        for database in db.databases_with_notes(name).await?.into_iter().filter(|own| *own != name.database) {
+            let others = match Self::beside(db, &TableName { database, ..name.clone() }).await {
+                Err(error) if matches!(error.failure, Failure::Lost | Failure::Busy) => return Err(error),
+                // A stranger's database may be dropped or damaged at any time.
+                others => others.unwrap_or_default(),
+            };
+            all.0.extend(others.0.into_iter().filter(|(archive, note)| archive.database == note.table.database));
+        }
+        Ok(all)
     }
 
     /// The roots of these manifests. `each` sees every manifest.

@@ -5,15 +5,17 @@ use std::fmt;
 
 use anyhow::Result;
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::source_notes;
 use crate::archive::Request;
 use crate::archive::journal::home_name;
 use crate::archive::throttle::{ANSWER_DEADLINE, is_loopback};
-use crate::db::{Ancestry, Db, Table, TableName, tunnel};
-use crate::model::{Address, Direction, VIA};
+use crate::db::{Ancestry, Cutoff, Db, Failure, Table, TableName, tunnel};
+use crate::model::{Address, Age, Direction, Unit, VIA};
 use crate::store::Home;
 
 /// How every refusal that an adoption lifts names it.
@@ -40,6 +42,9 @@ pub struct SourceNote {
     /// The tables that its foreign keys lead to, directly or not. A hold on their archives covers this one.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub points_at: BTreeSet<TableName>,
+    /// The fewest seconds by which its dates without a zone are ahead of UTC, in summer or winter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub utc_offset: Option<i64>,
 }
 
 fn is_remote(address: &Address) -> bool {
@@ -62,7 +67,7 @@ async fn pointed_at(db: &mut Db, child: &TableName) -> Result<BTreeSet<TableName
     let (mut found, mut waiting) = (BTreeSet::new(), vec![child.clone()]);
     while let Some(name) = waiting.pop() {
         let keys = match db.engine.foreign_keys_of(&name).await {
-            Err(error) if error.may_pass() => return Err(error.into()),
+            Err(error) if matches!(error.failure, Failure::Lost | Failure::Busy) => return Err(error.into()),
             // The account may not see a parent, and on MySQL a key can outlive it.
             keys => keys.unwrap_or_default(),
         };
@@ -70,6 +75,26 @@ async fn pointed_at(db: &mut Db, child: &TableName) -> Result<BTreeSet<TableName
         waiting.extend(parents.filter(|parent| parent != child && found.insert(parent.clone())));
     }
     Ok(found)
+}
+
+/// An archive that is archived onward has the dates of its own source.
+async fn utc_offset(db: &mut Db, table: &Table) -> Result<Option<i64>> {
+    let mut offsets = Vec::from_iter(source_notes(db, table).await?.iter().filter_map(|note| note.utc_offset));
+    if offsets.is_empty() {
+        for count in [0, 6] {
+            offsets.extend(db.engine.cutoff(Age { count, unit: Unit::Month }).await?.utc_offset());
+        }
+    }
+    Ok(offsets.into_iter().min())
+}
+
+/// An age's cutoff in `table`. An archive's dates are on its source's clocks, and not on its own server's.
+pub async fn cutoff_in(db: &mut Db, table: &Table, age: Age) -> Result<Cutoff> {
+    let cutoff = db.engine.cutoff(age).await?;
+    let Some(offset) = source_notes(db, table).await?.iter().filter_map(|note| note.utc_offset).min() else {
+        return Ok(cutoff);
+    };
+    Ok(Cutoff { local: Timestamp::from_second(cutoff.unix + offset)?.strftime("%F %T").to_string(), ..cutoff })
 }
 
 impl SourceNote {
@@ -81,6 +106,7 @@ impl SourceNote {
             home: is_remote(&request.production).then(|| home_name(home)),
             is_of_copy: request.direction == Direction::Copy,
             points_at: pointed_at(production, &table.name).await?,
+            utc_offset: utc_offset(production, table).await?,
             ..Self::default()
         })
     }
@@ -127,6 +153,7 @@ impl SourceNote {
             is_adopted,
             has_unlisted_spares: self.has_unlisted_spares,
             points_at: &self.points_at | &now.points_at,
+            utc_offset: self.utc_offset.into_iter().chain(now.utc_offset).min(),
             ..now
         }
     }
