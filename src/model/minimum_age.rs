@@ -68,6 +68,15 @@ pub struct MinimumAges {
 }
 
 impl MinimumAges {
+    /// The names by which groups know a shard's table, as `orders` for `orders_07`.
+    pub fn group_names<'a>(&'a self, table: &'a str) -> impl Iterator<Item = &'a str> {
+        let unspelled = |spelling: &String| {
+            let (prefix, suffix) = spelling.split_once(TABLE)?;
+            table.strip_prefix(prefix)?.strip_suffix(suffix)
+        };
+        self.spellings.iter().filter_map(unspelled).filter(move |name| *name != table)
+    }
+
     pub fn on(&self, database: &str, table: &str) -> Vec<&MinimumAge> {
         let (database, table) = (database.to_lowercase(), table.to_lowercase());
         let covers = |rule: &&MinimumAge| {

@@ -103,12 +103,9 @@ async fn addresses(store: &Store, names: &[String]) -> Result<Vec<Address>> {
 }
 
 pub async fn minimum_ages(store: &Store) -> Result<Arc<MinimumAges>> {
-    let mut ages = MinimumAges { rules: store.minimum_ages().await?, ..MinimumAges::default() };
-    if !ages.rules.is_empty() {
-        let shards = store.groups().await?.into_iter().flat_map(|group| group.shards().unwrap_or_default());
-        ages.spellings = shards.map(|shard| shard.table).collect();
-    }
-    Ok(Arc::new(ages))
+    let shards = store.groups().await?.into_iter().flat_map(|group| group.shards().unwrap_or_default());
+    let spellings = shards.map(|shard| shard.table).collect();
+    Ok(Arc::new(MinimumAges { rules: store.minimum_ages().await?, spellings }))
 }
 
 /// What the home sets for every move.

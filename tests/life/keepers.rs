@@ -79,6 +79,22 @@ fn mariadb_nothing_expires_that_another_rule_keeps() {
 }
 
 #[test]
+fn mariadb_a_minimum_age_on_an_archive_outlasts_its_group() {
+    let scene = Scene::with(&[]);
+    scene.source.execute("RENAME TABLE ev TO ev_0");
+    for command in [
+        "group add g --shards '{0..0}' --source shop --table '{table}_{shard}' --dest vault",
+        "archive --group g --table ev --column made --older-than 90d --dest-per month --yes",
+        "min-age set ev 9y --column made",
+        "group rm g",
+    ] {
+        scene.home.run(command).exits(0);
+    }
+    scene.home.run("expire --dest vault --table ev_0 --older-than 100d --yes").exits(0).says("minimum age");
+    assert_eq!(scene.dest.count("ev_0_all"), 20);
+}
+
+#[test]
 fn mariadb_another_homes_job_keeps_its_rows() {
     let scene = Scene::with(&[of_kind("audit", "")]);
     scene.home.run("run a --wait").exits(0);

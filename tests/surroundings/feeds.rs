@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::scene::{COLUMNS, DUE, Ends, Report, Scene, THREE_ROWS, numbers};
 use crate::support::server::{PASSWORD, Pair};
-use crate::support::{PrivateServer, Running, Server, wait_until};
+use crate::support::{Database, PrivateServer, Running, Server, wait_until};
 use crate::{ALL, counts};
 
 scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [
@@ -15,6 +15,7 @@ scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [
     older_history_and_stowdecks_own_deletes_raise_no_alarm,
     a_row_that_the_application_makes_again_stops_nothing,
     a_small_move_outlives_a_feed_that_shows_only_after_it,
+    a_feed_that_starts_between_short_runs_stops_the_next,
 ]);
 
 fn many(ends: Ends, rows: u32) -> Scene {
@@ -67,6 +68,32 @@ fn a_small_move_outlives_a_feed_that_shows_only_after_it(ends: Ends) {
     let saved = said["reason"].as_str().unwrap().split(' ').find(|word| word.contains(".sql")).unwrap();
     scene.source.execute(&fs::read_to_string(saved.trim_end_matches('.')).unwrap());
     assert_eq!(scene.source.exact("t"), before);
+}
+
+fn a_feed_that_starts_between_short_runs_stops_the_next(ends: Ends) {
+    let scene = many(ends, 3);
+    scene.archive("--where id=1").exits(0);
+    scene.archive("--where id=2").exits(0);
+    scene.dest.execute("DELETE FROM t WHERE id = 2");
+    scene.refuses("--where id=3", "has lost its copy");
+}
+
+#[test]
+fn mariadb_a_dests_replica_that_filters_by_database_gets_all_of_the_archive() {
+    let pair = Pair::start(&["--replicate-do-db=vault"]);
+    let mut scene =
+        Ends::mariadb().scene(&format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t VALUES (1, 1, 'a'), (2, 1, 'b')"));
+    scene.urls[1] = format!("mysql://dba:{PASSWORD}@127.0.0.1:{}/vault", pair.primary.server.port);
+    pair.primary.server.execute("SET GLOBAL binlog_format = MIXED");
+    scene.archive("--where id=1").exits(0);
+    scene.source.execute("ALTER TABLE t ADD amount INT; UPDATE t SET amount = 500");
+    scene.archive("--where id=2").exits(0);
+    scene.home.run(&format!("erase --dest {} --table t --where id=1 --yes", scene.urls[1])).exits(0);
+    pair.catch_up();
+    let [primary, replica] =
+        [&pair.primary, &pair.replica].map(|own| Database { server: own.server, name: "vault".into() });
+    assert_eq!(replica.rows("SELECT amount FROM t"), ["500"]);
+    assert_eq!(replica.count("_stowdeck_movers"), primary.count("_stowdeck_movers"));
 }
 
 fn equal_rows_are_copies_only_once_adopted(ends: Ends) {

@@ -39,6 +39,7 @@ async fn put_beside(address: &Address, entries: &[LedgerEntry]) -> Result<()> {
     db.begin().await?;
     for entry in entries {
         if let Some(name) = entry.archive_table.as_ref().and_then(|name| TableName::parse(name, None)) {
+            db.engine.use_database(&name.database).await?;
             db.put_note(&Slot::in_ledger(&name, Some(&entry.id)), entry).await?;
         }
     }

@@ -20,6 +20,8 @@ pub async fn add_aliases(db: &mut Db, request: &Request, members: &mut [Member])
         let lineage = records::lineage(db, production).await?;
         production.aliases = names_in_database(request, production);
         production.aliases.extend(lineage.own);
+        let name = &production.name;
+        production.aliases.extend(request.minimum_ages.group_names(&name.table).map(|table| name.beside(table)));
         // Children that move on alone have no parent there to be guarded by.
         production.aliases.extend(lineage.parents.into_iter().filter(|_| link.is_none()));
     }

@@ -77,7 +77,8 @@ pub struct Trial {
     /// How much of the script stays, if this run is writing it.
     kept_bytes: Option<u64>,
     checked_at: Instant,
-    sampled_at: Instant,
+    /// Each run samples its first batch, however short it is.
+    sampled_at: Option<Instant>,
 }
 
 async fn removals(archive: &mut Db, request: &Request, members: &[Member]) -> Result<Vec<Option<String>>> {
@@ -129,7 +130,7 @@ impl Trial {
             saves_until: None,
             kept_bytes: None,
             checked_at: Instant::now(),
-            sampled_at: Instant::now(),
+            sampled_at: None,
             path,
         }))
     }
@@ -254,7 +255,7 @@ impl Trial {
 
     /// Takes a row of each table from families that have moved to the tables `archives`.
     pub fn sample(&mut self, archives: &[TableName], moved: &[&Family]) -> Result<()> {
-        if moved.is_empty() || !self.is_untried() && self.sampled_at.elapsed() < CHECK_EVERY {
+        if moved.is_empty() || !self.is_untried() && self.sampled_at.is_some_and(|at| at.elapsed() < CHECK_EVERY) {
             return Ok(());
         }
         for (ordinal, table) in archives.iter().enumerate() {
@@ -267,7 +268,7 @@ impl Trial {
         while self.kept.samples.len() > MOST_SAMPLES {
             self.kept.samples.remove(MOST_SAMPLES / 2);
         }
-        self.sampled_at = Instant::now();
+        self.sampled_at = Some(Instant::now());
         if !self.is_untried() {
             return Ok(());
         }

@@ -106,7 +106,9 @@ impl Engine for MySql {
     }
 
     async fn use_database(&mut self, database: &str) -> DbResult<()> {
-        self.execute(format!("USE {}", self.dialect.quote(database))).await
+        self.execute(format!("USE {}", self.dialect.quote(database))).await?;
+        self.has_database = true;
+        Ok(())
     }
 
     async fn read_filters_as_client(&mut self, server: &Server) -> DbResult<()> {
@@ -168,7 +170,12 @@ impl Engine for MySql {
     }
 
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>> {
-        self.describe_table(name).await
+        let table = self.describe_table(name).await?;
+        // Replication filters judge DDL and logged statements by the default database, so no session stays without one.
+        if table.is_some() && !self.has_database {
+            self.use_database(&name.database).await?;
+        }
+        Ok(table)
     }
 
     async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint> {

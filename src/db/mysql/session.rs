@@ -64,6 +64,7 @@ pub struct MySql {
     pub(super) account: String,
     pub(super) variables: Record,
     pub(super) has_named_locks: bool,
+    pub(super) has_database: bool,
     pub(super) is_behind_proxysql: bool,
     pub(super) own_statements: OwnStatements,
     /// How many others had run when the server was last asked.
@@ -91,6 +92,7 @@ impl MySql {
             account: String::new(),
             variables: Record::default(),
             has_named_locks: false,
+            has_database: false,
             is_behind_proxysql: false,
             own_statements: OwnStatements::default(),
             statements_of_others: None,

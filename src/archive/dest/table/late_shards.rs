@@ -84,6 +84,7 @@ pub async fn catch_up(ends: [&mut Db; 2], request: &Request, members: &[Member],
         let mut db = Db::connect(address, &Options::for_whole_scans("late columns")).await?;
         let mut has_changed = false;
         for (table, name, wanted) in late {
+            db.engine.use_database(&table.name.database).await?;
             has_changed |= correct_column(&mut db, table, name, wanted, request.adopts).await?;
         }
         anyhow::Ok(has_changed)

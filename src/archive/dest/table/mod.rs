@@ -67,6 +67,8 @@ impl TableDest {
         let lost_race = || DbError::new(Failure::Changed, "another run changed the dest first");
         let marker_ddl = archive.marker_table_ddl(&members[0].archive_name);
         for statement in &plan.ddl {
+            // For replication filters. It fails while the database is yet to be created.
+            let _ = archive.engine.use_database(&members[0].archive_name.database).await;
             work.show_wait(Some(Wait::ChangingSchema));
             let changed = archive.engine.change_schema(statement.clone()).await;
             work.show_wait(None);

@@ -34,7 +34,8 @@ pub async fn open(attempt: &Attempt, source: &Server, to: &mut End) -> Option<En
     if to.db.engine.references(root).await.ok()?.iter().any(|reference| reference.from == *root) {
         return None;
     }
-    let db = timeout(PROBE_DEADLINE, Db::connect(request.archive.as_ref()?, options)).await.ok()?.ok()?;
+    let mut db = timeout(PROBE_DEADLINE, Db::connect(request.archive.as_ref()?, options)).await.ok()?.ok()?;
+    db.engine.use_database(&root.database).await.ok()?;
     let is_same = db.server().identity == to.db.server().identity;
     let summer = to.summer.map(|summer| Summer { is_second_writer: true, ..summer });
     is_same.then(|| End { layouts: to.layouts.clone(), token: to.token.clone(), summer, ..End::new(db) })
