@@ -126,6 +126,17 @@ fn postgres_an_erasure_reads_a_time_in_the_sources_zone() {
 }
 
 #[test]
+fn postgres_an_erasure_reads_a_date_in_the_sources_order() {
+    let source = PrivateServer::start("postgres", &["--datestyle=ISO,DMY"], &[]);
+    let scene = Ends(Some([source.server, Server::postgres()[0]])).scene(
+        "CREATE TABLE t (id int PRIMARY KEY, made date); INSERT INTO t VALUES (1, '2015-01-02'), (2, '2015-02-01')",
+    );
+    scene.archive("--where 'id > 0'").exits(0);
+    scene.home.run(&format!("erase --dest {} --table t --where \"made = '02/01/2015'\" --yes", scene.urls[1])).exits(0);
+    assert_eq!(scene.dest.rows("SELECT id FROM t"), ["2"]);
+}
+
+#[test]
 fn mariadb_a_legal_hold_follows_a_table_that_is_rotated_out() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("--where 'id <= 10'");

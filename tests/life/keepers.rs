@@ -95,6 +95,19 @@ fn mariadb_a_minimum_age_on_an_archive_outlasts_its_group() {
 }
 
 #[test]
+fn mariadb_rows_stay_when_their_step_gets_an_archive_of_its_own() {
+    let (rest, moved) =
+        (step("ev", "keep_archive = '1y'"), step("ev", "where = \"kind LIKE 'a%'\"\ndest_table = 'audit'"));
+    let one_job = Scene::with(&[of_kind("audit", "7y") + &rest]);
+    let two_jobs = Scene::with(&[of_kind("audit", ""), rest.clone()]);
+    for (scene, steps, job) in [(&one_job, &rest, "a"), (&two_jobs, &moved, "b")] {
+        scene.home.run("run a --wait").exits(0);
+        scene.home.apply(&format!("[[job]]\nname = 'a'\n{steps}"));
+        assert_eq!(scene.audits_after(&[&format!("run {job} --wait")]), 10);
+    }
+}
+
+#[test]
 fn mariadb_another_homes_job_keeps_its_rows() {
     let scene = Scene::with(&[of_kind("audit", "")]);
     scene.home.run("run a --wait").exits(0);

@@ -15,6 +15,7 @@ on_each_engine!([
     what_is_set_aside_is_shown_and_finished,
     a_dest_that_was_emptied_meanwhile_is_filled_again,
     a_stopped_partition_is_finished_by_what_holds_then,
+    values_that_came_after_the_copy_are_not_dropped,
     insert_triggers_need_consent_and_change_no_row,
     the_application_does_not_queue_behind_an_open_transaction,
     options_that_do_not_fit_are_refused,
@@ -49,6 +50,11 @@ fn mariadb_and_postgres_partitions_go_to_files() {
 
         let archive = setup.archive(&months(ends, KEY));
         archive.crash_at("copied", "archive", WHOLE);
+        archive.files(".parquet").iter().for_each(|file| std::fs::remove_file(file).unwrap());
+        archive.archive(WHOLE).exits(0).says("copied again").moved(DUE_ROWS);
+
+        let archive = setup.archive(&months(ends, KEY));
+        archive.archive(&format!("{WHOLE} --max-rows 6 --batch-rows 6")).exits(4);
         archive.files(".parquet").iter().for_each(|file| std::fs::remove_file(file).unwrap());
         archive.archive(WHOLE).exits(0).says("copied again").moved(DUE_ROWS);
 
@@ -115,6 +121,16 @@ fn a_dest_that_was_emptied_meanwhile_is_filled_again(ends: Ends) {
     scene.archive(WHOLE).exits(1).says("has lost its copy");
     scene.archive(&format!("{WHOLE} --adopt")).exits(0);
     assert_eq!(scene.dest.count("t"), DUE_ROWS);
+}
+
+fn values_that_came_after_the_copy_are_not_dropped(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.archive(&format!("{WHOLE} --max-rows 6 --batch-rows 6")).exits(4);
+    for table in scene.source.tables().iter().filter(|name| *name == "t" || name.starts_with("_stowdeck_aside_")) {
+        scene.source.execute(&format!("ALTER TABLE {table} ADD z INT; UPDATE {table} SET z = id"));
+    }
+    scene.archive(WHOLE).exits(3);
+    assert_eq!(scene.source.count("t WHERE z = id") + scene.dest.count("t WHERE z = id"), DUE_ROWS + 2);
 }
 
 fn a_stopped_partition_is_finished_by_what_holds_then(ends: Ends) {

@@ -3,14 +3,14 @@
 
 use anyhow::{Context, Result};
 
-use crate::archive::dest::storage;
+use crate::archive::dest::{staged_under, storage};
 use crate::archive::journal::Passed;
 use crate::archive::plan::{Member, survey, walk_aside};
 use crate::archive::throttle::BATCH_BYTES;
 use crate::archive::{Request, rows_under};
 use crate::db::{Db, Key, Layout, Row};
 use crate::files::{BundleName, Manifest, records_of};
-use crate::model::Direction;
+use crate::model::{Address, Direction};
 
 const KEYS_AT_ONCE: usize = 5000;
 
@@ -26,6 +26,10 @@ async fn has_files(request: &Request, root: &Member, passed: &Passed, this_run: 
         }
         for name in own.into_iter().filter(|_| *run != this_run) {
             let Some(manifest) = Manifest::load(&storage, name).await? else { return Ok(false) };
+            let names = manifest.origin.tables[0].columns.iter().map(|column| &column.name);
+            if !root.production.columns.iter().all(|column| names.clone().any(|name| *name == column.name)) {
+                return Ok(false);
+            }
             for file in manifest.files.iter().filter(|file| file.bytes > 0) {
                 if storage.get_part(&file.path, file.bytes - 1, 1).await?.is_none_or(|last| last.is_empty()) {
                     return Ok(false);
@@ -36,12 +40,24 @@ async fn has_files(request: &Request, root: &Member, passed: &Passed, this_run: 
     Ok(true)
 }
 
+/// Files that are written twice stay twice, so this is asked before any more are. Staged ones are yet to be published.
+pub async fn has_lost_files(production: &mut Db, request: &Request, passed: &Passed, this_run: i64) -> Result<bool> {
+    if !request.archive.as_ref().is_some_and(Address::is_files) {
+        return Ok(false);
+    }
+    let mut members = survey::production_members(production, request).await?;
+    survey::name_archives(request, &mut members);
+    let staged = storage(request)?.list(&staged_under(&members[0].archive_name)).await?;
+    Ok(staged.is_empty() && !has_files(request, &members[0], passed, this_run).await?)
+}
+
 async fn has_keys(archive: &mut Db, layout: &Layout, keys: &[Key]) -> Result<bool> {
     let found = rows_under(archive, layout, &Vec::from_iter(keys)).await?;
     Ok(keys.iter().all(|key| found.contains_key(key)))
 }
 
-async fn has_every_key(
+/// A migration may have filled a new column in the table that is set aside, so the values count too.
+async fn has_every_row(
     production: &mut Db,
     archive: &mut Db,
     root: &Member,
@@ -49,11 +65,16 @@ async fn has_every_key(
     request: &Request,
 ) -> Result<bool> {
     let (filter, walk) = walk_aside(production, root, request).await?;
-    let own = root.layout(root.holder(), Direction::Archive).keys_only();
+    let own = root.layout(root.holder(), Direction::Archive);
     let (Some((_, until)), mut after) = (&walk.bounds, None::<Row>) else { return Ok(true) };
     loop {
         let scan = production.scan(&own, &filter, &walk, (after.as_ref(), until), (KEYS_AT_ONCE, BATCH_BYTES)).await?;
-        if !has_keys(archive, copies, &Vec::from_iter(scan.rows.iter().map(|row| own.key_of(row)))).await? {
+        let keys = Vec::from_iter(scan.rows.iter().map(|row| own.key_of(row)));
+        let found = rows_under(archive, copies, &Vec::from_iter(&keys)).await?;
+        let is_copied = |(key, row): (&Key, &Row)| {
+            found.get(key).is_some_and(|all| all.iter().any(|copy| archive.difference(copies, row, copy).is_none()))
+        };
+        if !keys.iter().zip(&scan.rows).all(is_copied) {
             return Ok(false);
         }
         after = scan.resume;
@@ -63,7 +84,7 @@ async fn has_every_key(
     }
 }
 
-/// Samples stand for what `run` has only just read back. An earlier run's copies are all looked for.
+/// Samples stand for what `run` has only just read back. An earlier run's copies are all compared again.
 pub async fn is_still_copied(production: &mut Db, request: &Request, passed: &Passed, run: i64) -> Result<bool> {
     let mut members = survey::production_members(production, request).await?;
     let address = request.archive.as_ref().context("a purge has no copy")?;
@@ -78,11 +99,11 @@ pub async fn is_still_copied(production: &mut Db, request: &Request, passed: &Pa
         survey::add_archives(&mut archive, &share, &mut members).await?;
         let root = &members[0];
         let Some(table) = &root.archive else { return Ok(false) };
-        let copies = root.layout(table, Direction::Archive).keys_only();
+        let copies = root.layout(table, Direction::Archive);
         let keys = Vec::from_iter(samples.iter().filter_map(|(_, key)| hex::decode(key).ok()).map(Key::from_bytes));
         let is_whole = match passed.runs.iter().all(|own| *own == run) {
-            true => has_keys(&mut archive, &copies, &keys).await?,
-            false => has_every_key(production, &mut archive, root, &copies, &share).await?,
+            true => has_keys(&mut archive, &copies.keys_only(), &keys).await?,
+            false => has_every_row(production, &mut archive, root, &copies, &share).await?,
         };
         if !is_whole {
             return Ok(false);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::proof::is_still_copied;
+use super::proof::{has_lost_files, is_still_copied};
 use super::survey::{Survey, aside_stem, asides_of, plan};
 use crate::archive::batch::Spent;
 use crate::archive::batch::aside::put_back;
@@ -161,6 +161,12 @@ impl Attempt<'_, '_> {
 
     async fn finish(&mut self, aside: &TableName, is_resumed: bool) -> Result<()> {
         let (work, is_purge) = (self.run.work, self.run.request.direction == Direction::Purge);
+        if let Some(passed) = self.passed(aside)
+            && has_lost_files(&mut self.db, self.run.request, &passed, work.run).await?
+        {
+            work.warn(format!("the dest lacks some rows of {aside}, so they are all copied again"));
+            self.forget_passed()?;
+        }
         let due = match self.passed(aside) {
             None => Some(unless_stopped(work, self.put_back_rows_not_due(aside)).await?),
             Some(_) => None,

@@ -24,12 +24,15 @@ fn bare(name: &str) -> String {
     TableName::parse(name, Some("")).unwrap_or_default().table
 }
 
-/// Whether the step may be the one that the entry is of. A group's tables are named after the step's.
-fn may_have_written(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
+/// A group's tables are named after the step's.
+fn is_on_table_of(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
     let table = bare(&entry.table);
-    let is_on_it =
-        if step.fleet.group.is_some() { table.contains(step.bare_table()) } else { table == step.bare_table() };
-    is_on_it && as_recorded(step.filter.as_ref()) == entry.condition
+    if step.fleet.group.is_some() { table.contains(step.bare_table()) } else { table == step.bare_table() }
+}
+
+/// Whether the step may be the one that the entry is of.
+fn may_have_written(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
+    is_on_table_of(step, entry) && as_recorded(step.filter.as_ref()) == entry.condition
 }
 
 /// Whether it takes those very rows now, so that what it keeps stands in place of what was recorded.
@@ -63,6 +66,8 @@ pub struct Keepers {
     own_ids: HashSet<String>,
     /// The source's children that came with the root under no `keep_archive`.
     endless_children: BTreeSet<String>,
+    /// The first run in which each of this store's jobs took rows by each `where`.
+    beginnings: BTreeMap<(Option<String>, Option<String>), i64>,
 }
 
 impl Keepers {
@@ -95,9 +100,11 @@ impl Keepers {
             let parts = [&own.job, &own.archive_table, &own.parent, &own.condition, &own.column, &own.merged_as];
             (own_ids.contains(&own.id), own.table.clone(), parts.map(Clone::clone))
         };
+        let ours = entries.iter().rev().filter(|own| own_ids.contains(&own.id));
+        let beginnings = ours.filter_map(|own| Some(((own.job.clone(), own.condition.clone()), own.run?))).collect();
         let runs = HashSet::from_iter(entries.iter().filter_map(|own| own.run));
         let rules = BTreeMap::from_iter(entries.into_iter().map(|own| (rule(&own), own))).into_values().collect();
-        Ok(Self { root: name.clone(), rules, runs, own_ids, endless_children })
+        Ok(Self { root: name.clone(), rules, runs, own_ids, endless_children, beginnings })
     }
 
     /// Refuses if rows would expire with their parents that the server's own DELETE keeps, and that nobody has given up.
@@ -129,6 +136,21 @@ impl Keepers {
         Ok(())
     }
 
+    /// Whether the entry's step has been edited into one with the `where` `ours`, and never had that one beside it.
+    async fn was_widened(
+        &self,
+        store: &Store,
+        jobs: &[Job],
+        entry: &LedgerEntry,
+        ours: &Option<String>,
+    ) -> Result<bool> {
+        let (Some(name), Some(run)) = (&entry.job, entry.run) else { return Ok(false) };
+        let then = store.definition(store.renumbered(run).await?).await?;
+        let has_two = |job: &Job| moving_steps(job).filter(|step| is_on_table_of(step, entry)).count() > 1;
+        let began = self.beginnings.get(&(entry.job.clone(), ours.clone()));
+        Ok(!jobs.iter().filter(|job| job.name == *name).chain(&then).any(has_two) && began.is_none_or(|own| *own > run))
+    }
+
     /// Each rule must keep its rows no longer by the same column, unless this step has taken its place.
     pub async fn check(&self, store: &Store, request: &Request, live: &Table, age: Age) -> Result<()> {
         let name = &self.root;
@@ -143,12 +165,13 @@ impl Keepers {
             let is_of_its_rows = is_on_root && (!live.is_partition || bare(&entry.table) == live.name.table);
             let covers =
                 is_of_its_rows && entry.merged_as == *own_shard(request) && (ours.is_none() || ours == entry.condition);
-            let is_successor =
-                is_from_here && entry.job == request.job && (entry.job.is_some() || ours == entry.condition);
-            // Another home's job may still be running, unless it is this very one, and has moved here.
-            let is_in_sight =
-                is_from_here || entry.job.is_none() || entry.job == request.job && ours == entry.condition;
-            let is_overruled = covers && (entry.keep_archive.is_none() && is_in_sight || is_successor);
+            let (is_same_job, is_same_where) = (entry.job == request.job, ours == entry.condition);
+            let is_successor = is_from_here
+                && is_same_job
+                && (is_same_where || covers && self.was_widened(store, &jobs, entry, &ours).await?);
+            // Another job's rule is its own, unless this one has replaced it, or is that very job in a new home.
+            let is_replaced = entry.job.is_none() || is_same_where && (is_from_here || is_same_job);
+            let is_overruled = covers && (entry.keep_archive.is_none() && is_replaced || is_successor);
             // A run that moves no row records nothing, so its job may know better than the ledger.
             let own_jobs = jobs.iter().filter(|job| entry.job.as_ref() == Some(&job.name));
             let steps = Vec::from_iter(own_jobs.flat_map(moving_steps).filter(|step| may_have_written(step, entry)));

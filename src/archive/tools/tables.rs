@@ -146,6 +146,9 @@ pub async fn read_filter(
     {
         reader.client_zone = zone;
     }
+    if let Some(order) = shape_of(db, &table.name).await?.and_then(|shape| shape.date_order) {
+        reader.client_mode = order;
+    }
     prepare_for_filter(db, &reader, table, &request).await?;
     let changed: Vec<Changed<'_>> = changed.iter().flat_map(|table| with_kin(table, None)).collect();
     let expression = fix_filter(db, &request, &changed).await?;

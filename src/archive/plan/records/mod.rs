@@ -17,7 +17,7 @@ use crate::archive::Request;
 use crate::archive::checksum::Checksum;
 use crate::archive::journal::{Header, Journal, TablePair, unique_text};
 use crate::db::{Column, Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
-use crate::model::{Direction, Period, fingerprint};
+use crate::model::{Direction, Period, Syntax, fingerprint};
 use crate::store::Home;
 use shape::{ChildNote, gained_columns, key_spellings, next_shape, own_shape, shape_slot};
 
@@ -45,7 +45,8 @@ pub struct Record {
     pub may_be_fed: bool,
     /// The table is yet to be created, so any notes are about an earlier one of that name.
     is_unborn: bool,
-    zone: String,
+    /// The source's, for how its clients read a filter.
+    reader: Server,
     /// The source's columns that the table lacked before this run.
     lacked: Vec<String>,
 }
@@ -215,10 +216,10 @@ pub async fn read(
         source.written_at.clone_from(&archive.endpoint);
         let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
         let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
-        let (is_archive, zone) = (is_proven != Ok(false), production.server().client_zone.clone());
+        let (is_archive, reader) = (is_proven != Ok(false), production.server().clone());
         let is_lacked = |name: &String| member.archive.as_ref().is_none_or(|table| table.column(name).is_none());
         let lacked = member.production.columns.iter().map(|column| column.name.clone()).filter(is_lacked).collect();
-        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, zone, lacked });
+        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, reader, lacked });
     }
     Ok(records)
 }
@@ -364,7 +365,9 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
             gained_columns: gained_columns(archive, request, member, record.shape.as_ref()).await?,
             added_columns: shard.map(|_| record.added_columns(member)).unwrap_or_default(),
             // MySQL's word for the host's own zone means another on another host.
-            zone: Some(record.zone.clone()).filter(|zone| !["", "SYSTEM"].contains(&zone.as_str())),
+            zone: Some(record.reader.client_zone.clone()).filter(|zone| !["", "SYSTEM"].contains(&zone.as_str())),
+            date_order: (archive.engine.dialect().syntax() == Syntax::Postgres)
+                .then(|| record.reader.client_mode.clone()),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)
         };
         if claims && member.archive.is_some() && record.shape.as_ref() != Some(&shape) {

@@ -101,6 +101,9 @@ pub struct Shape {
     /// The time zone in which the source's clients read a filter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// On PostgreSQL, whether they take the day or the month first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub date_order: Option<String>,
 }
 
 impl Shape {
@@ -262,5 +265,6 @@ pub(super) fn next_shape(
             .collect(),
         dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
         zone: old.zone,
+        date_order: old.date_order,
     }
 }
