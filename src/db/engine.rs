@@ -59,6 +59,8 @@ pub struct Server {
     /// Where the identity is only a guess: an advisory lock that this connection holds, and that is busy on no other cluster.
     pub beacon: Option<String>,
     pub is_tidb: bool,
+    /// On PostgreSQL, where a table's own name has only its schema.
+    pub database: Option<String>,
     /// Shared by servers that hold the very same tables.
     pub cluster: Option<String>,
     /// What messages call it: its connection's name, or else its address.

@@ -21,6 +21,7 @@ use names::{MONTH_FOLDER, RECORDS, path_part};
 
 pub use bucket::Bucket;
 pub use bundle::{BundleReader, BundleWriter};
+pub use charset::Charset;
 pub use columnar::{TableReader, TableWriter};
 pub use dating::normalized as date_text;
 pub use export::Exporter;

@@ -15,6 +15,9 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     work_on_a_copy_of_an_archive_leaves_the_original_whole,
     each_shards_minimum_age_guards_a_shared_archive,
     a_rotated_child_stays_guarded,
+    a_childs_months_keep_their_parents_minimum_age,
+    a_minimum_age_on_an_archives_name_binds_every_command,
+    a_renamed_childs_older_files_have_its_minimum_age,
     a_minimum_age_goes_by_the_dates_in_its_own_column,
     what_one_shard_has_recorded_holds_for_the_whole_archive,
     files_from_before_a_rename_have_the_new_names_minimum_age,
@@ -199,6 +202,44 @@ fn mariadb_hold_on_a_folder_covers_a_link_to_it() {
     archive.home.run(&format!("conn add cold {}", archive.urls[1])).exits(0);
     archive.home.run("hold --connection cold --reason audit").exits(0);
     archive.home.run(&format!("expire file://{} --older-than 1y --yes", link.display())).exits(1).says("audit");
+    assert_eq!(archive.ids("t").len(), 30);
+}
+
+fn a_childs_months_keep_their_parents_minimum_age(ends: Ends) {
+    let archive = Archive::new(ends, Kind::Monthly);
+    archive.source.execute("ALTER TABLE line ADD sent DATE DEFAULT '2001-01-01'");
+    archive.take("");
+    archive.home.run("min-age set t 90y --column created").exits(0);
+    let expire = format!("expire --dest {} --table line --column sent --older-than 1y --yes", archive.urls[1]);
+    archive.home.run(&expire).exits(0).says("minimum age");
+    assert_eq!(archive.ids("line").len(), 60);
+}
+
+fn a_minimum_age_on_an_archives_name_binds_every_command(ends: Ends) {
+    let archive = Archive::new(ends, Kind::Monthly);
+    archive.source.execute("DROP TABLE line");
+    archive.archive("--column created --older-than 30d --dest-per month --dest-table kept").exits(0);
+    let (stored, dest) = (archive.dest.database(), &archive.urls[1]);
+    let database = if stored.server.is_postgres() { "postgres" } else { &stored.name };
+    archive.home.run(&format!("min-age set {database}.kept 90y --column created")).exits(0);
+    for command in [
+        format!("archive --purge --source {dest} --table kept_202001 --where 'id > 0'"),
+        format!("erase --dest {dest} --table kept --where 'id > 0'"),
+        format!("expire --dest {dest} --table kept --older-than 1y"),
+    ] {
+        archive.home.run(&format!("{command} --yes")).says("minimum age");
+        assert_eq!(archive.ids("kept").len(), 30);
+    }
+}
+
+fn a_renamed_childs_older_files_have_its_minimum_age(ends: Ends) {
+    let archive = Archive::new(ends, Kind::Files);
+    archive.source.execute("ALTER TABLE line ADD sent DATE DEFAULT '2020-01-01'");
+    archive.take("--where id<9");
+    archive.source.execute("ALTER TABLE line RENAME TO item");
+    archive.take("");
+    archive.home.run("min-age set item 90y --column sent").exits(0);
+    archive.home.run(&format!("expire {} --older-than 1y --yes", archive.urls[1])).exits(0).says("minimum age");
     assert_eq!(archive.ids("t").len(), 30);
 }
 

@@ -64,6 +64,19 @@ fn mariadb_exemption_outlasts_a_new_server_and_a_new_name() {
 }
 
 #[test]
+fn mariadb_exemption_outlasts_a_new_character_set_and_collation() {
+    let scene = Ends::mariadb()
+        .scene("CREATE TABLE t (id VARCHAR(20) CHARSET latin1 PRIMARY KEY); INSERT INTO t VALUES ('Müller')");
+    scene.archive(ALL).exits(0);
+    scene.restore(EXEMPT).exits(0).moved(1);
+    scene
+        .source
+        .execute("ALTER TABLE t CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_bin; INSERT INTO t VALUES ('Al')");
+    purge(&scene, ALL, 1);
+    assert_eq!(scene.source.rows("SELECT id FROM t"), ["Müller"]);
+}
+
+#[test]
 fn mariadb_exemption_outlasts_a_change_of_case_in_its_key() {
     let scene = Ends::mariadb().scene("CREATE TABLE t (id VARCHAR(20) PRIMARY KEY); INSERT INTO t VALUES ('Bob')");
     scene.archive(ALL).exits(0);

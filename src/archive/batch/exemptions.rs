@@ -1,12 +1,16 @@
 //! Keeps archives and purges away from restored rows, by whichever table, parent or key they reach them.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use foldhash::HashSet;
 
 use super::moving::{Exemption, Moving};
 use crate::archive::journal::Journal;
 use crate::archive::{End, Family, keys_by_table};
-use crate::db::{Db, Failure, Field, Key, Layout, Lock, Row, Server, Table, TableName};
+use crate::db::{Column, Db, Failure, Field, Key, Kind, Layout, Lock, Row, Server, Table, TableName};
+use crate::files::Charset;
 use crate::model::{Direction, Moment, refuse};
 
 /// Parts a table's id from the columns by which its rows are listed. Format 1 named none, and meant the key.
@@ -72,13 +76,17 @@ async fn refuse_if_renamed(moving: &Moving, production: &mut Db, layout: &Layout
     )
 }
 
-/// A key in the one spelling that stands for all which its columns take as equal but for case.
-fn in_lower_case<'f>(entry: &Row, fields: impl Iterator<Item = &'f Field>) -> Row {
-    let lowered = |(cell, field): (Option<&[u8]>, &Field)| {
-        let text = cell.filter(|_| field.column.ignores_case()).and_then(|cell| str::from_utf8(cell).ok());
-        text.map(|text| text.to_lowercase().into_bytes()).or(cell.map(<[u8]>::to_vec))
+/// A key in UTF-8, which outlasts a change of character set, and in lower case in the columns that `is_lowered` picks.
+fn respelled<'f>(entry: &Row, fields: impl Iterator<Item = &'f Field>, is_lowered: fn(&Column) -> bool) -> Row {
+    let spelled = |(cell, Field { column, .. }): (Option<&[u8]>, &Field)| {
+        let text = match column.charset.as_deref().and_then(|name| Charset::named(Some(name))) {
+            Some(charset) => Some(charset.to_utf8(cell?)),
+            None => str::from_utf8(cell?).ok().map(Cow::from),
+        };
+        let text = text.map(|text| if is_lowered(column) { text.to_lowercase() } else { text.into_owned() });
+        text.map(String::into_bytes).or(cell.map(<[u8]>::to_vec))
     };
-    Row::from_cells(Vec::from_iter(entry.cells().zip(fields).map(lowered)).iter().map(Option::as_deref))
+    Row::from_cells(Vec::from_iter(entry.cells().zip(fields).map(spelled)).iter().map(Option::as_deref))
 }
 
 /// With no key, all rows that tie with a restored one are exempt.
@@ -90,7 +98,7 @@ pub async fn record(moving: &Moving, production: &mut End, families: &[&Family])
         let place = serde_json::to_string(&(&moving.work.shard, layout.name()))?;
         let head = format!("{}{BEFORE_PLACE}{place}", Journal::name(production.db.server(), layout.name()));
         let id = Vec::from_iter([head].into_iter().chain(names)).join(SEPARATOR);
-        let entries = Vec::from_iter(keys.iter().map(|key| in_lower_case(key, layout.key_fields())));
+        let entries = Vec::from_iter(keys.iter().map(|key| respelled(key, layout.key_fields(), Column::ignores_case)));
         let label = if table == 0 { &moving.request.table } else { &layout.name().table };
         let (work, entries) = (&moving.work, Vec::from_iter(entries.iter().map(Row::bytes)));
         work.store.exempt(&id, label, &entries, work.run, Moment::now() + span).await?;
@@ -141,15 +149,21 @@ pub async fn among(moving: &Moving, db: &mut Db, table: usize, keys: &[&Key]) ->
     let mut exempt = HashSet::default();
     for Exemption { id, layout, columns, .. } in lists {
         let rows = db.fetch(&layout, keys, Lock::None, None).await?;
-        // Format 1 listed a key as it was spelled.
+        // The collation may have been another then, and format 1 listed a key as it was spelled.
         let spellings = |(_, row): &(bool, Row)| {
             let entry = Row::from_cells(columns.iter().map(|ordinal| row.cell(*ordinal)));
-            [in_lower_case(&entry, columns.iter().map(|ordinal| &layout.fields[*ordinal])), entry]
+            let with =
+                |is_lowered| respelled(&entry, columns.iter().map(|ordinal| &layout.fields[*ordinal]), is_lowered);
+            let is_text = |column: &Column| column.kind == Kind::Text;
+            BTreeSet::from(
+                [with(Column::ignores_case), with(is_text), with(|_| false), entry.clone()]
+                    .map(|one| one.bytes().to_vec()),
+            )
         };
         let entries = Vec::from_iter(rows.iter().map(spellings));
-        let asked = Vec::from_iter(entries.iter().flatten().map(Row::bytes));
+        let asked = Vec::from_iter(entries.iter().flatten().map(Vec::as_slice));
         let listed: HashSet<Vec<u8>> = moving.work.store.exempt_among(&id, &asked).await?.into_iter().collect();
-        let own = rows.iter().zip(&entries).filter(|(_, entry)| entry.iter().any(|one| listed.contains(one.bytes())));
+        let own = rows.iter().zip(&entries).filter(|(_, entry)| entry.iter().any(|one| listed.contains(one)));
         exempt.extend(own.map(|((_, row), _)| layout.key_of(row)));
     }
     Ok(exempt)

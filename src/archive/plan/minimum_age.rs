@@ -1,24 +1,29 @@
 //! Keeps a move from deleting rows that are younger than their table's minimum age.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::{Member, Plan, add_age, records};
 use crate::archive::Request;
-use crate::db::{Db, Filter, Table, TableName};
-use crate::model::{Address, Direction, refuse};
+use crate::db::{Db, Filter, Server, Table, TableName};
+use crate::model::{Direction, refuse};
 
-/// On PostgreSQL the word before a rule's dot may be meant as the schema or as the database.
-fn names_in_database(request: &Request, table: &Table) -> Vec<TableName> {
-    let database = if let Address::Postgres(server) = &request.production { server.database.as_ref() } else { None };
-    let named = |name: TableName| Some(TableName { database: database?.clone(), ..name });
-    [table.name.clone()].into_iter().chain(table.kin()).filter_map(named).collect()
+/// Every name by which a rule can mean the table itself. A partition's rows are its parent's too, and on PostgreSQL the
+/// word before a rule's dot may be the schema or the database.
+pub fn names_of(server: &Server, table: &Table) -> BTreeSet<TableName> {
+    let names = [vec![table.name.clone(), table.name_without_period()], table.kin()].concat();
+    let in_database = |name: &TableName| Some(TableName { database: server.database.clone()?, ..name.clone() });
+    names.iter().filter_map(in_database).chain(names.iter().cloned()).collect()
 }
 
 /// An archive records these, so that an age follows the rows wherever they go.
 pub async fn add_aliases(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
     for Member { production, link, .. } in members {
         let lineage = records::lineage(db, production).await?;
-        production.aliases = names_in_database(request, production);
+        let known = [vec![production.name.clone()], production.kin()].concat();
+        production.aliases =
+            names_of(db.server(), production).into_iter().filter(|name| !known.contains(name)).collect();
         production.aliases.extend(lineage.own);
         let name = &production.name;
         production.aliases.extend(request.minimum_ages.group_names(&name.table).map(|table| name.beside(table)));
@@ -52,9 +57,9 @@ pub async fn enforce(
             sources.extend(records::lineage(db, table).await?.own.into_iter().map(|source| (&table.name, source)));
         }
     }
-    // A partition's rows are its parent's too.
+    let server = db.server().clone();
     let rules_on = |table: &Table| {
-        let own = [vec![table.name.clone()], table.kin(), names_in_database(request, table)].concat();
+        let own = names_of(&server, table);
         let sources = sources.iter().filter(|(own, _)| **own == table.name).map(|(_, source)| source);
         let mut rules = Vec::from_iter(own.iter().chain(sources).flat_map(on));
         rules.sort_by_key(|rule| &rule.table);

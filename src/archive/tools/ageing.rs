@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 
-use super::file_expiry::{DATE_FORM, ExpiryRule, expire_files, preview_file_expiry};
+use super::file_ages::DATE_FORM;
+use super::file_expiry::{ExpiryRule, expire_files, preview_file_expiry};
 use super::keepers::Keepers;
 use super::table_erasure::{Doomed, TableErasure};
 use super::table_expiry::{drop_expired_tables, preview_table_expiry};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::bundles::{Bundles, Judge, Matches};
-use super::file_expiry::protection;
+use super::file_ages::{ChildNames, protection};
 use super::table_erasure::note_left_alone;
 use super::verify::{Records, entry_for};
 use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
@@ -52,7 +52,7 @@ impl FileErasure<'_> {
         storage: &Storage,
         manifest: &Manifest,
         judge: &mut Judge,
-        held: &HeldFiles,
+        (held, child_names): (&HeldFiles, &ChildNames),
     ) -> Result<(BTreeSet<u64>, Vec<u64>)> {
         let (mut families, mut rows) = (BTreeSet::new(), vec![0; manifest.files.len()]);
         let Some(mut matches) = Matches::open(storage, (manifest, 0), Some(judge)).await? else {
@@ -71,7 +71,7 @@ impl FileErasure<'_> {
                 "in these files a child of two parents lies with only one, so it could be missed; restore the rows and delete them there"
             );
         }
-        if let Some(rule) = protection(storage, manifest, self.minimum_ages).await? {
+        if let Some(rule) = protection(storage, manifest, child_names, self.minimum_ages).await? {
             refuse!("some of those rows may be under {rule}; lower that first");
         }
         Ok((families, rows))
@@ -99,6 +99,7 @@ impl FileErasure<'_> {
         // A restore may have rewritten a bundle meanwhile, under a new name.
         loop {
             let bundles = Bundles::of(storage.clone(), &root.to_string()).await?;
+            let child_names = ChildNames::of(storage, &bundles.manifests, self.minimum_ages).await?;
             let unseen = Vec::from_iter(bundles.manifests.iter().filter(|name| seen.insert((*name).clone())));
             for name in &unseen {
                 let Some((manifest, table)) = bundles.load(name).await? else { continue };
@@ -108,7 +109,7 @@ impl FileErasure<'_> {
                     }
                     continue;
                 }
-                let (families, rows) = self.matching(storage, &manifest, &mut judge, &held).await?;
+                let (families, rows) = self.matching(storage, &manifest, &mut judge, (&held, &child_names)).await?;
                 children.extend(manifest.origin.tables[1..].iter().map(|own| own.source.clone()));
                 children.extend(manifest.origin.referrers.iter().cloned());
                 let is_changed = deletes && !families.is_empty();

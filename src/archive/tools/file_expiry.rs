@@ -4,23 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use jiff::SignedDuration;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 use serde::Serialize;
-use tokio::task::block_in_place;
 
-use super::verify::Records;
-use super::verify::entry_for;
+use super::file_ages::{ChildNames, DATE_FORM, on_source_clocks, protection, source_note};
+use super::verify::{Records, entry_for};
 use crate::archive::dest::forget_source_if_empty;
-use crate::archive::plan::SourceNote;
 use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::{gates, ledger};
-use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of, source_record};
-use crate::model::{Address, FileFormat, LedgerAction, MinimumAge, MinimumAges, Moment, Step, bytes, counted, refuse};
+use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of};
+use crate::model::{Address, FileFormat, LedgerAction, MinimumAges, Step, bytes, counted, refuse};
 use crate::store::Store;
-
-pub(super) const DATE_FORM: &str = "%Y-%m-%d %H:%M:%S";
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Expiring {
@@ -131,73 +124,6 @@ async fn goes_by_its_dates(store: &Store, origin: &Origin, rule: &ExpiryRule) ->
     Ok(store.jobs().await?.iter().flat_map(|stored| &stored.job.steps).filter(is_on_it).any(named))
 }
 
-async fn source_note(storage: &Storage, origin: &Origin) -> Result<Option<SourceNote>> {
-    storage.record(&source_record(origin.shard.as_ref(), &origin.tables[0].archive)).await
-}
-
-/// A time in UTC, made early enough for dates that are on the clocks of a source further west.
-fn on_source_clocks(utc: DateTime, source: Option<&SourceNote>) -> Result<String> {
-    let behind = source.and_then(|note| note.utc_offset).unwrap_or(0).min(0);
-    Ok(utc.checked_add(SignedDuration::from_secs(behind))?.strftime(DATE_FORM).to_string())
-}
-
-/// Whether each row of one of the bundle's tables is known to be dated before `floor` by the rule's column.
-async fn is_all_before(
-    storage: &Storage,
-    manifest: &Manifest,
-    table: usize,
-    rule: &MinimumAge,
-    floor: &str,
-) -> Result<bool> {
-    let origin = &manifest.origin;
-    let is_dated_so = table == 0 && origin.date.as_ref().is_some_and(|date| rule.is_on(&date.name));
-    if let Some([_, newest]) = manifest.dates.as_ref().filter(|_| is_dated_so) {
-        return Ok(newest.as_str() < floor);
-    }
-    if manifest.format != FileFormat::Parquet {
-        return Ok(false);
-    }
-    let column = origin.tables[table].columns.iter().find(|column| rule.is_on(&column.name));
-    let date_of = origin.dating_by(table, column.map(|column| (column.name.as_str(), rule.column_format)));
-    let mut reader = manifest.open(storage).await?;
-    block_in_place(|| {
-        while let Some(rows) = reader.next_family()? {
-            if rows.iter().any(|(own, row)| *own == table && date_of(row).is_none_or(|date| date.as_str() >= floor)) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    })
-}
-
-/// The minimum age that a row of the bundle may still be under.
-pub(super) async fn protection<'a>(
-    storage: &Storage,
-    manifest: &Manifest,
-    ages: &'a MinimumAges,
-) -> Result<Option<&'a MinimumAge>> {
-    if ages.rules.is_empty() {
-        return Ok(None);
-    }
-    // The source may have been renamed since, and the archive adopted.
-    let source = source_note(storage, &manifest.origin).await?;
-    let now = Moment::now().in_zone(&TimeZone::UTC).datetime();
-    for (ordinal, table) in manifest.origin.tables.iter().enumerate() {
-        for rule in [&table.source, &table.archive]
-            .into_iter()
-            .chain(&table.kin)
-            .chain(source.iter().map(|note| &note.table).filter(|_| ordinal == 0))
-            .flat_map(|name| ages.on(&name.database, &name.table))
-        {
-            let floor = on_source_clocks(rule.age.before(now)?, source.as_ref())?;
-            if !is_all_before(storage, manifest, ordinal, rule, &floor).await? {
-                return Ok(Some(rule));
-            }
-        }
-    }
-    Ok(None)
-}
-
 /// Changes nothing.
 pub async fn preview_file_expiry(
     store: &Store,
@@ -210,6 +136,7 @@ pub async fn preview_file_expiry(
     let mut expiry = FileExpiry { cutoff: rule.cutoff.clone(), rule: rule.clone(), ..FileExpiry::default() };
     expiry.table = table.map(str::to_owned);
     let (held, mut first_root) = (HeldFiles::of(storage).await?, None);
+    let children = ChildNames::of(storage, &records.manifests, &rule.minimum_ages).await?;
     'manifests: for name in records.manifests {
         let Some(manifest) = Manifest::load(storage, &name).await? else { continue };
         let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
@@ -245,7 +172,7 @@ pub async fn preview_file_expiry(
             expiry.warn(format!("the files of {root} are kept, since a run is using them or was interrupted"));
             continue;
         }
-        if let Some(minimum) = protection(storage, &manifest, &rule.minimum_ages).await? {
+        if let Some(minimum) = protection(storage, &manifest, &children, &rule.minimum_ages).await? {
             expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
             continue;
         }

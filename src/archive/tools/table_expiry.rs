@@ -142,6 +142,12 @@ pub async fn preview_table_expiry(
             ));
             continue;
         }
+        // A child's rows are as young as their parents.
+        let parents = records::lineage(db, &table).await?.parents;
+        if let Some(rule) = parents.iter().flat_map(|name| ages.on(&name.database, &name.table)).next() {
+            warnings.push(format!("{} is kept, since its rows' parents may be under {rule}; expire those", table.name));
+            continue;
+        }
         let family = family_of(db, table, &mut warnings).await?;
         for table in &family {
             legal_hold::check_table(db, table).await?;

@@ -7,7 +7,7 @@ use crate::archive::journal::{unfinished_writer, unique_text};
 use crate::archive::ledger::new_entry;
 use crate::archive::plan::{
     Changed, ColumnNote, Verdict, build_filter, check_filter_on_archive, check_late_columns, check_names_and_drift,
-    checks, fix_filter, prepare_for_filter, records, shape_of, with_kin,
+    checks, fix_filter, minimum_age, prepare_for_filter, records, shape_of, with_kin,
 };
 use crate::archive::{Request, Selection};
 use crate::db::{Db, Filter, Kind, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
@@ -226,7 +226,7 @@ pub async fn entry_on(action: LedgerAction, address: &Address, db: &mut Db, tabl
 /// Those on the archive table itself, and on its source by any name that has reached its rows.
 pub async fn minimum_ages_on<'a>(db: &mut Db, table: &Table, ages: &'a MinimumAges) -> Result<Vec<&'a MinimumAge>> {
     let mut names = if ages.rules.is_empty() { Default::default() } else { records::lineage(db, table).await?.own };
-    names.insert(table.name_without_period());
+    names.extend(minimum_age::names_of(db.server(), table));
     Ok(names.iter().flat_map(|name| ages.on(&name.database, &name.table)).collect())
 }
 

@@ -191,6 +191,7 @@ impl Postgres {
             thread: facts.is("direct").then(|| facts.number("thread")),
             read_only: facts.is("read_only"),
             weak_commits: None,
+            database: Some(facts.text("database").to_owned()),
             client_zone: facts.text("zone").to_owned(),
             client_mode: facts.text("date_order").to_owned(),
             client_escapes_backslashes: facts.is("escapes_backslashes"),
