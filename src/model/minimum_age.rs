@@ -80,8 +80,11 @@ impl MinimumAges {
     pub fn on(&self, database: &str, table: &str) -> Vec<&MinimumAge> {
         let (database, table) = (database.to_lowercase(), table.to_lowercase());
         let covers = |rule: &&MinimumAge| {
-            let pattern = rule.table.replace('`', "").to_lowercase();
+            let pattern = rule.table.replace(['`', '"'], "").to_lowercase();
             let (databases, tables) = pattern.split_once('.').unwrap_or(("*", &pattern));
+            // PostgreSQL's DATABASE.SCHEMA.TABLE, unless the table's own name has that dot.
+            let in_schema = tables.split_once('.').filter(|_| !matches(tables, &table));
+            let (databases, tables) = in_schema.unwrap_or((databases, tables));
             let on_a_shard = |spelling: &String| matches(&spelling.replace(TABLE, tables).to_lowercase(), &table);
             pattern == table
                 || matches(databases, &database) && (matches(tables, &table) || self.spellings.iter().any(on_a_shard))
@@ -111,6 +114,7 @@ mod tests {
         {
             assert!(covers(pattern, table), "{pattern} {table}");
         }
+        assert!(covers("db.shop_1.orders", "orders") && covers("\"shop_1\".\"orders\"", "orders"));
         for (pattern, table) in [("orders", "orders_08"), ("shop.orders", "orders"), ("or*rs*s", "orders")] {
             assert!(!covers(pattern, table), "{pattern} {table}");
         }

@@ -8,10 +8,33 @@ scenarios!(crate::scene::Ends, [mariadb, mysql84, postgres, sqlite]: [
     rows_of_the_table_itself_and_chance_are_refused,
     other_tables_and_a_rows_own_children_may_be_read,
     the_clock_stands_still,
+    a_set_in_further_brackets_is_still_a_set,
 ]);
 
 fn thousand(ends: Ends) -> Scene {
     ends.scene(&format!("CREATE TABLE t ({COLUMNS}); INSERT INTO t SELECT n, n, 'a' FROM {}", numbers(1000)))
+}
+
+fn a_set_in_further_brackets_is_still_a_set(ends: Ends) {
+    let scene = thousand(ends);
+    scene.source.execute("CREATE TABLE kept (id INT)");
+    let filter = "id not in ((select id from kept))";
+    let due = scene.source.count(&format!("t WHERE {filter}"));
+    scene.archive(&format!("--where '{filter}'")).exits(0).moved(due);
+}
+
+#[test]
+fn sqlite_a_quoted_column_in_a_subquery_is_no_string() {
+    let scene = thousand(Ends::sqlite());
+    scene.source.execute("CREATE TABLE kept (t_id INT); INSERT INTO kept VALUES (2)");
+    scene.archive(r#"--where '(select count(*) from "kept" where "t_id" = "id") = 0'"#).exits(0).moved(999);
+}
+
+#[test]
+fn postgres_table_is_known_by_a_name_of_three_parts() {
+    let scene = thousand(Ends::postgres());
+    let name = format!("postgres.{}.t", scene.source.database().name);
+    scene.refuses(&format!("--where 'exists (select 1 from {name} b where b.id = t.id + 1)'"), "could pick other rows");
 }
 
 fn a_value_from_the_table_itself_is_fixed_at_the_start(ends: Ends) {

@@ -112,9 +112,13 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
     let Some((root, _)) = changed.first() else { return Ok(None) };
     let family = Vec::from_iter(changed.iter().map(|(name, _)| name.table.as_str()));
     for (database, table) in expression.tables_read() {
-        let database = database.map_or(root.database.to_lowercase(), str::to_owned);
-        let is_it =
-            |(name, _): &&Changed<'_>| name.table.to_lowercase() == table && name.database.to_lowercase() == database;
+        // PostgreSQL's search path may lead a bare name to any schema.
+        let has_path = db.engine.dialect().syntax() == Syntax::Postgres;
+        let database = database.or((!has_path).then(|| root.database.to_lowercase()));
+        let is_it = |(name, _): &&Changed<'_>| {
+            name.table.to_lowercase() == table
+                && database.as_ref().is_none_or(|own| name.database.to_lowercase() == *own)
+        };
         match changed.iter().find(is_it) {
             // A row's own children leave only with it.
             Some((_, Some(link)))
@@ -122,13 +126,13 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
                     .columns
                     .iter()
                     .zip(&link.parent_columns)
-                    .all(|(own, parents)| expression.reads_only_by(table, own, &family, parents)) => {}
+                    .all(|(own, parents)| expression.reads_only_by(&table, own, &family, parents)) => {}
             Some((name, _)) => return Ok(Some(format!("a subquery of the filter reads {name}"))),
             None => {}
         }
     }
     let tables = expression.tables_read().into_iter().map(|(_, table)| table);
-    let mut names: Vec<String> = tables.chain(expression.calls()).map(str::to_owned).collect();
+    let mut names: Vec<String> = tables.chain(expression.calls().map(str::to_owned)).collect();
     if db.engine.dialect().syntax() == Syntax::Postgres {
         // `t.f` calls a function on the row, and an operator may be a function of the user's.
         let text = expression.text().to_lowercase().replace('"', "");

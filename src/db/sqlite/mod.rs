@@ -21,7 +21,7 @@ use super::{
     Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, ForeignKey, Index, Lag, Layout, Lineage, Options,
     Privilege, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
 };
-use crate::model::{Age, Footprint, Moment};
+use crate::model::{Age, Expression, Footprint, Moment, Syntax};
 use crate::store::{make_folder, open_to_append};
 use dialect::SqliteDialect;
 
@@ -249,7 +249,8 @@ impl Engine for Sqlite {
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {
         let mut constant = None;
         let literal = |value: &[u8]| format!("({})", SqliteDialect.literal(&super::Field::default(), value));
-        self.run(format!("SELECT {expression}"), &mut |cells| {
+        let Ok(expression) = Expression::parse(expression, Syntax::Sqlite) else { return Ok(None) };
+        self.run(format!("SELECT {}", expression.with_names_in_backticks()), &mut |cells| {
             constant = Some(cells[0].map_or("NULL".to_owned(), literal))
         })
         .await?;

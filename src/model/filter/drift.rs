@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Expression, Spelled, Token};
+use crate::model::backticked;
 
 const CLOCK_WORDS: [&str; 8] = [
     "current_timestamp",
@@ -29,6 +30,7 @@ const DATE_CALLS: [&str; 6] = ["date", "time", "datetime", "julianday", "unixepo
 const RANDOM_CALLS: [&str; 6] = ["rand", "random", "randomblob", "uuid", "uuid_short", "gen_random_uuid"];
 /// A subquery after one of these is a set of rows, and not one value.
 const TAKE_SETS: [&str; 6] = ["in", "exists", "any", "all", "some", "array"];
+const JOIN_SETS: [&str; 3] = ["union", "except", "intersect"];
 const END_TABLE_LIST: [&str; 9] =
     ["where", "group", "order", "having", "limit", "union", "except", "intersect", "select"];
 
@@ -72,6 +74,30 @@ impl Expression {
         (is_any(token, &CLOCK_CALLS) || is_any(token, &DATE_CALLS) && says_now).then_some(at..call_end?)
     }
 
+    /// However many brackets it stands in.
+    fn is_set(&self, subquery: &Range<usize>) -> bool {
+        let before = self.0[..subquery.start].iter().rfind(|(token, _)| *token != Token::Symbol('('));
+        let after = self.0[subquery.end..].iter().find(|(token, _)| *token != Token::Symbol(')'));
+        before.is_some_and(|(token, _)| is_any(token, &TAKE_SETS))
+            || before.into_iter().chain(after).any(|(token, _)| is_any(token, &JOIN_SETS))
+    }
+
+    /// For SQLite, which takes a name in double quotes for a string where it finds no such column.
+    pub fn with_names_in_backticks(&self) -> String {
+        let spelled = |(token, text): &Spelled| match (token, text.trim_start().strip_prefix('"')) {
+            (Token::Name(_), Some(rest)) => format!(" {}", backticked(&rest[..rest.len() - 1].replace("\"\"", "\""))),
+            _ => text.clone(),
+        };
+        self.0.iter().map(spelled).collect()
+    }
+
+    /// In the place of a table, MySQL's double quotes can only be those of `ANSI_QUOTES`.
+    fn name_at(&self, at: usize) -> Option<String> {
+        let (token, text) = self.0.get(at)?;
+        let in_quotes = || Some(text.trim().strip_prefix('"')?.strip_suffix('"')?.to_lowercase());
+        token.name().map(str::to_owned).or_else(in_quotes)
+    }
+
     /// The first reading of the clock, or outermost subquery that stands for one value, from the token `from` on.
     pub fn drifting_part(&self, from: usize) -> Option<(Range<usize>, String)> {
         let mut subquery_end = 0;
@@ -81,8 +107,7 @@ impl Expression {
             if at < from {
                 continue;
             }
-            let is_set = at > 0 && is_any(&self.0[at - 1].0, &TAKE_SETS);
-            let single_value = if is_set { None } else { subquery };
+            let single_value = subquery.filter(|subquery| !self.is_set(subquery));
             if let Some(part) = single_value.or_else(|| self.clock_at(at)) {
                 return Some((part.clone(), Self(self.0[part].to_vec()).text()));
             }
@@ -183,7 +208,7 @@ impl Expression {
     }
 
     /// The tables that its subqueries read, each with its database if that is given, in lower case.
-    pub fn tables_read(&self) -> Vec<(Option<&str>, &str)> {
+    pub fn tables_read(&self) -> Vec<(Option<String>, String)> {
         // For each open bracket: whether it has a query, and whether that is in its list of tables.
         let mut brackets = vec![(false, false)];
         let (mut tables, mut expects_table) = (Vec::new(), false);
@@ -197,15 +222,19 @@ impl Expression {
                 }
                 Token::Symbol(')') => drop(brackets.pop()),
                 Token::Symbol(',') => expects_table = *in_list,
+                // An index hint's `FOR ORDER BY`.
+                _ if at > 0 && self.0[at - 1].0.is("for") => {}
                 _ if is_any(token, &END_TABLE_LIST) => (*is_query, *in_list) = (true, false),
                 _ if token.is("from") && *is_query => (*in_list, expects_table) = (true, true),
                 _ if is_any(token, &["join", "straight_join", "table", "only"]) => expects_table = true,
-                _ if was_expected => match &self.0[at + 1..] {
-                    [(Token::Symbol('.'), _), (table, _), ..] => {
-                        tables.extend(table.name().map(|name| (token.name(), name)))
-                    }
-                    _ => tables.extend(token.name().map(|name| (None, name))),
-                },
+                // PostgreSQL allows the database before the schema, and MariaDB a dot with nothing before it.
+                _ if was_expected => {
+                    let is_dot = |at: usize| self.0.get(at).is_some_and(|(token, _)| *token == Token::Symbol('.'));
+                    let first = at + usize::from(is_dot(at));
+                    let last = (first..).step_by(2).find(|part| !is_dot(part + 1)).unwrap_or(first);
+                    let database = if last > first { self.name_at(last - 2) } else { None };
+                    tables.extend(self.name_at(last).map(|name| (database, name)));
+                }
                 _ => {}
             }
         }
@@ -260,6 +289,12 @@ mod tests {
         let filter = parsed(
             "extract(day FROM t) = 1 AND EXISTS (SELECT a, t FROM u x, `Old`.v JOIN (w, y) ON t.id = x.id WHERE z IN (1, t))",
         );
-        assert_eq!(filter.tables_read(), [(None, "u"), (Some("old"), "v"), (None, "w"), (None, "y")]);
+        let read = |filter: Expression| {
+            let spelled = |(database, table): (Option<String>, String)| database.unwrap_or_default() + "." + &table;
+            Vec::from_iter(filter.tables_read().into_iter().map(spelled))
+        };
+        assert_eq!(read(filter), [".u", "old.v", ".w", ".y"]);
+        let filter = parsed("EXISTS (SELECT 1 FROM d.s.a, b FORCE INDEX FOR ORDER BY (k), \"C\", .e)");
+        assert_eq!(read(filter), ["s.a", ".b", ".c", ".e"]);
     }
 }
