@@ -74,6 +74,8 @@ pub struct Server {
     /// The zone and the SQL mode that a DBA's own client gets.
     pub client_zone: String,
     pub client_mode: String,
+    /// The user has chosen that zone or a date order, as by PGTZ.
+    pub has_client_overrides: bool,
     /// How that client prints dates, unless as ISO does.
     pub client_date_style: Option<String>,
     /// Other settings under which it reads or prints values otherwise than a run does.

@@ -137,6 +137,18 @@ fn postgres_an_erasure_reads_a_date_in_the_sources_order() {
 }
 
 #[test]
+fn postgres_a_restore_reads_a_time_as_its_source_would() {
+    let source = PrivateServer::start("postgres", &["--datestyle=ISO,DMY", "--timezone=Asia/Tokyo"], &[]);
+    let scene = Ends(Some([source.server, Server::postgres()[0]])).scene(
+        "CREATE TABLE t (id int PRIMARY KEY, made timestamptz);
+         INSERT INTO t VALUES (1, '2015-01-01 20:00Z'), (2, '2015-01-02 20:00Z'), (3, '2015-02-01 10:00Z')",
+    );
+    scene.archive("--where 'id > 0'").exits(0);
+    scene.restore("--where \"made::date = '02/01/2015'\"").exits(0);
+    assert_eq!(scene.source.rows("SELECT id FROM t"), ["1"]);
+}
+
+#[test]
 fn mariadb_a_legal_hold_follows_a_table_that_is_rotated_out() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("--where 'id <= 10'");

@@ -15,6 +15,7 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     work_on_a_copy_of_an_archive_leaves_the_original_whole,
     each_shards_minimum_age_guards_a_shared_archive,
     a_rotated_child_stays_guarded,
+    a_hold_follows_a_month_to_another_database,
     a_childs_months_keep_their_parents_minimum_age,
     a_minimum_age_on_an_archives_name_binds_every_command,
     a_renamed_childs_older_files_have_its_minimum_age,
@@ -241,6 +242,22 @@ fn a_renamed_childs_older_files_have_its_minimum_age(ends: Ends) {
     archive.home.run("min-age set item 90y --column sent").exits(0);
     archive.home.run(&format!("expire {} --older-than 1y --yes", archive.urls[1])).exits(0).says("minimum age");
     assert_eq!(archive.ids("t").len(), 30);
+}
+
+fn a_hold_follows_a_month_to_another_database(ends: Ends) {
+    let archive = archived(ends, Kind::Monthly);
+    archive.on_it("legal-hold place --reason case").exits(0);
+    let cold = archive.dest.database().server.database("");
+    archive.dest.execute(&match cold.server.is_postgres() {
+        true => format!("ALTER TABLE t_200501 SET SCHEMA {}", cold.name),
+        false => format!("RENAME TABLE t_200501 TO {}.t_200501", cold.name),
+    });
+    archive
+        .home
+        .run(&format!("expire --dest {} --table t --older-than 1y --yes", cold.url()))
+        .exits(1)
+        .says("legal hold");
+    assert_eq!(cold.count("t_200501"), 10);
 }
 
 fn a_rotated_child_stays_guarded(ends: Ends) {

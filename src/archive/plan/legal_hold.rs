@@ -103,8 +103,15 @@ pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
     let kin = [table.kin(), vec![table.name.clone()]].concat();
     let notes = source_notes(db, table).await?;
     // By default an archive is in a database or schema of its source's name, so a parent's can be in another.
-    let elsewhere = notes.iter().flat_map(|note| &note.points_at).filter(|name| name.database != table.name.database);
-    for beside in BTreeMap::from_iter(elsewhere.map(|name| (&name.database, name))).into_values() {
+    let mut elsewhere =
+        BTreeSet::from_iter(notes.iter().flat_map(|note| &note.points_at).map(|own| own.database.clone()));
+    // A table that was moved here has left its notes, and any hold, behind.
+    if let Some(source) = marked_source(table).filter(|_| notes.is_empty()) {
+        let all = Neighbours::everywhere(db, &table.name).await?;
+        elsewhere.extend(all.at_or_below(&source).map(|archive| archive.database.clone()));
+    }
+    for database in elsewhere.into_iter().filter(|database| *database != table.name.database) {
+        let beside = &TableName { database, ..table.name.clone() };
         if db.has_notes_beside(beside).await? {
             for hold in db.notes_under::<LegalHold>(&Slot::of_all(beside, Topic::LegalHold)).await? {
                 if Reach::of(db, beside.beside(&hold.table.table)).await?.covers(table, &notes) {

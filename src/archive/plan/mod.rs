@@ -26,7 +26,7 @@ pub use inspect::{Fixed, Inspection, add_replicas, inspect_tables, note_attachme
 pub use labels::check_old_labels;
 pub use late_columns::check_late_columns;
 pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_in_files, reused_name, shape_of};
-pub use steady::{Changed, check_filter_on_archive, fix_filter, prepare_for_filter, with_kin};
+pub use steady::{Changed, as_its_source, check_filter_on_archive, fix_filter, prepare_for_filter, with_kin};
 pub use summary::Plan;
 pub use survey::Member;
 pub use tree::stray_reference;

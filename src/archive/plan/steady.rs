@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow};
 
+use super::records::shape_of;
 use crate::archive::Request;
 use crate::db::{ClientSpelling, Column, Db, Failure, Kind, Link, Server, Table, TableName};
 use crate::model::{Expression, Syntax, refuse};
@@ -69,10 +70,25 @@ fn check_client_settings(expression: &Expression, server: &Server, table: &Table
     Ok(())
 }
 
+/// An archive's server, with the zone and the date order in which its source would read `filter`.
+pub async fn as_its_source(db: &mut Db, server: &Server, archive: &Table, filter: &str) -> Result<Server> {
+    let mut reader = server.clone();
+    let Some(shape) = shape_of(db, &archive.name).await?.filter(|_| !server.has_client_overrides) else {
+        return Ok(reader);
+    };
+    let is_named = |column: &Column| filter.to_lowercase().contains(&column.name.to_lowercase());
+    if archive.columns.iter().any(|column| column.kind == Kind::Timestamp && is_named(column)) {
+        reader.client_zone = shape.zone.unwrap_or(reader.client_zone);
+    }
+    reader.client_mode = shape.date_order.unwrap_or(reader.client_mode);
+    Ok(reader)
+}
+
 /// Readies a connection to evaluate the user's filter as their own client would on `server`.
 pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, request: &Request) -> Result<()> {
     db.engine.use_database(&table.name.database).await?;
     if let Some(text) = &request.selection.filter {
+        let server = &if request.is_restore() { as_its_source(db, server, table, text).await? } else { server.clone() };
         db.engine.read_filters_as_client(server).await?;
         if db.engine.dialect().blurs_repeated_hour()
             && table.key().is_none()

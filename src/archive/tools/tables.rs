@@ -6,8 +6,8 @@ use crate::archive::checksum::Checksum;
 use crate::archive::journal::{unfinished_writer, unique_text};
 use crate::archive::ledger::new_entry;
 use crate::archive::plan::{
-    Changed, ColumnNote, Verdict, build_filter, check_filter_on_archive, check_late_columns, check_names_and_drift,
-    checks, fix_filter, minimum_age, prepare_for_filter, records, shape_of, with_kin,
+    Changed, ColumnNote, Verdict, as_its_source, build_filter, check_filter_on_archive, check_late_columns,
+    check_names_and_drift, checks, fix_filter, minimum_age, prepare_for_filter, records, shape_of, with_kin,
 };
 use crate::archive::{Request, Selection};
 use crate::db::{Db, Filter, Kind, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
@@ -139,16 +139,7 @@ pub async fn read_filter(
 ) -> Result<(Filter, Option<Expression>)> {
     let selection = Selection { filter: text.map(str::to_owned), ..Selection::default() };
     let request = Request { selection, ..Request::default() };
-    let mut reader = db.server().clone();
-    let is_named = |name: &str| text.is_some_and(|text| text.to_lowercase().contains(&name.to_lowercase()));
-    if table.columns.iter().any(|column| column.kind == Kind::Timestamp && is_named(&column.name))
-        && let Some(zone) = shape_of(db, &table.name).await?.and_then(|shape| shape.zone)
-    {
-        reader.client_zone = zone;
-    }
-    if let Some(order) = shape_of(db, &table.name).await?.and_then(|shape| shape.date_order) {
-        reader.client_mode = order;
-    }
+    let reader = as_its_source(db, &db.server().clone(), table, text.unwrap_or_default()).await?;
     prepare_for_filter(db, &reader, table, &request).await?;
     let changed: Vec<Changed<'_>> = changed.iter().flat_map(|table| with_kin(table, None)).collect();
     let expression = fix_filter(db, &request, &changed).await?;

@@ -222,6 +222,7 @@ impl Postgres {
         if let Some(zone) = answer.get("timezone") {
             self.server.client_zone = zone.to_owned();
         }
+        self.server.has_client_overrides = !self.client_settings.is_empty();
         if let Some((style, order)) = answer.text("datestyle").split_once(", ") {
             self.server.client_date_style = (style != "ISO").then(|| style.to_owned());
             self.server.client_mode = order.to_owned();

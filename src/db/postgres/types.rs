@@ -132,7 +132,8 @@ pub fn converts_otherwise(was: &str, now: &Column) -> bool {
     let ((old, modifiers, depth), (new, ..)) = (parts(was), parts(&now.declared));
     let is_text = ["text", "character varying", "character"].contains(&new.as_str()) || new.ends_with("citext");
     match old.as_str() {
-        "real" => new == "double precision",
+        "real" => new == "double precision" || new == "numeric",
+        "double precision" => new == "numeric",
         "character" => is_text && new != "character",
         "boolean" | "inet" => is_text,
         "timestamp with time zone" => is_text && depth == 0,

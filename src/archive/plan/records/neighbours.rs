@@ -23,8 +23,14 @@ impl Neighbours {
     }
 
     /// Also those that have gone to a database or schema of their source's name, as by default. Any other may be a copy
-    /// of an archive. Outside a transaction.
+    /// of an archive.
     pub async fn around(db: &mut Db, name: &TableName) -> DbResult<Self> {
+        let mut all = Self::everywhere(db, name).await?;
+        all.0.retain(|(archive, note)| [&name.database, &note.table.database].contains(&&archive.database));
+        Ok(all)
+    }
+
+    pub async fn everywhere(db: &mut Db, name: &TableName) -> DbResult<Self> {
         let mut all = Self::beside(db, name).await?;
         for database in db.databases_with_notes(name).await?.into_iter().filter(|own| *own != name.database) {
             let others = match Self::beside(db, &TableName { database, ..name.clone() }).await {
@@ -32,7 +38,7 @@ impl Neighbours {
                 // A stranger's database may be dropped or damaged at any time.
                 others => others.unwrap_or_default(),
             };
-            all.0.extend(others.0.into_iter().filter(|(archive, note)| archive.database == note.table.database));
+            all.0.extend(others.0);
         }
         Ok(all)
     }
