@@ -54,6 +54,22 @@ fn are_refused_until_the_archive_has_the_new_type(ends: Ends, changes: &[Change]
 }
 
 #[test]
+fn mariadb_addresses_that_became_bytes() {
+    let changes = [("inet6", "varbinary(16)", "'2001:db8::1'"), ("inet4", "varbinary(16)", "'10.0.0.1'")];
+    for scene in changes.into_iter().flat_map(|change| changed(Ends::mariadb(), change)) {
+        scene.restore(ALL).exits(1).says("v is inet");
+    }
+}
+
+#[test]
+fn postgres_bytes_and_bits_that_are_spelled_anew() {
+    let changes = [("bytea", "text", "'abc'"), ("text", "bytea", r"'\x6162'"), ("bit(4)", "int", "'1101'")];
+    for change in changes {
+        changed(Ends::postgres(), change).iter().for_each(|scene| drop(scene.restore(ALL).exits(1).says(change.0)));
+    }
+}
+
+#[test]
 fn mariadb_wider_types() {
     let changes = [
         ("binary(2)", "binary(4)", "'ab'"),

@@ -61,7 +61,14 @@ pub fn widens(from: &Column, to: &Column) -> bool {
 
 /// These types travel without their padding zeros, as doubles, in UTC or as a number, and become text as they print.
 pub fn converts_otherwise(was: &str, now: &Column) -> bool {
-    let is_respelled = match was.split(['(', ' ']).next().unwrap_or_default() {
+    let old = was.split(['(', ' ']).next().unwrap_or_default();
+    // These travel as they print, and are packed as bytes.
+    if PRINTED_TYPES.contains(&old) && now.kind == Kind::Binary
+        || old.ends_with("binary") && PRINTED_TYPES.contains(&base_type(now))
+    {
+        return true;
+    }
+    let is_respelled = match old {
         "decimal" => !was.contains(",0)"),
         "time" => was.contains('('),
         base => ["float", "double", "datetime", "timestamp", "bit"].contains(&base),
