@@ -63,7 +63,7 @@ fn mariadb_addresses_that_became_bytes() {
 
 #[test]
 fn postgres_bytes_and_bits_that_are_spelled_anew() {
-    let changes = [("bytea", "text", "'abc'"), ("text", "bytea", r"'\x6162'"), ("bit(4)", "int", "'1101'")];
+    let changes = [("text", "bytea", r"'\x6162'"), ("bit(4)", "int", "'1101'")];
     for change in changes {
         changed(Ends::postgres(), change).iter().for_each(|scene| drop(scene.restore(ALL).exits(1).says(change.0)));
     }

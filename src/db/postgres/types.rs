@@ -136,7 +136,7 @@ pub fn converts_otherwise(was: &str, now: &Column) -> bool {
         "double precision" => new == "numeric",
         "character" => is_text && new != "character" || new == "bytea",
         "text" | "character varying" => new == "bytea",
-        "boolean" | "inet" | "bytea" => is_text,
+        "boolean" | "inet" => is_text,
         "bit" => now.kind == Kind::Integer,
         "timestamp with time zone" => is_text && depth == 0,
         "numeric" => is_text && depth == 0 && modifiers.get(1).is_some_and(|scale| *scale > 0.0),
