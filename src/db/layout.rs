@@ -58,6 +58,13 @@ pub struct Referrer {
     pub reference: Reference,
 }
 
+/// The archive of a child's other parent, which a restore does not move.
+#[derive(Debug, Clone)]
+pub struct OuterParent {
+    pub layout: Layout,
+    pub link: Link,
+}
+
 /// Where a layout's rows are found by runs of ids.
 #[derive(Debug, Clone)]
 pub struct IdRuns {
@@ -81,6 +88,7 @@ pub struct Layout {
     pub other_links: Vec<Link>,
     /// Foreign keys to this table itself or to a later one. They make no row a child, and only order the rows.
     pub back_links: Vec<Link>,
+    pub outer_parents: Vec<OuterParent>,
     pub referrers: Vec<Referrer>,
     /// The indexes whose entries are locked ahead of a delete, which would otherwise wait for them.
     pub claimed: Vec<Index>,
@@ -106,6 +114,7 @@ impl Layout {
             link,
             other_links: Vec::new(),
             back_links: Vec::new(),
+            outer_parents: Vec::new(),
             digested: None,
             referrers: Vec::new(),
             claimed: Vec::new(),

@@ -9,6 +9,9 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     a_link_that_is_renamed_on_both_sides_is_followed,
     a_renamed_child_is_named_by_an_erasure_and_stays_held,
     an_expiry_takes_rows_that_outlive_their_parent_only_by_name,
+    children_do_not_go_to_a_table_that_took_their_name,
+    a_row_between_two_archives_comes_back_with_the_second,
+    children_stay_with_their_name_when_a_copy_keeps_the_foreign_key,
 ]);
 
 fn archived(ends: Ends) -> Archive {
@@ -72,6 +75,62 @@ fn a_renamed_child_is_named_by_an_erasure_and_stays_held(ends: Ends) {
     archive.on_it("legal-hold lift").exits(0);
     archive.dest.execute("ALTER TABLE t RENAME TO orders");
     erase("orders").exits(3).says("item also has rows");
+}
+
+fn a_row_between_two_archives_comes_back_with_the_second(ends: Ends) {
+    for key in [", PRIMARY KEY (t_id, tag_id)", ""] {
+        let archive = Archive::new(ends, Kind::Table);
+        archive.source.execute(&format!(
+            "CREATE TABLE tag (id INT PRIMARY KEY); INSERT INTO tag VALUES (1), (2), (3), (4);
+             CREATE TABLE tagged (t_id INT NOT NULL, tag_id INT NOT NULL{key},
+                 FOREIGN KEY (t_id) REFERENCES t (id), FOREIGN KEY (tag_id) REFERENCES tag (id));
+             INSERT INTO tagged SELECT t.id, tag.id FROM t, tag WHERE t.id < 4"
+        ));
+        let on_tags = |words: &str| archive.home.run(&format!("{words} {} --table tag --yes", archive.ends())).exits(0);
+        let counts = || [&archive.source, &archive.dest].map(|side| side.count("tagged"));
+        archive.take("--where id<3");
+        on_tags("archive --where id<3 --with-children");
+        if !key.is_empty() {
+            on_tags("archive --where id=3 --with-children --keep-source");
+        }
+        let spares = u64::from(!key.is_empty());
+        archive.restore("--where id=1").exits(0).says("comes back with that one");
+        assert_eq!(counts(), [4, 8 + spares]);
+        on_tags("restore --where id<3");
+        assert_eq!(counts(), [8, 4 + spares]);
+        archive.restore("--where id=2").exits(0);
+        assert_eq!(counts(), [12, spares]);
+    }
+}
+
+fn with_name_taken(ends: Ends, kind: Kind) -> Archive {
+    let archive = Archive::new(ends, kind);
+    archive.take("--where id<3");
+    archive
+        .source
+        .execute("ALTER TABLE line RENAME TO item; CREATE TABLE line (id INT PRIMARY KEY, t_id INT NOT NULL)");
+    archive.restore("--where id=1").exits(1).says("no foreign key links");
+    archive
+}
+
+fn children_do_not_go_to_a_table_that_took_their_name(ends: Ends) {
+    for kind in [Kind::Table, Kind::Files] {
+        let archive = with_name_taken(ends, kind);
+        if kind == Kind::Table {
+            archive.dest.execute("ALTER TABLE line RENAME TO item");
+        }
+        archive.take("--where id=3 --adopt");
+        archive.restore("--where id<9 --child item").exits(0);
+        assert_eq!(["t", "item", "line"].map(|table| archive.source.count(table)), [30, 60, 0]);
+    }
+}
+
+fn children_stay_with_their_name_when_a_copy_keeps_the_foreign_key(ends: Ends) {
+    for kind in [Kind::Table, Kind::Files] {
+        let archive = with_name_taken(ends, kind);
+        archive.restore("--where id<9 --child 'line(t_id)=t(id)'").exits(0);
+        assert_eq!(["t", "item", "line"].map(|table| archive.source.count(table)), [30, 56, 4]);
+    }
 }
 
 fn an_expiry_takes_rows_that_outlive_their_parent_only_by_name(ends: Ends) {

@@ -9,14 +9,14 @@ use foldhash::{HashMap, HashSet};
 use super::moving::{Moving, Problem};
 use super::{exemptions, spares};
 use crate::archive::Family;
-use crate::db::{CopyNote, Db, DbError, DbResult, Failure, Filter, Key, Layout, Lock};
+use crate::db::{CopyNote, Db, DbError, DbResult, Failure, Filter, Key, Layout, Lock, OuterParent};
 use crate::model::UnmovedReason;
 
 /// A table's ordinal and a key.
 pub type RowId = (usize, Key);
 
 pub fn can_share(layouts: &[Layout]) -> bool {
-    layouts.iter().any(|layout| !layout.other_links.is_empty())
+    layouts.iter().any(|layout| !layout.other_links.is_empty() || !layout.outer_parents.is_empty())
 }
 
 pub fn show_row(db: &Db, layouts: &[Layout], table: usize, key: &Key) -> String {
@@ -128,6 +128,23 @@ pub async fn tied_to_live_rows(
     Ok(problems.into_values().collect())
 }
 
+/// Those of `keys` whose parent in another table is archived too.
+async fn with_outer_parents(
+    moving: &Moving,
+    archive: &mut Db,
+    child: &Layout,
+    keys: &[&Key],
+) -> DbResult<HashSet<Key>> {
+    let mut waiting = HashSet::default();
+    for OuterParent { layout, link } in &child.outer_parents {
+        let pairs = archive.fetch_parents(layout, (child, link), keys).await?;
+        let notes = archive.copy_notes(&layout.table.slot(), &Vec::from_iter(pairs.iter().map(|pair| &pair.1))).await?;
+        let is_archived = |parent: &Key| moving.request.takes_spares || notes.get(parent) != Some(&CopyNote::Spare);
+        waiting.extend(pairs.iter().filter(|(_, parent)| is_archived(parent)).map(|(key, _)| key.clone()));
+    }
+    Ok(waiting)
+}
+
 /// For a restore: takes out of each family the children that have a parent elsewhere in the archive.
 pub async fn leave_to_later_parents(
     moving: &Moving,
@@ -137,6 +154,7 @@ pub async fn leave_to_later_parents(
 ) -> DbResult<()> {
     for table in 1..layouts.len() {
         let parents = parents_of(archive, layouts, table, &keys_in(families, table)).await?;
+        let waiting = with_outer_parents(moving, archive, &layouts[table], &keys_in(families, table)).await?;
         let mut keys = vec![Vec::new(); layouts.len()];
         parents.values().flatten().for_each(|(above, key)| keys[*above].push(key));
         // A spare is not going to come back: production has its row, or has deleted it.
@@ -149,7 +167,7 @@ pub async fn leave_to_later_parents(
             let is_ready = |key: &Key| {
                 parents.get(key).into_iter().flatten().all(|parent| own.contains(parent) || is_spare(parent))
             };
-            family.parts.retain(|part| part.table != table || is_ready(&part.key));
+            family.parts.retain(|part| part.table != table || is_ready(&part.key) && !waiting.contains(&part.key));
         }
     }
     Ok(())

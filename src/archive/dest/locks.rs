@@ -1,6 +1,7 @@
 //! Makes a run the only one that moves production's tables: a file lock in the home, and the server's advisory lock
 //! on the connection that changes them.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::Duration;
 
@@ -31,7 +32,10 @@ impl TableLocks {
     pub fn take(moving: &Moving, production: &Db, archive: Option<&Db>, members: &[Member]) -> Result<Self> {
         let home = &moving.work.store.home;
         home.folder("journals")?;
-        let production_tables: Vec<TableName> = members.iter().map(|member| member.production.name.clone()).collect();
+        // Files can have one child under two names.
+        let mut seen = BTreeSet::new();
+        let names = members.iter().map(|member| &member.production.name).filter(|name| seen.insert(*name));
+        let production_tables = Vec::from_iter(names.cloned());
         let lock = |table: &TableName| {
             let taken =
                 || Refusal(format!("another run is moving rows of {table}; see `stowdeck runs --status running`"));

@@ -145,6 +145,12 @@ pub async fn inspect_tables(
         survey::add_archives(db, request, &mut members).await?;
         if request.is_restore() {
             records::add_children(home, production, db, request, &mut members).await?;
+            for child in &members {
+                plan.warnings.extend(child.outer_parents.iter().map(|parent| {
+                    let (child, parent) = (&child.production.name, parent.layout.name());
+                    format!("a row of {child} whose other parent is still in {parent} comes back with that one")
+                }));
+            }
         }
         // A column that a restore drops has no other copy.
         for table in

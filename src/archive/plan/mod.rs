@@ -11,6 +11,7 @@ pub mod legal_hold;
 pub mod minimum_age;
 mod namesakes;
 pub mod records;
+pub mod renamed_children;
 mod space;
 mod steady;
 mod summary;

@@ -3,6 +3,7 @@
 //! A batch is staged outside the readers' path and read back before its delete. Settled batches are then published
 //! together, without the rows that stayed. `docs/files.md` gives the layout and the protocol.
 
+mod children;
 mod draft;
 pub mod erasing;
 mod open_bundle;

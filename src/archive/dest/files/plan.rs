@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::children::add_children;
 use super::{Wanted, layouts_for, member_for, staged_under, storage};
 use crate::archive::Request;
 use crate::archive::plan::legal_hold::HeldFiles;
@@ -116,24 +117,6 @@ pub async fn add_to_plan(request: &Request, production: &mut Db, inspection: &mu
     if request.direction == Direction::Copy && inspection.members.iter().any(|member| !member.other_links.is_empty()) {
         let cause = "a child with several parents would be in the files once for each, and could not be restored";
         plan.add_check("shared children", Verdict::Refuse(format!("{cause}; with keep_source, copy to a table")));
-    }
-    Ok(())
-}
-
-/// Adds the children that a bundle's rows left with, whichever the restore names.
-async fn add_children(production: &mut Db, manifest: &Manifest, members: &mut Vec<Member>) -> Result<()> {
-    let root = &manifest.origin.tables[0].source;
-    for stored in &manifest.origin.tables[1..] {
-        if member_for(stored, members).is_none() {
-            // A database that was renamed has taken the children with it.
-            let is_beside = stored.source.database == root.database;
-            let name =
-                if is_beside { members[0].production.name.beside(&stored.source.table) } else { stored.source.clone() };
-            let member = survey::unlinked_member(production, &name)
-                .await
-                .context("these rows were archived with their children, whose table must exist to take them")?;
-            members.push(member.archived_in(stored.archive.clone()));
-        }
     }
     Ok(())
 }
@@ -289,7 +272,7 @@ pub async fn inspect_restore(
             refuse!("the files have rows from {server}, and rows move only between servers of one kind");
         }
         held.check(&manifest.origin)?;
-        add_children(production, &manifest, &mut members).await?;
+        add_children(production, request, &manifest.origin, &mut members).await?;
         let tables = wanted.tables(&manifest);
         if let Some((judge, filter)) = judge.as_ref().zip(expression.as_ref()) {
             wanted.sieve(judge, &manifest, &root, filter)?;

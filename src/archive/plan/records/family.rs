@@ -1,14 +1,16 @@
 //! The child tables that rows were archived with.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::shape::{ChildNote, ParentNote, Shape, own_shape, shape_of};
 use super::{ADOPT, Record, noted_table};
 use crate::archive::Request;
 use crate::archive::journal::Journal;
-use crate::archive::plan::{Member, survey};
-use crate::db::{Db, Failure, Table, TableName};
-use crate::model::{Child, DeclaredLink, refuse};
+use crate::archive::plan::{Member, renamed_children, survey};
+use crate::db::{Db, Failure, Link, OuterParent, Table, TableName};
+use crate::model::{Child, DeclaredLink, Direction, refuse};
 use crate::store::Home;
 
 /// The cause and the remedy, if a child's new link would give its archived rows to other parents.
@@ -186,6 +188,70 @@ fn name_it(root: &TableName, child: &TableName) -> String {
     )
 }
 
+async fn check_names(production: &mut Db, archive: &mut Db, request: &Request, members: &[Member]) -> Result<()> {
+    let root = &members[0].production.name;
+    let mut referrers = BTreeSet::new();
+    for member in members.iter().filter(|_| members.len() > 1) {
+        referrers.extend(noted_shape(archive, request, member).await?.referrers);
+    }
+    let is_known =
+        |name: &TableName| referrers.contains(&name.table) || members.iter().any(|own| own.production.covers(name));
+    for Member { production: child, archive: stored, .. } in &members[1..] {
+        let Some(stored) = stored.as_ref().filter(|_| !renamed_children::is_named(request, root, &child.name)) else {
+            continue;
+        };
+        let names = stored.columns.iter().map(|column| column.name.as_str());
+        let columns = Vec::from_iter(names.filter(|name| child.column(name).is_some()));
+        if let Some(new) =
+            renamed_children::new_names(production, members, (Some(child), &columns), &is_known).await?.pop()
+            && archive.has_rows(stored).await?
+        {
+            refuse!(
+                "no foreign key links {0} to {root}, and one links {new}, which may be the archived child under a new name. \
+                 If so, rename the archive's {1} likewise; if not, say so with child '{0}(columns)=PARENT(columns)'",
+                child.name,
+                stored.name
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Production takes a child's row only once it has all its parents, so the row waits for the last restore of them.
+async fn outer_parents(
+    [production, archive]: [&mut Db; 2],
+    request: &Request,
+    members: &[Member],
+    child: &Member,
+) -> Result<Vec<OuterParent>> {
+    let mut parents = Vec::new();
+    for key in production.engine.foreign_keys_of(&child.production.name).await? {
+        let name = survey::archive_name(request, &members[0].production.name, &key.parent);
+        if members.iter().any(|member| member.production.covers(&key.parent))
+            || !archive.has_notes_beside(&name).await?
+        {
+            continue;
+        }
+        // Otherwise no restore of that parent would bring the row.
+        let mut notes = own_shape(archive, request, &name).await?.into_iter().flat_map(|shape| shape.children);
+        let Some(note) = notes.find(|note| note.archive == child.archive_name && note.columns == key.columns) else {
+            continue;
+        };
+        let is_there = |table: &Table, columns: &[String]| columns.iter().all(|name| table.column(name).is_some());
+        if visible(production, &key.parent).await?.is_none()
+            || !visible(archive, &name).await?.is_some_and(|table| is_there(&table, &note.parent_columns))
+        {
+            continue;
+        }
+        let mut pair = [members[0].clone(), survey::unlinked_member(production, &key.parent).await?];
+        survey::add_archives(archive, request, &mut pair).await?;
+        let link = Link { parent: 0, columns: note.columns, parent_columns: note.parent_columns };
+        let layout = pair[1].archive.as_ref().map(|table| pair[1].layout(table, Direction::Restore).keys_only());
+        parents.extend(layout.map(|layout| OuterParent { layout, link }));
+    }
+    Ok(parents)
+}
+
 /// Completes the families of a restore, whichever children it names.
 pub async fn add_children(
     home: &Home,
@@ -204,7 +270,11 @@ pub async fn add_children(
         }
         ordinal += 1;
     }
+    check_names(production, archive, request, members).await?;
     survey::add_other_links(production, members).await?;
+    for child in 1..members.len() {
+        members[child].outer_parents = outer_parents([production, archive], request, members, &members[child]).await?;
+    }
     let taken = Vec::from_iter(members.iter().map(|member| &member.archive_name));
     match unlinked_child(home, archive, taken[0], &taken).await? {
         Some(child) => refuse!("{}", name_it(taken[0], &child)),

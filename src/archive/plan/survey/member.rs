@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::db::{Column, Db, Failure, Index, Layout, Link, Privilege, Referrer, Table, TableName};
+use crate::db::{Column, Db, Failure, Index, Layout, Link, OuterParent, Privilege, Referrer, Table, TableName};
 use crate::model::{Direction, refuse, suggestion};
 
 /// One table of a move, on both sides. The root comes first, and a parent before its children.
@@ -16,6 +16,7 @@ pub struct Member {
     pub link: Option<Link>,
     pub other_links: Vec<Link>,
     pub back_links: Vec<Link>,
+    pub outer_parents: Vec<OuterParent>,
     pub referrers: Vec<Referrer>,
     /// The partition that stands in for `production` where rows are read.
     pub aside: Option<Table>,
@@ -121,6 +122,7 @@ impl Member {
         }
         layout.other_links.clone_from(&self.other_links);
         layout.back_links.clone_from(&self.back_links);
+        layout.outer_parents.clone_from(&self.outer_parents);
         if self.is_keyless() {
             layout = layout.without_key();
         }
@@ -166,6 +168,7 @@ pub(super) fn member(production: Table, link: Option<Link>) -> Member {
         given_up: Vec::new(),
         from_source: None,
         other_links: Vec::new(),
+        outer_parents: Vec::new(),
         referrers: Vec::new(),
         production,
         key,
