@@ -72,7 +72,7 @@ pub async fn execute(mut work: Work, request: Request) -> Result<Option<Stop>> {
     }
     let stop = ended?;
     if stop.is_none() {
-        report_shortfall(&work, &request, spent.taken).await;
+        report_shortfall(&work, &request, spent.taken).await?;
     }
     let reclaimable = work.meter.counters().reclaimable();
     reclaimable.into_iter().for_each(|table| work.tell(LogEvent::Unused(table)));

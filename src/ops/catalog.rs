@@ -68,7 +68,7 @@ pub(super) async fn coverage(
     }
     for (job, step) in steps {
         let Step::Archive(step) = step else { continue };
-        let source = resolve::bare_address(store, &step.source).await?;
+        let source = store.bare_address(&step.source).await?;
         let Some(source) = source.filter(|source| has_same_tables(source, address)) else { continue };
         let Some(root) = TableName::parse(&step.table, source.database()) else { continue };
         let mut family = Vec::from_iter(

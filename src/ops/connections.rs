@@ -177,7 +177,7 @@ pub(super) async fn open(store: &Store, target: &str) -> Result<(Db, Address)> {
 /// What answers, in one line.
 pub async fn test(store: &Store, target: &str) -> Result<String> {
     let started = Instant::now();
-    if resolve::bare_address(store, target).await?.is_some_and(|address| address.is_files()) {
+    if store.bare_address(target).await?.is_some_and(|address| address.is_files()) {
         let storage = Storage::at(&resolve::address(store, target).await?, Options::default().deadline)?;
         return Ok(format!("{}, {} ms", describe_files(&storage).await?, started.elapsed().as_millis()));
     }

@@ -59,7 +59,7 @@ pub async fn add(store: &Store, new: NewHold) -> Result<(Hold, Delivery)> {
         (None, None, None) => (Scope::All, None),
         (Some(name), None, None) if is_url(&name) => invalid_key!("connection", "takes a name, not a URL"),
         (Some(name), None, None) => {
-            let address = resolve::bare_address(store, &resolve::connection(store, &name).await?.name).await?;
+            let address = store.bare_address(&resolve::connection(store, &name).await?.name).await?;
             (Scope::Connection(name), address.as_ref().map(resolve::server))
         }
         (None, Some(name), None) => (Scope::Group(resolve::group(store, &name).await?.name), None),

@@ -23,7 +23,7 @@ async fn rules_on(store: &Store, ages: &MinimumAges, step: &Step) -> Result<Vec<
     }
     for step in resolve::steps_by_shard(store, step.clone()).await {
         let Step::Archive(step) = step else { continue };
-        let address = resolve::bare_address(store, &step.source).await?;
+        let address = store.bare_address(&step.source).await?;
         let Some(name) = TableName::parse(&step.table, address.as_ref().and_then(|address| address.database())) else {
             continue;
         };

@@ -17,7 +17,7 @@ async fn tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableN
     let mut tables = HashSet::new();
     for step in resolve::steps_by_shard(store, resolve::with_ends(store, step).await?).await {
         let Some((source, table)) = step.connections().into_iter().next().zip(step.table()) else { continue };
-        let address = resolve::bare_address(store, &source).await?;
+        let address = store.bare_address(&source).await?;
         tables.extend(
             address.and_then(|address| Some((address.endpoint(), TableName::parse(table, address.database())?))),
         );

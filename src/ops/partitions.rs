@@ -15,7 +15,7 @@ pub async fn overview(store: &Store, source: &str, table: &str) -> Result<Overvi
     let steps = store.jobs().await?.into_iter().filter(|stored| stored.job.enabled).flat_map(|stored| stored.job.steps);
     for step in Vec::from_iter(steps.filter(|step| step.direction().is_some_and(|own| own.deletes_from_production()))) {
         for step in resolve::steps_by_shard(store, step).await.iter().filter_map(Step::as_archive) {
-            let own = resolve::bare_address(store, &step.source).await?;
+            let own = store.bare_address(&step.source).await?;
             if own.is_some_and(|own| {
                 own.endpoint() == address.endpoint() && TableName::parse(&step.table, own.database()) == name
             }) {

@@ -54,10 +54,3 @@ pub fn server(address: &Address) -> String {
     }
     address.endpoint().replacen("localhost:", "127.0.0.1:", 1)
 }
-
-/// Where a connection's name or a URL leads, without looking for its password.
-pub async fn bare_address(store: &Store, target: &str) -> Result<Option<Address>> {
-    let url =
-        if is_url(target) { Some(target.to_owned()) } else { store.connection(target).await?.map(|named| named.url) };
-    Ok(url.and_then(|url| Address::parse(&url).ok()))
-}

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::connections::bare_address;
 use super::passwords::{account_secret, saved_password};
 use super::{requests, shards};
 use crate::import::inline_secrets;
@@ -32,7 +31,7 @@ async fn targets(store: &Store, job: &Job) -> BTreeSet<String> {
 pub async fn is_local(store: &Store, job: &Job, store_url: &str) -> Result<bool> {
     let shares_loopback = Address::parse(store_url)?.is_loopback();
     for target in targets(store, job).await {
-        if let Some(address) = bare_address(store, &target).await?
+        if let Some(address) = store.bare_address(&target).await?
             && (matches!(address, Address::Sqlite(..) | Address::Folder(_))
                 || address.is_loopback() && !shares_loopback)
         {

@@ -17,7 +17,7 @@ impl Holds {
         for hold in store.holds(now).await?.into_iter().filter(|hold| hold.is_in_force(now)) {
             let mut servers = Vec::from_iter(hold.server.clone());
             if let Scope::Connection(name) = &hold.scope {
-                servers.extend(connections::bare_address(store, name).await?.as_ref().map(connections::server));
+                servers.extend(store.bare_address(name).await?.as_ref().map(connections::server));
             }
             holds.push((hold, servers));
         }
@@ -50,7 +50,8 @@ impl Holds {
                 continue;
             };
             for name in group.connections() {
-                if connections::bare_address(store, &name)
+                if store
+                    .bare_address(&name)
                     .await?
                     .is_some_and(|address| servers.contains(&connections::server(&address)))
                 {
@@ -71,7 +72,7 @@ impl Holds {
         let step = requests::with_ends(store, step).await.unwrap_or_else(|_| step.clone());
         let mut used = Vec::new();
         for connection in step.connections() {
-            used.extend(connections::bare_address(store, &connection).await?.as_ref().map(connections::server));
+            used.extend(store.bare_address(&connection).await?.as_ref().map(connections::server));
         }
         let on_group = self.find(|scope| matches!(scope, Scope::Group(name) if step.group() == Some(name)));
         Ok(on_group.or(self.on_servers(&used)))

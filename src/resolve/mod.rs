@@ -9,7 +9,7 @@ mod requests;
 mod shards;
 mod store;
 
-pub use connections::{address, bare_address, connection, server};
+pub use connections::{address, connection, server};
 pub use fitness::{account_note, is_local, unfitness};
 pub use holds::Holds;
 pub use passwords::{account_secret, connection_secret, save_password, saved_password};

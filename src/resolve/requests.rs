@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::connections::{address, bare_address, server};
+use super::connections::{address, server};
 use crate::archive::Request;
 use crate::model::{
     Address, ArchiveStep, Care, Direction, FleetOptions, Job, MinimumAges, Move, MoveOptions, RestoreStep, Shard,
@@ -88,7 +88,7 @@ pub async fn source_servers(store: &Store, job: &Job) -> Result<Vec<String>> {
         if step.group().is_none()
             && let Some(source) = step.connections().first()
         {
-            servers.extend(bare_address(store, source).await?.as_ref().map(server));
+            servers.extend(store.bare_address(source).await?.as_ref().map(server));
         }
     }
     Ok(Vec::from_iter(servers))

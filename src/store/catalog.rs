@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Store, bodies, recall_on, remember_on, save_body, sql, to_json};
-use crate::model::{Channel, Connection, Settings};
+use crate::model::{Address, Channel, Connection, Settings, is_url};
 
 impl Store {
     pub async fn connections(&self) -> Result<Vec<Connection>> {
@@ -12,6 +12,16 @@ impl Store {
 
     pub async fn connection(&self, name: &str) -> Result<Option<Connection>> {
         Ok(bodies(sql("SELECT body FROM connections WHERE name = ?").bind(name).rows(&*self.pool).await?)?.pop())
+    }
+
+    /// Where a connection's name or a URL leads, without looking for its password.
+    pub async fn bare_address(&self, target: &str) -> Result<Option<Address>> {
+        let url = if is_url(target) {
+            Some(target.to_owned())
+        } else {
+            self.connection(target).await?.map(|named| named.url)
+        };
+        Ok(url.and_then(|url| Address::parse(&url).ok()))
     }
 
     pub async fn save_connection(&self, connection: &Connection) -> Result<()> {

@@ -30,6 +30,7 @@ mod labels;
 mod late_shards;
 mod lone_children;
 mod narrowed;
+mod regrouped;
 mod relinked;
 mod reporting;
 mod whole;

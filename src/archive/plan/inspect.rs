@@ -33,6 +33,8 @@ pub struct Inspection {
     pub dest_replicas: Found,
     /// The bundles whose manifests show that a restore wants none of their rows.
     pub ruled_out: Arc<BTreeSet<BundleName>>,
+    /// The other names under which a restore's source has files.
+    pub former_shards: BTreeSet<Option<String>>,
 }
 
 impl Inspection {

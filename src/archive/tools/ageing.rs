@@ -75,7 +75,7 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
             children.extend(family(&mut db, table).await?.into_iter().map(|(table, _)| table.name));
         }
     }
-    let keepers = Keepers::of(store, dest, &name, &children).await?;
+    let keepers = Keepers::of(store, request, &name, &children).await?;
     let mut source = connect(&request.production, &work.label).await?;
     let live = source.engine.describe(&root).await?.with_context(|| format!("{root} is gone"))?;
     keepers.check(store, request, &live, age).await?;
@@ -116,7 +116,7 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
         if request.options.dest_per.is_none() {
             let roots = Vec::from_iter(db.engine.describe(&name).await?);
             for table in &roots {
-                keepers.check_rows(store, &mut db, request, table, age).await?;
+                keepers.check_rows(&mut db, request, table, age).await?;
             }
             let doomed = Doomed::OlderThan(column, request.selection.column_format, age);
             let erasure = TableErasure { store, dest, doomed, minimum_ages: &request.minimum_ages, work: Some(work) };
@@ -133,7 +133,7 @@ pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
             for root in Vec::from_iter(expiring.iter().filter(|old| old.name == old.root).map(|old| old.root.clone())) {
                 let Some(table) = db.engine.describe(&root).await? else { continue };
                 if is_past_age(&mut db, &table, (column, request.selection.column_format), age).await? {
-                    keepers.check_rows(store, &mut db, request, &table, age).await?;
+                    keepers.check_rows(&mut db, request, &table, age).await?;
                     shapes.extend(shape_of(&mut db, &root).await?.map(|shape| shape.columns));
                 } else {
                     warnings.push(format!("{root} is kept, since its rows are not known to be that old by {column}"));

@@ -2,22 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::feeders::{Feeder, moving_steps};
 use super::tables::shards;
 use crate::archive::plan::{add_age, records};
 use crate::archive::{Request, ledger};
 use crate::db::{Db, Failure, Filter, Table, TableName};
 use crate::files::Origin;
-use crate::model::{Address, Age, ArchiveStep, Direction, Expression, Job, LedgerAction, LedgerEntry, clipped, refuse};
+use crate::model::{Address, Age, ArchiveStep, Expression, Job, LedgerAction, LedgerEntry, clipped, refuse};
 use crate::store::Store;
 
 fn as_recorded(condition: Option<&String>) -> Option<String> {
     condition.map(|own| clipped(own, ledger::LONGEST_FILTER))
-}
-
-fn moving_steps(job: &Job) -> impl Iterator<Item = &ArchiveStep> {
-    job.steps.iter().filter_map(|step| step.as_archive()).filter(|step| step.direction() == Direction::Archive)
 }
 
 fn bare(name: &str) -> String {
@@ -31,17 +28,15 @@ fn is_on_table_of(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
 }
 
 /// Whether the step may be the one that the entry is of.
-fn may_have_written(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
-    is_on_table_of(step, entry) && as_recorded(step.filter.as_ref()) == entry.condition
+fn may_have_written(feeder: &Feeder, entry: &LedgerEntry) -> bool {
+    entry.job.as_ref() == Some(&feeder.job)
+        && (bare(&entry.table), &entry.merged_as) == (bare(&feeder.step.table), &feeder.shard)
+        && as_recorded(feeder.step.filter.as_ref()) == entry.condition
 }
 
-/// Whether it takes those very rows now, so that what it keeps stands in place of what was recorded.
-fn succeeds(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
-    let has_shard = match step.fleet.group {
-        Some(_) => entry.shard.is_some() && step.fleet.shards.is_empty(),
-        None => step.options.merge_as == entry.merged_as,
-    };
-    has_shard && entry.parent.is_none() && step.column == entry.column && may_have_written(step, entry)
+/// Whether it also takes those very rows to that archive now, so that what it keeps stands in place of what was recorded.
+fn succeeds(feeder: &Feeder, entry: &LedgerEntry) -> bool {
+    feeder.has_archive_of(entry) && entry.parent.is_none() && feeder.step.column == entry.column
 }
 
 fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
@@ -68,10 +63,15 @@ pub struct Keepers {
     endless_children: BTreeSet<String>,
     /// The first run in which each of this store's jobs took rows by each `where`.
     beginnings: BTreeMap<(Option<String>, Option<String>), i64>,
+    jobs: Vec<Job>,
+    feeders: Vec<Feeder>,
 }
 
 impl Keepers {
-    pub async fn of(store: &Store, dest: &Address, name: &TableName, children: &[TableName]) -> Result<Self> {
+    pub async fn of(store: &Store, request: &Request, name: &TableName, children: &[TableName]) -> Result<Self> {
+        let dest = request.archive.as_ref().context("it has no archive")?;
+        let jobs = Vec::from_iter(store.jobs().await?.into_iter().map(|stored| stored.job));
+        let feeders = Feeder::all(store, &jobs, request).await?;
         let mut entries = ledger::read_beside(dest, name).await?;
         store.follow_renames(&mut entries).await?;
         // The ledger beside a table is that of its database, by whatever name that has gone.
@@ -104,7 +104,7 @@ impl Keepers {
         let beginnings = ours.filter_map(|own| Some(((own.job.clone(), own.condition.clone()), own.run?))).collect();
         let runs = HashSet::from_iter(entries.iter().filter_map(|own| own.run));
         let rules = BTreeMap::from_iter(entries.into_iter().map(|own| (rule(&own), own))).into_values().collect();
-        Ok(Self { root: name.clone(), rules, runs, own_ids, endless_children, beginnings })
+        Ok(Self { root: name.clone(), rules, runs, own_ids, endless_children, beginnings, jobs, feeders })
     }
 
     /// Refuses if rows would expire with their parents that the server's own DELETE keeps, and that nobody has given up.
@@ -137,26 +137,20 @@ impl Keepers {
     }
 
     /// Whether the entry's step has been edited into one with the `where` `ours`, and never had that one beside it.
-    async fn was_widened(
-        &self,
-        store: &Store,
-        jobs: &[Job],
-        entry: &LedgerEntry,
-        ours: &Option<String>,
-    ) -> Result<bool> {
+    async fn was_widened(&self, store: &Store, entry: &LedgerEntry, ours: &Option<String>) -> Result<bool> {
         let (Some(name), Some(run)) = (&entry.job, entry.run) else { return Ok(false) };
         let then = store.definition(store.renumbered(run).await?).await?;
         let has_two = |job: &Job| moving_steps(job).filter(|step| is_on_table_of(step, entry)).count() > 1;
         let began = self.beginnings.get(&(entry.job.clone(), ours.clone()));
-        Ok(!jobs.iter().filter(|job| job.name == *name).chain(&then).any(has_two) && began.is_none_or(|own| *own > run))
+        Ok(!self.jobs.iter().filter(|job| job.name == *name).chain(&then).any(has_two)
+            && began.is_none_or(|own| *own > run))
     }
 
     /// Each rule must keep its rows no longer by the same column, unless this step has taken its place.
     pub async fn check(&self, store: &Store, request: &Request, live: &Table, age: Age) -> Result<()> {
         let name = &self.root;
-        let jobs = Vec::from_iter(store.jobs().await?.into_iter().map(|stored| stored.job));
         let is_longer = |kept: &Option<Age>| kept.is_none_or(|kept| kept.roughly() > age.roughly());
-        let (ours, source) = (as_recorded(request.selection.filter.as_ref()), LedgerEntry::target(&request.production));
+        let ours = as_recorded(request.selection.filter.as_ref());
         let column = request.selection.age.as_ref().map(|(column, _)| column.to_lowercase());
         for entry in &self.rules {
             let is_on_root = entry.parent.is_none() && entry.archive_table == Some(name.to_string());
@@ -168,15 +162,15 @@ impl Keepers {
             let (is_same_job, is_same_where) = (entry.job == request.job, ours == entry.condition);
             let is_successor = is_from_here
                 && is_same_job
-                && (is_same_where || covers && self.was_widened(store, &jobs, entry, &ours).await?);
+                && (is_same_where || covers && self.was_widened(store, entry, &ours).await?);
             // Another job's rule is its own, unless this one has replaced it, or is that very job in a new home.
             let is_replaced = entry.job.is_none() || is_same_where && (is_from_here || is_same_job);
             let is_overruled = covers && (entry.keep_archive.is_none() && is_replaced || is_successor);
             // A run that moves no row records nothing, so its job may know better than the ledger.
-            let own_jobs = jobs.iter().filter(|job| entry.job.as_ref() == Some(&job.name));
-            let steps = Vec::from_iter(own_jobs.flat_map(moving_steps).filter(|step| may_have_written(step, entry)));
-            let is_outdated = is_overruled || is_from_here && steps.iter().any(|step| succeeds(step, entry));
-            let kept = steps.iter().map(|step| step.keep_archive).chain((!is_outdated).then_some(entry.keep_archive));
+            let heirs = Vec::from_iter(self.feeders.iter().filter(|own| may_have_written(own, entry)));
+            let is_outdated = is_overruled || is_from_here && heirs.iter().any(|own| succeeds(own, entry));
+            let kept =
+                heirs.iter().map(|own| own.step.keep_archive).chain((!is_outdated).then_some(entry.keep_archive));
             let table = entry.archive_table.as_deref().unwrap_or_default();
             let who =
                 entry.job.as_ref().map_or(format!("run {}", entry.run.unwrap_or(0)), |job| format!("the job {job}"));
@@ -189,28 +183,21 @@ impl Keepers {
                 );
             }
         }
-        // The ledger knows nothing of what a job moved in format 1.
-        let dest = request.archive.as_ref().map(LedgerEntry::target);
-        for (job, step) in jobs.iter().flat_map(|job| moving_steps(job).map(move |step| (job, step))) {
-            let has_same_ends = (&step.source, &step.table, &step.dest, &step.dest_table)
-                == (&source, &request.table, &dest, &request.archive_table);
-            if has_same_ends && is_longer(&step.keep_archive) {
-                refuse_for(&name.to_string(), format!("the job {}", job.name), step.keep_archive)?;
-            }
+        // The ledger knows nothing of a job that has yet to move a row, or that moved them in format 1.
+        let is_of_family = |own: &&Feeder| own.fills(name) || self.rules.iter().any(|entry| own.has_archive_of(entry));
+        match self.feeders.iter().filter(is_of_family).find(|own| is_longer(&own.step.keep_archive)) {
+            Some(own) => refuse_for(&name.to_string(), format!("the job {}", own.job), own.step.keep_archive),
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    async fn check_shards(&self, store: &Store, request: &Request, shards: Vec<Option<String>>) -> Result<()> {
+    fn check_shards(&self, request: &Request, shards: Vec<Option<String>>) -> Result<()> {
         let is_known = |shard: &Option<String>| {
-            shard == own_shard(request) || self.rules.iter().any(|own| own.merged_as == *shard)
+            shard == own_shard(request)
+                || self.rules.iter().any(|own| own.merged_as == *shard)
+                || self.feeders.iter().any(|own| own.shard == *shard && own.fills(&self.root))
         };
-        let stored = if let Some(name) = &request.job { store.job(name).await? } else { None };
-        let takes_every_shard = stored.is_some_and(|stored| {
-            moving_steps(&stored.job).all(|step| step.fleet.group.is_some() && step.fleet.shards.is_empty())
-        });
-        if let Some(shard) = shards.into_iter().filter(|shard| !takes_every_shard && !is_known(shard)).flatten().next()
-        {
+        if let Some(shard) = shards.into_iter().filter(|shard| !is_known(shard)).flatten().next() {
             refuse!(
                 "{} also has rows of the shard {shard}, and the ledger does not say for how long; archive that shard with keep_archive too",
                 self.root
@@ -233,7 +220,7 @@ impl Keepers {
         if is_after_format_1 && !origin.kept_in_source && self.runs.contains(&origin.run) {
             return Ok(());
         }
-        self.check_shards(store, request, vec![origin.shard.clone()]).await?;
+        self.check_shards(request, vec![origin.shard.clone()])?;
         let Some(conditions) = self.conditions(request) else { return Ok(()) };
         let is_from_here = origin.home_id == *store.id;
         let job = if is_from_here { store.definition(store.renumbered(origin.run).await?).await? } else { None };
@@ -249,15 +236,8 @@ impl Keepers {
     }
 
     /// Refuses if a row would expire that no known rule took, as one of another tool's.
-    pub async fn check_rows(
-        &self,
-        store: &Store,
-        db: &mut Db,
-        request: &Request,
-        table: &Table,
-        age: Age,
-    ) -> Result<()> {
-        self.check_shards(store, request, shards(db, table).await?).await?;
+    pub async fn check_rows(&self, db: &mut Db, request: &Request, table: &Table, age: Age) -> Result<()> {
+        self.check_shards(request, shards(db, table).await?)?;
         let Some((conditions, (column, _))) = self.conditions(request).zip(request.selection.age.as_ref()) else {
             return Ok(());
         };

@@ -6,6 +6,7 @@ mod branches;
 mod bundles;
 pub mod conflict;
 mod export;
+mod feeders;
 mod file_ages;
 mod file_erasure;
 mod file_expiry;

@@ -1,12 +1,12 @@
 //! After a run has been undone: says which of its rows did not come back, because the archive no longer had them.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::archive::journal::TablePair;
 use crate::archive::plan::survey;
 use crate::archive::{Request, rows_under};
-use crate::db::{Db, Key, PackedKeys};
-use crate::model::{Direction, count};
+use crate::db::{Db, Key, PackedKeys, TableName};
+use crate::model::{Address, Direction, LedgerAction, LedgerEntry, count};
 use crate::store::{DAMAGED_KEYS, RunFiles};
 use crate::work::Work;
 
@@ -65,15 +65,40 @@ async fn describe(
     }))
 }
 
+/// Where the run put its rows, if the connection or the group leads elsewhere now.
+async fn other_archive(work: &Work, request: &Request) -> Result<Option<String>> {
+    let root = TableName::parse(&request.table, request.production.database()).unwrap_or_default();
+    let (run, here) =
+        (request.files.run.as_ref().map(|(_, run, _)| *run), request.archive.as_ref().map(Address::endpoint));
+    let mut entries = work.store.ledger().await?;
+    entries.retain(|own| {
+        (own.run, own.action, &own.shard) == (run, LedgerAction::Archive, &work.shard) && own.table == root.to_string()
+    });
+    let name = survey::archive_name(request, &root, &root).to_string();
+    let is_here =
+        |own: &LedgerEntry| own.dest_at == here && own.archive_table.iter().all(|own| own.eq_ignore_ascii_case(&name));
+    let place =
+        |own: &LedgerEntry| Some(format!("{} in {}", own.archive_table.as_ref()?, own.dest_at.as_ref()?.trim()));
+    Ok(entries.first().filter(|_| !entries.iter().any(is_here)).and_then(place))
+}
+
 /// `taken` is how many families the restore found in the archive.
-pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) {
-    let Some(moved_by) = &request.selection.moved_by else { return };
+pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) -> Result<()> {
+    let Some(moved_by) = &request.selection.moved_by else { return Ok(()) };
     let found = tokio::select! {
         found = describe(work, request, moved_by, taken) => found,
-        _ = work.stopped() => return,
+        _ = work.stopped() => return Ok(()),
     };
     match found {
-        Ok(warning) => warning.into_iter().for_each(|warning| work.warn(warning)),
+        Ok(None) => {}
+        Ok(Some(warning)) => match other_archive(work, request).await? {
+            Some(place) => bail!(
+                "not all of the run's rows are back: it archived them to {place}, and its dest leads elsewhere now. \
+                 Point that there again, or restore from there with --dest"
+            ),
+            None => work.warn(warning),
+        },
         Err(error) => work.warn(format!("cannot tell whether all of the run's rows are back: {error:#}")),
     }
+    Ok(())
 }

@@ -209,7 +209,13 @@ pub async fn verify_files(address: &Address, table: Option<&str>, read: bool) ->
         }
     }
     let listed: HashSet<&String> = report.files.iter().map(|listed| &listed.file.path).collect();
-    let is_in_scope = |name: &str| table.is_none() || folders.iter().any(|folder| name.starts_with(folder));
+    // Another archive can lie within this one's folder.
+    let own_records = format!("/{}/", records_of(None));
+    let inner = BTreeSet::from_iter(present.iter().filter_map(|name| Some(&name[..=name.find(&own_records)?])));
+    let is_in_scope = |name: &str| {
+        folders.iter().any(|folder| name.starts_with(folder))
+            || table.is_none() && !inner.iter().any(|folder| name.starts_with(folder))
+    };
     let strays = present.iter().filter(|name| looks_published(name) && is_in_scope(name) && !listed.contains(name));
     let strays: Vec<String> = strays.map(|name| format!("{} is in no manifest", storage.locate(name))).collect();
     if strays.is_empty() && records.unclaimed.is_empty() {

@@ -105,6 +105,17 @@ pub async fn check_source(
     Ok((claims && seen.as_ref() != Some(&next)).then_some(next))
 }
 
+/// Whether the files under another shard's name, or under none, are of `ours` too.
+pub async fn is_former_name(
+    storage: &Storage,
+    root: &Member,
+    shard: &Option<String>,
+    ours: &SourceNote,
+) -> Result<bool> {
+    let note: Option<SourceNote> = storage.record(&source_record(shard.as_ref(), &root.archive_name)).await?;
+    Ok(note.is_some_and(|note| note.is_plainly_of(ours)))
+}
+
 /// A table's last file takes the record of its source with it. `records` is the folder of its records.
 pub async fn forget_source_if_empty(storage: &Storage, records: &str) -> Result<()> {
     let names = storage.list(records).await?;

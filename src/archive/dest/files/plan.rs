@@ -7,15 +7,18 @@ use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::children::add_children;
+use super::ownership::is_former_name;
 use super::{Wanted, layouts_for, member_for, staged_under, storage};
 use crate::archive::Request;
 use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::plan::{
-    Changed, Inspection, Member, Plan, Reuse, Subject, Verdict, build_filter, checks, fix_filter, note_attachments,
-    prepare_for_filter, reused_in_files, survey, with_kin,
+    Changed, Inspection, Member, Plan, Reuse, SourceNote, Subject, Verdict, build_filter, checks, fix_filter,
+    note_attachments, prepare_for_filter, reused_in_files, survey, with_kin,
 };
 use crate::db::{Column, Db, Dialect, Layout, Pointer, Server, Table, TableName};
-use crate::files::{BundleName, DateColumn, Manifest, Origin, Storage, StoredTable, TextForm, table_folder};
+use crate::files::{
+    BundleName, DateColumn, Manifest, Origin, Storage, StoredTable, TextForm, source_record, table_folder,
+};
 use crate::model::{Direction, Expression, FileFormat, Moment, counted, refuse};
 use crate::store::Home;
 
@@ -204,7 +207,7 @@ pub async fn inspect_restore(
     let mut members = survey::production_members(production, request).await?;
     survey::name_archives(request, &mut members);
     let storage = storage(request)?;
-    let wanted = Wanted::by(request)?;
+    let mut wanted = Wanted::by(request)?;
     let root = members[0].clone();
     let (judge, expression) = judge_and_filter(production.server(), request, &members).await?.unzip();
     let server = production.server().clone();
@@ -230,7 +233,8 @@ pub async fn inspect_restore(
     let held = if request.drop_columns.is_empty() { HeldFiles::default() } else { HeldFiles::of(&storage).await? };
     // Each shape of a table in the files, when it was last written, and whether any of its rows is wanted.
     let mut shapes: Vec<(StoredTable, Moment, bool)> = Vec::new();
-    let mut ruled_out = BTreeSet::new();
+    let (mut ruled_out, mut shards, mut own_names) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    let ours = SourceNote::of(home, production, request, &root.production).await?;
     let load = |bundle: BundleName| {
         let (storage, name) = (&storage, Manifest::name(&root.archive_name, &bundle));
         async move { anyhow::Ok((bundle, Manifest::load(storage, &name).await?)) }
@@ -241,8 +245,17 @@ pub async fn inspect_restore(
         let Some(manifest) = manifest else { continue };
         seen += 1;
         plan.table_rows += manifest.files[0].rows;
+        let shard = &manifest.origin.shard;
+        if request.files.shard.is_some()
+            && shards.insert(shard.clone())
+            && (*shard == request.files.shard || is_former_name(&storage, &root, shard, &ours).await?)
+        {
+            own_names.insert(shard.clone());
+            // Only the name of a shard that is merged is the user's to choose.
+            wanted.former_shards.extend(request.shard.is_none().then(|| shard.clone()));
+        }
         let is_wanted = wanted.may_be_in(&manifest, expression.as_ref());
-        for stored in wanted.tables(&manifest).into_iter().filter(|_| manifest.origin.shard == request.files.shard) {
+        for stored in wanted.tables(&manifest).into_iter().filter(|_| wanted.is_of_its_shard(&manifest)) {
             match shapes
                 .iter_mut()
                 .find(|(known, ..)| (&known.archive, &known.columns) == (&stored.archive, &stored.columns))
@@ -292,6 +305,12 @@ pub async fn inspect_restore(
         needed += 1;
         plan.estimated_rows += manifest.files[0].rows;
     }
+    if let Some(own) = request.shard.as_ref().filter(|_| !own_names.contains(&request.shard))
+        && let Some(former) = own_names.iter().flatten().next()
+        && storage.get(&source_record(Some(own), &root.archive_name)).await?.is_none()
+    {
+        refuse!("{}", ours.renamed_shard(own, former));
+    }
     for (stored, at, is_needed) in &shapes {
         if let Some(member) = member_for(stored, &members).filter(|_| *is_needed) {
             let later = shapes.iter().filter(|(other, then, _)| other.archive == stored.archive && then > at);
@@ -325,5 +344,6 @@ pub async fn inspect_restore(
     }
     let notes = Vec::from_iter(notes).join("; ");
     plan.add_check("files", if notes.is_empty() { Verdict::Pass } else { Verdict::Warn(notes) });
-    Ok(Inspection { plan, members, expression, ruled_out: Arc::new(ruled_out), ..Inspection::default() })
+    let (ruled_out, former_shards) = (Arc::new(ruled_out), wanted.former_shards);
+    Ok(Inspection { plan, members, expression, ruled_out, former_shards, ..Inspection::default() })
 }

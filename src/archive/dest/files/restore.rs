@@ -93,6 +93,7 @@ struct BundleSupply {
     filter: Option<Expression>,
     candidates: std::vec::IntoIter<BundleName>,
     ruled_out: Arc<BTreeSet<BundleName>>,
+    former_shards: BTreeSet<Option<String>>,
     open: Option<OpenBundle>,
 }
 
@@ -101,7 +102,8 @@ impl Supply for BundleSupply {
     async fn has_more(&mut self, moving: &Moving, db: &mut Db) -> Result<bool> {
         keeping_alive(db, moving.all_settled()).await?;
         let Restoring { staging, production, pass, .. } = &mut *self.shared.lock().await;
-        let wanted = Wanted::by(&moving.request)?;
+        let mut wanted = Wanted::by(&moving.request)?;
+        wanted.former_shards.clone_from(&self.former_shards);
         let root = &self.members[0];
         while self.open.is_none() {
             let Some(name) = self.candidates.next() else {
@@ -246,6 +248,7 @@ pub async fn stages(attempt: &Attempt, mut production: End, staging: Staging) ->
         filter: attempt.inspection.expression.clone(),
         candidates: candidates.into_iter(),
         ruled_out: attempt.inspection.ruled_out.clone(),
+        former_shards: attempt.inspection.former_shards.clone(),
         open: None,
     };
     let reader = attempt.reader(&request.production, &mut *production.lock().await, Box::new(supply)).await?;

@@ -1,5 +1,7 @@
 //! Which bundles and rows a restore asks for, and the tables that they go back to.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
 use crate::archive::Request;
@@ -13,12 +15,18 @@ pub struct Wanted<'a> {
     request: &'a Request,
     since: Option<String>,
     before: Option<String>,
+    /// The other names under which the request's source has files there.
+    pub former_shards: BTreeSet<Option<String>>,
 }
 
 impl<'a> Wanted<'a> {
     pub fn by(request: &'a Request) -> Result<Self> {
         let [since, before] = request.files.dates.bounds()?;
-        Ok(Self { request, since, before })
+        Ok(Self { request, since, before, former_shards: BTreeSet::new() })
+    }
+
+    pub fn is_of_its_shard(&self, manifest: &Manifest) -> bool {
+        manifest.origin.shard == self.request.files.shard || self.former_shards.contains(&manifest.origin.shard)
     }
 
     fn overlaps(&self, oldest: &str, newest: &str) -> bool {
@@ -69,7 +77,7 @@ impl<'a> Wanted<'a> {
         };
         let is_in_range =
             manifest.dates.as_ref().map_or(!files.dates.is_set(), |[oldest, newest]| self.overlaps(oldest, newest));
-        origin.shard == files.shard
+        self.is_of_its_shard(manifest)
             && is_in_range
             && files.run.as_ref().is_none_or(is_of_run)
             && (self.request.takes_spares || !origin.kept_in_source)

@@ -53,6 +53,11 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
             archive.server().name
         )));
     }
+    if let Some(own) = request.shard.as_ref().filter(|_| request.is_restore())
+        && let Some(former) = records::former_shard(archive, request, root, &records[0]).await?
+    {
+        return Ok(Verdict::Refuse(records[0].source.renamed_shard(own, &former)));
+    }
     let mut owners =
         members.iter().zip(records.iter()).filter_map(|(member, record)| Some((member, record.owner.as_ref()?)));
     Ok(Verdict::unless(

@@ -235,6 +235,28 @@ pub async fn source_notes(db: &mut Db, table: &Table) -> Result<Vec<SourceNote>>
     Ok(if db.has_notes_beside(&table.name).await? { db.notes_of_all_shards(&slot).await? } else { Vec::new() })
 }
 
+/// The name under which a shared archive has rows of the record's source, if the request's own is new to it.
+pub async fn former_shard(
+    archive: &mut Db,
+    request: &Request,
+    root: &Member,
+    record: &Record,
+) -> Result<Option<String>> {
+    let Some(table) = root.archive.as_ref().filter(|_| request.shard.is_some() && record.is_new()) else {
+        return Ok(None);
+    };
+    if !source_notes(archive, table).await?.iter().any(|note| note.is_plainly_of(&record.source)) {
+        return Ok(None);
+    }
+    for shard in archive.shards_in(table).await? {
+        let slot = Slot::of(&without_period(&table.name, table.is_for_period()), Some(&shard)).on(Topic::Source);
+        if archive.note::<SourceNote>(&slot).await?.is_some_and(|note| note.is_plainly_of(&record.source)) {
+            return Ok(Some(shard));
+        }
+    }
+    Ok(None)
+}
+
 /// The table that an archive's rows came from, by its notes or else by its mark.
 pub async fn source_of(db: &mut Db, table: &Table) -> Result<Option<TableName>> {
     Ok(source_note(db, table).await?.map(|note| note.table).or_else(|| TableName::parse(table.made_for()?, None)))

@@ -130,6 +130,19 @@ impl SourceNote {
         self.table == now.table && (self.server.id == now.server.id || has_its_ordinal)
     }
 
+    /// Whether `now` is this very table, with nobody's word for it.
+    pub fn is_plainly_of(&self, now: &Self) -> bool {
+        self.table == now.table && self.server.id == now.server.id
+    }
+
+    /// Why a restore is refused whose source has its rows only under the name of another shard.
+    pub fn renamed_shard(&self, own: &str, former: &str) -> String {
+        format!(
+            "the archive has the rows of {self} under the shard name {former}, and none under {own}; \
+             a shard's name is permanent, so use that one"
+        )
+    }
+
     pub fn is_at_or_below(&self, table: &TableName) -> bool {
         self.table == *table || self.points_at.contains(table)
     }

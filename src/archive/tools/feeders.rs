@@ -1,0 +1,70 @@
+//! Which rows the jobs would archive where, as they and their groups stand now.
+
+use anyhow::Result;
+
+use crate::archive::Request;
+use crate::db::TableName;
+use crate::model::{Address, ArchiveStep, Direction, Job, LedgerEntry, Step};
+use crate::store::Store;
+
+/// An archive step, or one shard's share of it.
+pub struct Feeder {
+    pub job: String,
+    pub step: ArchiveStep,
+    /// The name that tells its rows from other shards' in its archive.
+    pub shard: Option<String>,
+    /// Its archive, if that is in the dest that was asked about.
+    pub archive: Option<TableName>,
+}
+
+pub fn moving_steps(job: &Job) -> impl Iterator<Item = &ArchiveStep> {
+    job.steps.iter().filter_map(|step| step.as_archive()).filter(|step| step.direction() == Direction::Archive)
+}
+
+impl Feeder {
+    /// Those of any table, with the archives that they have in the request's dest.
+    pub async fn all(store: &Store, jobs: &[Job], request: &Request) -> Result<Vec<Self>> {
+        let (groups, connections) = (store.groups().await?, store.connections().await?);
+        let address = |target: &str| {
+            let named = connections.iter().find(|connection| connection.name == target);
+            Address::parse(named.map_or(target, |connection| &connection.url)).ok()
+        };
+        let feeder = |job: &Job, step: &ArchiveStep, shard: Option<&String>| {
+            let dest = step.dest.as_deref().and_then(address);
+            let is_in_files = dest.as_ref().is_some_and(Address::is_files);
+            let archive = || {
+                let dest =
+                    dest.filter(|own| Some(own.endpoint()) == request.archive.as_ref().map(Address::endpoint))?;
+                let source = TableName::parse(&step.table, address(&step.source)?.database())?;
+                let database = dest.named_database().unwrap_or(&source.database);
+                let named = step.dest_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
+                Some(named.unwrap_or(TableName { database: database.to_owned(), table: source.table.clone() }))
+            };
+            let shard = step.options.merge_as.as_ref().or(shard.filter(|_| is_in_files)).cloned();
+            Self { job: job.name.clone(), step: step.clone(), shard, archive: archive() }
+        };
+        let mut feeders = Vec::new();
+        for (job, whole) in jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step))) {
+            let Some(step) = whole.as_archive().filter(|step| step.direction() == Direction::Archive) else { continue };
+            let Some(name) = &step.fleet.group else {
+                feeders.push(feeder(job, step, None));
+                continue;
+            };
+            let shards = groups.iter().find(|group| group.name == *name).and_then(|group| group.shards().ok());
+            for shard in step.fleet.choose(shards.unwrap_or_default()).unwrap_or_default() {
+                if let Ok(Step::Archive(share)) = shard.step(whole) {
+                    feeders.push(feeder(job, &share, Some(&shard.name)));
+                }
+            }
+        }
+        Ok(feeders)
+    }
+
+    pub fn fills(&self, archive: &TableName) -> bool {
+        self.archive.as_ref().is_some_and(|own| own.to_string().eq_ignore_ascii_case(&archive.to_string()))
+    }
+
+    pub fn has_archive_of(&self, entry: &LedgerEntry) -> bool {
+        entry.archive_table.as_ref().and_then(|name| TableName::parse(name, None)).is_some_and(|name| self.fills(&name))
+    }
+}
