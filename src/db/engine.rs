@@ -137,6 +137,17 @@ pub enum Lock {
     Shared,
 }
 
+/// What is made of an account that cannot list every foreign key to a table.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Blindness {
+    /// Deletes in a loop cannot leave it to the server to refuse them.
+    Refused,
+    /// It passes where the server shows by other means that no such key changes rows.
+    Counted,
+    /// It passes unless the server shows such a key. Where it cannot, a move's deletes follow no keys.
+    Accepted,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Privilege {
     Select,
@@ -379,8 +390,15 @@ pub trait Engine: Send {
         Ok(None)
     }
     /// Why a delete could reach rows through a foreign key that `references` does not show, with the remedy.
-    /// Deletes in a loop cannot leave it to the server to refuse them.
-    async fn hidden_references(&mut self, _name: &TableName, _is_in_loop: bool) -> DbResult<Option<String>> {
+    async fn hidden_references(&mut self, _name: &TableName, _blindness: Blindness) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+    /// Whether its replicas are sent what changes in the database, as far as this account can tell.
+    async fn logs_changes_in(&mut self, _database: &str) -> DbResult<bool> {
+        Ok(true)
+    }
+    /// Why the server would refuse every delete from the table, with the remedy.
+    async fn bar_to_deleting(&mut self, _table: &Table) -> DbResult<Option<String>> {
         Ok(None)
     }
     /// Their names. One that this account cannot see is described instead.

@@ -258,9 +258,13 @@ pub struct Pair {
 
 impl Pair {
     pub fn start(replica_options: &[&str]) -> Self {
+        Self::with_options(&[], replica_options)
+    }
+
+    pub fn with_options(primary_options: &[&str], replica_options: &[&str]) -> Self {
         let start = |options: &[&str]| PrivateServer::start("mariadb", &[&["--log-bin=log"], options].concat(), &[]);
         let (primary, replica) = std::thread::scope(|scope| {
-            let primary = scope.spawn(|| start(&[]));
+            let primary = scope.spawn(|| start(primary_options));
             let replica = start(replica_options);
             (primary.join().unwrap(), replica)
         });

@@ -72,5 +72,42 @@ fn postgres_standbys_of_the_dest_get_each_batch_first() {
     assert_eq!(scene.source.count("t"), 3);
     link.resume();
     run.finish().exits(0).moved(2);
+
+    let mut run = scene.held_at("journaled", "archive", ALL);
+    link.lead_to(Server::postgres()[0].port);
+    link.cut();
+    wait_until("the standby's end", || public.count("pg_stat_replication") == 0);
+    scene.home.release("journaled");
+    scene.waits_for(&mut run, "has disconnected");
+    assert_eq!(scene.source.count("t"), 1);
+    link.lead_to(primary.server.port);
+    run.finish().exits(0).moved(1);
     drop(standby);
+}
+
+#[test]
+fn mariadb_replicas_that_never_get_the_archive_are_told_of_and_not_waited_for() {
+    let pair = Pair::with_options(&["--binlog-ignore-db=unlogged"], &[]);
+    for source in [Server::source(), pair.primary.server] {
+        let scene = Ends(Some([source, pair.primary.server])).scene(THREE_ROWS);
+        pair.catch_up();
+        let dest = format!("--dest-table unlogged.t_{}", source.port);
+        scene.archive(&format!("{DUE} {dest}")).exits(0).moved(2).says("leaves unlogged out of its binlog");
+    }
+    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS).with_dest("DO 0");
+    scene.limit_account(1, "SELECT, INSERT, DELETE, CREATE");
+    scene.archive(DUE).exits(0).says("1 replica that this account cannot see into");
+}
+
+#[test]
+fn postgres_archive_that_takes_no_deletes_is_not_restored_from() {
+    let scene = Ends::postgres().scene("CREATE TABLE t (id int); CREATE INDEX ON t (id); INSERT INTO t VALUES (1)");
+    scene.archive("--where id=1").exits(0);
+    let publication = format!("p_{}", scene.dest.database().name);
+    scene.dest.execute(&format!("CREATE PUBLICATION {publication} FOR TABLE t"));
+    scene.restore("--where id=1").exits(1).says("REPLICA IDENTITY FULL");
+    assert_eq!(scene.source.count("t"), 0);
+    scene.dest.execute("ALTER TABLE t REPLICA IDENTITY FULL");
+    scene.restore("--where id=1").exits(0).moved(1);
+    scene.dest.execute(&format!("DROP PUBLICATION {publication}"));
 }

@@ -7,6 +7,8 @@ scenarios!(crate::scene::Ends, [mariadb, mysql84]: [
     a_hidden_foreign_key_changes_and_orphans_nothing,
     a_hidden_foreign_key_that_comes_in_mid_run_changes_and_orphans_nothing,
     a_hidden_trigger_does_not_fire,
+    keys_that_show_mask_no_hidden_one,
+    a_hidden_foreign_key_to_the_archive_loses_no_row,
     the_manuals_grants_are_enough,
 ]);
 
@@ -77,6 +79,64 @@ fn a_hidden_foreign_key_that_comes_in_mid_run_changes_and_orphans_nothing(ends: 
     scene.finish(run, "verified").exits(1).says("refused");
     assert_eq!([scene.source.count("t"), elsewhere.count("c")], [3, 1]);
     elsewhere.execute("DROP TABLE c");
+}
+
+fn keys_that_show_mask_no_hidden_one(ends: Ends) {
+    let key = |column: &str, parent: &str, rule: &str| {
+        format!("{column} INT, FOREIGN KEY ({column}) REFERENCES {parent} (id) ON DELETE {rule}")
+    };
+    for rule in ["CASCADE", "SET NULL"] {
+        let table =
+            |name: &str, keys: &[String]| format!("CREATE TABLE {name} (id INT PRIMARY KEY, {})", keys.join(", "));
+        let to_root = key("a", "t", rule);
+        let twice = table("r", &[to_root.clone(), key("b", "t", rule)]);
+        let first = table("r", std::slice::from_ref(&to_root));
+        let diamond = format!("{first}; {}", table("s", &[to_root, key("b", "r", rule)]));
+        let chain = format!("{first}; {}", table("s", &[key("b", "r", "CASCADE")]));
+        for tables in [twice, diamond, chain] {
+            let mut scene = ends.scene(&format!("{THREE_ROWS}; {tables}"));
+            let account = scene.limit_account(0, "SELECT, DELETE");
+            if scene.source.database().server.is_mysql57() {
+                grant(&scene, "PROCESS", &account);
+            }
+            scene.archive("--where id=2 --unreferenced").exits(0).moved(1);
+            let elsewhere = referrer(&scene, "CASCADE");
+            scene.archive("--where id=1 --unreferenced").exits(1);
+            assert_eq!(elsewhere.count("c"), 1, "{tables}");
+            elsewhere.execute("DROP TABLE c");
+        }
+    }
+}
+
+fn a_hidden_foreign_key_to_the_archive_loses_no_row(ends: Ends) {
+    let mut scene = ends.scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    let dest = scene.dest.database().clone();
+    let elsewhere = dest.server.database(&format!(
+        "CREATE TABLE c (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES {}.t (id) ON DELETE CASCADE); INSERT INTO c VALUES (1)",
+        dest.name
+    ));
+    scene.limit_account(1, "SELECT, INSERT, DELETE");
+    scene
+        .home
+        .run(&format!("erase --dest {} --table t --where id=1 --yes", scene.urls[1]))
+        .exits(1)
+        .says("foreign key");
+    scene.restore(ALL);
+    assert_eq!(elsewhere.count("c"), 1);
+    elsewhere.execute("DROP TABLE c");
+}
+
+#[test]
+fn mariadb_no_live_delete_reaches_an_archive_by_way_of_another_table() {
+    let server = crate::support::Server::source();
+    let scene = Ends(Some([server, server])).scene(&format!("{THREE_ROWS}; {OTHER}"));
+    let tables = format!(
+        "CREATE TABLE owner (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES {}.other (id) ON DELETE CASCADE);
+         CREATE TABLE t (id INT PRIMARY KEY, due INT, v VARCHAR(20), FOREIGN KEY (due) REFERENCES owner (id) ON DELETE CASCADE)",
+        scene.source.database().name
+    );
+    scene.with_dest(&tables).refuses(DUE, "other would delete or change archived rows");
 }
 
 fn a_hidden_trigger_does_not_fire(ends: Ends) {

@@ -108,12 +108,18 @@ async fn poll_standbys(moving: &Moving, to: &mut End) -> Result<()> {
     let written = to.db.engine.log_position().await?.unwrap_or(0);
     let started = Instant::now();
     loop {
-        let lacks_it = |follower: &Follower| {
-            to.standbys.contains(&follower.name)
-                && follower.progress.is_some_and(|(progress, _)| progress.received < written)
+        // Several can have one name.
+        let (followers, mut waiting) = (to.db.engine.followers().await?, to.standbys.clone());
+        let has_it = |follower: &&Follower| follower.progress.is_some_and(|(progress, _)| progress.received >= written);
+        for follower in followers.iter().filter(has_it) {
+            waiting.iter().position(|name| *name == follower.name).map(|ordinal| waiting.swap_remove(ordinal));
+        }
+        let Some(standby) = waiting.pop() else { return Ok(()) };
+        let lacking = match followers.iter().any(|follower| follower.name == standby && !has_it(&follower)) {
+            true => "does not have the batch yet",
+            false => "has disconnected; if it is gone for good, kill the run and start it again",
         };
-        let Some(standby) = to.db.engine.followers().await?.into_iter().find(lacks_it) else { return Ok(()) };
-        rest(moving, to, started, &standby.name, "does not have the batch yet").await?;
+        rest(moving, to, started, &standby, lacking).await?;
     }
 }
 

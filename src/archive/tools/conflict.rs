@@ -10,6 +10,7 @@ use crate::archive::dest::TableDest;
 use crate::archive::plan::legal_hold;
 use crate::archive::plan::{records, survey};
 use crate::archive::{End, Mover, Replicas, Request};
+use crate::db::engine::Blindness;
 use crate::db::{Db, Key, Lock, Row};
 use crate::model::{Direction, Limits, Moment, MoveOptions, fingerprint};
 use crate::store::replace_file;
@@ -118,6 +119,9 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
                 "rows of {} have children, which would be orphaned or change parents; settle it in SQL",
                 loser.layouts[table].name()
             );
+        }
+        if let Some(cause) = loser.db.engine.hidden_references(loser.layouts[table].name(), Blindness::Counted).await? {
+            bail!("{cause}");
         }
         if loser.layouts[table].fields.len() < loser.layouts[table].table.columns.len() {
             bail!(

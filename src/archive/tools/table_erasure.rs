@@ -10,6 +10,7 @@ use crate::archive::journal::unique_text;
 use crate::archive::plan::legal_hold;
 use crate::archive::plan::{add_age, records, shape_of};
 use crate::archive::{End, Family, gates, gather, keeping_alive, ledger};
+use crate::db::engine::Blindness;
 use crate::db::{
     Budget, Db, Filter, Index, Key, Layout, Link, Lock, Row, SHARD_COLUMN, Table, TableName, TriggerEvent,
 };
@@ -236,6 +237,9 @@ impl TableErasure<'_> {
                 db.engine.references(name).await?.iter().find(|key| family.iter().all(|own| own.name != key.from))
             {
                 refuse!("{} has a foreign key to {name}, and was not archived with it; drop that key first", key.from);
+            }
+            if let Some(cause) = db.engine.hidden_references(name, Blindness::Counted).await? {
+                refuse!("{cause}");
             }
             if let Some(rule) = minimum_ages_on(db, table, self.minimum_ages).await?.first().filter(|_| ordinal > 0) {
                 refuse!("the rows of {name} go with their parent whatever their age, which could cross {rule}");

@@ -4,8 +4,11 @@
 //! those that a foreign key would change. Any account can count the tables that it opens, so a count above one gives
 //! away what the catalog hides. MySQL 8 lists every foreign key to any account, and on 5.7 that takes PROCESS.
 
+use std::collections::BTreeSet;
+
 use super::Flavor;
 use super::session::{MySql, Sight};
+use crate::db::engine::Blindness;
 use crate::db::{DbResult, Dialect, Failure, TableName, TriggerEvent};
 
 const OPENED: &str = "SHOW SESSION STATUS WHERE variable_name IN ('Table_open_cache_hits', 'Table_open_cache_misses')";
@@ -91,21 +94,24 @@ impl MySql {
         })
     }
 
-    /// How many tables the foreign keys that the account sees make a delete open.
+    /// How many tables the foreign keys that the account sees make a delete open. MariaDB's `prepare_fk_prelocking_list`
+    /// opens each once, however many keys lead to it, and follows its keys in turn.
     async fn tables_reached_by_known_keys(&mut self, name: &TableName) -> DbResult<u64> {
-        let mut reached = 0;
-        for reference in self.foreign_keys_to(name).await? {
-            let sql = format!(
-                "SELECT 1 FROM information_schema.referential_constraints
-                 WHERE {} AND {} AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')",
-                self.catalog_row("constraint_schema", "table_name", &reference.from),
-                self.catalog_row("unique_constraint_schema", "referenced_table_name", name)
-            );
-            if !self.records(sql).await?.is_empty() {
-                reached += 1 + self.tables_reached(&reference.from, TriggerEvent::Delete).await?;
+        let (mut reached, mut waiting) = (BTreeSet::new(), vec![name.clone()]);
+        while let Some(parent) = waiting.pop() {
+            for reference in self.foreign_keys_to(&parent).await? {
+                let sql = format!(
+                    "SELECT 1 FROM information_schema.referential_constraints
+                     WHERE {} AND {} AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')",
+                    self.catalog_row("constraint_schema", "table_name", &reference.from),
+                    self.catalog_row("unique_constraint_schema", "referenced_table_name", &parent)
+                );
+                if !self.records(sql).await?.is_empty() && reached.insert(reference.from.clone()) {
+                    waiting.push(reference.from);
+                }
             }
         }
-        Ok(reached)
+        Ok(reached.len() as u64)
     }
 
     /// Whether hidden foreign keys that change rows are counted, and the others can be left to refuse a delete.
@@ -116,7 +122,7 @@ impl MySql {
     pub(super) async fn why_references_may_hide(
         &mut self,
         name: &TableName,
-        is_in_loop: bool,
+        blindness: Blindness,
     ) -> DbResult<Option<String>> {
         if self.dialect.flavor == Flavor::TiDb
             || self.sight(name).await?.references
@@ -124,10 +130,10 @@ impl MySql {
         {
             return Ok(None);
         }
-        let cause = if is_in_loop || !self.opens_referrers() {
+        let cause = if blindness == Blindness::Refused || blindness == Blindness::Counted && !self.opens_referrers() {
             format!("this account cannot see whether a table elsewhere on the server has a foreign key to {name}")
-        } else if self.tables_reached(name, TriggerEvent::Delete).await?
-            != self.tables_reached_by_known_keys(name).await?
+        } else if self.opens_referrers()
+            && self.tables_reached(name, TriggerEvent::Delete).await? != self.tables_reached_by_known_keys(name).await?
         {
             format!("a delete from {name} reaches other tables, and this account cannot see by which foreign keys")
         } else {

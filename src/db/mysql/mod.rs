@@ -33,6 +33,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::engine::Blindness;
 use super::{
     Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, IdRuns, Index, Lag,
     Layout, Lineage, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName,
@@ -204,8 +205,12 @@ impl Engine for MySql {
         Ok(references::declared_in(&self.show_definition(name).await?, name))
     }
 
-    async fn hidden_references(&mut self, name: &TableName, is_in_loop: bool) -> DbResult<Option<String>> {
-        self.why_references_may_hide(name, is_in_loop).await
+    async fn hidden_references(&mut self, name: &TableName, blindness: Blindness) -> DbResult<Option<String>> {
+        self.why_references_may_hide(name, blindness).await
+    }
+
+    async fn logs_changes_in(&mut self, database: &str) -> DbResult<bool> {
+        self.is_in_binlog(database).await
     }
 
     async fn triggers(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {

@@ -91,6 +91,15 @@ impl MySql {
         Ok(hosts.into_iter().map(follower).collect())
     }
 
+    /// With any `binlog_do_db`, the other list is not looked at.
+    pub(super) async fn is_in_binlog(&mut self, database: &str) -> DbResult<bool> {
+        let is_renamed = self.dialect.flavor == Flavor::MySql && self.dialect.version >= [8, 2, 0];
+        let statement = if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
+        let status = self.records_if_allowed(statement).await?.and_then(|mut rows| rows.pop()).unwrap_or_default();
+        let has_it = |filter: &str| status.text(filter).split(',').any(|own| own == database);
+        Ok(if status.text("binlog_do_db").is_empty() { !has_it("binlog_ignore_db") } else { has_it("binlog_do_db") })
+    }
+
     pub(super) async fn list_upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
         let channels = match self.replica_status().await {
             Err(error) if error.failure == Failure::Denied => {

@@ -222,6 +222,15 @@ impl Engine for Postgres {
         Ok(self.records("SELECT 1 FROM pg_largeobject_metadata LIMIT 1").await?.first().map(|_| column.name.clone()))
     }
 
+    async fn bar_to_deleting(&mut self, table: &Table) -> DbResult<Option<String>> {
+        if table.indexes.iter().any(|index| index.primary) {
+            return Ok(None);
+        }
+        Ok(self.published_without_identity(&table.name).await?.map(|name| {
+            format!("{name} is in a publication, so its rows cannot be deleted until ALTER TABLE {name} REPLICA IDENTITY FULL")
+        }))
+    }
+
     async fn publication_of(&mut self, name: &TableName) -> DbResult<Option<String>> {
         self.subscribed_publication(name).await
     }

@@ -62,6 +62,20 @@ impl Postgres {
         Ancestry { id: self.server.identity.clone(), alias: self.server.identity.clone(), ancestors }
     }
 
+    /// The table, or a partition of it, whose deletes are published and that has nothing to name its rows by.
+    pub(super) async fn published_without_identity(&mut self, name: &TableName) -> DbResult<Option<String>> {
+        let sql = format!(
+            "{} SELECT format('%s.%I', c.relnamespace::regnamespace, c.relname) AS name FROM tree JOIN pg_class c USING (oid)
+             WHERE relkind = 'r' AND relreplident NOT IN ('f', 'i') AND EXISTS (
+                SELECT FROM pg_publication JOIN pg_publication_tables USING (pubname) JOIN pg_namespace n ON nspname = schemaname
+                    JOIN pg_class p ON (p.relnamespace, p.relname) = (n.oid, tablename)
+                WHERE pubdelete AND (p.oid = c.oid OR p.oid IN (SELECT pg_partition_ancestors(c.oid))))
+                AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary) LIMIT 1",
+            about(name)
+        );
+        Ok(self.record(&sql).await?.get("name").map(str::to_owned))
+    }
+
     /// A subscriber stops at the first change to a table or a column that it lacks.
     pub(super) async fn subscribed_publication(&mut self, name: &TableName) -> DbResult<Option<String>> {
         let (schema, table) = (quoted(&name.database), quoted(&name.table));

@@ -16,6 +16,19 @@ pub fn writable(subject: &Subject<'_>) -> Verdict {
     }
 }
 
+pub async fn deletable(subject: &mut Subject<'_>) -> Result<Verdict> {
+    if subject.request.direction == Direction::Copy || subject.request.selection.whole_partitions {
+        return Ok(Verdict::Pass);
+    }
+    let (db, tables) = subject.emptied();
+    for table in tables {
+        if let Some(bar) = db.engine.bar_to_deleting(table).await? {
+            return Ok(Verdict::Refuse(bar));
+        }
+    }
+    Ok(Verdict::Pass)
+}
+
 pub async fn privileges(subject: &mut Subject<'_>) -> Result<Verdict> {
     let on_production = match subject.request.direction {
         Direction::Archive | Direction::Purge => &[Select, Delete][..],

@@ -87,6 +87,11 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
         ("index", shape::index(subject)),
         ("highest id", side_effects::highest_id(subject)),
     ];
+    if !(subject.request.is_restore() && subject.archive.is_none())
+        && let refusal @ Verdict::Refuse(_) = access::deletable(subject).await?
+    {
+        checks.push(("replica identity", refusal));
+    }
     checks.extend(citus::families_fit_shards(subject).map(|verdict| ("citus", verdict)));
     if subject.request.direction == Direction::Archive {
         checks.push(("large objects", shape::large_objects(subject).await?));

@@ -7,7 +7,8 @@ use anyhow::Result;
 use super::{Subject, Verdict};
 use crate::archive::plan::{Member, records, stray_reference};
 use crate::archive::{Request, bar_to_withdrawal};
-use crate::db::{Db, ForeignKey, Link, Marker, Reference, Table, TableName, TriggerEvent, has_loops};
+use crate::db::engine::Blindness;
+use crate::db::{Db, Failure, ForeignKey, Link, Marker, Reference, Table, TableName, TriggerEvent, has_loops};
 use crate::model::Direction;
 
 pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -31,14 +32,18 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     if let Some(refusal) = stray_reference(db, &layouts, direction).await? {
         return Ok(Verdict::Refuse(refusal));
     }
-    // An archive is nobody's parent, and its account seldom sees the whole server.
-    if direction == Direction::Restore {
-        return Ok(Verdict::Pass);
-    }
+    let blindness = match direction {
+        Direction::Restore => Blindness::Accepted,
+        _ if has_loops(&layouts) => Blindness::Refused,
+        _ => Blindness::Counted,
+    };
     for table in tables {
-        if let Some(refusal) = db.engine.hidden_references(&table.name, has_loops(&layouts)).await? {
+        if let Some(refusal) = db.engine.hidden_references(&table.name, blindness).await? {
             return Ok(Verdict::Refuse(refusal));
         }
+    }
+    if direction == Direction::Restore {
+        return Ok(Verdict::Pass);
     }
     if let Some(refusal) = purged_survivor(db, request, members).await? {
         return Ok(Verdict::Refuse(refusal));
@@ -106,17 +111,28 @@ pub async fn dest_references(subject: &mut Subject<'_>) -> Result<Verdict> {
         let name = &table.name;
         let is_among_live_tables = subject.is_one_server
             && subject.members.iter().any(|member| member.production.name.database == name.database);
-        for ForeignKey { parent, follows_deletes, .. } in db.engine.foreign_keys_of(name).await? {
-            if follows_deletes
-                && !subject.members.iter().any(|member| member.archive_name == parent)
-                && (is_among_live_tables
+        let (mut seen, mut waiting) = (BTreeSet::new(), vec![name.clone()]);
+        while let Some(child) = waiting.pop() {
+            let keys = match db.engine.foreign_keys_of(&child).await {
+                Err(error) if error.failure == Failure::Denied && child != *name => Vec::new(),
+                keys => keys?,
+            };
+            // Further up, only a key that deletes passes a delete on.
+            let reaches = |key: &ForeignKey| key.follows_deletes && (child == *name || !key.outlives_parent);
+            for ForeignKey { parent, .. } in keys.into_iter().filter(reaches) {
+                if subject.members.iter().any(|member| member.archive_name == parent) || !seen.insert(parent.clone()) {
+                    continue;
+                }
+                if is_among_live_tables
                     || parent.database != name.database
-                    || !db.engine.upstreams(&parent).await?.is_empty())
-            {
-                return Ok(Verdict::Refuse(format!(
-                    "a delete from {parent} would delete or change archived rows in {name}, by its foreign key; \
-             drop that foreign key in the dest"
-                )));
+                    || !db.engine.upstreams(&parent).await?.is_empty()
+                {
+                    return Ok(Verdict::Refuse(format!(
+                        "a delete from {parent} would delete or change archived rows in {name}, by the foreign key of \
+                         {child}; drop that foreign key in the dest"
+                    )));
+                }
+                waiting.push(parent);
             }
         }
     }
