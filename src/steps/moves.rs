@@ -1,6 +1,6 @@
 //! The `archive` and `restore` steps.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::{Clearance, Executor, Processes, StepEnd, carry_out, fleet};
 use crate::archive::tools;
-use crate::model::{Age, ArchiveStep, Job, Refusal, RestoreStep, Status, Step};
+use crate::model::{Address, Age, ArchiveStep, Job, Refusal, RestoreStep, Status, Step};
 use crate::resolve::{self, Holds};
 use crate::store::Store;
 use crate::work::{Control, Output, Work};
@@ -62,7 +62,7 @@ async fn move_rows(work: &Work, job: &Job) -> Result<StepEnd> {
 
 /// Once for each archive, after all shards, since those that share one would keep each other out.
 async fn age_out(work: &Work, job: &str, step: &Step, age: Age) -> Result<()> {
-    let (mut requests, mut seen) = (Vec::new(), HashSet::new());
+    let mut requests = Vec::new();
     match resolve::shares(&work.store, step).await? {
         Some(shares) => {
             for share in &shares {
@@ -71,15 +71,17 @@ async fn age_out(work: &Work, job: &str, step: &Step, age: Age) -> Result<()> {
         }
         None => requests.push(resolve::request(&work.store, step).await?),
     }
+    let mut by_archive = BTreeMap::<_, Vec<_>>::new();
     for request in requests {
+        let archive = (request.archive.as_ref().map(Address::endpoint), tools::archive_of(&request)?);
+        by_archive.entry(archive).or_default().push(request.resuming(&work.store.home, Some(job)));
+    }
+    for sharers in by_archive.values() {
         work.wait_while_paused().await;
-        let Some(dest) = request.archive.as_ref().filter(|_| work.stop().is_none()) else { continue };
-        if !seen.insert((dest.to_string(), request.archive_table.clone().unwrap_or_else(|| request.table.clone()))) {
-            continue;
-        }
+        let Some(dest) = sharers[0].archive.as_ref().filter(|_| work.stop().is_none()) else { continue };
         let aged = match Holds::in_force(&work.store).await?.on_work_at(&work.store, &[resolve::server(dest)]).await? {
             Some(hold) => Err(Refusal(format!("it is {}", hold.as_reason())).into()),
-            None => tools::age_out(work, &request.clone().resuming(&work.store.home, Some(job)), age).await,
+            None => tools::age_out(work, sharers, age).await,
         };
         match aged {
             Err(error) if error.is::<Refusal>() => work.warn(format!("nothing expires: {error}")),

@@ -56,14 +56,19 @@ impl Store {
         transaction.commit().await
     }
 
-    /// Gives each entry the name that its job has now.
+    /// Gives each entry the name that its job has now. A removed job keeps none that another has been given.
     pub async fn follow_renames(&self, entries: &mut [LedgerEntry]) -> Result<()> {
         let rows = sql("SELECT value FROM meta WHERE key LIKE 'renamed %'").rows(&*self.pool).await?;
         let mut renames: Vec<Rename> = rows.iter().map(|row| row.json("value")).collect::<Result<_>>()?;
         renames.sort_by_key(|rename| rename.at);
         for Rename { at, old, new } in renames {
-            let earlier = entries.iter_mut().filter(|entry| entry.at <= at && entry.job.as_ref() == Some(&old));
-            earlier.for_each(|entry| entry.job = Some(new.clone()));
+            for job in entries.iter_mut().filter(|entry| entry.at <= at).filter_map(|entry| entry.job.as_mut()) {
+                if *job == new {
+                    job.push_str(" (removed)");
+                } else if *job == old {
+                    job.clone_from(&new);
+                }
+            }
         }
         Ok(())
     }

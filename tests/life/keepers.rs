@@ -118,6 +118,63 @@ fn mariadb_another_homes_job_keeps_its_rows() {
 }
 
 #[test]
+fn mariadb_another_homes_rule_is_not_taken_on_trust() {
+    let scene = Scene::with(&[of_kind("audit", "1y").replace("90d", "400d").replace("'1y'", "'510d'")]);
+    scene.home.run("run a --wait").exits(0);
+    let ends = format!("--source {} --dest {}", scene.source.url(), scene.dest.url());
+    Home::default().run(&format!("archive {ends} --table ev {YEAR} 510d")).exits(0).says("in another home");
+}
+
+#[test]
+fn mariadb_a_rule_outlasts_the_names_of_its_job_and_its_archive() {
+    let (a, b) = ("run a --wait", "run b --wait");
+    let pair = || {
+        let scene = Scene::with(&[of_kind("audit", "7y"), step("ev", "keep_archive = '1y'")]);
+        assert_eq!(scene.audits_after(&[a, "job rm a", b]), 10);
+        scene
+    };
+    assert_eq!(pair().audits_after(&["job rename b a", a]), 10);
+    let renamed = pair();
+    renamed.dest.execute("RENAME TABLE ev TO history");
+    renamed.home.apply(&format!("[[job]]\nname = 'b'\n{}", step("ev", "keep_archive = '1y'\ndest_table = 'history'")));
+    renamed.home.run(b).exits(0);
+    assert_eq!(renamed.dest.count("history"), 20);
+}
+
+#[test]
+fn mariadb_a_step_by_another_column_and_a_copy_keep_their_rows() {
+    let rest = step("ev", "keep_archive = '1y'");
+    let scene = Scene::with(&[step("ev", "keep_archive = '7y'").replace("'made'", "'seen'") + &rest]);
+    scene.source.execute("ALTER TABLE ev ADD seen DATETIME; UPDATE ev SET seen = made WHERE kind = 'audit'");
+    scene.home.run("run a --wait").exits(0);
+    scene.home.apply(&format!("[[job]]\nname = 'a'\n{rest}"));
+    assert_eq!(scene.audits_after(&["run a --wait"]), 10);
+
+    let copy = of_kind("audit", "") + "keep_source = true\n";
+    let copied = Scene::with(&[copy.clone(), rest]);
+    copied.home.run("run a --wait").exits(0);
+    copied.source.execute("DELETE FROM ev WHERE kind = 'audit'");
+    assert_eq!(copied.audits_after(&["run b --wait"]), 10);
+    assert_eq!(Scene::with(&[copy + &of_kind("audit", "1y")]).audits_after(&["run a --wait"]), 0);
+}
+
+#[test]
+fn mariadb_a_source_with_nothing_due_expires_no_months_of_another() {
+    let scene = Scene::with(&[]);
+    let other =
+        Server::source().database("CREATE TABLE ev (id INT PRIMARY KEY, kind VARCHAR(10), made DATETIME, KEY (made))");
+    let take = |source: &str, keep: &str| {
+        scene
+            .home
+            .run(&format!("archive --source {source} --dest vault --table ev --dest-per month {YEAR} {keep}"))
+            .exits(0)
+    };
+    take("shop", "7y");
+    take(&other.url(), "1y").says("must not mix");
+    assert_eq!(scene.dest.count("ev_all"), 20);
+}
+
+#[test]
 fn postgres_a_partition_does_not_expire_anothers_rows() {
     let scene = Ends::postgres().scene(
         "CREATE TABLE t (id int, kind text, made date, PRIMARY KEY (id, kind)) PARTITION BY LIST (kind);
@@ -254,7 +311,7 @@ fn mariadb_files_and_months_keep_rows_that_the_ledger_has_no_rule_for() {
     }
     let copies = Archive::new(Ends::mariadb(), Kind::Files);
     copies.take("--where customer=0 --keep-source");
-    copies.take(&keep).says("did not take");
+    copies.take(&keep).says("with no end");
     assert!(copies.ids("t").contains(&5));
 }
 

@@ -94,6 +94,34 @@ fn mariadb_a_shard_that_joins_another_group_is_kept_as_long_as_that_says() {
 const OLD: &str = "--column made --older-than 1y --yes";
 
 #[test]
+fn mariadb_a_group_succeeds_its_first_run_on_every_shard() {
+    for fleet in Fleet::each() {
+        fleet.group("all", "{0,1}", "first");
+        fleet.home.run(&format!("archive --group all --table t {OLD}")).exits(0);
+        assert_eq!(fleet.expired_after(&[job("a", &[("all", "2y")])], &["a"]), 10);
+    }
+}
+
+#[test]
+fn mariadb_a_step_succeeds_itself_when_its_table_joins_a_group() {
+    for fleet in Fleet::each() {
+        let plain = job("a", &[("all", "")]).replace("group = 'all'", "source = 'shop'\ndest = 'first'");
+        assert_eq!(fleet.expired_after(&[plain.replace("'t'", "'t_0'")], &["a"]), 0);
+        fleet.home.run("group add all --shards 0 --source shop --table '{table}_{shard}' --dest first").exits(0);
+        assert_eq!(fleet.expired_after(&[job("a", &[("all", "2y")])], &["a"]), 5);
+    }
+}
+
+#[test]
+fn mariadb_a_step_that_turns_to_months_gives_up_no_rows_in_the_plain_table() {
+    let fleet = Fleet::each().next().unwrap();
+    fleet.group("eu", "0", "first");
+    fleet.group("us", "1", "first");
+    assert_eq!(fleet.expired_after(&[job("a", &[("eu", "")]), job("b", &[("us", "2y")])], &["a", "b"]), 0);
+    assert_eq!(fleet.expired_after(&[job("a", &[("eu", "2y")]) + "dest_per = 'month'\n"], &["a", "b"]), 0);
+}
+
+#[test]
 fn mariadb_an_undo_fails_where_the_group_leads_to_another_archive() {
     for fleet in Fleet::each() {
         let archive = format!("archive --group all --table t {OLD}");

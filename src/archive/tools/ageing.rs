@@ -12,10 +12,10 @@ use super::tables::{connect, family};
 use super::verify::Records;
 use crate::archive::Request;
 use crate::archive::dest::storage;
-use crate::archive::plan::{ColumnNote, add_age, records, reused_name, shape_of, survey};
+use crate::archive::plan::{ADOPT, ColumnNote, SourceNote, add_age, records, reused_name, shape_of, survey};
 use crate::db::{Db, Filter, Index, Table, TableName};
-use crate::files::Manifest;
-use crate::model::{Age, ColumnFormat, Moment, counted, refuse};
+use crate::files::{Manifest, source_record};
+use crate::model::{Address, Age, ColumnFormat, Moment, Refusal, counted, refuse};
 use crate::work::{LogEvent, Work};
 
 /// An earlier run may have filed the table's rows by another column.
@@ -61,26 +61,79 @@ async fn check_column(
     Ok(())
 }
 
-pub async fn age_out(work: &Work, request: &Request, age: Age) -> Result<()> {
-    let (store, (dest, (column, _))) =
-        (&work.store, request.archive.as_ref().zip(request.selection.age.as_ref()).context("it has no dated archive")?);
-    let root =
-        TableName::parse(&request.table, request.production.database()).context("the source names no database")?;
-    let name = survey::archive_name(request, &root, &root);
-    // A child's files are its parent's alone, and its monthly tables stay if they have other rows.
-    let mut children = Vec::new();
-    if !dest.is_files() && request.options.dest_per.is_none() {
-        let mut db = connect(dest, &work.label).await?;
-        if let Some(table) = db.engine.describe(&name).await? {
-            children.extend(family(&mut db, table).await?.into_iter().map(|(table, _)| table.name));
-        }
-    }
-    let keepers = Keepers::of(store, request, &name, &children).await?;
+fn root_of(request: &Request) -> Result<TableName> {
+    TableName::parse(&request.table, request.production.database()).context("the source names no database")
+}
+
+/// Without any month.
+pub fn archive_of(request: &Request) -> Result<TableName> {
+    let root = root_of(request)?;
+    Ok(survey::archive_name(request, &root, &root))
+}
+
+/// The source's table, unless the archive is another's. A run that had no row to move may not have looked.
+async fn own_source(work: &Work, request: &Request, archive: Option<&mut Db>) -> Result<(Db, Table)> {
+    let (root, name) = (root_of(request)?, archive_of(request)?);
     let mut source = connect(&request.production, &work.label).await?;
     let live = source.engine.describe(&root).await?.with_context(|| format!("{root} is gone"))?;
-    keepers.check(store, request, &live, age).await?;
+    let mut ours = SourceNote::of(&work.store.home, &mut source, request, &live).await?;
+    let seen: Option<SourceNote> = match archive {
+        Some(db) => {
+            let seen = records::noted_source(db, request, &name).await?;
+            if seen.is_none()
+                && request.shard.is_none()
+                && request.options.dest_per.is_some()
+                && !db.period_tables(&name).await?.is_empty()
+            {
+                refuse!("{name} does not yet record whose archive it is. If it is this source's, {ADOPT}");
+            }
+            seen
+        }
+        None => storage(request)?.record(&source_record(request.files.shard.as_ref(), &name)).await?,
+    };
+    ours.rule_out_clone(seen.as_ref(), request).await;
+    match seen.filter(|seen| !seen.is_of(&ours, request)) {
+        Some(owner) => refuse!("{}", SourceNote::refusal(&name.to_string(), &owner.to_string(), request)),
+        None => Ok((source, live)),
+    }
+}
+
+async fn check_keepers(work: &Work, requests: &[Request], dest: &Address, age: Age) -> Result<Keepers> {
+    let mut db = if dest.is_files() { None } else { Some(connect(dest, &work.label).await?) };
+    let (mut sharers, mut first, mut failure) = (Vec::new(), None, None);
+    for request in requests {
+        match own_source(work, request, db.as_mut()).await {
+            Ok(source) => {
+                first.get_or_insert(source);
+                sharers.push(request);
+            }
+            Err(error) if error.is::<Refusal>() => return Err(error),
+            // The rows of a shard that is down are judged as another step's are.
+            Err(error) => failure = Some(error),
+        }
+    }
+    let Some((mut source, live)) = first else { return Err(failure.context("it has no shard")?) };
+    let (request, name) = (sharers[0], archive_of(sharers[0])?);
+    // A child's files are its parent's alone, and its monthly tables stay if they have other rows.
+    let mut tables = Vec::new();
+    if let Some(db) = db.as_mut().filter(|_| request.options.dest_per.is_none())
+        && let Some(table) = db.engine.describe(&name).await?
+    {
+        tables.extend(family(db, table).await?.into_iter().map(|(table, _)| table));
+    }
+    let keepers = Keepers::of(&work.store, request, &name, db.as_mut().map(|db| (db, &tables[..]))).await?;
+    keepers.check(&work.store, &sharers, &live, age).await?;
     keepers.check_survivors(&mut source, request, &live).await?;
-    drop(source);
+    Ok(keepers)
+}
+
+/// `requests` are those of a step's shards that share one archive.
+pub async fn age_out(work: &Work, requests: &[Request], age: Age) -> Result<()> {
+    let request = &requests[0];
+    let (store, (dest, (column, _))) =
+        (&work.store, request.archive.as_ref().zip(request.selection.age.as_ref()).context("it has no dated archive")?);
+    let (root, name) = (root_of(request)?, archive_of(request)?);
+    let keepers = check_keepers(work, requests, dest, age).await?;
     let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
     let may_delete = || work.stop().is_none() && !work.control.borrow().forbids_deletes();
     let (mut gone, mut warnings, mut shapes) = (Vec::new(), Vec::new(), Vec::new());

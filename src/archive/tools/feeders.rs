@@ -2,10 +2,18 @@
 
 use anyhow::Result;
 
-use crate::archive::Request;
+use crate::archive::{Request, ledger};
 use crate::db::TableName;
-use crate::model::{Address, ArchiveStep, Direction, Job, LedgerEntry, Step};
+use crate::model::{Address, ArchiveStep, Direction, Job, LedgerEntry, Step, clipped};
 use crate::store::Store;
+
+pub fn as_recorded(condition: Option<&String>) -> Option<String> {
+    condition.map(|own| clipped(own, ledger::LONGEST_FILTER))
+}
+
+pub fn bare(name: &str) -> String {
+    TableName::parse(name, Some("")).unwrap_or_default().table
+}
 
 /// An archive step, or one shard's share of it.
 pub struct Feeder {
@@ -15,10 +23,6 @@ pub struct Feeder {
     pub shard: Option<String>,
     /// Its archive, if that is in the dest that was asked about.
     pub archive: Option<TableName>,
-}
-
-pub fn moving_steps(job: &Job) -> impl Iterator<Item = &ArchiveStep> {
-    job.steps.iter().filter_map(|step| step.as_archive()).filter(|step| step.direction() == Direction::Archive)
 }
 
 impl Feeder {
@@ -62,6 +66,11 @@ impl Feeder {
 
     pub fn fills(&self, archive: &TableName) -> bool {
         self.archive.as_ref().is_some_and(|own| own.to_string().eq_ignore_ascii_case(&archive.to_string()))
+    }
+
+    pub fn takes_rows_of(&self, entry: &LedgerEntry) -> bool {
+        (bare(&entry.table), &entry.merged_as) == (bare(&self.step.table), &self.shard)
+            && as_recorded(self.step.filter.as_ref()) == entry.condition
     }
 
     pub fn has_archive_of(&self, entry: &LedgerEntry) -> bool {

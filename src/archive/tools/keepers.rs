@@ -4,39 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Context, Result};
 
-use super::feeders::{Feeder, moving_steps};
+use super::feeders::{Feeder, as_recorded, bare};
 use super::tables::shards;
 use crate::archive::plan::{add_age, records};
 use crate::archive::{Request, ledger};
 use crate::db::{Db, Failure, Filter, Table, TableName};
 use crate::files::Origin;
-use crate::model::{Address, Age, ArchiveStep, Expression, Job, LedgerAction, LedgerEntry, clipped, refuse};
+use crate::model::{Address, Age, ArchiveStep, Expression, Job, LedgerAction, LedgerEntry, refuse};
 use crate::store::Store;
-
-fn as_recorded(condition: Option<&String>) -> Option<String> {
-    condition.map(|own| clipped(own, ledger::LONGEST_FILTER))
-}
-
-fn bare(name: &str) -> String {
-    TableName::parse(name, Some("")).unwrap_or_default().table
-}
 
 /// A group's tables are named after the step's.
 fn is_on_table_of(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
     let table = bare(&entry.table);
     if step.fleet.group.is_some() { table.contains(step.bare_table()) } else { table == step.bare_table() }
-}
-
-/// Whether the step may be the one that the entry is of.
-fn may_have_written(feeder: &Feeder, entry: &LedgerEntry) -> bool {
-    entry.job.as_ref() == Some(&feeder.job)
-        && (bare(&entry.table), &entry.merged_as) == (bare(&feeder.step.table), &feeder.shard)
-        && as_recorded(feeder.step.filter.as_ref()) == entry.condition
-}
-
-/// Whether it also takes those very rows to that archive now, so that what it keeps stands in place of what was recorded.
-fn succeeds(feeder: &Feeder, entry: &LedgerEntry) -> bool {
-    feeder.has_archive_of(entry) && entry.parent.is_none() && feeder.step.column == entry.column
 }
 
 fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
@@ -51,6 +31,36 @@ fn own_shard(request: &Request) -> &Option<String> {
     if request.archive.as_ref().is_some_and(Address::is_files) { &request.files.shard } else { &request.shard }
 }
 
+/// Whether the entry's rows are of the table that the request empties.
+fn is_of_source(entry: &LedgerEntry, request: &Request, is_partition: bool) -> bool {
+    let root = TableName::parse(&request.table, request.production.database()).unwrap_or_default();
+    // In a folder, a table's files go by the name of its shard only while it is in a group.
+    let is_itself = request.shard.is_none()
+        && (entry.merged_as == entry.shard && entry.table == root.to_string())
+        && entry.source == Some(LedgerEntry::target(&request.production));
+    // Another name is an earlier one of the same table, unless partitions share the archive.
+    is_itself || entry.merged_as == *own_shard(request) && (!is_partition || bare(&entry.table) == root.table)
+}
+
+/// The ledger names each table as it was called then, in a database that may have been renamed too.
+async fn follow_renames(db: &mut Db, beside: &TableName, family: &[Table], entries: &mut [LedgerEntry]) -> Result<()> {
+    for recorded in entries.iter_mut().flat_map(|own| own.archive_table.iter_mut().chain(&mut own.parent)) {
+        *recorded = beside.beside(&bare(recorded)).to_string();
+    }
+    for table in family.iter().filter(|table| table.first_name().is_none_or(|first| first != table.name)) {
+        let source = records::source_of(db, table).await?;
+        let sources = Vec::from_iter(source.iter().map(|own| own.table.clone()).chain(table.made_for().map(bare)));
+        let of_source = entries.iter().filter(|own| own.period.is_none() && sources.contains(&bare(&own.table)));
+        for former in BTreeSet::from_iter(of_source.filter_map(|own| own.archive_table.clone())) {
+            if db.engine.describe(&beside.beside(&bare(&former))).await.is_ok_and(|found| found.is_none()) {
+                let names = entries.iter_mut().flat_map(|own| own.archive_table.iter_mut().chain(&mut own.parent));
+                names.filter(|name| **name == former).for_each(|name| *name = table.name.to_string());
+            }
+        }
+    }
+    Ok(())
+}
+
 /// The latest entry of each rule by which rows came into an archive, or into those of its children.
 pub struct Keepers {
     root: TableName,
@@ -61,47 +71,54 @@ pub struct Keepers {
     own_ids: HashSet<String>,
     /// The source's children that came with the root under no `keep_archive`.
     endless_children: BTreeSet<String>,
-    /// The first run in which each of this store's jobs took rows by each `where`.
-    beginnings: BTreeMap<(Option<String>, Option<String>), i64>,
+    /// The first run in which each of this store's jobs took rows by each `where` and column.
+    beginnings: BTreeMap<[Option<String>; 3], i64>,
     jobs: Vec<Job>,
     feeders: Vec<Feeder>,
 }
 
 impl Keepers {
-    pub async fn of(store: &Store, request: &Request, name: &TableName, children: &[TableName]) -> Result<Self> {
+    /// `tables` is the dest, unless that is files, with the archive's family, unless that is monthly.
+    pub async fn of(
+        store: &Store,
+        request: &Request,
+        name: &TableName,
+        tables: Option<(&mut Db, &[Table])>,
+    ) -> Result<Self> {
         let dest = request.archive.as_ref().context("it has no archive")?;
         let jobs = Vec::from_iter(store.jobs().await?.into_iter().map(|stored| stored.job));
         let feeders = Feeder::all(store, &jobs, request).await?;
         let mut entries = ledger::read_beside(dest, name).await?;
         store.follow_renames(&mut entries).await?;
-        // The ledger beside a table is that of its database, by whatever name that has gone.
-        for recorded in entries
-            .iter_mut()
-            .flat_map(|own| own.archive_table.iter_mut().chain(&mut own.parent))
-            .filter(|_| !dest.is_files())
-        {
-            *recorded = name.beside(&bare(recorded)).to_string();
+        let mut family = BTreeSet::from([Some(name.to_string())]);
+        if let Some((db, tables)) = tables {
+            follow_renames(db, name, tables, &mut entries).await?;
+            family.extend(tables.iter().map(|table| Some(table.name.to_string())));
         }
         // Shards that share a folder are told apart there, merged or not.
         for entry in entries.iter_mut().filter(|_| dest.is_files()) {
             entry.merged_as = entry.merged_as.take().or(entry.shard.clone());
         }
         let root = Some(name.to_string());
-        let family = BTreeSet::from_iter(children.iter().map(|child| Some(child.to_string())).chain([root.clone()]));
         let is_endless_child = |own: &&LedgerEntry| {
             own.action == LedgerAction::Archive && own.parent == root && own.keep_archive.is_none()
         };
         let endless_children = entries.iter().filter(is_endless_child).map(|own| own.table.clone()).collect();
         entries.retain(|own| {
-            own.action == LedgerAction::Archive && own.parent != root && family.contains(&own.archive_table)
+            [LedgerAction::Archive, LedgerAction::Copy].contains(&own.action)
+                && own.parent != root
+                && family.contains(&own.archive_table)
         });
         let own_ids = HashSet::from_iter(store.ledger().await?.into_iter().map(|own| own.id));
         let rule = |own: &LedgerEntry| {
             let parts = [&own.job, &own.archive_table, &own.parent, &own.condition, &own.column, &own.merged_as];
-            (own_ids.contains(&own.id), own.table.clone(), parts.map(Clone::clone))
+            let kind = [own_ids.contains(&own.id), own.action == LedgerAction::Copy, own.period.is_some()];
+            (kind, own.table.clone(), parts.map(Clone::clone))
         };
         let ours = entries.iter().rev().filter(|own| own_ids.contains(&own.id));
-        let beginnings = ours.filter_map(|own| Some(((own.job.clone(), own.condition.clone()), own.run?))).collect();
+        let beginnings = ours
+            .filter_map(|own| Some(([&own.job, &own.condition, &own.column].map(Clone::clone), own.run?)))
+            .collect();
         let runs = HashSet::from_iter(entries.iter().filter_map(|own| own.run));
         let rules = BTreeMap::from_iter(entries.into_iter().map(|own| (rule(&own), own))).into_values().collect();
         Ok(Self { root: name.clone(), rules, runs, own_ids, endless_children, beginnings, jobs, feeders })
@@ -136,39 +153,51 @@ impl Keepers {
         Ok(())
     }
 
-    /// Whether the entry's step has been edited into one with the `where` `ours`, and never had that one beside it.
-    async fn was_widened(&self, store: &Store, entry: &LedgerEntry, ours: &Option<String>) -> Result<bool> {
+    /// Whether the entry's step has been edited into the request's, and never had that one beside it.
+    async fn was_edited(&self, store: &Store, entry: &LedgerEntry, request: &Request) -> Result<bool> {
         let (Some(name), Some(run)) = (&entry.job, entry.run) else { return Ok(false) };
         let then = store.definition(store.renumbered(run).await?).await?;
-        let has_two = |job: &Job| moving_steps(job).filter(|step| is_on_table_of(step, entry)).count() > 1;
-        let began = self.beginnings.get(&(entry.job.clone(), ours.clone()));
+        let has_two = |job: &Job| {
+            let steps = job.steps.iter().filter_map(|step| step.as_archive());
+            steps.filter(|step| !step.purge && is_on_table_of(step, entry)).count() > 1
+        };
+        let column = request.selection.age.as_ref().map(|(column, _)| column.clone());
+        let began = self.beginnings.get(&[entry.job.clone(), as_recorded(request.selection.filter.as_ref()), column]);
         Ok(!self.jobs.iter().filter(|job| job.name == *name).chain(&then).any(has_two)
             && began.is_none_or(|own| *own > run))
     }
 
-    /// Each rule must keep its rows no longer by the same column, unless this step has taken its place.
-    pub async fn check(&self, store: &Store, request: &Request, live: &Table, age: Age) -> Result<()> {
-        let name = &self.root;
+    /// Each rule must keep its rows no longer by the same column, unless this step has taken its place. `sharers` are
+    /// the step's requests, one for each of its shards in this archive.
+    pub async fn check(&self, store: &Store, sharers: &[&Request], live: &Table, age: Age) -> Result<()> {
+        let (name, request) = (&self.root, sharers[0]);
         let is_longer = |kept: &Option<Age>| kept.is_none_or(|kept| kept.roughly() > age.roughly());
         let ours = as_recorded(request.selection.filter.as_ref());
         let column = request.selection.age.as_ref().map(|(column, _)| column.to_lowercase());
-        for entry in &self.rules {
+        let is_monthly = request.options.dest_per.is_some();
+        for entry in self.rules.iter().filter(|entry| is_monthly || entry.period.is_none()) {
             let is_on_root = entry.parent.is_none() && entry.archive_table == Some(name.to_string());
             let is_from_here = self.own_ids.contains(&entry.id);
-            // Another name is an earlier one of the same table, unless partitions share the archive.
-            let is_of_its_rows = is_on_root && (!live.is_partition || bare(&entry.table) == live.name.table);
-            let covers =
-                is_of_its_rows && entry.merged_as == *own_shard(request) && (ours.is_none() || ours == entry.condition);
             let (is_same_job, is_same_where) = (entry.job == request.job, ours == entry.condition);
-            let is_successor = is_from_here
+            let is_same_column = entry.column.as_ref().map(|own| own.to_lowercase()) == column;
+            let covers = is_on_root
+                && sharers.iter().any(|own| is_of_source(entry, own, live.is_partition))
+                && (ours.is_none() || is_same_where);
+            let is_successor = covers
+                && is_from_here
                 && is_same_job
-                && (is_same_where || covers && self.was_widened(store, entry, &ours).await?);
+                && (is_same_where && is_same_column || self.was_edited(store, entry, request).await?);
             // Another job's rule is its own, unless this one has replaced it, or is that very job in a new home.
-            let is_replaced = entry.job.is_none() || is_same_where && (is_from_here || is_same_job);
-            let is_overruled = covers && (entry.keep_archive.is_none() && is_replaced || is_successor);
+            let is_replaced = entry.job.is_none() || is_same_where && is_same_column && (is_from_here || is_same_job);
+            let is_overruled = covers && entry.keep_archive.is_none() && is_replaced || is_successor;
             // A run that moves no row records nothing, so its job may know better than the ledger.
-            let heirs = Vec::from_iter(self.feeders.iter().filter(|own| may_have_written(own, entry)));
-            let is_outdated = is_overruled || is_from_here && heirs.iter().any(|own| succeeds(own, entry));
+            let is_heir = |own: &&Feeder| entry.action == LedgerAction::Copy || entry.job.as_ref() == Some(&own.job);
+            let heirs = Vec::from_iter(self.feeders.iter().filter(is_heir).filter(|own| own.takes_rows_of(entry)));
+            let succeeds = |own: &&Feeder| {
+                own.has_archive_of(entry)
+                    && (own.step.options.dest_per.is_some(), &own.step.column) == (is_monthly, &entry.column)
+            };
+            let is_outdated = is_overruled || is_from_here && entry.parent.is_none() && heirs.iter().any(succeeds);
             let kept =
                 heirs.iter().map(|own| own.step.keep_archive).chain((!is_outdated).then_some(entry.keep_archive));
             let table = entry.archive_table.as_deref().unwrap_or_default();
@@ -177,9 +206,15 @@ impl Keepers {
             if let Some(kept) = kept.into_iter().find(is_longer) {
                 return refuse_for(table, who, kept);
             }
-            if !is_overruled && (!is_on_root || entry.column.as_ref().map(|own| own.to_lowercase()) != column) {
+            if !is_overruled && (!is_on_root || !is_same_column) {
                 refuse!(
                     "{table} also has rows that {who} keeps by the date in another column; give this step an archive of its own"
+                );
+            }
+            if !(is_from_here || entry.job.is_none() || covers && is_same_where) {
+                refuse!(
+                    "{table} also has rows of {who} in another home, which may keep them for longer by now; let the homes \
+                     share a store, or give this step an archive of its own"
                 );
             }
         }

@@ -22,7 +22,7 @@ pub mod tables;
 mod verify;
 
 pub use adoption::adopt;
-pub use ageing::age_out;
+pub use ageing::{age_out, archive_of};
 pub use branches::{Branch, Tie, branches};
 pub use conflict::{ColumnPair, Comparison, Side};
 pub use export::{ExportFormat, Extract};

@@ -251,8 +251,8 @@ pub async fn inspect_restore(
             && (*shard == request.files.shard || is_former_name(&storage, &root, shard, &ours).await?)
         {
             own_names.insert(shard.clone());
-            // Only the name of a shard that is merged is the user's to choose.
-            wanted.former_shards.extend(request.shard.is_none().then(|| shard.clone()));
+            // One table can be merged under several names, each for some of its rows.
+            wanted.former_shards.extend((request.shard.is_none() || shard.is_none()).then(|| shard.clone()));
         }
         let is_wanted = wanted.may_be_in(&manifest, expression.as_ref());
         for stored in wanted.tables(&manifest).into_iter().filter(|_| wanted.is_of_its_shard(&manifest)) {

@@ -229,6 +229,14 @@ async fn source_note(db: &mut Db, table: &Table) -> Result<Option<SourceNote>> {
     Ok(if db.has_notes_beside(&table.name).await? { db.note_of_any_shard(&slot).await? } else { None })
 }
 
+/// That of the request's shard in the archive `name`, which has no month.
+pub async fn noted_source(db: &mut Db, request: &Request, name: &TableName) -> Result<Option<SourceNote>> {
+    let noted =
+        if request.options.dest_per.is_some() { name.beside(&format!("{}/", name.table)) } else { name.clone() };
+    let slot = Slot::of(&noted, request.shard.as_deref()).on(Topic::Source);
+    Ok(if db.has_notes_beside(name).await? { db.note(&slot).await? } else { None })
+}
+
 /// One for each shard.
 pub async fn source_notes(db: &mut Db, table: &Table) -> Result<Vec<SourceNote>> {
     let slot = Slot::of(&without_period(&table.name, table.is_for_period()), None).on(Topic::Source);
