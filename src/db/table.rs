@@ -207,6 +207,9 @@ impl fmt::Display for Index {
     }
 }
 
+/// Names the heir that each row of a PostgreSQL table is in.
+pub(super) const HEIR_COLUMN: &str = "_stowdeck_heir";
+
 fn same_name(a: &str, b: &str) -> bool {
     a == b || a.to_lowercase() == b.to_lowercase()
 }
@@ -267,6 +270,15 @@ impl Table {
     /// The source that stowdeck created this archive for, where the mark names it.
     pub fn made_for(&self) -> Option<&str> {
         Some(self.own_mark.as_deref()?.split_once(" of ")?.1)
+    }
+
+    /// The tables that inherit from it, and that a restore writes to by their own names.
+    pub fn heirs(&self) -> &[TableName] {
+        if self.columns.iter().any(|column| column.generated && column.name == HEIR_COLUMN) {
+            &self.partitions
+        } else {
+            &[]
+        }
     }
 
     /// The name that this archive had by default. If it was renamed since its last run, its notes still stand there.

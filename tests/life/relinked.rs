@@ -1,6 +1,6 @@
 //! The link between archived parents and their children is renamed, or comes to lead elsewhere.
 
-use crate::archive::{Archive, Kind, oldest_age};
+use crate::archive::{Archive, KINDS, Kind, oldest_age};
 use crate::scene::Ends;
 
 scenarios!(crate::scene::Ends, [mariadb, postgres]: [
@@ -10,6 +10,7 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     a_renamed_child_is_named_by_an_erasure_and_stays_held,
     an_expiry_takes_rows_that_outlive_their_parent_only_by_name,
     children_do_not_go_to_a_table_that_took_their_name,
+    an_erasure_tells_of_children_that_left_with_another_parent,
     a_row_between_two_archives_comes_back_with_the_second,
     children_stay_with_their_name_when_a_copy_keeps_the_foreign_key,
 ]);
@@ -100,6 +101,23 @@ fn a_row_between_two_archives_comes_back_with_the_second(ends: Ends) {
         assert_eq!(counts(), [8, 4 + spares]);
         archive.restore("--where id=2").exits(0);
         assert_eq!(counts(), [12, spares]);
+    }
+}
+
+fn an_erasure_tells_of_children_that_left_with_another_parent(ends: Ends) {
+    for kind in KINDS {
+        let archive = Archive::new(ends, kind);
+        archive.source.execute(
+            "CREATE TABLE tag (id INT PRIMARY KEY, created DATE); CREATE INDEX by_date ON tag (created);
+             INSERT INTO tag VALUES (1, '2010-01-01');
+             CREATE TABLE tagged (t_id INT, tag_id INT, PRIMARY KEY (t_id, tag_id),
+                 FOREIGN KEY (t_id) REFERENCES t (id), FOREIGN KEY (tag_id) REFERENCES tag (id));
+             INSERT INTO tagged VALUES (1, 1)",
+        );
+        let name = if kind == Kind::Table { "--dest-table tag_old" } else { "" };
+        archive.home.run(&format!("archive {} --table tag {} --yes", archive.ends(), archive.flags(name))).exits(0);
+        archive.take("");
+        archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("with another parent");
     }
 }
 

@@ -178,3 +178,14 @@ fn archived_bytes_are_not_respelled_when_the_source_turns_them_to_text() {
     scene.restore("--where true").exits(0);
     scene.holds("1|a 2|b", "");
 }
+
+#[test]
+fn a_restore_asks_for_its_grant_on_each_heir() {
+    let mut scene = Ends::postgres().scene(&format!("{THREE_ROWS}; CREATE TABLE heir () INHERITS (t)"));
+    scene.archive(DUE).exits(0);
+    let account = plain_account(&mut scene, 0);
+    scene
+        .source
+        .execute(&format!("GRANT USAGE ON SCHEMA {account} TO {account}; GRANT SELECT, INSERT ON t TO {account}"));
+    scene.restore(DUE).exits(1).says("GRANT INSERT ON").says("heir");
+}

@@ -151,6 +151,15 @@ fn a_hidden_trigger_does_not_fire(ends: Ends) {
     assert_eq!(scene.source.count("other"), 1);
 }
 
+#[test]
+fn mysql84_grant_that_another_overshadows_shows_no_trigger() {
+    let mut scene = Ends::mysql84().scene(&format!("{THREE_ROWS}; {OTHER}"));
+    let account = scene.limit_account(0, "SELECT, INSERT, DELETE");
+    scene.source.execute(&format!("GRANT SELECT, TRIGGER ON `d%`.* TO {account}"));
+    scene.archive_despite(DUE, ON_DELETE).exits(1).says("triggers would fire");
+    assert_eq!(scene.source.count("other"), 1);
+}
+
 fn the_manuals_grants_are_enough(ends: Ends) {
     let children =
         "CREATE TABLE items (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE);

@@ -228,6 +228,28 @@ fn mysql84_replicas_are_found_and_are_no_source() {
 }
 
 #[test]
+fn postgres_failover_doubles_no_rows_of_a_table_with_no_key() {
+    let mut primary = PrivateServer::start("postgres", &[], &[]);
+    let standby = PrivateServer::start("standby", &[&primary.server.port.to_string()], &[]);
+    let tables = "CREATE TABLE t (id int); CREATE INDEX ON t (id); INSERT INTO t VALUES (1), (2)";
+    let mut scenes = [(); 2].map(|()| Ends(Some([primary.server, Server::postgres()[1]])).scene(tables));
+    scenes[1].urls[1] = format!("file://{}", scenes[1].home.path("cold").display());
+    let mirrors = scenes.each_ref().map(|scene| Database { server: standby.server, ..scene.source.database().clone() });
+    wait_until("the standby", || mirrors[1].session().try_rows("SELECT FROM t").is_ok());
+    mirrors[0].execute("SELECT pg_promote()");
+    scenes.iter().for_each(|scene| drop(scene.archive("--where id=1").exits(0).moved(1)));
+    primary.kill();
+    for (scene, mirror) in scenes.iter_mut().zip(mirrors) {
+        (scene.urls[0], scene.source) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
+        scene.archive("--where id>0").exits(1).says("would be doubled");
+        scene.restore("--where id>0").exits(1).says("would be doubled");
+        mirror.execute("DELETE FROM t WHERE id = 1");
+        scene.archive("--where id>0 --adopt").exits(0).moved(1);
+        scene.restore("--where id>0").exits(0).moved(2);
+    }
+}
+
+#[test]
 fn postgres_standbys_are_found_and_waited_for_and_one_that_is_promoted_is_the_same_source() {
     let mut primary = PrivateServer::start("postgres", &[], &[]);
     let standby = PrivateServer::start("standby", &[&primary.server.port.to_string()], &[]);

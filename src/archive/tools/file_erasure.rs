@@ -13,7 +13,7 @@ use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::plan::records::Neighbours;
 use crate::archive::{gates, ledger};
 use crate::db::{Options, TableName};
-use crate::files::{BundleName, Manifest, Storage, records_of};
+use crate::files::{BundleName, Manifest, Origin, Storage, records_of};
 use crate::model::{Address, LedgerAction, LedgerEntry, MinimumAges, refuse};
 use crate::store::Store;
 
@@ -95,7 +95,14 @@ impl FileErasure<'_> {
         let (held, mut with_parent) = (HeldFiles::of(storage).await?, None);
         let mut children = BTreeSet::new();
         // Before its last bundle may go, with the record of its source.
-        let roots = Neighbours::in_files(storage, &Records::find(storage, None).await?.manifests, |_| ()).await?;
+        let mut filed = BTreeSet::new();
+        let note_children = |Origin { tables, .. }: &Origin| {
+            filed.extend(
+                tables[1..].iter().map(|own| [&tables[0].archive, &own.source, &own.archive].map(Clone::clone)),
+            );
+        };
+        let roots =
+            Neighbours::in_files(storage, &Records::find(storage, None).await?.manifests, note_children).await?;
         // A restore may have rewritten a bundle meanwhile, under a new name.
         loop {
             let bundles = Bundles::of(storage.clone(), &root.to_string()).await?;
@@ -136,6 +143,14 @@ impl FileErasure<'_> {
         alone.extend(children.iter().flat_map(|child| roots.at_or_below(child)).cloned());
         for child in alone.difference(&roots.of_same_source(root)) {
             if !entries.is_empty() {
+                note_left_alone(&mut entries, child);
+            }
+        }
+        let own_roots = roots.of_same_source(root);
+        for [parent, _, child] in
+            filed.iter().filter(|[parent, own, _]| children.contains(own) && !own_roots.contains(parent))
+        {
+            if !entries.is_empty() && !alone.contains(parent) && roots.below(parent).is_disjoint(&own_roots) {
                 note_left_alone(&mut entries, child);
             }
         }

@@ -39,7 +39,7 @@ pub struct TableErasure<'a> {
 pub(super) fn note_left_alone(entries: &mut Vec<LedgerEntry>, child: &TableName) {
     let (archive_table, id) = (Some(child.to_string()), unique_text());
     let remark = Some(format!(
-        "{child} also has rows that were archived alone, or under another name; erase those from it by name"
+        "{child} also has rows that were archived alone, with another parent or under another name; erase those from it by name"
     ));
     match entries.iter().position(|own| own.archive_table == archive_table) {
         Some(ordinal) => entries[ordinal].remark = remark,
@@ -63,9 +63,14 @@ async fn filed_alone(
     let mut children = Vec::from_iter(family[1..].iter().map(|(table, _)| table.name_without_period()));
     let mut others = neighbours.below(&family[0].0.name_without_period());
     others.extend(children.iter().flat_map(|child| neighbours.of_same_source(child)));
+    let strangers =
+        neighbours.sources_outside(&Vec::from_iter(family.iter().map(|(own, _)| own.name_without_period())));
+    let has_other_parent =
+        |shape: &records::Shape| shape.parents.iter().any(|parent| strangers.contains(&parent.table));
     for other in others {
-        let has_parents = shape_of(db, &other).await?.is_some_and(|shape| !shape.parents.is_empty());
-        children.extend((!has_parents).then_some(other));
+        let shape = shape_of(db, &other).await?;
+        children
+            .extend(shape.is_none_or(|shape| shape.parents.is_empty() || has_other_parent(&shape)).then_some(other));
     }
     for (table, _) in family {
         for referrer in shape_of(db, &table.name).await?.unwrap_or_default().referrers {
@@ -79,7 +84,8 @@ async fn filed_alone(
         let is_linked = family.iter().any(|(table, _)| table.name == child);
         let mut is_alone = !is_linked && shape_of(db, &child).await?.is_some();
         for (_, month) in db.period_tables(&child).await? {
-            is_alone |= shape_of(db, &month.name).await?.is_some_and(|own| own.dated_by.is_some());
+            is_alone |=
+                shape_of(db, &month.name).await?.is_some_and(|own| own.dated_by.is_some() || has_other_parent(&own));
         }
         known.insert(child, is_alone);
     }

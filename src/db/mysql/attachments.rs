@@ -49,9 +49,19 @@ impl MySql {
                 "SELECT 1 FROM information_schema.{view} WHERE grantee = {grantee} AND privilege_type = '{privilege}' AND {scope}"
             )
         };
-        let mut ways = vec![held("user_privileges", "1 = 1".to_owned())];
+        // The catalog does not list what has been revoked in part, and such a server has no wildcards in its grants.
+        let is_as_listed = on.is_none() || self.variables.text("partial_revokes") != "ON";
+        let mut ways = Vec::from_iter(is_as_listed.then(|| held("user_privileges", "1 = 1".to_owned())));
         if let Some(name) = on {
-            ways.push(held("schema_privileges", format!("{} LIKE table_schema", self.dialect.text(&name.database))));
+            // Of several grants whose patterns match a database, the server applies only one.
+            ways.extend(is_as_listed.then(|| {
+                format!(
+                    "SELECT 1 FROM information_schema.schema_privileges WHERE grantee = {} AND {} LIKE table_schema
+                     HAVING SUM(privilege_type = '{privilege}') = COUNT(DISTINCT BINARY table_schema)",
+                    self.dialect.text(&self.grantee()),
+                    self.dialect.text(&name.database)
+                )
+            }));
             ways.push(held("table_privileges", self.catalog_row("table_schema", "table_name", name)));
         }
         Ok(!self.records(ways.join("; ")).await?.is_empty())
@@ -85,7 +95,9 @@ impl MySql {
     /// A hidden trigger that uses no table can only change or refuse the row itself, which the move notices.
     pub(super) async fn triggers_on(&mut self, name: &TableName, event: TriggerEvent) -> DbResult<Vec<String>> {
         let visible = self.visible_triggers(name, Some(event)).await?;
-        if !visible.is_empty() || self.dialect.flavor == Flavor::TiDb || self.sight(name).await?.triggers {
+        // On MySQL only a trigger opens another table, so the count is believed before any grant.
+        let is_all = self.dialect.flavor == Flavor::MariaDb && self.sight(name).await?.triggers;
+        if !visible.is_empty() || self.dialect.flavor == Flavor::TiDb || is_all {
             return Ok(visible);
         }
         Ok(match self.tables_reached(name, event).await? {

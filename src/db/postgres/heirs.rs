@@ -1,9 +1,9 @@
 //! A table with heirs by inheritance is moved as one that has no key, and one more column, which names each row's heir.
 
 use super::types;
+use crate::db::table::HEIR_COLUMN;
 use crate::db::{Column, DbError, DbResult, Failure, Field, Kind, Layout, Row, Table, TableName};
 
-const HEIR_COLUMN: &str = "_stowdeck_heir";
 /// A column's number has its table's above this many bits.
 const COLUMN_BITS: u32 = 16;
 

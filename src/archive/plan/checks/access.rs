@@ -39,6 +39,10 @@ pub async fn privileges(subject: &mut Subject<'_>) -> Result<Verdict> {
     for member in subject.members {
         let grant = subject.production.engine.missing_grant(&member.production.name, on_production).await?;
         grants.extend(grant.map(|grant| format!("on {}: {grant}", subject.production.server().name)));
+        for heir in member.production.heirs().iter().filter(|_| subject.request.is_restore()) {
+            let grant = subject.production.engine.missing_grant(heir, &[Insert]).await?;
+            grants.extend(grant.map(|grant| format!("on {}: {grant}", subject.production.server().name)));
+        }
     }
     if let Some(archive) = &mut subject.archive {
         let marker = Marker::table_beside(&subject.members[0].archive_name);

@@ -58,6 +58,9 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
     {
         return Ok(Verdict::Refuse(records[0].source.renamed_shard(own, &former)));
     }
+    if let Some(refusal) = records[0].twins_refusal(production, request, root) {
+        return Ok(Verdict::Refuse(refusal));
+    }
     let mut owners =
         members.iter().zip(records.iter()).filter_map(|(member, record)| Some((member, record.owner.as_ref()?)));
     Ok(Verdict::unless(

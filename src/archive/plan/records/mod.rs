@@ -56,6 +56,10 @@ impl Record {
         self.seen.is_none()
     }
 
+    pub fn twins_refusal(&self, production: &Db, request: &Request, root: &Member) -> Option<String> {
+        self.seen.as_ref()?.twins_refusal(production, &self.source, request, root)
+    }
+
     /// Where the archive was last written, if that is another server which is still there.
     pub async fn original(&self) -> Option<&str> {
         let endpoint = &self.seen.as_ref()?.written_at;

@@ -83,6 +83,12 @@ impl Neighbours {
         wanted.map(|(name, _)| name.clone()).collect()
     }
 
+    /// The names of the source tables that have archives here, and none among `family`.
+    pub fn sources_outside(&self, family: &[TableName]) -> BTreeSet<&String> {
+        let own = BTreeSet::from_iter(family.iter().flat_map(|name| self.notes_on(name)).map(|note| &note.table.table));
+        self.0.iter().map(|(_, note)| &note.table.table).filter(|name| !own.contains(name)).collect()
+    }
+
     /// Those of the same source table as `archive`, itself among them.
     pub fn of_same_source(&self, archive: &TableName) -> BTreeSet<TableName> {
         self.matching(archive, |own, other| own.table == other.table && own.shares_server_with(other))

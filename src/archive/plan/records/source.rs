@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::source_notes;
 use crate::archive::Request;
 use crate::archive::journal::home_name;
+use crate::archive::plan::Member;
 use crate::archive::throttle::{ANSWER_DEADLINE, is_loopback};
 use crate::db::{Ancestry, Cutoff, Db, Failure, Table, TableName, tunnel};
 use crate::model::{Address, Age, Direction, Unit, VIA};
@@ -128,6 +129,18 @@ impl SourceNote {
         let has_its_name = self.home.is_some() && (&self.home, &self.endpoint) == (&now.home, &now.endpoint);
         let has_its_ordinal = is_promoted || is_its_primary || has_its_name || request.takes_over;
         self.table == now.table && (self.server.id == now.server.id || has_its_ordinal)
+    }
+
+    /// Why the rows of a table with no key do not move unasked once another server has taken this one's place.
+    pub fn twins_refusal(&self, production: &Db, ours: &Self, request: &Request, root: &Member) -> Option<String> {
+        let has_moved = self.server.id != ours.server.id && !production.server().has_been(&self.server.id);
+        (root.is_keyless() && has_moved && self.is_of(ours, request) && !request.adopts && !request.takes_over).then(|| {
+            format!(
+                "{} has no key, and its server has been replaced, as by a failover. Rows whose deletes the new one lacked \
+                 would be doubled. Purge any that {} has already; then {ADOPT}",
+                self.table, root.archive_name
+            )
+        })
     }
 
     /// Whether `now` is this very table, with nobody's word for it.

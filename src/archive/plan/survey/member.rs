@@ -137,12 +137,16 @@ pub fn column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
 }
 
 pub(super) async fn find(db: &mut Db, name: &TableName) -> Result<Table> {
+    find_for(db, name, &[Privilege::Select, Privilege::Delete]).await
+}
+
+pub(super) async fn find_for(db: &mut Db, name: &TableName, needed: &[Privilege]) -> Result<Table> {
     let found = match db.engine.describe(name).await {
         Err(error) if error.failure == Failure::Denied => None,
         found => found?,
     };
     let Some(table) = found else {
-        if let Some(grant) = db.engine.missing_grant(name, &[Privilege::Select, Privilege::Delete]).await? {
+        if let Some(grant) = db.engine.missing_grant(name, needed).await? {
             bail!("{name} does not exist on {}, or this account may not see it: {grant}", db.server().name);
         }
         let others = db.engine.tables(Some(&name.database)).await?;
