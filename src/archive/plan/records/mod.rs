@@ -5,6 +5,7 @@ mod family;
 mod lineage;
 mod neighbours;
 mod presence;
+mod returning;
 mod shape;
 mod source;
 
@@ -22,10 +23,11 @@ use crate::store::Home;
 use shape::{ChildNote, gained_columns, key_spellings, next_shape, own_shape, shape_slot};
 
 pub use columns::{ColumnNote, Reuse, reused_in_files, reused_name};
-pub use family::{add_children, children_left_behind, new_parents};
+pub use family::{children_left_behind, new_parents};
 pub use lineage::lineage;
 pub use neighbours::Neighbours;
 pub use presence::{all_periods, noted_table};
+pub use returning::add_children;
 pub use shape::{Shape, fills, shape_of, shapes_of, shard_shape};
 pub use source::{ADOPT, SourceNote, cutoff_in};
 
