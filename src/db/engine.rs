@@ -458,6 +458,10 @@ pub trait Engine: Send {
     async fn is_standby(&mut self) -> DbResult<bool> {
         Ok(false)
     }
+    /// The same for some tables, whatever its filters do to others.
+    async fn applies_at_once(&mut self, _tables: &[TableName]) -> DbResult<bool> {
+        Ok(false)
+    }
     /// Whether another program may have a session on this server.
     async fn has_other_sessions(&mut self) -> DbResult<bool> {
         Ok(true)

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Period, backticked};
+use crate::model::{Period, backticked, fingerprint};
 
 pub const SHARD_COLUMN: &str = "_shard";
 
@@ -303,8 +303,14 @@ impl Table {
     }
 
     /// How the comment of an archive that is made for this table starts.
-    pub fn mark_for_archive(&self) -> String {
-        self.archived_period.map_or(OWN_MARK.to_owned(), |period| format!("{PERIOD_MARK} {period}"))
+    /// A plain archive's mark has a digest of its name, which outlasts a rename.
+    pub fn mark_for_archive(&self, name: &TableName) -> String {
+        let plain = || format!("{OWN_MARK} {}", fingerprint(&name.to_string().to_lowercase()));
+        self.archived_period.map_or_else(plain, |period| format!("{PERIOD_MARK} {period}"))
+    }
+
+    pub fn was_created_as(&self, name: &TableName) -> bool {
+        self.own_mark.as_ref().is_some_and(|mark| mark.starts_with(&Self::default().mark_for_archive(name)))
     }
 
     /// The primary key, or else the first unique key that allows no NULL.

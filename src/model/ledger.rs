@@ -60,6 +60,8 @@ pub struct LedgerEntry {
     /// The `where` in that filter, and the step's `keep_archive`.
     pub condition: Option<String>,
     pub keep_archive: Option<Age>,
+    /// Only rows that nothing refers to were taken.
+    pub unreferenced: bool,
     /// The column that those ages go by.
     pub column: Option<String>,
     /// The name that the rows carry in an archive that shards share.

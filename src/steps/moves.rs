@@ -72,9 +72,9 @@ async fn age_out(work: &Work, job: &str, step: &Step, age: Age) -> Result<()> {
         None => requests.push(resolve::request(&work.store, step).await?),
     }
     let mut by_archive = BTreeMap::<_, Vec<_>>::new();
-    for request in requests {
-        let archive = (request.archive.as_ref().map(Address::endpoint), tools::archive_of(&request)?);
-        by_archive.entry(archive).or_default().push(request.resuming(&work.store.home, Some(job)));
+    for request in &requests {
+        let archive = (request.archive.as_ref().map(Address::catalog), tools::archive_of(request)?);
+        by_archive.entry(archive).or_default().push(request.clone().resuming(&work.store.home, Some(job)));
     }
     for sharers in by_archive.values() {
         work.wait_while_paused().await;

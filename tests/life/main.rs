@@ -30,6 +30,7 @@ mod labels;
 mod late_shards;
 mod lone_children;
 mod narrowed;
+mod rearranged;
 mod regrouped;
 mod relinked;
 mod reporting;

@@ -10,6 +10,7 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     a_renamed_child_is_named_by_an_erasure_and_stays_held,
     an_expiry_takes_rows_that_outlive_their_parent_only_by_name,
     children_do_not_go_to_a_table_that_took_their_name,
+    children_are_not_left_behind_once_their_foreign_key_has_gone,
     an_erasure_tells_of_children_that_left_with_another_parent,
     a_row_between_two_archives_comes_back_with_the_second,
     children_stay_with_their_name_when_a_copy_keeps_the_foreign_key,
@@ -118,6 +119,17 @@ fn an_erasure_tells_of_children_that_left_with_another_parent(ends: Ends) {
         archive.home.run(&format!("archive {} --table tag {} --yes", archive.ends(), archive.flags(name))).exits(0);
         archive.take("");
         archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("with another parent");
+    }
+}
+
+fn children_are_not_left_behind_once_their_foreign_key_has_gone(ends: Ends) {
+    for kind in KINDS {
+        let archive = Archive::new(ends, kind);
+        archive.take("--where id<3");
+        archive.source.execute(drop_link(&archive));
+        archive.archive(&archive.flags("--where id=3")).exits(1).says("would be left behind");
+        archive.take("--where id=3 --child 'line(t_id)=t(id)'");
+        assert_eq!(archive.source.count("line"), 54);
     }
 }
 

@@ -59,6 +59,29 @@ fn mariadb_replicas_of_the_receiving_side_get_each_batch_first() {
 }
 
 #[test]
+fn mariadb_replica_is_waited_for_though_it_is_watched_or_filters_other_tables() {
+    let pair = Pair::start(&["--replicate-wild-ignore-table=scratch.%"]);
+    let waits = |scene: &crate::scene::Scene, command: &str, flags: &str, side: &str| {
+        pair.catch_up();
+        let mut run = scene.held_at("journaled", command, flags);
+        pair.replica.server.execute("STOP SLAVE SQL_THREAD");
+        scene.home.release("journaled");
+        scene.waits_for(&mut run, &format!("the {side}'s replica"));
+        pair.replica.server.execute("START SLAVE");
+        run.finish().exits(0).moved(2);
+    };
+    waits(&Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS), "archive", DUE, "dest");
+    let scene = Ends(Some([pair.primary.server, Server::dest()])).scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    waits(
+        &scene,
+        "restore",
+        &format!("{ALL} --watch-replica {}", pair.mirror(scene.source.database()).url()),
+        "source",
+    );
+}
+
+#[test]
 fn postgres_standbys_of_the_dest_get_each_batch_first() {
     let primary = PrivateServer::start("postgres", &[], &[]);
     let link = crate::proxy::Proxy::to(primary.server.port);

@@ -160,6 +160,34 @@ fn mysql84_grant_that_another_overshadows_shows_no_trigger() {
     assert_eq!(scene.source.count("other"), 1);
 }
 
+#[test]
+fn mariadb_or_mysql84_that_logs_to_a_table_seems_to_have_only_its_own_triggers() {
+    for kind in ["mariadb", "mysql"] {
+        let options = ["--log-output=TABLE", "--general-log=1", "--slow-query-log=1", "--long-query-time=0"];
+        let logging = crate::support::PrivateServer::start(kind, &options, &[]);
+        let mut scene = Ends(Some([logging.server; 2])).scene(&format!("{THREE_ROWS}; {OTHER}"));
+        scene.limit_account(0, "SELECT, DELETE");
+        scene.archive("--where id=2").exits(0).moved(1);
+        scene.source.execute(ON_DELETE);
+        scene.archive(DUE).exits(1).says("triggers would fire");
+    }
+}
+
+#[test]
+fn postgres_statement_trigger_of_a_table_that_points_at_the_rows_does_not_fire() {
+    for (rule, event) in [("CASCADE", "DELETE"), ("SET NULL", "UPDATE")] {
+        let scene = Ends::postgres().scene(&format!(
+            "{THREE_ROWS}; {OTHER}; CREATE TABLE k (t_id int REFERENCES t ON DELETE {rule});
+             CREATE FUNCTION wipe() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM other; RETURN NULL; END';
+             CREATE TRIGGER by_row AFTER {event} ON k FOR EACH ROW EXECUTE FUNCTION wipe()"
+        ));
+        scene.archive("--where id=2 --unreferenced").exits(0).moved(1);
+        scene.source.execute(&format!("CREATE TRIGGER wipe AFTER {event} ON k EXECUTE FUNCTION wipe()"));
+        scene.archive(&format!("{DUE} --unreferenced")).exits(1).says("triggers would fire: wipe");
+        assert_eq!(scene.source.count("other"), 1);
+    }
+}
+
 fn the_manuals_grants_are_enough(ends: Ends) {
     let children =
         "CREATE TABLE items (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE);

@@ -51,9 +51,8 @@ impl Attempt {
     pub fn await_replicas(&self, to: &mut End) {
         let request = &self.moving.request;
         let found = if request.is_restore() { &self.inspection.replicas } else { &self.inspection.dest_replicas };
-        let standbys = found.reached.iter().filter(|replica| replica.is_standby).map(|replica| &replica.address);
         let options = Options { deadline: self.reader.deadline.min(DEST_REPLICA_DEADLINE), ..self.untagged() };
-        let addresses = request.receiving_replicas().iter().chain(standbys);
+        let addresses = request.receiving_replicas().iter().chain(&self.inspection.standbys);
         to.replicas = addresses.map(|address| Probe::new(address, options.clone())).collect();
         to.standbys = found.reported.iter().filter(|one| one.is_standby).map(|one| one.name.clone()).collect();
     }

@@ -75,6 +75,7 @@ impl Tallies {
                 filter: filter.as_ref().filter(|_| ordinal == 0).map(|filter| clipped(filter, LONGEST_FILTER)),
                 condition: selection.filter.as_ref().filter(|_| ordinal == 0).map(|own| clipped(own, LONGEST_FILTER)),
                 keep_archive: request.keep_archive,
+                unreferenced: selection.unreferenced,
                 column: selection.age.as_ref().map(|(column, _)| column.clone()),
                 merged_as: request.shard.clone(),
                 period: selection.period,

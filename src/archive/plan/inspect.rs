@@ -12,10 +12,10 @@ use super::{
 };
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
-use crate::archive::throttle::{Found, find_replicas};
+use crate::archive::throttle::Found;
 use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
 use crate::files::BundleName;
-use crate::model::{Address, Direction, Expression, counted, refuse};
+use crate::model::{Address, Direction, Expression, refuse};
 use crate::store::Home;
 
 /// A plan, with what the move needs to carry it out.
@@ -31,6 +31,8 @@ pub struct Inspection {
     pub walk: Option<Walk>,
     pub replicas: Found,
     pub dest_replicas: Found,
+    /// The receiving side's replicas that must have each batch, besides those named for that and those it reports on.
+    pub standbys: Vec<Address>,
     /// The bundles whose manifests show that a restore wants none of their rows.
     pub ruled_out: Arc<BTreeSet<BundleName>>,
     /// The other names under which a restore's source has files.
@@ -63,49 +65,6 @@ pub struct Fixed {
 pub async fn note_attachments(db: &mut Db, tables: impl Iterator<Item = &mut Table>) -> Result<()> {
     for table in tables {
         table.attachments = Some(db.engine.attachments(&table.name).await?);
-    }
-    Ok(())
-}
-
-pub async fn add_replicas(
-    home: &Home,
-    production: &mut Db,
-    archive: Option<&mut Db>,
-    request: &Request,
-    inspection: &mut Inspection,
-) -> Result<()> {
-    let ignored = &request.options.ignore_replica;
-    if request.direction == Direction::Copy {
-        return Ok(());
-    }
-    let named: Vec<&Address> = request.watched_replicas().collect();
-    inspection.replicas = find_replicas(home, production, &request.production, &named, ignored).await?;
-    inspection.plan.found_replicas = inspection.replicas.names();
-    let limits = &request.options.limits;
-    if limits.lag_in_force().is_some() && limits.rows_per_second.is_none() {
-        inspection.plan.warnings.extend(inspection.replicas.caution(production));
-    }
-    let Some((db, address)) = archive.zip(request.archive.as_ref()).filter(|_| !request.is_restore()) else {
-        return Ok(());
-    };
-    // On one server a failover that loses a copy loses the later delete too.
-    let is_apart = db.server().identity != production.server().identity;
-    if is_apart {
-        inspection.dest_replicas =
-            find_replicas(home, db, address, &Vec::from_iter(&request.replicas.dest), ignored).await?;
-    }
-    let found = if is_apart { &inspection.dest_replicas } else { &inspection.replicas };
-    let (database, server) = (&inspection.members[0].archive_name.database, db.server().name.clone());
-    if !found.names().is_empty() && !db.engine.logs_changes_in(database).await? {
-        inspection.dest_replicas = Found::default();
-        let cause = format!("{server} leaves {database} out of its binlog");
-        inspection.plan.warnings.push(format!("{cause}, so no replica has the archive, and none could take over"));
-    } else if is_apart && found.unmeasured > 0 {
-        inspection.plan.warnings.push(format!(
-            "the dest has {} that this account cannot see into, and that a failover could find without the latest rows. \
-             Name each with --dest-replica or `conn add --replica`, or with --ignore-replica",
-            counted(found.unmeasured as u64, "replica")
-        ));
     }
     Ok(())
 }

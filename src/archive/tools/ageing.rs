@@ -122,8 +122,8 @@ async fn check_keepers(work: &Work, requests: &[Request], dest: &Address, age: A
         tables.extend(family(db, table).await?.into_iter().map(|(table, _)| table));
     }
     let keepers = Keepers::of(&work.store, request, &name, db.as_mut().map(|db| (db, &tables[..]))).await?;
-    keepers.check(&work.store, &sharers, &live, age).await?;
     keepers.check_survivors(&mut source, request, &live).await?;
+    keepers.check(&work.store, &sharers, &live, age).await?;
     Ok(keepers)
 }
 

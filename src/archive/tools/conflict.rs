@@ -120,6 +120,20 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
                 loser.layouts[table].name()
             );
         }
+        for child in records::shape_of(&mut loser.db, loser.layouts[table].name())
+            .await?
+            .into_iter()
+            .flat_map(|own| own.children)
+        {
+            if let Some(child) = records::noted_table(&mut loser.db, &child.archive).await?
+                && loser.db.has_rows(&child).await?
+            {
+                bail!(
+                    "its rows were archived with their children in {}, which would change parents; settle it in SQL",
+                    child.name
+                );
+            }
+        }
         if let Some(cause) = loser.db.engine.hidden_references(loser.layouts[table].name(), Blindness::Counted).await? {
             bail!("{cause}");
         }

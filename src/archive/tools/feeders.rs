@@ -21,6 +21,9 @@ pub struct Feeder {
     pub step: ArchiveStep,
     /// The name that tells its rows from other shards' in its archive.
     pub shard: Option<String>,
+    pub table: Option<TableName>,
+    /// That table is in the dest that was asked about.
+    pub empties_dest: bool,
     /// Its archive, if that is in the dest that was asked about.
     pub archive: Option<TableName>,
 }
@@ -36,16 +39,18 @@ impl Feeder {
         let feeder = |job: &Job, step: &ArchiveStep, shard: Option<&String>| {
             let dest = step.dest.as_deref().and_then(address);
             let is_in_files = dest.as_ref().is_some_and(Address::is_files);
+            let is_the_dest = |own: &Address| Some(own.catalog()) == request.archive.as_ref().map(Address::catalog);
+            let source = address(&step.source);
+            let table = source.as_ref().and_then(|own| TableName::parse(&step.table, own.database()));
             let archive = || {
-                let dest =
-                    dest.filter(|own| Some(own.endpoint()) == request.archive.as_ref().map(Address::endpoint))?;
-                let source = TableName::parse(&step.table, address(&step.source)?.database())?;
+                let (dest, source) = dest.filter(is_the_dest).zip(table.as_ref())?;
                 let database = dest.named_database().unwrap_or(&source.database);
                 let named = step.dest_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
                 Some(named.unwrap_or(TableName { database: database.to_owned(), table: source.table.clone() }))
             };
             let shard = step.options.merge_as.as_ref().or(shard.filter(|_| is_in_files)).cloned();
-            Self { job: job.name.clone(), step: step.clone(), shard, archive: archive() }
+            let (archive, empties_dest) = (archive(), source.as_ref().is_some_and(is_the_dest));
+            Self { job: job.name.clone(), step: step.clone(), shard, table, empties_dest, archive }
         };
         let mut feeders = Vec::new();
         for (job, whole) in jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step))) {
@@ -69,7 +74,8 @@ impl Feeder {
     }
 
     pub fn takes_rows_of(&self, entry: &LedgerEntry) -> bool {
-        (bare(&entry.table), &entry.merged_as) == (bare(&self.step.table), &self.shard)
+        self.table.as_ref().is_some_and(|own| own.to_string().eq_ignore_ascii_case(&entry.table))
+            && (&entry.merged_as, entry.unreferenced) == (&self.shard, self.step.unreferenced)
             && as_recorded(self.step.filter.as_ref()) == entry.condition
     }
 

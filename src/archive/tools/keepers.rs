@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::{Context, Result};
 
 use super::feeders::{Feeder, as_recorded, bare};
+use super::former_names::follow_renames;
 use super::tables::shards;
 use crate::archive::plan::{add_age, records};
 use crate::archive::{Request, ledger};
@@ -13,10 +14,13 @@ use crate::files::Origin;
 use crate::model::{Address, Age, ArchiveStep, Expression, Job, LedgerAction, LedgerEntry, refuse};
 use crate::store::Store;
 
-/// A group's tables are named after the step's.
-fn is_on_table_of(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
+/// Whether the step may take rows from the entry's table, or put some in its archive.
+fn is_near(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
+    let archive = step.dest_table.as_deref().map(bare);
+    // A group's tables are named after the step's.
     let table = bare(&entry.table);
-    if step.fleet.group.is_some() { table.contains(step.bare_table()) } else { table == step.bare_table() }
+    (if step.fleet.group.is_some() { table.contains(step.bare_table()) } else { table == step.bare_table() })
+        || Some(archive.unwrap_or(step.bare_table().to_owned())) == entry.archive_table.as_deref().map(bare)
 }
 
 fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
@@ -42,33 +46,18 @@ fn is_of_source(entry: &LedgerEntry, request: &Request, is_partition: bool) -> b
     is_itself || entry.merged_as == *own_shard(request) && (!is_partition || bare(&entry.table) == root.table)
 }
 
-/// The ledger names each table as it was called then, in a database that may have been renamed too.
-async fn follow_renames(db: &mut Db, beside: &TableName, family: &[Table], entries: &mut [LedgerEntry]) -> Result<()> {
-    for recorded in entries.iter_mut().flat_map(|own| own.archive_table.iter_mut().chain(&mut own.parent)) {
-        *recorded = beside.beside(&bare(recorded)).to_string();
-    }
-    for table in family.iter().filter(|table| table.first_name().is_none_or(|first| first != table.name)) {
-        let source = records::source_of(db, table).await?;
-        let sources = Vec::from_iter(source.iter().map(|own| own.table.clone()).chain(table.made_for().map(bare)));
-        let of_source = entries.iter().filter(|own| own.period.is_none() && sources.contains(&bare(&own.table)));
-        for former in BTreeSet::from_iter(of_source.filter_map(|own| own.archive_table.clone())) {
-            if db.engine.describe(&beside.beside(&bare(&former))).await.is_ok_and(|found| found.is_none()) {
-                let names = entries.iter_mut().flat_map(|own| own.archive_table.iter_mut().chain(&mut own.parent));
-                names.filter(|name| **name == former).for_each(|name| *name = table.name.to_string());
-            }
-        }
-    }
-    Ok(())
-}
-
 /// The latest entry of each rule by which rows came into an archive, or into those of its children.
 pub struct Keepers {
     root: TableName,
+    /// The tables that it is a partition of, and its own partitions.
+    kin: Vec<TableName>,
     rules: Vec<LedgerEntry>,
     /// The runs that followed them.
     runs: HashSet<i64>,
     /// The entries that this store has made. Another's job of the same name is another job.
     own_ids: HashSet<String>,
+    /// Those among them that moved rows of an archive of this name, wherever that was, by their runs.
+    own_runs: BTreeMap<Option<i64>, LedgerEntry>,
     /// The source's children that came with the root under no `keep_archive`.
     endless_children: BTreeSet<String>,
     /// The first run in which each of this store's jobs took rows by each `where` and column.
@@ -91,9 +80,12 @@ impl Keepers {
         let mut entries = ledger::read_beside(dest, name).await?;
         store.follow_renames(&mut entries).await?;
         let mut family = BTreeSet::from([Some(name.to_string())]);
+        let (own_entries, mut kin) = (store.ledger().await?, Vec::new());
         if let Some((db, tables)) = tables {
-            follow_renames(db, name, tables, &mut entries).await?;
-            family.extend(tables.iter().map(|table| Some(table.name.to_string())));
+            follow_renames(db, name, tables, &own_entries, &mut entries).await?;
+            kin.extend(tables.first().into_iter().flat_map(Table::kin));
+            let names = tables.iter().flat_map(|table| [table.kin(), vec![table.name.clone()]].concat());
+            family.extend(names.map(|name| Some(name.to_string())));
         }
         // Shards that share a folder are told apart there, merged or not.
         for entry in entries.iter_mut().filter(|_| dest.is_files()) {
@@ -109,10 +101,13 @@ impl Keepers {
                 && own.parent != root
                 && family.contains(&own.archive_table)
         });
-        let own_ids = HashSet::from_iter(store.ledger().await?.into_iter().map(|own| own.id));
+        let own_ids = HashSet::from_iter(own_entries.iter().map(|own| own.id.clone()));
+        let own_runs =
+            own_entries.into_iter().filter(|own| own.archive_table == root).map(|own| (own.run, own)).collect();
         let rule = |own: &LedgerEntry| {
             let parts = [&own.job, &own.archive_table, &own.parent, &own.condition, &own.column, &own.merged_as];
-            let kind = [own_ids.contains(&own.id), own.action == LedgerAction::Copy, own.period.is_some()];
+            let kind =
+                [own_ids.contains(&own.id), own.action == LedgerAction::Copy, own.period.is_some(), own.unreferenced];
             (kind, own.table.clone(), parts.map(Clone::clone))
         };
         let ours = entries.iter().rev().filter(|own| own_ids.contains(&own.id));
@@ -121,7 +116,18 @@ impl Keepers {
             .collect();
         let runs = HashSet::from_iter(entries.iter().filter_map(|own| own.run));
         let rules = BTreeMap::from_iter(entries.into_iter().map(|own| (rule(&own), own))).into_values().collect();
-        Ok(Self { root: name.clone(), rules, runs, own_ids, endless_children, beginnings, jobs, feeders })
+        Ok(Self {
+            root: name.clone(),
+            kin,
+            rules,
+            runs,
+            own_ids,
+            own_runs,
+            endless_children,
+            beginnings,
+            jobs,
+            feeders,
+        })
     }
 
     /// Refuses if rows would expire with their parents that the server's own DELETE keeps, and that nobody has given up.
@@ -153,18 +159,18 @@ impl Keepers {
         Ok(())
     }
 
-    /// Whether the entry's step has been edited into the request's, and never had that one beside it.
-    async fn was_edited(&self, store: &Store, entry: &LedgerEntry, request: &Request) -> Result<bool> {
-        let (Some(name), Some(run)) = (&entry.job, entry.run) else { return Ok(false) };
+    /// Whether the entry's step is the request's, or was edited into it, and never had another beside it.
+    async fn is_own_step(&self, store: &Store, entry: &LedgerEntry, request: &Request, is_alike: bool) -> Result<bool> {
+        let (Some(name), Some(run)) = (&entry.job, entry.run) else { return Ok(is_alike) };
         let then = store.definition(store.renumbered(run).await?).await?;
         let has_two = |job: &Job| {
             let steps = job.steps.iter().filter_map(|step| step.as_archive());
-            steps.filter(|step| !step.purge && is_on_table_of(step, entry)).count() > 1
+            steps.filter(|step| !step.purge && is_near(step, entry)).count() > 1
         };
         let column = request.selection.age.as_ref().map(|(column, _)| column.clone());
         let began = self.beginnings.get(&[entry.job.clone(), as_recorded(request.selection.filter.as_ref()), column]);
         Ok(!self.jobs.iter().filter(|job| job.name == *name).chain(&then).any(has_two)
-            && began.is_none_or(|own| *own > run))
+            && (is_alike || began.is_none_or(|own| *own > run)))
     }
 
     /// Each rule must keep its rows no longer by the same column, unless this step has taken its place. `sharers` are
@@ -182,11 +188,12 @@ impl Keepers {
             let is_same_column = entry.column.as_ref().map(|own| own.to_lowercase()) == column;
             let covers = is_on_root
                 && sharers.iter().any(|own| is_of_source(entry, own, live.is_partition))
-                && (ours.is_none() || is_same_where);
+                && (ours.is_none() || is_same_where)
+                && (entry.unreferenced || !request.selection.unreferenced);
             let is_successor = covers
                 && is_from_here
                 && is_same_job
-                && (is_same_where && is_same_column || self.was_edited(store, entry, request).await?);
+                && self.is_own_step(store, entry, request, is_same_where && is_same_column).await?;
             // Another job's rule is its own, unless this one has replaced it, or is that very job in a new home.
             let is_replaced = entry.job.is_none() || is_same_where && is_same_column && (is_from_here || is_same_job);
             let is_overruled = covers && entry.keep_archive.is_none() && is_replaced || is_successor;
@@ -206,7 +213,8 @@ impl Keepers {
             if let Some(kept) = kept.into_iter().find(is_longer) {
                 return refuse_for(table, who, kept);
             }
-            if !is_overruled && (!is_on_root || !is_same_column) {
+            let is_on_kin = entry.parent.is_none() && self.kin.iter().any(|own| own.to_string() == table);
+            if !(is_overruled || (is_on_root || is_on_kin) && is_same_column) {
                 refuse!(
                     "{table} also has rows that {who} keeps by the date in another column; give this step an archive of its own"
                 );
@@ -219,7 +227,10 @@ impl Keepers {
             }
         }
         // The ledger knows nothing of a job that has yet to move a row, or that moved them in format 1.
-        let is_of_family = |own: &&Feeder| own.fills(name) || self.rules.iter().any(|entry| own.has_archive_of(entry));
+        let is_of_family = |own: &&Feeder| {
+            self.kin.iter().chain([name]).any(|name| own.fills(name))
+                || self.rules.iter().any(|entry| own.has_archive_of(entry))
+        };
         match self.feeders.iter().filter(is_of_family).find(|own| is_longer(&own.step.keep_archive)) {
             Some(own) => refuse_for(&name.to_string(), format!("the job {}", own.job), own.step.keep_archive),
             None => Ok(()),
@@ -256,6 +267,25 @@ impl Keepers {
             return Ok(());
         }
         self.check_shards(request, vec![origin.shard.clone()])?;
+        // The files have come without the ledger.
+        if is_after_format_1 && !origin.kept_in_source {
+            let Some(entry) = self.own_runs.get(&Some(origin.run)).filter(|_| origin.home_id == *store.id) else {
+                refuse!(
+                    "no ledger says for how long run {} archived its files of {}; bring back the folder's own, or remove them with `expire`",
+                    origin.run,
+                    self.root
+                );
+            };
+            let is_ours =
+                (&entry.job, &entry.condition) == (&request.job, &as_recorded(request.selection.filter.as_ref()));
+            if !is_ours
+                && entry
+                    .keep_archive
+                    .is_none_or(|kept| Some(kept.roughly()) > request.keep_archive.map(|age| age.roughly()))
+            {
+                return refuse_for(&self.root.to_string(), format!("run {}", origin.run), entry.keep_archive);
+            }
+        }
         let Some(conditions) = self.conditions(request) else { return Ok(()) };
         let is_from_here = origin.home_id == *store.id;
         let job = if is_from_here { store.definition(store.renumbered(origin.run).await?).await? } else { None };
@@ -270,9 +300,36 @@ impl Keepers {
         Ok(())
     }
 
+    /// Refuses if a row would expire that a job is to move on to an archive that keeps it for longer.
+    async fn check_onward_jobs(&self, db: &mut Db, request: &Request, table: &Table, age: Age) -> Result<()> {
+        let is_onward = |own: &&Feeder| {
+            own.empties_dest
+                && own.table.as_ref().is_some_and(|name| table.covers(name) || table.ancestors.contains(name))
+                && own.step.keep_archive.is_none_or(|kept| kept.roughly() > age.roughly())
+        };
+        for Feeder { job, step, .. } in self.feeders.iter().filter(is_onward) {
+            let Some((column, _)) = &request.selection.age else { break };
+            let (dialect, mut expiring) = (db.engine.dialect(), Filter::default());
+            let cutoff = records::cutoff_in(db, table, age).await?;
+            add_age(db, table, &mut expiring, column, request.selection.column_format, &cutoff).await?;
+            let taken = Expression::parse(step.filter.as_deref().unwrap_or("1 = 1"), dialect.syntax())?;
+            if db.has_over(&dialect.table(&table.name), &format!("{} AND ({})", expiring.sql, taken.text()), 0).await? {
+                refuse!(
+                    "{} has rows over {age} old that the job {job} is yet to move on, to be kept for longer",
+                    table.name
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses if a row would expire that no known rule took, as one of another tool's.
     pub async fn check_rows(&self, db: &mut Db, request: &Request, table: &Table, age: Age) -> Result<()> {
-        self.check_shards(request, shards(db, table).await?)?;
+        // Otherwise the names came with the rows, from an archive that shards share.
+        if request.shard.is_some() {
+            self.check_shards(request, shards(db, table).await?)?;
+        }
+        self.check_onward_jobs(db, request, table, age).await?;
         let Some((conditions, (column, _))) = self.conditions(request).zip(request.selection.age.as_ref()) else {
             return Ok(());
         };

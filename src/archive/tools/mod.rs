@@ -11,6 +11,7 @@ mod file_ages;
 mod file_erasure;
 mod file_expiry;
 mod find;
+mod former_names;
 mod holding;
 mod keepers;
 mod shortfall;

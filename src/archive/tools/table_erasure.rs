@@ -92,26 +92,39 @@ async fn filed_alone(
     Ok(())
 }
 
-/// The tables that were made for the family's children, and that a rename has cut off from it.
+/// The tables that were made for the family's children, and that a rename or a move has cut off from it.
 async fn renamed_children(db: &mut Db, family: &[(Table, Option<Link>)]) -> Result<Vec<TableName>> {
     let source_of = |table: &Table| TableName::parse(table.made_for()?, None).map(|source| source.table);
     let is_in_family = |name: &TableName| family.iter().any(|(table, _)| table.name == *name);
-    let mut sources = Vec::new();
+    let (mut sources, mut lost) = (Vec::new(), Vec::new());
     for (table, _) in family.iter().filter(|(table, _)| !table.is_for_period()) {
         let mut shape = shape_of(db, &table.name).await?;
         if let Some(former) = table.first_name().filter(|_| shape.is_none()) {
             shape = shape_of(db, &former).await?;
         }
-        let lost = shape.into_iter().flat_map(|shape| shape.children).filter(|child| !is_in_family(&child.archive));
-        sources.extend(lost.filter_map(|child| TableName::parse(&child.table, Some(""))).map(|name| name.table));
+        for child in shape.into_iter().flat_map(|shape| shape.children).filter(|child| !is_in_family(&child.archive)) {
+            sources.extend(TableName::parse(&child.table, Some("")).map(|name| name.table));
+            lost.push(child.archive);
+        }
     }
     let (root, mut found) = (&family[0].0.name, Vec::new());
     if !sources.is_empty() {
-        for name in db.engine.tables(Some(&root.database)).await?.iter().map(|facts| root.beside(&facts.table)) {
-            let source = db.engine.describe(&name).await?.as_ref().and_then(source_of);
-            found.extend(
-                (source.is_some_and(|source| sources.contains(&source)) && !is_in_family(&name)).then_some(name),
-            );
+        for facts in db.engine.tables(None).await? {
+            let name = TableName { database: facts.database, table: facts.table };
+            let is_lost = match name.database == root.database {
+                true => db
+                    .engine
+                    .describe(&name)
+                    .await?
+                    .as_ref()
+                    .and_then(source_of)
+                    .is_some_and(|own| sources.contains(&own)),
+                false => match lost.iter().find(|old| old.table == name.table) {
+                    Some(old) => db.engine.describe(&name).await?.is_some_and(|table| table.was_created_as(old)),
+                    None => false,
+                },
+            };
+            found.extend((is_lost && !is_in_family(&name)).then_some(name));
         }
     }
     Ok(found)

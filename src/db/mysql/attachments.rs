@@ -25,6 +25,16 @@ impl MySql {
             TriggerEvent::Update => return Ok(0),
             TriggerEvent::Delete => format!("EXPLAIN DELETE FROM {table} WHERE 1 = 0"),
         };
+        let opened = self.further_tables_opened(&statement).await?;
+        // A server that logs to a table opens that for each statement.
+        if opened > 0 && self.variables.text("log_output").contains("TABLE") {
+            let reading = format!("EXPLAIN SELECT 1 FROM {table} WHERE 1 = 0");
+            return Ok(opened.saturating_sub(self.further_tables_opened(&reading).await?));
+        }
+        Ok(opened)
+    }
+
+    async fn further_tables_opened(&mut self, statement: &str) -> DbResult<u64> {
         let mut fewest = u64::MAX;
         for _ in 0..COUNTS {
             let rows = match self.records(format!("{OPENED}; {statement}; {OPENED}")).await {

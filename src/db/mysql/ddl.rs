@@ -137,7 +137,7 @@ impl Target<'_> {
         }
         let columns = lines.join(",\n  ");
         let options = if tidb { TIDB_OPTIONS } else { " ENGINE=InnoDB ROW_FORMAT=DYNAMIC" };
-        let mark = self.dialect.text(&format!("{} of {}", source.mark_for_archive(), source.name));
+        let mark = self.dialect.text(&format!("{} of {}", source.mark_for_archive(name), source.name));
         // A MariaDB replica applies a plain CREATE as a replacement, of a table that may be an archive of its own.
         format!("CREATE TABLE IF NOT EXISTS {} (\n  {columns}\n){options} COMMENT={mark}", self.dialect.table(name))
     }
@@ -214,7 +214,9 @@ mod tests {
             .map(String::from)
             .to_vec();
         assert_eq!(
-            Target { dialect: &dialect, collations }.create_table(&source, &[], &source.name),
+            Target { dialect: &dialect, collations }
+                .create_table(&source, &[], &source.name)
+                .replace(&source.mark_for_archive(&source.name), "stowdeck archive"),
             "CREATE TABLE IF NOT EXISTS `shop`.`t` (\n  `code` varchar(8) COLLATE utf8mb4_0900_bin NOT NULL,\n  `name` varbinary(20) NULL COMMENT 'stowdeck: bytes of latin1',\n  \
              `note` text COLLATE utf8mb4_general_ci NULL,\n  `token` varchar(36) COLLATE ascii_bin NULL,\n  `place` longblob NULL,\n  \
              `doc` longtext COLLATE utf8mb4_bin NULL,\n  PRIMARY KEY (`code`) NONCLUSTERED\n) SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4 \

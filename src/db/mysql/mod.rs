@@ -268,6 +268,10 @@ impl Engine for MySql {
         self.applies_all_at_once().await
     }
 
+    async fn applies_at_once(&mut self, tables: &[TableName]) -> DbResult<bool> {
+        self.applies_tables_at_once(tables).await
+    }
+
     async fn has_other_sessions(&mut self) -> DbResult<bool> {
         self.has_earlier_sessions().await
     }

@@ -30,7 +30,8 @@ const IDLE_SECONDS: u32 = 60;
 /// The parts of the server's default SQL mode that change what a filter means.
 const FILTER_MODES: [&str; 5] =
     ["ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"];
-const VARIABLES: &str = "'partial_revokes', 'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
+const VARIABLES: &str = "'partial_revokes', 'log_output', \
+    'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
     'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on',  \
     'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db', 'report_port', \
     'show_gipk_in_create_table_and_information_schema'";

@@ -146,6 +146,17 @@ impl MySql {
         Ok(self.replica_status().await?.iter().all(is_plain) && self.variables.text("replicate_rewrite_db").is_empty())
     }
 
+    pub(super) async fn applies_tables_at_once(&mut self, tables: &[TableName]) -> DbResult<bool> {
+        let channels = self.replica_status().await?;
+        let takes = |status: &Record, name: &TableName| {
+            let is_renamed = |said: &&Record| said.text("replicate_rewrite_db").contains(&name.database);
+            !leaves_out(status, name) && ![status, &self.variables].iter().any(is_renamed)
+        };
+        Ok(channels
+            .iter()
+            .all(|status| status.number("sql_delay") == 0 && tables.iter().all(|name| takes(status, name))))
+    }
+
     pub(super) async fn read_ancestry(&mut self) -> DbResult<Ancestry> {
         let id = self.server.cluster.clone().unwrap_or_else(|| self.server.identity.clone());
         if self.server.is_tidb {

@@ -282,9 +282,13 @@ impl Postgres {
             TriggerEvent::Delete => 8,
             TriggerEvent::Update => 16,
         };
+        // A foreign key's action fires the statement triggers of its table even where it finds no row.
         let sql = format!(
-            "{}SELECT DISTINCT tgname FROM tree JOIN pg_trigger ON tgrelid = tree.oid
-             WHERE NOT tgisinternal AND tgtype & {bit} <> 0
+            "{}, fired AS (SELECT oid AS fired_on, {bit} AS event, 0 AS passed FROM tree
+                UNION SELECT conrelid, CASE confdeltype WHEN 'c' THEN 8 ELSE 16 END, 1 FROM tree JOIN pg_constraint ON confrelid = tree.oid
+                WHERE {bit} = 8 AND confdeltype IN ('c', 'n', 'd'))
+             SELECT DISTINCT tgname FROM fired JOIN pg_trigger ON tgrelid = fired_on
+             WHERE NOT tgisinternal AND tgtype & event <> 0 AND tgtype & passed = 0
                 AND (tgenabled IN ('O', 'A') OR tgenabled = 'R' AND current_setting('session_replication_role') = 'replica') ORDER BY 1",
             about(name)
         );

@@ -32,7 +32,7 @@ impl Postgres {
         if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
             sql += &format!("CREATE INDEX ON {table} ({});\n", dialect.list(lookup));
         }
-        let mark = quoted(&format!("{} of {}", source.mark_for_archive(), source.name));
+        let mark = quoted(&format!("{} of {}", source.mark_for_archive(name), source.name));
         sql + &format!("COMMENT ON TABLE {table} IS {mark}")
     }
 

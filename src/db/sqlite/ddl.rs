@@ -21,8 +21,11 @@ impl SqliteDialect {
         let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(column)).collect();
         lines.extend(source.key().map(|key| format!("PRIMARY KEY ({})", self.list(&key.columns()))));
         let columns = lines.join(",\n  ");
-        let mut statements =
-            vec![format!("CREATE TABLE {} ( /* {} */\n  {columns}\n)", self.table(name), source.mark_for_archive())];
+        let mut statements = vec![format!(
+            "CREATE TABLE {} ( /* {} */\n  {columns}\n)",
+            self.table(name),
+            source.mark_for_archive(name)
+        )];
         if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
             statements.push(self.add_index(name, lookup, false));
         }

@@ -233,6 +233,11 @@ impl Address {
         self.via().map_or_else(|| self.place(), |via| format!("{} {VIA} {via}", self.place()))
     }
 
+    /// Equal for two addresses at which a table's full name means one table.
+    pub fn catalog(&self) -> (String, Option<&str>) {
+        (self.endpoint(), if let Self::Postgres(server) = self { server.database.as_deref() } else { None })
+    }
+
     fn place(&self) -> String {
         match self {
             Self::Sqlite(path, _) | Self::Folder(path) => path.display().to_string(),

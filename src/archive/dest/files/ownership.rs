@@ -81,7 +81,11 @@ pub async fn check_source(
     let seen: Option<SourceNote> =
         storage.record(&source_record(request.files.shard.as_ref(), &root.archive_name)).await?;
     ours.rule_out_clone(seen.as_ref(), request).await;
-    let twins = seen.as_ref().and_then(|seen| seen.twins_refusal(production, &ours, request, root));
+    ours.note_children(request, &inspection.members);
+    let changed = match &seen {
+        Some(seen) => seen.refusal_of_change(production, &ours, request, &inspection.members).await?,
+        None => None,
+    };
     let (mut next, owner) = match &seen {
         Some(note) if note.is_of(&ours, request) => (note.followed_by(ours), None),
         _ if request.adopts => (ours, None),
@@ -89,7 +93,7 @@ pub async fn check_source(
     };
     let folder = storage.locate(&table_folder(&root.archive_name));
     let claims = !request.is_restore() || request.adopts || seen.is_some();
-    let mut refusal = owner.map(|owner| SourceNote::refusal(&folder, &owner, request)).or(twins);
+    let mut refusal = owner.map(|owner| SourceNote::refusal(&folder, &owner, request)).or(changed);
     let here = storage.locate(&records_of(Some(&root.archive_name)));
     if !request.is_restore() || request.adopts {
         next.written_at = here;

@@ -58,7 +58,7 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
     {
         return Ok(Verdict::Refuse(records[0].source.renamed_shard(own, &former)));
     }
-    if let Some(refusal) = records[0].twins_refusal(production, request, root) {
+    if let Some(refusal) = records[0].refusal_of_change(production, request, members).await? {
         return Ok(Verdict::Refuse(refusal));
     }
     let mut owners =

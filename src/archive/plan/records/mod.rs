@@ -1,5 +1,6 @@
 //! What an archive of tables records beside itself: whose it is, its children, and what each column was.
 
+mod changes;
 mod columns;
 mod family;
 mod lineage;
@@ -58,8 +59,17 @@ impl Record {
         self.seen.is_none()
     }
 
-    pub fn twins_refusal(&self, production: &Db, request: &Request, root: &Member) -> Option<String> {
-        self.seen.as_ref()?.twins_refusal(production, &self.source, request, root)
+    /// Why the source has changed too much since the archive's last run. The record is that of the first member.
+    pub async fn refusal_of_change(
+        &self,
+        production: &mut Db,
+        request: &Request,
+        members: &[Member],
+    ) -> Result<Option<String>> {
+        let Some(seen) = self.seen.as_ref().filter(|_| !self.is_unborn || request.selection.period.is_some()) else {
+            return Ok(None);
+        };
+        seen.refusal_of_change(production, &self.source, request, members).await
     }
 
     /// Where the archive was last written, if that is another server which is still there.
@@ -197,6 +207,9 @@ pub async fn read(
     let mut records = Vec::new();
     for member in members {
         let mut ours = SourceNote::of(home, production, request, &member.production).await?;
+        if member.link.is_none() {
+            ours.note_children(request, members);
+        }
         let mut seen = None::<SourceNote>;
         let mut shape = None;
         if has_notes {

@@ -43,7 +43,7 @@ pub async fn all_periods(db: &mut Db, base: &TableName) -> Result<Periods> {
             Some(table) => refuse!(
                 "rows were archived to {name}, which has lost its comment, by which stowdeck knows it. \
                  Set that to '{}' again, or rename the table if it is another",
-                Table { archived_period: Some(period), ..table }.mark_for_archive()
+                Table { archived_period: Some(period), ..table }.mark_for_archive(&name)
             ),
             None => periods.gone.push(name),
         }

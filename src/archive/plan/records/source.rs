@@ -13,7 +13,6 @@ use tokio::time::timeout;
 use super::source_notes;
 use crate::archive::Request;
 use crate::archive::journal::home_name;
-use crate::archive::plan::Member;
 use crate::archive::throttle::{ANSWER_DEADLINE, is_loopback};
 use crate::db::{Ancestry, Cutoff, Db, Failure, Table, TableName, tunnel};
 use crate::model::{Address, Age, Direction, Unit, VIA};
@@ -43,6 +42,9 @@ pub struct SourceNote {
     /// The tables that its foreign keys lead to, directly or not. A hold on their archives covers this one.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub points_at: BTreeSet<TableName>,
+    /// The children that `with_children` last found by their foreign keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found_children: Option<BTreeSet<TableName>>,
     /// The fewest seconds by which its dates without a zone are ahead of UTC, in summer or winter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub utc_offset: Option<i64>,
@@ -131,18 +133,6 @@ impl SourceNote {
         self.table == now.table && (self.server.id == now.server.id || has_its_ordinal)
     }
 
-    /// Why the rows of a table with no key do not move unasked once another server has taken this one's place.
-    pub fn twins_refusal(&self, production: &Db, ours: &Self, request: &Request, root: &Member) -> Option<String> {
-        let has_moved = self.server.id != ours.server.id && !production.server().has_been(&self.server.id);
-        (root.is_keyless() && has_moved && self.is_of(ours, request) && !request.adopts && !request.takes_over).then(|| {
-            format!(
-                "{} has no key, and its server has been replaced, as by a failover. Rows whose deletes the new one lacked \
-                 would be doubled. Purge any that {} has already; then {ADOPT}",
-                self.table, root.archive_name
-            )
-        })
-    }
-
     /// Whether `now` is this very table, with nobody's word for it.
     pub fn is_plainly_of(&self, now: &Self) -> bool {
         self.table == now.table && self.server.id == now.server.id
@@ -179,6 +169,7 @@ impl SourceNote {
             is_adopted,
             has_unlisted_spares: self.has_unlisted_spares,
             points_at: &self.points_at | &now.points_at,
+            found_children: now.found_children.clone().or(self.found_children.clone()),
             utc_offset: self.utc_offset.into_iter().chain(now.utc_offset).min(),
             ..now
         }

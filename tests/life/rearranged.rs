@@ -1,0 +1,119 @@
+//! Archives that are partitioned, moved, or fill further ones.
+
+use crate::archive::{Archive, Kind, oldest_age};
+use crate::scene::{Ends, Scene};
+
+const OLD: &str = "--column created --older-than 30d";
+
+fn keep() -> String {
+    format!("--keep-archive {}", oldest_age())
+}
+
+fn job(scene: &Scene, name: &str, steps: &[&str]) {
+    let ends = format!("source = '{}'\ndest = '{}'", scene.urls[0], scene.urls[1]);
+    let step = |keys: &&str| {
+        format!("[[job.step]]\nkind = 'archive'\n{ends}\ncolumn = 'created'\nolder_than = '30d'\n{keys}\n")
+    };
+    scene.home.apply(&format!("[[job]]\nname = '{name}'\n{}", String::from_iter(steps.iter().map(step))));
+    scene.home.run(&format!("run {name} --wait")).exits(0);
+}
+
+const PARTITIONED: &str =
+    "CREATE TABLE t (id int, kind text, created date, PRIMARY KEY (id, kind)) PARTITION BY LIST (kind);
+    CREATE TABLE bill PARTITION OF t FOR VALUES IN ('bill'); CREATE TABLE cart PARTITION OF t DEFAULT";
+const ROWS: &str = "INSERT INTO t VALUES (1, 'bill', current_date - 1000), (2, 'cart', current_date - 1000)";
+
+#[test]
+fn postgres_partitions_of_an_archive_keep_their_own_rules() {
+    for [long, short] in [["bill", "t"], ["t", "cart"]] {
+        let scene = Ends::postgres().scene(&format!("{PARTITIONED}; {ROWS}")).with_dest(PARTITIONED);
+        scene.home.run(&format!("archive {} --table {long} {OLD} --keep-archive 7y --yes", scene.ends())).exits(0);
+        let second = format!("archive {} --table {short} {OLD} --keep-archive 1y --yes", scene.ends());
+        scene.home.run(&second).exits(0).says("archived for 7y");
+        assert_eq!(scene.dest.count("t"), 2);
+    }
+}
+
+#[test]
+fn postgres_step_on_a_table_is_no_successor_of_one_beside_it_on_a_partition() {
+    let scene = Ends::postgres().scene(&format!("{PARTITIONED}; {ROWS}"));
+    let rest = "table = 't'\nkeep_archive = '1y'";
+    job(&scene, "a", &["table = 'bill'\ndest_table = 't'\nkeep_archive = '7y'", rest]);
+    job(&scene, "a", &[rest]);
+    assert_eq!(scene.dest.count("t"), 2);
+}
+
+#[test]
+fn postgres_databases_on_one_server_are_separate_archives() {
+    let mut scene = Ends::postgres().scene(&format!("{PARTITIONED}; {ROWS}"));
+    let name = format!("{}_apart", scene.dest.database().name);
+    scene.dest.database().server.execute(&format!("CREATE DATABASE {name}"));
+    let other = scene.urls[1].replacen("/postgres?", &format!("/{name}?"), 1);
+    let own = std::mem::replace(&mut scene.urls[1], other);
+    job(&scene, "a", &["table = 't'\nwhere = 'id = 1'\nkeep_archive = '7y'"]);
+    scene.urls[1] = own;
+    job(&scene, "b", &["table = 't'\nkeep_archive = '1y'"]);
+    assert_eq!(scene.dest.count("t"), 0);
+}
+
+#[test]
+fn mariadb_step_for_unreferenced_rows_expires_none_that_left_with_children() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.take("");
+    archive.archive(&format!("{OLD} --unreferenced {}", keep())).exits(0).says("with no end");
+    assert_eq!(archive.dest.count("t"), 30);
+}
+
+#[test]
+fn mariadb_rows_do_not_expire_before_a_job_has_moved_them_on() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.source.execute("DROP TABLE line");
+    archive.take("");
+    let ends = format!("source = '{}'\ndest = 'file://{}'", archive.urls[1], archive.home.path("cold").display());
+    archive
+        .home
+        .apply(&format!("[[job]]\nname = 'on'\n[[job.step]]\nkind = 'archive'\n{ends}\ntable = 't'\nwhere = 'id = 1'"));
+    archive.take(&keep()).says("is yet to move on");
+    archive.home.run("run on --wait").exits(0);
+    archive.take(&keep());
+    assert_eq!(archive.dest.count("t"), 20);
+}
+
+#[test]
+fn mariadb_archive_that_is_rotated_or_moved_keeps_its_rules() {
+    for is_moved in [false, true] {
+        let archive = Archive::new(Ends::mariadb(), Kind::Table);
+        archive.source.execute("DROP TABLE line");
+        archive.take("--where id=1 --keep-archive 99y");
+        let elsewhere = archive.dest.database().server.database("");
+        let name = if is_moved { format!("{}.t", elsewhere.name) } else { "short".to_owned() };
+        archive.dest.execute(&format!("RENAME TABLE t TO {name}"));
+        archive.take("--where id=2 --keep-archive 99y");
+        archive.take(&format!("--dest-table {name} {}", keep())).says("archived for 99y");
+        assert_eq!(archive.dest.count(&name), 29);
+    }
+    let files = Archive::new(Ends::mariadb(), Kind::Files);
+    files.take("--where id=1 --keep-archive 99y");
+    std::fs::remove_dir_all(files.home.path("cold/_stowdeck/_ledger")).unwrap();
+    files.take(&keep()).says("archived for 99y");
+    assert_eq!(files.ids("t").len(), 30);
+}
+
+#[test]
+fn mariadb_erasure_tells_of_a_child_in_another_database() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.take("");
+    let elsewhere = archive.dest.database().server.database("");
+    archive.dest.execute(&format!("RENAME TABLE line TO {}.line", elsewhere.name));
+    archive.home.run(&archive.filtered("erase --yes", "id = 1")).exits(3).says("line also has rows");
+}
+
+#[test]
+fn mariadb_conflict_is_not_resolved_against_a_row_with_archived_children() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.take("--where id=1");
+    archive.source.execute("DROP TABLE line; INSERT INTO t VALUES (1, 9, '2005-01-15', 'again')");
+    archive.archive("--where id=1").exits(3);
+    let resolve = format!("conflict resolve 2 id=1 --keep source --yes {}", archive.ends());
+    archive.home.run(&resolve).exits(1).says("would change parents");
+}
