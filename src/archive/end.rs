@@ -21,8 +21,8 @@ pub struct End {
     pub layouts: Vec<Layout>,
     /// On the archive's side, what its marker must still say.
     pub token: Option<String>,
-    /// The replicas that must have each copy too.
-    pub replicas: Vec<Probe>,
+    /// The replicas that must have each copy too, and whether each is sent the stamps.
+    pub replicas: Vec<(Probe, bool)>,
     /// So must the standbys that the server itself reports on.
     pub standbys: Vec<String>,
     /// Set on the archive's side.

@@ -458,8 +458,8 @@ pub trait Engine: Send {
     async fn is_standby(&mut self) -> DbResult<bool> {
         Ok(false)
     }
-    /// The same for some tables, whatever its filters do to others.
-    async fn applies_at_once(&mut self, _tables: &[TableName]) -> DbResult<bool> {
+    /// The same for one table, whatever its filters do to others.
+    async fn applies_at_once(&mut self, _table: &TableName) -> DbResult<bool> {
         Ok(false)
     }
     /// Whether another program may have a session on this server.

@@ -16,6 +16,8 @@ pub struct Field {
     pub absent: bool,
     /// Production has changed the column's type since these rows left, and pads them as it padded those that stayed.
     pub is_retyped: bool,
+    /// The column allows no NULL, and a row has one only if it left before the column came. On MySQL it gets the default.
+    pub is_late: bool,
 }
 
 impl Field {
@@ -214,6 +216,7 @@ impl Db {
         }
         let same = |field: &Field, pair: (Option<&[u8]>, Option<&[u8]>)| match pair {
             (Some(written), Some(read)) => written == read || self.engine.dialect().same_value(field, written, read),
+            (None, Some(_)) => field.is_late,
             (written, read) => written == read,
         };
         layout.fields.iter().zip(written.cells().zip(read.cells())).position(|(field, pair)| !same(field, pair))

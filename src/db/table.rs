@@ -222,6 +222,8 @@ pub struct Table {
     pub indexes: Vec<Index>,
     /// Why rows cannot be safely locked or kept in it, as in "is a view".
     pub unfit: Option<String>,
+    /// It is unfit, and can still be read and locked as a referrer.
+    pub can_refer: bool,
     /// The comment by which stowdeck knows a table that it created.
     pub own_mark: Option<String>,
     pub estimated_rows: u64,

@@ -30,6 +30,15 @@ fn mariadb_to_mysql84_that_flushes_lazily_is_waited_for() {
 }
 
 #[test]
+fn mariadb_to_mysql84_with_no_redo_log_is_refused() {
+    let careless = PrivateServer::start("mysql", &[], &[]);
+    if !careless.server.is_mysql57() {
+        careless.server.execute("ALTER INSTANCE DISABLE INNODB REDO_LOG");
+        Ends(Some([Server::source(), careless.server])).scene(THREE_ROWS).refuses(DUE, "has no redo log");
+    }
+}
+
+#[test]
 fn postgres_that_never_syncs_is_refused() {
     let careless = PrivateServer::start("postgres", &["--fsync=off"], &[]);
     Ends(Some([Server::postgres()[0], careless.server])).scene(THREE_ROWS).refuses(DUE, "fsync=off");
@@ -60,7 +69,7 @@ fn mariadb_replicas_of_the_receiving_side_get_each_batch_first() {
 
 #[test]
 fn mariadb_replica_is_waited_for_though_it_is_watched_or_filters_other_tables() {
-    let pair = Pair::start(&["--replicate-wild-ignore-table=scratch.%"]);
+    let pair = Pair::start(&["--replicate-wild-ignore-table=%.\\_%"]);
     let waits = |scene: &crate::scene::Scene, command: &str, flags: &str, side: &str| {
         pair.catch_up();
         let mut run = scene.held_at("journaled", command, flags);

@@ -188,6 +188,19 @@ fn postgres_statement_trigger_of_a_table_that_points_at_the_rows_does_not_fire()
     }
 }
 
+#[test]
+fn mariadb_or_postgres_table_that_cannot_move_can_still_keep_rows_from_moving() {
+    let columns = "k (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id))";
+    let versioned = format!("CREATE TABLE {columns} WITH SYSTEM VERSIONING");
+    for (ends, table) in [(Ends::mariadb(), versioned), (Ends::postgres(), format!("CREATE UNLOGGED TABLE {columns}"))]
+    {
+        let scene = ends.scene(&format!("{THREE_ROWS}; {table}; INSERT INTO k VALUES (1, 1)"));
+        scene.archive(&format!("{DUE} --with-children")).exits(1).says("k is ");
+        scene.archive(&format!("{DUE} --unreferenced")).exits(0).moved(1);
+        scene.holds("1|1|a 3|0|c", "2|1|b");
+    }
+}
+
 fn the_manuals_grants_are_enough(ends: Ends) {
     let children =
         "CREATE TABLE items (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE);

@@ -70,6 +70,29 @@ fn postgres_bytes_and_bits_that_are_spelled_anew() {
 }
 
 #[test]
+fn mariadb_or_mysql84_column_that_came_with_a_time_for_its_default() {
+    for ends in [Ends::mariadb(), Ends::mysql84()] {
+        let scene = ends.scene(crate::scene::THREE_ROWS);
+        scene.archive("--where id=1").exits(0);
+        scene.source.execute(
+            "ALTER TABLE t ADD seen DATETIME NOT NULL DEFAULT CURRENT_TIMESTAMP; UPDATE t SET seen = '2020-01-01'",
+        );
+        scene.archive("--where id=2").exits(0);
+        scene.restore("--where id<3").exits(0);
+        assert_eq!(scene.source.rows("SELECT id, seen > '2021-01-01' FROM t ORDER BY id"), ["1|1", "2|0", "3|0"]);
+    }
+}
+
+#[test]
+fn sqlite_child_whose_link_compares_otherwise_than_its_foreign_key() {
+    let scene = Ends::sqlite().scene(
+        "CREATE TABLE t (id TEXT PRIMARY KEY NOT NULL); CREATE TABLE k (id INTEGER PRIMARY KEY, t_id INTEGER REFERENCES t);
+         INSERT INTO t VALUES ('01'), ('1'); INSERT INTO k VALUES (7, 1)",
+    );
+    scene.archive("--where \"id = '01'\" --with-children").exits(1).says("or another's taken");
+}
+
+#[test]
 fn mariadb_wider_types() {
     let changes = [
         ("binary(2)", "binary(4)", "'ab'"),

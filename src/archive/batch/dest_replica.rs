@@ -34,10 +34,12 @@ async fn shortfall(
     moving: &Moving,
     db: &mut Db,
     layouts: &[Layout],
-    token: &str,
+    token: Option<&String>,
     parts: &[&Part],
 ) -> DbResult<Option<String>> {
-    if db.marker(&layouts[0].table.slot().stamp(), Lock::None).await?.is_none_or(|stamp| stamp.token != token) {
+    if let Some(token) = token
+        && db.marker(&layouts[0].table.slot().stamp(), Lock::None).await?.is_none_or(|stamp| stamp.token != *token)
+    {
         return Ok(Some(match db.engine.lag().await {
             Ok(Lag::Unknown(cause)) => format!("does not have the batch yet: {cause}"),
             _ => "does not have the batch yet".to_owned(),
@@ -51,7 +53,8 @@ async fn shortfall(
         };
         if let Some(part) = parts.iter().find(|part| part.table == table && !is_there(part)) {
             let key = moving.request.show_key(db, layout, &part.key);
-            return Ok(Some(format!("has applied the batch, but {key} of {} is missing or differs", layout.name())));
+            let lack = if token.is_some() { "has applied the batch, but" } else { "does not have the batch yet:" };
+            return Ok(Some(format!("{lack} {key} of {} is missing or differs", layout.name())));
         }
     }
     Ok(None)
@@ -81,14 +84,16 @@ async fn rest(moving: &Moving, to: &mut End, started: Instant, replica: &str, la
     Ok(())
 }
 
-async fn poll(moving: &Moving, to: &mut End, replicas: &mut [Probe], parts: &[&Part]) -> Result<()> {
+async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], parts: &[&Part]) -> Result<()> {
     let token = if moving.request.is_restore() { None } else { Some(stamp(to).await?) };
     let started = Instant::now();
-    for replica in replicas {
+    for (replica, gets_stamps) in replicas {
         loop {
             let lacking = async {
                 match &token {
-                    Some(token) => shortfall(moving, replica.db().await?, &to.layouts, token, parts).await,
+                    Some(token) => {
+                        shortfall(moving, replica.db().await?, &to.layouts, gets_stamps.then_some(token), parts).await
+                    }
                     None => restored_shortfall(replica.db().await?, to, parts).await,
                 }
             };

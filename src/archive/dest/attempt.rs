@@ -52,8 +52,9 @@ impl Attempt {
         let request = &self.moving.request;
         let found = if request.is_restore() { &self.inspection.replicas } else { &self.inspection.dest_replicas };
         let options = Options { deadline: self.reader.deadline.min(DEST_REPLICA_DEADLINE), ..self.untagged() };
-        let addresses = request.receiving_replicas().iter().chain(&self.inspection.standbys);
-        to.replicas = addresses.map(|address| Probe::new(address, options.clone())).collect();
+        let named = request.receiving_replicas().iter().map(|address| (address, true));
+        let all = named.chain(self.inspection.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
+        to.replicas = all.map(|(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps)).collect();
         to.standbys = found.reported.iter().filter(|one| one.is_standby).map(|one| one.name.clone()).collect();
     }
 

@@ -18,6 +18,13 @@ use crate::files::BundleName;
 use crate::model::{Address, Direction, Expression, refuse};
 use crate::store::Home;
 
+#[derive(Debug, Clone)]
+pub struct Standby {
+    pub address: Address,
+    /// A filter can leave out the table of markers, as one for names that start with an underscore does.
+    pub gets_stamps: bool,
+}
+
 /// A plan, with what the move needs to carry it out.
 #[derive(Default)]
 pub struct Inspection {
@@ -32,7 +39,7 @@ pub struct Inspection {
     pub replicas: Found,
     pub dest_replicas: Found,
     /// The receiving side's replicas that must have each batch, besides those named for that and those it reports on.
-    pub standbys: Vec<Address>,
+    pub standbys: Vec<Standby>,
     /// The bundles whose manifests show that a restore wants none of their rows.
     pub ruled_out: Arc<BTreeSet<BundleName>>,
     /// The other names under which a restore's source has files.
@@ -135,7 +142,9 @@ pub async fn inspect_tables(
         }
         note_attachments(db, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
         records = records::read(home, production, db, request, &members).await?;
-        members.iter_mut().zip(&records).for_each(|(member, record)| member.from_source = record.source_columns());
+        for (member, record) in members.iter_mut().zip(&records) {
+            (member.from_source, member.unfilled) = (record.source_columns(), record.unfilled_columns());
+        }
         plan.shard.clone_from(&request.shard);
         plan.dest = Some(locate(db, &members[0].archive_name));
         plan.ddl = archive_ddl(db, request, &members).await?;

@@ -2,25 +2,47 @@
 
 use anyhow::Result;
 
-use super::Inspection;
+use super::Plan;
+use super::inspect::{Inspection, Standby};
 use crate::archive::Request;
 use crate::archive::throttle::{Found, find_replicas, try_connecting};
 use crate::db::{Db, DbResult, Marker, Relation, TableName};
 use crate::model::{Address, Direction, counted};
 use crate::store::Home;
 
-async fn gets_tables(primary: &mut Db, replica: &Address, tables: &[TableName]) -> DbResult<bool> {
-    let mut replica = try_connecting(replica).await?;
-    Ok(replica.engine.applies_at_once(tables).await? && replica.relation_to(primary).await? == Relation::Follows)
+/// Whether the replica follows `primary`, and applies each of `tables` at once.
+async fn gets_tables(primary: &mut Db, replica: &Address, tables: &[TableName]) -> DbResult<Vec<bool>> {
+    let (mut replica, mut gets) = (try_connecting(replica).await?, Vec::new());
+    let follows = replica.relation_to(primary).await? == Relation::Follows;
+    for table in tables {
+        gets.push(follows && replica.engine.applies_at_once(table).await?);
+    }
+    Ok(gets)
 }
 
 /// Those of the `found` and the `named` replicas of `primary` that could take over with the rows of `tables`.
-async fn standbys(primary: &mut Db, found: &Found, named: &[&Address], tables: &[TableName]) -> Vec<Address> {
-    let mut standbys = Vec::new();
+async fn standbys(
+    primary: &mut Db,
+    found: &Found,
+    named: &[&Address],
+    tables: &[TableName],
+    plan: &mut Plan,
+) -> Vec<Standby> {
+    let (mut standbys, asked) = (Vec::new(), [&[Marker::table_beside(&tables[0])], tables].concat());
     let reached = found.reached.iter().map(|replica| (&replica.address, replica.is_standby));
-    for (address, is_standby) in reached.chain(named.iter().map(|address| (*address, false))) {
-        if is_standby || gets_tables(primary, address, tables).await.unwrap_or(false) {
-            standbys.push(address.clone());
+    for (address, is_plain) in reached.chain(named.iter().map(|address| (*address, false))) {
+        let gets = if is_plain {
+            vec![true; asked.len()]
+        } else {
+            gets_tables(primary, address, &asked).await.unwrap_or_default()
+        };
+        let Some((gets_stamps, gets)) = gets.split_first() else { continue };
+        match tables.iter().zip(gets).find(|(_, gets)| !**gets) {
+            None => standbys.push(Standby { address: address.clone(), gets_stamps: *gets_stamps }),
+            Some((lacked, _)) if gets.contains(&true) => plan
+                .warnings
+                .push(format!("the replica {} leaves {lacked} out, so it cannot take over", address.name())),
+            Some(_) => {}
         }
     }
     standbys
@@ -47,7 +69,7 @@ pub async fn add_replicas(
     if request.is_restore() {
         let tables = Vec::from_iter(inspection.members.iter().map(|member| member.production.name.clone()));
         let named = Vec::from_iter(request.replicas.read.iter().chain(&request.replicas.watched));
-        inspection.standbys = standbys(production, &inspection.replicas, &named, &tables).await;
+        inspection.standbys = standbys(production, &inspection.replicas, &named, &tables, &mut inspection.plan).await;
         return Ok(());
     }
     let Some((db, address)) = archive.zip(request.archive.as_ref()) else { return Ok(()) };
@@ -70,8 +92,7 @@ pub async fn add_replicas(
             counted(found.unmeasured as u64, "replica")
         ));
     }
-    let mut tables = Vec::from_iter(inspection.members.iter().map(|member| member.archive_name.clone()));
-    tables.push(Marker::table_beside(&tables[0]));
-    inspection.standbys = standbys(db, &inspection.dest_replicas, &[], &tables).await;
+    let tables = Vec::from_iter(inspection.members.iter().map(|member| member.archive_name.clone()));
+    inspection.standbys = standbys(db, &inspection.dest_replicas, &[], &tables, &mut inspection.plan).await;
     Ok(())
 }

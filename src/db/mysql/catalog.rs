@@ -200,13 +200,14 @@ impl MySql {
                 table: facts.text("table_name").to_owned(),
             },
             unfit: unfitness(&facts),
+            can_refer: facts.text("table_type") == "SYSTEM VERSIONED",
             own_mark: facts.get("table_comment").filter(|comment| comment.starts_with(OWN_MARK)).map(str::to_owned),
             estimated_rows: facts.number("table_rows"),
             sorts_whole_ranges: self.dialect.flavor == super::Flavor::MariaDb
                 && facts.text("create_options").contains("partitioned"),
             ..Table::default()
         };
-        if table.unfit.is_some() {
+        if table.unfit.is_some() && !table.can_refer {
             return Ok(Some(table));
         }
         // Read first: if the table changes after this, the definition is stale and the next batch notices.
@@ -217,7 +218,7 @@ impl MySql {
         columns.retain(|row| self.is_named(asked, row.text("table_schema"), row.text("table_name")));
         table.columns = columns.iter().map(|row| column(row, &self.dialect)).collect();
         table.indexes = indexes(&self.records(format!("SHOW INDEX FROM {}", self.dialect.table(&table.name))).await?);
-        table.unfit = table.columns.iter().find_map(types::unfitness);
+        table.unfit = table.unfit.or_else(|| table.columns.iter().find_map(types::unfitness));
         // The catalog leaves out the columns that an account may not read, and their values would be lost.
         let defined = table.definition.lines().filter(|line| line.starts_with("  `")).count();
         if defined > table.columns.len() {

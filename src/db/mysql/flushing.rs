@@ -50,6 +50,14 @@ impl MySql {
     }
 
     pub(super) async fn why_no_flush(&mut self) -> DbResult<Option<String>> {
+        if self.dialect.flavor == Flavor::MySql
+            && self.status_value("Innodb_redo_log_enabled").await?.text("value") == "OFF"
+        {
+            return Ok(Some(format!(
+                "{} has no redo log, so a crash there would lose rows that were archived; run ALTER INSTANCE ENABLE INNODB REDO_LOG",
+                self.server.name
+            )));
+        }
         let Some(settings) = self.server.weak_commits.clone() else { return Ok(None) };
         let timer =
             self.record("SELECT @@global.innodb_flush_log_at_timeout AS seconds".to_owned()).await?.number("seconds");

@@ -23,6 +23,10 @@ fn digits_of(time: &[u8]) -> Option<[u8; 14]> {
     (digits.iter().all(u8::is_ascii_digit) && [y1, y2, y3, y4] > *b"1000").then_some(digits)
 }
 
+fn no_value(field: &Field) -> &'static str {
+    if field.is_late { "DEFAULT" } else { "NULL" }
+}
+
 impl Inserts<'_> {
     pub fn of(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
         let written = || layout.fields.iter().filter(|field| field.is_written());
@@ -62,7 +66,7 @@ impl Inserts<'_> {
                         tuple.push_str(str::from_utf8(&digits).unwrap_or_default())
                     }
                     Some(value) => values::write_literal(&mut tuple, field, value),
-                    None => tuple.push_str("NULL"),
+                    None => tuple.push_str(no_value(field)),
                 }
             }
             tuple.push(')');
@@ -103,7 +107,7 @@ impl Inserts<'_> {
                     );
                     list.push(values::from_variable(&format!("@v{ordinal}"), field));
                 }
-                _ => list.push(cell.map_or("NULL".to_owned(), |value| self.dialect.literal(field, value))),
+                _ => list.push(cell.map_or(no_value(field).to_owned(), |value| self.dialect.literal(field, value))),
             }
         }
         let [_, shard] = layout.table.insert_prefixes(self.dialect);

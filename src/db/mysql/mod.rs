@@ -268,8 +268,8 @@ impl Engine for MySql {
         self.applies_all_at_once().await
     }
 
-    async fn applies_at_once(&mut self, tables: &[TableName]) -> DbResult<bool> {
-        self.applies_tables_at_once(tables).await
+    async fn applies_at_once(&mut self, table: &TableName) -> DbResult<bool> {
+        self.applies_table_at_once(table).await
     }
 
     async fn has_other_sessions(&mut self) -> DbResult<bool> {

@@ -146,15 +146,10 @@ impl MySql {
         Ok(self.replica_status().await?.iter().all(is_plain) && self.variables.text("replicate_rewrite_db").is_empty())
     }
 
-    pub(super) async fn applies_tables_at_once(&mut self, tables: &[TableName]) -> DbResult<bool> {
-        let channels = self.replica_status().await?;
-        let takes = |status: &Record, name: &TableName| {
-            let is_renamed = |said: &&Record| said.text("replicate_rewrite_db").contains(&name.database);
-            !leaves_out(status, name) && ![status, &self.variables].iter().any(is_renamed)
-        };
-        Ok(channels
-            .iter()
-            .all(|status| status.number("sql_delay") == 0 && tables.iter().all(|name| takes(status, name))))
+    pub(super) async fn applies_table_at_once(&mut self, name: &TableName) -> DbResult<bool> {
+        let renames = |said: &Record| said.text("replicate_rewrite_db").contains(&name.database);
+        let takes = |status: &Record| status.number("sql_delay") == 0 && !leaves_out(status, name) && !renames(status);
+        Ok(self.replica_status().await?.iter().all(takes) && !renames(&self.variables))
     }
 
     pub(super) async fn read_ancestry(&mut self) -> DbResult<Ancestry> {

@@ -221,7 +221,11 @@ impl Postgres {
         if table.unfit.is_none() && self.has_citus() {
             self.add_distribution(&mut table).await?;
         }
-        if table.unfit.is_some() {
+        let bars_reading = ["wider_heir", "foreign_part", "columnar"].iter().any(|bar| facts.get(bar).is_some());
+        table.can_refer = facts.get("unlogged").or(facts.get("rule")).is_some()
+            && ["r", "p"].contains(&facts.text("kind"))
+            && !(bars_reading || facts.is("hides_rows") || self.has_citus());
+        if table.unfit.is_some() && !table.can_refer {
             return Ok(Some(table));
         }
         table.columns = self.records(&format!("{about}{COLUMNS}")).await?.iter().map(types::column).collect();
@@ -241,7 +245,9 @@ impl Postgres {
         }
         // Columns are matched without case, so one of such a pair would stand in for the other.
         let twin = table.columns.iter().find(|column| table.column(&column.name) != Some(column));
-        table.unfit = twin.map(|twin| format!("has two columns named {} but for case; rename one", twin.name));
+        if let Some(twin) = twin {
+            table.unfit = Some(format!("has two columns named {} but for case; rename one", twin.name));
+        }
         Ok(Some(table))
     }
 

@@ -226,6 +226,12 @@ impl Dialect for SqliteDialect {
         false
     }
 
+    /// A foreign key converts the child's value as its parent's column would, and `=` converts only towards numbers.
+    fn joins_as_a_key(&self, parent: &Column, child: &Column) -> bool {
+        let is_number = |column: &Column| ["numeric", "real"].contains(&affinity(column));
+        is_number(parent) || affinity(parent) == affinity(child) || affinity(parent) == "none" && !is_number(child)
+    }
+
     fn tells_apart(&self, from: &Column, to: &Column) -> bool {
         to.collation.is_none() || from.collation == to.collation
     }

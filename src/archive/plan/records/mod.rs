@@ -84,6 +84,12 @@ impl Record {
         Some(shape.columns.iter().map(|column| &column.name).chain(&shape.former_columns).cloned().collect())
     }
 
+    /// Those that the source gained with a default that is no constant, so that the archive's older rows have NULL.
+    pub fn unfilled_columns(&self) -> Vec<String> {
+        let gained = self.shape.iter().flat_map(|shape| &shape.gained_columns);
+        gained.filter(|(_, filled)| filled.is_none()).map(|(name, _)| name.clone()).collect()
+    }
+
     /// A column whose text in the archive no longer fits the source's composite type, and the attribute that has gone.
     pub fn lost_attribute<'a>(&'a self, member: &Member) -> Option<(&'a str, &'a str)> {
         self.shape.as_ref()?.columns.iter().find_map(|then| {

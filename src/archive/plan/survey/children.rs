@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail};
 
 use super::graph::add_other_links;
 use super::keyless::add_index;
-use super::member::{Member, find, find_for, member, spelled};
+use super::member::{Member, find, find_referrer, member, spelled};
 use crate::archive::Request;
-use crate::db::{Db, Link, Privilege, Reference, Referrer, Table, TableName};
+use crate::db::{Db, Link, Reference, Referrer, Table, TableName};
 use crate::model::{Child, Direction, refuse};
 
 /// How `child` hangs from one of `members`, if it does from any of those found so far.
@@ -87,7 +87,7 @@ async fn add_referrers(db: &mut Db, members: &mut [Member]) -> Result<()> {
                 member.production.covers(&reference.from) && member.all_links().any(|link| link.is(parent, &reference))
             };
             if !members.iter().any(is_link) {
-                let table = find_for(db, &reference.from, &[Privilege::Select]).await?.into();
+                let table = find_referrer(db, &reference.from).await?.into();
                 members[parent]
                     .referrers
                     .extend((!reference.columns.is_empty()).then_some(Referrer { table, reference }));

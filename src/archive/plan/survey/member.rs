@@ -27,6 +27,8 @@ pub struct Member {
     pub(super) given_up: Vec<String>,
     /// The columns that the archive's notes say the source has had, if it has notes.
     pub from_source: Option<Vec<String>>,
+    /// Those that it gained with no value for the rows that the archive had.
+    pub unfilled: Vec<String>,
 }
 
 impl Member {
@@ -119,6 +121,8 @@ impl Member {
         for field in layout.fields.iter_mut().filter(|_| direction == Direction::Restore) {
             let archived = self.archive.as_ref().and_then(|archive| archive.column(&field.column.name));
             field.is_retyped = archived.is_some_and(|archived| archived.declared != field.column.declared);
+            let Column { name, nullable, has_default, .. } = &field.column;
+            field.is_late = !nullable && *has_default && self.unfilled.contains(name) && !self.is_keyless();
         }
         layout.other_links.clone_from(&self.other_links);
         layout.back_links.clone_from(&self.back_links);
@@ -137,10 +141,22 @@ pub fn column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
 }
 
 pub(super) async fn find(db: &mut Db, name: &TableName) -> Result<Table> {
-    find_for(db, name, &[Privilege::Select, Privilege::Delete]).await
+    fit(find_for(db, name, &[Privilege::Select, Privilege::Delete]).await?)
 }
 
-pub(super) async fn find_for(db: &mut Db, name: &TableName, needed: &[Privilege]) -> Result<Table> {
+pub(super) async fn find_referrer(db: &mut Db, name: &TableName) -> Result<Table> {
+    let table = find_for(db, name, &[Privilege::Select]).await?;
+    if table.can_refer { Ok(table) } else { fit(table) }
+}
+
+fn fit(table: Table) -> Result<Table> {
+    match &table.unfit {
+        Some(reason) => bail!("{} {reason}", table.name),
+        None => Ok(table),
+    }
+}
+
+async fn find_for(db: &mut Db, name: &TableName, needed: &[Privilege]) -> Result<Table> {
     let found = match db.engine.describe(name).await {
         Err(error) if error.failure == Failure::Denied => None,
         found => found?,
@@ -153,10 +169,7 @@ pub(super) async fn find_for(db: &mut Db, name: &TableName, needed: &[Privilege]
         let hint = suggestion(&name.table, others.iter().map(|other| other.table.as_str()));
         bail!("there is no table {name} on {}{hint}", db.server().name);
     };
-    match &table.unfit {
-        Some(reason) => bail!("{name} {reason}"),
-        None => Ok(table),
-    }
+    Ok(table)
 }
 
 pub(super) fn member(production: Table, link: Option<Link>) -> Member {
@@ -171,6 +184,7 @@ pub(super) fn member(production: Table, link: Option<Link>) -> Member {
         was_keyless: false,
         given_up: Vec::new(),
         from_source: None,
+        unfilled: Vec::new(),
         other_links: Vec::new(),
         outer_parents: Vec::new(),
         referrers: Vec::new(),
