@@ -100,6 +100,26 @@ fn mariadb_archive_that_is_rotated_or_moved_keeps_its_rules() {
 }
 
 #[test]
+fn mariadb_child_does_not_expire_while_another_parent_is_kept_for_longer() {
+    for kind in [Kind::Monthly, Kind::Files] {
+        let archive = Archive::new(Ends::mariadb(), kind);
+        archive.source.execute(
+            "CREATE TABLE tag (id INT PRIMARY KEY, created DATE, KEY (created)); INSERT INTO tag VALUES (1, '2020-01-01');
+             ALTER TABLE line ADD tag_id INT, ADD FOREIGN KEY (tag_id) REFERENCES tag (id); UPDATE line SET tag_id = 1",
+        );
+        archive.take("");
+        archive.home.run(&format!("archive {} --table tag {} --yes", archive.ends(), archive.flags(""))).exits(0);
+        archive.take(&keep()).says("which are kept for longer");
+        archive.home.run("min-age set tag 30y --column created").exits(0);
+        archive
+            .on_it(&format!("expire --older-than {} --yes", oldest_age()))
+            .exits(0)
+            .says("other parents may be under");
+        assert_eq!(archive.ids("line").len(), 60);
+    }
+}
+
+#[test]
 fn mariadb_erasure_tells_of_a_child_in_another_database() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("");

@@ -201,6 +201,23 @@ fn mariadb_or_postgres_table_that_cannot_move_can_still_keep_rows_from_moving() 
     }
 }
 
+#[test]
+fn mariadb_or_postgres_filter_that_changes_data_is_never_run() {
+    let functions = [
+        (Ends::mariadb(), "CREATE FUNCTION f() RETURNS INT BEGIN DELETE FROM other; RETURN 1; END"),
+        (Ends::postgres(), "CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'DELETE FROM other; SELECT 1'"),
+    ];
+    for (ends, function) in functions {
+        let mut scene = ends.scene(&format!("{THREE_ROWS}; {OTHER}"));
+        scene.source.execute(function);
+        scene.archive("--where 'id <= (SELECT f())' --dry-run").exits(1).says("changes data");
+        scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+        scene.archive(DUE).exits(0);
+        scene.home.run(&format!("export {} --table t --where 'id <= f()'", scene.ends())).exits(1).says("changes data");
+        assert_eq!(scene.source.count("other"), 1);
+    }
+}
+
 fn the_manuals_grants_are_enough(ends: Ends) {
     let children =
         "CREATE TABLE items (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE);

@@ -1,6 +1,9 @@
 //! Makes a filter pick the same rows from the first batch to the last, or refuses it.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, anyhow};
+use regex_lite::Regex;
 
 use super::records::shape_of;
 use crate::archive::Request;
@@ -147,6 +150,43 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
             None => {}
         }
     }
+    for (name, body) in stored_bodies(db, expression).await? {
+        if body.is_empty() {
+            return Ok(Some(format!("this account cannot see whether {name}, which the filter uses, reads {root}")));
+        }
+        if body.contains("language plpgsql") && words(&body).any(|word| word == "execute") {
+            return Ok(Some(format!(
+                "{name}, which the filter uses, builds its SQL as it runs, and so may read {root}"
+            )));
+        }
+        if let Some((table, _)) =
+            changed.iter().find(|(table, _)| words(&body).any(|word| word == table.table.to_lowercase()))
+        {
+            return Ok(Some(format!("{name}, which the filter uses, reads {table}")));
+        }
+    }
+    Ok(None)
+}
+
+fn words(body: &str) -> impl Iterator<Item = &str> {
+    body.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+/// A function of the filter's that changes data, as it would in a dry run too.
+async fn writing_call(db: &mut Db, expression: &Expression) -> Result<Option<String>> {
+    static WRITE: LazyLock<Regex> = LazyLock::new(|| {
+        let statements = r"delete\s+from|(insert|replace|merge)(\s+ignore)?\s+into|truncate\s+\w+|update\s+\S+(\s+(as\s+)?\w+)?\s+set";
+        Regex::new(&format!(r"\b({statements})\b|\b(nextval|setval)\s*\(")).expect("a valid pattern")
+    });
+    if let Some(call) = expression.calls().find(|call| ["nextval", "setval"].contains(call)) {
+        return Ok(Some(call.to_owned()));
+    }
+    Ok(stored_bodies(db, expression).await?.into_iter().find(|(_, body)| WRITE.is_match(body)).map(|(name, _)| name))
+}
+
+/// The views and functions that the filter uses, directly or not, in lower case. A hidden one's body is empty.
+async fn stored_bodies(db: &mut Db, expression: &Expression) -> Result<Vec<(String, String)>> {
+    let mut bodies = Vec::new();
     let tables = expression.tables_read().into_iter().map(|(_, table)| table);
     let mut names: Vec<String> = tables.chain(expression.calls().map(str::to_owned)).collect();
     if db.engine.dialect().syntax() == Syntax::Postgres {
@@ -167,26 +207,13 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
         }
         for (name, body) in db.engine.stored_queries(&std::mem::take(&mut names)).await? {
             let body = body.to_lowercase();
-            let words = body.split(|c: char| !c.is_alphanumeric() && c != '_');
-            names.extend(words.filter(|word| !word.is_empty()).map(str::to_owned));
-            if body.is_empty() {
-                return Ok(Some(format!(
-                    "this account cannot see whether {name}, which the filter uses, reads {root}"
-                )));
-            }
-            if body.contains("language plpgsql") && names.iter().any(|word| word == "execute") {
-                return Ok(Some(format!(
-                    "{name}, which the filter uses, builds its SQL as it runs, and so may read {root}"
-                )));
-            }
-            if let Some((table, _)) = changed.iter().find(|(table, _)| names.contains(&table.table.to_lowercase())) {
-                return Ok(Some(format!("{name}, which the filter uses, reads {table}")));
-            }
+            names.extend(words(&body).map(str::to_owned));
+            bodies.push((name, body));
         }
         names.sort_unstable();
         names.dedup();
     }
-    Ok(None)
+    Ok(bodies)
 }
 
 /// A PostgreSQL archive keeps an enum, `citext` or a loose collation as plain text, which sorts and matches otherwise.
@@ -263,6 +290,9 @@ pub async fn fix_filter(db: &mut Db, request: &Request, changed: &[Changed<'_>])
         None => {
             let mut parsed =
                 Expression::parse(text, db.engine.dialect().syntax()).map_err(|error| anyhow!("refused: {error}"))?;
+            if let Some(name) = writing_call(db, &parsed).await? {
+                refuse!("{name}, which the filter uses, changes data, and a filter is run many times, even for a plan");
+            }
             fix_values(db, &mut parsed).await?;
             parsed
         }

@@ -9,6 +9,7 @@ use jiff::tz::TimeZone;
 use tokio::task::block_in_place;
 
 use crate::archive::plan::SourceNote;
+use crate::archive::plan::records::Neighbours;
 use crate::db::TableName;
 use crate::files::{Manifest, Origin, Storage, StoredTable, source_record};
 use crate::model::{FileFormat, MinimumAge, MinimumAges, Moment};
@@ -79,6 +80,12 @@ impl ChildNames {
         let names = self.0.get(&Self::key(origin, child)).into_iter().flatten();
         names.filter(|name| origin.tables.iter().all(|table| table.source != **name))
     }
+}
+
+/// The minimum age on another parent of the children that left with the rows of `root`.
+pub fn on_other_parent<'a>(neighbours: &Neighbours, root: &TableName, ages: &'a MinimumAges) -> Option<&'a MinimumAge> {
+    let names = neighbours.other_parents(root).into_iter().flat_map(<[TableName; 2]>::from);
+    names.flat_map(|name| ages.on(&name.database, &name.table)).next()
 }
 
 /// The minimum age that a row of the bundle may still be under.

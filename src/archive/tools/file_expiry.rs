@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::file_ages::{ChildNames, DATE_FORM, on_source_clocks, protection, source_note};
+use super::file_ages::{ChildNames, DATE_FORM, on_other_parent, on_source_clocks, protection, source_note};
 use super::verify::{Records, entry_for};
 use crate::archive::dest::forget_source_if_empty;
 use crate::archive::plan::legal_hold::HeldFiles;
+use crate::archive::plan::records::Neighbours;
 use crate::archive::{gates, ledger};
 use crate::files::{DateColumn, Manifest, Origin, Storage, checksum, records_of};
 use crate::model::{Address, FileFormat, LedgerAction, MinimumAges, Step, bytes, counted, refuse};
@@ -137,6 +138,9 @@ pub async fn preview_file_expiry(
     expiry.table = table.map(str::to_owned);
     let (held, mut first_root) = (HeldFiles::of(storage).await?, None);
     let children = ChildNames::of(storage, &records.manifests, &rule.minimum_ages).await?;
+    let all =
+        if rule.minimum_ages.rules.is_empty() { Vec::new() } else { Records::find(storage, None).await?.manifests };
+    let neighbours = Neighbours::in_files(storage, &all, |_| ()).await?;
     'manifests: for name in records.manifests {
         let Some(manifest) = Manifest::load(storage, &name).await? else { continue };
         let archived = manifest.archived_at.timestamp().strftime(DATE_FORM).to_string();
@@ -174,6 +178,13 @@ pub async fn preview_file_expiry(
         }
         if let Some(minimum) = protection(storage, &manifest, &children, &rule.minimum_ages).await? {
             expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
+            continue;
+        }
+        if manifest.files[1..].iter().any(|file| file.rows > 0)
+            && let Some(minimum) = on_other_parent(&neighbours, root, &rule.minimum_ages)
+        {
+            expiry
+                .warn(format!("files of {root} are kept, since their children's other parents may be under {minimum}"));
             continue;
         }
         held.check(&manifest.origin)?;

@@ -7,6 +7,9 @@ use anyhow::{Context, Result};
 use super::feeders::{Feeder, as_recorded, bare};
 use super::former_names::follow_renames;
 use super::tables::shards;
+use super::verify::Records;
+use crate::archive::dest::storage;
+use crate::archive::plan::records::Neighbours;
 use crate::archive::plan::{add_age, records};
 use crate::archive::{Request, ledger};
 use crate::db::{Db, Failure, Filter, Table, TableName};
@@ -52,6 +55,8 @@ pub struct Keepers {
     /// The tables that it is a partition of, and its own partitions.
     kin: Vec<TableName>,
     rules: Vec<LedgerEntry>,
+    /// The latest of each job, or of all runs by hand, for another table whose rows leave with the same children.
+    other_parents: Vec<LedgerEntry>,
     /// The runs that followed them.
     runs: HashSet<i64>,
     /// The entries that this store has made. Another's job of the same name is another job.
@@ -81,12 +86,24 @@ impl Keepers {
         store.follow_renames(&mut entries).await?;
         let mut family = BTreeSet::from([Some(name.to_string())]);
         let (own_entries, mut kin) = (store.ledger().await?, Vec::new());
+        let neighbours;
         if let Some((db, tables)) = tables {
+            neighbours = Neighbours::beside(db, name).await?;
             follow_renames(db, name, tables, &own_entries, &mut entries).await?;
             kin.extend(tables.first().into_iter().flat_map(Table::kin));
             let names = tables.iter().flat_map(|table| [table.kin(), vec![table.name.clone()]].concat());
             family.extend(names.map(|name| Some(name.to_string())));
+        } else {
+            let storage = storage(request)?;
+            let has_children = entries.iter().any(|own| own.parent == Some(name.to_string()));
+            let manifests = if has_children { Records::find(&storage, None).await?.manifests } else { Vec::new() };
+            neighbours = Neighbours::in_files(&storage, &manifests, |_| ()).await?;
         }
+        let parents = Vec::from_iter(neighbours.other_parents(name).into_iter().map(|(own, _)| Some(own.to_string())));
+        let of_parents =
+            entries.iter().filter(|own| own.action == LedgerAction::Archive && parents.contains(&own.archive_table));
+        let other_parents = BTreeMap::from_iter(of_parents.map(|own| ((&own.archive_table, &own.job), own.clone())));
+        let other_parents = Vec::from_iter(other_parents.into_values());
         // Shards that share a folder are told apart there, merged or not.
         for entry in entries.iter_mut().filter(|_| dest.is_files()) {
             entry.merged_as = entry.merged_as.take().or(entry.shard.clone());
@@ -120,6 +137,7 @@ impl Keepers {
             root: name.clone(),
             kin,
             rules,
+            other_parents,
             runs,
             own_ids,
             own_runs,
@@ -223,6 +241,18 @@ impl Keepers {
                 refuse!(
                     "{table} also has rows of {who} in another home, which may keep them for longer by now; let the homes \
                      share a store, or give this step an archive of its own"
+                );
+            }
+        }
+        for entry in &self.other_parents {
+            let now = Vec::from_iter(
+                self.feeders.iter().filter(|own| own.has_archive_of(entry)).map(|own| own.step.keep_archive),
+            );
+            if if now.is_empty() { is_longer(&entry.keep_archive) } else { now.iter().any(is_longer) } {
+                refuse!(
+                    "children of {name} can belong to rows of {} too, which are kept for longer; keep both as long, or \
+                     archive that table with unreferenced",
+                    entry.archive_table.as_deref().unwrap_or_default()
                 );
             }
         }

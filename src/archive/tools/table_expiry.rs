@@ -5,6 +5,7 @@ use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
+use super::file_ages::on_other_parent;
 use super::tables::{entry_on, minimum_ages_on, refuse_if_in_use, refuse_replica};
 use crate::archive::plan::legal_hold;
 use crate::archive::plan::{add_age, records, shape_of};
@@ -125,6 +126,7 @@ pub async fn preview_table_expiry(
     if tables.is_empty() {
         bail!("{} has no table of a month or year for {base}", db.server().name);
     }
+    let neighbours = records::Neighbours::beside(db, base).await?;
     'periods: for (period, table) in tables.into_iter().filter(|(period, _)| period.end() <= day) {
         refuse_replica(db, address, &table).await?;
         if let Some((column, age)) = by_column {
@@ -149,6 +151,11 @@ pub async fn preview_table_expiry(
             continue;
         }
         let family = family_of(db, table, &mut warnings).await?;
+        if let Some(rule) = on_other_parent(&neighbours, base, ages).filter(|_| family.len() > 1) {
+            warnings
+                .push(format!("{} is kept, since its children's other parents may be under {rule}", family[0].name));
+            continue;
+        }
         for table in &family {
             legal_hold::check_table(db, table).await?;
             let mut pointing = db.engine.references(&table.name).await?.into_iter().map(|reference| reference.from);

@@ -89,6 +89,21 @@ impl Neighbours {
         self.0.iter().map(|(_, note)| &note.table.table).filter(|name| !own.contains(name)).collect()
     }
 
+    /// Those of other tables whose rows leave with children of the same table as those of `archive` do, with their sources.
+    pub fn other_parents(&self, archive: &TableName) -> BTreeSet<(TableName, TableName)> {
+        let shares_child = |own: &SourceNote, other: &SourceNote| {
+            let [ours, theirs] = [own, other].map(|note| note.found_children.clone().unwrap_or_default());
+            let is_kin = own.is_at_or_below(&other.table) || other.is_at_or_below(&own.table);
+            !is_kin && !ours.is_disjoint(&theirs) && own.shares_server_with(other)
+        };
+        let with_source = |name: TableName| Some((self.notes_on(&name).next()?.table.clone(), name.clone()));
+        self.matching(archive, shares_child)
+            .into_iter()
+            .filter_map(with_source)
+            .map(|(source, name)| (name, source))
+            .collect()
+    }
+
     /// Those of the same source table as `archive`, itself among them.
     pub fn of_same_source(&self, archive: &TableName) -> BTreeSet<TableName> {
         self.matching(archive, |own, other| own.table == other.table && own.shares_server_with(other))
