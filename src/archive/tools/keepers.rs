@@ -6,15 +6,12 @@ use anyhow::{Context, Result};
 
 use super::feeders::{Feeder, as_recorded, bare};
 use super::former_names::follow_renames;
-use super::tables::shards;
 use super::verify::Records;
 use crate::archive::dest::storage;
 use crate::archive::plan::records::Neighbours;
-use crate::archive::plan::{add_age, records};
 use crate::archive::{Request, ledger};
-use crate::db::{Db, Failure, Filter, Table, TableName};
-use crate::files::Origin;
-use crate::model::{Address, Age, ArchiveStep, Expression, Job, LedgerAction, LedgerEntry, refuse};
+use crate::db::{Db, Table, TableName};
+use crate::model::{Address, Age, ArchiveStep, Job, LedgerAction, LedgerEntry, refuse};
 use crate::store::Store;
 
 /// Whether the step may take rows from the entry's table, or put some in its archive.
@@ -26,7 +23,7 @@ fn is_near(step: &ArchiveStep, entry: &LedgerEntry) -> bool {
         || Some(archive.unwrap_or(step.bare_table().to_owned())) == entry.archive_table.as_deref().map(bare)
 }
 
-fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
+pub(super) fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
     let kept = kept.map_or("with no end".to_owned(), |kept| format!("for {kept}"));
     refuse!(
         "{table} also has rows that {who} archived {kept}; give this step an archive of its own, or keep its rows as long"
@@ -34,7 +31,7 @@ fn refuse_for(table: &str, who: String, kept: Option<Age>) -> Result<()> {
 }
 
 /// The name that tells this move's rows from other shards' in its archive.
-fn own_shard(request: &Request) -> &Option<String> {
+pub(super) fn own_shard(request: &Request) -> &Option<String> {
     if request.archive.as_ref().is_some_and(Address::is_files) { &request.files.shard } else { &request.shard }
 }
 
@@ -51,24 +48,24 @@ fn is_of_source(entry: &LedgerEntry, request: &Request, is_partition: bool) -> b
 
 /// The latest entry of each rule by which rows came into an archive, or into those of its children.
 pub struct Keepers {
-    root: TableName,
+    pub(super) root: TableName,
     /// The tables that it is a partition of, and its own partitions.
     kin: Vec<TableName>,
-    rules: Vec<LedgerEntry>,
+    pub(super) rules: Vec<LedgerEntry>,
     /// The latest of each job, or of all runs by hand, for another table whose rows leave with the same children.
     other_parents: Vec<LedgerEntry>,
     /// The runs that followed them.
-    runs: HashSet<i64>,
+    pub(super) runs: HashSet<i64>,
     /// The entries that this store has made. Another's job of the same name is another job.
     own_ids: HashSet<String>,
     /// Those among them that moved rows of an archive of this name, wherever that was, by their runs.
-    own_runs: BTreeMap<Option<i64>, LedgerEntry>,
+    pub(super) own_runs: BTreeMap<Option<i64>, LedgerEntry>,
     /// The source's children that came with the root under no `keep_archive`.
     endless_children: BTreeSet<String>,
     /// The first run in which each of this store's jobs took rows by each `where` and column.
     beginnings: BTreeMap<[Option<String>; 3], i64>,
     jobs: Vec<Job>,
-    feeders: Vec<Feeder>,
+    pub(super) feeders: Vec<Feeder>,
 }
 
 impl Keepers {
@@ -265,130 +262,5 @@ impl Keepers {
             Some(own) => refuse_for(&name.to_string(), format!("the job {}", own.job), own.step.keep_archive),
             None => Ok(()),
         }
-    }
-
-    fn check_shards(&self, request: &Request, shards: Vec<Option<String>>) -> Result<()> {
-        let is_known = |shard: &Option<String>| {
-            shard == own_shard(request)
-                || self.rules.iter().any(|own| own.merged_as == *shard)
-                || self.feeders.iter().any(|own| own.shard == *shard && own.fills(&self.root))
-        };
-        if let Some(shard) = shards.into_iter().filter(|shard| !is_known(shard)).flatten().next() {
-            refuse!(
-                "{} also has rows of the shard {shard}, and the ledger does not say for how long; archive that shard with keep_archive too",
-                self.root
-            );
-        }
-        Ok(())
-    }
-
-    /// The `where` of each rule and of this step, unless one of them takes every row.
-    fn conditions<'a>(&'a self, request: &'a Request) -> Option<Vec<&'a String>> {
-        let recorded = self.rules.iter().filter(|own| own.archive_table == Some(self.root.to_string()));
-        let ours = request.selection.filter.as_ref();
-        let others = recorded.filter(|own| own.condition != as_recorded(ours)).map(|own| own.condition.as_ref());
-        others.chain([ours]).collect()
-    }
-
-    /// Refuses if files would expire that no known rule wrote: copies, or those of format 1.
-    pub async fn check_files(&self, store: &Store, request: &Request, origin: &Origin) -> Result<()> {
-        let is_after_format_1 = origin.date.as_ref().is_some_and(|date| date.is_age.is_some());
-        if is_after_format_1 && !origin.kept_in_source && self.runs.contains(&origin.run) {
-            return Ok(());
-        }
-        self.check_shards(request, vec![origin.shard.clone()])?;
-        // The files have come without the ledger.
-        if is_after_format_1 && !origin.kept_in_source {
-            let Some(entry) = self.own_runs.get(&Some(origin.run)).filter(|_| origin.home_id == *store.id) else {
-                refuse!(
-                    "no ledger says for how long run {} archived its files of {}; bring back the folder's own, or remove them with `expire`",
-                    origin.run,
-                    self.root
-                );
-            };
-            let is_ours =
-                (&entry.job, &entry.condition) == (&request.job, &as_recorded(request.selection.filter.as_ref()));
-            if !is_ours
-                && entry
-                    .keep_archive
-                    .is_none_or(|kept| Some(kept.roughly()) > request.keep_archive.map(|age| age.roughly()))
-            {
-                return refuse_for(&self.root.to_string(), format!("run {}", origin.run), entry.keep_archive);
-            }
-        }
-        let Some(conditions) = self.conditions(request) else { return Ok(()) };
-        let is_from_here = origin.home_id == *store.id;
-        let job = if is_from_here { store.definition(store.renumbered(origin.run).await?).await? } else { None };
-        let step = job.as_ref().and_then(|job| job.steps.get(origin.step.wrapping_sub(1))?.as_archive());
-        if !step.and_then(|step| step.filter.as_ref()).is_some_and(|filter| conditions.contains(&filter)) {
-            refuse!(
-                "the files that run {} wrote for {} may have rows that this step's where did not take; give the step a folder of its own, or remove them with `expire`",
-                origin.run,
-                self.root
-            );
-        }
-        Ok(())
-    }
-
-    /// Refuses if a row would expire that a job is to move on to an archive that keeps it for longer.
-    async fn check_onward_jobs(&self, db: &mut Db, request: &Request, table: &Table, age: Age) -> Result<()> {
-        let is_onward = |own: &&Feeder| {
-            own.empties_dest
-                && own.table.as_ref().is_some_and(|name| table.covers(name) || table.ancestors.contains(name))
-                && own.step.keep_archive.is_none_or(|kept| kept.roughly() > age.roughly())
-        };
-        for Feeder { job, step, .. } in self.feeders.iter().filter(is_onward) {
-            let Some((column, _)) = &request.selection.age else { break };
-            let (dialect, mut expiring) = (db.engine.dialect(), Filter::default());
-            let cutoff = records::cutoff_in(db, table, age).await?;
-            add_age(db, table, &mut expiring, column, request.selection.column_format, &cutoff).await?;
-            let taken = Expression::parse(step.filter.as_deref().unwrap_or("1 = 1"), dialect.syntax())?;
-            if db.has_over(&dialect.table(&table.name), &format!("{} AND ({})", expiring.sql, taken.text()), 0).await? {
-                refuse!(
-                    "{} has rows over {age} old that the job {job} is yet to move on, to be kept for longer",
-                    table.name
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Refuses if a row would expire that no known rule took, as one of another tool's.
-    pub async fn check_rows(&self, db: &mut Db, request: &Request, table: &Table, age: Age) -> Result<()> {
-        // Otherwise the names came with the rows, from an archive that shards share.
-        if request.shard.is_some() {
-            self.check_shards(request, shards(db, table).await?)?;
-        }
-        self.check_onward_jobs(db, request, table, age).await?;
-        let Some((conditions, (column, _))) = self.conditions(request).zip(request.selection.age.as_ref()) else {
-            return Ok(());
-        };
-        let (dialect, mut strays) = (db.engine.dialect(), Filter::default());
-        let (cutoff, mut parts) = (records::cutoff_in(db, table, age).await?, Vec::new());
-        // Other tables, which a subquery reads, are not the same here as they were in the source.
-        let is_plain = |text: &&String| !text.to_lowercase().contains("select");
-        for condition in conditions.iter().filter(|text| is_plain(text)) {
-            parts.extend(
-                Expression::parse(condition, dialect.syntax()).map(|own| format!("({}) IS NOT TRUE", own.text())),
-            );
-        }
-        add_age(db, table, &mut strays, column, request.selection.column_format, &cutoff).await?;
-        let has_strays = match parts.len() == conditions.len() {
-            true => match db
-                .has_over(&dialect.table(&table.name), &format!("{} AND {}", strays.sql, parts.join(" AND ")), 0)
-                .await
-            {
-                Err(error) if error.failure == Failure::Lost => return Err(error.into()),
-                found => found.ok(),
-            },
-            false => None,
-        };
-        if has_strays.unwrap_or(table.own_mark.is_none()) {
-            refuse!(
-                "{} may have rows over {age} old that this step's where did not take; give the step an archive of its own, or remove them with `erase`",
-                table.name
-            );
-        }
-        Ok(())
     }
 }

@@ -16,6 +16,7 @@ mod holding;
 mod keepers;
 mod shortfall;
 mod side_table;
+mod strays;
 mod table_check;
 mod table_erasure;
 mod table_expiry;
