@@ -120,6 +120,29 @@ fn mariadb_child_does_not_expire_while_another_parent_is_kept_for_longer() {
 }
 
 #[test]
+fn mariadb_restore_tells_of_the_tables_that_it_does_not_read() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.take("--where id<3");
+    archive.take("--dest-per year");
+    archive.restore("--where id=1").exits(0).says("restore from those with --dest-per");
+    archive.restore("--where id=2 --dest-per year").exits(0).says("restore those without --dest-per");
+}
+
+#[test]
+fn mariadb_labels_that_have_moved_are_picked_only_by_name() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive
+        .source
+        .execute("ALTER TABLE t ADD flags SET('vip', 'spam'); UPDATE t SET flags = IF(id = 1, 'vip', 'spam')");
+    archive.take("--where id<3");
+    archive.source.execute("ALTER TABLE t MODIFY flags SET('spam', 'new', 'vip')");
+    archive.home.run(&archive.filtered("erase --yes", "flags & 1")).exits(1).says("have other numbers");
+    archive.restore("--where flags=1").exits(1).says("have other numbers");
+    archive.home.run(&archive.filtered("erase --yes", "flags = 'spam'")).exits(0);
+    assert_eq!(archive.ids("t"), [1]);
+}
+
+#[test]
 fn mariadb_erasure_tells_of_a_child_in_another_database() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("");

@@ -251,6 +251,22 @@ pub fn check_filter_on_archive(
                 archive.name
             );
         }
+        let starts = |a: &Column, b: &Column| b.declared.starts_with(a.declared.trim_end_matches(')'));
+        let is_renumbered =
+            [ours.kind, theirs.kind] == [Kind::Choice; 2] && !starts(ours, theirs) && !starts(theirs, ours);
+        let is_label = |constant: &&str| constant.starts_with(['\'', '"']);
+        if syntax != Syntax::Postgres
+            && is_renumbered
+            && !expression.constants_compared_with(&ours.name).is_some_and(|constants| constants.iter().all(is_label))
+            && !text.contains("find_in_set")
+        {
+            refuse!(
+                "the labels of {0} have other numbers in {1} than in the source, so the filter could pick other rows; \
+                 go by their names, as in {0} = 'a' or FIND_IN_SET('a', {0})",
+                ours.name,
+                archive.name
+            );
+        }
         if syntax != Syntax::Postgres {
             continue;
         }

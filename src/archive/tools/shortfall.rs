@@ -1,7 +1,9 @@
-//! After a run has been undone: says which of its rows did not come back, because the archive no longer had them.
+//! After a restore: says which rows did not come back, because they were not where it looked.
 
 use anyhow::{Context, Result, bail};
 
+use super::ageing::archive_of;
+use super::tables::connect;
 use crate::archive::journal::TablePair;
 use crate::archive::plan::survey;
 use crate::archive::{Request, rows_under};
@@ -82,9 +84,32 @@ async fn other_archive(work: &Work, request: &Request) -> Result<Option<String>>
     Ok(entries.first().filter(|_| !entries.iter().any(is_here)).and_then(place))
 }
 
+/// A restore by a filter reads either the plain table or those of periods, and an archive can have both.
+async fn unread_tables(work: &Work, request: &Request) -> Result<Option<String>> {
+    let Some(dest) = request.archive.as_ref().filter(|_| request.is_restore() && !request.has_files()) else {
+        return Ok(None);
+    };
+    let (mut db, name) = (connect(dest, &work.label).await?, archive_of(request)?);
+    if request.options.dest_per.is_none() {
+        let has_periods = !db.period_tables(&name).await?.is_empty();
+        return Ok(has_periods
+            .then(|| format!("{name} also has tables of months or years; restore from those with --dest-per")));
+    }
+    let plain = db.engine.describe(&name).await?.filter(|table| table.own_mark.is_some());
+    Ok(match plain {
+        Some(table) if db.has_rows(&table).await? => {
+            Some(format!("{name} has rows too; restore those without --dest-per"))
+        }
+        _ => None,
+    })
+}
+
 /// `taken` is how many families the restore found in the archive.
 pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) -> Result<()> {
-    let Some(moved_by) = &request.selection.moved_by else { return Ok(()) };
+    let Some(moved_by) = &request.selection.moved_by else {
+        unread_tables(work, request).await.unwrap_or_default().into_iter().for_each(|warning| work.warn(warning));
+        return Ok(());
+    };
     let found = tokio::select! {
         found = describe(work, request, moved_by, taken) => found,
         _ = work.stopped() => return Ok(()),
