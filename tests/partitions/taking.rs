@@ -133,6 +133,28 @@ fn values_that_came_after_the_copy_are_not_dropped(ends: Ends) {
     assert_eq!(scene.source.count("t WHERE z = id") + scene.dest.count("t WHERE z = id"), DUE_ROWS + 2);
 }
 
+#[test]
+fn postgres_rows_that_are_set_aside_keep_their_parents_and_their_guards() {
+    let ends = Ends::postgres();
+    let scene = ends.scene(&format!(
+        "{}; CREATE TABLE owner (id int PRIMARY KEY); INSERT INTO owner VALUES (1); ALTER TABLE t ADD owner int DEFAULT 1 REFERENCES owner",
+        months(ends, KEY)
+    ));
+    scene.archive(&format!("{WHOLE} --max-rows 6 --batch-rows 6")).exits(4);
+    let purge = |table: &str, flags: &str| {
+        scene
+            .home
+            .run(&format!("archive --source {} --table {table} --purge --where id>0 --yes {flags}", scene.urls[0]))
+    };
+    purge("owner", "--unreferenced").exits(1).says("would lose their parents");
+    let aside = scene.source.tables().into_iter().find(|name| name.starts_with("_stowdeck_aside_")).unwrap();
+    purge(&aside, "").exits(1).says("has set aside");
+    let erase = format!("erase --dest {} --table t --where id=4 --yes", scene.urls[1]);
+    scene.home.run(&erase).exits(1).says("run that archive again first");
+    scene.archive(WHOLE).exits(0);
+    scene.home.run(&erase).exits(0);
+}
+
 fn a_stopped_partition_is_finished_by_what_holds_then(ends: Ends) {
     let stopped = || {
         let scene = ends.scene(&months(ends, KEY));

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::bundles::{Bundles, Judge, Matches};
 use super::file_ages::{ChildNames, protection};
 use super::table_erasure::note_left_alone;
+use super::tables::refuse_if_set_aside;
 use super::verify::{Records, entry_for};
 use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
 use crate::archive::plan::legal_hold::HeldFiles;
@@ -86,6 +87,7 @@ impl FileErasure<'_> {
             refuse!("in files, the rows of {} go only with their parents; erase from {root}", self.table);
         }
         refuse_if_staged(storage, root).await?;
+        refuse_if_set_aside(self.store, &latest.origin.tables[0].source)?;
         // What an earlier erasure had begun was agreed to then.
         if !self.store.is_read_only {
             erasing::finish(storage, root).await?;

@@ -245,6 +245,9 @@ impl TableErasure<'_> {
 
     async fn check(&self, db: &mut Db, family: &[&Table]) -> Result<()> {
         tables::refuse_replica(db, self.dest, family[0]).await?;
+        if let Some(source) = records::source_of(db, family[0]).await? {
+            tables::refuse_if_set_aside(self.store, &source)?;
+        }
         for (ordinal, table) in family.iter().enumerate() {
             let name = &table.name;
             legal_hold::check_table(db, table).await?;

@@ -182,6 +182,14 @@ pub async fn refuse_if_in_use(store: &Store, db: &mut Db, name: &TableName) -> R
     refuse!("run {run} of {home} is using {name}, or was interrupted there. Wait for it, or run it again to recover")
 }
 
+/// The run that finishes such a partition copies its rows again, whatever was deleted from their archive.
+pub fn refuse_if_set_aside(store: &Store, source: &TableName) -> Result<()> {
+    match store.home.asides().iter().find(|note| !note.is_purge && note.table == source.to_string()) {
+        Some(note) => refuse!("{note}; run that archive again first"),
+        None => Ok(()),
+    }
+}
+
 /// Begins a transaction during which no run can claim the tables.
 pub async fn begin_alone(store: &Store, db: &mut Db, tables: &[&Table]) -> Result<()> {
     let mut left_over = Vec::new();

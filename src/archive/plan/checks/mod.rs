@@ -101,6 +101,11 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
     {
         checks.push(("partitions", Verdict::Refuse(refusal)));
     }
+    if subject.request.direction.deletes_from_production()
+        && let Some(refusal) = side_effects::rows_set_aside(subject).await?
+    {
+        checks.push(("partitions", Verdict::Refuse(refusal)));
+    }
     if subject.members.iter().any(Member::is_keyless) {
         checks.push(("no key", shape::keyless(subject)));
     }
