@@ -155,6 +155,22 @@ fn postgres_rows_that_are_set_aside_keep_their_parents_and_their_guards() {
     scene.home.run(&erase).exits(0);
 }
 
+#[test]
+fn postgres_restore_creates_the_partitions_of_a_child() {
+    let ends = Ends::postgres();
+    let scene = ends.scene(&format!(
+        "{}; CREATE TABLE owner (id int PRIMARY KEY); INSERT INTO owner VALUES (1); ALTER TABLE t ADD owner int DEFAULT 1 REFERENCES owner",
+        months(ends, KEY)
+    ));
+    let before = scene.source.count("t");
+    let on_owner =
+        |words: &str| scene.home.run(&format!("{words} {} --table owner --where id=1 --yes", scene.ends())).exits(0);
+    on_owner("archive --with-children");
+    scene.archive(WHOLE).exits(0);
+    on_owner("restore");
+    assert_eq!(scene.source.count("t"), before);
+}
+
 fn a_stopped_partition_is_finished_by_what_holds_then(ends: Ends) {
     let stopped = || {
         let scene = ends.scene(&months(ends, KEY));

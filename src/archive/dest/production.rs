@@ -1,5 +1,6 @@
 //! Production as the side that takes the rows, in a restore from any archive.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,12 +9,12 @@ use tokio::sync::Mutex;
 
 use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, copy, spares};
 use crate::archive::{End, Family, ranges};
-use crate::db::{CopyNote, Key, Partitioning};
+use crate::db::{CopyNote, Key, Partitioning, TableName};
 
 pub struct Production {
     end: Arc<Mutex<End>>,
-    /// Once it has been looked at: the root table's partitions, if rows may find none.
-    ranges: Mutex<Option<Option<Partitioning>>>,
+    /// For each table that has been looked at: its partitions, if rows may find none.
+    ranges: Mutex<BTreeMap<TableName, Option<Partitioning>>>,
 }
 
 impl Production {
@@ -23,12 +24,16 @@ impl Production {
 
     async fn make_room(&self, moving: &Moving, End { db, layouts, .. }: &mut End, families: &[Family]) -> Result<()> {
         let mut known = self.ranges.lock().await;
-        if known.is_none() {
-            *known = Some(ranges::may_lack_room(db, &layouts[0].table).await?);
+        for (table, layout) in layouts.iter().enumerate() {
+            if !known.contains_key(layout.name()) {
+                known.insert(layout.name().clone(), ranges::may_lack_room(db, &layout.table).await?);
+            }
+            let Some(Some(partitioning)) = known.get_mut(layout.name()) else { continue };
+            let parts = families.iter().flat_map(|family| &family.parts).filter(|part| part.table == table);
+            ranges::make_room(&moving.work, db, layout, partitioning, &Vec::from_iter(parts.map(|part| &part.row)))
+                .await?;
         }
-        let Some(Some(partitioning)) = &mut *known else { return Ok(()) };
-        let rows = Vec::from_iter(families.iter().map(|family| &family.parts[0].row));
-        ranges::make_room(&moving.work, db, &layouts[0], partitioning, &rows).await
+        Ok(())
     }
 }
 

@@ -92,12 +92,13 @@ async fn purged_survivor(db: &mut Db, request: &Request, members: &[Member]) -> 
 
 /// The table that it is set aside as still has the rows that are in the archive, and would be counted against them.
 pub fn unfinished_partition(subject: &Subject<'_>) -> Option<String> {
-    let (table, server) = (subject.members[0].production.name.to_string(), subject.production.server());
+    let tables = Vec::from_iter(subject.members.iter().map(|member| member.production.name.to_string()));
+    let server = subject.production.server();
     let note = subject
         .home
         .asides()
         .into_iter()
-        .find(|note| note.table == table && server.has_been(&note.server_identity) && !note.is_purge)?;
+        .find(|note| tables.contains(&note.table) && server.has_been(&note.server_identity) && !note.is_purge)?;
     Some(format!("{note}; run that archive again first"))
 }
 
