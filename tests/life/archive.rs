@@ -53,6 +53,10 @@ impl Archive {
         Self { scene, kind }
     }
 
+    pub fn into_scene(self) -> Scene {
+        self.scene
+    }
+
     fn per(&self) -> &str {
         if self.kind == Kind::Monthly { "--dest-per month" } else { "" }
     }

@@ -143,6 +143,37 @@ fn mariadb_labels_that_have_moved_are_picked_only_by_name() {
 }
 
 #[test]
+fn mariadb_subquery_does_not_take_live_children_for_archived_ones() {
+    let filter = "id NOT IN (SELECT t_id FROM line)";
+    let files = Archive::new(Ends::mariadb(), Kind::Files);
+    files.take("--where id<3");
+    files.home.run(&files.filtered("erase --yes", filter)).exits(1).says("no longer has the children");
+    files.restore(&format!("--where '{filter}'")).exits(1).says("no longer has the children");
+
+    let mut beside = Archive::new(Ends::mariadb(), Kind::Table).into_scene();
+    beside.urls[1] = beside.urls[0].clone();
+    beside.archive("--where id<3 --with-children --dest-table t_old").exits(0);
+    let erase = format!("erase --yes --dest {} --table t_old --where '{filter}'", beside.urls[1]);
+    beside.home.run(&erase).exits(1).says("put the wanted keys into the filter");
+    assert_eq!(beside.source.count("t_old"), 2);
+}
+
+#[test]
+fn mariadb_subquery_reads_no_other_archive_or_shard_unawares() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.source.execute("CREATE TABLE users (id INT PRIMARY KEY); INSERT INTO users VALUES (1), (2), (3)");
+    archive.take("--where id<4");
+    archive.home.run(&format!("archive {} --table users --where id>1 --yes", archive.ends())).exits(0);
+    let erase = archive.filtered("erase --yes", "id NOT IN (SELECT id FROM users)");
+    archive.home.run(&erase).exits(1).says("only the rows that were archived");
+
+    let merged = Archive::new(Ends::mariadb(), Kind::Table);
+    merged.take("--where id<3 --merge-as a");
+    let filter = "EXISTS (SELECT 1 FROM line WHERE line.t_id = t.id)";
+    merged.restore(&format!("--merge-as a --where '{filter}'")).exits(1).says("rows of all shards");
+}
+
+#[test]
 fn mariadb_erasure_tells_of_a_child_in_another_database() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("");

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 
 use super::namesakes::refuse_namesakes;
 use super::{
-    Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, checks, fix_filter,
-    legal_hold, minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
+    Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, check_subqueries,
+    checks, fix_filter, legal_hold, minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
 };
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
@@ -192,6 +192,7 @@ pub async fn inspect_tables(
         expression = fix_filter(db, request, &changed).await?;
         if let Some(expression) = expression.as_ref().filter(|_| request.is_restore()) {
             check_filter_on_archive(expression, db.engine.dialect().syntax(), &members[0].production, table)?;
+            check_subqueries(db, table, expression, false).await?;
             super::drift::check_drift(db, table, expression, &members[0].production).await?;
         }
         let mut built = build_filter(db, table, request, plan.cutoff.as_ref(), expression.as_ref()).await?;

@@ -7,6 +7,7 @@ use tokio::task::{block_in_place, yield_now};
 
 use super::tables::{connect, read_filter};
 use super::verify::Records;
+use crate::archive::plan::check_subqueries_on_files;
 use crate::archive::plan::{SourceNote, reused_in_files};
 use crate::db::{Db, Row, Table, TableName, renamings};
 use crate::files::{BundleName, BundleReader, Manifest, Sieve, Storage, StoredTable, records_of, source_record};
@@ -199,6 +200,7 @@ impl Matches {
             );
         }
         let sieve = filter.map(|(judge, expression)| {
+            check_subqueries_on_files(&manifest.origin, expression)?;
             Sieve::new(&judge.db, &judge.table, stored, manifest.origin.spelling, expression)
         });
         Ok(Some(Self { sieve: sieve.transpose()?, reader: manifest.open(storage).await?, table, families: 0 }))

@@ -7,7 +7,8 @@ use crate::archive::journal::{unfinished_writer, unique_text};
 use crate::archive::ledger::new_entry;
 use crate::archive::plan::{
     Changed, ColumnNote, Verdict, as_its_source, build_filter, check_filter_on_archive, check_late_columns,
-    check_names_and_drift, checks, fix_filter, minimum_age, prepare_for_filter, records, shape_of, with_kin,
+    check_names_and_drift, check_subqueries, checks, fix_filter, minimum_age, prepare_for_filter, records, shape_of,
+    with_kin,
 };
 use crate::archive::{Request, Selection};
 use crate::db::{Db, Filter, Kind, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
@@ -147,6 +148,7 @@ pub async fn read_filter(
     let filter = filter.with_context(|| table.name.to_string())?;
     if let Some(expression) = &expression {
         check_meaning(db, table, expression).await?;
+        check_subqueries(db, table, expression, !changed.is_empty()).await?;
         check_late_columns(db, table, expression, &filter).await?;
     }
     Ok((filter, expression))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 
 use crate::archive::Request;
-use crate::archive::plan::Member;
+use crate::archive::plan::{Member, check_subqueries_on_files};
 use crate::db::{Column, Db, Layout, Row, TableName};
 use crate::files::{BundleName, Manifest, Sieve, Storage, StoredTable, records_of};
 use crate::model::{Expression, refuse};
@@ -86,6 +86,7 @@ impl<'a> Wanted<'a> {
 
     /// `db` is readied for filters.
     pub fn sieve(&self, db: &Db, manifest: &Manifest, root: &Member, filter: &Expression) -> Result<Sieve> {
+        check_subqueries_on_files(&manifest.origin, filter)?;
         Sieve::new(db, &root.production, &self.tables(manifest)[0], manifest.origin.spelling, filter)
     }
 

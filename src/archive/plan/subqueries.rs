@@ -1,0 +1,54 @@
+//! In a filter on an archive, a table's bare name can lead to other rows than it does in the source.
+
+use anyhow::Result;
+
+use super::shape_of;
+use crate::db::{Db, Failure, SHARD_COLUMN, Table, TableName};
+use crate::files::Origin;
+use crate::model::{Expression, refuse};
+
+/// `erases` says that what the filter picks is lost for good.
+pub async fn check_subqueries(db: &mut Db, archive: &Table, expression: &Expression, erases: bool) -> Result<()> {
+    let read = expression.tables_read();
+    let Some(shape) = (if read.is_empty() { None } else { shape_of(db, &archive.name).await? }) else { return Ok(()) };
+    for (database, name) in read {
+        let is_bare = database.is_none();
+        let is_it = |table: &str| TableName::parse(table, Some("")).is_some_and(|own| own.table.to_lowercase() == name);
+        let child = shape.children.iter().find(|child| is_it(&child.table));
+        if let Some(child) = child.filter(|child| is_bare && child.archive.table.to_lowercase() != name) {
+            refuse!(
+                "a subquery reads {name}, and the children of the rows in {} are in {}; put the wanted keys into the filter",
+                archive.name,
+                child.archive
+            );
+        }
+        let name = TableName { database: database.unwrap_or(archive.name.database.clone()), table: name };
+        let table = match db.engine.describe(&name).await {
+            Err(error) if error.failure == Failure::Denied => continue,
+            found => found?.unwrap_or_default(),
+        };
+        if table.column(SHARD_COLUMN).is_some() && !expression.text().to_lowercase().contains(SHARD_COLUMN) {
+            refuse!("a subquery reads {name}, which has the rows of all shards; compare its {SHARD_COLUMN} too");
+        }
+        if erases && is_bare && table.own_mark.is_some() {
+            refuse!(
+                "a subquery reads {name}, which has only the rows that were archived; if that is meant, write it so"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The source judges a filter on files, and no longer has the children that are in them.
+pub fn check_subqueries_on_files(origin: &Origin, expression: &Expression) -> Result<()> {
+    for (_, name) in expression.tables_read() {
+        if let Some(child) = origin.tables[1..].iter().find(|child| child.source.table.to_lowercase() == name) {
+            refuse!(
+                "a subquery reads {}, which no longer has the children that are in the files; find their parents' keys \
+                 with `export`, and filter by those",
+                child.source
+            );
+        }
+    }
+    Ok(())
+}
