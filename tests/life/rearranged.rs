@@ -174,6 +174,20 @@ fn mariadb_subquery_reads_no_other_archive_or_shard_unawares() {
 }
 
 #[test]
+fn postgres_filter_reads_no_namesake_of_a_table_beside_its_own() {
+    let scene = Ends::postgres().scene("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    let schema = &scene.source.database().name;
+    scene
+        .source
+        .execute(&format!("CREATE TABLE kept_{schema} AS SELECT 1 AS id; CREATE TABLE public.kept_{schema} (id int)"));
+    let source = scene.urls[0].split('?').next().unwrap();
+    let purge = format!("archive --source {source} --table {schema}.t --purge --yes --where");
+    scene.home.run(&format!("{purge} 'id NOT IN (SELECT id FROM kept_{schema})'")).exits(1).says("by the search path");
+    scene.home.run(&format!("{purge} 'id NOT IN (SELECT id FROM {schema}.kept_{schema})'")).exits(0);
+    assert_eq!(scene.source.count("t"), 1);
+}
+
+#[test]
 fn mariadb_erasure_tells_of_a_child_in_another_database() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("");

@@ -122,6 +122,18 @@ fn mariadb_a_step_that_turns_to_months_gives_up_no_rows_in_the_plain_table() {
 }
 
 #[test]
+fn mariadb_a_groups_filter_reads_no_template_for_a_shards_table() {
+    let fleet = Fleet::each().next().unwrap();
+    fleet.source.execute(
+        "CREATE TABLE kept (id INT); CREATE TABLE kept_0 AS SELECT 1 AS id; CREATE TABLE kept_1 AS SELECT 1 AS id",
+    );
+    fleet.group("all", "{0,1}", "first");
+    let purge = "archive --group all --table t --purge --where 'id NOT IN (SELECT id FROM kept)' --yes";
+    fleet.home.run(purge).exits(1).says("on every shard");
+    assert_eq!(fleet.live(), 10);
+}
+
+#[test]
 fn mariadb_an_undo_fails_where_the_group_leads_to_another_archive() {
     for fleet in Fleet::each() {
         let archive = format!("archive --group all --table t {OLD}");

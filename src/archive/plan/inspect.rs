@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 
 use super::namesakes::refuse_namesakes;
 use super::{
-    Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_filter_on_archive, check_subqueries,
-    checks, fix_filter, legal_hold, minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
+    Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_bare_names, check_filter_on_archive,
+    check_subqueries, checks, fix_filter, legal_hold, minimum_age, prepare_for_filter, records, space, survey, tree,
+    with_kin,
 };
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
@@ -177,6 +178,9 @@ pub async fn inspect_tables(
         plan.estimated_rows = chosen.entries;
         (filter, walk) = (Some(built), Some(chosen));
     } else {
+        if fixed.is_none() && !request.is_restore() {
+            check_bare_names(db, request, &members[0].production.name).await?;
+        }
         let mut changed: Vec<Changed<'_>> = Vec::new();
         if request.direction != Direction::Copy {
             // A row with several parents can leave with any of them.

@@ -31,7 +31,7 @@ pub use late_columns::check_late_columns;
 pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_in_files, reused_name, shape_of};
 pub use replicas::add_replicas;
 pub use steady::{Changed, as_its_source, check_filter_on_archive, fix_filter, prepare_for_filter, with_kin};
-pub use subqueries::{check_subqueries, check_subqueries_on_files};
+pub use subqueries::{check_bare_names, check_subqueries, check_subqueries_on_files};
 pub use summary::Plan;
 pub use survey::Member;
 pub use tree::stray_reference;

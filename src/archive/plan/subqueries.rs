@@ -1,11 +1,49 @@
-//! In a filter on an archive, a table's bare name can lead to other rows than it does in the source.
+//! A table's bare name in a filter can lead to other rows than it seems to, on a shard or in an archive.
 
 use anyhow::Result;
 
 use super::shape_of;
+use crate::archive::Request;
 use crate::db::{Db, Failure, SHARD_COLUMN, Table, TableName};
 use crate::files::Origin;
 use crate::model::{Expression, refuse};
+
+/// Refuses a bare name that the server would take for another table than the one beside `root`, or than its shard's.
+pub async fn check_bare_names(db: &mut Db, request: &Request, root: &TableName) -> Result<()> {
+    let syntax = db.engine.dialect().syntax();
+    let Some(Ok(expression)) = request.selection.filter.as_ref().map(|text| Expression::parse(text, syntax)) else {
+        return Ok(());
+    };
+    for (_, name) in expression.tables_read().into_iter().filter(|(database, _)| database.is_none()) {
+        if request.production.named_database() != Some(&root.database)
+            && let Some(schema) = db.engine.schema_for_client(&name).await?.filter(|own| *own != root.database)
+            && exists(db, &root.beside(&name)).await?
+        {
+            refuse!(
+                "the filter's {name} is {schema}.{name} by the search path, and not {}; write it with its schema",
+                root.beside(&name)
+            );
+        }
+        let common_names = request.minimum_ages.group_names(&root.table).filter(|_| request.files.shard.is_some());
+        for own in Vec::from_iter(common_names.map(|common| root.table.replacen(common, &name, 1))) {
+            if own != name && exists(db, &root.beside(&own)).await? {
+                refuse!(
+                    "the filter reads {name} on every shard, and not this one's {own}. Give each shard a step of its own, \
+                     or write {} if that is meant",
+                    root.beside(&name)
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn exists(db: &mut Db, name: &TableName) -> Result<bool> {
+    match db.engine.describe(name).await {
+        Err(error) if error.failure == Failure::Denied => Ok(false),
+        found => Ok(found?.is_some()),
+    }
+}
 
 /// `erases` says that what the filter picks is lost for good.
 pub async fn check_subqueries(db: &mut Db, archive: &Table, expression: &Expression, erases: bool) -> Result<()> {
