@@ -188,6 +188,21 @@ fn postgres_filter_reads_no_namesake_of_a_table_beside_its_own() {
 }
 
 #[test]
+fn mariadb_restore_tells_of_children_that_have_moved_on() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.take("--where id<3");
+    let onward = format!(
+        "--source {} --dest file://{} --table line --where id>0 --yes",
+        archive.urls[1],
+        archive.home.path("cold").display()
+    );
+    archive.home.run(&format!("archive {onward}")).exits(0);
+    archive.restore("--where id=1").exits(0).says("were moved on to");
+    archive.home.run(&format!("restore {onward}")).exits(0);
+    assert!(!archive.restore("--where id=2").exits(0).err.contains("were moved on to"));
+}
+
+#[test]
 fn mariadb_erasure_tells_of_a_child_in_another_database() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("");
