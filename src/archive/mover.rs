@@ -113,6 +113,7 @@ impl Mover {
         self.locks.insert(locks).lock_on_server(production).await?;
         if request.direction.deletes_from_production() {
             records::note_removal_from_source(production, &inspection.members).await?;
+            records::note_onward_move(production, request, &inspection.members[0], inspection.walk.as_ref()).await?;
         }
         let tables = inspection.table_pairs(request);
         if !moving.state().tallies.is_for(&tables) {

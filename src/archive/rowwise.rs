@@ -8,13 +8,47 @@ use crate::store::Home;
 use crate::work::{Stop, Work};
 
 pub async fn execute(work: &Work, request: &Request, spent: &mut Spent) -> Result<Option<Stop>> {
-    match request.options.dest_per {
-        Some(per) => months::execute(work, request, per, spent).await,
-        None => mover::execute(work.clone(), request.clone(), spent).await,
+    let home = &work.store.home;
+    let checked = async {
+        let requests = months::for_each_kind(home, request, &work.label).await?;
+        // A refusal at a later table must come before any row of an earlier one is back.
+        if request.is_restore() && requests.iter().any(|own| own.options.dest_per.is_some()) {
+            plan_of_all(home, &requests).await?.refuse_if_unsafe()?;
+        }
+        anyhow::Ok(requests)
+    };
+    let requests = tokio::select! {
+        biased;
+        requests = Box::pin(checked) => requests?,
+        stop = work.stopped() => return Ok(Some(stop)),
+    };
+    for request in requests {
+        let stop = match request.options.dest_per {
+            Some(per) => months::execute(work, &request, per, spent).await?,
+            None => mover::execute(work.clone(), request, spent).await?,
+        };
+        if stop.is_some() {
+            return Ok(stop);
+        }
     }
+    Ok(None)
 }
 
 pub async fn dry_run(home: &Home, request: &Request) -> Result<Plan> {
+    plan_of_all(home, &months::for_each_kind(home, request, "plan").await?).await
+}
+
+async fn plan_of_all(home: &Home, requests: &[Request]) -> Result<Plan> {
+    let mut whole = plan_of_one_kind(home, &requests[0]).await?;
+    if let Some(other) = requests.get(1) {
+        let part = plan_of_one_kind(home, other).await?;
+        whole.tables = whole.tables.take().or(part.tables.clone()).map(|tables| format!("the plain one, and {tables}"));
+        whole.add_part(part);
+    }
+    Ok(whole)
+}
+
+async fn plan_of_one_kind(home: &Home, request: &Request) -> Result<Plan> {
     match request.options.dest_per {
         Some(per) => months::dry_run(home, request, per).await,
         None => mover::dry_run(home, request).await,

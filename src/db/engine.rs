@@ -90,6 +90,7 @@ pub enum ClientSpelling {
     RoundedFloats,
     OtherIntervals,
     NoNullInArrays,
+    NullEqualsNull,
 }
 
 impl Server {
@@ -380,6 +381,13 @@ pub trait Engine: Send {
 
     async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>>;
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>>;
+    /// A number that stays with the table through renames and changes, where the server has one.
+    async fn table_id(&mut self, _name: &TableName) -> DbResult<Option<u64>> {
+        Ok(None)
+    }
+    async fn table_with_id(&mut self, _id: u64) -> DbResult<Option<TableName>> {
+        Ok(None)
+    }
     async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint>;
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
     async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>>;

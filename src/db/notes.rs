@@ -27,6 +27,8 @@ pub enum Topic {
     Checksum,
     SecondChecksum,
     LegalHold,
+    /// Where rows of a child have gone without their parents.
+    MovedOn,
 }
 
 impl Topic {
@@ -39,6 +41,7 @@ impl Topic {
             Self::Checksum => "checksum",
             Self::SecondChecksum => "second checksum",
             Self::LegalHold => "legal hold",
+            Self::MovedOn => "moved on",
         }
     }
 }
@@ -261,7 +264,7 @@ impl Db {
             return Ok(());
         }
         let slot = Slot::of(name, None);
-        for topic in [Topic::Source, Topic::Removal] {
+        for topic in [Topic::Source, Topic::Removal, Topic::MovedOn] {
             self.remove_marker(&slot.on(topic), None).await?;
         }
         for topic in [Topic::Shape, Topic::Checksum, Topic::SecondChecksum] {

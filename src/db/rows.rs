@@ -2,9 +2,10 @@
 
 use super::conditions::date_bounds;
 use super::{
-    Db, DbResult, Dialect, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName, key_conditions,
-    routing, ties,
+    Db, DbResult, Dialect, Failure, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName,
+    key_conditions, routing, ties,
 };
+use crate::model::Selected;
 
 const UPDATES_AT_ONCE: usize = 100;
 
@@ -319,6 +320,16 @@ impl Db {
         let sql = format!("SELECT 1, {list} FROM {table} {using} ORDER BY {table}.{column} {order} LIMIT {most}");
         self.engine.run(sql, &mut |cells| rows.push(decode(&*dialect, &layout.fields, &cells[1..]))).await?;
         Ok(rows)
+    }
+
+    /// Whether the server finds `value` in a subquery's tables alone. It reads no row.
+    pub async fn can_select(&mut self, subquery: &Selected, value: &str) -> DbResult<bool> {
+        match self.execute(format!("{} SELECT {value} {} LIMIT 0", subquery.with, subquery.from)).await {
+            Err(error) if matches!(error.failure, Failure::Lost | Failure::Busy) => Err(error),
+            // A privilege is checked only for what is there.
+            Err(error) => Ok(error.failure == Failure::Denied),
+            Ok(_) => Ok(true),
+        }
     }
 
     pub async fn has_rows(&mut self, table: &Table) -> DbResult<bool> {

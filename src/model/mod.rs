@@ -54,7 +54,7 @@ pub(crate) use errors::{invalid, invalid_key, refuse};
 pub use estimate::{Estimate, Remaining};
 pub use files::{DateRange, FileFormat, FileOptions};
 pub use filter::comparisons::Interval;
-pub use filter::{ColumnRange, Condition, Expression, Syntax};
+pub use filter::{ColumnRange, Condition, Expression, Selected, Syntax};
 pub use fleet_options::FleetOptions;
 pub use group::{Group, Shard, ShardRange, TABLE};
 pub use hold::{Hold, Scope};

@@ -120,12 +120,144 @@ fn mariadb_child_does_not_expire_while_another_parent_is_kept_for_longer() {
 }
 
 #[test]
-fn mariadb_restore_tells_of_the_tables_that_it_does_not_read() {
+fn mariadb_restore_reads_the_plain_table_and_those_of_periods() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("--where id<3");
     archive.take("--dest-per year");
-    archive.restore("--where id=1").exits(0).says("restore from those with --dest-per");
-    archive.restore("--where id=2 --dest-per year").exits(0).says("restore those without --dest-per");
+    archive.restore("--where 'id IN (1, 11)' --dry-run").exits(0).says("the plain one, and one for each");
+    archive.restore("--where 'id IN (1, 11)'").exits(0);
+    archive.restore("--where 'id IN (2, 12)' --dest-per year").exits(0);
+    assert_eq!(archive.source.rows("SELECT id FROM t ORDER BY 1"), ["1", "2", "11", "12"]);
+    assert_eq!(archive.source.count("line"), 8);
+}
+
+#[test]
+fn mariadb_restore_from_many_tables_is_checked_and_fixed_before_any_row_moves() {
+    for plain in ["id<0", "id=1"] {
+        let archive = Archive::new(Ends::mariadb(), Kind::Table);
+        archive.take(&format!("--where {plain}"));
+        archive.take("--where id<21 --dest-per month");
+        archive.source.execute("ALTER TABLE t ADD more INT");
+        archive.take("--dest-per month");
+        archive.restore("--where 'more IS NULL' --dest-per month").exits(1);
+        assert_eq!(archive.source.count("t"), 0);
+        archive.restore("--where 'id = (SELECT max(id) FROM t_all WHERE id % 10 = 1)' --dest-per month").exits(0);
+        assert_eq!(archive.source.rows("SELECT id FROM t"), ["21"]);
+    }
+}
+
+#[test]
+fn mariadb_children_that_left_first_are_named_and_come_back_last() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Monthly);
+    let lines = format!("{} --table line --where t_id=1 --yes", archive.ends());
+    archive.home.run(&format!("archive {lines}")).exits(0);
+    archive.take("");
+    archive.restore("--where id=1 --dest-per month").exits(0).says("line has rows that were archived alone");
+    archive.home.run(&format!("restore {lines}")).exits(0);
+    assert_eq!(archive.source.count("line"), 2);
+}
+
+#[test]
+fn mariadb_restore_passes_over_the_periods_of_another_source() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.source.execute("CREATE TABLE u LIKE t; INSERT INTO u VALUES (99, 1, '2005-01-15', 'u')");
+    archive.take("--where id<3");
+    archive
+        .home
+        .run(&format!("archive {} --table u {OLD} --dest-table t --dest-per year --yes", archive.ends()))
+        .exits(0);
+    archive.restore("--where id>0").exits(0);
+    assert_eq!((archive.source.count("t"), archive.dest.count("t_2005")), (30, 1));
+}
+
+#[test]
+fn postgres_table_that_takes_the_sources_name_is_another_unless_it_has_its_rows() {
+    for kind in [Kind::Table, Kind::Files] {
+        let archive = Archive::new(Ends::postgres(), kind);
+        archive.source.execute("DROP TABLE line");
+        archive.take("--where id<4");
+        let swap = |old: &str, rows: &str| {
+            archive
+                .source
+                .execute(&format!("ALTER TABLE t RENAME TO {old}; CREATE TABLE t (LIKE {old} INCLUDING ALL); {rows}"));
+        };
+        swap(
+            "before_change",
+            "ALTER TABLE t ALTER id TYPE bigint, ADD more int; INSERT INTO t SELECT * FROM before_change",
+        );
+        archive.bring_back("id = 1");
+        archive.take("--where id=1");
+        swap(
+            "retyped",
+            "ALTER TABLE t ALTER v TYPE char(30); INSERT INTO t SELECT id, 9, created, v, more FROM retyped",
+        );
+        archive.take("--where id<0");
+        swap("drained", "INSERT INTO t SELECT * FROM drained; TRUNCATE drained");
+        archive.take("--where id<0");
+        swap("tenant", "INSERT INTO t VALUES (30, 7, '2005-01-15', 'other')");
+        archive.restore("--where id=2").exits(1).says(".tenant on");
+        archive.archive(&archive.flags("")).exits(1).says("must not mix");
+        assert_eq!(archive.source.count("t"), 1);
+        archive.restore("--where id=2 --adopt").exits(0);
+        archive.bring_back("id = 3");
+    }
+}
+
+#[test]
+fn postgres_table_that_becomes_a_partition_is_still_the_source() {
+    let scene = Ends::postgres()
+        .scene(&format!("CREATE TABLE t (id int, kind text, created date, PRIMARY KEY (id, kind)); {ROWS}"));
+    scene.archive(OLD).exits(0);
+    scene.source.execute(
+        "ALTER TABLE t RENAME TO first; CREATE TABLE t (LIKE first INCLUDING ALL) PARTITION BY LIST (kind);
+         ALTER TABLE t ATTACH PARTITION first DEFAULT",
+    );
+    scene.restore("--where id>0").exits(0);
+    assert_eq!(scene.source.count("first"), 2);
+}
+
+#[test]
+fn postgres_partition_that_is_detached_from_an_archive_keeps_its_guards() {
+    let scene = Ends::postgres()
+        .scene(&format!("{PARTITIONED}; {ROWS}"))
+        .with_dest(&PARTITIONED.replace("TABLE bill", "TABLE kept"));
+    scene.archive(OLD).exits(0);
+    scene.dest.execute("ALTER TABLE t DETACH PARTITION kept");
+    let erase = |words: &str| scene.home.run(&format!("erase --dest {} --table {words} --dry-run", scene.urls[1]));
+    erase("t --where t.id=1").exits(1).says("was detached from");
+    erase("t --where id=2").exits(0);
+    let purge = format!("archive --source {} --table kept {OLD} --purge --yes", scene.urls[1]);
+    let hold = |verb: &str| scene.home.run(&format!("legal-hold {verb} --dest {} --table t", scene.urls[1])).exits(0);
+    hold("place --reason case");
+    scene.home.run(&purge).exits(1).says("under a legal hold");
+    hold("lift");
+    scene.home.run("min-age set t 50y --column created").exits(0);
+    scene.home.run(&purge).exits(1).says("minimum age");
+    scene.dest.execute(
+        "CREATE TABLE cold (LIKE kept) PARTITION BY LIST (kind); ALTER TABLE cold ATTACH PARTITION kept DEFAULT",
+    );
+    scene.home.run(&purge.replace("kept", "cold")).exits(1).says("minimum age");
+    assert_eq!(scene.dest.count("kept"), 1);
+}
+
+#[test]
+fn subquery_that_selects_a_column_of_the_outer_table_is_refused() {
+    for ends in [Ends::mariadb(), Ends::postgres(), Ends::sqlite()] {
+        let archive = Archive::new(ends, Kind::Table);
+        archive.source.execute("CREATE TABLE picked (t_id INT); INSERT INTO picked VALUES (1)");
+        for filter in [
+            "id IN (SELECT id FROM picked)",
+            "id IN (SELECT DISTINCT(id) FROM picked)",
+            "id IN (SELECT t_id FROM picked UNION SELECT id AS t_id FROM picked)",
+            "lower(v) IN (SELECT lower(v) FROM picked)",
+            "id IN (WITH w AS (SELECT t_id FROM picked) SELECT id FROM w)",
+        ] {
+            archive.archive(&archive.flags(&format!("--where '{filter}'"))).exits(1).says("no single column");
+        }
+        archive.take("--where 'id > (SELECT max(t_id + id) FROM picked)'");
+        archive.take("--where 'id IN (SELECT t_id FROM picked p WHERE p.t_id = id)'");
+        assert_eq!(archive.ids("t"), [1]);
+    }
 }
 
 #[test]
@@ -188,7 +320,7 @@ fn postgres_filter_reads_no_namesake_of_a_table_beside_its_own() {
 }
 
 #[test]
-fn mariadb_restore_tells_of_children_that_have_moved_on() {
+fn mariadb_restore_waits_for_children_that_have_moved_on() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.take("--where id<3");
     let onward = format!(
@@ -197,9 +329,12 @@ fn mariadb_restore_tells_of_children_that_have_moved_on() {
         archive.home.path("cold").display()
     );
     archive.home.run(&format!("archive {onward}")).exits(0);
-    archive.restore("--where id=1").exits(0).says("were moved on to");
+    archive.restore("--where id=1").exits(1).says("were moved on to");
     archive.home.run(&format!("restore {onward}")).exits(0);
-    assert!(!archive.restore("--where id=2").exits(0).err.contains("were moved on to"));
+    archive.restore("--where id=1 --adopt").exits(0);
+    archive.home.run(&format!("archive {}", onward.replace("id>0", "id>99"))).exits(0);
+    archive.restore("--where id=2").exits(0);
+    assert_eq!(archive.source.count("line"), 60);
 }
 
 #[test]

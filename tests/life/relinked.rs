@@ -158,7 +158,14 @@ fn children_do_not_go_to_a_table_that_took_their_name(ends: Ends) {
 fn children_stay_with_their_name_when_a_copy_keeps_the_foreign_key(ends: Ends) {
     for kind in [Kind::Table, Kind::Files] {
         let archive = with_name_taken(ends, kind);
-        archive.restore("--where id<9 --child 'line(t_id)=t(id)'").exits(0);
+        let restore = |more: &str| archive.restore(&format!("--where id<9 --child 'line(t_id)=t(id)' {more}"));
+        // There the table's number shows that the archive is the renamed one's.
+        if kind == Kind::Table && archive.urls[0].starts_with("postgres") {
+            restore("").exits(1).says(".item on");
+            restore("--adopt").exits(0);
+        } else {
+            restore("").exits(0);
+        }
         assert_eq!(["t", "item", "line"].map(|table| archive.source.count(table)), [30, 56, 4]);
     }
 }

@@ -147,12 +147,29 @@ fn postgres_rows_that_are_set_aside_keep_their_parents_and_their_guards() {
             .run(&format!("archive --source {} --table {table} --purge --where id>0 --yes {flags}", scene.urls[0]))
     };
     purge("owner", "--unreferenced").exits(1).says("would lose their parents");
+    let elsewhere =
+        |words: String| crate::support::Home::alone().run(&words).exits(1).says("another home has set rows");
+    elsewhere(format!("archive --source {} --table owner --purge --where id>0 --unreferenced --yes", scene.urls[0]));
+    elsewhere(format!("restore {} --table t --where id>0 --yes", scene.ends()));
     let aside = scene.source.tables().into_iter().find(|name| name.starts_with("_stowdeck_aside_")).unwrap();
     purge(&aside, "").exits(1).says("has set aside");
     let erase = format!("erase --dest {} --table t --where id=4 --yes", scene.urls[1]);
     scene.home.run(&erase).exits(1).says("run that archive again first");
+    elsewhere(erase.clone());
     scene.archive(WHOLE).exits(0);
     scene.home.run(&erase).exits(0);
+}
+
+#[test]
+fn postgres_files_of_a_partition_that_is_set_aside_are_erased_from_no_home() {
+    let ends = Ends::postgres();
+    let mut scene = ends.scene(&months(ends, KEY));
+    scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+    scene.archive(&format!("{WHOLE} --max-rows 6 --batch-rows 6")).exits(4);
+    let erase = || crate::support::Home::alone().run(&format!("erase {} --table t --where id=4 --yes", scene.ends()));
+    erase().exits(1).says("another home has set rows");
+    scene.archive(WHOLE).exits(0);
+    erase().exits(0);
 }
 
 #[test]

@@ -201,6 +201,7 @@ fn postgres_filter_that_the_clients_settings_would_read_otherwise_is_refused() {
         ("extra_float_digits=0", "f::text <> '0.3'"),
         ("IntervalStyle=iso_8601", "i::text <> 'P1D'"),
         ("array_nulls=off", "a <> '{NULL}'"),
+        ("transform_null_equals=on", "a = NULL"),
     ] {
         purge(setting, filter).exits(1).says(setting.split('=').next().unwrap());
         purge(setting, "b <> 'ab' OR f > 1 OR i > '2 days' OR a IS NULL").exits(0).moved(0);

@@ -60,6 +60,12 @@ async fn due(db: &mut Db, table: &Table, request: &Request, per: Per, cutoff: &C
     Ok((periods, walk.entries))
 }
 
+/// A value that the filter reads must be the same for each of the run's tables.
+pub async fn fix_for_all_tables(db: &mut Db, table: &Table, request: &Request) -> Result<Option<Expression>> {
+    prepare_for_filter(db, &db.server().clone(), table, request).await?;
+    fix_filter(db, request, &[]).await
+}
+
 impl Calendar {
     /// Refuses a table that is not ours, since the view, a restore and an expiry would all pass it over.
     async fn check_tables(&mut self, archive: &mut Db, members: &[Member]) -> Result<()> {
@@ -98,6 +104,7 @@ impl Calendar {
         let mut members = survey::production_members(&mut production, request).await?;
         survey::name_archives(request, &mut members);
         let (root, base) = (&members[0].production, &members[0].archive_name);
+        let mut newest = None;
         let (mut periods, entries, cutoff, stand_in) = match &request.selection.age {
             Some((_, age)) => {
                 let cutoff = request.selection.cutoff.clone().unwrap_or(production.engine.cutoff(*age).await?);
@@ -110,8 +117,9 @@ impl Calendar {
             }
             None => {
                 // The newest first: where several tables hold one key, the first to be restored is the one that counts.
-                let periods: Vec<Period> =
-                    records::all_periods(archive, base).await?.tables.iter().rev().map(|(period, _)| *period).collect();
+                let mut tables = records::all_periods(archive, base).await?.tables;
+                let periods: Vec<Period> = tables.iter().rev().map(|(period, _)| *period).collect();
+                newest = tables.pop().map(|(_, table)| table);
                 let none = || format!("{} has no table of a month or year for {base}", archive.server().name);
                 let first = *periods.first().with_context(none)?;
                 (periods, None, None, first)
@@ -148,12 +156,10 @@ impl Calendar {
             periods.insert(0, first);
         }
         let bases = members.iter().map(|member| member.archive_name.clone()).collect();
-        let mut filter = None;
-        if !request.is_restore() {
-            let server = production.server().clone();
-            prepare_for_filter(&mut production, &server, root, request).await?;
-            filter = fix_filter(&mut production, request, &[]).await?;
-        }
+        let filter = match newest.filter(|_| request.is_restore()) {
+            Some(table) => fix_for_all_tables(archive, &table, request).await?,
+            None => fix_for_all_tables(&mut production, root, request).await?,
+        };
         let mut calendar =
             Self { per, bases, periods, stand_in, entries, cutoff, filter, views_in_the_way: Vec::new() };
         if !request.is_restore() {

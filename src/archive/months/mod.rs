@@ -1,6 +1,7 @@
 //! A dest table for each month or year. The move itself is unchanged: it runs once for each period, with that
 //! period's table and, when it archives, only that period's rows.
 
+mod both_kinds;
 mod calendar;
 
 use anyhow::{Context, Result};
@@ -14,6 +15,8 @@ use crate::model::{Per, Period};
 use crate::store::Home;
 use crate::work::{LogEvent, Stop, Work};
 use calendar::Calendar;
+
+pub use both_kinds::for_each_kind;
 
 async fn open_archive(request: &Request, label: &str) -> Result<Db> {
     let options = Options { may_be_missing: true, ..request.db_options(label) };
@@ -86,11 +89,7 @@ pub async fn dry_run(home: &Home, request: &Request, per: Per) -> Result<Plan> {
     let mut whole = mover::dry_run(home, &calendar.request(request, first)).await?;
     let others = if request.is_restore() { calendar.periods.get(1..).unwrap_or_default() } else { &[] };
     for period in others {
-        let part = mover::dry_run(home, &calendar.request(request, *period)).await?;
-        whole.estimated_rows += part.estimated_rows;
-        whole.estimate_is_upper_bound |= part.estimate_is_upper_bound;
-        whole.table_rows += part.table_rows;
-        whole.refusals.extend(part.refusals);
+        whole.add_part(mover::dry_run(home, &calendar.request(request, *period)).await?);
     }
     if let Some(entries) = calendar.entries {
         whole.estimated_rows = entries;
@@ -101,7 +100,6 @@ pub async fn dry_run(home: &Home, request: &Request, per: Per) -> Result<Plan> {
     if calendar.periods.is_empty() {
         whole.ddl.clear();
     }
-    whole.refusals.dedup();
     whole.tables = Some(calendar.summary());
     Ok(whole)
 }

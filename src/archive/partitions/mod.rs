@@ -4,6 +4,7 @@
 //! `docs/partitions.md` gives the stages.
 
 mod ahead;
+mod notice;
 mod overview;
 mod proof;
 mod survey;
@@ -11,7 +12,7 @@ mod taking;
 
 pub use ahead::{create_ahead, ddl_ahead};
 pub use overview::{Entry, Overview, State, overview};
-pub use survey::{asides_of, dry_run};
+pub use survey::dry_run;
 pub(super) use taking::execute;
 
 pub use super::ranges::shown;

@@ -5,7 +5,8 @@ use jiff::civil::DateTime;
 use serde::Serialize;
 
 use super::ahead::open;
-use super::survey::{asides_of, is_due};
+use super::survey::is_due;
+use crate::archive::plan::asides_of;
 use crate::archive::ranges::{Interval, running_out, shown};
 use crate::db::Partition;
 use crate::model::{Address, Age, ColumnFormat, bytes, counted};

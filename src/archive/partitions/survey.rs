@@ -4,11 +4,11 @@ use anyhow::Result;
 use jiff::civil::DateTime;
 
 use crate::archive::plan::legal_hold;
-use crate::archive::plan::{Member, Plan, Verdict, build_filter, minimum_age, survey};
+use crate::archive::plan::{Member, Plan, Verdict, asides_of, build_filter, minimum_age, survey};
 use crate::archive::ranges::{running_out, shown};
 use crate::archive::{Request, find_replicas, rowwise};
-use crate::db::{ASIDE_PREFIX, Cutoff, Db, DbResult, Filter, Partition, Partitioning, Table, TableName, TriggerEvent};
-use crate::model::{Age, Direction, Refusal, bytes, count, counted, fingerprint, refuse};
+use crate::db::{Cutoff, Db, Filter, Partition, Partitioning, TriggerEvent};
+use crate::model::{Age, Direction, Refusal, bytes, count, counted, refuse};
 use crate::store::Home;
 
 /// Of the due partitions, and of those that stay, the plan lists this many each.
@@ -23,24 +23,6 @@ pub struct Survey {
     pub due: Vec<Partition>,
     /// Its bounds alone do not show that every row of a partition passes the filter.
     pub has_other_conditions: bool,
-}
-
-/// How the names of the tables that a table's partitions are set aside as start.
-pub fn aside_stem(table: &TableName) -> String {
-    format!("{ASIDE_PREFIX}{}_", &fingerprint(&table.to_string())[..10])
-}
-
-/// The tables that hold partitions of `table` which any home has set aside.
-pub async fn asides_of(db: &mut Db, table: &Table) -> DbResult<Vec<TableName>> {
-    let mut databases = Vec::from_iter([&table.name].into_iter().chain(&table.partitions).map(|name| &name.database));
-    databases.sort_unstable();
-    databases.dedup();
-    let (stem, mut found) = (aside_stem(&table.name), Vec::new());
-    for database in databases {
-        let own = db.engine.tables(Some(database)).await?.into_iter().filter(|facts| facts.table.starts_with(&stem));
-        found.extend(own.map(|facts| TableName { database: facts.database, table: facts.table }));
-    }
-    Ok(found)
 }
 
 /// One whose end is before 1972 is there to catch NULLs.

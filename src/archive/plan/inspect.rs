@@ -128,6 +128,10 @@ pub async fn inspect_tables(
         survey::add_archives(db, request, &mut members).await?;
         if request.is_restore() {
             records::add_children(home, production, db, request, &mut members).await?;
+            for child in records::archived_apart(db, request, &members[0]).await? {
+                plan.warnings
+                    .push(format!("{child} has rows that were archived alone; restore those after their parents"));
+            }
             for child in &members {
                 plan.warnings.extend(child.outer_parents.iter().map(|parent| {
                     let (child, parent) = (&child.production.name, parent.layout.name());

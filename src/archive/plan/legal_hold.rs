@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::records::{Neighbours, SourceNote, shape_of, source_notes};
+use super::records::{Neighbours, SourceNote, shape_of, source_notes, with_former_ancestors};
 use crate::db::{Db, Marker, Privilege, Slot, Table, TableName, Topic};
 use crate::files::{LEGAL_HOLDS, Manifest, Origin, Storage, records_of};
 use crate::model::{Moment, Period, refuse};
@@ -100,6 +100,7 @@ impl LegalHold {
 }
 
 pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
+    let table = &with_former_ancestors(db, table).await?;
     let kin = [table.kin(), vec![table.name.clone()]].concat();
     let notes = source_notes(db, table).await?;
     // By default an archive is in a database or schema of its source's name, so a parent's can be in another.

@@ -1,5 +1,6 @@
 //! Before any row moves: finds the tables, builds the filter, and checks that the move is safe.
 
+mod asides;
 pub mod checks;
 mod ddl;
 mod drift;
@@ -21,6 +22,7 @@ pub mod survey;
 mod tree;
 mod trial;
 
+pub use asides::{aside_stem, asides_of};
 pub use checks::{Subject, Verdict, mismatch};
 pub use ddl::archive_ddl;
 pub use drift::check_names_and_drift;

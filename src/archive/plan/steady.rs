@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use regex_lite::Regex;
 
 use super::records::shape_of;
+use super::subqueries::check_selected_names;
 use crate::archive::Request;
 use crate::db::{ClientSpelling, Column, Db, Failure, Kind, Link, Server, Table, TableName};
 use crate::model::{Expression, Syntax, refuse};
@@ -61,7 +62,10 @@ fn check_client_settings(expression: &Expression, server: &Server, table: &Table
             ClientSpelling::NoNullInArrays if expression.has_null_in_array_literal() => {
                 refuse!("array_nulls is off, so NULL between braces in the filter has two meanings; write ARRAY[…]")
             }
-            ClientSpelling::NoNullInArrays => continue,
+            ClientSpelling::NullEqualsNull if expression.equates_with_null() => {
+                refuse!("transform_null_equals is on, so = NULL in the filter has two meanings; write IS NULL")
+            }
+            ClientSpelling::NoNullInArrays | ClientSpelling::NullEqualsNull => continue,
         };
         let is_affected = |column: &&&Column| types.iter().any(|own| column.declared.starts_with(own));
         if let Some(Column { name, .. }) = named.iter().find(is_affected).filter(|_| expression.may_print()) {
@@ -309,6 +313,7 @@ pub async fn fix_filter(db: &mut Db, request: &Request, changed: &[Changed<'_>])
             if let Some(name) = writing_call(db, &parsed).await? {
                 refuse!("{name}, which the filter uses, changes data, and a filter is run many times, even for a plan");
             }
+            check_selected_names(db, &parsed).await?;
             fix_values(db, &mut parsed).await?;
             parsed
         }

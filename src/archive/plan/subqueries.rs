@@ -38,6 +38,28 @@ pub async fn check_bare_names(db: &mut Db, request: &Request, root: &TableName) 
     Ok(())
 }
 
+/// The server takes a name that a subquery's own tables lack for the outer row's, which then matches itself.
+pub async fn check_selected_names(db: &mut Db, expression: &Expression) -> Result<()> {
+    for selected in expression.selected_values() {
+        if db.can_select(&selected, &selected.value).await? || !db.can_select(&selected, "1").await? {
+            continue;
+        }
+        let mut has_own_column = false;
+        for name in &selected.names {
+            has_own_column |= db.can_select(&selected, name).await?;
+        }
+        if !has_own_column {
+            refuse!(
+                "a subquery selects {} {}, which has no single column of that name. A server may take the outer row's \
+                 instead, and so pick every row; correct the name, or write it with its table",
+                selected.value,
+                selected.from
+            );
+        }
+    }
+    Ok(())
+}
+
 async fn exists(db: &mut Db, name: &TableName) -> Result<bool> {
     match db.engine.describe(name).await {
         Err(error) if error.failure == Failure::Denied => Ok(false),

@@ -71,6 +71,15 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Takes in the plan for another table that the same restore reads.
+    pub fn add_part(&mut self, part: Self) {
+        self.estimated_rows += part.estimated_rows;
+        self.estimate_is_upper_bound |= part.estimate_is_upper_bound;
+        self.table_rows += part.table_rows;
+        self.refusals.extend(part.refusals);
+        self.refusals.dedup();
+    }
+
     pub fn add_check(&mut self, name: &'static str, verdict: Verdict) {
         match &verdict {
             Verdict::Pass => {}

@@ -92,10 +92,13 @@ async fn own_source(work: &Work, request: &Request, archive: Option<&mut Db>) ->
         None => storage(request)?.record(&source_record(request.files.shard.as_ref(), &name)).await?,
     };
     ours.rule_out_clone(seen.as_ref(), request).await;
-    match seen.filter(|seen| !seen.is_of(&ours, request)) {
-        Some(owner) => refuse!("{}", SourceNote::refusal(&name.to_string(), &owner.to_string(), request)),
-        None => Ok((source, live)),
+    if let Some(seen) = seen {
+        let owner = seen.unless_displaced(&mut source, &ours).await?;
+        if !owner.is_of(&ours, request) {
+            refuse!("{}", SourceNote::refusal(&name.to_string(), &owner.to_string(), request));
+        }
     }
+    Ok((source, live))
 }
 
 async fn check_keepers(work: &Work, requests: &[Request], dest: &Address, age: Age) -> Result<Keepers> {

@@ -87,7 +87,6 @@ impl FileErasure<'_> {
             refuse!("in files, the rows of {} go only with their parents; erase from {root}", self.table);
         }
         refuse_if_staged(storage, root).await?;
-        refuse_if_set_aside(self.store, &latest.origin.tables[0].source)?;
         // What an earlier erasure had begun was agreed to then.
         if !self.store.is_read_only {
             erasing::finish(storage, root).await?;
@@ -105,6 +104,11 @@ impl FileErasure<'_> {
         };
         let roots =
             Neighbours::in_files(storage, &Records::find(storage, None).await?.manifests, note_children).await?;
+        refuse_if_set_aside(
+            self.store,
+            &latest.origin.tables[0].source,
+            &Vec::from_iter(roots.notes_on(root).cloned()),
+        )?;
         // A restore may have rewritten a bundle meanwhile, under a new name.
         loop {
             let bundles = Bundles::of(storage.clone(), &root.to_string()).await?;

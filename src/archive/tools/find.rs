@@ -7,8 +7,9 @@ use super::bundles::{Bundles, Judge, Matches};
 use super::conflict::Side;
 use super::tables::read_filter;
 use crate::archive::dest::storage;
+use crate::archive::plan::asides_of;
 use crate::archive::plan::{Member, prepare_for_filter, survey};
-use crate::archive::{Request, months, partitions};
+use crate::archive::{Request, months};
 use crate::db::{Column, Db, Field, Kind, Layout, Options, Row, Table, TableName};
 use crate::model::{Address, invalid};
 
@@ -156,7 +157,7 @@ pub async fn find_rows(request: &Request, child: Option<&str>, typed: &[String])
     ];
     let root = &members[0];
     for name in if request.selection.whole_partitions {
-        partitions::asides_of(&mut production, &root.production).await?
+        asides_of(&mut production, &root.production).await?
     } else {
         Vec::new()
     } {

@@ -1,11 +1,7 @@
 //! After a restore: says which rows did not come back, because they were not where it looked.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use anyhow::{Context, Result, bail};
 
-use super::ageing::archive_of;
-use super::tables::connect;
 use crate::archive::journal::TablePair;
 use crate::archive::plan::survey;
 use crate::archive::{Request, rows_under};
@@ -86,59 +82,9 @@ async fn other_archive(work: &Work, request: &Request) -> Result<Option<String>>
     Ok(entries.first().filter(|_| !entries.iter().any(is_here)).and_then(place))
 }
 
-/// A restore by a filter reads either the plain table or those of periods, and an archive can have both.
-async fn unread_tables(work: &Work, request: &Request) -> Result<Option<String>> {
-    let Some(dest) = request.archive.as_ref().filter(|_| request.is_restore() && !request.has_files()) else {
-        return Ok(None);
-    };
-    let (mut db, name) = (connect(dest, &work.label).await?, archive_of(request)?);
-    if request.options.dest_per.is_none() {
-        let has_periods = !db.period_tables(&name).await?.is_empty();
-        return Ok(has_periods
-            .then(|| format!("{name} also has tables of months or years; restore from those with --dest-per")));
-    }
-    let plain = db.engine.describe(&name).await?.filter(|table| table.own_mark.is_some());
-    Ok(match plain {
-        Some(table) if db.has_rows(&table).await? => {
-            Some(format!("{name} has rows too; restore those without --dest-per"))
-        }
-        _ => None,
-    })
-}
-
-/// The archive's children that have gone on to a further archive without their parents, as far as the store knows.
-async fn children_moved_on(work: &Work, request: &Request) -> Result<Vec<String>> {
-    let Some(dest) = request.archive.as_ref().filter(|_| request.is_restore() && !request.has_files()) else {
-        return Ok(Vec::new());
-    };
-    let (entries, root) = (work.store.ledger().await?, Some(archive_of(request)?.to_string()));
-    let own = entries.iter().filter(|entry| entry.parent == root && entry.dest_at == Some(dest.endpoint()));
-    let children = BTreeSet::from_iter(own.filter_map(|entry| entry.archive_table.as_ref()));
-    let mut away = BTreeMap::<_, i128>::new();
-    for entry in entries.iter().filter(|entry| entry.parent.is_none() && children.contains(&entry.table)) {
-        let rows = match entry.action {
-            _ if entry.source != Some(LedgerEntry::target(dest)) => 0,
-            LedgerAction::Archive => i128::from(entry.rows),
-            LedgerAction::Restore => -i128::from(entry.rows),
-            _ => 0,
-        };
-        *away.entry((&entry.table, entry.dest.as_deref().unwrap_or_default())).or_default() += rows;
-    }
-    let tell = |((child, further), _)| {
-        format!(
-            "rows of {child} were moved on to {further}, so parents may be back without them; restore them to {child}, and from there"
-        )
-    };
-    Ok(away.into_iter().filter(|(_, rows)| *rows > 0).map(tell).collect())
-}
-
 /// `taken` is how many families the restore found in the archive.
 pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) -> Result<()> {
-    children_moved_on(work, request).await.unwrap_or_default().into_iter().for_each(|warning| work.warn(warning));
-    let Some(moved_by) = &request.selection.moved_by else {
-        unread_tables(work, request).await.unwrap_or_default().into_iter().for_each(|warning| work.warn(warning));
-        return Ok(());
-    };
+    let Some(moved_by) = &request.selection.moved_by else { return Ok(()) };
     let found = tokio::select! {
         found = describe(work, request, moved_by, taken) => found,
         _ = work.stopped() => return Ok(()),

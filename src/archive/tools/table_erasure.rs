@@ -246,7 +246,7 @@ impl TableErasure<'_> {
     async fn check(&self, db: &mut Db, family: &[&Table]) -> Result<()> {
         tables::refuse_replica(db, self.dest, family[0]).await?;
         if let Some(source) = records::source_of(db, family[0]).await? {
-            tables::refuse_if_set_aside(self.store, &source)?;
+            tables::refuse_if_set_aside(self.store, &source, &records::source_notes(db, family[0]).await?)?;
         }
         for (ordinal, table) in family.iter().enumerate() {
             let name = &table.name;
@@ -379,9 +379,16 @@ impl TableErasure<'_> {
             if self.action() == LedgerAction::Erase {
                 filed_alone(&mut end.db, &family, &mut children).await?;
                 children.extend(renamed_children(&mut end.db, &family).await?.into_iter().map(|name| (name, true)));
+                for (table, _) in &family[1..] {
+                    children
+                        .extend(records::detached_from(&mut end.db, table).await?.into_iter().map(|name| (name, true)));
+                }
             }
             let filters = self.filters(&mut end.db, &distinct).await?;
             Self::check_no_shared_children(&mut end.db, &family, &filters[0]).await?;
+            if self.action() == LedgerAction::Erase {
+                records::refuse_if_detached(&mut end.db, &family[0].0, &filters[0]).await?;
+            }
             for shard in tables::shards(&mut end.db, &family[0].0).await? {
                 let layout = |(table, link): &(Table, Option<Link>)| {
                     layout_of(&tables::of_shard(&end.db, table, shard.as_ref())?, link.clone())

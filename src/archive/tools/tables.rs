@@ -6,7 +6,7 @@ use crate::archive::checksum::Checksum;
 use crate::archive::journal::{unfinished_writer, unique_text};
 use crate::archive::ledger::new_entry;
 use crate::archive::plan::{
-    Changed, ColumnNote, Verdict, as_its_source, build_filter, check_filter_on_archive, check_late_columns,
+    Changed, ColumnNote, SourceNote, Verdict, as_its_source, build_filter, check_filter_on_archive, check_late_columns,
     check_names_and_drift, check_subqueries, checks, fix_filter, minimum_age, prepare_for_filter, records, shape_of,
     with_kin,
 };
@@ -185,9 +185,14 @@ pub async fn refuse_if_in_use(store: &Store, db: &mut Db, name: &TableName) -> R
 }
 
 /// The run that finishes such a partition copies its rows again, whatever was deleted from their archive.
-pub fn refuse_if_set_aside(store: &Store, source: &TableName) -> Result<()> {
-    match store.home.asides().iter().find(|note| !note.is_purge && note.table == source.to_string()) {
-        Some(note) => refuse!("{note}; run that archive again first"),
+pub fn refuse_if_set_aside(store: &Store, source: &TableName, notes: &[SourceNote]) -> Result<()> {
+    if let Some(note) = store.home.asides().iter().find(|note| !note.is_purge && note.table == source.to_string()) {
+        refuse!("{note}; run that archive again first");
+    }
+    match notes.iter().find_map(|note| note.aside.as_ref()) {
+        Some(aside) => {
+            refuse!("a run of another home has set rows of {source} aside in {aside}; run it again there first")
+        }
         None => Ok(()),
     }
 }

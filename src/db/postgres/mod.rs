@@ -198,6 +198,19 @@ impl Engine for Postgres {
         Ok(records.iter().map(|row| (row.text("name").to_owned(), row.text("body").to_owned())).collect())
     }
 
+    async fn table_id(&mut self, name: &TableName) -> DbResult<Option<u64>> {
+        let sql = format!("{} SELECT oid FROM root", catalog::about(name));
+        Ok(self.records_for(Purpose::Catalog, &sql).await?.pop().and_then(|row| row.text("oid").parse().ok()))
+    }
+
+    async fn table_with_id(&mut self, id: u64) -> DbResult<Option<TableName>> {
+        let sql = format!(
+            "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {id}::oid"
+        );
+        let found = self.records_for(Purpose::Catalog, &sql).await?.pop();
+        Ok(found.map(|row| TableName { database: row.text("nspname").into(), table: row.text("relname").into() }))
+    }
+
     async fn schema_for_client(&mut self, table: &str) -> DbResult<Option<String>> {
         let sql = format!(
             "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass(quote_ident({}))",

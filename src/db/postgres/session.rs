@@ -55,6 +55,7 @@ const FACTS: &str =
     current_setting('standard_conforming_strings') = 'off' AS escapes_backslashes,
     current_setting('bytea_output') <> 'hex' AS escapes_bytes, current_setting('extra_float_digits')::int < 1 AS rounds_floats,
     current_setting('IntervalStyle') <> 'postgres' AS has_other_intervals, current_setting('array_nulls') = 'off' AS has_no_null_in_arrays,
+    current_setting('transform_null_equals') = 'on' AS null_equals_null,
     CASE WHEN (-123456789)::money::text <> '-$123,456,789.00' THEN current_setting('lc_monetary') END AS money,
     (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name) AS path,
     (SELECT string_agg(DISTINCT opcnamespace::regnamespace::text, ', ') FROM pg_opclass
@@ -179,6 +180,7 @@ impl Postgres {
             ("rounds_floats", ClientSpelling::RoundedFloats),
             ("has_other_intervals", ClientSpelling::OtherIntervals),
             ("has_no_null_in_arrays", ClientSpelling::NoNullInArrays),
+            ("null_equals_null", ClientSpelling::NullEqualsNull),
         ];
         self.server = Server {
             version,

@@ -100,6 +100,13 @@ impl Expression {
             .any(|(token, text)| *token == Token::Literal && text.contains('{') && text.to_lowercase().contains("null"))
     }
 
+    /// Whether it has `= NULL` or `NULL =`.
+    pub fn equates_with_null(&self) -> bool {
+        let tokens = self.0.iter().map(|(token, _)| token).filter(|token| !matches!(token, Token::Symbol('(' | ')')));
+        let is_pair = |null: &Token, sign: &Token| null.is("null") && *sign == Token::Symbol('=');
+        Vec::from_iter(tokens).windows(2).any(|pair| is_pair(pair[0], pair[1]) || is_pair(pair[1], pair[0]))
+    }
+
     pub fn has_empty_string(&self) -> bool {
         self.0.iter().any(|(token, text)| *token == Token::Literal && ["''", "\"\""].contains(&text.trim()))
     }

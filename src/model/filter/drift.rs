@@ -54,7 +54,7 @@ fn after_bracket(tokens: &[Spelled], open: usize) -> Option<usize> {
 }
 
 impl Expression {
-    fn subquery_at(&self, at: usize) -> Option<Range<usize>> {
+    pub(super) fn subquery_at(&self, at: usize) -> Option<Range<usize>> {
         let opens = self.0[at].0 == Token::Symbol('(') && is_any(&self.0.get(at + 1)?.0, &["select", "with"]);
         Some(at..opens.then(|| after_bracket(&self.0, at))??)
     }

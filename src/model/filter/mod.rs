@@ -3,6 +3,9 @@
 
 pub mod comparisons;
 mod drift;
+mod selections;
+
+pub use selections::Selected;
 
 use super::errors::{Invalid, invalid};
 

@@ -86,10 +86,14 @@ pub async fn check_source(
         Some(seen) => seen.refusal_of_change(production, &ours, request, &inspection.members).await?,
         None => None,
     };
-    let (mut next, owner) = match &seen {
+    let known = match &seen {
+        Some(seen) => Some(seen.unless_displaced(production, &ours).await?),
+        None => None,
+    };
+    let (mut next, owner) = match &known {
         Some(note) if note.is_of(&ours, request) => (note.followed_by(ours), None),
         _ if request.adopts => (ours, None),
-        _ => (ours.clone(), owner(home, production.server(), &storage, request, root, seen.as_ref(), &ours).await?),
+        _ => (ours.clone(), owner(home, production.server(), &storage, request, root, known.as_ref(), &ours).await?),
     };
     let folder = storage.locate(&table_folder(&root.archive_name));
     let claims = !request.is_restore() || request.adopts || seen.is_some();

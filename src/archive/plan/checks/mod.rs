@@ -1,6 +1,7 @@
 //! Named checks that run before every move. A check reads, and never changes anything.
 
 mod access;
+mod asides;
 mod citus;
 mod copies;
 mod coverage;
@@ -97,13 +98,16 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
         checks.push(("large objects", shape::large_objects(subject).await?));
     }
     if subject.request.is_restore()
-        && let Some(refusal) = side_effects::unfinished_partition(subject)
+        && let Some(refusal) = asides::unfinished_partition(subject)
     {
         checks.push(("partitions", Verdict::Refuse(refusal)));
     }
     if subject.request.direction.deletes_from_production()
-        && let Some(refusal) = side_effects::rows_set_aside(subject).await?
+        && let Some(refusal) = asides::rows_set_aside(subject).await?
     {
+        checks.push(("partitions", Verdict::Refuse(refusal)));
+    }
+    if let Some(refusal) = asides::set_aside_elsewhere(subject).await? {
         checks.push(("partitions", Verdict::Refuse(refusal)));
     }
     if subject.members.iter().any(Member::is_keyless) {

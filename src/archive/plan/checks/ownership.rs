@@ -53,6 +53,12 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
             archive.server().name
         )));
     }
+    if request.is_restore()
+        && !request.adopts
+        && let Some(refusal) = records::children_moved_on(archive, members).await?
+    {
+        return Ok(Verdict::Refuse(refusal));
+    }
     if let Some(own) = request.shard.as_ref().filter(|_| request.is_restore())
         && let Some(former) = records::former_shard(archive, request, root, &records[0]).await?
     {

@@ -8,9 +8,7 @@ use super::{Subject, Verdict};
 use crate::archive::plan::{Member, records, stray_reference};
 use crate::archive::{Request, bar_to_withdrawal};
 use crate::db::engine::Blindness;
-use crate::db::{
-    ASIDE_PREFIX, Db, Failure, ForeignKey, Link, Marker, Reference, Table, TableName, TriggerEvent, has_loops,
-};
+use crate::db::{Db, Failure, ForeignKey, Link, Marker, Reference, Table, TableName, TriggerEvent, has_loops};
 use crate::model::Direction;
 
 pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
@@ -85,48 +83,6 @@ async fn purged_survivor(db: &mut Db, request: &Request, members: &[Member]) -> 
                     key.columns.join(", ")
                 )));
             }
-        }
-    }
-    Ok(None)
-}
-
-/// The table that it is set aside as still has the rows that are in the archive, and would be counted against them.
-pub fn unfinished_partition(subject: &Subject<'_>) -> Option<String> {
-    let tables = Vec::from_iter(subject.members.iter().map(|member| member.production.name.to_string()));
-    let server = subject.production.server();
-    let note = subject
-        .home
-        .asides()
-        .into_iter()
-        .find(|note| tables.contains(&note.table) && server.has_been(&note.server_identity) && !note.is_purge)?;
-    Some(format!("{note}; run that archive again first"))
-}
-
-/// Rows that are set aside have no foreign key meanwhile, and none of their table's guards.
-pub async fn rows_set_aside(subject: &mut Subject<'_>) -> Result<Option<String>> {
-    let (members, root) = (subject.members, &subject.members[0].production.name);
-    if subject.request.direction == Direction::Purge && root.table.starts_with(ASIDE_PREFIX) {
-        return Ok(Some(format!("{root} is a partition that a run has set aside; run that again, which finishes it")));
-    }
-    for note in subject
-        .home
-        .asides()
-        .into_iter()
-        .filter(|note| subject.production.server().has_been(&note.server_identity))
-        .collect::<Vec<_>>()
-    {
-        let Some(table) = TableName::parse(&note.table, None).filter(|table| table != root) else { continue };
-        let is_moved = |name: &TableName| {
-            members.iter().any(|member| member.production.covers(name) || member.production.ancestors.contains(name))
-        };
-        let keys = match subject.production.engine.foreign_keys_of(&table).await {
-            Err(error) if error.may_pass() => return Err(error.into()),
-            keys => keys.unwrap_or_default(),
-        };
-        if members[1..].iter().any(|child| child.production.covers(&table))
-            || keys.iter().any(|key| is_moved(&key.parent))
-        {
-            return Ok(Some(format!("{note}. They would lose their parents; run that again first")));
         }
     }
     Ok(None)

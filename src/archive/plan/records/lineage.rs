@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{Shape, source_notes};
+use super::{Shape, source_notes, with_former_ancestors};
 use crate::db::{Db, Slot, Table, TableName, Topic};
 
 #[derive(Default)]
@@ -15,11 +15,11 @@ pub struct Lineage {
     pub parents: BTreeSet<TableName>,
 }
 
-/// Empty unless the table is an archive, or a partition of one.
+/// Empty unless the table is an archive, or is or was a partition of one.
 pub async fn lineage(db: &mut Db, table: &Table) -> Result<Lineage> {
     let mut lineage = Lineage::default();
     add_notes(db, table, &mut lineage).await?;
-    for name in &table.ancestors {
+    for name in &with_former_ancestors(db, table).await?.ancestors {
         add_notes(db, &Table { name: name.clone(), ..Table::default() }, &mut lineage).await?;
     }
     Ok(lineage)

@@ -2,10 +2,13 @@
 
 mod changes;
 mod columns;
+mod detached;
 mod family;
 mod lineage;
 mod neighbours;
+mod onward;
 mod presence;
+mod renames;
 mod returning;
 mod shape;
 mod source;
@@ -24,11 +27,13 @@ use crate::store::Home;
 use shape::{ChildNote, gained_columns, key_spellings, next_shape, own_shape, shape_slot};
 
 pub use columns::{ColumnNote, Reuse, reused_in_files, reused_name};
+pub use detached::{detached_from, refuse_if_detached, with_former_ancestors};
 pub use family::{children_left_behind, new_parents};
 pub use lineage::lineage;
 pub use neighbours::Neighbours;
+pub use onward::{children_moved_on, note_onward_move};
 pub use presence::{all_periods, noted_table};
-pub use returning::add_children;
+pub use returning::{add_children, archived_apart};
 pub use shape::{Shape, fills, shape_of, shapes_of, shard_shape};
 pub use source::{ADOPT, SourceNote, cutoff_in};
 
@@ -225,8 +230,10 @@ pub async fn read(
         ours.rule_out_clone(seen.as_ref(), request).await;
         let is_unborn = member.archive.is_none();
         let is_proven = match &seen {
-            Some(note) if note.is_of(&ours, request) => Ok(true),
-            Some(note) => Err(note.to_string()),
+            Some(note) => {
+                let note = note.unless_displaced(production, &ours).await?;
+                if note.is_of(&ours, request) { Ok(true) } else { Err(note.to_string()) }
+            }
             None => first_format_owner(home, [production, archive], request, &members[0], member),
         };
         let is_taken = is_proven.is_err() && has_any_rows(archive, request, member).await?;
@@ -254,11 +261,15 @@ async fn source_note(db: &mut Db, table: &Table) -> Result<Option<SourceNote>> {
     Ok(if db.has_notes_beside(&table.name).await? { db.note_of_any_shard(&slot).await? } else { None })
 }
 
-/// That of the request's shard in the archive `name`, which has no month.
-pub async fn noted_source(db: &mut Db, request: &Request, name: &TableName) -> Result<Option<SourceNote>> {
+pub fn noted_source_slot(request: &Request, name: &TableName) -> Slot {
     let noted =
         if request.options.dest_per.is_some() { name.beside(&format!("{}/", name.table)) } else { name.clone() };
-    let slot = Slot::of(&noted, request.shard.as_deref()).on(Topic::Source);
+    Slot::of(&noted, request.shard.as_deref()).on(Topic::Source)
+}
+
+/// That of the request's shard in the archive `name`, which has no month.
+pub async fn noted_source(db: &mut Db, request: &Request, name: &TableName) -> Result<Option<SourceNote>> {
+    let slot = noted_source_slot(request, name);
     Ok(if db.has_notes_beside(name).await? { db.note(&slot).await? } else { None })
 }
 
@@ -407,6 +418,9 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         }
         if request.direction == Direction::Copy && archive.note::<bool>(&copied_slot(member)).await?.is_none() {
             archive.put_note(&copied_slot(member), &true).await?;
+        }
+        if record.is_unborn || request.adopts && request.is_restore() && ordinal > 0 {
+            onward::forget_onward_move(archive, name).await?;
         }
         if record.is_unborn {
             archive.forget_copy_notes(&Slot::of(name, shard)).await?;

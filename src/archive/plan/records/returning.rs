@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::family::{name_it, unlinked_child, visible};
-use super::noted_table;
 use super::shape::{ChildNote, Shape, own_shape};
+use super::{Neighbours, noted_table};
 use crate::archive::Request;
 use crate::archive::plan::{Member, renamed_children, survey};
 use crate::db::{Db, Link, OuterParent, Table, TableName};
@@ -173,6 +173,24 @@ async fn outer_parents(
         parents.extend(layout.map(|layout| OuterParent { layout, link }));
     }
     Ok(parents)
+}
+
+/// The archives of children that left by moves of their own, into the other kind of table than this restore reads.
+pub async fn archived_apart(archive: &mut Db, request: &Request, root: &Member) -> Result<Vec<TableName>> {
+    let Some(name) = root.archive.as_ref().map(Table::name_without_period) else { return Ok(Vec::new()) };
+    let mut apart = Vec::new();
+    for child in Neighbours::beside(archive, &name).await?.below(&name) {
+        let table = match request.selection.period {
+            Some(_) => visible(archive, &child).await?,
+            None => archive.period_tables(&child).await?.pop().map(|(_, table)| table),
+        };
+        let Some(table) = table else { continue };
+        let shape = own_shape(archive, request, &table.name).await?;
+        if shape.is_some_and(|shape| shape.parents.is_empty()) && archive.has_rows(&table).await? {
+            apart.push(child);
+        }
+    }
+    Ok(apart)
 }
 
 /// Completes the families of a restore, whichever children it names.

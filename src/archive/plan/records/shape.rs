@@ -86,6 +86,9 @@ pub struct Shape {
     /// Every name of the tables that its rows left with as children.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub parents_kin: BTreeSet<TableName>,
+    /// Every partition that the archive itself has had, since one can be detached.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub partitions: BTreeSet<TableName>,
     /// The archive's own database when this was written.
     pub(super) database: String,
     /// The tables whose foreign keys have kept rows from being due.
@@ -256,6 +259,12 @@ pub(super) fn next_shape(
         parents: ParentNote::all_of(members, &members[ordinal]).into_iter().chain(old.parents).collect(),
         kin: table.guarded_as(),
         parents_kin: parents_kin(members, ordinal).into_iter().chain(old.parents_kin).collect(),
+        partitions: members[ordinal]
+            .archive
+            .iter()
+            .flat_map(|own| own.partitions.clone())
+            .chain(old.partitions)
+            .collect(),
         database: members[ordinal].archive_name.database.clone(),
         referrers: members[ordinal]
             .referrers

@@ -25,8 +25,14 @@ pub const ADOPT: &str = "confirm that once with --adopt or `stowdeck job adopt J
 #[serde(default)]
 pub struct SourceNote {
     pub table: TableName,
+    /// The number that stays with the table through renames, where the server has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table_id: Option<u64>,
     pub server: Ancestry,
     pub endpoint: String,
+    /// On PostgreSQL, where a table's name does not say it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     /// The home that reached the server as `endpoint`, unless that may be a tunnel which leads elsewhere tomorrow.
     pub home: Option<String>,
     /// An equal row in the archive counts as a copy, whoever wrote it.
@@ -45,6 +51,9 @@ pub struct SourceNote {
     /// The children that `with_children` last found by their foreign keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found_children: Option<BTreeSet<TableName>>,
+    /// The table that has a partition which a stopped run has copied in part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aside: Option<TableName>,
     /// The fewest seconds by which its dates without a zone are ahead of UTC, in summer or winter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub utc_offset: Option<i64>,
@@ -102,10 +111,13 @@ pub async fn cutoff_in(db: &mut Db, table: &Table, age: Age) -> Result<Cutoff> {
 
 impl SourceNote {
     pub async fn of(home: &Home, production: &mut Db, request: &Request, table: &Table) -> Result<Self> {
+        let whole = if table.is_partition { table.ancestors.last() } else { None }.unwrap_or(&table.name);
         Ok(Self {
-            table: if table.is_partition { table.ancestors.last() } else { None }.unwrap_or(&table.name).clone(),
+            table: whole.clone(),
+            table_id: production.engine.table_id(whole).await?,
             server: production.engine.ancestry().await?,
             endpoint: production.endpoint.clone(),
+            database: request.production.catalog().1.map(str::to_owned),
             home: is_remote(&request.production).then(|| home_name(home)),
             is_of_copy: request.direction == Direction::Copy,
             points_at: pointed_at(production, &table.name).await?,
@@ -161,13 +173,14 @@ impl SourceNote {
     pub fn followed_by(&self, now: Self) -> Self {
         let has_moved = self.server.id != now.server.id;
         if now.is_of_copy && (has_moved || !self.is_of_copy) {
-            return self.clone();
+            return Self { table_id: if has_moved { self.table_id } else { now.table_id }, ..self.clone() };
         }
         // A failover can bring back rows that had left, whose copies are true ones.
         let is_adopted = self.is_adopted || (has_moved && !self.is_of_copy);
         Self {
             is_adopted,
             has_unlisted_spares: self.has_unlisted_spares,
+            aside: self.aside.clone(),
             points_at: &self.points_at | &now.points_at,
             found_children: now.found_children.clone().or(self.found_children.clone()),
             utc_offset: self.utc_offset.into_iter().chain(now.utc_offset).min(),
@@ -190,6 +203,7 @@ impl SourceNote {
 
 impl fmt::Display for SourceNote {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} on {}", self.table, self.endpoint)
+        write!(out, "{} on {}", self.table, self.endpoint)?;
+        self.database.iter().try_for_each(|database| write!(out, "/{database}"))
     }
 }
