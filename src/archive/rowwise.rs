@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::batch::Spent;
 use super::{Plan, Request, months, mover};
+use crate::db::{DbError, Failure};
 use crate::store::Home;
 use crate::work::{Stop, Work};
 
@@ -11,9 +12,14 @@ pub async fn execute(work: &Work, request: &Request, spent: &mut Spent) -> Resul
     let home = &work.store.home;
     let checked = async {
         let requests = months::for_each_kind(home, request, &work.label).await?;
-        // A refusal at a later table must come before any row of an earlier one is back.
-        if request.is_restore() && requests.iter().any(|own| own.options.dest_per.is_some()) {
-            plan_of_all(home, &requests).await?.refuse_if_unsafe()?;
+        // A refusal at a later table must come before any row of an earlier one is back. An undo takes what it can.
+        let is_by_filter = request.is_restore() && request.selection.moved_by.is_none();
+        if is_by_filter && requests.iter().any(|own| own.options.dest_per.is_some()) {
+            match plan_of_all(home, &requests).await {
+                // The move waits for a locked table, and checks each again.
+                Err(error) if error.downcast_ref::<DbError>().is_some_and(|own| own.failure == Failure::Busy) => {}
+                plan => plan?.refuse_if_unsafe()?,
+            }
         }
         anyhow::Ok(requests)
     };

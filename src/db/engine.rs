@@ -380,6 +380,11 @@ pub trait Engine: Send {
     async fn definition(&mut self, name: &TableName) -> DbResult<String>;
 
     async fn tables(&mut self, database: Option<&str>) -> DbResult<Vec<TableFacts>>;
+    /// The same tables without their sizes, which a server may give only under a lock.
+    async fn table_names(&mut self, database: Option<&str>) -> DbResult<Vec<TableName>> {
+        let tables = self.tables(database).await?.into_iter();
+        Ok(tables.map(|facts| TableName { database: facts.database, table: facts.table }).collect())
+    }
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>>;
     /// A number that stays with the table through renames and changes, where the server has one.
     async fn table_id(&mut self, _name: &TableName) -> DbResult<Option<u64>> {

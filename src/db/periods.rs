@@ -94,8 +94,8 @@ impl Db {
     /// The tables that stowdeck made for the periods of `base`, the oldest first.
     pub async fn period_tables(&mut self, base: &TableName) -> DbResult<Vec<(Period, Table)>> {
         let mut found = Vec::new();
-        for facts in self.engine.tables(Some(&base.database)).await? {
-            if let Some((_, period)) = Period::of_table(&facts.table).filter(|(own, _)| *own == base.table) {
+        for name in self.engine.table_names(Some(&base.database)).await? {
+            if let Some((_, period)) = Period::of_table(&name.table).filter(|(own, _)| *own == base.table) {
                 let table = self.engine.describe(&base.in_period(period)).await?;
                 found.extend(table.filter(Table::is_for_its_period).map(|table| (period, table)));
             }

@@ -158,6 +158,56 @@ fn mariadb_children_that_left_first_are_named_and_come_back_last() {
 }
 
 #[test]
+fn mariadb_source_that_is_renamed_keeps_both_kinds_of_table() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.take("--where id=1");
+    archive.take("--where id=2 --dest-per month");
+    archive.source.execute("RENAME TABLE t TO u");
+    let run = |verb: &str, flags: &str| {
+        archive
+            .home
+            .run(&format!("{verb} {} --table u --dest-table t --dest-per month --yes {flags}", archive.ends()))
+            .exits(0)
+    };
+    run("archive", &archive.flags("--where id=3 --adopt"));
+    run("restore", "--where id>0");
+    assert_eq!([archive.source.count("u"), archive.source.count("line")], [30, 60]);
+}
+
+#[test]
+fn postgres_restore_passes_over_the_periods_of_another_database() {
+    let rows = format!("{PARTITIONED}; CREATE INDEX ON t (created); {ROWS}");
+    let scene = Ends::postgres().scene(&rows);
+    scene.archive(OLD).exits(0);
+    let server = &scene.source.database().server;
+    let (schema, name) = (&scene.source.database().name, format!("{}_twin", scene.source.database().name));
+    server.execute(&format!("CREATE DATABASE {name}"));
+    let twin = scene.urls[0].replacen("/postgres?", &format!("/{name}?"), 1);
+    let set_up = format!("CREATE SCHEMA {schema}; SET search_path = {schema}; {rows}");
+    scene.home.apply(&format!(
+        "[[job]]\nname = 'up'\n[[job.step]]\nkind = 'sql'\nconnection = '{twin}'\nsql = '''{set_up}'''"
+    ));
+    scene.home.run("run up --wait").exits(0);
+    scene
+        .home
+        .run(&format!("archive --source {twin} --dest {} --table t {OLD} --dest-per year --yes", scene.urls[1]))
+        .exits(0);
+    scene.restore("--where id>0").exits(0);
+    assert_eq!((scene.source.count("t"), scene.dest.count("t_all")), (2, 2));
+}
+
+#[test]
+fn postgres_table_that_is_locked_beside_an_archive_holds_no_move_up() {
+    let archive = Archive::new(Ends::postgres(), Kind::Monthly);
+    archive.dest.execute("CREATE TABLE busy (id int)");
+    let mut application = archive.dest.database().session();
+    application.rows("BEGIN; LOCK TABLE busy");
+    archive.take("--where id=1");
+    archive.bring_back("id = 1");
+    assert_eq!(archive.source.count("t"), 30);
+}
+
+#[test]
 fn mariadb_restore_passes_over_the_periods_of_another_source() {
     let archive = Archive::new(Ends::mariadb(), Kind::Table);
     archive.source.execute("CREATE TABLE u LIKE t; INSERT INTO u VALUES (99, 1, '2005-01-15', 'u')");

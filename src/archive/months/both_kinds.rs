@@ -27,7 +27,7 @@ async fn plain_beside_periods(
     let table = if other.options.dest_per.is_some() { &of_period } else { &plain };
     let own = records::noted_source(archive, asked, &name).await?;
     let is_same_source = match records::noted_source(archive, other, &name).await? {
-        Some(note) => own.map_or(note.table == *root, |own| own.table == note.table && own.shares_server_with(&note)),
+        Some(note) => own.map_or(note.table == *root, |own| own.is_of_same_table(&note)),
         // Format 1 left only its mark.
         None if table.column(SHARD_COLUMN).is_some() => table.own_mark.is_some() && asked.shard.is_some(),
         None => table.made_for() == Some(&root.to_string()) && asked.shard.is_none(),

@@ -15,8 +15,9 @@ pub async fn asides_of(db: &mut Db, table: &Table) -> DbResult<Vec<TableName>> {
     databases.dedup();
     let (stem, mut found) = (aside_stem(&table.name), Vec::new());
     for database in databases {
-        let own = db.engine.tables(Some(database)).await?.into_iter().filter(|facts| facts.table.starts_with(&stem));
-        found.extend(own.map(|facts| TableName { database: facts.database, table: facts.table }));
+        found.extend(
+            db.engine.table_names(Some(database)).await?.into_iter().filter(|name| name.table.starts_with(&stem)),
+        );
     }
     Ok(found)
 }

@@ -156,7 +156,10 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
     }
     for (name, body) in stored_bodies(db, expression).await? {
         if body.is_empty() {
-            return Ok(Some(format!("this account cannot see whether {name}, which the filter uses, reads {root}")));
+            refuse!(
+                "this account cannot see whether {name}, which the filter uses, reads {root} and so could pick other rows \
+                 as the run goes on. For a view, grant SHOW VIEW on it; or put the keys into another table, and filter by that"
+            );
         }
         if body.contains("language plpgsql") && words(&body).any(|word| word == "execute") {
             return Ok(Some(format!(

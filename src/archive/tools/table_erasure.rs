@@ -109,8 +109,7 @@ async fn renamed_children(db: &mut Db, family: &[(Table, Option<Link>)]) -> Resu
     }
     let (root, mut found) = (&family[0].0.name, Vec::new());
     if !sources.is_empty() {
-        for facts in db.engine.tables(None).await? {
-            let name = TableName { database: facts.database, table: facts.table };
+        for name in db.engine.table_names(None).await? {
             let is_lost = match name.database == root.database {
                 true => db
                     .engine

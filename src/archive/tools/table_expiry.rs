@@ -41,7 +41,7 @@ async fn has_other_rows(db: &mut Db, child: &TableName, family: &[Table]) -> Res
 /// A table of the same period, outside `family`, whose rows' children the table has.
 async fn parent_outside(db: &mut Db, child: &TableName, family: &[Table]) -> Result<Option<TableName>> {
     let period = |table: &str| Period::of_table(table).map(|(_, period)| period);
-    for other in db.engine.tables(Some(&child.database)).await? {
+    for other in db.engine.table_names(Some(&child.database)).await? {
         let name = child.beside(&other.table);
         if period(&name.table) == period(&child.table)
             && !family.iter().any(|own| own.name == name)

@@ -49,7 +49,7 @@ pub async fn named(db: &mut Db, name: &TableName) -> Result<Vec<Table>> {
             db.server().name
         ),
         None if tables.is_empty() => {
-            let others = db.engine.tables(Some(&name.database)).await?;
+            let others = db.engine.table_names(Some(&name.database)).await?;
             let hint = suggestion(&name.table, others.iter().map(|other| other.table.as_str()));
             bail!("there is no archive {name} on {}{hint}", db.server().name)
         }
@@ -239,7 +239,7 @@ pub async fn minimum_ages_on<'a>(db: &mut Db, table: &Table, ages: &'a MinimumAg
 /// The archive tables that have had the table's rows as their children.
 pub async fn parents_of(db: &mut Db, child: &TableName) -> Result<Vec<TableName>> {
     let mut parents = Vec::new();
-    for other in db.engine.tables(Some(&child.database)).await? {
+    for other in db.engine.table_names(Some(&child.database)).await? {
         let name = child.beside(&other.table);
         let shape = shape_of(db, &name).await?.unwrap_or_default();
         parents.extend(

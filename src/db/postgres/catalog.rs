@@ -111,6 +111,11 @@ pub(super) fn about(name: &TableName) -> String {
     )
 }
 
+fn in_schema(schema: Option<&str>) -> String {
+    let of_users = || "nspname !~ '^pg_' AND nspname <> 'information_schema'".to_owned();
+    schema.map_or_else(of_users, |name| format!("nspname = {}", quoted(name)))
+}
+
 pub(super) fn indexes(parts: &[Record]) -> Vec<Index> {
     let part = |part: &Record| IndexPart {
         column: part.text("part").to_owned(),
@@ -128,13 +133,22 @@ pub(super) fn indexes(parts: &[Record]) -> Vec<Index> {
 }
 
 impl Postgres {
-    pub(super) async fn list_tables(&mut self, schema: Option<&str>) -> DbResult<Vec<TableFacts>> {
-        let scope = schema.map_or("nspname !~ '^pg_' AND nspname <> 'information_schema'".to_owned(), |name| {
-            format!("nspname = {}", quoted(name))
-        });
+    pub(super) async fn list_names(&mut self, schema: Option<&str>) -> DbResult<Vec<TableName>> {
         let sql = format!(
-            "SELECT nspname AS schema, relname AS name, sum(rows) AS rows, sum(bytes) AS bytes
-             FROM (SELECT coalesce(pg_partition_root(oid), oid) AS top, {ROWS} AS rows, pg_total_relation_size(oid) AS bytes
+            "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND NOT relispartition AND {}
+                AND has_table_privilege(c.oid, 'SELECT') ORDER BY 1, 2",
+            in_schema(schema)
+        );
+        let name = |row: &Record| TableName { database: row.text("nspname").into(), table: row.text("relname").into() };
+        Ok(self.records(&sql).await?.iter().map(name).collect())
+    }
+
+    pub(super) async fn list_tables(&mut self, schema: Option<&str>) -> DbResult<Vec<TableFacts>> {
+        let scope = in_schema(schema);
+        let sql = format!(
+            "SELECT nspname AS schema, relname AS name, sum(rows) AS rows, sum(pg_total_relation_size(part)) AS bytes
+             FROM (SELECT coalesce(pg_partition_root(oid), oid) AS top, {ROWS} AS rows, oid AS part
                    FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't') parts
                 JOIN pg_class c ON c.oid = top JOIN pg_namespace n ON n.oid = relnamespace
              WHERE {scope} AND has_table_privilege(top, 'SELECT') GROUP BY 1, 2 ORDER BY 4 DESC, 2"

@@ -152,6 +152,10 @@ impl Engine for Postgres {
         self.list_tables(database).await
     }
 
+    async fn table_names(&mut self, database: Option<&str>) -> DbResult<Vec<TableName>> {
+        self.list_names(database).await
+    }
+
     async fn describe(&mut self, name: &TableName) -> DbResult<Option<Table>> {
         self.describe_table(name).await
     }

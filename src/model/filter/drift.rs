@@ -153,8 +153,7 @@ impl Expression {
     /// Whether every subquery on `table` keeps to the rows whose `column` is the `parent_column` of one of `parents`.
     pub fn reads_only_by(&self, table: &str, column: &str, parents: &[&str], parent_column: &str) -> bool {
         let is = |token: &Token, name: &str| token.name() == Some(&name.to_lowercase());
-        let is_read =
-            |at: &usize| is(&self.0[*at].0, table) && !matches!(self.0.get(at + 1), Some((Token::Symbol('.'), _)));
+        let places = self.places_of_tables().into_iter().filter(|(_, _, name)| *name == table.to_lowercase());
         // Whether `token` is the name at that place, or its alias.
         let stands_for = |token: &Token, at: usize| {
             let mut names = self.0[at..].iter().map(|(own, _)| own).filter(|own| !own.is("as")).take(2);
@@ -204,11 +203,16 @@ impl Expression {
             !tokens.iter().any(|token| token.is("union"))
                 && (is_listed || !tokens.iter().any(|token| token.is("or")) && conditions.any(joins))
         };
-        (0..self.0.len()).filter(is_read).all(keeps_to_link)
+        places.map(|(at, ..)| at).all(keeps_to_link)
     }
 
     /// The tables that its subqueries read, each with its database if that is given, in lower case.
     pub fn tables_read(&self) -> Vec<(Option<String>, String)> {
+        self.places_of_tables().into_iter().map(|(_, database, table)| (database, table)).collect()
+    }
+
+    /// The same, each after the ordinal of its name's token.
+    fn places_of_tables(&self) -> Vec<(usize, Option<String>, String)> {
         // For each open bracket: whether it has a query, and whether that is in its list of tables.
         let mut brackets = vec![(false, false)];
         let (mut tables, mut expects_table) = (Vec::new(), false);
@@ -233,7 +237,7 @@ impl Expression {
                     let first = at + usize::from(is_dot(at));
                     let last = (first..).step_by(2).find(|part| !is_dot(part + 1)).unwrap_or(first);
                     let database = if last > first { self.name_at(last - 2) } else { None };
-                    tables.extend(self.name_at(last).map(|name| (database, name)));
+                    tables.extend(self.name_at(last).map(|name| (last, database, name)));
                 }
                 _ => {}
             }
@@ -257,6 +261,7 @@ mod tests {
             ("exists (select 1 from k where t_id = t.id and (a = 1 or b = 2))", true),
             ("not exists (select 1 from db.k c where c.a > 1 and t.id = c.t_id)", true),
             ("id not in (select t_id from k where a = 1 or b = 2) and id in (select k.t_id from k)", true),
+            ("exists (select 1 from k where t_id = t.id and exists (select 1 from g where g.k = k.id))", true),
             ("exists (select 1 from k where k.t_id = t.p)", false),
             ("exists (select 1 from k a join k b on a.c = b.c where a.t_id = t.id)", false),
             ("exists (select 1 from k a join k as b on b.t_id = t.id where a.t_id = t.id)", true),

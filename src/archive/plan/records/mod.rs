@@ -400,6 +400,21 @@ pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -
     Ok(())
 }
 
+/// A source can have a plain archive and those of periods. Adopting either says where it has moved, and so holds for both.
+async fn adopt_other_kind(archive: &mut Db, request: &Request, name: &TableName, record: &Record) -> Result<()> {
+    let other = match Period::of_table(&name.table).filter(|_| request.selection.period.is_some()) {
+        Some((base, _)) => name.beside(base),
+        None => name.beside(&format!("{}/", name.table)),
+    };
+    let slot = Slot::of(&other, request.shard.as_deref()).on(Topic::Source);
+    if let Some((note, seen)) = archive.note::<SourceNote>(&slot).await?.zip(record.seen.as_ref())
+        && note.is_of_same_table(seen)
+    {
+        archive.put_note(&slot, &note.moved_to(&record.source)).await?;
+    }
+    Ok(())
+}
+
 /// Inside a transaction. A restore claims nothing, and only follows a source that has moved.
 pub async fn write(archive: &mut Db, request: &Request, members: &[Member], records: &[Record]) -> Result<()> {
     let claims = request.direction != Direction::Restore || request.adopts;
@@ -415,6 +430,9 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
             && (claims || now.is_some_and(|note| note.is_of(&record.source, request)))
         {
             archive.put_note(&slot, &record.source).await?;
+        }
+        if request.adopts {
+            adopt_other_kind(archive, request, name, record).await?;
         }
         if request.direction == Direction::Copy && archive.note::<bool>(&copied_slot(member)).await?.is_none() {
             archive.put_note(&copied_slot(member), &true).await?;

@@ -22,8 +22,7 @@ async fn follow_rename(
     note: &mut ChildNote,
 ) -> Result<()> {
     let Some(old) = TableName::parse(&note.table, Some(&root.database)) else { return Ok(()) };
-    for facts in production.engine.tables(Some(&old.database)).await? {
-        let new = old.beside(&facts.table);
+    for new in production.engine.table_names(Some(&old.database)).await? {
         let stored = visible(archive, &survey::archive_name(request, root, &new)).await?;
         if let Some(stored) = stored.filter(|stored| stored.made_for() == Some(&old.to_string())) {
             (note.table, note.archive) = (new.to_string(), stored.name);

@@ -170,6 +170,17 @@ impl SourceNote {
             || other.server.ancestors.contains(&self.server.alias)
     }
 
+    pub fn is_of_same_table(&self, other: &Self) -> bool {
+        let is_apart = self.database.as_ref().zip(other.database.as_ref()).is_some_and(|(own, other)| own != other);
+        self.table == other.table && self.shares_server_with(other) && !is_apart
+    }
+
+    /// The same note, once its source has moved to where `now` has it.
+    pub fn moved_to(self, now: &Self) -> Self {
+        let Self { table, table_id, server, endpoint, database, home, .. } = now.clone();
+        Self { table, table_id, server, endpoint, database, home, ..self }
+    }
+
     pub fn followed_by(&self, now: Self) -> Self {
         let has_moved = self.server.id != now.server.id;
         if now.is_of_copy && (has_moved || !self.is_of_copy) {

@@ -165,7 +165,7 @@ async fn find_for(db: &mut Db, name: &TableName, needed: &[Privilege]) -> Result
         if let Some(grant) = db.engine.missing_grant(name, needed).await? {
             bail!("{name} does not exist on {}, or this account may not see it: {grant}", db.server().name);
         }
-        let others = db.engine.tables(Some(&name.database)).await?;
+        let others = db.engine.table_names(Some(&name.database)).await?;
         let hint = suggestion(&name.table, others.iter().map(|other| other.table.as_str()));
         bail!("there is no table {name} on {}{hint}", db.server().name);
     };
