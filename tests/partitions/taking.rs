@@ -173,6 +173,22 @@ fn postgres_files_of_a_partition_that_is_set_aside_are_erased_from_no_home() {
 }
 
 #[test]
+fn postgres_a_run_that_dies_before_the_drop_keeps_every_home_from_erasing() {
+    let ends = Ends::postgres();
+    for is_files in [false, true] {
+        let mut scene = ends.scene(&months(ends, KEY));
+        if is_files {
+            scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+        }
+        let erase = format!("erase {} --table t --where id=4 --yes", scene.ends());
+        scene.crash_at("copied", "archive", WHOLE);
+        crate::support::Home::alone().run(&erase).exits(1).says("another home has set rows");
+        scene.archive(WHOLE).exits(0);
+        crate::support::Home::alone().run(&erase).exits(0);
+    }
+}
+
+#[test]
 fn postgres_restore_creates_the_partitions_of_a_child() {
     let ends = Ends::postgres();
     let scene = ends.scene(&format!(

@@ -1,4 +1,4 @@
-//! Tells other homes, in the archive's record of its source, that a run has stopped with a partition half copied.
+//! The run that copies a partition names it in the archive's record of its source, for other homes to see.
 
 use anyhow::{Context, Result};
 
@@ -8,12 +8,12 @@ use crate::archive::plan::{SourceNote, records, survey};
 use crate::db::{Db, Options, TableName};
 use crate::files::source_record;
 
-/// With `None`, no partition of `table` is set aside any more.
-pub async fn announce(request: &Request, table: &TableName, aside: Option<&TableName>, label: &str) -> Result<()> {
+/// No partition of `table` is set aside any more.
+pub async fn take_down(request: &Request, table: &TableName, label: &str) -> Result<()> {
     let Some(dest) = &request.archive else { return Ok(()) };
     let name = survey::archive_name(request, table, table);
     let changed = |note: Option<SourceNote>| {
-        note.filter(|note| note.aside.as_ref() != aside).map(|note| SourceNote { aside: aside.cloned(), ..note })
+        note.filter(|note| note.aside.is_some()).map(|note| SourceNote { aside: None, ..note })
     };
     if dest.is_files() {
         let (storage, record) = (storage(request)?, source_record(request.files.shard.as_ref(), &name));

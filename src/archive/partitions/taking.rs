@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::notice::announce;
+use super::notice;
 use super::proof::{has_lost_files, is_still_copied};
 use super::survey::{Survey, plan};
 use crate::archive::batch::Spent;
@@ -14,7 +14,6 @@ use crate::archive::batch::exemptions::bears_on;
 use crate::archive::journal::{Journal, Passed, pin, unique_text};
 use crate::archive::plan::{aside_stem, asides_of};
 use crate::archive::ranges::Patience;
-use crate::archive::throttle::ANSWER_DEADLINE;
 use crate::archive::{Aside, Request, gates, keeping_alive, rowwise};
 use crate::db::{Cutoff, Db, DbError, Failure, Partition, Table, TableName};
 use crate::model::{Direction, Wait, counted, duration, fingerprint, refuse};
@@ -152,12 +151,7 @@ impl Attempt<'_, '_> {
         }
         request.selection.aside = Some(Aside { name: aside.clone(), key, is_resumed, due });
         request.selection.cutoff = Some(self.survey.cutoff.clone());
-        if let Err(error) = self.move_rows(&request).await {
-            // Where the dest is out of reach, the run's marker stays there and says as much.
-            let _ =
-                tokio::time::timeout(ANSWER_DEADLINE, announce(&request, &self.table, Some(aside), &work.label)).await;
-            return Err(error);
-        }
+        self.move_rows(&request).await?;
         gates::pass("copied").await;
         let passed = self.passed(aside).unwrap_or_default();
         let dropping = async {
@@ -250,7 +244,7 @@ impl Attempt<'_, '_> {
             }
             self.finish(aside, true).await?;
         }
-        unless_stopped(work, announce(self.run.request, &self.table, None, &work.label)).await
+        unless_stopped(work, notice::take_down(self.run.request, &self.table, &work.label)).await
     }
 
     /// The inner error says why the server would not.
@@ -302,6 +296,7 @@ impl Attempt<'_, '_> {
         work.info(format!("set the partition {} aside as {aside}", partition.name));
         gates::pass("set_aside").await;
         self.finish(&aside, false).await?;
+        notice::take_down(self.run.request, &self.table, &work.label).await?;
         Ok(None)
     }
 

@@ -51,7 +51,7 @@ pub struct SourceNote {
     /// The children that `with_children` last found by their foreign keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found_children: Option<BTreeSet<TableName>>,
-    /// The table that has a partition which a stopped run has copied in part.
+    /// The table that has a partition which is set aside, from the start of its copy until its drop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aside: Option<TableName>,
     /// The fewest seconds by which its dates without a zone are ahead of UTC, in summer or winter.
@@ -121,6 +121,7 @@ impl SourceNote {
             home: is_remote(&request.production).then(|| home_name(home)),
             is_of_copy: request.direction == Direction::Copy,
             points_at: pointed_at(production, &table.name).await?,
+            aside: request.selection.aside.as_ref().map(|aside| aside.name.clone()),
             utc_offset: utc_offset(production, table).await?,
             ..Self::default()
         })
@@ -191,7 +192,7 @@ impl SourceNote {
         Self {
             is_adopted,
             has_unlisted_spares: self.has_unlisted_spares,
-            aside: self.aside.clone(),
+            aside: now.aside.clone().or(self.aside.clone()),
             points_at: &self.points_at | &now.points_at,
             found_children: now.found_children.clone().or(self.found_children.clone()),
             utc_offset: self.utc_offset.into_iter().chain(now.utc_offset).min(),
