@@ -276,6 +276,8 @@ fn postgres_partition_that_is_detached_from_an_archive_keeps_its_guards() {
     let erase = |words: &str| scene.home.run(&format!("erase --dest {} --table {words} --dry-run", scene.urls[1]));
     erase("t --where t.id=1").exits(1).says("was detached from");
     erase("t --where id=2").exits(0);
+    scene.restore("--where id=1").exits(1).says("was detached from");
+    scene.restore("--where id=2 --dry-run").exits(0);
     let purge = format!("archive --source {} --table kept {OLD} --purge --yes", scene.urls[1]);
     let hold = |verb: &str| scene.home.run(&format!("legal-hold {verb} --dest {} --table t", scene.urls[1])).exits(0);
     hold("place --reason case");

@@ -386,7 +386,8 @@ impl TableErasure<'_> {
             let filters = self.filters(&mut end.db, &distinct).await?;
             Self::check_no_shared_children(&mut end.db, &family, &filters[0]).await?;
             if self.action() == LedgerAction::Erase {
-                records::refuse_if_detached(&mut end.db, &family[0].0, &filters[0]).await?;
+                let remedy = "take those out with `archive --purge` first";
+                records::refuse_if_detached(&mut end.db, &family[0].0, &filters[0], remedy).await?;
             }
             for shard in tables::shards(&mut end.db, &family[0].0).await? {
                 let layout = |(table, link): &(Table, Option<Link>)| {

@@ -21,14 +21,14 @@ pub async fn detached_from(db: &mut Db, archive: &Table) -> Result<Vec<TableName
     Ok(detached)
 }
 
-/// Refuses an erasure that would pass over matching rows in a former partition.
-pub async fn refuse_if_detached(db: &mut Db, archive: &Table, filter: &Filter) -> Result<()> {
+/// Refuses an erasure or a restore that would pass over matching rows in a former partition.
+pub async fn refuse_if_detached(db: &mut Db, archive: &Table, filter: &Filter, other_remedy: &str) -> Result<()> {
     let dialect = db.engine.dialect();
     for name in detached_from(db, archive).await? {
         let from = format!("{} AS {}", dialect.table(&name), dialect.quote(&archive.name.table));
         if db.has_over(&from, &filter.sql, 0).await? {
             refuse!(
-                "{name} was detached from {}, and has rows that match; attach it again, or take those out with `archive --purge` first",
+                "{name} was detached from {}, and has rows that match; attach it again, or {other_remedy}",
                 archive.name
             );
         }
