@@ -1,5 +1,6 @@
 //! Step 5 of a batch: the one place where a move deletes from the side that it empties.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -32,15 +33,22 @@ async fn lock_and_delete(
     families: &[&Family],
     by_runs: Option<&Layout>,
 ) -> DbResult<Vec<Fate>> {
-    let ordinals: HashMap<&Key, usize> =
-        families.iter().enumerate().map(|(ordinal, family)| (family.key(), ordinal)).collect();
+    let ordinals: LazyLock<HashMap<&Key, usize>, _> =
+        LazyLock::new(|| families.iter().enumerate().map(|(ordinal, family)| (family.key(), ordinal)).collect());
     let keys: Vec<&Key> = families.iter().map(|family| family.key()).collect();
     let mut fates = vec![Fate::NotLocked; families.len()];
     let mut parents = Vec::new();
     let layout = &from.layouts[0];
     let has_several_rows = from.layouts.len() > 1 || layout.is_keyless();
+    let mut next = 0;
     let mut judge = |matches: bool, row: Row| {
-        let Some(&ordinal) = ordinals.get(&layout.key_of(&row)) else { return };
+        // Rows usually come in the order of their reading, and then need no hashing.
+        let key = layout.key_of(&row);
+        let Some(ordinal) = (keys.get(next) == Some(&&key)).then_some(next).or_else(|| ordinals.get(&key).copied())
+        else {
+            return;
+        };
+        next = ordinal + 1;
         match matches {
             true if has_several_rows => parents.push(row),
             true => fates[ordinal] = if row == families[ordinal].parts[0].row { Fate::Deleted } else { Fate::Changed },

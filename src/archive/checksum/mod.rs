@@ -86,6 +86,7 @@ impl Checksum {
         times: i64,
     ) {
         let (mut cells, mut key, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        let is_in_order = places.iter().copied().eq((0..places.len()).map(Some));
         for row in rows {
             cells.clear();
             cells.extend(row.cells());
@@ -96,6 +97,11 @@ impl Checksum {
                 key.push(BETWEEN_KEY_VALUES);
             }
             key.pop();
+            // The sum spells values as a row does.
+            if is_in_order && cells.len() == places.len() {
+                self.sum.add_row(&key, row.bytes(), times);
+                continue;
+            }
             values.clear();
             for value in (0..places.len()).map(cell) {
                 values.extend_from_slice(&value.map_or(u32::MAX, |value| value.len() as u32).to_le_bytes());

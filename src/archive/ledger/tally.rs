@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::archive::checksum::hash;
 use crate::archive::journal::{TablePair, unique_text};
 use crate::archive::{Family, Request};
-use crate::db::{Db, Field, Key, Kind, Layout, Row, TableName};
+use crate::db::{Db, Field, Key, Kind, Layout, TableName};
 use crate::files::date_text;
 use crate::model::{Direction, LedgerEntry, Moment, Period, clipped};
 use crate::store::Store;
@@ -118,8 +118,10 @@ impl Tallies {
             // Files have their children in an order of their own.
             let by_name = self.0.iter().position(|tally| table > 0 && tally.names.contains(layout.name()));
             let Some(Tally { entry, keys, digest, .. }) = self.0.get_mut(by_name.unwrap_or(table)) else { continue };
-            let parts = || families.iter().flat_map(|family| &family.parts).filter(|part| part.table == table);
-            entry.rows += parts().count() as u64;
+            let own =
+                Vec::from_iter(families.iter().flat_map(|family| &family.parts).filter(|part| part.table == table));
+            let parts = || own.iter().copied();
+            entry.rows += own.len() as u64;
             if layout.key_fields().all(is_number_or_date) {
                 *keys = extremes(keys.iter().flatten().chain(parts().map(|part| &part.key)));
                 entry.keys =
@@ -138,15 +140,12 @@ impl Tallies {
             };
             let dated_by = request.selection.age.as_ref().filter(|_| table == 0);
             if let Some(ordinal) = dated_by.and_then(|(name, _)| layout.ordinals(std::slice::from_ref(name))?.pop()) {
-                let ranks = || {
-                    parts()
-                        .map(|part| &part.row)
-                        .map(|row: &Row| rank(row.cell(ordinal).map(|cell| dialect.content(cell))))
-                };
+                let dates = parts().map(|part| part.row.cell(ordinal).map(|cell| dialect.content(cell)));
+                let ranks = Vec::from_iter(dates.map(rank));
                 let text = |(_, cell): (usize, Option<&[u8]>)| {
                     date_text(str::from_utf8(cell?).ok()?, request.selection.column_format)
                 };
-                let ends = [ranks().min(), ranks().max()].into_iter().flatten().filter_map(text);
+                let ends = [ranks.iter().min(), ranks.iter().max()].into_iter().flatten().copied().filter_map(text);
                 let dates = Vec::from_iter(ends.chain(entry.dates.take().into_iter().flatten()));
                 entry.dates = dates.iter().min().cloned().zip(dates.iter().max().cloned()).map(Into::into);
             }

@@ -60,7 +60,7 @@ enum Suspicion {
     /// It would have halted on the lack of a table that stowdeck had to create.
     OwnTable,
     /// Nothing else is connected to the dest, though a script may come and go. The run need not stand still for that:
-    /// it saves every batch instead, until the wait is over.
+    /// it saves every batch and checks more often instead, until the wait is over.
     QuietServer,
     /// Something else is connected, or the dest has rows of the source already.
     BusyServer,
@@ -193,7 +193,7 @@ impl Trial {
     }
 
     pub fn is_check_due(&self) -> bool {
-        self.checked_at.elapsed() >= CHECK_EVERY
+        self.checked_at.elapsed() >= if self.saves_until.is_some() { SHORT_WAIT } else { CHECK_EVERY }
     }
 
     /// Returns the trial as it stands, to look for its samples.
@@ -272,7 +272,11 @@ impl Trial {
         if !self.is_untried() {
             return Ok(());
         }
-        let wait = if self.suspicion == Suspicion::BusyServer { long_wait() } else { SHORT_WAIT };
+        let wait = match self.suspicion {
+            Suspicion::OwnTable => SHORT_WAIT,
+            Suspicion::QuietServer => Duration::ZERO,
+            Suspicion::BusyServer => long_wait(),
+        };
         self.stage = Stage::Waiting(Instant::now() + wait);
         self.store()
     }

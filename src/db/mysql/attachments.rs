@@ -98,8 +98,11 @@ impl MySql {
     ) -> DbResult<Vec<String>> {
         let table = self.catalog_row("event_object_schema", "event_object_table", name);
         let on = event.map(|event| format!(" AND event_manipulation = '{}'", event.name())).unwrap_or_default();
-        let sql = format!("SELECT trigger_name FROM information_schema.triggers WHERE {table}{on} ORDER BY 1");
-        Ok(self.records(sql).await?.iter().map(|trigger| trigger.text("trigger_name").to_owned()).collect())
+        // Each batch asks, and ORDER BY would make that half as dear again.
+        let sql = format!("SELECT trigger_name FROM information_schema.triggers WHERE {table}{on}");
+        let mut names = Vec::from_iter(self.records(sql).await?.iter().map(|row| row.text("trigger_name").to_owned()));
+        names.sort();
+        Ok(names)
     }
 
     /// A hidden trigger that uses no table can only change or refuse the row itself, which the move notices.

@@ -57,7 +57,9 @@ impl Inserts<'_> {
             tuple.clear();
             tuple.extend(["(", &shard]);
             for (ordinal, (field, cell)) in cells().enumerate() {
-                tuple.extend((ordinal > 0).then_some(','));
+                if ordinal > 0 {
+                    tuple.push(',');
+                }
                 match cell {
                     Some(value)
                         if takes_numbers[ordinal]
