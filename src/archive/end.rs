@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::checksum::Summer;
 use super::family::Part;
+use super::plan::legal_hold::KnownHolds;
 use super::throttle::Probe;
 use crate::db::{
     Counts, Db, DbError, DbResult, Failure, Key, Layout, Lock, Reference, Row, Spans, TableName, has_loops, repeated,
@@ -27,6 +28,10 @@ pub struct End {
     pub standbys: Vec<String>,
     /// Set on the archive's side.
     pub summer: Option<Summer>,
+    /// On the side that is emptied, those that stood at preflight.
+    pub legal_holds: KnownHolds,
+    /// A crash there can undo a delete, whose rows would then move a second time.
+    pub awaits_deletes: bool,
 }
 
 /// Waits for `task`, which does not use `db`, without letting the server end that connection as idle.
@@ -95,7 +100,16 @@ fn check_count(table: &TableName, deleted: u64, keys: usize) -> DbResult<()> {
 
 impl End {
     pub fn new(db: Db) -> Self {
-        Self { db, layouts: Vec::new(), token: None, replicas: Vec::new(), standbys: Vec::new(), summer: None }
+        Self {
+            db,
+            layouts: Vec::new(),
+            token: None,
+            replicas: Vec::new(),
+            standbys: Vec::new(),
+            summer: None,
+            legal_holds: KnownHolds::default(),
+            awaits_deletes: false,
+        }
     }
 
     pub fn has_replicas(&self) -> bool {

@@ -3,10 +3,11 @@
 use crate::archive::{Archive, Kind};
 use crate::scene::Ends;
 use crate::support::server::{PASSWORD, Pair};
-use crate::support::{PrivateServer, Server};
+use crate::support::{PrivateServer, Server, wait_until};
 
 scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     a_hold_is_not_passed_by_an_account_that_cannot_see_it,
+    a_hold_stops_a_purge_or_an_expiry_that_is_under_way,
     a_hidden_child_or_month_is_not_taken_for_gone,
     a_month_that_has_lost_its_comment_is_not_passed_over,
     a_check_misses_a_table_that_no_expiry_dropped,
@@ -49,6 +50,28 @@ fn a_hold_is_not_passed_by_an_account_that_cannot_see_it(ends: Ends) {
     let purge = format!("archive --purge --source {} --table t --where id=1 --yes", dest_with_only(&archive, &["t"]));
     archive.home.run(&purge).exits(1).says("may not see whether it has a legal hold");
     assert_eq!(archive.dest.count("t"), 30);
+}
+
+fn a_hold_stops_a_purge_or_an_expiry_that_is_under_way(ends: Ends) {
+    for (kind, stage, left) in
+        [(Kind::Table, "deleted", 20), (Kind::Monthly, "locked", 30), (Kind::Files, "deleted", 20)]
+    {
+        let archive = archived(ends, kind);
+        let line = match kind {
+            Kind::Table => format!(
+                "archive --purge --source {} --table t --where id>0 --child line(t_id)=t(id) --batch-rows 10 --yes",
+                archive.urls[1]
+            ),
+            _ => archive.command("expire --older-than 30d --yes"),
+        };
+        archive.home.hold(stage);
+        let run = archive.home.start(&line);
+        wait_until(stage, || archive.home.reached(stage));
+        archive.on_it("legal-hold place --reason case").exits(0);
+        archive.home.release(stage);
+        run.finish().exits(1).says("under a legal hold");
+        assert_eq!(archive.ids("t").len(), left, "{kind:?}");
+    }
 }
 
 fn a_hidden_child_or_month_is_not_taken_for_gone(ends: Ends) {

@@ -278,6 +278,10 @@ fn postgres_partition_that_is_detached_from_an_archive_keeps_its_guards() {
     erase("t --where id=2").exits(0);
     scene.restore("--where id=1").exits(1).says("was detached from");
     scene.restore("--where id=2 --dry-run").exits(0);
+    let export = format!("export --dest {} --table t --output", scene.urls[1]);
+    scene.home.run(&format!("{export} one.csv --where id=1")).exits(0).says("exported 1 row");
+    scene.home.run(&format!("{export} all.csv")).exits(0).says(&format!("exported {} rows", scene.dest.count("t") + 1));
+    scene.home.run(&format!("find t id=1 {}", scene.ends())).exits(0).says("kept");
     let purge = format!("archive --source {} --table kept {OLD} --purge --yes", scene.urls[1]);
     let hold = |verb: &str| scene.home.run(&format!("legal-hold {verb} --dest {} --table t", scene.urls[1])).exits(0);
     hold("place --reason case");

@@ -9,6 +9,8 @@ use crate::{DUE_ROWS, KEY, WHOLE, asides, is_postgres, months, names};
 on_each_engine!([
     due_partitions_leave_whole_and_come_back,
     a_purge_drops_them,
+    a_purge_of_an_archive_minds_its_hold_and_its_checksum,
+    an_archive_keeps_the_copies_of_a_partition_that_is_set_aside,
     each_month_goes_to_its_own_table,
     a_table_with_no_key_keeps_its_twins,
     a_row_in_conflict_goes_back_to_the_live_table,
@@ -74,6 +76,45 @@ fn a_purge_drops_them(ends: Ends) {
     let scene = ends.scene(&months(ends, KEY));
     scene.home.run(&scene.line("purge", WHOLE)).exits(0).moved(DUE_ROWS);
     assert_eq!((scene.source.count("t"), names(&scene).as_str(), asides(&scene)), (2, "live later", 0));
+    assert_eq!(scene.home.run("report --by table --json").exits(0).json()[0]["purged_rows"], DUE_ROWS);
+}
+
+fn a_purge_of_an_archive_minds_its_hold_and_its_checksum(ends: Ends) {
+    let table = months(ends, KEY);
+    let scene = ends.scene(&table).with_dest(&format!("{table}; DELETE FROM t"));
+    scene.archive(WHOLE).exits(0);
+    let purge = format!("archive --purge --source {} --table t {WHOLE} --yes", scene.urls[1]);
+    let hold = |verb: &str| scene.home.run(&format!("legal-hold {verb} --dest {} --table t", scene.urls[1])).exits(0);
+    scene.home.hold("dropped");
+    let run = scene.home.start(&purge);
+    crate::support::wait_until("the first drop", || scene.home.reached("dropped"));
+    hold("place --reason case");
+    scene.home.release("dropped");
+    run.finish().exits(1).says("under a legal hold");
+    assert_eq!(scene.dest.count("t"), DUE_ROWS - 10);
+    hold("lift");
+    scene.home.run(&purge).exits(0);
+    scene.home.run(&format!("verify {} --table t", scene.urls[1])).exits(0).says("baseline");
+}
+
+fn an_archive_keeps_the_copies_of_a_partition_that_is_set_aside(ends: Ends) {
+    for (per, is_files) in [("", false), ("--dest-per month", false), ("", true)] {
+        let mut scene = ends.scene(&months(ends, KEY));
+        if is_files {
+            scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+        }
+        scene.archive(&format!("{WHOLE} {per} --max-rows 6 --batch-rows 6")).exits(4);
+        scene.home.run(&format!("find t id=9 {}", scene.ends())).says("_stowdeck_aside_");
+        let dest = &scene.urls[1];
+        if per.is_empty() && !is_files {
+            let purge = format!("archive --purge --source {dest} --table t --where id=1 --yes");
+            scene.home.run(&purge).exits(1).says("has yet to finish their copy");
+        } else {
+            let expire = format!("expire --dest {dest} --table t --older-than 1y --yes");
+            scene.home.run(&expire).exits(0).says("archive has finished");
+        }
+        scene.archive(&format!("{WHOLE} {per}")).exits(0).moved(DUE_ROWS - 6);
+    }
 }
 
 fn each_month_goes_to_its_own_table(ends: Ends) {

@@ -30,6 +30,35 @@ fn mariadb_to_mysql84_that_flushes_lazily_is_waited_for() {
 }
 
 #[test]
+fn mariadb_source_that_forgets_a_delete_has_no_row_archived_twice() {
+    let mut lazy = PrivateServer::start("mariadb", &[], &[]);
+    let ends = Ends(Some([lazy.server, Server::source()]));
+    for is_files in [false, true] {
+        let mut scene = ends.scene(&dated(ends, 50));
+        if is_files {
+            scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+        } else {
+            scene.source.execute("ALTER TABLE t DROP PRIMARY KEY");
+        }
+        let flush_every = |seconds: u32| {
+            format!("SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL innodb_flush_log_at_timeout = {seconds}")
+        };
+        lazy.server.execute(&flush_every(60));
+        let run = scene.held_at("unflushed", "archive", OLD);
+        lazy.restart();
+        scene.home.release("unflushed");
+        run.finish().exits(0).moved(50);
+        assert_eq!(scene.source.count("t"), 40);
+
+        lazy.server.execute(&flush_every(2));
+        scene.archive(ALL).exits(0).moved(40);
+        lazy.restart();
+        assert_eq!(scene.source.count("t"), 0);
+        scene.home.run(&format!("verify {} --table t", scene.urls[1])).exits(0).says("90 rows");
+    }
+}
+
+#[test]
 fn mariadb_to_mysql84_with_no_redo_log_is_refused() {
     let careless = PrivateServer::start("mysql", &[], &[]);
     if !careless.server.is_mysql57() {

@@ -102,6 +102,7 @@ async fn lock_and_delete(
         from.check_attachments().await?;
     }
     from.delete_families(&leaving(from, families, &fates), by_runs).await?;
+    from.legal_holds.check_again(&mut from.db).await?;
     Ok(fates)
 }
 
@@ -138,6 +139,13 @@ pub async fn delete(
         let families = Vec::from_iter(ordinals.iter().map(|ordinal| all[*ordinal]));
         let own = delete_in_parts(moving, from, filter, verified, &families).await?;
         ordinals.into_iter().zip(own).for_each(|(ordinal, fate)| fates[ordinal] = fate);
+    }
+    if from.awaits_deletes && fates.contains(&Fate::Deleted) {
+        gates::pass("unflushed").await;
+        from.db.await_flush().await?;
+        if let Some(entry) = verified.entry().filter(|_| from.layouts[0].is_keyless()) {
+            moving.journal(|journal| journal.confirm_removal(entry))?;
+        }
     }
     Ok(fates)
 }
@@ -216,7 +224,10 @@ async fn delete_in_parts(
             committed => committed?,
         }
         let locked_for = locked_at.elapsed();
-        if is_keyless && let Some(entry) = verified.entry() {
+        if is_keyless
+            && !from.awaits_deletes
+            && let Some(entry) = verified.entry()
+        {
             moving.journal(|journal| journal.confirm_removal(entry))?;
         }
         moving.state().pace.note_lock(&limits, group.len(), locked_for);

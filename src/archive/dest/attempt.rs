@@ -94,6 +94,15 @@ impl Attempt {
             self.moving.state().cursor = cursor;
         }
         from.db.engine.prepare_to_delete(&mut from.layouts).await?;
+        from.legal_holds = self.inspection.legal_holds.clone();
+        // Only an archive table with a key knows a row that comes a second time.
+        let may_double = match request.direction {
+            Direction::Archive => request.has_files() || root.is_keyless(),
+            Direction::Restore => true,
+            Direction::Purge | Direction::Copy => false,
+        };
+        from.awaits_deletes =
+            may_double && from.db.server().weak_commits.is_some() && from.db.engine.bar_to_flushing().await?.is_none();
         let supply = TableSupply::new(&self.moving, &mut from, &self.inspection, doubts, &self.untagged()).await?;
         let reader = self.reader(address, &mut from, Box::new(supply)).await?;
         let settler: Box<dyn Settler> = match root.aside {

@@ -153,6 +153,12 @@ impl Tallies {
         self.save(work)
     }
 
+    /// For a partition that is dropped unread.
+    pub fn dropped(mut self, work: &Work, rows: u64, bytes: u64) -> Result<()> {
+        self.0.iter_mut().for_each(|Tally { entry, .. }| (entry.rows, entry.bytes) = (rows, bytes));
+        self.save(work)
+    }
+
     /// Credits an interrupted run with the rows of each table that its last batch turns out to have moved. Only their keys are known.
     pub fn recovered(mut self, work: &Work, (run, direction): (i64, Direction), rows: &[u64]) -> Result<()> {
         for (Tally { entry, .. }, rows) in self.0.iter_mut().zip(rows) {

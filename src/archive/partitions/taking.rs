@@ -12,7 +12,8 @@ use crate::archive::batch::Spent;
 use crate::archive::batch::aside::put_back;
 use crate::archive::batch::exemptions::bears_on;
 use crate::archive::journal::{Journal, Passed, pin, unique_text};
-use crate::archive::plan::{aside_stem, asides_of};
+use crate::archive::ledger::Tallies;
+use crate::archive::plan::{aside_stem, asides_of, legal_hold, records};
 use crate::archive::ranges::Patience;
 use crate::archive::{Aside, Request, gates, keeping_alive, rowwise};
 use crate::db::{Cutoff, Db, DbError, Failure, Partition, Table, TableName};
@@ -131,6 +132,7 @@ impl Attempt<'_, '_> {
         loop {
             patience.turn(&mut self.db).await?;
             self.run.work.wait_for_lease().await;
+            legal_hold::check_table(&mut self.db, &self.survey.root.production).await?;
             let tried = self.db.partitioner()?.drop_aside(aside, rows).await;
             if let Some(is_dropped) = patience.judge(&mut self.db, tried).await? {
                 return Ok(is_dropped);
@@ -161,6 +163,22 @@ impl Attempt<'_, '_> {
         unless_stopped(work, dropping).await
     }
 
+    /// Drops a table whose rows need no copy.
+    async fn purge(&mut self, aside: &TableName, rows: u64) -> Result<()> {
+        let (work, request, root) = (self.run.work, self.run.request, &self.survey.root);
+        let tallies = Tallies::new(work, request, &[root.table_pair(request)], Some(root.production.estimated_rows));
+        let bytes = self.db.engine.footprint(aside).await?.data_bytes;
+        gates::pass("copied").await;
+        if !unless_stopped(work, self.drop_aside(aside, rows)).await? {
+            bail!("something has written to {aside} since it was set aside, so it was not dropped");
+        }
+        self.run.spent.taken += rows;
+        tallies.dropped(work, rows, bytes)?;
+        let mut counters = work.meter.counters();
+        (counters.moved, counters.passed) = (counters.moved + rows, counters.passed + rows);
+        Ok(())
+    }
+
     async fn finish(&mut self, aside: &TableName, is_resumed: bool) -> Result<()> {
         let (work, is_purge) = (self.run.work, self.run.request.direction == Direction::Purge);
         if let Some(passed) = self.passed(aside)
@@ -174,15 +192,7 @@ impl Attempt<'_, '_> {
             Some(_) => None,
         };
         match due {
-            Some(rows) if is_purge || rows == 0 => {
-                gates::pass("copied").await;
-                if !unless_stopped(work, self.drop_aside(aside, rows)).await? {
-                    bail!("something has written to {aside} since it was set aside, so it was not dropped");
-                }
-                self.run.spent.taken += rows;
-                let mut counters = work.meter.counters();
-                (counters.moved, counters.passed) = (counters.moved + rows, counters.passed + rows);
-            }
+            Some(rows) if is_purge || rows == 0 => self.purge(aside, rows).await?,
             _ if self.copy_and_drop(aside, is_resumed).await? => {}
             _ => {
                 work.warn(format!("the dest lacks some rows of {aside}, so they are all copied again"));
@@ -249,6 +259,8 @@ impl Attempt<'_, '_> {
 
     /// The inner error says why the server would not.
     async fn set_aside(&mut self, partition: &Partition, aside: &TableName) -> Result<Result<(), DbError>> {
+        legal_hold::check_table(&mut self.db, &self.survey.root.production).await?;
+        records::note_removal_from_source(&mut self.db, std::slice::from_ref(&self.survey.root)).await?;
         self.run.work.store.home.note_aside(&self.note(aside, &partition.name))?;
         self.db.partitioner()?.prepare_aside(&self.table, aside).await?;
         gates::pass("prepared").await;

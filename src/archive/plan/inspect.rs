@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::legal_hold::KnownHolds;
 use super::namesakes::refuse_namesakes;
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_bare_names, check_filter_on_archive,
-    check_subqueries, checks, fix_filter, legal_hold, minimum_age, prepare_for_filter, records, space, survey, tree,
-    with_kin,
+    check_subqueries, checks, fix_filter, minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
 };
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
@@ -37,6 +37,7 @@ pub struct Inspection {
     /// The user's part of the filter.
     pub expression: Option<Expression>,
     pub walk: Option<Walk>,
+    pub legal_holds: KnownHolds,
     pub replicas: Found,
     pub dest_replicas: Found,
     /// The receiving side's replicas that must have each batch, besides those named for that and those it reports on.
@@ -47,16 +48,21 @@ pub struct Inspection {
     pub former_shards: BTreeSet<Option<String>>,
 }
 
+impl Member {
+    pub fn table_pair(&self, request: &Request) -> TablePair {
+        TablePair {
+            production: self.production.name.clone(),
+            archive: self.archive_name.clone(),
+            key: self.key.clone(),
+            digested: self.digested(request.direction),
+            shard: request.shard.clone(),
+        }
+    }
+}
+
 impl Inspection {
     pub fn table_pairs(&self, request: &Request) -> Vec<TablePair> {
-        let pair = |member: &Member| TablePair {
-            production: member.production.name.clone(),
-            archive: member.archive_name.clone(),
-            key: member.key.clone(),
-            digested: member.digested(request.direction),
-            shard: request.shard.clone(),
-        };
-        self.members.iter().map(pair).collect()
+        self.members.iter().map(|member| member.table_pair(request)).collect()
     }
 }
 
@@ -110,8 +116,9 @@ pub async fn inspect_tables(
     if request.archive.is_some() {
         minimum_age::add_aliases(production, request, &mut members).await?;
     }
+    let mut legal_holds = KnownHolds::default();
     for member in members.iter().filter(|_| request.direction.deletes_from_production()) {
-        legal_hold::check_table(production, &member.production).await?;
+        legal_holds.check_table(production, &member.production).await?;
     }
     let locate = |db: &Db, table: &TableName| format!("{table} on {} ({})", db.server().name, db.server().version);
     let root = &members[0].production;
@@ -143,7 +150,7 @@ pub async fn inspect_tables(
         for table in
             members.iter().filter_map(|member| member.archive.as_ref()).filter(|_| !request.drop_columns.is_empty())
         {
-            legal_hold::check_table(db, table).await?;
+            legal_holds.check_table(db, table).await?;
         }
         note_attachments(db, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
         records = records::read(home, production, db, request, &members).await?;
@@ -272,5 +279,5 @@ pub async fn inspect_tables(
     for check in checks::run(&mut subject).await? {
         plan.add_check(check.name, check.verdict);
     }
-    Ok(Inspection { plan, members, records, filter, expression, walk, ..Inspection::default() })
+    Ok(Inspection { plan, members, records, filter, expression, walk, legal_holds, ..Inspection::default() })
 }

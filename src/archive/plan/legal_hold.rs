@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Neighbours, SourceNote, shape_of, source_notes, with_former_ancestors};
-use crate::db::{Db, Marker, Privilege, Slot, Table, TableName, Topic};
+use crate::db::{Db, DbError, DbResult, Failure, Marker, Privilege, Slot, Table, TableName, Topic};
 use crate::files::{LEGAL_HOLDS, Manifest, Origin, Storage, records_of};
 use crate::model::{Moment, Period, refuse};
 
@@ -99,7 +99,41 @@ impl LegalHold {
     }
 }
 
+/// The holds that a check has found not to cover its tables, by a table beside which they stand.
+#[derive(Debug, Clone, Default)]
+pub struct KnownHolds(BTreeMap<TableName, Vec<LegalHold>>);
+
+async fn holds_beside(db: &mut Db, table: &TableName) -> DbResult<Vec<LegalHold>> {
+    db.notes_under(&Slot::of_all(table, Topic::LegalHold)).await
+}
+
+impl KnownHolds {
+    async fn read(&mut self, db: &mut Db, beside: &TableName) -> DbResult<Vec<LegalHold>> {
+        let holds = holds_beside(db, beside).await?;
+        self.0.entry(Marker::table_beside(beside)).or_insert_with(|| holds.clone());
+        Ok(holds)
+    }
+
+    pub async fn check_table(&mut self, db: &mut Db, table: &Table) -> Result<()> {
+        check(self, db, table).await
+    }
+
+    /// Sends a move back to its preflight once another hold has been placed.
+    pub async fn check_again(&self, db: &mut Db) -> DbResult<()> {
+        for (beside, known) in &self.0 {
+            if let Some(hold) = holds_beside(db, beside).await?.iter().find(|hold| !known.contains(hold)) {
+                return Err(DbError::new(Failure::Changed, format!("a legal hold was placed on {}", hold.table)));
+            }
+        }
+        Ok(())
+    }
+}
+
 pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
+    check(&mut KnownHolds::default(), db, table).await
+}
+
+async fn check(known: &mut KnownHolds, db: &mut Db, table: &Table) -> Result<()> {
     let table = &with_former_ancestors(db, table).await?;
     let kin = [table.kin(), vec![table.name.clone()]].concat();
     let notes = source_notes(db, table).await?;
@@ -114,7 +148,7 @@ pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
     for database in elsewhere.into_iter().filter(|database| *database != table.name.database) {
         let beside = &TableName { database, ..table.name.clone() };
         if db.has_notes_beside(beside).await? {
-            for hold in db.notes_under::<LegalHold>(&Slot::of_all(beside, Topic::LegalHold)).await? {
+            for hold in known.read(db, beside).await? {
                 if Reach::of(db, beside.beside(&hold.table.table)).await?.covers(table, &notes) {
                     return hold.refuse();
                 }
@@ -134,7 +168,7 @@ pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
             }
             continue;
         }
-        for hold in db.notes_under::<LegalHold>(&Slot::of_all(beside, Topic::LegalHold)).await? {
+        for hold in known.read(db, beside).await? {
             // The database may have been renamed since.
             let held = beside.beside(&hold.table.table);
             if Reach::of(db, held.clone()).await?.covers(table, &notes) {
@@ -155,12 +189,23 @@ pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
 
 /// The hold that covers each table of an archive in files.
 #[derive(Default)]
-pub struct HeldFiles(BTreeMap<TableName, LegalHold>);
+pub struct HeldFiles {
+    held: BTreeMap<TableName, LegalHold>,
+    records: Vec<String>,
+}
 
 impl HeldFiles {
+    /// Takes in any hold that has been placed since.
+    pub async fn refresh(&mut self, storage: &Storage) -> Result<()> {
+        if storage.list(LEGAL_HOLDS).await? != self.records {
+            *self = Self::of(storage).await?;
+        }
+        Ok(())
+    }
+
     pub async fn of(storage: &Storage) -> Result<Self> {
-        let mut held = BTreeMap::new();
-        for name in storage.list(LEGAL_HOLDS).await?.iter().filter(|name| name.ends_with(".json")) {
+        let (mut held, records) = (BTreeMap::new(), storage.list(LEGAL_HOLDS).await?);
+        for name in records.iter().filter(|name| name.ends_with(".json")) {
             held.extend(storage.record::<LegalHold>(name).await?.map(|hold| (hold.table.clone(), hold)));
         }
         let mut manifests = if held.is_empty() { Vec::new() } else { storage.list(&records_of(None)).await? };
@@ -189,10 +234,10 @@ impl HeldFiles {
         {
             held.insert(below.clone(), hold);
         }
-        Ok(Self(held))
+        Ok(Self { held, records })
     }
 
     pub fn check(&self, origin: &Origin) -> Result<()> {
-        origin.tables.iter().filter_map(|table| self.0.get(&table.archive)).try_for_each(LegalHold::refuse)
+        origin.tables.iter().filter_map(|table| self.held.get(&table.archive)).try_for_each(LegalHold::refuse)
     }
 }

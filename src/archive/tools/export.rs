@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 
 use super::bundles::{Bundles, Judge, Matches};
 use super::tables::{self, connect, read_filter};
+use crate::archive::plan::records::with_detached;
 use crate::archive::plan::shape_of;
 use crate::db::{Db, Layout, Options, Row, Table};
 use crate::files::{Exporter, Origin, Spelling, Storage, StoredTable};
@@ -118,11 +119,16 @@ impl<'a> Extract<'a> {
     pub async fn pour_into(self, sink: &mut impl RowSink) -> Result<u64> {
         let mut count = 0;
         match self.parts {
-            Parts::Tables(dest, _, tables) => {
-                for table in tables {
+            Parts::Tables(dest, mut db, tables) => {
+                let mut holders = Vec::new();
+                for table in &tables {
+                    holders
+                        .extend(with_detached(&mut db, table).await?.into_iter().map(|holder| (table.clone(), holder)));
+                }
+                for (table, holder) in holders {
                     let mut db = connect(&dest, "export").await?;
                     let (filter, _) = read_filter(&mut db, &table, &[], self.filter).await?;
-                    let layout = Layout::new(&table, &table.columns, &[], None);
+                    let layout = Layout::new(&holder, &table.columns, &[], None);
                     if db.blurs_instants_of(&layout) {
                         refuse!(
                             "in its zone this server can give a TIMESTAMP an hour off; set its time_zone to UTC, or export with no filter"

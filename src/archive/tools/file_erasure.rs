@@ -93,7 +93,7 @@ impl FileErasure<'_> {
         }
         let mut judge = Judge::open(self.source, storage, &latest.origin.tables[0], Some(self.filter)).await?;
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
-        let (held, mut with_parent) = (HeldFiles::of(storage).await?, None);
+        let (mut held, mut with_parent) = (HeldFiles::of(storage).await?, None);
         let mut children = BTreeSet::new();
         // Before its last bundle may go, with the record of its source.
         let mut filed = BTreeSet::new();
@@ -127,6 +127,8 @@ impl FileErasure<'_> {
                 children.extend(manifest.origin.referrers.iter().cloned());
                 let is_changed = deletes && !families.is_empty();
                 if is_changed {
+                    held.refresh(storage).await?;
+                    held.check(&manifest.origin)?;
                     let intent = erasing::announce(storage, root, &BundleName::of_file(name), families).await?;
                     if let Err(refusal) = refuse_if_staged(storage, root).await {
                         return storage.remove(&intent).await.and(Err(refusal));

@@ -176,6 +176,10 @@ pub async fn preview_file_expiry(
             expiry.warn(format!("the files of {root} are kept, since a run is using them or was interrupted"));
             continue;
         }
+        if let Some(aside) = source_note(storage, &manifest.origin).await?.and_then(|note| note.aside) {
+            expiry.warn(format!("the files of {root} are kept until their archive has finished {aside}"));
+            continue;
+        }
         if let Some(minimum) = protection(storage, &manifest, &children, &rule.minimum_ages).await? {
             expiry.warn(format!("files of {root} are kept, since their rows may be under {minimum}"));
             continue;
@@ -212,9 +216,11 @@ pub async fn expire_files(store: &Store, address: &Address, storage: &Storage, s
     let now = preview_file_expiry(store, storage, seen.table.as_deref(), seen.rule.clone()).await?;
     let is_unchanged = now.expiring == seen.expiring;
     ensure!(is_unchanged, "the archive has changed since the preview; nothing was deleted. Look again");
-    let mut entries = Vec::new();
+    let (mut entries, mut held) = (Vec::new(), HeldFiles::default());
     for bundle in &seen.expiring {
         let Some(manifest) = Manifest::load(storage, &bundle.manifest).await? else { continue };
+        held.refresh(storage).await?;
+        held.check(&manifest.origin)?;
         for (path, _) in &bundle.files {
             storage.remove(path).await?;
         }

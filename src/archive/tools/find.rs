@@ -7,8 +7,7 @@ use super::bundles::{Bundles, Judge, Matches};
 use super::conflict::Side;
 use super::tables::read_filter;
 use crate::archive::dest::storage;
-use crate::archive::plan::asides_of;
-use crate::archive::plan::{Member, prepare_for_filter, survey};
+use crate::archive::plan::{Member, asides_of, prepare_for_filter, records, survey};
 use crate::archive::{Request, months};
 use crate::db::{Column, Db, Field, Kind, Layout, Options, Row, Table, TableName};
 use crate::model::{Address, invalid};
@@ -156,11 +155,7 @@ pub async fn find_rows(request: &Request, child: Option<&str>, typed: &[String])
         search(&mut production, Side::Source, &members[ordinal].production, &members[ordinal], request, typed).await,
     ];
     let root = &members[0];
-    for name in if request.selection.whole_partitions {
-        asides_of(&mut production, &root.production).await?
-    } else {
-        Vec::new()
-    } {
+    for name in if ordinal == 0 { asides_of(&mut production, &root.production).await? } else { Vec::new() } {
         if let Some(aside) = production.engine.describe(&name).await? {
             sides.push(search(&mut production, Side::Source, &aside, root, request, typed).await);
         }
@@ -179,7 +174,9 @@ pub async fn find_rows(request: &Request, child: Option<&str>, typed: &[String])
                 share.selection.period = period;
                 survey::add_archives(&mut archive, &share, &mut members).await?;
                 if let Some(table) = &members[ordinal].archive {
-                    found.extend(search(&mut archive, Side::Dest, table, &members[ordinal], request, typed).await?);
+                    for table in &records::with_detached(&mut archive, table).await? {
+                        found.extend(search(&mut archive, Side::Dest, table, &members[ordinal], request, typed).await?);
+                    }
                 }
             }
             anyhow::Ok(found)

@@ -150,6 +150,10 @@ pub async fn preview_table_expiry(
             warnings.push(format!("{} is kept, since its rows' parents may be under {rule}; expire those", table.name));
             continue;
         }
+        if let Some(aside) = records::source_notes(db, &table).await?.into_iter().find_map(|note| note.aside) {
+            warnings.push(format!("{} is kept until its archive has finished {aside}", table.name));
+            continue;
+        }
         let family = family_of(db, table, &mut warnings).await?;
         if let Some(rule) = on_other_parent(&neighbours, base, ages).filter(|_| family.len() > 1) {
             warnings
@@ -217,13 +221,21 @@ pub async fn drop_expired_tables(store: &Store, address: &Address, db: &mut Db, 
         }
         gates::pass("locked").await;
         let names = Vec::from_iter(tables.iter().map(|table| table.name.clone()));
-        let dropped = if names.is_empty() { Ok(()) } else { db.drop_tables(&names).await };
-        if let Err(error) = dropped {
+        let dropping = async {
+            for table in &tables {
+                legal_hold::check_table(db, table).await?;
+            }
+            if !names.is_empty() {
+                db.drop_tables(&names).await?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = dropping.await {
             for base in &bases {
                 let tables = db.period_tables(base).await?;
                 db.point_view(base, &Vec::from_iter(tables.iter().map(|(_, table)| table))).await?;
             }
-            return Err(error.into());
+            return Err(error);
         }
         ledger::record(store, address, &entries).await?;
         gates::pass("dropped").await;

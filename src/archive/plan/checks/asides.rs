@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Subject;
-use crate::archive::plan::asides_of;
+use crate::archive::plan::{asides_of, records};
 use crate::db::{ASIDE_PREFIX, TableName};
 use crate::model::Direction;
 
@@ -24,6 +24,17 @@ pub async fn rows_set_aside(subject: &mut Subject<'_>) -> Result<Option<String>>
     let (members, root) = (subject.members, &subject.members[0].production.name);
     if subject.request.direction == Direction::Purge && root.table.starts_with(ASIDE_PREFIX) {
         return Ok(Some(format!("{root} is a partition that a run has set aside; run that again, which finishes it")));
+    }
+    // The run that finishes the partition would copy again whatever has left its archive.
+    for member in members.iter().filter(|_| !subject.request.takes_over) {
+        let notes = records::source_notes(subject.production, &member.production).await?;
+        if let Some((note, aside)) = notes.iter().find_map(|note| Some((note, note.aside.as_ref()?))) {
+            return Ok(Some(format!(
+                "a run has set rows of {note} aside in {aside}, and has yet to finish their copy in {}. \
+                 Run that archive again first; if that cannot be done, pass --takeover",
+                member.production.name
+            )));
+        }
     }
     for note in subject
         .home

@@ -21,6 +21,15 @@ pub async fn detached_from(db: &mut Db, archive: &Table) -> Result<Vec<TableName
     Ok(detached)
 }
 
+/// The archive and those, for a command that only reads.
+pub async fn with_detached(db: &mut Db, archive: &Table) -> Result<Vec<Table>> {
+    let mut tables = vec![archive.clone()];
+    for name in detached_from(db, archive).await? {
+        tables.extend(visible(db, &name).await?);
+    }
+    Ok(tables)
+}
+
 /// Refuses an erasure or a restore that would pass over matching rows in a former partition.
 pub async fn refuse_if_detached(db: &mut Db, archive: &Table, filter: &Filter, other_remedy: &str) -> Result<()> {
     let dialect = db.engine.dialect();

@@ -27,7 +27,7 @@ use crate::store::Home;
 use shape::{ChildNote, gained_columns, key_spellings, next_shape, own_shape, shape_slot};
 
 pub use columns::{ColumnNote, Reuse, reused_in_files, reused_name};
-pub use detached::{detached_from, refuse_if_detached, with_former_ancestors};
+pub use detached::{detached_from, refuse_if_detached, with_detached, with_former_ancestors};
 pub use family::{children_left_behind, new_parents};
 pub use lineage::lineage;
 pub use neighbours::Neighbours;
@@ -383,10 +383,14 @@ pub async fn note_removal(db: &mut Db, name: &TableName, shard: Option<&str>) ->
     db.put_note(&Slot::of(name, shard).on(Topic::Removal), &unique_text()).await
 }
 
-/// The same, if a source turns out to be an archive itself.
+/// The same, if a source turns out to be an archive itself, or a part of one.
 pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -> Result<()> {
-    for table in members.iter().map(|member| &member.production) {
-        if shape_of(production, &table.name).await?.is_some() {
+    let with_ancestors =
+        |member: &Member| [&[member.production.name.clone()], &member.production.ancestors[..]].concat();
+    for name in members.iter().flat_map(with_ancestors).collect::<Vec<_>>() {
+        if shape_of(production, &name).await?.is_some()
+            && let Some(table) = &family::visible(production, &name).await?
+        {
             let noting = async {
                 note_removal(production, &table.name, None).await?;
                 Checksum::give_up(production, table, unique_text()).await
