@@ -8,6 +8,7 @@ use crate::support::{PrivateServer, Server, wait_until};
 scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     a_hold_is_not_passed_by_an_account_that_cannot_see_it,
     a_hold_stops_a_purge_or_an_expiry_that_is_under_way,
+    a_hold_stops_a_restore_that_is_dropping_a_column,
     a_hidden_child_or_month_is_not_taken_for_gone,
     a_month_that_has_lost_its_comment_is_not_passed_over,
     a_check_misses_a_table_that_no_expiry_dropped,
@@ -69,6 +70,18 @@ fn a_hold_stops_a_purge_or_an_expiry_that_is_under_way(ends: Ends) {
         wait_until(stage, || archive.home.reached(stage));
         archive.on_it("legal-hold place --reason case").exits(0);
         archive.home.release(stage);
+        run.finish().exits(1).says("under a legal hold");
+        assert_eq!(archive.ids("t").len(), left, "{kind:?}");
+    }
+}
+
+fn a_hold_stops_a_restore_that_is_dropping_a_column(ends: Ends) {
+    for (kind, left) in [(Kind::Table, 30), (Kind::Files, 20)] {
+        let archive = archived(ends, kind);
+        archive.source.execute("ALTER TABLE t DROP COLUMN v");
+        let run = archive.held_at("verified", "restore", "--where id>0 --drop-column v");
+        archive.on_it("legal-hold place --reason case").exits(0);
+        archive.home.release("verified");
         run.finish().exits(1).says("under a legal hold");
         assert_eq!(archive.ids("t").len(), left, "{kind:?}");
     }

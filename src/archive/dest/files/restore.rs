@@ -12,6 +12,7 @@ use super::{Staging, Wanted, forget_source_if_empty, layouts_for, ordinal_mark, 
 use crate::archive::batch::{Batch, Cursor, Moving, Problem, Receiver, Settler, Stages, Supply, Verified};
 use crate::archive::dest::{Attempt, Production};
 use crate::archive::plan::Member;
+use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::{End, Family, gates, keeping_alive};
 use crate::db::{Db, Key, Layout, PackedKeys, Row, has_loops};
 use crate::files::{BundleName, Manifest, records_of};
@@ -94,6 +95,7 @@ struct BundleSupply {
     candidates: std::vec::IntoIter<BundleName>,
     ruled_out: Arc<BTreeSet<BundleName>>,
     former_shards: BTreeSet<Option<String>>,
+    held: HeldFiles,
     open: Option<OpenBundle>,
 }
 
@@ -123,6 +125,10 @@ impl Supply for BundleSupply {
             let Some(manifest) = manifest.filter(|manifest| wanted.may_be_in(manifest, self.filter.as_ref())) else {
                 continue;
             };
+            if !moving.request.drop_columns.is_empty() {
+                keeping_alive(db, self.held.refresh(&staging.storage)).await??;
+                self.held.check(&manifest.origin)?;
+            }
             let layouts = layouts_for(&manifest, &wanted.tables(&manifest), &self.members)?;
             production.lock().await.layouts.clone_from(&layouts);
             self.open = Some(OpenBundle {
@@ -249,6 +255,7 @@ pub async fn stages(attempt: &Attempt, mut production: End, staging: Staging) ->
         candidates: candidates.into_iter(),
         ruled_out: attempt.inspection.ruled_out.clone(),
         former_shards: attempt.inspection.former_shards.clone(),
+        held: HeldFiles::default(),
         open: None,
     };
     let reader = attempt.reader(&request.production, &mut *production.lock().await, Box::new(supply)).await?;
