@@ -30,8 +30,8 @@ pub struct End {
     pub summer: Option<Summer>,
     /// On the side that is emptied, those that stood at preflight.
     pub legal_holds: KnownHolds,
-    /// A crash there can undo a delete, whose rows would then move a second time.
-    pub awaits_deletes: bool,
+    /// On that side, a crash can undo a delete that has committed.
+    pub flushes_lazily: bool,
 }
 
 /// Waits for `task`, which does not use `db`, without letting the server end that connection as idle.
@@ -108,7 +108,7 @@ impl End {
             standbys: Vec::new(),
             summer: None,
             legal_holds: KnownHolds::default(),
-            awaits_deletes: false,
+            flushes_lazily: false,
         }
     }
 

@@ -75,15 +75,20 @@ pub fn kill(run: &mut Running) {
 }
 
 impl Rig {
-    /// `source` is `mariadb`, `mysql`, `postgres`, or `pgbouncer` for PostgreSQL behind that.
+    /// `source` is `mariadb`, `mysql`, `postgres`, `pgbouncer` for PostgreSQL behind that, or `lazy` for a MariaDB that
+    /// flushes once a second. It still writes at each commit, so the oracle's own commits outlive a kill.
     pub fn new(seed: u64, source: &str) -> Self {
         let (kinds, memory) = match source {
             "postgres" | "pgbouncer" => (["postgres"; 2], "--shared-buffers=32MB"),
+            "lazy" => (["mariadb"; 2], "--innodb-buffer-pool-size=32M"),
             _ => ([source, "mariadb"], "--innodb-buffer-pool-size=32M"),
         };
-        let start = |kind| move || PrivateServer::start(kind, &[memory], &[]);
-        let servers =
-            std::thread::scope(|scope| kinds.map(|kind| scope.spawn(start(kind))).map(|up| up.join().unwrap()));
+        let lazily = Vec::from_iter((source == "lazy").then_some("--innodb-flush-log-at-trx-commit=2"));
+        let options = [[&[memory], &lazily[..]].concat(), vec![memory]];
+        let start = |side: usize| PrivateServer::start(kinds[side], &options[side], &[]);
+        let servers = std::thread::scope(|scope| {
+            [0, 1].map(|side| scope.spawn(move || start(side))).map(|up| up.join().unwrap())
+        });
         let pooler = |up: &PrivateServer| PrivateServer::start(source, &[&up.server.port.to_string()], &[]);
         let poolers = (source == "pgbouncer").then(|| servers.each_ref().map(pooler));
         Self {

@@ -146,6 +146,11 @@ fn mariadb_no_fault_loses_a_row() {
 }
 
 #[test]
+fn lazily_flushing_mariadb_loses_no_row() {
+    campaign("lazy", KEYED);
+}
+
+#[test]
 fn postgres_no_fault_loses_a_row() {
     campaign(if std::env::var("STOWDECK_TEST_POOLED").is_ok() { "pgbouncer" } else { "postgres" }, KEYED);
 }

@@ -278,6 +278,12 @@ fn postgres_partition_that_is_detached_from_an_archive_keeps_its_guards() {
     erase("t --where id=2").exits(0);
     scene.restore("--where id=1").exits(1).says("was detached from");
     scene.restore("--where id=2 --dry-run").exits(0);
+    scene
+        .home
+        .run(&format!("restore --run 1 {} --yes", scene.ends()))
+        .exits(1)
+        .says("kept, which was detached from the archive");
+    scene.archive(OLD).exits(0);
     let export = format!("export --dest {} --table t --output", scene.urls[1]);
     scene.home.run(&format!("{export} one.csv --where id=1")).exits(0).says("exported 1 row");
     scene.home.run(&format!("{export} all.csv")).exits(0).says(&format!("exported {} rows", scene.dest.count("t") + 1));
@@ -294,6 +300,23 @@ fn postgres_partition_that_is_detached_from_an_archive_keeps_its_guards() {
     );
     scene.home.run(&purge.replace("kept", "cold")).exits(1).says("minimum age");
     assert_eq!(scene.dest.count("kept"), 1);
+}
+
+#[test]
+fn postgres_children_in_a_detached_partition_keep_their_parents_in_the_archive() {
+    let archive = Archive::new(Ends::postgres(), Kind::Table);
+    archive.dest.execute(
+        "CREATE TABLE line (id INT NOT NULL PRIMARY KEY, t_id INT NOT NULL) PARTITION BY RANGE (id); CREATE INDEX ON line (t_id);
+         CREATE TABLE early PARTITION OF line FOR VALUES FROM (0) TO (4); CREATE TABLE late PARTITION OF line DEFAULT",
+    );
+    archive.take("");
+    archive.dest.execute("ALTER TABLE line DETACH PARTITION early");
+    archive.home.run(&format!("restore --run 1 {} --yes", archive.ends())).exits(1).says("was detached from");
+    archive.restore("--where id=1").exits(1).says("was detached from");
+    archive.on_it("erase --where id=1 --yes").exits(1).says("was detached from");
+    archive.on_it("erase --where id=2 --yes").exits(0);
+    archive.bring_back("id=3");
+    assert_eq!([archive.dest.count("t"), archive.source.count("line")], [28, 2]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ on_each_engine!([
     a_purge_drops_them,
     a_purge_of_an_archive_minds_its_hold_and_its_checksum,
     an_archive_keeps_the_copies_of_a_partition_that_is_set_aside,
+    an_archives_own_partition_that_is_set_aside_is_not_passed_over,
     each_month_goes_to_its_own_table,
     a_table_with_no_key_keeps_its_twins,
     a_row_in_conflict_goes_back_to_the_live_table,
@@ -115,6 +116,20 @@ fn an_archive_keeps_the_copies_of_a_partition_that_is_set_aside(ends: Ends) {
         }
         scene.archive(&format!("{WHOLE} {per}")).exits(0).moved(DUE_ROWS - 6);
     }
+}
+
+fn an_archives_own_partition_that_is_set_aside_is_not_passed_over(ends: Ends) {
+    let table = months(ends, KEY);
+    let scene = ends.scene(&table).with_dest(&format!("{table}; DELETE FROM t"));
+    scene.archive(WHOLE).exits(0);
+    let (dest, cold) = (&scene.urls[1], scene.home.path("cold"));
+    let onward = format!("archive --source {dest} --dest file://{} --table t {WHOLE} --yes", cold.display());
+    scene.home.run(&format!("{onward} --max-rows 6 --batch-rows 6")).exits(4);
+    scene.home.run(&format!("find t id=9 {}", scene.ends())).exits(0).says("_stowdeck_aside_");
+    scene.home.run(&format!("export --dest {dest} --table t --where id=9 --output one.csv")).says("exported 1 row");
+    scene.home.run(&format!("erase --dest {dest} --table t --where id=9 --yes")).exits(1).says("run that again first");
+    scene.restore("--where id=9").exits(1).says("run that again first");
+    scene.home.run(&format!("restore --run 1 {} --yes", scene.ends())).exits(1).says("run that again first");
 }
 
 fn each_month_goes_to_its_own_table(ends: Ends) {

@@ -33,28 +33,33 @@ fn mariadb_to_mysql84_that_flushes_lazily_is_waited_for() {
 fn mariadb_source_that_forgets_a_delete_has_no_row_archived_twice() {
     let mut lazy = PrivateServer::start("mariadb", &[], &[]);
     let ends = Ends(Some([lazy.server, Server::source()]));
-    for is_files in [false, true] {
+    let flush_every = |seconds: u32| {
+        format!("SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL innodb_flush_log_at_timeout = {seconds}")
+    };
+    for kind in ["keyed", "keyless", "files", "purge"] {
         let mut scene = ends.scene(&dated(ends, 50));
-        if is_files {
-            scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
-        } else {
-            scene.source.execute("ALTER TABLE t DROP PRIMARY KEY");
+        match kind {
+            "files" => scene.urls[1] = format!("file://{}", scene.home.path("cold").display()),
+            "keyless" => scene.source.execute("ALTER TABLE t DROP PRIMARY KEY, ADD INDEX (id)"),
+            _ => {}
         }
-        let flush_every = |seconds: u32| {
-            format!("SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL innodb_flush_log_at_timeout = {seconds}")
-        };
+        let verb = if kind == "purge" { kind } else { "archive" };
         lazy.server.execute(&flush_every(60));
-        let run = scene.held_at("unflushed", "archive", OLD);
+        let run = scene.home.start(&scene.line(verb, &format!("{OLD} --batch-rows 10")));
+        wait_until("every delete", || scene.source.count("t") == 40);
         lazy.restart();
-        scene.home.release("unflushed");
-        run.finish().exits(0).moved(50);
-        assert_eq!(scene.source.count("t"), 40);
+        let outcome = run.finish().exits(0);
+        assert_eq!(scene.source.count("t"), 40, "{kind}");
 
         lazy.server.execute(&flush_every(2));
-        scene.archive(ALL).exits(0).moved(40);
+        scene.home.run(&scene.line(verb, ALL)).exits(0).moved(40);
         lazy.restart();
-        assert_eq!(scene.source.count("t"), 0);
-        scene.home.run(&format!("verify {} --table t", scene.urls[1])).exits(0).says("90 rows");
+        assert_eq!(scene.source.count("t"), 0, "{kind}");
+        if kind != "purge" {
+            outcome.moved(50);
+            scene.home.run(&format!("verify {} --table t", scene.urls[1])).exits(0).says("90 rows");
+            assert_eq!(scene.home.run("report --by table --json").exits(0).json()[0]["archived_rows"], 90, "{kind}");
+        }
     }
 }
 

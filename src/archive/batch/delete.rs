@@ -140,13 +140,6 @@ pub async fn delete(
         let own = delete_in_parts(moving, from, filter, verified, &families).await?;
         ordinals.into_iter().zip(own).for_each(|(ordinal, fate)| fates[ordinal] = fate);
     }
-    if from.awaits_deletes && fates.contains(&Fate::Deleted) {
-        gates::pass("unflushed").await;
-        from.db.await_flush().await?;
-        if let Some(entry) = verified.entry().filter(|_| from.layouts[0].is_keyless()) {
-            moving.journal(|journal| journal.confirm_removal(entry))?;
-        }
-    }
     Ok(fates)
 }
 
@@ -225,7 +218,7 @@ async fn delete_in_parts(
         }
         let locked_for = locked_at.elapsed();
         if is_keyless
-            && !from.awaits_deletes
+            && !from.flushes_lazily
             && let Some(entry) = verified.entry()
         {
             moving.journal(|journal| journal.confirm_removal(entry))?;

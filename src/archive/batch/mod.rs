@@ -1,6 +1,7 @@
 //! One batch, in order: read, copy and verify, delete, settle. The pipeline overlaps consecutive ones.
 
 pub mod aside;
+mod backlog;
 pub mod copy;
 mod delete;
 mod dest_replica;
@@ -18,6 +19,7 @@ mod sizing;
 pub mod spares;
 mod table_supply;
 
+pub use backlog::Backlog;
 pub use copy::{Copy, Verified, WholeWriter, copy_whole};
 pub use delete::Fate;
 pub use moving::{Cursor, Moving, Problem, Spent};

@@ -237,6 +237,15 @@ impl Moving {
         true
     }
 
+    /// Lets go of a settled batch's keys, and moves on to its cursor.
+    pub fn pass(&self, reserved: &HashSet<u64>, cursor: Option<Cursor>) {
+        let mut state = self.state();
+        reserved.iter().for_each(|key| _ = state.in_flight.remove(key));
+        if let Some(cursor) = cursor {
+            state.cursor = cursor;
+        }
+    }
+
     pub fn keep_to_quotas(&self, families: &mut [Family]) {
         let state = self.state();
         for family in families.iter_mut().filter(|_| !state.quotas.is_empty()) {
@@ -246,11 +255,17 @@ impl Moving {
 
     /// Counts families that have moved, for the run and for the ledger. `layouts` are those of their rows.
     pub fn count_moved(&self, db: &Db, layouts: &[Layout], families: &[&Family]) -> Result<()> {
-        self.work.meter.counters().moved += families.iter().map(|family| family.parts.len() as u64).sum::<u64>();
-        let mut tallies = std::mem::take(&mut self.state().tallies);
-        let added = tallies.add(&self.work, &self.request, db, layouts, families);
+        let mut tallies = self.state().tallies.clone();
+        tallies.add(&self.work, &self.request, db, layouts, families);
+        self.count(families.iter().map(|family| family.parts.len() as u64).sum(), tallies)
+    }
+
+    /// `tallies` have the `rows` already.
+    pub fn count(&self, rows: u64, tallies: Tallies) -> Result<()> {
+        self.work.meter.counters().moved += rows;
+        let saved = if rows > 0 { tallies.save(&self.work) } else { Ok(()) };
         self.state().tallies = tallies;
-        added
+        saved
     }
 
     pub fn report(&self, end: &End, problems: &[Problem]) -> Result<()> {

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::backlog::ASK_EVERY;
 use super::{Batch, Moving, Next, Reader, Receiver, Settler, Verified};
 use crate::archive::{Family, KEEPALIVE, gates};
 use crate::work::{Stop, Waiter};
@@ -87,9 +88,14 @@ async fn settle(
     to: Arc<dyn Receiver>,
     mut lanes: Vec<mpsc::Receiver<Copied>>,
 ) -> Result<StageEnd> {
+    let mut used_at = Instant::now();
     loop {
-        let Ok(next) = timeout(KEEPALIVE, lanes[0].recv()).await else {
-            settler.ping().await?;
+        settler.tend(&moving).await?;
+        let Ok(next) = timeout(ASK_EVERY, lanes[0].recv()).await else {
+            if used_at.elapsed() >= KEEPALIVE {
+                settler.ping().await?;
+                used_at = Instant::now();
+            }
             continue;
         };
         let Some((mut batch, verified)) = next else { return Ok(StageEnd::Settled(settler)) };
@@ -97,11 +103,9 @@ async fn settle(
         lanes.rotate_left(1);
         settler.settle(&moving, &*to, &mut batch, verified).await?;
         moving.work.meter.counters().passed += batch.passed;
+        used_at = Instant::now();
+        moving.pass(&batch.reserved, batch.cursor);
         let mut state = moving.state();
-        batch.reserved.iter().for_each(|key| _ = state.in_flight.remove(key));
-        if let Some(cursor) = batch.cursor {
-            state.cursor = cursor;
-        }
         state.batches_in_flight -= 1;
         state.taken += batch.taken;
         state.last_progress = Instant::now();

@@ -6,6 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
 
+use super::backlog::{Backlog, Moved};
 use super::delete::delete;
 use super::{Batch, Deletion, Fate, Moving, Problem, Receiver, Settler, Verified, shared, spares};
 use crate::archive::{End, Family, gates, keeping_alive, read_by_key};
@@ -23,6 +24,7 @@ pub struct TableSettler {
     pub from: End,
     pub filter: Option<Filter>,
     pub asked_who_blocks: Option<Instant>,
+    pub backlog: Backlog,
 }
 
 /// What a batch's tries have come to so far, by root key.
@@ -66,7 +68,7 @@ impl Tries {
 }
 
 impl TableSettler {
-    /// One try, ending with its journal entry closed.
+    /// One try, ending with its journal entry closed or in the backlog.
     async fn try_once(
         &mut self,
         moving: &Moving,
@@ -74,7 +76,7 @@ impl TableSettler {
         verified: Verified,
         tries: &mut Tries,
     ) -> Result<()> {
-        let (work, request) = (&moving.work, &moving.request);
+        let request = &moving.request;
         gates::pass("verified").await;
         to.before_delete(moving, &mut self.from, &verified).await?;
         let fates = if request.direction == Direction::Copy {
@@ -89,22 +91,32 @@ impl TableSettler {
         let in_doubt = tries.problems.extract_if(|_, problem| problem.reason == UnmovedReason::InDoubt);
         problems.extend(in_doubt.map(|(_, problem)| problem));
         to.remember(moving, &mut self.from, &problems).await?;
-        // Nothing is awaited from here on, so recovery either counts these rows or finds the entry closed.
-        let keys = || PackedKeys::pack(deletion.moved.iter().flat_map(|family| family.root_keys()));
-        match &request.selection.moved_by {
-            _ if deletion.moved.is_empty() => {}
-            None if request.direction == Direction::Archive => {
-                let files = work.store.home.run(work.run).of_shard(work.shard.as_ref());
-                files.add_moved_in(request.selection.period, work.step, &keys())?;
+        // A purge has no entry by which recovery could count its rows.
+        let is_lazy = self.from.flushes_lazily && request.direction != Direction::Purge;
+        // A row that stays may have another try, and no key may be in two open entries.
+        let is_deferred = is_lazy && deletion.unmoved.is_empty();
+        if is_lazy && !is_deferred {
+            self.backlog.clear(moving, &mut self.from.db).await?;
+            if !deletion.moved.is_empty() {
+                self.from.db.await_flush().await?;
             }
-            Some((files, step)) if self.from.layouts[0].is_keyless() => {
-                files.add_restored(*step, moving.work.run, &keys())?
-            }
-            _ => {}
         }
+        let is_listed = match &request.selection.moved_by {
+            None => request.direction == Direction::Archive,
+            Some(_) => self.from.layouts[0].is_keyless(),
+        };
+        let keys = deletion.moved.iter().flat_map(|family| family.root_keys());
+        let keys = (is_listed && !deletion.moved.is_empty()).then(|| PackedKeys::pack(keys));
+        let mut tallies = self.backlog.tallies(moving);
+        tallies.add(&moving.work, request, &self.from.db, &self.from.layouts, &deletion.moved);
+        let rows = deletion.moved.iter().map(|family| family.parts.len() as u64).sum();
+        let moved = Moved { entry: verified.entry(), rows, keys, tallies };
         moving.report(&self.from, &problems)?;
-        moving.count_moved(&self.from.db, &self.from.layouts, &deletion.moved)?;
-        verified.entry().map_or(Ok(()), |entry| moving.journal(|journal| journal.close(entry)))
+        if !is_deferred {
+            return moved.record(moving);
+        }
+        self.backlog.add(moved);
+        Ok(())
     }
 
     /// The rows that deserve another try and are still due. Those that cannot have one become problems.
@@ -220,7 +232,15 @@ impl Settler for TableSettler {
         if tries.problems.values().all(|problem| problem.reason != UnmovedReason::Locked) {
             moving.work.forget_wait(Waiter::Lock);
         }
-        self.report(moving, to, batch, tries).await
+        self.report(moving, to, batch, tries).await?;
+        if self.from.flushes_lazily {
+            self.backlog.take_over(batch);
+        }
+        Ok(())
+    }
+
+    async fn tend(&mut self, moving: &Moving) -> Result<()> {
+        self.backlog.tend(moving, &mut self.from.db).await
     }
 
     async fn ping(&mut self) -> Result<()> {
@@ -228,6 +248,7 @@ impl Settler for TableSettler {
     }
 
     async fn close(&mut self, moving: &Moving) -> Result<()> {
+        self.backlog.clear(moving, &mut self.from.db).await?;
         if moving.request.is_restore() { moving.release(&mut self.from).await } else { Ok(()) }
     }
 }

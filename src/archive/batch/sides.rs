@@ -100,6 +100,11 @@ pub trait Settler: Send {
     /// Reports the rows that did not move, and leaves `batch.cursor` where the move then stands.
     async fn settle(&mut self, moving: &Moving, to: &dyn Receiver, batch: &mut Batch, verified: Verified)
     -> Result<()>;
+    /// What is due between batches.
+    async fn tend(&mut self, _moving: &Moving) -> Result<()> {
+        Ok(())
+    }
+
     /// No batch has come for a while.
     async fn ping(&mut self) -> Result<()>;
     /// Once every batch is settled.

@@ -8,7 +8,9 @@ use anyhow::Result;
 
 use crate::archive::End;
 use crate::archive::batch::aside::{self, AsideSettler};
-use crate::archive::batch::{Doubts, Moving, Reader, Receiver, Settler, Stages, Supply, TableSettler, TableSupply};
+use crate::archive::batch::{
+    Backlog, Doubts, Moving, Reader, Receiver, Settler, Stages, Supply, TableSettler, TableSupply,
+};
 use crate::archive::plan::{Inspection, prepare_for_filter};
 use crate::archive::throttle::{Probe, Throttle};
 use crate::db::{Db, DbError, Failure, Layout, Options};
@@ -95,19 +97,19 @@ impl Attempt {
         }
         from.db.engine.prepare_to_delete(&mut from.layouts).await?;
         from.legal_holds = self.inspection.legal_holds.clone();
-        // Only an archive table with a key knows a row that comes a second time.
-        let may_double = match request.direction {
-            Direction::Archive => request.has_files() || root.is_keyless(),
-            Direction::Restore => true,
-            Direction::Purge | Direction::Copy => false,
-        };
-        from.awaits_deletes =
-            may_double && from.db.server().weak_commits.is_some() && from.db.engine.bar_to_flushing().await?.is_none();
+        from.flushes_lazily = request.direction != Direction::Copy
+            && from.db.server().weak_commits.is_some()
+            && from.db.engine.bar_to_flushing().await?.is_none();
         let supply = TableSupply::new(&self.moving, &mut from, &self.inspection, doubts, &self.untagged()).await?;
         let reader = self.reader(address, &mut from, Box::new(supply)).await?;
         let settler: Box<dyn Settler> = match root.aside {
             Some(_) => Box::new(AsideSettler { from, live: root.layout(&root.production, request.direction) }),
-            None => Box::new(TableSettler { from, filter: self.inspection.filter.clone(), asked_who_blocks: None }),
+            None => Box::new(TableSettler {
+                from,
+                filter: self.inspection.filter.clone(),
+                asked_who_blocks: None,
+                backlog: Backlog::default(),
+            }),
         };
         Ok(Stages { reader, receivers: vec![to], settler })
     }

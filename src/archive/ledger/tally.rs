@@ -13,7 +13,7 @@ use crate::work::Work;
 
 pub const LONGEST_FILTER: usize = 4000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Tally {
     names: [TableName; 2],
     entry: LedgerEntry,
@@ -21,7 +21,7 @@ struct Tally {
     digest: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tallies(Vec<Tally>);
 
 /// Whole numbers, and dates that are stored as numbers, go by their value.
@@ -94,7 +94,7 @@ impl Tallies {
         self.0.iter().map(|tally| &tally.names[0]).eq(tables.iter().map(|pair| &pair.production))
     }
 
-    fn save(&mut self, work: &Work) -> Result<()> {
+    pub fn save(&self, work: &Work) -> Result<()> {
         let now = Moment::now();
         work.store
             .home
@@ -102,16 +102,9 @@ impl Tallies {
     }
 
     /// `layouts` are those of the families' rows.
-    pub fn add(
-        &mut self,
-        work: &Work,
-        request: &Request,
-        db: &Db,
-        layouts: &[Layout],
-        families: &[&Family],
-    ) -> Result<()> {
+    pub fn add(&mut self, work: &Work, request: &Request, db: &Db, layouts: &[Layout], families: &[&Family]) {
         if families.is_empty() {
-            return Ok(());
+            return;
         }
         let dialect = db.engine.dialect();
         for (table, layout) in layouts.iter().enumerate() {
@@ -150,7 +143,6 @@ impl Tallies {
                 entry.dates = dates.iter().min().cloned().zip(dates.iter().max().cloned()).map(Into::into);
             }
         }
-        self.save(work)
     }
 
     /// For a partition that is dropped unread.

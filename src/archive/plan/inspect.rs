@@ -253,9 +253,9 @@ pub async fn inspect_tables(
     }
     if request.is_restore() && fixed.is_none() {
         refuse_namesakes(db, &members, filter.as_ref()).await?;
-        if let Some(filter) = &filter {
-            records::refuse_if_detached(db, table, filter, "narrow the filter").await?;
-        }
+        let family = members.iter().map(|member| Some((member.archive.as_ref()?, member.link.as_ref())));
+        let family = family.collect::<Option<Vec<_>>>().unwrap_or_default();
+        records::refuse_if_detached(db, &family, filter.as_ref(), "restore other rows by a filter").await?;
     }
     plan.table_rows = table.estimated_rows.max(plan.estimated_rows);
     space::estimate(db, request, &members, &mut plan).await?;

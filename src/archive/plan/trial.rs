@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{ADOPT, Member};
+use super::{ADOPT, Member, records};
 use crate::archive::journal::Journal;
 use crate::archive::{Family, Request, rows_under};
 use crate::db::{Db, Key, Layout, Server, Slot, TableName, Topic};
@@ -91,6 +91,19 @@ async fn removals(archive: &mut Db, request: &Request, members: &[Member]) -> Re
     Ok(notes)
 }
 
+async fn missing<'k>(archive: &mut Db, layout: &Layout, keys: Vec<&'k Key>) -> Result<Vec<&'k Key>> {
+    if !layout.is_keyless() {
+        let found = rows_under(archive, &layout.keys_only(), &keys).await?;
+        return Ok(keys.into_iter().filter(|key| !found.contains_key(key)).collect());
+    }
+    // A digest changes with the table's columns, so only the index entry is looked for.
+    let mut lost = Vec::new();
+    for key in keys {
+        lost.extend((!archive.ties_exceed(layout, &[key], 0).await?).then_some(key));
+    }
+    Ok(lost)
+}
+
 impl Trial {
     /// `None` for a move that no feed can harm. The archive's tables and notes exist.
     pub async fn of(
@@ -144,17 +157,13 @@ impl Trial {
         for layout in layouts {
             let own = self.kept.samples.iter().filter(|sample| sample.table == *layout.name());
             let keys: Vec<Key> = own.filter_map(|sample| hex::decode(&sample.key).ok()).map(Key::from_bytes).collect();
-            let mut lost = None;
-            if layout.is_keyless() {
-                // A digest changes with the table's columns, so only the index entry is looked for.
-                for key in &keys {
-                    lost = lost.or((!archive.ties_exceed(layout, &[key], 0).await?).then_some(key));
+            let mut lost = missing(archive, layout, Vec::from_iter(&keys)).await?;
+            if !lost.is_empty() {
+                for table in records::with_detached(archive, &layout.table).await?.into_iter().skip(1) {
+                    lost = missing(archive, &Layout { table: table.into(), ..layout.clone() }, lost).await?;
                 }
-            } else {
-                let found = rows_under(archive, &layout.keys_only(), &Vec::from_iter(&keys)).await?;
-                lost = keys.iter().find(|key| !found.contains_key(key));
             }
-            let Some(lost) = lost else { continue };
+            let Some(lost) = lost.first() else { continue };
             let saved = |path: &PathBuf| format!(" The first rows that moved are saved as SQL in {}.", path.display());
             let saved = self.kept.saved_in.as_ref().map(saved);
             return Ok(Some(format!(

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use crate::archive::journal::TablePair;
-use crate::archive::plan::survey;
+use crate::archive::plan::{records, survey};
 use crate::archive::{Request, rows_under};
 use crate::db::{Db, Key, PackedKeys, TableName};
 use crate::model::{Address, Direction, LedgerAction, LedgerEntry, count};
@@ -82,6 +82,17 @@ async fn other_archive(work: &Work, request: &Request) -> Result<Option<String>>
     Ok(entries.first().filter(|_| !entries.iter().any(is_here)).and_then(place))
 }
 
+/// A former partition of the archive that still has rows.
+async fn detached_partition(work: &Work, request: &Request) -> Result<Option<TableName>> {
+    let Some(dest) = request.archive.as_ref().filter(|dest| !dest.is_files()) else { return Ok(None) };
+    let root = TableName::parse(&request.table, request.production.database()).unwrap_or_default();
+    let mut archive = Db::connect(dest, &request.db_options(&work.label)).await?;
+    let Ok(Some(table)) = archive.engine.describe(&survey::archive_name(request, &root, &root)).await else {
+        return Ok(None);
+    };
+    Ok(records::detached_from(&mut archive, &table).await?.pop())
+}
+
 /// `taken` is how many families the restore found in the archive.
 pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) -> Result<()> {
     let Some(moved_by) = &request.selection.moved_by else { return Ok(()) };
@@ -95,6 +106,10 @@ pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) -> Res
             Some(place) => bail!(
                 "not all of the run's rows are back: it archived them to {place}, and its dest leads elsewhere now. \
                  Point that there again, or restore from there with --dest"
+            ),
+            None if let Some(partition) = detached_partition(work, request).await? => bail!(
+                "not all of the run's rows are back, and {partition}, which was detached from the archive, may have the \
+                 rest. Attach it, and restore again"
             ),
             None => work.warn(warning),
         },

@@ -378,16 +378,13 @@ impl TableErasure<'_> {
             if self.action() == LedgerAction::Erase {
                 filed_alone(&mut end.db, &family, &mut children).await?;
                 children.extend(renamed_children(&mut end.db, &family).await?.into_iter().map(|name| (name, true)));
-                for (table, _) in &family[1..] {
-                    children
-                        .extend(records::detached_from(&mut end.db, table).await?.into_iter().map(|name| (name, true)));
-                }
             }
             let filters = self.filters(&mut end.db, &distinct).await?;
             Self::check_no_shared_children(&mut end.db, &family, &filters[0]).await?;
             if self.action() == LedgerAction::Erase {
                 let remedy = "take those out with `archive --purge` first";
-                records::refuse_if_detached(&mut end.db, &family[0].0, &filters[0], remedy).await?;
+                let linked = Vec::from_iter(family.iter().map(|(table, link)| (table, link.as_ref())));
+                records::refuse_if_detached(&mut end.db, &linked, Some(&filters[0]), remedy).await?;
             }
             for shard in tables::shards(&mut end.db, &family[0].0).await? {
                 let layout = |(table, link): &(Table, Option<Link>)| {

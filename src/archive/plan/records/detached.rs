@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::family::visible;
 use super::{Shape, shapes_of};
-use crate::db::{Db, Filter, Slot, Table, TableName, Topic};
+use crate::archive::plan::asides_of;
+use crate::db::{Db, Filter, Link, Slot, Table, TableName, Topic};
 use crate::model::{Syntax, refuse};
 
 /// The former partitions of `archive` that still have rows.
@@ -21,25 +22,55 @@ pub async fn detached_from(db: &mut Db, archive: &Table) -> Result<Vec<TableName
     Ok(detached)
 }
 
-/// The archive and those, for a command that only reads.
+/// The archive, with those and its partitions that a further move has set aside, for a command that only reads.
 pub async fn with_detached(db: &mut Db, archive: &Table) -> Result<Vec<Table>> {
     let mut tables = vec![archive.clone()];
-    for name in detached_from(db, archive).await? {
-        tables.extend(visible(db, &name).await?);
+    for name in [detached_from(db, archive).await?, set_aside_from(db, archive).await?].concat() {
+        if tables.iter().all(|table| table.name != name) {
+            tables.extend(visible(db, &name).await?);
+        }
     }
     Ok(tables)
 }
 
-/// Refuses an erasure or a restore that would pass over matching rows in a former partition.
-pub async fn refuse_if_detached(db: &mut Db, archive: &Table, filter: &Filter, other_remedy: &str) -> Result<()> {
+async fn set_aside_from(db: &mut Db, archive: &Table) -> Result<Vec<TableName>> {
+    let Some(partitioner) = db.engine.partitioner() else { return Ok(Vec::new()) };
+    Ok(if partitioner.declared(&archive.name).await?.is_some() { asides_of(db, archive).await? } else { Vec::new() })
+}
+
+/// Refuses an erasure or a restore that would pass over rows in a former partition. `family` has each table's link to an
+/// earlier one, and `filter` picks the first's rows, where that is known before they are read.
+pub async fn refuse_if_detached(
+    db: &mut Db,
+    family: &[(&Table, Option<&Link>)],
+    filter: Option<&Filter>,
+    other_remedy: &str,
+) -> Result<()> {
     let dialect = db.engine.dialect();
-    for name in detached_from(db, archive).await? {
-        let from = format!("{} AS {}", dialect.table(&name), dialect.quote(&archive.name.table));
-        if db.has_over(&from, &filter.sql, 0).await? {
-            refuse!(
-                "{name} was detached from {}, and has rows that match; attach it again, or {other_remedy}",
-                archive.name
-            );
+    let list = |names: &[String]| Vec::from_iter(names.iter().map(|name| dialect.quote(name))).join(", ");
+    for (archive, link) in family {
+        if let Some(aside) = set_aside_from(db, archive).await?.first() {
+            refuse!("a run has set rows of {} aside in {aside}; run that again first, which finishes it", archive.name);
+        }
+        for name in detached_from(db, archive).await? {
+            let (from, wanted) = match (link, filter) {
+                (None, None) => continue,
+                (None, Some(filter)) => {
+                    (format!("{} AS {}", dialect.table(&name), dialect.quote(&archive.name.table)), filter.sql.clone())
+                }
+                (Some(Link { parent, columns, parent_columns }), _) => {
+                    let wanted = filter.filter(|_| *parent == 0).map_or("1 = 1", |filter| &filter.sql);
+                    let pointed_at = format!("SELECT {} FROM {}", list(columns), dialect.table(&name));
+                    let wanted = format!("({wanted}) AND ({}) IN ({pointed_at})", list(parent_columns));
+                    (dialect.table(&family[*parent].0.name), wanted)
+                }
+            };
+            if db.has_over(&from, &wanted, 0).await? {
+                refuse!(
+                    "{name} was detached from {}, and has rows that match; attach it again, or {other_remedy}",
+                    archive.name
+                );
+            }
         }
     }
     Ok(())
