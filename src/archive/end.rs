@@ -10,8 +10,8 @@ use super::family::Part;
 use super::plan::legal_hold::KnownHolds;
 use super::throttle::Probe;
 use crate::db::{
-    Counts, Db, DbError, DbResult, Failure, Key, Layout, Lock, Reference, Row, Spans, TableName, has_loops, repeated,
-    tally,
+    Counts, Db, DbError, DbResult, Failure, Flushing, Key, Layout, Lock, Reference, Row, Spans, TableName, has_loops,
+    repeated, tally,
 };
 
 /// Well inside the time after which the server ends a silent session.
@@ -30,8 +30,8 @@ pub struct End {
     pub summer: Option<Summer>,
     /// On the side that is emptied, those that stood at preflight.
     pub legal_holds: KnownHolds,
-    /// On that side, a crash can undo a delete that has committed.
-    pub flushes_lazily: bool,
+    /// On that side, whether a crash can undo a delete that has committed. Once it can, that is not asked again.
+    pub flushing: Flushing,
 }
 
 /// Waits for `task`, which does not use `db`, without letting the server end that connection as idle.
@@ -108,7 +108,7 @@ impl End {
             standbys: Vec::new(),
             summer: None,
             legal_holds: KnownHolds::default(),
-            flushes_lazily: false,
+            flushing: Flushing::AtCommit,
         }
     }
 

@@ -84,6 +84,23 @@ pub struct Server {
     pub client_escapes_backslashes: bool,
 }
 
+/// When a server's commits reach its disk.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Flushing {
+    AtCommit,
+    Lazily {
+        boot: u64,
+    },
+    /// Too seldom to wait for, or it does not say.
+    Unknown,
+}
+
+impl Flushing {
+    pub fn is_lazy(self) -> bool {
+        matches!(self, Self::Lazily { .. })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ClientSpelling {
     EscapedBytes,
@@ -214,6 +231,10 @@ pub trait Dialect: Send + Sync {
         false
     }
     fn using(&self, index: &Index) -> String;
+    /// It locks no row but those that `condition` names by their primary keys.
+    fn delete_notes(&self, table: &TableName, condition: &str) -> String {
+        format!("DELETE FROM {} WHERE {condition}", self.table(table))
+    }
     /// A true condition, starting with AND, that keeps the planner from reading all of `index` instead of a range.
     fn forbid_scan(&self, table: &Table, index: &Index, alias: &str) -> String;
     /// Whether the planner needs `a >= x` beside `a > x OR (a = x AND b > y)` to seek.
@@ -444,6 +465,13 @@ pub trait Engine: Send {
     /// Why a commit can be neither forced to disk nor waited for, with the remedy.
     async fn bar_to_flushing(&mut self) -> DbResult<Option<String>> {
         Ok(None)
+    }
+    async fn flushing(&mut self) -> DbResult<Flushing> {
+        Ok(Flushing::AtCommit)
+    }
+    /// A number that changes when a server that may flush lazily restarts.
+    async fn boot(&mut self) -> DbResult<u64> {
+        Ok(0)
     }
     /// How far the log must be flushed for every commit so far to outlive a crash. `None` when they all do.
     async fn unflushed_commits(&mut self) -> DbResult<Option<u64>> {

@@ -206,13 +206,13 @@ impl Db {
         format!("{} WHERE archive_table > {low} AND archive_table < {high}", dialect.table(&slot.table))
     }
 
-    /// `TABLE WHERE …` for each statement's worth of `keys`.
+    /// A condition for each statement's worth of `keys`.
     fn copy_notes_under(&self, slot: &Slot, keys: &[&Key]) -> Vec<String> {
         let dialect = self.engine.dialect();
         let copies = slot.copies();
         let rows = |keys: &[&Key]| {
             let names: Vec<String> = keys.iter().map(|key| dialect.text(&copy_name(&copies, key))).collect();
-            format!("{} WHERE archive_table IN ({})", dialect.table(&slot.table), names.join(","))
+            format!("archive_table IN ({})", names.join(","))
         };
         keys.chunks(dialect.terms_per_statement()).map(rows).collect()
     }
@@ -223,9 +223,9 @@ impl Db {
 
     pub async fn copy_notes<'k>(&mut self, slot: &Slot, keys: &[&'k Key]) -> DbResult<HashMap<&'k Key, CopyNote>> {
         let mut found = HashMap::default();
-        let copies = slot.copies();
-        for rows in self.copy_notes_under(slot, keys) {
-            for row in self.texts(format!("SELECT archive_table, token FROM {rows}")).await? {
+        let (copies, table) = (slot.copies(), self.engine.dialect().table(&slot.table));
+        for condition in self.copy_notes_under(slot, keys) {
+            for row in self.texts(format!("SELECT archive_table, token FROM {table} WHERE {condition}")).await? {
                 let note = if row[1] == CopyNote::Spare.name() { CopyNote::Spare } else { CopyNote::InDoubt };
                 found.insert(row[0].clone(), note);
             }
@@ -235,11 +235,11 @@ impl Db {
 
     /// Inside a transaction. With `None`, the copies become ordinary ones.
     pub async fn set_copy_notes(&mut self, slot: &Slot, keys: &[&Key], note: Option<CopyNote>) -> DbResult<()> {
-        for rows in self.copy_notes_under(slot, keys) {
-            self.execute(format!("DELETE FROM {rows}")).await?;
+        let dialect = self.engine.dialect();
+        for condition in self.copy_notes_under(slot, keys) {
+            self.execute(dialect.delete_notes(&slot.table, &condition)).await?;
         }
         let Some(note) = note else { return Ok(()) };
-        let dialect = self.engine.dialect();
         let copies = slot.copies();
         let table = dialect.table(&slot.table);
         let columns = MARKER_COLUMNS.join(", ");

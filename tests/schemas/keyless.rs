@@ -12,6 +12,7 @@ everywhere!([
     a_child_with_no_key_moves_with_its_parent,
     a_run_is_undone_after_the_table_gains_a_column,
     only_a_table_with_no_index_is_refused,
+    the_row_limit_counts_identical_rows,
 ]);
 
 const OLD: &str = "--column tick --column-format seconds --older-than 1y";
@@ -171,6 +172,30 @@ fn a_run_is_undone_after_the_table_gains_a_column(target: impl Target) {
     scene.archive(OLD).exits(0);
     scene.restore_run(1, "").exits(0).moved(4);
     assert_eq!(scene.source.count("t WHERE probe = 7 AND unit = 5"), 4);
+}
+
+/// 100 sets of three identical rows, half in each of two months.
+fn triplets() -> String {
+    format!(
+        "CREATE TABLE t (id INT, made DATE); CREATE INDEX by_id ON t (id); CREATE INDEX by_made ON t (made, id);
+         INSERT INTO t SELECT n % 100, '2020-01-15' FROM {}; UPDATE t SET made = '2020-02-15' WHERE id >= 50",
+        numbers(300)
+    )
+}
+
+fn the_row_limit_counts_identical_rows(target: impl Target) {
+    let scene = target.with(&triplets());
+    let flags = "--where 'id >= 0' --max-rows 100 --batch-rows 30";
+    scene.archive(flags).moved(102);
+    scene.home.run(&scene.line("purge", flags)).moved(102);
+}
+
+#[test]
+fn mariadb_run_into_monthly_tables_comes_back_with_no_row_missed() {
+    let scene = Ends::mariadb().scene(&triplets());
+    scene.archive("--column made --older-than 1y --dest-per month").exits(0).moved(300);
+    let restored = scene.restore_run(1, "").exits(0).moved(300);
+    assert!(!restored.err.contains("did not come back"), "{}", restored.err);
 }
 
 fn only_a_table_with_no_index_is_refused(target: impl Target) {

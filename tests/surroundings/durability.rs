@@ -30,40 +30,6 @@ fn mariadb_to_mysql84_that_flushes_lazily_is_waited_for() {
 }
 
 #[test]
-fn mariadb_source_that_forgets_a_delete_has_no_row_archived_twice() {
-    let mut lazy = PrivateServer::start("mariadb", &[], &[]);
-    let ends = Ends(Some([lazy.server, Server::source()]));
-    let flush_every = |seconds: u32| {
-        format!("SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL innodb_flush_log_at_timeout = {seconds}")
-    };
-    for kind in ["keyed", "keyless", "files", "purge"] {
-        let mut scene = ends.scene(&dated(ends, 50));
-        match kind {
-            "files" => scene.urls[1] = format!("file://{}", scene.home.path("cold").display()),
-            "keyless" => scene.source.execute("ALTER TABLE t DROP PRIMARY KEY, ADD INDEX (id)"),
-            _ => {}
-        }
-        let verb = if kind == "purge" { kind } else { "archive" };
-        lazy.server.execute(&flush_every(60));
-        let run = scene.home.start(&scene.line(verb, &format!("{OLD} --batch-rows 10")));
-        wait_until("every delete", || scene.source.count("t") == 40);
-        lazy.restart();
-        let outcome = run.finish().exits(0);
-        assert_eq!(scene.source.count("t"), 40, "{kind}");
-
-        lazy.server.execute(&flush_every(2));
-        scene.home.run(&scene.line(verb, ALL)).exits(0).moved(40);
-        lazy.restart();
-        assert_eq!(scene.source.count("t"), 0, "{kind}");
-        if kind != "purge" {
-            outcome.moved(50);
-            scene.home.run(&format!("verify {} --table t", scene.urls[1])).exits(0).says("90 rows");
-            assert_eq!(scene.home.run("report --by table --json").exits(0).json()[0]["archived_rows"], 90, "{kind}");
-        }
-    }
-}
-
-#[test]
 fn mariadb_to_mysql84_with_no_redo_log_is_refused() {
     let careless = PrivateServer::start("mysql", &[], &[]);
     if !careless.server.is_mysql57() {

@@ -32,6 +32,7 @@ mod families;
 mod feeds;
 mod filters;
 mod hidden;
+mod lazy_source;
 mod ownership;
 mod replicas;
 mod retyped;

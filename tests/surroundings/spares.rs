@@ -1,5 +1,7 @@
 //! A copy whose row stowdeck did not delete never comes back as live data.
 
+use mysql::prelude::Queryable;
+
 use crate::ownership::{FAMILIES, WITH_ITEMS};
 use crate::scene::{DUE, Ends, Report, THREE_ROWS};
 use crate::{ALL, OLD, dated};
@@ -82,4 +84,18 @@ fn mariadb_whose_key_has_changed_raises_no_alarm_and_gives_no_spare_back() {
     }
     scene.archive(ALL).exits(0).moved(1);
     scene.restore(ALL).exits(1).says("another key");
+}
+
+#[test]
+fn mariadb_notes_on_spares_wait_for_no_other_row() {
+    let scene = Ends::mariadb().scene(&dated(Ends::mariadb(), 60));
+    scene.archive(&format!("{OLD} --keep-source")).exits(0);
+    let mut rival = scene.dest.database().connect();
+    rival
+        .query_drop(
+            "INSERT INTO _stowdeck_movers VALUES ('~other', '', '', '', '', '', '');
+             BEGIN; SELECT token FROM _stowdeck_movers WHERE archive_table = '~other' LOCK IN SHARE MODE",
+        )
+        .unwrap();
+    scene.archive(&format!("{OLD} --max-time 20s")).exits(0).moved(60);
 }

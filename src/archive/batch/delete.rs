@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::{Moving, Verified, loops, shared};
 use crate::archive::journal::pack;
 use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table, referenced_roots};
-use crate::db::{Budget, DbResult, Failure, Filter, Key, Layout, Lock, Row, has_loops, repeated};
+use crate::db::{Budget, DbResult, Failure, Filter, Flushing, Key, Layout, Lock, Row, has_loops, repeated};
 use crate::model::UnmovedReason;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -132,6 +132,9 @@ pub async fn delete(
     filter: Option<&Filter>,
     verified: &Verified,
 ) -> Result<Vec<Fate>> {
+    if from.flushing == Flushing::AtCommit {
+        from.flushing = from.db.engine.flushing().await?;
+    }
     let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
     let mut fates = vec![Fate::NotLocked; all.len()];
     let keys = Vec::from_iter(all.iter().map(|family| family.key()));
@@ -217,11 +220,8 @@ async fn delete_in_parts(
             committed => committed?,
         }
         let locked_for = locked_at.elapsed();
-        if is_keyless
-            && !from.flushes_lazily
-            && let Some(entry) = verified.entry()
-        {
-            moving.journal(|journal| journal.confirm_removal(entry))?;
+        if is_keyless && let Some(entry) = verified.entry() {
+            moving.journal(|journal| journal.confirm_removal(entry, from.flushing))?;
         }
         moving.state().pace.note_lock(&limits, group.len(), locked_for);
         moving.work.meter.counters().lock_times.push(locked_for);

@@ -86,7 +86,7 @@ pub struct State {
     pub batches_in_flight: usize,
     /// Reported as in doubt, and not to be reported again as conflicts.
     pub doubted: HashSet<Key>,
-    /// Families that the run has finished with, against its row limit.
+    /// Root rows that the run has finished with, against its row limit.
     pub taken: u64,
     pub last_progress: Instant,
     pub pace: Pace,

@@ -26,7 +26,7 @@ pub struct Reader {
     pub db: Db,
     pub supply: Box<dyn Supply>,
     throttle: Throttle,
-    /// The families that the run has set out to move.
+    /// The root rows that the run has set out to move.
     taken: u64,
     crowding: Crowding,
     has_told_of_crowding: bool,
@@ -143,7 +143,7 @@ impl Reader {
         mut families: Vec<Family>,
     ) -> Result<(Batch, Vec<Family>)> {
         self.supply.admit(moving, &mut self.db, &mut batch, &mut families).await?;
-        batch.taken = families.len() as u64;
+        batch.taken = families.iter().flat_map(Family::root_keys).count() as u64;
         self.taken += batch.taken;
         self.crowding.note_read();
         let mut state = moving.state();

@@ -92,7 +92,7 @@ impl TableSettler {
         problems.extend(in_doubt.map(|(_, problem)| problem));
         to.remember(moving, &mut self.from, &problems).await?;
         // A purge has no entry by which recovery could count its rows.
-        let is_lazy = self.from.flushes_lazily && request.direction != Direction::Purge;
+        let is_lazy = self.from.flushing.is_lazy() && request.direction != Direction::Purge;
         // A row that stays may have another try, and no key may be in two open entries.
         let is_deferred = is_lazy && deletion.unmoved.is_empty();
         if is_lazy && !is_deferred {
@@ -233,7 +233,7 @@ impl Settler for TableSettler {
             moving.work.forget_wait(Waiter::Lock);
         }
         self.report(moving, to, batch, tries).await?;
-        if self.from.flushes_lazily {
+        if self.from.flushing.is_lazy() {
             self.backlog.take_over(batch);
         }
         Ok(())

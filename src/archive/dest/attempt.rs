@@ -97,9 +97,6 @@ impl Attempt {
         }
         from.db.engine.prepare_to_delete(&mut from.layouts).await?;
         from.legal_holds = self.inspection.legal_holds.clone();
-        from.flushes_lazily = request.direction != Direction::Copy
-            && from.db.server().weak_commits.is_some()
-            && from.db.engine.bar_to_flushing().await?.is_none();
         let supply = TableSupply::new(&self.moving, &mut from, &self.inspection, doubts, &self.untagged()).await?;
         let reader = self.reader(address, &mut from, Box::new(supply)).await?;
         let settler: Box<dyn Settler> = match root.aside {

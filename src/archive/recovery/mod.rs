@@ -4,10 +4,10 @@ pub mod keyless;
 
 use anyhow::Result;
 
-use super::Family;
 use super::batch::Moving;
 use super::journal::{Entry, Header};
 use super::ledger::Tallies;
+use super::{End, Family};
 use crate::db::{Key, PackedKeys};
 use crate::model::{Direction, refuse};
 use crate::work::LogEvent;
@@ -67,6 +67,15 @@ pub fn judge_restored(standing: Standing, has_arrived: bool) -> Finding {
         Standing::Absent if has_arrived => Finding::Moved,
         Standing::Absent | Standing::Orphaned => Finding::NotMoved,
     }
+}
+
+/// Comes before `entries` are judged, since a crash of `from` could still undo a delete that it has not flushed.
+pub async fn await_deletes(from: &mut End, entries: impl Iterator<Item = &Entry>) -> Result<()> {
+    let has_marks = { entries }.any(|entry| !entry.marks.is_empty());
+    if has_marks && from.db.engine.flushing().await?.is_lazy() {
+        from.db.await_flush().await?;
+    }
+    Ok(())
 }
 
 pub fn rows_by_table<'f>(families: impl Iterator<Item = &'f Family>) -> Vec<u64> {

@@ -189,7 +189,7 @@ impl Throttle {
         reason
     }
 
-    /// How many more families the replicas can take once `taken` are under way or gone, and which of them says so.
+    /// How many more root rows the replicas can take once `taken` are under way or gone, and which of them says so.
     pub fn room(&self, taken: u64) -> Option<(u64, &str)> {
         self.ceiling.as_ref().map(|(ceiling, name)| (ceiling.saturating_sub(taken), name.as_str()))
     }
@@ -226,7 +226,7 @@ impl Throttle {
         })
     }
 
-    /// Why the next batch must wait. Of the `taken` families, `settled` had moved before this call.
+    /// Why the next batch must wait. Of the `taken` root rows, `settled` had moved before this call.
     pub async fn wait(&mut self, limits: &Limits, settled: u64, taken: u64) -> Option<Wait> {
         let is_waiting = self.last.as_ref().is_some_and(|(.., reason)| reason.is_some());
         let stands = if self.slowest(taken).is_some() && !is_waiting { FULL_ANSWER_STANDS } else { ANSWER_STANDS };

@@ -93,7 +93,7 @@ async fn detached_partition(work: &Work, request: &Request) -> Result<Option<Tab
     Ok(records::detached_from(&mut archive, &table).await?.pop())
 }
 
-/// `taken` is how many families the restore found in the archive.
+/// `taken` is how many root rows the restore found in the archive.
 pub async fn report_shortfall(work: &Work, request: &Request, taken: u64) -> Result<()> {
     let Some(moved_by) = &request.selection.moved_by else { return Ok(()) };
     let found = tokio::select! {

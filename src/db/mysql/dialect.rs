@@ -218,6 +218,14 @@ impl Dialect for MySqlDialect {
         }
     }
 
+    /// Unless it needs a column outside the key, MariaDB may read all of the index.
+    fn delete_notes(&self, table: &TableName, condition: &str) -> String {
+        format!(
+            "DELETE {0} FROM {0} FORCE INDEX (PRIMARY) WHERE {condition} AND (1 OR token IS NULL)",
+            self.table(table)
+        )
+    }
+
     /// InnoDB does not show its row ids, so identical rows have one address.
     fn row_address(&self, layout: &Layout) -> String {
         let digest =

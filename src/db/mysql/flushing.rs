@@ -6,7 +6,7 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::{DbError, DbResult, Failure, LONGEST_FLUSH_WAIT};
+use crate::db::{DbError, DbResult, Failure, Flushing, LONGEST_FLUSH_WAIT};
 
 /// MariaDB's from 10.5, and MySQL's from 8.0.30. Any account may read them.
 const WRITTEN: [&str; 2] = ["Innodb_lsn_current", "Innodb_redo_log_current_lsn"];
@@ -30,19 +30,41 @@ impl MySql {
         self.log_number(FLUSHED, "Log flushed up to").await
     }
 
-    /// The settings are asked anew, since they can change in mid-run.
-    pub(super) async fn unflushed_up_to(&mut self) -> DbResult<Option<u64>> {
+    /// Whether a commit flushes the redo log, and the binlog. They are asked anew, since they can change in mid-run.
+    async fn syncs(&mut self) -> DbResult<(bool, bool)> {
         if self.dialect.flavor == Flavor::TiDb {
-            return Ok(None);
+            return Ok((true, true));
         }
         let sql = "SELECT @@global.innodb_flush_log_at_trx_commit IN (1, 3) AS redo,
             NOT @@global.log_bin OR @@global.sync_binlog = 1 AS binlog";
         let is_synced = self.record(sql.to_owned()).await?;
-        if is_synced.number("redo") == 1 && is_synced.number("binlog") == 1 {
+        Ok((is_synced.number("redo") == 1, is_synced.number("binlog") == 1))
+    }
+
+    pub(super) async fn present_flushing(&mut self) -> DbResult<Flushing> {
+        if self.syncs().await? == (true, true) {
+            return Ok(Flushing::AtCommit);
+        }
+        Ok(match self.why_no_wait().await? {
+            Some(_) => Flushing::Unknown,
+            None => Flushing::Lazily { boot: self.start_second().await? },
+        })
+    }
+
+    /// UUID_SHORT() has it above a counter of 24 bits, and unlike the uptime needs no clock. A counter that overflows
+    /// only looks like a restart. That second is waited out, so the next start has another.
+    pub(super) async fn start_second(&mut self) -> DbResult<u64> {
+        let sql = "SELECT UUID_SHORT() >> 24 AS started, SLEEP((UUID_SHORT() >> 24) % (1 << 32) = UNIX_TIMESTAMP())";
+        Ok(self.record(sql.to_owned()).await?.number("started"))
+    }
+
+    pub(super) async fn unflushed_up_to(&mut self) -> DbResult<Option<u64>> {
+        let (syncs_redo, syncs_binlog) = self.syncs().await?;
+        if syncs_redo && syncs_binlog {
             return Ok(None);
         }
         let written = self.log_number(WRITTEN, "Log sequence number").await?;
-        if is_synced.number("redo") == 1 {
+        if syncs_redo {
             // It takes RELOAD. Without that, the next commit or the timer flushes.
             self.records_if_allowed("FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS").await?;
         }
@@ -59,19 +81,21 @@ impl MySql {
             )));
         }
         let Some(settings) = self.server.weak_commits.clone() else { return Ok(None) };
-        let timer =
-            self.record("SELECT @@global.innodb_flush_log_at_timeout AS seconds".to_owned()).await?.number("seconds");
-        let cause = match self.flushed_up_to().await {
-            Err(error) if error.may_pass() => return Err(error),
-            Err(error) => error.message,
-            Ok(_) if timer > LONGEST_FLUSH_WAIT.as_secs() => {
-                format!("it flushes only every {timer} s; lower innodb_flush_log_at_timeout")
-            }
-            Ok(_) => return Ok(None),
-        };
+        let Some(cause) = self.why_no_wait().await? else { return Ok(None) };
         let server_name = &self.server.name;
         Ok(Some(format!(
             "{server_name} has {settings}, so a crash there could lose rows that were archived, and {cause}, or set 1"
         )))
+    }
+
+    async fn why_no_wait(&mut self) -> DbResult<Option<String>> {
+        let timer =
+            self.record("SELECT @@global.innodb_flush_log_at_timeout AS seconds".to_owned()).await?.number("seconds");
+        match self.flushed_up_to().await {
+            Err(error) if error.may_pass() => Err(error),
+            Err(error) => Ok(Some(error.message)),
+            Ok(_) => Ok((timer > LONGEST_FLUSH_WAIT.as_secs())
+                .then(|| format!("it flushes only every {timer} s; lower innodb_flush_log_at_timeout"))),
+        }
     }
 }

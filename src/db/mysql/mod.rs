@@ -35,9 +35,9 @@ use async_trait::async_trait;
 
 use super::engine::Blindness;
 use super::{
-    Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, IdRuns, Index, Lag,
-    Layout, Lineage, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts, TableName,
-    TriggerEvent, Upstream, latest_believed,
+    Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Flushing, Follower, ForeignKey, IdRuns,
+    Index, Lag, Layout, Lineage, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts,
+    TableName, TriggerEvent, Upstream, latest_believed,
 };
 use crate::model::{Age, Blocker, Footprint, Unit};
 
@@ -246,6 +246,14 @@ impl Engine for MySql {
 
     async fn bar_to_flushing(&mut self) -> DbResult<Option<String>> {
         self.why_no_flush().await
+    }
+
+    async fn flushing(&mut self) -> DbResult<Flushing> {
+        self.present_flushing().await
+    }
+
+    async fn boot(&mut self) -> DbResult<u64> {
+        self.start_second().await
     }
 
     async fn unflushed_commits(&mut self) -> DbResult<Option<u64>> {

@@ -12,7 +12,7 @@ use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Header, Journal, TablePair, home_name, unique_text};
 use crate::archive::plan::Inspection;
 use crate::archive::recovery::keyless::{self, Outcome};
-use crate::archive::recovery::{Finding, Mark, Standing, account, give_up, judge_copy, rows_by_table};
+use crate::archive::recovery::{Finding, Mark, Standing, account, await_deletes, give_up, judge_copy, rows_by_table};
 use crate::archive::{End, Family, gates};
 use crate::db::{Key, Lock, TableName};
 use crate::files::{Manifest, Origin, Storage, TextForm};
@@ -58,7 +58,7 @@ async fn examine(
     }
     let is_keyless = production.layouts[0].is_keyless();
     let outcomes = match entry.filter(|_| is_keyless) {
-        Some(entry) => Some(keyless::deletes(entry, production).await?),
+        Some(entry) => Some(keyless::deletes(moving, entry, production).await?),
         None => None,
     };
     // A renamed column changes the digests, and then no mark says which rows it is about.
@@ -198,6 +198,7 @@ fn is_ours(moving: &Moving, source: &TableName, staging: &Staging) -> Result<boo
 pub async fn recover(moving: &Moving, production: &mut End, root: &TablePair) -> Result<()> {
     let storage = storage(&moving.request)?;
     let (header, entries) = moving.journal(|journal| (journal.header.clone(), journal.entries.clone()));
+    await_deletes(production, entries.values().filter(|entry| !entry.restore)).await?;
     let names = storage.list(&staged_under(&root.archive)).await?;
     let mut journal_was_used = false;
     let folder = |name: &String| name.rsplit_once('/').map(|(folder, _)| folder.to_owned());

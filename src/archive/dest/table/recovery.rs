@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use super::findings::{CARRIED_OVER, Findings, examine, examine_aside, examine_keyless, examine_keyless_restore};
 use crate::archive::batch::{Doubts, Moving, Problem, spares};
 use crate::archive::journal::{Entry, TablePair, pack};
-use crate::archive::recovery::account;
-use crate::archive::{End, gates};
+use crate::archive::recovery::{account, await_deletes};
+use crate::archive::{End, gates, keeping_alive};
 use crate::db::{CopyNote, Db, Layout, SHARD_COLUMN};
 
 /// Both sides of the journal's tables, by their keys alone.
@@ -56,11 +56,14 @@ pub async fn key_layouts(
 pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, redo: bool) -> Result<Option<Doubts>> {
     let mut to_redo = vec![HashSet::new(); production.layouts.len()];
     let mut kept = None;
-    for (id, entry) in moving.journal(|journal| journal.entries.clone()) {
+    let entries = moving.journal(|journal| journal.entries.clone());
+    keeping_alive(&mut archive.db, await_deletes(production, entries.values().filter(|one| !one.restore))).await??;
+    keeping_alive(&mut production.db, await_deletes(archive, entries.values().filter(|one| one.restore))).await??;
+    for (id, entry) in entries {
         let findings = match (production.layouts[0].is_keyless(), entry.restore) {
             _ if let Some(aside) = &entry.aside => examine_aside(&entry, aside, production, archive).await?,
             (true, true) => examine_keyless_restore(moving, id, production, archive).await?,
-            (true, false) => examine_keyless(&entry, production, archive).await?,
+            (true, false) => examine_keyless(moving, &entry, production, archive).await?,
             (false, true) => examine(&entry, archive, production).await?,
             (false, false) => examine(&entry, production, archive).await?,
         };
@@ -83,6 +86,7 @@ pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, r
         let noted = notes.len();
         notes.extend(reported);
         gates::pass("recovering").await;
+        moving.state().trial.as_mut().map_or(Ok(()), |trial| trial.forget_samples(&archive.layouts, &spare))?;
         archive.withdraw(&spare.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>()).await?;
         let carries_over = redo && doubled.iter().any(|keys| !keys.is_empty());
         for (table, keys) in doubled.into_iter().enumerate() {
