@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::checksum::Summer;
 use super::family::Part;
-use super::plan::legal_hold::KnownHolds;
+use super::known_holds::KnownHolds;
 use super::throttle::Probe;
 use crate::db::{
     Counts, Db, DbError, DbResult, Failure, Flushing, Key, Layout, Lock, Reference, Row, Spans, TableName, has_loops,

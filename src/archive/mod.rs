@@ -14,6 +14,7 @@ mod end;
 mod family;
 mod gates;
 mod journal;
+mod known_holds;
 pub mod ledger;
 mod months;
 mod mover;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::legal_hold::KnownHolds;
 use super::namesakes::refuse_namesakes;
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_bare_names, check_filter_on_archive,
-    check_subqueries, checks, fix_filter, minimum_age, prepare_for_filter, records, space, survey, tree, with_kin,
+    check_subqueries, checks, fix_filter, legal_hold, minimum_age, prepare_for_filter, records, space, survey, tree,
+    with_kin,
 };
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
+use crate::archive::known_holds::KnownHolds;
 use crate::archive::throttle::Found;
 use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
 use crate::files::BundleName;
@@ -118,7 +119,7 @@ pub async fn inspect_tables(
     }
     let mut legal_holds = KnownHolds::default();
     for member in members.iter().filter(|_| request.direction.deletes_from_production()) {
-        legal_holds.check_table(production, &member.production).await?;
+        legal_hold::check_noting(&mut legal_holds, production, &member.production).await?;
     }
     let locate = |db: &Db, table: &TableName| format!("{table} on {} ({})", db.server().name, db.server().version);
     let root = &members[0].production;
@@ -150,7 +151,7 @@ pub async fn inspect_tables(
         for table in
             members.iter().filter_map(|member| member.archive.as_ref()).filter(|_| !request.drop_columns.is_empty())
         {
-            legal_holds.check_table(db, table).await?;
+            legal_hold::check_noting(&mut legal_holds, db, table).await?;
         }
         note_attachments(db, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
         records = records::read(home, production, db, request, &members).await?;

@@ -1,24 +1,14 @@
-//! A legal hold keeps an archive's rows from being erased, expired or purged. It stands beside the archive, so that
-//! every home obeys it.
+//! Which tables a legal hold covers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::records::{Neighbours, SourceNote, shape_of, source_notes, with_former_ancestors};
-use crate::db::{Db, DbError, DbResult, Failure, Marker, Privilege, Slot, Table, TableName, Topic};
+use crate::archive::known_holds::{KnownHolds, LegalHold};
+use crate::db::{Db, Marker, Privilege, Table, TableName};
 use crate::files::{LEGAL_HOLDS, Manifest, Origin, Storage, records_of};
-use crate::model::{Moment, Period, refuse};
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct LegalHold {
-    /// Without any month. The hold also covers its children, whenever they are archived.
-    pub table: TableName,
-    pub who: String,
-    pub at: Moment,
-    pub reason: String,
-}
+use crate::model::{Period, refuse};
 
 /// The tables that a hold reaches.
 #[derive(Default)]
@@ -85,55 +75,12 @@ impl Reach {
     }
 }
 
-impl LegalHold {
-    pub fn slot(table: &TableName) -> Slot {
-        Slot::of(table, None).on(Topic::LegalHold)
-    }
-
-    pub fn refuse(&self) -> Result<()> {
-        let Self { table, who, at, reason } = self;
-        refuse!(
-            "{table} is under a legal hold with its children, which {who} placed on {}: {reason}",
-            &at.local()[..10]
-        )
-    }
-}
-
-/// The holds that a check has found not to cover its tables, by a table beside which they stand.
-#[derive(Debug, Clone, Default)]
-pub struct KnownHolds(BTreeMap<TableName, Vec<LegalHold>>);
-
-async fn holds_beside(db: &mut Db, table: &TableName) -> DbResult<Vec<LegalHold>> {
-    db.notes_under(&Slot::of_all(table, Topic::LegalHold)).await
-}
-
-impl KnownHolds {
-    async fn read(&mut self, db: &mut Db, beside: &TableName) -> DbResult<Vec<LegalHold>> {
-        let holds = holds_beside(db, beside).await?;
-        self.0.entry(Marker::table_beside(beside)).or_insert_with(|| holds.clone());
-        Ok(holds)
-    }
-
-    pub async fn check_table(&mut self, db: &mut Db, table: &Table) -> Result<()> {
-        check(self, db, table).await
-    }
-
-    /// Sends a move back to its preflight once another hold has been placed.
-    pub async fn check_again(&self, db: &mut Db) -> DbResult<()> {
-        for (beside, known) in &self.0 {
-            if let Some(hold) = holds_beside(db, beside).await?.iter().find(|hold| !known.contains(hold)) {
-                return Err(DbError::new(Failure::Changed, format!("a legal hold was placed on {}", hold.table)));
-            }
-        }
-        Ok(())
-    }
-}
-
 pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
-    check(&mut KnownHolds::default(), db, table).await
+    check_noting(&mut KnownHolds::default(), db, table).await
 }
 
-async fn check(known: &mut KnownHolds, db: &mut Db, table: &Table) -> Result<()> {
+/// Adds to `known` the holds that it has seen.
+pub async fn check_noting(known: &mut KnownHolds, db: &mut Db, table: &Table) -> Result<()> {
     let table = &with_former_ancestors(db, table).await?;
     let kin = [table.kin(), vec![table.name.clone()]].concat();
     let notes = source_notes(db, table).await?;

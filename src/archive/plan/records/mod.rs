@@ -386,7 +386,7 @@ pub async fn note_removal(db: &mut Db, name: &TableName, shard: Option<&str>) ->
 /// The same, if a source turns out to be an archive itself, or a part of one.
 pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -> Result<()> {
     let with_ancestors =
-        |member: &Member| [&[member.production.name.clone()], &member.production.ancestors[..]].concat();
+        |member: &Member| [std::slice::from_ref(&member.production.name), &member.production.ancestors[..]].concat();
     for name in members.iter().flat_map(with_ancestors).collect::<Vec<_>>() {
         if shape_of(production, &name).await?.is_some()
             && let Some(table) = &family::visible(production, &name).await?
