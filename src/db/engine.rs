@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Ancestry, Column, DbResult, Field, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage, Partitioner,
@@ -88,16 +88,22 @@ pub struct Server {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Flushing {
     AtCommit,
-    Lazily {
-        boot: u64,
-    },
-    /// Too seldom to wait for, or it does not say.
-    Unknown,
+    Lazily(Boot),
+    /// Too seldom to wait for, or it does not say when.
+    Seldom(Boot),
+}
+
+/// One life of a server, at whose end a crash can undo commits.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Boot {
+    pub number: u64,
+    /// Those get a commit before it is flushed, and keep it.
+    pub may_have_replicas: bool,
 }
 
 impl Flushing {
     pub fn is_lazy(self) -> bool {
-        matches!(self, Self::Lazily { .. })
+        matches!(self, Self::Lazily(_))
     }
 }
 
@@ -469,8 +475,8 @@ pub trait Engine: Send {
     async fn flushing(&mut self) -> DbResult<Flushing> {
         Ok(Flushing::AtCommit)
     }
-    /// A number that changes when a server that may flush lazily restarts.
-    async fn boot(&mut self) -> DbResult<u64> {
+    /// It changes when a server that may flush lazily restarts.
+    async fn boot_number(&mut self) -> DbResult<u64> {
         Ok(0)
     }
     /// How far the log must be flushed for every commit so far to outlive a crash. `None` when they all do.

@@ -51,8 +51,8 @@ use rows::{from_clause, linked_by, select_list};
 
 pub use digest::{Counts, Digested, repeated, tally};
 pub use engine::{
-    Awaited, ClientSpelling, Cutoff, Dialect, Engine, Flushing, Lock, Options, Privilege, Server, Sink, TableFacts,
-    TriggerEvent,
+    Awaited, Boot, ClientSpelling, Cutoff, Dialect, Engine, Flushing, Lock, Options, Privilege, Server, Sink,
+    TableFacts, TriggerEvent,
 };
 pub use error::{DbError, DbResult, Failure, without_values};
 pub use filter::Filter;

@@ -1,4 +1,4 @@
-//! A source that answers a delete before it is on disk gives each row once, and loses none.
+//! A source that answers a delete before it is on disk loses no row.
 
 use rustix::process::Signal;
 
@@ -43,7 +43,7 @@ fn has_archived(scene: &Scene, rows: u32) {
 #[test]
 fn mariadb_source_that_forgets_a_delete_has_no_row_archived_twice() {
     let mut source = PrivateServer::start("mariadb", &[], &[]);
-    for kind in ["keyed", "keyless", "files", "purge"] {
+    for kind in ["keyed", "files", "purge"] {
         let scene = scene(&source, kind);
         let verb = if kind == "purge" { kind } else { "archive" };
         flush_every(&source, 60);
@@ -107,25 +107,46 @@ fn mariadb_recovery_waits_for_the_flush() {
 }
 
 #[test]
-fn mariadb_copies_that_recovery_withdraws_are_not_missed() {
+fn mariadb_twins_that_come_with_a_restart_are_not_taken_for_the_rows() {
     let mut source = PrivateServer::start("mariadb", &[], &[]);
-    let scene = scene(&source, "keyless");
-    flush_every(&source, 60);
-    let run = until_all_are_deleted(&scene, "archive");
-    scene.home.hold("read");
-    source.restart();
-    wait_until("the recovery", || scene.home.reached("read"));
-    run.signal(Signal::TERM);
-    run.finish();
-    scene.home.release("read");
-    assert_eq!(counts(&scene), [90, 0]);
-    scene.archive(OLD).exits(0).moved(50);
+    for kind in ["keyless", "keyless files"] {
+        let scene = scene(&source, kind);
+        flush_every(&source, 60);
+        let run = until_all_are_deleted(&scene, "archive");
+        run.signal(Signal::STOP);
+        source.server.execute("SET GLOBAL innodb_flush_log_at_trx_commit = 1");
+        add_twins(&scene);
+        source.restart();
+        run.signal(Signal::CONT);
+        run.finish().exits(3).says("in_doubt");
+        scene.archive(OLD).exits(0);
+        has_archived(&scene, 100);
+    }
+}
+
+#[test]
+fn mariadb_copy_is_kept_while_a_replica_may_have_the_delete() {
+    let mut source = PrivateServer::start("mariadb", &["--log-bin=binlog", "--server-id=1"], &[]);
+    for kind in ["files", "keyless", "keyless files"] {
+        let scene = scene(&source, kind);
+        flush_every(&source, 60);
+        let run = until_all_are_deleted(&scene, "archive");
+        source.restart();
+        run.finish().exits(3).says("in_doubt");
+        assert_eq!(scene.source.count("t"), 90, "{kind}");
+        has_archived(&scene, 50);
+        if kind == "files" {
+            scene.archive(OLD).exits(0).moved(50);
+            scene.restore(ALL).exits(0);
+            assert_eq!(scene.source.count("t"), 90);
+        }
+    }
 }
 
 #[test]
 fn mariadb_source_that_turns_lazy_in_mid_run_is_waited_for() {
     let mut source = PrivateServer::start("mariadb", &[], &[]);
-    let scene = scene(&source, "keyless");
+    let scene = scene(&source, "keyed");
     let run = scene.held_at("verified", "archive", OLD);
     flush_every(&source, 60);
     scene.home.release("verified");

@@ -135,6 +135,9 @@ pub async fn delete(
     if from.flushing == Flushing::AtCommit {
         from.flushing = from.db.engine.flushing().await?;
     }
+    if let (Flushing::Lazily(boot) | Flushing::Seldom(boot), Some(entry)) = (from.flushing, verified.entry()) {
+        moving.journal(|journal| journal.note_lazy_boot(entry, boot))?;
+    }
     let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
     let mut fates = vec![Fate::NotLocked; all.len()];
     let keys = Vec::from_iter(all.iter().map(|family| family.key()));
@@ -221,7 +224,7 @@ async fn delete_in_parts(
         }
         let locked_for = locked_at.elapsed();
         if is_keyless && let Some(entry) = verified.entry() {
-            moving.journal(|journal| journal.confirm_removal(entry, from.flushing))?;
+            moving.journal(|journal| journal.confirm_removal(entry))?;
         }
         moving.state().pace.note_lock(&limits, group.len(), locked_for);
         moving.work.meter.counters().lock_times.push(locked_for);

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::db::{Flushing, Key, PackedKeys, Server, Slot, TableName};
+use crate::db::{Boot, Key, PackedKeys, Server, Slot, TableName};
 use crate::model::{Period, fingerprint};
 use crate::store::{Home, if_present, is_locked, open_to_append, replace_file};
 
@@ -89,6 +89,9 @@ pub struct Entry {
     /// The partition that the rows were read from, if it is set aside. A mark then says that they have left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aside: Option<TableName>,
+    /// Where the deletes went to a server that does not flush at each commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lazy_boot: Option<Boot>,
 }
 
 /// How much of a partition that is set aside has its copy. It outlives the entries, until that table is dropped.
@@ -112,9 +115,6 @@ pub struct Removal {
     /// The rows that are identical to those, and stay.
     pub remaining: PackedKeys,
     pub is_committed: bool,
-    /// The boot of a server that flushes lazily, which has answered the commit. Only a restart can have undone it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub answered_in: Option<u64>,
 }
 
 impl Entry {
@@ -146,8 +146,7 @@ enum Record {
     Mark(u64, Vec<PackedKeys>),
     Remove(u64, Removal),
     Committed(u64),
-    /// With the server's boot.
-    Answered(u64, u64),
+    Lazy(u64, Boot),
     /// With the entry that it marks, and its keys.
     Pass(Option<(u64, PackedKeys)>, Passed),
     Close(u64),
@@ -284,9 +283,7 @@ impl Journal {
             Record::Committed(id) => {
                 self.entries.entry(id).or_default().removals.iter_mut().for_each(|removal| removal.is_committed = true)
             }
-            Record::Answered(id, boot) => {
-                self.entries.entry(id).or_default().removals.iter_mut().for_each(|one| one.answered_in = Some(boot))
-            }
+            Record::Lazy(id, boot) => self.entries.entry(id).or_default().lazy_boot = Some(boot),
             Record::Pass(mark, passed) => {
                 mark.into_iter().for_each(|(id, keys)| self.entries.entry(id).or_default().marks.push(vec![keys]));
                 self.passed = Some(passed);
@@ -363,6 +360,11 @@ impl Journal {
         self.append(Record::Confirm(id), false)
     }
 
+    /// Needs no fsync of its own: the mark's covers it.
+    pub fn note_lazy_boot(&mut self, id: u64, boot: Boot) -> Result<()> {
+        self.append(Record::Lazy(id, boot), false)
+    }
+
     pub fn mark(&mut self, id: u64, keys: Vec<PackedKeys>) -> Result<()> {
         self.append(Record::Mark(id, keys), true)
     }
@@ -383,15 +385,12 @@ impl Journal {
     /// Marks rows of a table with no key.
     pub fn mark_removal(&mut self, id: u64, rows: &[&Key], remaining: &[&Key]) -> Result<()> {
         let [rows, remaining] = [rows, remaining].map(|keys| PackedKeys::pack(keys.iter().copied()));
-        self.append(Record::Remove(id, Removal { rows, remaining, ..Removal::default() }), true)
+        self.append(Record::Remove(id, Removal { rows, remaining, is_committed: false }), true)
     }
 
     /// Needs no fsync: without it recovery goes by the rows.
-    pub fn confirm_removal(&mut self, id: u64, flushing: Flushing) -> Result<()> {
-        match flushing {
-            Flushing::Lazily { boot } => self.append(Record::Answered(id, boot), false),
-            Flushing::AtCommit | Flushing::Unknown => self.append(Record::Committed(id), false),
-        }
+    pub fn confirm_removal(&mut self, id: u64) -> Result<()> {
+        self.append(Record::Committed(id), false)
     }
 
     /// Needs no fsync of its own: the next entry's covers it, and settling twice is harmless.

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use foldhash::HashMap;
 
+use super::ended_boot;
 use crate::archive::End;
-use crate::archive::batch::Moving;
 use crate::archive::journal::{Entry, Write, unpack};
 use crate::db::{Counts, Key, PackedKeys, tally};
 
@@ -33,22 +33,18 @@ fn by_majority(looks: &mut [(&Key, Outcome)], absent: Outcome) {
 }
 
 /// What became of the delete of each marked key.
-pub async fn deletes(moving: &Moving, entry: &Entry, from: &mut End) -> Result<HashMap<Key, Outcome>> {
+pub async fn deletes(entry: &Entry, from: &mut End) -> Result<HashMap<Key, Outcome>> {
     let mut outcomes: HashMap<Key, Outcome> = entry.marked(0)?.into_iter().map(|key| (key, Outcome::Unknown)).collect();
+    // Rows that are there again may be twins, or a replica may have their delete.
+    let has_restarted = ended_boot(entry, from).await?.is_some();
     for removal in &entry.removals {
         let (rows, remaining) = (keys_in(Some(&removal.rows))?, keys_in(Some(&removal.remaining))?);
         let (deleted, remaining) = (tally(&rows), tally(&remaining));
         let now = from.counts(0, &Vec::from_iter(&rows)).await?;
-        let (stands, may_be_twins) = match removal.answered_in {
-            // A later run cannot tell that the restart came before the flush, and twins have had time to arrive.
-            Some(boot) => (from.db.engine.boot().await? == boot, entry.run != moving.work.run),
-            None => (removal.is_committed, false),
-        };
         let look = |key: &Key| match now[key].saturating_sub(count(&remaining, key)) {
-            _ if stands => Outcome::Committed,
+            _ if removal.is_committed && !has_restarted => Outcome::Committed,
             0 => Outcome::Committed,
-            _ if may_be_twins => Outcome::Unknown,
-            present if present >= deleted[key] => Outcome::Undone,
+            present if present >= deleted[key] && !has_restarted => Outcome::Undone,
             _ => Outcome::Unknown,
         };
         let mut looks = Vec::from_iter(deleted.keys().map(|key| (*key, look(key))));

@@ -8,7 +8,7 @@ use super::batch::Moving;
 use super::journal::{Entry, Header};
 use super::ledger::Tallies;
 use super::{End, Family};
-use crate::db::{Key, PackedKeys};
+use crate::db::{Boot, Key, PackedKeys};
 use crate::model::{Direction, refuse};
 use crate::work::LogEvent;
 
@@ -76,6 +76,12 @@ pub async fn await_deletes(from: &mut End, entries: impl Iterator<Item = &Entry>
         from.db.await_flush().await?;
     }
     Ok(())
+}
+
+/// The boot in which `from` took the entry's deletes, if that has ended and may have taken them along.
+pub async fn ended_boot(entry: &Entry, from: &mut End) -> Result<Option<Boot>> {
+    let Some(boot) = entry.lazy_boot else { return Ok(None) };
+    Ok((from.db.engine.boot_number().await? != boot.number).then_some(boot))
 }
 
 pub fn rows_by_table<'f>(families: impl Iterator<Item = &'f Family>) -> Vec<u64> {

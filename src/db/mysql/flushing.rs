@@ -6,7 +6,7 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::{DbError, DbResult, Failure, Flushing, LONGEST_FLUSH_WAIT};
+use crate::db::{Boot, DbError, DbResult, Failure, Flushing, LONGEST_FLUSH_WAIT};
 
 /// MariaDB's from 10.5, and MySQL's from 8.0.30. Any account may read them.
 const WRITTEN: [&str; 2] = ["Innodb_lsn_current", "Innodb_redo_log_current_lsn"];
@@ -45,10 +45,9 @@ impl MySql {
         if self.syncs().await? == (true, true) {
             return Ok(Flushing::AtCommit);
         }
-        Ok(match self.why_no_wait().await? {
-            Some(_) => Flushing::Unknown,
-            None => Flushing::Lazily { boot: self.start_second().await? },
-        })
+        let may_have_replicas = ["log_bin", "wsrep_on"].iter().any(|name| self.variables.text(name) == "ON");
+        let boot = Boot { number: self.start_second().await?, may_have_replicas };
+        Ok(if self.why_no_wait().await?.is_none() { Flushing::Lazily(boot) } else { Flushing::Seldom(boot) })
     }
 
     /// UUID_SHORT() has it above a counter of 24 bits, and unlike the uptime needs no clock. A counter that overflows

@@ -252,7 +252,7 @@ impl Engine for MySql {
         self.present_flushing().await
     }
 
-    async fn boot(&mut self) -> DbResult<u64> {
+    async fn boot_number(&mut self) -> DbResult<u64> {
         self.start_second().await
     }
 

@@ -12,7 +12,9 @@ use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Header, Journal, TablePair, home_name, unique_text};
 use crate::archive::plan::Inspection;
 use crate::archive::recovery::keyless::{self, Outcome};
-use crate::archive::recovery::{Finding, Mark, Standing, account, await_deletes, give_up, judge_copy, rows_by_table};
+use crate::archive::recovery::{
+    Finding, Mark, Standing, account, await_deletes, ended_boot, give_up, judge_copy, rows_by_table,
+};
 use crate::archive::{End, Family, gates};
 use crate::db::{Key, Lock, TableName};
 use crate::files::{Manifest, Origin, Storage, TextForm};
@@ -58,8 +60,12 @@ async fn examine(
     }
     let is_keyless = production.layouts[0].is_keyless();
     let outcomes = match entry.filter(|_| is_keyless) {
-        Some(entry) => Some(keyless::deletes(moving, entry, production).await?),
+        Some(entry) => Some(keyless::deletes(entry, production).await?),
         None => None,
+    };
+    let may_be_gone_from_replicas = match entry {
+        Some(entry) => ended_boot(entry, production).await?.is_some_and(|boot| boot.may_have_replicas),
+        None => false,
     };
     // A renamed column changes the digests, and then no mark says which rows it is about.
     let staged: HashSet<&Key> = families.iter().map(|family| family.key()).chain(&withdrawn_earlier).collect();
@@ -70,7 +76,7 @@ async fn examine(
         let mark = entry.map_or(Mark::Unknown, |_| if marked.contains(key) { Mark::Marked } else { Mark::Unmarked });
         let finding = match outcomes.as_ref().map(|outcomes| outcomes.get(key)) {
             _ if let Some(finding) = in_aside => finding,
-            None => judge_copy(mark, standing, true),
+            None => judge_copy(mark, standing, mark == Mark::Unmarked || !may_be_gone_from_replicas),
             Some(Some(Outcome::Committed)) => Finding::Moved,
             Some(Some(Outcome::Undone) | None) if are_known => Finding::NotMoved,
             Some(_) => Finding::Doubled,

@@ -53,13 +53,8 @@ async fn own_copies(keys: &KeysByTable, written: &Checksums, from: &[Layout], to
 }
 
 /// Where the root table has no key. The copies of an archive's rows that did not leave are surplus.
-pub async fn examine_keyless(
-    moving: &Moving,
-    entry: &Entry,
-    production: &mut End,
-    archive: &mut End,
-) -> Result<Findings> {
-    let outcomes = keyless::deletes(moving, entry, production).await?;
+pub async fn examine_keyless(entry: &Entry, production: &mut End, archive: &mut End) -> Result<Findings> {
+    let outcomes = keyless::deletes(entry, production).await?;
     let (owned, earlier) = (keys_in(entry.owned.first())?, keys_in(entry.earlier.first())?);
     let with = |wanted: Outcome| {
         Vec::from_iter(owned.iter().filter(|key| outcomes.get(key).copied().unwrap_or(Outcome::Undone) == wanted))

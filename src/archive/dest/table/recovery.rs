@@ -63,7 +63,7 @@ pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, r
         let findings = match (production.layouts[0].is_keyless(), entry.restore) {
             _ if let Some(aside) = &entry.aside => examine_aside(&entry, aside, production, archive).await?,
             (true, true) => examine_keyless_restore(moving, id, production, archive).await?,
-            (true, false) => examine_keyless(moving, &entry, production, archive).await?,
+            (true, false) => examine_keyless(&entry, production, archive).await?,
             (false, true) => examine(&entry, archive, production).await?,
             (false, false) => examine(&entry, production, archive).await?,
         };
@@ -86,7 +86,6 @@ pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, r
         let noted = notes.len();
         notes.extend(reported);
         gates::pass("recovering").await;
-        moving.state().trial.as_mut().map_or(Ok(()), |trial| trial.forget_samples(&archive.layouts, &spare))?;
         archive.withdraw(&spare.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>()).await?;
         let carries_over = redo && doubled.iter().any(|keys| !keys.is_empty());
         for (table, keys) in doubled.into_iter().enumerate() {
