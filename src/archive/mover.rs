@@ -10,7 +10,7 @@ use super::batch::{Cursor, Ended, Moving, Spent, pipeline};
 use super::dest::{self, Attempt, Dest, TableLocks};
 use super::journal::{Journal, bookmark, unique_text};
 use super::ledger::Tallies;
-use super::plan::{Fixed, Inspection, Member, Plan, Trial, records, survey};
+use super::plan::{Fixed, Inspection, KnownReplicas, Member, Plan, Trial, records, survey};
 use super::{End, Request, Selection, ranges};
 use crate::db::{Awaited, Db, DbError, Failure, Options, Table, TableName};
 use crate::model::{Wait, duration};
@@ -28,6 +28,7 @@ pub struct Mover {
     /// Taken once the first plan has passed its checks.
     locks: Option<TableLocks>,
     fixed: Option<Fixed>,
+    replicas: KnownReplicas,
     /// Names the connections of the current attempt, and of earlier ones that the servers may still have.
     tags: Vec<String>,
     /// An attempt ended on a lock, which may have been its own second writer's. Later ones have one writer.
@@ -38,7 +39,15 @@ pub struct Mover {
 impl Mover {
     pub fn new(work: Work, request: Request, spent: &Spent) -> Self {
         let moving = Arc::new(Moving::new(work, request, spent));
-        Self { moving, locks: None, fixed: None, tags: Vec::new(), has_met_a_lock: false, is_untidy: false }
+        Self {
+            moving,
+            locks: None,
+            fixed: None,
+            replicas: spent.replicas.clone(),
+            tags: Vec::new(),
+            has_met_a_lock: false,
+            is_untidy: false,
+        }
     }
 
     fn options(&self, role: &str) -> Options {
@@ -94,7 +103,9 @@ impl Mover {
         let moving = self.moving.clone();
         let home = &moving.work.store.home;
         let request = &moving.request;
-        let mut inspection = dest::inspect(home, production, dest, request, self.fixed.as_ref()).await?;
+        let mut inspection =
+            dest::inspect(home, production, dest, request, self.fixed.as_ref(), &self.replicas).await?;
+        self.replicas.clone_from(&inspection.replicas);
         inspection.plan.refuse_if_unsafe()?;
         // After a reconnect the first plan's bounds and the cursor stand, unless their index is gone.
         match (self.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()), &mut inspection.walk) {
@@ -250,8 +261,12 @@ pub async fn execute(work: Work, request: Request, spent: &mut Spent) -> Result<
     let mut mover = Mover::new(work.clone(), request, spent);
     let ended = mover.persevere().await;
     let (request, state) = (&mover.moving.request, mover.moving.state());
-    *spent =
-        Spent { since: Some(mover.moving.started), taken: state.taken, is_untidy: spent.is_untidy || mover.is_untidy };
+    *spent = Spent {
+        since: Some(mover.moving.started),
+        taken: state.taken,
+        replicas: mover.replicas.clone(),
+        is_untidy: spent.is_untidy || mover.is_untidy,
+    };
     if let Some(walk) = mover.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()) {
         let reached = if let Cursor::After(position) = &state.cursor { Some(position) } else { None };
         bookmark::write(&work, request, walk, (reached, state.taken), matches!(ended, Ok(None)));
@@ -297,7 +312,8 @@ async fn empty_column(db: &mut Db, table: &Table, name: &str) -> Result<Option<S
 
 pub async fn dry_run(home: &Home, request: &Request) -> Result<Plan> {
     let (mut production, mut dest) = dest::connect(request, |_| request.db_options("plan")).await?;
-    let Inspection { mut plan, members, .. } = dest::inspect(home, &mut production, &mut *dest, request, None).await?;
+    let Inspection { mut plan, members, .. } =
+        dest::inspect(home, &mut production, &mut *dest, request, None, &Default::default()).await?;
     if Journal::is_in_use(home, &Journal::name(production.server(), &members[0].production.name)) {
         plan.warnings
             .push("another run is moving this table, or one was interrupted and will be recovered first".into());

@@ -1,6 +1,6 @@
 //! A row leaves only once its copy would outlive a crash or a failover of the dest.
 
-use crate::scene::{DUE, Ends, Report, THREE_ROWS};
+use crate::scene::{DUE, Ends, Report, Scene, THREE_ROWS};
 use crate::support::server::Pair;
 use crate::support::{Database, PrivateServer, Server, wait_until};
 use crate::{ALL, OLD, counts, dated};
@@ -70,7 +70,7 @@ fn mariadb_replicas_of_the_receiving_side_get_each_batch_first() {
 #[test]
 fn mariadb_replica_is_waited_for_though_it_is_watched_or_filters_other_tables() {
     let pair = Pair::start(&["--replicate-wild-ignore-table=%.\\_%"]);
-    let waits = |scene: &crate::scene::Scene, command: &str, flags: &str, side: &str| {
+    let waits = |scene: &Scene, command: &str, flags: &str, side: &str| {
         pair.catch_up();
         let mut run = scene.held_at("journaled", command, flags);
         pair.replica.server.execute("STOP SLAVE SQL_THREAD");
@@ -117,6 +117,62 @@ fn postgres_standbys_of_the_dest_get_each_batch_first() {
     drop(standby);
 }
 
+/// The replica dies, and then the run has to plan again. `flags` lead to that.
+fn a_replica_that_is_down_is_not_forgotten(mut scene: Scene, replica: &mut PrivateServer, flags: &str) {
+    let links = scene.proxied();
+    let mut run = scene.held_at("deleted", "archive", &format!("{OLD} {flags}"));
+    replica.kill();
+    if !flags.contains("--dest-per") {
+        links[0].cut();
+    }
+    scene.home.release("deleted");
+    scene.waits_for(&mut run, "the dest's replica");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert!(scene.source.count("t") > 40);
+    replica.restart();
+    run.finish().exits(0).moved(50);
+}
+
+fn two_months(ends: Ends) -> Scene {
+    let scene = ends.scene(&dated(ends, 50));
+    scene.source.execute("UPDATE t SET created = '2019-06-15' WHERE id <= 5");
+    scene
+}
+
+#[test]
+fn mariadb_replica_that_is_down_is_not_forgotten() {
+    let mut pair = Pair::start(&[]);
+    for flags in ["--batch-rows 5", "--dest-per month"] {
+        pair.catch_up();
+        let scene = two_months(Ends(Some([Server::source(), pair.primary.server])));
+        a_replica_that_is_down_is_not_forgotten(scene, &mut pair.replica, flags);
+    }
+}
+
+#[test]
+fn postgres_standby_that_is_down_is_not_forgotten() {
+    let primary = PrivateServer::start("postgres", &[], &[]);
+    let mut standby = PrivateServer::start("standby", &[&primary.server.port.to_string()], &[]);
+    let public = Database { server: primary.server, name: "public".to_owned() };
+    for flags in ["--batch-rows 5", "--dest-per month"] {
+        wait_until("the standby", || public.count("pg_stat_replication WHERE state = 'streaming'") == 1);
+        let scene = two_months(Ends(Some([Server::postgres()[0], primary.server])));
+        a_replica_that_is_down_is_not_forgotten(scene, &mut standby, flags);
+    }
+}
+
+#[test]
+fn sqlite_archive_that_is_moved_in_mid_run_stops_it() {
+    let scene = Ends::sqlite().scene(THREE_ROWS).with_dest("PRAGMA journal_mode = WAL");
+    scene.archive("--where id=1").exits(0).moved(1);
+    let run = scene.held_at("journaled", "archive", ALL);
+    let moved = scene.home.path("moved.db");
+    std::fs::rename(scene.home.path("dest.db"), &moved).unwrap();
+    scene.finish(run, "journaled").exits(1).says("has been moved");
+    assert_eq!(scene.source.count("t"), 2);
+    assert_eq!(crate::place::Place::File(moved).count("t WHERE id = 1"), 1);
+}
+
 #[test]
 fn mariadb_replicas_that_never_get_the_archive_are_told_of_and_not_waited_for() {
     let pair = Pair::with_options(&["--binlog-ignore-db=unlogged"], &[]);
@@ -128,7 +184,7 @@ fn mariadb_replicas_that_never_get_the_archive_are_told_of_and_not_waited_for() 
     }
     let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS).with_dest("DO 0");
     scene.limit_account(1, "SELECT, INSERT, DELETE, CREATE");
-    scene.archive(DUE).exits(0).says("1 replica that this account cannot see into");
+    scene.archive(DUE).exits(0).says("1 replica that this account cannot reach or see into");
 }
 
 #[test]

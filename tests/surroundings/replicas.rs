@@ -242,6 +242,7 @@ fn postgres_failover_doubles_no_rows_of_a_table_with_no_key() {
     for (scene, mirror) in scenes.iter_mut().zip(mirrors) {
         (scene.urls[0], scene.source) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
         scene.archive("--where id>0").exits(1).says("would be doubled");
+        scene.archive("--where id>0 --takeover").exits(1).says("would be doubled");
         scene.restore("--where id>0").exits(1).says("would be doubled");
         mirror.execute("DELETE FROM t WHERE id = 1");
         scene.archive("--where id>0 --adopt").exits(0).moved(1);

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 
 use super::batch::{Moving, Stages};
-use super::plan::{Fixed, Inspection, add_replicas};
+use super::plan::{Fixed, Inspection, KnownReplicas, add_replicas};
 use super::{End, Request};
 use crate::db::{Db, Options};
 use crate::store::Home;
@@ -63,12 +63,13 @@ pub async fn inspect(
     dest: &mut dyn Dest,
     request: &Request,
     fixed: Option<&Fixed>,
+    replicas: &KnownReplicas,
 ) -> Result<Inspection> {
     let mut request = request.clone();
     if let Some(fixed) = fixed {
         request.selection.fixed_filter.clone_from(&fixed.filter);
     }
     let mut inspection = dest.inspect(home, production, &request, fixed).await?;
-    add_replicas(home, production, dest.db(), &request, &mut inspection).await?;
+    add_replicas(home, production, dest.db(), &request, replicas, &mut inspection).await?;
     Ok(inspection)
 }

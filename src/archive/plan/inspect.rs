@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::known_replicas::KnownReplicas;
 use super::namesakes::refuse_namesakes;
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_bare_names, check_filter_on_archive,
@@ -14,18 +15,10 @@ use super::{
 use crate::archive::Request;
 use crate::archive::journal::{TablePair, bookmark};
 use crate::archive::known_holds::KnownHolds;
-use crate::archive::throttle::Found;
 use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
 use crate::files::BundleName;
 use crate::model::{Address, Direction, Expression, refuse};
 use crate::store::Home;
-
-#[derive(Debug, Clone)]
-pub struct Standby {
-    pub address: Address,
-    /// A filter can leave out the table of markers, as one for names that start with an underscore does.
-    pub gets_stamps: bool,
-}
 
 /// A plan, with what the move needs to carry it out.
 #[derive(Default)]
@@ -39,10 +32,7 @@ pub struct Inspection {
     pub expression: Option<Expression>,
     pub walk: Option<Walk>,
     pub legal_holds: KnownHolds,
-    pub replicas: Found,
-    pub dest_replicas: Found,
-    /// The receiving side's replicas that must have each batch, besides those named for that and those it reports on.
-    pub standbys: Vec<Standby>,
+    pub replicas: KnownReplicas,
     /// The bundles whose manifests show that a restore wants none of their rows.
     pub ruled_out: Arc<BTreeSet<BundleName>>,
     /// The other names under which a restore's source has files.

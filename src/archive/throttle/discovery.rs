@@ -68,6 +68,21 @@ impl Found {
         reached.chain(self.reported.iter().map(|follower| follower.name.clone())).chain(unmeasured).collect()
     }
 
+    /// Adds those that were found `earlier`, and are down or have yet to connect again.
+    pub fn keep(&mut self, earlier: &Self) {
+        let is_missing = |replica: &&Replica| self.reached.iter().all(|own| own.address != replica.address);
+        self.reached.extend(Vec::from_iter(earlier.reached.iter().filter(is_missing).cloned()));
+        // Several can have one name.
+        let mut names = Vec::from_iter(self.reported.iter().map(|own| own.name.clone()));
+        for follower in &earlier.reported {
+            match names.iter().position(|name| *name == follower.name) {
+                Some(ordinal) => drop(names.swap_remove(ordinal)),
+                None => self.reported.push(follower.clone()),
+            }
+        }
+        self.unmeasured = self.unmeasured.max(earlier.unmeasured);
+    }
+
     pub fn caution(&self, primary: &Db) -> Option<String> {
         let remedy = match primary.server().kind {
             "PostgreSQL" => "Grant this account pg_read_all_stats, or name",

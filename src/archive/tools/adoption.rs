@@ -9,7 +9,7 @@ use crate::store::Home;
 /// Returns the archive's name, unless there is none yet.
 async fn adopt_once(home: &Home, request: &Request) -> Result<Option<String>> {
     let (mut production, mut dest) = dest::connect(request, |_| request.db_options("adopt")).await?;
-    let inspection = dest::inspect(home, &mut production, &mut *dest, request, None).await?;
+    let inspection = dest::inspect(home, &mut production, &mut *dest, request, None, &Default::default()).await?;
     inspection.plan.refuse_if_unsafe()?;
     let server = request.archive.as_ref().map(Address::name).unwrap_or_default();
     Ok(dest.adopt(request, &inspection).await?.then(|| format!("{} on {server}", inspection.members[0].archive_name)))

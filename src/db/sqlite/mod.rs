@@ -34,6 +34,12 @@ pub struct Sqlite {
     server: Server,
     /// The file that the first change will create. Until then the connection is to an empty database in memory.
     to_create: Option<PathBuf>,
+    /// The file that is open, and its inode.
+    opened: Option<(PathBuf, String)>,
+}
+
+fn inode(path: &Path) -> Option<String> {
+    path.metadata().ok().map(|facts| format!("{}:{}", facts.dev(), facts.ino()))
 }
 
 fn translate(server_name: &str, error: &sqlx::Error) -> DbError {
@@ -86,12 +92,24 @@ impl Sqlite {
             version: "SQLite".to_owned(),
             identity: real.display().to_string(),
             // Hard links give one file several names.
-            cluster: real.metadata().ok().map(|facts| format!("{}:{}", facts.dev(), facts.ino())),
+            cluster: inode(&real),
             read_only: !missing && rustix::fs::access(&real, rustix::fs::Access::WRITE_OK).is_err(),
             name: server_name,
             ..Server::default()
         };
-        Ok(Self { connection, server, to_create: missing.then_some(real) })
+        let opened = server.cluster.clone().map(|inode| (real.clone(), inode));
+        Ok(Self { connection, server, to_create: missing.then_some(real), opened })
+    }
+
+    /// In WAL mode SQLite goes on writing to a file that has lost its name.
+    async fn check_in_place(&mut self) -> DbResult<()> {
+        if self.opened.as_ref().is_none_or(|(path, opened)| inode(path).as_ref() == Some(opened)) {
+            return Ok(());
+        }
+        // A file that was renamed has left its log behind, and gets no checkpoint when it is closed.
+        let _ = self.texts("PRAGMA wal_checkpoint(FULL)".to_owned()).await;
+        let cause = format!("{} has been moved, replaced or removed; run again with its new place", self.server.name);
+        Err(DbError::new(Failure::Other, cause))
     }
 
     async fn stream(
@@ -158,7 +176,8 @@ impl Engine for Sqlite {
             let made = path.parent().map_or(Ok(()), make_folder).and_then(|()| open_to_append(&path));
             made.map_err(|error| DbError::new(Failure::Other, format!("cannot create {}: {error}", path.display())))?;
             self.connection =
-                open(SqliteConnectOptions::new().filename(path).create_if_missing(true), &self.server.name).await?;
+                open(SqliteConnectOptions::new().filename(&path).create_if_missing(true), &self.server.name).await?;
+            self.opened = inode(&path).map(|inode| (path, inode));
         }
         self.stream(sql, &mut |_| Ok(())).await
     }
@@ -196,7 +215,11 @@ impl Engine for Sqlite {
     }
 
     async fn lock_definition(&mut self, _: &TableName) -> DbResult<()> {
-        Ok(())
+        self.check_in_place().await
+    }
+
+    async fn unflushed_commits(&mut self) -> DbResult<Option<u64>> {
+        self.check_in_place().await.map(|()| None)
     }
 
     async fn definition(&mut self, name: &TableName) -> DbResult<String> {

@@ -14,7 +14,7 @@ impl SourceNote {
     /// Why the rows of a table with no key do not move unasked once another server has taken this one's place.
     fn twins_refusal(&self, production: &Db, ours: &Self, request: &Request, root: &Member) -> Option<String> {
         let has_moved = self.server.id != ours.server.id && !production.server().has_been(&self.server.id);
-        (root.is_keyless() && has_moved && self.is_of(ours, request) && !request.adopts && !request.takes_over).then(|| {
+        (root.is_keyless() && has_moved && self.is_of(ours, request) && !request.adopts).then(|| {
             format!(
                 "{} has no key, and its server has been replaced, as by a failover. Rows whose deletes the new one lacked \
                  would be doubled. Purge any that {} has already; then {ADOPT}",
