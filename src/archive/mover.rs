@@ -10,7 +10,7 @@ use super::batch::{Cursor, Ended, Moving, Spent, pipeline};
 use super::dest::{self, Attempt, Dest, TableLocks};
 use super::journal::{Journal, bookmark, unique_text};
 use super::ledger::Tallies;
-use super::plan::{Fixed, Inspection, KnownReplicas, Member, Plan, Trial, records, survey};
+use super::plan::{Fixed, Inspection, Member, Plan, Trial, records, survey};
 use super::{End, Request, Selection, ranges};
 use crate::db::{Awaited, Db, DbError, Failure, Options, Table, TableName};
 use crate::model::{Wait, duration};
@@ -28,7 +28,6 @@ pub struct Mover {
     /// Taken once the first plan has passed its checks.
     locks: Option<TableLocks>,
     fixed: Option<Fixed>,
-    replicas: KnownReplicas,
     /// Names the connections of the current attempt, and of earlier ones that the servers may still have.
     tags: Vec<String>,
     /// An attempt ended on a lock, which may have been its own second writer's. Later ones have one writer.
@@ -39,15 +38,7 @@ pub struct Mover {
 impl Mover {
     pub fn new(work: Work, request: Request, spent: &Spent) -> Self {
         let moving = Arc::new(Moving::new(work, request, spent));
-        Self {
-            moving,
-            locks: None,
-            fixed: None,
-            replicas: spent.replicas.clone(),
-            tags: Vec::new(),
-            has_met_a_lock: false,
-            is_untidy: false,
-        }
+        Self { moving, locks: None, fixed: None, tags: Vec::new(), has_met_a_lock: false, is_untidy: false }
     }
 
     fn options(&self, role: &str) -> Options {
@@ -104,8 +95,7 @@ impl Mover {
         let home = &moving.work.store.home;
         let request = &moving.request;
         let mut inspection =
-            dest::inspect(home, production, dest, request, self.fixed.as_ref(), &self.replicas).await?;
-        self.replicas.clone_from(&inspection.replicas);
+            dest::inspect(home, production, dest, request, self.fixed.as_ref(), &moving.work.replicas).await?;
         inspection.plan.refuse_if_unsafe()?;
         // After a reconnect the first plan's bounds and the cursor stand, unless their index is gone.
         match (self.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()), &mut inspection.walk) {
@@ -261,12 +251,8 @@ pub async fn execute(work: Work, request: Request, spent: &mut Spent) -> Result<
     let mut mover = Mover::new(work.clone(), request, spent);
     let ended = mover.persevere().await;
     let (request, state) = (&mover.moving.request, mover.moving.state());
-    *spent = Spent {
-        since: Some(mover.moving.started),
-        taken: state.taken,
-        replicas: mover.replicas.clone(),
-        is_untidy: spent.is_untidy || mover.is_untidy,
-    };
+    *spent =
+        Spent { since: Some(mover.moving.started), taken: state.taken, is_untidy: spent.is_untidy || mover.is_untidy };
     if let Some(walk) = mover.fixed.as_ref().and_then(|fixed| fixed.walk.as_ref()) {
         let reached = if let Cursor::After(position) = &state.cursor { Some(position) } else { None };
         bookmark::write(&work, request, walk, (reached, state.taken), matches!(ended, Ok(None)));

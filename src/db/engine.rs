@@ -505,8 +505,8 @@ pub trait Engine: Send {
     async fn is_standby(&mut self) -> DbResult<bool> {
         Ok(false)
     }
-    /// The same for one table, whatever its filters do to others.
-    async fn applies_at_once(&mut self, _table: &TableName) -> DbResult<bool> {
+    /// The same for one table, whatever its filters do to others. Without `channel`, all its channels must.
+    async fn applies_at_once(&mut self, _table: &TableName, _channel: Option<usize>) -> DbResult<bool> {
         Ok(false)
     }
     /// Whether another program may have a session on this server.

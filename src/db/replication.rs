@@ -81,6 +81,8 @@ pub struct Lineage {
     /// The port that it tells its own primary.
     pub reported_port: u64,
     pub channels: Vec<Channel>,
+    /// Its own replicas get the changes that it takes from others.
+    pub is_relay: bool,
     /// `None` where the account may not ask.
     pub position: Option<Position>,
     /// Each connected replica's id and reported port, where the account may ask.
@@ -148,6 +150,16 @@ impl Db {
             return Ok(Relation::NotAReplica);
         }
         Ok(own.relation_to(&primary.engine.lineage().await?))
+    }
+
+    /// The ordinal of the channel that is connected to `primary` itself.
+    pub async fn channel_from(&mut self, primary: &mut Self) -> DbResult<Option<usize>> {
+        let (own, primary) = (self.engine.lineage().await?, primary.engine.lineage().await?);
+        let direct = |channel: &Channel| Channel { origins: Vec::new(), ..channel.clone() };
+        Ok(own
+            .channels
+            .iter()
+            .position(|channel| own.relation_through(&direct(channel), &primary) == Relation::Follows))
     }
 }
 

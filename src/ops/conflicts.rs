@@ -94,6 +94,7 @@ pub async fn resolve(
         takeover: false,
         control,
         meter: Meter::default(),
+        replicas: Default::default(),
         log: Arc::new(drop),
     };
     let saved = conflict::resolve(work, request, &row.key_id, keep, &seen.state).await?;

@@ -77,6 +77,7 @@ pub async fn execute(store: &Store, id: i64, job: &Job, options: RunOptions) -> 
                 takeover: options.takeover,
                 control: supervisor.control(),
                 meter: Meter::default(),
+                replicas: Default::default(),
                 log,
             };
             let ending = sequence::run_steps(&supervisor, work, job, &output).await;

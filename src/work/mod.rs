@@ -3,6 +3,7 @@
 mod log;
 mod meter;
 mod output;
+mod replicas;
 mod waiting;
 
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ use crate::store::Store;
 pub use log::{Log, LogEvent, Outcome};
 pub use meter::{Counters, Meter};
 pub use output::Output;
+pub use replicas::{Found, KnownReplicas, Replica, Standby};
 pub use waiting::Waiter;
 
 pub const PAUSE_POLL: Duration = Duration::from_millis(100);
@@ -72,6 +74,7 @@ pub struct Work {
     pub takeover: bool,
     pub control: watch::Receiver<Control>,
     pub meter: Meter,
+    pub replicas: KnownReplicas,
     pub log: Log,
 }
 

@@ -1,7 +1,7 @@
 //! A row leaves only once its copy would outlive a crash or a failover of the dest.
 
 use crate::scene::{DUE, Ends, Report, Scene, THREE_ROWS};
-use crate::support::server::Pair;
+use crate::support::server::{PASSWORD, Pair};
 use crate::support::{Database, PrivateServer, Server, wait_until};
 use crate::{ALL, OLD, counts, dated};
 
@@ -159,6 +159,83 @@ fn postgres_standby_that_is_down_is_not_forgotten() {
         let scene = two_months(Ends(Some([Server::postgres()[0], primary.server])));
         a_replica_that_is_down_is_not_forgotten(scene, &mut standby, flags);
     }
+}
+
+#[test]
+fn mariadb_replica_of_an_earlier_step_is_not_forgotten() {
+    let mut pair = Pair::start(&[]);
+    let scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    let [source, dest] = &scene.urls;
+    let step = |id| {
+        format!(
+            "[[job.step]]\nkind = 'archive'\nsource = '{source}'\ndest = '{dest}'\ntable = 't'\nwhere = 'id = {id}'\n"
+        )
+    };
+    scene.home.apply(&format!("[[job]]\nname = 'j'\n{}{}", step(1), step(2)));
+    pair.catch_up();
+    scene.home.hold("deleted");
+    let mut run = scene.home.start("run j --wait");
+    wait_until("the first delete", || scene.home.reached("deleted"));
+    pair.replica.kill();
+    scene.home.release("deleted");
+    scene.waits_for(&mut run, "the dest's replica");
+    assert_eq!(scene.source.count("t"), 2);
+    pair.replica.restart();
+    run.finish().exits(0);
+}
+
+fn follow(replica: &PrivateServer, channel: &str, primary: &PrivateServer) {
+    replica.server.execute(&format!(
+        "CHANGE MASTER '{channel}' TO master_host = '127.0.0.1', master_port = {}, master_user = 'dba',
+         master_password = '{PASSWORD}', master_use_gtid = no, master_log_file = 'log.000001', master_log_pos = 4",
+        primary.server.port
+    ));
+    replica.server.execute(&format!("START SLAVE '{channel}'"));
+    let catalog = Database { server: primary.server, name: "information_schema".to_owned() };
+    wait_until("the replica", || catalog.count("processlist WHERE command = 'Binlog Dump'") > 0);
+}
+
+fn waits_while_stopped(scene: &Scene, replica: &PrivateServer) {
+    let mut run = scene.held_at("journaled", "archive", DUE);
+    replica.server.execute("STOP ALL SLAVES");
+    scene.home.release("journaled");
+    scene.waits_for(&mut run, &format!("the dest's replica 127.0.0.1:{}", replica.server.port));
+    assert_eq!(scene.source.count("t"), 3);
+    replica.server.execute("START ALL SLAVES");
+    run.finish().exits(0).moved(2);
+}
+
+#[test]
+fn mariadb_replica_behind_a_relay_is_waited_for_unless_that_filters() {
+    let (pair, leaf) = (Pair::start(&["--log-slave-updates"]), PrivateServer::start("mariadb", &[], &[]));
+    follow(&leaf, "", &pair.replica);
+    // The leaf's GTIDs then name only the relay.
+    pair.catch_up();
+    pair.replica.server.execute("CREATE DATABASE only_on_the_relay");
+    let scene = || Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    waits_while_stopped(&scene(), &leaf);
+
+    let filtered = scene();
+    let ignore = format!("SET GLOBAL replicate_wild_ignore_table = '{}.%'", filtered.dest.database().name);
+    ["STOP SLAVE", &ignore, "START SLAVE"].iter().for_each(|sql| pair.replica.server.execute(sql));
+    filtered.archive(&format!("{DUE} --max-time 30s")).exits(0).moved(2);
+}
+
+#[test]
+fn mariadb_replica_is_waited_for_whatever_it_does_to_other_databases() {
+    let pair = Pair::start(&["--crm.replicate-do-db=crm"]);
+    let other = PrivateServer::start("mariadb", &["--log-bin=log"], &[]);
+    follow(&pair.replica, "crm", &other);
+    let scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    let rewrite = format!("SET GLOBAL replicate_rewrite_db = '{}_2019->old'", scene.dest.database().name);
+    ["STOP SLAVE", &rewrite, "START SLAVE"].iter().for_each(|sql| pair.replica.server.execute(sql));
+    pair.primary.server.execute("CREATE DATABASE caught_up");
+    wait_until("the replica", || {
+        Database { server: pair.replica.server, name: "information_schema".to_owned() }
+            .count("schemata WHERE schema_name = 'caught_up'")
+            == 1
+    });
+    waits_while_stopped(&scene, &pair.replica);
 }
 
 #[test]

@@ -10,7 +10,6 @@ use foldhash::{HashMap, HashSet};
 use crate::archive::checksum::hash;
 use crate::archive::journal::Journal;
 use crate::archive::ledger::Tallies;
-use crate::archive::plan::KnownReplicas;
 use crate::archive::plan::Trial;
 use crate::archive::throttle::{CAUTIOUS_ROWS_PER_SECOND, Pace};
 use crate::archive::{End, Family, Request};
@@ -118,7 +117,6 @@ pub struct State {
 pub struct Spent {
     pub since: Option<Instant>,
     pub taken: u64,
-    pub replicas: KnownReplicas,
     /// The journal or the marker is left for a later run.
     pub is_untidy: bool,
 }

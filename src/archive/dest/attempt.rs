@@ -52,11 +52,10 @@ impl Attempt {
     /// Has each copy wait for the replicas of `to`, the side that takes the rows.
     pub fn await_replicas(&self, to: &mut End) {
         let request = &self.moving.request;
-        let found =
-            if request.is_restore() { &self.inspection.replicas.of_source } else { &self.inspection.replicas.of_dest };
+        let found = if request.is_restore() { &self.inspection.replicas } else { &self.inspection.dest_replicas };
         let options = Options { deadline: self.reader.deadline.min(DEST_REPLICA_DEADLINE), ..self.untagged() };
         let named = request.receiving_replicas().iter().map(|address| (address, true));
-        let all = named.chain(self.inspection.replicas.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
+        let all = named.chain(self.inspection.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
         to.replicas = all.map(|(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps)).collect();
         to.standbys = found.reported.iter().filter(|one| one.is_standby).map(|one| one.name.clone()).collect();
     }
@@ -66,12 +65,12 @@ impl Attempt {
         let Self { moving, inspection, .. } = self;
         let home = &moving.work.store.home;
         let request = &moving.request;
-        moving.is_cautious.store(inspection.replicas.of_source.unmeasured > 0, Ordering::Relaxed);
-        inspection.replicas.of_source.remember(home, &request.production)?;
-        if !inspection.replicas.of_dest.reached.is_empty()
+        moving.is_cautious.store(inspection.replicas.unmeasured > 0, Ordering::Relaxed);
+        inspection.replicas.remember(home, &request.production)?;
+        if !inspection.dest_replicas.reached.is_empty()
             && let Some(dest) = &request.archive
         {
-            inspection.replicas.of_dest.remember(home, dest)?;
+            inspection.dest_replicas.remember(home, dest)?;
         }
         let mut db = Db::connect(address, &self.reader).await?;
         if matches!(address, Address::Postgres(server) if !server.other_hosts.is_empty())
@@ -83,7 +82,7 @@ impl Attempt {
         moving.work.meter.counters().has_dest = true;
         moving.work.meter.counters().threads = [&beside.db, &db].into_iter().filter_map(Db::thread).collect();
         let database = &inspection.members[0].production.name.database;
-        let throttle = Throttle::new(request, &inspection.replicas.of_source, database, &self.reader);
+        let throttle = Throttle::new(request, &inspection.replicas, database, &self.reader);
         Ok(Reader::new(db, supply, throttle, moving.state().taken))
     }
 

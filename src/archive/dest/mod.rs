@@ -11,10 +11,11 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 
 use super::batch::{Moving, Stages};
-use super::plan::{Fixed, Inspection, KnownReplicas, add_replicas};
+use super::plan::{Fixed, Inspection, add_replicas};
 use super::{End, Request};
 use crate::db::{Db, Options};
 use crate::store::Home;
+use crate::work::KnownReplicas;
 use files::FilesDest;
 use purge::NoDest;
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::known_replicas::KnownReplicas;
 use super::namesakes::refuse_namesakes;
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_bare_names, check_filter_on_archive,
@@ -19,6 +18,7 @@ use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
 use crate::files::BundleName;
 use crate::model::{Address, Direction, Expression, refuse};
 use crate::store::Home;
+use crate::work::{Found, Standby};
 
 /// A plan, with what the move needs to carry it out.
 #[derive(Default)]
@@ -32,7 +32,10 @@ pub struct Inspection {
     pub expression: Option<Expression>,
     pub walk: Option<Walk>,
     pub legal_holds: KnownHolds,
-    pub replicas: KnownReplicas,
+    pub replicas: Found,
+    pub dest_replicas: Found,
+    /// The receiving side's replicas that must have each batch, besides those named for that and those it reports on.
+    pub standbys: Vec<Standby>,
     /// The bundles whose manifests show that a restore wants none of their rows.
     pub ruled_out: Arc<BTreeSet<BundleName>>,
     /// The other names under which a restore's source has files.

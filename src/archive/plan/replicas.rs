@@ -4,21 +4,28 @@ use anyhow::Result;
 
 use super::Plan;
 use super::inspect::Inspection;
-use super::known_replicas::{KnownReplicas, Standby};
 use crate::archive::Request;
-use crate::archive::throttle::{Found, find_replicas, try_connecting};
+use crate::archive::throttle::{find_replicas, try_connecting};
 use crate::db::{Db, DbResult, Marker, Relation, TableName};
 use crate::model::{Address, Direction, counted};
 use crate::store::Home;
+use crate::work::{Found, KnownReplicas, Standby};
 
-/// Whether the replica applies each of `tables` at once, if it follows `primary`.
-async fn gets_tables(primary: &mut Db, replica: &Address, tables: &[TableName]) -> DbResult<Option<Vec<bool>>> {
-    let (mut replica, mut gets) = (try_connecting(replica).await?, Vec::new());
-    if replica.relation_to(primary).await? != Relation::Follows {
-        return Ok(None);
-    }
-    for table in tables {
-        gets.push(replica.engine.applies_at_once(table).await?);
+/// Whether each of `tables` gets at once from `primary` to the last replica of `path`, if each follows the one before.
+async fn gets_tables(primary: &mut Db, path: &[&Address], tables: &[TableName]) -> DbResult<Option<Vec<bool>>> {
+    let (mut relay, mut gets) = (None::<Db>, vec![true; tables.len()]);
+    for address in path {
+        let (mut replica, is_relayed) = (try_connecting(address).await?, relay.is_some());
+        let upstream = relay.as_mut().unwrap_or(&mut *primary);
+        if replica.relation_to(upstream).await? != Relation::Follows {
+            return Ok(None);
+        }
+        let channel = replica.channel_from(upstream).await?;
+        for (table, gets) in tables.iter().zip(&mut gets) {
+            *gets &= !is_relayed || upstream.engine.logs_changes_in(&table.database).await?;
+            *gets &= replica.engine.applies_at_once(table, channel).await?;
+        }
+        relay = Some(replica);
     }
     Ok(Some(gets))
 }
@@ -29,19 +36,20 @@ async fn standbys(
     found: &Found,
     named: &[&Address],
     tables: &[TableName],
-    earlier: &[Standby],
+    known: &KnownReplicas,
     plan: &mut Plan,
 ) -> Vec<Standby> {
     let (mut standbys, asked) = (Vec::new(), [&[Marker::table_beside(&tables[0])], tables].concat());
-    let reached = found.reached.iter().map(|replica| (&replica.address, replica.is_standby));
-    for (address, is_plain) in reached.chain(named.iter().map(|address| (*address, false))) {
-        let gets = if is_plain {
+    let reached = found.reached.iter().map(|replica| (&replica.address, &replica.relays[..], replica.is_standby));
+    for (address, relays, is_plain) in reached.chain(named.iter().map(|address| (*address, &[][..], false))) {
+        let gets = if is_plain && relays.is_empty() {
             vec![true; asked.len()]
         } else {
-            gets_tables(primary, address, &asked).await.ok().flatten().unwrap_or_default()
+            let path = Vec::from_iter(relays.iter().chain([address]));
+            gets_tables(primary, &path, &asked).await.ok().flatten().unwrap_or_default()
         };
         let Some((gets_stamps, gets)) = gets.split_first() else {
-            standbys.extend(earlier.iter().find(|standby| standby.address == *address).cloned());
+            standbys.extend(known.standby_at(address));
             continue;
         };
         match tables.iter().zip(gets).find(|(_, gets)| !**gets) {
@@ -52,7 +60,22 @@ async fn standbys(
             Some(_) => {}
         }
     }
+    standbys.iter().cloned().for_each(|standby| known.add_standby(standby));
     standbys
+}
+
+/// With those that the run has found earlier.
+async fn find(
+    home: &Home,
+    primary: &mut Db,
+    address: &Address,
+    named: &[&Address],
+    ignored: &[String],
+    known: &KnownReplicas,
+) -> Result<Found> {
+    let found = find_replicas(home, primary, address, named, ignored).await?;
+    let left_out = named.iter().map(|one| one.endpoint()).chain(ignored.iter().cloned());
+    Ok(known.complete([primary.server().identity.clone()].into_iter().chain(left_out).collect(), found))
 }
 
 pub async fn add_replicas(
@@ -60,38 +83,36 @@ pub async fn add_replicas(
     production: &mut Db,
     archive: Option<&mut Db>,
     request: &Request,
-    earlier: &KnownReplicas,
-    Inspection { plan, members, replicas, .. }: &mut Inspection,
+    known: &KnownReplicas,
+    Inspection { plan, members, replicas, dest_replicas, standbys: awaited, .. }: &mut Inspection,
 ) -> Result<()> {
     let ignored = &request.options.ignore_replica;
     if request.direction == Direction::Copy {
         return Ok(());
     }
     let named: Vec<&Address> = request.watched_replicas().collect();
-    replicas.of_source = find_replicas(home, production, &request.production, &named, ignored).await?;
-    replicas.of_source.keep(&earlier.of_source);
-    plan.found_replicas = replicas.of_source.names();
+    *replicas = find(home, production, &request.production, &named, ignored, known).await?;
+    plan.found_replicas = replicas.names();
     let limits = &request.options.limits;
     if limits.lag_in_force().is_some() && limits.rows_per_second.is_none() {
-        plan.warnings.extend(replicas.of_source.caution(production));
+        plan.warnings.extend(replicas.caution(production));
     }
     if request.is_restore() {
         let tables = Vec::from_iter(members.iter().map(|member| member.production.name.clone()));
         let named = Vec::from_iter(request.replicas.read.iter().chain(&request.replicas.watched));
-        replicas.standbys = standbys(production, &replicas.of_source, &named, &tables, &earlier.standbys, plan).await;
+        *awaited = standbys(production, replicas, &named, &tables, known, plan).await;
         return Ok(());
     }
     let Some((db, address)) = archive.zip(request.archive.as_ref()) else { return Ok(()) };
     // On one server a failover that loses a copy loses the later delete too.
     let is_apart = db.server().identity != production.server().identity;
     if is_apart {
-        replicas.of_dest = find_replicas(home, db, address, &Vec::from_iter(&request.replicas.dest), ignored).await?;
-        replicas.of_dest.keep(&earlier.of_dest);
+        *dest_replicas = find(home, db, address, &Vec::from_iter(&request.replicas.dest), ignored, known).await?;
     }
-    let found = if is_apart { &replicas.of_dest } else { &replicas.of_source };
+    let found = if is_apart { &*dest_replicas } else { &*replicas };
     let (database, server) = (&members[0].archive_name.database, db.server().name.clone());
     if !found.names().is_empty() && !db.engine.logs_changes_in(database).await? {
-        replicas.of_dest = Found::default();
+        *dest_replicas = Found::default();
         let cause = format!("{server} leaves {database} out of its binlog");
         plan.warnings.push(format!("{cause}, so no replica has the archive, and none could take over"));
     } else if is_apart && found.unmeasured > 0 {
@@ -102,6 +123,6 @@ pub async fn add_replicas(
         ));
     }
     let tables = Vec::from_iter(members.iter().map(|member| member.archive_name.clone()));
-    replicas.standbys = standbys(db, &replicas.of_dest, &[], &tables, &earlier.standbys, plan).await;
+    *awaited = standbys(db, dest_replicas, &[], &tables, known, plan).await;
     Ok(())
 }

@@ -10,9 +10,10 @@ use anyhow::Result;
 use futures_util::future::join_all;
 
 use super::pace::CAUTIOUS_ROWS_PER_SECOND;
-use crate::db::{Db, Follower, Options, Relation};
+use crate::db::{Db, Options, Relation};
 use crate::model::{Address, ServerAddress, count, counted, fingerprint};
 use crate::store::{Home, make_folder, replace_file};
+use crate::work::{Found, Replica};
 
 /// Some of the addresses are guesses, and a firewall answers those with silence.
 pub const ANSWER_DEADLINE: Duration = Duration::from_secs(2);
@@ -21,23 +22,6 @@ pub const ANSWER_DEADLINE: Duration = Duration::from_secs(2);
 const BACKUP_DELAY: u64 = 300;
 
 type HostAndPort = (String, u16);
-
-#[derive(Debug, Clone)]
-pub struct Replica {
-    pub address: Address,
-    /// It could take its primary's place.
-    pub is_standby: bool,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Found {
-    /// Those that answer to the primary's own account.
-    pub reached: Vec<Replica>,
-    /// Those on which the primary itself reports.
-    pub reported: Vec<Follower>,
-    /// How many more there are.
-    pub unmeasured: usize,
-}
 
 pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
@@ -66,21 +50,6 @@ impl Found {
         let reached = self.reached.iter().map(|replica| replica.address.endpoint());
         let unmeasured = (self.unmeasured > 0).then(|| format!("{} that cannot be measured", self.unmeasured));
         reached.chain(self.reported.iter().map(|follower| follower.name.clone())).chain(unmeasured).collect()
-    }
-
-    /// Adds those that were found `earlier`, and are down or have yet to connect again.
-    pub fn keep(&mut self, earlier: &Self) {
-        let is_missing = |replica: &&Replica| self.reached.iter().all(|own| own.address != replica.address);
-        self.reached.extend(Vec::from_iter(earlier.reached.iter().filter(is_missing).cloned()));
-        // Several can have one name.
-        let mut names = Vec::from_iter(self.reported.iter().map(|own| own.name.clone()));
-        for follower in &earlier.reported {
-            match names.iter().position(|name| *name == follower.name) {
-                Some(ordinal) => drop(names.swap_remove(ordinal)),
-                None => self.reported.push(follower.clone()),
-            }
-        }
-        self.unmeasured = self.unmeasured.max(earlier.unmeasured);
     }
 
     pub fn caution(&self, primary: &Db) -> Option<String> {
@@ -115,6 +84,19 @@ impl Found {
     }
 }
 
+/// The relays between `primary` and `replica`, if it is connected to that or to one of `relays`.
+async fn relays_to(replica: &mut Db, primary: &mut Db, relays: &mut [(Db, Vec<Address>)]) -> Option<Vec<Address>> {
+    if replica.channel_from(primary).await.ok()?.is_some() {
+        return Some(Vec::new());
+    }
+    for (relay, path) in relays {
+        if replica.channel_from(relay).await.is_ok_and(|channel| channel.is_some()) {
+            return Some(path.clone());
+        }
+    }
+    None
+}
+
 /// Leaves out the `named` ones, and those that `ignored` has by host, or by host and port.
 pub async fn find_replicas(
     home: &Home,
@@ -138,28 +120,43 @@ pub async fn find_replicas(
     };
     let mut tried: BTreeSet<String> = named.iter().copied().chain([address]).map(Address::endpoint).collect();
     let mut servers = BTreeSet::from([primary.server().identity.clone()]);
-    while !hosts.is_empty() {
+    let (mut answered, mut relays) = (Vec::new(), Vec::new());
+    loop {
         let wanted = std::mem::take(&mut hosts)
             .into_iter()
             .filter(|(host, port)| !is_ignored(host) && !is_ignored(&format!("{host}:{port}")));
         let neighbours = wanted.filter_map(|host| neighbour(address, &host));
         let untried: Vec<Address> = neighbours.filter(|other| tried.insert(other.endpoint())).collect();
-        for (answer, address) in join_all(untried.iter().map(try_connecting)).await.into_iter().zip(&untried) {
-            let Ok(mut replica) = answer else { continue };
-            if !servers.insert(replica.server().identity.clone())
-                || replica.relation_to(primary).await.ok() != Some(Relation::Follows)
-            {
-                continue;
+        for (answer, address) in join_all(untried.iter().map(try_connecting)).await.into_iter().zip(untried) {
+            answered
+                .extend(answer.ok().filter(|db| servers.insert(db.server().identity.clone())).map(|db| (db, address)));
+        }
+        // One that was remembered can answer before its relay is known, so GTIDs are gone by only at the end.
+        let mut next = None;
+        for (ordinal, (replica, _)) in answered.iter_mut().enumerate() {
+            if let Some(path) = relays_to(replica, primary, &mut relays).await {
+                next = Some((ordinal, path));
+                break;
             }
-            found.unmeasured = found.unmeasured.saturating_sub(1);
-            if replica.engine.delay().await.is_ok_and(|seconds| seconds >= BACKUP_DELAY) {
-                continue;
-            }
+        }
+        let is_placed = next.is_some();
+        if answered.is_empty() {
+            break;
+        }
+        let (ordinal, path) = next.unwrap_or_default();
+        let (mut replica, address) = answered.remove(ordinal);
+        if !is_placed && replica.relation_to(primary).await.ok() != Some(Relation::Follows) {
+            continue;
+        }
+        found.unmeasured = found.unmeasured.saturating_sub(path.is_empty().into());
+        if replica.engine.delay().await.is_ok_and(|seconds| seconds >= BACKUP_DELAY) {
+            continue;
+        }
+        let is_standby = replica.engine.is_standby().await.unwrap_or(false);
+        found.reached.push(Replica { address: address.clone(), is_standby, relays: path.clone() });
+        if replica.engine.lineage().await.is_ok_and(|lineage| lineage.is_relay) {
             hosts.extend(replica.engine.followers().await.into_iter().flatten().flat_map(|one| one.addresses));
-            found.reached.push(Replica {
-                address: address.clone(),
-                is_standby: replica.engine.is_standby().await.unwrap_or(false),
-            });
+            relays.push((replica, [path, vec![address]].concat()));
         }
     }
     Ok(found)

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{Found, PROBE_DEADLINE, Probe, Trail};
+use super::{PROBE_DEADLINE, Probe, Trail};
 use crate::archive::Request;
 use crate::db::{Db, DbError, DbResult, Failure, Lag, Options};
 use crate::model::{Limits, Span, Wait, clipped, one_line};
+use crate::work::Found;
 
 /// How long an answer stands before the servers are asked again.
 const ANSWER_STANDS: Duration = Duration::from_millis(250);

@@ -276,8 +276,8 @@ impl Engine for MySql {
         self.applies_all_at_once().await
     }
 
-    async fn applies_at_once(&mut self, table: &TableName) -> DbResult<bool> {
-        self.applies_table_at_once(table).await
+    async fn applies_at_once(&mut self, table: &TableName, channel: Option<usize>) -> DbResult<bool> {
+        self.applies_table_at_once(table, channel).await
     }
 
     async fn has_other_sessions(&mut self) -> DbResult<bool> {

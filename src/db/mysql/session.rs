@@ -34,7 +34,7 @@ const VARIABLES: &str = "'partial_revokes', 'log_output', \
     'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
     'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on',  \
     'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db', 'report_port', \
-    'show_gipk_in_create_table_and_information_schema'";
+    'show_gipk_in_create_table_and_information_schema', 'log_slave_updates', 'log_replica_updates'";
 
 /// A row of a small result, by lower-case column name. NULL reads as empty.
 #[derive(Debug, Clone, Default)]

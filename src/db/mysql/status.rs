@@ -98,6 +98,7 @@ impl MySql {
             port: self.variables.number("port"),
             reported_port: self.variables.number("report_port"),
             channels,
+            is_relay: ["log_slave_updates", "log_replica_updates"].iter().any(|name| self.variables.text(name) == "ON"),
             ..Lineage::default()
         };
         // A UUID needs no further evidence.

@@ -146,10 +146,16 @@ impl MySql {
         Ok(self.replica_status().await?.iter().all(is_plain) && self.variables.text("replicate_rewrite_db").is_empty())
     }
 
-    pub(super) async fn applies_table_at_once(&mut self, name: &TableName) -> DbResult<bool> {
-        let renames = |said: &Record| said.text("replicate_rewrite_db").contains(&name.database);
+    pub(super) async fn applies_table_at_once(&mut self, name: &TableName, channel: Option<usize>) -> DbResult<bool> {
+        // MariaDB has `from->to,…`, and MySQL `(from,to),…`.
+        let renames = |said: &Record| {
+            let pairs = said.text("replicate_rewrite_db").replace("->", ",");
+            pairs.split(',').step_by(2).any(|from| from.trim_matches(['(', ' ']) == name.database)
+        };
         let takes = |status: &Record| status.number("sql_delay") == 0 && !leaves_out(status, name) && !renames(status);
-        Ok(self.replica_status().await?.iter().all(takes) && !renames(&self.variables))
+        let channels = self.replica_status().await?;
+        let own = channel.and_then(|ordinal| channels.get(ordinal));
+        Ok(own.map_or_else(|| channels.iter().all(takes), takes) && !renames(&self.variables))
     }
 
     pub(super) async fn read_ancestry(&mut self) -> DbResult<Ancestry> {
