@@ -61,6 +61,8 @@ pub struct Server {
     pub is_tidb: bool,
     /// On PostgreSQL, where a table's own name has only its schema.
     pub database: Option<String>,
+    /// What its databases, which each have an identity, share with each other and with its clones.
+    pub system: Option<String>,
     /// Shared by servers that hold the very same tables.
     pub cluster: Option<String>,
     /// What messages call it: its connection's name, or else its address.

@@ -27,6 +27,13 @@ pub struct Partition<Bound = DateTime> {
     pub bytes: u64,
 }
 
+impl Partition {
+    /// On PostgreSQL, partitions in two schemas can have one name.
+    pub fn identity(&self) -> (String, Option<TableName>) {
+        (self.name.clone(), self.table.clone())
+    }
+}
+
 /// A table's partitions as the catalog has them.
 #[derive(Debug, Default)]
 pub struct Declared {

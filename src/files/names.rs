@@ -41,6 +41,12 @@ impl BundleName {
         self.0.contains(&format!("_run{run}_"))
     }
 
+    /// Its name has the start of the epoch that it was staged in.
+    pub fn is_of_epoch(&self, epoch: &str) -> bool {
+        let unique = self.0.splitn(3, '_').nth(2).and_then(|rest| rest.split_once('-'));
+        unique.is_some_and(|(unique, _)| epoch.starts_with(unique))
+    }
+
     /// Marks a bundle whose rows stayed in the source. Format 1 says so only in the manifest.
     pub fn of_copy(self) -> Self {
         Self(format!("{self}_copy"))

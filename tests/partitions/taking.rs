@@ -14,6 +14,7 @@ on_each_engine!([
     an_archives_own_partition_that_is_set_aside_is_not_passed_over,
     each_month_goes_to_its_own_table,
     a_table_with_no_key_keeps_its_twins,
+    a_twin_that_the_dest_has_lost_is_copied_again,
     a_row_in_conflict_goes_back_to_the_live_table,
     what_is_set_aside_is_shown_and_finished,
     a_dest_that_was_emptied_meanwhile_is_filled_again,
@@ -142,6 +143,54 @@ fn each_month_goes_to_its_own_table(ends: Ends) {
 fn a_table_with_no_key_keeps_its_twins(ends: Ends) {
     let twins = "CREATE INDEX by_id ON t (id); INSERT INTO t SELECT * FROM t WHERE id IN (1, 4, 15)";
     leaves_and_comes_back(&ends.scene(&format!("{}; {twins}", months(ends, ""))), "", DUE_ROWS + 3);
+}
+
+fn a_twin_that_the_dest_has_lost_is_copied_again(ends: Ends) {
+    let twins = "CREATE INDEX by_id ON t (id); INSERT INTO t SELECT * FROM t WHERE id = 4";
+    let scene = ends.scene(&format!("{}; {twins}", months(ends, "")));
+    scene.crash_at("copied", "archive", WHOLE);
+    scene.dest.execute("DELETE FROM t WHERE id = 4; INSERT INTO t VALUES (4, '2020-01-15 10:00:00', 0)");
+    scene.archive(WHOLE).exits(0).says("copied again");
+    assert!(scene.dest.count("t WHERE id = 4") >= 2);
+}
+
+#[test]
+fn postgres_file_that_is_gone_with_its_manifest_is_missed() {
+    let archive = Setup::postgres_folder().archive(&months(Ends::postgres(), KEY));
+    archive.archive(&format!("{WHOLE} --max-rows 6 --batch-rows 2 --file-rows 2")).exits(4);
+    let files = archive.files(".parquet");
+    assert!(files.len() > 1);
+    let bundle = files[0].file_stem().unwrap().to_str().unwrap();
+    archive.files(bundle).iter().for_each(|file| std::fs::remove_file(file).unwrap());
+    archive.archive(WHOLE).exits(0).says("copied again").moved(DUE_ROWS);
+}
+
+#[test]
+fn postgres_partitions_of_one_name_are_told_apart() {
+    let scene = Ends::postgres()
+        .scene("CREATE TABLE t (id int, made timestamp, PRIMARY KEY (id, made)) PARTITION BY RANGE (made)");
+    for (from, to) in [(2020, 2021), (2021, 2022), (2022, 2090), (2090, 2091)] {
+        let schema = format!("{}_{from}", scene.source.database().name);
+        scene.source.execute(&format!(
+            "CREATE SCHEMA {schema}; CREATE TABLE {schema}.t PARTITION OF t FOR VALUES FROM ('{from}-01-01') TO ('{to}-01-01')"
+        ));
+    }
+    scene.source.execute("INSERT INTO t VALUES (1, '2020-06-01'), (2, '2021-06-01')");
+    scene.archive(WHOLE).exits(0).moved(2);
+    assert_eq!(names(&scene), "t t");
+}
+
+#[test]
+fn postgres_rows_go_back_into_new_partitions_beside_a_wide_one() {
+    let ends = Ends::postgres();
+    let ranges = [("t_2020", "2021-01-01"), ("t_2021", "2022-01-01"), ("t_now", "2090-01-01")];
+    let rows =
+        "INSERT INTO t VALUES (1, '2020-06-01', 0), (2, '2020-07-01', 1), (3, '2021-06-01', 0), (4, '2021-07-01', 1)";
+    let scene = ends
+        .scene(&format!("{}{rows}", crate::partitioned(ends, KEY, &ranges)))
+        .with_dest(&format!("CREATE TABLE t (id int, made timestamp, v int CHECK (v = 0){KEY})"));
+    scene.archive(WHOLE).exits(3).moved(2);
+    assert_eq!((scene.source.count("t"), asides(&scene)), (2, 0));
 }
 
 fn a_row_in_conflict_goes_back_to_the_live_table(ends: Ends) {

@@ -195,8 +195,8 @@ fn follow(replica: &PrivateServer, channel: &str, primary: &PrivateServer) {
     wait_until("the replica", || catalog.count("processlist WHERE command = 'Binlog Dump'") > 0);
 }
 
-fn waits_while_stopped(scene: &Scene, replica: &PrivateServer) {
-    let mut run = scene.held_at("journaled", "archive", DUE);
+fn waits_while_stopped(scene: &Scene, replica: &PrivateServer, flags: &str) {
+    let mut run = scene.held_at("journaled", "archive", &format!("{DUE} {flags}"));
     replica.server.execute("STOP ALL SLAVES");
     scene.home.release("journaled");
     scene.waits_for(&mut run, &format!("the dest's replica 127.0.0.1:{}", replica.server.port));
@@ -213,7 +213,8 @@ fn mariadb_replica_behind_a_relay_is_waited_for_unless_that_filters() {
     pair.catch_up();
     pair.replica.server.execute("CREATE DATABASE only_on_the_relay");
     let scene = || Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
-    waits_while_stopped(&scene(), &leaf);
+    waits_while_stopped(&scene(), &leaf, "");
+    waits_while_stopped(&scene(), &leaf, &format!("--dest-replica {}", pair.replica.server.unborn_database().url()));
 
     let filtered = scene();
     let ignore = format!("SET GLOBAL replicate_wild_ignore_table = '{}.%'", filtered.dest.database().name);
@@ -228,14 +229,15 @@ fn mariadb_replica_is_waited_for_whatever_it_does_to_other_databases() {
     follow(&pair.replica, "crm", &other);
     let scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
     let rewrite = format!("SET GLOBAL replicate_rewrite_db = '{}_2019->old'", scene.dest.database().name);
-    ["STOP SLAVE", &rewrite, "START SLAVE"].iter().for_each(|sql| pair.replica.server.execute(sql));
+    let namesake = format!("SET GLOBAL replicate_ignore_db = '{}'", scene.dest.database().name.to_uppercase());
+    ["STOP SLAVE", &rewrite, &namesake, "START SLAVE"].iter().for_each(|sql| pair.replica.server.execute(sql));
     pair.primary.server.execute("CREATE DATABASE caught_up");
     wait_until("the replica", || {
         Database { server: pair.replica.server, name: "information_schema".to_owned() }
             .count("schemata WHERE schema_name = 'caught_up'")
             == 1
     });
-    waits_while_stopped(&scene, &pair.replica);
+    waits_while_stopped(&scene, &pair.replica, "");
 }
 
 #[test]

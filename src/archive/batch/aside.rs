@@ -66,6 +66,8 @@ impl AsideSettler {
         let mut passed = earlier.unwrap_or_default();
         let rows = passed.rows + deletion.moved.iter().map(|family| family.parts.len() as u64).sum::<u64>();
         if let Some(first) = deletion.moved.first() {
+            *passed.rows_by_epoch.entry(moving.journal(|journal| journal.header.epoch.clone())).or_default() +=
+                rows - passed.rows;
             let is_new_period = passed.samples.last().is_none_or(|(last, _)| *last != period);
             let is_new_run = passed.runs.insert(moving.work.run);
             if is_new_period || is_new_run || rows.ilog2() > passed.rows.max(1).ilog2() {

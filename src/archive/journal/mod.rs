@@ -106,6 +106,9 @@ pub struct Passed {
     /// The first key of a few batches, in hexadecimal, and the runs that copied any.
     pub samples: Vec<(Option<Period>, String)>,
     pub runs: BTreeSet<i64>,
+    /// `rows`, by the epoch in which they passed.
+    #[serde(default)]
+    pub rows_by_epoch: BTreeMap<String, u64>,
 }
 
 /// A delete from a table with no key.

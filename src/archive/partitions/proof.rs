@@ -8,8 +8,8 @@ use crate::archive::journal::Passed;
 use crate::archive::plan::{Member, survey, walk_aside};
 use crate::archive::throttle::BATCH_BYTES;
 use crate::archive::{Request, rows_under};
-use crate::db::{Db, Key, Layout, Row};
-use crate::files::{BundleName, Manifest, records_of};
+use crate::db::{Db, Key, Layout, Row, tally};
+use crate::files::{BundleName, Manifest, TextForm, records_of};
 use crate::model::{Address, Direction};
 
 const KEYS_AT_ONCE: usize = 5000;
@@ -17,6 +17,7 @@ const KEYS_AT_ONCE: usize = 5000;
 async fn has_files(request: &Request, root: &Member, passed: &Passed, this_run: i64) -> Result<bool> {
     let storage = storage(request)?;
     let names = storage.list(&format!("{}/manifest", records_of(Some(&root.archive_name)))).await?;
+    let mut lacking = passed.rows_by_epoch.clone();
     for run in &passed.runs {
         let own = Vec::from_iter(
             names.iter().filter(|name| Manifest::is_name(name) && BundleName::of_file(name).is_of_run(*run)),
@@ -24,8 +25,18 @@ async fn has_files(request: &Request, root: &Member, passed: &Passed, this_run: 
         if own.is_empty() {
             return Ok(false);
         }
-        for name in own.into_iter().filter(|_| *run != this_run) {
+        for name in own {
+            let bundle = BundleName::of_file(name);
+            if *run == this_run {
+                lacking.retain(|epoch, _| !bundle.is_of_epoch(epoch));
+                continue;
+            }
             let Some(manifest) = Manifest::load(&storage, name).await? else { return Ok(false) };
+            // A text file gets no line for a row that it has as a spare.
+            let filed = if TextForm::of(manifest.format).is_some() { u64::MAX } else { manifest.files[0].rows };
+            for (_, rows) in lacking.iter_mut().filter(|(epoch, _)| bundle.is_of_epoch(epoch)) {
+                *rows = rows.saturating_sub(filed);
+            }
             let names = manifest.origin.tables[0].columns.iter().map(|column| &column.name);
             if !root.production.columns.iter().all(|column| names.clone().any(|name| *name == column.name)) {
                 return Ok(false);
@@ -37,7 +48,7 @@ async fn has_files(request: &Request, root: &Member, passed: &Passed, this_run: 
             }
         }
     }
-    Ok(true)
+    Ok(lacking.values().all(|rows| *rows == 0))
 }
 
 /// Files that are written twice stay twice, so this is asked before any more are. Staged ones are yet to be published.
@@ -71,8 +82,11 @@ async fn has_every_row(
         let scan = production.scan(&own, &filter, &walk, (after.as_ref(), until), (KEYS_AT_ONCE, BATCH_BYTES)).await?;
         let keys = Vec::from_iter(scan.rows.iter().map(|row| own.key_of(row)));
         let found = rows_under(archive, copies, &Vec::from_iter(&keys)).await?;
+        // With no key, identical rows need as many copies.
+        let needed = tally(&keys);
         let is_copied = |(key, row): (&Key, &Row)| {
-            found.get(key).is_some_and(|all| all.iter().any(|copy| archive.difference(copies, row, copy).is_none()))
+            let all = found.get(key).filter(|all| all.len() >= needed[key]);
+            all.is_some_and(|all| all.iter().any(|copy| archive.difference(copies, row, copy).is_none()))
         };
         if !keys.iter().zip(&scan.rows).all(is_copied) {
             return Ok(false);

@@ -41,7 +41,7 @@ struct Taking<'a> {
     /// The cutoff and the server's identity, once the plan has passed.
     fixed: Option<(Cutoff, String)>,
     /// The partitions whose rows this run has set aside. Any that they have now came late, or could not move.
-    taken: HashSet<String>,
+    taken: HashSet<(String, Option<TableName>)>,
     last_progress: Instant,
 }
 
@@ -304,7 +304,7 @@ impl Attempt<'_, '_> {
             self.finish_earlier().await?;
             return Ok(Some(format!("it cannot be set aside: {error}")));
         }
-        self.run.taken.insert(partition.name.clone());
+        self.run.taken.insert(partition.identity());
         work.info(format!("set the partition {} aside as {aside}", partition.name));
         gates::pass("set_aside").await;
         self.finish(&aside, false).await?;
@@ -317,7 +317,8 @@ impl Attempt<'_, '_> {
         let work = self.run.work;
         let Ok(now) = self.db.partitioning(&self.survey.root.production).await? else { return Ok(()) };
         let is_needed = if partition.table.is_some() { now.partitions.len() == 1 } else { now.bounds().len() <= 2 };
-        let Some(partition) = now.partitions.iter().find(|one| one.name == partition.name && !is_needed) else {
+        let Some(partition) = now.partitions.iter().find(|one| one.identity() == partition.identity() && !is_needed)
+        else {
             return Ok(());
         };
         let mut patience = Patience::new(work, &self.table);
@@ -354,7 +355,7 @@ impl Attempt<'_, '_> {
         for (nth, partition) in (1..).zip(self.survey.due.clone()) {
             self.check_limits()?;
             work.info(format!("partition {nth} of {due}: {}", partition.name));
-            if !self.run.taken.contains(&partition.name)
+            if !self.run.taken.contains(&partition.identity())
                 && let Some(cause) = self.take(&partition).await?
             {
                 work.warn(format!("the partition {} is moved row by row, since {cause}", partition.name));

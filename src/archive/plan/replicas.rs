@@ -6,7 +6,7 @@ use super::Plan;
 use super::inspect::Inspection;
 use crate::archive::Request;
 use crate::archive::throttle::{find_replicas, try_connecting};
-use crate::db::{Db, DbResult, Marker, Relation, TableName};
+use crate::db::{Db, DbResult, Marker, Relation, Server, TableName};
 use crate::model::{Address, Direction, counted};
 use crate::store::Home;
 use crate::work::{Found, KnownReplicas, Standby};
@@ -75,7 +75,10 @@ async fn find(
 ) -> Result<Found> {
     let found = find_replicas(home, primary, address, named, ignored).await?;
     let left_out = named.iter().map(|one| one.endpoint()).chain(ignored.iter().cloned());
-    Ok(known.complete([primary.server().identity.clone()].into_iter().chain(left_out).collect(), found))
+    let search = |server: String| Vec::from_iter([server].into_iter().chain(left_out.clone()));
+    let Server { identity, system, .. } = primary.server();
+    let place = system.as_ref().map(|system| format!("{system} at {}", address.endpoint()));
+    Ok(place.into_iter().chain([identity.clone()]).map(search).fold(found, |found, own| known.complete(own, found)))
 }
 
 pub async fn add_replicas(

@@ -3,6 +3,7 @@
 //! A feed that started without a snapshot shows no sooner than that. So a new pair of tables starts with one small
 //! batch whose rows are saved in the home, and samples of the batches that follow are looked for again and again.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -189,6 +190,16 @@ impl Trial {
             if_present(fs::remove_file(path))?;
         }
         self.store()
+    }
+
+    /// For copies that are about to be withdrawn, since their batch of a partition was cut off.
+    pub fn forget_samples(&mut self, layouts: &[Layout], keys: &[Vec<Key>]) -> Result<()> {
+        let before = self.kept.samples.len();
+        for (layout, keys) in layouts.iter().zip(keys) {
+            let keys: HashSet<String> = keys.iter().map(|key| hex::encode(key.bytes())).collect();
+            self.kept.samples.retain(|sample| sample.table != *layout.name() || !keys.contains(&sample.key));
+        }
+        if self.kept.samples.len() == before { Ok(()) } else { self.store() }
     }
 
     /// Leaves the samples for the next run to look for.

@@ -124,7 +124,9 @@ fn name(partitioning: &Partitioning, interval: Interval, (from, to): (DateTime, 
     let counter = digits.parse::<usize>().ok().filter(|_| from >= last_to);
     let counted = counter.map(|number| format!("{stem}{:0width$}", number + nth, width = digits.len())).filter(is_free);
     let spelling = if from.time() == Time::midnight() { "%Y%m%d" } else { "%Y%m%d%H%M" };
-    counted.unwrap_or_else(|| format!("{}_{}", stem.trim_end_matches('_'), from.strftime(spelling)))
+    let dated = format!("{}_{}", stem.trim_end_matches('_'), from.strftime(spelling));
+    let numbered = (2..).map(|number| format!("{dated}_{number}"));
+    counted.into_iter().chain([dated.clone()]).chain(numbered).find(is_free).unwrap_or_default()
 }
 
 /// The partitions that the table needs to take a row at `time`. The error says why it cannot have them.

@@ -84,6 +84,12 @@ impl Found {
     }
 }
 
+/// Where the replicas of `replica` may answer, if it passes its primary's changes on.
+async fn relayed_to(replica: &mut Db) -> Option<Vec<HostAndPort>> {
+    replica.engine.lineage().await.ok().filter(|lineage| lineage.is_relay)?;
+    Some(replica.engine.followers().await.into_iter().flatten().flat_map(|one| one.addresses).collect())
+}
+
 /// The relays between `primary` and `replica`, if it is connected to that or to one of `relays`.
 async fn relays_to(replica: &mut Db, primary: &mut Db, relays: &mut [(Db, Vec<Address>)]) -> Option<Vec<Address>> {
     if replica.channel_from(primary).await.ok()?.is_some() {
@@ -121,6 +127,15 @@ pub async fn find_replicas(
     let mut tried: BTreeSet<String> = named.iter().copied().chain([address]).map(Address::endpoint).collect();
     let mut servers = BTreeSet::from([primary.server().identity.clone()]);
     let (mut answered, mut relays) = (Vec::new(), Vec::new());
+    for address in named.iter().filter(|address| matches!(address, Address::MySql(_))) {
+        if let Ok(mut replica) = try_connecting(address).await
+            && replica.relation_to(primary).await.ok() == Some(Relation::Follows)
+            && let Some(followers) = relayed_to(&mut replica).await
+        {
+            hosts.extend(followers);
+            relays.push((replica, vec![(*address).clone()]));
+        }
+    }
     loop {
         let wanted = std::mem::take(&mut hosts)
             .into_iter()
@@ -154,8 +169,8 @@ pub async fn find_replicas(
         }
         let is_standby = replica.engine.is_standby().await.unwrap_or(false);
         found.reached.push(Replica { address: address.clone(), is_standby, relays: path.clone() });
-        if replica.engine.lineage().await.is_ok_and(|lineage| lineage.is_relay) {
-            hosts.extend(replica.engine.followers().await.into_iter().flatten().flat_map(|one| one.addresses));
+        if let Some(followers) = relayed_to(&mut replica).await {
+            hosts.extend(followers);
             relays.push((replica, [path, vec![address]].concat()));
         }
     }

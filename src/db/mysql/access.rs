@@ -64,10 +64,14 @@ impl MySql {
             from.database.eq_ignore_ascii_case(&to.database)
                 || rewrites.split([',', '>', ')']).any(|name| name.trim().eq_ignore_ascii_case(&to.database))
         };
-        let carries = |channel: &Record| reaches(channel.text("replicate_rewrite_db")) && !leaves_out(channel, to);
         match self.replica_status().await {
             Err(error) if error.failure == Failure::Denied => {}
-            channels => return Ok(Some(channels?.iter().any(carries))),
+            channels => {
+                let carries = |channel: &Record| {
+                    reaches(channel.text("replicate_rewrite_db")) && !leaves_out(channel, &self.variables, to)
+                };
+                return Ok(Some(channels?.iter().any(carries)));
+            }
         }
         if !reaches(self.variables.text("replicate_rewrite_db")) {
             return Ok(Some(false));

@@ -14,12 +14,19 @@ const FILTERS: [&str; 6] = [
     "replicate_wild_ignore_table",
 ];
 
-/// Whether a channel's filters surely leave the table out.
-pub(super) fn leaves_out(status: &Record, name: &TableName) -> bool {
-    let database = name.database.to_lowercase();
-    let table = format!("{}.{}", name.database, name.table).to_lowercase();
+/// Whether a channel's filters surely leave the table out. Servers differ in whether case matters in a table's filter.
+pub(super) fn leaves_out(status: &Record, variables: &Record, name: &TableName) -> bool {
+    let folds_case = variables.text("lower_case_table_names") != "0";
+    [true, folds_case].into_iter().all(|folds_tables| filters_out(status, name, folds_case, folds_tables))
+}
+
+fn filters_out(status: &Record, name: &TableName, folds_databases: bool, folds_tables: bool) -> bool {
+    let spelled = |text: &str, folds: bool| if folds { text.to_lowercase() } else { text.to_owned() };
+    let database = spelled(&name.database, folds_databases);
+    let table = spelled(&format!("{}.{}", name.database, name.table), folds_tables);
     let list = |filter: &str| -> Vec<String> {
-        status.text(filter).split(',').filter(|item| !item.is_empty()).map(str::to_lowercase).collect()
+        let folds = if filter.ends_with("_db") { folds_databases } else { folds_tables };
+        status.text(filter).split(',').filter(|item| !item.is_empty()).map(|item| spelled(item, folds)).collect()
     };
     let is_like = |pattern: &String| {
         let escaped = regex_lite::escape(&pattern.replace("\\_", "\0"));
@@ -125,7 +132,7 @@ impl MySql {
                     .any(|said| said.text("replicate_rewrite_db").contains(&name.database)),
             }
         };
-        Ok(channels.iter().filter(|status| !leaves_out(status, name)).map(upstream).collect())
+        Ok(channels.iter().filter(|status| !leaves_out(status, &self.variables, name)).map(upstream).collect())
     }
 
     /// The sum over its channels.
@@ -147,13 +154,15 @@ impl MySql {
     }
 
     pub(super) async fn applies_table_at_once(&mut self, name: &TableName, channel: Option<usize>) -> DbResult<bool> {
+        let channels = self.replica_status().await?;
         // MariaDB has `from->to,…`, and MySQL `(from,to),…`.
         let renames = |said: &Record| {
             let pairs = said.text("replicate_rewrite_db").replace("->", ",");
             pairs.split(',').step_by(2).any(|from| from.trim_matches(['(', ' ']) == name.database)
         };
-        let takes = |status: &Record| status.number("sql_delay") == 0 && !leaves_out(status, name) && !renames(status);
-        let channels = self.replica_status().await?;
+        let takes = |status: &Record| {
+            status.number("sql_delay") == 0 && !leaves_out(status, &self.variables, name) && !renames(status)
+        };
         let own = channel.and_then(|ordinal| channels.get(ordinal));
         Ok(own.map_or_else(|| channels.iter().all(takes), takes) && !renames(&self.variables))
     }

@@ -193,6 +193,7 @@ impl Postgres {
             thread: facts.is("direct").then(|| facts.number("thread")),
             read_only: facts.is("read_only"),
             weak_commits: None,
+            system: Some(facts.text("system").to_owned()),
             database: Some(facts.text("database").to_owned()),
             client_zone: facts.text("zone").to_owned(),
             client_mode: facts.text("date_order").to_owned(),

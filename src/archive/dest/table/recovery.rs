@@ -86,6 +86,7 @@ pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, r
         let noted = notes.len();
         notes.extend(reported);
         gates::pass("recovering").await;
+        moving.state().trial.as_mut().map_or(Ok(()), |trial| trial.forget_samples(&archive.layouts, &spare))?;
         archive.withdraw(&spare.iter().map(|keys| keys.iter().collect()).collect::<Vec<_>>()).await?;
         let carries_over = redo && doubled.iter().any(|keys| !keys.is_empty());
         for (table, keys) in doubled.into_iter().enumerate() {
