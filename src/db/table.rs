@@ -241,6 +241,8 @@ pub struct Table {
     pub is_partition: bool,
     /// Its own partitions or heirs, where those are tables.
     pub partitions: Vec<TableName>,
+    /// Those of them that stowdeck made as archives.
+    pub attached_archives: Vec<TableName>,
     /// The server reads an index in the order of its own columns only, and would sort all of a range to order its ties.
     pub sorts_whole_ranges: bool,
     /// Set where Citus keeps its rows on workers.

@@ -1,7 +1,7 @@
 //! Archives that are partitioned, moved, or fill further ones.
 
 use crate::archive::{Archive, Kind, oldest_age};
-use crate::scene::{Ends, Scene};
+use crate::scene::{Ends, Report, Scene};
 
 const OLD: &str = "--column created --older-than 30d";
 
@@ -300,6 +300,28 @@ fn postgres_partition_that_is_detached_from_an_archive_keeps_its_guards() {
     );
     scene.home.run(&purge.replace("kept", "cold")).exits(1).says("minimum age");
     assert_eq!(scene.dest.count("kept"), 1);
+}
+
+#[test]
+fn postgres_hold_covers_an_archive_that_is_renamed_or_moved_and_then_attached() {
+    for is_moved in [false, true] {
+        let scene = Ends::postgres()
+            .scene("CREATE TABLE t (id int PRIMARY KEY, created date); INSERT INTO t VALUES (1, '2020-01-01')");
+        scene.archive(OLD).exits(0).moved(1);
+        scene.home.run(&format!("legal-hold place --reason case --dest {} --table t", scene.urls[1])).exits(0);
+        let other = format!("{}_old", scene.dest.database().name);
+        let (change, name) = match is_moved {
+            true => (format!("CREATE SCHEMA {other}; ALTER TABLE t SET SCHEMA {other}"), format!("{other}.t")),
+            false => ("ALTER TABLE t RENAME TO t_old".to_owned(), "t_old".to_owned()),
+        };
+        scene.dest.execute(&format!(
+            "{change}; CREATE TABLE cold (LIKE {name} INCLUDING INDEXES) PARTITION BY RANGE (id);
+             ALTER TABLE cold ATTACH PARTITION {name} DEFAULT"
+        ));
+        let purge = format!("archive --source {} --table cold {OLD} --purge --yes", scene.urls[1]);
+        scene.home.run(&purge).exits(1).says("legal hold");
+        assert_eq!(scene.dest.count("cold"), 1);
+    }
 }
 
 #[test]

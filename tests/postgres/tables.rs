@@ -137,11 +137,13 @@ fn a_subscriber_is_refused() {
     scene.archive("--where id=1").exits(0);
     // The server publishes to itself, which is enough to enter the table in a subscription.
     scene.dest.execute("CREATE PUBLICATION all_rows FOR TABLE t");
+    let run = scene.held_at("read", "archive", DUE);
     scene.dest.execute(&format!(
         "CREATE SUBSCRIPTION follows CONNECTION 'host=127.0.0.1 port={} user=dba password={PASSWORD} dbname=postgres'
          PUBLICATION all_rows WITH (create_slot = false, enabled = false)",
         private.server.port
     ));
+    scene.finish(run, "read").exits(1).says("is a replica").moved(0);
     scene.refuses(DUE, "is a replica");
     scene.dest.execute("ALTER SUBSCRIPTION follows SET (slot_name = NONE); DROP SUBSCRIPTION follows");
     scene.archive(DUE).exits(0).moved(1);

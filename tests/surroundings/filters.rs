@@ -223,3 +223,10 @@ fn postgres_function_that_reads_the_table_is_refused_however_it_is_called() {
     }
     scene.archive("--where 't.oldest_id IS NULL AND t.id < 3'").exits(0).moved(2);
 }
+
+#[test]
+fn sqlite_takes_no_quoted_name_for_a_string() {
+    let scene = Ends::sqlite().scene(crate::scene::THREE_ROWS);
+    scene.refuses(r#"--where '"state" <> 1'"#, "no such column: state");
+    scene.archive(r#"--where '"id" = 1'"#).exits(0).moved(1);
+}

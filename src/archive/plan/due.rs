@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{records, survey};
 use crate::archive::Request;
 use crate::db::{Cutoff, Dating, Db, Failure, Filter, Kind, Table};
-use crate::model::{ColumnFormat, Expression, refuse};
+use crate::model::{ColumnFormat, Expression, Syntax, refuse};
 
 pub async fn add_age(
     db: &mut Db,
@@ -73,6 +73,22 @@ pub async fn build_filter(
             }
             result => result?,
         }
+        if db.engine.dialect().syntax() == Syntax::Sqlite {
+            check_quoted_names(db, table, expression).await?;
+        }
     }
     Ok(filter)
+}
+
+async fn check_quoted_names(db: &mut Db, table: &Table, expression: &Expression) -> Result<()> {
+    let Ok(strict) = Expression::parse(&expression.with_names_in_backticks(), Syntax::Sqlite) else { return Ok(()) };
+    let mut filter = Filter::default();
+    db.add_expression(&mut filter, table, &strict);
+    match db.try_filter(table, &filter).await {
+        Err(error) if error.failure == Failure::Other => refuse!(
+            "{error}, and SQLite would take that name in double quotes for a string. \
+             Correct it, or put a string in single quotes"
+        ),
+        result => Ok(result?),
+    }
 }

@@ -81,6 +81,16 @@ pub async fn check_table(db: &mut Db, table: &Table) -> Result<()> {
 
 /// Adds to `known` the holds that it has seen.
 pub async fn check_noting(known: &mut KnownHolds, db: &mut Db, table: &Table) -> Result<()> {
+    // One that was renamed or moved is known only by its own mark.
+    for name in &table.attached_archives {
+        if let Some(attached) = db.engine.describe(name).await? {
+            check_alone(known, db, &attached).await?;
+        }
+    }
+    check_alone(known, db, table).await
+}
+
+async fn check_alone(known: &mut KnownHolds, db: &mut Db, table: &Table) -> Result<()> {
     let table = &with_former_ancestors(db, table).await?;
     let kin = [table.kin(), vec![table.name.clone()]].concat();
     let notes = source_notes(db, table).await?;

@@ -69,6 +69,7 @@ const DEFINITION: &str = "SELECT concat_ws(E'\\n', oid,
         relforcerowsecurity, relhasrules)) FROM tree JOIN pg_class USING (oid)),
     (SELECT max((SELECT count(*) FROM pg_attribute WHERE attrelid = tree.oid AND attnum > 0 AND NOT attisdropped))
          FROM tree JOIN pg_class USING (oid) WHERE NOT relispartition),
+    (SELECT 'subscribed' FROM tree JOIN pg_subscription_rel ON srrelid = tree.oid LIMIT 1),
         (SELECT array_agg(DISTINCT concat(tgname, tgenabled)) FROM tree JOIN pg_trigger ON tgrelid = tree.oid)) AS definition
     FROM root";
 
@@ -95,7 +96,7 @@ const FOREIGN_KEYS: &str =
 /// The tables above it, the nearest first, and at height 0 those below it.
 const KIN: &str = ", above AS (SELECT oid, 0 AS height FROM root
         UNION SELECT inhparent, height + 1 FROM pg_inherits JOIN above ON inhrelid = above.oid)
-    SELECT nspname AS schema, relname AS name, height
+    SELECT nspname AS schema, relname AS name, height, obj_description(kin.oid, 'pg_class') AS comment
     FROM (SELECT * FROM above UNION SELECT oid, 0 FROM tree) kin JOIN pg_class USING (oid)
         JOIN pg_namespace n ON n.oid = relnamespace
     WHERE kin.oid <> (SELECT oid FROM root) ORDER BY height, relname";
@@ -249,6 +250,9 @@ impl Postgres {
         table.indexes = indexes(&self.records(&format!("{about}{INDEX_PARTS}")).await?);
         for kin in self.records(&format!("{about}{KIN}")).await? {
             let name = TableName { database: kin.text("schema").to_owned(), table: kin.text("name").to_owned() };
+            if kin.number("height") == 0 && kin.text("comment").starts_with(OWN_MARK) {
+                table.attached_archives.push(name.clone());
+            }
             if kin.number("height") > 0 { &mut table.ancestors } else { &mut table.partitions }.push(name);
         }
         if facts.is("has_heirs") {
