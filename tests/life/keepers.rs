@@ -364,3 +364,32 @@ fn mariadb_an_erasure_and_a_restore_spare_the_children_of_a_namesake() {
     scene.home.run("restore --source shop --dest vault --table accounts --where 'id = 4' --yes").exits(0);
     assert_eq!(scene.dest.rows("SELECT id FROM bills ORDER BY id"), ["1", "2"]);
 }
+
+fn hundred_days_old() -> crate::scene::Scene {
+    Ends::mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, made DATETIME NOT NULL, v INT, KEY (made));
+         INSERT INTO t SELECT seq, NOW() - INTERVAL 100 DAY, 0 FROM seq_1_to_20",
+    )
+}
+
+#[test]
+fn mariadb_rows_do_not_expire_by_the_default_of_a_column_that_took_their_dates_name() {
+    let (scene, flags) = (hundred_days_old(), "--column made --older-than 30d --keep-archive 2y");
+    scene.archive(flags).exits(0);
+    scene.source.execute("ALTER TABLE t RENAME COLUMN made TO born, ADD made DATETIME NOT NULL DEFAULT '1970-01-01'");
+    scene.dest.execute("ALTER TABLE t RENAME COLUMN made TO born");
+    for _ in 0..2 {
+        scene.archive(flags).exits(0);
+        assert_eq!(scene.dest.count("t"), 20);
+    }
+}
+
+#[test]
+fn mariadb_takeover_knows_how_long_a_killed_run_keeps_its_rows() {
+    let (scene, old) = (hundred_days_old(), "--column made --older-than 30d");
+    let run = scene.held_at("deleted", "archive", &format!("{old} --where id<=10 --keep-archive 20y --batch-rows 2"));
+    scene.kill(scene.advance(run, "deleted", "verified"), "verified");
+    let takeover = scene.line("archive", &format!("{old} --keep-archive 60d --takeover"));
+    Home::default().run(&takeover).exits(0).says("for 20y");
+    assert_eq!(scene.dest.count("t"), 20);
+}

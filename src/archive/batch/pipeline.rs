@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::backlog::ASK_EVERY;
 use super::{Batch, Moving, Next, Reader, Receiver, Settler, Verified};
-use crate::archive::{Family, KEEPALIVE, gates};
+use crate::archive::{Family, KEEPALIVE, gates, ledger};
 use crate::work::{Stop, Waiter};
 
 /// How long the batches under way may take to finish once the run is told to stop.
@@ -89,8 +89,13 @@ async fn settle(
     mut lanes: Vec<mpsc::Receiver<Copied>>,
 ) -> Result<StageEnd> {
     let mut used_at = Instant::now();
+    let mut unaware_dest = moving.request.archive.as_ref().filter(|_| moving.request.keep_archive.is_some());
     loop {
         settler.tend(&moving).await?;
+        if let Some(dest) = unaware_dest {
+            let entries = moving.state().tallies.entries();
+            unaware_dest = (!ledger::publish_early(dest, entries).await).then_some(dest);
+        }
         let Ok(next) = timeout(ASK_EVERY, lanes[0].recv()).await else {
             if used_at.elapsed() >= KEEPALIVE {
                 settler.ping().await?;

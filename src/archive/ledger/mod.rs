@@ -73,6 +73,17 @@ pub async fn publish(store: &Store, dest: Option<&Address>, is_own: impl Fn(&Led
     Ok(())
 }
 
+/// Shows other homes how long a run's rows are to be kept, in case it is killed and taken over. Its end replaces the
+/// entries. False while they have no rows.
+pub async fn publish_early(dest: &Address, mut entries: Vec<LedgerEntry>) -> bool {
+    entries.retain(|entry| entry.rows > 0);
+    if entries.is_empty() {
+        return false;
+    }
+    let _ = timeout(PUBLISH_DEADLINE, put_beside(dest, &entries)).await;
+    true
+}
+
 /// For work that is no move. What cannot be published now waits in the home.
 pub async fn record(store: &Store, dest: &Address, entries: &[LedgerEntry]) -> Result<()> {
     store.home.save_pending(entries)?;

@@ -94,11 +94,13 @@ impl Tallies {
         self.0.iter().map(|tally| &tally.names[0]).eq(tables.iter().map(|pair| &pair.production))
     }
 
-    pub fn save(&self, work: &Work) -> Result<()> {
+    pub fn entries(&self) -> Vec<LedgerEntry> {
         let now = Moment::now();
-        work.store
-            .home
-            .save_pending(&Vec::from_iter(self.0.iter().map(|tally| LedgerEntry { at: now, ..tally.entry.clone() })))
+        self.0.iter().map(|tally| LedgerEntry { at: now, ..tally.entry.clone() }).collect()
+    }
+
+    pub fn save(&self, work: &Work) -> Result<()> {
+        work.store.home.save_pending(&self.entries())
     }
 
     /// `layouts` are those of the families' rows.

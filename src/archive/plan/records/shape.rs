@@ -110,6 +110,10 @@ pub struct Shape {
 }
 
 impl Shape {
+    fn has(&self, column: &str) -> bool {
+        self.columns.iter().any(|own| own.name == column)
+    }
+
     /// Whether the source has, or has had, a column of that name.
     pub fn knows(&self, name: &str) -> bool {
         let mut names = self.columns.iter().map(|column| &column.name).chain(&self.former_columns);
@@ -182,6 +186,16 @@ pub(super) fn key_spellings(member: &Member) -> Vec<String> {
     member.key.iter().filter_map(|name| member.production.column(name)).map(Column::spelling).collect()
 }
 
+/// Whether the archive's date of this name may have been renamed, and `column` added since. That puts it at the end.
+fn may_have_taken_name(old: &Shape, archive: &Table, column: &Column) -> bool {
+    let ordinal = archive.columns.iter().position(|own| own.name == column.name).unwrap_or(0);
+    let (before, after) = archive.columns.split_at(ordinal);
+    column.is_date()
+        && column.backfill.is_some()
+        && before.iter().any(|own| own.is_date() && !old.knows(&own.name))
+        && after.iter().skip(1).all(|own| !old.has(&own.name) || own.is_date())
+}
+
 /// Of rows that are older than the notes, as those of format 1, any date may have been filled in. An adoption vouches
 /// for every column but a date, which an expiry goes by unasked.
 pub(super) async fn gained_columns(
@@ -195,7 +209,9 @@ pub(super) async fn gained_columns(
         filled.take_if(|_| !member.production.column(name).is_some_and(Column::is_date));
     }
     let is_new = |column: &&Column| match old {
-        Some(old) => !old.columns.iter().any(|own| own.name == column.name),
+        Some(old) => {
+            !old.has(&column.name) || member.archive.as_ref().is_some_and(|own| may_have_taken_name(old, own, column))
+        }
         None => column.is_date() && column.backfill.is_some(),
     };
     let new = Vec::from_iter(member.production.columns.iter().filter(is_new));
