@@ -469,6 +469,29 @@ fn mariadb_subpartitions_and_missing_privileges_are_refused() {
 }
 
 #[test]
+fn mysql84_partition_does_not_leave_past_a_hidden_trigger() {
+    let (ends, grants) = (Ends::mysql84(), "SELECT, INSERT, DELETE, CREATE, ALTER, DROP, LOCK TABLES");
+    let guarded = || {
+        let scene = ends.scene(&months(ends, KEY));
+        scene.source.execute("CREATE TRIGGER guard BEFORE DELETE ON t FOR EACH ROW SIGNAL SQLSTATE '45000'");
+        scene
+    };
+    let mut scene = guarded();
+    scene.limit_account(0, grants);
+    scene.home.run(&scene.line("purge", WHOLE)).exits(1).says("LOCK TABLES, TRIGGER");
+    assert_eq!(scene.source.count("t"), DUE_ROWS + 2);
+
+    let mut scene = guarded();
+    let (account, database) = (scene.limit_account(0, grants), scene.source.database().name.clone());
+    scene.source.execute(&format!(
+        "CREATE ROLE {database}_role; GRANT TRIGGER ON {database}.* TO {database}_role;
+         GRANT {database}_role TO {account}; SET DEFAULT ROLE ALL TO {account}"
+    ));
+    scene.archive(WHOLE).exits(1).says("guard on");
+    scene.archive(&format!("{WHOLE} --allow-triggers")).exits(0).moved(DUE_ROWS);
+}
+
+#[test]
 fn postgres_default_partitions_subpartitions_and_foreign_keys() {
     let ends = Ends::postgres();
     let scene = ends.scene(&format!(

@@ -77,6 +77,21 @@ impl MySql {
         Ok(!self.records(ways.join("; ")).await?.is_empty())
     }
 
+    /// Only SHOW GRANTS has what comes by a role, and what is revoked in part.
+    pub(super) async fn is_granted_triggers(&mut self, database: &str) -> DbResult<bool> {
+        let (own, mut verbs) = (format!("{}.* ", self.dialect.quote(database)), BTreeSet::new());
+        for row in self.records("SHOW GRANTS".to_owned()).await? {
+            let Some((verb, rest)) = row.only_value().split_once(' ') else { continue };
+            let Some((privileges, on)) = rest.split_once(" ON ") else { continue };
+            if privileges.split(", ").any(|own| ["TRIGGER", "ALL PRIVILEGES"].contains(&own))
+                && (on.starts_with("*.* ") || on.replace('\\', "").starts_with(&own))
+            {
+                verbs.insert(verb.to_owned());
+            }
+        }
+        Ok(verbs.contains("GRANT") && !verbs.contains("REVOKE"))
+    }
+
     pub(super) async fn sight(&mut self, name: &TableName) -> DbResult<Sight> {
         if let Some(sight) = self.sights.get(name) {
             return Ok(*sight);

@@ -95,6 +95,10 @@ impl Partitioner for MySql {
         let mut lacks_one = self.grant_for(&absent, &[Select, Insert, Delete, Create, Alter]).await?.is_some();
         let name = self.dialect.table(&absent);
         let locking = self.locks_tables().then(|| format!("LOCK TABLES {name} READ"));
+        // A hidden trigger that only refuses deletes shows in no other way, and DDL would pass it by.
+        let sees_triggers = self.sight(table).await?.triggers || self.is_granted_triggers(&table.database).await?;
+        let to_see_triggers = if sees_triggers { "" } else { ", TRIGGER" };
+        lacks_one |= !sees_triggers;
         for probe in [format!("DROP TABLE {name}")].into_iter().chain(locking) {
             match self.execute(probe).await {
                 Err(error) if error.failure == Failure::Lost => return Err(error),
@@ -103,7 +107,7 @@ impl Partitioner for MySql {
         }
         Ok(lacks_one.then(|| {
             let database = self.dialect.quote(&table.database);
-            format!("privileges are missing; run GRANT SELECT, INSERT, DELETE, CREATE, ALTER, DROP, LOCK TABLES ON {database}.* TO {}", self.grantee())
+            format!("privileges are missing; run GRANT SELECT, INSERT, DELETE, CREATE, ALTER, DROP, LOCK TABLES{to_see_triggers} ON {database}.* TO {}", self.grantee())
         }))
     }
 

@@ -41,6 +41,11 @@ const VARIABLES: &str = "'partial_revokes', 'log_output', \
 pub struct Record(HashMap<String, String>);
 
 impl Record {
+    /// For a result of one column, whose name varies.
+    pub fn only_value(&self) -> &str {
+        self.0.values().next().map_or("", String::as_str)
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
