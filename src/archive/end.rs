@@ -24,8 +24,8 @@ pub struct End {
     pub token: Option<String>,
     /// The replicas that must have each copy too, and whether each is sent the stamps.
     pub replicas: Vec<(Probe, bool)>,
-    /// So must the standbys that the server itself reports on.
-    pub standbys: Vec<String>,
+    /// So must these standbys, on which the server itself or else their relay reports.
+    pub standbys: Vec<(Option<Probe>, Vec<String>)>,
     /// Set on the archive's side.
     pub summer: Option<Summer>,
     /// On the side that is emptied, those that stood at preflight.

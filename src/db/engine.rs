@@ -522,6 +522,14 @@ pub trait Engine: Send {
     async fn followers(&mut self) -> DbResult<Vec<Follower>> {
         Ok(Vec::new())
     }
+    /// The followers that are not connected, and for which the server keeps its log.
+    async fn vacant_slots(&mut self) -> DbResult<Vec<Follower>> {
+        Ok(Vec::new())
+    }
+    /// The statement that lets this account find and measure the followers.
+    fn grant_for_followers(&self) -> String {
+        String::new()
+    }
     async fn upstreams(&mut self, _name: &TableName) -> DbResult<Vec<Upstream>> {
         Ok(Vec::new())
     }

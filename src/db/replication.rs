@@ -18,6 +18,17 @@ pub struct Progress {
     pub applied: u64,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    /// It could take its primary's place.
+    Standby,
+    /// So could this one, for the tables that are published.
+    Subscriber,
+    /// Change capture, a backup, or a reader of its primary's own storage.
+    #[default]
+    Other,
+}
+
 /// Something that takes a server's changes, as that server sees it.
 #[derive(Debug, Clone, Default)]
 pub struct Follower {
@@ -27,8 +38,10 @@ pub struct Follower {
     pub addresses: Vec<(String, u16)>,
     /// Where its primary can tell: how far it has come, and by how many seconds it is behind.
     pub progress: Option<(Progress, u64)>,
-    /// It could take its primary's place.
-    pub is_standby: bool,
+    /// Where its primary can tell: how far it has the log on its own disk.
+    pub stored: Option<u64>,
+    pub slot: Option<String>,
+    pub role: Role,
 }
 
 /// A primary whose changes reach a table.

@@ -9,7 +9,7 @@ use clap::Args;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::archive::{describe_files, find_replicas};
+use crate::archive::{Search, describe_files, find_replicas};
 use crate::db::{Db, Options};
 use crate::files::Storage;
 use crate::model::{
@@ -185,7 +185,7 @@ pub async fn test(store: &Store, target: &str) -> Result<String> {
     let tables = db.engine.tables(address.named_database()).await?.len() as u64;
     let took = started.elapsed().as_millis();
     let tables = counted(tables, "table");
-    let found = find_replicas(&store.home, &mut db, &address, &[], &[]).await?;
+    let found = find_replicas(&store.home, &mut db, &Search::on(&address, &[])).await?;
     let replicas = Some(found.names().join(", ")).filter(|names| !names.is_empty());
     let read_only = if db.server().read_only { ", read-only" } else { "" };
     let replicas = replicas.map(|names| format!("; replicas: {names}")).unwrap_or_default();

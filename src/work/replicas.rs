@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::db::Follower;
-use crate::model::Address;
+use serde::{Deserialize, Serialize};
+
+use crate::db::{Follower, Role};
+use crate::model::{Address, Moment};
 
 #[derive(Debug, Clone)]
 pub struct Replica {
@@ -15,14 +17,54 @@ pub struct Replica {
     pub relays: Vec<Address>,
 }
 
+/// A follower of which its primary, or the standby that feeds it, tells how far it has stored the log.
+#[derive(Debug, Clone)]
+pub struct Tracked {
+    pub follower: Follower,
+    pub relay: Option<Address>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Obstacle {
+    /// It is connected, and the account can neither reach it nor see how far it is.
+    Unseen,
+    /// An earlier run met it. This tells how it is now.
+    Gone(String),
+    VacantSlot,
+}
+
+/// A replica that could take over, and that cannot be waited for.
+#[derive(Debug, Clone)]
+pub struct Untracked {
+    /// As `ignore_replica` takes it.
+    pub name: String,
+    pub role: Role,
+    pub obstacle: Obstacle,
+}
+
+/// What the home keeps of a replica, which no longer shows on its primary once it has stopped.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Remembered {
+    /// Its host, or with no port, what its primary calls it.
+    pub name: String,
+    pub port: Option<u16>,
+    /// What it keeps when its address changes.
+    pub id: String,
+    pub missed_since: Option<Moment>,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Found {
     /// Those that answer to the primary's own account.
     pub reached: Vec<Replica>,
     /// Those on which the primary itself reports.
     pub reported: Vec<Follower>,
-    /// How many more there are.
-    pub unmeasured: usize,
+    /// The names of the others, as `ignore_replica` takes them.
+    pub unmeasured: Vec<String>,
+    pub tracked: Vec<Tracked>,
+    pub untracked: Vec<Untracked>,
+    /// The primary's identity, and what to remember under it.
+    pub memory: Option<(String, Vec<Remembered>)>,
 }
 
 /// A replica that must have each batch before it is deleted.
@@ -33,20 +75,25 @@ pub struct Standby {
     pub gets_stamps: bool,
 }
 
-impl Found {
-    /// Adds those that were found `earlier`, and are down or have yet to connect again.
-    fn keep(&mut self, earlier: &Self) {
-        let is_missing = |replica: &&Replica| self.reached.iter().all(|own| own.address != replica.address);
-        self.reached.extend(Vec::from_iter(earlier.reached.iter().filter(is_missing).cloned()));
-        // Several can have one name.
-        let mut names = Vec::from_iter(self.reported.iter().map(|own| own.name.clone()));
-        for follower in &earlier.reported {
-            match names.iter().position(|name| *name == follower.name) {
-                Some(ordinal) => drop(names.swap_remove(ordinal)),
-                None => self.reported.push(follower.clone()),
-            }
+/// Adds those of `earlier` that `own` lacks. Several can have one name.
+fn keep_by<T: Clone, N: PartialEq>(own: &mut Vec<T>, earlier: &[T], name: impl Fn(&T) -> N) {
+    let mut names = Vec::from_iter(own.iter().map(&name));
+    for one in earlier {
+        match names.iter().position(|other| *other == name(one)) {
+            Some(ordinal) => drop(names.swap_remove(ordinal)),
+            None => own.push(one.clone()),
         }
-        self.unmeasured = self.unmeasured.max(earlier.unmeasured);
+    }
+}
+
+impl Found {
+    /// Adds those that were found `earlier`, and are down or have yet to connect again. They are waited for.
+    fn keep(&mut self, earlier: &Self) {
+        keep_by(&mut self.reached, &earlier.reached, |replica| replica.address.clone());
+        keep_by(&mut self.reported, &earlier.reported, |follower| follower.name.clone());
+        keep_by(&mut self.tracked, &earlier.tracked, |one| (one.follower.name.clone(), one.relay.clone()));
+        keep_by(&mut self.unmeasured, &earlier.unmeasured, String::clone);
+        self.untracked.retain(|own| earlier.untracked.iter().any(|other| other.name == own.name));
     }
 }
 
@@ -60,9 +107,10 @@ impl KnownReplicas {
     /// With all that the same `search` has found before.
     pub fn complete(&self, search: Vec<String>, mut found: Found) -> Found {
         let mut by_search = self.by_search.lock().unwrap_or_else(PoisonError::into_inner);
-        let earlier = by_search.entry(search).or_default();
-        found.keep(earlier);
-        earlier.clone_from(&found);
+        if let Some(earlier) = by_search.get(&search) {
+            found.keep(earlier);
+        }
+        by_search.insert(search, found.clone());
         found
     }
 

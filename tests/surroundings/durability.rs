@@ -45,6 +45,26 @@ fn postgres_that_never_syncs_is_refused() {
 }
 
 #[test]
+fn postgres_that_stops_syncing_in_mid_run_stops_it() {
+    let dest = PrivateServer::start("postgres", &[], &[]);
+    let scene = Ends(Some([Server::postgres()[0], dest.server])).scene(THREE_ROWS);
+    let set = |value: &str| {
+        dest.server.execute(&format!("ALTER SYSTEM SET fsync = {value}"));
+        dest.server.execute("SELECT pg_reload_conf()");
+        wait_until("the reload", || {
+            scene.dest.count(&format!("pg_settings WHERE name = 'fsync' AND setting = '{value}'")) == 1
+        });
+    };
+    let run = scene.held_at("journaled", "archive", DUE);
+    set("off");
+    scene.finish(run, "journaled").exits(1).says("fsync=off");
+    assert_eq!(scene.source.count("t"), 3);
+    set("on");
+    scene.archive(DUE).exits(0).moved(2);
+    assert_eq!(counts(&scene), [1, 2]);
+}
+
+#[test]
 fn mariadb_replicas_of_the_receiving_side_get_each_batch_first() {
     let pair = Pair::start(&[]);
     let scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
@@ -261,9 +281,6 @@ fn mariadb_replicas_that_never_get_the_archive_are_told_of_and_not_waited_for() 
         let dest = format!("--dest-table unlogged.t_{}", source.port);
         scene.archive(&format!("{DUE} {dest}")).exits(0).moved(2).says("leaves unlogged out of its binlog");
     }
-    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS).with_dest("DO 0");
-    scene.limit_account(1, "SELECT, INSERT, DELETE, CREATE");
-    scene.archive(DUE).exits(0).says("1 replica that this account cannot reach or see into");
 }
 
 #[test]

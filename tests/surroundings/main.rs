@@ -28,6 +28,7 @@ mod ages;
 mod changes;
 mod durability;
 mod exemptions;
+mod failovers;
 mod families;
 mod feeds;
 mod filters;

@@ -108,24 +108,43 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], par
     Ok(())
 }
 
+/// One of `names` that has yet to store the log up to `written`, and how it stands.
+fn straggler(followers: &[Follower], names: &[String], written: u64) -> Option<(String, String)> {
+    // Several can have one name.
+    let mut waiting = names.to_vec();
+    let has_it = |follower: &&Follower| follower.stored.is_some_and(|stored| stored >= written);
+    for follower in followers.iter().filter(has_it) {
+        waiting.iter().position(|name| *name == follower.name).map(|ordinal| waiting.swap_remove(ordinal));
+    }
+    let standby = waiting.pop()?;
+    let lacking = match followers.iter().any(|follower| follower.name == standby && !has_it(&follower)) {
+        true => "does not have the batch yet",
+        false => "has disconnected; if it is gone for good, kill the run and start it again with ignore_replica",
+    };
+    Some((standby, lacking.to_owned()))
+}
+
 /// A standby that has the log on its own disk applies it before it takes over.
-async fn poll_standbys(moving: &Moving, to: &mut End) -> Result<()> {
+async fn poll_standbys(moving: &Moving, to: &mut End, standbys: &mut [(Option<Probe>, Vec<String>)]) -> Result<()> {
     let written = to.db.engine.log_position().await?.unwrap_or(0);
     let started = Instant::now();
-    loop {
-        // Several can have one name.
-        let (followers, mut waiting) = (to.db.engine.followers().await?, to.standbys.clone());
-        let has_it = |follower: &&Follower| follower.progress.is_some_and(|(progress, _)| progress.received >= written);
-        for follower in followers.iter().filter(has_it) {
-            waiting.iter().position(|name| *name == follower.name).map(|ordinal| waiting.swap_remove(ordinal));
+    for (relay, names) in standbys {
+        loop {
+            let straggler = match relay {
+                None => straggler(&to.db.engine.followers().await?, names, written),
+                Some(relay) => match async { relay.db().await?.engine.followers().await }.await {
+                    Ok(followers) => straggler(&followers, names, written),
+                    Err(error) => {
+                        relay.close();
+                        Some((relay.address.name(), format!("cannot be read: {error}")))
+                    }
+                },
+            };
+            let Some((standby, lacking)) = straggler else { break };
+            rest(moving, to, started, &standby, &lacking).await?;
         }
-        let Some(standby) = waiting.pop() else { return Ok(()) };
-        let lacking = match followers.iter().any(|follower| follower.name == standby && !has_it(&follower)) {
-            true => "does not have the batch yet",
-            false => "has disconnected; if it is gone for good, kill the run and start it again",
-        };
-        rest(moving, to, started, &standby, lacking).await?;
     }
+    Ok(())
 }
 
 pub async fn wait(moving: &Moving, to: &mut End, parts: &[&Part]) -> Result<()> {
@@ -139,7 +158,10 @@ pub async fn wait(moving: &Moving, to: &mut End, parts: &[&Part]) -> Result<()> 
         result?;
     }
     if !to.standbys.is_empty() {
-        poll_standbys(moving, to).await?;
+        let mut standbys = std::mem::take(&mut to.standbys);
+        let result = poll_standbys(moving, to, &mut standbys).await;
+        to.standbys = standbys;
+        result?;
     }
     moving.work.end_wait(Waiter::DestReplica);
     Ok(())

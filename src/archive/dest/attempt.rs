@@ -57,7 +57,13 @@ impl Attempt {
         let named = request.receiving_replicas().iter().map(|address| (address, true));
         let all = named.chain(self.inspection.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
         to.replicas = all.map(|(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps)).collect();
-        to.standbys = found.reported.iter().filter(|one| one.is_standby).map(|one| one.name.clone()).collect();
+        let mut tracked = found.tracked.clone();
+        tracked.sort_by_key(|one| one.relay.as_ref().map(Address::endpoint));
+        to.standbys.clear();
+        for fed in tracked.chunk_by(|one, next| one.relay == next.relay) {
+            let relay = fed[0].relay.as_ref().map(|address| Probe::new(address, options.clone()));
+            to.standbys.push((relay, fed.iter().map(|one| one.follower.name.clone()).collect()));
+        }
     }
 
     /// Gives `supply` a connection of its own to the server of `beside`, which is at `address`.
@@ -65,13 +71,9 @@ impl Attempt {
         let Self { moving, inspection, .. } = self;
         let home = &moving.work.store.home;
         let request = &moving.request;
-        moving.is_cautious.store(inspection.replicas.unmeasured > 0, Ordering::Relaxed);
-        inspection.replicas.remember(home, &request.production)?;
-        if !inspection.dest_replicas.reached.is_empty()
-            && let Some(dest) = &request.archive
-        {
-            inspection.dest_replicas.remember(home, dest)?;
-        }
+        moving.is_cautious.store(!inspection.replicas.unmeasured.is_empty(), Ordering::Relaxed);
+        inspection.replicas.remember(home)?;
+        inspection.dest_replicas.remember(home)?;
         let mut db = Db::connect(address, &self.reader).await?;
         if matches!(address, Address::Postgres(server) if !server.other_hosts.is_empty())
             && db.server().identity != beside.db.server().identity

@@ -6,7 +6,7 @@ use jiff::civil::DateTime;
 use crate::archive::plan::legal_hold;
 use crate::archive::plan::{Member, Plan, Verdict, asides_of, build_filter, minimum_age, survey};
 use crate::archive::ranges::{running_out, shown};
-use crate::archive::{Request, find_replicas, rowwise};
+use crate::archive::{Request, Search, find_replicas, rowwise};
 use crate::db::{Cutoff, Db, Filter, Partition, Partitioning, TriggerEvent};
 use crate::model::{Age, Direction, Refusal, bytes, count, counted, refuse};
 use crate::store::Home;
@@ -106,7 +106,7 @@ async fn check(home: &Home, db: &mut Db, request: &Request, survey: &Survey) -> 
     if let Some(bar) = db.partitioner()?.bar_to_taking(name).await? {
         return Ok(Verdict::Refuse(bar));
     }
-    let replicas = find_replicas(home, db, &request.production, &[], &request.options.ignore_replica).await?;
+    let replicas = find_replicas(home, db, &Search::on(&request.production, &request.options.ignore_replica)).await?;
     if let Some(replica) = replicas.reached.iter().find(|replica| !replica.is_standby) {
         return Ok(Verdict::Refuse(format!(
             "the replica {} filters or delays its changes, and halts if it lacks the table that a partition is exchanged with; \

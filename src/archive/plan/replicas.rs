@@ -2,14 +2,15 @@
 
 use anyhow::Result;
 
-use super::Plan;
+use super::checks::Verdict;
 use super::inspect::Inspection;
+use super::{Member, Plan};
 use crate::archive::Request;
-use crate::archive::throttle::{find_replicas, try_connecting};
-use crate::db::{Db, DbResult, Marker, Relation, Server, TableName};
+use crate::archive::throttle::{Search, find_replicas, flags_to_ignore, try_connecting};
+use crate::db::{Db, DbResult, Marker, Relation, Role, Server, TableName};
 use crate::model::{Address, Direction, counted};
 use crate::store::Home;
-use crate::work::{Found, KnownReplicas, Standby};
+use crate::work::{Found, KnownReplicas, Obstacle, Standby, Untracked};
 
 /// Whether each of `tables` gets at once from `primary` to the last replica of `path`, if each follows the one before.
 async fn gets_tables(primary: &mut Db, path: &[&Address], tables: &[TableName]) -> DbResult<Option<Vec<bool>>> {
@@ -65,20 +66,59 @@ async fn standbys(
 }
 
 /// With those that the run has found earlier.
-async fn find(
-    home: &Home,
-    primary: &mut Db,
-    address: &Address,
-    named: &[&Address],
-    ignored: &[String],
-    known: &KnownReplicas,
-) -> Result<Found> {
-    let found = find_replicas(home, primary, address, named, ignored).await?;
-    let left_out = named.iter().map(|one| one.endpoint()).chain(ignored.iter().cloned());
-    let search = |server: String| Vec::from_iter([server].into_iter().chain(left_out.clone()));
+async fn find(home: &Home, primary: &mut Db, search: &Search<'_>, known: &KnownReplicas) -> Result<Found> {
+    let found = find_replicas(home, primary, search).await?;
+    let left_out = search.named.iter().map(|one| one.endpoint()).chain(search.ignored.iter().cloned());
+    let key = |server: String| Vec::from_iter([server].into_iter().chain(left_out.clone()));
     let Server { identity, system, .. } = primary.server();
-    let place = system.as_ref().map(|system| format!("{system} at {}", address.endpoint()));
-    Ok(place.into_iter().chain([identity.clone()]).map(search).fold(found, |found, own| known.complete(own, found)))
+    let place = system.as_ref().map(|system| format!("{system} at {}", search.address.endpoint()));
+    Ok(place.into_iter().chain([identity.clone()]).map(key).fold(found, |found, own| known.complete(own, found)))
+}
+
+/// A subscriber has only the tables that are published.
+async fn drop_idle_subscribers(primary: &mut Db, found: &mut Found, tables: &[TableName]) -> DbResult<()> {
+    let mut roles = found.tracked.iter().map(|one| one.follower.role).chain(found.untracked.iter().map(|one| one.role));
+    if !roles.any(|role| role == Role::Subscriber) {
+        return Ok(());
+    }
+    for table in tables {
+        if primary.engine.publication_of(table).await?.is_some() {
+            return Ok(());
+        }
+    }
+    found.tracked.retain(|one| one.follower.role != Role::Subscriber);
+    found.untracked.retain(|one| one.role != Role::Subscriber);
+    Ok(())
+}
+
+/// Why a failover of `receiver` could lose rows that have moved, with the remedy.
+fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<String> {
+    let obstacle = &untracked.first()?.obstacle;
+    let is_alike = |one: &&Untracked| one.obstacle == *obstacle;
+    let names = Vec::from_iter(untracked.iter().filter(is_alike).map(|one| one.name.clone()));
+    let (server, listed) = (&receiver.server().name, names.join(", "));
+    let naming = if request.is_restore() { "" } else { "--dest-replica or " };
+    let (cause, remedy) = match obstacle {
+        Obstacle::Unseen => (
+            format!(
+                "{server} has {} that this account cannot reach or see into",
+                counted(names.len() as u64, "replica")
+            ),
+            format!(
+                "Run {} there, or name each with {naming}`conn add --replica`. If none ever takes over",
+                receiver.engine.grant_for_followers()
+            ),
+        ),
+        Obstacle::Gone(how) => (
+            format!("the replica {listed} of {server}, which an earlier run met, {how}"),
+            "Bring it back. If it is gone for good".to_owned(),
+        ),
+        Obstacle::VacantSlot => (
+            format!("nothing is connected to the replication slot {listed} of {server}"),
+            "Bring its replica back, or drop the slot. If that replica never takes over".to_owned(),
+        ),
+    };
+    Some(format!("{cause}, so a failover could lose rows that have moved. {remedy}, pass {}", flags_to_ignore(&names)))
 }
 
 pub async fn add_replicas(
@@ -89,43 +129,54 @@ pub async fn add_replicas(
     known: &KnownReplicas,
     Inspection { plan, members, replicas, dest_replicas, standbys: awaited, .. }: &mut Inspection,
 ) -> Result<()> {
-    let ignored = &request.options.ignore_replica;
     if request.direction == Direction::Copy {
         return Ok(());
     }
+    let (ignored, is_restore) = (&request.options.ignore_replica, request.is_restore());
     let named: Vec<&Address> = request.watched_replicas().collect();
-    *replicas = find(home, production, &request.production, &named, ignored, known).await?;
+    let search = Search { address: &request.production, named: &named, ignored, is_receiver: is_restore };
+    *replicas = find(home, production, &search, known).await?;
     plan.found_replicas = replicas.names();
     let limits = &request.options.limits;
     if limits.lag_in_force().is_some() && limits.rows_per_second.is_none() {
         plan.warnings.extend(replicas.caution(production));
     }
-    if request.is_restore() {
-        let tables = Vec::from_iter(members.iter().map(|member| member.production.name.clone()));
-        let named = Vec::from_iter(request.replicas.read.iter().chain(&request.replicas.watched));
-        *awaited = standbys(production, replicas, &named, &tables, known, plan).await;
-        return Ok(());
-    }
-    let Some((db, address)) = archive.zip(request.archive.as_ref()) else { return Ok(()) };
     // On one server a failover that loses a copy loses the later delete too.
-    let is_apart = db.server().identity != production.server().identity;
-    if is_apart {
-        *dest_replicas = find(home, db, address, &Vec::from_iter(&request.replicas.dest), ignored, known).await?;
+    let archive = archive.zip(request.archive.as_ref());
+    let is_apart = archive.as_ref().is_none_or(|(db, _)| db.server().identity != production.server().identity);
+    let shares_log = archive.as_ref().is_some_and(|(db, address)| {
+        let system = &db.server().system;
+        system.is_some() && *system == production.server().system && address.endpoint() == request.production.endpoint()
+    });
+    let name = |member: &Member| if is_restore { member.production.name.clone() } else { member.archive_name.clone() };
+    let tables = Vec::from_iter(members.iter().map(name));
+    let (receiver, found, also_named) = match archive {
+        _ if is_restore => {
+            (production, replicas, Vec::from_iter(request.replicas.read.iter().chain(&request.replicas.watched)))
+        }
+        None => return Ok(()),
+        Some((db, address)) => {
+            if is_apart {
+                let named = Vec::from_iter(&request.replicas.dest);
+                let search = Search { address, named: &named, ignored, is_receiver: true };
+                *dest_replicas = find(home, db, &search, known).await?;
+            }
+            let found = if is_apart { &*dest_replicas } else { &*replicas };
+            let (database, server) = (&tables[0].database, db.server().name.clone());
+            let has_any = !found.names().is_empty() || !found.untracked.is_empty();
+            if has_any && !db.engine.logs_changes_in(database).await? {
+                *dest_replicas = Found::default();
+                let cause = format!("{server} leaves {database} out of its binlog");
+                plan.warnings.push(format!("{cause}, so no replica has the archive, and none could take over"));
+            }
+            (db, dest_replicas, Vec::new())
+        }
+    };
+    drop_idle_subscribers(receiver, found, &tables).await?;
+    found.untracked.retain(|one| is_apart && (!shares_log || one.role == Role::Subscriber));
+    if let Some(refusal) = refusal(receiver, &found.untracked, request) {
+        plan.add_check("failover", Verdict::Refuse(refusal));
     }
-    let found = if is_apart { &*dest_replicas } else { &*replicas };
-    let (database, server) = (&members[0].archive_name.database, db.server().name.clone());
-    if !found.names().is_empty() && !db.engine.logs_changes_in(database).await? {
-        *dest_replicas = Found::default();
-        let cause = format!("{server} leaves {database} out of its binlog");
-        plan.warnings.push(format!("{cause}, so no replica has the archive, and none could take over"));
-    } else if is_apart && found.unmeasured > 0 {
-        plan.warnings.push(format!(
-            "the dest has {} that this account cannot reach or see into, and that a failover could find without the latest rows. \
-             Name each with --dest-replica or `conn add --replica`, or with --ignore-replica",
-            counted(found.unmeasured as u64, "replica")
-        ));
-    }
-    let tables = Vec::from_iter(members.iter().map(|member| member.archive_name.clone()));
-    *awaited = standbys(db, dest_replicas, &[], &tables, known, plan).await;
+    *awaited = standbys(receiver, found, &also_named, &tables, known, plan).await;
     Ok(())
 }

@@ -3,13 +3,19 @@
 mod crowding;
 mod discovery;
 mod gauges;
+mod memory;
+mod neighbours;
 mod pace;
 mod probe;
+mod search;
 mod trail;
+mod visits;
 
 pub use crowding::Crowding;
-pub use discovery::{ANSWER_DEADLINE, find_replicas, is_loopback, neighbour, try_connecting};
+pub use discovery::{find_replicas, flags_to_ignore};
 pub use gauges::{Throttle, lag_wait, strain};
+pub use neighbours::{ANSWER_DEADLINE, is_loopback, neighbour, try_connecting};
 pub use pace::{BATCH_BYTES, CAUTIOUS_ROWS_PER_SECOND, LOCK_TIME, Pace};
 pub use probe::{PROBE_DEADLINE, Probe};
+pub use search::Search;
 pub use trail::Trail;

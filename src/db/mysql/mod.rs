@@ -292,6 +292,14 @@ impl Engine for MySql {
         self.list_followers().await
     }
 
+    fn grant_for_followers(&self) -> String {
+        let privileges = match self.dialect.flavor {
+            Flavor::MariaDb if self.dialect.version >= [10, 5, 9] => "REPLICA MONITOR, REPLICATION MASTER ADMIN",
+            _ => "REPLICATION CLIENT, REPLICATION SLAVE",
+        };
+        format!("GRANT PROCESS, {privileges} ON *.* TO {}", self.grantee())
+    }
+
     async fn upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
         self.list_upstreams(name).await
     }

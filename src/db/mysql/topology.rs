@@ -3,7 +3,7 @@
 use super::Flavor;
 use super::session::{MySql, Record};
 use super::status::{field, number};
-use crate::db::{Ancestry, DbResult, Failure, Follower, Progress, TableName, Upstream};
+use crate::db::{Ancestry, DbResult, Failure, Follower, Progress, Role, TableName, Upstream};
 
 const FILTERS: [&str; 6] = [
     "replicate_do_db",
@@ -56,10 +56,10 @@ impl MySql {
     }
 
     /// What the replicas have reported of themselves, where the account may ask.
-    async fn registered_replicas(&mut self) -> DbResult<Vec<Record>> {
+    async fn registered_replicas(&mut self) -> DbResult<Option<Vec<Record>>> {
         let is_renamed = self.dialect.flavor == Flavor::MySql && self.dialect.version >= [8, 0, 22];
         let statement = if is_renamed { "SHOW REPLICAS" } else { "SHOW SLAVE HOSTS" };
-        Ok(self.records_if_allowed(statement).await?.unwrap_or_default())
+        self.records_if_allowed(statement).await
     }
 
     /// The hosts of the threads that the account sees with `condition`.
@@ -83,19 +83,26 @@ impl MySql {
             return Ok(Vec::new());
         }
         let registered = self.registered_replicas().await?;
+        // Every replica registers. A program that only reads the binlog need not.
+        let replicas = registered.as_ref().map_or(usize::MAX, Vec::len);
+        let registered = registered.unwrap_or_default();
         let mut hosts = self.thread_hosts("command LIKE 'Binlog Dump%'").await?;
+        if hosts.is_empty() {
+            hosts.extend(registered.iter().map(|row| row.text("host").to_owned()));
+        }
         let known = registered.len().max(self.status_value("Slaves_connected").await?.number("value") as usize);
         hosts.resize(hosts.len().max(known), String::new());
         // Nothing ties a registration to its thread, so each port is tried on each host.
         let port = |row: &Record| row.number("port") as u16;
         let reported = registered.iter().map(|row| (row.text("host").to_owned(), port(row)));
         let ports: Vec<u16> = registered.iter().map(port).chain([self.variables.number("port") as u16]).collect();
-        let follower = |name: String| {
+        let follower = |(ordinal, name): (usize, String)| {
             let guessed = ports.iter().map(|port| (name.clone(), *port));
             let addresses = guessed.chain(reported.clone()).filter(|(host, port)| !host.is_empty() && *port > 0);
-            Follower { addresses: addresses.collect(), name, ..Follower::default() }
+            let role = if ordinal < replicas { Role::Standby } else { Role::Other };
+            Follower { addresses: addresses.collect(), name, role, ..Follower::default() }
         };
-        Ok(hosts.into_iter().map(follower).collect())
+        Ok(hosts.into_iter().enumerate().map(follower).collect())
     }
 
     /// With any `binlog_do_db`, the other list is not looked at.
@@ -118,7 +125,7 @@ impl MySql {
             }
             channels => channels?,
         };
-        let replicas = if channels.is_empty() { Vec::new() } else { self.registered_replicas().await? };
+        let replicas = if channels.is_empty() { None } else { self.registered_replicas().await? };
         let upstream = |status: &Record| {
             let host = field(status, "master_host").to_owned();
             let port = number(status, "master_port") as u16;
@@ -126,7 +133,10 @@ impl MySql {
                 name: format!("{host}:{port}"),
                 address: Some((host, port)),
                 is_stopped: field(status, "slave_io_running") == "No" && field(status, "slave_sql_running") == "No",
-                is_mutual: replicas.iter().any(|row| row.number("server_id") == number(status, "master_server_id")),
+                is_mutual: replicas
+                    .iter()
+                    .flatten()
+                    .any(|row| row.number("server_id") == number(status, "master_server_id")),
                 is_renamed: [status, &self.variables]
                     .iter()
                     .any(|said| said.text("replicate_rewrite_db").contains(&name.database)),

@@ -284,6 +284,14 @@ impl Engine for Postgres {
         Ok([self.list_followers().await?, readers].concat())
     }
 
+    async fn vacant_slots(&mut self) -> DbResult<Vec<Follower>> {
+        self.list_vacant_slots().await
+    }
+
+    fn grant_for_followers(&self) -> String {
+        format!("GRANT pg_read_all_stats TO {}", self.dialect.quote(self.facts.text("account")))
+    }
+
     async fn upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
         self.list_upstreams(name).await
     }

@@ -42,6 +42,7 @@ const PASS_ON: &str = "SET LOCAL citus.propagate_set_commands";
 const FACTS: &str =
     "SELECT current_setting('server_version') AS version, current_setting('server_version_num') AS number,
     pg_backend_pid() AS thread, current_user AS account, current_database() AS database,
+    current_setting('port') AS port,
     (SELECT system_identifier FROM pg_control_system()) AS system,
     (SELECT oid FROM pg_database WHERE datname = current_database()) AS database_id,
     (SELECT extversion FROM pg_extension WHERE extname = 'citus') AS citus,

@@ -4,33 +4,45 @@ use super::catalog::about;
 use super::session::Postgres;
 use super::values::quoted;
 use super::wire::Record;
-use crate::db::{Ancestry, DbResult, Follower, Progress, TableName, Upstream};
+use crate::db::{Ancestry, DbResult, Follower, Progress, Role, TableName, Upstream};
 
 /// Standbys, and subscriptions to this database, which name their slot after themselves. Backups and change capture
-/// replay nothing, and say so only now and then. Without `pg_read_all_stats` only the names show.
-const FOLLOWERS: &str =
-    "SELECT application_name AS name, host(client_addr) AS host, slot_type IS DISTINCT FROM 'logical' AS is_standby,
+/// replay nothing, and say so only now and then. Without `pg_read_all_stats` only the names and the slots show.
+const FOLLOWERS: &str = "SELECT application_name AS name, host(client_addr) AS host, slot_name AS slot, slot_type,
         flush_lsn - '0/0' AS received, replay_lsn - '0/0' AS applied,
+        coalesce(flush_lsn, confirmed_flush_lsn, restart_lsn) - '0/0' AS stored,
         CASE WHEN replay_lsn < sent_lsn THEN extract(epoch FROM replay_lag) END AS seconds
     FROM pg_stat_replication LEFT JOIN pg_replication_slots ON active_pid = pid
-    WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal') AND (state IS NULL OR replay_lsn IS NOT NULL)
+    WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal', 'barman_receive_wal', 'barman_streaming_backup')
+        AND (state IS NULL OR replay_lsn IS NOT NULL)
         AND (slot_type IS DISTINCT FROM 'logical' OR (slot_name = application_name AND database = current_database()))";
+/// One with no position was never used, or has lost its log.
+const VACANT_SLOTS: &str = "SELECT slot_name AS name, slot_name AS slot, slot_type FROM pg_replication_slots
+    WHERE NOT active AND restart_lsn IS NOT NULL
+        AND (slot_type = 'physical' OR (plugin = 'pgoutput' AND database = current_database()))";
 const TIMELINES_BACK: u64 = 100;
 
 impl Postgres {
+    fn follower(&self, row: &Record) -> Follower {
+        let progress = Progress { received: row.number("received"), applied: row.number("applied") };
+        let host = row.get("host");
+        Follower {
+            name: host.map_or(row.text("name").to_owned(), |host| format!("{} at {host}", row.text("name"))),
+            // Nothing reports a standby's port, which is usually its primary's.
+            addresses: Vec::from_iter(host.map(|host| (host.to_owned(), self.facts.number("port") as u16))),
+            progress: row.get("applied").map(|_| (progress, row.number("seconds"))),
+            stored: row.get("stored").map(|_| row.number("stored")),
+            slot: row.get("slot").map(str::to_owned),
+            role: if row.text("slot_type") == "logical" { Role::Subscriber } else { Role::Standby },
+        }
+    }
+
     pub(super) async fn list_followers(&mut self) -> DbResult<Vec<Follower>> {
-        let follower = |row: &Record| {
-            let progress = Progress { received: row.number("received"), applied: row.number("applied") };
-            Follower {
-                name: row
-                    .get("host")
-                    .map_or(row.text("name").to_owned(), |host| format!("{} at {host}", row.text("name"))),
-                addresses: Vec::new(),
-                progress: row.get("applied").map(|_| (progress, row.number("seconds"))),
-                is_standby: row.is("is_standby"),
-            }
-        };
-        Ok(self.records(FOLLOWERS).await?.iter().map(follower).collect())
+        Ok(self.records(FOLLOWERS).await?.iter().map(|row| self.follower(row)).collect())
+    }
+
+    pub(super) async fn list_vacant_slots(&mut self) -> DbResult<Vec<Follower>> {
+        Ok(self.records(VACANT_SLOTS).await?.iter().map(|row| self.follower(row)).collect())
     }
 
     /// A table that also has a subscriber of its own may be one half of a pair that replicates both ways, or the middle
@@ -78,7 +90,7 @@ impl Postgres {
 
     /// A subscriber stops at the first change to a table or a column that it lacks.
     pub(super) async fn subscribed_publication(&mut self, name: &TableName) -> DbResult<Option<String>> {
-        let (schema, table) = (quoted(&name.database), quoted(&name.table));
+        let schema = quoted(&name.database);
         let by_schema = match self.facts.number("number") {
             150_000.. => format!(
                 "OR p.oid IN (SELECT pnpubid FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid WHERE nspname = {schema})"
@@ -86,10 +98,13 @@ impl Postgres {
             _ => String::new(),
         };
         let sql = format!(
-            "SELECT pubname FROM pg_publication p
-             WHERE (puballtables {by_schema}
-                    OR pubname IN (SELECT pubname FROM pg_publication_tables WHERE schemaname = {schema} AND tablename = {table}))
-                AND EXISTS (SELECT FROM pg_replication_slots WHERE plugin = 'pgoutput' AND database = current_database())"
+            "{}, kin AS (SELECT oid FROM tree UNION SELECT pg_partition_ancestors(oid)::oid FROM root)
+             SELECT pubname FROM pg_publication p
+             WHERE (puballtables {by_schema} OR pubname IN (
+                    SELECT pubname FROM kin JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+                        JOIN pg_publication_tables ON (schemaname, tablename) = (nspname, relname)))
+                AND EXISTS (SELECT FROM pg_replication_slots WHERE plugin = 'pgoutput' AND database = current_database())",
+            about(name)
         );
         Ok(self.record(&sql).await?.get("pubname").map(str::to_owned))
     }

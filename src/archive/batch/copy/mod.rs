@@ -7,7 +7,7 @@ mod write;
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use foldhash::HashMap;
 
@@ -104,6 +104,10 @@ pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Resul
     gates::pass("committed").await;
     to.db.await_flush().await?;
     moving.journal(|journal| journal.confirm(entry))?;
+    // A server's settings can change in mid-run.
+    if let Some(bar) = to.db.engine.bar_to_flushing().await? {
+        bail!(bar);
+    }
     gates::pass("written").await;
     for (ordinal, problem) in read_back(to, &tasks, &(0..tasks.len()).collect::<Vec<_>>(), &vacant).await? {
         // Production took the row whole, so a difference now is the application's own write.
