@@ -31,7 +31,7 @@ pub struct Verify {
     url: Option<String>,
     #[command(flatten)]
     step: VerifyStep,
-    /// Accept the tables' rows as they are now, for later checks to go by
+    /// Accept the archive's rows as they are now, for later checks to go by
     #[arg(long)]
     new_baseline: bool,
     /// List the files from their manifests, and do not read them

@@ -559,4 +559,7 @@ pub trait Engine: Send {
         name: &TableName,
         existing: Option<&Table>,
     ) -> DbResult<Vec<String>>;
+    async fn look_up_index_ddl(&mut self, table: &TableName, columns: &[Column]) -> DbResult<String> {
+        Ok(self.dialect().add_look_up_index(table, columns))
+    }
 }

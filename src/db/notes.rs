@@ -29,6 +29,8 @@ pub enum Topic {
     LegalHold,
     /// Where rows of a child have gone without their parents.
     MovedOn,
+    /// When a run found the table dropped or emptied, until that is accepted.
+    Loss,
 }
 
 impl Topic {
@@ -42,6 +44,7 @@ impl Topic {
             Self::SecondChecksum => "second checksum",
             Self::LegalHold => "legal hold",
             Self::MovedOn => "moved on",
+            Self::Loss => "loss",
         }
     }
 }
@@ -267,11 +270,14 @@ impl Db {
         for topic in [Topic::Source, Topic::Removal, Topic::MovedOn] {
             self.remove_marker(&slot.on(topic), None).await?;
         }
-        for topic in [Topic::Shape, Topic::Checksum, Topic::SecondChecksum] {
-            let own = slot.on(topic);
-            self.remove_marker(&own, None).await?;
-            self.execute(format!("DELETE FROM {}", self.rows_under(&own, &own.name))).await?;
+        for topic in [Topic::Shape, Topic::Checksum, Topic::SecondChecksum, Topic::Loss] {
+            self.forget_notes_of_all_shards(&slot.on(topic)).await?;
         }
         self.forget_copy_notes(&slot).await
+    }
+
+    pub async fn forget_notes_of_all_shards(&mut self, slot: &Slot) -> DbResult<()> {
+        self.remove_marker(slot, None).await?;
+        self.execute(format!("DELETE FROM {}", self.rows_under(slot, &slot.name))).await.map(drop)
     }
 }

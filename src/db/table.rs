@@ -224,6 +224,8 @@ pub struct Table {
     pub unfit: Option<String>,
     /// It is unfit, and can still be read and locked as a referrer.
     pub can_refer: bool,
+    /// Why rows may leave it, and none may be moved into it.
+    pub volatile: Option<String>,
     /// The comment by which stowdeck knows a table that it created.
     pub own_mark: Option<String>,
     pub estimated_rows: u64,

@@ -77,6 +77,9 @@ pub struct LedgerEntry {
     pub digest: Option<String>,
     /// About how many rows production's table had beforehand.
     pub source_rows: Option<u64>,
+    /// The rows, without spares, that later checks of these files start from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<u64>,
     /// What a check found wrong, or why a hold was placed.
     pub remark: Option<String>,
 }

@@ -26,14 +26,10 @@ pub async fn verify(store: &Store, step: &VerifyStep, read: bool, work: Option<&
             None => std::future::pending().await,
         }
     };
-    let report = tokio::select! {
-        report = verify_files(&address, step.table.as_deref(), read) => report?,
-        _ = stopped => return Ok(None),
-    };
-    if read && !store.is_read_only {
-        store.add_to_ledger(&report.entries).await?;
+    tokio::select! {
+        report = verify_files(store, &address, step, read) => report.map(Some),
+        _ = stopped => Ok(None),
     }
-    Ok(Some(report))
 }
 
 impl Executor for VerifyStep {

@@ -1,6 +1,6 @@
-//! `verify` on tables.
+//! `verify`, and what it knows to be missing.
 
-use crate::archive::{Archive, Kind};
+use crate::archive::{Archive, Kind, oldest_age};
 use crate::scene::{DUE, Ends, THREE_ROWS, numbers};
 
 scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [
@@ -8,7 +8,72 @@ scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [
     a_kill_at_any_stage_leaves_the_checksum_and_the_ledger_right,
     an_archive_from_before_takes_a_baseline_and_says_so,
     identical_rows_with_no_key_are_counted,
+    a_table_that_was_made_anew_is_missed_until_that_is_accepted,
+    parents_do_not_come_back_without_children_that_were_lost,
 ]);
+
+fn a_table_that_was_made_anew_is_missed_until_that_is_accepted(ends: Ends) {
+    let archive = Archive::new(ends, Kind::Table);
+    archive.take("--where 'id <= 10'");
+    archive.dest.execute("DROP TABLE line; DROP TABLE t");
+    archive.take("--where 'id <= 20'");
+    archive.take("");
+    archive.on_it("verify").exits(1).says("t was dropped, renamed or emptied").says("line was dropped");
+    // The family that is there now is whole.
+    archive.bring_back("id = 30");
+    assert_eq!(archive.source.count("line"), 2);
+    archive.on_it("verify --new-baseline").exits(0);
+    archive.on_it("verify").exits(0).says("57 rows").says("all match");
+}
+
+fn parents_do_not_come_back_without_children_that_were_lost(ends: Ends) {
+    for loss in ["ALTER TABLE line RENAME TO old_lines", "DELETE FROM line"] {
+        let archive = Archive::new(ends, Kind::Table);
+        archive.take("--where 'id <= 10'");
+        archive.dest.execute(loss);
+        let is_refused = || {
+            archive.restore("--where id=1").exits(1).says("would come back without them");
+            assert_eq!(archive.source.count("t WHERE id = 1"), 0);
+        };
+        is_refused();
+        archive.take("--adopt");
+        is_refused();
+        archive.on_it("verify --new-baseline").exits(0);
+        archive.bring_back("id IN (1, 30)");
+        assert_eq!([archive.source.count("t"), archive.source.count("line")], [2, 2]);
+    }
+}
+
+#[test]
+fn files_that_went_with_their_manifests_are_missed_until_that_is_accepted() {
+    let archive = Archive::new(Ends::sqlite(), Kind::Files);
+    let remove = |part: &str| {
+        let files = archive.files("").into_iter().filter(|path| path.to_str().unwrap().contains(part));
+        files.for_each(|path| std::fs::remove_file(path).unwrap());
+    };
+    let elsewhere = || crate::support::Home::default().run(&archive.command("verify"));
+    archive.take("--keep-source");
+    archive.home.run(&format!("verify {}", archive.urls[1])).exits(0).says("90 rows");
+    archive.take("");
+    archive.bring_back("id = 30");
+    archive.on_it(&format!("expire --older-than {} --yes", oldest_age())).exits(0);
+    elsewhere().exits(0).says("57 rows");
+    archive.on_it("verify").exits(0).says("57 rows");
+
+    remove("2020-01_");
+    for checked in [elsewhere(), archive.on_it("verify"), archive.on_it("verify")] {
+        checked
+            .exits(1)
+            .says("t should have 19 rows by the ledger, and its manifests list 9")
+            .says("line should have 38");
+    }
+    archive.on_it("verify --new-baseline").exits(0);
+    elsewhere().exits(0).says("27 rows");
+
+    // As by a rule that removes whatever is old.
+    ["2020-02_", "/_ledger/"].into_iter().for_each(remove);
+    archive.on_it("verify").exits(1).says("t should have 9 rows by the ledger, and its manifests list 0");
+}
 
 fn missing_changed_and_foreign_rows_are_named_until_they_are_accepted(ends: Ends) {
     let archive = Archive::new(ends, Kind::Table);

@@ -92,6 +92,21 @@ fn a_table_that_may_not_keep_what_it_is_given_is_refused() {
 }
 
 #[test]
+fn an_unlogged_table_gives_its_rows_up_and_takes_none_back() {
+    for to_files in [false, true] {
+        let mut scene = Ends::postgres().scene(&format!("{THREE_ROWS}; ALTER TABLE t SET UNLOGGED"));
+        if to_files {
+            scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+        }
+        scene.archive("--where id=1").exits(0).moved(1);
+        scene.archive(DUE).exits(0).moved(1);
+        scene.restore(DUE).exits(1).says("SET LOGGED");
+        scene.source.execute("ALTER TABLE t SET LOGGED");
+        scene.restore(DUE).exits(0).moved(2);
+    }
+}
+
+#[test]
 fn the_grants_that_a_refusal_names_are_enough_and_hidden_rows_are_refused() {
     let mut scene = Ends::postgres().scene(THREE_ROWS);
     let account = plain_account(&mut scene, 0);

@@ -189,13 +189,28 @@ fn postgres_statement_trigger_of_a_table_that_points_at_the_rows_does_not_fire()
 }
 
 #[test]
+fn mariadb_grants_on_single_tables_show_a_cascading_child_and_mask_no_hidden_one() {
+    let child = "CREATE TABLE k (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE)";
+    let mut scene = Ends::mariadb().scene(&format!("{THREE_ROWS}; {child}; INSERT INTO k VALUES (1, 1), (2, 2)"));
+    let account = scene.limit_account(0, "USAGE");
+    ["t", "k"].iter().for_each(|table| scene.source.execute(&format!("GRANT SELECT, DELETE ON {table} TO {account}")));
+    scene.archive("--where id=2 --with-children").exits(0).moved(2);
+    let elsewhere = referrer(&scene, "CASCADE");
+    scene.archive("--where id=1 --with-children").exits(1).says("by which foreign keys");
+    assert_eq!(elsewhere.count("c"), 1);
+    elsewhere.execute("DROP TABLE c");
+    scene.source.execute(&format!("{OTHER}; {ON_DELETE}"));
+    scene.archive("--where id=1 --with-children --allow-triggers").exits(1).says("whether only by the trigger wipe");
+}
+
+#[test]
 fn mariadb_or_postgres_table_that_cannot_move_can_still_keep_rows_from_moving() {
     let columns = "k (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id))";
     let versioned = format!("CREATE TABLE {columns} WITH SYSTEM VERSIONING");
-    for (ends, table) in [(Ends::mariadb(), versioned), (Ends::postgres(), format!("CREATE UNLOGGED TABLE {columns}"))]
-    {
+    let ruled = format!("CREATE TABLE {columns}; CREATE RULE quiet AS ON DELETE TO k DO ALSO NOTHING");
+    for (ends, table, cause) in [(Ends::mariadb(), versioned, "k is "), (Ends::postgres(), ruled, "k has the rule")] {
         let scene = ends.scene(&format!("{THREE_ROWS}; {table}; INSERT INTO k VALUES (1, 1)"));
-        scene.archive(&format!("{DUE} --with-children")).exits(1).says("k is ");
+        scene.archive(&format!("{DUE} --with-children")).exits(1).says(cause);
         scene.archive(&format!("{DUE} --unreferenced")).exits(0).moved(1);
         scene.holds("1|1|a 3|0|c", "2|1|b");
     }

@@ -98,7 +98,7 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
             None => first_look_up(member) == names || member.production.key().is_some_and(|key| key.starts_with(names)),
         };
         let columns = names.iter().filter_map(|name| member.production.column(name).cloned());
-        let statement = db.engine.dialect().add_look_up_index(&member.archive_name, &Vec::from_iter(columns));
+        let statement = db.engine.look_up_index_ddl(&member.archive_name, &Vec::from_iter(columns)).await?;
         if !is_indexed && !ddl.contains(&statement) {
             ddl.push(statement);
         }
@@ -109,7 +109,7 @@ pub async fn archive_ddl(db: &mut Db, request: &Request, members: &[Member]) -> 
         let columns = wanted.split('+').map(|name| survey::column(production, name.trim()).cloned());
         let columns: Vec<Column> = columns.collect::<Result<_>>().context("dest_index")?;
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
-        let statement = db.engine.dialect().add_look_up_index(archive_name, &columns);
+        let statement = db.engine.look_up_index_ddl(archive_name, &columns).await?;
         if archive.as_ref().and_then(|table| table.index_starting_with(&names)).is_none() && !ddl.contains(&statement) {
             ddl.push(statement);
         }

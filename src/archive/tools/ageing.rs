@@ -5,11 +5,11 @@ use jiff::tz::TimeZone;
 
 use super::file_ages::DATE_FORM;
 use super::file_expiry::{ExpiryRule, expire_files, preview_file_expiry};
+use super::file_records::Records;
 use super::keepers::Keepers;
 use super::table_erasure::{Doomed, TableErasure};
 use super::table_expiry::{drop_expired_tables, preview_table_expiry};
 use super::tables::{connect, family};
-use super::verify::Records;
 use crate::archive::Request;
 use crate::archive::dest::storage;
 use crate::archive::plan::{ADOPT, ColumnNote, SourceNote, add_age, records, reused_name, shape_of, survey};

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use tokio::task::{block_in_place, yield_now};
 
+use super::file_records::Records;
 use super::tables::{connect, read_filter};
-use super::verify::Records;
 use crate::archive::plan::check_subqueries_on_files;
 use crate::archive::plan::{SourceNote, reused_in_files};
 use crate::db::{Db, Row, Table, TableName, renamings};

@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::bundles::{Bundles, Judge, Matches};
 use super::file_ages::{ChildNames, protection};
+use super::file_records::Records;
 use super::table_erasure::note_left_alone;
 use super::tables::refuse_if_set_aside;
-use super::verify::{Records, entry_for};
+use super::verify::entry_for;
 use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
 use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::plan::records::Neighbours;

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::file_ages::{ChildNames, DATE_FORM, on_other_parent, on_source_clocks, protection, source_note};
-use super::verify::{Records, entry_for};
+use super::file_records::Records;
+use super::verify::entry_for;
 use crate::archive::dest::forget_source_if_empty;
 use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::plan::records::Neighbours;

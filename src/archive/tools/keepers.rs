@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::{Context, Result};
 
 use super::feeders::{Feeder, as_recorded, bare};
+use super::file_records::Records;
 use super::former_names::follow_renames;
-use super::verify::Records;
 use crate::archive::dest::storage;
 use crate::archive::plan::records::Neighbours;
 use crate::archive::{Request, ledger};

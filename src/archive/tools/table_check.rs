@@ -13,7 +13,7 @@ use crate::archive::journal::unfinished_writer;
 use crate::archive::keeping_alive;
 use crate::archive::plan::records;
 use crate::archive::plan::shape_of;
-use crate::db::{Db, Filter, Index, Layout, Row, Table, TableName};
+use crate::db::{Db, Filter, Index, Layout, Row, Slot, Table, TableName, Topic};
 use crate::model::{Address, Expression, LedgerAction, LedgerEntry, VerifyStep, count, counted, fingerprint};
 use crate::store::{Store, if_present};
 use crate::work::Work;
@@ -261,6 +261,21 @@ impl Checker<'_> {
     }
 }
 
+/// That a run found the table without its rows. Its new checksum knows nothing of those.
+async fn check_for_loss(checker: &mut Checker<'_>, name: &TableName, report: &mut Verification) -> Result<()> {
+    let Checker { store, address, step, db, .. } = checker;
+    let Some(found_at) = records::noted_loss(db, name).await? else { return Ok(()) };
+    let loss = format!("{name} was dropped, renamed or emptied before the run of {found_at}, and not by an expiry");
+    if step.new_baseline && !store.is_read_only {
+        db.forget_notes_of_all_shards(&Slot::of(name, None).on(Topic::Loss)).await?;
+        store.audit("accept changes", &name.to_string(), &address.name()).await?;
+        report.warnings.push(loss);
+    } else {
+        report.problems.push(format!("{loss}; if that is meant, --new-baseline accepts it"));
+    }
+    Ok(())
+}
+
 /// `None` if the run was stopped. The next check of the same archive goes on from there.
 pub async fn verify_tables(
     store: &Store,
@@ -304,6 +319,7 @@ pub async fn verify_tables(
                 return Ok(None);
             }
         }
+        check_for_loss(&mut checker, &table.name, &mut report).await?;
         let mut entry = entry_on(LedgerAction::Verify, address, &mut checker.db, table).await?;
         if let Some(earlier) = entries.iter().position(|earlier| earlier.archive_table == entry.archive_table) {
             entry = entries.remove(earlier);

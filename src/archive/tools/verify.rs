@@ -1,15 +1,20 @@
-//! Checks an archive in files against its manifests. It needs neither the home nor the source, and changes nothing.
+//! Checks an archive in files against its manifests and its ledger. It needs no source, and any home will do.
 
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use crate::archive::dest::{claimed_by, erasing, in_turn, unclaimed};
+use super::file_count::{Findings, compare_with_ledger};
+use super::file_records::Records;
+use crate::archive::dest::in_turn;
 use crate::archive::ledger::new_entry;
-use crate::db::{Options, TableName};
-use crate::files::{DataFile, Manifest, Storage, StoredTable, TextForm, looks_published, records_of, table_folder};
-use crate::model::{Address, LedgerAction, LedgerEntry, bytes, counted};
+use crate::db::Options;
+use crate::files::{
+    BundleName, DataFile, Manifest, Storage, StoredTable, TextForm, looks_published, records_of, table_folder,
+};
+use crate::model::{Address, LedgerAction, LedgerEntry, VerifyStep, bytes, counted};
+use crate::store::Store;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct ListedFile {
@@ -38,54 +43,10 @@ pub struct Verification {
     /// The tables that could not be judged, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,
-    #[serde(skip)]
-    pub entries: Vec<LedgerEntry>,
     /// Whether the files were read, and not only their manifests.
     pub checked: bool,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
-}
-
-/// The names of an archive's records.
-pub struct Records {
-    pub manifests: Vec<String>,
-    /// The record folders of the tables that a run is moving, or was interrupted on.
-    pub busy: BTreeSet<String>,
-    unclaimed: Vec<String>,
-}
-
-impl Records {
-    /// `table` is `TABLE` in any database, or `DATABASE.TABLE`.
-    pub async fn find(storage: &Storage, table: Option<&str>) -> Result<Self> {
-        let folder = table.and_then(|table| TableName::parse(table, Some(""))).map(|name| table_folder(&name));
-        let is_wanted = |name: &String| {
-            let own: String = name.split('/').skip(1).take(2).map(|part| format!("/{part}")).collect();
-            folder
-                .as_ref()
-                .is_none_or(|folder| if folder.starts_with('/') { own.ends_with(folder) } else { own[1..] == *folder })
-        };
-        let names: Vec<String> = storage.list(&records_of(None)).await?.into_iter().filter(is_wanted).collect();
-        Ok(Self {
-            busy: names
-                .iter()
-                .filter_map(|name| claimed_by(name).or(erasing::pending_in(name)))
-                .map(str::to_owned)
-                .collect(),
-            unclaimed: unclaimed(&names).cloned().collect(),
-            manifests: names.into_iter().filter(|name| Manifest::is_name(name)).collect(),
-        })
-    }
-
-    pub fn require_some(&self, storage: &Storage, table: Option<&str>) -> Result<()> {
-        if self.manifests.is_empty() && self.busy.is_empty() {
-            let of = table.map(|table| format!(" of {table}")).unwrap_or_default();
-            bail!(
-                "{} has no manifest{of}; give the dest as it was given to archive, and for a child its parent",
-                storage.locate("")
-            );
-        }
-        Ok(())
-    }
 }
 
 impl Verification {
@@ -175,19 +136,20 @@ async fn check(storage: &Storage, manifest: &Manifest) -> Result<()> {
 }
 
 /// Unless it is to `read` them, it only lists the files.
-pub async fn verify_files(address: &Address, table: Option<&str>, read: bool) -> Result<Verification> {
-    let storage = &Storage::at(address, Options::default().deadline)?;
+pub async fn verify_files(store: &Store, address: &Address, step: &VerifyStep, read: bool) -> Result<Verification> {
+    let (storage, table) = (&Storage::at(address, Options::default().deadline)?, step.table.as_deref());
     // Listed first, so that a file that is published meanwhile has its manifest or its staged files by the next look.
     let present = if read { storage.list("").await? } else { Vec::new() };
     let records = Records::find(storage, table).await?;
     let mut report = Verification { checked: read, ..Verification::default() };
-    let mut folders = BTreeSet::new();
+    let (mut folders, mut findings) = (BTreeSet::new(), Findings::default());
     for name in &records.manifests {
         let manifest = match Manifest::load(storage, name).await {
             Ok(Some(manifest)) => manifest,
             Ok(None) => continue,
             Err(error) => {
                 report.problems.push(format!("{error:#}"));
+                findings.unread.push(name.clone());
                 continue;
             }
         };
@@ -195,7 +157,10 @@ pub async fn verify_files(address: &Address, table: Option<&str>, read: bool) ->
         report.problems.extend(problem.clone());
         for (file, table) in manifest.files.into_iter().zip(&manifest.origin.tables) {
             folders.insert(table_folder(&table.archive) + "/");
-            let entry = entry_for(&mut report.entries, LedgerAction::Verify, address, table);
+            let (moved, roots) = findings.moved.entry(table.archive.to_string()).or_default();
+            *moved += if BundleName::of_file(name).is_of_copy() { 0 } else { file.rows };
+            roots.insert(manifest.origin.tables[0].archive.to_string());
+            let entry = entry_for(&mut findings.entries, LedgerAction::Verify, address, table);
             (entry.rows, entry.bytes) = (entry.rows + file.rows, entry.bytes + file.bytes);
             entry.remark = entry.remark.take().or(problem.clone());
             if !file.in_doubt.is_empty() {
@@ -208,6 +173,10 @@ pub async fn verify_files(address: &Address, table: Option<&str>, read: bool) ->
             report.files.push(ListedFile { table, run, dates, file });
         }
     }
+    if read {
+        let lines = [&mut report.problems, &mut report.warnings];
+        compare_with_ledger(store, (address, storage), step, &records, &mut findings, lines).await?;
+    }
     let listed: HashSet<&String> = report.files.iter().map(|listed| &listed.file.path).collect();
     // Another archive can lie within this one's folder.
     let own_records = format!("/{}/", records_of(None));
@@ -218,7 +187,7 @@ pub async fn verify_files(address: &Address, table: Option<&str>, read: bool) ->
     };
     let strays = present.iter().filter(|name| looks_published(name) && is_in_scope(name) && !listed.contains(name));
     let strays: Vec<String> = strays.map(|name| format!("{} is in no manifest", storage.locate(name))).collect();
-    if strays.is_empty() && records.unclaimed.is_empty() {
+    if strays.is_empty() && records.unclaimed.is_empty() && findings.entries.is_empty() {
         records.require_some(storage, table)?;
     }
     if records.busy.is_empty() { &mut report.problems } else { &mut report.warnings }.extend(strays);

@@ -7,9 +7,10 @@
 use std::collections::BTreeSet;
 
 use super::Flavor;
+use super::references::declared_in;
 use super::session::{MySql, Sight};
 use crate::db::engine::Blindness;
-use crate::db::{DbResult, Dialect, Failure, TableName, TriggerEvent};
+use crate::db::{DbResult, Dialect, Failure, ForeignKey, TableName, TriggerEvent};
 
 const OPENED: &str = "SHOW SESSION STATUS WHERE variable_name IN ('Table_open_cache_hits', 'Table_open_cache_misses')";
 /// A table's first use also opens the server's own tables of statistics.
@@ -140,13 +141,14 @@ impl MySql {
         let (mut reached, mut waiting) = (BTreeSet::new(), vec![name.clone()]);
         while let Some(parent) = waiting.pop() {
             for reference in self.foreign_keys_to(&parent).await? {
-                let sql = format!(
-                    "SELECT 1 FROM information_schema.referential_constraints
-                     WHERE {} AND {} AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')",
-                    self.catalog_row("constraint_schema", "table_name", &reference.from),
-                    self.catalog_row("unique_constraint_schema", "referenced_table_name", &parent)
-                );
-                if !self.records(sql).await?.is_empty() && reached.insert(reference.from.clone()) {
+                let keys = match self.show_definition(&reference.from).await {
+                    Err(error) if error.failure == Failure::Denied => Vec::new(),
+                    definition => declared_in(&definition?, &reference.from),
+                };
+                let is_to_parent = |key: &&ForeignKey| self.is_named(&parent, &key.parent.database, &key.parent.table);
+                if keys.iter().filter(is_to_parent).any(|key| key.follows_deletes)
+                    && reached.insert(reference.from.clone())
+                {
                     waiting.push(reference.from);
                 }
             }
@@ -175,7 +177,15 @@ impl MySql {
         } else if self.opens_referrers()
             && self.tables_reached(name, TriggerEvent::Delete).await? != self.tables_reached_by_known_keys(name).await?
         {
-            format!("a delete from {name} reaches other tables, and this account cannot see by which foreign keys")
+            match self.visible_triggers(name, Some(TriggerEvent::Delete)).await?.first() {
+                Some(trigger) => format!(
+                    "a delete from {name} reaches other tables, and this account cannot tell whether only by the trigger \
+                     {trigger}, or also by a hidden foreign key"
+                ),
+                None => format!(
+                    "a delete from {name} reaches other tables, and this account cannot see by which foreign keys"
+                ),
+            }
         } else {
             return Ok(None);
         };

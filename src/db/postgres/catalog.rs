@@ -185,9 +185,6 @@ impl Postgres {
                 "keeps rows in columnar storage, where they can be neither locked nor deleted; run SELECT alter_table_set_access_method({}, 'heap')",
                 quoted(part)
             ),
-            _ if let Some(part) = facts.get("unlogged") => {
-                format!("is unlogged, so a crash empties it; run ALTER TABLE {part} SET LOGGED")
-            }
             _ if facts.is("hides_rows") => format!(
                 "has row-level security, which would hide rows from this account; run ALTER ROLE {account} BYPASSRLS"
             ),
@@ -227,6 +224,9 @@ impl Postgres {
         let mut table = Table {
             name: asked.beside(facts.text("name")),
             unfit: self.unfitness(&facts),
+            volatile: facts
+                .get("unlogged")
+                .map(|part| format!("is unlogged, so a crash empties it; run ALTER TABLE {part} SET LOGGED")),
             own_mark: facts.get("comment").filter(|comment| comment.starts_with(OWN_MARK)).map(str::to_owned),
             estimated_rows: facts.number("rows"),
             is_partition: facts.is("is_partition"),
@@ -237,7 +237,7 @@ impl Postgres {
             self.add_distribution(&mut table).await?;
         }
         let bars_reading = ["wider_heir", "foreign_part", "columnar"].iter().any(|bar| facts.get(bar).is_some());
-        table.can_refer = facts.get("unlogged").or(facts.get("rule")).is_some()
+        table.can_refer = facts.get("rule").is_some()
             && ["r", "p"].contains(&facts.text("kind"))
             && !(bars_reading || facts.is("hides_rows") || self.has_citus());
         if table.unfit.is_some() && !table.can_refer {

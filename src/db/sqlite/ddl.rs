@@ -17,19 +17,20 @@ impl SqliteDialect {
         format!("{} {declared}", self.quote(&column.name))
     }
 
-    pub fn create_table(&self, source: &Table, lookup: &[String], name: &TableName) -> Vec<String> {
+    pub fn create_table(&self, source: &Table, name: &TableName) -> String {
         let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(column)).collect();
         lines.extend(source.key().map(|key| format!("PRIMARY KEY ({})", self.list(&key.columns()))));
         let columns = lines.join(",\n  ");
-        let mut statements = vec![format!(
-            "CREATE TABLE {} ( /* {} */\n  {columns}\n)",
-            self.table(name),
-            source.mark_for_archive(name)
-        )];
-        if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
-            statements.push(self.add_index(name, lookup, false));
-        }
-        statements
+        format!("CREATE TABLE {} ( /* {} */\n  {columns}\n)", self.table(name), source.mark_for_archive(name))
+    }
+
+    /// An index's name counts for the whole file, and stays with a table that is renamed. `taken` are in lower case.
+    pub fn create_index(&self, table: &TableName, columns: &[String], unique: bool, taken: &[String]) -> String {
+        let stem = format!("{}_by_{}", table.table, columns.join("_"));
+        let mut names = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
+        let name = names.find(|name| !taken.contains(&name.to_ascii_lowercase())).unwrap_or_default();
+        let unique = if unique { "UNIQUE " } else { "" };
+        format!("CREATE {unique}INDEX {} ON {} ({})", self.quote(&name), self.table(table), self.list(columns))
     }
 
     pub fn follow(&self, source: &Table, existing: &Table) -> Vec<String> {

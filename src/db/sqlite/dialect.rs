@@ -191,9 +191,7 @@ impl Dialect for SqliteDialect {
     }
 
     fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String {
-        let name = self.quote(&format!("{}_by_{}", table.table, columns.join("_")));
-        let unique = if unique { "UNIQUE " } else { "" };
-        format!("CREATE {unique}INDEX {name} ON {} ({})", self.table(table), self.list(columns))
+        self.create_index(table, columns, unique, &[])
     }
 
     /// A temporary table gives the values their columns' affinities, and the union the columns' collations.

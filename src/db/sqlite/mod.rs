@@ -18,8 +18,8 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow, SqliteSync
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Row, TypeInfo, ValueRef};
 
 use super::{
-    Ancestry, Cutoff, DbError, DbResult, Dialect, Engine, Failure, ForeignKey, Index, Lag, Layout, Lineage, Options,
-    Privilege, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
+    Ancestry, Column, Cutoff, DbError, DbResult, Dialect, Engine, Failure, ForeignKey, Index, Lag, Layout, Lineage,
+    Options, Privilege, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
 };
 use crate::model::{Age, Expression, Footprint, Moment, Syntax};
 use crate::store::{make_folder, open_to_append};
@@ -337,7 +337,20 @@ impl Engine for Sqlite {
         name: &TableName,
         existing: Option<&Table>,
     ) -> DbResult<Vec<String>> {
-        let create = || SqliteDialect.create_table(source, lookup, name);
-        Ok(existing.map_or_else(create, |existing| SqliteDialect.follow(source, existing)))
+        if let Some(existing) = existing {
+            return Ok(SqliteDialect.follow(source, existing));
+        }
+        let mut statements = vec![SqliteDialect.create_table(source, name)];
+        if !lookup.is_empty() && !source.key().is_some_and(|key| key.starts_with(lookup)) {
+            let columns = Vec::from_iter(lookup.iter().map(|name| Column { name: name.clone(), ..Column::default() }));
+            statements.push(self.look_up_index_ddl(name, &columns).await?);
+        }
+        Ok(statements)
+    }
+
+    async fn look_up_index_ddl(&mut self, table: &TableName, columns: &[Column]) -> DbResult<String> {
+        let taken = self.texts("SELECT lower(name) FROM sqlite_schema".to_owned()).await?.concat();
+        let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+        Ok(SqliteDialect.create_index(table, &names, false, &taken))
     }
 }

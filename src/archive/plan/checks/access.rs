@@ -74,6 +74,10 @@ pub async fn privileges(subject: &mut Subject<'_>) -> Result<Verdict> {
 }
 
 pub async fn durable(subject: &mut Subject<'_>) -> Result<Verdict> {
+    let mut restored = subject.members.iter().map(|member| &member.production).filter(|_| subject.request.is_restore());
+    if let Some(refusal) = restored.find_map(|table| Some(format!("{} {}", table.name, table.volatile.as_ref()?))) {
+        return Ok(Verdict::Refuse(refusal));
+    }
     let receiver = match subject.archive.as_deref_mut() {
         Some(archive) if !subject.request.is_restore() => archive,
         _ => &mut *subject.production,

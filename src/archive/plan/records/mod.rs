@@ -5,6 +5,7 @@ mod columns;
 mod detached;
 mod family;
 mod lineage;
+mod loss;
 mod neighbours;
 mod onward;
 mod presence;
@@ -22,7 +23,7 @@ use crate::archive::Request;
 use crate::archive::checksum::Checksum;
 use crate::archive::journal::{Header, Journal, TablePair, unique_text};
 use crate::db::{Column, Db, DbError, DbResult, Failure, Server, Slot, Table, TableName, Topic};
-use crate::model::{Direction, Period, Syntax, fingerprint};
+use crate::model::{Direction, Moment, Period, Syntax, fingerprint};
 use crate::store::Home;
 use shape::{ChildNote, gained_columns, key_spellings, next_shape, own_shape, shape_slot};
 
@@ -30,6 +31,7 @@ pub use columns::{ColumnNote, Reuse, reused_in_files, reused_name};
 pub use detached::{detached_from, refuse_if_detached, with_detached, with_former_ancestors};
 pub use family::{children_left_behind, new_parents};
 pub use lineage::lineage;
+pub use loss::noted_loss;
 pub use neighbours::Neighbours;
 pub use onward::{children_moved_on, note_onward_move};
 pub use presence::{all_periods, noted_table};
@@ -421,7 +423,7 @@ async fn adopt_other_kind(archive: &mut Db, request: &Request, name: &TableName,
 
 /// Inside a transaction. A restore claims nothing, and only follows a source that has moved.
 pub async fn write(archive: &mut Db, request: &Request, members: &[Member], records: &[Record]) -> Result<()> {
-    let claims = request.direction != Direction::Restore || request.adopts;
+    let (claims, started) = (request.direction != Direction::Restore || request.adopts, Moment::now());
     for (ordinal, (member, record)) in members.iter().zip(records).enumerate() {
         let name = &member.archive_name;
         let shard = request.shard.as_deref();
@@ -444,7 +446,10 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         if record.is_unborn || request.adopts && request.is_restore() && ordinal > 0 {
             onward::forget_onward_move(archive, name).await?;
         }
-        if record.is_unborn {
+        if let Some(table) = &member.archive {
+            loss::note_if_lost(archive, table, record.is_unborn, started).await?;
+        }
+        if record.is_unborn && member.archive.is_some() {
             archive.forget_copy_notes(&Slot::of(name, shard)).await?;
             archive.remove_marker(&Slot::of(name, shard).on(Topic::Checksum), None).await?;
         }

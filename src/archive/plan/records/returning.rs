@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::family::{name_it, unlinked_child, visible};
+use super::loss::has_lost_children;
 use super::shape::{ChildNote, Shape, own_shape};
 use super::{Neighbours, noted_table};
 use crate::archive::Request;
@@ -64,8 +65,21 @@ async fn archived_children(
         if request.selection.period.is_none() && visible(archive, &note.archive).await?.is_none() {
             follow_rename(production, archive, request, &members[0].production.name, &mut note).await?;
         }
+        let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default();
+        if let Some(parents) = &members[ordinal].archive
+            && has_lost_children(archive, [&parents.name, &note.archive], request.shard.as_deref()).await?
+            && visible(production, &table).await?.is_some()
+            && archive.has_rows(parents).await?
+        {
+            refuse!(
+                "rows of {parent} were archived with their children in {}, which has been dropped, renamed or emptied \
+                 since, so they would come back without them. Put those rows back there. Then, or to do without them, \
+                 run `stowdeck verify --new-baseline` on {}",
+                note.archive,
+                members[0].archive.as_ref().unwrap_or(parents).name_without_period()
+            );
+        }
         if let Some(stored) = noted_table(archive, &note.archive).await? {
-            let table = TableName::parse(&note.table, Some(&parent.database)).unwrap_or_default();
             let Some(own) = production.engine.describe(&table).await? else {
                 if !archive.has_rows(&stored).await? {
                     continue;

@@ -77,7 +77,7 @@ pub async fn add_archives(db: &mut Db, request: &Request, members: &mut [Member]
         if let Some(table) = &mut member.archive {
             table.attachments = attachments;
             member.archive_name = table.name.clone();
-            if let Some(reason) = &table.unfit {
+            if let Some(reason) = table.unfit.as_ref().or(table.volatile.as_ref().filter(|_| !request.is_restore())) {
                 bail!("the dest {} {reason}", table.name);
             }
         }
