@@ -10,8 +10,8 @@ use super::family::Part;
 use super::known_holds::KnownHolds;
 use super::throttle::Probe;
 use crate::db::{
-    Counts, Db, DbError, DbResult, Failure, Flushing, Key, Layout, Lock, Reference, Row, Spans, TableName, has_loops,
-    repeated, tally,
+    Counts, Db, DbError, DbResult, Failure, Flushing, Follower, Key, Layout, Lock, Reference, Row, Spans, TableName,
+    has_loops, repeated, tally,
 };
 
 /// Well inside the time after which the server ends a silent session.
@@ -25,7 +25,9 @@ pub struct End {
     /// The replicas that must have each copy too, and whether each is sent the stamps.
     pub replicas: Vec<(Probe, bool)>,
     /// So must these standbys, on which the server itself or else their relay reports.
-    pub standbys: Vec<(Option<Probe>, Vec<String>)>,
+    pub standbys: Vec<(Option<Probe>, Vec<Follower>)>,
+    /// How long they are waited for, where a person waits too.
+    pub replica_patience: Option<Duration>,
     /// Set on the archive's side.
     pub summer: Option<Summer>,
     /// On the side that is emptied, those that stood at preflight.
@@ -106,6 +108,7 @@ impl End {
             token: None,
             replicas: Vec::new(),
             standbys: Vec::new(),
+            replica_patience: None,
             summer: None,
             legal_holds: KnownHolds::default(),
             flushing: Flushing::AtCommit,

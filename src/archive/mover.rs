@@ -112,8 +112,10 @@ impl Mover {
             }
         };
         self.locks.insert(locks).lock_on_server(production).await?;
+        if request.direction.deletes_from_production() || request.is_restore() {
+            records::note_change_of_source(production, &inspection.members).await?;
+        }
         if request.direction.deletes_from_production() {
-            records::note_removal_from_source(production, &inspection.members).await?;
             records::note_onward_move(production, request, &inspection.members[0], inspection.walk.as_ref()).await?;
         }
         let tables = inspection.table_pairs(request);

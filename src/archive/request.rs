@@ -54,6 +54,9 @@ pub struct Replicas {
     pub of_production: Vec<Address>,
     /// They follow the archive, and must have each batch before that is deleted. A restore does not use them.
     pub dest: Vec<Address>,
+    /// What each side's connection ignores. The other side may have replicas of the same names.
+    pub ignored_of_production: Vec<String>,
+    pub ignored_of_dest: Vec<String>,
 }
 
 /// What a move is asked beyond what a table needs.
@@ -166,6 +169,10 @@ impl Request {
     /// The named replicas of the side that takes the rows.
     pub fn receiving_replicas(&self) -> &[Address] {
         if self.is_restore() { &self.replicas.of_production } else { &self.replicas.dest }
+    }
+
+    pub fn ignored_of_production(&self) -> Vec<String> {
+        [&self.options.ignore_replica[..], &self.replicas.ignored_of_production].concat()
     }
 
     pub fn watched_replicas(&self) -> impl Iterator<Item = &Address> {

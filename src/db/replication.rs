@@ -29,6 +29,15 @@ pub enum Role {
     Other,
 }
 
+/// What a MySQL or MariaDB replica has told its primary.
+#[derive(Debug, Clone, Copy)]
+pub struct Registration {
+    pub server_id: u64,
+    pub port: u16,
+    /// Otherwise its name is the host of one of the threads that send the binlog, maybe not of its own.
+    pub has_host: bool,
+}
+
 /// Something that takes a server's changes, as that server sees it.
 #[derive(Debug, Clone, Default)]
 pub struct Follower {
@@ -40,8 +49,17 @@ pub struct Follower {
     pub progress: Option<(Progress, u64)>,
     /// Where its primary can tell: how far it has the log on its own disk.
     pub stored: Option<u64>,
+    /// One that outlasts its connection.
     pub slot: Option<String>,
+    pub registration: Option<Registration>,
     pub role: Role,
+}
+
+impl Follower {
+    /// Several with no slot can have one name.
+    pub fn key(&self) -> &str {
+        self.slot.as_ref().unwrap_or(&self.name)
+    }
 }
 
 /// A primary whose changes reach a table.
@@ -84,6 +102,7 @@ pub struct Channel {
     pub position: Option<Position>,
     /// The ids or UUIDs of the servers whose changes have reached it, maybe through others.
     pub origins: Vec<String>,
+    pub has_slot: bool,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -94,6 +94,11 @@ impl Manifest {
         Ok(Some(manifest))
     }
 
+    /// Whether the manifest of this `name` has only spares. Lines of text also stand for the rows once those have moved.
+    pub fn has_only_spares(&self, name: &str) -> bool {
+        self.format == FileFormat::Parquet && BundleName::of_file(name).is_of_copy()
+    }
+
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.rows).sum()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Age, Direction, Moment, Period};
+use super::{Address, Age, Direction, Moment, Period, is_default};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
@@ -32,6 +32,14 @@ impl From<Direction> for LedgerAction {
             Direction::Restore => Self::Restore,
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    /// Without spares.
+    pub rows: u64,
+    /// How many the ledger then knew to have been taken out. An older entry can arrive later, as in a mirror.
+    pub removed: u64,
 }
 
 /// One action on one table. It is stored as it is, so fields may only be added.
@@ -77,9 +85,12 @@ pub struct LedgerEntry {
     pub digest: Option<String>,
     /// About how many rows production's table had beforehand.
     pub source_rows: Option<u64>,
-    /// The rows, without spares, that later checks of these files start from.
+    /// Of the rows that an expiry or an erasure took from files, those in files of spares.
+    #[serde(skip_serializing_if = "is_default")]
+    pub spares: u64,
+    /// Later checks start from this one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub baseline: Option<u64>,
+    pub baseline: Option<Baseline>,
     /// What a check found wrong, or why a hold was placed.
     pub remark: Option<String>,
 }

@@ -63,7 +63,7 @@ pub use inventory::{Inventory, LARGEST_BYTES};
 pub use job::{Archiving, Job, Missed, Overlap};
 pub use job_edit::JobEdit;
 pub use job_file::{Decoder, LARGEST_FILE_BYTES};
-pub use ledger::{ArchiveSummary, LedgerAction, LedgerEntry};
+pub use ledger::{ArchiveSummary, Baseline, LedgerAction, LedgerEntry};
 pub use limits::{Limits, MOST_BATCH_ROWS, MaxLoad, MoveOptions};
 pub use log_line::{Level, Needle, plain_text, without_escapes};
 pub use minimum_age::{MinimumAge, MinimumAges};

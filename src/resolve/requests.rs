@@ -128,16 +128,16 @@ impl Inherited {
         let archive = request.archive.as_ref().map(server);
         let into_tables = request.direction == Direction::Archive && !request.has_files();
         for (own, care) in &self.care {
-            let replicas = if *own == production {
+            let (replicas, ignored) = if *own == production {
                 request.options.limits = request.options.limits.over(&care.limits());
-                &mut request.replicas.of_production
+                (&mut request.replicas.of_production, &mut request.replicas.ignored_of_production)
             } else if Some(own) == archive.as_ref() && into_tables {
-                &mut request.replicas.dest
+                (&mut request.replicas.dest, &mut request.replicas.ignored_of_dest)
             } else {
                 continue;
             };
             replicas.extend(addresses(store, &care.replica).await?);
-            request.options.ignore_replica.extend(care.ignore_replica.iter().cloned());
+            ignored.extend(care.ignore_replica.iter().cloned());
         }
         Ok(())
     }

@@ -28,6 +28,8 @@ pub struct Tracked {
 pub enum Obstacle {
     /// It is connected, and the account can neither reach it nor see how far it is.
     Unseen,
+    /// It is connected, and this tells why the account did not get in where it should answer.
+    Closed(String),
     /// An earlier run met it. This tells how it is now.
     Gone(String),
     VacantSlot,
@@ -50,6 +52,10 @@ pub struct Remembered {
     pub port: Option<u16>,
     /// What it keeps when its address changes.
     pub id: String,
+    /// On the primary itself.
+    pub slot: Option<String>,
+    /// What its own replicas are remembered under once it is promoted.
+    pub promoted: String,
     pub missed_since: Option<Moment>,
 }
 
@@ -63,7 +69,7 @@ pub struct Found {
     pub unmeasured: Vec<String>,
     pub tracked: Vec<Tracked>,
     pub untracked: Vec<Untracked>,
-    /// The primary's identity, and what to remember under it.
+    /// What to remember, and under which name of the primary.
     pub memory: Option<(String, Vec<Remembered>)>,
 }
 
@@ -87,11 +93,15 @@ fn keep_by<T: Clone, N: PartialEq>(own: &mut Vec<T>, earlier: &[T], name: impl F
 }
 
 impl Found {
+    pub fn add_untracked(&mut self, name: &str, role: Role, obstacle: Obstacle) {
+        self.untracked.push(Untracked { name: name.to_owned(), role, obstacle });
+    }
+
     /// Adds those that were found `earlier`, and are down or have yet to connect again. They are waited for.
     fn keep(&mut self, earlier: &Self) {
         keep_by(&mut self.reached, &earlier.reached, |replica| replica.address.clone());
         keep_by(&mut self.reported, &earlier.reported, |follower| follower.name.clone());
-        keep_by(&mut self.tracked, &earlier.tracked, |one| (one.follower.name.clone(), one.relay.clone()));
+        keep_by(&mut self.tracked, &earlier.tracked, |one| (one.follower.key().to_owned(), one.relay.clone()));
         keep_by(&mut self.unmeasured, &earlier.unmeasured, String::clone);
         self.untracked.retain(|own| earlier.untracked.iter().any(|other| other.name == own.name));
     }

@@ -10,6 +10,8 @@ scenarios!(crate::scene::Ends, [mariadb, postgres, sqlite]: [
     identical_rows_with_no_key_are_counted,
     a_table_that_was_made_anew_is_missed_until_that_is_accepted,
     parents_do_not_come_back_without_children_that_were_lost,
+    an_archive_that_lost_its_notes_too_is_missed_by_the_home,
+    a_second_tier_and_a_renamed_child_raise_no_alarm,
 ]);
 
 fn a_table_that_was_made_anew_is_missed_until_that_is_accepted(ends: Ends) {
@@ -24,6 +26,77 @@ fn a_table_that_was_made_anew_is_missed_until_that_is_accepted(ends: Ends) {
     assert_eq!(archive.source.count("line"), 2);
     archive.on_it("verify --new-baseline").exits(0);
     archive.on_it("verify").exits(0).says("57 rows").says("all match");
+}
+
+fn an_archive_that_lost_its_notes_too_is_missed_by_the_home(ends: Ends) {
+    let archive = Archive::new(ends, Kind::Table);
+    archive.take("--where 'id <= 10'");
+    archive.dest.execute("DROP TABLE line; DROP TABLE t; DROP TABLE _stowdeck_movers");
+    archive.take("");
+    archive.on_it("verify").exits(1).says("has no record of 10 rows");
+    archive.on_it("verify --new-baseline").exits(0).says("has no record of 10 rows");
+    archive.home.run("audit").says("accept changes");
+    archive.on_it("verify").exits(0).says("60 rows");
+}
+
+fn a_second_tier_and_a_renamed_child_raise_no_alarm(ends: Ends) {
+    let archive = Archive::new(ends, Kind::Table);
+    archive.take("--where 'id <= 10'");
+    let tier =
+        format!("--source {} --dest file://{} --table line", archive.urls[1], archive.home.path("cold").display());
+    for verb in ["archive", "restore"] {
+        archive.home.run(&format!("{verb} {tier} --where 'id < 9' --yes")).exits(0);
+        archive.on_it("verify").exits(0);
+    }
+    [&archive.source, &archive.dest].iter().for_each(|side| side.execute("ALTER TABLE line RENAME TO item"));
+    archive.take("--adopt");
+    // There a table's comment does not name its source.
+    let flag = if ends.0.is_none() { "--new-baseline" } else { "" };
+    archive.on_it(&format!("verify {flag}")).exits(0).says("90 rows");
+}
+
+fn remove_files(archive: &Archive, part: &str) {
+    let files = archive.files("").into_iter().filter(|path| path.to_str().unwrap().contains(part));
+    files.for_each(|path| std::fs::remove_file(path).unwrap());
+}
+
+#[test]
+fn spares_make_up_for_no_lost_file() {
+    for removal in ["", "expire", "erase"] {
+        let archive = Archive::new(Ends::sqlite(), Kind::Files);
+        archive.take("--where 'id <= 10' --keep-source");
+        archive.take("--where 'id > 10'");
+        match removal {
+            "expire" => drop(archive.on_it(&format!("expire --older-than {} --yes", oldest_age())).exits(0)),
+            "erase" => drop(archive.home.run(&archive.filtered("erase --yes", "id <= 10")).exits(0)),
+            _ => {}
+        }
+        remove_files(&archive, "2020-01_");
+        archive.on_it("verify").exits(1).says("t should have 20 rows by the ledger, and its manifests list 10");
+    }
+}
+
+#[test]
+fn files_with_an_honest_history_raise_no_alarm() {
+    let archive = Archive::new(Ends::sqlite(), Kind::Files);
+    archive.home.run(&archive.line("archive", "--where id=2").replace("--table t", "--table line")).exits(0);
+    archive.take("");
+    archive.on_it("verify").exits(0).says("89 rows");
+
+    let [original, mirror] = ["cold", "mirror"].map(|name| archive.home.path(name));
+    let copy = || {
+        let _ = std::fs::remove_dir_all(&mirror);
+        assert!(std::process::Command::new("cp").arg("-a").args([&original, &mirror]).status().unwrap().success());
+    };
+    let check_mirror = || archive.home.run(&format!("verify file://{}", mirror.display())).exits(0);
+    copy();
+    archive.on_it(&format!("expire --older-than {} --yes", oldest_age())).exits(0);
+    check_mirror().says("90 rows");
+    copy();
+    check_mirror().says("61 rows");
+
+    archive.bring_back("id > 0");
+    archive.on_it("verify").exits(0).says("0 files");
 }
 
 fn parents_do_not_come_back_without_children_that_were_lost(ends: Ends) {
@@ -47,10 +120,7 @@ fn parents_do_not_come_back_without_children_that_were_lost(ends: Ends) {
 #[test]
 fn files_that_went_with_their_manifests_are_missed_until_that_is_accepted() {
     let archive = Archive::new(Ends::sqlite(), Kind::Files);
-    let remove = |part: &str| {
-        let files = archive.files("").into_iter().filter(|path| path.to_str().unwrap().contains(part));
-        files.for_each(|path| std::fs::remove_file(path).unwrap());
-    };
+    let remove = |part: &str| remove_files(&archive, part);
     let elsewhere = || crate::support::Home::default().run(&archive.command("verify"));
     archive.take("--keep-source");
     archive.home.run(&format!("verify {}", archive.urls[1])).exits(0).says("90 rows");

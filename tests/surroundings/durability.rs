@@ -204,7 +204,7 @@ fn mariadb_replica_of_an_earlier_step_is_not_forgotten() {
     run.finish().exits(0);
 }
 
-fn follow(replica: &PrivateServer, channel: &str, primary: &PrivateServer) {
+pub fn follow(replica: &PrivateServer, channel: &str, primary: &PrivateServer) {
     replica.server.execute(&format!(
         "CHANGE MASTER '{channel}' TO master_host = '127.0.0.1', master_port = {}, master_user = 'dba',
          master_password = '{PASSWORD}', master_use_gtid = no, master_log_file = 'log.000001', master_log_pos = 4",

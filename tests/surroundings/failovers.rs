@@ -20,6 +20,19 @@ fn standby_of(port: u16, options: &[&str]) -> PrivateServer {
     PrivateServer::start("standby", &[&[port.to_string().as_str()], options].concat(), &[])
 }
 
+fn give_slot(primary: &PrivateServer, standby: &PrivateServer, name: &str) {
+    primary.server.execute(&format!("SELECT pg_create_physical_replication_slot('{name}')"));
+    standby.server.execute(&format!("ALTER SYSTEM SET primary_slot_name = '{name}'"));
+    standby.server.execute("SELECT pg_reload_conf()");
+    let slot = format!("pg_replication_slots WHERE slot_name = '{name}' AND restart_lsn IS NOT NULL");
+    wait_until("the slot", || catalog(primary).count(&slot) == 1);
+}
+
+fn fail_over(scene: &mut Scene, heir: &PrivateServer) {
+    let mirror = Database { server: heir.server, ..scene.dest.database().clone() };
+    (scene.urls[1], scene.dest) = (mirror.url(), crate::place::Place::Server(mirror));
+}
+
 /// Gives the dest's schema to an account that may not read statistics.
 fn limit_postgres_account(scene: &mut Scene) -> String {
     let name = scene.dest.database().name.clone();
@@ -55,7 +68,7 @@ fn mariadb_replica_that_an_earlier_run_met_is_missed_until_it_is_given_up() {
         pair.primary.server.execute("FLUSH LOGS");
         catalog.count("processlist WHERE command = 'Binlog Dump'") == 0
     });
-    let remedy = format!("--ignore-replica 127.0.0.1:{}", pair.replica.server.port);
+    let remedy = format!("--ignore-replica gone:127.0.0.1:{}", pair.replica.server.port);
     for flags in ["", "--ignore-replica another-host"] {
         scene.refuses(&format!("{DUE} {flags}"), "which an earlier run met, cannot be reached").says(&remedy);
     }
@@ -100,7 +113,7 @@ fn postgres_standby_that_an_earlier_run_met_is_missed_until_it_is_given_up() {
     scene.archive("--where id=1").exits(0);
     standby.kill();
     await_followers(&primary, 0);
-    let remedy = "--ignore-replica 'walreceiver at 127.0.0.1'";
+    let remedy = "--ignore-replica 'gone:walreceiver at 127.0.0.1'";
     scene.refuses(DUE, "which an earlier run met").says(remedy);
     scene.archive(&format!("--where id=2 {remedy}")).exits(0).moved(1);
     scene.archive(ALL).exits(0).moved(1);
@@ -116,10 +129,7 @@ fn postgres_standby_is_followed_by_its_slot_or_needs_a_grant() {
     await_followers(&primary, 1);
     scene.refuses(DUE, &format!("GRANT pg_read_all_stats TO \"{account}\""));
 
-    primary.server.execute("SELECT pg_create_physical_replication_slot('second')");
-    standby.server.execute("ALTER SYSTEM SET primary_slot_name = 'second'");
-    standby.server.execute("SELECT pg_reload_conf()");
-    wait_until("the slot", || catalog(&primary).count("pg_replication_slots WHERE restart_lsn IS NOT NULL") == 1);
+    give_slot(&primary, &standby, "second");
     waits_behind(&link, &scene, "archive", "--where id=1");
 
     standby.kill();
@@ -166,4 +176,113 @@ fn postgres_subscriber_is_waited_for_if_it_takes_the_table() {
     scene.restore(ALL).exits(1).says("the replication slot copy");
     unpublished.restore(ALL).exits(0).moved(2);
     scene.restore(&format!("{ALL} --ignore-replica copy")).exits(0).moved(1);
+}
+
+#[test]
+fn postgres_standbys_of_one_name_are_told_apart() {
+    let primary = PrivateServer::start("postgres", &[], &[]);
+    let link = Proxy::to(primary.server.port);
+    let (heir, mut other) = (standby_of(link.port, &[]), standby_of(primary.server.port, &[]));
+    give_slot(&primary, &heir, "heir");
+    await_followers(&primary, 2);
+    let scene = || Ends(Some([Server::postgres()[0], primary.server])).scene(THREE_ROWS);
+
+    let mut limited = scene();
+    limit_postgres_account(&mut limited);
+    let named = Database { server: heir.server, ..limited.dest.database().clone() };
+    limited.refuses(&format!("{DUE} --dest-replica {}", named.url()), "pg_read_all_stats");
+
+    let mut scene = scene();
+    scene.archive("--where id=1").exits(0);
+    other.kill();
+    await_followers(&primary, 1);
+    // Neither another database nor the source's own list makes it forgotten.
+    primary.server.execute("CREATE DATABASE second");
+    scene.home.run(&format!("conn add shop {} --ignore-replica walreceiver", scene.urls[0])).exits(0);
+    let own = scene.urls[1].clone();
+    scene.urls[1] = own.split("/postgres?").next().unwrap().to_owned() + "/second";
+    scene.archive(DUE).exits(1).says("which an earlier run met");
+    scene.urls[1] = own;
+    waits_behind(&link, &scene, "archive", "--where id=2 --ignore-replica 'gone:walreceiver at 127.0.0.1'");
+
+    other.restart();
+    give_slot(&primary, &other, "reports");
+    waits_behind(&link, &limited, "archive", &format!("{DUE} --ignore-replica reports"));
+}
+
+#[test]
+fn postgres_standby_is_missed_after_its_slot_has_gone_by_itself_and_after_a_failover() {
+    let mut primary = PrivateServer::start("postgres", &[], &[]);
+    let heir = standby_of(primary.server.port, &[]);
+    let mut other = standby_of(primary.server.port, &["--wal-receiver-create-temp-slot=on"]);
+    let mut scene = Ends(Some([Server::postgres()[0], primary.server])).scene(THREE_ROWS);
+    await_followers(&primary, 2);
+    scene.archive("--where id=1").exits(0);
+    other.kill();
+    await_followers(&primary, 1);
+    scene.refuses(DUE, "which an earlier run met");
+
+    primary.kill();
+    heir.server.execute("SELECT pg_promote()");
+    fail_over(&mut scene, &heir);
+    scene.archive(&format!("{DUE} --takeover")).exits(1).says("which an earlier run met");
+    scene.archive("--where id=2 --takeover --ignore-replica 'gone:walreceiver at 127.0.0.1'").exits(0).moved(1);
+    scene.archive(ALL).exits(0).moved(1);
+}
+
+#[test]
+fn mariadb_replica_is_missed_once_named_or_promoted_and_by_the_one_that_took_over() {
+    let mut pair = Pair::start(&["--log-bin=log"]);
+    let mut other = PrivateServer::start("mariadb", &[], &[]);
+    crate::durability::follow(&other, "", &pair.primary);
+    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    wait_until("both replicas", || registered(&pair.primary) == 2);
+    let named = Database { server: other.server, ..scene.dest.database().clone() };
+    scene.archive(&format!("--where id=1 --dest-replica {}", named.url())).exits(0);
+    other.kill();
+    let missed = format!("the replica 127.0.0.1:{} of", other.server.port);
+    scene.refuses(DUE, &missed);
+
+    pair.catch_up();
+    pair.replica.server.execute("STOP SLAVE; RESET SLAVE ALL");
+    scene.refuses(&format!("{DUE} --ignore-replica gone:127.0.0.1:{}", other.server.port), "may have taken over");
+    pair.primary.kill();
+    fail_over(&mut scene, &pair.replica);
+    scene.archive(&format!("{DUE} --takeover")).exits(1).says(&missed);
+}
+
+fn registered(primary: &PrivateServer) -> usize {
+    crate::support::Session::open(primary.server).rows("SHOW SLAVE HOSTS").len()
+}
+
+#[test]
+fn mariadb_replica_that_is_closed_to_the_account_is_passed_over_only_by_its_own_address() {
+    let pair = Pair::start(&[]);
+    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS).with_dest("DO 0");
+    let account = scene.limit_account(1, "ALL");
+    scene.dest.execute(&format!("GRANT PROCESS, REPLICA MONITOR, REPLICATION MASTER ADMIN ON *.* TO {account}"));
+    pair.catch_up();
+    pair.replica.server.execute(&format!("ALTER USER {account} ACCOUNT LOCK"));
+    let waiver = format!("--ignore-replica 127.0.0.1:{}", pair.replica.server.port);
+    let stale = format!("{DUE} --ignore-replica 127.0.0.1:{}", Server::source().port);
+    scene.refuses(&stale, "account is locked").says(&waiver);
+    scene.archive(&format!("{DUE} {waiver}")).exits(0).moved(2);
+}
+
+#[test]
+fn mariadb_conflict_is_not_resolved_for_a_row_that_the_dests_replica_lacks() {
+    let pair = Pair::start(&[]);
+    let scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    pair.catch_up();
+    scene.archive("--where id=2").exits(0);
+    pair.replica.server.execute("STOP SLAVE");
+    scene.dest.execute("INSERT INTO t VALUES (1, 1, 'other')");
+    scene.archive("--where id=1").exits(3);
+    let resolve = || scene.home.run(&format!("conflict resolve 2 id=1 --keep dest --yes {}", scene.ends()));
+    resolve().exits(1).says("a failover could lose the row");
+    assert_eq!(scene.source.count("t WHERE id = 1"), 1);
+    pair.replica.server.execute("START SLAVE");
+    pair.catch_up();
+    resolve().exits(0);
+    assert_eq!(scene.source.count("t WHERE id = 1"), 0);
 }

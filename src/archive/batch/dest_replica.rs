@@ -5,13 +5,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::moving::Moving;
 use crate::archive::journal::unique_text;
 use crate::archive::throttle::Probe;
 use crate::archive::{End, Part, keys_by_table, rows_under};
-use crate::db::{Db, DbResult, Follower, Key, Lag, Layout, Lock, Marker};
+use crate::db::{Db, DbResult, Failure, Follower, Key, Lag, Layout, Lock, Marker};
 use crate::model::Wait;
 use crate::work::Waiter;
 
@@ -37,13 +37,18 @@ async fn shortfall(
     token: Option<&String>,
     parts: &[&Part],
 ) -> DbResult<Option<String>> {
-    if let Some(token) = token
-        && db.marker(&layouts[0].table.slot().stamp(), Lock::None).await?.is_none_or(|stamp| stamp.token != *token)
-    {
-        return Ok(Some(match db.engine.lag().await {
-            Ok(Lag::Unknown(cause)) => format!("does not have the batch yet: {cause}"),
-            _ => "does not have the batch yet".to_owned(),
-        }));
+    if let Some(token) = token {
+        let stamp = match db.marker(&layouts[0].table.slot().stamp(), Lock::None).await {
+            // It has yet to get the table.
+            Err(error) if error.failure == Failure::Changed => None,
+            stamp => stamp?,
+        };
+        if stamp.is_none_or(|stamp| stamp.token != *token) {
+            return Ok(Some(match db.engine.lag().await {
+                Ok(Lag::Unknown(cause)) => format!("does not have the batch yet: {cause}"),
+                _ => "does not have the batch yet".to_owned(),
+            }));
+        }
     }
     for (table, keys) in keys_by_table(layouts.len(), parts.iter().copied()).iter().enumerate() {
         let layout = &layouts[table];
@@ -77,6 +82,9 @@ async fn rest(moving: &Moving, to: &mut End, started: Instant, replica: &str, la
     if started.elapsed() > USUAL_TRIP {
         let side = if moving.request.is_restore() { "source" } else { "dest" };
         let wait = Wait::Uncopied { side, replica: replica.to_owned(), lack: lacking.to_owned() };
+        if to.replica_patience.is_some_and(|patience| started.elapsed() > patience) {
+            bail!("{wait}, so a failover could lose the row; try again once it has caught up");
+        }
         moving.keep_waiting(Waiter::DestReplica, wait);
         to.db.ping().await?;
     }
@@ -108,32 +116,32 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], par
     Ok(())
 }
 
-/// One of `names` that has yet to store the log up to `written`, and how it stands.
-fn straggler(followers: &[Follower], names: &[String], written: u64) -> Option<(String, String)> {
-    // Several can have one name.
-    let mut waiting = names.to_vec();
+/// One of `awaited` that has yet to store the log up to `written`, and how it stands.
+fn straggler(followers: &[Follower], awaited: &[Follower], written: u64) -> Option<(String, String)> {
+    let mut waiting = Vec::from_iter(awaited);
     let has_it = |follower: &&Follower| follower.stored.is_some_and(|stored| stored >= written);
     for follower in followers.iter().filter(has_it) {
-        waiting.iter().position(|name| *name == follower.name).map(|ordinal| waiting.swap_remove(ordinal));
+        waiting.iter().position(|own| own.key() == follower.key()).map(|ordinal| waiting.swap_remove(ordinal));
     }
     let standby = waiting.pop()?;
-    let lacking = match followers.iter().any(|follower| follower.name == standby && !has_it(&follower)) {
+    let lacking = match followers.iter().any(|follower| follower.key() == standby.key() && !has_it(&follower)) {
         true => "does not have the batch yet",
         false => "has disconnected; if it is gone for good, kill the run and start it again with ignore_replica",
     };
-    Some((standby, lacking.to_owned()))
+    let slot = standby.slot.as_ref().map(|slot| format!(" on the slot {slot}")).unwrap_or_default();
+    Some((format!("{}{slot}", standby.name), lacking.to_owned()))
 }
 
 /// A standby that has the log on its own disk applies it before it takes over.
-async fn poll_standbys(moving: &Moving, to: &mut End, standbys: &mut [(Option<Probe>, Vec<String>)]) -> Result<()> {
+async fn poll_standbys(moving: &Moving, to: &mut End, standbys: &mut [(Option<Probe>, Vec<Follower>)]) -> Result<()> {
     let written = to.db.engine.log_position().await?.unwrap_or(0);
     let started = Instant::now();
-    for (relay, names) in standbys {
+    for (relay, awaited) in standbys {
         loop {
             let straggler = match relay {
-                None => straggler(&to.db.engine.followers().await?, names, written),
+                None => straggler(&to.db.engine.followers().await?, awaited, written),
                 Some(relay) => match async { relay.db().await?.engine.followers().await }.await {
-                    Ok(followers) => straggler(&followers, names, written),
+                    Ok(followers) => straggler(&followers, awaited, written),
                     Err(error) => {
                         relay.close();
                         Some((relay.address.name(), format!("cannot be read: {error}")))

@@ -4,7 +4,7 @@ pub mod aside;
 mod backlog;
 pub mod copy;
 mod delete;
-mod dest_replica;
+pub mod dest_replica;
 pub mod exemptions;
 mod loops;
 mod moving;

@@ -62,7 +62,7 @@ impl Attempt {
         to.standbys.clear();
         for fed in tracked.chunk_by(|one, next| one.relay == next.relay) {
             let relay = fed[0].relay.as_ref().map(|address| Probe::new(address, options.clone()));
-            to.standbys.push((relay, fed.iter().map(|one| one.follower.name.clone()).collect()));
+            to.standbys.push((relay, fed.iter().map(|one| one.follower.clone()).collect()));
         }
     }
 

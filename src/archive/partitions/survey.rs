@@ -106,7 +106,7 @@ async fn check(home: &Home, db: &mut Db, request: &Request, survey: &Survey) -> 
     if let Some(bar) = db.partitioner()?.bar_to_taking(name).await? {
         return Ok(Verdict::Refuse(bar));
     }
-    let replicas = find_replicas(home, db, &Search::on(&request.production, &request.options.ignore_replica)).await?;
+    let replicas = find_replicas(home, db, &Search::on(&request.production, &request.ignored_of_production())).await?;
     if let Some(replica) = replicas.reached.iter().find(|replica| !replica.is_standby) {
         return Ok(Verdict::Refuse(format!(
             "the replica {} filters or delays its changes, and halts if it lacks the table that a partition is exchanged with; \

@@ -195,7 +195,7 @@ impl Attempt<'_, '_> {
             Some(rows) if is_purge || rows == 0 => self.purge(aside, rows).await?,
             _ if self.copy_and_drop(aside, is_resumed).await? => {}
             _ => {
-                work.warn(format!("the dest lacks some rows of {aside}, so they are all copied again"));
+                work.warn(format!("{aside} and its copy disagree, so the rows that it has are all copied again"));
                 self.forget_passed()?;
                 unless_stopped(work, self.put_back_rows_not_due(aside)).await?;
                 if !self.copy_and_drop(aside, true).await? {
@@ -260,7 +260,7 @@ impl Attempt<'_, '_> {
     /// The inner error says why the server would not.
     async fn set_aside(&mut self, partition: &Partition, aside: &TableName) -> Result<Result<(), DbError>> {
         legal_hold::check_table(&mut self.db, &self.survey.root.production).await?;
-        records::note_removal_from_source(&mut self.db, std::slice::from_ref(&self.survey.root)).await?;
+        records::note_change_of_source(&mut self.db, std::slice::from_ref(&self.survey.root)).await?;
         self.run.work.store.home.note_aside(&self.note(aside, &partition.name))?;
         self.db.partitioner()?.prepare_aside(&self.table, aside).await?;
         gates::pass("prepared").await;

@@ -109,6 +109,10 @@ fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<
                 receiver.engine.grant_for_followers()
             ),
         ),
+        Obstacle::Closed(how) => (
+            format!("the replica {listed} of {server} {how}"),
+            format!("Let this account in there, or name it with {naming}`conn add --replica`. If it never takes over"),
+        ),
         Obstacle::Gone(how) => (
             format!("the replica {listed} of {server}, which an earlier run met, {how}"),
             "Bring it back. If it is gone for good".to_owned(),
@@ -118,6 +122,9 @@ fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<
             "Bring its replica back, or drop the slot. If that replica never takes over".to_owned(),
         ),
     };
+    let is_gone = matches!(obstacle, Obstacle::Gone(_));
+    let names =
+        Vec::from_iter(names.iter().map(|name| if is_gone { Search::name_of_gone(name) } else { name.clone() }));
     Some(format!("{cause}, so a failover could lose rows that have moved. {remedy}, pass {}", flags_to_ignore(&names)))
 }
 
@@ -132,7 +139,7 @@ pub async fn add_replicas(
     if request.direction == Direction::Copy {
         return Ok(());
     }
-    let (ignored, is_restore) = (&request.options.ignore_replica, request.is_restore());
+    let (ignored, is_restore) = (&request.ignored_of_production(), request.is_restore());
     let named: Vec<&Address> = request.watched_replicas().collect();
     let search = Search { address: &request.production, named: &named, ignored, is_receiver: is_restore };
     *replicas = find(home, production, &search, known).await?;
@@ -158,6 +165,7 @@ pub async fn add_replicas(
         Some((db, address)) => {
             if is_apart {
                 let named = Vec::from_iter(&request.replicas.dest);
+                let ignored = &[&request.options.ignore_replica[..], &request.replicas.ignored_of_dest].concat();
                 let search = Search { address, named: &named, ignored, is_receiver: true };
                 *dest_replicas = find(home, db, &search, known).await?;
             }

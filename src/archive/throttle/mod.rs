@@ -7,6 +7,8 @@ mod memory;
 mod neighbours;
 mod pace;
 mod probe;
+mod registered;
+mod reported;
 mod search;
 mod trail;
 mod visits;

@@ -36,6 +36,15 @@ impl<'a> Search<'a> {
         parts.any(|part| self.ignored.iter().any(|own| self.is_same_host(own, part)))
     }
 
+    /// What `ignore_replica` takes to give up a replica that is missing, and no other of its name.
+    pub fn name_of_gone(name: &str) -> String {
+        format!("gone:{name}")
+    }
+
+    pub fn gives_up(&self, name: &str) -> bool {
+        self.ignored.contains(&Self::name_of_gone(name))
+    }
+
     pub fn ignores_follower(&self, follower: &Follower) -> bool {
         [&follower.name].into_iter().chain(&follower.slot).any(|name| self.ignores(name))
     }

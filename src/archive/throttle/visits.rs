@@ -13,19 +13,34 @@ use crate::work::Replica;
 /// A replica that is set to stay this many seconds behind is a backup, which no application reads.
 const BACKUP_DELAY: u64 = 300;
 
-#[derive(Default)]
-pub struct Visits {
-    /// Each with its server id.
-    pub reached: Vec<(Replica, u64)>,
-    /// Those that are connected to the primary itself, with the named ones and the backups.
-    pub direct: Vec<Address>,
-    pub named_ids: Vec<u64>,
-    /// By their endpoints, how those failed to show whether they are replicas.
-    pub failed: BTreeMap<String, String>,
+/// A server that has answered.
+#[derive(Clone)]
+pub struct Met {
+    pub address: Address,
+    pub server_id: u64,
+    pub identity: String,
 }
 
-async fn server_id(db: &mut Db) -> u64 {
-    db.engine.lineage().await.map_or(0, |lineage| lineage.server_id)
+/// How a server failed to show itself as a replica.
+pub struct Failure {
+    pub cause: String,
+    pub has_answered: bool,
+}
+
+#[derive(Default)]
+pub struct Visits {
+    pub reached: Vec<Replica>,
+    /// Those, and the named ones that follow the primary.
+    pub replicas: Vec<Met>,
+    /// Those that the primary may list: also backups and former replicas, and none behind a relay.
+    pub direct: Vec<Met>,
+    /// By their endpoints.
+    pub failed: BTreeMap<String, Failure>,
+}
+
+async fn meet(db: &mut Db, address: &Address) -> Met {
+    let server_id = db.engine.lineage().await.map_or(0, |lineage| lineage.server_id);
+    Met { address: address.clone(), server_id, identity: db.server().identity.clone() }
 }
 
 /// Where the replicas of `replica` may answer, if it passes its primary's changes on.
@@ -53,19 +68,21 @@ pub async fn visit(primary: &mut Db, search: &Search<'_>, mut hosts: BTreeSet<Ho
     let mut servers = BTreeSet::from([primary.server().identity.clone()]);
     let (mut answered, mut relays) = (Vec::new(), Vec::new());
     for &address in search.named {
-        let mut is_relayed = false;
-        if let Ok(mut replica) = try_connecting(address).await
-            && replica.relation_to(primary).await.ok() == Some(Relation::Follows)
-        {
+        let Ok(mut replica) = try_connecting(address).await else {
+            visits.direct.push(Met { address: address.clone(), server_id: 0, identity: String::new() });
+            continue;
+        };
+        let (met, mut is_relayed) = (meet(&mut replica, address).await, false);
+        if replica.relation_to(primary).await.ok() == Some(Relation::Follows) {
             is_relayed = replica.channel_from(primary).await.is_ok_and(|channel| channel.is_none());
-            servers.insert(replica.server().identity.clone());
-            visits.named_ids.push(server_id(&mut replica).await);
+            servers.insert(met.identity.clone());
+            visits.replicas.push(met.clone());
             if let Some(followers) = relayed_to(&mut replica).await {
                 hosts.extend(followers);
                 relays.push((replica, vec![address.clone()]));
             }
         }
-        visits.direct.extend((!is_relayed).then(|| address.clone()));
+        visits.direct.extend((!is_relayed).then_some(met));
     }
     loop {
         let wanted = std::mem::take(&mut hosts).into_iter().filter(|host| !search.ignores_address(host));
@@ -74,7 +91,10 @@ pub async fn visit(primary: &mut Db, search: &Search<'_>, mut hosts: BTreeSet<Ho
         for (answer, address) in join_all(untried.iter().map(try_connecting)).await.into_iter().zip(untried) {
             match answer {
                 Ok(db) => answered.extend(servers.insert(db.server().identity.clone()).then_some((db, address))),
-                Err(error) => drop(visits.failed.insert(address.endpoint(), format!("cannot be reached ({error})"))),
+                Err(error) => {
+                    let cause = format!("cannot be reached ({error})");
+                    visits.failed.insert(address.endpoint(), Failure { cause, has_answered: false });
+                }
             }
         }
         // One that was remembered can answer before its relay is known, so GTIDs are gone by only at the end.
@@ -91,27 +111,32 @@ pub async fn visit(primary: &mut Db, search: &Search<'_>, mut hosts: BTreeSet<Ho
         }
         let (ordinal, path) = next.unwrap_or_default();
         let (mut replica, address) = answered.remove(ordinal);
+        let met = meet(&mut replica, &address).await;
         if !is_placed {
-            let failure = match replica.relation_to(primary).await {
+            let cause = match replica.relation_to(primary).await {
                 Ok(Relation::Follows) => None,
-                Ok(Relation::NotAReplica) => continue,
+                Ok(Relation::NotAReplica) => {
+                    // Its primary goes on listing it until a write to it fails.
+                    visits.direct.push(met.clone());
+                    Some("is no replica any more, and may have taken over".to_owned())
+                }
                 Ok(Relation::Unsure(other) | Relation::FollowsAnother(other)) => {
                     Some(format!("is not seen to get its changes, but is set to follow {other}"))
                 }
                 Err(error) => Some(format!("cannot be read ({error})")),
             };
-            if let Some(failure) = failure {
-                visits.failed.insert(address.endpoint(), failure);
+            if let Some(cause) = cause {
+                visits.failed.insert(address.endpoint(), Failure { cause, has_answered: true });
                 continue;
             }
         }
-        visits.direct.extend((is_placed && path.is_empty()).then(|| address.clone()));
+        visits.direct.extend((is_placed && path.is_empty()).then(|| met.clone()));
         if replica.engine.delay().await.is_ok_and(|seconds| seconds >= BACKUP_DELAY) {
             continue;
         }
         let is_standby = replica.engine.is_standby().await.unwrap_or(false);
-        let reached = Replica { address: address.clone(), is_standby, relays: path.clone() };
-        visits.reached.push((reached, server_id(&mut replica).await));
+        visits.reached.push(Replica { address: address.clone(), is_standby, relays: path.clone() });
+        visits.replicas.push(met);
         if let Some(followers) = relayed_to(&mut replica).await {
             hosts.extend(followers);
             relays.push((replica, [path, vec![address]].concat()));

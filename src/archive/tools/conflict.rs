@@ -1,20 +1,24 @@
 //! Looking at a key that both sides hold, and settling it on an operator's word.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use crate::archive::batch::Spent;
+use crate::archive::batch::{Spent, dest_replica};
 use crate::archive::dest::TableDest;
 use crate::archive::plan::legal_hold;
 use crate::archive::plan::{records, survey};
-use crate::archive::{End, Mover, Replicas, Request};
+use crate::archive::{End, Mover, Part, Replicas, Request};
 use crate::db::engine::Blindness;
 use crate::db::{Db, Key, Lock, Row};
 use crate::model::{Direction, Limits, Moment, MoveOptions, fingerprint};
 use crate::store::replace_file;
 use crate::work::Work;
+
+/// How long the dest's replicas get to show the row that is kept there.
+const REPLICA_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
@@ -102,12 +106,16 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
     let path = folder.join(format!("run-{}-{}-{}.sql", work.run, fingerprint(key_id), Moment::now().0));
     // One row needs no throttle.
     let options = MoveOptions { limits: Limits::default(), ..request.options.clone() };
+    let Replicas { dest, ignored_of_dest, .. } = request.replicas.clone();
+    let replicas = Replicas { dest, ignored_of_dest, ..Replicas::default() };
     let (mut production, mut dest) = connect(&request, &work.label).await?;
-    let mut mover = Mover::new(work, Request { replicas: Replicas::default(), options, ..request }, &Spent::default());
+    let mut mover = Mover::new(work, Request { replicas, options, ..request }, &Spent::default());
     let mut attempt = mover.prepare(&mut production, &mut dest).await?;
     let mut production = End::new(production);
     dest.claim(&mut attempt, &mut production, false).await?;
     let TableDest(mut archive) = dest;
+    attempt.await_replicas(&mut archive);
+    archive.replica_patience = Some(REPLICA_PATIENCE);
     let task = async {
         let (table, key) = parse(key_id, production.layouts.len())?;
         let (loser, keeper) =
@@ -144,6 +152,10 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
             );
         }
         let kept = row(keeper, table, &key, Lock::None).await?;
+        if let Some(row) = kept.clone().filter(|_| keep == Side::Dest) {
+            let part = Part { table, key: keeper.layouts[table].key_of(&row), row };
+            dest_replica::wait(&attempt.moving, keeper, &[&part]).await?;
+        }
         let archived = if keep == Side::Source { &mut *loser } else { &mut *keeper };
         let stored = archived.layouts[table].table.clone();
         if keep == Side::Source {

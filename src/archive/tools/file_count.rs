@@ -8,7 +8,7 @@ use super::file_records::{Records, records_test};
 use crate::archive::ledger::{self, new_entry, read_beside};
 use crate::db::TableName;
 use crate::files::{Storage, records_of};
-use crate::model::{Address, LedgerAction, LedgerEntry, Moment, VerifyStep, count};
+use crate::model::{Address, Baseline, LedgerAction, LedgerEntry, Moment, VerifyStep, count};
 use crate::store::Store;
 
 /// What the ledger expects of one table's files.
@@ -17,6 +17,7 @@ struct Expected {
     source_table: String,
     /// At least. Spares are left out, since a later run replaces them, and so is what no entry tells of.
     rows: u64,
+    removed: u64,
     /// The tables whose manifests list its files: its own, or its top parents'.
     roots: BTreeSet<String>,
 }
@@ -27,16 +28,19 @@ fn sum_up(entries: &[LedgerEntry], now: Moment) -> BTreeMap<String, Expected> {
         let Some(name) = &entry.archive_table else { continue };
         let expected = tables.entry(name.clone()).or_default();
         expected.source_table.clone_from(&entry.table);
-        match entry.action {
-            LedgerAction::Archive => expected.rows += entry.rows,
-            LedgerAction::Restore | LedgerAction::Erase | LedgerAction::Expire => {
-                expected.rows = expected.rows.saturating_sub(entry.rows);
+        match (entry.action, entry.baseline) {
+            (LedgerAction::Archive, _) => expected.rows += entry.rows,
+            (LedgerAction::Restore | LedgerAction::Erase | LedgerAction::Expire, _) => {
+                let moved = entry.rows.saturating_sub(entry.spares);
+                (expected.rows, expected.removed) = (expected.rows.saturating_sub(moved), expected.removed + moved);
             }
             // One from a clock that was ahead would undo all that has happened since.
-            LedgerAction::Verify if entry.at <= now => expected.rows = entry.baseline.unwrap_or(expected.rows),
+            (_, Some(Baseline { rows, removed })) if entry.at <= now => {
+                expected.rows = rows.saturating_sub(expected.removed.saturating_sub(removed));
+            }
             _ => {}
         }
-        if entry.action == LedgerAction::Archive || entry.baseline.is_some() {
+        if [LedgerAction::Archive, LedgerAction::Copy].contains(&entry.action) || entry.baseline.is_some() {
             expected.roots.insert(entry.parent.clone().unwrap_or_else(|| name.clone()));
         }
     }
@@ -52,12 +56,21 @@ async fn expected_in(store: &Store, address: &Address) -> Result<BTreeMap<String
     Ok(sum_up(&entries, Moment::now()))
 }
 
+/// What the manifests list of one table.
+#[derive(Default)]
+pub struct Listed {
+    /// Those that runs have moved.
+    pub moved: u64,
+    /// Those that were copied as lines of text, and may have been moved since.
+    pub maybe_moved: u64,
+    pub roots: BTreeSet<String>,
+}
+
 /// The ledger's entries for one check, with what it has seen of each table.
 #[derive(Default)]
 pub struct Findings {
     pub entries: Vec<LedgerEntry>,
-    /// By table, the rows that are no spares, and the tables whose manifests list them.
-    pub moved: BTreeMap<String, (u64, BTreeSet<String>)>,
+    pub tables: BTreeMap<String, Listed>,
     /// The manifests whose rows cannot be counted.
     pub unread: Vec<String>,
 }
@@ -68,7 +81,7 @@ pub async fn compare_with_ledger(
     (address, storage): (&Address, &Storage),
     step: &VerifyStep,
     records: &Records,
-    Findings { entries, moved, unread }: &mut Findings,
+    Findings { entries, tables, unread }: &mut Findings,
     [problems, warnings]: [&mut Vec<String>; 2],
 ) -> Result<()> {
     let mut expected = expected_in(store, address).await?;
@@ -79,17 +92,20 @@ pub async fn compare_with_ledger(
         let is_read = !unread.iter().any(|name| name.starts_with(&format!("{folder}/")));
         is_wanted(&folder) && is_read && records.stood_still(&later, &folder)
     };
-    moved.iter().for_each(|(name, (_, roots))| expected.entry(name.clone()).or_default().roots.extend(roots.clone()));
+    tables.iter().for_each(|(name, own)| expected.entry(name.clone()).or_default().roots.extend(own.roots.clone()));
+    expected.retain(|_, own| !own.roots.is_empty() && own.roots.iter().all(is_settled));
     let mut accepted = Vec::new();
-    for (name, expected) in expected.into_iter().filter(|(_, own)| own.roots.iter().all(is_settled)) {
+    for (name, expected) in expected {
         let archive_table = Some(name.clone());
-        if expected.rows > 0 && !moved.contains_key(&name) {
+        // An archive that stowdeck has emptied is still an archive.
+        if tables.is_empty() || expected.rows > 0 && !tables.contains_key(&name) {
             let (table, entry) = (expected.source_table, new_entry(LedgerAction::Verify).in_dest(address));
             entries.push(LedgerEntry { table, archive_table: archive_table.clone(), ..entry });
         }
         let Some(entry) = entries.iter_mut().find(|entry| entry.archive_table == archive_table) else { continue };
-        let loss = (entry.rows < expected.rows).then(|| {
-            let [listed, known] = [entry.rows, expected.rows].map(count);
+        let (moved, maybe_moved) = tables.get(&name).map_or((0, 0), |own| (own.moved, own.maybe_moved));
+        let loss = (moved + maybe_moved < expected.rows).then(|| {
+            let [listed, known] = [moved + maybe_moved, expected.rows].map(count);
             format!("{name} should have {known} rows by the ledger, and its manifests list {listed}: files have gone with their manifests")
         });
         if let Some(loss) = loss.as_ref().filter(|_| !step.new_baseline || store.is_read_only) {
@@ -98,7 +114,7 @@ pub async fn compare_with_ledger(
             continue;
         }
         entry.parent = expected.roots.into_iter().find(|root| *root != name);
-        (entry.at, entry.baseline) = (Moment::now(), Some(moved.get(&name).map_or(0, |(rows, _)| *rows)));
+        (entry.at, entry.baseline) = (Moment::now(), Some(Baseline { rows: moved, removed: expected.removed }));
         if let Some(loss) = loss {
             store.audit("accept changes", &name, &address.name()).await?;
             warnings.push(loss);

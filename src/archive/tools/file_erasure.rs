@@ -136,7 +136,9 @@ impl FileErasure<'_> {
                     }
                 }
                 for (table, rows) in manifest.origin.tables.iter().zip(rows).filter(|(_, rows)| *rows > 0) {
-                    entry_for(&mut entries, LedgerAction::Erase, self.dest, table).rows += rows;
+                    let entry = entry_for(&mut entries, LedgerAction::Erase, self.dest, table);
+                    entry.rows += rows;
+                    entry.spares += if manifest.has_only_spares(name) { rows } else { 0 };
                 }
                 if is_changed {
                     self.store.home.save_pending(&entries)?;

@@ -228,7 +228,9 @@ pub async fn expire_files(store: &Store, address: &Address, storage: &Storage, s
         gates::pass("published").await;
         storage.remove(&bundle.manifest).await?;
         for (table, file) in manifest.origin.tables.iter().zip(&manifest.files) {
-            entry_for(&mut entries, LedgerAction::Expire, address, table).rows += file.rows;
+            let entry = entry_for(&mut entries, LedgerAction::Expire, address, table);
+            entry.rows += file.rows;
+            entry.spares += if manifest.has_only_spares(&bundle.manifest) { file.rows } else { 0 };
         }
         store.home.save_pending(&entries)?;
         gates::pass("deleted").await;

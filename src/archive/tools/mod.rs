@@ -13,6 +13,7 @@ mod file_erasure;
 mod file_expiry;
 mod file_records;
 mod find;
+mod forgotten_runs;
 mod former_names;
 mod holding;
 mod keepers;

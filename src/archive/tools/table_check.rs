@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::forgotten_runs::forgotten_run;
 use super::tables::{self, begin_alone, connect, entry_on};
 use super::verify::{CheckedTable, Verification};
 use crate::archive::checksum::{Checksum, Sketch};
@@ -14,7 +15,7 @@ use crate::archive::keeping_alive;
 use crate::archive::plan::records;
 use crate::archive::plan::shape_of;
 use crate::db::{Db, Filter, Index, Layout, Row, Slot, Table, TableName, Topic};
-use crate::model::{Address, Expression, LedgerAction, LedgerEntry, VerifyStep, count, counted, fingerprint};
+use crate::model::{Address, Baseline, Expression, LedgerAction, LedgerEntry, VerifyStep, count, counted, fingerprint};
 use crate::store::{Store, if_present};
 use crate::work::Work;
 
@@ -242,6 +243,28 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// Returns whether it is accepted.
+    async fn report_loss(&self, name: &TableName, loss: &str, report: &mut Verification) -> Result<bool> {
+        let accepts = self.step.new_baseline && !self.store.is_read_only;
+        if accepts {
+            self.store.audit("accept changes", &name.to_string(), &self.address.name()).await?;
+            report.warnings.push(loss.to_owned());
+        } else {
+            report.problems.push(format!("{loss}; if that is meant, --new-baseline accepts it"));
+        }
+        Ok(accepts)
+    }
+
+    /// That a run found the table without its rows. Its new checksum knows nothing of those.
+    async fn check_for_loss(&mut self, name: &TableName, report: &mut Verification) -> Result<()> {
+        let Some(found_at) = records::noted_loss(&mut self.db, name).await? else { return Ok(()) };
+        let loss = format!("{name} was dropped, renamed or emptied before the run of {found_at}, and not by an expiry");
+        if self.report_loss(name, &loss, report).await? {
+            self.db.forget_notes_of_all_shards(&Slot::of(name, None).on(Topic::Loss)).await?;
+        }
+        Ok(())
+    }
+
     /// False if the run was stopped.
     async fn check(&mut self, table: &Table, report: &mut Verification) -> Result<bool> {
         let name =
@@ -261,21 +284,6 @@ impl Checker<'_> {
     }
 }
 
-/// That a run found the table without its rows. Its new checksum knows nothing of those.
-async fn check_for_loss(checker: &mut Checker<'_>, name: &TableName, report: &mut Verification) -> Result<()> {
-    let Checker { store, address, step, db, .. } = checker;
-    let Some(found_at) = records::noted_loss(db, name).await? else { return Ok(()) };
-    let loss = format!("{name} was dropped, renamed or emptied before the run of {found_at}, and not by an expiry");
-    if step.new_baseline && !store.is_read_only {
-        db.forget_notes_of_all_shards(&Slot::of(name, None).on(Topic::Loss)).await?;
-        store.audit("accept changes", &name.to_string(), &address.name()).await?;
-        report.warnings.push(loss);
-    } else {
-        report.problems.push(format!("{loss}; if that is meant, --new-baseline accepts it"));
-    }
-    Ok(())
-}
-
 /// `None` if the run was stopped. The next check of the same archive goes on from there.
 pub async fn verify_tables(
     store: &Store,
@@ -284,23 +292,31 @@ pub async fn verify_tables(
     work: Option<&Work>,
 ) -> Result<Option<Verification>> {
     let (base, mut db) = (tables::table_name(address, step.table.as_deref())?, connect(address, "verify").await?);
-    let mut all: BTreeMap<TableName, Table> = BTreeMap::new();
-    for root in tables::named(&mut db, &base).await? {
+    let (mut all, roots) = (BTreeMap::<TableName, Table>::new(), tables::named(&mut db, &base).await?);
+    let root = roots.first().map_or(base.clone(), Table::name_without_period);
+    for root in roots {
         all.extend(tables::family(&mut db, root).await?.into_iter().map(|(table, _)| (table.name.clone(), table)));
     }
     let mut gone = records::all_periods(&mut db, &base).await?.gone;
     for table in all.values() {
         for child in records::shape_of(&mut db, &table.name).await?.unwrap_or_default().children {
-            if !all.contains_key(&child.archive) && records::shape_of(&mut db, &child.archive).await?.is_some() {
+            let is_made_for_it = |source: &str| source == child.table || source.ends_with(&format!(".{}", child.table));
+            let is_renamed = all.values().any(|own| own.made_for().is_some_and(is_made_for_it) && !own.is_for_period());
+            if !all.contains_key(&child.archive)
+                && !is_renamed
+                && records::shape_of(&mut db, &child.archive).await?.is_some()
+            {
                 gone.push(child.archive);
             }
         }
     }
-    if step.new_baseline && !store.is_read_only {
-        for name in std::mem::take(&mut gone) {
-            db.forget_notes_on(&name).await?;
-        }
+    let gone = gone.into_iter().map(|name| (format!("{name} is gone, and no expiry dropped it"), name));
+    let mut losses = Vec::from_iter(gone);
+    let accepts = step.new_baseline && !store.is_read_only;
+    for (_, name) in losses.iter().filter(|_| accepts) {
+        db.forget_notes_on(name).await?;
     }
+    losses.extend(forgotten_run(store, address, &mut db, &root).await?.map(|loss| (loss, root.clone())));
     let note = format!("checks/{}.json", fingerprint(&format!("{} {base}", address.endpoint())));
     let readings: BTreeMap<String, Reading> = store.home.note(&note).ok().flatten().unwrap_or_default();
     if let Some(work) = work {
@@ -319,7 +335,7 @@ pub async fn verify_tables(
                 return Ok(None);
             }
         }
-        check_for_loss(&mut checker, &table.name, &mut report).await?;
+        checker.check_for_loss(&table.name, &mut report).await?;
         let mut entry = entry_on(LedgerAction::Verify, address, &mut checker.db, table).await?;
         if let Some(earlier) = entries.iter().position(|earlier| earlier.archive_table == entry.archive_table) {
             entry = entries.remove(earlier);
@@ -330,12 +346,12 @@ pub async fn verify_tables(
         entry.remark = entry.remark.or(report.problems.get(problems_before).cloned());
         entries.push(entry);
     }
-    let loss = |name: &TableName| {
-        format!("{name} is gone, and no expiry dropped it; if that is meant, --new-baseline accepts it")
-    };
-    report.problems.extend(gone.iter().map(loss));
-    if let Some(entry) = entries.first_mut() {
-        entry.remark = entry.remark.take().or(gone.first().map(loss));
+    for (loss, name) in &losses {
+        checker.report_loss(name, loss, &mut report).await?;
+    }
+    if let Some(entry) = entries.iter_mut().find(|entry| entry.archive_table == Some(root.to_string())) {
+        entry.remark = entry.remark.take().or(losses.first().filter(|_| !accepts).map(|(loss, _)| loss.clone()));
+        entry.baseline = accepts.then(Baseline::default);
     }
     if !store.is_read_only {
         if_present(std::fs::remove_file(store.home.root.join(&checker.note)))?;

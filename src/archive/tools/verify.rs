@@ -155,11 +155,14 @@ pub async fn verify_files(store: &Store, address: &Address, step: &VerifyStep, r
         };
         let problem = if read { check(storage, &manifest).await.err().map(|error| format!("{error:#}")) } else { None };
         report.problems.extend(problem.clone());
+        let (is_copy, has_only_spares) = (BundleName::of_file(name).is_of_copy(), manifest.has_only_spares(name));
         for (file, table) in manifest.files.into_iter().zip(&manifest.origin.tables) {
             folders.insert(table_folder(&table.archive) + "/");
-            let (moved, roots) = findings.moved.entry(table.archive.to_string()).or_default();
-            *moved += if BundleName::of_file(name).is_of_copy() { 0 } else { file.rows };
-            roots.insert(manifest.origin.tables[0].archive.to_string());
+            let own = findings.tables.entry(table.archive.to_string()).or_default();
+            if !has_only_spares {
+                *if is_copy { &mut own.maybe_moved } else { &mut own.moved } += file.rows;
+            }
+            own.roots.insert(manifest.origin.tables[0].archive.to_string());
             let entry = entry_for(&mut findings.entries, LedgerAction::Verify, address, table);
             (entry.rows, entry.bytes) = (entry.rows + file.rows, entry.bytes + file.bytes);
             entry.remark = entry.remark.take().or(problem.clone());
@@ -186,7 +189,15 @@ pub async fn verify_files(store: &Store, address: &Address, step: &VerifyStep, r
             || table.is_none() && !inner.iter().any(|folder| name.starts_with(folder))
     };
     let strays = present.iter().filter(|name| looks_published(name) && is_in_scope(name) && !listed.contains(name));
-    let strays: Vec<String> = strays.map(|name| format!("{} is in no manifest", storage.locate(name))).collect();
+    let mut strays = BTreeSet::from_iter(strays);
+    // A child's folder also has the files of its other parents, and of its own runs.
+    if table.is_some() && !strays.is_empty() {
+        for name in Records::find(storage, None).await?.manifests {
+            let manifest = Manifest::load(storage, &name).await.ok().flatten();
+            manifest.iter().flat_map(|manifest| &manifest.files).for_each(|file| _ = strays.remove(&file.path));
+        }
+    }
+    let strays = Vec::from_iter(strays.iter().map(|name| format!("{} is in no manifest", storage.locate(name))));
     if strays.is_empty() && records.unclaimed.is_empty() && findings.entries.is_empty() {
         records.require_some(storage, table)?;
     }

@@ -79,13 +79,14 @@ impl MySql {
     }
 
     /// Only SHOW GRANTS has what comes by a role, and what is revoked in part.
-    pub(super) async fn is_granted_triggers(&mut self, database: &str) -> DbResult<bool> {
-        let (own, mut verbs) = (format!("{}.* ", self.dialect.quote(database)), BTreeSet::new());
+    pub(super) async fn is_granted_triggers(&mut self, name: &TableName) -> DbResult<bool> {
+        let (database, table) = (format!("{}.* ", self.dialect.quote(&name.database)), self.dialect.table(name) + " ");
+        let mut verbs = BTreeSet::new();
         for row in self.records("SHOW GRANTS".to_owned()).await? {
             let Some((verb, rest)) = row.only_value().split_once(' ') else { continue };
             let Some((privileges, on)) = rest.split_once(" ON ") else { continue };
             if privileges.split(", ").any(|own| ["TRIGGER", "ALL PRIVILEGES"].contains(&own))
-                && (on.starts_with("*.* ") || on.replace('\\', "").starts_with(&own))
+                && (on.starts_with("*.* ") || on.replace('\\', "").starts_with(&database) || on.starts_with(&table))
             {
                 verbs.insert(verb.to_owned());
             }

@@ -96,7 +96,7 @@ impl Partitioner for MySql {
         let name = self.dialect.table(&absent);
         let locking = self.locks_tables().then(|| format!("LOCK TABLES {name} READ"));
         // A hidden trigger that only refuses deletes shows in no other way, and DDL would pass it by.
-        let sees_triggers = self.sight(table).await?.triggers || self.is_granted_triggers(&table.database).await?;
+        let sees_triggers = self.sight(table).await?.triggers || self.is_granted_triggers(table).await?;
         let to_see_triggers = if sees_triggers { "" } else { ", TRIGGER" };
         lacks_one |= !sees_triggers;
         for probe in [format!("DROP TABLE {name}")].into_iter().chain(locking) {

@@ -39,6 +39,7 @@ fn channel(status: &Record) -> Channel {
     let by_id = status.text("gtid_slave_pos").split(',').filter_map(|position| position.split('-').nth(1));
     let by_uuid = status.text("executed_gtid_set").split(',').filter_map(|set| Some(set.split_once(':')?.0.trim()));
     Channel {
+        has_slot: false,
         endpoint: format!("{}:{}", field(status, "master_host"), field(status, "master_port")),
         port: number(status, "master_port"),
         server_id: number(status, "master_server_id"),

@@ -3,7 +3,7 @@
 use super::Flavor;
 use super::session::{MySql, Record};
 use super::status::{field, number};
-use crate::db::{Ancestry, DbResult, Failure, Follower, Progress, Role, TableName, Upstream};
+use crate::db::{Ancestry, DbResult, Failure, Follower, Progress, Registration, Role, TableName, Upstream};
 
 const FILTERS: [&str; 6] = [
     "replicate_do_db",
@@ -84,25 +84,30 @@ impl MySql {
         }
         let registered = self.registered_replicas().await?;
         // Every replica registers. A program that only reads the binlog need not.
-        let replicas = registered.as_ref().map_or(usize::MAX, Vec::len);
+        let unregistered = if registered.is_some() { Role::Other } else { Role::Standby };
         let registered = registered.unwrap_or_default();
         let mut hosts = self.thread_hosts("command LIKE 'Binlog Dump%'").await?;
-        if hosts.is_empty() {
-            hosts.extend(registered.iter().map(|row| row.text("host").to_owned()));
-        }
         let known = registered.len().max(self.status_value("Slaves_connected").await?.number("value") as usize);
         hosts.resize(hosts.len().max(known), String::new());
         // Nothing ties a registration to its thread, so each port is tried on each host.
         let port = |row: &Record| row.number("port") as u16;
-        let reported = registered.iter().map(|row| (row.text("host").to_owned(), port(row)));
         let ports: Vec<u16> = registered.iter().map(port).chain([self.variables.number("port") as u16]).collect();
-        let follower = |(ordinal, name): (usize, String)| {
-            let guessed = ports.iter().map(|port| (name.clone(), *port));
-            let addresses = guessed.chain(reported.clone()).filter(|(host, port)| !host.is_empty() && *port > 0);
-            let role = if ordinal < replicas { Role::Standby } else { Role::Other };
-            Follower { addresses: addresses.collect(), name, role, ..Follower::default() }
-        };
-        Ok(hosts.into_iter().enumerate().map(follower).collect())
+        let guessed = hosts.iter().flat_map(|host| ports.iter().map(|port| (host.clone(), *port)));
+        let reported = registered.iter().map(|row| (row.text("host").to_owned(), port(row)));
+        let addresses = Vec::from_iter(guessed.chain(reported).filter(|(host, port)| !host.is_empty() && *port > 0));
+        let mut followers = Vec::new();
+        for row in &registered {
+            let has_host = !row.text("host").is_empty();
+            let thread = hosts.remove(hosts.iter().position(|host| host == row.text("host")).unwrap_or(0));
+            followers.push(Follower {
+                name: if has_host { row.text("host").to_owned() } else { thread },
+                registration: Some(Registration { server_id: row.number("server_id"), port: port(row), has_host }),
+                role: Role::Standby,
+                ..Follower::default()
+            });
+        }
+        followers.extend(hosts.into_iter().map(|name| Follower { name, role: unregistered, ..Follower::default() }));
+        Ok(followers.into_iter().map(|one| Follower { addresses: addresses.clone(), ..one }).collect())
     }
 
     /// With any `binlog_do_db`, the other list is not looked at.

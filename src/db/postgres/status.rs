@@ -15,6 +15,7 @@ const STANDBY: &str = "SELECT pg_is_in_recovery() AS recovering, EXISTS (SELECT 
     CASE WHEN pg_is_in_recovery() THEN pg_is_wal_replay_paused() END AS paused,
     pg_last_wal_replay_lsn() >= pg_last_wal_receive_lsn() AS caught_up,
     extract(epoch FROM now() - coalesce(pg_last_xact_replay_timestamp(), pg_postmaster_start_time())) AS seconds,
+    current_setting('primary_slot_name') <> '' AS has_slot,
     (SELECT sender_host || ':' || sender_port FROM pg_stat_wal_receiver) AS upstream";
 
 impl Postgres {
@@ -46,6 +47,7 @@ impl Postgres {
             endpoint: standby.get("upstream").unwrap_or("another cluster").to_owned(),
             server_id: 1,
             uuid: uuid.clone(),
+            has_slot: standby.is("has_slot"),
             ..Channel::default()
         };
         let channels = standby.is("recovering").then_some(channel).into_iter().collect();

@@ -8,7 +8,8 @@ use crate::db::{Ancestry, DbResult, Follower, Progress, Role, TableName, Upstrea
 
 /// Standbys, and subscriptions to this database, which name their slot after themselves. Backups and change capture
 /// replay nothing, and say so only now and then. Without `pg_read_all_stats` only the names and the slots show.
-const FOLLOWERS: &str = "SELECT application_name AS name, host(client_addr) AS host, slot_name AS slot, slot_type,
+const FOLLOWERS: &str = "SELECT application_name AS name, host(client_addr) AS host, slot_type,
+        CASE WHEN NOT temporary THEN slot_name END AS slot,
         flush_lsn - '0/0' AS received, replay_lsn - '0/0' AS applied,
         coalesce(flush_lsn, confirmed_flush_lsn, restart_lsn) - '0/0' AS stored,
         CASE WHEN replay_lsn < sent_lsn THEN extract(epoch FROM replay_lag) END AS seconds
@@ -16,9 +17,9 @@ const FOLLOWERS: &str = "SELECT application_name AS name, host(client_addr) AS h
     WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal', 'barman_receive_wal', 'barman_streaming_backup')
         AND (state IS NULL OR replay_lsn IS NOT NULL)
         AND (slot_type IS DISTINCT FROM 'logical' OR (slot_name = application_name AND database = current_database()))";
-/// One with no position was never used, or has lost its log.
+/// A standby whose slot has lost its log can still be promoted.
 const VACANT_SLOTS: &str = "SELECT slot_name AS name, slot_name AS slot, slot_type FROM pg_replication_slots
-    WHERE NOT active AND restart_lsn IS NOT NULL
+    WHERE NOT active AND (restart_lsn IS NOT NULL OR wal_status = 'lost')
         AND (slot_type = 'physical' OR (plugin = 'pgoutput' AND database = current_database()))";
 const TIMELINES_BACK: u64 = 100;
 
@@ -33,6 +34,7 @@ impl Postgres {
             progress: row.get("applied").map(|_| (progress, row.number("seconds"))),
             stored: row.get("stored").map(|_| row.number("stored")),
             slot: row.get("slot").map(str::to_owned),
+            registration: None,
             role: if row.text("slot_type") == "logical" { Role::Subscriber } else { Role::Standby },
         }
     }

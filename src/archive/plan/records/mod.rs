@@ -385,8 +385,8 @@ pub async fn note_removal(db: &mut Db, name: &TableName, shard: Option<&str>) ->
     db.put_note(&Slot::of(name, shard).on(Topic::Removal), &unique_text()).await
 }
 
-/// The same, if a source turns out to be an archive itself, or a part of one.
-pub async fn note_removal_from_source(production: &mut Db, members: &[Member]) -> Result<()> {
+/// The same, if a source turns out to be an archive itself, or a part of one. Its checksum is not kept up either way.
+pub async fn note_change_of_source(production: &mut Db, members: &[Member]) -> Result<()> {
     let with_ancestors =
         |member: &Member| [std::slice::from_ref(&member.production.name), &member.production.ancestors[..]].concat();
     for name in members.iter().flat_map(with_ancestors).collect::<Vec<_>>() {

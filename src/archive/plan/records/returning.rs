@@ -87,7 +87,7 @@ async fn archived_children(
                 refuse!(
                     "rows of {parent} were archived with their children, and the source has no table {table} for those \
                      any more. Create it again, or rename the archive's {}: to the child's new name, or to any other \
-                     to restore without it",
+                     to restore without it. If the new name has an archive already, first copy these rows into that",
                     stored.name
                 );
             };

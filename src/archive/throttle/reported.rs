@@ -1,0 +1,114 @@
+//! Accounts for a PostgreSQL server's standbys and subscribers. Each server reports on those that it feeds.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+
+use super::memory::{Memory, missed, name_after};
+use super::neighbours::{is_loopback, neighbour, try_connecting};
+use super::search::Search;
+use crate::db::{Db, Follower, Relation, Role};
+use crate::work::{Found, Obstacle, Remembered, Tracked};
+
+/// What the standbys that are named, or that answer to the primary's account, say themselves.
+#[derive(Default)]
+struct Answers {
+    cascaded: Vec<Tracked>,
+    /// Each of these is one of which its primary may show the account nothing.
+    named_without_slot: usize,
+}
+
+async fn ask_standbys(primary: &mut Db, search: &Search<'_>, followers: &[Follower]) -> Answers {
+    let guesses = |followers: &[Follower]| {
+        let standbys = followers.iter().filter(|one| one.role == Role::Standby);
+        // One on its primary's own host has another port.
+        let hosts = standbys.flat_map(|one| &one.addresses).filter(|(host, _)| !is_loopback(host));
+        Vec::from_iter(hosts.filter_map(|host| neighbour(search.address, host)))
+    };
+    let mut next = Vec::from_iter(search.named.iter().copied().cloned().chain(guesses(followers)));
+    let (mut tried, mut answers) = (BTreeSet::from([search.address.endpoint()]), Answers::default());
+    while !next.is_empty() {
+        let relays = Vec::from_iter(next.drain(..).filter(|relay| tried.insert(relay.endpoint())));
+        for (answer, relay) in join_all(relays.iter().map(try_connecting)).await.into_iter().zip(relays) {
+            if let Ok(mut db) = answer
+                && db.relation_to(primary).await.ok() == Some(Relation::Follows)
+                && let (Ok(mut fed), Ok(lineage)) = (db.engine.followers().await, db.engine.lineage().await)
+            {
+                let has_slot = lineage.channels.iter().any(|channel| channel.has_slot);
+                answers.named_without_slot += usize::from(!has_slot && search.named.contains(&&relay));
+                fed.retain(|one| one.role == Role::Standby && !search.ignores_follower(one));
+                next.extend(guesses(&fed));
+                let tracked = fed.into_iter().map(|follower| Tracked { follower, relay: Some(relay.clone()) });
+                answers.cascaded.extend(tracked);
+            }
+        }
+    }
+    answers
+}
+
+/// Those in `memory` that are none of the `present` standbys.
+fn absent(present: &[Remembered], Memory { mut replicas, is_inherited, .. }: Memory) -> Vec<Remembered> {
+    let tests: [&dyn Fn(&Remembered, &Remembered) -> bool; 3] = [
+        &|old, new| old.slot.is_some() && old.slot == new.slot,
+        &|old, new| old.name == new.name && (is_inherited || old.slot == new.slot),
+        // It has another address or slot now. After a failover, a newcomer is rather the old primary.
+        &|old, new| old.id == new.id && !is_inherited,
+    ];
+    let mut newcomers = Vec::from_iter(present);
+    for is_same in tests {
+        newcomers.retain(|new| {
+            replicas.iter().position(|old| is_same(old, new)).map(|ordinal| replicas.remove(ordinal)).is_none()
+        });
+    }
+    // One of them is the primary now, and nothing tells which.
+    replicas.split_off(replicas.len().min(is_inherited.into()))
+}
+
+/// With what to remember.
+pub async fn find(
+    primary: &mut Db,
+    search: &Search<'_>,
+    all: Vec<Follower>,
+    memory: Memory,
+) -> Result<(Found, Vec<Remembered>)> {
+    let (waved_aside, followers): (Vec<_>, Vec<_>) = all.into_iter().partition(|one| search.ignores_follower(one));
+    let (reported, unmeasured): (Vec<_>, Vec<_>) = followers.iter().cloned().partition(|one| one.progress.is_some());
+    let unmeasured = unmeasured.into_iter().skip(search.named.len()).map(|one| one.name).collect();
+    let mut found = Found { reported, unmeasured, ..Found::default() };
+
+    let answers = if search.is_receiver { ask_standbys(primary, search, &followers).await } else { Answers::default() };
+    let direct = followers.into_iter().map(|follower| Tracked { follower, relay: None });
+    let heirs = Vec::from_iter(direct.chain(answers.cascaded).filter(|one| one.follower.role != Role::Other));
+    let unseen = Vec::from_iter(heirs.iter().map(|one| &one.follower).filter(|one| one.stored.is_none()));
+    if unseen.len() > answers.named_without_slot {
+        unseen.iter().for_each(|one| found.add_untracked(&one.name, one.role, Obstacle::Unseen));
+    }
+    let vacant = primary.engine.vacant_slots().await?;
+    for slot in vacant.iter().filter(|slot| !search.ignores_follower(slot)) {
+        found.add_untracked(&slot.name, slot.role, Obstacle::VacantSlot);
+    }
+
+    let note = |(one, is_direct): (&Follower, bool)| Remembered {
+        name: one.name.clone(),
+        port: None,
+        id: one.name.split(" at ").next().unwrap_or_default().to_owned(),
+        slot: one.slot.clone().filter(|_| is_direct),
+        promoted: name_after(primary.server(), 1),
+        missed_since: None,
+    };
+    let present =
+        waved_aside.iter().map(|one| (one, true)).chain(heirs.iter().map(|one| (&one.follower, one.relay.is_none())));
+    let mut kept = Vec::from_iter(present.filter(|(one, _)| one.role == Role::Standby).map(note));
+    for replica in absent(&kept, memory) {
+        if replica.slot.is_some() {
+            // The slot speaks for it, and dropping that says that it is gone.
+            kept.extend(vacant.iter().any(|one| one.slot == replica.slot).then_some(replica));
+        } else if !search.ignores(&replica.name) && !search.gives_up(&replica.name) {
+            found.add_untracked(&replica.name, Role::Standby, Obstacle::Gone("is not seen to be connected".to_owned()));
+            kept.extend(missed(&Remembered { promoted: name_after(primary.server(), 1), ..replica }));
+        }
+    }
+    found.tracked = heirs.into_iter().filter(|one| one.follower.stored.is_some()).collect();
+    Ok((found, kept))
+}
