@@ -1,6 +1,6 @@
 //! One end of a move: a connection, its tables, and for an archive the marker that guards its writes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
@@ -26,6 +26,8 @@ pub struct End {
     pub replicas: Vec<(Probe, bool)>,
     /// So must these standbys, on which the server itself or else their relay reports.
     pub standbys: Vec<(Option<Probe>, Vec<Follower>)>,
+    /// How many replicas the plan knew to be connected, and when the server last said that it had no more.
+    pub replica_count: Option<(usize, Instant)>,
     /// How long they are waited for, where a person waits too.
     pub replica_patience: Option<Duration>,
     /// Set on the archive's side.
@@ -108,6 +110,7 @@ impl End {
             token: None,
             replicas: Vec::new(),
             standbys: Vec::new(),
+            replica_count: None,
             replica_patience: None,
             summer: None,
             legal_holds: KnownHolds::default(),

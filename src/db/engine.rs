@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Ancestry, Column, DbResult, Field, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage, Partitioner,
+    Ancestry, Column, DbResult, Field, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage, Node, Partitioner,
     Progress, Rebalancer, Reference, Row, Sample, Table, TableName, Upstream,
 };
 use crate::model::{Age, Blocker, Footprint, Syntax, backticked};
@@ -63,6 +63,7 @@ pub struct Server {
     pub database: Option<String>,
     /// What its databases, which each have an identity, share with each other and with its clones.
     pub system: Option<String>,
+    pub node: Node,
     /// Shared by servers that hold the very same tables.
     pub cluster: Option<String>,
     /// What messages call it: its connection's name, or else its address.

@@ -56,10 +56,25 @@ pub struct Follower {
 }
 
 impl Follower {
+    /// How many of `followers` could take over.
+    pub fn count_heirs(followers: &[Self]) -> usize {
+        followers.iter().filter(|one| one.role != Role::Other).count()
+    }
+
     /// Several with no slot can have one name.
     pub fn key(&self) -> &str {
         self.slot.as_ref().unwrap_or(&self.name)
     }
+}
+
+/// What tells a PostgreSQL server from the others of its cluster.
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Node {
+    /// As a standby it goes by this, unless it is empty or its connection has another.
+    pub name: String,
+    /// Where this session has reached it, if not through a pooler or a socket.
+    pub host: Option<String>,
+    pub port: u16,
 }
 
 /// A primary whose changes reach a table.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use crate::db::{Follower, Role};
+use crate::db::{Follower, Node, Role};
 use crate::model::{Address, Moment};
 
 #[derive(Debug, Clone)]
@@ -54,9 +54,17 @@ pub struct Remembered {
     pub id: String,
     /// On the primary itself.
     pub slot: Option<String>,
-    /// What its own replicas are remembered under once it is promoted.
-    pub promoted: String,
+    /// On MySQL and MariaDB, what its own replicas are remembered under once it is promoted.
+    pub identity: Option<String>,
     pub missed_since: Option<Moment>,
+}
+
+/// What the home knows of one primary.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Memory {
+    pub primary: String,
+    pub node: Node,
+    pub replicas: Vec<Remembered>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -69,8 +77,9 @@ pub struct Found {
     pub unmeasured: Vec<String>,
     pub tracked: Vec<Tracked>,
     pub untracked: Vec<Untracked>,
-    /// What to remember, and under which name of the primary.
-    pub memory: Option<(String, Vec<Remembered>)>,
+    pub memory: Option<Memory>,
+    /// How many that could take over the primary listed, where a move must notice another.
+    pub connected: Option<usize>,
 }
 
 /// A replica that must have each batch before it is deleted.
@@ -103,7 +112,12 @@ impl Found {
         keep_by(&mut self.reported, &earlier.reported, |follower| follower.name.clone());
         keep_by(&mut self.tracked, &earlier.tracked, |one| (one.follower.key().to_owned(), one.relay.clone()));
         keep_by(&mut self.unmeasured, &earlier.unmeasured, String::clone);
-        self.untracked.retain(|own| earlier.untracked.iter().any(|other| other.name == own.name));
+        let has_newcomer = self.connected > earlier.connected;
+        self.connected = self.connected.max(earlier.connected);
+        self.untracked.retain(|own| match own.obstacle {
+            Obstacle::Unseen | Obstacle::Closed(_) if has_newcomer => true,
+            _ => earlier.untracked.iter().any(|other| other.name == own.name),
+        });
     }
 }
 

@@ -295,3 +295,38 @@ fn postgres_archive_that_takes_no_deletes_is_not_restored_from() {
     scene.restore("--where id=1").exits(0).moved(1);
     scene.dest.execute(&format!("DROP PUBLICATION {publication}"));
 }
+
+#[test]
+fn folder_that_is_no_longer_mounted_takes_no_files() {
+    let mut scene = Ends::sqlite().scene(THREE_ROWS);
+    let (share, place) = (tempfile::tempdir_in("/dev/shm").unwrap(), scene.home.path("cold"));
+    std::os::unix::fs::symlink(share.path(), &place).unwrap();
+    scene.urls[1] = format!("file://{}/shop", place.display());
+    scene.archive("--where id=1").exits(0);
+    // Files that were only taken away are not at risk.
+    std::fs::remove_dir_all(share.path().join("shop")).unwrap();
+    scene.archive("--where id=2").exits(0).moved(1);
+    std::fs::remove_file(&place).unwrap();
+    std::fs::create_dir(&place).unwrap();
+    scene.archive(ALL).exits(1).says("is no longer on the file system at /dev");
+    assert_eq!(scene.source.count("t"), 1);
+    scene.archive(&format!("{ALL} --adopt")).exits(0).moved(1);
+}
+
+#[test]
+fn mariadb_or_postgres_copy_of_an_archive_beside_it_gives_no_old_values() {
+    for ends in [Ends::mariadb(), Ends::postgres()] {
+        let mut scene = ends.scene(THREE_ROWS);
+        scene.archive(DUE).exits(0);
+        let original = scene.dest.database().clone();
+        let like = |table: &str| match original.server.is_postgres() {
+            true => format!("CREATE TABLE {table} (LIKE {}.{table} INCLUDING ALL)", original.name),
+            false => format!("CREATE TABLE {table} LIKE {}.{table}", original.name),
+        };
+        let copy = |table| format!("{}; INSERT INTO {table} SELECT * FROM {}.{table}", like(table), original.name);
+        scene.urls[1] = original.server.database(&["t", "_stowdeck_movers"].map(copy).join("; ")).url();
+        scene.restore(ALL).exits(1).says(&format!("is a copy of the archive {}.t", original.name));
+        original.execute("DROP TABLE t");
+        scene.restore(ALL).exits(0).moved(2);
+    }
+}

@@ -69,6 +69,7 @@ fn mariadb_replica_that_an_earlier_run_met_is_missed_until_it_is_given_up() {
         catalog.count("processlist WHERE command = 'Binlog Dump'") == 0
     });
     let remedy = format!("--ignore-replica gone:127.0.0.1:{}", pair.replica.server.port);
+    scene.archive("--where id=0 --ignore-replica 127.0.0.1").exits(0);
     for flags in ["", "--ignore-replica another-host"] {
         scene.refuses(&format!("{DUE} {flags}"), "which an earlier run met, cannot be reached").says(&remedy);
     }
@@ -114,6 +115,7 @@ fn postgres_standby_that_an_earlier_run_met_is_missed_until_it_is_given_up() {
     standby.kill();
     await_followers(&primary, 0);
     let remedy = "--ignore-replica 'gone:walreceiver at 127.0.0.1'";
+    scene.archive("--where id=0 --ignore-replica walreceiver").exits(0);
     scene.refuses(DUE, "which an earlier run met").says(remedy);
     scene.archive(&format!("--where id=2 {remedy}")).exits(0).moved(1);
     scene.archive(ALL).exits(0).moved(1);
@@ -285,4 +287,53 @@ fn mariadb_conflict_is_not_resolved_for_a_row_that_the_dests_replica_lacks() {
     pair.catch_up();
     resolve().exits(0);
     assert_eq!(scene.source.count("t WHERE id = 1"), 0);
+}
+
+#[test]
+fn postgres_standby_that_connects_in_mid_run_is_waited_for() {
+    let primary = PrivateServer::start("postgres", &[], &[]);
+    let link = Proxy::to(primary.server.port);
+    let scene = Ends(Some([Server::postgres()[0], primary.server])).scene(THREE_ROWS);
+    let mut run = scene.held_at("journaled", "archive", DUE);
+    let _standby = standby_of(link.port, &[]);
+    await_followers(&primary, 1);
+    link.stall(Flow::Replies);
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    scene.home.release("journaled");
+    scene.waits_for(&mut run, "does not have the batch yet");
+    assert_eq!(scene.source.count("t"), 3);
+    link.resume();
+    run.finish().exits(0).moved(2);
+}
+
+#[test]
+fn postgres_standby_is_missed_after_two_failovers_and_the_promoted_one_is_not() {
+    let mut primary = PrivateServer::start("postgres", &[], &[]);
+    let mut second = standby_of(primary.server.port, &["--cluster-name=second"]);
+    let link = Proxy::to(primary.server.port);
+    let third = standby_of(link.port, &["--cluster-name=third"]);
+    let mut scene = Ends(Some([Server::postgres()[0], primary.server])).scene(THREE_ROWS);
+    await_followers(&primary, 2);
+    scene.archive("--where id=1").exits(0);
+    primary.kill();
+    second.server.execute("SELECT pg_promote()");
+    link.lead_to(second.server.port);
+    third.server.execute("SELECT pg_reload_conf()");
+    await_followers(&second, 1);
+    second.kill();
+    third.server.execute("SELECT pg_promote()");
+    fail_over(&mut scene, &third);
+    scene.archive(&format!("{DUE} --takeover")).exits(1).says("the replica second at 127.0.0.1 of");
+}
+
+#[test]
+fn mariadb_replica_that_has_a_new_server_id_is_one_replica() {
+    let pair = Pair::start(&[]);
+    let scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    pair.catch_up();
+    scene.archive("--where id=1").exits(0);
+    pair.catch_up();
+    pair.replica.server.execute("STOP SLAVE; SET GLOBAL server_id = 99; START SLAVE");
+    wait_until("both registrations", || registered(&pair.primary) == 2);
+    scene.archive(DUE).exits(0).moved(1);
 }

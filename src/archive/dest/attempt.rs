@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -57,6 +57,7 @@ impl Attempt {
         let named = request.receiving_replicas().iter().map(|address| (address, true));
         let all = named.chain(self.inspection.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
         to.replicas = all.map(|(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps)).collect();
+        to.replica_count = found.connected.map(|connected| (connected, Instant::now()));
         let mut tracked = found.tracked.clone();
         tracked.sort_by_key(|one| one.relay.as_ref().map(Address::endpoint));
         to.standbys.clear();

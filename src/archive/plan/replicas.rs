@@ -125,7 +125,11 @@ fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<
     let is_gone = matches!(obstacle, Obstacle::Gone(_));
     let names =
         Vec::from_iter(names.iter().map(|name| if is_gone { Search::name_of_gone(name) } else { name.clone() }));
-    Some(format!("{cause}, so a failover could lose rows that have moved. {remedy}, pass {}", flags_to_ignore(&names)))
+    Some(format!(
+        "{cause}, so a failover could lose rows that have moved. {remedy}, pass {}, or put that name in the \
+         ignore_replica of the job or of its connection",
+        flags_to_ignore(&names)
+    ))
 }
 
 pub async fn add_replicas(
@@ -181,6 +185,7 @@ pub async fn add_replicas(
         }
     };
     drop_idle_subscribers(receiver, found, &tables).await?;
+    found.connected = found.connected.filter(|_| is_apart);
     found.untracked.retain(|one| is_apart && (!shares_log || one.role == Role::Subscriber));
     if let Some(refusal) = refusal(receiver, &found.untracked, request) {
         plan.add_check("failover", Verdict::Refuse(refusal));

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::memory::recall;
+use super::memory::{name_of, recall};
 use super::pace::CAUTIOUS_ROWS_PER_SECOND;
 use super::search::Search;
 use super::{registered, reported};
-use crate::db::Db;
+use crate::db::{Db, Follower};
 use crate::model::{Address, count, counted};
 use crate::store::Home;
-use crate::work::Found;
+use crate::work::{Found, Memory};
 
 impl Found {
     pub fn names(&self) -> Vec<String> {
@@ -45,10 +45,11 @@ pub async fn find_replicas(home: &Home, primary: &mut Db, search: &Search<'_>) -
     let mut followers = primary.engine.followers().await?;
     followers.iter_mut().filter(|one| one.name.is_empty()).for_each(|one| one.name = search.name_of_unnamed());
     let memory = recall(home, primary.server());
-    let name = memory.primary.clone();
-    let (found, kept) = match search.address {
+    let connected = Some(Follower::count_heirs(&followers));
+    let (found, replicas) = match search.address {
         Address::MySql(_) => registered::find(primary, search, followers, memory).await,
         _ => reported::find(primary, search, followers, memory).await?,
     };
-    Ok(Found { memory: Some((name, kept)), ..found })
+    let memory = Memory { primary: name_of(primary.server()), node: primary.server().node.clone(), replicas };
+    Ok(Found { memory: Some(memory), connected, ..found })
 }

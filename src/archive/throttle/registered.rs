@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::memory::{Memory, missed};
+use super::memory::{missed, name_of};
 use super::neighbours::{HostAndPort, neighbour};
 use super::search::Search;
 use super::visits::{Met, visit};
 use crate::db::{Db, Follower, Registration, Role};
 use crate::model::Address;
-use crate::work::{Found, Obstacle, Remembered};
+use crate::work::{Found, Memory, Obstacle, Remembered};
 
 fn place_of(address: &Address) -> HostAndPort {
     match address {
@@ -93,7 +93,8 @@ pub async fn find(
     followers: Vec<Follower>,
     mut memory: Memory,
 ) -> (Found, Vec<Remembered>) {
-    memory.replicas.retain(|one| one.promoted != memory.primary);
+    let is_inherited = memory.primary != name_of(primary.server());
+    memory.replicas.retain(|one| one.identity.as_ref() != Some(&primary.server().identity));
     let place = |replica: &Remembered| (replica.name.clone(), replica.port.unwrap_or_default());
     let listed = BTreeSet::from_iter(followers.iter().flat_map(|one| one.addresses.clone()));
     let visits =
@@ -101,10 +102,15 @@ pub async fn find(
     let failure_at = |place: &HostAndPort| visits.failed.get(&neighbour(search.address, place)?.endpoint());
     let (mut found, mut roll) = (Found::default(), Roll { search, followers });
     visits.direct.iter().for_each(|met| roll.strike_met(met));
+    // One that was rebuilt is listed under its old server id too, until a write to that fails.
+    for (host, port) in visits.direct.iter().map(|met| place_of(&met.address)) {
+        let is_there = |one: &Follower| search.is_same_host(&one.name, &host);
+        roll.strike(&host, |one, own| own.port == port && is_there(one), |_| false);
+    }
 
     let note = |met: &Met| {
         let ((name, port), id) = (place_of(&met.address), met.server_id.to_string());
-        Remembered { name, port: Some(port), id, slot: None, promoted: met.identity.clone(), missed_since: None }
+        Remembered { name, port: Some(port), id, slot: None, identity: Some(met.identity.clone()), missed_since: None }
     };
     let mut kept = Vec::from_iter(visits.replicas.iter().map(note));
     for replica in memory.replicas {
@@ -115,11 +121,9 @@ pub async fn find(
         }
         if search.ignores_address(&place(&replica)) {
             let is_listed = listed.iter().any(|own| own.1 == port && search.is_same_host(&own.0, &host));
-            kept.extend(is_listed.then_some(replica));
+            kept.extend(if is_listed { Some(replica) } else { missed(&replica).filter(|_| !search.gives_up(&name)) });
         // A sibling that is up and follows another has stayed with the old primary.
-        } else if let Some(failure) =
-            failure_at(&place(&replica)).filter(|own| !memory.is_inherited || !own.has_answered)
-        {
+        } else if let Some(failure) = failure_at(&place(&replica)).filter(|own| !is_inherited || !own.has_answered) {
             let is_there = |one: &Follower| search.is_same_host(&one.name, &host);
             roll.strike(&host, |_, own| own.server_id.to_string() == replica.id, is_there);
             if !search.gives_up(&name) {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures_util::future::join_all;
 
-use super::memory::{Memory, missed, name_after};
+use super::memory::{missed, name_of};
 use super::neighbours::{is_loopback, neighbour, try_connecting};
 use super::search::Search;
-use crate::db::{Db, Follower, Relation, Role};
-use crate::work::{Found, Obstacle, Remembered, Tracked};
+use crate::db::{Db, Follower, Relation, Role, Server};
+use crate::work::{Found, Memory, Obstacle, Remembered, Tracked};
 
 /// What the standbys that are named, or that answer to the primary's account, say themselves.
 #[derive(Default)]
@@ -47,22 +47,40 @@ async fn ask_standbys(primary: &mut Db, search: &Search<'_>, followers: &[Follow
     answers
 }
 
-/// Those in `memory` that are none of the `present` standbys.
-fn absent(present: &[Remembered], Memory { mut replicas, is_inherited, .. }: Memory) -> Vec<Remembered> {
-    let tests: [&dyn Fn(&Remembered, &Remembered) -> bool; 3] = [
-        &|old, new| old.slot.is_some() && old.slot == new.slot,
-        &|old, new| old.name == new.name && (is_inherited || old.slot == new.slot),
-        // It has another address or slot now. After a failover, a newcomer is rather the old primary.
-        &|old, new| old.id == new.id && !is_inherited,
-    ];
-    let mut newcomers = Vec::from_iter(present);
-    for is_same in tests {
-        newcomers.retain(|new| {
-            replicas.iter().position(|old| is_same(old, new)).map(|ordinal| replicas.remove(ordinal)).is_none()
-        });
+/// Takes each of `present` out of `replicas` that `is_same` as one of those, and that one too.
+fn pair_off(
+    present: &mut Vec<&Remembered>,
+    replicas: &mut Vec<Remembered>,
+    is_same: impl Fn(&Remembered, &Remembered) -> bool,
+) {
+    present.retain(|new| replicas.iter().position(|old| is_same(old, new)).map(|own| replicas.remove(own)).is_none());
+}
+
+/// Those in `memory` that are neither `primary` now nor among its `present` standbys.
+fn absent(primary: &Server, present: &[Remembered], memory: Memory) -> Vec<Remembered> {
+    let (mut present, mut replicas) = (Vec::from_iter(present), memory.replicas);
+    if memory.primary == name_of(primary) {
+        pair_off(&mut present, &mut replicas, |old, new| old.slot.is_some() && old.slot == new.slot);
+        pair_off(&mut present, &mut replicas, |old, new| old.name == new.name && old.slot == new.slot);
+        // It has another address or slot now.
+        pair_off(&mut present, &mut replicas, |old, new| old.id == new.id);
+        return replicas;
     }
-    // One of them is the primary now, and nothing tells which.
-    replicas.split_off(replicas.len().min(is_inherited.into()))
+    // After a failover the slots have stayed behind, and a newcomer is rather the old primary.
+    replicas.iter_mut().for_each(|one| one.slot = None);
+    pair_off(&mut present, &mut replicas, |old, new| old.name == new.name);
+    let node = &primary.node;
+    let may_be_here = |one: &Remembered| {
+        one.name
+            .split_once(" at ")
+            .zip(node.host.as_deref())
+            .is_none_or(|((_, host), own)| host == own || is_loopback(own))
+    };
+    let is_back = node.host.is_some() && *node == memory.node;
+    let promoted =
+        replicas.iter().position(|one| one.id == node.name).or_else(|| replicas.iter().position(may_be_here));
+    promoted.filter(|_| !is_back).map(|own| replicas.remove(own));
+    replicas
 }
 
 /// With what to remember.
@@ -94,19 +112,22 @@ pub async fn find(
         port: None,
         id: one.name.split(" at ").next().unwrap_or_default().to_owned(),
         slot: one.slot.clone().filter(|_| is_direct),
-        promoted: name_after(primary.server(), 1),
+        identity: None,
         missed_since: None,
     };
     let present =
         waved_aside.iter().map(|one| (one, true)).chain(heirs.iter().map(|one| (&one.follower, one.relay.is_none())));
     let mut kept = Vec::from_iter(present.filter(|(one, _)| one.role == Role::Standby).map(note));
-    for replica in absent(&kept, memory) {
+    for replica in absent(primary.server(), &kept, memory) {
         if replica.slot.is_some() {
             // The slot speaks for it, and dropping that says that it is gone.
             kept.extend(vacant.iter().any(|one| one.slot == replica.slot).then_some(replica));
-        } else if !search.ignores(&replica.name) && !search.gives_up(&replica.name) {
-            found.add_untracked(&replica.name, Role::Standby, Obstacle::Gone("is not seen to be connected".to_owned()));
-            kept.extend(missed(&Remembered { promoted: name_after(primary.server(), 1), ..replica }));
+        } else if !search.gives_up(&replica.name) {
+            if !search.ignores(&replica.name) {
+                let obstacle = Obstacle::Gone("is not seen to be connected".to_owned());
+                found.add_untracked(&replica.name, Role::Standby, obstacle);
+            }
+            kept.extend(missed(&replica));
         }
     }
     found.tracked = heirs.into_iter().filter(|one| one.follower.stored.is_some()).collect();

@@ -12,7 +12,9 @@ use tokio_postgres::SimpleQueryMessage;
 use super::dialect::{BEGIN, PostgresDialect};
 use super::values::{self, OWN_MONEY, OWN_ZONE, quoted};
 use super::wire::{Receiver, Record, Reply, Wire};
-use crate::db::{ClientSpelling, DbError, DbResult, Dialect, Failure, Layout, Options, Row, Server, Sink, TableName};
+use crate::db::{
+    ClientSpelling, DbError, DbResult, Dialect, Failure, Layout, Node, Options, Row, Server, Sink, TableName,
+};
 use crate::model::{ServerAddress, fingerprint};
 
 const OLDEST_VERSION: u64 = 130_000;
@@ -42,7 +44,7 @@ const PASS_ON: &str = "SET LOCAL citus.propagate_set_commands";
 const FACTS: &str =
     "SELECT current_setting('server_version') AS version, current_setting('server_version_num') AS number,
     pg_backend_pid() AS thread, current_user AS account, current_database() AS database,
-    current_setting('port') AS port,
+    current_setting('port') AS port, current_setting('cluster_name') AS node_name, host(inet_server_addr()) AS own_host,
     (SELECT system_identifier FROM pg_control_system()) AS system,
     (SELECT oid FROM pg_database WHERE datname = current_database()) AS database_id,
     (SELECT extversion FROM pg_extension WHERE extname = 'citus') AS citus,
@@ -194,6 +196,11 @@ impl Postgres {
             thread: facts.is("direct").then(|| facts.number("thread")),
             read_only: facts.is("read_only"),
             weak_commits: None,
+            node: Node {
+                name: facts.text("node_name").to_owned(),
+                host: facts.get("own_host").filter(|_| facts.is("direct")).map(str::to_owned),
+                port: facts.number("port") as u16,
+            },
             system: Some(facts.text("system").to_owned()),
             database: Some(facts.text("database").to_owned()),
             client_zone: facts.text("zone").to_owned(),

@@ -147,7 +147,8 @@ pub async fn not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
     for Member { production, archive_name: name, .. } in subject.members {
         if archive.engine.replicates(subject.production.server(), &production.name, name).await? == Some(true) {
             return Ok(Verdict::Refuse(format!(
-                "{} is a replica, so its {name} may be a copy that receives the source's deletes. Archive to a database that only the dest has",
+                "{} is a replica, so its {name} may be a copy that receives the source's deletes. Archive to a database that only the dest has, \
+                 or if it has been promoted, end its replication for good with RESET REPLICA ALL",
                 archive.server().name
             )));
         }

@@ -79,11 +79,18 @@ impl Record {
         seen.refusal_of_change(production, &self.source, request, members).await
     }
 
-    /// Where the archive was last written, if that is another server which is still there.
-    pub async fn original(&self) -> Option<&str> {
-        let endpoint = &self.seen.as_ref()?.written_at;
-        let has_moved = self.was_written_elsewhere() && *endpoint != self.source.written_at;
-        (has_moved && source::answers(endpoint).await).then_some(endpoint)
+    /// Where the archive `name` was last written, if that is another server or database which is still there.
+    pub async fn original(&self, archive: &mut Db, name: &TableName) -> Result<Option<String>> {
+        let Some(seen) = &self.seen else { return Ok(None) };
+        if self.was_written_elsewhere() {
+            let is_there = seen.written_at != self.source.written_at && source::answers(&seen.written_at).await;
+            return Ok(is_there.then(|| format!("on {}", seen.written_at)));
+        }
+        let Some(database) = seen.written_in.clone().filter(|own| !own.eq_ignore_ascii_case(&name.database)) else {
+            return Ok(None);
+        };
+        let there = TableName { database, table: name.table.clone() };
+        Ok(family::visible(archive, &there).await?.map(|_| there.to_string()))
     }
 
     pub fn source_columns(&self) -> Option<Vec<String>> {
@@ -248,6 +255,7 @@ pub async fn read(
         source.is_adopted |= request.adopts;
         source.written_on.clone_from(&archive.server().identity);
         source.written_at.clone_from(&archive.endpoint);
+        source.written_in = Some(member.archive_name.database.clone());
         let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
         let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
         let (is_archive, reader) = (is_proven != Ok(false), production.server().clone());

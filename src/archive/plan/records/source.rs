@@ -45,6 +45,9 @@ pub struct SourceNote {
     pub written_on: String,
     /// How that server was reached. For files, the place of the table's records.
     pub written_at: String,
+    /// The archive's database there, or on PostgreSQL its schema.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub written_in: Option<String>,
     /// The tables that its foreign keys lead to, directly or not. A hold on their archives covers this one.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub points_at: BTreeSet<TableName>,
