@@ -1,6 +1,6 @@
 //! One end of a move: a connection, its tables, and for an archive the marker that guards its writes.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::checksum::Summer;
 use super::family::Part;
 use super::known_holds::KnownHolds;
-use super::throttle::Probe;
+use super::throttle::{Lookout, Probe};
 use crate::db::{
     Counts, Db, DbError, DbResult, Failure, Flushing, Follower, Key, Layout, Lock, Reference, Row, Spans, TableName,
     has_loops, repeated, tally,
@@ -26,8 +26,7 @@ pub struct End {
     pub replicas: Vec<(Probe, bool)>,
     /// So must these standbys, on which the server itself or else their relay reports.
     pub standbys: Vec<(Option<Probe>, Vec<Follower>)>,
-    /// How many replicas the plan knew to be connected, and when the server last said that it had no more.
-    pub replica_count: Option<(usize, Instant)>,
+    pub lookout: Lookout,
     /// How long they are waited for, where a person waits too.
     pub replica_patience: Option<Duration>,
     /// Set on the archive's side.
@@ -110,7 +109,7 @@ impl End {
             token: None,
             replicas: Vec::new(),
             standbys: Vec::new(),
-            replica_count: None,
+            lookout: Lookout::default(),
             replica_patience: None,
             summer: None,
             legal_holds: KnownHolds::default(),

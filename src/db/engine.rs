@@ -523,6 +523,10 @@ pub trait Engine: Send {
     async fn followers(&mut self) -> DbResult<Vec<Follower>> {
         Ok(Vec::new())
     }
+    /// The name of the other database on this server that has `identity`.
+    async fn sibling_database(&mut self, _identity: &str) -> DbResult<Option<String>> {
+        Ok(None)
+    }
     /// The followers that are not connected, and for which the server keeps its log.
     async fn vacant_slots(&mut self) -> DbResult<Vec<Follower>> {
         Ok(Vec::new())

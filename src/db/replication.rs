@@ -56,9 +56,10 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// How many of `followers` could take over.
-    pub fn count_heirs(followers: &[Self]) -> usize {
-        followers.iter().filter(|one| one.role != Role::Other).count()
+    /// What tells apart those of `followers` that could take over.
+    pub fn heirs(followers: &[Self]) -> Vec<String> {
+        let id = |one: &Self| one.registration.map_or(one.key().to_owned(), |own| own.server_id.to_string());
+        followers.iter().filter(|one| one.role != Role::Other).map(id).collect()
     }
 
     /// Several with no slot can have one name.

@@ -44,6 +44,27 @@ pub struct Untracked {
     pub obstacle: Obstacle,
 }
 
+/// Those that one server feeds, and that could take over.
+#[derive(Debug, Clone)]
+pub struct Roster {
+    /// `None` for the primary.
+    pub relay: Option<Address>,
+    pub heirs: Vec<String>,
+}
+
+impl Roster {
+    pub fn of(relay: Option<&Address>, followers: &[Follower]) -> Self {
+        Self { relay: relay.cloned(), heirs: Follower::heirs(followers) }
+    }
+
+    /// Returns whether any of `heirs` was new to it.
+    pub fn add(&mut self, heirs: &[String]) -> bool {
+        let known = self.heirs.len();
+        keep_by(&mut self.heirs, heirs, String::clone);
+        self.heirs.len() > known
+    }
+}
+
 /// What the home keeps of a replica, which no longer shows on its primary once it has stopped.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Remembered {
@@ -78,8 +99,10 @@ pub struct Found {
     pub tracked: Vec<Tracked>,
     pub untracked: Vec<Untracked>,
     pub memory: Option<Memory>,
-    /// How many that could take over the primary listed, where a move must notice another.
-    pub connected: Option<usize>,
+    /// Where a move must notice a newcomer: one for the primary, and one for each relay.
+    pub rosters: Vec<Roster>,
+    /// It has subscribers, which matter once a publication has the move's tables.
+    pub has_idle_subscribers: bool,
 }
 
 /// A replica that must have each batch before it is deleted.
@@ -112,8 +135,14 @@ impl Found {
         keep_by(&mut self.reported, &earlier.reported, |follower| follower.name.clone());
         keep_by(&mut self.tracked, &earlier.tracked, |one| (one.follower.key().to_owned(), one.relay.clone()));
         keep_by(&mut self.unmeasured, &earlier.unmeasured, String::clone);
-        let has_newcomer = self.connected > earlier.connected;
-        self.connected = self.connected.max(earlier.connected);
+        let (mut rosters, mut has_newcomer) = (earlier.rosters.clone(), false);
+        for own in self.rosters.drain(..) {
+            match rosters.iter_mut().find(|other| other.relay == own.relay) {
+                Some(other) => has_newcomer |= other.add(&own.heirs),
+                None => rosters.push(own),
+            }
+        }
+        self.rosters = rosters;
         self.untracked.retain(|own| match own.obstacle {
             Obstacle::Unseen | Obstacle::Closed(_) if has_newcomer => true,
             _ => earlier.untracked.iter().any(|other| other.name == own.name),

@@ -81,6 +81,8 @@ fn a_childs_expired_month_does_not_keep_later_months_back(ends: Ends) {
     scene.archive(&format!("{MONTHLY} --child 'items(t_id)=t(id)'")).exits(0).moved(6);
     scene.dest.execute("DROP VIEW items_all; DROP TABLE items_201906");
     scene.restore_run(1, "").exits(1).moved(4).says("has expired");
+    scene.restore("--where id=3 --dest-per month").exits(1).says("would come back without them");
+    scene.home.run(&format!("verify --dest {} --table t --new-baseline", scene.urls[1])).exits(0);
     scene.restore("--where id=3 --dest-per month").exits(0).moved(1);
     assert_eq!((scene.source.count("t"), scene.source.table("items").as_str()), (6, "20|2"));
 }

@@ -132,9 +132,10 @@ fn mariadb_a_replica_in_trouble_pauses_the_run_with_its_reason() {
 
 #[test]
 fn mysql84_a_replica_is_known_by_its_sources_uuid_and_waited_for() {
+    // On a shared server the replica would count for every test whose dest that is.
+    let own = PrivateServer::start("mysql", &["--log-bin=log"], &[]);
     let replica = PrivateServer::start("mysql", &["--replicate-wild-do-table=followed.%", "--skip-log-bin"], &[]);
-    let [source, mirror] =
-        [Server::mysql84(), replica.server].map(|server| Database { server, name: "followed".to_owned() });
+    let [source, mirror] = [own.server, replica.server].map(|server| Database { server, name: "followed".to_owned() });
     let status: mysql::Row = source.server.connect().query("SHOW BINARY LOGS").unwrap().pop().unwrap();
     let (change, primary, follower) = match source.server.is_mysql57() {
         true => ("MASTER TO", "master", "SLAVE"),

@@ -297,20 +297,37 @@ fn postgres_archive_that_takes_no_deletes_is_not_restored_from() {
 }
 
 #[test]
-fn folder_that_is_no_longer_mounted_takes_no_files() {
-    let mut scene = Ends::sqlite().scene(THREE_ROWS);
-    let (share, place) = (tempfile::tempdir_in("/dev/shm").unwrap(), scene.home.path("cold"));
-    std::os::unix::fs::symlink(share.path(), &place).unwrap();
-    scene.urls[1] = format!("file://{}/shop", place.display());
-    scene.archive("--where id=1").exits(0);
-    // Files that were only taken away are not at risk.
-    std::fs::remove_dir_all(share.path().join("shop")).unwrap();
-    scene.archive("--where id=2").exits(0).moved(1);
-    std::fs::remove_file(&place).unwrap();
-    std::fs::create_dir(&place).unwrap();
-    scene.archive(ALL).exits(1).says("is no longer on the file system at /dev");
-    assert_eq!(scene.source.count("t"), 1);
-    scene.archive(&format!("{ALL} --adopt")).exits(0).moved(1);
+fn file_system_that_is_in_memory_or_no_longer_mounted_takes_no_rows() {
+    for (scheme, name) in [("file", "shop"), ("sqlite", "shop.db")] {
+        let mut scene = Ends::sqlite().scene(THREE_ROWS);
+        let (share, place) = (tempfile::tempdir_in("/dev/shm").unwrap(), scene.home.path("cold"));
+        std::os::unix::fs::symlink(share.path(), &place).unwrap();
+        scene.urls[1] = format!("{scheme}://{}/{name}", place.display());
+        scene.archive("--where id=1").exits(1).says("a reboot would lose its rows");
+        scene.archive("--where id=1 --adopt").exits(0);
+        scene.archive("--where id=2").exits(0).moved(1);
+        std::fs::remove_file(&place).unwrap();
+        std::fs::create_dir_all(place.join("shop/_stowdeck/_ledger")).unwrap();
+        scene.restore(ALL).exits(1);
+        scene.archive(ALL).exits(1).says("is no longer on the file system at /dev/shm");
+        assert_eq!(scene.source.count("t"), 1);
+        scene.archive(&format!("{ALL} --adopt")).exits(0).moved(1);
+    }
+}
+
+#[test]
+fn postgres_copy_of_an_archives_database_gives_no_old_values() {
+    let dest = PrivateServer::start("postgres", &[], &[]);
+    let mut scene = Ends(Some([Server::postgres()[0], dest.server])).scene(THREE_ROWS);
+    let server = scene.urls[1].split("/postgres?").next().unwrap().to_owned();
+    dest.server.execute("CREATE DATABASE history");
+    scene.urls[1] = format!("{server}/history");
+    scene.archive(DUE).exits(0);
+    dest.server.execute("CREATE DATABASE stale TEMPLATE history");
+    scene.urls[1] = format!("{server}/stale");
+    scene.restore(ALL).exits(1).says("is a copy of the archive in the database history");
+    dest.server.execute("DROP DATABASE history");
+    scene.restore(ALL).exits(0).moved(2);
 }
 
 #[test]

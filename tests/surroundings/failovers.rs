@@ -291,19 +291,29 @@ fn mariadb_conflict_is_not_resolved_for_a_row_that_the_dests_replica_lacks() {
 
 #[test]
 fn postgres_standby_that_connects_in_mid_run_is_waited_for() {
-    let primary = PrivateServer::start("postgres", &[], &[]);
-    let link = Proxy::to(primary.server.port);
-    let scene = Ends(Some([Server::postgres()[0], primary.server])).scene(THREE_ROWS);
-    let mut run = scene.held_at("journaled", "archive", DUE);
-    let _standby = standby_of(link.port, &[]);
-    await_followers(&primary, 1);
-    link.stall(Flow::Replies);
-    std::thread::sleep(std::time::Duration::from_secs(2));
-    scene.home.release("journaled");
-    scene.waits_for(&mut run, "does not have the batch yet");
-    assert_eq!(scene.source.count("t"), 3);
-    link.resume();
-    run.finish().exits(0).moved(2);
+    for is_relayed in [false, true] {
+        let primary = PrivateServer::start("postgres", &[], &[]);
+        let mut other = standby_of(primary.server.port, &["--cluster-name=other"]);
+        let link = Proxy::to(if is_relayed { &other } else { &primary }.server.port);
+        let scene = Ends(Some([Server::postgres()[0], primary.server])).scene(THREE_ROWS);
+        await_followers(&primary, 1);
+        let relay = Database { server: other.server, ..scene.dest.database().clone() }.url();
+        let flag = if is_relayed { format!("--dest-replica {relay}") } else { "--ignore-replica other".to_owned() };
+        let mut run = scene.held_at("journaled", "archive", &format!("{DUE} {flag}"));
+        if !is_relayed {
+            other.kill();
+            await_followers(&primary, 0);
+        }
+        let _standby = standby_of(link.port, &[]);
+        await_followers(if is_relayed { &other } else { &primary }, 1);
+        link.stall(Flow::Replies);
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        scene.home.release("journaled");
+        scene.waits_for(&mut run, "walreceiver at 127.0.0.1 does not have the batch yet");
+        assert_eq!(scene.source.count("t"), 3);
+        link.resume();
+        run.finish().exits(0).moved(2);
+    }
 }
 
 #[test]

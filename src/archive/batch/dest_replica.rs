@@ -11,14 +11,13 @@ use super::moving::Moving;
 use crate::archive::journal::unique_text;
 use crate::archive::throttle::Probe;
 use crate::archive::{End, Part, keys_by_table, rows_under};
-use crate::db::{Db, DbError, DbResult, Failure, Follower, Key, Lag, Layout, Lock, Marker};
+use crate::db::{Db, DbResult, Failure, Follower, Key, Lag, Layout, Lock, Marker};
 use crate::model::Wait;
 use crate::work::Waiter;
 
 /// A shorter wait is only the usual trip, and is not told.
 const USUAL_TRIP: Duration = Duration::from_millis(500);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
-const COUNT_STANDS: Duration = Duration::from_secs(2);
 
 async fn stamp(to: &mut End) -> Result<String> {
     let slot = to.layouts[0].table.slot().stamp();
@@ -156,20 +155,8 @@ async fn poll_standbys(moving: &Moving, to: &mut End, standbys: &mut [(Option<Pr
     Ok(())
 }
 
-/// One that has connected since the plan makes the run plan again, and so wait for it too.
-async fn look_for_newcomers(to: &mut End) -> DbResult<()> {
-    let Some((known, asked)) = to.replica_count.as_mut().filter(|(_, asked)| asked.elapsed() > COUNT_STANDS) else {
-        return Ok(());
-    };
-    *asked = Instant::now();
-    if Follower::count_heirs(&to.db.engine.followers().await?) > *known {
-        return Err(DbError::new(Failure::Changed, format!("{} has a new replica", to.db.server().name)));
-    }
-    Ok(())
-}
-
 pub async fn wait(moving: &Moving, to: &mut End, parts: &[&Part]) -> Result<()> {
-    look_for_newcomers(to).await?;
+    to.lookout.look(&mut to.db, &to.layouts).await?;
     if parts.is_empty() || !to.has_replicas() {
         return Ok(());
     }

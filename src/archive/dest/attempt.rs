@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
+use super::mount;
 use crate::archive::End;
 use crate::archive::batch::aside::{self, AsideSettler};
 use crate::archive::batch::{
     Backlog, Doubts, Moving, Reader, Receiver, Settler, Stages, Supply, TableSettler, TableSupply,
 };
 use crate::archive::plan::{Inspection, prepare_for_filter};
-use crate::archive::throttle::{Probe, Throttle};
+use crate::archive::throttle::{Lookout, Probe, Throttle};
 use crate::db::{Db, DbError, Failure, Layout, Options};
 use crate::model::{Address, Direction};
 
@@ -57,7 +58,7 @@ impl Attempt {
         let named = request.receiving_replicas().iter().map(|address| (address, true));
         let all = named.chain(self.inspection.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
         to.replicas = all.map(|(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps)).collect();
-        to.replica_count = found.connected.map(|connected| (connected, Instant::now()));
+        to.lookout = Lookout::new(found, &options);
         let mut tracked = found.tracked.clone();
         tracked.sort_by_key(|one| one.relay.as_ref().map(Address::endpoint));
         to.standbys.clear();
@@ -75,6 +76,7 @@ impl Attempt {
         moving.is_cautious.store(!inspection.replicas.unmeasured.is_empty(), Ordering::Relaxed);
         inspection.replicas.remember(home)?;
         inspection.dest_replicas.remember(home)?;
+        mount::remember(home, request)?;
         let mut db = Db::connect(address, &self.reader).await?;
         if matches!(address, Address::Postgres(server) if !server.other_hosts.is_empty())
             && db.server().identity != beside.db.server().identity

@@ -3,6 +3,7 @@
 mod attempt;
 mod files;
 mod locks;
+pub mod mount;
 mod production;
 mod purge;
 mod table;
@@ -14,6 +15,7 @@ use super::batch::{Moving, Stages};
 use super::plan::{Fixed, Inspection, add_replicas};
 use super::{End, Request};
 use crate::db::{Db, Options};
+use crate::model::refuse;
 use crate::store::Home;
 use crate::work::KnownReplicas;
 use files::FilesDest;
@@ -66,6 +68,9 @@ pub async fn inspect(
     fixed: Option<&Fixed>,
     replicas: &KnownReplicas,
 ) -> Result<Inspection> {
+    if let Some(refusal) = mount::refusal(home, request)? {
+        refuse!("{refusal}");
+    }
     let mut request = request.clone();
     if let Some(fixed) = fixed {
         request.selection.fixed_filter.clone_from(&fixed.filter);

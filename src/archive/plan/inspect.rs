@@ -227,7 +227,8 @@ pub async fn inspect_tables(
             (false, Some(key), _) => db.plan_walk(table, key, &built).await?,
             (is_keyless, ..) => {
                 let remedy = db.engine.dialect().add_index(&table.name, &members[0].key, !is_keyless);
-                refuse!("the archive {} has no key or index to walk by; run {remedy}", table.name)
+                let below = if table.partitions.is_empty() { "" } else { ", and the same on each table below it" };
+                refuse!("the archive {} has no key or index to walk by; run {remedy}{below}", table.name)
             }
         };
         chosen.exact &= !request.selection.unreferenced;

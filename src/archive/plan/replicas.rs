@@ -86,6 +86,7 @@ async fn drop_idle_subscribers(primary: &mut Db, found: &mut Found, tables: &[Ta
             return Ok(());
         }
     }
+    found.has_idle_subscribers = true;
     found.tracked.retain(|one| one.follower.role != Role::Subscriber);
     found.untracked.retain(|one| one.role != Role::Subscriber);
     Ok(())
@@ -111,7 +112,9 @@ fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<
         ),
         Obstacle::Closed(how) => (
             format!("the replica {listed} of {server} {how}"),
-            format!("Let this account in there, or name it with {naming}`conn add --replica`. If it never takes over"),
+            format!(
+                "Bring it back, let this account in there, or name it with {naming}`conn add --replica`. If it never takes over"
+            ),
         ),
         Obstacle::Gone(how) => (
             format!("the replica {listed} of {server}, which an earlier run met, {how}"),
@@ -185,7 +188,7 @@ pub async fn add_replicas(
         }
     };
     drop_idle_subscribers(receiver, found, &tables).await?;
-    found.connected = found.connected.filter(|_| is_apart);
+    found.rosters.retain(|_| is_apart);
     found.untracked.retain(|one| is_apart && (!shares_log || one.role == Role::Subscriber));
     if let Some(refusal) = refusal(receiver, &found.untracked, request) {
         plan.add_check("failover", Verdict::Refuse(refusal));

@@ -8,10 +8,10 @@ use super::memory::{name_of, recall};
 use super::pace::CAUTIOUS_ROWS_PER_SECOND;
 use super::search::Search;
 use super::{registered, reported};
-use crate::db::{Db, Follower};
+use crate::db::Db;
 use crate::model::{Address, count, counted};
 use crate::store::Home;
-use crate::work::{Found, Memory};
+use crate::work::{Found, Memory, Roster};
 
 impl Found {
     pub fn names(&self) -> Vec<String> {
@@ -43,13 +43,14 @@ pub fn flags_to_ignore<'a>(names: impl IntoIterator<Item = &'a String>) -> Strin
 
 pub async fn find_replicas(home: &Home, primary: &mut Db, search: &Search<'_>) -> Result<Found> {
     let mut followers = primary.engine.followers().await?;
+    let roster = Roster::of(None, &followers);
     followers.iter_mut().filter(|one| one.name.is_empty()).for_each(|one| one.name = search.name_of_unnamed());
     let memory = recall(home, primary.server());
-    let connected = Some(Follower::count_heirs(&followers));
-    let (found, replicas) = match search.address {
+    let (mut found, replicas) = match search.address {
         Address::MySql(_) => registered::find(primary, search, followers, memory).await,
         _ => reported::find(primary, search, followers, memory).await?,
     };
     let memory = Memory { primary: name_of(primary.server()), node: primary.server().node.clone(), replicas };
-    Ok(Found { memory: Some(memory), connected, ..found })
+    found.rosters.push(roster);
+    Ok(Found { memory: Some(memory), ..found })
 }

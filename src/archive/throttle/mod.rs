@@ -3,6 +3,7 @@
 mod crowding;
 mod discovery;
 mod gauges;
+mod lookout;
 mod memory;
 mod neighbours;
 mod pace;
@@ -16,6 +17,7 @@ mod visits;
 pub use crowding::Crowding;
 pub use discovery::{find_replicas, flags_to_ignore};
 pub use gauges::{Throttle, lag_wait, strain};
+pub use lookout::Lookout;
 pub use neighbours::{ANSWER_DEADLINE, is_loopback, neighbour, try_connecting};
 pub use pace::{BATCH_BYTES, CAUTIOUS_ROWS_PER_SECOND, LOCK_TIME, Pace};
 pub use probe::{PROBE_DEADLINE, Probe};

@@ -147,5 +147,5 @@ pub async fn find(
         }
         found.unmeasured.push(name);
     }
-    (Found { reached: visits.reached, ..found }, kept)
+    (Found { reached: visits.reached, rosters: visits.rosters, ..found }, kept)
 }

@@ -9,12 +9,13 @@ use super::memory::{missed, name_of};
 use super::neighbours::{is_loopback, neighbour, try_connecting};
 use super::search::Search;
 use crate::db::{Db, Follower, Relation, Role, Server};
-use crate::work::{Found, Memory, Obstacle, Remembered, Tracked};
+use crate::work::{Found, Memory, Obstacle, Remembered, Roster, Tracked};
 
 /// What the standbys that are named, or that answer to the primary's account, say themselves.
 #[derive(Default)]
 struct Answers {
     cascaded: Vec<Tracked>,
+    rosters: Vec<Roster>,
     /// Each of these is one of which its primary may show the account nothing.
     named_without_slot: usize,
 }
@@ -37,6 +38,7 @@ async fn ask_standbys(primary: &mut Db, search: &Search<'_>, followers: &[Follow
             {
                 let has_slot = lineage.channels.iter().any(|channel| channel.has_slot);
                 answers.named_without_slot += usize::from(!has_slot && search.named.contains(&&relay));
+                answers.rosters.push(Roster::of(Some(&relay), &fed));
                 fed.retain(|one| one.role == Role::Standby && !search.ignores_follower(one));
                 next.extend(guesses(&fed));
                 let tracked = fed.into_iter().map(|follower| Tracked { follower, relay: Some(relay.clone()) });
@@ -70,11 +72,10 @@ fn absent(primary: &Server, present: &[Remembered], memory: Memory) -> Vec<Remem
     replicas.iter_mut().for_each(|one| one.slot = None);
     pair_off(&mut present, &mut replicas, |old, new| old.name == new.name);
     let node = &primary.node;
+    let has_own_name = !node.name.is_empty() && !memory.node.name.is_empty() && node.name != memory.node.name;
+    let own_host = node.host.as_deref().filter(|host| !is_loopback(host));
     let may_be_here = |one: &Remembered| {
-        one.name
-            .split_once(" at ")
-            .zip(node.host.as_deref())
-            .is_none_or(|((_, host), own)| host == own || is_loopback(own))
+        one.name.split_once(" at ").zip(own_host).map_or(!has_own_name, |((_, host), own)| host == own)
     };
     let is_back = node.host.is_some() && *node == memory.node;
     let promoted =
@@ -96,6 +97,7 @@ pub async fn find(
     let mut found = Found { reported, unmeasured, ..Found::default() };
 
     let answers = if search.is_receiver { ask_standbys(primary, search, &followers).await } else { Answers::default() };
+    found.rosters = answers.rosters;
     let direct = followers.into_iter().map(|follower| Tracked { follower, relay: None });
     let heirs = Vec::from_iter(direct.chain(answers.cascaded).filter(|one| one.follower.role != Role::Other));
     let unseen = Vec::from_iter(heirs.iter().map(|one| &one.follower).filter(|one| one.stored.is_none()));

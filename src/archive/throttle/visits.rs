@@ -8,7 +8,7 @@ use super::neighbours::{HostAndPort, neighbour, try_connecting};
 use super::search::Search;
 use crate::db::{Db, Relation};
 use crate::model::Address;
-use crate::work::Replica;
+use crate::work::{Replica, Roster};
 
 /// A replica that is set to stay this many seconds behind is a backup, which no application reads.
 const BACKUP_DELAY: u64 = 300;
@@ -34,6 +34,7 @@ pub struct Visits {
     pub replicas: Vec<Met>,
     /// Those that the primary may list: also backups and former replicas, and none behind a relay.
     pub direct: Vec<Met>,
+    pub rosters: Vec<Roster>,
     /// By their endpoints.
     pub failed: BTreeMap<String, Failure>,
 }
@@ -43,10 +44,14 @@ async fn meet(db: &mut Db, address: &Address) -> Met {
     Met { address: address.clone(), server_id, identity: db.server().identity.clone() }
 }
 
-/// Where the replicas of `replica` may answer, if it passes its primary's changes on.
-async fn relayed_to(replica: &mut Db) -> Option<Vec<HostAndPort>> {
-    replica.engine.lineage().await.ok().filter(|lineage| lineage.is_relay)?;
-    Some(replica.engine.followers().await.into_iter().flatten().flat_map(|one| one.addresses).collect())
+impl Visits {
+    /// Where the replicas of `replica` may answer, if it passes its primary's changes on.
+    async fn relayed_by(&mut self, replica: &mut Db, address: &Address) -> Option<Vec<HostAndPort>> {
+        replica.engine.lineage().await.ok().filter(|lineage| lineage.is_relay)?;
+        let followers = replica.engine.followers().await.unwrap_or_default();
+        self.rosters.push(Roster::of(Some(address), &followers));
+        Some(followers.into_iter().flat_map(|one| one.addresses).collect())
+    }
 }
 
 /// The relays between `primary` and `replica`, if it is connected to that or to one of `relays`.
@@ -77,7 +82,7 @@ pub async fn visit(primary: &mut Db, search: &Search<'_>, mut hosts: BTreeSet<Ho
             is_relayed = replica.channel_from(primary).await.is_ok_and(|channel| channel.is_none());
             servers.insert(met.identity.clone());
             visits.replicas.push(met.clone());
-            if let Some(followers) = relayed_to(&mut replica).await {
+            if let Some(followers) = visits.relayed_by(&mut replica, address).await {
                 hosts.extend(followers);
                 relays.push((replica, vec![address.clone()]));
             }
@@ -137,7 +142,7 @@ pub async fn visit(primary: &mut Db, search: &Search<'_>, mut hosts: BTreeSet<Ho
         let is_standby = replica.engine.is_standby().await.unwrap_or(false);
         visits.reached.push(Replica { address: address.clone(), is_standby, relays: path.clone() });
         visits.replicas.push(met);
-        if let Some(followers) = relayed_to(&mut replica).await {
+        if let Some(followers) = visits.relayed_by(&mut replica, &address).await {
             hosts.extend(followers);
             relays.push((replica, [path, vec![address]].concat()));
         }

@@ -23,5 +23,6 @@ pub async fn adopt(home: &Home, request: &Request) -> Result<Vec<String>> {
         request.selection.period = period;
         adopted.extend(adopt_once(home, &request).await?);
     }
+    dest::mount::remember(home, &request)?;
     Ok(adopted)
 }

@@ -284,6 +284,13 @@ impl Engine for Postgres {
         Ok([self.list_followers().await?, readers].concat())
     }
 
+    async fn sibling_database(&mut self, identity: &str) -> DbResult<Option<String>> {
+        let [system, id, _] = Vec::from_iter(identity.split(':'))[..] else { return Ok(None) };
+        let Some(id) = id.parse::<u32>().ok().filter(|_| system == self.facts.text("system")) else { return Ok(None) };
+        let sql = format!("SELECT datname FROM pg_database WHERE oid = {id} AND datname <> current_database()");
+        Ok(self.record(&sql).await?.get("datname").map(str::to_owned))
+    }
+
     async fn vacant_slots(&mut self) -> DbResult<Vec<Follower>> {
         self.list_vacant_slots().await
     }

@@ -6,7 +6,6 @@
 mod children;
 mod draft;
 pub mod erasing;
-mod mount;
 mod open_bundle;
 mod ownership;
 mod plan;
@@ -28,7 +27,7 @@ use async_trait::async_trait;
 
 use super::{Attempt, Dest, TableLocks, refuse_if_being_filled};
 use crate::archive::batch::{Moving, Stages};
-use crate::archive::plan::{Fixed, Inspection, SourceNote, Verdict, inspect_tables};
+use crate::archive::plan::{Fixed, Inspection, SourceNote, inspect_tables};
 use crate::archive::{End, Request};
 use crate::db::Db;
 use crate::files::source_record;
@@ -70,9 +69,6 @@ impl Dest for FilesDest {
         };
         if !request.is_restore() {
             plan::add_to_plan(request, production, &mut inspection).await?;
-            if let Some(refusal) = mount::refusal(home, request)? {
-                inspection.plan.add_check("dest usable", Verdict::Refuse(refusal));
-            }
         }
         if storage(request)?.obstacle().is_none() {
             self.source = ownership::check_source(home, production, request, &mut inspection).await?;
@@ -95,7 +91,6 @@ impl Dest for FilesDest {
         moving.state().has_staged = true;
         self.adopt(request, inspection).await?;
         attempt.note_key()?;
-        mount::remember(&moving.work.store.home, request)?;
         if request.direction == Direction::Archive {
             refuse_if_being_filled(moving, &mut production.db, &inspection.members).await?;
         }

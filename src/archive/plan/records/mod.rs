@@ -83,6 +83,9 @@ impl Record {
     pub async fn original(&self, archive: &mut Db, name: &TableName) -> Result<Option<String>> {
         let Some(seen) = &self.seen else { return Ok(None) };
         if self.was_written_elsewhere() {
+            if let Some(database) = archive.engine.sibling_database(&seen.written_on).await? {
+                return Ok(Some(format!("in the database {database}")));
+            }
             let is_there = seen.written_at != self.source.written_at && source::answers(&seen.written_at).await;
             return Ok(is_there.then(|| format!("on {}", seen.written_at)));
         }
