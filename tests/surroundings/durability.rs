@@ -316,6 +316,18 @@ fn file_system_that_is_in_memory_or_no_longer_mounted_takes_no_rows() {
 }
 
 #[test]
+fn sqlite_copy_of_an_archive_gives_no_old_values() {
+    let mut scene = Ends::sqlite().scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    let [original, copy] = ["dest.db", "copy.db"].map(|name| scene.home.path(name));
+    std::fs::copy(&original, &copy).unwrap();
+    scene.urls[1] = format!("sqlite://{}", copy.display());
+    scene.restore(ALL).exits(1).says("is a copy of the archive");
+    std::fs::remove_file(original).unwrap();
+    scene.restore(ALL).exits(0).moved(2);
+}
+
+#[test]
 fn postgres_copy_of_an_archives_database_gives_no_old_values() {
     let dest = PrivateServer::start("postgres", &[], &[]);
     let mut scene = Ends(Some([Server::postgres()[0], dest.server])).scene(THREE_ROWS);

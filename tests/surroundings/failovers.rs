@@ -347,3 +347,19 @@ fn mariadb_replica_that_has_a_new_server_id_is_one_replica() {
     wait_until("both registrations", || registered(&pair.primary) == 2);
     scene.archive(DUE).exits(0).moved(1);
 }
+
+#[test]
+fn postgres_standby_is_not_taken_for_a_promoted_one_of_another_name() {
+    let mut primary = PrivateServer::start("postgres", &[], &[]);
+    let mut known = standby_of(primary.server.port, &["--cluster-name=known"]);
+    let mut scene = Ends(Some([Server::postgres()[0], primary.server])).scene(THREE_ROWS);
+    await_followers(&primary, 1);
+    scene.archive("--where id=1").exits(0);
+    known.kill();
+    let newer = standby_of(primary.server.port, &["--cluster-name=newer"]);
+    primary.kill();
+    newer.server.execute("SELECT pg_promote()");
+    fail_over(&mut scene, &newer);
+    scene.archive(DUE).exits(1).says("the replica known at 127.0.0.1 of");
+    drop(scene);
+}

@@ -72,7 +72,7 @@ fn absent(primary: &Server, present: &[Remembered], memory: Memory) -> Vec<Remem
     replicas.iter_mut().for_each(|one| one.slot = None);
     pair_off(&mut present, &mut replicas, |old, new| old.name == new.name);
     let node = &primary.node;
-    let has_own_name = !node.name.is_empty() && !memory.node.name.is_empty() && node.name != memory.node.name;
+    let has_own_name = !node.name.is_empty() && node.name != memory.node.name;
     let own_host = node.host.as_deref().filter(|host| !is_loopback(host));
     let may_be_here = |one: &Remembered| {
         one.name.split_once(" at ").zip(own_host).map_or(!has_own_name, |((_, host), own)| host == own)

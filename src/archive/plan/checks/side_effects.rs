@@ -142,7 +142,8 @@ pub async fn subscribers(subject: &mut Subject<'_>) -> Result<Verdict> {
         if let Some(publication) = archive.engine.publication_of(name).await? {
             return Ok(Verdict::Refuse(format!(
                 "{name} would be created or changed under the publication {publication}, and a subscriber that lacks it halts. \
-                 Run the DDL that --dry-run shows on each subscriber and then here, or archive to another database"
+                 Run the DDL that --dry-run shows on each subscriber and then here, and then ALTER SUBSCRIPTION … REFRESH \
+                 PUBLICATION on each, or they get none of the rows. Or archive to another database"
             )));
         }
     }

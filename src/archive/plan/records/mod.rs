@@ -86,7 +86,10 @@ impl Record {
             if let Some(database) = archive.engine.sibling_database(&seen.written_on).await? {
                 return Ok(Some(format!("in the database {database}")));
             }
-            let is_there = seen.written_at != self.source.written_at && source::answers(&seen.written_at).await;
+            let is_there = match archive.engine.dialect().syntax() {
+                Syntax::Sqlite => std::path::Path::new(&seen.written_on).exists(),
+                _ => seen.written_at != self.source.written_at && source::answers(&seen.written_at).await,
+            };
             return Ok(is_there.then(|| format!("on {}", seen.written_at)));
         }
         let Some(database) = seen.written_in.clone().filter(|own| !own.eq_ignore_ascii_case(&name.database)) else {
