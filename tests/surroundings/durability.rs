@@ -323,7 +323,8 @@ fn sqlite_copy_of_an_archive_gives_no_old_values() {
     std::fs::copy(&original, &copy).unwrap();
     scene.urls[1] = format!("sqlite://{}", copy.display());
     scene.restore(ALL).exits(1).says("is a copy of the archive");
-    std::fs::remove_file(original).unwrap();
+    std::fs::remove_file(&original).unwrap();
+    std::os::unix::fs::symlink(copy, original).unwrap();
     scene.restore(ALL).exits(0).moved(2);
 }
 

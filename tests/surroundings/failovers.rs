@@ -363,3 +363,17 @@ fn postgres_standby_is_not_taken_for_a_promoted_one_of_another_name() {
     scene.archive(DUE).exits(1).says("the replica known at 127.0.0.1 of");
     drop(scene);
 }
+
+#[test]
+fn postgres_subscribers_of_one_server_are_waited_for_by_database() {
+    let publisher = PrivateServer::start("postgres", &["--wal-level=logical"], &[]);
+    let mut scene = Ends(Some([publisher.server; 2])).scene(THREE_ROWS);
+    scene.archive("--where id=1").exits(0);
+    scene.dest.execute("CREATE PUBLICATION old FOR TABLE t");
+    publisher.server.execute("SELECT pg_create_logical_replication_slot('old', 'pgoutput')");
+    scene.archive(DUE).exits(1).says("the replication slot old");
+    assert_eq!(scene.source.count("t"), 2);
+    publisher.server.execute("CREATE DATABASE history");
+    scene.urls[1] = scene.urls[1].split("/postgres?").next().unwrap().to_owned() + "/history";
+    scene.archive(DUE).exits(0).moved(1);
+}

@@ -70,8 +70,8 @@ async fn find(home: &Home, primary: &mut Db, search: &Search<'_>, known: &KnownR
     let found = find_replicas(home, primary, search).await?;
     let left_out = search.named.iter().map(|one| one.endpoint()).chain(search.ignored.iter().cloned());
     let key = |server: String| Vec::from_iter([server].into_iter().chain(left_out.clone()));
-    let Server { identity, system, .. } = primary.server();
-    let place = system.as_ref().map(|system| format!("{system} at {}", search.address.endpoint()));
+    let Server { identity, system, database, .. } = primary.server();
+    let place = system.as_ref().map(|system| format!("{database:?} of {system} at {}", search.address.endpoint()));
     Ok(place.into_iter().chain([identity.clone()]).map(key).fold(found, |found, own| known.complete(own, found)))
 }
 
@@ -175,6 +175,12 @@ pub async fn add_replicas(
                 let ignored = &[&request.options.ignore_replica[..], &request.replicas.ignored_of_dest].concat();
                 let search = Search { address, named: &named, ignored, is_receiver: true };
                 *dest_replicas = find(home, db, &search, known).await?;
+            } else {
+                // One subscription can bring the delete, and another the copy.
+                dest_replicas
+                    .tracked
+                    .extend(replicas.tracked.iter().filter(|one| one.follower.role == Role::Subscriber).cloned());
+                dest_replicas.untracked.clone_from(&replicas.untracked);
             }
             let found = if is_apart { &*dest_replicas } else { &*replicas };
             let (database, server) = (&tables[0].database, db.server().name.clone());
@@ -189,7 +195,7 @@ pub async fn add_replicas(
     };
     drop_idle_subscribers(receiver, found, &tables).await?;
     found.rosters.retain(|_| is_apart);
-    found.untracked.retain(|one| is_apart && (!shares_log || one.role == Role::Subscriber));
+    found.untracked.retain(|one| is_apart && !shares_log || one.role == Role::Subscriber);
     if let Some(refusal) = refusal(receiver, &found.untracked, request) {
         plan.add_check("failover", Verdict::Refuse(refusal));
     }

@@ -87,7 +87,9 @@ impl Record {
                 return Ok(Some(format!("in the database {database}")));
             }
             let is_there = match archive.engine.dialect().syntax() {
-                Syntax::Sqlite => std::path::Path::new(&seen.written_on).exists(),
+                Syntax::Sqlite => {
+                    std::fs::canonicalize(&seen.written_on).is_ok_and(|there| *there != *self.source.written_on)
+                }
                 _ => seen.written_at != self.source.written_at && source::answers(&seen.written_at).await,
             };
             return Ok(is_there.then(|| format!("on {}", seen.written_at)));
