@@ -12,15 +12,23 @@ enum Term {
     Whole(String),
 }
 
+/// Whether the value may stand in an IN list.
+fn is_listable(dialect: &dyn Dialect, field: &Field, value: &[u8]) -> bool {
+    dialect.can_list(field) && !(dialect.rejects_odd_dates() && field.column.is_odd_date(value))
+}
+
+fn term(dialect: &dyn Dialect, column: &str, field: &Field, value: &[u8]) -> Term {
+    match is_listable(dialect, field, value) {
+        true => Term::Listed(dialect.literal(field, value)),
+        false => Term::Whole(dialect.compare(column, field, "=", value)),
+    }
+}
+
 /// Terms that match exactly `values` in one column. Consecutive integers become a range, which has no other row.
 fn terms(dialect: &dyn Dialect, column: &str, field: &Field, values: &[&[u8]]) -> Vec<Term> {
     let integers: Option<Vec<i128>> = values.iter().map(|value| str::from_utf8(value).ok()?.parse().ok()).collect();
     let (Some(mut integers), Kind::Integer) = (integers, field.column.kind) else {
-        let term = |value: &&[u8]| match dialect.can_list(field) {
-            true => Term::Listed(dialect.literal(field, value)),
-            false => Term::Whole(dialect.compare(column, field, "=", value)),
-        };
-        return values.iter().map(term).collect();
+        return values.iter().map(|value| term(dialect, column, field, value)).collect();
     };
     integers.sort_unstable();
     integers.dedup();
@@ -54,6 +62,12 @@ fn any_of(column: &str, terms: &[Term]) -> String {
     format!("({})", parts.join(" OR "))
 }
 
+/// The condition that a column has one of `values`.
+pub(super) fn one_of(dialect: &dyn Dialect, column: &str, field: &Field, values: &[&[u8]]) -> String {
+    let term = |value: &&[u8]| term(dialect, column, field, value);
+    any_of(column, &Vec::from_iter(values.iter().map(term)))
+}
+
 /// Conditions that together match `keys`, each small enough for one statement. In a table with no key they match
 /// other rows too.
 pub(super) fn key_conditions<'a>(
@@ -84,7 +98,11 @@ pub(super) fn date_bounds(dialect: &dyn Dialect, layout: &Layout, alias: &str, k
     let bounds = |(ordinal, field): (usize, &Field)| {
         let values: Vec<&[u8]> =
             keys.iter().map(|cells| cells.get(ordinal).copied().filter(is_usual)).collect::<Option<_>>()?;
-        let [low, high] = [values.iter().min()?, values.iter().max()?].map(|value| dialect.literal(field, value));
+        let ends = [values.iter().min()?, values.iter().max()?];
+        if !ends.iter().all(|value| is_listable(dialect, field, value)) {
+            return None;
+        }
+        let [low, high] = ends.map(|value| dialect.literal(field, value));
         Some(format!(" AND {alias}{} BETWEEN {low} AND {high}", dialect.quote(&field.column.name)))
     };
     let is_date = |(_, field): &(usize, &Field)| {
@@ -101,12 +119,12 @@ fn tuple_terms(
     groups: &BTreeMap<Vec<&[u8]>, Vec<&[u8]>>,
 ) -> Option<Vec<String>> {
     let fields = Vec::from_iter(layout.key_fields());
-    if !fields.iter().all(|field| dialect.can_list(field)) {
-        return None;
-    }
     let keys = Vec::from_iter(
         groups.iter().flat_map(|(leading, lasts)| lasts.iter().map(|last| [leading, &[*last][..]].concat())),
     );
+    if !keys.iter().all(|cells| fields.iter().zip(cells).all(|(field, cell)| is_listable(dialect, field, cell))) {
+        return None;
+    }
     let columns =
         Vec::from_iter(fields.iter().map(|field| format!("{alias}{}", dialect.quote(&field.column.name)))).join(", ");
     let tuple = |cells: &Vec<&[u8]>| {

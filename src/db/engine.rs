@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Ancestry, Column, DbResult, Field, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage, Node, Partitioner,
-    Progress, Rebalancer, Reference, Row, Sample, Table, TableName, Upstream,
+    Progress, PublishedTable, Rebalancer, Reference, Row, Sample, Table, TableName, Upstream,
 };
 use crate::model::{Age, Blocker, Footprint, Syntax, backticked};
 
@@ -115,6 +115,7 @@ pub enum ClientSpelling {
     EscapedBytes,
     RoundedFloats,
     OtherIntervals,
+    OneSignPerInterval,
     NoNullInArrays,
     NullEqualsNull,
 }
@@ -304,6 +305,10 @@ pub trait Dialect: Send + Sync {
     fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String;
     /// Whether `=` on this field is plain enough for an IN list.
     fn can_list(&self, field: &Field) -> bool;
+    /// Whether the session takes no literal for a date that no calendar has.
+    fn rejects_odd_dates(&self) -> bool {
+        false
+    }
     /// The field as an index orders it.
     fn in_index_order(&self, column: &Column) -> Field;
     /// A value without its type tag.
@@ -398,6 +403,11 @@ pub trait Engine: Send {
     async fn suspend_client_zone(&mut self, _suspended: bool) -> DbResult<()> {
         Ok(())
     }
+    /// Has a session for filters make dates that no calendar has, or check them as the client would. Says whether it
+    /// made them before.
+    async fn allow_odd_dates(&mut self, _allowed: bool) -> DbResult<bool> {
+        Ok(true)
+    }
     /// Takes a lock that lasts as long as this connection, or names who holds it.
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>>;
     /// Ends the connection that was opened with `tag`, and whatever it is running.
@@ -469,6 +479,14 @@ pub trait Engine: Send {
     }
     /// The publication whose subscribers would halt if the table were created, or gained a column.
     async fn publication_of(&mut self, _name: &TableName) -> DbResult<Option<String>> {
+        Ok(None)
+    }
+    /// Those that have the table now, or a part of it.
+    async fn publications(&mut self, _name: &TableName) -> DbResult<Vec<PublishedTable>> {
+        Ok(Vec::new())
+    }
+    /// The setting by which the server expects a replica to confirm its commits, while none is connected.
+    async fn expectation_of_replica(&mut self) -> DbResult<Option<&'static str>> {
         Ok(None)
     }
     /// Why a commit can be neither forced to disk nor waited for, with the remedy.

@@ -58,6 +58,29 @@ impl Db {
         rows: &[Row],
         filter: &Filter,
     ) -> DbResult<Vec<bool>> {
+        let has_odd_date = |row: &Row| {
+            fields.iter().zip(row.cells()).any(|(field, cell)| cell.is_some_and(|cell| field.column.is_odd_date(cell)))
+        };
+        if !rows.iter().any(has_odd_date) {
+            return self.judge_alike(table, fields, rows, filter).await;
+        }
+        // Under the client's SQL mode no constant can stand for such a date.
+        let (odd, usual): (Vec<Row>, Vec<Row>) = rows.iter().cloned().partition(has_odd_date);
+        let mut usual = self.judge_alike(table, fields, &usual, filter).await?.into_iter();
+        let was_allowed = self.engine.allow_odd_dates(true).await?;
+        let odd = self.judge_alike(table, fields, &odd, filter).await;
+        self.engine.allow_odd_dates(was_allowed).await?;
+        let mut odd = odd?.into_iter();
+        Ok(rows.iter().filter_map(|row| if has_odd_date(row) { odd.next() } else { usual.next() }).collect())
+    }
+
+    async fn judge_alike(
+        &mut self,
+        table: &Table,
+        fields: &[Field],
+        rows: &[Row],
+        filter: &Filter,
+    ) -> DbResult<Vec<bool>> {
         let dialect = self.engine.dialect();
         let mut matches = vec![false; rows.len()];
         self.check_fit(table, fields, rows).await?;

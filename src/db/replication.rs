@@ -29,6 +29,16 @@ pub enum Role {
     Other,
 }
 
+/// What a PostgreSQL publication sends of one table.
+#[derive(Debug, Clone)]
+pub struct PublishedTable {
+    pub publication: String,
+    pub has_inserts: bool,
+    pub has_deletes: bool,
+    /// It leaves out no row, column or partition.
+    pub is_whole: bool,
+}
+
 /// What a MySQL or MariaDB replica has told its primary.
 #[derive(Debug, Clone, Copy)]
 pub struct Registration {

@@ -165,6 +165,10 @@ impl Column {
         collation.ends_with("_ci") || collation == "nocase" || self.declared.ends_with("citext")
     }
 
+    pub fn is_odd_date(&self, value: &[u8]) -> bool {
+        self.is_date() && crate::model::odd_date(value).is_some()
+    }
+
     pub fn is_date(&self) -> bool {
         let declared = self.declared.to_lowercase();
         matches!(self.kind, Kind::Date | Kind::Timestamp)

@@ -322,8 +322,8 @@ impl Db {
         let condition = &compared("=", last_start);
         let last_group = Stretch { condition, after: Some(last_start), until: Some(last), backwards: true };
         let end = self.position(table, walk, last_group, 0).await?.unwrap_or_else(|| last_start.clone());
-        let values = starts.iter().map(|start| dialect.literal(lead, start.cell(0).unwrap_or_default()));
-        let leads = format!("{column} IN ({})", Vec::from_iter(values).join(","));
+        let values = Vec::from_iter(starts.iter().map(|start| start.cell(0).unwrap_or_default()));
+        let leads = super::conditions::one_of(&*dialect, &column, lead, &values);
         let entries =
             self.engine.range_size(&table.name, &walk.index, &(leads.clone() + &table.scope(&*dialect, ""))).await?;
         Ok(Some(Walk {

@@ -33,6 +33,8 @@ pub enum Obstacle {
     /// An earlier run met it. This tells how it is now.
     Gone(String),
     VacantSlot,
+    /// No run has met it, and nothing is connected, though this setting expects it.
+    Expected(&'static str),
 }
 
 /// A replica that could take over, and that cannot be waited for.

@@ -377,3 +377,54 @@ fn postgres_subscribers_of_one_server_are_waited_for_by_database() {
     scene.urls[1] = scene.urls[1].split("/postgres?").next().unwrap().to_owned() + "/history";
     scene.archive(DUE).exits(0).moved(1);
 }
+
+#[test]
+fn postgres_publication_that_would_leave_a_subscriber_short_or_halt_it_is_refused() {
+    let publisher = PrivateServer::start("postgres", &["--wal-level=logical"], &[]);
+    let subscriber = PrivateServer::start("postgres", &[], &[]);
+    let scene = Ends(Some([publisher.server; 2])).scene(THREE_ROWS);
+    scene.archive("--where id=1").exits(0);
+    publisher.server.execute("CREATE PUBLICATION one");
+    subscriber.server.execute(&format!(
+        "CREATE SUBSCRIPTION copy CONNECTION 'host=127.0.0.1 port={} user=dba password={PASSWORD} dbname=postgres' PUBLICATION one",
+        publisher.server.port
+    ));
+    await_followers(&publisher, 1);
+    for (part, actions) in [("t WHERE (id > 2)", "insert"), ("t (id)", "insert"), ("t", "update, delete")] {
+        scene.dest.execute(&format!(
+            "ALTER PUBLICATION one SET TABLE {part}; ALTER PUBLICATION one SET (publish = '{actions}')"
+        ));
+        scene.archive(DUE).exits(1).says("Publish the whole table").says("--ignore-replica copy");
+    }
+    scene.dest.execute("ALTER PUBLICATION one SET (publish = 'insert, delete')");
+    scene.archive(&format!("{DUE} --dry-run")).exits(0);
+    scene.source.execute("ALTER PUBLICATION one SET TABLE t; ALTER PUBLICATION one SET (publish = 'insert, update')");
+    scene.restore(ALL).exits(1).says("would halt");
+    assert_eq!(counts(&scene), [2, 1]);
+    scene.restore(&format!("{ALL} --ignore-replica copy")).exits(0).moved(1);
+}
+
+#[test]
+fn postgres_standby_that_no_run_has_met_is_missed_if_a_setting_names_it() {
+    let dest = PrivateServer::start("postgres", &["--synchronous-commit=local", "--synchronous-standby-names=n2"], &[]);
+    let scene = Ends(Some([Server::postgres()[0], dest.server])).scene(THREE_ROWS);
+    scene.refuses(DUE, "synchronous_standby_names");
+    scene.archive(&format!("{DUE} --ignore-replica replicas-of:127.0.0.1:{}", dest.server.port)).exits(0).moved(2);
+}
+
+#[test]
+fn mariadb_replica_that_no_run_has_met_is_missed_if_it_has_confirmed_commits() {
+    let semi_sync = ["--rpl-semi-sync-master-enabled", "--rpl-semi-sync-master-timeout=100"];
+    let mut pair = Pair::with_options(&semi_sync, &["--rpl-semi-sync-slave-enabled"]);
+    let scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    pair.catch_up();
+    pair.replica.kill();
+    // The primary notices only when it next sends something.
+    wait_until("the replica to be gone", || {
+        scene.dest.execute("CREATE OR REPLACE TABLE nudge (id INT)");
+        registered(&pair.primary) == 0
+    });
+    scene.refuses(DUE, "semi-synchronous");
+    pair.primary.server.execute("SET GLOBAL rpl_semi_sync_master_enabled = 0");
+    scene.archive(DUE).exits(0).moved(2);
+}

@@ -200,6 +200,7 @@ fn postgres_filter_that_the_clients_settings_would_read_otherwise_is_refused() {
         ("bytea_output=escape", "b::text <> 'ab'"),
         ("extra_float_digits=0", "f::text <> '0.3'"),
         ("IntervalStyle=iso_8601", "i::text <> 'P1D'"),
+        ("IntervalStyle=sql_standard", "i > '-1 30:00:00'"),
         ("array_nulls=off", "a <> '{NULL}'"),
         ("transform_null_equals=on", "a = NULL"),
     ] {

@@ -38,6 +38,7 @@ mod ownership;
 mod replicas;
 mod retyped;
 mod spares;
+mod sql_modes;
 
 /// By this name `tests/run` skips them where DuckDB and MinIO cannot be installed.
 #[path = "."]

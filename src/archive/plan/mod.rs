@@ -2,6 +2,7 @@
 
 mod asides;
 pub mod checks;
+mod client_settings;
 mod ddl;
 mod drift;
 mod due;
@@ -24,6 +25,7 @@ mod trial;
 
 pub use asides::{aside_stem, asides_of};
 pub use checks::{Subject, Verdict, mismatch};
+pub use client_settings::{as_its_source, prepare_for_filter};
 pub use ddl::archive_ddl;
 pub use drift::check_names_and_drift;
 pub use due::{add_age, build_filter};
@@ -32,7 +34,7 @@ pub use labels::check_old_labels;
 pub use late_columns::check_late_columns;
 pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_in_files, reused_name, shape_of};
 pub use replicas::add_replicas;
-pub use steady::{Changed, as_its_source, check_filter_on_archive, fix_filter, prepare_for_filter, with_kin};
+pub use steady::{Changed, check_filter_on_archive, fix_filter, with_kin};
 pub use subqueries::{check_bare_names, check_subqueries, check_subqueries_on_files};
 pub use summary::Plan;
 pub use survey::Member;

@@ -7,7 +7,7 @@ use super::inspect::Inspection;
 use super::{Member, Plan};
 use crate::archive::Request;
 use crate::archive::throttle::{Search, find_replicas, flags_to_ignore, try_connecting};
-use crate::db::{Db, DbResult, Marker, Relation, Role, Server, TableName};
+use crate::db::{Db, DbResult, Marker, PublishedTable, Relation, Role, Server, TableName};
 use crate::model::{Address, Direction, counted};
 use crate::store::Home;
 use crate::work::{Found, KnownReplicas, Obstacle, Standby, Untracked};
@@ -92,6 +92,40 @@ async fn drop_idle_subscribers(primary: &mut Db, found: &mut Found, tables: &[Ta
     Ok(())
 }
 
+/// Why a subscriber would halt at restored rows, or lack archived ones, with the remedy.
+async fn misfit_of_publications(
+    primary: &mut Db,
+    found: &Found,
+    tables: &[TableName],
+    request: &Request,
+) -> DbResult<Option<String>> {
+    let subscribers = found.tracked.iter().map(|one| &one.follower).filter(|one| one.role == Role::Subscriber);
+    let names = Vec::from_iter(subscribers.map(|one| one.key().to_owned()));
+    for table in tables.iter().filter(|_| !names.is_empty()) {
+        let publications = primary.engine.publications(table).await?;
+        let cause = if request.is_restore() {
+            publications.iter().find(|one| one.has_inserts && !one.has_deletes).map(|PublishedTable { publication, .. }| {
+                format!(
+                    "the publication {publication} leaves out the deletes of {table}, so a subscriber may still have these rows, and would \
+                     halt at their keys. Delete them there first. Then, or if no subscriber has them"
+                )
+            })
+        } else {
+            let has_whole = publications.iter().any(|one| one.has_inserts && one.is_whole);
+            publications.first().filter(|_| !has_whole).map(|PublishedTable { publication, .. }| {
+                format!(
+                    "the publication {publication} leaves out rows, columns or the inserts of {table}, so a failover to a subscriber could \
+                     lose rows that have moved. Publish the whole table. If no subscriber ever takes over"
+                )
+            })
+        };
+        if let Some(cause) = cause {
+            return Ok(Some(format!("{cause}, pass {}", flags_to_ignore(&names))));
+        }
+    }
+    Ok(None)
+}
+
 /// Why a failover of `receiver` could lose rows that have moved, with the remedy.
 fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<String> {
     let obstacle = &untracked.first()?.obstacle;
@@ -119,6 +153,10 @@ fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<
         Obstacle::Gone(how) => (
             format!("the replica {listed} of {server}, which an earlier run met, {how}"),
             "Bring it back. If it is gone for good".to_owned(),
+        ),
+        Obstacle::Expected(setting) => (
+            format!("{server} has {setting} set, and no replica is connected"),
+            "Bring its replica back, or turn that off. If that replica never takes over".to_owned(),
         ),
         Obstacle::VacantSlot => (
             format!("nothing is connected to the replication slot {listed} of {server}"),
@@ -198,6 +236,8 @@ pub async fn add_replicas(
     found.untracked.retain(|one| is_apart && !shares_log || one.role == Role::Subscriber);
     if let Some(refusal) = refusal(receiver, &found.untracked, request) {
         plan.add_check("failover", Verdict::Refuse(refusal));
+    } else if let Some(misfit) = misfit_of_publications(receiver, found, &tables, request).await? {
+        plan.add_check("subscribers", Verdict::Refuse(misfit));
     }
     *awaited = standbys(receiver, found, &also_named, &tables, known, plan).await;
     Ok(())

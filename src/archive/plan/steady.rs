@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 use anyhow::{Result, anyhow};
 use regex_lite::Regex;
 
-use super::records::shape_of;
 use super::subqueries::check_selected_names;
 use crate::archive::Request;
-use crate::db::{ClientSpelling, Column, Db, Failure, Kind, Link, Server, Table, TableName};
+use crate::db::{Column, Db, Failure, Kind, Link, Table, TableName};
 use crate::model::{Expression, Syntax, refuse};
 
 /// Views on views are followed this far.
@@ -22,97 +21,6 @@ pub type Changed<'a> = (&'a TableName, Option<&'a Link>);
 /// The table under each name that reaches its rows.
 pub fn with_kin<'a>(table: &'a Table, link: Option<&'a Link>) -> impl Iterator<Item = Changed<'a>> {
     [&table.name].into_iter().chain(&table.partitions).chain(&table.ancestors).map(move |name| (name, link))
-}
-
-/// Rows are read without these settings, which would change their values, so the filter is too.
-fn check_client_settings(expression: &Expression, server: &Server, table: &Table) -> Result<()> {
-    let has_mode = |mode: &str| server.client_mode.split(',').any(|own| own == mode);
-    let named = Vec::from_iter(table.columns.iter().filter(|column| expression.names(&column.name)));
-    if has_mode("EMPTY_STRING_IS_NULL") && expression.has_empty_string() {
-        refuse!(
-            "the server's sql_mode has EMPTY_STRING_IS_NULL, so '' in the filter has two meanings; write NULL, or test length()"
-        );
-    }
-    if server.client_escapes_backslashes && expression.text().contains('\\') && !expression.text().contains("E'") {
-        refuse!(
-            "standard_conforming_strings is off, so a backslash in the filter has two meanings; write that text as E'…'"
-        );
-    }
-    let is_padded =
-        |column: &&&Column| column.declared.starts_with("char(") && !expression.text().to_lowercase().contains("trim(");
-    if has_mode("PAD_CHAR_TO_FULL_LENGTH")
-        && let Some(Column { name, .. }) = named.iter().find(is_padded)
-    {
-        refuse!(
-            "the server's sql_mode has PAD_CHAR_TO_FULL_LENGTH, so {name} in the filter has two lengths; write rtrim({name})"
-        );
-    }
-    if let Some(style) = server.client_date_style.as_ref().filter(|_| expression.may_print())
-        && let Some(Column { name, .. }) = named.iter().find(|column| column.is_date())
-    {
-        refuse!(
-            "DateStyle is {style}, so {name} as text in the filter has two spellings; compare it as a date, or use to_char()"
-        );
-    }
-    for spelling in &server.client_spellings {
-        let (setting, types): (&str, &[&str]) = match spelling {
-            ClientSpelling::EscapedBytes => ("bytea_output", &["bytea"]),
-            ClientSpelling::RoundedFloats => ("extra_float_digits", &["real", "double precision"]),
-            ClientSpelling::OtherIntervals => ("IntervalStyle", &["interval"]),
-            ClientSpelling::NoNullInArrays if expression.has_null_in_array_literal() => {
-                refuse!("array_nulls is off, so NULL between braces in the filter has two meanings; write ARRAY[…]")
-            }
-            ClientSpelling::NullEqualsNull if expression.equates_with_null() => {
-                refuse!("transform_null_equals is on, so = NULL in the filter has two meanings; write IS NULL")
-            }
-            ClientSpelling::NoNullInArrays | ClientSpelling::NullEqualsNull => continue,
-        };
-        let is_affected = |column: &&&Column| types.iter().any(|own| column.declared.starts_with(own));
-        if let Some(Column { name, .. }) = named.iter().find(is_affected).filter(|_| expression.may_print()) {
-            refuse!(
-                "{setting} is not at its default, so {name} as text in the filter has two spellings; compare it in its own type"
-            );
-        }
-    }
-    Ok(())
-}
-
-/// An archive's server, with the zone and the date order in which its source would read `filter`.
-pub async fn as_its_source(db: &mut Db, server: &Server, archive: &Table, filter: &str) -> Result<Server> {
-    let mut reader = server.clone();
-    let Some(shape) = shape_of(db, &archive.name).await?.filter(|_| !server.has_client_overrides) else {
-        return Ok(reader);
-    };
-    let is_named = |column: &Column| filter.to_lowercase().contains(&column.name.to_lowercase());
-    if archive.columns.iter().any(|column| column.kind == Kind::Timestamp && is_named(column)) {
-        reader.client_zone = shape.zone.unwrap_or(reader.client_zone);
-    }
-    reader.client_mode = shape.date_order.unwrap_or(reader.client_mode);
-    Ok(reader)
-}
-
-/// Readies a connection to evaluate the user's filter as their own client would on `server`.
-pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, request: &Request) -> Result<()> {
-    db.engine.use_database(&table.name.database).await?;
-    if let Some(text) = &request.selection.filter {
-        let server = &if request.is_restore() { as_its_source(db, server, table, text).await? } else { server.clone() };
-        db.engine.read_filters_as_client(server).await?;
-        if db.engine.dialect().blurs_repeated_hour()
-            && table.key().is_none()
-            && table.columns.iter().any(|column| column.kind == Kind::Timestamp)
-        {
-            refuse!(
-                "{} has no key, and in the zone {} this server can give a TIMESTAMP an hour off; use older_than without where, or add a key",
-                table.name,
-                server.client_zone
-            );
-        }
-        // `fix_filter` reports one that does not parse.
-        if let Ok(expression) = Expression::parse(text, db.engine.dialect().syntax()) {
-            check_client_settings(&expression, server, table)?;
-        }
-    }
-    Ok(())
 }
 
 /// Puts its present value in the place of each reading of the clock, and of each subquery that has one for all rows.

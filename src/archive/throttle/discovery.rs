@@ -8,10 +8,10 @@ use super::memory::{name_of, recall};
 use super::pace::CAUTIOUS_ROWS_PER_SECOND;
 use super::search::Search;
 use super::{registered, reported};
-use crate::db::Db;
+use crate::db::{Db, Role};
 use crate::model::{Address, count, counted};
 use crate::store::Home;
-use crate::work::{Found, Memory, Roster};
+use crate::work::{Found, Memory, Obstacle, Roster};
 
 impl Found {
     pub fn names(&self) -> Vec<String> {
@@ -46,10 +46,21 @@ pub async fn find_replicas(home: &Home, primary: &mut Db, search: &Search<'_>) -
     let roster = Roster::of(None, &followers);
     followers.iter_mut().filter(|one| one.name.is_empty()).for_each(|one| one.name = search.name_of_unnamed());
     let memory = recall(home, primary.server());
+    let knows_of_none = followers.is_empty() && memory.replicas.is_empty() && search.named.is_empty();
     let (mut found, replicas) = match search.address {
         Address::MySql(_) => registered::find(primary, search, followers, memory).await,
         _ => reported::find(primary, search, followers, memory).await?,
     };
+    let unnamed = search.name_of_unnamed();
+    if search.is_receiver
+        && knows_of_none
+        && found.untracked.is_empty()
+        && !search.ignores(&unnamed)
+        && primary.engine.vacant_slots().await?.is_empty()
+        && let Some(setting) = primary.engine.expectation_of_replica().await?
+    {
+        found.add_untracked(&unnamed, Role::Standby, Obstacle::Expected(setting));
+    }
     let memory = Memory { primary: name_of(primary.server()), node: primary.server().node.clone(), replicas };
     found.rosters.push(roster);
     Ok(Found { memory: Some(memory), ..found })

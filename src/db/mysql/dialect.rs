@@ -2,7 +2,7 @@
 
 use super::inserts::Inserts;
 use super::values::{self, OWN_SQL_MODE, ZERO_DATE};
-use super::{Flavor, types};
+use super::{Flavor, odd_dates, types};
 use crate::db::json::{near_doubles, same_json};
 use crate::db::{
     Column, Cutoff, DbResult, Dialect, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row, Sample, Table,
@@ -18,6 +18,8 @@ pub struct MySqlDialect {
     /// The session's zone is the server's default rather than UTC.
     pub in_client_zone: bool,
     pub plain_backslashes: bool,
+    /// The session makes dates as the client's SQL mode has it.
+    pub checks_dates: bool,
     /// The session's zone has changed its offset at some time.
     pub zone_shifts: bool,
 }
@@ -165,6 +167,11 @@ impl Dialect for MySqlDialect {
         if let Some(unix) = (!self.can_list(field)).then(|| values::unix_of(value)).flatten() {
             return Self::compare_instant(column, operator, &unix);
         }
+        if self.rejects_odd_dates()
+            && let Some(comparison) = odd_dates::compare(column, &field.column, operator, value)
+        {
+            return comparison;
+        }
         let ordinal = (field.column.kind == Kind::Integer && types::base_type(&field.column) == "enum")
             .then(|| str::from_utf8(value).ok()?.parse::<usize>().ok());
         if let Some(ordinal) = ordinal.flatten()
@@ -181,6 +188,11 @@ impl Dialect for MySqlDialect {
 
     fn can_list(&self, field: &Field) -> bool {
         !(self.in_client_zone && field.column.kind == Kind::Timestamp)
+    }
+
+    /// MariaDB compares a column with any such literal, whatever the mode.
+    fn rejects_odd_dates(&self) -> bool {
+        self.checks_dates && self.flavor == Flavor::MySql
     }
 
     fn in_index_order(&self, column: &Column) -> Field {
@@ -245,7 +257,8 @@ impl Dialect for MySqlDialect {
             ),
             _ => format!("{name} < {}", self.text(&cutoff.local)),
         };
-        format!("{name} > '{ZERO_DATE} 00:00:00' AND {before}")
+        let zero = if self.flavor == Flavor::MySql { "0".to_owned() } else { format!("'{ZERO_DATE} 00:00:00'") };
+        format!("{name} > {zero} AND {before}")
     }
 
     fn create_marker_table(&self, name: &TableName) -> String {

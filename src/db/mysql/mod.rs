@@ -14,6 +14,7 @@ mod footprint;
 mod giving_way;
 mod inserts;
 mod named_locks;
+mod odd_dates;
 mod opening;
 mod own_statements;
 mod partitions;
@@ -137,6 +138,14 @@ impl Engine for MySql {
         self.execute(sql.to_owned()).await
     }
 
+    async fn allow_odd_dates(&mut self, allowed: bool) -> DbResult<bool> {
+        let was_allowed = !self.dialect.checks_dates;
+        if allowed != was_allowed {
+            self.use_filter_mode(allowed).await?;
+        }
+        Ok(was_allowed)
+    }
+
     async fn advisory_lock(&mut self, name: &str) -> DbResult<Option<String>> {
         self.take_named_lock(name).await
     }
@@ -148,7 +157,7 @@ impl Engine for MySql {
     async fn is_read_only(&mut self) -> DbResult<bool> {
         let answer = self.record("SELECT @@global.read_only AS state, @@sql_mode AS mode".to_owned()).await?;
         // Values are exact only under the settings that this connection made.
-        if !answer.text("mode").contains("ALLOW_INVALID_DATES") {
+        if !answer.text("mode").contains("NO_AUTO_VALUE_ON_ZERO") {
             let server = &self.server.name;
             let cause = format!(
                 "refused: {server} has dropped this connection's settings, as a proxy that shares sessions does"
@@ -290,6 +299,10 @@ impl Engine for MySql {
 
     async fn followers(&mut self) -> DbResult<Vec<Follower>> {
         self.list_followers().await
+    }
+
+    async fn expectation_of_replica(&mut self) -> DbResult<Option<&'static str>> {
+        Ok(self.has_had_semi_sync_replica().await?.then_some("semi-synchronous replication"))
     }
 
     fn grant_for_followers(&self) -> String {

@@ -28,8 +28,18 @@ const SYNTAX_ERROR: u16 = 1064;
 /// The server ends a silent session after this long, and so frees the locks of a run that it cannot hear.
 const IDLE_SECONDS: u32 = 60;
 /// The parts of the server's default SQL mode that change what a filter means.
-const FILTER_MODES: [&str; 5] =
-    ["ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"];
+const FILTER_MODES: [&str; 8] = [
+    "ANSI_QUOTES",
+    "PIPES_AS_CONCAT",
+    "NO_BACKSLASH_ESCAPES",
+    "HIGH_NOT_PRECEDENCE",
+    "NO_UNSIGNED_SUBTRACTION",
+    "REAL_AS_FLOAT",
+    "TIME_TRUNCATE_FRACTIONAL",
+    "TIME_ROUND_FRACTIONAL",
+];
+/// Those that say which texts and numbers make a date.
+const DATE_MODES: [&str; 3] = ["NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES"];
 const VARIABLES: &str = "'partial_revokes', 'log_output', \
     'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
     'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on',  \
@@ -69,6 +79,8 @@ pub struct MySql {
     pub(super) dialect: Arc<MySqlDialect>,
     pub(super) account: String,
     pub(super) variables: Record,
+    /// The client's SQL mode, once the session is for filters.
+    filter_mode: Option<String>,
     pub(super) has_named_locks: bool,
     pub(super) has_database: bool,
     pub(super) is_behind_proxysql: bool,
@@ -97,6 +109,7 @@ impl MySql {
             dialect: Arc::default(),
             account: String::new(),
             variables: Record::default(),
+            filter_mode: None,
             has_named_locks: false,
             has_database: false,
             is_behind_proxysql: false,
@@ -242,16 +255,24 @@ impl MySql {
     }
 
     pub(super) async fn adopt_client_settings(&mut self, server: &Server) -> DbResult<()> {
-        let kept: Vec<&str> = server.client_mode.split(',').filter(|mode| FILTER_MODES.contains(mode)).collect();
-        let dialect = MySqlDialect {
-            in_client_zone: true,
-            plain_backslashes: kept.contains(&"NO_BACKSLASH_ESCAPES"),
-            ..*self.dialect
-        };
-        let mode = [&[OWN_SQL_MODE], &kept[..]].concat().join(",");
-        self.execute(format!("SET time_zone = {}, sql_mode = '{mode}'", dialect.text(&server.client_zone))).await?;
+        self.filter_mode = Some(server.client_mode.clone());
+        self.execute(format!("SET time_zone = {}", self.dialect.text(&server.client_zone))).await?;
+        self.use_filter_mode(false).await?;
         let zone_shifts = self.server.is_tidb && self.zone_shifts().await?;
-        self.dialect = Arc::new(MySqlDialect { zone_shifts, ..dialect });
+        self.dialect = Arc::new(MySqlDialect { in_client_zone: true, zone_shifts, ..*self.dialect });
+        Ok(())
+    }
+
+    pub(super) async fn use_filter_mode(&mut self, takes_odd_dates: bool) -> DbResult<()> {
+        let Some(client_mode) = &self.filter_mode else { return Ok(()) };
+        // TiDB is untested.
+        let checks_dates = !takes_odd_dates && self.dialect.flavor != Flavor::TiDb;
+        let is_clients = |mode: &&str| FILTER_MODES.contains(mode) || checks_dates && DATE_MODES.contains(mode);
+        let own = OWN_SQL_MODE.split(',').filter(|mode| !is_clients(mode));
+        let modes = Vec::from_iter(own.chain(client_mode.split(',').filter(is_clients)));
+        let plain_backslashes = modes.contains(&"NO_BACKSLASH_ESCAPES");
+        self.execute(format!("SET sql_mode = '{}'", modes.join(","))).await?;
+        self.dialect = Arc::new(MySqlDialect { plain_backslashes, checks_dates, ..*self.dialect });
         Ok(())
     }
 

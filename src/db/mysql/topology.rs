@@ -110,6 +110,24 @@ impl MySql {
         Ok(followers.into_iter().map(|one| Follower { addresses: addresses.clone(), ..one }).collect())
     }
 
+    /// Where none is connected now. The setting alone says little, since one option file often serves every server.
+    pub(super) async fn has_had_semi_sync_replica(&mut self) -> DbResult<bool> {
+        if self.variables.text("log_bin") != "ON" {
+            return Ok(false);
+        }
+        let sql = "SHOW GLOBAL VARIABLES WHERE variable_name IN ('rpl_semi_sync_master_enabled', 'rpl_semi_sync_source_enabled') AND value = 'ON'";
+        if self.records(sql.to_owned()).await?.is_empty() {
+            return Ok(false);
+        }
+        let sql =
+            "SHOW GLOBAL STATUS WHERE variable_name LIKE 'Rpl_semi_sync_%' OR variable_name = 'Slave_connections'";
+        let status = self.records(sql.to_owned()).await?;
+        let has = |ending: &str| {
+            status.iter().any(|row| row.text("variable_name").ends_with(ending) && row.number("value") > 0)
+        };
+        Ok((has("_yes_tx") || has("Slave_connections")) && !has("_clients"))
+    }
+
     /// With any `binlog_do_db`, the other list is not looked at.
     pub(super) async fn is_in_binlog(&mut self, database: &str) -> DbResult<bool> {
         let is_renamed = self.dialect.flavor == Flavor::MySql && self.dialect.version >= [8, 2, 0];

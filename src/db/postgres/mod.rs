@@ -30,8 +30,8 @@ use async_trait::async_trait;
 
 use super::{
     Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout,
-    Lineage, Partitioner, Privilege, Rebalancer, Reference, Row, Server, Sink, Table, TableFacts, TableName,
-    TriggerEvent, Upstream, latest_believed,
+    Lineage, Partitioner, Privilege, PublishedTable, Rebalancer, Reference, Row, Server, Sink, Table, TableFacts,
+    TableName, TriggerEvent, Upstream, latest_believed,
 };
 use crate::model::{Age, Blocker, Footprint, Unit};
 use session::Purpose;
@@ -289,6 +289,16 @@ impl Engine for Postgres {
         let Some(id) = id.parse::<u32>().ok().filter(|_| system == self.facts.text("system")) else { return Ok(None) };
         let sql = format!("SELECT datname FROM pg_database WHERE oid = {id} AND datname <> current_database()");
         Ok(self.record(&sql).await?.get("datname").map(str::to_owned))
+    }
+
+    async fn publications(&mut self, name: &TableName) -> DbResult<Vec<PublishedTable>> {
+        self.list_publications(name).await
+    }
+
+    async fn expectation_of_replica(&mut self) -> DbResult<Option<&'static str>> {
+        // A backup's stream can be what it names.
+        let sql = "SELECT current_setting('synchronous_standby_names') <> '' AND NOT EXISTS (TABLE pg_stat_replication) AS waits";
+        Ok(self.record(sql).await?.is("waits").then_some("synchronous_standby_names"))
     }
 
     async fn vacant_slots(&mut self) -> DbResult<Vec<Follower>> {

@@ -57,7 +57,8 @@ const FACTS: &str =
     nullif(split_part(current_setting('DateStyle'), ',', 1), 'ISO') AS date_style,
     current_setting('standard_conforming_strings') = 'off' AS escapes_backslashes,
     current_setting('bytea_output') <> 'hex' AS escapes_bytes, current_setting('extra_float_digits')::int < 1 AS rounds_floats,
-    current_setting('IntervalStyle') <> 'postgres' AS has_other_intervals, current_setting('array_nulls') = 'off' AS has_no_null_in_arrays,
+    current_setting('IntervalStyle') <> 'postgres' AS has_other_intervals,
+    current_setting('IntervalStyle') = 'sql_standard' AS signs_intervals_once, current_setting('array_nulls') = 'off' AS has_no_null_in_arrays,
     current_setting('transform_null_equals') = 'on' AS null_equals_null,
     CASE WHEN (-123456789)::money::text <> '-$123,456,789.00' THEN current_setting('lc_monetary') END AS money,
     (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name) AS path,
@@ -182,6 +183,7 @@ impl Postgres {
             ("escapes_bytes", ClientSpelling::EscapedBytes),
             ("rounds_floats", ClientSpelling::RoundedFloats),
             ("has_other_intervals", ClientSpelling::OtherIntervals),
+            ("signs_intervals_once", ClientSpelling::OneSignPerInterval),
             ("has_no_null_in_arrays", ClientSpelling::NoNullInArrays),
             ("null_equals_null", ClientSpelling::NullEqualsNull),
         ];

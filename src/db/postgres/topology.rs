@@ -4,7 +4,7 @@ use super::catalog::about;
 use super::session::Postgres;
 use super::values::quoted;
 use super::wire::Record;
-use crate::db::{Ancestry, DbResult, Follower, Progress, Role, TableName, Upstream};
+use crate::db::{Ancestry, DbResult, Follower, Progress, PublishedTable, Role, TableName, Upstream};
 
 /// Standbys, and subscriptions to this database, which name their slot after themselves. Backups and change capture
 /// replay nothing, and say so only now and then. Without `pg_read_all_stats` only the names and the slots show.
@@ -88,6 +88,30 @@ impl Postgres {
             about(name)
         );
         Ok(self.record(&sql).await?.get("name").map(str::to_owned))
+    }
+
+    /// Row filters and column lists are read through JSON, since the view lacks them before PostgreSQL 15.
+    pub(super) async fn list_publications(&mut self, name: &TableName) -> DbResult<Vec<PublishedTable>> {
+        let sql = format!(
+            "{}, above AS (SELECT oid FROM root UNION SELECT pg_partition_ancestors(oid)::oid FROM root)
+             SELECT pubname, pubinsert, pubdelete,
+                (bool_or(c.oid IN (TABLE above))
+                    OR count(*) >= (SELECT count(*) FROM tree JOIN pg_class USING (oid) WHERE relkind = 'r'))
+                AND bool_and(to_jsonb(t) ->> 'rowfilter' IS NULL AND NOT EXISTS (
+                    SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+                        AND NOT to_jsonb(t) -> 'attnames' @> to_jsonb(attname))) AS is_whole
+             FROM (TABLE tree UNION TABLE above) kin JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+                JOIN pg_publication_tables t ON (schemaname, tablename) = (nspname, relname) JOIN pg_publication USING (pubname)
+             GROUP BY 1, 2, 3",
+            about(name)
+        );
+        let publication = |row: &Record| PublishedTable {
+            publication: row.text("pubname").to_owned(),
+            has_inserts: row.is("pubinsert"),
+            has_deletes: row.is("pubdelete"),
+            is_whole: row.is("is_whole"),
+        };
+        Ok(self.records(&sql).await?.iter().map(publication).collect())
     }
 
     /// A subscriber stops at the first change to a table or a column that it lacks.

@@ -1,6 +1,7 @@
 //! Where a filter plainly compares a column with constants.
 
 use super::{Expression, Spelled, Token, conjuncts};
+use crate::model::odd_date;
 
 /// The lowest and highest value that a comparison lets through, as the filter spells them.
 #[derive(Debug, Clone, PartialEq)]
@@ -105,6 +106,36 @@ impl Expression {
         let tokens = self.0.iter().map(|(token, _)| token).filter(|token| !matches!(token, Token::Symbol('(' | ')')));
         let is_pair = |null: &Token, sign: &Token| null.is("null") && *sign == Token::Symbol('=');
         Vec::from_iter(tokens).windows(2).any(|pair| is_pair(pair[0], pair[1]) || is_pair(pair[1], pair[0]))
+    }
+
+    pub fn has_pipes(&self) -> bool {
+        self.0.windows(2).any(|pair| pair.iter().all(|(token, _)| *token == Token::Symbol('|')))
+    }
+
+    /// The text of each literal, from after its opening quote.
+    fn literals(&self) -> impl Iterator<Item = &str> {
+        let literals = self.0.iter().filter(|(token, _)| *token == Token::Literal);
+        literals.filter_map(|(_, text)| Some(text.split_once(['\'', '"'])?.1))
+    }
+
+    pub fn has_odd_date(&self) -> bool {
+        self.literals().any(|text| odd_date(text.as_bytes()).is_some())
+    }
+
+    /// Whether it has a literal such as `'-1 day 2 hours'`, or makes an interval of other text.
+    pub fn may_read_signed_interval(&self) -> bool {
+        let has_one_sign = |text: &str| {
+            let mut parts = text.split_whitespace();
+            parts.next().is_some_and(|first| first.starts_with('-'))
+                && parts.clone().any(|part| part.starts_with(|c: char| c.is_ascii_digit()))
+                && !parts.any(|part| part.starts_with(['-', '+']))
+        };
+        self.literals().any(has_one_sign)
+            || self.0.windows(3).any(|three| {
+                three[0].0 != Token::Literal
+                    && (three[1].0 == Token::Cast || three[1].0.is("as"))
+                    && three[2].0.is("interval")
+            })
     }
 
     pub fn has_empty_string(&self) -> bool {

@@ -124,6 +124,20 @@ impl Expression {
         self.0.windows(2).filter(|pair| pair[1].0 == Token::Symbol('(')).filter_map(|pair| pair[0].0.name())
     }
 
+    /// The calls that name no schema.
+    pub fn bare_calls(&self) -> impl Iterator<Item = &str> {
+        let is_bare = |at: usize| at == 0 || self.0[at - 1].0 != Token::Symbol('.');
+        let calls =
+            self.0.windows(2).enumerate().filter(move |(at, pair)| pair[1].0 == Token::Symbol('(') && is_bare(*at));
+        calls.filter_map(|(_, pair)| pair[0].0.name())
+    }
+
+    /// Whether it calls nothing but the clock, and arithmetic on that.
+    pub fn calls_only_the_clock(&self) -> bool {
+        let others = ["in", "and", "or", "not", "date_add", "date_sub"];
+        self.calls().all(|call| CLOCK_CALLS.contains(&call) || others.contains(&call))
+    }
+
     pub fn random_call(&self) -> Option<&str> {
         self.calls().find(|name| RANDOM_CALLS.contains(name))
     }
