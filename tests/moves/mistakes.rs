@@ -47,6 +47,8 @@ mod on_servers {
             let right = scene.urls[side].clone();
             scene.urls[side] = right.replace(PASSWORD, &format!("{PASSWORD}-not"));
             fails(&scene, DUE, "Access denied");
+            scene.urls[side] = right.replace(&format!(":{PASSWORD}"), "");
+            fails(&scene, DUE, "no password was given");
             // The port of a connection's near end is taken, and nothing listens on it.
             let taken = std::net::TcpStream::connect(("127.0.0.1", scene.source.database().server.port)).unwrap();
             scene.urls[side] = format!("mysql://dba:{PASSWORD}@{}/x", taken.local_addr().unwrap());

@@ -360,3 +360,12 @@ fn mariadb_or_postgres_copy_of_an_archive_beside_it_gives_no_old_values() {
         scene.restore(ALL).exits(0).moved(2);
     }
 }
+
+#[test]
+fn mariadb_that_enforces_another_engine_is_refused_at_once() {
+    let private = PrivateServer::start("mariadb", &[], &[]);
+    let scene = Ends(Some([Server::source(), private.server])).scene(THREE_ROWS);
+    private.server.execute("SET GLOBAL enforce_storage_engine = Aria");
+    scene.archive(DUE).exits(1).says("unset enforce_storage_engine");
+    assert_eq!(scene.source.count("t"), 3);
+}

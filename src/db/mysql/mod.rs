@@ -418,6 +418,13 @@ impl Engine for MySql {
         if existing.is_some_and(roomy) {
             return Ok(Vec::new());
         }
+        // The server would say so by the error of a primary that has turned read-only, which is waited out.
+        let enforced = self.variables.text("enforce_storage_engine");
+        if existing.is_none() && !["", "InnoDB"].contains(&enforced) {
+            let cause =
+                format!("refused: {} creates only {enforced} tables, and an archive needs InnoDB", self.server.name);
+            return Err(DbError::new(Failure::Other, cause + "; unset enforce_storage_engine"));
+        }
         // The usual list has MariaDB's newer collations without their character sets.
         let sql = match self.dialect.flavor == Flavor::MariaDb && self.dialect.version >= [10, 10, 1] {
             true => {

@@ -39,7 +39,13 @@ fn connect_error(address: &ServerAddress, server_name: &str, error: &sqlx::Error
         sqlx::Error::Io(error) => error.kind() == io::ErrorKind::InvalidData,
         other => matches!(other, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)),
     };
-    let hint = if is_handshake { origin_hint(&address.options) } else { String::new() };
+    let hint = match translated.failure {
+        _ if is_handshake => origin_hint(&address.options),
+        Failure::Denied if address.password.is_none() => {
+            "; no password was given: put it in ~/.my.cnf, or use `stowdeck conn add --ask-password`".to_owned()
+        }
+        _ => String::new(),
+    };
     DbError::new(translated.failure, translated.message + &hint)
 }
 

@@ -6,7 +6,7 @@ use super::{Subject, Verdict};
 use crate::archive::plan::Member;
 use crate::archive::throttle::{neighbour, try_connecting};
 use crate::db::{Db, Failure, Privilege, Relation, TableName, Upstream};
-use crate::model::{Address, Direction};
+use crate::model::{Address, Direction, Syntax};
 
 pub async fn same_server(source: &mut Db, dest: &mut Db) -> Result<bool> {
     let (ours, theirs) = (source.server().clone(), dest.server().clone());
@@ -146,9 +146,13 @@ pub async fn not_a_replica(subject: &mut Subject<'_>) -> Result<Verdict> {
     let Some(archive) = &mut subject.archive else { return Ok(Verdict::Pass) };
     for Member { production, archive_name: name, .. } in subject.members {
         if archive.engine.replicates(subject.production.server(), &production.name, name).await? == Some(true) {
+            let ending = match archive.engine.dialect().syntax() {
+                Syntax::Postgres => "DROP SUBSCRIPTION",
+                _ => "RESET REPLICA ALL",
+            };
             return Ok(Verdict::Refuse(format!(
                 "{} is a replica, so its {name} may be a copy that receives the source's deletes. Archive to a database that only the dest has, \
-                 or if it has been promoted, end its replication for good with RESET REPLICA ALL",
+                 or if it has been promoted, end its replication for good with {ending}",
                 archive.server().name
             )));
         }
