@@ -36,6 +36,12 @@ impl Digested {
         Self(named)
     }
 
+    /// How many values of the row, other than NULL, it does not cover.
+    pub fn values_left_out(&self, row: &Row) -> usize {
+        let is_covered = |ordinal: usize| self.0.iter().any(|(_, own)| *own == ordinal);
+        row.cells().enumerate().filter(|(ordinal, cell)| cell.is_some() && !is_covered(*ordinal)).count()
+    }
+
     /// Neither the columns' order nor a column that is NULL changes it.
     pub fn key_of(&self, row: &Row, indexed: &[usize]) -> Key {
         let cells = Vec::from_iter(row.cells());

@@ -320,6 +320,11 @@ pub trait Dialect: Send + Sync {
     fn delete(&self, layout: &Layout, condition: &str) -> String;
     /// An expression whose text tells a locked row from every row that differs from it, in a table with no key.
     fn row_address(&self, layout: &Layout) -> String;
+    /// A number that is lowest for the row that was written last. The default suits a server whose index has that
+    /// row last among its ties.
+    fn row_age(&self) -> &'static str {
+        "0"
+    }
     /// The condition that a date column is before the cutoff, and is neither NULL nor zero.
     fn before(&self, column: &Column, cutoff: &Cutoff) -> String;
     fn create_marker_table(&self, name: &TableName) -> String;

@@ -2,10 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use super::{Counts, Db, DbResult, Field, Key, Layout, Lock, Row, Table, decode, from_clause, select_list, ties};
+use super::{
+    Counts, Db, DbResult, Dialect, Field, Key, Layout, Lock, Row, Table, decode, from_clause, select_list, ties,
+};
 
 const ADDRESSES_AT_ONCE: usize = 900;
 const ENTRIES_SAMPLED: usize = 1000;
+
+struct Twin {
+    address: String,
+    row: Row,
+    is_meant: bool,
+}
+
+fn address_of(dialect: &dyn Dialect, layout: &Layout) -> String {
+    let fields = layout.fields.iter().cloned().chain(layout.unread.iter().map(Field::of)).collect();
+    dialect.row_address(&Layout { fields, ..layout.clone() })
+}
+
+/// Two numbers, which are lowest for the rows that are meant among those with one key.
+fn rank_among_twins(dialect: &dyn Dialect, layout: &Layout) -> String {
+    if layout.unread.is_empty() {
+        return "0, 0".to_owned();
+    }
+    // A copy has NULL in these, where an older row has what a dropped column held.
+    let unset = layout.unread.iter().filter(|column| column.nullable && !column.has_default && !column.auto_increment);
+    let as_copied = String::from_iter(unset.map(|column| format!(" AND {} IS NULL", dialect.quote(&column.name))));
+    let meant = layout.meant.clone().unwrap_or(format!("1 = 1{as_copied}"));
+    format!("CASE WHEN {meant} THEN 0 ELSE 1 END, {}", dialect.row_age())
+}
 
 impl Db {
     /// How many rows have each of `keys`.
@@ -53,23 +78,58 @@ impl Db {
         Ok((sample.len(), sample.chunk_by(|a, b| a == b).count()))
     }
 
+    /// The rows under `condition`, each with its address and whether it is one of those that `wanted` counts.
+    async fn twins(
+        &mut self,
+        layout: &Layout,
+        (condition, mut wanted): (&str, Counts<'_>),
+        lock: Lock,
+    ) -> DbResult<Vec<Twin>> {
+        let dialect = self.engine.dialect();
+        let from = from_clause(&*dialect, layout, "");
+        let list = select_list(&*dialect, "", &layout.fields);
+        let (address, rank) = (address_of(&*dialect, layout), rank_among_twins(&*dialect, layout));
+        let mut rows = Vec::new();
+        let mut note = |cells: &[Option<&[u8]>]| {
+            let text = |ordinal: usize| String::from_utf8_lossy(dialect.content(cells[ordinal].unwrap_or_default()));
+            let rank = [1, 2].map(|ordinal| text(ordinal).parse::<u64>().unwrap_or(0));
+            let row = decode(&*dialect, &layout.fields, &cells[3..]);
+            rows.push((rank, Twin { address: dialect.text(&text(0)), row, is_meant: false }));
+        };
+        let sql = format!("SELECT {address}, {rank}, {list} FROM {from} WHERE {condition}{}", dialect.lock(lock));
+        self.engine.run(sql, &mut note).await?;
+        if !layout.unread.is_empty() {
+            rows.reverse();
+            rows.sort_by_key(|(rank, _)| *rank);
+        }
+        let choose = |(_, twin): (_, Twin)| {
+            let count = wanted.get_mut(&layout.key_of(&twin.row)).filter(|count| **count > 0);
+            Twin { is_meant: count.map(|count| *count -= 1).is_some(), ..twin }
+        };
+        Ok(rows.into_iter().map(choose).collect())
+    }
+
+    /// One row for each of `keys`: those that a delete would take.
+    pub async fn rows_meant(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<Vec<Row>> {
+        let mut rows = Vec::new();
+        for (condition, wanted) in ties(&*self.engine.dialect(), layout, "", keys.iter().copied()) {
+            let twins = self.twins(layout, (&condition, wanted), Lock::None).await?;
+            rows.extend(twins.into_iter().filter(|twin| twin.is_meant).map(|twin| twin.row));
+        }
+        Ok(rows)
+    }
+
     /// Locks the rows, and gives the statements that delete one of them for each of `keys`.
     pub(super) async fn keyless_deletes(&mut self, layout: &Layout, keys: &[&Key]) -> DbResult<Vec<String>> {
         let dialect = self.engine.dialect();
-        let address = dialect.row_address(layout);
-        let list = select_list(&*dialect, "", &layout.fields);
-        let head = format!("SELECT {address}, {list} FROM {}", from_clause(&*dialect, layout, ""));
+        let address = address_of(&*dialect, layout);
         let mut statements = Vec::new();
-        for (condition, mut wanted) in ties(&*dialect, layout, "", keys.iter().copied()) {
+        for (condition, wanted) in ties(&*dialect, layout, "", keys.iter().copied()) {
             // The rows that go and those that stay, by their address.
             let mut found: BTreeMap<String, [usize; 2]> = BTreeMap::new();
-            let mut note = |cells: &[Option<&[u8]>]| {
-                let key = layout.key_of(&decode(&*dialect, &layout.fields, &cells[1..]));
-                let goes = wanted.get_mut(&key).filter(|count| **count > 0).map(|count| *count -= 1).is_some();
-                let own = String::from_utf8_lossy(dialect.content(cells[0].unwrap_or_default()));
-                found.entry(dialect.text(&own)).or_default()[usize::from(!goes)] += 1;
-            };
-            self.engine.run(format!("{head} WHERE {condition}{}", dialect.lock(Lock::All)), &mut note).await?;
+            for twin in self.twins(layout, (&condition, wanted), Lock::All).await? {
+                found.entry(twin.address).or_default()[usize::from(!twin.is_meant)] += 1;
+            }
             let mut whole = Vec::new();
             for (own, rows) in found {
                 match rows {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Column, Db, Digested, Index, Key, Kind, Reference, Row, Table, TableName};
+use super::{Column, Db, Digested, Index, Key, Kind, Reference, Row, SHARD_COLUMN, Table, TableName};
 use crate::model::{clipped, one_line};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -83,6 +83,10 @@ pub struct Layout {
     pub key: Vec<usize>,
     /// Set where the table has no key, so that `key` only finds a row among a few others.
     pub digested: Option<Digested>,
+    /// Where it has no key, the table's stored columns that are no fields. Rows with one key can differ in them.
+    pub unread: Vec<Column>,
+    /// The condition on those of such rows that are meant. Otherwise they are the ones that were written last.
+    pub meant: Option<String>,
     /// The index that finds a row by its key.
     pub index: Option<Index>,
     pub link: Option<Link>,
@@ -118,6 +122,8 @@ impl Layout {
             back_links: Vec::new(),
             outer_parents: Vec::new(),
             digested: None,
+            unread: Vec::new(),
+            meant: None,
             referrers: Vec::new(),
             claimed: Vec::new(),
             id_runs: None,
@@ -125,7 +131,14 @@ impl Layout {
     }
 
     pub fn without_key(self) -> Self {
-        Self { digested: Some(Digested::new(self.fields.iter().map(|field| &field.column.name).enumerate())), ..self }
+        let is_unread = |column: &&Column| {
+            !column.generated
+                && column.name != SHARD_COLUMN
+                && self.ordinals(std::slice::from_ref(&column.name)).is_none()
+        };
+        let unread = self.table.columns.iter().filter(is_unread).cloned().collect();
+        let digested = Digested::new(self.fields.iter().map(|field| &field.column.name).enumerate());
+        Self { digested: Some(digested), unread, ..self }
     }
 
     pub fn is_keyless(&self) -> bool {

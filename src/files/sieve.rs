@@ -9,7 +9,7 @@ use jiff::civil::DateTime;
 
 use super::{Manifest, Shape, Spelling, StoredColumn, StoredTable};
 use crate::db::{Column, Db, DbResult, Field, Filter, Kind, Row, Table, has_untraceable_labels, renamings};
-use crate::model::{Expression, Interval, refuse};
+use crate::model::{Expression, Interval, Syntax, refuse};
 
 /// No zone is further from UTC.
 const WIDEST_OFFSET: SignedDuration = SignedDuration::from_hours(16);
@@ -75,6 +75,10 @@ impl Sieve {
         expression: &Expression,
     ) -> Result<Self> {
         let layout = stored.layout(table, &[], None)?;
+        let names = Vec::from_iter(table.columns.iter().map(|column| column.name.as_str()));
+        if db.engine.dialect().syntax() == Syntax::Postgres && expression.uses_whole_row(&table.name.table, &names) {
+            refuse!("a filter on files cannot use the whole row {}; name its columns", table.name.table);
+        }
         let (fields, ordinals, new_labels, filter) = Default::default();
         let mut sieve = Self { table: table.clone(), fields, ordinals, new_labels, filter };
         for column in table.columns.iter().filter(|column| expression.names(&column.name)) {

@@ -174,3 +174,27 @@ fn mariadb_text_has_each_row_once_and_only_its_owner_can_read_any_file() {
     archive.archive(ALL).exits(0);
     assert!(archive.files(".parquet").iter().all(|path| path.metadata().unwrap().mode() & 0o077 == 0o040));
 }
+
+#[test]
+fn mariadb_and_mysql84_float_compares_in_files_as_in_its_column() {
+    for setup in [Setup::mariadb_folder(), Setup::mysql84_folder()] {
+        let archive = setup.archive(
+            "CREATE TABLE t (id INT PRIMARY KEY, price FLOAT(7,2), plain FLOAT);
+             INSERT INTO t VALUES (1, 19.99, 19.99), (2, 0.1, 0.1), (3, NULL, NULL)",
+        );
+        archive.archive(ALL).exits(0);
+        archive.restore("--where \"plain NOT LIKE '19.99' AND price <> 0.1\"").exits(0).moved(0);
+        archive.restore("--where 'price < 19.99'").exits(0).moved(1);
+        archive.restore("--where \"price = 19.99 AND plain LIKE '19.99'\"").exits(0).moved(1);
+    }
+}
+
+#[test]
+fn postgres_filter_on_the_whole_row_is_refused_for_files() {
+    let archive = Setup::postgres_folder().archive(THREE_ROWS);
+    archive.archive(ALL).exits(0);
+    for filter in ["to_jsonb(t) ->> 'v' IS NULL", "t::text NOT LIKE '%a%'", "row(t.*) IS NOT NULL"] {
+        archive.restore(&format!("--where \"{filter}\"")).exits(1).says("the whole row");
+    }
+    archive.restore("--where t.id=1").exits(0).moved(1);
+}

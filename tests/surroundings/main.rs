@@ -39,6 +39,7 @@ mod replicas;
 mod retyped;
 mod spares;
 mod sql_modes;
+mod twins;
 
 /// By this name `tests/run` skips them where DuckDB and MinIO cannot be installed.
 #[path = "."]

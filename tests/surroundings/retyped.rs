@@ -188,3 +188,27 @@ fn mariadb_and_postgres_spare_stays_one_when_its_key_is_spelled_anew() {
         }
     }
 }
+
+#[test]
+fn mariadb_and_mysql84_rows_from_before_a_column_get_its_exact_default() {
+    let columns = [
+        "stamp TIMESTAMP NULL DEFAULT '2020-06-01'",
+        "flag BIT(1) DEFAULT b'1'",
+        "mood VARCHAR(9) CHARSET utf8mb4 DEFAULT '👍'",
+        "size FLOAT DEFAULT 1234567",
+        "weight FLOAT NOT NULL DEFAULT 1234567",
+        "raw BINARY(2) DEFAULT 0xFF80",
+        "doc JSON DEFAULT ('{}')",
+    ];
+    for ends in [Ends::mariadb(), Ends::mysql84()] {
+        let scene = ends.scene(crate::scene::THREE_ROWS);
+        scene.archive("--where id=1").exits(0);
+        scene.source.execute(&format!("SET time_zone = '+08:00'; ALTER TABLE t ADD {}", columns.join(", ADD ")));
+        scene.archive("--where id=2").exits(0);
+        scene.restore("--where id<3").exits(0).moved(2);
+        let values = scene
+            .source
+            .rows("SELECT stamp, flag + 0, mood, size * 1e0, weight * 1e0, hex(raw), doc FROM t ORDER BY id");
+        assert_eq!(values, [values[2].as_str(); 3]);
+    }
+}

@@ -138,6 +138,7 @@ pub async fn delete(
     if let (Flushing::Lazily(boot) | Flushing::Seldom(boot), Some(entry)) = (from.flushing, verified.entry()) {
         moving.journal(|journal| journal.note_lazy_boot(entry, boot))?;
     }
+    from.layouts[0].meant = filter.map(|filter| filter.sql.clone()).filter(|sql| !sql.is_empty());
     let all: Vec<&Family> = verified.copies().iter().map(|copy| &copy.family).collect();
     let mut fates = vec![Fate::NotLocked; all.len()];
     let keys = Vec::from_iter(all.iter().map(|family| family.key()));

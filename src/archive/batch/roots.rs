@@ -196,7 +196,12 @@ impl Listed {
         for then in &self.layouts_then {
             let cells = then.key.len() + usize::from(then.is_keyless());
             let asked = Vec::from_iter(keys.iter().filter(|key| wanted[key] > 0 && key.cells().count() == cells));
-            let rows = db.fetch(then, &asked, Lock::None, None).await?.into_iter().map(|(_, row)| row);
+            let mut rows = db.fetch(then, &asked, Lock::None, None).await?;
+            if let Some(digested) = &then.digested {
+                // An earlier run's twin may have a value in a column that the source had lost by then.
+                rows.sort_by_cached_key(|(_, row)| digested.values_left_out(row));
+            }
+            let rows = rows.into_iter().map(|(_, row)| row);
             let mut is_wanted = |row: &Row| {
                 let left = wanted.get_mut(&then.key_of(row)).filter(|left| **left > 0);
                 left.map(|left| *left -= 1).is_some()

@@ -5,7 +5,7 @@ mod sketch;
 
 use serde::{Deserialize, Serialize};
 
-use crate::db::{Column, Db, DbResult, Dialect, Field, Key, Kind, Layout, Lock, Row, Table, Topic, tally};
+use crate::db::{Column, Db, DbResult, Dialect, Field, Key, Kind, Layout, Lock, Row, Table, Topic};
 
 pub use sketch::{Sketch, hash};
 
@@ -150,14 +150,11 @@ impl Checksum {
         let mut layout = layout.keys_only();
         let places = Vec::from_iter((layout.fields.len()..).take(self.columns.len()).map(Some));
         layout.fields.extend(self.fields(&layout.table));
-        let (mut counts, mut rows) = (tally(keys.iter().copied()), db.fetch(&layout, keys, Lock::None, None).await?);
-        let mut is_meant = |row: &Row| {
-            counts
-                .get_mut(&layout.key_of(row))
-                .is_some_and(|count| std::mem::replace(count, count.saturating_sub(1)) > 0)
+        let rows = match layout.is_keyless() {
+            true => db.rows_meant(&layout, keys).await?,
+            false => db.fetch(&layout, keys, Lock::None, None).await?.into_iter().map(|(_, row)| row).collect(),
         };
-        rows.retain(|(_, row)| !layout.is_keyless() || is_meant(row));
-        self.add(&*db.engine.dialect(), &places, rows.iter().map(|(_, row)| row), times);
+        self.add(&*db.engine.dialect(), &places, &rows, times);
         Ok(())
     }
 

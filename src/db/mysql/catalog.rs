@@ -59,7 +59,7 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
     let modern = |name: &str| {
         if name == "utf8" || name.starts_with("utf8_") { name.replacen("utf8", "utf8mb3", 1) } else { name.to_owned() }
     };
-    Column {
+    let column = Column {
         attributes: Vec::new(),
         labels: Vec::new(),
         name: row.text("column_name").to_owned(),
@@ -78,25 +78,10 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
         auto_increment: extra.contains("auto_increment"),
         number: None,
         has_default: default.is_some(),
-        backfill: match default {
-            Some(default) if dialect.flavor == Flavor::MariaDb => {
-                (default.starts_with('\'') || default.parse::<f64>().is_ok()).then(|| default.to_owned())
-            }
-            Some(default)
-                if extra.contains("default_generated") || default.to_lowercase().starts_with("current_timestamp") =>
-            {
-                None
-            }
-            Some(default) if matches!(kind, Kind::Integer | Kind::Binary) => {
-                Some(default).filter(|default| default.parse::<f64>().is_ok()).map(str::to_owned)
-            }
-            Some(default) => Some(dialect.text(default)),
-            None if nullable => None,
-            None if matches!(kind, Kind::Integer | Kind::Decimal | Kind::Float) => Some("0".to_owned()),
-            None => matches!(row.text("data_type"), "char" | "varchar").then(|| "''".to_owned()),
-        },
+        backfill: None,
         room,
-    }
+    };
+    Column { backfill: super::backfills::listed(row, default, &column, dialect), ..column }
 }
 
 fn unfitness(facts: &Record) -> Option<String> {
@@ -228,6 +213,7 @@ impl MySql {
             table.unfit =
                 Some(format!("has columns that this account cannot see; {}", self.grant("SELECT", &table.name)));
         }
+        self.read_exact_backfills(&mut table).await?;
         Ok(Some(table))
     }
 

@@ -149,7 +149,11 @@ impl Target<'_> {
             let definition = self.column(source, column);
             let takes_default = self.dialect.flavor == Flavor::MariaDb
                 || !["text", "blob", "json"].iter().any(|kind| base_type(column).ends_with(kind));
-            let backfill = if takes_default { existing.backfill(source, column) } else { None };
+            let takes_expression = self.dialect.flavor == Flavor::MySql && self.dialect.version >= [8, 0, 13];
+            let backfill = existing.backfill(source, column).and_then(|value| match takes_default {
+                true => Some(value.clone()),
+                false => takes_expression.then(|| format!("({value})")),
+            });
             match (existing.column(&column.name), backfill) {
                 // Rows archived earlier get the value that the source gave its own, so that they can go back.
                 // Later rows must not get it, should the source drop the column again.

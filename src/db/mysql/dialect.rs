@@ -37,6 +37,17 @@ impl MySqlDialect {
         self.flavor == Flavor::MariaDb && self.version >= [10, 3, 0]
     }
 
+    /// No cast gives FLOAT(M,D), which compares by its decimals. A server without JSON_TABLE rejects the statement.
+    fn constant_of_type(&self, field: &Field, cell: Option<&[u8]>) -> String {
+        let Column { kind, declared, .. } = &field.column;
+        let has_json_table = self.can_avoid_waits() && self.version >= [8, 0, 4];
+        if *kind != Kind::Float || !declared.contains('(') && !(has_json_table && declared.starts_with("float")) {
+            return values::typed(field, cell);
+        }
+        let array = self.text(&format!("[{}]", String::from_utf8_lossy(cell.unwrap_or_default())));
+        format!("(SELECT v FROM JSON_TABLE({array}, '$[*]' COLUMNS (v {declared} PATH '$')) j)")
+    }
+
     /// Compares with an instant from a zone whose clocks may repeat an hour. The local bounds serve the
     /// index, and are widened near a clock change; the Unix time decides.
     fn compare_instant(column: &str, operator: &str, unix: &str) -> String {
@@ -294,7 +305,7 @@ impl Dialect for MySqlDialect {
     fn rows_as_table(&self, _: &Table, fields: &[Field], rows: &[Row]) -> (String, String) {
         let select = |(ordinal, row): (usize, &Row)| {
             let value = |(field, cell): (&Field, _)| {
-                format!(", {} AS {}", values::typed(field, cell), self.quote(&field.column.name))
+                format!(", {} AS {}", self.constant_of_type(field, cell), self.quote(&field.column.name))
             };
             format!("SELECT {ordinal} AS {PLACE}{}", String::from_iter(fields.iter().zip(row.cells()).map(value)))
         };

@@ -3,6 +3,7 @@
 mod access;
 mod activity;
 mod attachments;
+mod backfills;
 mod blockers;
 mod catalog;
 mod constants;

@@ -209,6 +209,10 @@ impl Dialect for PostgresDialect {
         "(tableoid::text || ctid::text)".to_owned()
     }
 
+    fn row_age(&self) -> &'static str {
+        "abs(age(xmin)::bigint)"
+    }
+
     /// `-infinity` stands for "never", as a zero date does elsewhere.
     fn before(&self, column: &Column, cutoff: &Cutoff) -> String {
         let name = self.quote(&column.name);

@@ -60,6 +60,20 @@ impl Expression {
         self.mentions(column).next().is_some()
     }
 
+    /// Whether `table` stands for its row, as PostgreSQL lets it, or is followed by anything but one of `columns`.
+    pub fn uses_whole_row(&self, table: &str, columns: &[&str]) -> bool {
+        let is_column = |name: &str| columns.iter().any(|column| column.to_lowercase() == name);
+        let table = table.to_lowercase();
+        let is_row = |at: usize| match &self.0[at + 1..] {
+            [(Token::Symbol('.'), _), (member, _), ..] => {
+                member.name().is_none_or(|name| name != table && !is_column(name))
+            }
+            [(Token::Symbol('('), _), ..] => false,
+            _ => !is_column(&table) && !self.0[..at].last().is_some_and(|(word, _)| word.is("from") || word.is("join")),
+        };
+        (0..self.0.len()).any(|at| self.0[at].0.name() == Some(&table) && is_row(at))
+    }
+
     /// Whether the order of the column's values could decide anything, and the filter names no collation.
     pub fn may_order(&self, column: &str) -> bool {
         let ordering = ["between", "greatest", "least", "min", "max", "order"];
