@@ -108,8 +108,17 @@ fn postgres_filter_that_sorts_or_prints_otherwise_is_refused() {
     };
     in_german("day::text not like '05.01.%'").exits(1).says("DateStyle is German");
     in_german("day < '06.01.2020'").exits(0).moved(2);
-    scene.restore("--where \"name < 'm'\"").exits(1).says("name sorts by en-x-icu");
+    scene.restore("--where \"name < 'm'\"").exits(1).says("name has the collation en-x-icu");
     scene.restore("--where \"name = 'adams' and id < 5\"").exits(0).moved(1);
+}
+
+#[test]
+fn postgres_filter_that_folds_case_otherwise_is_refused() {
+    let scene = Ends::postgres()
+        .scene("CREATE TABLE t (id INT PRIMARY KEY, name TEXT COLLATE \"C.utf8\"); INSERT INTO t VALUES (1, 'é')");
+    scene.archive("--where id=1").exits(0);
+    scene.restore("--where \"upper(name) = 'É'\"").exits(1).says("COLLATE");
+    scene.restore("--where \"lower(name) <> 'e'\"").exits(0).moved(1);
 }
 
 #[test]

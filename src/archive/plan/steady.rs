@@ -131,6 +131,10 @@ async fn stored_bodies(db: &mut Db, expression: &Expression) -> Result<Vec<(Stri
     Ok(bodies)
 }
 
+fn sort_by_bytes(collations: [&String; 2]) -> bool {
+    collations.iter().all(|name| ["c", "c.utf8"].contains(&name.as_str()))
+}
+
 /// A PostgreSQL archive keeps an enum, `citext` or a loose collation as plain text, which sorts and matches otherwise.
 /// One on TiDB keeps text in some character sets as bytes.
 pub fn check_filter_on_archive(
@@ -187,10 +191,10 @@ pub fn check_filter_on_archive(
         }
         if let Some((source, dest)) = ours.sort_order.as_ref().zip(theirs.sort_order.as_ref())
             && source != dest
-            && expression.may_order(&ours.name)
+            && (expression.may_order(&ours.name) && !sort_by_bytes([source, dest]) || expression.may_fold_case())
         {
             refuse!(
-                "{0} sorts by {source} in the source and by {dest} in {1}, so the filter could pick other rows; \
+                "{0} has the collation {source} in the source and {dest} in {1}, so the filter could pick other rows; \
                  say which to use, as in {0} COLLATE \"C\" < 'm'",
                 ours.name,
                 archive.name

@@ -27,7 +27,7 @@ const COLUMNS: &str = ", layers AS (
         typtype = 'e' AS is_enum, attnotnull AS required, attgenerated <> '' AS generated,
         attidentity <> '' AS counts_up, atthasdef AS has_default, attributes, labels,
         (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS loose_collation,
-        (SELECT replace(CASE collname WHEN 'default' THEN lower(replace(datcollate, '-', '')) ELSE lower(collname) END, 'c.utf8', 'c')
+        (SELECT CASE collname WHEN 'default' THEN lower(replace(datcollate, '-', '')) ELSE lower(collname) END
          FROM pg_collation, pg_database WHERE pg_collation.oid = attcollation AND datname = current_database()) AS sort_order,
         coalesce(
             (SELECT quote_literal(array_to_string(old.attmissingval, '')) FROM tree JOIN pg_attribute old ON old.attrelid = tree.oid

@@ -89,6 +89,15 @@ impl Expression {
             && !self.mentions(column).all(|(_, rest)| only_matches(rest))
     }
 
+    /// Whether it may match letters beyond ASCII across their cases, which the collation "C" does not, and names no collation.
+    pub fn may_fold_case(&self) -> bool {
+        let words = ["lower", "upper", "initcap", "ilike", "regexp_like", "regexp_match"];
+        let folds = |token: &Token| *token == Token::Symbol('~') || words.iter().any(|word| token.is(word));
+        self.0.iter().any(|(token, _)| folds(token))
+            && self.literals().any(|text| !text.is_ascii())
+            && !self.0.iter().any(|(token, _)| token.is("collate"))
+    }
+
     /// Whether the column is used whole, and not by a path or as a function's argument.
     pub fn compares_whole(&self, column: &str) -> bool {
         self.mentions(column).any(|(at, rest)| match rest {
