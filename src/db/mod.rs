@@ -79,8 +79,8 @@ pub use sampling::SampledColumn;
 pub use script::{Piece, Quoting, first_piece};
 pub use spans::Spans;
 pub use table::{
-    Attribute, Column, Distribution, ForeignKey, Index, IndexPart, Kind, Label, OWN_MARK, Reference, SHARD_COLUMN,
-    Table, TableName,
+    Attribute, Column, Distribution, ForeignKey, HEIR_COLUMN, Index, IndexPart, Kind, Label, OWN_MARK, Reference,
+    SHARD_COLUMN, Table, TableName,
 };
 pub use trust::origin_hint;
 pub use walk::Walk;

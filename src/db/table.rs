@@ -212,7 +212,7 @@ impl fmt::Display for Index {
 }
 
 /// Names the heir that each row of a PostgreSQL table is in.
-pub(super) const HEIR_COLUMN: &str = "_stowdeck_heir";
+pub const HEIR_COLUMN: &str = "_stowdeck_heir";
 
 fn same_name(a: &str, b: &str) -> bool {
     a == b || a.to_lowercase() == b.to_lowercase()

@@ -1,7 +1,7 @@
 //! `erase`, `keep_archive` and legal holds.
 
 use crate::archive::{Archive, KINDS, Kind, oldest_age};
-use crate::scene::Ends;
+use crate::scene::{Ends, Report};
 use crate::support::wait_until;
 
 mod duckdb {
@@ -253,4 +253,38 @@ fn mariadb_ledger_has_no_key_that_may_name_a_person() {
         assert_eq!(ledger[0]["rows"], 2);
         assert!(!ledger.to_string().contains("example.com"), "{ledger}");
     }
+}
+
+#[test]
+fn postgres_tables_that_inherit_from_an_archive_keep_their_rows() {
+    let scene = Ends(Some([crate::support::Server::postgres()[0]; 2])).scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, created DATE); INSERT INTO t VALUES (1, '2010-01-01'), (2, '2999-01-01')",
+    );
+    let archive = |more: &str| scene.archive(&format!("--column created --older-than 1y {more}"));
+    archive("").exits(0).moved(1);
+    let parent = format!("{}.t", scene.dest.database().name);
+    scene.source.execute(&format!("ALTER TABLE t INHERIT {parent}"));
+    scene
+        .home
+        .run(&format!("erase --dest {} --table t --where id=2 --yes", scene.urls[1]))
+        .exits(1)
+        .says("its live rows");
+    scene.source.execute(&format!(
+        "ALTER TABLE t NO INHERIT {parent}; CREATE TABLE other () INHERITS ({parent}); INSERT INTO other VALUES (3, '2010-01-01')"
+    ));
+    archive("--keep-archive 5y").says("NO INHERIT");
+    assert_eq!(["t", "other"].map(|table| scene.source.count(table)), [1, 1]);
+}
+
+#[test]
+fn mariadb_month_with_a_young_unix_time_is_kept() {
+    let scene = Ends::mariadb()
+        .scene("CREATE TABLE t (id INT PRIMARY KEY, tick BIGINT, KEY (tick)); INSERT INTO t VALUES (1, 1300000000)");
+    scene.archive("--column tick --column-format seconds --older-than 1y --dest-per month").exits(0).moved(1);
+    let expire = || scene.home.run(&format!("expire --dest {} --table t --older-than 5y --yes", scene.urls[1]));
+    scene.dest.execute("INSERT INTO t_201103 VALUES (2, unix_timestamp())");
+    expire().exits(0).says("not that old by tick");
+    scene.dest.execute("DELETE FROM t_201103 WHERE id = 2");
+    expire().exits(0);
+    assert!(scene.dest.rows("SHOW TABLES LIKE 't_2011%'").is_empty());
 }

@@ -106,3 +106,42 @@ fn values_that_someone_has_set_are_not_overwritten(ends: Ends) {
     shards.run(1, "archive", "--with-children --where id=2 --adopt").exits(0);
     assert_eq!(shards.0[0].dest.rows("SELECT tier FROM t WHERE _shard = 'us' ORDER BY id"), ["7", "0"]);
 }
+
+#[test]
+fn mariadb_date_that_updates_itself_keeps_its_value() {
+    let shards = Shards::new(Ends::mariadb());
+    let archive = &shards.0[0].dest;
+    archive.execute("ALTER TABLE t ADD archived_at DATETIME DEFAULT '2020-01-01' ON UPDATE CURRENT_TIMESTAMP");
+    [0, 1].into_iter().for_each(|shard| shards.migrate(shard, &format!("region INT DEFAULT {shard}")));
+    [0, 1].into_iter().for_each(|shard| drop(shards.take(shard, 2).exits(0)));
+    assert_eq!(archive.rows("SELECT region FROM t WHERE archived_at < '2021-01-01' ORDER BY 1"), ["0", "0", "1", "1"]);
+}
+
+#[test]
+fn postgres_update_trigger_is_not_fired() {
+    let shards = Shards::new(Ends::postgres());
+    shards.0[0].dest.execute(
+        "CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN new.created = now(); RETURN new; END';
+         CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION touch()",
+    );
+    [0, 1].into_iter().for_each(|shard| shards.migrate(shard, &format!("region INT DEFAULT {shard}")));
+    shards.take(0, 2).exits(0);
+    shards.take(1, 2).exits(1).says("The trigger touch");
+    shards.on_archive("verify").exits(0);
+}
+
+#[test]
+fn mariadb_null_in_a_column_that_was_renamed_on_advice_stays() {
+    let shards = Shards::new(Ends::mariadb());
+    for shard in [0, 1] {
+        shards.migrate(shard, "old INT DEFAULT 5");
+        shards.0[shard].source.execute("UPDATE t SET old = NULL");
+        shards.take(shard, 2).exits(0);
+        shards.0[shard].source.execute("ALTER TABLE t RENAME COLUMN old TO new");
+    }
+    shards.take(0, 3).exits(0);
+    shards.0[0].dest.execute("ALTER TABLE t DROP new; ALTER TABLE t RENAME COLUMN old TO new");
+    shards.take(1, 3).exits(1).says("If that is old renamed");
+    shards.run(1, "archive", "--with-children --where id=3 --adopt").exits(0);
+    assert_eq!(shards.0[0].dest.count("t WHERE id = 2 AND new IS NULL"), 2);
+}

@@ -198,3 +198,21 @@ fn postgres_filter_on_the_whole_row_is_refused_for_files() {
     }
     archive.restore("--where t.id=1").exits(0).moved(1);
 }
+
+#[test]
+fn mariadb_rename_reaches_only_the_table_and_the_files_that_it_is_meant_for() {
+    let archive = Setup::mariadb_folder().archive(
+        "CREATE TABLE t (id INT PRIMARY KEY, v CHAR(1), w CHAR(1)); INSERT INTO t VALUES (1, 'v', 'w'), (2, 'v', 'w');
+         CREATE TABLE c (id INT PRIMARY KEY, t INT, v CHAR(1), w CHAR(1), FOREIGN KEY (t) REFERENCES t (id));
+         INSERT INTO c VALUES (1, 1, 'v', 'w')",
+    );
+    archive.archive("--where id=1 --with-children").exits(0);
+    archive.source.execute("ALTER TABLE t CHANGE v w CHAR(1), CHANGE w v CHAR(1)");
+    archive.archive("--where id=2 --with-children").exits(0);
+    let swap = "--rename-column v=w --rename-column w=v";
+    archive.restore(&format!("{ALL} {swap}")).exits(1).says("Restore them apart");
+    archive.source.execute("ALTER TABLE c RENAME COLUMN w TO x");
+    archive.restore(&format!("--where id=1 {swap} --rename-column c.w=x")).exits(0).moved(2);
+    archive.restore(ALL).exits(0).moved(1);
+    assert_eq!([archive.source.table("t"), archive.source.table("c")], ["1|v|w 2|v|w", "1|1|v|w"]);
+}

@@ -12,7 +12,7 @@ use crate::archive::plan::{add_age, records, shape_of};
 use crate::archive::{End, Family, gates, gather, keeping_alive, ledger};
 use crate::db::engine::Blindness;
 use crate::db::{
-    Budget, Db, Filter, Index, Key, Layout, Link, Lock, Row, SHARD_COLUMN, Table, TableName, TriggerEvent,
+    Budget, Db, Filter, HEIR_COLUMN, Index, Key, Layout, Link, Lock, Row, SHARD_COLUMN, Table, TableName, TriggerEvent,
 };
 use crate::model::{Address, Age, ColumnFormat, LedgerAction, LedgerEntry, MinimumAges, count, refuse};
 use crate::store::Store;
@@ -242,6 +242,32 @@ impl TableErasure<'_> {
         Ok(())
     }
 
+    /// On PostgreSQL a delete also reaches the table's partitions and heirs.
+    async fn check_parts(&self, db: &mut Db, table: &Table) -> Result<()> {
+        if table.partitions.is_empty() {
+            return Ok(());
+        }
+        let mut sources = records::source_notes(db, table).await?;
+        sources.retain(|source| db.server().has_been(&source.server.id));
+        let is_shared_by_heirs = table.column(HEIR_COLUMN).is_some_and(|column| column.generated);
+        for part in table.partitions.iter().filter(|part| !table.attached_archives.contains(part)) {
+            let id = db.engine.table_id(part).await?;
+            if sources.iter().any(|source| source.table == *part || id.is_some() && source.table_id == id) {
+                refuse!(
+                    "the source {part} is a part of {}, so its live rows would go too; detach it, and join the two by a view",
+                    table.name
+                );
+            }
+            if is_shared_by_heirs && table.own_mark.is_some() && self.action() == LedgerAction::Expire {
+                refuse!(
+                    "{part} inherits from {} and is no archive, yet its rows would expire too; end that with NO INHERIT",
+                    table.name
+                );
+            }
+        }
+        Ok(())
+    }
+
     async fn check(&self, db: &mut Db, family: &[&Table]) -> Result<()> {
         tables::refuse_replica(db, self.dest, family[0]).await?;
         if let Some(source) = records::source_of(db, family[0]).await? {
@@ -251,6 +277,7 @@ impl TableErasure<'_> {
             let name = &table.name;
             legal_hold::check_table(db, table).await?;
             refuse_if_in_use(self.store, db, name).await?;
+            self.check_parts(db, table).await?;
             if let Some(trigger) = db.engine.triggers(name, TriggerEvent::Delete).await?.first() {
                 refuse!("{name} has the delete trigger {trigger}, which could reach other rows; drop it first");
             }

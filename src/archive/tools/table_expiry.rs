@@ -79,8 +79,9 @@ async fn family_of(db: &mut Db, table: Table, warnings: &mut Vec<String>) -> Res
 
 /// The column that the table is filed by, if a row is not dated before `day` by it. Someone else has put that row there.
 async fn date_of_stray_row(db: &mut Db, table: &Table, day: Date) -> Result<Option<String>> {
-    let name = shape_of(db, &table.name).await?.and_then(|shape| shape.dated_by);
-    let Some(column) = name.and_then(|name| table.column(&name)).filter(|column| column.is_date()) else {
+    let records::Shape { dated_by, date_format, .. } = shape_of(db, &table.name).await?.unwrap_or_default();
+    let column = dated_by.and_then(|name| table.column(&name));
+    let Some(column) = column.filter(|column| column.is_date() || date_format.is_some()) else {
         return Ok(None);
     };
     // No zone is a day ahead.
@@ -91,7 +92,7 @@ async fn date_of_stray_row(db: &mut Db, table: &Table, day: Date) -> Result<Opti
         unix: TimeZone::UTC.to_timestamp(next)?.as_second(),
     };
     let mut old_enough = Filter::default();
-    db.add_age(&mut old_enough, column, None, &cutoff);
+    db.add_age(&mut old_enough, column, date_format, &cutoff);
     Ok(db.has_row_outside(table, &old_enough).await?.then(|| column.name.clone()))
 }
 

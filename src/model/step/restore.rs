@@ -41,7 +41,7 @@ pub struct RestoreStep {
     #[arg(long, value_name = "COLUMN")]
     #[serde(skip_serializing_if = "is_default")]
     pub drop_column: Vec<String>,
-    /// Column of the files that production has renamed, as OLD=NEW
+    /// Column of the files that production has renamed, as OLD=NEW, or for a child as TABLE.OLD=NEW
     #[arg(long, value_name = "OLD=NEW")]
     #[serde(skip_serializing_if = "is_default")]
     pub rename_column: Vec<String>,

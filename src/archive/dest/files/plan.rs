@@ -1,6 +1,6 @@
 //! What a move to or from files would do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -139,6 +139,11 @@ fn check_types(dialect: &dyn Dialect, stored: &StoredTable, later: &[&StoredTabl
     Ok(())
 }
 
+/// As `--rename-column` takes it.
+fn flag_name(is_child: bool, table: &TableName, column: &str) -> String {
+    if is_child { format!("{}.{column}", table.table) } else { column.to_owned() }
+}
+
 fn check_defaults(request: &Request, layout: &Layout) -> Result<()> {
     let is_new = |column: &&Column| layout.ordinals(std::slice::from_ref(&column.name)).is_none();
     for old in layout.fields.iter().filter(|field| field.absent && !request.drops(&field.column.name)) {
@@ -146,10 +151,11 @@ fn check_defaults(request: &Request, layout: &Layout) -> Result<()> {
         if let Some(new) = layout.table.columns.iter().filter(is_new).find(|new| new.may_fill_nulls_of(&old)) {
             refuse!(
                 "{0} is not in {1}, which has {2} instead, so a NULL could come back as its default; \
-                 if it was renamed, pass --rename-column {0}={2}, and otherwise drop_column discards its values",
+                 if it was renamed, pass --rename-column {3}={2}, and otherwise drop_column discards its values",
                 old.name,
                 layout.name(),
-                new.name
+                new.name,
+                flag_name(layout.link.is_some(), layout.name(), &old.name)
             );
         }
     }
@@ -163,19 +169,20 @@ async fn check_columns(
     stored: &StoredTable,
     later: &[&StoredTable],
     member: &Member,
+    vouched_for: &BTreeSet<(TableName, String)>,
 ) -> Result<()> {
     // A table that is adopted for the rows takes their old labels as text.
     check_types(&*production.engine.dialect(), stored, if request.adopts { &[] } else { later }, &member.production)?;
-    let is_vouched_for =
-        |name: &str| request.files.renames.iter().any(|(_, new)| new.to_lowercase() == name.to_lowercase());
+    let is_vouched_for = |name: &str| vouched_for.contains(&(stored.archive.clone(), name.to_lowercase()));
     let Some(Reuse { name, renamed_to }) =
         reused_in_files(production, (&member.production, &member.key), stored, later, &is_vouched_for).await?
     else {
         return Ok(());
     };
+    let old = flag_name(member.link.is_some(), &member.production.name, &name);
     refuse!(
         "the column {name} of {} does not seem to be the one in the files. \
-         Say where its values belong, as with --rename-column {name}={}, or {name}={name} if it is the same",
+         Say where its values belong, as with --rename-column {old}={}, or {old}={name} if it is the same",
         member.production.name,
         renamed_to.as_deref().unwrap_or("NEW")
     )
@@ -234,6 +241,7 @@ pub async fn inspect_restore(
     // Each shape of a table in the files, when it was last written, and whether any of its rows is wanted.
     let mut shapes: Vec<(StoredTable, Moment, bool)> = Vec::new();
     let (mut ruled_out, mut shards, mut own_names) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    let (mut swaps, mut vouched_for) = (BTreeMap::new(), BTreeSet::new());
     let ours = SourceNote::of(home, production, request, &root.production).await?;
     let load = |bundle: BundleName| {
         let (storage, name) = (&storage, Manifest::name(&root.archive_name, &bundle));
@@ -284,6 +292,18 @@ pub async fn inspect_restore(
             let server = &manifest.origin.server;
             refuse!("the files have rows from {server}, and rows move only between servers of one kind");
         }
+        for (table, name, is_first) in wanted.swaps(&manifest) {
+            if *swaps.entry((table, name)).or_insert(is_first) != is_first {
+                refuse!(
+                    "some of these files are from before {name} changed names with another column, and some from after. \
+                     Restore them apart, by --run or by dates, and give --rename-column only for the earlier ones"
+                );
+            }
+        }
+        let stored = &manifest.origin.tables;
+        vouched_for.extend(stored.iter().flat_map(|table| {
+            wanted.renames(&stored[0], table).into_iter().map(|(_, new)| (table.archive.clone(), new.to_lowercase()))
+        }));
         held.check(&manifest.origin)?;
         add_children(production, request, &manifest.origin, &mut members).await?;
         let tables = wanted.tables(&manifest);
@@ -315,7 +335,7 @@ pub async fn inspect_restore(
         if let Some(member) = member_for(stored, &members).filter(|_| *is_needed) {
             let later = shapes.iter().filter(|(other, then, _)| other.archive == stored.archive && then > at);
             let later = Vec::from_iter(later.map(|(other, ..)| other));
-            check_columns(production, request, stored, &later, member).await?;
+            check_columns(production, request, stored, &later, member, &vouched_for).await?;
         }
     }
     let folder = storage.locate(&table_folder(&root.archive_name));

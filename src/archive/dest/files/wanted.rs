@@ -19,6 +19,10 @@ pub struct Wanted<'a> {
     pub former_shards: BTreeSet<Option<String>>,
 }
 
+fn place(table: &StoredTable, name: &str) -> Option<usize> {
+    table.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase())
+}
+
 impl<'a> Wanted<'a> {
     pub fn by(request: &'a Request) -> Result<Self> {
         let [since, before] = request.files.dates.bounds()?;
@@ -49,19 +53,44 @@ impl<'a> Wanted<'a> {
         Ok(bundles)
     }
 
+    /// The renames that are meant for `table`. One that names no table is the root's, if that has such a column.
+    pub fn renames(&self, root: &StoredTable, table: &StoredTable) -> Vec<(&'a str, &'a str)> {
+        let is_root = root.archive == table.archive;
+        let meant = |(old, new): &'a (String, String)| match old.split_once('.') {
+            Some((name, column)) if name.to_lowercase() == table.source.table.to_lowercase() => {
+                Some((column, &new[..]))
+            }
+            _ => (is_root || place(root, old).or(place(root, new)).is_none()).then_some((&old[..], &new[..])),
+        };
+        self.request.files.renames.iter().filter_map(meant).collect()
+    }
+
+    /// For each two columns that are to exchange their names: the table, the one's name, and whether it comes first.
+    pub fn swaps(&self, manifest: &Manifest) -> Vec<(TableName, &'a str, bool)> {
+        let (tables, mut swaps) = (&manifest.origin.tables, Vec::new());
+        for table in tables {
+            let renames = self.renames(&tables[0], table);
+            for (old, new) in renames.iter().filter(|(_, new)| renames.iter().any(|(old, _)| old == new)) {
+                let places = place(table, old).zip(place(table, new));
+                swaps.extend(places.map(|(own, other)| (table.archive.clone(), *old, own < other)));
+            }
+        }
+        swaps
+    }
+
     /// The bundle's tables, with the names that their columns have now.
     pub fn tables(&self, manifest: &Manifest) -> Vec<StoredTable> {
         let mut tables = manifest.origin.tables.clone();
         for table in &mut tables {
-            let has = |name: &str| table.columns.iter().any(|column| column.name.to_lowercase() == name.to_lowercase());
+            let all = self.renames(&manifest.origin.tables[0], table);
             // Files from after the rename have both names already.
-            let renames = &self.request.files.renames;
-            let renames: Vec<_> =
-                renames.iter().filter(|(_, new)| !has(new) || renames.iter().any(|(old, _)| old == new)).collect();
+            let is_due =
+                |(_, new): &&(&str, &str)| place(table, new).is_none() || all.iter().any(|(old, _)| old == new);
+            let renames = Vec::from_iter(all.iter().filter(is_due));
             for column in &mut table.columns {
                 if let Some((_, new)) = renames.iter().find(|(old, _)| old.to_lowercase() == column.name.to_lowercase())
                 {
-                    column.name.clone_from(new);
+                    column.name = (*new).to_owned();
                 }
             }
         }

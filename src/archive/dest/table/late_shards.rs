@@ -9,7 +9,7 @@ use crate::archive::checksum::Checksum;
 use crate::archive::journal::unique_text;
 use crate::archive::plan::{ADOPT, Member, Record, records};
 use crate::archive::{Request, keeping_alive};
-use crate::db::{Column, Db, DbError, Failure, Filter, Options, Table};
+use crate::db::{Column, Db, DbError, Failure, Filter, Options, Table, TriggerEvent};
 use crate::model::refuse;
 
 /// A shard that runs beside this one may have added the column, and be about to note its default.
@@ -29,8 +29,16 @@ async fn has_foreign_values(db: &mut Db, table: &Table, column: &Column, rows: &
     Ok(db.has_over(&dialect.table(&table.name), &condition, 0).await?)
 }
 
+struct LateColumn<'a> {
+    table: &'a Table,
+    name: &'a str,
+    wanted: Option<&'a String>,
+    possible_old_name: Option<&'a str>,
+}
+
 /// Whether it changed any row.
-async fn correct_column(db: &mut Db, table: &Table, name: &str, wanted: Option<&String>, adopts: bool) -> Result<bool> {
+async fn correct_column(db: &mut Db, late: LateColumn<'_>, adopts: bool) -> Result<bool> {
+    let LateColumn { table, name, wanted, possible_old_name } = late;
     let column: &Column = table.column(name).context("the archive has lost a column")?;
     let dialect = db.engine.dialect();
     let (from, quoted) = (dialect.table(&table.name), dialect.quote(&column.name));
@@ -42,7 +50,18 @@ async fn correct_column(db: &mut Db, table: &Table, name: &str, wanted: Option<&
         return Ok(false);
     }
     let value = wanted.map_or("NULL".to_owned(), |wanted| db.constant_for(column, wanted));
-    let update = format!("UPDATE {from} SET {quoted} = {value} WHERE {wrong}");
+    // A date that is not set would be stamped by its ON UPDATE.
+    let dates = table.columns.iter().filter(|own| own.is_date() && own.has_default && !own.generated && *own != column);
+    let kept = String::from_iter(dates.map(|own| format!(", {0} = {0}", dialect.quote(&own.name))));
+    let update = format!("UPDATE {from} SET {quoted} = {value}{kept} WHERE {wrong}");
+    match possible_old_name {
+        Some(_) if adopts => return Ok(false),
+        Some(old) => refuse!(
+            "{} has lost {old} and has {name}. If that is {old} renamed, {ADOPT}; if it is a new column, run {update}",
+            table.name
+        ),
+        None => {}
+    }
     let cause = format!("this shard's rows in {} are older than its column {name}, and lack its default", table.name);
     if has_foreign_values(db, table, column, &wrong).await? {
         tokio::time::sleep(TIME_TO_NOTE).await;
@@ -52,6 +71,9 @@ async fn correct_column(db: &mut Db, table: &Table, name: &str, wanted: Option<&
             }
             refuse!("{cause}. If their values are right, {ADOPT}; otherwise run {update}");
         }
+    }
+    if let Some(trigger) = db.engine.triggers(&table.name, TriggerEvent::Update).await?.first() {
+        refuse!("{cause}. The trigger {trigger} could change other values, so turn it off while you run {update}");
     }
     db.begin().await?;
     match db.engine.run(update.clone(), &mut |_| {}).await {
@@ -73,7 +95,9 @@ pub async fn catch_up(ends: [&mut Db; 2], request: &Request, members: &[Member],
         let Some(table) = &member.archive else { continue };
         for column in record.columns_added_by_others(member, &records::shapes_of(archive, &table.name).await?) {
             if !column.generated && table.column(&column.name).is_some_and(|own| !own.generated) {
-                late.push((table, &column.name, table.backfill(&member.production, column)));
+                let (wanted, possible_old_name) =
+                    (table.backfill(&member.production, column), record.possible_old_name(member, column));
+                late.push(LateColumn { table, name: &column.name, wanted, possible_old_name });
             }
         }
     }
@@ -83,9 +107,9 @@ pub async fn catch_up(ends: [&mut Db; 2], request: &Request, members: &[Member],
     let correcting = async {
         let mut db = Db::connect(address, &Options::for_whole_scans("late columns")).await?;
         let mut has_changed = false;
-        for (table, name, wanted) in late {
-            db.engine.use_database(&table.name.database).await?;
-            has_changed |= correct_column(&mut db, table, name, wanted, request.adopts).await?;
+        for column in late {
+            db.engine.use_database(&column.table.name.database).await?;
+            has_changed |= correct_column(&mut db, column, request.adopts).await?;
         }
         anyhow::Ok(has_changed)
     };

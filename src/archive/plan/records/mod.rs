@@ -139,17 +139,30 @@ impl Record {
         Some((old.archive.clone(), old.parent_columns.join(", ")))
     }
 
+    /// The columns that the archive has lost and that are of `column`'s kind, with their places in the source then.
+    fn lost_akin<'a>(&'a self, member: &Member, column: &Column) -> Vec<(usize, &'a ColumnNote)> {
+        let is_lost = |then: &ColumnNote| member.archive.as_ref().is_some_and(|own| own.column(&then.name).is_none());
+        let is_akin = |then: &ColumnNote| then.as_compared().is_none_or(|then| then.kind.is_akin_to(column.kind));
+        self.columns().iter().enumerate().filter(|(_, then)| is_lost(then) && is_akin(then)).collect()
+    }
+
+    /// One of those whose values may be in `column`, since no other new column has taken its place.
+    pub fn possible_old_name(&self, member: &Member, column: &Column) -> Option<&str> {
+        let is_other_new = |now: &Column| now != column && self.shape.as_ref().is_some_and(|own| !own.knows(&now.name));
+        let is_open =
+            |(place, _): &(usize, &ColumnNote)| !member.production.columns.get(*place).is_some_and(is_other_new);
+        self.lost_akin(member, column).into_iter().find(is_open).map(|(_, then)| &then.name[..])
+    }
+
     /// Columns that the source has gained since its last run, and that the archive had already. `shapes` are all shards'.
     pub fn columns_added_by_others<'a>(&self, member: &'a Member, shapes: &[Shape]) -> Vec<&'a Column> {
-        let (Some(shape), Some(archive)) = (&self.shape, &member.archive) else { return Vec::new() };
-        // A column that the archive has lost may have been renamed there, and have its values under the new name.
-        let may_be_renamed = |column: &Column| {
-            let mut lost = shape.columns.iter().filter(|then| archive.column(&then.name).is_none());
-            lost.any(|then| then.as_compared().is_none_or(|then| then.kind.is_akin_to(column.kind)))
+        let (Some(shape), Some(_)) = (&self.shape, &member.archive) else { return Vec::new() };
+        let is_renamed = |column: &Column| {
+            !self.lost_akin(member, column).is_empty()
                 && !shapes.iter().any(|other| other.added_columns.contains_key(&column.name))
         };
         let is_new = |column: &&Column| !shape.knows(&column.name) && !self.lacked.contains(&column.name);
-        member.production.columns.iter().filter(is_new).filter(|column| !may_be_renamed(column)).collect()
+        member.production.columns.iter().filter(is_new).filter(|column| !is_renamed(column)).collect()
     }
 
     /// Whether the source has a column that its last run did not see.

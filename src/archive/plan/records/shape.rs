@@ -9,6 +9,7 @@ use super::ColumnNote;
 use crate::archive::Request;
 use crate::archive::plan::Member;
 use crate::db::{Column, Db, DbResult, Link, Slot, Table, TableName, Topic};
+use crate::model::ColumnFormat;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChildNote {
@@ -101,6 +102,9 @@ pub struct Shape {
     pub key_spellings: Vec<String>,
     /// In a table of a month or year, the column whose dates fall in it.
     pub dated_by: Option<String>,
+    /// How that column spells them, if it has no date type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub date_format: Option<ColumnFormat>,
     /// The time zone in which the source's clients read a filter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
@@ -136,7 +140,12 @@ impl Shape {
         add(&mut self.children, other.children, ChildNote::is_same_link);
         add(&mut self.shared_children, other.shared_children, ChildNote::is_same_link);
         self.referrers.extend(other.referrers);
-        Self { dated_by: self.dated_by.or(other.dated_by), zone: self.zone.or(other.zone), ..self }
+        Self {
+            dated_by: self.dated_by.or(other.dated_by),
+            date_format: self.date_format.or(other.date_format),
+            zone: self.zone.or(other.zone),
+            ..self
+        }
     }
 
     /// In a database that was copied or renamed, the children are those beside `name`, and not the original's.
@@ -289,6 +298,7 @@ pub(super) fn next_shape(
             .chain(old.referrers)
             .collect(),
         dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
+        date_format: if dated_by.is_some() { request.selection.column_format } else { old.date_format },
         zone: old.zone,
         date_order: old.date_order,
     }
