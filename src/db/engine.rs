@@ -356,6 +356,10 @@ pub trait Dialect: Send + Sync {
     fn joins_as_a_key(&self, _parent: &Column, _child: &Column) -> bool {
         true
     }
+    /// Whether a foreign key links some unusual values that such a join does not.
+    fn may_miss_odd_children(&self, _parent: &Column, _child: &Column) -> bool {
+        false
+    }
 }
 
 #[async_trait]
@@ -441,6 +445,10 @@ pub trait Engine: Send {
     async fn footprint(&mut self, name: &TableName) -> DbResult<Footprint>;
     async fn references(&mut self, name: &TableName) -> DbResult<Vec<Reference>>;
     async fn foreign_keys_of(&mut self, name: &TableName) -> DbResult<Vec<ForeignKey>>;
+    /// Whether the foreign keys to the table act on stowdeck's deletes.
+    async fn lets_keys_cascade(&mut self, _name: &TableName) -> DbResult<bool> {
+        Ok(self.dialect().always_follows_foreign_keys())
+    }
     /// Every child and parent that a foreign key joins, as far as this account sees, in one reading of the catalog.
     async fn links(&mut self) -> DbResult<Vec<(TableName, TableName)>>;
     /// The oldest session that is in the way, where this account can see it.

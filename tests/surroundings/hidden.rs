@@ -262,3 +262,37 @@ fn no_live_tables_deletes_reach_an_archive_on_mariadb_mysql84_postgres_or_sqlite
         scene.archive(&format!("{DUE} --dest-table kept")).exits(0).moved(2);
     }
 }
+
+#[test]
+fn mariadb_cascade_takes_no_child_that_a_join_would_miss() {
+    for (parent, key, child, link) in [
+        ("VARCHAR(5) COLLATE utf8mb4_unicode_ci", "'ss'", "CHAR(1) COLLATE utf8mb4_unicode_ci", "'ß'"),
+        ("CHAR(3) COLLATE utf8mb4_nopad_bin", "'a'", "VARCHAR(9) COLLATE utf8mb4_nopad_bin", "'a  '"),
+        ("DECIMAL(4,2)", "1.10", "DECIMAL(4,0)", "266"),
+        ("YEAR", "2020", "TINYINT UNSIGNED", "120"),
+    ] {
+        let mut scene = Ends::mariadb().scene(&format!(
+            "CREATE TABLE t (k {parent} PRIMARY KEY); INSERT INTO t VALUES ({key});
+             CREATE TABLE c (id INT PRIMARY KEY, k {child}, FOREIGN KEY (k) REFERENCES t (k) ON DELETE CASCADE);
+             INSERT INTO c VALUES (1, {link})"
+        ));
+        scene.limit_account(0, "SELECT, DELETE");
+        for flag in ["--with-children", "--unreferenced"] {
+            scene.refuses(&format!("--where 1=1 {flag}"), "give it the parent's type");
+        }
+    }
+}
+
+#[test]
+fn postgres_erasure_does_not_cascade_within_the_archive() {
+    let scene =
+        Ends::postgres().scene("CREATE TABLE t (id INT PRIMARY KEY, p INT); INSERT INTO t VALUES (1, NULL), (2, 1)");
+    scene.archive("--where 1=1").exits(0);
+    scene.dest.execute("ALTER TABLE t ADD FOREIGN KEY (p) REFERENCES t ON DELETE CASCADE");
+    scene
+        .home
+        .run(&format!("erase --dest {} --table t --where id=1 --yes", scene.urls[1]))
+        .exits(1)
+        .says("not asked for");
+    assert_eq!(scene.dest.count("t"), 2);
+}

@@ -212,3 +212,35 @@ fn mariadb_and_mysql84_rows_from_before_a_column_get_its_exact_default() {
         assert_eq!(values, [values[2].as_str(); 3]);
     }
 }
+
+#[test]
+fn postgres_xml_keeps_its_declaration() {
+    let document = "E'<?xml version=\"1.0\" encoding=\"UTF-8\"?>\\n\\n<a/>'::xml";
+    let sql = format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, x xml, xs xml[]); INSERT INTO t SELECT n, {document}, ARRAY[{document}] FROM generate_series(1, 2) n"
+    );
+    for scene in [Ends::postgres().scene(&sql), in_files(Ends::postgres().scene(&sql))] {
+        scene.archive("--where id=1").exits(0).moved(1);
+        scene.restore(ALL).exits(0).moved(1);
+        assert_eq!(scene.source.rows("SELECT length(x::text), length(xs[1]::text) FROM t"), ["44|44"; 2]);
+    }
+}
+
+#[test]
+fn postgres_text_that_utf8_would_change_stays() {
+    let private = crate::support::PrivateServer::start("postgres", &[], &[]);
+    private.server.execute("CREATE DATABASE jp TEMPLATE template0 ENCODING 'EUC_JP' LOCALE 'C'");
+    let url = |database: &str| {
+        format!("postgres://dba:{}@127.0.0.1:{}/{database}", crate::support::server::PASSWORD, private.server.port)
+    };
+    let mut source = postgres::Client::connect(&url("jp"), postgres::NoTls).unwrap();
+    let rows = r"INSERT INTO t VALUES (1, convert_from('\xadf0', 'EUC_JP')), (2, '中')";
+    source.batch_execute(&format!("CREATE TABLE t (id INT PRIMARY KEY, v CHAR(3)); {rows}")).unwrap();
+    let home = crate::support::Home::default();
+    let archive = |id: u32| {
+        home.run(&format!("archive --source {} --dest {} --table t --where id={id} --yes", url("jp"), url("postgres")))
+    };
+    archive(1).exits(1).says("a value of v would change in UTF-8");
+    archive(2).exits(0);
+    assert_eq!(source.query_one("SELECT id FROM t", &[]).unwrap().get::<_, i32>(0), 1);
+}

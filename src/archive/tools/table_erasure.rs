@@ -12,7 +12,8 @@ use crate::archive::plan::{add_age, records, shape_of};
 use crate::archive::{End, Family, gates, gather, keeping_alive, ledger};
 use crate::db::engine::Blindness;
 use crate::db::{
-    Budget, Db, Filter, HEIR_COLUMN, Index, Key, Layout, Link, Lock, Row, SHARD_COLUMN, Table, TableName, TriggerEvent,
+    Budget, Db, Filter, HEIR_COLUMN, Index, Key, Layout, Link, Lock, Reference, Row, SHARD_COLUMN, Table, TableName,
+    TriggerEvent,
 };
 use crate::model::{Address, Age, ColumnFormat, LedgerAction, LedgerEntry, MinimumAges, count, refuse};
 use crate::store::Store;
@@ -242,6 +243,31 @@ impl TableErasure<'_> {
         Ok(())
     }
 
+    /// A key within the family that is none of its links leads to rows that are not doomed.
+    async fn check_cascades(db: &mut Db, family: &[(Table, Option<Link>)]) -> Result<()> {
+        for (child, _) in family {
+            for key in db.engine.foreign_keys_of(&child.name).await?.into_iter().filter(|key| key.follows_deletes) {
+                let reference =
+                    Reference { from: child.name.clone(), columns: key.columns, parent_columns: key.parent_columns };
+                let is_link = |(table, link): &(Table, Option<Link>)| {
+                    let link = link.as_ref().filter(|link| family[link.parent].0.name == key.parent);
+                    table.name == child.name && link.is_some_and(|link| link.is(link.parent, &reference))
+                };
+                if family.iter().any(|(table, _)| table.name == key.parent)
+                    && !family.iter().any(is_link)
+                    && db.engine.lets_keys_cascade(&key.parent).await?
+                {
+                    refuse!(
+                        "a foreign key on ({}) of {} would delete or change rows that were not asked for; drop that key first",
+                        reference.columns.join(", "),
+                        child.name
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// On PostgreSQL a delete also reaches the table's partitions and heirs.
     async fn check_parts(&self, db: &mut Db, table: &Table) -> Result<()> {
         if table.partitions.is_empty() {
@@ -394,6 +420,7 @@ impl TableErasure<'_> {
             let by_name = BTreeMap::from_iter(family[1..].iter().map(|(table, _)| (&table.name, table)));
             let distinct = Vec::from_iter([&family[0].0].into_iter().chain(by_name.into_values()));
             check_links(&family)?;
+            Self::check_cascades(&mut end.db, &family).await?;
             self.check(&mut end.db, &distinct).await?;
             if self.action() == LedgerAction::Expire {
                 Self::check_sole_parents(&mut end.db, &family).await?;

@@ -41,7 +41,8 @@ impl MySqlDialect {
     fn constant_of_type(&self, field: &Field, cell: Option<&[u8]>) -> String {
         let Column { kind, declared, .. } = &field.column;
         let has_json_table = self.can_avoid_waits() && self.version >= [8, 0, 4];
-        if *kind != Kind::Float || !declared.contains('(') && !(has_json_table && declared.starts_with("float")) {
+        let needs_type = declared.contains('(') || has_json_table && declared.starts_with("float");
+        if *kind != Kind::Float || !needs_type {
             return values::typed(field, cell);
         }
         let array = self.text(&format!("[{}]", String::from_utf8_lossy(cell.unwrap_or_default())));
@@ -333,11 +334,26 @@ impl Dialect for MySqlDialect {
     }
 
     /// InnoDB links an ENUM or a SET by its number, and `=` by its label. It compares text with a number as a float.
+    /// InnoDB links a DECIMAL or a YEAR by its bytes.
     fn joins_as_a_key(&self, parent: &Column, child: &Column) -> bool {
         let shared = |a: &Column, b: &Column| b.declared.starts_with(a.declared.trim_end_matches(')'));
         let is_number = |column: &Column| matches!(column.kind, Kind::Integer | Kind::Decimal | Kind::Float);
         let has_choice = parent.kind == Kind::Choice || child.kind == Kind::Choice;
-        is_number(parent) == is_number(child) && (!has_choice || shared(parent, child) || shared(child, parent))
+        let is_year_and_byte =
+            matches!([parent, child].map(types::base_type), ["year", "tinyint"] | ["tinyint", "year"]);
+        let has_other_scale = [parent.kind, child.kind] == [Kind::Decimal; 2] && parent.room[2] != child.room[2];
+        !has_other_scale
+            && !is_year_and_byte
+            && is_number(parent) == is_number(child)
+            && (!has_choice || shared(parent, child) || shared(child, parent))
+    }
+
+    /// A join cuts the parent's text to the child's length, though `ss` may equal `ß`, and drops the padding of a CHAR.
+    fn may_miss_odd_children(&self, parent: &Column, child: &Column) -> bool {
+        let Some(collation) = &child.collation else { return false };
+        let expands = !["_bin", "_general_ci", "_swedish_ci"].iter().any(|plain| collation.ends_with(plain));
+        expands && child.room[0] < parent.room[0]
+            || !types::pads_with_spaces(collation) && types::base_type(parent) != types::base_type(child)
     }
 
     fn tells_apart(&self, from: &Column, to: &Column) -> bool {

@@ -8,7 +8,7 @@
 
 use super::Flavor;
 use super::session::MySql;
-use crate::db::{DbResult, Index, Layout, entry_join, has_loops};
+use crate::db::{DbResult, Index, Layout, TableName, entry_join, has_loops};
 
 /// A join has at most 61 tables.
 const MOST_INDEXES: usize = 60;
@@ -28,11 +28,15 @@ impl MySql {
         }))
     }
 
+    /// With the checks off no key can cascade. They stay on only where they alone would show a hidden key.
+    pub(super) async fn needs_key_checks(&mut self, name: &TableName) -> DbResult<bool> {
+        Ok(self.opens_referrers() && !self.sight(name).await?.references)
+    }
+
     pub(super) async fn ready_for_deletes(&mut self, layouts: &mut [Layout]) -> DbResult<()> {
-        // With the checks off no key can cascade. They stay on only where they alone would show a hidden key.
         let mut checks = false;
         for layout in layouts.iter().filter(|_| !has_loops(layouts)) {
-            checks |= self.opens_referrers() && !self.sight(layout.name()).await?.references;
+            checks |= self.needs_key_checks(layout.name()).await?;
         }
         self.execute(format!("SET foreign_key_checks = {}", u8::from(checks))).await?;
         if self.dialect.flavor != Flavor::MySql || !self.dialect.can_avoid_waits() {

@@ -215,6 +215,10 @@ impl Engine for MySql {
         Ok(references::declared_in(&self.show_definition(name).await?, name))
     }
 
+    async fn lets_keys_cascade(&mut self, name: &TableName) -> DbResult<bool> {
+        self.needs_key_checks(name).await
+    }
+
     async fn hidden_references(&mut self, name: &TableName, blindness: Blindness) -> DbResult<Option<String>> {
         self.why_references_may_hide(name, blindness).await
     }

@@ -19,6 +19,8 @@ pub struct PostgresDialect {
     pub client_money: Option<String>,
     /// It sends the whole text of a message that has a SET LOCAL to its workers.
     pub has_citus: bool,
+    /// The database's encoding has characters that come back from UTF-8 as others.
+    pub has_lossy_encoding: bool,
 }
 
 /// A domain over an enum has no operators until it is cast.
@@ -27,6 +29,18 @@ fn operand(column: &str, field: &Field) -> String {
         Kind::Choice => format!("{column}::{}", field.column.declared),
         _ => column.to_owned(),
     }
+}
+
+/// Gives `printed`, or fails the statement if the value would change on its way through UTF-8. Only a cast can raise an error here.
+fn unless_lossy(column: &str, field: &Field, printed: &str) -> String {
+    let cause = quoted(&format!(
+        "a value of {} would change in UTF-8, in which rows travel; correct it, or leave its row out by a filter",
+        field.column.name
+    ));
+    let is_lossy = format!("convert_from(convert_to({column}::text, 'UTF8'), 'UTF8') <> {column}::text COLLATE \"C\"");
+    format!(
+        "CASE WHEN CASE WHEN {is_lossy} THEN ({cause} || left({column}::text, 0))::int END IS NULL THEN {printed} END"
+    )
 }
 
 impl PostgresDialect {
@@ -165,8 +179,18 @@ impl Dialect for PostgresDialect {
         if field.column.kind == Kind::Timestamp {
             return format!("{column} AT TIME ZONE '{OWN_ZONE}'");
         }
-        let printed = types::prints_by_settings(&field.column).then(|| self.print_in_own_settings(column));
-        printed.flatten().unwrap_or_else(|| column.to_owned())
+        let printed = match field.column.declared.as_str() {
+            // Printed as xml, a document loses its declaration.
+            "xml" => Some(format!("{column}::text")),
+            "xml[]" => Some(format!("{column}::text[]")),
+            _ if types::prints_by_settings(&field.column) => self.print_in_own_settings(column),
+            _ => None,
+        };
+        let printed = printed.unwrap_or_else(|| column.to_owned());
+        match field.column.kind {
+            Kind::Text | Kind::Json | Kind::Choice if self.has_lossy_encoding => unless_lossy(column, field, &printed),
+            _ => printed,
+        }
     }
 
     fn decode(&self, field: &Field, cell: &[u8], row: &mut Row) {

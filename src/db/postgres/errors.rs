@@ -41,7 +41,11 @@ pub fn translate(server_name: &str, error: &tokio_postgres::Error) -> DbError {
     let state = error.code().code();
     let column = error.column().or_else(|| copied_column(error.where_()?));
     let column = column.map(|name| format!(", in the column '{name}'")).unwrap_or_default();
-    let remedy = if state == "3D000" { "; create it, or name another in the URL" } else { "" };
+    let remedy = match state {
+        "3D000" => "; create it, or name another in the URL",
+        "22021" | "22P05" => "; rows travel as UTF-8, so correct that value, or leave its row out by a filter",
+        _ => "",
+    };
     // Citus gives no SQLSTATE of its own for a worker that has gone, nor for a table that is no longer distributed.
     let failure = match error.routine() {
         Some("MarkRemoteTransactionFailed" | "CheckRemoteTransactionsHealth") => Failure::Lost,

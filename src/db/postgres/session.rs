@@ -59,6 +59,7 @@ const FACTS: &str =
     current_setting('bytea_output') <> 'hex' AS escapes_bytes, current_setting('extra_float_digits')::int < 1 AS rounds_floats,
     current_setting('IntervalStyle') <> 'postgres' AS has_other_intervals,
     current_setting('IntervalStyle') = 'sql_standard' AS signs_intervals_once, current_setting('array_nulls') = 'off' AS has_no_null_in_arrays,
+    pg_encoding_max_length(pg_char_to_encoding(getdatabaseencoding())) > 1 AND getdatabaseencoding() <> 'UTF8' AS has_lossy_encoding,
     current_setting('transform_null_equals') = 'on' AS null_equals_null,
     CASE WHEN (-123456789)::money::text <> '-$123,456,789.00' THEN current_setting('lc_monetary') END AS money,
     (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name) AS path,
@@ -213,7 +214,8 @@ impl Postgres {
         };
         self.default_zone = facts.text("zone").to_owned();
         self.facts = facts;
-        self.dialect = Arc::new(PostgresDialect { has_citus: self.has_citus(), ..PostgresDialect::default() });
+        let (has_citus, has_lossy_encoding) = (self.has_citus(), self.facts.is("has_lossy_encoding"));
+        self.dialect = Arc::new(PostgresDialect { has_citus, has_lossy_encoding, ..PostgresDialect::default() });
         Ok(())
     }
 
@@ -249,7 +251,7 @@ impl Postgres {
         self.dialect = Arc::new(PostgresDialect {
             client_zone: (!["UTC", "Etc/UTC", "GMT"].contains(&zone)).then(|| zone.to_owned()),
             client_money: self.facts.get("money").map(str::to_owned),
-            has_citus: self.has_citus(),
+            ..*self.dialect
         });
     }
 

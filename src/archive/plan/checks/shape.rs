@@ -40,8 +40,21 @@ async fn bar_to_linking(
     let dialect = db.engine.dialect();
     let name = &child.name;
     let linked = parent_columns.iter().zip(columns);
-    let mut linked = linked.filter_map(|(parents, own)| parent.column(parents).zip(child.column(own)));
-    if let Some((parents, own)) = linked.find(|(parents, own)| !dialect.joins_as_a_key(parents, own)) {
+    let linked = Vec::from_iter(linked.filter_map(|(parents, own)| parent.column(parents).zip(child.column(own))));
+    if let Some((parents, own)) = linked.iter().find(|(parents, own)| dialect.may_miss_odd_children(parents, own))
+        && db.engine.lets_keys_cascade(&parent.name).await?
+        && db.engine.foreign_keys_of(name).await?.iter().any(|key| key.follows_deletes && key.parent == parent.name)
+    {
+        return Ok(Some(format!(
+            "{} is {} in {name}, and its parent's {} is {}, so its foreign key could delete a child that was missed; \
+             give it the parent's type, or grant this account PROCESS, with which no key cascades",
+            own.name,
+            with_collation(own),
+            parents.name,
+            with_collation(parents)
+        )));
+    }
+    if let Some((parents, own)) = linked.iter().find(|(parents, own)| !dialect.joins_as_a_key(parents, own)) {
         return Ok(Some(format!(
             "{} is {} in {name}, and its parent's {} is {}, so a child could be missed, or another's taken; give it the parent's type",
             own.name,
