@@ -525,6 +525,18 @@ fn postgres_partition_that_owns_the_tables_sequence_is_moved_row_by_row() {
 }
 
 #[test]
+fn postgres_sequence_that_only_the_application_uses_outlives_its_partition() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE old (id serial, made timestamp NOT NULL); INSERT INTO old (made) VALUES ('2019-01-01');
+         CREATE TABLE t (LIKE old, PRIMARY KEY (id, made)) PARTITION BY RANGE (made);
+         ALTER TABLE t ATTACH PARTITION old FOR VALUES FROM ('2019-01-01') TO ('2020-01-01');
+         CREATE TABLE live PARTITION OF t FOR VALUES FROM ('2020-01-01') TO ('2090-01-01')",
+    );
+    scene.archive(WHOLE).exits(0).moved(1).says("OWNED BY NONE");
+    assert_eq!(scene.source.rows("SELECT nextval('old_id_seq')"), ["2"]);
+}
+
+#[test]
 fn postgres_a_partition_that_could_not_be_dropped_moves_row_by_row() {
     for user in [
         "VIEW early AS SELECT * FROM p202001",

@@ -216,3 +216,13 @@ fn mariadb_rename_reaches_only_the_table_and_the_files_that_it_is_meant_for() {
     archive.restore(ALL).exits(0).moved(1);
     assert_eq!([archive.source.table("t"), archive.source.table("c")], ["1|v|w 2|v|w", "1|1|v|w"]);
 }
+
+#[test]
+fn mariadb_rows_do_not_merge_when_a_part_of_their_key_is_dropped() {
+    let archive = Setup::mariadb_folder()
+        .archive("CREATE TABLE t (tenant INT, id INT, PRIMARY KEY (tenant, id)); INSERT INTO t VALUES (1, 1), (2, 1)");
+    archive.archive(ALL).exits(0);
+    archive.source.execute("ALTER TABLE t DROP PRIMARY KEY, DROP tenant, ADD PRIMARY KEY (id)");
+    archive.restore(&format!("{ALL} --drop-column tenant")).exits(1).says("several rows could become one");
+    assert_eq!(archive.filed("t"), "1|1 2|1");
+}

@@ -240,3 +240,64 @@ fn sqlite_takes_no_quoted_name_for_a_string() {
     scene.refuses(r#"--where '"state" <> 1'"#, "no such column: state");
     scene.archive(r#"--where '"id" = 1'"#).exits(0).moved(1);
 }
+
+fn purge_archive(scene: &Scene, filter: &str) -> crate::support::Outcome {
+    scene.home.run(&format!("archive --purge --yes --json --source {} --table t --where \"{filter}\"", scene.urls[1]))
+}
+
+fn erase(scene: &Scene, filter: &str) -> crate::support::Outcome {
+    scene.home.run(&format!("erase --yes --dest {} --table t --where \"{filter}\"", scene.urls[1]))
+}
+
+#[test]
+fn postgres_purge_of_an_archive_reads_its_filter_as_the_source_would() {
+    let scene = Ends::postgres().scene(
+        "CREATE TYPE level AS ENUM ('debug', 'warn', 'error'); CREATE TABLE t (id INT PRIMARY KEY, level level, at TIMESTAMPTZ);
+         INSERT INTO t VALUES (1, 'debug', '2020-12-31 10:00+00'), (2, 'error', '2020-12-31 20:00+00')",
+    );
+    let mut in_tokyo = scene.home.command(&scene.line("archive", "--where id>0"));
+    in_tokyo.env("PGOPTIONS", "-c TimeZone=Asia/Tokyo");
+    crate::support::Running::start(in_tokyo).finish().exits(0);
+    purge_archive(&scene, "level < 'warn'").exits(1).says("compares otherwise");
+    purge_archive(&scene, "at < '2021-01-01'").exits(0).moved(1);
+}
+
+#[test]
+fn sqlite_collation_that_the_archive_lacks_must_be_named() {
+    let scene = Ends::sqlite().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, state TEXT COLLATE NOCASE, code TEXT COLLATE RTRIM);
+         INSERT INTO t VALUES (1, 'HOLD', 'a '), (2, 'done', 'b')",
+    );
+    scene.archive("--where id>0").exits(0);
+    erase(&scene, "state <> 'hold'").exits(1).says("state COLLATE NOCASE");
+    purge_archive(&scene, "code <> 'a'").exits(1).says("code COLLATE RTRIM");
+    scene.restore("--where \"state = 'hold'\"").exits(1).says("state COLLATE NOCASE");
+    scene.restore("--where \"state COLLATE NOCASE = 'hold'\"").exits(0).moved(1);
+}
+
+#[test]
+fn mysql84_to_mariadb_collation_takes_no_other_subjects_rows() {
+    let scene = Ends::mysql84_to_mariadb().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, login VARCHAR(9) COLLATE utf8mb4_0900_ai_ci);
+         INSERT INTO t VALUES (1, 'kim😀'), (2, 'kim🐱'), (3, 'ann'), (4, 'ann '), (5, 'Bob')",
+    );
+    scene.archive("--where id>0").exits(0);
+    erase(&scene, "login = 'kim😀'").exits(1).says("BINARY login");
+    scene.restore("--where \"login IN ('ann', 'x')\"").exits(1).says("BINARY login");
+    ["BINARY login = 'ann'", "login = 'bob'"].into_iter().for_each(|filter| drop(erase(&scene, filter).exits(0)));
+    assert_eq!(scene.dest.rows("SELECT id FROM t ORDER BY id"), ["1", "2", "4"]);
+}
+
+#[test]
+fn mariadb_case_is_not_vouched_for_by_another_condition() {
+    let table = |collation: &str| {
+        format!("CREATE TABLE t (id INT PRIMARY KEY, token VARCHAR(9) COLLATE {collation}, kind TEXT)")
+    };
+    let scene = Ends::mariadb()
+        .scene(&format!("{}; INSERT INTO t VALUES (1, 'aB', 'binary'), (2, 'Ab', 'binary')", table("utf8mb4_bin")))
+        .with_dest(&table("utf8mb4_general_ci"));
+    scene.archive("--where id>0").exits(0);
+    erase(&scene, "token = 'aB' AND lower(kind) = 'binary'").exits(1).says("the case of token");
+    purge_archive(&scene, "token = 'aB'").exits(1).says("the case of token");
+    scene.restore("--where \"token = 'aB'\"").exits(1).says("BINARY token");
+}

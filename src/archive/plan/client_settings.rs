@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::records::shape_of;
 use crate::archive::Request;
-use crate::db::{ClientSpelling, Column, Db, Kind, Server, Table};
-use crate::model::{Expression, refuse};
+use crate::db::{ClientSpelling, Column, Db, DbError, Failure, Kind, Server, Table};
+use crate::model::{Direction, Expression, refuse};
 
 /// The functions that MariaDB's ORACLE mode replaces.
 const ORACLE_CALLS: [&str; 12] = [
@@ -118,11 +118,25 @@ pub async fn as_its_source(db: &mut Db, server: &Server, archive: &Table, filter
     Ok(reader)
 }
 
+pub async fn purges_archive(db: &mut Db, table: &Table, request: &Request) -> Result<bool> {
+    if request.direction != Direction::Purge || table.own_mark.is_some() {
+        return Ok(request.direction == Direction::Purge);
+    }
+    match shape_of(db, &table.name).await {
+        // The notes are of other tables, to which this account has no rights.
+        Err(error) if error.downcast_ref::<DbError>().is_some_and(|cause| cause.failure == Failure::Denied) => {
+            Ok(false)
+        }
+        shape => Ok(shape?.is_some()),
+    }
+}
+
 /// Readies a connection to evaluate the user's filter as their own client would on `server`.
 pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, request: &Request) -> Result<()> {
     db.engine.use_database(&table.name.database).await?;
     if let Some(text) = &request.selection.filter {
-        let server = &if request.is_restore() { as_its_source(db, server, table, text).await? } else { server.clone() };
+        let is_archive = request.is_restore() || purges_archive(db, table, request).await?;
+        let server = &if is_archive { as_its_source(db, server, table, text).await? } else { server.clone() };
         db.engine.read_filters_as_client(server).await?;
         if db.engine.dialect().blurs_repeated_hour()
             && table.key().is_none()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::client_settings::purges_archive;
 use super::namesakes::refuse_namesakes;
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_bare_names, check_filter_on_archive,
@@ -201,13 +202,15 @@ pub async fn inspect_tables(
         expression = fix_filter(db, request, &changed).await?;
         if let Some(expression) = expression.as_ref().filter(|_| request.is_restore()) {
             check_filter_on_archive(expression, db.engine.dialect().syntax(), &members[0].production, table)?;
+            super::meaning::check_lookalikes(db, expression, &members[0].production, table).await?;
             check_subqueries(db, table, expression, false).await?;
             super::drift::check_drift(db, table, expression, &members[0].production).await?;
         }
         let mut built = build_filter(db, table, request, plan.cutoff.as_ref(), expression.as_ref()).await?;
-        if let Some(expression) =
-            expression.as_ref().filter(|_| request.direction == Direction::Purge && table.own_mark.is_some())
+        if let Some(expression) = &expression
+            && purges_archive(db, table, request).await?
         {
+            super::check_meaning(db, table, expression).await?;
             super::check_late_columns(db, table, expression, &built).await?;
         }
         // A restore deletes too, and from a table that nothing shows to be an archive it may be deleting live rows.

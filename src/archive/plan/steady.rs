@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 use super::subqueries::check_selected_names;
 use crate::archive::Request;
-use crate::db::{Column, Db, Failure, Kind, Link, Table, TableName};
+use crate::db::{Db, Failure, Link, Table, TableName};
 use crate::model::{Expression, Syntax, refuse};
 
 /// Views on views are followed this far.
@@ -129,92 +129,6 @@ async fn stored_bodies(db: &mut Db, expression: &Expression) -> Result<Vec<(Stri
         names.dedup();
     }
     Ok(bodies)
-}
-
-fn sort_by_bytes(collations: [&String; 2]) -> bool {
-    collations.iter().all(|name| ["c", "c.utf8"].contains(&name.as_str()))
-}
-
-/// A PostgreSQL archive keeps an enum, `citext` or a loose collation as plain text, which sorts and matches otherwise.
-/// One on TiDB keeps text in some character sets as bytes.
-pub fn check_filter_on_archive(
-    expression: &Expression,
-    syntax: Syntax,
-    production: &Table,
-    archive: &Table,
-) -> Result<()> {
-    let text = expression.text().to_lowercase().replace('"', "");
-    for ours in production.columns.iter().filter(|column| expression.names(&column.name)) {
-        let Some(theirs) = archive.column(&ours.name) else { continue };
-        if let Some(charset) = ours.charset.as_ref().filter(|_| theirs.kind == Kind::Binary)
-            && !["convert(", "hex("]
-                .iter()
-                .any(|call| text.replace([' ', '`'], "").contains(&format!("{call}{}", ours.name.to_lowercase())))
-        {
-            refuse!(
-                "{0} is {charset} text in the source and its bytes in {1}, so the filter could pick other rows; \
-                 say how to compare it, as in CONVERT({0} USING {charset}) = 'a' or HEX({0}) = '61'",
-                ours.name,
-                archive.name
-            );
-        }
-        if matches!(syntax, Syntax::MySql { .. })
-            && ours.kind == Kind::Json
-            && theirs.kind != Kind::Json
-            && expression.compares_whole(&ours.name)
-        {
-            refuse!(
-                "{0} is JSON in the source and plain text in {1}, so the filter could pick other rows; \
-                 say how to compare it, as in {0}->>'$.name' = 'a' or CAST({0} AS JSON) = …",
-                ours.name,
-                archive.name
-            );
-        }
-        let starts = |a: &Column, b: &Column| b.declared.starts_with(a.declared.trim_end_matches(')'));
-        let is_renumbered =
-            [ours.kind, theirs.kind] == [Kind::Choice; 2] && !starts(ours, theirs) && !starts(theirs, ours);
-        let is_label = |constant: &&str| constant.starts_with(['\'', '"']);
-        if syntax != Syntax::Postgres
-            && is_renumbered
-            && !expression.constants_compared_with(&ours.name).is_some_and(|constants| constants.iter().all(is_label))
-            && !text.contains("find_in_set")
-        {
-            refuse!(
-                "the labels of {0} have other numbers in {1} than in the source, so the filter could pick other rows; \
-                 go by their names, as in {0} = 'a' or FIND_IN_SET('a', {0})",
-                ours.name,
-                archive.name
-            );
-        }
-        if syntax != Syntax::Postgres {
-            continue;
-        }
-        if let Some((source, dest)) = ours.sort_order.as_ref().zip(theirs.sort_order.as_ref())
-            && source != dest
-            && (expression.may_order(&ours.name) && !sort_by_bytes([source, dest]) || expression.may_fold_case())
-        {
-            refuse!(
-                "{0} has the collation {source} in the source and {dest} in {1}, so the filter could pick other rows; \
-                 say which to use, as in {0} COLLATE \"C\" < 'm'",
-                ours.name,
-                archive.name
-            );
-        }
-        let is_unlike =
-            ours.declared.contains('.') && ours.declared != theirs.declared || ours.collation != theirs.collation;
-        let is_plain = ours.kind == Kind::Choice
-            && expression.constants_compared_with(&ours.name).is_some()
-            && expression.intervals(&ours.name).iter().flatten().all(|interval| interval.low == interval.high);
-        if is_unlike && !is_plain && !text.contains(&format!("{}::", ours.name.to_lowercase())) {
-            refuse!(
-                "{0} is plain text in {1}, and compares otherwise in the source, so the filter could pick other rows; \
-                 say how to compare it, as in {0}::text = 'a' or lower({0}::text) = 'a'",
-                ours.name,
-                archive.name
-            );
-        }
-    }
-    Ok(())
 }
 
 /// The request's `where` as the whole run will use it. `db` is readied for filters.

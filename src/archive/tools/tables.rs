@@ -6,15 +6,15 @@ use crate::archive::checksum::Checksum;
 use crate::archive::journal::{unfinished_writer, unique_text};
 use crate::archive::ledger::new_entry;
 use crate::archive::plan::{
-    Changed, ColumnNote, SourceNote, Verdict, as_its_source, build_filter, check_filter_on_archive, check_late_columns,
+    Changed, SourceNote, Verdict, as_its_source, build_filter, check_late_columns, check_meaning,
     check_names_and_drift, check_subqueries, checks, fix_filter, minimum_age, prepare_for_filter, records, shape_of,
     with_kin,
 };
 use crate::archive::{Request, Selection};
-use crate::db::{Db, Filter, Kind, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
+use crate::db::{Db, Filter, Link, Lock, Marker, Options, SHARD_COLUMN, Slot, Table, TableName, Topic};
 use crate::files::Origin;
 use crate::model::{
-    Address, Expression, LedgerAction, LedgerEntry, MinimumAge, MinimumAges, Syntax, invalid_key, refuse, suggestion,
+    Address, Expression, LedgerAction, LedgerEntry, MinimumAge, MinimumAges, invalid_key, refuse, suggestion,
 };
 use crate::store::Store;
 
@@ -100,35 +100,6 @@ pub async fn shards(db: &mut Db, table: &Table) -> Result<Vec<Option<String>>> {
 pub fn of_shard(db: &Db, table: &Table, shard: Option<&String>) -> Result<Table> {
     let Some(shard) = shard else { return Ok(table.clone()) };
     table.clone().seen_by(shard, &*db.engine.dialect()).map_err(|cause| anyhow!("{} {cause}", table.name))
-}
-
-/// Refuses a filter that would pick other rows in an archive than it would have in the source.
-async fn check_meaning(db: &mut Db, archive: &Table, expression: &Expression) -> Result<()> {
-    let syntax = db.engine.dialect().syntax();
-    for column in archive.columns.iter().filter(|own| matches!(syntax, Syntax::MySql { .. }) && own.kind == Kind::Text)
-    {
-        let constants = expression.constants_compared_with(&column.name).unwrap_or_default();
-        if let Some(number) = constants.iter().find(|text| text.parse::<f64>().is_ok()) {
-            refuse!("{} is text, so the server would take '{number}x' for {number} too; write '{number}'", column.name);
-        }
-    }
-    let Some(shape) = shape_of(db, &archive.name).await? else { return Ok(()) };
-    let source =
-        Table { columns: shape.columns.iter().filter_map(ColumnNote::as_compared).collect(), ..Table::default() };
-    check_filter_on_archive(expression, syntax, &source, archive)?;
-    let text = expression.text().to_lowercase();
-    let says_how = ["collate", "binary", "lower(", "upper(", "::text"].iter().any(|word| text.contains(word));
-    for ours in source.columns.iter().filter(|own| own.kind == Kind::Text && !says_how && expression.names(&own.name)) {
-        if archive.column(&ours.name).is_some_and(|theirs| theirs.ignores_case() != ours.ignores_case()) {
-            refuse!(
-                "the source and {1} disagree on whether the case of {0} counts, so the filter could pick other rows; \
-                 say which you mean, as in lower({0}) = 'a', or with COLLATE",
-                ours.name,
-                archive.name
-            );
-        }
-    }
-    Ok(())
 }
 
 /// Readies the connection to read a user's filter on `table` as their own client would, and fixes its values.

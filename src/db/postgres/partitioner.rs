@@ -49,6 +49,20 @@ impl Postgres {
         result.and_then(|value| ended.map(|_| value))
     }
 
+    /// It would be dropped with the table, and an application may call nextval() on it, of which the catalog knows nothing.
+    async fn check_owns_no_sequence(&mut self, table: &str) -> DbResult<()> {
+        let owned = format!(
+            "SELECT objid::regclass AS name FROM pg_depend JOIN pg_class c ON c.oid = objid
+             WHERE refobjid = {}::regclass AND classid = 'pg_class'::regclass AND relkind = 'S' AND deptype = 'a'",
+            quoted(table)
+        );
+        let answer = self.record(&owned).await?;
+        let Some(name) = answer.get("name") else { return Ok(()) };
+        let cause =
+            format!("it owns the sequence {name}, which others may use; run ALTER SEQUENCE {name} OWNED BY NONE");
+        Err(DbError::new(Failure::Other, cause))
+    }
+
     /// Views and foreign keys follow a table through a rename, and could still change its rows.
     async fn detach(&mut self, table: &TableName, partition: &Partition, aside: &TableName) -> DbResult<()> {
         let own = self.table_of(partition);
@@ -66,17 +80,7 @@ impl Postgres {
         if let Some(user) = self.records(&users).await?.first() {
             return Err(DbError::new(Failure::Other, format!("{} depends on it", user.text("name"))));
         }
-        let shared = format!(
-            "SELECT owned.objid::regclass AS name FROM pg_depend owned
-             JOIN pg_depend used ON used.refobjid = owned.objid AND used.classid = 'pg_attrdef'::regclass
-             JOIN pg_attrdef d ON d.oid = used.objid
-             WHERE owned.refobjid = {oid} AND owned.classid = 'pg_class'::regclass AND d.adrelid <> {oid}"
-        );
-        if let Some(name) = self.records(&shared).await?.first().map(|sequence| sequence.text("name")) {
-            let cause =
-                format!("it owns the sequence {name}, which others use; run ALTER SEQUENCE {name} OWNED BY NONE");
-            return Err(DbError::new(Failure::Other, cause));
-        }
+        self.check_owns_no_sequence(&own).await?;
         self.records(&format!("ALTER TABLE {} DETACH PARTITION {own}", self.dialect.table(table))).await?;
         let keys =
             format!("SELECT conname FROM pg_constraint WHERE conrelid = {oid} AND contype = 'f' AND conparentid = 0");
@@ -181,6 +185,7 @@ impl Partitioner for Postgres {
 
     async fn drop_if_empty(&mut self, table: &TableName, partition: &Partition) -> DbResult<bool> {
         let own = self.table_of(partition);
+        self.check_owns_no_sequence(&own).await?;
         self.drop_if(
             format!("ONLY {}, {own}", self.dialect.table(table)),
             &own,

@@ -58,6 +58,7 @@ impl Sqlite {
             ..Column::default()
         };
         table.columns = columns.iter().map(column).collect();
+        self.add_collations(&mut table).await?;
         self.add_indexes(&mut table).await?;
         // A key with no index of its own is the rowid, the one kind of column that can hold only integers.
         if let Some(ordinal) = columns.iter().position(|row| row[4] != "0")
@@ -77,6 +78,28 @@ impl Sqlite {
             table.estimated_rows = span.concat().concat().parse().unwrap_or(0);
         }
         Ok(Some(table))
+    }
+
+    /// No pragma shows a column's collation, but a union gives it to a constant.
+    async fn add_collations(&mut self, table: &mut Table) -> DbResult<()> {
+        if !table.definition.to_lowercase().contains("collate") {
+            return Ok(());
+        }
+        let from = SqliteDialect.table(&table.name);
+        for column in &mut table.columns {
+            let sql = format!(
+                "SELECT CASE WHEN x = 'A' THEN 'NOCASE' WHEN x = 'a ' THEN 'RTRIM' END
+                 FROM (SELECT {} AS x FROM {from} WHERE 0 UNION ALL SELECT 'a' LIMIT 1)",
+                SqliteDialect.quote(&column.name)
+            );
+            column.sort_order = match self.texts(sql).await {
+                Err(error) if error.may_pass() => return Err(error),
+                // Only the application has it.
+                Err(_) => None,
+                Ok(answer) => answer.concat().pop().filter(|name| !name.is_empty()),
+            };
+        }
+        Ok(())
     }
 
     async fn add_indexes(&mut self, table: &mut Table) -> DbResult<()> {

@@ -89,6 +89,19 @@ impl Expression {
             && !self.mentions(column).all(|(_, rest)| only_matches(rest))
     }
 
+    /// Whether each use of the column names a collation or a case, goes by bytes, or only tests for NULL.
+    pub fn says_how_to_compare(&self, column: &str) -> bool {
+        let is_any = |token: &Token, words: &[&str]| words.iter().any(|word| token.is(word));
+        self.mentions(column).all(|(at, rest)| {
+            let is_logic = |(token, _): &Spelled| is_any(token, &["and", "or", "xor"]);
+            let start = self.0[..at].iter().rposition(is_logic).map_or(0, |logic| logic + 1);
+            let condition = &self.0[start..=at + rest.iter().position(is_logic).unwrap_or(rest.len())];
+            rest.first().is_some_and(|(token, _)| *token == Token::Cast || token.is("is"))
+                || condition.iter().any(|(token, _)| is_any(token, &["collate", "binary"]))
+                || self.0[start..at].iter().any(|(token, _)| is_any(token, &["lower", "upper", "hex", "length"]))
+        })
+    }
+
     /// Whether it may match letters beyond ASCII across their cases, which the collation "C" does not, and names no collation.
     pub fn may_fold_case(&self) -> bool {
         let words = ["lower", "upper", "initcap", "ilike", "regexp_like", "regexp_match"];

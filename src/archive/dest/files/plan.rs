@@ -144,6 +144,20 @@ fn flag_name(is_child: bool, table: &TableName, column: &str) -> String {
     if is_child { format!("{}.{column}", table.table) } else { column.to_owned() }
 }
 
+/// Rows that differ only in such a column would pass for one.
+fn check_dropped_key(request: &Request, tables: &[StoredTable], layout: &Layout) -> Result<()> {
+    let own = tables.iter().filter(|stored| !stored.is_keyless && stored.source.table == layout.name().table);
+    let is_dropped = |name: &&String| request.drops(name) && layout.table.column(name).is_none();
+    if let Some(name) = own.flat_map(|stored| &stored.key).find(is_dropped).filter(|_| !layout.is_keyless()) {
+        refuse!(
+            "{name} was in the key of {}, so without it several rows could become one; \
+             restore into a table that has it, with --dest-table and --adopt",
+            layout.name()
+        );
+    }
+    Ok(())
+}
+
 fn check_defaults(request: &Request, layout: &Layout) -> Result<()> {
     let is_new = |column: &&Column| layout.ordinals(std::slice::from_ref(&column.name)).is_none();
     for old in layout.fields.iter().filter(|field| field.absent && !request.drops(&field.column.name)) {
@@ -312,6 +326,7 @@ pub async fn inspect_restore(
         }
         for layout in layouts_for(&manifest, &tables, &members)? {
             check_defaults(request, &layout)?;
+            check_dropped_key(request, &tables, &layout)?;
             let dropped = layout.fields.iter().filter(|field| field.absent).map(|field| &field.column.name);
             notes.extend(dropped.map(|name| match request.drops(name) {
                 true => format!("{name} is not in {}, and is dropped", layout.name()),

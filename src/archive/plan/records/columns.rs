@@ -84,12 +84,13 @@ impl ColumnNote {
             declared: column.declared.clone(),
             attributes: column.attributes.clone(),
             labels: column.labels.clone(),
-            comparison: matches!(column.kind, Kind::Text | Kind::Choice | Kind::Json).then(|| Comparison {
-                kind: column.kind,
-                charset: column.charset.clone(),
-                collation: column.collation.clone(),
-                sort_order: column.sort_order.clone(),
-            }),
+            comparison: (matches!(column.kind, Kind::Text | Kind::Choice | Kind::Json) || column.sort_order.is_some())
+                .then(|| Comparison {
+                    kind: column.kind,
+                    charset: column.charset.clone(),
+                    collation: column.collation.clone(),
+                    sort_order: column.sort_order.clone(),
+                }),
             // The partitions of one table share an archive, and need not share their numbers.
             number: if !table.is_partition { column.number } else { None },
         };
