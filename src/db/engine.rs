@@ -474,6 +474,7 @@ pub trait Engine: Send {
         Ok(String::new())
     }
     /// The text of the views and functions that have one of `names`, by name. It is empty where it is hidden.
+    /// On MySQL a procedure is `call NAME`, and another database must be among the names too.
     async fn stored_queries(&mut self, names: &[String]) -> DbResult<Vec<(String, String)>>;
     /// The present value of an expression as a constant of the same type, where one can be written.
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>>;

@@ -301,3 +301,39 @@ fn mariadb_case_is_not_vouched_for_by_another_condition() {
     purge_archive(&scene, "token = 'aB'").exits(1).says("the case of token");
     scene.restore("--where \"token = 'aB'\"").exits(1).says("BINARY token");
 }
+
+#[test]
+fn mariadb_and_mysql84_routine_that_reads_the_table_is_refused_and_its_namesake_is_not() {
+    for ends in [Ends::mariadb(), Ends::mysql84()] {
+        let (scene, other) = (thousand(ends), thousand(ends));
+        let reading = "FUNCTION plain(n INT) RETURNS INT NO SQL RETURN n < (SELECT min(id) + 2 FROM t)";
+        other.source.execute(&format!("CREATE {reading}"));
+        for routine in [
+            &reading.replace("plain", "silent"),
+            "FUNCTION plain(n INT) RETURNS INT READS SQL DATA RETURN n < 3",
+            "PROCEDURE edge(OUT low INT) SELECT min(id) INTO low FROM t",
+            "FUNCTION calling(n INT) RETURNS INT READS SQL DATA BEGIN DECLARE low INT; CALL edge(low); RETURN n < low + 2; END",
+        ] {
+            scene.source.execute(&format!("CREATE {routine}"));
+        }
+        for function in ["silent", "calling", &format!("{}.plain", other.source.database().name)] {
+            scene.refuses(&format!("--where '{function}(id)'"), "which the filter uses, reads");
+        }
+        scene.archive("--where 'plain(id)'").exits(0).moved(2);
+    }
+}
+
+#[test]
+fn postgres_filter_that_slides_by_a_rarer_way_is_refused() {
+    let scene = thousand(Ends::postgres());
+    scene.source.execute(
+        "CREATE FUNCTION low(n int) RETURNS bool LANGUAGE sql STABLE AS 'SELECT n < min(id) + 2 FROM t';
+         CREATE OPERATOR !! (rightarg = int, function = low);
+         CREATE VIEW some_ids AS SELECT n FROM generate_series(1, 1000) n WHERE random() < 0.5",
+    );
+    let by_text =
+        "id < 2 + (xpath('//min/text()', query_to_xml('SELECT min(id) FROM t', false, true, '')))[1]::text::int";
+    for filter in ["!! id", "id IN (SELECT n FROM some_ids)", by_text] {
+        scene.refuses(&format!("--where \"{filter}\""), "which the filter uses");
+    }
+}

@@ -1,5 +1,6 @@
 //! Makes a filter pick the same rows from the first batch to the last, or refuses it.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
@@ -10,8 +11,8 @@ use crate::archive::Request;
 use crate::db::{Db, Failure, Link, Table, TableName};
 use crate::model::{Expression, Syntax, refuse};
 
-/// Views on views are followed this far.
-const DEEPEST_VIEW: usize = 5;
+/// PostgreSQL's functions that run SQL which they are given as text.
+const DYNAMIC_CALLS: [&str; 6] = ["query_to_xml", "table_to_xml", "dblink", "crosstab", "connectby", "ts_stat"];
 
 const OPERATOR_CHARACTERS: &str = "+-*/<>=~!@#%^&|`?";
 
@@ -62,7 +63,18 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
             None => {}
         }
     }
-    for (name, body) in stored_bodies(db, expression).await? {
+    let is_dynamic = |word: &str| DYNAMIC_CALLS.iter().any(|call| word.starts_with(call));
+    let own = expression
+        .calls()
+        .find(|call| is_dynamic(call))
+        .map(|call| (call.to_owned(), expression.text().to_lowercase()));
+    for (name, body) in stored_bodies(db, expression).await?.into_iter().chain(own) {
+        if let Some(call) = ["rand(", "random("]
+            .into_iter()
+            .find(|call| body.match_indices(call).any(|(at, _)| ends_between_words(&body[..at])))
+        {
+            return Ok(Some(format!("{name}, which the filter uses, calls {call})")));
+        }
         if body.is_empty() {
             refuse!(
                 "this account cannot see whether {name}, which the filter uses, reads {root} and so could pick other rows \
@@ -83,6 +95,10 @@ async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Cha
     Ok(None)
 }
 
+fn ends_between_words(text: &str) -> bool {
+    !text.ends_with(|c: char| c.is_alphanumeric() || c == '_')
+}
+
 fn words(body: &str) -> impl Iterator<Item = &str> {
     body.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
@@ -101,6 +117,9 @@ async fn writing_call(db: &mut Db, expression: &Expression) -> Result<Option<Str
 
 /// The views and functions that the filter uses, directly or not, in lower case. A hidden one's body is empty.
 async fn stored_bodies(db: &mut Db, expression: &Expression) -> Result<Vec<(String, String)>> {
+    static CALL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?:^|[\s;])call\s+(?:`?\w+`?\.)?`?(\w+)`?\s*(?:[(;]|$)").expect("a valid pattern")
+    });
     let mut bodies = Vec::new();
     let tables = expression.tables_read().into_iter().map(|(_, table)| table);
     let mut names: Vec<String> = tables.chain(expression.calls().map(str::to_owned)).collect();
@@ -116,18 +135,24 @@ async fn stored_bodies(db: &mut Db, expression: &Expression) -> Result<Vec<(Stri
         names.extend(text.split('.').skip(1).map(member));
         names.extend(text.split(|c| !OPERATOR_CHARACTERS.contains(c)).filter(|run| !run.is_empty()).map(str::to_owned));
     }
-    for _ in 0..DEEPEST_VIEW {
-        if names.is_empty() {
-            break;
-        }
-        for (name, body) in db.engine.stored_queries(&std::mem::take(&mut names)).await? {
-            let body = body.to_lowercase();
-            names.extend(words(&body).map(str::to_owned));
-            bodies.push((name, body));
-        }
-        names.sort_unstable();
-        names.dedup();
+    let is_mysql = matches!(db.engine.dialect().syntax(), Syntax::MySql { .. });
+    if is_mysql {
+        names.extend(expression.qualifiers().map(str::to_owned));
     }
+    // Each round asks for all the names so far, since a routine's database is among the earlier ones.
+    let (mut names, mut asked) = (BTreeSet::from_iter(names), 0);
+    while names.len() > std::mem::replace(&mut asked, names.len()) {
+        bodies = db.engine.stored_queries(&Vec::from_iter(names.iter().cloned())).await?;
+        for (_, body) in &mut bodies {
+            *body = body.to_lowercase();
+            names.extend(words(body).map(str::to_owned));
+            names.extend(CALL.captures_iter(body).filter(|_| is_mysql).map(|call| format!("call {}", &call[1])));
+        }
+    }
+    // A procedure that a function calls with its definer's rights is not even listed.
+    let is_listed = |name: &&String| bodies.iter().any(|(own, _)| own.to_lowercase() == **name);
+    let hidden = Vec::from_iter(names.iter().filter(|name| name.starts_with("call ") && !is_listed(name)));
+    bodies.extend(hidden.into_iter().map(|name| (name.clone(), String::new())));
     Ok(bodies)
 }
 

@@ -237,12 +237,18 @@ impl Engine for MySql {
 
     async fn stored_queries(&mut self, names: &[String]) -> DbResult<Vec<(String, String)>> {
         let list = names.iter().map(|name| self.dialect.text(name)).collect::<Vec<_>>().join(", ");
+        let is_near = |schema: &str| format!("({schema} = database() OR lower({schema}) IN ({list}))");
+        let name = "concat(if(routine_type = 'PROCEDURE', 'call ', ''), routine_name)";
+        // No server holds a function to its NO SQL, so that is believed only of one that is hidden.
         let sql = format!(
-        "SELECT table_name AS name, view_definition AS body FROM information_schema.views
-         WHERE lower(table_name) IN ({list}) AND table_schema NOT IN ('sys', 'mysql');
-         SELECT routine_name AS name, routine_definition AS body FROM information_schema.routines
-         WHERE lower(routine_name) IN ({list}) AND routine_schema <> 'sys' AND routine_type = 'FUNCTION' AND sql_data_access <> 'NO SQL'"
-    );
+            "SELECT table_name AS name, view_definition AS body FROM information_schema.views
+             WHERE lower(table_name) IN ({list}) AND table_schema NOT IN ('sys', 'mysql') AND {};
+             SELECT {name} AS name, routine_definition AS body FROM information_schema.routines
+             WHERE lower({name}) IN ({list}) AND routine_schema <> 'sys' AND {}
+                AND (sql_data_access <> 'NO SQL' OR routine_definition <> '')",
+            is_near("table_schema"),
+            is_near("routine_schema")
+        );
         let records = self.records(sql).await?;
         Ok(records.iter().map(|row| (row.text("name").to_owned(), row.text("body").to_owned())).collect())
     }

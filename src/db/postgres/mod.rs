@@ -193,10 +193,11 @@ impl Engine for Postgres {
         let sql = format!(
         "SELECT relname AS name, pg_get_viewdef(oid) AS body FROM pg_class WHERE relkind = 'v' AND lower(relname) IN ({list})
          UNION ALL SELECT proname, pg_get_functiondef(oid) FROM pg_proc
-         WHERE prokind = 'f' AND pronamespace <> 'pg_catalog'::regnamespace AND (lower(proname) IN ({list})
+         WHERE prokind IN ('f', 'p') AND pronamespace <> 'pg_catalog'::regnamespace AND (lower(proname) IN ({list})
             OR '.' || lower(proname) IN ({list}) AND EXISTS (SELECT FROM pg_type t WHERE t.oid = proargtypes[0] AND typtype IN ('c', 'p'))
-            OR oid IN (SELECT oprcode::oid FROM pg_operator WHERE oprname IN ({list}) AND oprname NOT IN
-                (SELECT oprname FROM pg_operator WHERE oprnamespace = 'pg_catalog'::regnamespace)))"
+            OR oid IN (SELECT oprcode::oid FROM pg_operator WHERE oprname IN ({list}) AND (oprname NOT IN
+                (SELECT oprname FROM pg_operator WHERE oprnamespace = 'pg_catalog'::regnamespace)
+                OR NOT EXISTS (SELECT FROM pg_depend WHERE objid = pg_operator.oid AND deptype = 'e'))))"
     );
         let records = self.records(&sql).await?;
         Ok(records.iter().map(|row| (row.text("name").to_owned(), row.text("body").to_owned())).collect())

@@ -124,6 +124,11 @@ impl Expression {
         self.0.windows(2).filter(|pair| pair[1].0 == Token::Symbol('(')).filter_map(|pair| pair[0].0.name())
     }
 
+    /// The names that stand before a dot.
+    pub fn qualifiers(&self) -> impl Iterator<Item = &str> {
+        self.0.windows(2).filter(|pair| pair[1].0 == Token::Symbol('.')).filter_map(|pair| pair[0].0.name())
+    }
+
     /// The calls that name no schema.
     pub fn bare_calls(&self) -> impl Iterator<Item = &str> {
         let is_bare = |at: usize| at == 0 || self.0[at - 1].0 != Token::Symbol('.');
