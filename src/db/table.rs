@@ -165,6 +165,22 @@ impl Column {
         collation.ends_with("_ci") || collation == "nocase" || self.declared.ends_with("citext")
     }
 
+    /// Why MySQL or MariaDB would read `filter` otherwise on a copy of this column's values, with the remedy.
+    pub fn quirk_in(&self, filter: &crate::model::Expression) -> Option<String> {
+        let name = &self.name;
+        // MariaDB's JSON is such text, with a check that no copy has.
+        let may_be_json =
+            self.kind == Kind::Json || self.declared == "longtext" && self.collation.as_deref() == Some("utf8mb4_bin");
+        if self.kind == Kind::Date && !self.nullable && filter.tests_for_null(name) {
+            return Some(format!(
+                "{name} IS NULL finds zero dates in the source, and not in the archive; write {name} = 0"
+            ));
+        }
+        (may_be_json && filter.nests_in_json(name)).then(|| {
+            format!("{name} may be JSON in the source, and is text in the archive; write JSON_EXTRACT({name}, '$')")
+        })
+    }
+
     pub fn is_odd_date(&self, value: &[u8]) -> bool {
         self.is_date() && crate::model::odd_date(value).is_some()
     }

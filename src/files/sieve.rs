@@ -26,6 +26,9 @@ pub struct Sieve {
 
 /// MySQL has no way to give a constant these types. As text or as a number they compare the same only in plain cases.
 fn check_comparable(column: &Column, expression: &Expression) -> Result<()> {
+    if let Some(quirk) = column.quirk_in(expression) {
+        refuse!("{quirk}");
+    }
     let constants = expression.constants_compared_with(&column.name);
     let all =
         |suits: fn(&str) -> bool| constants.as_ref().is_some_and(|constants| constants.iter().copied().all(suits));

@@ -324,6 +324,20 @@ fn mariadb_and_mysql84_routine_that_reads_the_table_is_refused_and_its_namesake_
 }
 
 #[test]
+fn mariadb_filter_that_counts_or_that_a_copy_would_read_otherwise_is_refused() {
+    let sql = r#"SET sql_mode = ''; CREATE TABLE t (id INT PRIMARY KEY, at DATETIME NOT NULL, j JSON);
+                 INSERT INTO t VALUES (1, 0, '1'), (2, '2020-01-01', '2')"#;
+    for scene in [Ends::mariadb().scene(sql), crate::changes::in_files(Ends::mariadb().scene(sql))] {
+        scene.archive("--where 'rownum() < 2'").exits(1).says("other rows each time");
+        scene.archive("--where '(@n := coalesce(@n, 0) + 1) < 2'").exits(1).says("other rows each time");
+        scene.archive("--where id>0").exits(0).moved(2);
+        erase(&scene, "at IS NULL").exits(1).says("write at = 0");
+        erase(&scene, "NOT json_contains(json_array(j), '1')").exits(1).says("JSON_EXTRACT(j");
+        scene.restore("--where \"at = 0 AND json_contains(json_array(json_extract(j, '$')), '1')\"").exits(0).moved(1);
+    }
+}
+
+#[test]
 fn postgres_filter_that_slides_by_a_rarer_way_is_refused() {
     let scene = thousand(Ends::postgres());
     scene.source.execute(

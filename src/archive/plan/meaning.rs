@@ -45,6 +45,9 @@ pub fn check_filter_on_archive(
                 archive.name
             );
         }
+        if let Some(quirk) = ours.quirk_in(expression).filter(|_| matches!(syntax, Syntax::MySql { .. })) {
+            refuse!("{quirk}");
+        }
         let starts = |a: &Column, b: &Column| b.declared.starts_with(a.declared.trim_end_matches(')'));
         let is_renumbered =
             [ours.kind, theirs.kind] == [Kind::Choice; 2] && !starts(ours, theirs) && !starts(theirs, ours);

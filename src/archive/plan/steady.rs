@@ -175,6 +175,11 @@ pub async fn fix_filter(db: &mut Db, request: &Request, changed: &[Changed<'_>])
     if let Some(call) = expression.random_call() {
         refuse!("{call}() picks other rows each time that the filter is checked; go by a column, as in id % 10 = 0");
     }
+    if expression.sets_variable() {
+        refuse!(
+            "a filter that sets a variable picks other rows each time that it is checked; to move only some, use max_rows"
+        );
+    }
     if let Some(cause) = reads_changed_rows(db, &expression, changed).await? {
         refuse!(
             "{cause}, so it could pick other rows as the run goes on. \

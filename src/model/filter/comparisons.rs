@@ -144,6 +144,11 @@ impl Expression {
         Vec::from_iter(tokens).windows(2).any(|pair| is_pair(pair[0], pair[1]) || is_pair(pair[1], pair[0]))
     }
 
+    pub fn tests_for_null(&self, column: &str) -> bool {
+        self.mentions(column)
+            .any(|(_, rest)| matches!(rest, [(is, _), (null, _), ..] if is.is("is") && null.is("null")))
+    }
+
     pub fn has_pipes(&self) -> bool {
         self.0.windows(2).any(|pair| pair.iter().all(|(token, _)| *token == Token::Symbol('|')))
     }

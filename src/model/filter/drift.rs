@@ -27,9 +27,26 @@ const CLOCK_CALLS: [&str; 8] = [
 ];
 /// SQLite's, which read the clock when they are given 'now' or nothing.
 const DATE_CALLS: [&str; 6] = ["date", "time", "datetime", "julianday", "unixepoch", "strftime"];
-const RANDOM_CALLS: [&str; 6] = ["rand", "random", "randomblob", "uuid", "uuid_short", "gen_random_uuid"];
+const RANDOM_CALLS: [&str; 7] = ["rownum", "rand", "random", "randomblob", "uuid", "uuid_short", "gen_random_uuid"];
 /// A subquery after one of these is a set of rows, and not one value.
 const TAKE_SETS: [&str; 6] = ["in", "exists", "any", "all", "some", "array"];
+/// With [`END_TABLE_LIST`], the words that follow a table's name and are no alias.
+const AFTER_TABLES: [&str; 14] = [
+    "join",
+    "straight_join",
+    "inner",
+    "left",
+    "right",
+    "full",
+    "cross",
+    "natural",
+    "on",
+    "using",
+    "force",
+    "use",
+    "ignore",
+    "partition",
+];
 const JOIN_SETS: [&str; 3] = ["union", "except", "intersect"];
 const END_TABLE_LIST: [&str; 9] =
     ["where", "group", "order", "having", "limit", "union", "except", "intersect", "select"];
@@ -147,6 +164,20 @@ impl Expression {
         self.calls().find(|name| RANDOM_CALLS.contains(name))
     }
 
+    /// Whether it has `@name :=`.
+    pub fn sets_variable(&self) -> bool {
+        self.0.windows(4).any(|four| {
+            [&four[0].0, &four[2].0, &four[3].0] == [&Token::Symbol('@'), &Token::Symbol(':'), &Token::Symbol('=')]
+        })
+    }
+
+    /// Whether the column is a value from which a document is built, where JSON is nested and text is quoted.
+    pub fn nests_in_json(&self, column: &str) -> bool {
+        let is_builder = |at: usize| at > 0 && is_any(&self.0[at - 1].0, &["json_array", "json_object"]);
+        let column = column.to_lowercase();
+        (0..self.0.len()).any(|at| self.0[at].0.name() == Some(&column) && is_builder(self.brackets_around(at).0))
+    }
+
     /// The innermost brackets around the token at `at`: where they open, and their tokens but for those in further ones.
     fn brackets_around(&self, at: usize) -> (usize, Vec<&Token>) {
         let depth_change =
@@ -173,10 +204,12 @@ impl Expression {
     pub fn reads_only_by(&self, table: &str, column: &str, parents: &[&str], parent_column: &str) -> bool {
         let is = |token: &Token, name: &str| token.name() == Some(&name.to_lowercase());
         let places = self.places_of_tables().into_iter().filter(|(_, _, name)| *name == table.to_lowercase());
-        // Whether `token` is the name at that place, or its alias.
+        // Whether `token` is the alias at that place, or else its name.
         let stands_for = |token: &Token, at: usize| {
-            let mut names = self.0[at..].iter().map(|(own, _)| own).filter(|own| !own.is("as")).take(2);
-            token.name().is_some() && names.any(|own| own.name() == token.name())
+            let next = self.0[at + 1..].iter().map(|(own, _)| own).find(|own| !own.is("as"));
+            let alias =
+                next.filter(|own| !is_any(own, &AFTER_TABLES) && !is_any(own, &END_TABLE_LIST)).and_then(Token::name);
+            token.name().is_some() && token.name() == alias.or(self.0[at].0.name())
         };
         let is_parent = |token: &Token| {
             let mut places = (0..self.0.len()).filter(|at| parents.iter().any(|parent| is(&self.0[*at].0, parent)));
@@ -213,14 +246,31 @@ impl Expression {
                     false
                 }
                 ([.., (asked, _), (word, _)], Some(listed)) => {
-                    word.is("in") && (asked.is("not") || is(asked, parent_column)) && is_own(listed)
+                    word.is("in")
+                        && (asked.is("not") || is(asked, parent_column))
+                        && is_own(listed)
+                        && listed
+                            .iter()
+                            .rev()
+                            .skip(1)
+                            .all(|token| token.name().is_some() || matches!(token, Token::Symbol('(' | '.')))
                 }
                 _ => false,
             };
             let mut conditions =
                 tokens.split(|token| is_any(token, &["where", "and", "on", "join", "limit", "group", "order"]));
-            !tokens.iter().any(|token| token.is("union"))
-                && (is_listed || !tokens.iter().any(|token| token.is("or")) && conditions.any(joins))
+            // Such a list has other rows once its first ones have gone.
+            let is_cut = tokens.iter().any(|token| is_any(token, &["limit", "offset", "fetch", "tablesample"]))
+                || tokens.windows(2).any(|pair| pair[0].is("distinct") && pair[1].is("on"));
+            let grouping = tokens.split(|token| token.is("group")).nth(1);
+            let is_by_parent = grouping.is_none_or(|rest| {
+                rest.split(|token| is_any(token, &["having", "order"]) || matches!(token, Token::Symbol(',' | ')')))
+                    .next()
+                    .is_some_and(is_own)
+            });
+            !tokens.iter().any(|token| is_any(token, &JOIN_SETS) || token.is("minus"))
+                && (is_listed && !is_cut && is_by_parent
+                    || !tokens.iter().any(|token| token.is("or")) && conditions.any(joins))
         };
         places.map(|(at, ..)| at).all(keeps_to_link)
     }
@@ -287,6 +337,15 @@ mod tests {
             ("id in (select a.t_id from k a join k b on a.c = b.c)", false),
             ("exists (select 1 from k join o on k.t_id = o.id where o.c = t.c)", false),
             ("exists (select 1 from k where k.t_id = k.id)", false),
+            ("not exists (select 1 from k join k r on r.replaces = k.id where k.t_id = t.id)", false),
+            ("exists (select 1 from k left join o on o.id = k.o where k.t_id = t.id limit 1)", true),
+            ("id in (select t_id from k order by id limit 5)", false),
+            ("id in (select t_id from k except select replaces from k)", false),
+            ("id in (select distinct on (sku) t_id from k)", false),
+            ("id in (select 1 + t_id from k)", false),
+            ("id in (select t_id from k group by sku)", false),
+            ("id in (select distinct k.t_id from k group by k.t_id having count(*) > 2)", true),
+            ("id in (select t_id from k group by t_id)", true),
             ("exists (select 1 from k where k.t_id = t.id + 1)", false),
             ("exists (select 1 from k where k.t_id = t.id or a = 1)", false),
             ("exists (select 1 from k where t_id = t.id) and p not in (select t_id from k)", false),

@@ -46,6 +46,13 @@ impl Reuse {
     }
 }
 
+/// On MySQL, IS NULL finds the zero dates of a column that allows no NULL.
+fn may_compare_otherwise(column: &Column) -> bool {
+    matches!(column.kind, Kind::Text | Kind::Choice | Kind::Json)
+        || column.sort_order.is_some()
+        || column.kind == Kind::Date && !column.nullable
+}
+
 impl ColumnNote {
     /// As much of the source's column as decides what a filter on it means.
     pub fn as_compared(&self) -> Option<Column> {
@@ -84,13 +91,12 @@ impl ColumnNote {
             declared: column.declared.clone(),
             attributes: column.attributes.clone(),
             labels: column.labels.clone(),
-            comparison: (matches!(column.kind, Kind::Text | Kind::Choice | Kind::Json) || column.sort_order.is_some())
-                .then(|| Comparison {
-                    kind: column.kind,
-                    charset: column.charset.clone(),
-                    collation: column.collation.clone(),
-                    sort_order: column.sort_order.clone(),
-                }),
+            comparison: may_compare_otherwise(column).then(|| Comparison {
+                kind: column.kind,
+                charset: column.charset.clone(),
+                collation: column.collation.clone(),
+                sort_order: column.sort_order.clone(),
+            }),
             // The partitions of one table share an archive, and need not share their numbers.
             number: if !table.is_partition { column.number } else { None },
         };
