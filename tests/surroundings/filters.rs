@@ -246,7 +246,9 @@ fn purge_archive(scene: &Scene, filter: &str) -> crate::support::Outcome {
 }
 
 fn erase(scene: &Scene, filter: &str) -> crate::support::Outcome {
-    scene.home.run(&format!("erase --yes --dest {} --table t --where \"{filter}\"", scene.urls[1]))
+    let [source, dest] = &scene.urls;
+    let judge = if dest.starts_with("file:") { format!("--source {source}") } else { String::new() };
+    scene.home.run(&format!("erase --yes --dest {dest} {judge} --table t --where \"{filter}\""))
 }
 
 #[test]
