@@ -71,7 +71,7 @@ fn other_tables_and_a_rows_own_children_may_be_read(ends: Ends) {
 }
 
 #[test]
-fn mysql84_mariadb_and_postgres_subqueries_keep_their_digits_and_their_collation() {
+fn mysql84_mariadb_postgres_and_sqlite_subqueries_keep_their_type_and_their_collation() {
     let mut cases = [Ends::mysql84(), Ends::mariadb()]
         .map(|ends| {
             (
@@ -83,15 +83,28 @@ fn mysql84_mariadb_and_postgres_subqueries_keep_their_digits_and_their_collation
             )
         })
         .to_vec();
+    for ends in [Ends::mysql84(), Ends::mariadb()] {
+        let rate = "DOUBLE); INSERT INTO k VALUES (1.1)";
+        cases.push((ends, "INT", "(1, 100), (2, 1)", rate, "v * (select v from k) <= 110"));
+        let (rows, fine) = ("(1, 1), (2, 2)", "DECIMAL(30, 20)); INSERT INTO k VALUES (1.00000000000000000001)");
+        cases.push((ends, "INT", rows, fine, "v < (select v from k)"));
+    }
+    for other in
+        ["INT); INSERT INTO k VALUES (500)", "BLOB); INSERT INTO k VALUES (500)", "TEXT); INSERT INTO k VALUES (500)"]
+    {
+        for filter in ["v <= (select v from k)", "v + 0 <= (select v from k)", "v > (select max(v) from k)"] {
+            cases.push((Ends::sqlite(), "TEXT", "(1, '1000'), (2, '60'), (3, '500')", other, filter));
+        }
+    }
     let icu = "TEXT COLLATE \"en-x-icu\"); INSERT INTO k VALUES ('m')";
     cases.push((Ends::postgres(), "TEXT", "(1, 'Young'), (2, 'adams')", icu, "v < (select max(v) from k)"));
     for (ends, kind, rows, other, filter) in cases {
         let scene = ends.scene(&format!(
             "CREATE TABLE t (id INT PRIMARY KEY, v {kind}); INSERT INTO t VALUES {rows}; CREATE TABLE k (v {other}"
         ));
-        let kept = scene.source.rows(&format!("SELECT id FROM t WHERE NOT ({filter})"));
+        let kept = scene.source.rows(&format!("SELECT id FROM t WHERE NOT ({filter}) ORDER BY id"));
         scene.home.run(&scene.line("purge", &format!("--where '{filter}'"))).exits(0);
-        assert_eq!(scene.source.rows("SELECT id FROM t"), kept, "{ends:?}");
+        assert_eq!(scene.source.rows("SELECT id FROM t ORDER BY id"), kept, "{ends:?} {other} {filter}");
     }
 }
 

@@ -8,13 +8,17 @@ impl MySql {
     /// collation.
     pub(super) async fn constant_of(&mut self, expression: &str) -> DbResult<Option<String>> {
         let sql = format!(
-            "SELECT x AS value, COERCIBILITY(x) = 5 AND x = CONCAT(x) AS is_exact FROM (SELECT {expression} AS x LIMIT 1) answer"
+            "SELECT x AS value, COERCIBILITY(x) = 5 AND x = CONCAT(x) AS is_exact,
+                x * 0 + 1 + 0.00000000000000000001 = 1 AS is_double FROM (SELECT {expression} AS x LIMIT 1) answer"
         );
         let answer = self.record(sql).await?;
         let Some(value) = answer.get("value") else { return Ok(Some("NULL".to_owned())) };
         let is_plain = value.bytes().all(|byte| byte.is_ascii_digit() || b"-+.:e ".contains(&byte));
         if answer.number("is_exact") != 1 || !is_plain {
             return Ok(None);
+        }
+        if answer.number("is_double") == 1 && value.parse::<f64>().is_ok() {
+            return Ok(Some(format!("({value}{})", if value.contains('e') { "" } else { "e0" })));
         }
         // MySQL compares an average by more decimals than it shows.
         if value.contains('.') && value.parse::<f64>().is_ok() {

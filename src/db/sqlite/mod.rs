@@ -1,6 +1,7 @@
 //! SQLite files. A write transaction locks the whole file, so it has every row's lock.
 
 mod catalog;
+mod constants;
 mod ddl;
 mod dialect;
 mod footprint;
@@ -21,7 +22,7 @@ use super::{
     Ancestry, Column, Cutoff, DbError, DbResult, Dialect, Engine, Failure, ForeignKey, Index, Lag, Layout, Lineage,
     Options, Privilege, Reference, Server, Sink, Table, TableFacts, TableName, TriggerEvent,
 };
-use crate::model::{Age, Expression, Footprint, Moment, Syntax};
+use crate::model::{Age, Footprint, Moment};
 use crate::store::{make_folder, open_to_append};
 use dialect::SqliteDialect;
 
@@ -270,14 +271,7 @@ impl Engine for Sqlite {
     }
 
     async fn constant(&mut self, expression: &str) -> DbResult<Option<String>> {
-        let mut constant = None;
-        let literal = |value: &[u8]| format!("({})", SqliteDialect.literal(&super::Field::default(), value));
-        let Ok(expression) = Expression::parse(expression, Syntax::Sqlite) else { return Ok(None) };
-        self.run(format!("SELECT {}", expression.with_names_in_backticks()), &mut |cells| {
-            constant = Some(cells[0].map_or("NULL".to_owned(), literal))
-        })
-        .await?;
-        Ok(constant)
+        self.constant_of(expression).await
     }
 
     async fn ancestry(&mut self) -> DbResult<Ancestry> {
