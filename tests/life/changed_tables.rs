@@ -58,7 +58,7 @@ fn mariadb_an_erasure_takes_no_text_for_a_number_and_no_other_spelling() {
         archive.take("");
         let erase = |filter: &str| archive.home.run(&archive.filtered("erase --yes", filter));
         erase("v = 77").exits(1).says("write '77'");
-        erase("v + 0 = 77 AND binary v <> ''").exits(1).says("the server warns");
+        erase("lower(v) + 0 = 77").exits(1).says("the server warns");
         erase("v = 'bob'").exits(if archive.kind == Kind::Files { 0 } else { 1 });
         erase("v COLLATE utf8mb4_bin = 'bob'").exits(0);
         assert_eq!(archive.ids("t")[..3], [1, 2, 4]);
