@@ -68,6 +68,23 @@ fn after_a_crash_at_any_stage_each_row_is_in_one_place(setup: Setup) {
     }
 }
 
+fn the_ledger_counts_each_row_once_wherever_a_run_is_killed(setup: Setup) {
+    let in_run = |stage| vec![stage];
+    let in_recovery = |first| ["counting", "counted"].map(|stage| vec![first, stage]);
+    let crashes = |committed| ["counting", "counted"].map(in_run).into_iter().chain(in_recovery(committed));
+    for (archiving, restoring) in crashes("deleted").zip(crashes("written")) {
+        let archive = setup.archive(THREE_ROWS);
+        for (verb, stages) in [("archive", archiving), ("restore", restoring)] {
+            stages.iter().for_each(|stage| archive.crash_at(stage, verb, DUE));
+            archive.archive("--where 1=0").exits(0);
+            archive.is_sound();
+            let ledger = archive.home.run("ledger --json").json();
+            let own = ledger.as_array().unwrap().iter().filter(|entry| entry["action"] == verb);
+            assert_eq!(own.map(|entry| entry["rows"].as_u64().unwrap()).sum::<u64>(), 2, "{verb} at {stages:?}");
+        }
+    }
+}
+
 fn a_row_that_changes_after_a_crash_before_its_mark_is_no_doubt(setup: Setup) {
     let archive = setup.archive(THREE_ROWS);
     archive.crash_at("verified", "archive", DUE);
@@ -103,6 +120,7 @@ scenarios!([mariadb_bucket, postgres_folder, sqlite_folder]: [
     a_row_that_changes_is_filed_with_its_last_value_or_not_at_all,
     a_row_that_something_else_deletes_is_kept_and_listed,
     after_a_crash_at_any_stage_each_row_is_in_one_place,
+    the_ledger_counts_each_row_once_wherever_a_run_is_killed,
     a_row_that_changes_after_a_crash_before_its_mark_is_no_doubt,
     a_key_that_is_used_again_after_a_crash_keeps_both_rows,
     a_family_is_filed_or_stays_whole,

@@ -121,7 +121,7 @@ impl Settler for AsideSettler {
                 &keys,
             )?;
         }
-        moving.count_moved(&self.from.db, &self.from.layouts, &deletion.moved)?;
+        moving.count_moved(deletion.entry, &self.from, &deletion.moved)?;
         deletion.entry.map_or(Ok(()), |entry| moving.journal(|journal| journal.close(entry)))
     }
 

@@ -39,7 +39,7 @@ impl Moved {
             (Some(keys), Some((files, step))) => files.add_restored(*step, work.run, keys)?,
             _ => {}
         }
-        moving.count(self.rows, self.tallies)?;
+        moving.count(self.entry, self.rows, self.tallies)?;
         self.entry.map_or(Ok(()), |entry| moving.journal(|journal| journal.close(entry)))
     }
 }

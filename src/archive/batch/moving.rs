@@ -12,9 +12,9 @@ use crate::archive::journal::Journal;
 use crate::archive::ledger::Tallies;
 use crate::archive::plan::Trial;
 use crate::archive::throttle::{CAUTIOUS_ROWS_PER_SECOND, Pace};
-use crate::archive::{End, Family, Request};
+use crate::archive::{End, Family, Request, gates};
 use crate::db::{Db, Key, Layout, Row, has_loops};
-use crate::model::{Limits, Span, UnmovedReason, UnmovedRow, Wait};
+use crate::model::{LedgerEntry, Limits, Span, UnmovedReason, UnmovedRow, Wait};
 use crate::work::{Stop, Waiter, Work};
 
 /// The rest go to the run's list only.
@@ -253,19 +253,28 @@ impl Moving {
         }
     }
 
-    /// Counts families that have moved, for the run and for the ledger. `layouts` are those of their rows.
-    pub fn count_moved(&self, db: &Db, layouts: &[Layout], families: &[&Family]) -> Result<()> {
+    /// Counts families that have moved, for the run and for the ledger. `end` has the layouts of their rows.
+    pub fn count_moved(&self, entry: Option<u64>, end: &End, families: &[&Family]) -> Result<()> {
         let mut tallies = self.state().tallies.clone();
-        tallies.add(&self.work, &self.request, db, layouts, families);
-        self.count(families.iter().map(|family| family.parts.len() as u64).sum(), tallies)
+        tallies.add(&self.work, &self.request, &end.db, &end.layouts, families);
+        self.count(entry, families.iter().map(|family| family.parts.len() as u64).sum(), tallies)
     }
 
     /// `tallies` have the `rows` already.
-    pub fn count(&self, rows: u64, tallies: Tallies) -> Result<()> {
+    pub fn count(&self, entry: Option<u64>, rows: u64, tallies: Tallies) -> Result<()> {
         self.work.meter.counters().moved += rows;
-        let saved = if rows > 0 { tallies.save(&self.work) } else { Ok(()) };
+        let saved = if rows > 0 { self.save_count(entry, tallies.entries()) } else { Ok(()) };
         self.state().tallies = tallies;
         saved
+    }
+
+    /// The journal hears of it first, since a kill can come before its entry is closed.
+    pub fn save_count(&self, entry: Option<u64>, counted: Vec<LedgerEntry>) -> Result<()> {
+        entry.map_or(Ok(()), |entry| self.journal(|journal| journal.count(entry, counted.clone())))?;
+        gates::pass_in_place("counting");
+        self.work.store.home.save_pending(&counted)?;
+        gates::pass_in_place("counted");
+        Ok(())
     }
 
     pub fn report(&self, end: &End, problems: &[Problem]) -> Result<()> {

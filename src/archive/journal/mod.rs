@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::db::{Boot, Key, PackedKeys, Server, Slot, TableName};
-use crate::model::{Period, fingerprint};
+use crate::model::{LedgerEntry, Period, fingerprint};
 use crate::store::{Home, if_present, is_locked, open_to_append, replace_file};
 
 pub use checksums::{Checksums, checksum};
@@ -92,6 +92,9 @@ pub struct Entry {
     /// Where the deletes went to a server that does not flush at each commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lazy_boot: Option<Boot>,
+    /// The ledger's entries, with this batch's rows. Recovery saves these again, so that no row counts twice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counted: Vec<LedgerEntry>,
 }
 
 /// How much of a partition that is set aside has its copy. It outlives the entries, until that table is dropped.
@@ -152,6 +155,7 @@ enum Record {
     Lazy(u64, Boot),
     /// With the entry that it marks, and its keys.
     Pass(Option<(u64, PackedKeys)>, Passed),
+    Count(u64, Vec<LedgerEntry>),
     Close(u64),
 }
 
@@ -291,6 +295,7 @@ impl Journal {
                 mark.into_iter().for_each(|(id, keys)| self.entries.entry(id).or_default().marks.push(vec![keys]));
                 self.passed = Some(passed);
             }
+            Record::Count(id, counted) => self.entries.entry(id).or_default().counted = counted,
             Record::Close(id) => drop(self.entries.remove(&id)),
         }
     }
@@ -394,6 +399,11 @@ impl Journal {
     /// Needs no fsync: without it recovery goes by the rows.
     pub fn confirm_removal(&mut self, id: u64) -> Result<()> {
         self.append(Record::Committed(id), false)
+    }
+
+    /// Needs no fsync: the ledger's entries get none either.
+    pub fn count(&mut self, id: u64, counted: Vec<LedgerEntry>) -> Result<()> {
+        self.append(Record::Count(id, counted), false)
     }
 
     /// Needs no fsync of its own: the next entry's covers it, and settling twice is harmless.

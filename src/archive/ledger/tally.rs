@@ -99,10 +99,6 @@ impl Tallies {
         self.0.iter().map(|tally| LedgerEntry { at: now, ..tally.entry.clone() }).collect()
     }
 
-    pub fn save(&self, work: &Work) -> Result<()> {
-        work.store.home.save_pending(&self.entries())
-    }
-
     /// `layouts` are those of the families' rows.
     pub fn add(&mut self, work: &Work, request: &Request, db: &Db, layouts: &[Layout], families: &[&Family]) {
         if families.is_empty() {
@@ -150,14 +146,14 @@ impl Tallies {
     /// For a partition that is dropped unread.
     pub fn dropped(mut self, work: &Work, rows: u64, bytes: u64) -> Result<()> {
         self.0.iter_mut().for_each(|Tally { entry, .. }| (entry.rows, entry.bytes) = (rows, bytes));
-        self.save(work)
+        work.store.home.save_pending(&self.entries())
     }
 
     /// Credits an interrupted run with the rows of each table that its last batch turns out to have moved. Only their keys are known.
-    pub fn recovered(mut self, work: &Work, (run, direction): (i64, Direction), rows: &[u64]) -> Result<()> {
+    pub fn recovered(mut self, (run, direction): (i64, Direction), rows: &[u64]) -> Vec<LedgerEntry> {
         for (Tally { entry, .. }, rows) in self.0.iter_mut().zip(rows) {
             (entry.run, entry.action, entry.rows, entry.filter) = (Some(run), direction.into(), *rows, None);
         }
-        if rows.iter().any(|rows| *rows > 0) { self.save(work) } else { Ok(()) }
+        self.entries()
     }
 }

@@ -94,8 +94,11 @@ pub fn rows_by_table<'f>(families: impl Iterator<Item = &'f Family>) -> Vec<u64>
 }
 
 /// Counts the rows of each of the journal's tables that an entry turns out to have moved.
-pub fn credit(moving: &Moving, entry: &Entry, rows: &[u64]) -> Result<()> {
+pub fn credit(moving: &Moving, (id, entry): (u64, &Entry), rows: &[u64]) -> Result<()> {
     let Moving { work, request, .. } = moving;
+    if !entry.counted.is_empty() || rows.iter().all(|rows| *rows == 0) {
+        return work.store.home.save_pending(&entry.counted);
+    }
     if (entry.run, entry.step) == (work.run, work.step) {
         work.meter.counters().moved += rows.iter().sum::<u64>();
     }
@@ -103,18 +106,24 @@ pub fn credit(moving: &Moving, entry: &Entry, rows: &[u64]) -> Result<()> {
     let mut request = request.clone();
     request.selection.period = entry.period;
     let direction = if entry.restore { Direction::Restore } else { Direction::Archive };
-    Tallies::new(work, &request, &tables, None).recovered(work, (entry.run, direction), rows)
+    moving.save_count(Some(id), Tallies::new(work, &request, &tables, None).recovered((entry.run, direction), rows))
 }
 
 /// Credits an entry's run with the `moved` rows of each table, whose root keys are `roots`.
-pub fn account(moving: &Moving, entry: &Entry, roots: Vec<&Key>, moved: &[u64], withdrawn: u64) -> Result<()> {
+pub fn account(
+    moving: &Moving,
+    (id, entry): (u64, &Entry),
+    roots: Vec<&Key>,
+    moved: &[u64],
+    withdrawn: u64,
+) -> Result<()> {
     let work = &moving.work;
     work.tell(LogEvent::Recovered { run: entry.run, moved: moved.iter().sum(), withdrawn });
     if !entry.restore && !roots.is_empty() {
         let files = work.store.home.run(entry.run).of_shard(entry.shard.as_ref());
         files.add_moved_in(entry.period, entry.step, &PackedKeys::pack(roots))?;
     }
-    credit(moving, entry, moved)
+    credit(moving, (id, entry), moved)
 }
 
 /// Gives up entries that the dest `identity` knows nothing of, unless they belong to another dest.

@@ -100,7 +100,7 @@ async fn examine(
     let Some(entry) = entry else { return Ok(()) };
     let rows = rows_by_table(moved.iter().copied());
     let withdrawn = (notes.withdrawn.len() - withdrawn_earlier.len()) as u64;
-    account(moving, entry, moved.iter().map(|family| family.key()).collect(), &rows, withdrawn)?;
+    account(moving, (id, entry), moved.iter().map(|family| family.key()).collect(), &rows, withdrawn)?;
     moving.journal(|journal| journal.close(id))
 }
 

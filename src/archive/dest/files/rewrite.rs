@@ -184,7 +184,8 @@ async fn examine(
     moving.report(production, &problems)?;
     let arrived = found.iter().filter(|(ordinal, _)| restored.len() > marked && restored.contains(ordinal));
     let rows = rows_by_table(arrived.map(|(_, family)| family));
-    entries.values().next().map_or(Ok(()), |entry| credit(moving, entry, &rows))?;
+    // Batches do not overlap, so only the last can be unmarked.
+    entries.last_key_value().map_or(Ok(()), |(id, entry)| credit(moving, (*id, entry), &rows))?;
     Ok(restored)
 }
 

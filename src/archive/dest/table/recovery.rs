@@ -101,7 +101,7 @@ pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, r
         if entry.step != CARRIED_OVER {
             let withdrawn = spare.iter().map(|keys| keys.len() as u64).sum();
             let moved = &Vec::from_iter(gone.iter().map(|keys| keys.len() as u64));
-            account(moving, &entry, Vec::from_iter(&gone[0]), moved, if entry.restore { 0 } else { withdrawn })?;
+            account(moving, (id, &entry), Vec::from_iter(&gone[0]), moved, if entry.restore { 0 } else { withdrawn })?;
         }
         // What is left of the entry goes on record before the entry itself is closed.
         moving.journal(|journal| {
