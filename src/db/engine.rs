@@ -309,6 +309,10 @@ pub trait Dialect: Send + Sync {
     fn rejects_odd_dates(&self) -> bool {
         false
     }
+    /// Whether a number or a time that is compared with a date column becomes a date only if it is a constant.
+    fn takes_constants_for_dates(&self) -> bool {
+        false
+    }
     /// The field as an index orders it.
     fn in_index_order(&self, column: &Column) -> Field;
     /// A value without its type tag.

@@ -151,6 +151,12 @@ impl Db {
         Ok(None)
     }
 
+    /// On MySQL, where names need the time zone tables.
+    pub async fn knows_zone(&mut self, zone: &str) -> DbResult<bool> {
+        let zone = self.engine.dialect().text(zone);
+        Ok(self.texts(format!("SELECT CONVERT_TZ('2020-01-01', '+00:00', {zone}) IS NOT NULL")).await? == [["1"]])
+    }
+
     /// Has the server parse the filter and resolve its names, reading no row.
     pub async fn try_filter(&mut self, table: &Table, filter: &Filter) -> DbResult<()> {
         let from = self.engine.dialect().table(&table.name);

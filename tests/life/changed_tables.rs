@@ -112,6 +112,22 @@ fn mariadb_children_do_not_change_parents_when_their_key_points_elsewhere() {
 }
 
 #[test]
+fn postgres_a_child_that_has_another_parent_now_does_not_join_its_old_archive_alone() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1); CREATE TABLE u (id INT PRIMARY KEY); INSERT INTO u VALUES (1);
+         CREATE TABLE c (id INT PRIMARY KEY, p INT CONSTRAINT up REFERENCES t); INSERT INTO c VALUES (1, 1)",
+    );
+    scene.archive("--where 'id > 0' --with-children").exits(0);
+    scene
+        .source
+        .execute("ALTER TABLE c DROP CONSTRAINT up, ADD FOREIGN KEY (p) REFERENCES u; INSERT INTO c VALUES (2, 1)");
+    let alone = format!("archive {} --table c --where id=2 --yes", scene.ends());
+    scene.home.run(&alone).exits(1).says("wrong parents");
+    scene.home.run(&format!("{alone} --dest-table c_of_u")).exits(0);
+    assert_eq!([scene.dest.table("c"), scene.dest.table("c_of_u")], ["1|1", "2|1"]);
+}
+
+#[test]
 fn postgres_an_erasure_reads_a_time_in_the_sources_zone() {
     let source = PrivateServer::start("postgres", &["--timezone=Asia/Tokyo"], &[]);
     let scene = Ends(Some([source.server, Server::postgres()[0]])).scene(

@@ -20,6 +20,7 @@ macro_rules! scenarios {
 }
 
 mod archive;
+mod as_source;
 mod changed_tables;
 mod checking;
 mod erasing;

@@ -62,3 +62,23 @@ fn mariadb_filter_follows_rounding_and_refuses_what_oracle_mode_would_change() {
     scene.refuses("--where 'v || NULL IS NULL'", "oracle_schema.concat()");
     scene.archive("--where \"oracle_schema.replace(v, 'y', NULL) = 'a'\"").exits(0).moved(1);
 }
+
+#[test]
+fn mysql84_makes_no_date_of_a_number_that_the_clock_or_a_subquery_gives() {
+    let scene = Ends::mysql84().scene(
+        "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME, day DATE, y YEAR, n INT); CREATE TABLE settings (n INT, hour TIME);
+         INSERT INTO t VALUES (1, '2020-01-01', '2020-01-01', 2020, 20200101); INSERT INTO settings VALUES (20210101, '12:00')",
+    );
+    for filter in [
+        "at < curdate() - 1",
+        "id = 0 OR (curdate() + 0 > t.at)",
+        "at BETWEEN '2001-01-01' AND (SELECT n FROM settings)",
+        "at < (SELECT hour FROM settings)",
+        "y < (SELECT n % 100 + 20 FROM settings)",
+    ] {
+        scene.refuses(&format!("--where \"{filter}\""), "may or may not take for a date");
+    }
+    let plain = "at < curdate() - INTERVAL 1 DAY AND at < 20210101 AND day < (SELECT n FROM settings) \
+        AND y < year(now()) - 1 AND n < curdate() + 0 AND to_days(at) < to_days(now()) - 1 AND to_days(now()) > to_days(at)";
+    scene.archive(&format!("--where '{plain}'")).exits(0).moved(1);
+}

@@ -63,7 +63,7 @@ async fn due(db: &mut Db, table: &Table, request: &Request, per: Per, cutoff: &C
 /// A value that the filter reads must be the same for each of the run's tables.
 pub async fn fix_for_all_tables(db: &mut Db, table: &Table, request: &Request) -> Result<Option<Expression>> {
     prepare_for_filter(db, &db.server().clone(), table, request).await?;
-    fix_filter(db, request, &[]).await
+    fix_filter(db, table, request, &[]).await
 }
 
 impl Calendar {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::civil::DateTime;
 
 use crate::archive::plan::legal_hold;
-use crate::archive::plan::{Member, Plan, Verdict, asides_of, build_filter, minimum_age, survey};
+use crate::archive::plan::{Member, Plan, Verdict, asides_of, build_filter, cutoff_for, minimum_age, survey};
 use crate::archive::ranges::{running_out, shown};
 use crate::archive::{Request, Search, find_replicas, rowwise};
 use crate::db::{Cutoff, Db, Filter, Partition, Partitioning, TriggerEvent};
@@ -55,7 +55,7 @@ impl Survey {
                 format!("{format:?}").to_lowercase()
             );
         }
-        let cutoff = cutoff.cloned().unwrap_or(db.engine.cutoff(*age).await?);
+        let cutoff = cutoff.cloned().unwrap_or(cutoff_for(db, table, request, *age).await?);
         let mut filter = build_filter(db, table, request, Some(&cutoff), None).await?;
         let by_age = filter.sql.clone();
         minimum_age::enforce(

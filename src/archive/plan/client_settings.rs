@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::records::shape_of;
+use super::as_source::{as_its_source, purges_archive};
 use crate::archive::Request;
-use crate::db::{ClientSpelling, Column, Db, DbError, Failure, Kind, Server, Table};
-use crate::model::{Direction, Expression, refuse};
+use crate::db::{ClientSpelling, Column, Db, Kind, Server, Table};
+use crate::model::{Expression, refuse};
 
 /// The functions that MariaDB's ORACLE mode replaces.
 const ORACLE_CALLS: [&str; 12] = [
@@ -102,33 +102,6 @@ fn looks_for_odd_dates(expression: &Expression, table: &Table) -> bool {
         && expression.calls_only_the_clock()
         && expression.tables_read().is_empty()
         && table.columns.iter().all(stays_as_it_is)
-}
-
-/// An archive's server, with the zone and the date order in which its source would read `filter`.
-pub async fn as_its_source(db: &mut Db, server: &Server, archive: &Table, filter: &str) -> Result<Server> {
-    let mut reader = server.clone();
-    let Some(shape) = shape_of(db, &archive.name).await?.filter(|_| !server.has_client_overrides) else {
-        return Ok(reader);
-    };
-    let is_named = |column: &Column| filter.to_lowercase().contains(&column.name.to_lowercase());
-    if archive.columns.iter().any(|column| column.kind == Kind::Timestamp && is_named(column)) {
-        reader.client_zone = shape.zone.unwrap_or(reader.client_zone);
-    }
-    reader.client_mode = shape.date_order.unwrap_or(reader.client_mode);
-    Ok(reader)
-}
-
-pub async fn purges_archive(db: &mut Db, table: &Table, request: &Request) -> Result<bool> {
-    if request.direction != Direction::Purge || table.own_mark.is_some() {
-        return Ok(request.direction == Direction::Purge);
-    }
-    match shape_of(db, &table.name).await {
-        // The notes are of other tables, to which this account has no rights.
-        Err(error) if error.downcast_ref::<DbError>().is_some_and(|cause| cause.failure == Failure::Denied) => {
-            Ok(false)
-        }
-        shape => Ok(shape?.is_some()),
-    }
 }
 
 /// Readies a connection to evaluate the user's filter as their own client would on `server`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::client_settings::purges_archive;
+use super::as_source::{cutoff_for, purges_archive};
 use super::namesakes::refuse_namesakes;
 use super::{
     Changed, Member, Plan, Record, Subject, archive_ddl, build_filter, check_bare_names, check_filter_on_archive,
@@ -159,7 +159,7 @@ pub async fn inspect_tables(
     if plan.cutoff.is_none()
         && let Some((_, age)) = &request.selection.age
     {
-        plan.cutoff = Some(production.engine.cutoff(*age).await?);
+        plan.cutoff = Some(cutoff_for(production, &members[0].production, request, *age).await?);
     }
     note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
     let is_one_server = match archive.as_deref_mut() {
@@ -199,7 +199,7 @@ pub async fn inspect_tables(
                 members.iter().map(|one| if request.is_restore() { &one.production.name } else { &one.archive_name });
             changed.extend(filled.map(|name| (name, None)));
         }
-        expression = fix_filter(db, request, &changed).await?;
+        expression = fix_filter(db, table, request, &changed).await?;
         if let Some(expression) = expression.as_ref().filter(|_| request.is_restore()) {
             check_filter_on_archive(expression, db.engine.dialect().syntax(), &members[0].production, table)?;
             super::meaning::check_lookalikes(db, expression, &members[0].production, table).await?;

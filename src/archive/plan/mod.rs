@@ -1,5 +1,6 @@
 //! Before any row moves: finds the tables, builds the filter, and checks that the move is safe.
 
+mod as_source;
 mod asides;
 pub mod checks;
 mod client_settings;
@@ -24,9 +25,10 @@ pub mod survey;
 mod tree;
 mod trial;
 
+pub use as_source::{as_its_source, cutoff_for};
 pub use asides::{aside_stem, asides_of};
 pub use checks::{Subject, Verdict, mismatch};
-pub use client_settings::{as_its_source, prepare_for_filter};
+pub use client_settings::prepare_for_filter;
 pub use ddl::archive_ddl;
 pub use drift::check_names_and_drift;
 pub use due::{add_age, build_filter};

@@ -39,6 +39,36 @@ async fn fix_values(db: &mut Db, expression: &mut Expression) -> Result<()> {
     Ok(())
 }
 
+/// MySQL makes a date of the constant that stands for `curdate() - 1`, but compares the expression itself as a number.
+async fn check_fixed_dates(db: &mut Db, table: &Table, [typed, fixed]: [&Expression; 2]) -> Result<()> {
+    if !db.engine.dialect().takes_constants_for_dates() {
+        return Ok(());
+    }
+    for column in table.columns.iter().filter(|column| column.is_date() || column.declared.starts_with("year")) {
+        let (name, unchanged) = (&column.name, typed.operands_of(&column.name));
+        let digits = match column.declared.split('(').next() {
+            Some("year") => 4,
+            Some("date") => 8,
+            _ => 14,
+        };
+        for operand in fixed.operands_of(name).iter().filter(|operand| !unchanged.contains(operand)) {
+            let value = match db.engine.constant(operand).await {
+                Err(error) if matches!(error.failure, Failure::Lost | Failure::Busy) => return Err(error.into()),
+                value => value.ok().flatten().unwrap_or_default(),
+            };
+            let whole = value.strip_prefix('(').and_then(|number| number.split(['.', 'e', ')']).next());
+            if value.starts_with("TIME '") || whole.is_some_and(|whole| whole.len() != digits && whole != "0") {
+                refuse!(
+                    "the filter compares {name}, a {}, with {value}, which this server may or may not take for a date; \
+                     count with INTERVAL, as in CURDATE() - INTERVAL 1 DAY, or CAST the value to that type",
+                    column.declared
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
 /// How the filter reads one of `changed`, if it does.
 async fn reads_changed_rows(db: &mut Db, expression: &Expression, changed: &[Changed<'_>]) -> Result<Option<String>> {
     let Some((root, _)) = changed.first() else { return Ok(None) };
@@ -157,7 +187,12 @@ async fn stored_bodies(db: &mut Db, expression: &Expression) -> Result<Vec<(Stri
 }
 
 /// The request's `where` as the whole run will use it. `db` is readied for filters.
-pub async fn fix_filter(db: &mut Db, request: &Request, changed: &[Changed<'_>]) -> Result<Option<Expression>> {
+pub async fn fix_filter(
+    db: &mut Db,
+    table: &Table,
+    request: &Request,
+    changed: &[Changed<'_>],
+) -> Result<Option<Expression>> {
     let Some(text) = &request.selection.filter else { return Ok(None) };
     let expression = match request.selection.fixed_filter.clone() {
         Some(fixed) => fixed,
@@ -168,7 +203,9 @@ pub async fn fix_filter(db: &mut Db, request: &Request, changed: &[Changed<'_>])
                 refuse!("{name}, which the filter uses, changes data, and a filter is run many times, even for a plan");
             }
             check_selected_names(db, &parsed).await?;
+            let typed = parsed.clone();
             fix_values(db, &mut parsed).await?;
+            check_fixed_dates(db, table, [&typed, &parsed]).await?;
             parsed
         }
     };

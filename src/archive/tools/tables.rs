@@ -114,7 +114,7 @@ pub async fn read_filter(
     let reader = as_its_source(db, &db.server().clone(), table, text.unwrap_or_default()).await?;
     prepare_for_filter(db, &reader, table, &request).await?;
     let changed: Vec<Changed<'_>> = changed.iter().flat_map(|table| with_kin(table, None)).collect();
-    let expression = fix_filter(db, &request, &changed).await?;
+    let expression = fix_filter(db, table, &request, &changed).await?;
     let filter = build_filter(db, table, &request, None, expression.as_ref()).await;
     let filter = filter.with_context(|| table.name.to_string())?;
     if let Some(expression) = &expression {

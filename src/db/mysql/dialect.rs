@@ -18,6 +18,7 @@ pub struct MySqlDialect {
     /// The session's zone is the server's default rather than UTC.
     pub in_client_zone: bool,
     pub plain_backslashes: bool,
+    pub ansi_quotes: bool,
     /// The session makes dates as the client's SQL mode has it.
     pub checks_dates: bool,
     /// The session's zone has changed its offset at some time.
@@ -67,7 +68,7 @@ impl MySqlDialect {
 
 impl Dialect for MySqlDialect {
     fn syntax(&self) -> Syntax {
-        Syntax::MySql { backslash_escapes: !self.plain_backslashes }
+        Syntax::MySql { backslash_escapes: !self.plain_backslashes, ansi_quotes: self.ansi_quotes }
     }
 
     fn begin(&self) -> &'static str {
@@ -200,6 +201,10 @@ impl Dialect for MySqlDialect {
 
     fn can_list(&self, field: &Field) -> bool {
         !(self.in_client_zone && field.column.kind == Kind::Timestamp)
+    }
+
+    fn takes_constants_for_dates(&self) -> bool {
+        self.flavor != Flavor::MariaDb
     }
 
     /// MariaDB compares a column with any such literal, whatever the mode.

@@ -28,15 +28,13 @@ const SYNTAX_ERROR: u16 = 1064;
 /// The server ends a silent session after this long, and so frees the locks of a run that it cannot hear.
 const IDLE_SECONDS: u32 = 60;
 /// The parts of the server's default SQL mode that change what a filter means.
-const FILTER_MODES: [&str; 8] = [
+const FILTER_MODES: [&str; 6] = [
     "ANSI_QUOTES",
     "PIPES_AS_CONCAT",
     "NO_BACKSLASH_ESCAPES",
     "HIGH_NOT_PRECEDENCE",
     "NO_UNSIGNED_SUBTRACTION",
     "REAL_AS_FLOAT",
-    "TIME_TRUNCATE_FRACTIONAL",
-    "TIME_ROUND_FRACTIONAL",
 ];
 /// Those that say which texts and numbers make a date.
 const DATE_MODES: [&str; 3] = ["NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES"];
@@ -267,12 +265,19 @@ impl MySql {
         let Some(client_mode) = &self.filter_mode else { return Ok(()) };
         // TiDB is untested.
         let checks_dates = !takes_odd_dates && self.dialect.flavor != Flavor::TiDb;
-        let is_clients = |mode: &&str| FILTER_MODES.contains(mode) || checks_dates && DATE_MODES.contains(mode);
+        // An archive's source may be of the other flavor.
+        let is_known = |mode: &str| match mode {
+            "TIME_TRUNCATE_FRACTIONAL" => self.dialect.flavor == Flavor::MySql && self.dialect.version >= [8, 0, 1],
+            "TIME_ROUND_FRACTIONAL" => self.dialect.flavor == Flavor::MariaDb && self.dialect.version >= [10, 4, 1],
+            _ => FILTER_MODES.contains(&mode),
+        };
+        let is_clients = |mode: &&str| is_known(mode) || checks_dates && DATE_MODES.contains(mode);
         let own = OWN_SQL_MODE.split(',').filter(|mode| !is_clients(mode));
         let modes = Vec::from_iter(own.chain(client_mode.split(',').filter(is_clients)));
-        let plain_backslashes = modes.contains(&"NO_BACKSLASH_ESCAPES");
+        let [plain_backslashes, ansi_quotes] =
+            ["NO_BACKSLASH_ESCAPES", "ANSI_QUOTES"].map(|mode| modes.contains(&mode));
         self.execute(format!("SET sql_mode = '{}'", modes.join(","))).await?;
-        self.dialect = Arc::new(MySqlDialect { plain_backslashes, checks_dates, ..*self.dialect });
+        self.dialect = Arc::new(MySqlDialect { plain_backslashes, ansi_quotes, checks_dates, ..*self.dialect });
         Ok(())
     }
 

@@ -46,6 +46,22 @@ fn comparison(tokens: &[Spelled]) -> Option<(Vec<Interval<'_>>, &[Spelled])> {
     }
 }
 
+/// How many of `tokens` make one side of a comparison. Read backwards, a closing bracket is what `opens`.
+fn operand_length<'t>(tokens: impl Iterator<Item = &'t Spelled>, opens: char) -> usize {
+    const ENDS: [&str; 9] = ["and", "or", "xor", "not", "is", "when", "then", "else", "where"];
+    let mut depth = 0;
+    let is_within = |(token, _): &&Spelled| {
+        match token {
+            Token::Symbol(bracket @ ('(' | ')')) => depth += if *bracket == opens { 1 } else { -1 },
+            Token::Symbol(',' | '|' | '&') => return depth > 0,
+            _ if ENDS.iter().any(|word| token.is(word)) => return depth > 0,
+            _ => {}
+        }
+        depth >= 0
+    };
+    tokens.take_while(is_within).count()
+}
+
 impl Expression {
     /// The tokens after each mention of the column.
     fn mentions(&self, column: &str) -> impl Iterator<Item = (usize, &[Spelled])> {
@@ -157,6 +173,40 @@ impl Expression {
     fn literals(&self) -> impl Iterator<Item = &str> {
         let literals = self.0.iter().filter(|(token, _)| *token == Token::Literal);
         literals.filter_map(|(_, text)| Some(text.split_once(['\'', '"'])?.1))
+    }
+
+    pub fn has_date_literal(&self) -> bool {
+        self.literals().any(|text| text.bytes().take_while(u8::is_ascii_digit).count() >= 4)
+    }
+
+    pub fn has_string_in_double_quotes(&self, content: &str) -> bool {
+        let quoted = format!("\"{content}\"");
+        self.0.iter().any(|(token, text)| *token == Token::Literal && text.trim().eq_ignore_ascii_case(&quoted))
+    }
+
+    /// The other side of each comparison that has the column alone on one side.
+    pub fn operands_of(&self, column: &str) -> Vec<String> {
+        let is_sign = |(token, _): &&Spelled| matches!(token, Token::Symbol('<' | '>' | '=' | '!'));
+        let mut operands = Vec::new();
+        for (at, rest) in self.mentions(column) {
+            let is_qualifier = |pair: &&[Spelled]| pair[1].0 == Token::Symbol('.');
+            let before = &self.0[..at - 2 * self.0[..at].rchunks_exact(2).take_while(is_qualifier).count()];
+            let rest = if rest.first().is_some_and(|(word, _)| word.is("not")) { &rest[1..] } else { rest };
+            match (before.iter().rev().take_while(is_sign).count(), rest.iter().take_while(is_sign).count()) {
+                _ if rest.first().is_some_and(|(word, _)| word.is("between")) => {
+                    let low = &rest[1..][..operand_length(rest[1..].iter(), '(')];
+                    let rest = rest.get(low.len() + 2..).unwrap_or_default();
+                    operands.extend([low, &rest[..operand_length(rest.iter(), '(')]]);
+                }
+                (_, signs @ 1..) => operands.push(&rest[signs..][..operand_length(rest[signs..].iter(), '(')]),
+                (signs @ 1.., _) if operand_length(rest.iter(), '(') == 0 => {
+                    let before = &before[..before.len() - signs];
+                    operands.push(&before[before.len() - operand_length(before.iter().rev(), ')')..]);
+                }
+                _ => {}
+            }
+        }
+        operands.into_iter().map(|tokens| Self(tokens.to_vec()).text()).collect()
     }
 
     pub fn has_odd_date(&self) -> bool {

@@ -108,11 +108,17 @@ impl Expression {
         self.0.iter().map(spelled).collect()
     }
 
-    /// In the place of a table, MySQL's double quotes can only be those of `ANSI_QUOTES`.
     fn name_at(&self, at: usize) -> Option<String> {
-        let (token, text) = self.0.get(at)?;
-        let in_quotes = || Some(text.trim().strip_prefix('"')?.strip_suffix('"')?.to_lowercase());
-        token.name().map(str::to_owned).or_else(in_quotes)
+        self.0.get(at)?.0.name().map(str::to_owned)
+    }
+
+    /// `unix_timestamp()` does so only with an argument, which it takes for a local time.
+    pub fn reads_local_clock(&self) -> bool {
+        let is_local = |part: Range<usize>| match self.0[part.start].0.name() {
+            Some("unix_timestamp") => part.len() > 3,
+            name => name.is_some_and(|name| !name.starts_with("utc_") && !DATE_CALLS.contains(&name)),
+        };
+        (0..self.0.len()).filter_map(|at| self.clock_at(at)).any(is_local)
     }
 
     /// The first reading of the clock, or outermost subquery that stands for one value, from the token `from` on.
@@ -321,7 +327,7 @@ mod tests {
     use super::*;
 
     fn parsed(text: &str) -> Expression {
-        Expression::parse(text, Syntax::MySql { backslash_escapes: true }).unwrap()
+        Expression::parse(text, Syntax::in_sql_mode("ANSI_QUOTES")).unwrap()
     }
 
     #[test]

@@ -14,9 +14,16 @@ const DEEPEST_NESTING: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Syntax {
-    MySql { backslash_escapes: bool },
+    MySql { backslash_escapes: bool, ansi_quotes: bool },
     Postgres,
     Sqlite,
+}
+
+impl Syntax {
+    pub fn in_sql_mode(mode: &str) -> Self {
+        let has = |name: &str| mode.split(',').any(|own| own == name);
+        Self::MySql { backslash_escapes: !has("NO_BACKSLASH_ESCAPES"), ansi_quotes: has("ANSI_QUOTES") }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,7 +106,7 @@ impl Expression {
 
     /// For a job file, whose server is not yet known.
     pub fn check_for_any_server(text: &str) -> Result<(), Invalid> {
-        let as_mysql = Self::parse(text, Syntax::MySql { backslash_escapes: true });
+        let as_mysql = Self::parse(text, Syntax::in_sql_mode(""));
         let otherwise = || Self::parse(text, Syntax::Sqlite).or_else(|_| Self::parse(text, Syntax::Postgres));
         as_mysql.or_else(|error| otherwise().map_err(|_| error)).map(drop)
     }
@@ -143,9 +150,10 @@ fn tokenize(text: &str, syntax: Syntax) -> Result<Vec<Spelled>, Invalid> {
                 None => invalid!("the filter leaves a comment open"),
             },
             '\'' | '"' | '`' | '[' if first != '[' || !mysql => {
-                let escapes = first != '`' && syntax == Syntax::MySql { backslash_escapes: true };
+                let is_name =
+                    first != '\'' && (first != '"' || !matches!(syntax, Syntax::MySql { ansi_quotes: false, .. }));
+                let escapes = !is_name && matches!(syntax, Syntax::MySql { backslash_escapes: true, .. });
                 let length = quoted_length(rest, if first == '[' { b']' } else { first as u8 }, escapes)?;
-                let is_name = first != '\'' && (first != '"' || !mysql);
                 (Some(if is_name { Token::Name(rest[1..length - 1].to_lowercase()) } else { Token::Literal }), length)
             }
             _ if is_word(first) => {
@@ -301,7 +309,7 @@ fn column_range(tokens: &[Spelled], columns: &[&str]) -> Option<ColumnRange> {
 mod tests {
     use super::*;
 
-    const MYSQL: Syntax = Syntax::MySql { backslash_escapes: true };
+    const MYSQL: Syntax = Syntax::MySql { backslash_escapes: true, ansi_quotes: false };
 
     fn parts(text: &str) -> Vec<(String, Option<String>)> {
         let conditions = Expression::parse(text, MYSQL).unwrap().conditions(&["ts", "state", "day"]);
@@ -359,6 +367,8 @@ mod tests {
             assert!(error.contains(cause), "{text}: {error}");
         }
         assert!(Expression::parse("a = '\\'; DROP TABLE t; -- '", MYSQL).is_ok());
-        assert!(Expression::parse("a = '\\'; DROP TABLE t; -- '", Syntax::MySql { backslash_escapes: false }).is_err());
+        assert!(
+            Expression::parse("a = '\\'; DROP TABLE t; -- '", Syntax::in_sql_mode("NO_BACKSLASH_ESCAPES")).is_err()
+        );
     }
 }

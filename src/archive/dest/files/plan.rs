@@ -214,7 +214,7 @@ async fn judge_and_filter(
     let mut judge = Db::connect(&request.production, &request.db_options("plan")).await?;
     prepare_for_filter(&mut judge, production, &members[0].production, request).await?;
     let changed: Vec<Changed<'_>> = members.iter().flat_map(|member| with_kin(&member.production, None)).collect();
-    let expression = fix_filter(&mut judge, request, &changed).await?;
+    let expression = fix_filter(&mut judge, &members[0].production, request, &changed).await?;
     build_filter(&mut judge, &members[0].production, request, None, expression.as_ref()).await?;
     Ok(expression.map(|expression| (judge, expression)))
 }

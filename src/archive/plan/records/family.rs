@@ -44,6 +44,21 @@ pub async fn new_parents(
             return Ok(archive.has_rows(stored).await?.then_some(refusal));
         }
     }
+    for old in shape.parents.iter().filter(|_| child.link.is_none()) {
+        let keys = production.engine.foreign_keys_of(&source.name).await?;
+        if let Some(new) = keys.iter().find(|key| key.columns == old.columns)
+            && has_left_parent(production, source, old).await?
+        {
+            return Ok(Some(format!(
+                "{} is for rows that point at {} by {}, and the source's point at {} now, so they would get the wrong \
+                 parents. Set dest_table to another table",
+                stored.name,
+                old.table,
+                old.columns.join(", "),
+                new.parent.table
+            )));
+        }
+    }
     Ok(None)
 }
 

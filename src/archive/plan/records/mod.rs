@@ -1,6 +1,7 @@
 //! What an archive of tables records beside itself: whose it is, its children, and what each column was.
 
 mod changes;
+mod clients;
 mod columns;
 mod detached;
 mod family;
@@ -27,6 +28,7 @@ use crate::model::{Direction, Moment, Period, Syntax, fingerprint};
 use crate::store::Home;
 use shape::{ChildNote, gained_columns, key_spellings, next_shape, own_shape, shape_slot};
 
+pub use clients::{Clients, offset_text, seasonal_offsets};
 pub use columns::{ColumnNote, Reuse, reused_in_files, reused_name};
 pub use detached::{detached_from, refuse_if_detached, with_detached, with_former_ancestors};
 pub use family::{children_left_behind, new_parents};
@@ -55,8 +57,7 @@ pub struct Record {
     pub may_be_fed: bool,
     /// The table is yet to be created, so any notes are about an earlier one of that name.
     is_unborn: bool,
-    /// The source's, for how its clients read a filter.
-    reader: Server,
+    clients: Clients,
     /// The source's columns that the table lacked before this run.
     lacked: Vec<String>,
 }
@@ -279,10 +280,14 @@ pub async fn read(
         source.written_in = Some(member.archive_name.database.clone());
         let owner = if is_taken && !request.adopts { is_proven.clone().err() } else { None };
         let shape = if !is_unborn && (is_proven.is_ok() || is_taken) { shape } else { None };
-        let (is_archive, reader) = (is_proven != Ok(false), production.server().clone());
+        let is_archive = is_proven != Ok(false);
+        let clients = match records.first() {
+            Some(Record { clients, .. }) => clients.clone(),
+            None => Clients::of(production, &member.production).await?,
+        };
         let is_lacked = |name: &String| member.archive.as_ref().is_none_or(|table| table.column(name).is_none());
         let lacked = member.production.columns.iter().map(|column| column.name.clone()).filter(is_lacked).collect();
-        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, reader, lacked });
+        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, clients, lacked });
     }
     Ok(records)
 }
@@ -489,10 +494,7 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
         let shape = Shape {
             gained_columns: gained_columns(archive, request, member, record.shape.as_ref()).await?,
             added_columns: shard.map(|_| record.added_columns(member)).unwrap_or_default(),
-            // MySQL's word for the host's own zone means another on another host.
-            zone: Some(record.reader.client_zone.clone()).filter(|zone| !["", "SYSTEM"].contains(&zone.as_str())),
-            date_order: (archive.engine.dialect().syntax() == Syntax::Postgres)
-                .then(|| record.reader.client_mode.clone()),
+            clients: record.clients.clone(),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)
         };
         if claims && member.archive.is_some() && record.shape.as_ref() != Some(&shape) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::ColumnNote;
+use super::{Clients, ColumnNote};
 use crate::archive::Request;
 use crate::archive::plan::Member;
 use crate::db::{Column, Db, DbResult, Link, Slot, Table, TableName, Topic};
@@ -105,12 +105,8 @@ pub struct Shape {
     /// How that column spells them, if it has no date type.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub date_format: Option<ColumnFormat>,
-    /// The time zone in which the source's clients read a filter.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub zone: Option<String>,
-    /// On PostgreSQL, whether they take the day or the month first.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub date_order: Option<String>,
+    #[serde(flatten)]
+    pub clients: Clients,
 }
 
 impl Shape {
@@ -140,12 +136,7 @@ impl Shape {
         add(&mut self.children, other.children, ChildNote::is_same_link);
         add(&mut self.shared_children, other.shared_children, ChildNote::is_same_link);
         self.referrers.extend(other.referrers);
-        Self {
-            dated_by: self.dated_by.or(other.dated_by),
-            date_format: self.date_format.or(other.date_format),
-            zone: self.zone.or(other.zone),
-            ..self
-        }
+        Self { dated_by: self.dated_by.or(other.dated_by), date_format: self.date_format.or(other.date_format), ..self }
     }
 
     /// In a database that was copied or renamed, the children are those beside `name`, and not the original's.
@@ -299,7 +290,6 @@ pub(super) fn next_shape(
             .collect(),
         dated_by: dated_by.map(|(column, _)| column.clone()).or(old.dated_by),
         date_format: if dated_by.is_some() { request.selection.column_format } else { old.date_format },
-        zone: old.zone,
-        date_order: old.date_order,
+        clients: old.clients,
     }
 }

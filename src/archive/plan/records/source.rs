@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::source_notes;
+use super::{offset_text, seasonal_offsets, source_notes};
 use crate::archive::Request;
 use crate::archive::journal::home_name;
 use crate::archive::throttle::{ANSWER_DEADLINE, is_loopback};
 use crate::db::{Ancestry, Cutoff, Db, Failure, Table, TableName, tunnel};
-use crate::model::{Address, Age, Direction, Unit, VIA};
+use crate::model::{Address, Age, Direction, VIA};
 use crate::store::Home;
 
 /// How every refusal that an adoption lifts names it.
@@ -96,9 +96,7 @@ async fn pointed_at(db: &mut Db, child: &TableName) -> Result<BTreeSet<TableName
 async fn utc_offset(db: &mut Db, table: &Table) -> Result<Option<i64>> {
     let mut offsets = Vec::from_iter(source_notes(db, table).await?.iter().filter_map(|note| note.utc_offset));
     if offsets.is_empty() {
-        for count in [0, 6] {
-            offsets.extend(db.engine.cutoff(Age { count, unit: Unit::Month }).await?.utc_offset());
-        }
+        offsets.extend(seasonal_offsets(db).await?);
     }
     Ok(offsets.into_iter().min())
 }
@@ -109,7 +107,9 @@ pub async fn cutoff_in(db: &mut Db, table: &Table, age: Age) -> Result<Cutoff> {
     let Some(offset) = source_notes(db, table).await?.iter().filter_map(|note| note.utc_offset).min() else {
         return Ok(cutoff);
     };
-    Ok(Cutoff { local: Timestamp::from_second(cutoff.unix + offset)?.strftime("%F %T").to_string(), ..cutoff })
+    let local = Timestamp::from_second(cutoff.unix + offset)?.strftime("%F %T").to_string();
+    let zone = if local == cutoff.local { cutoff.zone } else { offset_text(offset) };
+    Ok(Cutoff { local, zone, unix: cutoff.unix })
 }
 
 impl SourceNote {
