@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{
-    Ancestry, Column, DbResult, Field, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage, Node, Partitioner,
-    Progress, PublishedTable, Rebalancer, Reference, Row, Sample, Table, TableName, Upstream,
+    Ancestry, Column, Cutoff, DbResult, Dialect, Flushing, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage,
+    Partitioner, Progress, PublishedTable, Rebalancer, Reference, Row, Server, Table, TableName, Upstream,
 };
-use crate::model::{Age, Blocker, Footprint, Syntax, backticked};
+use crate::model::{Age, Blocker, Footprint};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -45,124 +45,12 @@ impl Default for Options {
     }
 }
 
-/// Who a server says that it is.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Server {
-    /// Rows move only between servers of one kind.
-    pub kind: &'static str,
-    /// Such as "MariaDB 10.11.6".
-    pub version: String,
-    /// The same however the server was reached.
-    pub identity: String,
-    /// What it may have gone by before it would say which it is.
-    pub former_identities: Vec<String>,
-    /// Where the identity is only a guess: an advisory lock that this connection holds, and that is busy on no other cluster.
-    pub beacon: Option<String>,
-    pub is_tidb: bool,
-    /// On PostgreSQL, where a table's own name has only its schema.
-    pub database: Option<String>,
-    /// What its databases, which each have an identity, share with each other and with its clones.
-    pub system: Option<String>,
-    pub node: Node,
-    /// Shared by servers that hold the very same tables.
-    pub cluster: Option<String>,
-    /// What messages call it: its connection's name, or else its address.
-    pub name: String,
-    pub thread: Option<u64>,
-    pub read_only: bool,
-    /// Settings under which a commit is answered before it is on disk.
-    pub weak_commits: Option<String>,
-    /// A restart hands out the highest deleted AUTO_INCREMENT value again.
-    pub reuses_ids: bool,
-    /// The zone and the SQL mode that a DBA's own client gets.
-    pub client_zone: String,
-    pub client_mode: String,
-    /// The user has chosen that zone or a date order, as by PGTZ.
-    pub has_client_overrides: bool,
-    /// How that client prints dates, unless as ISO does.
-    pub client_date_style: Option<String>,
-    /// Other settings under which it reads or prints values otherwise than a run does.
-    pub client_spellings: Vec<ClientSpelling>,
-    /// On PostgreSQL, whose sessions here never do.
-    pub client_escapes_backslashes: bool,
-}
-
-/// When a server's commits reach its disk.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Flushing {
-    AtCommit,
-    Lazily(Boot),
-    /// Too seldom to wait for, or it does not say when.
-    Seldom(Boot),
-}
-
-/// One life of a server, at whose end a crash can undo commits.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Boot {
-    pub number: u64,
-    /// Those get a commit before it is flushed, and keep it.
-    pub may_have_replicas: bool,
-}
-
-impl Flushing {
-    pub fn is_lazy(self) -> bool {
-        matches!(self, Self::Lazily(_))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum ClientSpelling {
-    EscapedBytes,
-    RoundedFloats,
-    OtherIntervals,
-    OneSignPerInterval,
-    NoNullInArrays,
-    NullEqualsNull,
-}
-
-impl Server {
-    pub fn identities(&self) -> impl Iterator<Item = &String> {
-        [&self.identity].into_iter().chain(&self.former_identities)
-    }
-
-    pub fn has_been(&self, identity: &str) -> bool {
-        self.identities().any(|own| own == identity)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Cutoff {
-    /// On the server's clocks, as `2026-01-31 02:30:00`.
-    pub local: String,
-    pub zone: String,
-    pub unix: i64,
-}
-
-impl Cutoff {
-    /// In seconds.
-    pub fn utc_offset(&self) -> Option<i64> {
-        let local: jiff::civil::DateTime = self.local.parse().ok()?;
-        Some(jiff::tz::Offset::UTC.to_timestamp(local).ok()?.as_second() - self.unix)
-    }
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct TableFacts {
     pub database: String,
     pub table: String,
     pub rows: u64,
     pub bytes: u64,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lock {
-    None,
-    /// Leave out rows that others have locked, where the server can.
-    SkipBusy,
-    /// Fail with `Busy`, at once where the server can, rather than miss a row.
-    All,
-    /// The same, but others may hold it too if the dialect `shares_locks`.
-    Shared,
 }
 
 /// What is made of an account that cannot list every foreign key to a table.
@@ -212,159 +100,8 @@ impl TriggerEvent {
     }
 }
 
-/// The latest Unix time that a server's clock is believed to show. One that is ahead would make young rows old.
-pub(super) fn latest_believed() -> i64 {
-    const USUAL_SKEW_SECONDS: i64 = 60;
-    crate::model::moment::Moment::now().timestamp().as_second() + USUAL_SKEW_SECONDS
-}
-
 /// Receives each row of a result.
 pub type Sink<'a> = dyn FnMut(&[Option<&[u8]>]) + Send + 'a;
-
-/// How a server spells things.
-pub trait Dialect: Send + Sync {
-    fn quote(&self, name: &str) -> String {
-        backticked(name)
-    }
-
-    fn table(&self, name: &TableName) -> String {
-        format!("{}.{}", self.quote(&name.database), self.quote(&name.table))
-    }
-
-    fn syntax(&self) -> Syntax;
-    fn begin(&self) -> &'static str;
-    fn lock(&self, lock: Lock) -> &'static str;
-    /// Whether two transactions can write at once while both hold a [`Lock::Shared`].
-    fn shares_locks(&self) -> bool;
-    /// Whether a lock is on the index entries that a statement passes, and not on the rows that it returns.
-    fn locks_index_entries(&self) -> bool {
-        false
-    }
-    fn using(&self, index: &Index) -> String;
-    /// It locks no row but those that `condition` names by their primary keys.
-    fn delete_notes(&self, table: &TableName, condition: &str) -> String {
-        format!("DELETE FROM {} WHERE {condition}", self.table(table))
-    }
-    /// A true condition, starting with AND, that keeps the planner from reading all of `index` instead of a range.
-    fn forbid_scan(&self, table: &Table, index: &Index, alias: &str) -> String;
-    /// Whether the planner needs `a >= x` beside `a > x OR (a = x AND b > y)` to seek.
-    fn seeks_by_plain_bounds(&self) -> bool;
-    /// `(a, b) operator (x, y)`, for a planner that seeks by that and not by the same spelled with ORs.
-    fn compare_rows(&self, _values: &[(&Field, &[u8])], _operator: &str) -> Option<String> {
-        None
-    }
-    /// What follows `(a, b) IN` for a list of tuples, where the planner seeks by one for these fields.
-    fn tuple_list(&self, _fields: &[&Field], _tuples: &str) -> Option<String> {
-        None
-    }
-    /// Whether the planner still seeks by the last key column when that is tested by ranges joined with OR.
-    fn seeks_by_several_ranges(&self) -> bool {
-        true
-    }
-    /// Whether the planner keeps to the index for several ranges under a LIMIT, and reads no further than that.
-    fn stops_ranges_at_limit(&self) -> bool {
-        false
-    }
-    /// Whether a table can gain no trigger, and no foreign key to it, while its definition is held.
-    fn holds_attachments(&self) -> bool {
-        false
-    }
-    /// Whether an instant is read through the session's local time, in a zone whose clocks repeat an hour.
-    fn blurs_repeated_hour(&self) -> bool {
-        false
-    }
-    fn nulls_sort_last(&self) -> bool {
-        false
-    }
-    /// Whether every index orders the rows that tie in it by the table's key.
-    fn indexes_end_with_key(&self) -> bool {
-        true
-    }
-    /// Whether a delete sets off the foreign keys that point at its table, whatever the session asks.
-    fn always_follows_foreign_keys(&self) -> bool {
-        false
-    }
-    /// A layout's table as a statement's FROM names it.
-    fn table_of(&self, layout: &Layout) -> String {
-        let partition = layout.id_runs.as_ref().and_then(|runs| runs.partition.as_ref());
-        let partition = partition.map(|name| format!(" PARTITION ({})", self.quote(name)));
-        self.table(layout.name()) + &partition.unwrap_or_default()
-    }
-    /// How many terms a list of keys may have before the planner stops using the index.
-    fn terms_per_statement(&self) -> usize;
-    fn text(&self, text: &str) -> String;
-    /// Makes a SELECT join its tables in the order written.
-    fn in_written_order(&self, select: String) -> String;
-
-    /// The expression that reads a field exactly. `column` is its name as the statement spells it.
-    fn read(&self, column: &str, field: &Field) -> String;
-    /// Adds what that expression returned to a row, in a form that no server or setting changes.
-    fn decode(&self, field: &Field, cell: &[u8], row: &mut Row);
-    fn literal(&self, field: &Field, value: &[u8]) -> String;
-    /// `operator` is `=`, `<` or `>`, and also `<=` or `>=` for a dialect that seeks by plain bounds.
-    fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String;
-    /// Whether `=` on this field is plain enough for an IN list.
-    fn can_list(&self, field: &Field) -> bool;
-    /// Whether the session takes no literal for a date that no calendar has.
-    fn rejects_odd_dates(&self) -> bool {
-        false
-    }
-    /// Whether a number or a time that is compared with a date column becomes a date only if it is a constant.
-    fn takes_constants_for_dates(&self) -> bool {
-        false
-    }
-    /// The field as an index orders it.
-    fn in_index_order(&self, column: &Column) -> Field;
-    /// A value without its type tag.
-    fn content<'a>(&self, cell: &'a [u8]) -> &'a [u8];
-    /// Whether a value that was read back from `field` is the one that was written.
-    fn same_value(&self, field: &Field, written: &[u8], read: &[u8]) -> bool;
-
-    fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>>;
-    fn delete(&self, layout: &Layout, condition: &str) -> String;
-    /// An expression whose text tells a locked row from every row that differs from it, in a table with no key.
-    fn row_address(&self, layout: &Layout) -> String;
-    /// A number that is lowest for the row that was written last. The default suits a server whose index has that
-    /// row last among its ties.
-    fn row_age(&self) -> &'static str {
-        "0"
-    }
-    /// The condition that a date column is before the cutoff, and is neither NULL nor zero.
-    fn before(&self, column: &Column, cutoff: &Cutoff) -> String;
-    fn create_marker_table(&self, name: &TableName) -> String;
-    fn add_look_up_index(&self, table: &TableName, columns: &[Column]) -> String {
-        self.add_index(table, &columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>(), false)
-    }
-    /// A table of awkward values, for `selftest`.
-    fn sample(&self) -> Sample;
-    fn add_index(&self, table: &TableName, columns: &[String], unique: bool) -> String;
-
-    /// `rows` as a derived table whose columns compare as those of `table` do, with each row's ordinal under
-    /// [`PLACE`](super::judging::PLACE). The first text is statements that must run before.
-    fn rows_as_table(&self, table: &Table, fields: &[Field], rows: &[Row]) -> (String, String);
-    /// What a script of this dialect's INSERTs must start with, for a client to load it exactly.
-    fn script_settings(&self) -> String;
-
-    /// Whether every value of `from` fits in `to`.
-    fn fits(&self, from: &Column, to: &Column) -> bool;
-    /// Whether an archive's column that is `from` is changed to follow a source's that has become `to`.
-    fn widens(&self, from: &Column, to: &Column) -> bool;
-    /// Whether a value that was archived from the type `was` would arrive in `now` as another than the server made of
-    /// such a value when it changed the column.
-    fn converts_otherwise(&self, _was: &str, _now: &Column) -> bool {
-        false
-    }
-    /// Whether values that differ in `from` also compare as different in `to`.
-    fn tells_apart(&self, from: &Column, to: &Column) -> bool;
-    /// Whether `=` between the two finds the rows that a foreign key's cascade would.
-    fn joins_as_a_key(&self, _parent: &Column, _child: &Column) -> bool {
-        true
-    }
-    /// Whether a foreign key links some unusual values that such a join does not.
-    fn may_miss_odd_children(&self, _parent: &Column, _child: &Column) -> bool {
-        false
-    }
-}
 
 #[async_trait]
 pub trait Engine: Send {

@@ -2,6 +2,7 @@
 //! the statements that every kind shares.
 
 mod conditions;
+mod dialect;
 mod digest;
 mod distribution;
 pub mod engine;
@@ -32,6 +33,7 @@ mod rows;
 mod sample;
 mod sampling;
 mod script;
+mod server;
 mod shard;
 mod spans;
 mod sqlite;
@@ -45,15 +47,13 @@ use std::time::{Duration, Instant};
 
 use crate::model::{Address, Expression, duration};
 use conditions::{key_conditions, routing, ties, within_table};
-use engine::latest_believed;
 use filter::joined;
 use rows::{from_clause, linked_by, select_list};
+use server::latest_believed;
 
+pub use dialect::{Dialect, Lock};
 pub use digest::{Counts, Digested, repeated, tally};
-pub use engine::{
-    Awaited, Boot, ClientSpelling, Cutoff, Dialect, Engine, Flushing, Lock, Options, Privilege, Server, Sink,
-    TableFacts, TriggerEvent,
-};
+pub use engine::{Awaited, Engine, Options, Privilege, Sink, TableFacts, TriggerEvent};
 pub use error::{DbError, DbResult, Failure, without_values};
 pub use filter::Filter;
 pub use judging::PLACE;
@@ -77,6 +77,7 @@ pub use rows::{Budget, decode, entry_join};
 pub use sample::Sample;
 pub use sampling::SampledColumn;
 pub use script::{Piece, Quoting, first_piece};
+pub use server::{Boot, ClientSpelling, Cutoff, Flushing, Server};
 pub use spans::Spans;
 pub use table::{
     Attribute, Column, Distribution, ForeignKey, HEIR_COLUMN, Index, IndexPart, Kind, Label, OWN_MARK, Reference,

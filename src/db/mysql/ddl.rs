@@ -179,7 +179,7 @@ impl Target<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::db::engine::Lock;
+    use crate::db::Lock;
     use crate::db::table::Index;
 
     fn column(name: &str, kind: Kind, declared: &str, collation: Option<&str>, room: f64) -> Column {

@@ -4,8 +4,7 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::shape_of;
-use crate::db::{Db, Table};
+use crate::db::Db;
 use crate::model::{Age, Moment, Syntax, Unit};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -42,13 +41,7 @@ pub fn offset_text(seconds: i64) -> String {
 }
 
 impl Clients {
-    /// An archive that is archived onward passes on those of its own source.
-    pub async fn of(production: &mut Db, table: &Table) -> Result<Self> {
-        if table.own_mark.is_some()
-            && let Some(shape) = shape_of(production, &table.name).await?
-        {
-            return Ok(shape.clients);
-        }
+    pub async fn of(production: &mut Db) -> Result<Self> {
         let server = production.server().clone();
         let zone = Some(server.client_zone).filter(|zone| !["", "SYSTEM"].contains(&zone.as_str()));
         Ok(match production.engine.dialect().syntax() {

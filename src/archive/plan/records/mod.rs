@@ -283,7 +283,13 @@ pub async fn read(
         let is_archive = is_proven != Ok(false);
         let clients = match records.first() {
             Some(Record { clients, .. }) => clients.clone(),
-            None => Clients::of(production, &member.production).await?,
+            // An archive that is archived onward passes on those of its own source.
+            None if member.production.own_mark.is_some()
+                && let Some(own) = shape_of(production, &member.production.name).await? =>
+            {
+                own.clients
+            }
+            None => Clients::of(production).await?,
         };
         let is_lacked = |name: &String| member.archive.as_ref().is_none_or(|table| table.column(name).is_none());
         let lacked = member.production.columns.iter().map(|column| column.name.clone()).filter(is_lacked).collect();
