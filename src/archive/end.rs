@@ -8,14 +8,20 @@ use foldhash::{HashMap, HashSet};
 use super::checksum::Summer;
 use super::family::Part;
 use super::known_holds::KnownHolds;
+use super::request::Request;
 use super::throttle::{Lookout, Probe};
 use crate::db::{
-    Counts, Db, DbError, DbResult, Failure, Flushing, Follower, Key, Layout, Lock, Reference, Row, Spans, TableName,
-    has_loops, repeated, tally,
+    Counts, Db, DbError, DbResult, Failure, Flushing, Follower, Key, Layout, Lock, Options, Reference, Row, Spans,
+    TableName, has_loops, repeated, tally,
 };
+use crate::model::Address;
+use crate::work::BothSides;
 
 /// Well inside the time after which the server ends a silent session.
 pub const KEEPALIVE: Duration = Duration::from_secs(10);
+
+/// A silent replica is noticed before the server ends the dest's idle connection.
+const REPLICA_DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct End {
     pub db: Db,
@@ -114,6 +120,23 @@ impl End {
             summer: None,
             legal_holds: KnownHolds::default(),
             flushing: Flushing::AtCommit,
+        }
+    }
+
+    /// Has each copy wait for the replicas of this end, which takes the rows of `request`.
+    pub fn await_replicas(&mut self, request: &Request, replicas: &BothSides, options: &Options) {
+        let found = if request.is_restore() { &replicas.of_production } else { &replicas.of_dest };
+        let options = Options { deadline: options.deadline.min(REPLICA_DEADLINE), tag: None, ..options.clone() };
+        let named = request.receiving_replicas().iter().map(|address| (address, true));
+        let all = named.chain(replicas.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
+        self.replicas = all.map(|(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps)).collect();
+        self.lookout = Lookout::new(found, &options);
+        let mut tracked = found.tracked.clone();
+        tracked.sort_by_key(|one| one.relay.as_ref().map(Address::endpoint));
+        self.standbys.clear();
+        for fed in tracked.chunk_by(|one, next| one.relay == next.relay) {
+            let relay = fed[0].relay.as_ref().map(|address| Probe::new(address, options.clone()));
+            self.standbys.push((relay, fed.iter().map(|one| one.follower.clone()).collect()));
         }
     }
 

@@ -167,9 +167,9 @@ impl Mover {
             return;
         }
         self.is_untidy = true;
-        if moving.state().has_staged {
+        if moving.state().has_staged && !moving.request.is_restore() {
             moving.work.warn("rows may still be staged in the dest; the next run on this table publishes them");
-        } else if moving.journal(|journal| !journal.entries.is_empty()) {
+        } else if moving.state().has_staged || moving.journal(|journal| !journal.entries.is_empty()) {
             moving
                 .work
                 .warn("some rows may be on both sides; the next run on this table settles them from the journal");

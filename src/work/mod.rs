@@ -17,7 +17,9 @@ use crate::store::Store;
 pub use log::{Log, LogEvent, Outcome};
 pub use meter::{Counters, Meter};
 pub use output::Output;
-pub use replicas::{Found, KnownReplicas, Memory, Obstacle, Remembered, Replica, Roster, Standby, Tracked, Untracked};
+pub use replicas::{
+    BothSides, Found, KnownReplicas, Memory, Obstacle, Remembered, Replica, Roster, Standby, Tracked, Untracked,
+};
 pub use waiting::Waiter;
 
 pub const PAUSE_POLL: Duration = Duration::from_millis(100);

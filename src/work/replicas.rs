@@ -126,6 +126,15 @@ fn keep_by<T: Clone, N: PartialEq>(own: &mut Vec<T>, earlier: &[T], name: impl F
     }
 }
 
+/// What a move's plan has found.
+#[derive(Default)]
+pub struct BothSides {
+    pub of_production: Found,
+    pub of_dest: Found,
+    /// The receiving side's replicas that must have each batch, besides those named for that and those it reports on.
+    pub standbys: Vec<Standby>,
+}
+
 impl Found {
     pub fn add_untracked(&mut self, name: &str, role: Role, obstacle: Obstacle) {
         self.untracked.push(Untracked { name: name.to_owned(), role, obstacle });

@@ -10,6 +10,7 @@ mod duckdb {
         an_erasure_that_is_killed_at_any_stage_takes_no_other_row,
         an_expiry_that_is_killed_at_any_stage_takes_no_other_row,
         holds_and_minimum_ages_keep_every_row,
+        two_erasures_do_not_rewrite_one_file,
     ]);
 }
 
@@ -46,6 +47,21 @@ fn an_erasure_that_is_killed_at_any_stage_takes_no_other_row(ends: Ends) {
             assert!(!archive.home.run(line).exits(0).says("erase").out.contains("secret'"));
         }
     }
+}
+
+fn two_erasures_do_not_rewrite_one_file(ends: Ends) {
+    let (archive, other) = (Archive::new(ends, Kind::Files), crate::support::Home::default());
+    archive.take("");
+    let [first, second] = [1, 2].map(|customer| archive.filtered("erase --yes", &format!("customer = {customer}")));
+    archive.home.hold("publishing");
+    let run = archive.home.start(&first);
+    wait_until("the first erasure", || archive.home.reached("publishing"));
+    for home in [&archive.home, &other] {
+        home.run(&second).exits(1).says("another erasure");
+    }
+    archive.finish(run, "publishing").exits(0);
+    other.run(&second).exits(0);
+    assert_eq!(archive.ids("t"), Vec::from_iter((1..=30).filter(|id| ![1, 2].contains(&(id % 5)))));
 }
 
 fn an_expiry_that_is_killed_at_any_stage_takes_no_other_row(ends: Ends) {

@@ -35,6 +35,7 @@ mod filters;
 mod hidden;
 mod lazy_source;
 mod ownership;
+mod recovering;
 mod replicas;
 mod retyped;
 mod spares;

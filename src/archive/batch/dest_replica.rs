@@ -11,13 +11,20 @@ use super::moving::Moving;
 use crate::archive::journal::unique_text;
 use crate::archive::throttle::Probe;
 use crate::archive::{End, Part, keys_by_table, rows_under};
-use crate::db::{Db, DbResult, Failure, Follower, Key, Lag, Layout, Lock, Marker};
+use crate::db::{Counts, Db, DbResult, Failure, Follower, Key, Lag, Layout, Lock, Marker};
 use crate::model::Wait;
 use crate::work::Waiter;
 
 /// A shorter wait is only the usual trip, and is not told.
 const USUAL_TRIP: Duration = Duration::from_millis(500);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+enum Awaited<'a> {
+    Copies(&'a [&'a Part]),
+    /// For each table, the keys of rows that production has taken.
+    Restored(&'a [Vec<&'a Key>]),
+}
 
 async fn stamp(to: &mut End) -> Result<String> {
     let slot = to.layouts[0].table.slot().stamp();
@@ -65,12 +72,24 @@ async fn shortfall(
     Ok(None)
 }
 
-/// The same for a restore, whose rows the application may change or delete at once.
-async fn restored_shortfall(db: &mut Db, to: &mut End, parts: &[&Part]) -> DbResult<Option<String>> {
-    for (table, keys) in keys_by_table(to.layouts.len(), parts.iter().copied()).iter().enumerate() {
+/// The same for a restore, whose rows the application may change or delete at once. Where a table has no key, `twins`
+/// are how many of each row production had at first.
+async fn restored_shortfall(
+    db: &mut Db,
+    to: &mut End,
+    keys: &[Vec<&Key>],
+    twins: &[Counts<'_>],
+) -> DbResult<Option<String>> {
+    for (table, (keys, twins)) in keys.iter().zip(twins).enumerate() {
         let found = rows_under(db, &to.layouts[table].keys_only(), keys).await?;
-        let lacking: Vec<&Key> = keys.iter().copied().filter(|key| !found.contains_key(key)).collect();
-        if !to.present(table, &lacking, Lock::None).await?.is_empty() {
+        let has = |key: &Key| found.get(key).map_or(0, Vec::len);
+        let lacking =
+            Vec::from_iter(keys.iter().copied().filter(|key| has(key) < twins.get(key).copied().unwrap_or(1)));
+        let is_behind = match to.layouts[table].is_keyless() {
+            true => to.counts(table, &lacking).await?.iter().any(|(key, count)| has(key) < *count),
+            false => !to.present(table, &lacking, Lock::None).await?.is_empty(),
+        };
+        if is_behind {
             return Ok(Some("does not have the batch yet".to_owned()));
         }
     }
@@ -78,9 +97,16 @@ async fn restored_shortfall(db: &mut Db, to: &mut End, parts: &[&Part]) -> DbRes
 }
 
 /// Tells of a wait that has lasted since `started`, and rests before the next look.
-async fn rest(moving: &Moving, to: &mut End, started: Instant, replica: &str, lacking: &str) -> Result<()> {
+async fn rest(
+    moving: &Moving,
+    to: &mut End,
+    awaited: Awaited<'_>,
+    started: Instant,
+    replica: &str,
+    lacking: &str,
+) -> Result<()> {
     if started.elapsed() > USUAL_TRIP {
-        let side = if moving.request.is_restore() { "source" } else { "dest" };
+        let side = if matches!(awaited, Awaited::Restored(_)) { "source" } else { "dest" };
         let wait = Wait::Uncopied { side, replica: replica.to_owned(), lack: lacking.to_owned() };
         if to.replica_patience.is_some_and(|patience| started.elapsed() > patience) {
             bail!("{wait}, so a failover could lose the row; try again once it has caught up");
@@ -92,17 +118,30 @@ async fn rest(moving: &Moving, to: &mut End, started: Instant, replica: &str, la
     Ok(())
 }
 
-async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], parts: &[&Part]) -> Result<()> {
-    let token = if moving.request.is_restore() { None } else { Some(stamp(to).await?) };
+async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], awaited: Awaited<'_>) -> Result<()> {
+    let (mut token, mut twins) = (None, Vec::new());
+    match awaited {
+        Awaited::Copies(_) => token = Some(stamp(to).await?),
+        Awaited::Restored(keys) => {
+            for (table, keys) in keys.iter().enumerate() {
+                twins.push(if to.layouts[table].is_keyless() {
+                    to.counts(table, keys).await?
+                } else {
+                    Counts::default()
+                });
+            }
+        }
+    }
     let started = Instant::now();
     for (replica, gets_stamps) in replicas {
         loop {
             let lacking = async {
-                match &token {
-                    Some(token) => {
-                        shortfall(moving, replica.db().await?, &to.layouts, gets_stamps.then_some(token), parts).await
+                let db = replica.db().await?;
+                match awaited {
+                    Awaited::Copies(parts) => {
+                        shortfall(moving, db, &to.layouts, token.as_ref().filter(|_| *gets_stamps), parts).await
                     }
-                    None => restored_shortfall(replica.db().await?, to, parts).await,
+                    Awaited::Restored(keys) => restored_shortfall(db, to, keys, &twins).await,
                 }
             };
             let lacking = lacking.await.unwrap_or_else(|error| {
@@ -110,7 +149,7 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], par
                 Some(format!("cannot be read: {error}"))
             });
             let Some(lacking) = lacking else { break };
-            rest(moving, to, started, &replica.address.name(), &lacking).await?;
+            rest(moving, to, awaited, started, &replica.address.name(), &lacking).await?;
         }
     }
     Ok(())
@@ -133,7 +172,12 @@ fn straggler(followers: &[Follower], awaited: &[Follower], written: u64) -> Opti
 }
 
 /// A standby that has the log on its own disk applies it before it takes over.
-async fn poll_standbys(moving: &Moving, to: &mut End, standbys: &mut [(Option<Probe>, Vec<Follower>)]) -> Result<()> {
+async fn poll_standbys(
+    moving: &Moving,
+    to: &mut End,
+    standbys: &mut [(Option<Probe>, Vec<Follower>)],
+    rows: Awaited<'_>,
+) -> Result<()> {
     let written = to.db.engine.log_position().await?.unwrap_or(0);
     let started = Instant::now();
     for (relay, awaited) in standbys {
@@ -149,26 +193,38 @@ async fn poll_standbys(moving: &Moving, to: &mut End, standbys: &mut [(Option<Pr
                 },
             };
             let Some((standby, lacking)) = straggler else { break };
-            rest(moving, to, started, &standby, &lacking).await?;
+            rest(moving, to, rows, started, &standby, &lacking).await?;
         }
     }
     Ok(())
 }
 
-pub async fn wait(moving: &Moving, to: &mut End, parts: &[&Part]) -> Result<()> {
+pub async fn wait_for_copies(moving: &Moving, archive: &mut End, parts: &[&Part]) -> Result<()> {
+    wait(moving, archive, Awaited::Copies(parts)).await
+}
+
+pub async fn wait_for_restored(moving: &Moving, production: &mut End, keys: &[Vec<&Key>]) -> Result<()> {
+    wait(moving, production, Awaited::Restored(keys)).await
+}
+
+async fn wait(moving: &Moving, to: &mut End, awaited: Awaited<'_>) -> Result<()> {
     to.lookout.look(&mut to.db, &to.layouts).await?;
-    if parts.is_empty() || !to.has_replicas() {
+    let is_empty = match awaited {
+        Awaited::Copies(parts) => parts.is_empty(),
+        Awaited::Restored(keys) => keys.iter().all(Vec::is_empty),
+    };
+    if is_empty || !to.has_replicas() {
         return Ok(());
     }
     if !to.replicas.is_empty() {
         let mut replicas = std::mem::take(&mut to.replicas);
-        let result = poll(moving, to, &mut replicas, parts).await;
+        let result = poll(moving, to, &mut replicas, awaited).await;
         to.replicas = replicas;
         result?;
     }
     if !to.standbys.is_empty() {
         let mut standbys = std::mem::take(&mut to.standbys);
-        let result = poll_standbys(moving, to, &mut standbys).await;
+        let result = poll_standbys(moving, to, &mut standbys, awaited).await;
         to.standbys = standbys;
         result?;
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use anyhow::Result;
 
@@ -13,12 +12,9 @@ use crate::archive::batch::{
     Backlog, Doubts, Moving, Reader, Receiver, Settler, Stages, Supply, TableSettler, TableSupply,
 };
 use crate::archive::plan::{Inspection, prepare_for_filter};
-use crate::archive::throttle::{Lookout, Probe, Throttle};
+use crate::archive::throttle::Throttle;
 use crate::db::{Db, DbError, Failure, Layout, Options};
 use crate::model::{Address, Direction};
-
-/// A silent replica is noticed before the server ends the dest's idle connection.
-const DEST_REPLICA_DEADLINE: Duration = Duration::from_secs(20);
 
 /// One try at a move that has passed its checks, with production's tables locked.
 pub struct Attempt {
@@ -52,20 +48,7 @@ impl Attempt {
 
     /// Has each copy wait for the replicas of `to`, the side that takes the rows.
     pub fn await_replicas(&self, to: &mut End) {
-        let request = &self.moving.request;
-        let found = if request.is_restore() { &self.inspection.replicas } else { &self.inspection.dest_replicas };
-        let options = Options { deadline: self.reader.deadline.min(DEST_REPLICA_DEADLINE), ..self.untagged() };
-        let named = request.receiving_replicas().iter().map(|address| (address, true));
-        let all = named.chain(self.inspection.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
-        to.replicas = all.map(|(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps)).collect();
-        to.lookout = Lookout::new(found, &options);
-        let mut tracked = found.tracked.clone();
-        tracked.sort_by_key(|one| one.relay.as_ref().map(Address::endpoint));
-        to.standbys.clear();
-        for fed in tracked.chunk_by(|one, next| one.relay == next.relay) {
-            let relay = fed[0].relay.as_ref().map(|address| Probe::new(address, options.clone()));
-            to.standbys.push((relay, fed.iter().map(|one| one.follower.clone()).collect()));
-        }
+        to.await_replicas(&self.moving.request, &self.inspection.replicas, &self.reader);
     }
 
     /// Gives `supply` a connection of its own to the server of `beside`, which is at `address`.
@@ -73,9 +56,9 @@ impl Attempt {
         let Self { moving, inspection, .. } = self;
         let home = &moving.work.store.home;
         let request = &moving.request;
-        moving.is_cautious.store(!inspection.replicas.unmeasured.is_empty(), Ordering::Relaxed);
-        inspection.replicas.remember(home)?;
-        inspection.dest_replicas.remember(home)?;
+        moving.is_cautious.store(!inspection.replicas.of_production.unmeasured.is_empty(), Ordering::Relaxed);
+        inspection.replicas.of_production.remember(home)?;
+        inspection.replicas.of_dest.remember(home)?;
         mount::remember(home, request)?;
         let mut db = Db::connect(address, &self.reader).await?;
         if matches!(address, Address::Postgres(server) if !server.other_hosts.is_empty())
@@ -87,7 +70,7 @@ impl Attempt {
         moving.work.meter.counters().has_dest = true;
         moving.work.meter.counters().threads = [&beside.db, &db].into_iter().filter_map(Db::thread).collect();
         let database = &inspection.members[0].production.name.database;
-        let throttle = Throttle::new(request, &inspection.replicas, database, &self.reader);
+        let throttle = Throttle::new(request, &inspection.replicas.of_production, database, &self.reader);
         Ok(Reader::new(db, supply, throttle, moving.state().taken))
     }
 

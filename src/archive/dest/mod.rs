@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 
 use super::batch::{Moving, Stages};
-use super::plan::{Fixed, Inspection, add_replicas};
+use super::plan::{Fixed, Inspection, Member, find_both_sides};
 use super::{End, Request};
 use crate::db::{Db, Options};
 use crate::model::refuse;
@@ -76,6 +76,8 @@ pub async fn inspect(
         request.selection.fixed_filter.clone_from(&fixed.filter);
     }
     let mut inspection = dest.inspect(home, production, &request, fixed).await?;
-    add_replicas(home, production, dest.db(), &request, replicas, &mut inspection).await?;
+    let filled = |one: &Member| if request.is_restore() { &one.production.name } else { &one.archive_name }.clone();
+    let (tables, plan) = (Vec::from_iter(inspection.members.iter().map(filled)), &mut inspection.plan);
+    inspection.replicas = find_both_sides(home, production, dest.db(), &request, replicas, &tables, plan).await?;
     Ok(inspection)
 }

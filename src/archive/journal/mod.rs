@@ -1,8 +1,8 @@
 //! The durable record of the batches that are under way: one file for each production table.
 //!
 //! It is JSON, a record a line. An entry is opened with the keys that it owns before they are written,
-//! opened again with fewer if the dest refuses some, confirmed once the dest has committed the rest, marked with
-//! the keys being deleted before that commits, and closed once it is settled.
+//! opened again with fewer if the dest refuses some, confirmed once the dest has committed the rest (and in a restore its
+//! replicas have them), marked with the keys being deleted before that commits, and closed once it is settled.
 
 pub mod bookmark;
 mod checksums;

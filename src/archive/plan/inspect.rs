@@ -19,7 +19,7 @@ use crate::db::{Cutoff, Dating, Db, Filter, PackedKeys, Table, TableName, Walk};
 use crate::files::BundleName;
 use crate::model::{Address, Direction, Expression, refuse};
 use crate::store::Home;
-use crate::work::{Found, Standby};
+use crate::work::BothSides;
 
 /// A plan, with what the move needs to carry it out.
 #[derive(Default)]
@@ -33,10 +33,7 @@ pub struct Inspection {
     pub expression: Option<Expression>,
     pub walk: Option<Walk>,
     pub legal_holds: KnownHolds,
-    pub replicas: Found,
-    pub dest_replicas: Found,
-    /// The receiving side's replicas that must have each batch, besides those named for that and those it reports on.
-    pub standbys: Vec<Standby>,
+    pub replicas: BothSides,
     /// The bundles whose manifests show that a restore wants none of their rows.
     pub ruled_out: Arc<BTreeSet<BundleName>>,
     /// The other names under which a restore's source has files.

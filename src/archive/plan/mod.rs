@@ -37,7 +37,7 @@ pub use labels::check_old_labels;
 pub use late_columns::check_late_columns;
 pub use meaning::{check_filter_on_archive, check_meaning};
 pub use records::{ADOPT, ColumnNote, Record, Reuse, SourceNote, reused_in_files, reused_name, shape_of};
-pub use replicas::add_replicas;
+pub use replicas::find_both_sides;
 pub use steady::{Changed, fix_filter, with_kin};
 pub use subqueries::{check_bare_names, check_subqueries, check_subqueries_on_files};
 pub use summary::Plan;

@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 
+use super::Plan;
 use super::checks::Verdict;
-use super::inspect::Inspection;
-use super::{Member, Plan};
 use crate::archive::Request;
 use crate::archive::throttle::{Search, find_replicas, flags_to_ignore, try_connecting};
 use crate::db::{Db, DbResult, Marker, PublishedTable, Relation, Role, Server, TableName};
 use crate::model::{Address, Direction, counted};
 use crate::store::Home;
-use crate::work::{Found, KnownReplicas, Obstacle, Standby, Untracked};
+use crate::work::{BothSides, Found, KnownReplicas, Obstacle, Standby, Untracked};
 
 /// Whether each of `tables` gets at once from `primary` to the last replica of `path`, if each follows the one before.
 async fn gets_tables(primary: &mut Db, path: &[&Address], tables: &[TableName]) -> DbResult<Option<Vec<bool>>> {
@@ -173,16 +172,20 @@ fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<
     ))
 }
 
-pub async fn add_replicas(
+/// `tables` are those that take the rows.
+pub async fn find_both_sides(
     home: &Home,
     production: &mut Db,
     archive: Option<&mut Db>,
     request: &Request,
     known: &KnownReplicas,
-    Inspection { plan, members, replicas, dest_replicas, standbys: awaited, .. }: &mut Inspection,
-) -> Result<()> {
+    tables: &[TableName],
+    plan: &mut Plan,
+) -> Result<BothSides> {
+    let mut both = BothSides::default();
+    let BothSides { of_production: replicas, of_dest: dest_replicas, standbys: awaited } = &mut both;
     if request.direction == Direction::Copy {
-        return Ok(());
+        return Ok(both);
     }
     let (ignored, is_restore) = (&request.ignored_of_production(), request.is_restore());
     let named: Vec<&Address> = request.watched_replicas().collect();
@@ -200,13 +203,11 @@ pub async fn add_replicas(
         let system = &db.server().system;
         system.is_some() && *system == production.server().system && address.endpoint() == request.production.endpoint()
     });
-    let name = |member: &Member| if is_restore { member.production.name.clone() } else { member.archive_name.clone() };
-    let tables = Vec::from_iter(members.iter().map(name));
     let (receiver, found, also_named) = match archive {
         _ if is_restore => {
             (production, replicas, Vec::from_iter(request.replicas.read.iter().chain(&request.replicas.watched)))
         }
-        None => return Ok(()),
+        None => return Ok(both),
         Some((db, address)) => {
             if is_apart {
                 let named = Vec::from_iter(&request.replicas.dest);
@@ -231,14 +232,14 @@ pub async fn add_replicas(
             (db, dest_replicas, Vec::new())
         }
     };
-    drop_idle_subscribers(receiver, found, &tables).await?;
+    drop_idle_subscribers(receiver, found, tables).await?;
     found.rosters.retain(|_| is_apart);
     found.untracked.retain(|one| is_apart && !shares_log || one.role == Role::Subscriber);
     if let Some(refusal) = refusal(receiver, &found.untracked, request) {
         plan.add_check("failover", Verdict::Refuse(refusal));
-    } else if let Some(misfit) = misfit_of_publications(receiver, found, &tables, request).await? {
+    } else if let Some(misfit) = misfit_of_publications(receiver, found, tables, request).await? {
         plan.add_check("subscribers", Verdict::Refuse(misfit));
     }
-    *awaited = standbys(receiver, found, &also_named, &tables, known, plan).await;
-    Ok(())
+    *awaited = standbys(receiver, found, &also_named, tables, known, plan).await;
+    Ok(both)
 }

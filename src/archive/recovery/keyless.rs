@@ -8,6 +8,10 @@ use crate::archive::End;
 use crate::archive::journal::{Entry, Write, unpack};
 use crate::db::{Counts, Key, PackedKeys, tally};
 
+/// So many unmarked neighbours that are gone look less like the application's work than like a delete which the journal
+/// has lost, as when its host was set back to a snapshot.
+const GONE_IN_A_ROW: usize = 8;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Committed,
@@ -32,7 +36,7 @@ fn by_majority(looks: &mut [(&Key, Outcome)], absent: Outcome) {
     looks.iter_mut().filter(|(_, look)| Some(*look) != majority).for_each(|(_, look)| *look = Outcome::Unknown);
 }
 
-/// What became of the delete of each marked key.
+/// What became of the delete of each marked key, and of each other that may have had one.
 pub async fn deletes(entry: &Entry, from: &mut End) -> Result<HashMap<Key, Outcome>> {
     let mut outcomes: HashMap<Key, Outcome> = entry.marked(0)?.into_iter().map(|key| (key, Outcome::Unknown)).collect();
     // Rows that are there again may be twins, or a replica may have their delete.
@@ -51,6 +55,14 @@ pub async fn deletes(entry: &Entry, from: &mut End) -> Result<HashMap<Key, Outco
         by_majority(&mut looks, Outcome::Committed);
         outcomes.extend(looks.into_iter().map(|(key, outcome)| (key.clone(), outcome)));
     }
+    let mut owned = keys_in(entry.owned.first())?;
+    owned.dedup();
+    let unmarked = Vec::from_iter(owned.iter().filter(|key| entry.aside.is_none() && !outcomes.contains_key(*key)));
+    let now = from.counts(0, &unmarked).await?;
+    let is_gone = |key: &&Key| now[key] == 0;
+    if unmarked.windows(owned.len().clamp(2, GONE_IN_A_ROW)).any(|neighbours| neighbours.iter().all(is_gone)) {
+        outcomes.extend(unmarked.iter().copied().filter(is_gone).map(|key| (key.clone(), Outcome::Unknown)));
+    }
     Ok(outcomes)
 }
 
@@ -58,7 +70,6 @@ pub async fn deletes(entry: &Entry, from: &mut End) -> Result<HashMap<Key, Outco
 pub async fn writes(entry: &Entry, production: &mut End) -> Result<HashMap<Key, (Outcome, usize)>> {
     let (rows, earlier) = (keys_in(entry.owned.first())?, keys_in(entry.earlier.first())?);
     let (written, earlier) = (tally(&rows), tally(&earlier));
-    production.db.await_flush().await?;
     let now = production.counts(0, &Vec::from_iter(&rows)).await?;
     let look = |key: &Key| match now[key].saturating_sub(count(&earlier, key)) {
         _ if entry.write == Write::Confirmed => Outcome::Committed,

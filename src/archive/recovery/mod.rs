@@ -1,6 +1,7 @@
 //! What recovery does with the rows of an interrupted batch, whatever the dest. A dest only finds the facts.
 
 pub mod keyless;
+pub mod restored;
 
 use anyhow::Result;
 

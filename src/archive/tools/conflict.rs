@@ -10,14 +10,15 @@ use crate::archive::batch::{Spent, dest_replica};
 use crate::archive::dest::TableDest;
 use crate::archive::plan::legal_hold;
 use crate::archive::plan::{records, survey};
-use crate::archive::{End, Mover, Part, Replicas, Request};
+use crate::archive::recovery::restored::watch_replicas;
+use crate::archive::{End, Mover, Part, Replicas, Request, keys_by_table};
 use crate::db::engine::Blindness;
 use crate::db::{Db, Key, Lock, Row};
 use crate::model::{Direction, Limits, Moment, MoveOptions, fingerprint};
 use crate::store::replace_file;
 use crate::work::Work;
 
-/// How long the dest's replicas get to show the row that is kept there.
+/// How long replicas get to show the row that is kept.
 const REPLICA_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum, derive_more::Display)]
@@ -109,13 +110,13 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
     let Replicas { dest, ignored_of_dest, .. } = request.replicas.clone();
     let replicas = Replicas { dest, ignored_of_dest, ..Replicas::default() };
     let (mut production, mut dest) = connect(&request, &work.label).await?;
-    let mut mover = Mover::new(work, Request { replicas, options, ..request }, &Spent::default());
+    let mut mover = Mover::new(work, Request { replicas, options, ..request.clone() }, &Spent::default());
     let mut attempt = mover.prepare(&mut production, &mut dest).await?;
     let mut production = End::new(production);
     dest.claim(&mut attempt, &mut production, false).await?;
     let TableDest(mut archive) = dest;
     attempt.await_replicas(&mut archive);
-    archive.replica_patience = Some(REPLICA_PATIENCE);
+    (archive.replica_patience, production.replica_patience) = (Some(REPLICA_PATIENCE), Some(REPLICA_PATIENCE));
     let task = async {
         let (table, key) = parse(key_id, production.layouts.len())?;
         let (loser, keeper) =
@@ -152,9 +153,17 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
             );
         }
         let kept = row(keeper, table, &key, Lock::None).await?;
-        if let Some(row) = kept.clone().filter(|_| keep == Side::Dest) {
-            let part = Part { table, key: keeper.layouts[table].key_of(&row), row };
-            dest_replica::wait(&attempt.moving, keeper, &[&part]).await?;
+        if let Some(row) = kept.clone() {
+            let (moving, part) = (&attempt.moving, Part { table, key: keeper.layouts[table].key_of(&row), row });
+            if keep == Side::Dest {
+                dest_replica::wait_for_copies(moving, keeper, &[&part]).await?;
+            } else {
+                // A restore may only just have put it there. A replica that cannot be asked bars nothing: the other row is saved.
+                keeper.db.await_flush().await?;
+                watch_replicas(moving, &request, keeper, Some(&mut loser.db)).await?;
+                let keys = keys_by_table(keeper.layouts.len(), [&part]);
+                dest_replica::wait_for_restored(moving, keeper, &keys).await?;
+            }
         }
         let archived = if keep == Side::Source { &mut *loser } else { &mut *keeper };
         let stored = archived.layouts[table].table.clone();

@@ -88,11 +88,16 @@ impl FileErasure<'_> {
             refuse!("in files, the rows of {} go only with their parents; erase from {root}", self.table);
         }
         refuse_if_staged(storage, root).await?;
-        // What an earlier erasure had begun was agreed to then.
-        if !self.store.is_read_only {
+        let mut judge = Judge::open(self.source, storage, &latest.origin.tables[0], Some(self.filter)).await?;
+        let mut _lock = None;
+        if deletes || !self.store.is_read_only && !erasing::pending(storage, root).await?.is_empty() {
+            _lock = erasing::lock(&self.store.home, &mut judge.db, root).await?;
+            if _lock.is_none() {
+                refuse!("another erasure is rewriting the files of {root}; run this one again when that has ended");
+            }
+            // What an earlier erasure had begun was agreed to then.
             erasing::finish(storage, root).await?;
         }
-        let mut judge = Judge::open(self.source, storage, &latest.origin.tables[0], Some(self.filter)).await?;
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
         let (mut held, mut with_parent) = (HeldFiles::of(storage).await?, None);
         let mut children = BTreeSet::new();

@@ -103,6 +103,12 @@ pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Resul
     written?;
     gates::pass("committed").await;
     to.db.await_flush().await?;
+    // Recovery takes a restore's confirmed rows for safe in production.
+    if restore {
+        let taken = tasks.iter().filter(|task| task.problem.is_none()).flat_map(|task| &task.copy.family.parts);
+        let keys = keys_by_table(to.layouts.len(), taken);
+        dest_replica::wait_for_restored(moving, to, &keys).await?;
+    }
     moving.journal(|journal| journal.confirm(entry))?;
     // A server's settings can change in mid-run.
     if let Some(bar) = to.db.engine.bar_to_flushing().await? {
@@ -125,7 +131,10 @@ pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Resul
             None => verified.copies.push(copy),
         }
     }
-    dest_replica::wait(moving, to, &Vec::from_iter(verified.copies.iter().flat_map(|copy| &copy.family.parts))).await?;
+    if !restore {
+        let parts = Vec::from_iter(verified.copies.iter().flat_map(|copy| &copy.family.parts));
+        dest_replica::wait_for_copies(moving, to, &parts).await?;
+    }
     Ok(Verified { took: started.elapsed(), ..verified })
 }
 

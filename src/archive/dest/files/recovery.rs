@@ -16,7 +16,7 @@ use crate::archive::recovery::{
     Finding, Mark, Standing, account, await_deletes, ended_boot, give_up, judge_copy, rows_by_table,
 };
 use crate::archive::{End, Family, gates};
-use crate::db::{Key, Lock, TableName};
+use crate::db::{DbError, Failure, Key, Lock, TableName};
 use crate::files::{Manifest, Origin, Storage, TextForm};
 use crate::model::{Moment, refuse};
 use crate::store::is_locked;
@@ -142,7 +142,7 @@ async fn settle_batches(
             continue;
         }
         match adopt_layouts(production, origin, origin.tables.iter().map(|table| &table.source)).await {
-            Err(error) if moving.work.takeover && !error.is::<crate::db::DbError>() => {
+            Err(error) if moving.work.takeover && !error.is::<DbError>() => {
                 moving.work.warn(format!("kept every copy in a staged batch: {error:#}"));
             }
             adopted => {
@@ -274,5 +274,12 @@ pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspectio
     let claim = Claim { version, journal, epoch, format: options.format(), header: options.header, file_names, origin };
     let staging = Staging::open(storage, claim).await?;
     // Only after the claim: an erasure looks for one only after its own record, so one of the two sees the other.
-    erasing::finish(&staging.storage, staging.root()).await.map(|()| staging)
+    if !erasing::pending(&staging.storage, staging.root()).await?.is_empty() {
+        // A live erasure sees the claim before its next bundle, and ends.
+        let Some(_lock) = erasing::lock(&work.store.home, &mut production.db, staging.root()).await? else {
+            bail!(DbError::new(Failure::Busy, format!("an erasure is rewriting the files of {}", staging.root())));
+        };
+        erasing::finish(&staging.storage, staging.root()).await?;
+    }
+    Ok(staging)
 }

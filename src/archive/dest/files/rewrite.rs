@@ -11,6 +11,7 @@ use super::{Draft, ROW_GROUP_BYTES, Record, Staging, adopt_layouts, family_of, i
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Write, unpack};
 use crate::archive::recovery::keyless::{self, Outcome};
+use crate::archive::recovery::restored::await_writes;
 use crate::archive::recovery::{Finding, Standing, credit, judge_restored, rows_by_table};
 use crate::archive::{End, Family, gates};
 use crate::db::{Key, Lock, PackedKeys, Row, TableName};
@@ -132,6 +133,9 @@ async fn examine(
     let tables: Vec<TableName> = storage.record(&staging.name(bundle, Record::Restoring)).await?.unwrap_or_default();
     adopt_layouts(production, &manifest.origin, tables.iter()).await?;
     anyhow::ensure!(tables.len() == manifest.origin.tables.len(), "{} has changed", storage.locate(&name));
+    for entry in entries.values() {
+        await_writes(moving, entry, production, None).await?;
+    }
     let mut reader = manifest.open(storage).await?;
     let (mut ordinals, mut found) = (0.., Vec::new());
     let mut gather = |rows| {

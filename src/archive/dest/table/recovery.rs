@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::findings::{CARRIED_OVER, Findings, examine, examine_aside, examine_keyless, examine_keyless_restore};
 use crate::archive::batch::{Doubts, Moving, Problem, spares};
 use crate::archive::journal::{Entry, TablePair, pack};
+use crate::archive::recovery::restored::await_writes;
 use crate::archive::recovery::{account, await_deletes};
 use crate::archive::{End, gates, keeping_alive};
 use crate::db::{CopyNote, Db, Layout, SHARD_COLUMN};
@@ -60,6 +61,7 @@ pub async fn recover(moving: &Moving, production: &mut End, archive: &mut End, r
     keeping_alive(&mut archive.db, await_deletes(production, entries.values().filter(|one| !one.restore))).await??;
     keeping_alive(&mut production.db, await_deletes(archive, entries.values().filter(|one| one.restore))).await??;
     for (id, entry) in entries {
+        await_writes(moving, &entry, production, Some(&mut archive.db)).await?;
         let findings = match (production.layouts[0].is_keyless(), entry.restore) {
             _ if let Some(aside) = &entry.aside => examine_aside(&entry, aside, production, archive).await?,
             (true, true) => examine_keyless_restore(moving, id, production, archive).await?,
