@@ -265,7 +265,8 @@ pub async fn execute(work: Work, request: Request, spent: &mut Spent) -> Result<
     if let Some(Err(error)) = state.trial.as_ref().map(Trial::keep) {
         work.warn(format!("{error:#}"));
     }
-    state.pace.describe_locks().into_iter().for_each(|locks| work.tell(LogEvent::Fact("locks", locks)));
+    let transaction = if request.is_restore() && request.has_files() { "insert" } else { "delete" };
+    state.pace.describe_locks(transaction).into_iter().for_each(|locks| work.tell(LogEvent::Fact("locks", locks)));
     ended
 }
 

@@ -110,18 +110,18 @@ impl Pace {
         }
     }
 
-    pub fn describe_locks(&self) -> Option<String> {
-        let deletes: u64 = self.locks.values().sum();
+    pub fn describe_locks(&self, transaction: &str) -> Option<String> {
+        let transactions: u64 = self.locks.values().sum();
         let at = |percent: u64| {
             let mut seen = 0;
             let reaches = |(_, count): &(&u128, &u64)| {
                 seen += **count;
-                seen * 100 >= deletes * percent
+                seen * 100 >= transactions * percent
             };
             self.locks.iter().find(reaches).map(|(milliseconds, _)| *milliseconds)
         };
         let [median, p99, longest] = [at(50)?, at(99)?, at(100)?];
-        Some(format!("{}; median {median} ms, p99 {p99} ms, longest {longest} ms", counted(deletes, "delete")))
+        Some(format!("{}; median {median} ms, p99 {p99} ms, longest {longest} ms", counted(transactions, transaction)))
     }
 
     /// How much longer the next batch must wait, and why. `is_idle` says that no batch is under way.
@@ -160,7 +160,7 @@ mod tests {
         assert_eq!(settle(1), 5000);
         assert_eq!(settle(10_000), 100);
         assert_eq!(pace.batch_rows(&limits, true), 500);
-        assert_eq!(pace.describe_locks().unwrap().split_once(", longest ").unwrap().1, "50000 ms");
+        assert_eq!(pace.describe_locks("delete").unwrap().split_once(", longest ").unwrap().1, "50000 ms");
         pace.note_read(250, 250, BATCH_BYTES);
         assert_eq!(pace.batch_rows(&limits, true), 200);
         pace.note_read(10, 10, 10 << 20);
