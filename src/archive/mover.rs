@@ -129,16 +129,16 @@ impl Mover {
     }
 
     async fn attempt(&mut self) -> Result<Option<Stop>> {
-        let work = self.moving.work.clone();
+        let moving = self.moving.clone();
         let open = async {
-            work.wait_for_lease().await;
+            moving.work.wait_for_lease().await;
             let (mut production, mut dest) = self.connect().await?;
             let attempt = self.prepare(&mut production, &mut *dest).await?;
             dest.open(attempt, End::new(production)).await
         };
         let stages = tokio::select! {
             stages = open => Ok(stages?),
-            stop = work.stopped() => Err(stop),
+            stop = pipeline::must_stop(&moving) => Err(stop),
         };
         let ended = match stages {
             Ok(stages) => pipeline::run(self.moving.clone(), stages).await?,

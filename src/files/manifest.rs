@@ -55,7 +55,9 @@ impl DataFile {
             _ => storage.get_part(&self.path, self.offset, self.bytes).await?,
         };
         let location = storage.locate(&self.path);
-        let content = content.with_context(|| format!("{location} is missing"))?;
+        let content = content.with_context(|| {
+            format!("{location} is missing; if an expiry or an erasure was interrupted, run that again")
+        })?;
         ensure!(content.len() as u64 == self.bytes, "{location} has {} bytes instead of {}", content.len(), self.bytes);
         ensure!(checksum(&content) == self.sha256, "{location} does not match the checksum in its manifest");
         Ok(content)

@@ -57,7 +57,7 @@ fn two_erasures_do_not_rewrite_one_file(ends: Ends) {
     let run = archive.home.start(&first);
     wait_until("the first erasure", || archive.home.reached("publishing"));
     for home in [&archive.home, &other] {
-        home.run(&second).exits(1).says("another erasure");
+        home.run(&second).exits(1).says("is rewriting the files");
     }
     archive.finish(run, "publishing").exits(0);
     other.run(&second).exits(0);

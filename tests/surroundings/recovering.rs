@@ -65,6 +65,7 @@ fn mariadb_restore_that_is_cut_off_keeps_what_the_replica_lacks() {
     scene.waits_for(&mut run, "the source's replica");
     scene.home.run("kill 2").exits(0);
     run.finish().exits(4).says("on both sides");
+    scene.restore(&format!("{ALL} --max-time 1s")).exits(4);
     assert_eq!(archived(&scene), 20);
 }
 
@@ -127,4 +128,46 @@ fn mariadb_journal_that_was_set_back_withdraws_no_only_copy() {
         scene.archive(OLD);
         assert_eq!((scene.source.count("t"), archived(&scene)), (40, 20), "{kind}");
     }
+}
+
+#[test]
+fn mariadb_one_equal_row_does_not_pass_for_a_restored_batch() {
+    let urgent_row = "INSERT INTO t VALUES (7, 'v7', '2020-01-15')";
+    for kind in ["keyed table", "keyed files"] {
+        for (stage, flags, rows) in [("inserted", "", 60), ("sending", "", 41), ("sending", "--spares", 60)] {
+            let scene = scene(Server::source(), kind);
+            scene.archive(OLD).exits(0);
+            scene.crash_at(stage, "restore", ALL);
+            scene.source.execute(urgent_row);
+            scene.restore(ALL);
+            scene.restore(&format!("{ALL} {flags}"));
+            assert_eq!(scene.source.count("t"), rows, "{kind} at {stage}");
+            assert!(archived(&scene) as u64 >= 60 - rows, "{kind} at {stage}");
+        }
+    }
+}
+
+#[test]
+fn mariadb_twin_does_not_pass_for_a_row_whose_commit_was_never_sent() {
+    let scene = Ends::mariadb().scene("CREATE TABLE t (n INT, KEY (n)); INSERT INTO t VALUES (1)");
+    scene.archive(ALL).exits(0);
+    scene.crash_at("inserted", "restore", ALL);
+    scene.source.execute("INSERT INTO t VALUES (1)");
+    scene.restore(ALL).exits(0);
+    assert_eq!(scene.source.count("t"), 2);
+}
+
+#[test]
+fn postgres_restore_waits_behind_a_lock_and_takes_no_new_row_for_its_batch() {
+    let ends = Ends::postgres();
+    let scene = in_files(ends.scene(&dated(ends, 20)));
+    scene.archive(OLD).exits(0);
+    let mut run = scene.held_at("journaled", "restore", ALL);
+    let mut application = scene.source.database().session();
+    application.rows("BEGIN; LOCK t IN SHARE MODE; INSERT INTO t VALUES (7, 'v7', '2020-01-15')");
+    scene.home.release("journaled");
+    scene.waits_for(&mut run, "lock");
+    application.rows("COMMIT");
+    run.finish().exits(0);
+    assert_eq!(scene.source.count("t"), 60);
 }

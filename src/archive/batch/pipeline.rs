@@ -117,9 +117,9 @@ async fn settle(
     }
 }
 
-/// Ends a moment after the run is told to stop, or has reached a limit of its own while a batch cannot finish.
-async fn overdue(moving: &Moving) -> Stop {
-    let stop = loop {
+/// Ends once the run is told to stop, or has reached a limit of its own while a batch cannot finish.
+pub async fn must_stop(moving: &Moving) -> Stop {
+    loop {
         match timeout(Duration::from_millis(200), moving.work.stopped()).await {
             Ok(stop) => break stop,
             Err(_)
@@ -130,7 +130,11 @@ async fn overdue(moving: &Moving) -> Stop {
             }
             Err(_) => {}
         }
-    };
+    }
+}
+
+async fn overdue(moving: &Moving) -> Stop {
+    let stop = must_stop(moving).await;
     sleep(STOP_GRACE).await;
     stop
 }

@@ -22,7 +22,7 @@ use files::FilesDest;
 use purge::NoDest;
 
 pub use attempt::Attempt;
-pub use files::{claimed_by, erasing, forget_source_if_empty, in_turn, staged_under, storage, unclaimed};
+pub use files::{ErasureLease, claimed_by, erasing, forget_source_if_empty, in_turn, staged_under, storage, unclaimed};
 pub use locks::{TableLocks, refuse_if_being_filled};
 pub use production::Production;
 pub use table::TableDest;

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::db::{Boot, Key, PackedKeys, Server, Slot, TableName};
-use crate::model::{LedgerEntry, Period, fingerprint};
+use crate::model::{LedgerEntry, Period, fingerprint, is_default};
 use crate::store::{Home, if_present, is_locked, open_to_append, replace_file};
 
 pub use checksums::{Checksums, checksum};
@@ -75,6 +75,9 @@ pub struct Entry {
     pub unconfirmed: Option<Checksums>,
     #[serde(default)]
     pub write: Write,
+    /// A restore has yet to send its first commit, so any row that production has is another writer's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unsent: bool,
     /// For each table, the spare copies that the batch relies on. They are spares again unless their rows leave.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spares: Vec<PackedKeys>,
@@ -137,7 +140,7 @@ impl Entry {
 pub enum Write {
     #[default]
     InParts,
-    /// One transaction, so one row that has arrived shows that all did.
+    /// One transaction, so one row that has arrived makes it likely that all did.
     AtOnce,
     Confirmed,
 }
@@ -148,6 +151,7 @@ enum Record {
     Format(u32),
     Header(Header),
     Open(u64, Entry),
+    Send(u64),
     Confirm(u64),
     Mark(u64, Vec<PackedKeys>),
     Remove(u64, Removal),
@@ -276,6 +280,7 @@ impl Journal {
                 self.next_id = self.next_id.max(id + 1);
                 self.entries.insert(id, entry);
             }
+            Record::Send(id) => self.entries.entry(id).or_default().is_unsent = false,
             Record::Confirm(id) => {
                 let entry = self.entries.entry(id).or_default();
                 entry.unconfirmed = None;
@@ -361,6 +366,12 @@ impl Journal {
     pub fn narrow(&mut self, id: u64, owned: Vec<PackedKeys>) -> Result<()> {
         let entry = self.entries.get(&id).context("the journal has lost an open batch")?;
         self.append(Record::Open(id, Entry { owned, ..entry.clone() }), true)
+    }
+
+    /// Comes before each commit of the entry's rows.
+    pub fn send(&mut self, id: u64) -> Result<()> {
+        let is_news = self.entries.get(&id).is_some_and(|entry| entry.is_unsent);
+        if is_news { self.append(Record::Send(id), true) } else { Ok(()) }
     }
 
     /// Needs no fsync: without it recovery only checks more.

@@ -73,6 +73,7 @@ pub async fn writes(entry: &Entry, production: &mut End) -> Result<HashMap<Key, 
     let now = production.counts(0, &Vec::from_iter(&rows)).await?;
     let look = |key: &Key| match now[key].saturating_sub(count(&earlier, key)) {
         _ if entry.write == Write::Confirmed => Outcome::Committed,
+        _ if entry.is_unsent => Outcome::Undone,
         0 => Outcome::Undone,
         added if added >= written[key] => Outcome::Committed,
         _ => Outcome::Unknown,

@@ -58,15 +58,25 @@ pub fn judge_copy(mark: Mark, standing: Standing, may_withdraw: bool) -> Finding
     }
 }
 
-/// For a row that files were giving back. `has_arrived` says that production is known to have committed its batch.
-pub fn judge_restored(standing: Standing, has_arrived: bool) -> Finding {
-    match standing {
-        Standing::Equal => Finding::Moved,
+/// Whether production has committed a restore's batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    Confirmed,
+    /// It has one of the rows, which another writer could have inserted as well.
+    Likely,
+    Unseen,
+}
+
+/// For a row that files were giving back.
+pub fn judge_restored(standing: Standing, arrival: Arrival) -> Finding {
+    match (standing, arrival) {
+        (Standing::Equal, _) => Finding::Moved,
         // The insert may have committed, and the application may have written to the row since.
-        Standing::Present => Finding::Doubled,
+        (Standing::Present, _) => Finding::Doubled,
         // Production had the row, and the application has deleted it since.
-        Standing::Absent if has_arrived => Finding::Moved,
-        Standing::Absent | Standing::Orphaned => Finding::NotMoved,
+        (Standing::Absent, Arrival::Confirmed) => Finding::Moved,
+        (Standing::Absent, Arrival::Likely) => Finding::Vanished,
+        (Standing::Absent | Standing::Orphaned, _) => Finding::NotMoved,
     }
 }
 
@@ -165,7 +175,9 @@ mod tests {
 
     #[test]
     fn files_give_a_row_up_only_once_production_has_had_it() {
-        assert_eq!(STANDINGS.map(|standing| judge_restored(standing, false)), [NotMoved, Moved, Doubled, NotMoved]);
-        assert_eq!(STANDINGS.map(|standing| judge_restored(standing, true)), [Moved, Moved, Doubled, NotMoved]);
+        let findings = |arrival| STANDINGS.map(|standing| judge_restored(standing, arrival));
+        assert_eq!(findings(Arrival::Unseen), [NotMoved, Moved, Doubled, NotMoved]);
+        assert_eq!(findings(Arrival::Likely), [Vanished, Moved, Doubled, NotMoved]);
+        assert_eq!(findings(Arrival::Confirmed), [Moved, Moved, Doubled, NotMoved]);
     }
 }

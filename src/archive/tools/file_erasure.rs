@@ -10,7 +10,7 @@ use super::file_records::Records;
 use super::table_erasure::note_left_alone;
 use super::tables::refuse_if_set_aside;
 use super::verify::entry_for;
-use crate::archive::dest::{claimed_by, erasing, forget_source_if_empty, staged_under};
+use crate::archive::dest::{ErasureLease, claimed_by, erasing, forget_source_if_empty, staged_under};
 use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::plan::records::Neighbours;
 use crate::archive::{gates, ledger};
@@ -88,16 +88,33 @@ impl FileErasure<'_> {
             refuse!("in files, the rows of {} go only with their parents; erase from {root}", self.table);
         }
         refuse_if_staged(storage, root).await?;
-        let mut judge = Judge::open(self.source, storage, &latest.origin.tables[0], Some(self.filter)).await?;
-        let mut _lock = None;
-        if deletes || !self.store.is_read_only && !erasing::pending(storage, root).await?.is_empty() {
-            _lock = erasing::lock(&self.store.home, &mut judge.db, root).await?;
-            if _lock.is_none() {
-                refuse!("another erasure is rewriting the files of {root}; run this one again when that has ended");
-            }
+        if !deletes && (self.store.is_read_only || erasing::pending(storage, root).await?.is_empty()) {
+            return self.go_through(storage, &latest, None, false).await;
+        }
+        let mut lease = ErasureLease::take(&self.store.home, storage, root).await?;
+        let erased = async {
             // What an earlier erasure had begun was agreed to then.
             erasing::finish(storage, root).await?;
+            self.go_through(storage, &latest, Some(&mut lease), deletes).await
         }
+        .await;
+        let entries = lease.release_after(erased).await?;
+        if deletes {
+            forget_source_if_empty(storage, &records_of(Some(root))).await?;
+            ledger::record(self.store, self.dest, &entries).await?;
+        }
+        Ok(entries)
+    }
+
+    async fn go_through(
+        &self,
+        storage: &Storage,
+        latest: &Manifest,
+        mut lease: Option<&mut ErasureLease>,
+        deletes: bool,
+    ) -> Result<Vec<LedgerEntry>> {
+        let root = &latest.origin.tables[0].archive;
+        let mut judge = Judge::open(self.source, storage, &latest.origin.tables[0], Some(self.filter)).await?;
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
         let (mut held, mut with_parent) = (HeldFiles::of(storage).await?, None);
         let mut children = BTreeSet::new();
@@ -121,6 +138,9 @@ impl FileErasure<'_> {
             let child_names = ChildNames::of(storage, &bundles.manifests, self.minimum_ages).await?;
             let unseen = Vec::from_iter(bundles.manifests.iter().filter(|name| seen.insert((*name).clone())));
             for name in &unseen {
+                if let Some(lease) = &mut lease {
+                    lease.renew().await?;
+                }
                 let Some((manifest, table)) = bundles.load(name).await? else { continue };
                 if table > 0 {
                     if with_parent.is_none() && has_match(storage, &manifest, table, &mut judge).await? {
@@ -177,10 +197,6 @@ impl FileErasure<'_> {
                 Some(entry) => entry.remark = Some(cause),
                 None => refuse!("{cause}"),
             }
-        }
-        if deletes {
-            forget_source_if_empty(storage, &records_of(Some(root))).await?;
-            ledger::record(self.store, self.dest, &entries).await?;
         }
         Ok(entries)
     }

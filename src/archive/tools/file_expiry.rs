@@ -226,13 +226,14 @@ pub async fn expire_files(store: &Store, address: &Address, storage: &Storage, s
             storage.remove(path).await?;
         }
         gates::pass("published").await;
-        storage.remove(&bundle.manifest).await?;
         for (table, file) in manifest.origin.tables.iter().zip(&manifest.files) {
             let entry = entry_for(&mut entries, LedgerAction::Expire, address, table);
             entry.rows += file.rows;
             entry.spares += if manifest.has_only_spares(&bundle.manifest) { file.rows } else { 0 };
         }
+        // First, or a kill would leave a ledger by which these files had been lost.
         store.home.save_pending(&entries)?;
+        storage.remove(&bundle.manifest).await?;
         gates::pass("deleted").await;
     }
     ledger::record(store, address, &entries).await?;

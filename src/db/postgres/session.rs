@@ -316,7 +316,11 @@ impl Postgres {
     async fn undo_after(&mut self, result: DbResult<()>) -> DbResult<()> {
         if self.transaction == Transaction::Open && result.as_ref().is_err_and(|error| error.failure != Failure::Lost) {
             self.transaction = Transaction::Undone;
-            self.wire.send_all(self.deadline, &["ROLLBACK"], 0, &mut drop).await?;
+            let undone = self.wire.send_all(self.deadline, &["ROLLBACK"], 0, &mut drop).await;
+            // A COPY that fails before it has begun, as on a lock, puts the driver out of step.
+            if undone.is_err() && result.as_ref().is_err_and(|error| error.failure == Failure::Data) {
+                return undone;
+            }
         }
         result
     }

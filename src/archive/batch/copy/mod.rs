@@ -70,6 +70,7 @@ fn open_entry(moving: &Moving, owned: &[Vec<&Key>], rest: Entry) -> Result<u64> 
         restore: moving.request.is_restore(),
         owned: pack(owned),
         write: Write::AtOnce,
+        is_unsent: moving.request.is_restore(),
         aside: moving.request.selection.aside.as_ref().map(|aside| aside.name.clone()),
         ..rest
     };

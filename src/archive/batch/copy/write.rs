@@ -176,6 +176,10 @@ pub async fn write(moving: &Moving, entry: u64, to: &mut End, tasks: &mut [Task]
             set_notes(moving, to, tasks, &group).await?;
             add_to_checksums(to, tasks, &group).await?;
             gates::pass("inserted").await;
+            if restore {
+                moving.journal(|journal| journal.send(entry))?;
+            }
+            gates::pass("sending").await;
             to.db.commit().await?;
             continue;
         }

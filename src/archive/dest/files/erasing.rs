@@ -1,17 +1,14 @@
 //! Takes erased families out of a bundle. What is to be done is recorded first, so that whoever comes next can finish it.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::rewrite::rewrite_without;
-use crate::archive::journal::{Journal, unique_text};
-use crate::db::{Db, TableName};
+use crate::archive::journal::unique_text;
+use crate::db::TableName;
 use crate::files::{BundleName, Storage, records_of};
-use crate::model::fingerprint;
-use crate::store::{Home, try_lock};
 
 const FOLDER: &str = "/erasing";
 
@@ -44,25 +41,17 @@ pub async fn announce(
         .map(|()| name)
 }
 
-/// Two that rewrite one bundle would each publish a successor. The source's lock lasts as long as its connection.
-/// `None` while another has it.
-pub async fn lock(home: &Home, source: &mut Db, root: &TableName) -> Result<Option<File>> {
-    let name = format!("erasure of {root}");
-    home.folder("journals")?;
-    let Some(file) = try_lock(&Journal::lock_path(home, &name))? else { return Ok(None) };
-    Ok(source.engine.advisory_lock(&fingerprint(&name)).await?.is_none().then_some(file))
-}
-
 pub async fn pending(storage: &Storage, root: &TableName) -> Result<Vec<String>> {
     let names = storage.list(&format!("{}{FOLDER}", records_of(Some(root)))).await?;
     Ok(names.into_iter().filter(|name| pending_in(name).is_some()).collect())
 }
 
-/// The caller has the [`lock`].
+/// The caller has the lease.
 pub async fn finish(storage: &Storage, root: &TableName) -> Result<()> {
     for name in &pending(storage, root).await? {
         if let Some(Intent { successor, families }) = storage.record(name).await? {
-            rewrite_without(storage, root, [&BundleName::of_file(name), &successor], &families).await?;
+            rewrite_without(storage, root, [&BundleName::of_file(name), &successor], [&families, &BTreeSet::new()])
+                .await?;
         }
         storage.remove(name).await?;
     }

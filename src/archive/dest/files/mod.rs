@@ -6,6 +6,7 @@
 mod children;
 mod draft;
 pub mod erasing;
+mod erasure_lease;
 mod open_bundle;
 mod ownership;
 mod plan;
@@ -36,6 +37,7 @@ use crate::store::Home;
 use stager::Stager;
 
 pub use draft::{Draft, ROW_GROUP_BYTES, digest_family, in_turn};
+pub use erasure_lease::ErasureLease;
 pub use ownership::forget_source_if_empty;
 pub use plan::origin;
 pub use publish::Publication;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Result, bail};
 
 use super::{
-    CLAIM, Claim, Publication, Record, Staging, adopt_layouts, claim_in, erasing, family_of, origin, rewrite,
-    staged_under, standings, storage, text_names, unclaimed,
+    CLAIM, Claim, ErasureLease, Publication, Record, Staging, adopt_layouts, claim_in, erasing, family_of, origin,
+    rewrite, staged_under, standings, storage, text_names, unclaimed,
 };
 use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Header, Journal, TablePair, home_name, unique_text};
@@ -18,7 +18,7 @@ use crate::archive::recovery::{
 use crate::archive::{End, Family, gates};
 use crate::db::{DbError, Failure, Key, Lock, TableName};
 use crate::files::{Manifest, Origin, Storage, TextForm};
-use crate::model::{Moment, refuse};
+use crate::model::{Moment, Refusal, refuse};
 use crate::store::is_locked;
 
 /// Notes which of a batch's families left. Without its journal entry, every copy is kept.
@@ -275,11 +275,12 @@ pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspectio
     let staging = Staging::open(storage, claim).await?;
     // Only after the claim: an erasure looks for one only after its own record, so one of the two sees the other.
     if !erasing::pending(&staging.storage, staging.root()).await?.is_empty() {
-        // A live erasure sees the claim before its next bundle, and ends.
-        let Some(_lock) = erasing::lock(&work.store.home, &mut production.db, staging.root()).await? else {
-            bail!(DbError::new(Failure::Busy, format!("an erasure is rewriting the files of {}", staging.root())));
+        let lease = match ErasureLease::take(&work.store.home, &staging.storage, staging.root()).await {
+            // A live erasure sees the claim before its next bundle, and ends.
+            Err(error) if error.is::<Refusal>() => bail!(DbError::new(Failure::Busy, error.to_string())),
+            lease => lease?,
         };
-        erasing::finish(&staging.storage, staging.root()).await?;
+        lease.release_after(erasing::finish(&staging.storage, staging.root()).await).await?;
     }
     Ok(staging)
 }

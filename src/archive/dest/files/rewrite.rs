@@ -3,7 +3,7 @@
 //! The journal marks each family by its ordinal once production has returned it, and the entries stay open until the
 //! bundle is replaced. Places are used since a bundle can hold a key twice.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result};
 
@@ -12,7 +12,7 @@ use crate::archive::batch::{Moving, Problem};
 use crate::archive::journal::{Entry, Write, unpack};
 use crate::archive::recovery::keyless::{self, Outcome};
 use crate::archive::recovery::restored::await_writes;
-use crate::archive::recovery::{Finding, Standing, credit, judge_restored, rows_by_table};
+use crate::archive::recovery::{Arrival, Finding, Standing, credit, judge_restored, rows_by_table};
 use crate::archive::{End, Family, gates};
 use crate::db::{Key, Lock, PackedKeys, Row, TableName};
 use crate::files::{BundleName, Manifest, Storage};
@@ -38,7 +38,8 @@ pub async fn replace(
     successor: &BundleName,
     restored: &BTreeSet<u64>,
 ) -> Result<()> {
-    rewrite_without(&staging.storage, staging.root(), [bundle, successor], restored).await
+    let spares = staging.storage.record(&staging.name(bundle, Record::Sparing)).await?.unwrap_or_default();
+    rewrite_without(&staging.storage, staging.root(), [bundle, successor], [restored, &spares]).await
 }
 
 /// Can be repeated: the old manifest goes last, and until the new one is there nothing old is touched.
@@ -46,7 +47,7 @@ pub async fn rewrite_without(
     storage: &Storage,
     root: &TableName,
     [bundle, successor]: [&BundleName; 2],
-    restored: &BTreeSet<u64>,
+    [restored, new_spares]: [&BTreeSet<u64>; 2],
 ) -> Result<()> {
     let name = Manifest::name(root, bundle);
     if restored.is_empty() {
@@ -64,10 +65,11 @@ pub async fn rewrite_without(
         let mut ordinals = 0..;
         let mut keep = |rows: Vec<(usize, Row)>| {
             if let Some(ordinal) = ordinals.next().filter(|ordinal| !restored.contains(ordinal)) {
-                let key = (!doubts.is_empty()).then(|| origin.show_key(0, &key_of(0, &rows[0].1)));
+                let is_new_spare = new_spares.contains(&ordinal);
+                let key = (is_new_spare || !doubts.is_empty()).then(|| origin.show_key(0, &key_of(0, &rows[0].1)));
                 let date = date_of(&rows[0].1);
-                let is_spare = old.files[0].spares.binary_search(&ordinal).is_ok();
-                draft.push(rows, date, key.filter(|key| doubts.contains(key)), is_spare);
+                let is_spare = is_new_spare || old.files[0].spares.binary_search(&ordinal).is_ok();
+                draft.push(rows, date, key.filter(|key| is_new_spare || doubts.contains(key)), is_spare);
             }
             if draft.waiting_bytes() > ROW_GROUP_BYTES { draft.flush() } else { Ok(()) }
         };
@@ -148,21 +150,23 @@ async fn examine(
     let standings = standings(production, &Vec::from_iter(found.iter().map(|(_, family)| family)), Lock::None).await?;
     let mut problems = Vec::new();
     let marked = restored.len();
-    let mut arrived = HashSet::new();
+    let (mut arrivals, mut spares) = (HashMap::new(), BTreeSet::new());
     for entry in entries.values().filter(|entry| entry.marks.is_empty()) {
         let owned: HashSet<Key> = unpack(&entry.owned)?.into_iter().next().into_iter().flatten().collect();
         let shows_it = |((_, family), standing): (&(u64, Family), &Standing)| {
             *standing == Standing::Equal && owned.contains(family.key())
         };
-        if entry.write == Write::Confirmed || entry.write == Write::AtOnce && found.iter().zip(&standings).any(shows_it)
-        {
-            arrived.extend(owned);
-        }
+        let arrival = match entry.write {
+            Write::Confirmed => Arrival::Confirmed,
+            Write::AtOnce if !entry.is_unsent && found.iter().zip(&standings).any(shows_it) => Arrival::Likely,
+            Write::AtOnce | Write::InParts => Arrival::Unseen,
+        };
+        arrivals.extend(owned.into_iter().map(|key| (key, arrival)));
     }
     // Of two families with one key, nothing says which it was.
     let mut keys = HashSet::new();
     for (_, family) in found.iter().filter(|(_, family)| !keys.insert(family.key())) {
-        arrived.remove(family.key());
+        arrivals.remove(family.key());
     }
     let mut writes = foldhash::HashMap::default();
     let is_keyless = production.layouts[0].is_keyless();
@@ -171,7 +175,9 @@ async fn examine(
     }
     for ((ordinal, family), standing) in found.iter().zip(standings) {
         let finding = match writes.get_mut(family.key()) {
-            _ if !is_keyless => judge_restored(standing, arrived.contains(family.key())),
+            _ if !is_keyless => {
+                judge_restored(standing, arrivals.get(family.key()).copied().unwrap_or(Arrival::Unseen))
+            }
             Some((Outcome::Undone, _) | (_, 0)) => Finding::NotMoved,
             Some((outcome, rows)) => {
                 *rows -= 1;
@@ -182,9 +188,14 @@ async fn examine(
         match finding {
             Finding::Moved => _ = restored.insert(*ordinal),
             Finding::Doubled => problems.push(Problem::in_doubt(0, family.key())),
-            Finding::NotMoved | Finding::Vanished => {}
+            Finding::Vanished => {
+                spares.insert(*ordinal);
+                problems.push(Problem::vanished(0, family.key()));
+            }
+            Finding::NotMoved => {}
         }
     }
+    storage.put_record(&staging.name(bundle, Record::Sparing), &spares).await?;
     moving.report(production, &problems)?;
     let arrived = found.iter().filter(|(ordinal, _)| restored.len() > marked && restored.contains(ordinal));
     let rows = rows_by_table(arrived.map(|(_, family)| family));

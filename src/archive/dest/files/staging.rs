@@ -32,11 +32,14 @@ pub enum Record {
     Restoring,
     /// The ordinals of the families that it is being rewritten without.
     Rewriting,
+    /// The ordinals of the families that become spares in it.
+    Sparing,
 }
 
 impl Record {
     fn ending(self) -> &'static str {
-        [".batch", ".notes", ".publishing", ".appending", ".published", ".restoring", ".rewriting"][self as usize]
+        [".batch", ".notes", ".publishing", ".appending", ".published", ".restoring", ".rewriting", ".sparing"]
+            [self as usize]
     }
 
     /// The stems of the files of this kind among `names`.

@@ -34,7 +34,9 @@ pub struct Findings {
 /// Whether production has committed an entry's owned rows. `there` are those that it has now.
 async fn has_arrived(entry: &Entry, there: &KeysByTable, from: &[Layout], to: &mut End) -> Result<bool> {
     match (entry.write, &entry.unconfirmed) {
-        (Write::AtOnce, Some(written)) => Ok(own_copies(there, written, from, to).await?.contains(&true)),
+        (Write::AtOnce, Some(written)) if !entry.is_unsent => {
+            Ok(own_copies(there, written, from, to).await?.contains(&true))
+        }
         (write, _) => Ok(write == Write::Confirmed),
     }
 }
