@@ -33,6 +33,8 @@ pub struct End {
     /// So must these standbys, on which the server itself or else their relay reports.
     pub standbys: Vec<(Option<Probe>, Vec<Follower>)>,
     pub lookout: Lookout,
+    /// The replicas have been seen to apply all that came before this connection's first rows.
+    pub has_caught_up: bool,
     /// How long they are waited for, where a person waits too.
     pub replica_patience: Option<Duration>,
     /// Set on the archive's side.
@@ -114,6 +116,7 @@ impl End {
             layouts: Vec::new(),
             token: None,
             replicas: Vec::new(),
+            has_caught_up: false,
             standbys: Vec::new(),
             lookout: Lookout::default(),
             replica_patience: None,
@@ -129,7 +132,9 @@ impl End {
         let options = Options { deadline: options.deadline.min(REPLICA_DEADLINE), tag: None, ..options.clone() };
         let named = request.receiving_replicas().iter().map(|address| (address, true));
         let all = named.chain(replicas.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
-        self.replicas = all.map(|(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps)).collect();
+        let probe =
+            |(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps && !request.is_restore());
+        self.replicas = all.map(probe).collect();
         self.lookout = Lookout::new(found, &options);
         let mut tracked = found.tracked.clone();
         tracked.sort_by_key(|one| one.relay.as_ref().map(Address::endpoint));

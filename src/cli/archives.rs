@@ -103,12 +103,13 @@ pub struct Erase {
 
 impl Erase {
     pub async fn run(self, store: &Store) -> Exit {
-        let mut tables = self.rows.erase(store, false).await?;
+        let stage = if self.dry_run { archives::ErasureStage::DryRun } else { archives::ErasureStage::Ask };
+        let mut tables = self.rows.erase(store, stage).await?;
         tables.iter().flat_map(|own| &own.warning).for_each(|warning| note(format!("warning: {warning}")));
         let is_erased = !self.dry_run && !tables.is_empty();
         if is_erased {
             output::confirm(&format!("Erase {} for good?", archives::summary(&tables)), self.yes)?;
-            tables = self.rows.erase(store, true).await?;
+            tables = self.rows.erase(store, archives::ErasureStage::Delete).await?;
         }
         match (self.format.json, is_erased) {
             (true, _) => output::json(&json!({ "erased": is_erased, "tables": tables })),

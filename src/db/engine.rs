@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     Ancestry, Column, Cutoff, DbResult, Dialect, Flushing, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage,
-    Partitioner, Progress, PublishedTable, Rebalancer, Reference, Row, Server, Table, TableName, Upstream,
+    LogMark, Partitioner, Progress, PublishedTable, Rebalancer, Reference, Row, Server, Table, TableName, Upstream,
 };
 use crate::model::{Age, Blocker, Footprint};
 
@@ -270,6 +270,14 @@ pub trait Engine: Send {
     /// How far a primary has written its log, or a replica applied it, where `lag` alone can miss a silent link.
     async fn log_position(&mut self) -> DbResult<Option<u64>> {
         Ok(None)
+    }
+    /// `None` where the account may not know.
+    async fn log_mark(&mut self) -> DbResult<Option<LogMark>> {
+        Ok(None)
+    }
+    /// Whether this replica is known to be short of that commit.
+    async fn is_before(&mut self, _mark: LogMark) -> DbResult<bool> {
+        Ok(false)
     }
     async fn lineage(&mut self) -> DbResult<Lineage>;
     async fn ancestry(&mut self) -> DbResult<Ancestry>;

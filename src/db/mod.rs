@@ -70,7 +70,8 @@ pub use postgres::store_connection;
 pub use rebalancer::{Cluster, Rebalance, RebalanceState, Rebalancer, ShardMove, Worker};
 pub use referrers::SMALL_TABLE_ROWS;
 pub use replication::{
-    Ancestry, Channel, Follower, Lag, Lineage, Node, Progress, PublishedTable, Registration, Relation, Role, Upstream,
+    Ancestry, Channel, Follower, Lag, Lineage, LogMark, Node, Progress, PublishedTable, Registration, Relation, Role,
+    Upstream,
 };
 pub use row::{Key, PackedKeys, Row};
 pub use rows::{Budget, decode, entry_join};

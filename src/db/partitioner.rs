@@ -54,6 +54,10 @@ pub trait Partitioner: Send {
     async fn bar_to_adding(&mut self, _table: &TableName) -> DbResult<Option<String>> {
         Ok(None)
     }
+    /// The part of that which holds even for a partition that rows are waiting for.
+    async fn bar_by_subscribers(&mut self, _table: &TableName) -> DbResult<Option<String>> {
+        Ok(None)
+    }
     /// What a FROM needs to read one partition.
     fn rows_in(&self, table: &TableName, partition: &Partition) -> String;
     /// The statements that add `new`, whose bounds are SQL.

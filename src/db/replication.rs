@@ -11,6 +11,14 @@ pub enum Lag {
     NotAReplica,
 }
 
+/// A primary's latest commit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LogMark {
+    /// Which of a replica's logs it is in: MariaDB's GTID domain, or MySQL's server id.
+    pub stream: u64,
+    pub position: u64,
+}
+
 /// How far a replica has come, in a measure of its primary's log that only grows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Progress {

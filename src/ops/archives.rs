@@ -149,8 +149,9 @@ impl ArchivedRows {
         exported
     }
 
-    /// The rows that match in each table. Unless it `deletes` them, it changes nothing.
-    pub async fn erase(&self, store: &Store, deletes: bool) -> Result<Vec<TableRows>> {
+    /// The rows that match in each table.
+    pub async fn erase(&self, store: &Store, stage: ErasureStage) -> Result<Vec<TableRows>> {
+        let (deletes, is_dry_run) = (stage == ErasureStage::Delete, stage == ErasureStage::DryRun);
         let (dest, minimum_ages) = (&self.dest(store).await?, &*resolve::minimum_ages(store).await?);
         let Some(filter) = self.filter.as_deref().filter(|filter| !filter.trim().is_empty()) else {
             invalid_key!("where", "is missing: say whose rows are to be erased")
@@ -165,7 +166,9 @@ impl ArchivedRows {
         }
         let entries = if dest.is_files() {
             let source = &self.source(store, dest).await?;
-            FileErasure { store, dest, source, table: &self.table, filter, minimum_ages }.run(deletes).await?
+            FileErasure { store, dest, source, table: &self.table, filter, minimum_ages, is_dry_run }
+                .run(deletes)
+                .await?
         } else {
             let roots = tables::named(
                 &mut tables::connect(dest, "erase").await?,
@@ -185,6 +188,14 @@ impl ArchivedRows {
             })
             .collect())
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErasureStage {
+    DryRun,
+    /// Counts, once an interrupted erasure is finished.
+    Ask,
+    Delete,
 }
 
 /// With a reason it places one, and without one it lifts it. Returns what it did.

@@ -11,6 +11,7 @@ mod duckdb {
         an_expiry_that_is_killed_at_any_stage_takes_no_other_row,
         holds_and_minimum_ages_keep_every_row,
         two_erasures_do_not_rewrite_one_file,
+        a_killed_erasure_is_finished_by_no_dry_run_and_under_no_hold,
     ]);
 }
 
@@ -46,6 +47,19 @@ fn an_erasure_that_is_killed_at_any_stage_takes_no_other_row(ends: Ends) {
         for line in ["ledger --json", "audit --json"] {
             assert!(!archive.home.run(line).exits(0).says("erase").out.contains("secret'"));
         }
+    }
+}
+
+fn a_killed_erasure_is_finished_by_no_dry_run_and_under_no_hold(ends: Ends) {
+    for stage in ["publishing", "unlisted", "listed"] {
+        let archive = Archive::new(ends, Kind::Files);
+        archive.take("");
+        kill_at(&archive, stage, &archive.filtered("erase --yes", "customer = 1"));
+        archive.home.run(&archive.filtered("erase --dry-run", "customer = 2")).exits(1).says("was interrupted");
+        archive.on_it("legal-hold place --reason audit").exits(0);
+        archive.take("");
+        assert_eq!([archive.ids("t").len(), archive.ids("line").len()], [30, 60], "{stage}");
+        archive.on_it("verify").exits(0).says("all match");
     }
 }
 

@@ -379,6 +379,28 @@ fn postgres_subscribers_of_one_server_are_waited_for_by_database() {
 }
 
 #[test]
+fn postgres_restore_creates_no_partition_that_a_subscriber_would_lack() {
+    let publisher = PrivateServer::start("postgres", &["--wal-level=logical"], &[]);
+    let month = |name: &str, from: u32| {
+        format!("CREATE TABLE {name} PARTITION OF t FOR VALUES FROM ('2020-0{from}-01') TO ('2020-0{}-01');", from + 1)
+    };
+    let scene = Ends(Some([publisher.server, Server::postgres()[1]])).scene(&format!(
+        "CREATE TABLE t (id INT, d DATE, PRIMARY KEY (id, d)) PARTITION BY RANGE (d); {} {} {}
+         INSERT INTO t VALUES (1, '2020-01-15'), (2, '2020-02-15')",
+        month("t_202001", 1),
+        month("t_202002", 2),
+        month("t_202003", 3)
+    ));
+    scene.archive("--where id=1").exits(0);
+    scene.source.execute("DROP TABLE t_202001; CREATE PUBLICATION one FOR TABLE t");
+    publisher.server.execute("SELECT pg_create_logical_replication_slot('copy', 'pgoutput')");
+    let flags = format!("{ALL} --ignore-replica copy");
+    scene.restore(&flags).exits(1).says("create it on both sides").says("PARTITION OF");
+    scene.source.execute(&month("t_202001", 1));
+    scene.restore(&flags).exits(0).moved(1);
+}
+
+#[test]
 fn postgres_publication_that_would_leave_a_subscriber_short_or_halt_it_is_refused() {
     let publisher = PrivateServer::start("postgres", &["--wal-level=logical"], &[]);
     let subscriber = PrivateServer::start("postgres", &[], &[]);

@@ -40,6 +40,7 @@ mod replicas;
 mod retyped;
 mod spares;
 mod sql_modes;
+mod stale_replicas;
 mod twins;
 
 /// By this name `tests/run` skips them where DuckDB and MinIO cannot be installed.

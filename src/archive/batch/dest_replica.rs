@@ -1,7 +1,8 @@
 //! Waits until the replicas of the side that takes the rows have a batch, so that a failover there loses none of its rows.
 //!
-//! Equal rows alone prove too little: they may be copies whose withdrawal the replica has yet to apply. So a stamp is
-//! written after the batch, and the replica must show that too. A restore withdraws nothing, and writes no stamp.
+//! Equal rows alone prove too little: they may be earlier ones, whose delete the replica has yet to apply. So a stamp is
+//! written after the batch, and the replica must show that too. Production gets no stamp, and some replicas filter it
+//! out. Those must be rid of such rows before the batch is written, and reach the first batch's place in the log.
 
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,8 @@ enum Awaited<'a> {
     Copies(&'a [&'a Part]),
     /// For each table, the keys of rows that production has taken.
     Restored(&'a [Vec<&'a Key>]),
+    /// The same of rows that are about to be written.
+    Vacancies(&'a [Vec<&'a Key>]),
 }
 
 async fn stamp(to: &mut End) -> Result<String> {
@@ -96,6 +99,23 @@ async fn restored_shortfall(
     Ok(None)
 }
 
+/// Whether the replica still has a row under one of `keys` that its primary has deleted.
+async fn leftover(db: &mut Db, to: &mut End, keys: &[Vec<&Key>]) -> DbResult<Option<String>> {
+    for (table, keys) in keys.iter().enumerate() {
+        let layout = to.layouts[table].keys_only();
+        let theirs = match rows_under(db, &layout, keys).await {
+            // It has yet to get the table.
+            Err(error) if error.failure == Failure::Changed => continue,
+            rows => rows?,
+        };
+        let ours = rows_under(&mut to.db, &layout, &Vec::from_iter(theirs.keys().copied())).await?;
+        if theirs.iter().any(|(key, rows)| rows.len() > ours.get(key).map_or(0, Vec::len)) {
+            return Ok(Some(format!("still has rows of the batch that were deleted from {}", layout.name())));
+        }
+    }
+    Ok(None)
+}
+
 /// Tells of a wait that has lasted since `started`, and rests before the next look.
 async fn rest(
     moving: &Moving,
@@ -106,7 +126,8 @@ async fn rest(
     lacking: &str,
 ) -> Result<()> {
     if started.elapsed() > USUAL_TRIP {
-        let side = if matches!(awaited, Awaited::Restored(_)) { "source" } else { "dest" };
+        let is_source = moving.request.is_restore() || matches!(awaited, Awaited::Restored(_));
+        let side = if is_source { "source" } else { "dest" };
         let wait = Wait::Uncopied { side, replica: replica.to_owned(), lack: lacking.to_owned() };
         if to.replica_patience.is_some_and(|patience| started.elapsed() > patience) {
             bail!("{wait}, so a failover could lose the row; try again once it has caught up");
@@ -122,6 +143,7 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], awa
     let (mut token, mut twins) = (None, Vec::new());
     match awaited {
         Awaited::Copies(_) => token = Some(stamp(to).await?),
+        Awaited::Vacancies(_) => {}
         Awaited::Restored(keys) => {
             for (table, keys) in keys.iter().enumerate() {
                 twins.push(if to.layouts[table].is_keyless() {
@@ -132,12 +154,21 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], awa
             }
         }
     }
+    let is_written = !matches!(awaited, Awaited::Vacancies(_));
+    let needs_mark = is_written && !to.has_caught_up && replicas.iter().any(|(_, gets_stamps)| !gets_stamps);
+    let mark = if needs_mark { to.db.engine.log_mark().await? } else { None };
     let started = Instant::now();
-    for (replica, gets_stamps) in replicas {
+    for (replica, gets_stamps) in replicas.iter_mut().filter(|(_, gets_stamps)| is_written || !gets_stamps) {
         loop {
             let lacking = async {
                 let db = replica.db().await?;
+                if let Some(mark) = mark.filter(|_| !*gets_stamps)
+                    && db.engine.is_before(mark).await?
+                {
+                    return Ok(Some("does not have the batch yet".to_owned()));
+                }
                 match awaited {
+                    Awaited::Vacancies(keys) => leftover(db, to, keys).await,
                     Awaited::Copies(parts) => {
                         shortfall(moving, db, &to.layouts, token.as_ref().filter(|_| *gets_stamps), parts).await
                     }
@@ -152,6 +183,7 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], awa
             rest(moving, to, awaited, started, &replica.address.name(), &lacking).await?;
         }
     }
+    to.has_caught_up |= is_written;
     Ok(())
 }
 
@@ -199,6 +231,11 @@ async fn poll_standbys(
     Ok(())
 }
 
+/// Comes before `keys` are written.
+pub async fn wait_for_vacancies(moving: &Moving, to: &mut End, keys: &[Vec<&Key>]) -> Result<()> {
+    wait(moving, to, Awaited::Vacancies(keys)).await
+}
+
 pub async fn wait_for_copies(moving: &Moving, archive: &mut End, parts: &[&Part]) -> Result<()> {
     wait(moving, archive, Awaited::Copies(parts)).await
 }
@@ -211,7 +248,7 @@ async fn wait(moving: &Moving, to: &mut End, awaited: Awaited<'_>) -> Result<()>
     to.lookout.look(&mut to.db, &to.layouts).await?;
     let is_empty = match awaited {
         Awaited::Copies(parts) => parts.is_empty(),
-        Awaited::Restored(keys) => keys.iter().all(Vec::is_empty),
+        Awaited::Restored(keys) | Awaited::Vacancies(keys) => keys.iter().all(Vec::is_empty),
     };
     if is_empty || !to.has_replicas() {
         return Ok(());
@@ -222,7 +259,7 @@ async fn wait(moving: &Moving, to: &mut End, awaited: Awaited<'_>) -> Result<()>
         to.replicas = replicas;
         result?;
     }
-    if !to.standbys.is_empty() {
+    if !to.standbys.is_empty() && !matches!(awaited, Awaited::Vacancies(_)) {
         let mut standbys = std::mem::take(&mut to.standbys);
         let result = poll_standbys(moving, to, &mut standbys, awaited).await;
         to.standbys = standbys;

@@ -49,8 +49,13 @@ fn check_client_settings(expression: &Expression, server: &Server, table: &Table
             "standard_conforming_strings is off, so a backslash in the filter has two meanings; write that text as E'…'"
         );
     }
-    let is_padded =
-        |column: &&&Column| column.declared.starts_with("char(") && !expression.text().to_lowercase().contains("trim(");
+    let is_padded = |column: &&&Column| {
+        let ignores_padding =
+            column.collation.as_ref().is_some_and(|own| !own.contains("nopad") && !own.contains("0900"));
+        column.declared.starts_with("char(")
+            && !expression.text().to_lowercase().contains("trim(")
+            && !(ignores_padding && expression.constants_compared_with(&column.name).is_some())
+    };
     if has_mode("PAD_CHAR_TO_FULL_LENGTH")
         && let Some(Column { name, .. }) = named.iter().find(is_padded)
     {

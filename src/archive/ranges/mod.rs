@@ -150,7 +150,11 @@ pub async fn make_room(
         }
         *partitioning = db.partitioning(&layout.table).await?.unwrap_or(partitioning.clone());
         let Some(new) = series::room_for(partitioning, time) else { continue };
-        for statement in adding(db, &layout.table, partitioning, vec![new])? {
+        let ddl = adding(db, &layout.table, partitioning, vec![new])?;
+        if let Some(bar) = db.partitioner()?.bar_by_subscribers(layout.name()).await? {
+            refuse!("the rows' partition of {} is gone, and {bar}: {}", layout.name(), ddl.join("; "));
+        }
+        for statement in ddl {
             run_ddl(work, db, layout.name(), &statement).await.context("the rows' partition is gone")?;
         }
     }

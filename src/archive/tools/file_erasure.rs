@@ -26,6 +26,7 @@ pub struct FileErasure<'a> {
     pub table: &'a str,
     pub filter: &'a str,
     pub minimum_ages: &'a MinimumAges,
+    pub is_dry_run: bool,
 }
 
 async fn refuse_if_staged(storage: &Storage, root: &TableName) -> Result<()> {
@@ -79,7 +80,7 @@ impl FileErasure<'_> {
         Ok((families, rows))
     }
 
-    /// The rows that match in each table. Unless it `deletes` them, it changes nothing.
+    /// The rows that match in each table. Unless it `deletes` them, it only finishes an earlier erasure.
     pub async fn run(&self, deletes: bool) -> Result<Vec<LedgerEntry>> {
         let storage = &Storage::at(self.dest, Options::default().deadline)?;
         let (latest, table) = Bundles::of(storage.clone(), self.table).await?.latest().await?;
@@ -88,8 +89,13 @@ impl FileErasure<'_> {
             refuse!("in files, the rows of {} go only with their parents; erase from {root}", self.table);
         }
         refuse_if_staged(storage, root).await?;
-        if !deletes && (self.store.is_read_only || erasing::pending(storage, root).await?.is_empty()) {
+        if !deletes && erasing::pending(storage, root).await?.is_empty() {
             return self.go_through(storage, &latest, None, false).await;
+        }
+        if self.is_dry_run || self.store.is_read_only {
+            refuse!(
+                "an erasure from {root} is under way, or was interrupted; wait for it, or run it again, and then count"
+            );
         }
         let mut lease = ErasureLease::take(&self.store.home, storage, root).await?;
         let erased = async {

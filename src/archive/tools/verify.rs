@@ -203,9 +203,9 @@ pub async fn verify_files(store: &Store, address: &Address, step: &VerifyStep, r
     }
     if records.busy.is_empty() { &mut report.problems } else { &mut report.warnings }.extend(strays);
     report.warnings.extend(records.busy.iter().map(|folder| {
-        let location = storage.locate(&format!("{folder}/staged"));
+        let location = storage.locate(folder);
         format!(
-            "{location} is in use by a run, or one was interrupted; the next run on that table publishes what it has"
+            "{location} is in use by a run or an erasure, or one was interrupted; the next run on that table finishes it"
         )
     }));
     report.warnings.extend(records.unclaimed.iter().map(|name| {

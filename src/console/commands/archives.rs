@@ -119,7 +119,7 @@ pub fn erase(archive: ArchiveSummary, effects: &mut Effects) {
         move |values, submission| {
             let rows = rows_of(&archive, &values);
             submission.carry_out(async move |store| {
-                let tables = rows.erase(store, false).await?;
+                let tables = rows.erase(store, archives::ErasureStage::Ask).await?;
                 if tables.is_empty() {
                     invalid_key!("where", "matches no archived row");
                 }
@@ -134,7 +134,10 @@ pub fn erase(archive: ArchiveSummary, effects: &mut Effects) {
                     let question =
                         Question::new(format!("Erase these from {} for good?", rows.dest), notes).demanding(name);
                     effects.open(question.on_yes_change("erase", async move |store| {
-                        Ok(format!("erased {}", archives::summary(&rows.erase(store, true).await?)))
+                        Ok(format!(
+                            "erased {}",
+                            archives::summary(&rows.erase(store, archives::ErasureStage::Delete).await?)
+                        ))
                     }))
                 })
             });

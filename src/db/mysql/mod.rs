@@ -38,8 +38,8 @@ use async_trait::async_trait;
 use super::engine::Blindness;
 use super::{
     Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Flushing, Follower, ForeignKey, IdRuns,
-    Index, Lag, Layout, Lineage, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table, TableFacts,
-    TableName, TriggerEvent, Upstream, latest_believed,
+    Index, Lag, Layout, Lineage, LogMark, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table,
+    TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
 };
 use crate::model::{Age, Blocker, Footprint, Unit};
 
@@ -290,6 +290,14 @@ impl Engine for MySql {
 
     async fn progress(&mut self) -> DbResult<Option<Progress>> {
         self.read_progress().await
+    }
+
+    async fn log_mark(&mut self) -> DbResult<Option<LogMark>> {
+        self.latest_commit().await
+    }
+
+    async fn is_before(&mut self, mark: LogMark) -> DbResult<bool> {
+        Ok(self.applied_in(mark.stream).await?.is_some_and(|applied| applied < mark.position))
     }
 
     async fn is_standby(&mut self) -> DbResult<bool> {

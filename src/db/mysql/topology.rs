@@ -3,7 +3,7 @@
 use super::Flavor;
 use super::session::{MySql, Record};
 use super::status::{field, number};
-use crate::db::{Ancestry, DbResult, Failure, Follower, Progress, Registration, Role, TableName, Upstream};
+use crate::db::{Ancestry, DbResult, Failure, Follower, LogMark, Progress, Registration, Role, TableName, Upstream};
 
 const FILTERS: [&str; 6] = [
     "replicate_do_db",
@@ -48,6 +48,13 @@ fn filters_out(status: &Record, name: &TableName, folds_databases: bool, folds_t
 fn position(status: &Record, file: &str, offset: &str) -> u64 {
     let file: u64 = field(status, file).rsplit('.').next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
     (file << 32) + number(status, offset)
+}
+
+/// MariaDB's, each as its domain, its server and its number.
+fn gtids(list: &str) -> impl Iterator<Item = [u64; 3]> {
+    list.split(',').filter_map(|gtid| {
+        gtid.trim().split('-').map_while(|part| part.parse().ok()).collect::<Vec<_>>().try_into().ok()
+    })
 }
 
 impl MySql {
@@ -128,11 +135,48 @@ impl MySql {
         Ok((has("_yes_tx") || has("Slave_connections")) && !has("_clients"))
     }
 
-    /// With any `binlog_do_db`, the other list is not looked at.
-    pub(super) async fn is_in_binlog(&mut self, database: &str) -> DbResult<bool> {
+    /// Empty where the account may not ask.
+    async fn binlog_status(&mut self) -> DbResult<Record> {
         let is_renamed = self.dialect.flavor == Flavor::MySql && self.dialect.version >= [8, 2, 0];
         let statement = if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
-        let status = self.records_if_allowed(statement).await?.and_then(|mut rows| rows.pop()).unwrap_or_default();
+        Ok(self.records_if_allowed(statement).await?.and_then(|mut rows| rows.pop()).unwrap_or_default())
+    }
+
+    /// MariaDB always has GTIDs, which take no privilege and pass through relays.
+    pub(super) async fn latest_commit(&mut self) -> DbResult<Option<LogMark>> {
+        let server_id = self.variables.number("server_id");
+        match self.dialect.flavor {
+            Flavor::MariaDb => {
+                let answer =
+                    self.record("SELECT @@gtid_domain_id AS own, @@gtid_binlog_state AS seen".to_owned()).await?;
+                let own = gtids(answer.text("seen")).find(|gtid| gtid[..2] == [answer.number("own"), server_id]);
+                Ok(own.map(|[stream, _, position]| LogMark { stream, position }))
+            }
+            Flavor::MySql => {
+                let position = position(&self.binlog_status().await?, "file", "position");
+                Ok((position > 0).then_some(LogMark { stream: server_id, position }))
+            }
+            Flavor::TiDb => Ok(None),
+        }
+    }
+
+    pub(super) async fn applied_in(&mut self, stream: u64) -> DbResult<Option<u64>> {
+        let channels = match self.replica_status().await {
+            Err(error) if error.failure == Failure::Denied => None,
+            channels => Some(channels?),
+        };
+        // A former replica keeps its last GTID.
+        if self.dialect.flavor == Flavor::MariaDb && channels.as_ref().is_none_or(|channels| !channels.is_empty()) {
+            let answer = self.record("SELECT @@gtid_slave_pos AS seen".to_owned()).await?;
+            return Ok(gtids(answer.text("seen")).find(|[domain, ..]| *domain == stream).map(|[.., number]| number));
+        }
+        let channel = channels.iter().flatten().find(|status| number(status, "master_server_id") == stream);
+        Ok(channel.map(|status| position(status, "relay_master_log_file", "exec_master_log_pos")))
+    }
+
+    /// With any `binlog_do_db`, the other list is not looked at.
+    pub(super) async fn is_in_binlog(&mut self, database: &str) -> DbResult<bool> {
+        let status = self.binlog_status().await?;
         let has_it = |filter: &str| status.text(filter).split(',').any(|own| own == database);
         Ok(if status.text("binlog_do_db").is_empty() { !has_it("binlog_ignore_db") } else { has_it("binlog_do_db") })
     }

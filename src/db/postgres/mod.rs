@@ -30,8 +30,8 @@ use async_trait::async_trait;
 
 use super::{
     Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Follower, ForeignKey, Index, Lag, Layout,
-    Lineage, Partitioner, Privilege, PublishedTable, Rebalancer, Reference, Row, Server, Sink, Table, TableFacts,
-    TableName, TriggerEvent, Upstream, latest_believed,
+    Lineage, LogMark, Partitioner, Privilege, PublishedTable, Rebalancer, Reference, Row, Server, Sink, Table,
+    TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
 };
 use crate::model::{Age, Blocker, Footprint, Unit};
 use session::Purpose;
@@ -332,6 +332,16 @@ impl Engine for Postgres {
 
     async fn log_position(&mut self) -> DbResult<Option<u64>> {
         if self.is_aurora() { Ok(None) } else { self.wal_position().await.map(Some) }
+    }
+
+    async fn log_mark(&mut self) -> DbResult<Option<LogMark>> {
+        Ok(self.log_position().await?.map(|position| LogMark { stream: 0, position }))
+    }
+
+    /// A subscriber has a log of its own.
+    async fn is_before(&mut self, mark: LogMark) -> DbResult<bool> {
+        let is_standby = self.record("SELECT pg_is_in_recovery() AS state").await?.is("state");
+        Ok(is_standby && self.log_position().await?.is_some_and(|applied| applied < mark.position))
     }
 
     async fn lineage(&mut self) -> DbResult<Lineage> {

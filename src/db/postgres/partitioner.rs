@@ -154,7 +154,11 @@ impl Partitioner for Postgres {
                 return Ok(Some("pg_partman manages it; raise its premake in part_config instead".to_owned()));
             }
         }
-        let is_published = self.subscribed_publication(&table.beside("")).await?;
+        self.bar_by_subscribers(table).await
+    }
+
+    async fn bar_by_subscribers(&mut self, table: &TableName) -> DbResult<Option<String>> {
+        let is_published = self.subscribed_publication(table).await?;
         Ok(is_published.map(|name| format!("a subscriber of the publication {name} could halt on a partition that it lacks; create it on both sides")))
     }
 

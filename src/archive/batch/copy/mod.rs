@@ -29,6 +29,7 @@ pub struct Verified {
     entry: Option<u64>,
     copies: Vec<Copy>,
     failed: Vec<(Copy, Problem)>,
+    /// Until the commit.
     pub took: Duration,
 }
 
@@ -79,6 +80,10 @@ fn open_entry(moving: &Moving, owned: &[Vec<&Key>], rest: Entry) -> Result<u64> 
 
 pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Result<Verified> {
     let restore = moving.request.is_restore();
+    if to.replicas.iter().any(|(_, gets_stamps)| !gets_stamps) {
+        let keys = keys_by_table(to.layouts.len(), families.iter().flat_map(|family| &family.parts));
+        dest_replica::wait_for_vacancies(moving, to, &keys).await?;
+    }
     let started = Instant::now();
     let (mut tasks, vacant) = look_up(moving, to, families).await?;
     // Before production has the rows, so that no crash leaves a restored row without its exemption.
@@ -102,6 +107,7 @@ pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Resul
         moving.journal(|journal| journal.narrow(entry, pack(&owned(to, &tasks))))?;
     }
     written?;
+    let took = started.elapsed();
     gates::pass("committed").await;
     to.db.await_flush().await?;
     // Recovery takes a restore's confirmed rows for safe in production.
@@ -136,7 +142,7 @@ pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Resul
         let parts = Vec::from_iter(verified.copies.iter().flat_map(|copy| &copy.family.parts));
         dest_replica::wait_for_copies(moving, to, &parts).await?;
     }
-    Ok(Verified { took: started.elapsed(), ..verified })
+    Ok(Verified { took, ..verified })
 }
 
 /// The same steps where every copy is new, and either all come back or none does.

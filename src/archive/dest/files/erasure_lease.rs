@@ -27,6 +27,7 @@ struct Holder {
 pub struct ErasureLease {
     storage: Storage,
     root: TableName,
+    id: String,
     holder: Holder,
     /// Shows that a lease in this home's name is a dead process's.
     _lock: File,
@@ -35,11 +36,14 @@ pub struct ErasureLease {
 impl ErasureLease {
     pub async fn take(home: &Home, storage: &Storage, root: &TableName) -> Result<Self> {
         home.folder("journals")?;
-        let Some(_lock) = try_lock(&Journal::lock_path(home, &format!("erasure of {root}")))? else {
+        let place = storage.locate(&records_of(Some(root)));
+        let Some(_lock) = try_lock(&Journal::lock_path(home, &place))? else {
             refuse!("an erasure is rewriting the files of {root}; run this again when it has ended")
         };
         let holder = Holder { home: home_name(home), at: Moment(0) };
-        let mut lease = Self { storage: storage.clone(), root: root.clone(), holder, _lock };
+        // One home can reach a folder by two paths, which have two locks.
+        let id = fingerprint(&format!("{}\n{place}", holder.home));
+        let mut lease = Self { storage: storage.clone(), root: root.clone(), id, holder, _lock };
         lease.renew().await.map(|()| lease)
     }
 
@@ -48,7 +52,7 @@ impl ErasureLease {
     }
 
     fn name(&self) -> String {
-        format!("{}/{}.json", self.folder(), fingerprint(&self.holder.home))
+        format!("{}/{}.json", self.folder(), self.id)
     }
 
     pub async fn renew(&mut self) -> Result<()> {

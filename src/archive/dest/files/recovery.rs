@@ -276,8 +276,10 @@ pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspectio
     // Only after the claim: an erasure looks for one only after its own record, so one of the two sees the other.
     if !erasing::pending(&staging.storage, staging.root()).await?.is_empty() {
         let lease = match ErasureLease::take(&work.store.home, &staging.storage, staging.root()).await {
-            // A live erasure sees the claim before its next bundle, and ends.
-            Err(error) if error.is::<Refusal>() => bail!(DbError::new(Failure::Busy, error.to_string())),
+            Err(error) if error.is::<Refusal>() => {
+                staging.release().await?;
+                bail!(DbError::new(Failure::Busy, error.to_string()))
+            }
             lease => lease?,
         };
         lease.release_after(erasing::finish(&staging.storage, staging.root()).await).await?;
