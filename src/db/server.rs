@@ -23,6 +23,8 @@ pub struct Server {
     /// What its databases, which each have an identity, share with each other and with its clones.
     pub system: Option<String>,
     pub node: Node,
+    /// On PostgreSQL, where nothing else tells one standby under two names from two.
+    pub started: String,
     /// Shared by servers that hold the very same tables.
     pub cluster: Option<String>,
     /// What messages call it: its connection's name, or else its address.

@@ -6,17 +6,17 @@ use crate::support::server::{PASSWORD, Pair};
 use crate::support::{Database, PrivateServer, Server, wait_until};
 use crate::{ALL, counts};
 
-fn catalog(server: &PrivateServer) -> Database {
+pub fn catalog(server: &PrivateServer) -> Database {
     Database { server: server.server, name: "public".to_owned() }
 }
 
-fn await_followers(primary: &PrivateServer, followers: u64) {
+pub fn await_followers(primary: &PrivateServer, followers: u64) {
     wait_until("the followers", || {
         catalog(primary).count("pg_stat_replication WHERE replay_lsn IS NOT NULL") == followers
     });
 }
 
-fn standby_of(port: u16, options: &[&str]) -> PrivateServer {
+pub fn standby_of(port: u16, options: &[&str]) -> PrivateServer {
     PrivateServer::start("standby", &[&[port.to_string().as_str()], options].concat(), &[])
 }
 
@@ -34,14 +34,14 @@ fn fail_over(scene: &mut Scene, heir: &PrivateServer) {
 }
 
 /// Gives the dest's schema to an account that may not read statistics.
-fn limit_postgres_account(scene: &mut Scene) -> String {
+pub fn limit_postgres_account(scene: &mut Scene) -> String {
     let name = scene.dest.database().name.clone();
     scene.dest.execute(&format!("CREATE USER {name} PASSWORD '{PASSWORD}'; GRANT ALL ON SCHEMA {name} TO {name}"));
     scene.urls[1] = scene.urls[1].replace("dba:", &format!("{name}:"));
     name
 }
 
-fn waits_behind(link: &Proxy, scene: &Scene, verb: &str, flags: &str) {
+pub fn waits_behind(link: &Proxy, scene: &Scene, verb: &str, flags: &str) {
     let mut run = scene.held_at("journaled", verb, flags);
     let emptied = if verb == "restore" { &scene.dest } else { &scene.source };
     let rows = emptied.count("t");
@@ -253,7 +253,7 @@ fn mariadb_replica_is_missed_once_named_or_promoted_and_by_the_one_that_took_ove
     scene.archive(&format!("{DUE} --takeover")).exits(1).says(&missed);
 }
 
-fn registered(primary: &PrivateServer) -> usize {
+pub fn registered(primary: &PrivateServer) -> usize {
     crate::support::Session::open(primary.server).rows("SHOW SLAVE HOSTS").len()
 }
 

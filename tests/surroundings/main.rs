@@ -34,6 +34,7 @@ mod feeds;
 mod filters;
 mod hidden;
 mod lazy_source;
+mod miscounted;
 mod ownership;
 mod recovering;
 mod replicas;

@@ -131,7 +131,7 @@ fn refusal(receiver: &Db, untracked: &[Untracked], request: &Request) -> Option<
     let is_alike = |one: &&Untracked| one.obstacle == *obstacle;
     let names = Vec::from_iter(untracked.iter().filter(is_alike).map(|one| one.name.clone()));
     let (server, listed) = (&receiver.server().name, names.join(", "));
-    let naming = if request.is_restore() { "" } else { "--dest-replica or " };
+    let naming = if request.is_restore() || names.len() > 1 { "" } else { "--dest-replica or " };
     let (cause, remedy) = match obstacle {
         Obstacle::Unseen => (
             format!(

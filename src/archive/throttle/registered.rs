@@ -102,10 +102,18 @@ pub async fn find(
     let failure_at = |place: &HostAndPort| visits.failed.get(&neighbour(search.address, place)?.endpoint());
     let (mut found, mut roll) = (Found::default(), Roll { search, followers });
     visits.direct.iter().for_each(|met| roll.strike_met(met));
-    // One that was rebuilt is listed under its old server id too, until a write to that fails.
+    for met in &visits.standalone {
+        let was_replica = memory.replicas.iter().any(|one| one.identity.as_ref() == Some(&met.identity));
+        roll.strike(&place_of(&met.address).0, |_, own| own.server_id == met.server_id, |_| was_replica);
+    }
+    // One that was rebuilt is listed under its old server id too, until a write to that fails. Under any other id it
+    // may be a neighbour that reports the same port.
     for (host, port) in visits.direct.iter().map(|met| place_of(&met.address)) {
-        let is_there = |one: &Follower| search.is_same_host(&one.name, &host);
-        roll.strike(&host, |one, own| own.port == port && is_there(one), |_| false);
+        for former in
+            memory.replicas.iter().filter(|one| one.port == Some(port) && search.is_same_host(&one.name, &host))
+        {
+            roll.strike(&host, |_, own| own.server_id.to_string() == former.id, |_| false);
+        }
     }
 
     let note = |met: &Met| {
@@ -133,6 +141,12 @@ pub async fn find(
         }
     }
 
+    let is_unmet = |one: &&Follower| one.registration.is_some_and(|own| !visits.server_ids.contains(&own.server_id));
+    let is_remembered = |one: &Follower| {
+        one.registration.is_some_and(|own| kept.iter().any(|replica| replica.id == own.server_id.to_string()))
+    };
+    let unmet = visits.relayed.iter().filter(is_unmet).filter(|one| search.is_receiver && !is_remembered(one));
+    roll.followers.extend(unmet.cloned());
     roll.strike_ignored();
     for follower in &roll.followers {
         let port = follower.registration.map(|own| own.port).filter(|_| follower.name != search.name_of_unnamed());

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::memory::{missed, name_of};
 use super::neighbours::{is_loopback, neighbour, try_connecting};
 use super::search::Search;
-use crate::db::{Db, Follower, Relation, Role, Server};
+use crate::db::{Db, Follower, Node, Relation, Role, Server};
 use crate::work::{Found, Memory, Obstacle, Remembered, Roster, Tracked};
 
 /// What the standbys that are named, or that answer to the primary's account, say themselves.
@@ -29,15 +29,24 @@ async fn ask_standbys(primary: &mut Db, search: &Search<'_>, followers: &[Follow
     };
     let mut next = Vec::from_iter(search.named.iter().copied().cloned().chain(guesses(followers)));
     let (mut tried, mut answers) = (BTreeSet::from([search.address.endpoint()]), Answers::default());
+    let Node { host, port, .. } = primary.server().node.clone();
+    let own_places = [Some(search.address.endpoint()), host.map(|host| format!("{host}:{port}"))];
+    let (mut servers, mut maybe_cascaded, mut seen_cascaded) = (BTreeSet::new(), 0, 0);
     while !next.is_empty() {
         let relays = Vec::from_iter(next.drain(..).filter(|relay| tried.insert(relay.endpoint())));
         for (answer, relay) in join_all(relays.iter().map(try_connecting)).await.into_iter().zip(relays) {
             if let Ok(mut db) = answer
                 && db.relation_to(primary).await.ok() == Some(Relation::Follows)
                 && let (Ok(mut fed), Ok(lineage)) = (db.engine.followers().await, db.engine.lineage().await)
+                && servers.insert(db.server().started.clone())
             {
                 let has_slot = lineage.channels.iter().any(|channel| channel.has_slot);
-                answers.named_without_slot += usize::from(!has_slot && search.named.contains(&&relay));
+                let is_direct = lineage.channels.iter().any(|own| own_places.contains(&Some(own.endpoint.clone())));
+                if !has_slot && search.named.contains(&&relay) {
+                    answers.named_without_slot += 1;
+                    maybe_cascaded += usize::from(!is_direct);
+                }
+                seen_cascaded += fed.iter().filter(|one| one.slot.is_none() && one.stored.is_some()).count();
                 answers.rosters.push(Roster::of(Some(&relay), &fed));
                 fed.retain(|one| one.role == Role::Standby && !search.ignores_follower(one));
                 next.extend(guesses(&fed));
@@ -46,6 +55,8 @@ async fn ask_standbys(primary: &mut Db, search: &Search<'_>, followers: &[Follow
             }
         }
     }
+    // One that its relay shows cannot also stand for one that is not seen.
+    answers.named_without_slot -= maybe_cascaded.min(seen_cascaded);
     answers
 }
 

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::neighbours::{HostAndPort, neighbour, try_connecting};
 use super::search::Search;
-use crate::db::{Db, Relation};
+use crate::db::{Db, Follower, Relation};
 use crate::model::Address;
 use crate::work::{Replica, Roster};
 
@@ -32,8 +32,13 @@ pub struct Visits {
     pub reached: Vec<Replica>,
     /// Those, and the named ones that follow the primary.
     pub replicas: Vec<Met>,
-    /// Those that the primary may list: also backups and former replicas, and none behind a relay.
+    /// Those that the primary may list: also backups, and none behind a relay.
     pub direct: Vec<Met>,
+    /// Those that follow nobody. A primary goes on listing a former replica until a write to it fails.
+    pub standalone: Vec<Met>,
+    /// The replicas that relays list, and the ids of all servers that have answered.
+    pub relayed: Vec<Follower>,
+    pub server_ids: BTreeSet<u64>,
     pub rosters: Vec<Roster>,
     /// By their endpoints.
     pub failed: BTreeMap<String, Failure>,
@@ -50,6 +55,7 @@ impl Visits {
         replica.engine.lineage().await.ok().filter(|lineage| lineage.is_relay)?;
         let followers = replica.engine.followers().await.unwrap_or_default();
         self.rosters.push(Roster::of(Some(address), &followers));
+        self.relayed.extend(followers.iter().filter(|one| one.registration.is_some()).cloned());
         Some(followers.into_iter().flat_map(|one| one.addresses).collect())
     }
 }
@@ -72,12 +78,18 @@ pub async fn visit(primary: &mut Db, search: &Search<'_>, mut hosts: BTreeSet<Ho
     let mut tried: BTreeSet<String> = search.named.iter().chain([&search.address]).map(|one| one.endpoint()).collect();
     let mut servers = BTreeSet::from([primary.server().identity.clone()]);
     let (mut answered, mut relays) = (Vec::new(), Vec::new());
-    for &address in search.named {
+    visits.server_ids.insert(meet(primary, search.address).await.server_id);
+    let (mut named_places, mut named_servers) = (BTreeSet::new(), BTreeSet::new());
+    for &address in search.named.iter().filter(|one| named_places.insert(one.endpoint())) {
         let Ok(mut replica) = try_connecting(address).await else {
             visits.direct.push(Met { address: address.clone(), server_id: 0, identity: String::new() });
             continue;
         };
         let (met, mut is_relayed) = (meet(&mut replica, address).await, false);
+        if !named_servers.insert(met.identity.clone()) {
+            continue;
+        }
+        visits.server_ids.insert(met.server_id);
         if replica.relation_to(primary).await.ok() == Some(Relation::Follows) {
             is_relayed = replica.channel_from(primary).await.is_ok_and(|channel| channel.is_none());
             servers.insert(met.identity.clone());
@@ -117,12 +129,12 @@ pub async fn visit(primary: &mut Db, search: &Search<'_>, mut hosts: BTreeSet<Ho
         let (ordinal, path) = next.unwrap_or_default();
         let (mut replica, address) = answered.remove(ordinal);
         let met = meet(&mut replica, &address).await;
+        visits.server_ids.insert(met.server_id);
         if !is_placed {
             let cause = match replica.relation_to(primary).await {
                 Ok(Relation::Follows) => None,
                 Ok(Relation::NotAReplica) => {
-                    // Its primary goes on listing it until a write to it fails.
-                    visits.direct.push(met.clone());
+                    visits.standalone.push(met.clone());
                     Some("is no replica any more, and may have taken over".to_owned())
                 }
                 Ok(Relation::Unsure(other) | Relation::FollowsAnother(other)) => {

@@ -48,6 +48,7 @@ const FACTS: &str =
     (SELECT system_identifier FROM pg_control_system()) AS system,
     (SELECT oid FROM pg_database WHERE datname = current_database()) AS database_id,
     (SELECT extversion FROM pg_extension WHERE extname = 'citus') AS citus,
+    extract(epoch FROM pg_postmaster_start_time()) AS started,
     pg_is_in_recovery() AS is_standby, EXISTS (SELECT FROM pg_proc WHERE proname = 'aurora_version') AS is_aurora,
     current_setting('transaction_read_only')::bool AS read_only,
     (SELECT source = 'client' AND reset_val = setting FROM pg_settings WHERE name = 'application_name') AS direct,
@@ -199,6 +200,7 @@ impl Postgres {
             thread: facts.is("direct").then(|| facts.number("thread")),
             read_only: facts.is("read_only"),
             weak_commits: None,
+            started: facts.text("started").to_owned(),
             node: Node {
                 name: facts.text("node_name").to_owned(),
                 host: facts.get("own_host").filter(|_| facts.is("direct")).map(str::to_owned),

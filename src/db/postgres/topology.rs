@@ -6,8 +6,8 @@ use super::values::quoted;
 use super::wire::Record;
 use crate::db::{Ancestry, DbResult, Follower, Progress, PublishedTable, Role, TableName, Upstream};
 
-/// Standbys, and subscriptions to this database, which name their slot after themselves. Backups and change capture
-/// replay nothing, and say so only now and then. Without `pg_read_all_stats` only the names and the slots show.
+/// Standbys, and subscriptions to this database. Backups and change capture replay nothing, and say so only now and then.
+/// A subscription spells its command unlike any driver. Without `pg_read_all_stats` only the names and the slots show.
 const FOLLOWERS: &str = "SELECT application_name AS name, host(client_addr) AS host, slot_type,
         CASE WHEN NOT temporary THEN slot_name END AS slot,
         flush_lsn - '0/0' AS received, replay_lsn - '0/0' AS applied,
@@ -16,7 +16,9 @@ const FOLLOWERS: &str = "SELECT application_name AS name, host(client_addr) AS h
     FROM pg_stat_replication LEFT JOIN pg_replication_slots ON active_pid = pid
     WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal', 'barman_receive_wal', 'barman_streaming_backup')
         AND (state IS NULL OR replay_lsn IS NOT NULL)
-        AND (slot_type IS DISTINCT FROM 'logical' OR (slot_name = application_name AND database = current_database()))";
+        AND (slot_type IS DISTINCT FROM 'logical' OR database = current_database() AND (slot_name = application_name
+            OR plugin = 'pgoutput' AND CASE WHEN state IS NULL THEN application_name !~* '^$|debezium|jdbc|pg_recvlogical'
+                ELSE (SELECT query FROM pg_stat_get_activity(pid)) LIKE '%(proto_version ''%' END))";
 /// A standby whose slot has lost its log can still be promoted.
 const VACANT_SLOTS: &str = "SELECT slot_name AS name, slot_name AS slot, slot_type FROM pg_replication_slots
     WHERE NOT active AND (restart_lsn IS NOT NULL OR wal_status = 'lost')

@@ -212,10 +212,13 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                 }
                 Some(other)
                     if restore || dialect.fits(column, other) || (follows_source && dialect.widens(other, column)) => {}
-                Some(other) => warnings.push(format!(
-                    "{name} is {} in {}, so rows whose {} does not fit are not moved",
-                    other.declared, to.name, column.declared
-                )),
+                Some(other) => {
+                    let [ours, theirs] = [column, other].map(|own| match &own.charset {
+                        Some(charset) if column.charset != other.charset => format!("{} {charset}", own.declared),
+                        _ => own.declared.clone(),
+                    });
+                    warnings.push(format!("{name} is {theirs} in {}, so rows whose {ours} does not fit are not moved", to.name));
+                }
             }
         }
         if let Some(column) =
