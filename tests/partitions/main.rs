@@ -31,6 +31,7 @@ macro_rules! on_each_engine {
 
 mod ahead;
 mod campaign;
+mod dropping;
 mod taking;
 
 pub const WHOLE: &str = "--whole-partitions --column made --older-than 1y";

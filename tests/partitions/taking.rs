@@ -542,6 +542,7 @@ fn postgres_a_partition_that_could_not_be_dropped_moves_row_by_row() {
         "VIEW early AS SELECT * FROM p202001",
         "FUNCTION early() RETURNS bigint BEGIN ATOMIC SELECT count(*) FROM p202001; END",
         "TABLE early (one p202001)",
+        "TABLE early (id INT); CREATE POLICY known ON early USING (id IN (SELECT id FROM p202001))",
     ] {
         let scene = Ends::postgres().scene(&format!("{}; CREATE {user}", months(Ends::postgres(), KEY)));
         scene.archive(WHOLE).exits(0).says("row by row").moved(DUE_ROWS);

@@ -9,7 +9,7 @@ use crate::archive::plan::{Member, survey, walk_aside};
 use crate::archive::throttle::BATCH_BYTES;
 use crate::archive::{Request, rows_under};
 use crate::db::{Db, Key, Layout, Row, tally};
-use crate::files::{BundleName, Manifest, TextForm, records_of};
+use crate::files::{BundleName, Manifest, TextForm, checksum, records_of};
 use crate::model::{Address, Direction};
 
 const KEYS_AT_ONCE: usize = 5000;
@@ -42,7 +42,15 @@ async fn has_files(request: &Request, root: &Member, passed: &Passed, this_run: 
                 return Ok(false);
             }
             for file in manifest.files.iter().filter(|file| file.bytes > 0) {
-                if storage.get_part(&file.path, file.bytes - 1, 1).await?.is_none_or(|last| last.is_empty()) {
+                // Other lines may have taken the place of these.
+                let is_there = match TextForm::of(manifest.format) {
+                    Some(_) => storage
+                        .get_part(&file.path, file.offset, file.bytes)
+                        .await?
+                        .is_some_and(|lines| checksum(&lines) == file.sha256),
+                    None => storage.get_part(&file.path, file.bytes - 1, 1).await?.is_some_and(|last| !last.is_empty()),
+                };
+                if !is_there {
                     return Ok(false);
                 }
             }

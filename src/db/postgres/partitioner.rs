@@ -34,6 +34,11 @@ fn partition(row: &Record) -> Partition<String> {
     }
 }
 
+/// A partition with its subpartitions, as a list for IN.
+fn tree_of(table: &str) -> String {
+    format!("(SELECT relid FROM pg_partition_tree({}::regclass))", quoted(table))
+}
+
 impl Postgres {
     fn table_of(&self, partition: &Partition) -> String {
         self.dialect.table(&partition.table.clone().unwrap_or_default())
@@ -53,8 +58,8 @@ impl Postgres {
     async fn check_owns_no_sequence(&mut self, table: &str) -> DbResult<()> {
         let owned = format!(
             "SELECT objid::regclass AS name FROM pg_depend JOIN pg_class c ON c.oid = objid
-             WHERE refobjid = {}::regclass AND classid = 'pg_class'::regclass AND relkind = 'S' AND deptype = 'a'",
-            quoted(table)
+             WHERE refobjid IN {} AND classid = 'pg_class'::regclass AND relkind = 'S' AND deptype = 'a'",
+            tree_of(table)
         );
         let answer = self.record(&owned).await?;
         let Some(name) = answer.get("name") else { return Ok(()) };
@@ -63,30 +68,37 @@ impl Postgres {
         Err(DbError::new(Failure::Other, cause))
     }
 
-    /// Views and foreign keys follow a table through a rename, and could still change its rows.
+    /// Views and foreign keys follow a table through a rename, and could still change its rows. Each subpartition has
+    /// its own, and its own name.
     async fn detach(&mut self, table: &TableName, partition: &Partition, aside: &TableName) -> DbResult<()> {
         let own = self.table_of(partition);
-        let oid = format!("{}::regclass", quoted(&own));
+        let tree = tree_of(&own);
         let views = format!(
-            "SELECT ev_class::regclass AS name FROM pg_depend JOIN pg_rewrite r ON r.oid = objid WHERE refobjid = {oid}"
+            "SELECT ev_class::regclass AS name FROM pg_depend JOIN pg_rewrite r ON r.oid = objid WHERE refobjid IN {tree}"
         );
         if let Some(view) = self.records(&views).await?.first() {
             return Err(DbError::new(Failure::Other, format!("the view {} reads it", view.text("name"))));
         }
         let users = format!(
             "SELECT pg_describe_object(classid, objid, objsubid) AS name FROM pg_depend WHERE deptype = 'n' AND
-             (classid = 'pg_proc'::regclass AND refobjid = {oid} OR refobjid = (SELECT reltype FROM pg_class WHERE oid = {oid}))"
+             (refobjid IN (SELECT reltype FROM pg_class WHERE oid IN {tree}) OR refobjid IN {tree} AND (classid = 'pg_proc'::regclass
+                 OR classid = 'pg_policy'::regclass AND objid IN (SELECT oid FROM pg_policy WHERE polrelid NOT IN {tree})))"
         );
         if let Some(user) = self.records(&users).await?.first() {
             return Err(DbError::new(Failure::Other, format!("{} depends on it", user.text("name"))));
         }
         self.check_owns_no_sequence(&own).await?;
         self.records(&format!("ALTER TABLE {} DETACH PARTITION {own}", self.dialect.table(table))).await?;
-        let keys =
-            format!("SELECT conname FROM pg_constraint WHERE conrelid = {oid} AND contype = 'f' AND conparentid = 0");
-        for key in self.records(&keys).await? {
-            self.records(&format!("ALTER TABLE {own} DROP CONSTRAINT {}", self.dialect.quote(key.text("conname"))))
-                .await?;
+        // Once it is detached, the catalog gives a tree only for one that has subpartitions.
+        let oid = format!("{}::regclass", quoted(&own));
+        let changes = format!(
+            "SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) AS sql, 1 AS turn FROM pg_constraint
+                 WHERE (conrelid = {oid} OR conrelid IN {tree}) AND contype = 'f' AND conparentid = 0
+             UNION ALL SELECT format('ALTER TABLE %s RENAME TO _stowdeck_subpartition_%s', relid, relid::oid), 2
+                 FROM {tree} tree WHERE relid <> {oid} ORDER BY turn"
+        );
+        for change in self.records(&changes).await? {
+            self.records(change.text("sql")).await?;
         }
         self.records(&format!("ALTER TABLE {own} RENAME TO {}", self.dialect.quote(&aside.table))).await.map(drop)
     }

@@ -18,6 +18,9 @@ pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
     }
     if subject.request.selection.whole_partitions {
         let table = &subject.members[0].production.name;
+        if let Some(refusal) = records::children_left_behind(home, subject.production, subject.members).await? {
+            return Ok(Verdict::Refuse(format!("{refusal}, and leave out whole_partitions")));
+        }
         return Ok(Verdict::unless(subject.production.engine.references(table).await?.first().map(|key| {
             format!(
                 "{} has a foreign key to {table}, so its rows must be looked at one by one; leave out whole_partitions",

@@ -1,0 +1,68 @@
+//! A partition is not dropped while its subpartitions, its children or its copies could come to harm.
+
+use crate::scene::{Ends, Report, Scene};
+
+const WHOLE: &str = "--column made --older-than 30d --whole-partitions";
+const PARTITIONED: &str =
+    "CREATE TABLE t (id INT, made DATE, account INT, PRIMARY KEY (id, made)) PARTITION BY RANGE (made);
+    CREATE TABLE old PARTITION OF t FOR VALUES FROM ('2019-01-01') TO ('2020-01-01') PARTITION BY HASH (id);
+    CREATE TABLE leaf PARTITION OF old FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+    CREATE TABLE live PARTITION OF t FOR VALUES FROM ('2020-01-01') TO ('2090-01-01')";
+
+fn divided(sql: &str) -> Scene {
+    Ends::postgres().scene(&format!("{PARTITIONED}; INSERT INTO t VALUES (1, '2019-05-05', 1); {sql}"))
+}
+
+#[test]
+fn postgres_subpartition_that_is_set_aside_is_out_of_every_writers_reach() {
+    let scene = divided(
+        "CREATE TABLE accounts (id INT PRIMARY KEY); INSERT INTO accounts VALUES (1);
+         ALTER TABLE leaf ADD FOREIGN KEY (account) REFERENCES accounts ON DELETE CASCADE",
+    );
+    let run = scene.held_at("set_aside", "archive", WHOLE);
+    let mut application = scene.source.database().session();
+    assert!(application.try_rows("UPDATE leaf SET account = NULL").is_err());
+    application.rows("DELETE FROM accounts");
+    scene.finish(run, "set_aside").exits(0).moved(1);
+    assert_eq!(scene.dest.table("t"), "1|2019-05-05|1");
+}
+
+#[test]
+fn postgres_subpartition_that_something_depends_on_moves_row_by_row() {
+    for user in ["CREATE VIEW early AS SELECT * FROM leaf", "CREATE SEQUENCE early OWNED BY leaf.id"] {
+        let scene = divided(user);
+        scene.archive(WHOLE).exits(0).says("row by row").moved(1);
+        scene.source.execute("SELECT * FROM early");
+    }
+}
+
+#[test]
+fn postgres_archives_partitions_do_not_leave_their_children() {
+    let scene = Ends::postgres()
+        .scene(
+            "CREATE TABLE t (id INT PRIMARY KEY, made DATE, account INT); INSERT INTO t VALUES (1, '2019-05-05', 1);
+             CREATE TABLE c (id INT PRIMARY KEY, t INT REFERENCES t); CREATE INDEX ON c (t); INSERT INTO c VALUES (1, 1)",
+        )
+        .with_dest(PARTITIONED);
+    scene.archive("--where id=1 --with-children").exits(0).moved(2);
+    let purge = format!("archive --source {} --table t --purge {WHOLE} --yes", scene.urls[1]);
+    scene.home.run(&purge).exits(1).says("would be orphaned");
+    assert_eq!(scene.dest.count("t"), 1);
+}
+
+#[test]
+fn mariadb_text_file_that_has_lost_its_last_lines_gets_them_again() {
+    let mut scene = Ends::mariadb().scene(
+        "CREATE TABLE t (id INT, made DATE, PRIMARY KEY (id, made)) PARTITION BY RANGE COLUMNS (made)
+             (PARTITION old VALUES LESS THAN ('2020-01-01'), PARTITION live VALUES LESS THAN ('2090-01-01'));
+         INSERT INTO t VALUES (1, '2019-05-05'), (2, '2019-05-05')",
+    );
+    scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+    let (text, file) = ("--format tsv --file-name t.tsv", scene.home.path("cold/t.tsv"));
+    scene.archive(&format!("--where id=1 {text}")).exits(0);
+    let earlier = std::fs::read(&file).unwrap();
+    scene.crash_at("copied", "archive", &format!("{WHOLE} {text}"));
+    std::fs::write(&file, earlier).unwrap();
+    scene.archive(&format!("{WHOLE} {text}")).exits(0);
+    assert_eq!(std::fs::read_to_string(&file).unwrap().lines().count(), 2);
+}
