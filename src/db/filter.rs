@@ -83,9 +83,14 @@ impl Db {
                     Kind::Dynamic => between("10000101".to_owned(), day),
                     _ => between(dialect.text("10000101"), dialect.text(&day)),
                 };
-                format!("{range} AND TRIM({name}) LIKE '________' AND LENGTH({others}) = 0")
+                format!(
+                    "{range} AND TRIM({name}) LIKE '________' AND LENGTH({others}) = 0 AND SUBSTR(TRIM({name}), 5, 2) < '13'"
+                )
             }
-            Some(ColumnFormat::Yyyymmdd) => between("10000101".to_owned(), day),
+            // So would 12252027.
+            Some(ColumnFormat::Yyyymmdd) => {
+                format!("{} AND {name} - FLOOR({name} / 10000) * 10000 < 1300", between("10000101".to_owned(), day))
+            }
             // Text in another form, such as 01/02/2026, would sort among the old dates.
             Some(ColumnFormat::Text) => {
                 let range = between(dialect.text("1000-01-01"), dialect.text(&cutoff.local));

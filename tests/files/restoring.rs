@@ -59,6 +59,19 @@ fn a_restored_row_that_changes_around_a_crash_is_kept_on_both_sides(setup: Setup
     archive.holds("1|1|new 2|1|b 3|0|c", "1|1|a");
 }
 
+fn the_ledger_agrees_with_the_files_whatever_two_recoveries_find(setup: Setup) {
+    for stage in ["written", "uncounted"] {
+        let archive = setup.archive(THREE_ROWS);
+        archive.archive("--where 1=1").exits(0);
+        archive.crash_at(stage, "restore", DUE);
+        archive.source.execute("UPDATE t SET v = 'new' WHERE id = 1");
+        archive.crash_at("recovering", "archive", "--where 1=0");
+        archive.source.execute("DELETE FROM t WHERE id = 1");
+        archive.archive("--where 1=0").exits(0);
+        archive.is_sound();
+    }
+}
+
 fn a_family_comes_back_whole(setup: Setup) {
     let archive = setup.archive(FAMILIES);
     archive.archive(&format!("{DUE} --child items")).exits(0);
@@ -73,6 +86,7 @@ scenarios!([mariadb_bucket, postgres_folder, sqlite_folder]: [
     a_date_range_or_a_filter_comes_back_without_the_home,
     after_a_crash_at_any_stage_each_row_is_in_one_place,
     a_restored_row_that_changes_around_a_crash_is_kept_on_both_sides,
+    the_ledger_agrees_with_the_files_whatever_two_recoveries_find,
     a_family_comes_back_whole,
     of_a_key_in_two_files_the_later_runs_row_comes_back,
 ]);

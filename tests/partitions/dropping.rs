@@ -66,3 +66,38 @@ fn mariadb_text_file_that_has_lost_its_last_lines_gets_them_again() {
     scene.archive(&format!("{WHOLE} {text}")).exits(0);
     assert_eq!(std::fs::read_to_string(&file).unwrap().lines().count(), 2);
 }
+
+fn aside(scene: &Scene) -> String {
+    scene
+        .source
+        .rows("SELECT tablename FROM pg_tables WHERE schemaname = current_schema() AND tablename ~ '^_stowdeck_aside'")
+        .remove(0)
+}
+
+#[test]
+fn postgres_values_that_a_migration_writes_after_the_copy_are_not_dropped() {
+    for is_filed in [false, true] {
+        let mut scene = divided("");
+        if is_filed {
+            scene.urls[1] = format!("file://{}", scene.home.path("cold").display());
+        }
+        let run = scene.held_at("copied", "archive", WHOLE);
+        scene.source.execute(&format!("UPDATE {} SET account = 77", aside(&scene)));
+        scene.finish(run, "copied");
+        let exported = scene.home.run(&format!("export --dest {} --table t --format csv", scene.urls[1])).exits(0).out;
+        assert!(exported.contains(",77") || scene.source.count("t WHERE account = 77") == 1, "{exported}");
+    }
+}
+
+#[test]
+fn postgres_copy_starts_again_under_another_key() {
+    let scene = divided("INSERT INTO t VALUES (2, '2019-05-05', 1)");
+    scene.archive(&format!("{WHOLE} --max-rows 1 --batch-rows 1")).exits(4);
+    let key = "ADD PRIMARY KEY (made, id)";
+    scene.source.execute(&format!(
+        "ALTER TABLE t DROP CONSTRAINT t_pkey, {key}; ALTER TABLE {} DROP CONSTRAINT old_pkey, {key}",
+        aside(&scene)
+    ));
+    scene.archive(WHOLE).exits(0).says("another key");
+    assert_eq!(scene.dest.count("t"), 2);
+}

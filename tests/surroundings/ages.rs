@@ -154,3 +154,17 @@ fn mariadb_a_childs_monthly_tables_expire_only_with_their_parents() {
         .says("has children of");
     assert_eq!(scene.dest.count("k_201901"), 1);
 }
+
+#[test]
+fn mariadb_and_postgres_take_no_other_order_of_digits_for_yyyymmdd() {
+    for ends in [Ends::mariadb(), Ends::postgres(), Ends::sqlite()] {
+        for kind in ["INT", "VARCHAR(8)"] {
+            let scene = ends.scene(&format!(
+                "CREATE TABLE t (id INT PRIMARY KEY, day {kind}); INSERT INTO t SELECT n, '20191231' FROM {};
+                 UPDATE t SET day = '12252027' WHERE id = 15; UPDATE t SET day = '20122027' WHERE id = 16",
+                crate::scene::numbers(30)
+            ));
+            scene.archive("--column day --column-format yyyymmdd --older-than 30d").exits(0).moved(28);
+        }
+    }
+}

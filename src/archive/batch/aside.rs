@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
 
 use super::{Batch, Cursor, Deletion, Moving, Receiver, Settler, Verified};
-use crate::archive::journal::Passed;
+use crate::archive::journal::{Passed, add_to_digest};
 use crate::archive::{End, gates, ranges};
 use crate::db::{Db, Key, Layout, Lock, PackedKeys, Row};
 use crate::work::Work;
@@ -63,7 +63,9 @@ impl AsideSettler {
     fn passed_after(&self, moving: &Moving, position: &Row, deletion: &Deletion<'_>) -> Passed {
         let (layout, period) = (&self.from.layouts[0], moving.request.selection.period);
         let earlier = moving.journal(|journal| journal.passed.clone()).filter(|passed| passed.aside == *layout.name());
-        let mut passed = earlier.unwrap_or_default();
+        let mut passed = earlier.unwrap_or(Passed { digest: Some(0), ..Passed::default() });
+        let moved = deletion.moved.iter().flat_map(|family| &family.parts).map(|part| &part.row);
+        passed.digest = passed.digest.map(|digest| add_to_digest(digest, moved));
         let rows = passed.rows + deletion.moved.iter().map(|family| family.parts.len() as u64).sum::<u64>();
         if let Some(first) = deletion.moved.first() {
             *passed.rows_by_epoch.entry(moving.journal(|journal| journal.header.epoch.clone())).or_default() +=

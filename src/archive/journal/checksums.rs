@@ -14,6 +14,11 @@ pub fn checksum(table: usize, row: &Row) -> [u8; 8] {
     XxHash64::oneshot(table as u64, row.bytes()).to_le_bytes()
 }
 
+/// Whatever the order of the rows.
+pub fn add_to_digest<'a>(digest: u64, rows: impl Iterator<Item = &'a Row>) -> u64 {
+    rows.fold(digest, |sum, row| sum.wrapping_add(u64::from_le_bytes(checksum(0, row))))
+}
+
 /// The checksums of many rows, in base64.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Checksums(String);

@@ -20,7 +20,7 @@ use crate::db::{Boot, Key, PackedKeys, Server, Slot, TableName};
 use crate::model::{LedgerEntry, Period, fingerprint, is_default};
 use crate::store::{Home, if_present, is_locked, open_to_append, replace_file};
 
-pub use checksums::{Checksums, checksum};
+pub use checksums::{Checksums, add_to_digest, checksum};
 pub use owner::{home_name, pin, pins_of, unfinished_writer, unique_text};
 
 const FORMAT: u32 = 1;
@@ -115,6 +115,9 @@ pub struct Passed {
     /// `rows`, by the epoch in which they passed.
     #[serde(default)]
     pub rows_by_epoch: BTreeMap<String, u64>,
+    /// The sum of those rows' checksums, unless some passed under format 1.
+    #[serde(default)]
+    pub digest: Option<u64>,
 }
 
 /// A delete from a table with no key.

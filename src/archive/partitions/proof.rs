@@ -4,7 +4,7 @@
 use anyhow::{Context, Result};
 
 use crate::archive::dest::{staged_under, storage};
-use crate::archive::journal::Passed;
+use crate::archive::journal::{Passed, add_to_digest};
 use crate::archive::plan::{Member, survey, walk_aside};
 use crate::archive::throttle::BATCH_BYTES;
 use crate::archive::{Request, rows_under};
@@ -106,13 +106,29 @@ async fn has_every_row(
     }
 }
 
-/// Samples stand for what `run` has only just read back. An earlier run's copies are all compared again.
+/// Whether the table still has just the rows that have passed. A migration may have changed them, or their order.
+async fn is_as_it_passed(production: &mut Db, root: &Member, request: &Request, passed: &Passed) -> Result<bool> {
+    let Some(expected) = passed.digest else { return Ok(true) };
+    let (filter, walk) = walk_aside(production, root, request).await?;
+    let (own, mut digest, mut after) = (root.layout(root.holder(), Direction::Archive), 0, None::<Row>);
+    while let Some((_, until)) = &walk.bounds {
+        let scan = production.scan(&own, &filter, &walk, (after.as_ref(), until), (KEYS_AT_ONCE, BATCH_BYTES)).await?;
+        (digest, after) = (add_to_digest(digest, scan.rows.iter()), scan.resume);
+        if after.is_none() {
+            break;
+        }
+    }
+    Ok(digest == expected)
+}
+
+/// Samples stand for what `run` has only just read back. Any other copies are all compared again.
 pub async fn is_still_copied(production: &mut Db, request: &Request, passed: &Passed, run: i64) -> Result<bool> {
     let mut members = survey::production_members(production, request).await?;
     let address = request.archive.as_ref().context("a purge has no copy")?;
+    let is_unchanged = is_as_it_passed(production, &members[0], request, passed).await?;
     if address.is_files() {
         survey::name_archives(request, &mut members);
-        return has_files(request, &members[0], passed, run).await;
+        return Ok(is_unchanged && has_files(request, &members[0], passed, run).await?);
     }
     let mut archive = Db::connect(address, &request.db_options("partitions")).await.context("dest")?;
     let mut share = request.clone();
@@ -123,7 +139,7 @@ pub async fn is_still_copied(production: &mut Db, request: &Request, passed: &Pa
         let Some(table) = &root.archive else { return Ok(false) };
         let copies = root.layout(table, Direction::Archive);
         let keys = Vec::from_iter(samples.iter().filter_map(|(_, key)| hex::decode(key).ok()).map(Key::from_bytes));
-        let is_whole = match passed.runs.iter().all(|own| *own == run) {
+        let is_whole = match is_unchanged && passed.runs.iter().all(|own| *own == run) {
             true => has_keys(&mut archive, &copies.keys_only(), &keys).await?,
             false => has_every_row(production, &mut archive, root, &copies, &share).await?,
         };

@@ -187,6 +187,11 @@ impl Attempt<'_, '_> {
             work.warn(format!("the dest lacks some rows of {aside}, so they are all copied again"));
             self.forget_passed()?;
         }
+        let root = &self.survey.root;
+        if self.passed(aside).is_some_and(|passed| !root.is_keyless() && passed.key != root.key) {
+            work.warn(format!("{aside} has another key now, so its rows are all copied again"));
+            self.forget_passed()?;
+        }
         let due = match self.passed(aside) {
             None => Some(unless_stopped(work, self.put_back_rows_not_due(aside)).await?),
             Some(_) => None,

@@ -205,9 +205,9 @@ impl Settler for BundleSettler {
             under_way.iter().filter(|(_, key)| keys.contains(key)).map(|(ordinal, _)| *ordinal).collect();
         let marks = PackedKeys::pack(&Vec::from_iter(arrived.iter().copied().map(ordinal_mark)));
         let families = Vec::from_iter(verified.copies().iter().map(|copy| &copy.family));
-        // Recovery takes a marked batch for counted.
-        moving.count_moved(verified.entry(), &*production.lock().await, &families)?;
         verified.entry().map_or(Ok(()), |entry| moving.journal(|journal| journal.mark(entry, vec![marks])))?;
+        gates::pass("uncounted").await;
+        moving.count_moved(verified.entry(), &*production.lock().await, &families)?;
         restored.extend(arrived);
         // Rows that point at each other go back out of their order, so an interrupted bundle starts again.
         let is_in_order = !has_loops(&production.lock().await.layouts);

@@ -116,6 +116,9 @@ async fn examine(
     entries: &BTreeMap<u64, Entry>,
 ) -> Result<BTreeSet<u64>> {
     let (mut restored, mut unsure) = (BTreeSet::new(), HashSet::new());
+    // Batches do not overlap, so only the last can lack its mark or its count.
+    let Some((&last_id, last)) = entries.last_key_value() else { return Ok(restored) };
+    let uncounted = if last.counted.is_empty() { last.marked(0)? } else { HashSet::new() };
     for entry in entries.values() {
         for packed in entry.marks.iter().chain(entry.marks.is_empty().then_some(&entry.owned)) {
             for key in unpack(packed)?.into_iter().next().unwrap_or_default() {
@@ -128,9 +131,10 @@ async fn examine(
     }
     let storage = &staging.storage;
     let name = Manifest::name(staging.root(), bundle);
-    let manifest = if unsure.is_empty() { None } else { Manifest::load(storage, &name).await? };
+    let manifest =
+        if unsure.is_empty() && uncounted.is_empty() { None } else { Manifest::load(storage, &name).await? };
     let Some(manifest) = manifest else {
-        return Ok(restored);
+        return credit(moving, (last_id, last), &[]).map(|()| restored);
     };
     let tables: Vec<TableName> = storage.record(&staging.name(bundle, Record::Restoring)).await?.unwrap_or_default();
     adopt_layouts(production, &manifest.origin, tables.iter()).await?;
@@ -139,17 +143,20 @@ async fn examine(
         await_writes(moving, entry, production, None).await?;
     }
     let mut reader = manifest.open(storage).await?;
-    let (mut ordinals, mut found) = (0.., Vec::new());
+    let (mut ordinals, mut found, mut marked) = (0.., Vec::new(), Vec::new());
     let mut gather = |rows| {
         let family = family_of(&production.layouts, rows);
         let ordinal = ordinals.next().unwrap_or_default();
-        found.extend((unsure.contains(family.key()) && !restored.contains(&ordinal)).then_some((ordinal, family)));
+        if uncounted.contains(&ordinal_mark(ordinal)) {
+            marked.push(family);
+        } else if unsure.contains(family.key()) && !restored.contains(&ordinal) {
+            found.push((ordinal, family));
+        }
         Ok(())
     };
     while in_turn(&mut reader, &mut gather).await? {}
     let standings = standings(production, &Vec::from_iter(found.iter().map(|(_, family)| family)), Lock::None).await?;
     let mut problems = Vec::new();
-    let marked = restored.len();
     let (mut arrivals, mut spares) = (HashMap::new(), BTreeSet::new());
     for entry in entries.values().filter(|entry| entry.marks.is_empty()) {
         let owned: HashSet<Key> = unpack(&entry.owned)?.into_iter().next().into_iter().flatten().collect();
@@ -195,12 +202,15 @@ async fn examine(
             Finding::NotMoved => {}
         }
     }
-    storage.put_record(&staging.name(bundle, Record::Sparing), &spares).await?;
     moving.report(production, &problems)?;
-    let arrived = found.iter().filter(|(ordinal, _)| restored.len() > marked && restored.contains(ordinal));
-    let rows = rows_by_table(arrived.map(|(_, family)| family));
-    // Batches do not overlap, so only the last can be unmarked.
-    entries.last_key_value().map_or(Ok(()), |(id, entry)| credit(moving, (*id, entry), &rows))?;
+    let arrived = Vec::from_iter(found.iter().filter(|(ordinal, _)| restored.contains(ordinal)));
+    if !unsure.is_empty() {
+        storage.put_record(&staging.name(bundle, Record::Sparing), &spares).await?;
+        // A second recovery could judge otherwise than the ledger has heard.
+        let marks = PackedKeys::pack(&Vec::from_iter(arrived.iter().map(|(ordinal, _)| ordinal_mark(*ordinal))));
+        moving.journal(|journal| journal.mark(last_id, vec![marks]))?;
+    }
+    credit(moving, (last_id, last), &rows_by_table(arrived.iter().map(|(_, family)| family).chain(&marked)))?;
     Ok(restored)
 }
 
