@@ -9,7 +9,7 @@ use super::checksum::Summer;
 use super::family::Part;
 use super::known_holds::KnownHolds;
 use super::request::Request;
-use super::throttle::{Lookout, Probe};
+use super::throttle::{Lookout, OtherPrimaries, Probe};
 use crate::db::{
     Counts, Db, DbError, DbResult, Failure, Flushing, Follower, Key, Layout, Lock, Options, Reference, Row, Spans,
     TableName, has_loops, repeated, tally,
@@ -43,6 +43,8 @@ pub struct End {
     pub legal_holds: KnownHolds,
     /// On that side, whether a crash can undo a delete that has committed. Once it can, that is not asked again.
     pub flushing: Flushing,
+    /// Those of a source that is emptied.
+    pub other_primaries: OtherPrimaries,
 }
 
 /// Waits for `task`, which does not use `db`, without letting the server end that connection as idle.
@@ -123,6 +125,7 @@ impl End {
             summer: None,
             legal_holds: KnownHolds::default(),
             flushing: Flushing::AtCommit,
+            other_primaries: OtherPrimaries::default(),
         }
     }
 

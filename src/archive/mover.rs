@@ -259,7 +259,7 @@ pub async fn execute(work: Work, request: Request, spent: &mut Spent) -> Result<
         let reached = if let Cursor::After(position) = &state.cursor { Some(position) } else { None };
         bookmark::write(&work, request, walk, (reached, state.taken), matches!(ended, Ok(None)));
     }
-    for waiter in [Waiter::Lock, Waiter::DestReplica, Waiter::Throttle] {
+    for waiter in [Waiter::Lock, Waiter::DestReplica, Waiter::OtherPrimary, Waiter::Throttle] {
         work.forget_wait(waiter);
     }
     if let Some(Err(error)) = state.trial.as_ref().map(Trial::keep) {

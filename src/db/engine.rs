@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{
     Ancestry, Column, Cutoff, DbResult, Dialect, Flushing, Follower, ForeignKey, IdRuns, Index, Lag, Layout, Lineage,
     LogMark, Partitioner, Progress, PublishedTable, Rebalancer, Reference, Row, Server, Table, TableName, Upstream,
+    Written,
 };
 use crate::model::{Age, Blocker, Footprint};
 
@@ -318,6 +319,13 @@ pub trait Engine: Send {
     }
     async fn upstreams(&mut self, _name: &TableName) -> DbResult<Vec<Upstream>> {
         Ok(Vec::new())
+    }
+    async fn written(&mut self) -> DbResult<Written> {
+        Ok(Written::default())
+    }
+    /// Whether this server surely has the transactions of another primary's `gtids`.
+    async fn has_applied(&mut self, _gtids: &str) -> DbResult<bool> {
+        Ok(false)
     }
     /// A status variable or `undo_history`. `None` when the server has no such number.
     async fn load(&mut self, measure: &str) -> DbResult<Option<u64>>;

@@ -71,7 +71,7 @@ pub use rebalancer::{Cluster, Rebalance, RebalanceState, Rebalancer, ShardMove, 
 pub use referrers::SMALL_TABLE_ROWS;
 pub use replication::{
     Ancestry, Channel, Follower, Lag, Lineage, LogMark, Node, Progress, PublishedTable, Registration, Relation, Role,
-    Upstream,
+    Upstream, Written,
 };
 pub use row::{Key, PackedKeys, Row};
 pub use rows::{Budget, decode, entry_join};

@@ -20,7 +20,7 @@ pub struct LogMark {
 }
 
 /// How far a replica has come, in a measure of its primary's log that only grows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Progress {
     pub received: u64,
     pub applied: u64,
@@ -106,6 +106,22 @@ pub struct Upstream {
     pub is_mutual: bool,
     /// The table has another name there.
     pub is_renamed: bool,
+    /// 0 until the channel has connected.
+    pub server_id: u64,
+    pub progress: Progress,
+    /// Why no change comes, as in "its SQL thread is stopped".
+    pub halt: Option<String>,
+}
+
+/// What a primary has committed.
+#[derive(Debug, Clone, Default)]
+pub struct Written {
+    pub server_id: u64,
+    pub is_read_only: bool,
+    /// In the measure of a replica's progress, where the account may ask.
+    pub position: Option<u64>,
+    /// Where every transaction has one.
+    pub gtids: Option<String>,
 }
 
 /// What tells a server's data from any other's, across failovers.

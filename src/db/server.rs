@@ -23,7 +23,7 @@ pub struct Server {
     /// What its databases, which each have an identity, share with each other and with its clones.
     pub system: Option<String>,
     pub node: Node,
-    /// On PostgreSQL, where nothing else tells one standby under two names from two.
+    /// Nothing else tells one server under two names from two standbys, or from a server and its clone.
     pub started: String,
     /// Shared by servers that hold the very same tables.
     pub cluster: Option<String>,

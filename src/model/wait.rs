@@ -62,6 +62,8 @@ pub enum Wait {
     /// A replica of the side that takes the rows.
     #[display("the {side}'s replica {replica} {lack}")]
     Uncopied { side: &'static str, replica: String, lack: String },
+    #[display("{server} has yet to apply changes made on {primary}, another primary{}", halt.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default())]
+    Unapplied { server: String, primary: String, halt: Option<String> },
     #[display("{measure} is {} on {server}, over {}", count(*value), count(*most))]
     Load { measure: String, server: String, value: u64, most: u64 },
     #[display("the throttle query says {_0}")]

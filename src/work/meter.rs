@@ -19,7 +19,7 @@ pub struct Counters {
     /// All that it expects to pass, once planned.
     pub entries: Option<u64>,
     pub waiting: Option<Wait>,
-    pub waiters: [Waiting; 3],
+    pub waiters: [Waiting; 4],
     /// A pause has taken effect: no batch is under way.
     pub at_rest: bool,
     pub threads: Vec<String>,

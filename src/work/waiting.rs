@@ -14,6 +14,7 @@ const REMIND_EVERY: Duration = Duration::from_secs(60);
 pub enum Waiter {
     Lock,
     DestReplica,
+    OtherPrimary,
     Throttle,
 }
 

@@ -1,6 +1,7 @@
 //! A partition is not dropped while its subpartitions, its children or its copies could come to harm.
 
 use crate::scene::{Ends, Report, Scene};
+use crate::support::server::PASSWORD;
 
 const WHOLE: &str = "--column made --older-than 30d --whole-partitions";
 const PARTITIONED: &str =
@@ -100,4 +101,27 @@ fn postgres_copy_starts_again_under_another_key() {
     ));
     scene.archive(WHOLE).exits(0).says("another key");
     assert_eq!(scene.dest.count("t"), 2);
+}
+
+#[test]
+fn postgres_last_partition_stays_so_that_a_restore_can_create_the_others() {
+    let scene = Ends::postgres().scene(
+        "CREATE TABLE t (id INT, made DATE, PRIMARY KEY (id, made)) PARTITION BY RANGE (made);
+         CREATE TABLE t_201901 PARTITION OF t FOR VALUES FROM ('2019-01-01') TO ('2019-02-01');
+         CREATE TABLE t_201902 PARTITION OF t FOR VALUES FROM ('2019-02-01') TO ('2019-03-01');
+         INSERT INTO t VALUES (1, '2019-01-05'), (2, '2019-02-05')",
+    );
+    scene.archive(WHOLE).exits(0).moved(2);
+    scene.restore_run(1, "").exits(0).moved(2);
+}
+
+#[test]
+fn postgres_partition_with_row_security_of_its_own_is_refused_at_the_start() {
+    let mut scene = divided("ALTER TABLE old ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
+    let owner = scene.source.database().name.clone();
+    scene.source.execute(&format!("CREATE USER {owner} PASSWORD '{PASSWORD}'"));
+    scene.urls[0] = scene.urls[0].replace("dba:", &format!("{owner}:"));
+    let handed = ["t", "old", "leaf", "live"].map(|table| format!("ALTER TABLE {table} OWNER TO {owner}; ")).concat();
+    scene.source.execute(&format!("{handed} GRANT ALL ON SCHEMA {owner} TO {owner}"));
+    scene.refuses(WHOLE, "BYPASSRLS");
 }

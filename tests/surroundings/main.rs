@@ -26,6 +26,7 @@ macro_rules! scenarios {
 
 mod ages;
 mod changes;
+mod clones;
 mod durability;
 mod exemptions;
 mod failovers;
@@ -35,6 +36,7 @@ mod filters;
 mod hidden;
 mod lazy_source;
 mod miscounted;
+mod other_primaries;
 mod ownership;
 mod recovering;
 mod replicas;

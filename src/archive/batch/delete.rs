@@ -11,6 +11,10 @@ use crate::archive::journal::pack;
 use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table, referenced_roots};
 use crate::db::{Budget, DbResult, Failure, Filter, Flushing, Key, Layout, Lock, Row, has_loops, repeated};
 use crate::model::UnmovedReason;
+use crate::work::Waiter;
+
+/// How long the source counts as having the other primaries' changes, within one batch.
+const CAUGHT_UP_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fate {
@@ -159,7 +163,7 @@ async fn delete_in_parts(
     all: &[&Family],
 ) -> Result<Vec<Fate>> {
     let mut fates = Vec::with_capacity(all.len());
-    let mut groups = vec![all];
+    let (mut groups, mut caught_up) = (vec![all], None::<Instant>);
     while let Some(mut group) = groups.pop().filter(|group| !group.is_empty()) {
         let limits = moving.limits();
         let (splits, most) = {
@@ -172,7 +176,16 @@ async fn delete_in_parts(
             group = first;
             groups.push(rest);
         }
-        wait_while_held(moving, from).await?;
+        loop {
+            wait_while_held(moving, from).await?;
+            if caught_up.is_some_and(|at| at.elapsed() < CAUGHT_UP_FOR) {
+                break;
+            }
+            let tell = |wait| moving.keep_waiting(Waiter::OtherPrimary, wait);
+            from.other_primaries.catch_up(&mut from.db, tell).await?;
+            moving.work.end_wait(Waiter::OtherPrimary);
+            caught_up = Some(Instant::now());
+        }
         from.begin().await?;
         from.lock_definitions().await?;
         if from.db.engine.dialect().holds_attachments() {

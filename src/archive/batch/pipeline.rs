@@ -123,7 +123,7 @@ pub async fn must_stop(moving: &Moving) -> Stop {
         match timeout(Duration::from_millis(200), moving.work.stopped()).await {
             Ok(stop) => break stop,
             Err(_)
-                if moving.work.is_waiting(Waiter::DestReplica)
+                if (moving.work.is_waiting(Waiter::DestReplica) || moving.work.is_waiting(Waiter::OtherPrimary))
                     && let Some(stop) = moving.stop_reason() =>
             {
                 break stop;

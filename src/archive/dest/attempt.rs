@@ -12,7 +12,7 @@ use crate::archive::batch::{
     Backlog, Doubts, Moving, Reader, Receiver, Settler, Stages, Supply, TableSettler, TableSupply,
 };
 use crate::archive::plan::{Inspection, prepare_for_filter};
-use crate::archive::throttle::Throttle;
+use crate::archive::throttle::{OtherPrimaries, Throttle};
 use crate::db::{Db, DbError, Failure, Layout, Options};
 use crate::model::{Address, Direction};
 
@@ -85,6 +85,10 @@ impl Attempt {
         }
         from.db.engine.prepare_to_delete(&mut from.layouts).await?;
         from.legal_holds = self.inspection.legal_holds.clone();
+        if matches!(request.direction, Direction::Archive | Direction::Purge) && root.aside.is_none() {
+            let tables = Vec::from_iter(from.layouts.iter().map(Layout::name));
+            from.other_primaries = OtherPrimaries::of(&mut from.db, address, &tables).await?;
+        }
         let supply = TableSupply::new(&self.moving, &mut from, &self.inspection, doubts, &self.untagged()).await?;
         let reader = self.reader(address, &mut from, Box::new(supply)).await?;
         let settler: Box<dyn Settler> = match root.aside {

@@ -15,6 +15,7 @@ use crate::archive::journal::{Journal, Passed, pin, unique_text};
 use crate::archive::ledger::Tallies;
 use crate::archive::plan::{aside_stem, asides_of, legal_hold, records};
 use crate::archive::ranges::Patience;
+use crate::archive::throttle::OtherPrimaries;
 use crate::archive::{Aside, Request, gates, keeping_alive, rowwise};
 use crate::db::{Cutoff, Db, DbError, Failure, Partition, Table, TableName};
 use crate::model::{Direction, Wait, counted, duration, fingerprint, refuse};
@@ -51,6 +52,7 @@ struct Attempt<'a, 'b> {
     db: Db,
     survey: Survey,
     table: TableName,
+    other_primaries: OtherPrimaries,
 }
 
 /// Ends `task` at once when the run is told to stop. Every stage can be cut off anywhere.
@@ -76,6 +78,17 @@ impl Attempt<'_, '_> {
         let stop = keeping_alive(&mut self.db, moving).await??;
         self.run.last_progress = Instant::now();
         stop.map_or(Ok(()), |stop| Err(Stopped(stop).into()))
+    }
+
+    /// Comes before DDL that takes rows from the live table, as it does on the other primaries too.
+    async fn wait_to_take(&mut self) -> Result<()> {
+        let Taking { work, request, .. } = *self.run;
+        let stall_alert = work.limits(&request.options).stall_alert_in_force();
+        let tell = |wait| work.keep_waiting(Waiter::OtherPrimary, wait, stall_alert);
+        self.other_primaries.catch_up(&mut self.db, tell).await?;
+        work.end_wait(Waiter::OtherPrimary);
+        work.wait_for_lease().await;
+        self.check_limits()
     }
 
     fn journal_name(&self) -> String {
@@ -269,11 +282,11 @@ impl Attempt<'_, '_> {
         self.run.work.store.home.note_aside(&self.note(aside, &partition.name))?;
         self.db.partitioner()?.prepare_aside(&self.table, aside).await?;
         gates::pass("prepared").await;
-        let mut patience = Patience::new(self.run.work, &self.table);
+        let table = self.table.clone();
+        let mut patience = Patience::new(self.run.work, &table);
         loop {
             patience.turn(&mut self.db).await?;
-            self.run.work.wait_for_lease().await;
-            self.check_limits()?;
+            self.wait_to_take().await?;
             let tried = self.db.partitioner()?.set_aside(&self.table, partition, aside).await;
             match patience.judge(&mut self.db, tried).await {
                 Ok(None) => {}
@@ -290,6 +303,11 @@ impl Attempt<'_, '_> {
         let rows = self.db.partitioner()?.rows_in(&self.table, partition);
         if !self.db.has_over(&rows, "1 = 1", 0).await? {
             return Ok(None);
+        }
+        if partition.table.is_some()
+            && self.db.partitioning(&self.survey.root.production).await?.is_ok_and(|now| now.partitions.len() == 1)
+        {
+            return Ok(Some("it is the table's last, by which others can be created".to_owned()));
         }
         let exempt = work.store.exempt_tables().await?;
         if exempt.iter().any(|(id, _)| bears_on(id, self.db.server(), &work.shard, &self.survey.root.production)) {
@@ -326,11 +344,11 @@ impl Attempt<'_, '_> {
         else {
             return Ok(());
         };
-        let mut patience = Patience::new(work, &self.table);
+        let table = self.table.clone();
+        let mut patience = Patience::new(work, &table);
         loop {
             patience.turn(&mut self.db).await?;
-            self.run.work.wait_for_lease().await;
-            self.check_limits()?;
+            self.wait_to_take().await?;
             let tried = self.db.partitioner()?.drop_if_empty(&self.table, partition).await;
             match patience.judge(&mut self.db, tried).await {
                 Ok(None) => continue,
@@ -414,14 +432,15 @@ impl Taking<'_> {
     }
 
     async fn attempt(&mut self) -> Result<()> {
-        let (db, survey) = unless_stopped(self.work, self.open()).await?;
+        let (mut db, survey) = unless_stopped(self.work, self.open()).await?;
         let (home, table) = (&self.work.store.home, survey.root.production.name.clone());
         home.folder("journals")?;
         let path = Journal::lock_path(home, &format!("partitions of {}", Journal::name(db.server(), &table)));
         let Some(_lock) = try_lock(&path)? else { refuse!("another run is taking partitions of {table}") };
         let journals = vec![Journal::name(db.server(), &table)];
         unless_stopped(self.work, pin(self.work, self.request, journals)).await?;
-        Attempt { run: self, db, survey, table }.take_all().await
+        let other_primaries = OtherPrimaries::of(&mut db, &self.request.production, &[&table]).await?;
+        Attempt { run: self, db, survey, table, other_primaries }.take_all().await
     }
 }
 
@@ -435,6 +454,7 @@ pub async fn execute(work: &Work, request: &Request, spent: &mut Spent) -> Resul
     loop {
         let ended = taking.attempt().await;
         work.forget_wait(Waiter::Throttle);
+        work.forget_wait(Waiter::OtherPrimary);
         let error = match ended.map_err(anyhow::Error::downcast) {
             Ok(()) => return Ok(None),
             Err(Ok(Stopped(stop))) => return Ok(Some(stop)),

@@ -198,7 +198,8 @@ pub async fn find_both_sides(
     }
     // On one server a failover that loses a copy loses the later delete too.
     let archive = archive.zip(request.archive.as_ref());
-    let is_apart = archive.as_ref().is_none_or(|(db, _)| db.server().identity != production.server().identity);
+    let life = |db: &Db| (db.server().identity.clone(), db.server().started.clone());
+    let is_apart = archive.as_ref().is_none_or(|(db, _)| life(db) != life(production));
     let shares_log = archive.as_ref().is_some_and(|(db, address)| {
         let system = &db.server().system;
         system.is_some() && *system == production.server().system && address.endpoint() == request.production.endpoint()

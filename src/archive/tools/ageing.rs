@@ -91,7 +91,7 @@ async fn own_source(work: &Work, request: &Request, archive: Option<&mut Db>) ->
         }
         None => storage(request)?.record(&source_record(request.files.shard.as_ref(), &name)).await?,
     };
-    ours.rule_out_clone(seen.as_ref(), request).await;
+    ours.rule_out_clone(seen.as_ref(), source.server(), request).await;
     if let Some(seen) = seen {
         let owner = seen.unless_displaced(&mut source, &ours).await?;
         if !owner.is_of(&ours, request) {

@@ -39,7 +39,7 @@ use super::engine::Blindness;
 use super::{
     Ancestry, Awaited, Cutoff, DbError, DbResult, Dialect, Engine, Failure, Flushing, Follower, ForeignKey, IdRuns,
     Index, Lag, Layout, Lineage, LogMark, Partitioner, Privilege, Progress, Reference, Row, Server, Sink, Table,
-    TableFacts, TableName, TriggerEvent, Upstream, latest_believed,
+    TableFacts, TableName, TriggerEvent, Upstream, Written, latest_believed,
 };
 use crate::model::{Age, Blocker, Footprint, Unit};
 
@@ -330,6 +330,14 @@ impl Engine for MySql {
             _ => "REPLICATION CLIENT, REPLICATION SLAVE",
         };
         format!("GRANT PROCESS, {privileges} ON *.* TO {}", self.grantee())
+    }
+
+    async fn written(&mut self) -> DbResult<Written> {
+        self.read_written().await
+    }
+
+    async fn has_applied(&mut self, gtids: &str) -> DbResult<bool> {
+        self.has_gtids(gtids).await
     }
 
     async fn upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {

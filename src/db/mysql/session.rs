@@ -191,8 +191,14 @@ impl MySql {
                 on("group_replication_group_name").then(|| variables.text("group_replication_group_name").to_owned())
             }
         };
+        // UUID_SHORT() has the second of the server's start above a counter.
+        let start = match flavor {
+            Flavor::TiDb => None,
+            _ => self.records_if_allowed("SELECT UUID_SHORT() >> 24 AS started").await?.and_then(|mut rows| rows.pop()),
+        };
         self.server = Server {
             version: product,
+            started: start.unwrap_or_default().text("started").to_owned(),
             is_tidb: flavor == Flavor::TiDb,
             identity: match flavor {
                 Flavor::MySql | Flavor::TiDb => variables.text("server_uuid").to_owned(),

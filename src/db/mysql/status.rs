@@ -17,20 +17,26 @@ pub(super) fn number(status: &Record, name: &str) -> u64 {
     field(status, name).parse().unwrap_or(0)
 }
 
-fn lag(status: &Record) -> Lag {
+/// Why a channel brings no changes.
+pub(super) fn halt(status: &Record) -> Option<String> {
     let stopped = |what: &str, errors: &[&str]| {
         // The error's text may quote a row.
         let error = errors.iter().map(|name| number(status, name)).find(|number| *number > 0);
-        Lag::Unknown(format!("{what}{}", error.map(|number| format!(" (error {number})")).unwrap_or_default()))
+        Some(format!("{what}{}", error.map(|number| format!(" (error {number})")).unwrap_or_default()))
     };
     match (field(status, "slave_io_running"), field(status, "slave_sql_running")) {
-        ("Yes", "Yes") => match field(status, "seconds_behind_master").parse() {
-            Ok(seconds) => Lag::Seconds(seconds),
-            Err(_) => Lag::Unknown("it reports none".to_owned()),
-        },
+        ("Yes", "Yes") => None,
         ("No", "No") => stopped("replication is stopped", &["last_sql_errno", "last_io_errno"]),
         (_, "Yes") => stopped("it is not connected to its primary", &["last_io_errno"]),
         _ => stopped("its SQL thread is stopped", &["last_sql_errno"]),
+    }
+}
+
+fn lag(status: &Record) -> Lag {
+    match (halt(status), field(status, "seconds_behind_master").parse()) {
+        (Some(cause), _) => Lag::Unknown(cause),
+        (None, Ok(seconds)) => Lag::Seconds(seconds),
+        (None, Err(_)) => Lag::Unknown("it reports none".to_owned()),
     }
 }
 

@@ -2,8 +2,10 @@
 
 use super::Flavor;
 use super::session::{MySql, Record};
-use super::status::{field, number};
-use crate::db::{Ancestry, DbResult, Failure, Follower, LogMark, Progress, Registration, Role, TableName, Upstream};
+use super::status::{field, halt, number};
+use crate::db::{
+    Ancestry, DbResult, Dialect, Failure, Follower, LogMark, Progress, Registration, Role, TableName, Upstream, Written,
+};
 
 const FILTERS: [&str; 6] = [
     "replicate_do_db",
@@ -48,6 +50,13 @@ fn filters_out(status: &Record, name: &TableName, folds_databases: bool, folds_t
 fn position(status: &Record, file: &str, offset: &str) -> u64 {
     let file: u64 = field(status, file).rsplit('.').next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
     (file << 32) + number(status, offset)
+}
+
+fn progress(status: &Record) -> Progress {
+    Progress {
+        received: position(status, "master_log_file", "read_master_log_pos"),
+        applied: position(status, "relay_master_log_file", "exec_master_log_pos"),
+    }
 }
 
 /// MariaDB's, each as its domain, its server and its number.
@@ -171,7 +180,37 @@ impl MySql {
             return Ok(gtids(answer.text("seen")).find(|[domain, ..]| *domain == stream).map(|[.., number]| number));
         }
         let channel = channels.iter().flatten().find(|status| number(status, "master_server_id") == stream);
-        Ok(channel.map(|status| position(status, "relay_master_log_file", "exec_master_log_pos")))
+        Ok(channel.map(|status| progress(status).applied))
+    }
+
+    pub(super) async fn read_written(&mut self) -> DbResult<Written> {
+        let columns = match self.dialect.flavor {
+            Flavor::MariaDb => "1 AS has_gtids, @@global.gtid_binlog_state AS gtids",
+            _ => "@@global.gtid_mode = 'ON' AS has_gtids, @@global.gtid_executed AS gtids",
+        };
+        let facts = self.record(format!("SELECT @@global.read_only + 0 AS is_read_only, {columns}")).await?;
+        Ok(Written {
+            server_id: self.variables.number("server_id"),
+            is_read_only: facts.number("is_read_only") > 0,
+            position: Some(position(&self.binlog_status().await?, "file", "position")).filter(|own| *own > 0),
+            gtids: (facts.number("has_gtids") > 0).then(|| facts.text("gtids").to_owned()),
+        })
+    }
+
+    pub(super) async fn has_gtids(&mut self, theirs: &str) -> DbResult<bool> {
+        if self.dialect.flavor != Flavor::MariaDb {
+            let sql = format!("SELECT GTID_SUBSET({}, @@global.gtid_executed) AS has_all", self.dialect.text(theirs));
+            return Ok(self.record(sql).await?.number("has_all") > 0);
+        }
+        let own_id = self.variables.number("server_id");
+        let sql = "SELECT @@gtid_slave_pos AS applied, @@gtid_binlog_state AS logged";
+        let own = self.record(sql.to_owned()).await?;
+        // Primaries that share a domain number their transactions independently, so only one server's compare.
+        let has = |[domain, server, number]: [u64; 3]| {
+            let mut seen = gtids(own.text("applied")).chain(gtids(own.text("logged")));
+            server == own_id || seen.any(|gtid| gtid[..2] == [domain, server] && gtid[2] >= number)
+        };
+        Ok(gtids(theirs).all(has))
     }
 
     /// With any `binlog_do_db`, the other list is not looked at.
@@ -207,6 +246,9 @@ impl MySql {
                 is_renamed: [status, &self.variables]
                     .iter()
                     .any(|said| said.text("replicate_rewrite_db").contains(&name.database)),
+                server_id: number(status, "master_server_id"),
+                progress: progress(status),
+                halt: halt(status),
             }
         };
         Ok(channels.iter().filter(|status| !leaves_out(status, &self.variables, name)).map(upstream).collect())
@@ -214,11 +256,10 @@ impl MySql {
 
     /// The sum over its channels.
     pub(super) async fn read_progress(&mut self) -> DbResult<Option<Progress>> {
-        let channels = self.replica_status().await?;
-        let sum = |file: &str, offset: &str| channels.iter().map(|status| position(status, file, offset)).sum();
+        let channels = Vec::from_iter(self.replica_status().await?.iter().map(progress));
         Ok(Some(Progress {
-            received: sum("master_log_file", "read_master_log_pos"),
-            applied: sum("relay_master_log_file", "exec_master_log_pos"),
+            received: channels.iter().map(|one| one.received).sum(),
+            applied: channels.iter().map(|one| one.applied).sum(),
         }))
     }
 

@@ -148,6 +148,13 @@ impl Partitioner for Postgres {
                 "only the table's owner can detach a partition; use that account, or run {grant}"
             )));
         }
+        let sql = format!("{}SELECT oid::regclass AS name FROM tree WHERE row_security_active(oid)", about(table));
+        if let Some(name) = self.record(&sql).await?.get("name") {
+            return Ok(Some(format!(
+                "the partition {name} has row-level security, which would hide its rows from this account; \
+                 give the account BYPASSRLS, or leave out whole_partitions"
+            )));
+        }
         let sql = format!(
             "{}SELECT pubname FROM pg_publication_tables WHERE format('%I.%I', schemaname, tablename)::regclass IN (SELECT oid FROM tree)
              AND EXISTS (SELECT FROM pg_replication_slots WHERE plugin = 'pgoutput' AND database = current_database())",

@@ -80,7 +80,7 @@ pub async fn check_source(
     let mut ours = SourceNote::of(home, production, request, &root.production).await?;
     let seen: Option<SourceNote> =
         storage.record(&source_record(request.files.shard.as_ref(), &root.archive_name)).await?;
-    ours.rule_out_clone(seen.as_ref(), request).await;
+    ours.rule_out_clone(seen.as_ref(), production.server(), request).await;
     ours.note_children(request, &inspection.members);
     let changed = match &seen {
         Some(seen) => seen.refusal_of_change(production, &ours, request, &inspection.members).await?,

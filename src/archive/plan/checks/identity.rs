@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Subject, Verdict};
 use crate::archive::plan::Member;
-use crate::archive::throttle::{neighbour, try_connecting};
+use crate::archive::throttle::{OtherPrimaries, neighbour, try_connecting};
 use crate::db::{Db, Failure, Privilege, Relation, TableName, Upstream};
 use crate::model::{Address, Direction, Syntax};
 
@@ -88,6 +88,11 @@ pub async fn ends_are_primaries(subject: &mut Subject<'_>) -> Result<Verdict> {
             let is_suspect = member.archive.is_some() && records[ordinal].was_written_elsewhere();
             verdict = primary(db, address, &member.archive_name, "dest", is_suspect).await?;
         }
+    }
+    if verdict == Verdict::Pass && matches!(request.direction, Direction::Archive | Direction::Purge) {
+        let tables = Vec::from_iter(members.iter().map(|member| &member.production.name));
+        let mut others = OtherPrimaries::of(production, &request.production, &tables).await?;
+        verdict = others.refusal(production).await?.map_or(Verdict::Pass, Verdict::Refuse);
     }
     Ok(verdict)
 }

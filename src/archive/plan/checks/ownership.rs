@@ -44,7 +44,7 @@ pub async fn same_source(subject: &mut Subject<'_>) -> Result<Verdict> {
     }
     if request.is_restore()
         && !request.adopts
-        && let Some(original) = records[0].original(archive, &root.archive_name).await?
+        && let Some(original) = records[0].original(archive, request, &root.archive_name).await?
     {
         return Ok(Verdict::Refuse(format!(
             "{} on {} is a copy of the archive {original}, and may have older values. Restore from there, \

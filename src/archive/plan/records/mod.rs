@@ -2,6 +2,7 @@
 
 mod changes;
 mod clients;
+mod clones;
 mod columns;
 mod detached;
 mod family;
@@ -81,7 +82,7 @@ impl Record {
     }
 
     /// Where the archive `name` was last written, if that is another server or database which is still there.
-    pub async fn original(&self, archive: &mut Db, name: &TableName) -> Result<Option<String>> {
+    pub async fn original(&self, archive: &mut Db, request: &Request, name: &TableName) -> Result<Option<String>> {
         let Some(seen) = &self.seen else { return Ok(None) };
         if self.was_written_elsewhere() {
             if let Some(database) = archive.engine.sibling_database(&seen.written_on).await? {
@@ -94,6 +95,11 @@ impl Record {
                 _ => seen.written_at != self.source.written_at && source::answers(&seen.written_at).await,
             };
             return Ok(is_there.then(|| format!("on {}", seen.written_at)));
+        }
+        if let Some(address) = request.archive.as_ref().filter(|_| seen.written_at != self.source.written_at)
+            && clones::has_double_at(archive.server(), address, &seen.written_at).await == Some(true)
+        {
+            return Ok(Some(format!("on {}", seen.written_at)));
         }
         let Some(database) = seen.written_in.clone().filter(|own| !own.eq_ignore_ascii_case(&name.database)) else {
             return Ok(None);
@@ -258,7 +264,7 @@ pub async fn read(
             seen = archive.note(&source_slot(request, &member.archive_name)).await?;
             shape = own_shape(archive, request, &member.archive_name).await?;
         }
-        ours.rule_out_clone(seen.as_ref(), request).await;
+        ours.rule_out_clone(seen.as_ref(), production.server(), request).await;
         let is_unborn = member.archive.is_none();
         let is_proven = match &seen {
             Some(note) => {

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::clones::has_double_at;
 use super::{offset_text, seasonal_offsets, source_notes};
 use crate::archive::Request;
 use crate::archive::journal::home_name;
 use crate::archive::throttle::{ANSWER_DEADLINE, is_loopback};
-use crate::db::{Ancestry, Cutoff, Db, Failure, Table, TableName, tunnel};
+use crate::db::{Ancestry, Cutoff, Db, Failure, Server, Table, TableName, tunnel};
 use crate::model::{Address, Age, Direction, VIA};
 use crate::store::Home;
 
@@ -30,6 +31,11 @@ pub struct SourceNote {
     pub table_id: Option<u64>,
     pub server: Ancestry,
     pub endpoint: String,
+    /// When that server last started.
+    pub started: String,
+    /// The server has the identity of the archive's source, which runs elsewhere.
+    #[serde(skip)]
+    pub is_clone: bool,
     /// On PostgreSQL, where a table's name does not say it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub database: Option<String>,
@@ -120,6 +126,7 @@ impl SourceNote {
             table_id: production.engine.table_id(whole).await?,
             server: production.engine.ancestry().await?,
             endpoint: production.endpoint.clone(),
+            started: production.server().started.clone(),
             database: request.production.catalog().1.map(str::to_owned),
             home: is_remote(&request.production).then(|| home_name(home)),
             is_of_copy: request.direction == Direction::Copy,
@@ -130,13 +137,19 @@ impl SourceNote {
         })
     }
 
-    /// A clone descends from its source just as a promoted replica does, but beside a clone the source still answers.
-    pub async fn rule_out_clone(&mut self, recorded: Option<&Self>, request: &Request) {
-        let is_heir =
-            |note: &&Self| note.endpoint != self.endpoint && self.server.ancestors.contains(&note.server.alias);
-        let (Some(note), false) = (recorded.filter(is_heir), request.direction == Direction::Copy) else { return };
-        if answers(&note.endpoint).await {
+    /// A clone has its source's identity, or descends from it as a promoted replica does. But the source still answers.
+    pub async fn rule_out_clone(&mut self, recorded: Option<&Self>, server: &Server, request: &Request) {
+        let Some(note) = recorded.filter(|note| note.endpoint != self.endpoint) else { return };
+        let is_copy = request.direction == Direction::Copy;
+        if self.server.ancestors.contains(&note.server.alias) && !is_copy && answers(&note.endpoint).await {
             self.server.ancestors.retain(|ancestor| *ancestor != note.server.alias);
+        }
+        // All standbys of a PostgreSQL server have one identity.
+        let may_be_clone = self.server.id == note.server.id && self.started != note.started && !server.read_only;
+        if may_be_clone && answers(&note.endpoint).await {
+            let has_double = has_double_at(server, &request.production, &note.endpoint).await;
+            // A staging server's password seldom opens production.
+            self.is_clone = has_double.unwrap_or(!note.started.is_empty());
         }
     }
 
@@ -146,12 +159,12 @@ impl SourceNote {
         let is_its_primary = self.is_of_copy && self.server.ancestors.contains(&now.server.alias);
         let has_its_name = self.home.is_some() && (&self.home, &self.endpoint) == (&now.home, &now.endpoint);
         let has_its_ordinal = is_promoted || is_its_primary || has_its_name || request.takes_over;
-        self.table == now.table && (self.server.id == now.server.id || has_its_ordinal)
+        self.is_plainly_of(now) || self.table == now.table && has_its_ordinal
     }
 
     /// Whether `now` is this very table, with nobody's word for it.
     pub fn is_plainly_of(&self, now: &Self) -> bool {
-        self.table == now.table && self.server.id == now.server.id
+        self.table == now.table && self.server.id == now.server.id && !now.is_clone
     }
 
     /// Why a restore is refused whose source has its rows only under the name of another shard.
@@ -181,8 +194,8 @@ impl SourceNote {
 
     /// The same note, once its source has moved to where `now` has it.
     pub fn moved_to(self, now: &Self) -> Self {
-        let Self { table, table_id, server, endpoint, database, home, .. } = now.clone();
-        Self { table, table_id, server, endpoint, database, home, ..self }
+        let Self { table, table_id, server, endpoint, started, database, home, .. } = now.clone();
+        Self { table, table_id, server, endpoint, started, database, home, ..self }
     }
 
     pub fn followed_by(&self, now: Self) -> Self {
