@@ -104,7 +104,11 @@ fn a_partition_waits_too(ring: &Ring) {
     other.execute("UPDATE t SET v = 1");
     let mut run = scene.home.start(&scene.line("archive", "--column made --older-than 30d --whole-partitions"));
     scene.waits_for(&mut run, "has yet to apply changes made on");
+    other.execute("STOP REPLICA SQL_THREAD");
     drop(stalled);
+    scene.waits_for(&mut run, "its SQL thread is stopped");
+    assert_eq!(scene.source.count("t"), 1);
+    other.execute("START REPLICA");
     run.finish().exits(0).moved(1);
     assert_eq!(scene.dest.table("t"), "1|2019-05-05|1");
 }

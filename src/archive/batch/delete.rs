@@ -181,7 +181,10 @@ async fn delete_in_parts(
             if caught_up.is_some_and(|at| at.elapsed() < CAUGHT_UP_FOR) {
                 break;
             }
-            let tell = |wait| moving.keep_waiting(Waiter::OtherPrimary, wait);
+            let tell = |wait| {
+                moving.keep_waiting(Waiter::OtherPrimary, wait);
+                Ok(())
+            };
             from.other_primaries.catch_up(&mut from.db, tell).await?;
             moving.work.end_wait(Waiter::OtherPrimary);
             caught_up = Some(Instant::now());

@@ -24,6 +24,7 @@ use crate::work::{Stop, Waiter, Work};
 
 const RECONNECT_FOR: Duration = Duration::from_secs(120);
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 /// Ends the name of a table whose rows are to have no copy, so that any home can tell.
 const FOR_PURGE: &str = "_purge";
 const PUT_BACK_AT_ONCE: usize = 1000;
@@ -82,10 +83,25 @@ impl Attempt<'_, '_> {
 
     /// Comes before DDL that takes rows from the live table, as it does on the other primaries too.
     async fn wait_to_take(&mut self) -> Result<()> {
-        let Taking { work, request, .. } = *self.run;
-        let stall_alert = work.limits(&request.options).stall_alert_in_force();
-        let tell = |wait| work.keep_waiting(Waiter::OtherPrimary, wait, stall_alert);
-        self.other_primaries.catch_up(&mut self.db, tell).await?;
+        let Taking { work, request, started, .. } = *self.run;
+        let tell = |wait| {
+            work.keep_waiting(Waiter::OtherPrimary, wait, work.limits(&request.options).stall_alert_in_force());
+            work.stop_for(&request.options, started).map_or(Ok(()), |stop| Err(Stopped(stop).into()))
+        };
+        loop {
+            self.other_primaries.catch_up(&mut self.db, tell).await?;
+            if let Some(most) = work.limits(&request.options).lag_in_force()
+                && let Some(wait) = self.other_primaries.lagging(most).await
+            {
+                tell(wait)?;
+            } else if work.is_paused() {
+                keeping_alive(&mut self.db, work.wait_while_paused()).await?;
+            } else {
+                break;
+            }
+            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+            self.db.ping().await?;
+        }
         work.end_wait(Waiter::OtherPrimary);
         work.wait_for_lease().await;
         self.check_limits()

@@ -4,9 +4,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{PROBE_DEADLINE, Probe, neighbour, try_connecting};
+use anyhow::Result;
+
+use super::{PROBE_DEADLINE, Probe, lag_wait, neighbour, try_connecting};
 use crate::db::{Db, DbResult, Options, Relation, TableName, Upstream, Written};
-use crate::model::{Address, Wait};
+use crate::model::{Address, Span, Wait};
 
 /// A shorter wait is only the usual trip, and is not told.
 const USUAL_TRIP: Duration = Duration::from_millis(500);
@@ -148,8 +150,20 @@ impl OtherPrimaries {
         Ok(None)
     }
 
-    /// Waits until `source` has what they have committed by now.
-    pub async fn catch_up(&mut self, source: &mut Db, tell: impl Fn(Wait)) -> DbResult<()> {
+    /// One that takes writes and is over `most` behind, and so would show for long the rows that have left the source.
+    pub async fn lagging(&mut self, most: Span) -> Option<Wait> {
+        for Link { name, primary, .. } in self.links.iter_mut().filter(|link| !link.is_passive) {
+            match async { primary.db().await?.engine.lag().await }.await {
+                Ok(lag) if let Some(wait) = lag_wait(name, &lag, most, true) => return Some(wait),
+                Ok(_) => {}
+                Err(_) => primary.close(),
+            }
+        }
+        None
+    }
+
+    /// Waits until `source` has what they have committed by now, or `tell` fails.
+    pub async fn catch_up(&mut self, source: &mut Db, tell: impl Fn(Wait) -> Result<()>) -> Result<()> {
         let started = Instant::now();
         // In a ring the farthest changes pass through the nearer primaries.
         for ordinal in (0..self.links.len()).rev() {
@@ -166,7 +180,7 @@ impl OtherPrimaries {
                     }
                 };
                 if started.elapsed() > USUAL_TRIP {
-                    tell(Wait::Unapplied { server, primary: self.links[ordinal].name.clone(), halt });
+                    tell(Wait::Unapplied { server, primary: self.links[ordinal].name.clone(), halt })?;
                     source.ping().await?;
                 }
                 tokio::time::sleep((started.elapsed() / 4).clamp(Duration::from_millis(2), LONGEST_POLL)).await;
