@@ -9,7 +9,7 @@ use super::checksum::Summer;
 use super::family::Part;
 use super::known_holds::KnownHolds;
 use super::request::Request;
-use super::throttle::{Lookout, OtherPrimaries, Probe};
+use super::throttle::{Lookout, OtherPrimaries, OwnWrites, Probe};
 use crate::db::{
     Counts, Db, DbError, DbResult, Failure, Flushing, Follower, Key, Layout, Lock, Options, Reference, Row, Spans,
     TableName, has_loops, repeated, tally,
@@ -45,6 +45,7 @@ pub struct End {
     pub flushing: Flushing,
     /// Those of a source that is emptied.
     pub other_primaries: OtherPrimaries,
+    pub own_writes: OwnWrites,
 }
 
 /// Waits for `task`, which does not use `db`, without letting the server end that connection as idle.
@@ -126,6 +127,7 @@ impl End {
             legal_holds: KnownHolds::default(),
             flushing: Flushing::AtCommit,
             other_primaries: OtherPrimaries::default(),
+            own_writes: OwnWrites::default(),
         }
     }
 

@@ -283,6 +283,8 @@ pub enum UnmovedReason {
     TooLarge,
     /// It left in an interrupted batch, and the dest has since lost its copy.
     Missing,
+    /// A replica of the source has it with other values.
+    Diverged,
     /// A restore passed it over, since stowdeck never deleted its row from the source.
     Spare,
 }

@@ -104,13 +104,38 @@ fn a_partition_waits_too(ring: &Ring) {
     other.execute("UPDATE t SET v = 1");
     let mut run = scene.home.start(&scene.line("archive", "--column made --older-than 30d --whole-partitions"));
     scene.waits_for(&mut run, "has yet to apply changes made on");
-    other.execute("STOP REPLICA SQL_THREAD");
     drop(stalled);
-    scene.waits_for(&mut run, "its SQL thread is stopped");
-    assert_eq!(scene.source.count("t"), 1);
-    other.execute("START REPLICA");
-    run.finish().exits(0).moved(1);
+    run.finish().exits(0).says("row by row, since the replica").moved(1);
     assert_eq!(scene.dest.table("t"), "1|2019-05-05|1");
+}
+
+/// It ends the source's channel.
+fn an_update_that_never_comes_keeps_its_row(ring: &Ring) {
+    let (scene, other) = ring.scene(THREE_ROWS);
+    scene.source.execute("STOP REPLICA");
+    other.execute("UPDATE t SET due = 0, v = 'reopened' WHERE id = 1; SET GLOBAL read_only = 1");
+    // Without GTIDs nothing shows that a read-only server once took writes.
+    if other.server.is_mariadb() {
+        scene.archive("--where id=1").exits(3).left(&["id=1 diverged"]);
+    }
+    other.execute("SET GLOBAL read_only = 0");
+    scene.source.execute("RESET REPLICA ALL");
+    scene.archive(DUE).exits(3).moved(1).left(&["id=1 diverged"]);
+    scene.holds("1|1|a 3|0|c", "2|1|b");
+    wait_until("the delete", || other.rows("SELECT v FROM t ORDER BY id") == ["reopened", "c"]);
+    scene.archive(&format!("{DUE} --ignore-replica 127.0.0.1:{}", other.server.port)).exits(0).moved(1);
+}
+
+fn a_replica_that_is_only_behind_keeps_no_row(ring: &Ring) {
+    let (scene, other) = ring.scene(THREE_ROWS);
+    let mut reader = other.session();
+    reader.rows("LOCK TABLES t READ");
+    scene.source.execute("UPDATE t SET v = 'new' WHERE id = 1");
+    let run = scene.held_at("verified", "archive", &format!("{DUE} --max-lag 0"));
+    scene.home.release("verified");
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    drop(reader);
+    run.finish().exits(0).moved(2);
 }
 
 fn all_hold(ring: &Ring) {
@@ -118,6 +143,8 @@ fn all_hold(ring: &Ring) {
     a_halted_channel_is_refused_until_it_runs(ring);
     a_partition_waits_too(ring);
     a_read_only_primary_needs_no_channel(ring);
+    a_replica_that_is_only_behind_keeps_no_row(ring);
+    an_update_that_never_comes_keeps_its_row(ring);
 }
 
 #[test]
@@ -138,10 +165,15 @@ fn mysql84_source_waits_for_the_other_primary() {
 }
 
 #[test]
-fn mysql84_stopped_channel_is_accepted_where_gtids_show_that_nothing_is_missing() {
+fn mysql84_gtids_clear_a_stopped_channel_but_not_a_filtered_one() {
     let ring = Ring::start("mysql", 2, &["--gtid-mode=ON", "--enforce-gtid-consistency"]);
     a_halted_channel_is_refused_until_it_runs(&ring);
-    let (scene, _) = ring.scene(THREE_ROWS);
+    let (scene, other) = ring.scene(THREE_ROWS);
     scene.source.execute("STOP REPLICA");
-    scene.archive(DUE).exits(0).moved(2);
+    scene.archive("--where id=2").exits(0).moved(1);
+
+    let filter = format!("REPLICATE_WILD_IGNORE_TABLE = ('{}.%')", other.name);
+    scene.source.execute(&format!("CHANGE REPLICATION FILTER {filter}; START REPLICA"));
+    other.execute("UPDATE t SET v = 'filtered out' WHERE id = 1");
+    scene.archive(DUE).exits(3).left(&["id=1 diverged"]);
 }

@@ -82,3 +82,18 @@ fn mysql84_restore_waits_for_a_replica_that_is_only_now_getting_the_first_insert
     replica.server.execute("STOP REPLICA; START REPLICA");
     run.finish().exits(0).moved(2);
 }
+
+#[test]
+fn mariadb_promoted_dest_has_no_copy_that_its_stopped_channel_could_delete() {
+    let mut pair = Pair::start(&[]);
+    let mut scene = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    pair.replica.server.execute("STOP SLAVE");
+    scene.restore("--where id=1").exits(0).moved(1);
+    scene.urls[1] = pair.mirror(scene.dest.database()).url();
+    pair.primary.kill();
+    scene.archive(&format!("{DUE} --adopt")).exits(3).says("may yet delete it").left(&["id=1 conflict"]);
+    pair.replica.server.execute("RESET SLAVE ALL");
+    scene.archive(DUE).exits(0).moved(1);
+    pair.primary.restart();
+}

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::{Moving, Verified, loops, shared};
+use super::diverged::diverged;
+use super::{Moving, Problem, Verified, loops, shared};
 use crate::archive::journal::pack;
 use crate::archive::{End, Family, KEEPALIVE, gates, gather, keys_by_table, referenced_roots};
 use crate::db::{Budget, DbResult, Failure, Filter, Flushing, Key, Layout, Lock, Row, has_loops, repeated};
@@ -36,6 +37,7 @@ async fn lock_and_delete(
     filter: Option<&Filter>,
     families: &[&Family],
     by_runs: Option<&Layout>,
+    diverged: Vec<Problem>,
 ) -> DbResult<Vec<Fate>> {
     let ordinals: LazyLock<HashMap<&Key, usize>, _> =
         LazyLock::new(|| families.iter().enumerate().map(|(ordinal, family)| (family.key(), ordinal)).collect());
@@ -88,6 +90,12 @@ async fn lock_and_delete(
     for problem in tied {
         fates[ordinals[&problem.key]] = Fate::Refused(problem.reason, problem.detail);
     }
+    for problem in diverged {
+        let fate = &mut fates[ordinals[&problem.key]];
+        if *fate == Fate::Deleted {
+            *fate = Fate::Refused(problem.reason, problem.detail);
+        }
+    }
     let due = families.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Deleted).map(|(family, _)| *family);
     for key in referenced_roots(&mut from.db, &from.layouts, &Vec::from_iter(due), true).await? {
         fates[ordinals[&key]] = Fate::NoLongerDue;
@@ -127,6 +135,32 @@ async fn wait_while_held(moving: &Moving, from: &mut End) -> DbResult<()> {
         }
     }
     Ok(())
+}
+
+/// Waits until `families` may be deleted, and gives those that a replica forbids. `caught_up` is when the source last had
+/// the other primaries' changes.
+async fn wait_for_turn(
+    moving: &Moving,
+    from: &mut End,
+    families: &[&Family],
+    caught_up: &mut Option<Instant>,
+) -> Result<Vec<Problem>> {
+    loop {
+        wait_while_held(moving, from).await?;
+        if caught_up.is_none_or(|at| at.elapsed() >= CAUGHT_UP_FOR) {
+            let tell = |wait| {
+                moving.keep_waiting(Waiter::OtherPrimary, wait);
+                Ok(())
+            };
+            from.other_primaries.catch_up(&mut from.db, tell).await?;
+            moving.work.end_wait(Waiter::OtherPrimary);
+            *caught_up = Some(Instant::now());
+        }
+        let problems = diverged(from, families).await;
+        if !moving.work.control.borrow().forbids_deletes() {
+            return Ok(problems);
+        }
+    }
 }
 
 /// The fate of each verified family.
@@ -176,19 +210,7 @@ async fn delete_in_parts(
             group = first;
             groups.push(rest);
         }
-        loop {
-            wait_while_held(moving, from).await?;
-            if caught_up.is_some_and(|at| at.elapsed() < CAUGHT_UP_FOR) {
-                break;
-            }
-            let tell = |wait| {
-                moving.keep_waiting(Waiter::OtherPrimary, wait);
-                Ok(())
-            };
-            from.other_primaries.catch_up(&mut from.db, tell).await?;
-            moving.work.end_wait(Waiter::OtherPrimary);
-            caught_up = Some(Instant::now());
-        }
+        let diverged = wait_for_turn(moving, from, group, &mut caught_up).await?;
         from.begin().await?;
         from.lock_definitions().await?;
         if from.db.engine.dialect().holds_attachments() {
@@ -200,7 +222,7 @@ async fn delete_in_parts(
             false => from.db.by_id_runs(&from.layouts[0], &Vec::from_iter(group.iter().map(|one| one.key()))).await?,
         };
         let locked_at = Instant::now();
-        let outcome = match lock_and_delete(moving, from, filter, group, by_runs.as_ref()).await {
+        let outcome = match lock_and_delete(moving, from, filter, group, by_runs.as_ref(), diverged).await {
             Err(error) if matches!(error.failure, Failure::Busy | Failure::Data) => {
                 from.db.rollback().await?;
                 match group.split_at(group.len() / 2) {

@@ -5,6 +5,7 @@ mod backlog;
 pub mod copy;
 mod delete;
 pub mod dest_replica;
+mod diverged;
 pub mod exemptions;
 mod loops;
 mod moving;

@@ -96,6 +96,8 @@ pub struct State {
     pub has_copy_notes: bool,
     /// An equal row in the archive counts as a copy, whoever wrote it.
     pub trusts_equal_rows: bool,
+    /// The archive's former primary, whose halted channel may yet bring deletes of the rows that the archive has.
+    pub halted_primary: Option<String>,
     /// The rows that an interrupted batch left on both sides, and that this run tries again.
     pub redone: HashSet<(usize, Key)>,
     /// Spare copies that a restore leaves in the archive although their parents go back.
@@ -148,6 +150,7 @@ impl Moving {
             splits_deletes: false,
             has_copy_notes: false,
             trusts_equal_rows: false,
+            halted_primary: None,
             redone: HashSet::default(),
             spare_children: HashSet::default(),
             quotas: HashMap::default(),

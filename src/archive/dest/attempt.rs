@@ -12,7 +12,7 @@ use crate::archive::batch::{
     Backlog, Doubts, Moving, Reader, Receiver, Settler, Stages, Supply, TableSettler, TableSupply,
 };
 use crate::archive::plan::{Inspection, prepare_for_filter};
-use crate::archive::throttle::{OtherPrimaries, Throttle};
+use crate::archive::throttle::{OtherPrimaries, OwnWrites, Throttle};
 use crate::db::{Db, DbError, Failure, Layout, Options};
 use crate::model::{Address, Direction};
 
@@ -88,6 +88,7 @@ impl Attempt {
         if matches!(request.direction, Direction::Archive | Direction::Purge) && root.aside.is_none() {
             let tables = Vec::from_iter(from.layouts.iter().map(Layout::name));
             from.other_primaries = OtherPrimaries::of(&mut from.db, address, &tables).await?;
+            from.own_writes = OwnWrites::on(request, &self.inspection.replicas.of_production);
         }
         let supply = TableSupply::new(&self.moving, &mut from, &self.inspection, doubts, &self.untagged()).await?;
         let reader = self.reader(address, &mut from, Box::new(supply)).await?;

@@ -15,8 +15,8 @@ use crate::archive::journal::{Journal, Passed, pin, unique_text};
 use crate::archive::ledger::Tallies;
 use crate::archive::plan::{aside_stem, asides_of, legal_hold, records};
 use crate::archive::ranges::Patience;
-use crate::archive::throttle::OtherPrimaries;
-use crate::archive::{Aside, Request, gates, keeping_alive, rowwise};
+use crate::archive::throttle::{OtherPrimaries, OwnWrites};
+use crate::archive::{Aside, Request, Search, find_replicas, gates, keeping_alive, rowwise};
 use crate::db::{Cutoff, Db, DbError, Failure, Partition, Table, TableName};
 use crate::model::{Direction, Wait, counted, duration, fingerprint, refuse};
 use crate::store::{AsideNote, try_lock};
@@ -24,7 +24,6 @@ use crate::work::{Stop, Waiter, Work};
 
 const RECONNECT_FOR: Duration = Duration::from_secs(120);
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
-const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 /// Ends the name of a table whose rows are to have no copy, so that any home can tell.
 const FOR_PURGE: &str = "_purge";
 const PUT_BACK_AT_ONCE: usize = 1000;
@@ -54,6 +53,7 @@ struct Attempt<'a, 'b> {
     survey: Survey,
     table: TableName,
     other_primaries: OtherPrimaries,
+    own_writes: OwnWrites,
 }
 
 /// Ends `task` at once when the run is told to stop. Every stage can be cut off anywhere.
@@ -81,6 +81,12 @@ impl Attempt<'_, '_> {
         stop.map_or(Ok(()), |stop| Err(Stopped(stop).into()))
     }
 
+    /// Why DDL could take rows that only a replica has.
+    async fn risk_to_replica(&mut self) -> Option<String> {
+        let name = self.own_writes.replicas(&mut self.db, &self.table).await.first()?.address.endpoint();
+        Some(format!("the replica {name} may have writes of its own; if it has none there, name it in ignore_replica"))
+    }
+
     /// Comes before DDL that takes rows from the live table, as it does on the other primaries too.
     async fn wait_to_take(&mut self) -> Result<()> {
         let Taking { work, request, started, .. } = *self.run;
@@ -90,17 +96,10 @@ impl Attempt<'_, '_> {
         };
         loop {
             self.other_primaries.catch_up(&mut self.db, tell).await?;
-            if let Some(most) = work.limits(&request.options).lag_in_force()
-                && let Some(wait) = self.other_primaries.lagging(most).await
-            {
-                tell(wait)?;
-            } else if work.is_paused() {
-                keeping_alive(&mut self.db, work.wait_while_paused()).await?;
-            } else {
+            if !work.is_paused() {
                 break;
             }
-            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
-            self.db.ping().await?;
+            keeping_alive(&mut self.db, work.wait_while_paused()).await?;
         }
         work.end_wait(Waiter::OtherPrimary);
         work.wait_for_lease().await;
@@ -325,6 +324,9 @@ impl Attempt<'_, '_> {
         {
             return Ok(Some("it is the table's last, by which others can be created".to_owned()));
         }
+        if let Some(risk) = self.risk_to_replica().await {
+            return Ok(Some(risk));
+        }
         let exempt = work.store.exempt_tables().await?;
         if exempt.iter().any(|(id, _)| bears_on(id, self.db.server(), &work.shard, &self.survey.root.production)) {
             return Ok(Some("some restored rows of the table are exempt".to_owned()));
@@ -360,6 +362,10 @@ impl Attempt<'_, '_> {
         else {
             return Ok(());
         };
+        if let Some(risk) = self.risk_to_replica().await {
+            work.info(format!("the partition {} stays, since {risk}", partition.name));
+            return Ok(());
+        }
         let table = self.table.clone();
         let mut patience = Patience::new(work, &table);
         loop {
@@ -456,7 +462,10 @@ impl Taking<'_> {
         let journals = vec![Journal::name(db.server(), &table)];
         unless_stopped(self.work, pin(self.work, self.request, journals)).await?;
         let other_primaries = OtherPrimaries::of(&mut db, &self.request.production, &[&table]).await?;
-        Attempt { run: self, db, survey, table, other_primaries }.take_all().await
+        let ignored = self.request.ignored_of_production();
+        let replicas = find_replicas(home, &mut db, &Search::on(&self.request.production, &ignored)).await?;
+        let own_writes = OwnWrites::on(self.request, &replicas);
+        Attempt { run: self, db, survey, table, other_primaries, own_writes }.take_all().await
     }
 }
 

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{PROBE_DEADLINE, Probe, lag_wait, neighbour, try_connecting};
+use super::{PROBE_DEADLINE, Probe, neighbour, try_connecting};
 use crate::db::{Db, DbResult, Options, Relation, TableName, Upstream, Written};
-use crate::model::{Address, Span, Wait};
+use crate::model::{Address, Wait};
 
 /// A shorter wait is only the usual trip, and is not told.
 const USUAL_TRIP: Duration = Duration::from_millis(500);
@@ -148,18 +148,6 @@ impl OtherPrimaries {
             }
         }
         Ok(None)
-    }
-
-    /// One that takes writes and is over `most` behind, and so would show for long the rows that have left the source.
-    pub async fn lagging(&mut self, most: Span) -> Option<Wait> {
-        for Link { name, primary, .. } in self.links.iter_mut().filter(|link| !link.is_passive) {
-            match async { primary.db().await?.engine.lag().await }.await {
-                Ok(lag) if let Some(wait) = lag_wait(name, &lag, most, true) => return Some(wait),
-                Ok(_) => {}
-                Err(_) => primary.close(),
-            }
-        }
-        None
     }
 
     /// Waits until `source` has what they have committed by now, or `tell` fails.

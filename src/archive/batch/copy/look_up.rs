@@ -18,6 +18,17 @@ fn is_trusted(moving: &Moving, part: &Part) -> bool {
         || state.redone.contains(&(part.table, part.key.clone()))
 }
 
+fn doubt_of_replication(moving: &Moving, to: &End, part: &Part) -> Option<Problem> {
+    let state = moving.state();
+    let primary = state.halted_primary.as_ref().filter(|_| !state.redone.contains(&(part.table, part.key.clone())))?;
+    let detail = format!(
+        "{} already has this row, but the dest's replication from {primary} is halted, and may yet delete it; \
+         let it catch up, or end it with RESET REPLICA ALL",
+        to.layouts[part.table].name()
+    );
+    Some(Problem::new(part.table, &part.key, UnmovedReason::Conflict, detail))
+}
+
 /// Decides which rows to write: those whose key the dest lacks. An equal row there counts as the copy if it is trusted.
 /// Also gives, by table, the stretches of keys in which the dest had no row at all.
 pub async fn look_up(
@@ -61,7 +72,10 @@ pub async fn look_up(
             })
         };
         let keyed = || family.parts.iter().filter(|part| !to.layouts[part.table].is_keyless());
-        let problem = keyed().find_map(conflict).or_else(|| keyed().find_map(stranger));
+        let problem = keyed()
+            .find_map(conflict)
+            .or_else(|| keyed().filter(|part| is_there(part)).find_map(|part| doubt_of_replication(moving, to, part)))
+            .or_else(|| keyed().find_map(stranger));
         let is_spare = |part: &Part| problem.is_none() && note(part) == Some(CopyNote::Spare);
         let written = family.parts.iter().map(|part| problem.is_none() && !is_there(part));
         let spares = (0..family.parts.len()).filter(|ordinal| is_spare(&family.parts[*ordinal])).collect();

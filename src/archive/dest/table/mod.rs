@@ -109,8 +109,11 @@ impl TableDest {
         *summer = Some(start_checksums(db, members).await?);
         db.commit().await?;
         let mut has_copy_notes = request.direction == Direction::Copy;
+        let mut halted_primary = None;
         for layout in layouts {
             has_copy_notes |= db.has_copy_notes(&layout.table.slot()).await?;
+            let halted = db.engine.upstreams(layout.name()).await?.into_iter().find(|one| one.halt.is_some());
+            halted_primary = halted_primary.or(halted.map(|upstream| upstream.name));
         }
         let may_be_fed = records.iter().any(|record| record.may_be_fed);
         let mut trial = Trial::of(&work.store.home, production, db, request, members, may_be_fed).await?;
@@ -119,6 +122,7 @@ impl TableDest {
         state.has_copy_notes = has_copy_notes;
         let is_resumed = request.selection.aside.as_ref().is_some_and(|aside| aside.is_resumed);
         state.trusts_equal_rows = is_resumed || records.iter().all(|record| record.source.is_adopted);
+        state.halted_primary = halted_primary.filter(|_| request.direction == Direction::Archive && !is_resumed);
         // After a reconnect the run's own samples go on.
         state.trial = state.trial.take().or(trial);
         Ok(())
