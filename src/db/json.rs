@@ -7,22 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-const DOUBLE_DIGITS: usize = 17;
-const DOUBLE_STEPS: u64 = 4;
-
-type SameNumber = fn(&str, &str) -> Option<bool>;
-
-/// MySQL's parser can change a double's last digit each time, so two spellings of one may be a few steps apart.
-pub fn near_doubles(a: &str, b: &str) -> Option<bool> {
-    let digits = |number: &str| {
-        number.split(['e', 'E']).next().unwrap_or_default().replace(['-', '.'], "").trim_matches('0').len()
-    };
-    let both_integers = [a, b].iter().all(|number| !number.contains(['.', 'e', 'E']));
-    let steps = a.parse::<f64>().ok()?.to_bits().abs_diff(b.parse::<f64>().ok()?.to_bits());
-    Some(!both_integers && digits(a) <= DOUBLE_DIGITS && digits(b) <= DOUBLE_DIGITS && steps <= DOUBLE_STEPS)
-}
-
-/// `jsonb` keeps every digit, and writes an exponent out.
+/// One server writes an exponent out, and another does not.
 pub fn equal_decimals(a: &str, b: &str) -> Option<bool> {
     let digits = |number: &str| {
         number.split(['e', 'E']).next().unwrap_or_default().replace(['-', '.'], "").trim_matches('0').to_owned()
@@ -31,17 +16,17 @@ pub fn equal_decimals(a: &str, b: &str) -> Option<bool> {
     Some(digits(a) == digits(b) && ours == theirs && (ours.is_normal() || digits(a).is_empty()))
 }
 
-pub fn same_json(a: &[u8], b: &[u8], same_number: SameNumber) -> bool {
-    matches!((str::from_utf8(a), str::from_utf8(b)), (Ok(a), Ok(b)) if same_document(a, b, same_number))
+pub fn same_json(a: &[u8], b: &[u8]) -> bool {
+    matches!((str::from_utf8(a), str::from_utf8(b)), (Ok(a), Ok(b)) if same_document(a, b))
 }
 
-fn same_document(a: &str, b: &str, same_number: SameNumber) -> bool {
+fn same_document(a: &str, b: &str) -> bool {
     let (a, b) = (a.trim(), b.trim());
-    a == b || compare(a, b, same_number).unwrap_or(false)
+    a == b || compare(a, b).unwrap_or(false)
 }
 
-fn compare(a: &str, b: &str, same_number: SameNumber) -> Option<bool> {
-    let same = |a: &RawValue, b: &RawValue| same_document(a.get(), b.get(), same_number);
+fn compare(a: &str, b: &str) -> Option<bool> {
+    let same = |a: &RawValue, b: &RawValue| same_document(a.get(), b.get());
     Some(match a.as_bytes().first()? {
         b'{' => {
             let [a, b] = [a, b].map(serde_json::from_str::<BTreeMap<String, &RawValue>>);
@@ -54,17 +39,13 @@ fn compare(a: &str, b: &str, same_number: SameNumber) -> Option<bool> {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
         }
         b'"' => serde_json::from_str::<String>(a).ok()? == serde_json::from_str::<String>(b).ok()?,
-        _ => same_number(a, b)?,
+        _ => equal_decimals(a, b)?,
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{equal_decimals, near_doubles};
-
-    fn same_document(a: &str, b: &str) -> bool {
-        super::same_document(a, b, near_doubles)
-    }
+    use super::{equal_decimals, same_document};
 
     #[test]
     fn a_decimal_keeps_every_digit() {
@@ -85,12 +66,13 @@ mod tests {
     #[test]
     fn spelling_may_differ_and_content_may_not() {
         assert!(same_document(
-            r#"{"a": 9088544342.689999, "b": [1.50, "\u00e9"]}"#,
+            r#"{"a": 9088544342.690, "b": [1.50, "\u00e9"]}"#,
             r#"{"b":[1.5,"é"],"a":9088544342.69}"#
         ));
         for (a, b) in [
             ("9007199254740993", "9007199254740992"),
             ("0.12345678901234567890123", "0.12345678901234568"),
+            ("9088544342.689999", "9088544342.69"),
             ("[1]", "[1, 2]"),
             ("1.5", "1.5001"),
             ("null", "0"),

@@ -164,6 +164,15 @@ fn mariadb_lines_with_other_columns_get_another_file() {
 }
 
 #[test]
+fn mariadb_lines_in_another_format_or_character_set_get_another_file() {
+    let archive = Setup::mariadb_folder().archive(THREE_ROWS);
+    archive.archive("--where id=1 --format tsv --file-name t.txt").exits(0);
+    archive.archive("--where id=2 --format csv --file-name t.txt").exits(0).says("go to t.txt.2");
+    archive.source.execute("ALTER TABLE t CONVERT TO CHARSET latin1");
+    archive.archive("--where id=3 --format tsv --file-name t.txt").exits(0).says("go to t.txt.3");
+}
+
+#[test]
 fn mariadb_a_copy_of_a_folder_is_restored_from_only_once_adopted() {
     let mut archive = Setup::mariadb_folder().archive(THREE_ROWS);
     archive.archive("--where 1=1").exits(0);

@@ -99,7 +99,29 @@ fn mysql84_json_moves_as_text_and_comes_back_as_the_same_document() {
 
     let scene = Ends::mysql84().scene(table).with_dest("CREATE TABLE t (id INT PRIMARY KEY, j JSON)");
     scene.source.execute("INSERT INTO t VALUES (6, JSON_ARRAY(0.12345678901234567890123))");
-    scene.archive("--where 1=1").exits(3).moved(5).left(&["id=6 altered j"]);
+    scene.archive("--where 1=1").exits(0).moved(6);
+
+    let scene = Ends::mysql84()
+        .scene("CREATE TABLE t (id INT PRIMARY KEY, j TEXT); INSERT INTO t VALUES (1, '[1.00000000000000001e-200]')")
+        .with_dest("CREATE TABLE t (id INT PRIMARY KEY, j JSON)");
+    scene.archive("--where 1=1").exits(3).left(&["id=1 altered j"]);
+}
+
+#[test]
+fn mysql84_json_keeps_every_digit() {
+    let scene = Ends::mysql84().scene(&format!(
+        r#"CREATE TABLE t (id INT PRIMARY KEY, j JSON);
+         INSERT INTO t SELECT n, JSON_OBJECT('', RAND(n) * POW(10, n % 60 - 30), 'it''s \\ é', JSON_ARRAY(TRUE, NULL, 'a\\"', JSON_ARRAY(),
+             -CAST(82461580478 + n * 0.003331 AS DECIMAL(18, 6)) - 0.0000001), 'short', ROUND(RAND(n) * 1000, n % 12)) FROM {};
+         INSERT INTO t VALUES (301, CAST(99999999999999.99 AS JSON)), (302, JSON_ARRAY(12345678901234567.0, 123456789012345678901234)),
+             (303, JSON_ARRAY(REPEAT('x', 600000), 405.40353712197725e0))"#,
+        numbers(300)
+    ));
+    let documents = || scene.source.rows("SELECT id, IF(id = 303, MD5(j), j) FROM t ORDER BY id");
+    let before = documents();
+    scene.archive("--where 1=1").exits(0);
+    scene.restore("--where 1=1").exits(0).moved(303);
+    documents().iter().zip(before).for_each(|(now, then)| assert_eq!(*now, then));
 }
 
 #[test]

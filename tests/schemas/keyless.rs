@@ -10,6 +10,7 @@ everywhere!([
     a_row_that_arrives_after_a_kill_is_not_taken_for_its_twin,
     rows_that_change_under_a_batch_keep_their_number,
     a_child_with_no_key_moves_with_its_parent,
+    an_equal_parent_makes_no_copies_of_its_childrens_twins,
     a_run_is_undone_after_the_table_gains_a_column,
     only_a_table_with_no_index_is_refused,
     the_row_limit_counts_identical_rows,
@@ -163,6 +164,29 @@ fn a_child_with_no_key_moves_with_its_parent(target: impl Target) {
     assert_eq!(tables.map(|table| scene.source.exact(table)), before);
     scene.archive_despite(&flags, "INSERT INTO argument VALUES (1, 'x', NULL)").exits(0).moved(19 * 8 + 1);
     scene.restore("--where 1=1").exits(0).moved(19 * 8 + 1);
+}
+
+const PARENT_OF_TWINS: &str = "CREATE TABLE t (id INT PRIMARY KEY, due INT); CREATE TABLE c (t INT, sku CHAR(1), FOREIGN KEY (t) REFERENCES t (id));
+    CREATE INDEX by_t ON c (t); INSERT INTO t VALUES (1, 1), (9, 0); INSERT INTO c VALUES (1, 'a'), (1, 'b')";
+
+fn an_equal_parent_makes_no_copies_of_its_childrens_twins(target: impl Target) {
+    let scene = target.with(PARENT_OF_TWINS);
+    scene.archive("--where due=1 --with-children").exits(0).moved(3);
+    scene.source.execute("INSERT INTO t VALUES (1, 1); INSERT INTO c VALUES (1, 'a')");
+    scene.restore("--where id=1").exits(3).left(&["id=1 conflict"]);
+    scene.source.execute("DELETE FROM c");
+    scene.restore("--where id=1").exits(0);
+    assert_eq!(scene.source.count("c"), 2);
+}
+
+#[test]
+fn mariadb_spare_parent_makes_no_copies_of_children_that_left_alone() {
+    let scene = Ends::mariadb().scene(PARENT_OF_TWINS);
+    scene.home.run(&format!("archive {} --table c --where t=1 --yes", scene.ends())).exits(0);
+    scene.archive("--where due=1 --keep-source").exits(0);
+    scene.source.execute("INSERT INTO c VALUES (1, 'a')");
+    scene.archive("--where due=1 --with-children").exits(3).left(&["id=1 conflict"]);
+    assert_eq!([scene.source.count("c"), scene.dest.count("c")], [1, 2]);
 }
 
 fn a_run_is_undone_after_the_table_gains_a_column(target: impl Target) {

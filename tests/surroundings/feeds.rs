@@ -100,7 +100,7 @@ fn equal_rows_are_copies_only_once_adopted(ends: Ends) {
     // The row is in the middle, where preflight's samples do not reach.
     let scene = many(ends, 300);
     scene.dest.execute("INSERT INTO t VALUES (150, 1, 'it''s')");
-    scene.archive(DUE).exits(3).left(&["id=150 conflict"]).says("nothing shows that stowdeck wrote it");
+    scene.archive(DUE).exits(3).left(&["id=150 conflict"]).says("or from another writer");
     scene.refuses(DUE, "--adopt");
     let [source, dest] = &scene.urls;
     scene.home.apply(&format!(

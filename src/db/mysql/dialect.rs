@@ -3,7 +3,7 @@
 use super::inserts::Inserts;
 use super::values::{self, OWN_SQL_MODE, ZERO_DATE};
 use super::{Flavor, odd_dates, types};
-use crate::db::json::{near_doubles, same_json};
+use crate::db::json::same_json;
 use crate::db::{
     Column, Cutoff, DbResult, Dialect, Field, Index, Kind, Layout, Lock, MARKER_COLUMNS, PLACE, Row, Sample, Table,
     TableName,
@@ -225,7 +225,7 @@ impl Dialect for MySqlDialect {
 
     fn same_value(&self, field: &Field, written: &[u8], read: &[u8]) -> bool {
         match types::base_type(&field.column) {
-            "json" => same_json(written, read, near_doubles),
+            "json" => same_json(written, read),
             "binary" if field.is_retyped => {
                 read.strip_prefix(written).is_some_and(|rest| rest.iter().all(|byte| *byte == 0))
             }

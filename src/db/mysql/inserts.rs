@@ -76,6 +76,11 @@ impl Inserts<'_> {
                 statements.push(in_mode(&OWN_SQL_MODE.replace("STRICT_ALL_TABLES,", "")) + &tuple);
                 continue;
             }
+            // A document that is built from its parts is longer than its text.
+            if tuple.len() > most {
+                statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
+                continue;
+            }
             if open.len() + tuple.len() > most && !open.is_empty() {
                 statements.push(std::mem::take(&mut open));
             }
@@ -97,10 +102,18 @@ impl Inserts<'_> {
             return Err(DbError::new(Failure::Data, cause));
         }
         let (mut statements, mut list) = (Vec::new(), Vec::new());
+        let mut room = self.largest_packet / 2;
         for (ordinal, (field, cell)) in
             layout.fields.iter().zip(row.cells()).enumerate().filter(|(_, (field, _))| field.is_written())
         {
             match cell {
+                // A variable would make text of it again.
+                Some(value)
+                    if let Some(built) = values::exact_document(field, value).filter(|built| built.len() <= room) =>
+                {
+                    room -= built.len();
+                    list.push(built);
+                }
                 Some(value) if value.len() > 1024 => {
                     statements.push(format!("SET @v{ordinal} = X''"));
                     let chunks = value.chunks(piece);

@@ -9,6 +9,7 @@ mod catalog;
 mod constants;
 mod ddl;
 mod dialect;
+mod documents;
 mod errors;
 mod flushing;
 mod footprint;

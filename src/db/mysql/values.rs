@@ -135,6 +135,23 @@ fn travelling_charset(field: &Field) -> Option<&str> {
 
 /// Appends a literal that means the same in every SQL mode. Hexadecimal stands in wherever a backslash would be needed.
 pub fn write_literal(out: &mut String, field: &Field, value: &[u8]) {
+    match exact_document(field, value) {
+        Some(built) => out.push_str(&built),
+        None => write_as_it_is(out, field, value),
+    }
+}
+
+/// An expression for a JSON value that would change if it were sent as text.
+pub fn exact_document(field: &Field, value: &[u8]) -> Option<String> {
+    let quoted = |text: &str| {
+        let mut out = String::new();
+        write_as_it_is(&mut out, field, text.as_bytes());
+        out
+    };
+    (field.column.kind == Kind::Json).then(|| super::documents::exactly(value, quoted)).flatten()
+}
+
+fn write_as_it_is(out: &mut String, field: &Field, value: &[u8]) {
     let plain = || if memchr::memchr2(b'\\', 0, value).is_none() { str::from_utf8(value).ok() } else { None };
     let is_numeric = || !value.is_empty() && value.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.' | b'e'));
     match (field.column.kind, travelling_charset(field)) {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::types;
-use crate::db::json::{equal_decimals, same_json};
+use crate::db::json::same_json;
 use crate::db::{Column, Field, Kind, Layout, Row};
 
 pub const OWN_ZONE: &str = "UTC";
@@ -45,7 +45,7 @@ pub fn is_reprint(column: &Column, written: &[u8], read: &[u8]) -> bool {
     match (types::base_type(column).as_str(), column.declared.ends_with("[]")) {
         ("character", false) => added.is_some_and(|added| added.iter().all(|byte| *byte == b' ')),
         ("timestamp without time zone", false) => added == Some(b" 00:00:00"),
-        ("jsonb", false) => same_json(written, read, equal_decimals),
+        ("jsonb", false) => same_json(written, read),
         ("numeric", _) => numbers(written).eq(numbers(read)),
         _ => false,
     }

@@ -29,6 +29,25 @@ fn doubt_of_replication(moving: &Moving, to: &End, part: &Part) -> Option<Proble
     Some(Problem::new(part.table, &part.key, UnmovedReason::Conflict, detail))
 }
 
+/// An equal root does not show that the identical rows of a child with no key are the family's own. `there` counts them.
+fn doubt_of_twins(moving: &Moving, to: &End, family: &Family, there: impl Fn(&Part) -> usize) -> Option<Problem> {
+    let state = moving.state();
+    if moving.request.adopts || state.trusts_equal_rows || state.redone.contains(&(0, family.key().clone())) {
+        return None;
+    }
+    let sets = family.parts.chunk_by(Part::eq).filter(|set| to.layouts[set[0].table].is_keyless());
+    let twin = sets.clone().map(|set| &set[0]).find(|part| there(part) > 0)?;
+    // A family that production has whole is the same one, as a single equal row is.
+    let is_whole = moving.request.is_restore() && sets.into_iter().all(|set| there(&set[0]) == set.len());
+    let detail = format!(
+        "{} already has this row, and {}, which has no key, has rows like its children's. They may be copies or further \
+         rows, so both sides are kept; if they are copies, {ADOPT}",
+        to.layouts[0].name(),
+        to.layouts[twin.table].name()
+    );
+    (!is_whole).then(|| Problem::new(0, family.key(), UnmovedReason::Conflict, detail))
+}
+
 /// Decides which rows to write: those whose key the dest lacks. An equal row there counts as the copy if it is trusted.
 /// Also gives, by table, the stretches of keys in which the dest had no row at all.
 pub async fn look_up(
@@ -66,7 +85,7 @@ pub async fn look_up(
             (is_there(part) && note(part).is_none() && !is_in_doubt && !is_trusted(moving, part)).then(|| {
                 let name = to.layouts[part.table].name();
                 let detail = format!(
-                    "{name} already has this row, and nothing shows that stowdeck wrote it; if it is a true copy, {ADOPT}"
+                    "{name} already has this row, from an earlier move of its key or from another writer; if it is a true copy, {ADOPT}"
                 );
                 Problem::new(part.table, &part.key, UnmovedReason::Conflict, detail)
             })
@@ -76,6 +95,11 @@ pub async fn look_up(
             .find_map(conflict)
             .or_else(|| keyed().filter(|part| is_there(part)).find_map(|part| doubt_of_replication(moving, to, part)))
             .or_else(|| keyed().find_map(stranger));
+        let problem = problem.or_else(|| {
+            let there = |part: &Part| found[part.table].get(&part.key).map_or(0, Vec::len);
+            let has_equal_root = !to.layouts[0].is_keyless() && is_there(&family.parts[0]) && !is_in_doubt;
+            has_equal_root.then(|| doubt_of_twins(moving, to, family, there)).flatten()
+        });
         let is_spare = |part: &Part| problem.is_none() && note(part) == Some(CopyNote::Spare);
         let written = family.parts.iter().map(|part| problem.is_none() && !is_there(part));
         let spares = (0..family.parts.len()).filter(|ordinal| is_spare(&family.parts[*ordinal])).collect();

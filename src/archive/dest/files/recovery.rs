@@ -256,9 +256,11 @@ pub async fn claim(moving: &Moving, production: &mut End, inspection: &Inspectio
     let file_name = |pair: &TablePair| options.name_at(started, &pair.archive.database, &pair.archive.table);
     let wanted: Vec<String> =
         if TextForm::of(options.format()).is_some() { tables.iter().map(file_name).collect() } else { Vec::new() };
-    let file_names = text_names::fitting(&storage, &origin, wanted.clone()).await?;
+    let file_names = text_names::fitting(&storage, &origin, options.format(), wanted.clone()).await?;
     for (wanted, name) in wanted.iter().zip(&file_names).filter(|(wanted, name)| wanted != name) {
-        work.warn(format!("{wanted} has lines with other columns, so these go to {name}"));
+        work.warn(format!(
+            "{wanted} has lines in another format, or with other columns or character sets, so these go to {name}"
+        ));
     }
     let archive_identity = storage.locate(&staged_under(&tables[0].archive));
     let header = Header {
