@@ -252,3 +252,15 @@ fn mariadb_shards_with_no_key_share_an_archive() {
     scene.restore("--where 1=1 --merge-as a").exits(0).moved(DUE_ROWS);
     assert_eq!((scene.source.exact("t"), scene.dest.count("t")), (before, 1));
 }
+
+#[test]
+fn mysql84_long_numbers_in_json_come_back_to_a_table_with_no_key() {
+    let scene = Ends::mysql84().scene(&format!(
+        "CREATE TABLE t (n INT, j JSON, KEY (n)); INSERT INTO t SELECT n % 3, JSON_ARRAY(RAND(n % 20) * 1000, 12.50) FROM {}",
+        numbers(60)
+    ));
+    let before = scene.source.table("t");
+    scene.archive("--where n<3").exits(0).moved(60);
+    scene.restore("--where 1=1").exits(0).moved(60);
+    assert_eq!(scene.source.table("t"), before);
+}

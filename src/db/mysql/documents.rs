@@ -22,15 +22,16 @@ fn number(text: &str) -> Option<String> {
     let has_exponent = text.contains(['e', 'E']);
     let digits = [whole, places].concat().trim_start_matches('0').len();
     let is_integer = text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
+    let fits_decimal = !has_exponent && whole.len() + places.len() <= DECIMAL_DIGITS && places.len() <= DECIMAL_PLACES;
+    // No double is printed so, and a table with no key finds a row by its text.
+    if fits_decimal && places.ends_with('0') && (places.len() > 1 || whole.len() > EXACT_DIGITS) {
+        return Some(text.to_owned());
+    }
     if is_integer || !has_exponent && digits <= EXACT_DIGITS && places.len() <= EXACT_PLACES {
         return None;
     }
     let double = format!("{:e}", text.parse::<f64>().ok()?);
-    if equal_decimals(text, &double)? {
-        return Some(double);
-    }
-    let fits_decimal = !has_exponent && whole.len() + places.len() <= DECIMAL_DIGITS && places.len() <= DECIMAL_PLACES;
-    fits_decimal.then(|| text.to_owned())
+    if equal_decimals(text, &double)? { Some(double) } else { fits_decimal.then(|| text.to_owned()) }
 }
 
 fn built(value: &str, depth: usize, quoted: &impl Fn(&str) -> String) -> Option<String> {
