@@ -52,6 +52,13 @@ pub(super) fn fits(format: ColumnFormat, value: &str) -> bool {
 }
 
 impl Db {
+    /// In MySQL's SQL, picks the rows that have more than its default in one of `columns`, if there are any.
+    pub fn unlike_defaults<'a>(&self, columns: impl Iterator<Item = &'a Column>) -> Option<Filter> {
+        let names = columns.map(|column| self.engine.dialect().quote(&column.name));
+        let tests = Vec::from_iter(names.map(|name| format!("NOT ({name} <=> DEFAULT({name}))")));
+        (!tests.is_empty()).then(|| Filter { sql: format!("({})", tests.join(" OR ")), ..Filter::default() })
+    }
+
     pub fn add_expression(&self, filter: &mut Filter, table: &Table, expression: &Expression) {
         let columns: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
         filter.add(expression.conditions(&columns));

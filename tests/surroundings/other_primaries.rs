@@ -1,7 +1,7 @@
 //! A source that is one of several primaries deletes no row whose update it has yet to apply.
 
 use crate::scene::{DUE, Ends, Report, Scene, THREE_ROWS};
-use crate::support::server::PASSWORD;
+use crate::support::server::{PASSWORD, Pair};
 use crate::support::{Database, PrivateServer, Server, wait_until};
 
 /// Each server follows the one before it, and the first, which is the source, follows the last.
@@ -150,6 +150,35 @@ fn all_hold(ring: &Ring) {
 #[test]
 fn mariadb_source_waits_for_the_other_primary() {
     all_hold(&Ring::start("mariadb", 2, &[]));
+}
+
+#[test]
+fn mariadb_family_stays_that_a_replica_has_added_to() {
+    let pair = Pair::start(&[]);
+    let scene = Ends(Some([pair.primary.server, Server::dest()])).scene(
+        "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE c (t INT, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE);
+         INSERT INTO t VALUES (1), (2), (3), (4); INSERT INTO c VALUES (1), (4)",
+    );
+    pair.catch_up();
+    pair.mirror(scene.source.database()).execute(
+        "INSERT INTO c VALUES (1); ALTER TABLE t ADD note TEXT; UPDATE t SET note = 'new' WHERE id = 2; DELETE FROM t WHERE id = 3",
+    );
+    let diverged = ["id=1 diverged", "id=2 diverged", "id=3 diverged"];
+    scene.archive("--where id>0 --with-children").exits(3).moved(2).left(&diverged);
+}
+
+#[test]
+fn mariadb_conflict_is_not_resolved_against_a_row_that_a_replica_has_updated() {
+    let pair = Pair::start(&[]);
+    let scene = Ends(Some([pair.primary.server, Server::dest()])).scene(THREE_ROWS);
+    scene.archive(DUE).exits(0);
+    scene.source.execute("INSERT INTO t VALUES (1, 1, 'again')");
+    scene.archive(DUE).exits(3);
+    pair.catch_up();
+    pair.mirror(scene.source.database()).execute("UPDATE t SET v = 'newer' WHERE id = 1");
+    std::fs::write(scene.home.path(".my.cnf"), format!("[client]\npassword={PASSWORD}\n")).unwrap();
+    scene.home.run("conflict resolve 2 id=1 --keep dest --yes").exits(1).says("has other values");
+    assert_eq!(scene.source.count("t"), 2);
 }
 
 #[test]

@@ -156,7 +156,7 @@ async fn wait_for_turn(
             moving.work.end_wait(Waiter::OtherPrimary);
             *caught_up = Some(Instant::now());
         }
-        let problems = diverged(from, families).await;
+        let problems = diverged(&mut from.own_writes, &mut from.db, &from.layouts, families).await;
         if !moving.work.control.borrow().forbids_deletes() {
             return Ok(problems);
         }

@@ -23,6 +23,7 @@ mod table_supply;
 pub use backlog::Backlog;
 pub use copy::{Copy, Verified, WholeWriter, copy_whole};
 pub use delete::Fate;
+pub use diverged::diverged;
 pub use moving::{Cursor, Moving, Problem, Spent};
 pub use pipeline::{Ended, Stages};
 pub use read::{Next, POLL, Reader};

@@ -83,7 +83,7 @@ impl Attempt<'_, '_> {
 
     /// Why DDL could take rows that only a replica has.
     async fn risk_to_replica(&mut self) -> Option<String> {
-        let name = self.own_writes.replicas(&mut self.db, &self.table).await.first()?.address.endpoint();
+        let name = self.own_writes.replicas(&mut self.db, &[&self.table]).await.first()?.address.endpoint();
         Some(format!("the replica {name} may have writes of its own; if it has none there, name it in ignore_replica"))
     }
 

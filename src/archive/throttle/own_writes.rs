@@ -17,16 +17,19 @@ pub struct OwnWrites {
     asked: Option<Instant>,
 }
 
-async fn may_have_own_writes(replica: &mut Db, source: &mut Db, table: &TableName) -> DbResult<bool> {
+async fn may_have_own_writes(replica: &mut Db, source: &mut Db, tables: &[&TableName]) -> DbResult<bool> {
     let written = replica.engine.written().await?;
-    let is_suspect = match written.gtids.filter(|gtids| !gtids.is_empty()) {
+    let mut is_suspect = match written.gtids.filter(|gtids| !gtids.is_empty()) {
         Some(gtids) if !source.engine.has_applied(&gtids).await? => true,
         _ if written.is_read_only => false,
         // A filter skips a transaction, and keeps its GTID.
         Some(_) => source.engine.lag().await.is_ok_and(|lag| lag != Lag::NotAReplica),
         None => true,
     };
-    Ok(is_suspect && replica.engine.applies_at_once(table, None).await.unwrap_or(true))
+    for table in tables {
+        is_suspect = is_suspect && replica.engine.applies_at_once(table, None).await.unwrap_or(true);
+    }
+    Ok(is_suspect)
 }
 
 impl OwnWrites {
@@ -39,11 +42,11 @@ impl OwnWrites {
         Self { replicas: writable.map(|address| (Probe::new(address, options.clone()), false)).collect(), asked: None }
     }
 
-    /// Those that would apply a delete from `table`. One that cannot be asked keeps its last answer.
-    pub async fn replicas(&mut self, source: &mut Db, table: &TableName) -> Vec<&mut Probe> {
+    /// Those that would apply a delete from `tables`. One that cannot be asked keeps its last answer.
+    pub async fn replicas(&mut self, source: &mut Db, tables: &[&TableName]) -> Vec<&mut Probe> {
         if self.asked.is_none_or(|asked| asked.elapsed() >= ANSWER_STANDS) {
             for (replica, is_suspect) in &mut self.replicas {
-                match async { may_have_own_writes(replica.db().await?, source, table).await }.await {
+                match async { may_have_own_writes(replica.db().await?, source, tables).await }.await {
                     Ok(answer) => *is_suspect = answer,
                     Err(_) => replica.close(),
                 }

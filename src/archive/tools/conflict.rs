@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use crate::archive::batch::{Spent, dest_replica};
+use crate::archive::batch::{Spent, dest_replica, diverged};
 use crate::archive::dest::TableDest;
 use crate::archive::plan::legal_hold;
 use crate::archive::plan::{records, survey};
 use crate::archive::recovery::restored::watch_replicas;
-use crate::archive::{End, Mover, Part, Replicas, Request, keys_by_table};
+use crate::archive::throttle::OwnWrites;
+use crate::archive::{End, Family, Mover, Part, Replicas, Request, keys_by_table};
 use crate::db::engine::Blindness;
 use crate::db::{Db, Key, Lock, Row};
 use crate::model::{Direction, Limits, Moment, MoveOptions, fingerprint};
@@ -163,6 +164,17 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
                 watch_replicas(moving, &request, keeper, Some(&mut loser.db)).await?;
                 let keys = keys_by_table(keeper.layouts.len(), [&part]);
                 dest_replica::wait_for_restored(moving, keeper, &keys).await?;
+            }
+        }
+        if keep == Side::Dest
+            && let Some(row) = row(loser, table, &key, Lock::None).await?
+        {
+            let mut own_writes = OwnWrites::on(&request, &attempt.inspection.replicas.of_production);
+            let family = Family { parts: vec![Part { table: 0, key: loser.layouts[table].key_of(&row), row }] };
+            if let Some(problem) =
+                diverged(&mut own_writes, &mut loser.db, &loser.layouts[table..=table], &[&family]).await.pop()
+            {
+                bail!("{}", problem.detail);
             }
         }
         let archived = if keep == Side::Source { &mut *loser } else { &mut *keeper };
