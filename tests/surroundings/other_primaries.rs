@@ -168,6 +168,18 @@ fn mariadb_family_stays_that_a_replica_has_added_to() {
 }
 
 #[test]
+fn mariadb_replicas_update_is_seen_by_a_purge_and_past_a_column_that_it_has_dropped() {
+    let pair = Pair::start(&[]);
+    for (command, change) in [("purge", "DO 0"), ("archive", "ALTER TABLE t DROP v"), ("purge", "ALTER TABLE t DROP v")]
+    {
+        let scene = Ends(Some([pair.primary.server, Server::dest()])).scene(THREE_ROWS);
+        pair.catch_up();
+        pair.mirror(scene.source.database()).execute(&format!("{change}; UPDATE t SET due = 0 WHERE id = 1"));
+        scene.home.run(&scene.line(command, DUE)).exits(3).moved(1).left(&["id=1 diverged"]);
+    }
+}
+
+#[test]
 fn mariadb_conflict_is_not_resolved_against_a_row_that_a_replica_has_updated() {
     let pair = Pair::start(&[]);
     let scene = Ends(Some([pair.primary.server, Server::dest()])).scene(THREE_ROWS);
