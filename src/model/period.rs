@@ -62,6 +62,10 @@ impl Period {
         format!("{base}_{self}")
     }
 
+    pub fn per(self) -> Per {
+        if self.month.is_some() { Per::Month } else { Per::Year }
+    }
+
     pub fn start(self) -> Date {
         date(self.year, self.month.unwrap_or(1), 1)
     }

@@ -15,6 +15,7 @@ on_each_engine!([
     each_month_goes_to_its_own_table,
     a_table_with_no_key_keeps_its_twins,
     a_twin_that_the_dest_has_lost_is_copied_again,
+    another_dest_gets_each_row_once,
     a_row_in_conflict_goes_back_to_the_live_table,
     what_is_set_aside_is_shown_and_finished,
     a_dest_that_was_emptied_meanwhile_is_filled_again,
@@ -143,6 +144,28 @@ fn each_month_goes_to_its_own_table(ends: Ends) {
 fn a_table_with_no_key_keeps_its_twins(ends: Ends) {
     let twins = "CREATE INDEX by_id ON t (id); INSERT INTO t SELECT * FROM t WHERE id IN (1, 4, 15)";
     leaves_and_comes_back(&ends.scene(&format!("{}; {twins}", months(ends, ""))), "", DUE_ROWS + 3);
+}
+
+fn another_dest_gets_each_row_once(ends: Ends) {
+    let keyless = format!("{}; CREATE INDEX by_id ON t (id)", months(ends, ""));
+    for (sql, is_keyless) in [(keyless, true), (months(ends, KEY), false)] {
+        let stopped = || {
+            let scene = ends.scene(&sql);
+            scene.archive(&format!("{WHOLE} --max-rows 2 --batch-rows 2")).exits(4);
+            scene
+        };
+        let scene = stopped();
+        scene.archive(&format!("{WHOLE} --dest-table t2")).exits(0).moved(DUE_ROWS);
+        assert_eq!(scene.dest.count("t2"), DUE_ROWS);
+        let scene = stopped();
+        let by_month = scene.archive(&format!("{WHOLE} --dest-per month"));
+        if is_keyless {
+            by_month.exits(1).says("finish it with no dest_per");
+            scene.archive(WHOLE).exits(0).moved(DUE_ROWS - 2);
+        } else {
+            by_month.exits(0).moved(DUE_ROWS);
+        }
+    }
 }
 
 fn a_twin_that_the_dest_has_lost_is_copied_again(ends: Ends) {

@@ -8,9 +8,9 @@ use crate::archive::journal::{Passed, add_to_digest};
 use crate::archive::plan::{Member, survey, walk_aside};
 use crate::archive::throttle::BATCH_BYTES;
 use crate::archive::{Request, rows_under};
-use crate::db::{Db, Key, Layout, Row, tally};
+use crate::db::{Column, Db, Key, Layout, Row, tally};
 use crate::files::{BundleName, Manifest, TextForm, checksum, records_of};
-use crate::model::{Address, Direction};
+use crate::model::Direction;
 
 const KEYS_AT_ONCE: usize = 5000;
 
@@ -59,15 +59,34 @@ async fn has_files(request: &Request, root: &Member, passed: &Passed, this_run: 
     Ok(lacking.values().all(|rows| *rows == 0))
 }
 
-/// Files that are written twice stay twice, so this is asked before any more are. Staged ones are yet to be published.
-pub async fn has_lost_files(production: &mut Db, request: &Request, passed: &Passed, this_run: i64) -> Result<bool> {
-    if !request.archive.as_ref().is_some_and(Address::is_files) {
-        return Ok(false);
-    }
+/// Files and rows with no key that are written twice stay twice, so this is asked before any more are. A table is asked
+/// for the first row that passed, which shows whether it is the one that the copy began in.
+pub async fn lacks_copies(production: &mut Db, request: &Request, passed: &Passed, this_run: i64) -> Result<bool> {
+    let Some(address) = &request.archive else { return Ok(false) };
     let mut members = survey::production_members(production, request).await?;
-    survey::name_archives(request, &mut members);
-    let staged = storage(request)?.list(&staged_under(&members[0].archive_name)).await?;
-    Ok(staged.is_empty() && !has_files(request, &members[0], passed, this_run).await?)
+    if address.is_files() {
+        survey::name_archives(request, &mut members);
+        // These are yet to be published.
+        let staged = storage(request)?.list(&staged_under(&members[0].archive_name)).await?;
+        return Ok(staged.is_empty() && !has_files(request, &members[0], passed, this_run).await?);
+    }
+    let Some((period, _)) = passed.samples.first() else { return Ok(false) };
+    let mut archive = Db::connect(address, &request.db_options("partitions")).await.context("dest")?;
+    let mut share = request.clone();
+    share.selection.period = *period;
+    survey::add_archives(&mut archive, &share, &mut members).await?;
+    let root = &members[0];
+    let Some(table) = &root.archive else { return Ok(true) };
+    let (filter, walk) = walk_aside(production, root, &share).await?;
+    let Some((_, until)) = &walk.bounds else { return Ok(false) };
+    let [own, copies] = [root.holder(), table].map(|table| root.layout(table, Direction::Archive));
+    let first = production.scan(&own, &filter, &walk, (None, until), (1, BATCH_BYTES)).await?.rows;
+    // The run has yet to add or widen a column as the source has.
+    let dialect = archive.engine.dialect();
+    let fits = |column: &Column| table.column(&column.name).is_some_and(|own| dialect.fits(column, own));
+    let is_comparable = root.production.columns.iter().all(fits);
+    let keys = Vec::from_iter(first.iter().take(1).map(|row| own.key_of(row)));
+    Ok(is_comparable && !has_keys(&mut archive, &copies.keys_only(), &keys).await?)
 }
 
 async fn has_keys(archive: &mut Db, layout: &Layout, keys: &[Key]) -> Result<bool> {

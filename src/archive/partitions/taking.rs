@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 
 use super::notice;
-use super::proof::{has_lost_files, is_still_copied};
+use super::proof::{is_still_copied, lacks_copies};
 use super::survey::{Survey, plan};
 use crate::archive::batch::Spent;
 use crate::archive::batch::aside::put_back;
@@ -18,7 +18,7 @@ use crate::archive::ranges::Patience;
 use crate::archive::throttle::{OtherPrimaries, OwnWrites};
 use crate::archive::{Aside, Request, Search, find_replicas, gates, keeping_alive, rowwise};
 use crate::db::{Cutoff, Db, DbError, Failure, Partition, Table, TableName};
-use crate::model::{Direction, Wait, counted, duration, fingerprint, refuse};
+use crate::model::{Direction, Period, Wait, counted, duration, fingerprint, refuse};
 use crate::store::{AsideNote, try_lock};
 use crate::work::{Stop, Waiter, Work};
 
@@ -207,17 +207,35 @@ impl Attempt<'_, '_> {
         Ok(())
     }
 
+    /// Why the copy of `aside` cannot go on from where an earlier run left it.
+    async fn cause_to_start_again(&mut self, aside: &TableName, passed: &Passed) -> Result<Option<&'static str>> {
+        let (root, mut request) = (&self.survey.root, self.run.request.clone());
+        if !root.is_keyless() && passed.key != root.key {
+            return Ok(Some("the table has another key now"));
+        }
+        let per = passed.period.map(Period::per);
+        if per != request.options.dest_per {
+            if root.is_keyless() {
+                let option = per.map_or("no dest_per".to_owned(), |per| format!("dest_per {}", per.name()));
+                refuse!(
+                    "the copy of {aside} began with {option}, and its rows have no key, so other tables would have some a \
+                     second time; finish it with {option}"
+                );
+            }
+            return Ok(Some("dest_per has changed"));
+        }
+        request.selection.aside =
+            Some(Aside { name: aside.clone(), key: Some(passed.key.clone()), is_resumed: true, due: None });
+        let lacks = lacks_copies(&mut self.db, &request, passed, self.run.work.run).await?;
+        Ok(lacks.then_some("the dest lacks some copies"))
+    }
+
     async fn finish(&mut self, aside: &TableName, is_resumed: bool) -> Result<()> {
         let (work, is_purge) = (self.run.work, self.run.request.direction == Direction::Purge);
         if let Some(passed) = self.passed(aside)
-            && has_lost_files(&mut self.db, self.run.request, &passed, work.run).await?
+            && let Some(cause) = self.cause_to_start_again(aside, &passed).await?
         {
-            work.warn(format!("the dest lacks some rows of {aside}, so they are all copied again"));
-            self.forget_passed()?;
-        }
-        let root = &self.survey.root;
-        if self.passed(aside).is_some_and(|passed| !root.is_keyless() && passed.key != root.key) {
-            work.warn(format!("{aside} has another key now, so its rows are all copied again"));
+            work.warn(format!("{cause}, so the rows of {aside} are all copied again"));
             self.forget_passed()?;
         }
         let due = match self.passed(aside) {
