@@ -8,6 +8,8 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     a_null_in_a_renamed_column_never_becomes_its_default,
     identical_rows_in_files_keep_their_number_under_a_new_key,
     a_run_is_undone_by_the_key_that_it_had,
+    a_new_key_column_needs_a_new_archive,
+    the_advice_for_an_archives_own_foreign_key_works,
     rows_that_share_a_narrowed_key_are_all_kept,
     a_runs_rows_are_not_looked_for_by_a_later_key,
     a_renamed_column_of_the_sources_is_not_taken_for_the_archives_bookkeeping,
@@ -21,6 +23,26 @@ pub fn in_files(mut scene: Scene) -> Scene {
 fn new_key(scene: &Scene, columns: &str) -> String {
     let drop = if scene.source.database().server.is_postgres() { "CONSTRAINT t_pkey" } else { "PRIMARY KEY" };
     format!("ALTER TABLE t DROP {drop}, ADD PRIMARY KEY ({columns})")
+}
+
+fn a_new_key_column_needs_a_new_archive(ends: Ends) {
+    let scene = ends.scene("CREATE TABLE t (n INT); CREATE INDEX by_n ON t (n); INSERT INTO t VALUES (1), (1), (2)");
+    scene.archive("--where n=1").exits(0);
+    scene.source.execute("ALTER TABLE t ADD id SERIAL");
+    scene.source.execute("ALTER TABLE t ADD PRIMARY KEY (id)");
+    scene.archive("--where n=2").exits(1).says("archive to a new table");
+    scene.archive("--where n=2 --dest-table t2").exits(0).moved(1);
+    scene.restore("--where n=1").exits(0).moved(2);
+}
+
+fn the_advice_for_an_archives_own_foreign_key_works(ends: Ends) {
+    let tables =
+        "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE k (id INT PRIMARY KEY, a INT); CREATE INDEX by_a ON k (a)";
+    let scene = ends.scene(tables).with_dest(&format!(
+        "{tables}; ALTER TABLE k ADD FOREIGN KEY (a) REFERENCES t (id); INSERT INTO t VALUES (1); INSERT INTO k VALUES (7, 1)"
+    ));
+    scene.restore("--where id=1").exits(1).says("--child 'k(a)=t(id)'");
+    scene.restore("--where id=1 --child 'k(a)=t(id)'").exits(0).moved(2);
 }
 
 fn a_null_in_a_renamed_column_never_becomes_its_default(ends: Ends) {

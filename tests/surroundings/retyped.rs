@@ -84,6 +84,48 @@ fn mariadb_or_mysql84_column_that_came_with_a_time_for_its_default() {
 }
 
 #[test]
+fn mariadb_mysql84_or_postgres_null_of_a_rows_own_does_not_become_a_later_default() {
+    for ends in [Ends::mariadb(), Ends::mysql84(), Ends::postgres()] {
+        let scene = ends.scene("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+        scene.archive(ALL).exits(0);
+        scene.source.execute("ALTER TABLE t ADD discount INT; INSERT INTO t VALUES (2, NULL), (3, 5)");
+        scene.archive(ALL).exits(0).moved(2);
+        scene.source.execute(match scene.source.database().server.is_postgres() {
+            true => "ALTER TABLE t ALTER discount SET NOT NULL, ALTER discount SET DEFAULT 8",
+            false => "ALTER TABLE t MODIFY discount INT NOT NULL DEFAULT 8",
+        });
+        scene.archive(ALL).exits(0).moved(0);
+        scene.restore(ALL).exits(3).says("rejected").moved(1);
+        assert_eq!((scene.source.table("t").as_str(), scene.dest.count("t")), ("3|5", 2));
+    }
+}
+
+#[test]
+fn mariadb_or_mysql84_text_grows_with_its_character_set() {
+    for ends in [Ends::mariadb(), Ends::mysql84()] {
+        // In utf8mb4 the white space is past the type's last byte.
+        for (declared, letters) in [("TINYTEXT", 127), ("TEXT", 32_767)] {
+            let scene = ends.scene(&format!(
+                "CREATE TABLE t (id INT PRIMARY KEY, v {declared} CHARSET latin1);
+                 INSERT INTO t VALUES (1, concat(repeat(x'e9', {letters}), x'61200a090d0a'))"
+            ));
+            let texts = "SELECT md5(convert(v USING utf8mb4)) FROM t WHERE id = 1";
+            let before = scene.source.rows(texts);
+            scene.archive(ALL).exits(0).moved(1);
+            scene.source.execute(&format!(
+                "ALTER TABLE t MODIFY v {declared} CHARSET utf8mb4; INSERT INTO t VALUES (2, _utf8mb4 x'f09f9880')"
+            ));
+            scene.archive(ALL).exits(0).moved(1);
+            assert_eq!(scene.dest.rows(texts), before);
+            scene.restore(ALL).exits(3).moved(1);
+            scene.source.execute("ALTER TABLE t MODIFY v MEDIUMTEXT CHARSET utf8mb4");
+            scene.restore(ALL).exits(0).moved(1);
+            assert_eq!(scene.source.rows(texts), before);
+        }
+    }
+}
+
+#[test]
 fn sqlite_child_whose_link_compares_otherwise_than_its_foreign_key() {
     let scene = Ends::sqlite().scene(
         "CREATE TABLE t (id TEXT PRIMARY KEY NOT NULL); CREATE TABLE k (id INTEGER PRIMARY KEY, t_id INTEGER REFERENCES t);

@@ -6,6 +6,7 @@ scenarios!(crate::scene::Ends, [mariadb, mysql84, postgres, sqlite]: [
     only_the_copy_is_withdrawn,
     only_the_copy_is_withdrawn_from_a_table_with_a_default,
     a_restore_takes_the_row_that_was_meant,
+    each_twin_that_stays_is_counted,
 ]);
 
 const ROWS: &str = "CREATE TABLE t (n INT, due INT, lost VARCHAR(9)); CREATE INDEX by_n ON t (n);
@@ -34,6 +35,12 @@ fn only_the_copy_is_withdrawn_from_a_table_with_a_default(ends: Ends) {
     let scene = lose_column(ends.scene(ROWS).with_dest(own));
     scene.archive_despite("--where due=1", "UPDATE t SET due = 0").exits(0).moved(0);
     keeps(&scene, &["a", "b"]);
+}
+
+fn each_twin_that_stays_is_counted(ends: Ends) {
+    let own = "CREATE TABLE t (n INT, due INT, lost VARCHAR(9) NOT NULL); CREATE INDEX by_n ON t (n)";
+    let scene = ends.scene(&format!("{ROWS}, (2, 1, NULL), (2, 1, NULL), (3, 1, NULL)")).with_dest(own);
+    scene.archive("--where due=1").exits(3).says("3 rows could not be moved").moved(2);
 }
 
 fn a_restore_takes_the_row_that_was_meant(ends: Ends) {

@@ -109,7 +109,9 @@ impl Settler for AsideSettler {
         to.after_delete(moving, &mut self.from, &deletion).await?;
         let rows = Vec::from_iter(deletion.unmoved.iter().flat_map(|copy| &copy.family.parts).map(|part| &part.row));
         put_back(work, &mut self.from.db, [&self.from.layouts[0], &self.live], &rows).await?;
-        let problems = Vec::from_iter(verified.failed().iter().map(|(_, problem)| problem.clone()));
+        let failed = verified.failed().iter();
+        let problems =
+            Vec::from_iter(failed.flat_map(|(copy, problem)| copy.family.root_keys().map(|_| problem.clone())));
         moving.report_in(&self.from.db, std::slice::from_ref(&self.live), &problems)?;
 
         let keys = PackedKeys::pack(deletion.moved.iter().flat_map(|family| family.root_keys()));

@@ -170,6 +170,20 @@ impl TableSettler {
         Ok(())
     }
 
+    /// Identical rows of a table with no key share a problem. How many of them are in doubt is not known.
+    async fn one_for_each_row(&mut self, problems: &[Problem]) -> Result<Vec<Problem>> {
+        let is_keyless = self.from.layouts[0].is_keyless();
+        let is_shared =
+            |problem: &Problem| is_keyless && problem.table == 0 && problem.reason != UnmovedReason::InDoubt;
+        let keys = Vec::from_iter(problems.iter().filter(|problem| is_shared(problem)).map(|problem| &problem.key));
+        if keys.is_empty() {
+            return Ok(problems.to_vec());
+        }
+        let counts = self.from.counts(0, &keys).await?;
+        let rows = |problem: &Problem| counts.get(&problem.key).map_or(1, |rows| *rows.max(&1));
+        Ok(problems.iter().flat_map(|problem| std::iter::repeat_n(problem.clone(), rows(problem))).collect())
+    }
+
     async fn report(&mut self, moving: &Moving, to: &dyn Receiver, batch: &mut Batch, mut tries: Tries) -> Result<()> {
         for key in self.from.present(0, &Vec::from_iter(&tries.doubled), Lock::None).await? {
             let column = tries.problems.remove(key).and_then(|problem| problem.column);
@@ -186,7 +200,8 @@ impl TableSettler {
         batch.problems.extend(remaining.into_iter().map(|key| tries.problems[key].clone()));
         batch.problems.sort_by(|a, b| (a.key.bytes().len(), &a.key).cmp(&(b.key.bytes().len(), &b.key)));
         to.remember(moving, &mut self.from, &batch.problems).await?;
-        moving.report(&self.from, &batch.problems)?;
+        let problems = self.one_for_each_row(&batch.problems).await?;
+        moving.report(&self.from, &problems)?;
         batch.doubts.as_ref().map_or(Ok(()), |doubts| moving.journal(|journal| journal.close(doubts.entry)))
     }
 }

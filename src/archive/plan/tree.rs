@@ -94,7 +94,13 @@ pub async fn stray_reference(db: &mut Db, layouts: &[Layout], direction: Directi
             let remedy = match (direction, member) {
                 _ if key.columns.is_empty() => format!("Grant this account SELECT on {from}, so that it can see the key"),
                 (Direction::Restore, Some(_)) => "Drop that foreign key in the archive".to_owned(),
-                (Direction::Restore, None) => format!("Restore them too with --child {from}"),
+                (Direction::Restore, None) => format!(
+                    "Restore them too with --child '{}({})={}({})', by the source's names",
+                    from.table,
+                    key.columns.join(","),
+                    name.table,
+                    key.parent_columns.join(",")
+                ),
                 (_, Some(_)) => "--unreferenced takes only the rows that nothing refers to".to_owned(),
                 (_, None) => "--unreferenced takes only the rows that nothing refers to. Only if those tables' rows are parts of \
                      the due rows, and must go with them however recent they are, use --with-children"

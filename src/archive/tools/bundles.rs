@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tokio::task::{block_in_place, yield_now};
 
 use super::file_records::Records;
@@ -72,8 +72,14 @@ impl Judge {
         {
             table = db.engine.describe(&note.table).await?;
         }
-        let table = table
-            .with_context(|| format!("{} has no table {}, by which to read the files", source.name(), stored.source))?;
+        let Some(table) = table else {
+            bail!(
+                "{} has no table {}, whose types a filter and SQL go by. Create it again, even empty; an export of all \
+                 rows as csv or parquet needs no table",
+                source.name(),
+                stored.source
+            );
+        };
         let (_, expression) = read_filter(&mut db, &table, &[], filter).await?;
         Ok(Self::new(db, table, expression))
     }
@@ -143,6 +149,14 @@ impl Bundles {
             if !known.any(|other| other.columns == own.columns) {
                 shapes.push((manifest, table));
             }
+        }
+        if shapes.is_empty() && self.is_busy {
+            refuse!(
+                "{} has no files of {} yet, but a run may have rows staged. If none is under way, archive or restore that \
+                 table once; if it was dropped, create it again first",
+                self.storage.locate(""),
+                self.name.table
+            );
         }
         if shapes.is_empty() {
             refuse!(

@@ -205,7 +205,8 @@ pub async fn verify_files(store: &Store, address: &Address, step: &VerifyStep, r
     report.warnings.extend(records.busy.iter().map(|folder| {
         let location = storage.locate(folder);
         format!(
-            "{location} is in use by a run or an erasure, or one was interrupted; the next run on that table finishes it"
+            "{location} is in use by a run or an erasure, or one was interrupted, so it may have further rows staged; the \
+             next run on that table finishes it, for which the table must exist"
         )
     }));
     report.warnings.extend(records.unclaimed.iter().map(|name| {

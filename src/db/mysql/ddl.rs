@@ -164,7 +164,8 @@ impl Target<'_> {
                 (None, None) => changes.push(format!("ADD COLUMN {definition}")),
                 (Some(own), _) if self.dialect.widens(own, column) || self.lacks_collation(own, column) => {
                     self.check_key_change(existing, own, column)?;
-                    changes.push(format!("MODIFY COLUMN {definition}"));
+                    let wider = types::widened(own, column).map_or(definition, |wider| self.column(source, &wider));
+                    changes.push(format!("MODIFY COLUMN {wider}"));
                 }
                 (Some(_), _) => {}
             }

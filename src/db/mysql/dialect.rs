@@ -335,7 +335,7 @@ impl Dialect for MySqlDialect {
     fn widens(&self, from: &Column, to: &Column) -> bool {
         // There an archive keeps some text as bytes.
         let needs_more_bytes = self.flavor == Flavor::TiDb && from.kind == Kind::Binary && to.charset.is_some();
-        types::widens(from, to) || needs_more_bytes && !types::fits(to, from)
+        types::widened(from, to).is_some() || needs_more_bytes && !types::fits(to, from)
     }
 
     /// InnoDB links an ENUM or a SET by its number, and `=` by its label. It compares text with a number as a float.

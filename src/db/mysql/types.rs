@@ -5,6 +5,9 @@ use crate::db::{Column, Kind};
 /// Types that MariaDB stores as bytes, and reads and writes as ASCII.
 pub const PRINTED_TYPES: [&str; 3] = ["uuid", "inet4", "inet6"];
 
+/// Those above TINYTEXT, with their bytes.
+const TEXT_TYPES: [(&str, f64); 3] = [("text", 65_535.0), ("mediumtext", 16_777_215.0), ("longtext", 4_294_967_295.0)];
+
 /// `varchar` for `varchar(20)`.
 pub fn base_type(column: &Column) -> &str {
     column.declared.split(['(', ' ']).next().unwrap_or_default()
@@ -46,14 +49,34 @@ pub fn fits(from: &Column, to: &Column) -> bool {
         }
         (Kind::Binary, _) => from.room[0].max(from.room[1]) <= to.room[0],
         (Kind::Text, "varchar") => from.kind != Kind::Binary && from.room[0] <= to.room[0],
-        (Kind::Text, _) => from.kind != Kind::Binary && from.room[0].max(from.room[1]) <= to.room[1],
+        (Kind::Text, base) => from.kind != Kind::Binary && (base == "longtext" || bytes_in(from, to) <= to.room[1]),
         _ => roomy,
     }
 }
 
+/// The most bytes that a value of `from` takes in the character set of `to`. The server cuts white space that does not
+/// fit, even in strict mode.
+fn bytes_in(from: &Column, to: &Column) -> f64 {
+    let is_utf8 = |charset: &str| charset.starts_with("utf8") || charset == "ascii";
+    match from.charset.as_deref().zip(to.charset.as_deref()) {
+        Some((from_set, to_set)) if from_set != to_set && !is_utf8(from_set) => from.room[0] * 4.0,
+        _ => from.room[0].max(from.room[1]),
+    }
+}
+
+/// What an archive's column `own` must become to take the values of `column` too. As in CONVERT TO, a TEXT type grows
+/// with its character set.
+pub fn widened(own: &Column, column: &Column) -> Option<Column> {
+    let is_converted = base_type(column).ends_with("text") && own.charset != column.charset && !fits(column, own);
+    let larger = TEXT_TYPES.into_iter().filter(|(_, bytes)| is_converted && *bytes > column.room[1]);
+    let larger =
+        larger.map(|(name, bytes)| Column { declared: name.to_owned(), room: [bytes, bytes, 0.0], ..column.clone() });
+    std::iter::once(column.clone()).chain(larger).find(|wider| widens(own, wider))
+}
+
 /// An integer that gives up its sign for more room counts too: strict mode refuses that change if a value would suffer.
 /// So does a longer BINARY, which pads the archive's values as it did the source's.
-pub fn widens(from: &Column, to: &Column) -> bool {
+fn widens(from: &Column, to: &Column) -> bool {
     let integers = [from, to].iter().all(|column| base_type(column).ends_with("int") && column.kind == Kind::Integer);
     let grows = integers || [from, to].iter().all(|column| base_type(column) == "binary");
     !fits(to, from) && (fits(from, to) || (grows && from.room[0] < to.room[0]))

@@ -51,9 +51,9 @@ pub async fn add_children(
     for stored in &origin.tables[1..] {
         if member_for(stored, members).is_none() {
             let name = table_for(production, request, (origin, stored), members).await?;
-            let member = survey::unlinked_member(production, &name)
-                .await
-                .context("these rows were archived with their children, whose table must exist to take them")?;
+            let member = survey::unlinked_member(production, &name).await.context(
+                "these rows were archived with their children, whose table must exist to take them; create it again",
+            )?;
             members.push(member.archived_in(stored.archive.clone()));
         }
     }

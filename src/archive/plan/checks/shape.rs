@@ -257,6 +257,15 @@ pub fn key(subject: &Subject<'_>) -> Verdict {
                 "the key of the dest {name} is {own}, which cannot tell apart the source's keys ({key}); make them the same"
             ));
         }
+        if let Some(column) = member.key.iter().find(|column| archive.column(column).is_none())
+            && archive.own_mark.is_some()
+            && !subject.request.is_restore()
+        {
+            return Verdict::Refuse(format!(
+                "the source's key is ({key}) now, and the rows in {name} have no {column}. If that is a new name, rename it \
+                 there too; otherwise archive to a new table, with dest_table"
+            ));
+        }
         if archive.index_starting_with(&member.key).is_none() {
             let remedy = dialect.add_index(name, &member.key, true);
             return Verdict::Refuse(format!("the dest {name} has no index on the source's key ({key}); run {remedy}"));

@@ -113,10 +113,13 @@ impl Record {
         Some(shape.columns.iter().map(|column| &column.name).chain(&shape.former_columns).cloned().collect())
     }
 
-    /// Those that the source gained with a default that is no constant, so that the archive's older rows have NULL.
+    /// Those that the source gained with a default that is no constant, so that the archive's older rows have NULL, and
+    /// only those.
     pub fn unfilled_columns(&self) -> Vec<String> {
-        let gained = self.shape.iter().flat_map(|shape| &shape.gained_columns);
-        gained.filter(|(_, filled)| filled.is_none()).map(|(name, _)| name.clone()).collect()
+        let Some(Shape { gained_columns, gained_nullable, .. }) = &self.shape else { return Vec::new() };
+        let unfilled =
+            gained_columns.iter().filter(|(name, filled)| filled.is_none() && !gained_nullable.contains(*name));
+        unfilled.map(|(name, _)| name.clone()).collect()
     }
 
     /// A column whose text in the archive no longer fits the source's composite type, and the attribute that has gone.
@@ -503,12 +506,16 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
             note_removal(archive, name, shard).await?;
         }
         let has_spares = archive.has_copy_notes(&Slot::of(name, shard)).await?;
-        let shape = Shape {
+        let mut shape = Shape {
             gained_columns: gained_columns(archive, request, member, record.shape.as_ref()).await?,
             added_columns: shard.map(|_| record.added_columns(member)).unwrap_or_default(),
             clients: record.clients.clone(),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)
         };
+        let nullable = member.production.columns.iter().filter(|column| column.nullable && !request.is_restore());
+        let nullable =
+            nullable.map(|column| column.name.clone()).filter(|name| shape.gained_columns.contains_key(name));
+        shape.gained_nullable.extend(nullable);
         if claims && member.archive.is_some() && record.shape.as_ref() != Some(&shape) {
             archive.put_note(&shape_slot(request, name), &shape).await?;
         }

@@ -71,6 +71,9 @@ pub struct Shape {
     /// Columns that came after the archive's first rows, each with the constant that those may have been given.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub gained_columns: BTreeMap<String, Option<String>>,
+    /// Those of them that allowed NULL when rows left, so that a NULL there may be a row's own value.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub gained_nullable: BTreeSet<String>,
     /// Columns that this shard has given a shared archive, each with the constant that every shard's rows got.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub added_columns: BTreeMap<String, Option<String>>,
@@ -264,6 +267,7 @@ pub(super) fn next_shape(
         columns,
         former_columns: names.filter(is_former).collect(),
         gained_columns: old.gained_columns,
+        gained_nullable: old.gained_nullable,
         added_columns: old.added_columns,
         key: if has_spares && !old.key.is_empty() { old.key } else { members[ordinal].key.clone() },
         key_spellings: match has_spares && !old.key_spellings.is_empty() {
