@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Column, Db, Digested, Index, Key, Kind, Reference, Row, SHARD_COLUMN, Table, TableName};
+use super::{Column, Db, Digested, Index, Key, Kind, Reference, Row, SHARD_COLUMN, Table, TableName, UNPRINTABLE};
 use crate::model::{clipped, one_line};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -225,7 +225,8 @@ impl Db {
     /// The ordinal of the first value in `read`, a row from `layout`, that is not the one in `written`.
     pub fn difference(&self, layout: &Layout, written: &Row, read: &Row) -> Option<usize> {
         if written == read {
-            return None;
+            // Two documents that could not be read need not be the same.
+            return written.cells().position(|cell| cell == Some(UNPRINTABLE));
         }
         let same = |field: &Field, pair: (Option<&[u8]>, Option<&[u8]>)| match pair {
             (Some(written), Some(read)) => written == read || self.engine.dialect().same_value(field, written, read),

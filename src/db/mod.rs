@@ -37,6 +37,7 @@ mod server;
 mod shard;
 mod spans;
 mod sqlite;
+mod stand_ins;
 mod streaming;
 mod table;
 mod trust;
@@ -80,16 +81,13 @@ pub use sampling::SampledColumn;
 pub use script::{Piece, Quoting, first_piece};
 pub use server::{Boot, ClientSpelling, Cutoff, Flushing, Server};
 pub use spans::Spans;
+pub use stand_ins::{UNCONVERTIBLE, UNPRINTABLE, stand_in_cause};
 pub use table::{
     Attribute, Column, Distribution, ForeignKey, HEIR_COLUMN, Index, IndexPart, Kind, Label, OWN_MARK, Reference,
     SHARD_COLUMN, Table, TableName,
 };
 pub use trust::origin_hint;
 pub use walk::Walk;
-
-/// Stands for a value that cannot travel, such as text that production's character set cannot hold, so that it equals
-/// no real value.
-pub const UNCONVERTIBLE: &[u8] = b"\xff\x00stowdeck: not convertible\x00\xff";
 
 const FLUSH_POLL: Duration = Duration::from_millis(15);
 /// Each batch waits for a flush, so a server that flushes more rarely than this is no use.

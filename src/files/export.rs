@@ -102,6 +102,7 @@ impl Exporter {
             ))
         };
         let sources = Vec::from_iter(self.columns.iter().map(source));
+        rows.iter().try_for_each(|row| part.check_travels(row))?;
         match &mut self.body {
             Body::Csv(writer) => {
                 for cells in rows.iter().map(|row| Vec::from_iter(row.cells())) {

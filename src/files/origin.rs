@@ -1,10 +1,12 @@
 //! The tables that stored rows came from, as a manifest and a claim describe them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{BundleName, Codec, MONTH_FOLDER, Shape, Spelling, StoredColumn, path_part, table_folder};
-use crate::db::{Column, Digested, Key, Label, Layout, Link, Pointer, Row, Server, Table, TableName};
+use crate::db::{
+    Column, Digested, Key, Kind, Label, Layout, Link, Pointer, Row, Server, Table, TableName, stand_in_cause,
+};
 use crate::model::{ColumnFormat, clipped};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -81,6 +83,16 @@ impl StoredTable {
             is_keyless: table.key().is_none(),
             kin: table.guarded_as(),
             columns: table.columns.iter().map(StoredColumn::of).collect(),
+        }
+    }
+
+    /// Fails if `row`, which has these columns, lacks a value that could not be read.
+    pub fn check_travels(&self, row: &Row) -> Result<()> {
+        // Only a label can be unconvertible where text keeps its character set.
+        let mut cells = self.columns.iter().zip(row.cells());
+        match cells.find_map(|(column, cell)| stand_in_cause(cell, &column.name, Kind::Choice)) {
+            Some(cause) => bail!("in a row of {}, {cause}", self.source),
+            None => Ok(()),
         }
     }
 

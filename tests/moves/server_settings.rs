@@ -113,6 +113,21 @@ fn mysql84_a_generated_key_that_the_catalog_hides_travels() {
 }
 
 #[test]
+fn mariadb_or_mysql84_dest_that_demands_a_primary_key_takes_rows_with_none() {
+    for (kind, option) in [("mariadb", "--innodb-force-primary-key"), ("mysql", "--sql-require-primary-key")] {
+        let demanding = PrivateServer::start(kind, &[option], &[]);
+        let scene = Ends(Some([Server::source(), demanding.server]))
+            .scene("CREATE TABLE t (a INT, KEY (a)); INSERT INTO t VALUES (1), (1), (2), (3)");
+        scene.archive("--where a=1").exits(0).moved(2);
+        scene.archive("--where a=2").exits(0).moved(1);
+        scene.home.run(&format!("verify {} --table t", scene.urls[1])).exits(0);
+        scene.restore_run(1, "").exits(0).moved(2);
+        scene.restore("--where a=2").exits(0).moved(1);
+        assert_eq!(scene.source.rows("SELECT a FROM t ORDER BY a"), ["1", "1", "2", "3"]);
+    }
+}
+
+#[test]
 fn mariadb_the_highest_id_is_kept_on_a_version_that_would_reuse_it() {
     let old = PrivateServer::start("mariadb", &["--version=10.1.48-MariaDB"], &[]);
     let table = format!(

@@ -38,6 +38,7 @@ mod lazy_source;
 mod miscounted;
 mod other_primaries;
 mod ownership;
+mod packets;
 mod recovering;
 mod replicas;
 mod retyped;

@@ -240,6 +240,7 @@ fn mariadb_and_mysql84_rows_from_before_a_column_get_its_exact_default() {
         "size FLOAT DEFAULT 1234567",
         "weight FLOAT NOT NULL DEFAULT 1234567",
         "raw BINARY(2) DEFAULT 0xFF80",
+        "address VARBINARY(16) NOT NULL DEFAULT 0x7F000001",
         "doc JSON DEFAULT ('{}')",
     ];
     for ends in [Ends::mariadb(), Ends::mysql84()] {
@@ -248,11 +249,21 @@ fn mariadb_and_mysql84_rows_from_before_a_column_get_its_exact_default() {
         scene.source.execute(&format!("SET time_zone = '+08:00'; ALTER TABLE t ADD {}", columns.join(", ADD ")));
         scene.archive("--where id=2").exits(0);
         scene.restore("--where id<3").exits(0).moved(2);
-        let values = scene
-            .source
-            .rows("SELECT stamp, flag + 0, mood, size * 1e0, weight * 1e0, hex(raw), doc FROM t ORDER BY id");
+        let values = scene.source.rows(
+            "SELECT stamp, flag + 0, mood, size * 1e0, weight * 1e0, hex(raw), hex(address), doc FROM t ORDER BY id",
+        );
         assert_eq!(values, [values[2].as_str(); 3]);
     }
+}
+
+#[test]
+fn mysql84_empty_table_gives_its_exact_default_too() {
+    let scene = Ends::mysql84().scene(crate::scene::THREE_ROWS);
+    scene.archive(ALL).exits(0);
+    scene.source.execute("ALTER TABLE t ADD address VARBINARY(16) NOT NULL DEFAULT 0x7F000001");
+    scene.archive(ALL).exits(0).moved(0);
+    scene.restore(ALL).exits(0).moved(3);
+    assert_eq!(scene.source.count("t WHERE address = 0x7F000001"), 3);
 }
 
 #[test]

@@ -108,7 +108,10 @@ impl Settler for AsideSettler {
         let deletion = Deletion { entry: verified.entry(), moved, unmoved };
         to.after_delete(moving, &mut self.from, &deletion).await?;
         let rows = Vec::from_iter(deletion.unmoved.iter().flat_map(|copy| &copy.family.parts).map(|part| &part.row));
-        put_back(work, &mut self.from.db, [&self.from.layouts[0], &self.live], &rows).await?;
+        put_back(work, &mut self.from.db, [&self.from.layouts[0], &self.live], &rows).await.with_context(|| {
+            let cause = verified.failed().first().map(|(_, problem)| &problem.detail[..]);
+            format!("some rows cannot be moved: {}", cause.unwrap_or("they are not due"))
+        })?;
         let failed = verified.failed().iter();
         let problems =
             Vec::from_iter(failed.flat_map(|(copy, problem)| copy.family.root_keys().map(|_| problem.clone())));

@@ -37,8 +37,10 @@ pub fn listed(row: &Record, default: Option<&str>, column: &Column, dialect: &My
 }
 
 /// The catalog shows six digits of a FLOAT, `?` for what three bytes of UTF-8 cannot hold, and an instant in some zone.
-fn may_be_misspelled(column: &Column, listed: &str) -> bool {
+/// MySQL's ends bytes at the first zero.
+fn may_be_misspelled(column: &Column, listed: &str, flavor: Flavor) -> bool {
     match column.kind {
+        Kind::Binary if flavor == Flavor::MySql => true,
         Kind::Float => base_type(column) == "float" && listed.trim_matches(['\'', '0', '.']).len() > 1,
         Kind::Timestamp => !listed.contains(ZERO_DATE),
         Kind::Text | Kind::Binary => listed.contains('?') || column.kind == Kind::Binary && !listed.is_ascii(),
@@ -50,7 +52,11 @@ impl MySql {
     pub(super) async fn read_exact_backfills(&mut self, table: &mut Table) -> DbResult<()> {
         let from = self.dialect.table(&table.name);
         for column in table.columns.iter_mut().filter(|_| self.dialect.flavor != Flavor::TiDb).collect::<Vec<_>>() {
-            if !column.backfill.as_ref().is_some_and(|listed| column.has_default && may_be_misspelled(column, listed)) {
+            if !column
+                .backfill
+                .as_ref()
+                .is_some_and(|listed| column.has_default && may_be_misspelled(column, listed, self.dialect.flavor))
+            {
                 continue;
             }
             let field = Field::of(column);
@@ -59,13 +65,22 @@ impl MySql {
             let rows =
                 if column.nullable { format!("(SELECT 1) one LEFT JOIN {from} t ON 0") } else { format!("{from} t") };
             let mut exact = Row::default();
-            let mut keep = |cells: &[Option<&[u8]>]| {
-                cells[0].into_iter().for_each(|cell| values::decode(&field, cell, &mut exact))
-            };
-            match self.run_within(self.deadline, format!("SELECT {value} FROM {rows} LIMIT 1"), &mut keep).await {
-                Err(error) if error.may_pass() => return Err(error),
-                // The account may not read the table, or the default is an expression.
-                _ => {}
+            // MySQL gives it beside the count of an empty table too.
+            for count in ["", ", count(*)"] {
+                let mut is_empty = true;
+                let mut keep = |cells: &[Option<&[u8]>]| {
+                    is_empty = false;
+                    cells[0].into_iter().for_each(|cell| values::decode(&field, cell, &mut exact))
+                };
+                match self
+                    .run_within(self.deadline, format!("SELECT {value}{count} FROM {rows} LIMIT 1"), &mut keep)
+                    .await
+                {
+                    Err(error) if error.may_pass() => return Err(error),
+                    Ok(_) if is_empty => {}
+                    // After an error, the account may not read the table, or the default is an expression.
+                    _ => break,
+                }
             }
             if let Some(Some(value)) = exact.cells().next() {
                 column.backfill = Some(self.dialect.literal(&field, value));

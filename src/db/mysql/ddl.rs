@@ -15,6 +15,8 @@ const TIDB_OPTIONS: &str = " SHARD_ROW_ID_BITS=4 PRE_SPLIT_REGIONS=4";
 pub struct Target<'a> {
     pub dialect: &'a MySqlDialect,
     pub collations: Vec<String>,
+    /// The server creates no table without a primary key.
+    pub requires_key: bool,
 }
 
 /// Format 1 did not find MariaDB's newer collations on any dest.
@@ -131,6 +133,9 @@ impl Target<'_> {
         let mut lines: Vec<String> = source.columns.iter().map(|column| self.column(source, column)).collect();
         let clustering = if tidb { " NONCLUSTERED" } else { "" };
         lines.extend(source.key().map(|key| format!("PRIMARY KEY ({}){}", parts(&key.parts), clustering)));
+        if source.key().is_none() && self.requires_key {
+            lines.push("_stowdeck_row bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY".to_owned());
+        }
         if !source.key().is_some_and(|key| key.starts_with(lookup)) {
             let by_parent = source.index_starting_with(lookup);
             lines.extend(by_parent.map(|index| format!("KEY ({})", parts(&index.parts[..lookup.len()]))));
@@ -219,7 +224,7 @@ mod tests {
             .map(String::from)
             .to_vec();
         assert_eq!(
-            Target { dialect: &dialect, collations }
+            Target { dialect: &dialect, collations, requires_key: false }
                 .create_table(&source, &[], &source.name)
                 .replace(&source.mark_for_archive(&source.name), "stowdeck archive"),
             "CREATE TABLE IF NOT EXISTS `shop`.`t` (\n  `code` varchar(8) COLLATE utf8mb4_0900_bin NOT NULL,\n  `name` varbinary(20) NULL COMMENT 'stowdeck: bytes of latin1',\n  \

@@ -234,7 +234,8 @@ impl Dialect for MySqlDialect {
     }
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
-        Inserts { dialect: self, largest_packet: self.largest_packet, has_numeric_times: false }.of(layout, rows)
+        Inserts { dialect: self, largest_packet: self.largest_packet, has_numeric_times: false, is_script: true }
+            .of(layout, rows)
     }
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {

@@ -2,7 +2,7 @@
 
 use super::types;
 use super::values::{self, OWN_SQL_MODE};
-use crate::db::{DbError, DbResult, Dialect, Failure, Field, Kind, Layout, Row, UNCONVERTIBLE};
+use crate::db::{DbError, DbResult, Dialect, Failure, Field, Layout, Row, stand_in_cause};
 use crate::model::bytes;
 
 const STATEMENT_BYTES: usize = 1 << 20;
@@ -12,6 +12,8 @@ pub(super) struct Inserts<'a> {
     pub largest_packet: usize,
     /// A server takes a DATETIME in less time as a number, where a person reads it better as text.
     pub has_numeric_times: bool,
+    /// The statements are for later, when the server may take longer ones.
+    pub is_script: bool,
 }
 
 /// A time in whole seconds as YYYYMMDDhhmmss. The server would guess the century of a number before the year 1001.
@@ -43,14 +45,14 @@ impl Inserts<'_> {
         let (mut statements, mut open, mut tuple) = (Vec::new(), String::new(), String::new());
         for row in rows {
             let cells = || layout.fields.iter().zip(row.cells()).filter(|(field, _)| field.is_written());
-            if let Some((field, _)) = cells().find(|(_, cell)| *cell == Some(UNCONVERTIBLE)) {
-                let cause = match field.column.kind {
-                    Kind::Choice => format!("'{}' has a value that is none of its labels", field.column.name),
-                    _ => format!("the character set of '{}' cannot store the value", field.column.name),
-                };
+            if let Some(cause) =
+                cells().find_map(|(field, cell)| stand_in_cause(cell, &field.column.name, field.column.kind))
+            {
                 return Err(DbError::new(Failure::Data, cause));
             }
-            if row.bytes().len() * 2 > most {
+            // A server that cannot take such a row refuses it whole, where it would make NULL of its pieces.
+            let is_whole = self.is_script && row.bytes().len() > self.largest_packet;
+            if row.bytes().len() * 2 > most && !is_whole {
                 statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
                 continue;
             }
@@ -77,7 +79,7 @@ impl Inserts<'_> {
                 continue;
             }
             // A document that is built from its parts is longer than its text.
-            if tuple.len() > most {
+            if tuple.len() > most && !is_whole {
                 statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
                 continue;
             }

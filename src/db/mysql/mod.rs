@@ -77,7 +77,8 @@ impl Engine for MySql {
 
     async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
         let (largest_packet, has_numeric_times) = (self.dialect.largest_packet, self.dialect.flavor != Flavor::TiDb);
-        let statements = Inserts { dialect: &*self.dialect, largest_packet, has_numeric_times }.of(layout, rows)?;
+        let statements = Inserts { dialect: &*self.dialect, largest_packet, has_numeric_times, is_script: false }
+            .of(layout, rows)?;
         for sql in statements {
             self.execute(sql).await?;
         }
@@ -464,6 +465,9 @@ impl Engine for MySql {
         let target = ddl::Target {
             dialect: &self.dialect,
             collations: collations.iter().map(|row| row.text("collation_name").to_owned()).collect(),
+            requires_key: ["sql_require_primary_key", "innodb_force_primary_key"]
+                .iter()
+                .any(|name| self.variables.text(name) == "ON"),
         };
         if let Some(existing) = existing {
             return target.follow(source, existing);

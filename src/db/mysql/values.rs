@@ -5,7 +5,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
 use super::types::{PRINTED_TYPES, base_type, labels};
-use crate::db::{Field, Kind, Row, UNCONVERTIBLE};
+use crate::db::{Field, Kind, Row, UNCONVERTIBLE, UNPRINTABLE};
 
 /// Strict, yet open to id 0 and to every odd date that an old table may hold.
 pub const OWN_SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION";
@@ -60,9 +60,11 @@ pub fn read(column: &str, field: &Field) -> String {
         }
         (_, Some(wanted), Some(own)) => {
             let converted = format!("CONVERT({column} USING {})", spelled(wanted));
-            let back = format!("CAST(CONVERT({converted} USING {}) AS BINARY)", spelled(own));
-            let marker = hex::encode(UNCONVERTIBLE);
-            format!("IF({back} <> CAST({column} AS BINARY), X'{marker}', CAST({converted} AS BINARY))")
+            let back = format!("CONVERT({converted} USING {})", spelled(own));
+            // On MariaDB a CAST of more than max_allowed_packet gives NULL.
+            let [stored, converted, back] =
+                [column, &converted, &back].map(|text| format!("CONVERT({text} USING binary)"));
+            format!("IF({column} IS NULL OR {back} = {stored}, {converted}, X'{}')", hex::encode(UNCONVERTIBLE))
         }
         // The value that a lenient mode stores for a wrong one reads as '', and would come back as that label.
         (Kind::Choice, ..) if base_type(&field.column) == "enum" && labels(&field.column).contains(&"") => {
@@ -125,6 +127,8 @@ pub fn decode(field: &Field, cell: &[u8], row: &mut Row) {
                 .as_ref()
                 .map_or(cell, String::as_bytes),
         )),
+        // No document is empty. MySQL prints one so, with a mere warning, if it is longer than max_allowed_packet.
+        Kind::Json if cell.is_empty() => row.push(Some(UNPRINTABLE)),
         _ => row.push(Some(cell)),
     }
 }

@@ -62,14 +62,7 @@ impl WholeWriter for Stager {
     async fn write_and_read_back(&self, entry: u64, families: &[Family]) -> Result<()> {
         let origin = &self.staging.claim.origin;
         for part in families.iter().flat_map(|family| &family.parts) {
-            if let Some(ordinal) = part.row.cells().position(|cell| cell == Some(crate::db::UNCONVERTIBLE)) {
-                let table = &origin.tables[part.table];
-                let column = &table.columns[ordinal].name;
-                anyhow::bail!(
-                    "a row of {} has a value that is none of the labels of {column}; give it one, where {column} + 0 = 0",
-                    table.source
-                );
-            }
+            origin.tables[part.table].check_travels(&part.row)?;
         }
         let files = block_in_place(|| {
             let mut writer = BundleWriter::new(origin, false)?;
