@@ -21,6 +21,8 @@ pub struct Aside {
     pub is_resumed: bool,
     /// Set where some of its rows are not due, as after a longer age.
     pub due: Option<db::Filter>,
+    /// So many of its first rows were counted as moved before the copy began again.
+    pub counted: u64,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -106,6 +106,17 @@ impl TextForm {
         })
     }
 
+    /// The values of one line, as they are written there.
+    pub fn values(self, line: &[u8]) -> impl Iterator<Item = &[u8]> {
+        let (mut is_escaped, mut in_quotes) = (false, false);
+        line.split(move |byte| {
+            in_quotes ^= self.quoted && *byte == b'"' && !is_escaped;
+            let ends_value = *byte == self.separator && !is_escaped && !in_quotes;
+            is_escaped = *byte == b'\\' && !is_escaped;
+            ends_value
+        })
+    }
+
     /// Counts whole lines, of which each must have `columns` values.
     pub fn count_rows(self, content: &[u8], columns: usize) -> Result<u64> {
         let mut values = 1;

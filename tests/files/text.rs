@@ -153,6 +153,20 @@ fn mariadb_a_spare_line_that_becomes_the_only_copy_does_not_expire_by_its_old_ag
 }
 
 #[test]
+fn mariadb_row_that_changed_back_has_the_last_line() {
+    for (format, last) in [("tsv", "a,\\\t\"\t1"), ("csv", "\"a,\\\t\\\"\",1")] {
+        let archive = Setup::mariadb_folder()
+            .archive("CREATE TABLE t (v TEXT, id INT PRIMARY KEY); INSERT INTO t VALUES ('', 1), ('', 2)");
+        for (value, keeps) in [("a,\t\"", "--keep-source"), ("b", "--keep-source"), ("a,\t\"", "")] {
+            archive.source.execute(&format!("UPDATE t SET v = '{value}' WHERE id = 1"));
+            archive.archive(&format!("--where 1=1 --format {format} --file-name t.txt {keeps}")).exits(0);
+        }
+        let content = text(&archive, "t.txt");
+        assert_eq!((content.lines().count(), content.lines().last()), (4, Some(last)));
+    }
+}
+
+#[test]
 fn mariadb_lines_with_other_columns_get_another_file() {
     let archive = Setup::mariadb_folder().archive(THREE_ROWS);
     archive.archive("--where id=1 --format tsv --file-name %t.txt").exits(0);

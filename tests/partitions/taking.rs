@@ -16,6 +16,7 @@ on_each_engine!([
     a_table_with_no_key_keeps_its_twins,
     a_twin_that_the_dest_has_lost_is_copied_again,
     another_dest_gets_each_row_once,
+    rows_that_are_copied_again_count_once,
     a_row_in_conflict_goes_back_to_the_live_table,
     what_is_set_aside_is_shown_and_finished,
     a_dest_that_was_emptied_meanwhile_is_filled_again,
@@ -166,6 +167,15 @@ fn another_dest_gets_each_row_once(ends: Ends) {
             by_month.exits(0).moved(DUE_ROWS);
         }
     }
+}
+
+fn rows_that_are_copied_again_count_once(ends: Ends) {
+    let scene = ends.scene(&months(ends, KEY));
+    scene.archive(&format!("{WHOLE} --max-rows 4 --batch-rows 4")).exits(4).moved(4);
+    let second = scene.dest.rows("SELECT id FROM t ORDER BY id").remove(1);
+    scene.dest.execute(&format!("DELETE FROM t WHERE id = {second}"));
+    scene.archive(&format!("{WHOLE} --adopt")).exits(0).says("copied again").moved(DUE_ROWS - 4);
+    assert_eq!(scene.dest.count("t"), DUE_ROWS);
 }
 
 fn a_twin_that_the_dest_has_lost_is_copied_again(ends: Ends) {

@@ -9,6 +9,8 @@ scenarios!(crate::scene::Ends, [mariadb, postgres]: [
     identical_rows_in_files_keep_their_number_under_a_new_key,
     a_run_is_undone_by_the_key_that_it_had,
     a_new_key_column_needs_a_new_archive,
+    a_dropped_column_is_named_with_its_remedy,
+    a_child_in_files_is_restored_only_with_its_parent,
     the_advice_for_an_archives_own_foreign_key_works,
     rows_that_share_a_narrowed_key_are_all_kept,
     a_runs_rows_are_not_looked_for_by_a_later_key,
@@ -23,6 +25,34 @@ pub fn in_files(mut scene: Scene) -> Scene {
 fn new_key(scene: &Scene, columns: &str) -> String {
     let drop = if scene.source.database().server.is_postgres() { "CONSTRAINT t_pkey" } else { "PRIMARY KEY" };
     format!("ALTER TABLE t DROP {drop}, ADD PRIMARY KEY ({columns})")
+}
+
+fn a_dropped_column_is_named_with_its_remedy(ends: Ends) {
+    let scene = ends.scene("CREATE TABLE t (id INT PRIMARY KEY, g INT); INSERT INTO t VALUES (1, 99)");
+    scene.archive("--where id=1").exits(0);
+    scene.source.execute("ALTER TABLE t DROP g");
+    scene.restore("--where id=1").exits(3).says("has no such column for 99").left(&["id=1 altered g"]);
+}
+
+fn a_child_in_files_is_restored_only_with_its_parent(ends: Ends) {
+    let scene = in_files(ends.scene(
+        "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE k (id INT PRIMARY KEY, a INT, FOREIGN KEY (a) REFERENCES t (id));
+         INSERT INTO t VALUES (1); INSERT INTO k VALUES (7, 1)",
+    ));
+    scene.archive("--where id=1 --with-children").exits(0).moved(2);
+    scene
+        .home
+        .run(&format!("restore {} --table k --where id=7 --yes", scene.ends()))
+        .exits(1)
+        .says("restore its parent");
+}
+
+#[test]
+fn postgres_row_of_a_last_heir_that_is_gone_names_it() {
+    let scene = Ends::postgres().scene("CREATE TABLE t (id INT); CREATE TABLE h () INHERITS (t); CREATE INDEX ON t (id); CREATE INDEX ON h (id); INSERT INTO h VALUES (1)");
+    scene.archive("--where id=1").exits(0).moved(1);
+    scene.source.execute("DROP TABLE h");
+    scene.restore("--where id=1").exits(3).says("which no longer inherits");
 }
 
 fn a_new_key_column_needs_a_new_archive(ends: Ends) {

@@ -39,6 +39,7 @@ mod miscounted;
 mod other_primaries;
 mod ownership;
 mod packets;
+mod recoding;
 mod recovering;
 mod replicas;
 mod retyped;

@@ -119,6 +119,8 @@ impl Settler for AsideSettler {
 
         let keys = PackedKeys::pack(deletion.moved.iter().flat_map(|family| family.root_keys()));
         let passed = self.passed_after(moving, position, &deletion);
+        let counted = request.selection.aside.as_ref().map_or(0, |aside| aside.counted);
+        let uncounted = (passed.rows.saturating_sub(counted) as usize).min(deletion.moved.len());
         moving.journal(|journal| journal.pass(deletion.entry, keys.clone(), passed))?;
         gates::pass("passed").await;
         if !deletion.moved.is_empty() {
@@ -128,7 +130,7 @@ impl Settler for AsideSettler {
                 &keys,
             )?;
         }
-        moving.count_moved(deletion.entry, &self.from, &deletion.moved)?;
+        moving.count_moved(deletion.entry, &self.from, &deletion.moved[deletion.moved.len() - uncounted..])?;
         deletion.entry.map_or(Ok(()), |entry| moving.journal(|journal| journal.close(entry)))
     }
 

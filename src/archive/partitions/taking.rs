@@ -18,7 +18,7 @@ use crate::archive::ranges::Patience;
 use crate::archive::throttle::{OtherPrimaries, OwnWrites};
 use crate::archive::{Aside, Request, Search, find_replicas, gates, keeping_alive, rowwise};
 use crate::db::{Cutoff, Db, DbError, Failure, Partition, Table, TableName};
-use crate::model::{Direction, Period, Wait, counted, duration, fingerprint, refuse};
+use crate::model::{Address, Direction, Period, Wait, counted, duration, fingerprint, refuse};
 use crate::store::{AsideNote, try_lock};
 use crate::work::{Stop, Waiter, Work};
 
@@ -169,7 +169,7 @@ impl Attempt<'_, '_> {
     }
 
     /// Copies what has no copy yet, and drops the table. False if the two then disagree.
-    async fn copy_and_drop(&mut self, aside: &TableName, is_resumed: bool) -> Result<bool> {
+    async fn copy_and_drop(&mut self, aside: &TableName, is_resumed: bool, counted: u64) -> Result<bool> {
         let work = self.run.work;
         let mut request = Request { bookmark: None, ..self.run.request.clone() };
         let key = self.passed(aside).map(|passed| passed.key);
@@ -179,7 +179,7 @@ impl Attempt<'_, '_> {
             let (_, [rows, old]) = unless_stopped(work, self.count(aside)).await?;
             due = (old < rows).then(|| self.survey.filter.clone());
         }
-        request.selection.aside = Some(Aside { name: aside.clone(), key, is_resumed, due });
+        request.selection.aside = Some(Aside { name: aside.clone(), key, is_resumed, due, counted });
         request.selection.cutoff = Some(self.survey.cutoff.clone());
         self.move_rows(&request).await?;
         gates::pass("copied").await;
@@ -225,7 +225,7 @@ impl Attempt<'_, '_> {
             return Ok(Some("dest_per has changed"));
         }
         request.selection.aside =
-            Some(Aside { name: aside.clone(), key: Some(passed.key.clone()), is_resumed: true, due: None });
+            Some(Aside { name: aside.clone(), key: Some(passed.key.clone()), is_resumed: true, due: None, counted: 0 });
         let lacks = lacks_copies(&mut self.db, &request, passed, self.run.work.run).await?;
         Ok(lacks.then_some("the dest lacks some copies"))
     }
@@ -244,12 +244,16 @@ impl Attempt<'_, '_> {
         };
         match due {
             Some(rows) if is_purge || rows == 0 => self.purge(aside, rows).await?,
-            _ if self.copy_and_drop(aside, is_resumed).await? => {}
+            _ if self.copy_and_drop(aside, is_resumed, 0).await? => {}
             _ => {
                 work.warn(format!("{aside} and its copy disagree, so the rows that it has are all copied again"));
+                // Files and tables with no key do get those rows twice.
+                let is_files = self.run.request.archive.as_ref().is_some_and(Address::is_files);
+                let passed = self.passed(aside).filter(|_| !is_files && !self.survey.root.is_keyless());
+                let counted = passed.map_or(0, |passed| passed.rows);
                 self.forget_passed()?;
                 unless_stopped(work, self.put_back_rows_not_due(aside)).await?;
-                if !self.copy_and_drop(aside, true).await? {
+                if !self.copy_and_drop(aside, true, counted).await? {
                     bail!(
                         "{aside} and its copy still disagree, so it was not dropped; see that nothing else writes to either"
                     );

@@ -5,7 +5,7 @@ use tinyvec::TinyVec;
 
 use crate::archive::batch::Problem;
 use crate::archive::{End, Family, Part};
-use crate::db::{Key, Layout, Row};
+use crate::db::{HEIR_COLUMN, Key, Layout, Row};
 use crate::model::{UnmovedReason, clipped};
 
 pub struct Copy {
@@ -66,6 +66,15 @@ pub struct Task {
 pub fn problem_with(to: &End, part: &Part, found: &[Row], reason: UnmovedReason) -> Option<Problem> {
     let layout = &to.layouts[part.table];
     let problem = |detail: String| Problem::new(part.table, &part.key, reason, detail);
+    let homeless = layout.fields.iter().zip(part.row.cells()).find(|(field, cell)| field.absent && cell.is_some());
+    if let Some((field, cell)) = homeless.filter(|_| reason == UnmovedReason::Altered) {
+        let (table, value) = (layout.name(), clipped(&to.db.show(field, cell), 60));
+        let detail = match field.column.name.as_str() {
+            HEIR_COLUMN => format!("it came from {value}, which no longer inherits from {table}; create that again"),
+            _ => format!("{table} has no such column for {value}; add it, or give it up with drop_column"),
+        };
+        return Some(Problem { column: Some(field.column.name.clone()), ..problem(detail) });
+    }
     let Some(first) = found.first() else {
         return Some(problem(format!("{} did not return the row as it was written", layout.name())));
     };

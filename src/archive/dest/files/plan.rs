@@ -17,7 +17,7 @@ use crate::archive::plan::{
 };
 use crate::db::{Column, Db, Dialect, Layout, Pointer, Server, Table, TableName};
 use crate::files::{
-    BundleName, DateColumn, Manifest, Origin, Storage, StoredTable, TextForm, source_record, table_folder,
+    BundleName, DateColumn, Manifest, Origin, Storage, StoredTable, TextForm, records_of, source_record, table_folder,
 };
 use crate::model::{Direction, Expression, FileFormat, Moment, counted, refuse};
 use crate::store::Home;
@@ -355,7 +355,12 @@ pub async fn inspect_restore(
     }
     let folder = storage.locate(&table_folder(&root.archive_name));
     if seen == 0 && !has_staged {
-        notes.insert(format!("{folder} has no such files; if it is a child's, restore its parent"));
+        if storage.list(&table_folder(&root.archive_name)).await?.iter().any(|name| name.ends_with(".parquet"))
+            && storage.list(&format!("{}/manifest", records_of(Some(&root.archive_name)))).await?.is_empty()
+        {
+            refuse!("the files in {folder} have no manifest of their own; if they are a child's, restore its parent");
+        }
+        notes.insert(format!("{folder} has no such files"));
     }
     notes.extend(has_staged.then(|| "a run has staged files here; an interrupted one is recovered first".to_owned()));
     plan.estimate_is_upper_bound = plan.filter.is_some() && needed > 0;

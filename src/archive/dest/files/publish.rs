@@ -52,7 +52,10 @@ async fn sort_out<'a>(staging: &'a Staging, batches: &[u64]) -> Result<BTreeMap<
     let key_of = origin.keying();
     let mut drafts = BTreeMap::new();
     let form = TextForm::of(format);
-    let spare_lines = if form.is_some() { superseding::spare_lines(staging).await? } else { HashMap::new() };
+    let spare_lines = match form {
+        Some(form) => superseding::spare_lines(staging, form).await?,
+        None => HashMap::new(),
+    };
     let mut relied_on = BTreeSet::new();
     let spare_of = |(table, row): &(usize, Row)| {
         let mut line = Vec::new();

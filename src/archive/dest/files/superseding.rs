@@ -59,21 +59,26 @@ pub async fn spare_bundles(staging: &Staging) -> Result<Vec<(BundleName, Manifes
 }
 
 /// Text cannot be taken out of a file, so the lines that its own spares have are not added again.
-/// Each comes with its bundle.
-pub async fn spare_lines(staging: &Staging) -> Result<HashMap<Fingerprint, Arc<BundleName>>> {
-    let mut lines = HashMap::new();
-    for (bundle, manifest) in spare_bundles(staging).await? {
-        if !manifest.files.iter().map(|file| &file.path).eq(&staging.claim.file_names) {
-            continue;
-        }
+/// Only a key's last line counts, since a row may have changed and changed back. Each comes with its bundle.
+pub async fn spare_lines(staging: &Staging, form: TextForm) -> Result<HashMap<Fingerprint, Arc<BundleName>>> {
+    let mut spares = spare_bundles(staging).await?;
+    spares.retain(|(_, manifest)| manifest.files.iter().map(|file| &file.path).eq(&staging.claim.file_names));
+    spares.sort_by_key(|(_, manifest)| manifest.files[0].offset);
+    let mut last_lines = HashMap::new();
+    for (bundle, manifest) in spares {
         let bundle = Arc::new(bundle);
-        for (table, file) in manifest.files.iter().enumerate() {
+        for (table, (file, stored)) in manifest.files.iter().zip(&manifest.origin.tables).enumerate() {
             // Such files are rotated, and then the lines are wanted again.
             let content = file.read(&staging.storage, manifest.format).await.unwrap_or_default();
-            lines.extend(TextForm::lines(&content).map(|line| (of_line(table, line), bundle.clone())));
+            for line in TextForm::lines(&content) {
+                let key =
+                    form.values(line).zip(&stored.columns).filter(|(_, column)| stored.key.contains(&column.name));
+                let key = Row::from_cells(key.map(|(value, _)| Some(value)));
+                last_lines.insert(of_line(table, key.bytes()), (of_line(table, line), bundle.clone()));
+            }
         }
     }
-    Ok(lines)
+    Ok(last_lines.into_values().collect())
 }
 
 /// Spare lines that stand for this run's rows must not expire before those would.

@@ -8,6 +8,7 @@ mod coverage;
 mod identity;
 mod ownership;
 mod pacing;
+mod recoding;
 mod shape;
 mod side_effects;
 
@@ -138,6 +139,7 @@ pub async fn run(subject: &mut Subject<'_>) -> Result<Vec<Check>> {
             ("same source", ownership::same_source(subject).await?),
             ("same columns", ownership::same_columns(subject).await?),
         ]);
+        checks.extend(recoding::harm_by_recoding(subject).await?.map(|harm| ("character sets", Verdict::Refuse(harm))));
         // These read the dest's rows, which takes a dest that is fit.
         if !checks.iter().any(|(_, verdict)| matches!(verdict, Verdict::Refuse(_))) && !subject.request.is_restore() {
             checks.push(("true copies", copies::true_copies(subject).await?));
