@@ -93,6 +93,10 @@ pub trait Dialect: Send + Sync {
     /// Adds what that expression returned to a row, in a form that no server or setting changes.
     fn decode(&self, field: &Field, cell: &[u8], row: &mut Row);
     fn literal(&self, field: &Field, value: &[u8]) -> String;
+    /// The value for an UPDATE on this connection.
+    fn assigned(&self, field: &Field, value: &[u8]) -> String {
+        self.literal(field, value)
+    }
     /// `operator` is `=`, `<` or `>`, and also `<=` or `>=` for a dialect that seeks by plain bounds.
     fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String;
     /// Whether `=` on this field is plain enough for an IN list.

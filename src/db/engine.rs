@@ -139,6 +139,11 @@ pub trait Engine: Send {
     async fn use_database(&mut self, database: &str) -> DbResult<()>;
     /// Gives filters the zone and SQL mode that the DBA's own client would have on `server`.
     async fn read_filters_as_client(&mut self, server: &Server) -> DbResult<()>;
+    /// Has tables compute their values, and triggers run, as they do for the application on `server`. It comes before
+    /// any filter is built.
+    async fn compute_as_client(&mut self, _server: &Server) -> DbResult<()> {
+        Ok(())
+    }
     /// Makes deletes give way rather than wait for a lock, and keeps a foreign key that preflight could not see from
     /// deleting rows that were never copied.
     async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()>;

@@ -17,6 +17,7 @@ pub struct Field {
     /// Production has changed the column's type since these rows left, and pads them as it padded those that stayed.
     pub is_retyped: bool,
     /// The column allows no NULL, and a row has one only if it left before the column came. On MySQL it gets the default.
+    /// A generated column whose archived values were given up counts too.
     pub is_late: bool,
 }
 
@@ -198,6 +199,10 @@ impl Layout {
         };
         self.fields.iter().map(|field| &field.column.name).rfind(named).cloned()
     }
+}
+
+pub fn tables_of(layouts: &[Layout]) -> Vec<&Table> {
+    layouts.iter().map(|layout| &*layout.table).collect()
 }
 
 impl Db {

@@ -59,7 +59,7 @@ pub use error::{DbError, DbResult, Failure, without_values};
 pub use filter::Filter;
 pub use judging::PLACE;
 pub use labels::{has_untraceable_labels, renamings};
-pub use layout::{Field, IdRuns, Layout, Link, OuterParent, Referrer};
+pub use layout::{Field, IdRuns, Layout, Link, OuterParent, Referrer, tables_of};
 pub use links::Links;
 pub use loops::{Pointer, Pointing, back_links, has_loops};
 pub use marker::{MARKER_COLUMNS, Marker, Slot};

@@ -2,7 +2,7 @@
 
 use super::conditions::date_bounds;
 use super::{
-    Db, DbResult, Dialect, Failure, Field, Filter, Index, Key, Layout, Link, Lock, Row, Table, TableName,
+    Db, DbResult, Dialect, Failure, Field, Filter, Index, Key, Layout, Link, Lock, Row, Server, Table, TableName,
     key_conditions, routing, ties,
 };
 use crate::model::Selected;
@@ -282,7 +282,7 @@ impl Db {
             let cells = cells
                 .filter(|(field, (ours, theirs))| field.is_written() && (ours != theirs || field.column.is_date()));
             let set = |(field, (cell, _)): (&Field, (Option<&[u8]>, _))| {
-                let value = cell.map_or("NULL".to_owned(), |value| dialect.literal(field, value));
+                let value = cell.map_or("NULL".to_owned(), |value| dialect.assigned(field, value));
                 format!("{} = {value}", dialect.quote(&field.column.name))
             };
             let changes = cells.map(set).reduce(|a, b| format!("{a}, {b}"))?;
@@ -337,6 +337,12 @@ impl Db {
         let sql =
             format!("SELECT 1 FROM {} WHERE 1 = 1{} LIMIT 1", dialect.table(&table.name), table.scope(&*dialect, ""));
         Ok(!self.texts(sql).await?.is_empty())
+    }
+
+    /// Gives the connection the application's settings on `server`, if any of `tables` computes values by them.
+    pub async fn suit<'t>(&mut self, server: &Server, tables: impl IntoIterator<Item = &'t Table>) -> DbResult<()> {
+        let computes = tables.into_iter().any(|table| table.computes);
+        if computes { self.engine.compute_as_client(server).await } else { Ok(()) }
     }
 
     /// A script that puts `rows` into the layout's table, for the server's own client.

@@ -251,6 +251,8 @@ pub struct Table {
     pub estimated_rows: u64,
     /// Changes whenever the definition does.
     pub definition: String,
+    /// It has expressions, as in a generated column or a CHECK, whose values can depend on the session's settings.
+    pub computes: bool,
     /// Set when this is one shard's part of a shared archive.
     pub shard: Option<String>,
     /// Set on a source when the archive that is to be made for it has one month or year.

@@ -27,6 +27,7 @@ macro_rules! scenarios {
 mod ages;
 mod changes;
 mod clones;
+mod computed;
 mod durability;
 mod exemptions;
 mod failovers;

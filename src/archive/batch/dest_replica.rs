@@ -12,7 +12,7 @@ use super::moving::Moving;
 use crate::archive::journal::unique_text;
 use crate::archive::throttle::Probe;
 use crate::archive::{End, Part, keys_by_table, rows_under};
-use crate::db::{Counts, Db, DbResult, Failure, Follower, Key, Lag, Layout, Lock, Marker};
+use crate::db::{Counts, Db, DbResult, Failure, Follower, Key, Lag, Layout, Lock, Marker, tables_of};
 use crate::model::Wait;
 use crate::work::Waiter;
 
@@ -162,6 +162,7 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], awa
         loop {
             let lacking = async {
                 let db = replica.db().await?;
+                db.suit(to.db.server(), tables_of(&to.layouts)).await?;
                 if let Some(mark) = mark.filter(|_| !*gets_stamps)
                     && db.engine.is_before(mark).await?
                 {

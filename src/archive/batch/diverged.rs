@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::moving::Problem;
 use crate::archive::throttle::OwnWrites;
 use crate::archive::{Family, Part, keys_by_table, read_by_key};
-use crate::db::{Column, Db, DbResult, Failure, Key, Layout, Lock};
+use crate::db::{Column, Db, DbResult, Failure, Key, Layout, Lock, tables_of};
 use crate::model::UnmovedReason;
 
 /// How long a replica gets to show that it was only behind.
@@ -87,6 +87,7 @@ async fn diverged_on(
     layouts: &[Layout],
     families: &[&Family],
 ) -> DbResult<HashSet<Key>> {
+    replica.suit(source.server(), tables_of(layouts)).await?;
     let mut theirs = Vec::new();
     for layout in layouts {
         let Some(table) = replica.engine.describe(layout.name()).await? else { return Ok(HashSet::default()) };

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::moving::Moving;
 use crate::archive::plan::{mismatch, prepare_for_filter};
 use crate::archive::throttle::Probe;
-use crate::db::{Db, Index, Lag, Layout, Server};
+use crate::db::{Db, Index, Lag, Layout, Server, tables_of};
 use crate::model::Wait;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -37,6 +37,7 @@ impl ReadReplica {
         if let Some(fault) = mismatch(db, layouts, Some(&self.walked)).await? {
             return Ok(Some(Wait::Unreadable { replica, fault }));
         }
+        db.suit(&self.primary, tables_of(layouts)).await?;
         prepare_for_filter(db, &self.primary, &layouts[0].table, &moving.request).await?;
         Ok(None)
     }

@@ -13,7 +13,7 @@ use crate::archive::batch::{
 };
 use crate::archive::plan::{Inspection, prepare_for_filter};
 use crate::archive::throttle::{OtherPrimaries, OwnWrites, Throttle};
-use crate::db::{Db, DbError, Failure, Layout, Options};
+use crate::db::{Db, DbError, Failure, Layout, Options, tables_of};
 use crate::model::{Address, Direction};
 
 /// One try at a move that has passed its checks, with production's tables locked.
@@ -66,6 +66,7 @@ impl Attempt {
         {
             return Err(DbError::new(Failure::Lost, format!("{} has led to two servers", db.server().name)).into());
         }
+        db.suit(beside.db.server(), tables_of(&beside.layouts)).await?;
         prepare_for_filter(&mut db, beside.db.server(), &beside.layouts[0].table, request).await?;
         moving.work.meter.counters().has_dest = true;
         moving.work.meter.counters().threads = [&beside.db, &db].into_iter().filter_map(Db::thread).collect();

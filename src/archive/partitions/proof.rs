@@ -77,6 +77,7 @@ pub async fn lacks_copies(production: &mut Db, request: &Request, passed: &Passe
     survey::add_archives(&mut archive, &share, &mut members).await?;
     let root = &members[0];
     let Some(table) = &root.archive else { return Ok(true) };
+    archive.suit(&archive.server().clone(), [table]).await?;
     let (filter, walk) = walk_aside(production, root, &share).await?;
     let Some((_, until)) = &walk.bounds else { return Ok(false) };
     let [own, copies] = [root.holder(), table].map(|table| root.layout(table, Direction::Archive));
@@ -156,6 +157,7 @@ pub async fn is_still_copied(production: &mut Db, request: &Request, passed: &Pa
         survey::add_archives(&mut archive, &share, &mut members).await?;
         let root = &members[0];
         let Some(table) = &root.archive else { return Ok(false) };
+        archive.suit(&archive.server().clone(), [table]).await?;
         let copies = root.layout(table, Direction::Archive);
         let keys = Vec::from_iter(samples.iter().filter_map(|(_, key)| hex::decode(key).ok()).map(Key::from_bytes));
         let is_whole = match is_unchanged && passed.runs.iter().all(|own| *own == run) {

@@ -56,6 +56,9 @@ impl Survey {
             );
         }
         let cutoff = cutoff.cloned().unwrap_or(cutoff_for(db, table, request, *age).await?);
+        if table.computes || request.options.allow_triggers {
+            db.engine.compute_as_client(&db.server().clone()).await?;
+        }
         let mut filter = build_filter(db, table, request, Some(&cutoff), None).await?;
         let by_age = filter.sql.clone();
         minimum_age::enforce(

@@ -112,20 +112,11 @@ fn looks_for_odd_dates(expression: &Expression, table: &Table) -> bool {
 /// Readies a connection to evaluate the user's filter as their own client would on `server`.
 pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, request: &Request) -> Result<()> {
     db.engine.use_database(&table.name.database).await?;
+    db.suit(server, [table]).await?;
     if let Some(text) = &request.selection.filter {
         let is_archive = request.is_restore() || purges_archive(db, table, request).await?;
         let server = &if is_archive { as_its_source(db, server, table, text).await? } else { server.clone() };
         db.engine.read_filters_as_client(server).await?;
-        if db.engine.dialect().blurs_repeated_hour()
-            && table.key().is_none()
-            && table.columns.iter().any(|column| column.kind == Kind::Timestamp)
-        {
-            refuse!(
-                "{} has no key, and in the zone {} this server can give a TIMESTAMP an hour off; use older_than without where, or add a key",
-                table.name,
-                server.client_zone
-            );
-        }
         // `fix_filter` reports one that does not parse.
         if let Ok(expression) = Expression::parse(text, db.engine.dialect().syntax()) {
             check_client_settings(&expression, server, table)?;
@@ -133,6 +124,16 @@ pub async fn prepare_for_filter(db: &mut Db, server: &Server, table: &Table, req
                 db.engine.allow_odd_dates(true).await?;
             }
         }
+    }
+    if db.engine.dialect().blurs_repeated_hour()
+        && table.key().is_none()
+        && table.columns.iter().any(|column| column.kind == Kind::Timestamp)
+    {
+        let remedy = if table.computes { "" } else { "use older_than without where, or " };
+        refuse!(
+            "{} has no key, and in its zone this server can give a TIMESTAMP an hour off; {remedy}add a key",
+            table.name
+        );
     }
     Ok(())
 }

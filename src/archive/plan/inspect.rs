@@ -75,6 +75,15 @@ pub async fn note_attachments(db: &mut Db, tables: impl Iterator<Item = &mut Tab
     Ok(())
 }
 
+/// Readies `db` for what the tables compute. A trigger that may fire computes too.
+pub async fn suit_tables(db: &mut Db, request: &Request, tables: impl Iterator<Item = &mut Table>) -> Result<()> {
+    let mut tables = Vec::from_iter(tables);
+    for table in tables.iter_mut().filter(|table| table.own_mark.is_none()) {
+        table.computes |= request.options.allow_triggers;
+    }
+    Ok(db.suit(&db.server().clone(), Vec::from_iter(tables.into_iter().map(|table| &*table))).await?)
+}
+
 /// Every row of a partition that is set aside has been found due, so it is read in the order of its key.
 pub async fn walk_aside(db: &mut Db, root: &Member, request: &Request) -> Result<(Filter, Walk)> {
     let (table, mut filter) = (root.holder(), Filter::default());
@@ -152,6 +161,7 @@ pub async fn inspect_tables(
         plan.shard.clone_from(&request.shard);
         plan.dest = Some(locate(db, &members[0].archive_name));
         plan.ddl = archive_ddl(db, request, &members).await?;
+        suit_tables(db, request, members.iter_mut().filter_map(|member| member.archive.as_mut())).await?;
     }
     if plan.cutoff.is_none()
         && let Some((_, age)) = &request.selection.age
@@ -159,6 +169,7 @@ pub async fn inspect_tables(
         plan.cutoff = Some(cutoff_for(production, &members[0].production, request, *age).await?);
     }
     note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
+    suit_tables(production, request, members.iter_mut().map(|member| &mut member.production)).await?;
     let is_one_server = match archive.as_deref_mut() {
         Some(archive) => checks::same_server(production, archive).await?,
         None => false,

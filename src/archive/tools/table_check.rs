@@ -135,7 +135,9 @@ impl Checker<'_> {
 
     /// With no key there is no place to go on from, so it is one statement.
     async fn read_at_once(&mut self, layout: &Layout, reading: &mut Reading) -> Result<bool> {
-        let mut chunks = connect(self.address, "verify").await?.stream(layout.clone(), &Filter::default());
+        let mut db = connect(self.address, "verify").await?;
+        db.suit(self.db.server(), [&*layout.table]).await?;
+        let mut chunks = db.stream(layout.clone(), &Filter::default());
         let mut began = Instant::now();
         while let Some(rows) = keeping_alive(&mut self.db, chunks.recv()).await?.transpose()? {
             reading.add(&self.db, layout, &rows);
@@ -168,6 +170,7 @@ impl Checker<'_> {
 
     /// `None` if the run was stopped.
     async fn read(&mut self, name: &str, table: &Table) -> Result<Option<Reading>> {
+        self.db.suit(&self.db.server().clone(), [table]).await?;
         let expected = Checksum::read(&mut self.db, table).await?;
         let fresh = self.start(table, expected).await?;
         let is_current =

@@ -197,6 +197,7 @@ impl MySql {
         }
         // Read first: if the table changes after this, the definition is stale and the next batch notices.
         table.definition = self.show_definition(&table.name).await?;
+        table.computes = super::computing::computes(&table.definition);
         let mut columns = self
             .records(format!("SELECT * FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"))
             .await?;

@@ -50,6 +50,12 @@ impl MySqlDialect {
         format!("(SELECT v FROM JSON_TABLE({array}, '$[*]' COLUMNS (v {declared} PATH '$')) j)")
     }
 
+    /// A TIMESTAMP's value, where the session's zone is not the one that it travels in.
+    pub(super) fn instant(&self, field: &Field, value: &[u8]) -> Option<String> {
+        let unix = (!self.can_list(field)).then(|| values::unix_of(value))??;
+        Some(format!("FROM_UNIXTIME({unix})"))
+    }
+
     /// Compares with an instant from a zone whose clocks may repeat an hour. The local bounds serve the
     /// index, and are widened near a clock change; the Unix time decides.
     fn compare_instant(column: &str, operator: &str, unix: &str) -> String {
@@ -176,6 +182,10 @@ impl Dialect for MySqlDialect {
         out
     }
 
+    fn assigned(&self, field: &Field, value: &[u8]) -> String {
+        self.instant(field, value).unwrap_or_else(|| self.literal(field, value))
+    }
+
     fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String {
         if let Some(unix) = (!self.can_list(field)).then(|| values::unix_of(value)).flatten() {
             return Self::compare_instant(column, operator, &unix);
@@ -234,8 +244,7 @@ impl Dialect for MySqlDialect {
     }
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
-        Inserts { dialect: self, largest_packet: self.largest_packet, has_numeric_times: false, is_script: true }
-            .of(layout, rows)
+        Inserts { has_numeric_times: false, is_script: true, ..Inserts::for_server(self) }.of(layout, rows)
     }
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {

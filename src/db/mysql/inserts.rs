@@ -1,15 +1,16 @@
 //! Rows as INSERT statements that fit the server's packets.
 
-use super::types;
+use super::dialect::MySqlDialect;
 use super::values::{self, OWN_SQL_MODE};
+use super::{Flavor, types};
 use crate::db::{DbError, DbResult, Dialect, Failure, Field, Layout, Row, stand_in_cause};
 use crate::model::bytes;
 
 const STATEMENT_BYTES: usize = 1 << 20;
 
 pub(super) struct Inserts<'a> {
-    pub dialect: &'a dyn Dialect,
-    pub largest_packet: usize,
+    pub dialect: &'a MySqlDialect,
+    pub mode: &'a str,
     /// A server takes a DATETIME in less time as a number, where a person reads it better as text.
     pub has_numeric_times: bool,
     /// The statements are for later, when the server may take longer ones.
@@ -29,7 +30,19 @@ fn no_value(field: &Field) -> &'static str {
     if field.is_late { "DEFAULT" } else { "NULL" }
 }
 
-impl Inserts<'_> {
+impl<'a> Inserts<'a> {
+    pub fn for_server(dialect: &'a MySqlDialect) -> Self {
+        Self { dialect, mode: OWN_SQL_MODE, has_numeric_times: dialect.flavor != Flavor::TiDb, is_script: false }
+    }
+
+    /// A script sets its own zone.
+    fn write_value(&self, out: &mut String, field: &Field, value: &[u8]) {
+        match self.dialect.instant(field, value).filter(|_| !self.is_script) {
+            Some(instant) => out.push_str(&instant),
+            None => values::write_literal(out, field, value),
+        }
+    }
+
     pub fn of(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
         let written = || layout.fields.iter().filter(|field| field.is_written());
         let columns = written().map(|field| self.dialect.quote(&field.column.name)).collect::<Vec<_>>().join(", ");
@@ -38,8 +51,8 @@ impl Inserts<'_> {
         // Strict mode refuses the empty value that a lenient one once put in an ENUM. The read-back still checks the row.
         let is_enum = |field: &Field| types::base_type(&field.column) == "enum";
         let in_mode = |mode: &str| format!("SET sql_mode = '{mode}'; {insert}");
-        let head = if written().any(is_enum) { in_mode(OWN_SQL_MODE) } else { insert.clone() };
-        let most = STATEMENT_BYTES.min(self.largest_packet.saturating_sub(head.len() + 1024)).max(1024);
+        let head = if written().any(is_enum) { in_mode(self.mode) } else { insert.clone() };
+        let most = STATEMENT_BYTES.min(self.dialect.largest_packet.saturating_sub(head.len() + 1024)).max(1024);
         let takes_number = |field: &Field| self.has_numeric_times && types::base_type(&field.column) == "datetime";
         let takes_numbers = Vec::from_iter(written().map(takes_number));
         let (mut statements, mut open, mut tuple) = (Vec::new(), String::new(), String::new());
@@ -51,7 +64,7 @@ impl Inserts<'_> {
                 return Err(DbError::new(Failure::Data, cause));
             }
             // A server that cannot take such a row refuses it whole, where it would make NULL of its pieces.
-            let is_whole = self.is_script && row.bytes().len() > self.largest_packet;
+            let is_whole = self.is_script && row.bytes().len() > self.dialect.largest_packet;
             if row.bytes().len() * 2 > most && !is_whole {
                 statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
                 continue;
@@ -69,13 +82,13 @@ impl Inserts<'_> {
                     {
                         tuple.push_str(str::from_utf8(&digits).unwrap_or_default())
                     }
-                    Some(value) => values::write_literal(&mut tuple, field, value),
+                    Some(value) => self.write_value(&mut tuple, field, value),
                     None => tuple.push_str(no_value(field)),
                 }
             }
             tuple.push(')');
             if head.len() > insert.len() && cells().any(|(field, cell)| cell == Some(b"") && is_enum(field)) {
-                statements.push(in_mode(&OWN_SQL_MODE.replace("STRICT_ALL_TABLES,", "")) + &tuple);
+                statements.push(in_mode(&self.mode.replace("STRICT_ALL_TABLES,", "")) + &tuple);
                 continue;
             }
             // A document that is built from its parts is longer than its text.
@@ -97,14 +110,14 @@ impl Inserts<'_> {
 
     /// Sends big values piece by piece, since hexadecimal doubles their size.
     fn insert_in_pieces(&self, head: &str, layout: &Layout, row: &Row, piece: usize) -> DbResult<Vec<String>> {
-        if row.bytes().len() > self.largest_packet {
+        if row.bytes().len() > self.dialect.largest_packet {
             let size = bytes(row.bytes().len() as u64);
-            let limit = bytes(self.largest_packet as u64);
+            let limit = bytes(self.dialect.largest_packet as u64);
             let cause = format!("the row has {size}, more than the server's max_allowed_packet of {limit}");
             return Err(DbError::new(Failure::Data, cause));
         }
         let (mut statements, mut list) = (Vec::new(), Vec::new());
-        let mut room = self.largest_packet / 2;
+        let mut room = self.dialect.largest_packet / 2;
         for (ordinal, (field, cell)) in
             layout.fields.iter().zip(row.cells()).enumerate().filter(|(_, (field, _))| field.is_written())
         {
@@ -124,7 +137,12 @@ impl Inserts<'_> {
                     );
                     list.push(values::from_variable(&format!("@v{ordinal}"), field));
                 }
-                _ => list.push(cell.map_or(no_value(field).to_owned(), |value| self.dialect.literal(field, value))),
+                Some(value) => {
+                    let mut written = String::new();
+                    self.write_value(&mut written, field, value);
+                    list.push(written);
+                }
+                None => list.push(no_value(field).to_owned()),
             }
         }
         let [_, shard] = layout.table.insert_prefixes(self.dialect);

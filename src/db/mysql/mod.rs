@@ -6,6 +6,7 @@ mod attachments;
 mod backfills;
 mod blockers;
 mod catalog;
+mod computing;
 mod constants;
 mod ddl;
 mod dialect;
@@ -76,13 +77,11 @@ impl Engine for MySql {
     }
 
     async fn insert(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<()> {
-        let (largest_packet, has_numeric_times) = (self.dialect.largest_packet, self.dialect.flavor != Flavor::TiDb);
-        let statements = Inserts { dialect: &*self.dialect, largest_packet, has_numeric_times, is_script: false }
-            .of(layout, rows)?;
-        for sql in statements {
-            self.execute(sql).await?;
+        if self.dialect.in_client_zone {
+            return self.insert_as_client(layout, rows).await;
         }
-        Ok(())
+        let statements = Inserts::for_server(&self.dialect).of(layout, rows)?;
+        self.execute_all(statements).await
     }
 
     async fn insert_together(&mut self, tables: &[(&Layout, Vec<&Row>)]) -> DbResult<()> {
@@ -120,7 +119,15 @@ impl Engine for MySql {
         self.adopt_client_settings(server).await
     }
 
+    async fn compute_as_client(&mut self, server: &Server) -> DbResult<()> {
+        if self.dialect.in_client_zone { Ok(()) } else { self.adopt_client_settings(server).await }
+    }
+
     async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()> {
+        if layouts.iter().any(|layout| layout.table.computes) {
+            self.deletes_computed_rows = true;
+            self.use_filter_mode(!self.dialect.checks_dates).await?;
+        }
         self.ready_for_deletes(layouts).await
     }
 

@@ -80,6 +80,7 @@ pub struct MySql {
     pub(super) variables: Record,
     /// The client's SQL mode, once the session is for filters.
     filter_mode: Option<String>,
+    pub(super) deletes_computed_rows: bool,
     pub(super) has_named_locks: bool,
     pub(super) has_database: bool,
     pub(super) is_behind_proxysql: bool,
@@ -109,6 +110,7 @@ impl MySql {
             account: String::new(),
             variables: Record::default(),
             filter_mode: None,
+            deletes_computed_rows: false,
             has_named_locks: false,
             has_database: false,
             is_behind_proxysql: false,
@@ -268,10 +270,9 @@ impl MySql {
         Ok(())
     }
 
-    pub(super) async fn use_filter_mode(&mut self, takes_odd_dates: bool) -> DbResult<()> {
-        let Some(client_mode) = &self.filter_mode else { return Ok(()) };
-        // TiDB is untested.
-        let checks_dates = !takes_odd_dates && self.dialect.flavor != Flavor::TiDb;
+    /// Our own modes, with those of the client's that change what an expression gives. Where rows are computed, it is
+    /// strict only if the client is, whose rows may make an expression warn.
+    fn modes_of<'a>(&self, client_mode: &'a str, checks_dates: bool, computes: bool) -> Vec<&'a str> {
         // An archive's source may be of the other flavor.
         let is_known = |mode: &str| match mode {
             "TIME_TRUNCATE_FRACTIONAL" => self.dialect.flavor == Flavor::MySql && self.dialect.version >= [8, 0, 1],
@@ -279,8 +280,22 @@ impl MySql {
             _ => FILTER_MODES.contains(&mode),
         };
         let is_clients = |mode: &&str| is_known(mode) || checks_dates && DATE_MODES.contains(mode);
-        let own = OWN_SQL_MODE.split(',').filter(|mode| !is_clients(mode));
-        let modes = Vec::from_iter(own.chain(client_mode.split(',').filter(is_clients)));
+        let is_too_strict = |mode: &str| computes && mode.starts_with("STRICT_") && !client_mode.contains("STRICT_");
+        let own = OWN_SQL_MODE.split(',').filter(|mode| !is_clients(mode) && !is_too_strict(mode));
+        own.chain(client_mode.split(',').filter(is_clients)).collect()
+    }
+
+    /// The read-back catches what a lenient one changes.
+    pub(super) fn client_write_mode(&self) -> String {
+        let client_mode = self.filter_mode.as_deref().unwrap_or(OWN_SQL_MODE);
+        self.modes_of(client_mode, self.dialect.flavor != Flavor::TiDb, true).join(",")
+    }
+
+    pub(super) async fn use_filter_mode(&mut self, takes_odd_dates: bool) -> DbResult<()> {
+        let Some(client_mode) = self.filter_mode.clone() else { return Ok(()) };
+        // TiDB is untested.
+        let checks_dates = !takes_odd_dates && self.dialect.flavor != Flavor::TiDb;
+        let modes = self.modes_of(&client_mode, checks_dates, self.deletes_computed_rows);
         let [plain_backslashes, ansi_quotes] =
             ["NO_BACKSLASH_ESCAPES", "ANSI_QUOTES"].map(|mode| modes.contains(&mode));
         self.execute(format!("SET sql_mode = '{}'", modes.join(","))).await?;
@@ -339,6 +354,13 @@ impl MySql {
 
     pub(super) async fn execute(&mut self, sql: String) -> DbResult<()> {
         self.stream(self.deadline, &sql, &mut |_| Ok(())).await
+    }
+
+    pub(super) async fn execute_all(&mut self, statements: Vec<String>) -> DbResult<()> {
+        for sql in statements {
+            self.execute(sql).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn records(&mut self, sql: String) -> DbResult<Vec<Record>> {

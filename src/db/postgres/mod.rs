@@ -112,6 +112,12 @@ impl Engine for Postgres {
         Ok(())
     }
 
+    /// Money is written in our own spelling, so only the zone changes.
+    async fn compute_as_client(&mut self, server: &Server) -> DbResult<()> {
+        self.adopt_client_zone(server);
+        Ok(())
+    }
+
     /// Every foreign key is in sight, and a new one changes the table's definition. Indexes hold no locks.
     async fn prepare_to_delete(&mut self, _: &mut [Layout]) -> DbResult<()> {
         Ok(())

@@ -247,14 +247,17 @@ impl Postgres {
         Ok(())
     }
 
-    pub(super) fn adopt_client_settings(&mut self, server: &Server) {
+    pub(super) fn adopt_client_zone(&mut self, server: &Server) {
         let zone = server.client_zone.as_str();
+        let client_zone = (!["UTC", "Etc/UTC", "GMT"].contains(&zone)).then(|| zone.to_owned());
+        self.dialect = Arc::new(PostgresDialect { client_zone, ..(*self.dialect).clone() });
+    }
+
+    pub(super) fn adopt_client_settings(&mut self, server: &Server) {
+        self.adopt_client_zone(server);
         self.server.client_mode.clone_from(&server.client_mode);
-        self.dialect = Arc::new(PostgresDialect {
-            client_zone: (!["UTC", "Etc/UTC", "GMT"].contains(&zone)).then(|| zone.to_owned()),
-            client_money: self.facts.get("money").map(str::to_owned),
-            ..*self.dialect
-        });
+        let client_money = self.facts.get("money").map(str::to_owned);
+        self.dialect = Arc::new(PostgresDialect { client_money, ..(*self.dialect).clone() });
     }
 
     pub(super) async fn act_as_origin(&mut self) -> DbResult<()> {

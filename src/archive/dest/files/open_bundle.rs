@@ -59,7 +59,7 @@ impl OpenBundle {
             found.retain(|_| matches.next() == Some(true));
         }
         if !request.drop_columns.is_empty() {
-            let is_given_up = |field: &Field| field.absent && request.drops(&field.column.name);
+            let is_given_up = |field: &Field| !field.is_written() && request.drops(&field.column.name);
             for part in found.iter_mut().flat_map(|(_, family)| &mut family.parts) {
                 let cells = part.row.cells().zip(&self.layouts[part.table].fields);
                 part.row = Row::from_cells(cells.map(|(cell, field)| if is_given_up(field) { None } else { cell }));

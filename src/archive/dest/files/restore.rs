@@ -129,7 +129,10 @@ impl Supply for BundleSupply {
                 keeping_alive(db, self.held.refresh(&staging.storage)).await??;
                 self.held.check(&manifest.origin)?;
             }
-            let layouts = layouts_for(&manifest, &wanted.tables(&manifest), &self.members)?;
+            let mut layouts = layouts_for(&manifest, &wanted.tables(&manifest), &self.members)?;
+            for field in layouts.iter_mut().flat_map(|layout| &mut layout.fields) {
+                field.is_late |= field.column.generated && moving.request.drops(&field.column.name);
+            }
             production.lock().await.layouts.clone_from(&layouts);
             self.open = Some(OpenBundle {
                 name,

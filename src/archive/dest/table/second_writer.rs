@@ -7,7 +7,7 @@ use crate::archive::batch::Moving;
 use crate::archive::checksum::Summer;
 use crate::archive::dest::Attempt;
 use crate::archive::throttle::PROBE_DEADLINE;
-use crate::db::{Db, Layout, Server};
+use crate::db::{Db, Layout, Server, tables_of};
 
 /// Only then does the dest refuse one of two spellings of a key, which two batches may both have found absent.
 fn is_keyed_like_the_source(layout: &Layout) -> bool {
@@ -36,6 +36,7 @@ pub async fn open(attempt: &Attempt, source: &Server, to: &mut End) -> Option<En
     }
     let mut db = timeout(PROBE_DEADLINE, Db::connect(request.archive.as_ref()?, options)).await.ok()?.ok()?;
     db.engine.use_database(&root.database).await.ok()?;
+    db.suit(to.db.server(), tables_of(&to.layouts)).await.ok()?;
     let is_same = db.server().identity == to.db.server().identity;
     let summer = to.summer.map(|summer| Summer { is_second_writer: true, ..summer });
     is_same.then(|| End { layouts: to.layouts.clone(), token: to.token.clone(), summer, ..End::new(db) })

@@ -45,8 +45,10 @@ impl Member {
             Some(names) => names.iter().any(|name| name.to_lowercase() == column.name.to_lowercase()),
             None => self.production.columns.iter().any(may_be_its_new_name),
         };
-        self.production.column(&column.name).is_none()
-            && (is_given_up || column.generated || (is_stamp || column.auto_increment) && !may_be_the_sources)
+        match self.production.column(&column.name) {
+            Some(own) => is_given_up && own.generated && !self.key.contains(&own.name),
+            None => is_given_up || column.generated || (is_stamp || column.auto_increment) && !may_be_the_sources,
+        }
     }
 
     pub fn links(&self) -> impl Iterator<Item = &Link> {
