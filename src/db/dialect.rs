@@ -93,7 +93,7 @@ pub trait Dialect: Send + Sync {
     /// Adds what that expression returned to a row, in a form that no server or setting changes.
     fn decode(&self, field: &Field, cell: &[u8], row: &mut Row);
     fn literal(&self, field: &Field, value: &[u8]) -> String;
-    /// The value for an UPDATE on this connection.
+    /// The value for an INSERT or an UPDATE on this connection.
     fn assigned(&self, field: &Field, value: &[u8]) -> String {
         self.literal(field, value)
     }

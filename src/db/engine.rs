@@ -144,6 +144,10 @@ pub trait Engine: Send {
     async fn compute_as_client(&mut self, _server: &Server) -> DbResult<()> {
         Ok(())
     }
+    /// For each row, whether the session's zone must be suspended for an UPDATE to write it exactly.
+    async fn which_need_utc(&mut self, _: &Layout, rows: &[&Row]) -> DbResult<Vec<bool>> {
+        Ok(vec![false; rows.len()])
+    }
     /// Makes deletes give way rather than wait for a lock, and keeps a foreign key that preflight could not see from
     /// deleting rows that were never copied.
     async fn prepare_to_delete(&mut self, layouts: &mut [Layout]) -> DbResult<()>;

@@ -17,7 +17,7 @@ pub struct Field {
     /// Production has changed the column's type since these rows left, and pads them as it padded those that stayed.
     pub is_retyped: bool,
     /// The column allows no NULL, and a row has one only if it left before the column came. On MySQL it gets the default.
-    /// A generated column whose archived values were given up counts too.
+    /// A generated column counts too, if it came later or its archived values were given up.
     pub is_late: bool,
 }
 

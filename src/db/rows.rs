@@ -289,8 +289,19 @@ impl Db {
             let condition = key_conditions(&*dialect, layout, "", [&layout.key_of(written)]).pop()?;
             Some(format!("UPDATE {} SET {changes} WHERE {condition}", from_clause(&*dialect, layout, "")))
         };
-        for statements in Vec::from_iter(rows.iter().filter_map(update)).chunks(UPDATES_AT_ONCE) {
+        let need_utc = self.engine.which_need_utc(layout, &Vec::from_iter(rows.iter().map(|(row, _)| *row))).await?;
+        let [local, in_utc] = [false, true].map(|wanted| {
+            Vec::from_iter(
+                rows.iter().zip(&need_utc).filter(|(_, own)| **own == wanted).filter_map(|(row, _)| update(row)),
+            )
+        });
+        for statements in local.chunks(UPDATES_AT_ONCE) {
             self.execute(statements.join("; ")).await?;
+        }
+        for statements in in_utc.chunks(UPDATES_AT_ONCE) {
+            self.engine.suspend_client_zone(true).await?;
+            let updated = self.execute(statements.join("; ")).await;
+            updated.and(self.engine.suspend_client_zone(false).await)?;
         }
         Ok(())
     }

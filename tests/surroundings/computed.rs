@@ -73,6 +73,14 @@ fn local_days_stay_local(kind: &str, further: &[(&str, &str)]) {
     scene.archive(&format!("{OLD} --allow-triggers")).exits(0).moved(2);
     assert_eq!(scene.source.rows("SELECT day FROM days"), ["2020-01-02"; 2]);
 
+    let plain = "CREATE TABLE t (id INT PRIMARY KEY, d TIMESTAMP NULL)";
+    for scene in [filled(ends, plain, ROWS), in_files(filled(ends, plain, ROWS))] {
+        scene.archive(OLD).exits(0).moved(2);
+        as_application(&scene, "SET sql_log_bin = 0; ALTER TABLE t ADD day DATE DEFAULT (DATE(d))");
+        scene.restore_run(1, "").exits(0).moved(2);
+        assert_eq!(scene.source.count("t WHERE day = '2020-01-02'"), 2);
+    }
+
     let divided = "CREATE TABLE t (id INT, d TIMESTAMP NOT NULL, day DATE AS (DATE(d)) VIRTUAL, PRIMARY KEY (id, d))
         PARTITION BY RANGE (UNIX_TIMESTAMP(d)) (PARTITION old VALUES LESS THAN (1600000000),
         PARTITION live VALUES LESS THAN (2100000000), PARTITION later VALUES LESS THAN (2140000000))";
@@ -125,6 +133,27 @@ fn mariadb_or_mysql84_rows_of_a_repeated_hour_come_back() {
         scene.archive(OLD).exits(0).moved(4);
         scene.restore_run(1, "").exits(0).moved(4);
         assert_eq!(scene.source.rows(rows), before);
+
+        let ends = Ends(Some([western.server, Server::dest()]));
+        let repeated = "SET time_zone = '-05:00'; UPDATE t SET seen = '2020-11-01 01:30:00.5'";
+        let seasons = filled(
+            ends,
+            "CREATE TABLE t (id INT PRIMARY KEY, d TIMESTAMP NULL, seen TIMESTAMP(3) NULL, day DATE AS (DATE(d)) VIRTUAL)",
+            &format!("INSERT INTO t (id, d) VALUES (1, '2020-07-02 00:30'); {repeated}"),
+        );
+        as_application(&seasons, "CREATE INDEX by_day ON t (day)");
+        let stamped = filled(
+            ends,
+            "CREATE TABLE t (id INT PRIMARY KEY, d DATE, seen TIMESTAMP(3) NULL);
+             CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW SET NEW.seen = now()",
+            &format!("INSERT INTO t (id, d) VALUES (1, '2020-07-02'); {repeated}"),
+        );
+        for (scene, flags) in [(&seasons, ""), (&stamped, "--allow-triggers")] {
+            scene.archive(OLD).exits(0).moved(1);
+            scene.restore_run(1, flags).exits(0).moved(1);
+            assert_eq!(scene.source.rows("SELECT UNIX_TIMESTAMP(seen) FROM t"), ["1604212200.500"]);
+        }
+        assert_eq!(as_application(&seasons, "SELECT id FROM t FORCE INDEX (by_day) WHERE day = '2020-07-02'"), ["1"]);
     }
 }
 
@@ -141,9 +170,47 @@ fn mariadb_generated_value_that_comes_out_otherwise_can_be_given_up() {
 }
 
 #[test]
-fn postgres_check_goes_by_the_applications_zone() {
+fn mariadb_mysql84_or_postgres_rows_from_before_a_generated_column_come_back() {
+    for ends in [Ends::mariadb(), Ends::mysql84(), Ends::postgres()] {
+        let scene = ends.scene("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
+        scene.archive("--where id=1").exits(0);
+        scene.source.execute("ALTER TABLE t ADD g INT GENERATED ALWAYS AS (id + 1) STORED");
+        scene.archive("--where id=2").exits(0);
+        scene.restore("--where id>0").exits(0).moved(2);
+        assert_eq!(scene.source.table("t"), "1|2 2|3");
+    }
+}
+
+#[test]
+fn mariadb_generated_column_that_the_source_had_is_not_dropped_unasked() {
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, total INT AS (id * 12) STORED)";
+    let scene = Ends::mariadb().scene(&format!("{table}; INSERT INTO t (id) VALUES (1)")).with_dest(table);
+    scene.archive("--where id=1").exits(0);
+    scene.source.execute("ALTER TABLE t CHANGE total amount INT");
+    scene.restore("--where id=1").exits(3);
+    assert_eq!(scene.dest.table("t"), "1|12");
+}
+
+#[test]
+fn mysql84_settings_that_a_session_cannot_share_are_refused() {
+    let options = ["--sql-mode=PAD_CHAR_TO_FULL_LENGTH", "--init-connect=SET time_zone = '+08:00'"];
+    let odd = PrivateServer::start("mysql", &options, &[]);
+    let scene = |column: &str| {
+        let table =
+            format!("CREATE TABLE t (id INT PRIMARY KEY, d TIMESTAMP NULL, a CHAR(5), n INT AS ({column}) VIRTUAL)");
+        Ends(Some([odd.server, Server::dest()])).scene(&format!("{table}; {ROWS}"))
+    };
+    scene("char_length(a)").refuses(OLD, "PAD_CHAR_TO_FULL_LENGTH");
+    scene("hour(d)").refuses(OLD, "init_connect");
+    scene("id + 1").archive(OLD).exits(0).moved(2);
+}
+
+#[test]
+fn postgres_table_goes_by_the_applications_zone() {
     let mut scene = Ends::postgres().scene(
-        "SET TimeZone = 'Asia/Shanghai'; CREATE TABLE t (id INT PRIMARY KEY, d timestamptz, day DATE, CHECK (day = date(d)));
+        "SET TimeZone = 'Asia/Shanghai'; CREATE TABLE t (id INT PRIMARY KEY, d timestamptz, day DATE);
+         CREATE FUNCTION day_of(timestamptz) RETURNS date IMMUTABLE LANGUAGE sql AS 'SELECT $1::date';
+         ALTER TABLE t ADD local_day DATE GENERATED ALWAYS AS (day_of(d)) STORED;
          INSERT INTO t VALUES (1, '2020-01-02 03:00', '2020-01-02')",
     );
     let role = scene.source.database().name.clone();
@@ -154,5 +221,8 @@ fn postgres_check_goes_by_the_applications_zone() {
     scene.urls[0] = scene.urls[0].replace("dba:", &format!("{role}:"));
     scene.archive(OLD).exits(0).moved(1);
     scene.restore_run(1, "").exits(0).moved(1);
+    scene.archive(OLD).exits(0).moved(1);
+    scene.source.execute("ALTER TABLE t DROP local_day, ADD CHECK (day = date(d))");
+    scene.restore_run(3, "--drop-column local_day").exits(0).moved(1);
     assert_eq!(scene.source.count("t WHERE d = '2020-01-01 19:00+00'"), 1);
 }

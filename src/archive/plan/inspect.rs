@@ -76,12 +76,24 @@ pub async fn note_attachments(db: &mut Db, tables: impl Iterator<Item = &mut Tab
 }
 
 /// Readies `db` for what the tables compute. A trigger that may fire computes too.
-pub async fn suit_tables(db: &mut Db, request: &Request, tables: impl Iterator<Item = &mut Table>) -> Result<()> {
+async fn suit_tables(db: &mut Db, request: &Request, tables: impl Iterator<Item = &mut Table>) -> Result<()> {
     let mut tables = Vec::from_iter(tables);
     for table in tables.iter_mut().filter(|table| table.own_mark.is_none()) {
         table.computes |= request.options.allow_triggers;
     }
     Ok(db.suit(&db.server().clone(), Vec::from_iter(tables.into_iter().map(|table| &*table))).await?)
+}
+
+/// A restore also has the defaults computed that its rows may lack.
+pub async fn suit_production(db: &mut Db, request: &Request, members: &mut [Member]) -> Result<()> {
+    for Member { production, archive, unfilled, .. } in members.iter_mut().filter(|_| request.is_restore()) {
+        let may_be_lacked = |name: &String| {
+            unfilled.contains(name) || archive.as_ref().is_none_or(|table| table.column(name).is_none())
+        };
+        let mut computed = production.columns.iter().filter(|column| column.has_default && column.backfill.is_none());
+        production.computes |= computed.any(|column| may_be_lacked(&column.name));
+    }
+    suit_tables(db, request, members.iter_mut().map(|member| &mut member.production)).await
 }
 
 /// Every row of a partition that is set aside has been found due, so it is read in the order of its key.
@@ -169,7 +181,7 @@ pub async fn inspect_tables(
         plan.cutoff = Some(cutoff_for(production, &members[0].production, request, *age).await?);
     }
     note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
-    suit_tables(production, request, members.iter_mut().map(|member| &mut member.production)).await?;
+    suit_production(production, request, &mut members).await?;
     let is_one_server = match archive.as_deref_mut() {
         Some(archive) => checks::same_server(production, archive).await?,
         None => false,

@@ -32,7 +32,7 @@ pub use client_settings::prepare_for_filter;
 pub use ddl::archive_ddl;
 pub use drift::check_names_and_drift;
 pub use due::{add_age, build_filter};
-pub use inspect::{Fixed, Inspection, inspect_tables, note_attachments, suit_tables, walk_aside};
+pub use inspect::{Fixed, Inspection, inspect_tables, note_attachments, suit_production, walk_aside};
 pub use labels::check_old_labels;
 pub use late_columns::check_late_columns;
 pub use meaning::{check_filter_on_archive, check_meaning};

@@ -10,7 +10,7 @@ use crate::db::{Column, DbResult, Dialect, Field, Kind, Row, Table};
 /// As the catalog's `row` shows it.
 pub fn listed(row: &Record, default: Option<&str>, column: &Column, dialect: &MySqlDialect) -> Option<String> {
     let Some(default) = default else {
-        return match (column.nullable, column.kind) {
+        return match (column.nullable || column.generated, column.kind) {
             (true, _) => None,
             (_, Kind::Integer | Kind::Decimal | Kind::Float) => Some("0".to_owned()),
             _ => matches!(row.text("data_type"), "char" | "varchar").then(|| "''".to_owned()),

@@ -205,6 +205,7 @@ impl MySql {
         table.columns = columns.iter().map(|row| column(row, &self.dialect)).collect();
         table.indexes = indexes(&self.records(format!("SHOW INDEX FROM {}", self.dialect.table(&table.name))).await?);
         table.unfit = table.unfit.or_else(|| table.columns.iter().find_map(types::unfitness));
+        table.unfit = table.unfit.clone().or_else(|| self.bar_to_computing(&table));
         // The catalog leaves out the columns that an account may not read, and their values would be lost.
         let defined = table.definition.lines().filter(|line| line.starts_with("  `")).count();
         if defined > table.columns.len() {

@@ -50,10 +50,9 @@ impl MySqlDialect {
         format!("(SELECT v FROM JSON_TABLE({array}, '$[*]' COLUMNS (v {declared} PATH '$')) j)")
     }
 
-    /// A TIMESTAMP's value, where the session's zone is not the one that it travels in.
-    pub(super) fn instant(&self, field: &Field, value: &[u8]) -> Option<String> {
-        let unix = (!self.can_list(field)).then(|| values::unix_of(value))??;
-        Some(format!("FROM_UNIXTIME({unix})"))
+    pub(super) fn server_inserts(&self) -> Inserts<'_> {
+        let (largest_packet, has_numeric_times) = (self.largest_packet, self.flavor != Flavor::TiDb);
+        Inserts { dialect: self, largest_packet, mode: OWN_SQL_MODE, now: None, has_numeric_times, is_script: false }
     }
 
     /// Compares with an instant from a zone whose clocks may repeat an hour. The local bounds serve the
@@ -183,7 +182,10 @@ impl Dialect for MySqlDialect {
     }
 
     fn assigned(&self, field: &Field, value: &[u8]) -> String {
-        self.instant(field, value).unwrap_or_else(|| self.literal(field, value))
+        match (!self.can_list(field)).then(|| values::unix_of(value)).flatten() {
+            Some(unix) => format!("FROM_UNIXTIME({unix})"),
+            None => self.literal(field, value),
+        }
     }
 
     fn compare(&self, column: &str, field: &Field, operator: &str, value: &[u8]) -> String {
@@ -244,7 +246,7 @@ impl Dialect for MySqlDialect {
     }
 
     fn inserts(&self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<String>> {
-        Inserts { has_numeric_times: false, is_script: true, ..Inserts::for_server(self) }.of(layout, rows)
+        Inserts { has_numeric_times: false, is_script: true, ..self.server_inserts() }.of(layout, rows)
     }
 
     fn delete(&self, layout: &Layout, condition: &str) -> String {

@@ -1,16 +1,18 @@
 //! Rows as INSERT statements that fit the server's packets.
 
-use super::dialect::MySqlDialect;
-use super::values::{self, OWN_SQL_MODE};
-use super::{Flavor, types};
-use crate::db::{DbError, DbResult, Dialect, Failure, Field, Layout, Row, stand_in_cause};
+use super::types;
+use super::values;
+use crate::db::{DbError, DbResult, Dialect, Failure, Field, Kind, Layout, Row, stand_in_cause};
 use crate::model::bytes;
 
 const STATEMENT_BYTES: usize = 1 << 20;
 
 pub(super) struct Inserts<'a> {
-    pub dialect: &'a MySqlDialect,
+    pub dialect: &'a dyn Dialect,
+    pub largest_packet: usize,
     pub mode: &'a str,
+    /// The instant that the session's clock is set to.
+    pub now: Option<&'a [u8]>,
     /// A server takes a DATETIME in less time as a number, where a person reads it better as text.
     pub has_numeric_times: bool,
     /// The statements are for later, when the server may take longer ones.
@@ -30,16 +32,13 @@ fn no_value(field: &Field) -> &'static str {
     if field.is_late { "DEFAULT" } else { "NULL" }
 }
 
-impl<'a> Inserts<'a> {
-    pub fn for_server(dialect: &'a MySqlDialect) -> Self {
-        Self { dialect, mode: OWN_SQL_MODE, has_numeric_times: dialect.flavor != Flavor::TiDb, is_script: false }
-    }
-
+impl Inserts<'_> {
     /// A script sets its own zone.
     fn write_value(&self, out: &mut String, field: &Field, value: &[u8]) {
-        match self.dialect.instant(field, value).filter(|_| !self.is_script) {
-            Some(instant) => out.push_str(&instant),
-            None => values::write_literal(out, field, value),
+        match field.column.kind {
+            Kind::Timestamp if self.now == Some(value) => out.push_str("NOW(6)"),
+            Kind::Timestamp if !self.is_script => out.push_str(&self.dialect.assigned(field, value)),
+            _ => values::write_literal(out, field, value),
         }
     }
 
@@ -52,7 +51,7 @@ impl<'a> Inserts<'a> {
         let is_enum = |field: &Field| types::base_type(&field.column) == "enum";
         let in_mode = |mode: &str| format!("SET sql_mode = '{mode}'; {insert}");
         let head = if written().any(is_enum) { in_mode(self.mode) } else { insert.clone() };
-        let most = STATEMENT_BYTES.min(self.dialect.largest_packet.saturating_sub(head.len() + 1024)).max(1024);
+        let most = STATEMENT_BYTES.min(self.largest_packet.saturating_sub(head.len() + 1024)).max(1024);
         let takes_number = |field: &Field| self.has_numeric_times && types::base_type(&field.column) == "datetime";
         let takes_numbers = Vec::from_iter(written().map(takes_number));
         let (mut statements, mut open, mut tuple) = (Vec::new(), String::new(), String::new());
@@ -64,7 +63,7 @@ impl<'a> Inserts<'a> {
                 return Err(DbError::new(Failure::Data, cause));
             }
             // A server that cannot take such a row refuses it whole, where it would make NULL of its pieces.
-            let is_whole = self.is_script && row.bytes().len() > self.dialect.largest_packet;
+            let is_whole = self.is_script && row.bytes().len() > self.largest_packet;
             if row.bytes().len() * 2 > most && !is_whole {
                 statements.extend(self.insert_in_pieces(&head, layout, row, most / 2)?);
                 continue;
@@ -110,14 +109,14 @@ impl<'a> Inserts<'a> {
 
     /// Sends big values piece by piece, since hexadecimal doubles their size.
     fn insert_in_pieces(&self, head: &str, layout: &Layout, row: &Row, piece: usize) -> DbResult<Vec<String>> {
-        if row.bytes().len() > self.dialect.largest_packet {
+        if row.bytes().len() > self.largest_packet {
             let size = bytes(row.bytes().len() as u64);
-            let limit = bytes(self.dialect.largest_packet as u64);
+            let limit = bytes(self.largest_packet as u64);
             let cause = format!("the row has {size}, more than the server's max_allowed_packet of {limit}");
             return Err(DbError::new(Failure::Data, cause));
         }
         let (mut statements, mut list) = (Vec::new(), Vec::new());
-        let mut room = self.dialect.largest_packet / 2;
+        let mut room = self.largest_packet / 2;
         for (ordinal, (field, cell)) in
             layout.fields.iter().zip(row.cells()).enumerate().filter(|(_, (field, _))| field.is_written())
         {

@@ -45,7 +45,6 @@ use super::{
 };
 use crate::model::{Age, Blocker, Footprint, Unit};
 
-use inserts::Inserts;
 pub use session::MySql;
 
 const SCHEMA_CHANGE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
@@ -80,7 +79,7 @@ impl Engine for MySql {
         if self.dialect.in_client_zone {
             return self.insert_as_client(layout, rows).await;
         }
-        let statements = Inserts::for_server(&self.dialect).of(layout, rows)?;
+        let statements = self.dialect.server_inserts().of(layout, rows)?;
         self.execute_all(statements).await
     }
 
@@ -141,6 +140,10 @@ impl Engine for MySql {
             false => "SET foreign_key_checks = @stowdeck_checks",
         };
         self.execute(sql.to_owned()).await
+    }
+
+    async fn which_need_utc(&mut self, layout: &Layout, rows: &[&Row]) -> DbResult<Vec<bool>> {
+        self.need_utc(layout, rows).await
     }
 
     async fn suspend_client_zone(&mut self, suspended: bool) -> DbResult<()> {

@@ -39,7 +39,7 @@ const FILTER_MODES: [&str; 6] = [
 /// Those that say which texts and numbers make a date.
 const DATE_MODES: [&str; 3] = ["NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES"];
 const VARIABLES: &str = "'partial_revokes', 'log_output', 'enforce_storage_engine', \
-    'sql_require_primary_key', 'innodb_force_primary_key', \
+    'sql_require_primary_key', 'innodb_force_primary_key', 'init_connect', \
     'server_uuid', 'server_id', 'hostname', 'port', 'datadir', 'read_only', 'innodb_read_only', 'log_bin', \
     'binlog_format', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'wsrep_on',  \
     'group_replication_group_name', 'tidb_txn_mode', 'lower_case_table_names', 'replicate_rewrite_db', 'report_port', \
@@ -286,9 +286,9 @@ impl MySql {
     }
 
     /// The read-back catches what a lenient one changes.
-    pub(super) fn client_write_mode(&self) -> String {
+    pub(super) fn client_write_mode(&self, takes_odd_dates: bool) -> String {
         let client_mode = self.filter_mode.as_deref().unwrap_or(OWN_SQL_MODE);
-        self.modes_of(client_mode, self.dialect.flavor != Flavor::TiDb, true).join(",")
+        self.modes_of(client_mode, !takes_odd_dates && self.dialect.flavor != Flavor::TiDb, true).join(",")
     }
 
     pub(super) async fn use_filter_mode(&mut self, takes_odd_dates: bool) -> DbResult<()> {

@@ -205,7 +205,6 @@ impl Postgres {
                 has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AS readable,
                 row_security_active(oid) AS hides_rows, (SELECT sum({ROWS}) FROM parts) AS rows,
                 EXISTS (SELECT FROM parts WHERE oid <> root.oid AND NOT relispartition) AS has_heirs,
-                EXISTS (SELECT FROM parts WHERE relchecks > 0) AS has_checks,
                 (SELECT min(parts.oid::regclass::text) FROM parts JOIN pg_attribute own ON attrelid = parts.oid
                  WHERE NOT relispartition AND attnum > 0 AND NOT attisdropped
                      AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = root.oid)) AS wider_heir,
@@ -231,8 +230,8 @@ impl Postgres {
             own_mark: facts.get("comment").filter(|comment| comment.starts_with(OWN_MARK)).map(str::to_owned),
             estimated_rows: facts.number("rows"),
             is_partition: facts.is("is_partition"),
-            // Generated columns and indexes must be immutable here.
-            computes: facts.is("has_checks"),
+            // A domain, a default or a function that is falsely IMMUTABLE can go by the zone too.
+            computes: !facts.text("comment").starts_with(OWN_MARK),
             definition,
             ..Table::default()
         };

@@ -13,7 +13,7 @@ use crate::archive::Request;
 use crate::archive::plan::legal_hold::HeldFiles;
 use crate::archive::plan::{
     Changed, Inspection, Member, Plan, Reuse, SourceNote, Subject, Verdict, build_filter, checks, fix_filter,
-    note_attachments, prepare_for_filter, reused_in_files, suit_tables, survey, with_kin,
+    note_attachments, prepare_for_filter, reused_in_files, suit_production, survey, with_kin,
 };
 use crate::db::{Column, Db, Dialect, Layout, Pointer, Server, Table, TableName};
 use crate::files::{
@@ -367,7 +367,7 @@ pub async fn inspect_restore(
     plan.dest = Some(format!("{} in {folder}", counted(needed, "Parquet file")));
     plan.children = members[1..].iter().map(|member| member.production.name.to_string()).collect();
     note_attachments(production, members.iter_mut().map(|member| &mut member.production)).await?;
-    suit_tables(production, request, members.iter_mut().map(|member| &mut member.production)).await?;
+    suit_production(production, request, &mut members).await?;
     let mut subject = Subject {
         home,
         records: &mut [],

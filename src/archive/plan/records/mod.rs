@@ -512,7 +512,11 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
             clients: record.clients.clone(),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)
         };
-        let nullable = member.production.columns.iter().filter(|column| column.nullable && !request.is_restore());
+        let nullable = member
+            .production
+            .columns
+            .iter()
+            .filter(|column| column.nullable && !column.generated && !request.is_restore());
         let nullable =
             nullable.map(|column| column.name.clone()).filter(|name| shape.gained_columns.contains_key(name));
         shape.gained_nullable.extend(nullable);

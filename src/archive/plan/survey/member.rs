@@ -47,7 +47,7 @@ impl Member {
         };
         match self.production.column(&column.name) {
             Some(own) => is_given_up && own.generated && !self.key.contains(&own.name),
-            None => is_given_up || column.generated || (is_stamp || column.auto_increment) && !may_be_the_sources,
+            None => is_given_up || (column.generated || is_stamp || column.auto_increment) && !may_be_the_sources,
         }
     }
 
@@ -123,8 +123,9 @@ impl Member {
         for field in layout.fields.iter_mut().filter(|_| direction == Direction::Restore) {
             let archived = self.archive.as_ref().and_then(|archive| archive.column(&field.column.name));
             field.is_retyped = archived.is_some_and(|archived| archived.declared != field.column.declared);
-            let Column { name, nullable, has_default, .. } = &field.column;
-            field.is_late = !nullable && *has_default && self.unfilled.contains(name) && !self.is_keyless();
+            let Column { name, nullable, has_default, generated, .. } = &field.column;
+            field.is_late =
+                (*generated || !nullable && *has_default) && self.unfilled.contains(name) && !self.is_keyless();
         }
         layout.other_links.clone_from(&self.other_links);
         layout.back_links.clone_from(&self.back_links);
