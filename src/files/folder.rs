@@ -41,7 +41,12 @@ fn create(path: &Path, options: &mut OpenOptions, allowed: u32) -> io::Result<Fi
     options.mode(allowed & 0o666);
     let attempt = || make_durably(parent(path), allowed).and_then(|()| options.open(path));
     let file = if_present(attempt())?.map_or_else(attempt, Ok)?;
-    let mode = file.metadata()?.mode() & 0o777;
+    let facts = file.metadata()?;
+    // A link may lead to a device, which keeps no rows and whose permissions are not ours to change.
+    if !facts.is_file() {
+        return Err(io::Error::other("it is not a regular file; name another"));
+    }
+    let mode = facts.mode() & 0o777;
     if mode & !allowed != 0 {
         match file.set_permissions(Permissions::from_mode(mode & allowed)) {
             // A mount may set the permissions itself, and another account's file is that account's to close.

@@ -167,6 +167,18 @@ fn mariadb_row_that_changed_back_has_the_last_line() {
 }
 
 #[test]
+fn mariadb_name_that_leads_to_no_regular_file_is_left_as_it_is() {
+    use std::os::unix::fs::MetadataExt;
+    let archive = Setup::mariadb_folder().archive(THREE_ROWS);
+    let pipe = archive.home.path("pipe");
+    assert!(std::process::Command::new("mkfifo").args(["-m", "666"]).arg(&pipe).status().unwrap().success());
+    std::fs::create_dir_all(archive.folder()).unwrap();
+    std::os::unix::fs::symlink(&pipe, archive.folder().join("t.txt")).unwrap();
+    archive.archive("--where id=1 --format tsv --file-name t.txt").exits(1).says("not a regular file");
+    assert_eq!(pipe.metadata().unwrap().mode() & 0o777, 0o666);
+}
+
+#[test]
 fn mariadb_lines_with_other_columns_get_another_file() {
     let archive = Setup::mariadb_folder().archive(THREE_ROWS);
     archive.archive("--where id=1 --format tsv --file-name %t.txt").exits(0);
