@@ -329,6 +329,10 @@ pub trait Engine: Send {
     async fn upstreams(&mut self, _name: &TableName) -> DbResult<Vec<Upstream>> {
         Ok(Vec::new())
     }
+    /// Those whose DDL on the table or its database could reach it, now or after a restart.
+    async fn database_upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
+        self.upstreams(name).await
+    }
     async fn written(&mut self) -> DbResult<Written> {
         Ok(Written::default())
     }

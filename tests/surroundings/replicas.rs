@@ -191,14 +191,50 @@ fn mariadb_detached_copy_of_an_archive_gives_no_old_values() {
 }
 
 #[test]
-fn mariadb_replica_whose_filter_leaves_the_table_out_is_a_dest() {
-    let pair = Pair::start(&["--replicate-wild-ignore-table=%.t"]);
+fn mariadb_replica_is_a_dest_only_if_a_lasting_filter_leaves_the_database_out() {
+    for (pattern, is_set_later, is_dest) in [("db%.%", false, true), ("%.t", false, false), ("db%.%", true, false)] {
+        let option = format!("--replicate-wild-ignore-table={pattern}");
+        let pair = Pair::start(&Vec::from_iter((!is_set_later).then_some(option.as_str())));
+        if is_set_later {
+            pair.replica
+                .server
+                .execute(&format!("STOP SLAVE; SET GLOBAL replicate_wild_ignore_table = '{pattern}'; START SLAVE"));
+        }
+        let mut scene = scene_on(&pair, THREE_ROWS);
+        let mirror = pair.mirror(scene.source.database());
+        (scene.urls[1], scene.dest) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
+        if is_dest {
+            scene.archive(DUE).exits(0).moved(2);
+            scene.source.execute(&format!("DROP DATABASE {0}; CREATE DATABASE {0}", mirror.name));
+            pair.catch_up();
+            assert_eq!(mirror.count("t"), 2);
+        } else {
+            scene.archive(DUE).exits(1).says("in its option file");
+        }
+    }
+}
+
+#[test]
+fn mariadb_replicated_database_is_seen_with_an_account_that_only_the_replica_has() {
+    let pair = Pair::start(&[]);
     let mut scene = scene_on(&pair, THREE_ROWS);
-    let mirror = pair.mirror(scene.source.database());
-    (scene.urls[1], scene.dest) = (mirror.url(), crate::place::Place::Server(mirror.clone()));
-    scene.archive(DUE).exits(0).moved(2);
     pair.catch_up();
-    assert_eq!([scene.source.count("t"), mirror.count("t")], [1, 2]);
+    pair.replica.server.execute(&format!("CREATE USER keeper IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON *.* TO keeper"));
+    scene.urls[1] = pair.mirror(scene.source.database()).url().replace("dba:", "keeper:");
+    scene.archive(&format!("{DUE} --dest-table local")).exits(1).says("is replicated from");
+}
+
+#[test]
+fn mysql84_filter_that_a_restart_ends_guards_no_archive() {
+    let [primary, replica] = [(); 2].map(|()| PrivateServer::start("mysql", &["--log-bin=log"], &[]));
+    replica.server.execute(&format!(
+        "CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {}, source_user = 'dba', source_password = '{PASSWORD}',
+         get_source_public_key = 1; CHANGE REPLICATION FILTER REPLICATE_WILD_IGNORE_TABLE = ('db%.%'); START REPLICA",
+        primary.server.port
+    ));
+    let mut scene = Ends(Some([primary.server, Server::mysql84()])).scene(THREE_ROWS);
+    scene.urls[1] = scene.urls[0].replace(&format!(":{}/", primary.server.port), &format!(":{}/", replica.server.port));
+    scene.archive(DUE).exits(1).says("in its option file");
 }
 
 #[test]

@@ -360,6 +360,10 @@ impl Engine for MySql {
         self.grant_for(name, needed).await
     }
 
+    async fn database_upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
+        self.list_database_upstreams(name).await
+    }
+
     async fn replicates(&mut self, source: &Server, from: &TableName, to: &TableName) -> DbResult<Option<bool>> {
         self.may_receive(source, from, to).await
     }

@@ -55,6 +55,10 @@ impl Record {
         self.0.values().next().map_or("", String::as_str)
     }
 
+    pub fn only(&self, names: &[&str]) -> Self {
+        Self(self.0.clone().into_iter().filter(|(name, _)| names.contains(&name.as_str())).collect())
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }

@@ -22,6 +22,14 @@ pub(super) fn leaves_out(status: &Record, variables: &Record, name: &TableName) 
     [true, folds_case].into_iter().all(|folds_tables| filters_out(status, name, folds_case, folds_tables))
 }
 
+/// The same for a DROP DATABASE, which of all table filters minds only patterns that fit any table, and only where
+/// there is no database filter.
+fn leaves_database_out(status: &Record, variables: &Record, name: &TableName) -> bool {
+    let has_database_filter = FILTERS[..2].iter().any(|filter| !status.text(filter).is_empty());
+    let minded = if has_database_filter { &FILTERS[..2] } else { &FILTERS[4..] };
+    leaves_out(&status.only(minded), variables, &name.beside(""))
+}
+
 fn filters_out(status: &Record, name: &TableName, folds_databases: bool, folds_tables: bool) -> bool {
     let spelled = |text: &str, folds: bool| if folds { text.to_lowercase() } else { text.to_owned() };
     let database = spelled(&name.database, folds_databases);
@@ -221,6 +229,41 @@ impl MySql {
     }
 
     pub(super) async fn list_upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
+        self.upstreams_unless(|status, variables| leaves_out(status, variables, name), name).await
+    }
+
+    /// A filter that was set by a statement ends with the next restart, and so does not count.
+    pub(super) async fn list_database_upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {
+        if self.upstreams_unless(|_, _| false, name).await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let passing = match self.dialect.flavor {
+            Flavor::MariaDb => {
+                "SELECT 1 FROM information_schema.system_variables
+                 WHERE variable_name LIKE 'REPLICATE%' AND global_value_origin = 'SQL' AND global_value <> ''"
+            }
+            _ => {
+                "SELECT 1 FROM performance_schema.replication_applier_filters
+                 WHERE configured_by LIKE 'CHANGE%' AND filter_rule <> ''"
+            }
+        };
+        let lasts = match self.records(passing.to_owned()).await {
+            Err(error) if error.may_pass() => return Err(error),
+            // The account may not ask, or the server is too old to say.
+            found => found.unwrap_or_default().is_empty(),
+        };
+        let is_left_out = |status: &Record, variables: &Record| {
+            lasts && leaves_out(status, variables, name) && leaves_database_out(status, variables, name)
+        };
+        self.upstreams_unless(is_left_out, name).await
+    }
+
+    /// `is_left_out` is given a channel's status and the server's variables.
+    async fn upstreams_unless(
+        &mut self,
+        is_left_out: impl Fn(&Record, &Record) -> bool + Send,
+        name: &TableName,
+    ) -> DbResult<Vec<Upstream>> {
         let channels = match self.replica_status().await {
             Err(error) if error.failure == Failure::Denied => {
                 let replays = self.status_value("Slaves_running").await?.number("value") > 0
@@ -251,7 +294,7 @@ impl MySql {
                 halt: halt(status),
             }
         };
-        Ok(channels.iter().filter(|status| !leaves_out(status, &self.variables, name)).map(upstream).collect())
+        Ok(channels.iter().filter(|status| !is_left_out(status, &self.variables)).map(upstream).collect())
     }
 
     /// The sum over its channels.

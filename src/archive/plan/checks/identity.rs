@@ -100,23 +100,32 @@ pub async fn ends_are_primaries(subject: &mut Subject<'_>) -> Result<Verdict> {
 /// To its primary, a replicated database lacks the archive. A DROP DATABASE there would take it too, and MariaDB applies
 /// a CREATE TABLE of that name as a replacement.
 pub async fn database_not_replicated(subject: &mut Subject<'_>) -> Result<Verdict> {
-    let Subject { request, archive, members, .. } = subject;
+    let Subject { request, production, archive, members, .. } = subject;
     let (Some(db), Some(address), Direction::Archive) = (archive, &request.archive, request.direction) else {
         return Ok(Verdict::Pass);
     };
     for name in members.iter().map(|member| &member.archive_name) {
-        for upstream in db.engine.upstreams(name).await?.into_iter().filter(|upstream| !upstream.is_mutual) {
+        for upstream in db.engine.database_upstreams(name).await?.into_iter().filter(|upstream| !upstream.is_mutual) {
             let Some(address) = upstream.address.as_ref().and_then(|host| neighbour(address, host)) else { continue };
-            let Ok(mut other) = try_connecting(&address).await else { continue };
-            let was_demoted = upstream.is_stopped && other.server().read_only;
-            if !was_demoted
-                && other.engine.use_database(&name.database).await.is_ok()
-                && other.relation_to(db).await.ok() != Some(Relation::Follows)
-            {
+            let has_database = match try_connecting(&address).await {
+                Ok(mut other) => {
+                    let was_demoted = upstream.is_stopped && other.server().read_only;
+                    !was_demoted
+                        && other.engine.use_database(&name.database).await.is_ok()
+                        && other.relation_to(db).await.ok() != Some(Relation::Follows)
+                }
+                // The dest's account may be the replica's own, and its primary the source.
+                Err(_) => {
+                    db.relation_to(production).await.ok() == Some(Relation::Follows)
+                        && production.relation_to(db).await.ok() != Some(Relation::Follows)
+                        && production.engine.table_names(Some(&name.database)).await.is_ok_and(|all| !all.is_empty())
+                }
+            };
+            if has_database {
                 return Ok(Verdict::Refuse(format!(
-                    "the database {} on {} is replicated from {}, where a CREATE TABLE or a DROP DATABASE could remove {name} \
-                     with its rows. Archive to a database that only this server has, or leave the table out with \
-                     replicate_wild_ignore_table",
+                    "the database {0} on {1} is replicated from {2}, where a CREATE TABLE or a DROP DATABASE could remove {name} \
+                     with its rows. Archive to a database that only this server has, or restart it with \
+                     replicate_wild_ignore_table={0}.% in its option file",
                     name.database,
                     db.server().name,
                     upstream.name
