@@ -124,6 +124,12 @@ pub struct Request {
 }
 
 impl Request {
+    /// What becomes of a row, where the archive does not keep it for ever.
+    pub fn life(&self) -> Option<String> {
+        let (live, kept) = (self.selection.age.as_ref()?.1, self.keep_archive?);
+        Some(format!("{live} live, archived until it is {kept} old, then gone"))
+    }
+
     /// A key as an error or a wait may give it.
     pub fn show_key(&self, db: &db::Db, layout: &db::Layout, key: &db::Key) -> String {
         match self.hides_keys {

@@ -5,7 +5,7 @@ use super::{
     Db, DbResult, Dialect, Failure, Field, Filter, Index, Key, Layout, Link, Lock, Row, Server, Table, TableName,
     key_conditions, routing, ties,
 };
-use crate::model::Selected;
+use crate::model::{Selected, Syntax};
 
 const UPDATES_AT_ONCE: usize = 100;
 
@@ -180,6 +180,14 @@ impl Db {
             };
             self.engine.run(sql, &mut sink).await?;
             if lock != Lock::None && filter.is_some_and(|filter| filter.has_expression) {
+                // A virtual column's own warnings would pass for the filter's, or crowd those out.
+                if matches!(dialect.syntax(), Syntax::MySql { .. })
+                    && layout.fields.iter().any(|field| field.column.generated)
+                {
+                    let from = from_clause(&*dialect, layout, "");
+                    self.execute(format!("SELECT {matches} FROM {from} WHERE {condition}{}", dialect.lock(lock)))
+                        .await?;
+                }
                 self.heed_filter_warnings(layout.key_fields().any(|field| !dialect.can_list(field))).await?;
             }
         }

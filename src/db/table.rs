@@ -116,6 +116,8 @@ pub struct Column {
     pub attributes: Vec<Attribute>,
     /// Of its enum, or of any within its type.
     pub labels: Vec<Label>,
+    /// Its type, or one within that, prints less than it stores.
+    pub prints_short: bool,
     pub has_default: bool,
     /// The value that the server gave old rows when the column was added, if it is a constant.
     pub backfill: Option<String>,

@@ -121,14 +121,12 @@ pub async fn plan_for(store: &Store, step: &Step, job: Option<&str>) -> Result<P
     {
         return archive::tools::plan_side_table(&requests::request(store, step).await?, side).await;
     }
-    let life = step.as_archive().and_then(|step| step.life());
     let Some(shares) = shards::shares(store, step).await? else {
-        let plan = archive::dry_run(&store.home, &readied(requests::request(store, step).await?)).await?;
-        return Ok(Plan { life, ..plan });
+        return archive::dry_run(&store.home, &readied(requests::request(store, step).await?)).await;
     };
     let plans = for_each_share(&shares, |share| async {
         let planned = archive::dry_run(&store.home, &readied(share.request(store).await?)).await;
         planned.map_err(|error| without_values(&error).filter(|_| hides_keys).map_or(error, anyhow::Error::msg))
     });
-    Ok(Plan { life, ..summed(&requests::with_ends(store, step).await?, &shares, &plans.await) })
+    Ok(summed(&requests::with_ends(store, step).await?, &shares, &plans.await))
 }

@@ -126,8 +126,8 @@ fn mysql84_enum_without_a_label_never_becomes_the_empty_label() {
         )
     };
     for scene in [scene(), in_files(scene())] {
-        assert_ne!(scene.archive(ALL).code, Some(0));
-        scene.archive("--where 'id > 1'").exits(0);
+        scene.archive(ALL).exits(3).says("none of its labels").moved(2);
+        scene.archive(ALL).exits(3).moved(0);
         scene.restore(ALL).exits(0).moved(2);
         assert_eq!(scene.source.count("t WHERE v + 0 = ELT(id, 0, 2, 1)"), 3);
     }

@@ -226,3 +226,13 @@ fn postgres_table_goes_by_the_applications_zone() {
     scene.restore_run(3, "--drop-column local_day").exits(0).moved(1);
     assert_eq!(scene.source.count("t WHERE d = '2020-01-01 19:00+00'"), 1);
 }
+
+#[test]
+fn mariadb_virtual_columns_warnings_are_not_the_filters() {
+    let scene = Ends::mariadb().scene(
+        "SET sql_mode = ''; CREATE TABLE t (id INT PRIMARY KEY, code VARCHAR(9), n INT AS (CAST(code AS SIGNED)) VIRTUAL);
+         INSERT INTO t (id, code) SELECT seq, 'n/a' FROM seq_1_to_200",
+    );
+    scene.archive("--where 'id > 100 AND code = 0'").exits(1).says("the server warns");
+    scene.archive("--where 'id > 0 AND length(code) = 3'").exits(0).moved(200);
+}

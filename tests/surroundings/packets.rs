@@ -15,7 +15,7 @@ fn mysql84_document_that_the_server_will_not_print_stays() {
     let ends = Ends(Some([small.server, Server::mysql84()]));
     let [table, files] = [ends.scene(sql), in_files(ends.scene(sql))];
     table.archive(ALL).exits(3).says("max_allowed_packet").moved(1).left(&["id=1 rejected j"]);
-    files.archive(ALL).exits(1).says("max_allowed_packet");
+    files.archive(ALL).exits(3).says("max_allowed_packet").moved(1).left(&["id=1 rejected"]);
     for scene in [table, files] {
         assert_eq!(scene.source.rows("SELECT json_length(j) FROM t WHERE id = 1"), ["190001"]);
     }

@@ -297,3 +297,27 @@ fn postgres_text_that_utf8_would_change_stays() {
     archive(2).exits(0);
     assert_eq!(source.query_one("SELECT id FROM t", &[]).unwrap().get::<_, i32>(0), 1);
 }
+
+#[test]
+fn postgres_value_that_its_text_would_cut_stays() {
+    let declared = r#"'<?xml version="1.0" encoding="UTF-8"?><a/>'"#;
+    let record = "CREATE TYPE note AS (n INT, body xml)";
+    let seg = "CREATE EXTENSION seg";
+    for (setup, kind, cut, whole) in [
+        (record, "note", format!("ROW(1, {declared})"), "ROW(1, '<a>' || repeat('x', 9000) || '</a>')::text::note"),
+        (record, "note[]", format!("ARRAY[ROW(1, {declared})::note]"), "ARRAY[ROW(1, '<a/>')::note]"),
+        (seg, "seg", "'1.234567'".to_owned(), "'<1.5 .. 2.25'"),
+        (seg, "seg[]", "'{1.234567}'".to_owned(), "'{1.23457, NULL}'"),
+    ] {
+        let scene = Ends::postgres().scene(&format!(
+            "{setup}; CREATE TABLE t (id INT PRIMARY KEY, v {kind}); INSERT INTO t VALUES (1, {cut}), (2, {whole}), (3, NULL)"
+        ));
+        let before = scene.source.rows("SELECT id, v::text FROM t ORDER BY id");
+        scene.archive(ALL).exits(1).says("a value of v would lose");
+        scene.archive("--where 'id > 1'").exits(0).moved(2);
+        scene.source.execute(&format!("UPDATE t SET v = v::text::{kind}"));
+        scene.archive(ALL).exits(0).moved(1);
+        scene.restore(ALL).exits(0).moved(3);
+        assert_eq!(scene.source.rows("SELECT id, v::text FROM t ORDER BY id"), before);
+    }
+}

@@ -43,6 +43,15 @@ fn each_twin_that_stays_is_counted(ends: Ends) {
     scene.archive("--where due=1").exits(3).says("3 rows could not be moved").moved(2);
 }
 
+#[test]
+fn mariadb_twins_that_stay_in_files_are_each_counted() {
+    let rows = "CREATE TABLE t (n INT, KEY (n)); INSERT INTO t VALUES (1), (1), (2)";
+    let scene = crate::changes::in_files(Ends::mariadb().scene(rows));
+    scene.archive("--where 'n > 0'").exits(0).moved(3);
+    scene.source.execute("ALTER TABLE t ADD CHECK (n > 1)");
+    scene.restore("--where 'n > 0'").exits(3).moved(1).left(&["n=1 rejected", "n=1 rejected"]);
+}
+
 fn a_restore_takes_the_row_that_was_meant(ends: Ends) {
     let scene = lose_column(ends.scene(ROWS));
     scene.archive("--where n=1").exits(0).moved(1);

@@ -112,10 +112,7 @@ impl Settler for AsideSettler {
             let cause = verified.failed().first().map(|(_, problem)| &problem.detail[..]);
             format!("some rows cannot be moved: {}", cause.unwrap_or("they are not due"))
         })?;
-        let failed = verified.failed().iter();
-        let problems =
-            Vec::from_iter(failed.flat_map(|(copy, problem)| copy.family.root_keys().map(|_| problem.clone())));
-        moving.report_in(&self.from.db, std::slice::from_ref(&self.live), &problems)?;
+        moving.report_in(&self.from.db, std::slice::from_ref(&self.live), &verified.problems_by_row())?;
 
         let keys = PackedKeys::pack(deletion.moved.iter().flat_map(|family| family.root_keys()));
         let passed = self.passed_after(moving, position, &deletion);

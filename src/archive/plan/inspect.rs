@@ -140,6 +140,7 @@ pub async fn inspect_tables(
         table: root.name.table.clone(),
         source: locate(production, &root.name),
         replica: request.read_replica().map(Address::name),
+        life: request.life(),
         cutoff: fixed.and_then(|fixed| fixed.cutoff.clone()).or_else(|| request.selection.cutoff.clone()),
         ..Plan::default()
     };

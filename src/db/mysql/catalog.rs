@@ -62,6 +62,7 @@ pub fn column(row: &Record, dialect: &MySqlDialect) -> Column {
     let column = Column {
         attributes: Vec::new(),
         labels: Vec::new(),
+        prints_short: false,
         name: row.text("column_name").to_owned(),
         kind,
         declared: if kind == Kind::Choice { declared } else { declared.split(" /*").next().unwrap_or(declared) }.into(),

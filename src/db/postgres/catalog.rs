@@ -26,6 +26,7 @@ const COLUMNS: &str = ", layers AS (
     SELECT DISTINCT ON (attnum) attname AS name, (SELECT oid::bigint FROM root) * 65536 + attnum AS number, format_type(type, modifier) || repeat('[]', arrays) AS declared,
         typtype = 'e' AS is_enum, attnotnull AS required, attgenerated <> '' AS generated,
         attidentity <> '' AS counts_up, atthasdef AS has_default, attributes, labels,
+        t.typname = 'seg' OR prints_short AS prints_short,
         (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS loose_collation,
         (SELECT CASE collname WHEN 'default' THEN lower(replace(datcollate, '-', '')) ELSE lower(collname) END
          FROM pg_collation, pg_database WHERE pg_collation.oid = attcollation AND datname = current_database()) AS sort_order,
@@ -44,7 +45,8 @@ const COLUMNS: &str = ", layers AS (
                 LEFT JOIN pg_attribute f ON f.attrelid = k.typrelid AND f.attnum > 0 AND NOT f.attisdropped)
         SELECT (SELECT json_agg(json_build_object('number', number, 'name', name) ORDER BY path) FROM within WHERE number IS NOT NULL) AS attributes,
             (SELECT json_agg(json_build_object('enum_id', enumtypid::text, 'id', e.oid::bigint, 'name', enumlabel) ORDER BY enumtypid, enumsortorder)
-             FROM pg_enum e WHERE enumtypid IN (SELECT within.type FROM within)) AS labels
+             FROM pg_enum e WHERE enumtypid IN (SELECT within.type FROM within)) AS labels,
+            EXISTS (SELECT FROM within JOIN pg_type k ON k.oid = within.type WHERE k.typname IN ('xml', 'seg')) AS prints_short
         WHERE t.typtype IN ('c', 'e', 'r')) parts ON true
     WHERE attrelid = (SELECT oid FROM root) ORDER BY attnum, depth DESC";
 

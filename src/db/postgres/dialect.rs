@@ -31,16 +31,32 @@ fn operand(column: &str, field: &Field) -> String {
     }
 }
 
-/// Gives `printed`, or fails the statement if the value would change on its way through UTF-8. Only a cast can raise an error here.
-fn unless_lossy(column: &str, field: &Field, printed: &str) -> String {
-    let cause = quoted(&format!(
-        "a value of {} would change in UTF-8, in which rows travel; correct it, or leave its row out by a filter",
-        field.column.name
-    ));
-    let is_lossy = format!("convert_from(convert_to({column}::text, 'UTF8'), 'UTF8') <> {column}::text COLLATE \"C\"");
+/// Gives `printed`, or fails the statement where `is_lossy`. Only a cast can raise an error here.
+fn unless_lossy(column: &str, is_lossy: &str, cause: &str, printed: &str) -> String {
+    let cause = quoted(cause);
     format!(
         "CASE WHEN CASE WHEN {is_lossy} THEN ({cause} || left({column}::text, 0))::int END IS NULL THEN {printed} END"
     )
+}
+
+fn unless_changed_by_utf8(column: &str, Column { name, .. }: &Column, printed: &str) -> String {
+    let is_lossy = format!("convert_from(convert_to({column}::text, 'UTF8'), 'UTF8') <> {column}::text COLLATE \"C\"");
+    let cause = format!(
+        "a value of {name} would change in UTF-8, in which rows travel; correct it, or leave its row out by a filter"
+    );
+    unless_lossy(column, &is_lossy, &cause, printed)
+}
+
+/// A `seg` prints six digits, and an `xml` inside a composite no declaration. Only their stored bytes show that.
+fn unless_printed_short(column: &str, Column { name, declared, attributes, .. }: &Column, printed: &str) -> String {
+    // A composite is compared by its attributes, since its own header and compression are no part of the value.
+    let row = if attributes.is_empty() || declared.ends_with("[]") { "ROW" } else { "" };
+    let is_lossy = format!("NOT record_image_eq({row}({column}::{declared}), {row}({column}::text::{declared}))");
+    let cause = format!(
+        "a value of {name} would lose an XML declaration or a digit as text, in which rows travel; give that up with \
+         SET {name} = {name}::text::{declared}, or leave its row out by a filter"
+    );
+    unless_lossy(column, &is_lossy, &cause, printed)
 }
 
 impl PostgresDialect {
@@ -186,9 +202,14 @@ impl Dialect for PostgresDialect {
             _ if types::prints_by_settings(&field.column) => self.print_in_own_settings(column),
             _ => None,
         };
-        let printed = printed.unwrap_or_else(|| column.to_owned());
+        let mut printed = printed.unwrap_or_else(|| column.to_owned());
+        if field.column.prints_short {
+            printed = unless_printed_short(column, &field.column, &printed);
+        }
         match field.column.kind {
-            Kind::Text | Kind::Json | Kind::Choice if self.has_lossy_encoding => unless_lossy(column, field, &printed),
+            Kind::Text | Kind::Json | Kind::Choice if self.has_lossy_encoding => {
+                unless_changed_by_utf8(column, &field.column, &printed)
+            }
             _ => printed,
         }
     }

@@ -77,6 +77,7 @@ pub fn column(row: &Record) -> Column {
         number: Some(row.number("number")),
         attributes: serde_json::from_str(row.text("attributes")).unwrap_or_default(),
         labels: serde_json::from_str(row.text("labels")).unwrap_or_default(),
+        prints_short: row.is("prints_short"),
         has_default: row.is("has_default"),
         backfill: row.get("backfill").map(str::to_owned),
         bytes_of: None,

@@ -83,11 +83,6 @@ impl ArchiveStep {
         rule(self) == rule(other)
     }
 
-    /// What becomes of a row, where the archive does not keep it for ever.
-    pub fn life(&self) -> Option<String> {
-        Some(format!("{} live, archived until it is {} old, then gone", self.older_than?, self.keep_archive?))
-    }
-
     /// Without its database and its quotes.
     pub fn bare_table(&self) -> &str {
         self.table.rsplit('.').next().unwrap_or_default().trim_matches(['`', '"'])

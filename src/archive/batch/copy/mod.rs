@@ -51,6 +51,11 @@ impl Verified {
     pub fn failed(&self) -> &[(Copy, Problem)] {
         &self.failed
     }
+
+    /// Identical rows of a table with no key are one family, and each of them counts.
+    pub fn problems_by_row(&self) -> Vec<Problem> {
+        self.failed.iter().flat_map(|(copy, problem)| copy.family.root_keys().map(|_| problem.clone())).collect()
+    }
 }
 
 fn owned<'w>(to: &End, tasks: &'w [Task]) -> Vec<Vec<&'w Key>> {
@@ -145,24 +150,35 @@ pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Resul
     Ok(Verified { took, ..verified })
 }
 
-/// The same steps where every copy is new, and either all come back or none does.
-pub async fn copy_whole(moving: &Moving, families: Vec<Family>, write: &dyn WholeWriter) -> Result<Verified> {
+/// The same steps where every copy is new, and either all that are written come back or none does.
+pub async fn copy_whole(moving: &Moving, offered: Vec<Family>, write: &dyn WholeWriter) -> Result<Verified> {
+    let copy = |family: Family, is_written: bool| {
+        let written = vec![is_written; family.parts.len()];
+        Copy::of(family, written)
+    };
+    let (mut families, mut failed) = (Vec::with_capacity(offered.len()), Vec::new());
+    for family in offered {
+        match write.refusal(&family) {
+            Some(problem) => failed.push((copy(family, false), problem)),
+            None => families.push(family),
+        }
+    }
     if families.is_empty() {
-        return Ok(Verified::default());
+        return Ok(Verified { failed, ..Verified::default() });
     }
     let entry = open_entry(moving, &[families.iter().map(Family::key).collect()], Entry::default())?;
     gates::pass("journaled").await;
     write.write_and_read_back(entry, &families).await?;
     gates::pass("written").await;
-    let copy = |family: Family| {
-        let written = vec![true; family.parts.len()];
-        Copy::of(family, written)
-    };
-    Ok(Verified { entry: Some(entry), copies: families.into_iter().map(copy).collect(), ..Verified::default() })
+    let copies = families.into_iter().map(|family| copy(family, true)).collect();
+    Ok(Verified { entry: Some(entry), copies, failed, ..Verified::default() })
 }
 
 #[async_trait]
 pub trait WholeWriter: Sync {
+    /// Why the family cannot be written.
+    fn refusal(&self, family: &Family) -> Option<Problem>;
+
     /// Succeeds only once the dest has durably taken, and given back, exactly `families`.
     async fn write_and_read_back(&self, entry: u64, families: &[Family]) -> Result<()>;
 }

@@ -200,8 +200,7 @@ impl Settler for BundleSettler {
         let limits = moving.limits();
         moving.state().pace.note_lock(&limits, under_way.len(), verified.took);
         gates::pass("verified").await;
-        let problems: Vec<Problem> = verified.failed().iter().map(|(_, problem)| problem.clone()).collect();
-        pass.report(moving, &*production.lock().await, problems)?;
+        pass.report(moving, &*production.lock().await, verified.problems_by_row())?;
         pass.has_restored_rows |= !verified.copies().is_empty();
         let keys: HashSet<&Key> = verified.copies().iter().map(|copy| copy.family.key()).collect();
         let arrived: Vec<u64> =

@@ -14,6 +14,7 @@ use crate::archive::batch::{Deletion, Moving, Problem, Receiver, Verified, Whole
 use crate::archive::{End, Family, gates, keeping_alive};
 use crate::db::Key;
 use crate::files::{BundleReader, BundleWriter, TextForm, records_of};
+use crate::model::UnmovedReason;
 
 const FILE_ROWS: u64 = 500_000;
 /// Rows that point at each other are restored a whole file at a time.
@@ -59,11 +60,14 @@ impl Stager {
 
 #[async_trait]
 impl WholeWriter for Stager {
+    fn refusal(&self, family: &Family) -> Option<Problem> {
+        let tables = &self.staging.claim.origin.tables;
+        let cause = family.parts.iter().find_map(|part| tables[part.table].check_travels(&part.row).err())?;
+        Some(Problem::new(0, family.key(), UnmovedReason::Rejected, cause.to_string()))
+    }
+
     async fn write_and_read_back(&self, entry: u64, families: &[Family]) -> Result<()> {
         let origin = &self.staging.claim.origin;
-        for part in families.iter().flat_map(|family| &family.parts) {
-            origin.tables[part.table].check_travels(&part.row)?;
-        }
         let files = block_in_place(|| {
             let mut writer = BundleWriter::new(origin, false)?;
             for family in families {
@@ -149,7 +153,8 @@ impl Receiver for Stager {
     }
 
     async fn after_delete(&self, _: &Moving, from: &mut End, outcome: &Deletion<'_>) -> Result<Vec<Problem>> {
-        let roots: Vec<&Key> = outcome.unmoved.iter().map(|copy| copy.family.key()).collect();
+        let written = outcome.unmoved.iter().filter(|copy| copy.written.contains(&true));
+        let roots: Vec<&Key> = written.map(|copy| copy.family.key()).collect();
         let (Some(entry), [_, ..]) = (outcome.entry, &roots[..]) else { return Ok(Vec::new()) };
         // With no key, a row that was changed looks like one that was deleted, and no spare could be told from a row.
         let remaining = if from.layouts[0].is_keyless() {
