@@ -40,7 +40,7 @@ pub use journal::pins_of;
 pub use mover::Mover;
 pub use plan::Plan;
 pub use request::{Aside, Replicas, Request, Selection};
-pub use throttle::{Search, find_replicas};
+pub use throttle::{Search, find_replicas, share_memories};
 pub use tools::{
     Branch, ColumnPair, Comparison, ExpiringTable, ExpiryRule, FileExpiry, MOST_ROWS, Side, Sighting, Tie,
     Verification, adopt, branches, describe_files, drop_expired_tables, expire_files, find_rows, preview_file_expiry,

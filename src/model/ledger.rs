@@ -58,7 +58,7 @@ pub struct LedgerEntry {
     /// Production's name for it.
     pub table: String,
     pub dest: Option<String>,
-    /// The dest's server or folder, whatever it was called.
+    /// The dest's [`Address::location`], whatever it was called.
     pub dest_at: Option<String>,
     /// For monthly tables, without the month.
     pub archive_table: Option<String>,
@@ -102,7 +102,7 @@ impl LedgerEntry {
     }
 
     pub fn in_dest(self, address: &Address) -> Self {
-        Self { dest: Some(Self::target(address)), dest_at: Some(address.endpoint()), ..self }
+        Self { dest: Some(Self::target(address)), dest_at: Some(address.location()), ..self }
     }
 }
 

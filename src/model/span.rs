@@ -118,6 +118,11 @@ impl Age {
         Duration::from_millis(self.count * self.unit.milliseconds())
     }
 
+    /// Or less.
+    pub fn is_half_of(self, other: Self) -> bool {
+        self.roughly() * 2 <= other.roughly()
+    }
+
     /// Whether it is the shorter whatever the calendar says.
     pub fn is_surely_below(self, other: Self) -> bool {
         let by_calendar =

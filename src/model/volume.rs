@@ -35,12 +35,10 @@ pub fn is_far_more(old: (&ArchiveStep, u64), new: (&ArchiveStep, u64), settings:
     let factor = u64::from(settings.surprise_factor);
     let margin = u64::from(settings.surprise_rows).min(ROWS_AFTER_A_CHANGE);
     // Behind a backlog of years, the rows of a mistyped age are a small share of the estimate.
-    let age_is_halved =
-        old.0.older_than.zip(new.0.older_than).is_some_and(|(old, new)| new.roughly() * 2 <= old.roughly());
+    let age_is_halved = old.0.older_than.zip(new.0.older_than).is_some_and(|(old, new)| new.is_half_of(old));
     let is_now_purge = new.0.purge && !old.0.purge && new.1 > 0;
     // No estimate counts the rows that would leave the archive.
-    let life_is_cut =
-        new.0.keep_archive.is_some_and(|new| old.0.keep_archive.is_none_or(|old| new.roughly() * 2 <= old.roughly()));
+    let life_is_cut = new.0.keep_archive.is_some_and(|new| old.0.keep_archive.is_none_or(|old| new.is_half_of(old)));
     factor > 0
         && (new.1 > old.1.saturating_mul(factor).max(old.1 + margin)
             || (age_is_halved && new.1 > 0)

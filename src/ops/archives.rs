@@ -80,7 +80,7 @@ impl ArchivedRows {
         let bare = TableName::parse(&self.table, Some("")).unwrap_or_default().table;
         let is_it = |name: &String| *name == self.table || name.rsplit('.').next() == Some(&bare);
         let into_it = |entry: &LedgerEntry| {
-            entry.dest_at == Some(dest.endpoint()) && entry.archive_table.as_ref().is_some_and(is_it)
+            entry.dest_at == Some(dest.location()) && entry.archive_table.as_ref().is_some_and(is_it)
         };
         let mut source = self.source.clone().or(store
             .ledger()
@@ -157,6 +157,7 @@ impl ArchivedRows {
             invalid_key!("where", "is missing: say whose rows are to be erased")
         };
         self.check_filter_on_tables(store, dest).await?;
+        crate::archive::tools::refuse_if_hold_is_left_behind(store, dest, Some(&self.table)).await?;
         if deletes {
             if let Some(hold) = Holds::in_force(store).await?.on_work_at(store, &[resolve::server(dest)]).await? {
                 refuse!("it would delete rows, and is {}", hold.as_reason());

@@ -38,9 +38,8 @@ pub fn name_on(address: &Address, name: &TableName) -> String {
 
 /// On PostgreSQL each database has tables of its own under the same names.
 fn has_same_tables(one: &Address, other: &Address) -> bool {
-    let database =
-        |address: &Address| if let Address::Postgres(server) = address { server.database.clone() } else { None };
-    one.endpoint() == other.endpoint() && database(one).zip(database(other)).is_none_or(|(one, other)| one == other)
+    let databases = one.postgres_database().zip(other.postgres_database());
+    one.endpoint() == other.endpoint() && databases.is_none_or(|(one, other)| one == other)
 }
 
 /// Every table that the account can see, the largest first.

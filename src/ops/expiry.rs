@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::files::FileArchive;
+use crate::archive::tools::refuse_if_hold_is_left_behind;
 use crate::archive::{
     ExpiringTable, ExpiryRule, FileExpiry, drop_expired_tables, expire_files, preview_file_expiry, preview_table_expiry,
 };
@@ -41,6 +42,7 @@ impl Expiry {
     pub async fn preview(store: &Store, archive: FileArchive, age: Age, column: Option<String>) -> Result<Self> {
         let minimum_ages = resolve::minimum_ages(store).await?;
         let address = archive.address(store).await?;
+        refuse_if_hold_is_left_behind(store, &address, archive.table.as_deref()).await?;
         let cutoff = age.before(Moment::now().in_zone(&TimeZone::UTC).datetime())?;
         if address.is_files() {
             let cutoff = cutoff.strftime("%Y-%m-%d %H:%M:%S").to_string();

@@ -121,6 +121,7 @@ pub async fn plan_for(store: &Store, step: &Step, job: Option<&str>) -> Result<P
     {
         return archive::tools::plan_side_table(&requests::request(store, step).await?, side).await;
     }
+    archive::share_memories(store).await?;
     let Some(shares) = shards::shares(store, step).await? else {
         return archive::dry_run(&store.home, &readied(requests::request(store, step).await?)).await;
     };

@@ -7,8 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 
 use super::StepEnd;
-use crate::archive::Plan;
-use crate::model::{ArchiveStep, Archiving, Job, Moment, Status, Step, Trigger, Volume, Wait, count, counted, volume};
+use super::ageing::by_archive;
+use crate::archive::{Plan, tools};
+use crate::model::{
+    Age, ArchiveStep, Archiving, Job, Moment, Status, Step, Trigger, Volume, Wait, count, counted, volume,
+};
 use crate::resolve;
 use crate::store::{Store, until_free};
 use crate::work::{Counters, Work};
@@ -44,20 +47,36 @@ async fn precedents(work: &Work, job: &Job, own: &Archiving<'_>, history: &[Volu
     Ok(volumes)
 }
 
+/// Whether a `keep_archive` that has not run or been approved here meets rows that were archived to be kept otherwise.
+async fn cuts_lives(store: &Store, step: &ArchiveStep, history: &[Volume]) -> Result<bool> {
+    let is_cleared = history.iter().any(|volume| volume.due.is_some() && volume.rule.expires_alike(step));
+    let Some(age) = step.keep_archive.filter(|_| !is_cleared) else { return Ok(false) };
+    for sharers in by_archive(store, &Step::Archive(Box::new(step.clone()))).await? {
+        // A shard's dest that is down now would count as cleared once it is back.
+        if tools::has_rows_kept_otherwise(&sharers[0], age).await.unwrap_or(true) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Every step is compared with its usual rows, and one whose rule has changed with the old rule as well.
 async fn surprise(store: &Store, step: &ArchiveStep, plan: &Plan, history: &[Volume]) -> Result<Option<String>> {
     let settings = store.settings().await?;
     let due = plan.estimated_rows;
     let taken = format!("it would {} {} rows of {}", plan.action, plan.rows_text(), step.table);
+    let and_expired =
+        |age: Age| format!("{taken}, and delete the archived ones that are older than {age}, which is new");
+    if settings.surprise_factor > 0 && cuts_lives(store, step, history).await? {
+        return Ok(step.keep_archive.map(and_expired));
+    }
     if let Some(old) = history.first().map(|last| &last.rule).filter(|old| !old.takes_same_rows(step)) {
         // Its ends may be gone, and a halved age shows without them.
         let then =
             resolve::plan(store, &Step::Archive(Box::new(old.clone()))).await.ok().map(|plan| plan.estimated_rows);
         if volume::is_far_more((old, then.unwrap_or(due)), (step, due), &settings) {
             if let Some(age) = step.keep_archive.filter(|age| Some(*age) != old.keep_archive) {
-                return Ok(Some(format!(
-                    "{taken}, and delete the archived ones that are older than {age}, which is new"
-                )));
+                return Ok(Some(and_expired(age)));
             }
             let ages = old.older_than.zip(step.older_than).filter(|(old, new)| old != new);
             let change =
@@ -155,7 +174,10 @@ impl Clearance {
         let mut history = store.volumes(&job.name, &own.subject).await?;
         plan.runs_out.iter().try_for_each(|detail| store.home.run(work.run).add_running_out(detail))?;
         // Nights with no partition due would crowd out the runs that the next one is compared with.
-        let is_as_before = |last: &Volume| last.still_due == 0 && last.rule.takes_same_rows(own.step);
+        let is_as_before = |last: &Volume| {
+            let is_cleared = last.rule.expires_alike(own.step) && last.due.is_some();
+            last.still_due == 0 && last.rule.takes_same_rows(own.step) && is_cleared
+        };
         if own.step.whole_partitions
             && plan.estimated_rows == 0
             && plan.shards.is_empty()

@@ -1,5 +1,6 @@
 //! An executor for each kind of step.
 
+mod ageing;
 pub mod citus;
 mod clearance;
 mod fleet;

@@ -1,16 +1,17 @@
 //! The `archive` and `restore` steps.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::ageing::age_out;
 use super::{Clearance, Executor, Processes, StepEnd, carry_out, fleet};
-use crate::archive::tools;
-use crate::model::{Address, Age, ArchiveStep, Job, Refusal, RestoreStep, Status, Step};
-use crate::resolve::{self, Holds};
-use crate::store::Store;
+use crate::archive::{share_memories, tools};
+use crate::db::TableName;
+use crate::model::{ArchiveStep, Job, LedgerAction, RestoreStep, Status, Step};
+use crate::resolve;
+use crate::store::{Store, is_locked};
 use crate::work::{Control, Output, Work};
 
 const SLOW_END: Duration = Duration::from_secs(2);
@@ -42,6 +43,7 @@ async fn move_rows(work: &Work, job: &Job) -> Result<StepEnd> {
         return work.stop().map_or(copied.map(|()| StepEnd::new(Status::Succeeded, None)), |stop| Ok(stop.into()));
     }
     let shares = resolve::shares(&work.store, step).await?;
+    share_memories(&work.store).await?;
     let clearance = match Clearance::obtain(work, job).await? {
         Ok(clearance) => clearance,
         Err(end) => return Ok(end),
@@ -52,6 +54,11 @@ async fn move_rows(work: &Work, job: &Job) -> Result<StepEnd> {
         None => async { carry_out(work, &job.name, resolve::request(&work.store, step).await?).await }.await,
     };
     clearance.conclude(work, job, ended.as_ref().map_or(Status::Failed, |end| end.status)).await;
+    if let (Some(step), Ok(end)) = (step.as_archive(), &ended)
+        && end.status == Status::Succeeded
+    {
+        warn_of_staged_rows(work, step).await?;
+    }
     match (step.as_archive().and_then(|step| step.keep_archive), &ended) {
         (Some(age), Ok(end)) if end.status != Status::Failed => {
             age_out(work, &job.name, step, age).await.context("keep_archive").and(ended)
@@ -60,32 +67,23 @@ async fn move_rows(work: &Work, job: &Job) -> Result<StepEnd> {
     }
 }
 
-/// Once for each archive, after all shards, since those that share one would keep each other out.
-async fn age_out(work: &Work, job: &str, step: &Step, age: Age) -> Result<()> {
-    let mut requests = Vec::new();
-    match resolve::shares(&work.store, step).await? {
-        Some(shares) => {
-            for share in &shares {
-                requests.push(share.request(&work.store).await?);
-            }
-        }
-        None => requests.push(resolve::request(&work.store, step).await?),
-    }
-    let mut by_archive = BTreeMap::<_, Vec<_>>::new();
-    for request in &requests {
-        let archive = (request.archive.as_ref().map(Address::catalog), tools::archive_of(request)?);
-        by_archive.entry(archive).or_default().push(request.clone().resuming(&work.store.home, Some(job)));
-    }
-    for sharers in by_archive.values() {
-        work.wait_while_paused().await;
-        let Some(dest) = sharers[0].archive.as_ref().filter(|_| work.stop().is_none()) else { continue };
-        let aged = match Holds::in_force(&work.store).await?.on_work_at(&work.store, &[resolve::server(dest)]).await? {
-            Some(hold) => Err(Refusal(format!("it is {}", hold.as_reason())).into()),
-            None => tools::age_out(work, sharers, age).await,
-        };
-        match aged {
-            Err(error) if error.is::<Refusal>() => work.warn(format!("nothing expires: {error}")),
-            aged => aged?,
+/// Only a run into their own dest publishes the rows that an interrupted one has moved. Its entry is pending until then.
+async fn warn_of_staged_rows(work: &Work, step: &ArchiveStep) -> Result<()> {
+    let home = &work.store.home;
+    for entry in home.pending()?.into_iter().filter_map(|(_, entries)| entries.into_iter().next()) {
+        let (Some(run), Some(dest), Some(archive)) = (entry.run, &entry.dest, &entry.archive_table) else { continue };
+        if entry.action == LedgerAction::Archive
+            && TableName::parse(&entry.table, None).is_some_and(|name| name.table == step.bare_table())
+            && !is_locked(&home.run(run).lock_path())
+            && let Ok(address) = resolve::address(&work.store, dest).await
+            && address.is_files()
+            && tools::has_staged_rows(&address, archive).await.unwrap_or(false)
+        {
+            work.warn(format!(
+                "run {run} was interrupted, and rows that it moved are staged in {dest}, where no reader sees them; \
+                 archive {} there once more to publish them",
+                entry.table
+            ));
         }
     }
     Ok(())

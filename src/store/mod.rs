@@ -27,6 +27,7 @@ mod pins;
 mod queue;
 mod releases;
 mod renames;
+mod replicas;
 mod roles;
 mod run_files;
 mod runs;

@@ -88,6 +88,9 @@ pub struct Memory {
     pub primary: String,
     pub node: Node,
     pub replicas: Vec<Remembered>,
+    /// A shared store has had it, so that store's own is the same or later.
+    #[serde(default)]
+    pub is_shared: bool,
 }
 
 #[derive(Debug, Clone, Default)]

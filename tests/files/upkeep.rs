@@ -88,3 +88,38 @@ fn an_archive_of_the_first_version_is_read() {
     archive.restore(DUE).exits(0).moved(2);
     archive.holds("1|1|a 2|1|b", "");
 }
+
+#[test]
+fn mariadb_prefixes_of_one_bucket_are_different_archives() {
+    let archive = Setup::mariadb_bucket().archive(
+        "CREATE TABLE t (id INT PRIMARY KEY, at DATE, KEY (at)); INSERT INTO t SELECT seq, CURDATE() - INTERVAL 5 YEAR FROM seq_1_to_9",
+    );
+    let (home, dest) = (&archive.home, |prefix: &str| archive.urls[1].replace("old%20rows", prefix));
+    let run = |job: &str, prefix: &str, filter: &str, keep: &str| {
+        let ends = format!("source = '{}'\ndest = '{}'\ntable = 't'", archive.urls[0], dest(prefix));
+        let rule = format!("column = 'at'\nolder_than = '1y'\nwhere = '{filter}'\nkeep_archive = '{keep}'");
+        home.apply(&format!("[[job]]\nname = '{job}'\n[[job.step]]\nkind = 'archive'\n{ends}\n{rule}"));
+        home.run(&format!("run {job} --wait")).exits(0);
+    };
+    let rows = |prefix: &str| home.run(&format!("verify {}", dest(prefix))).exits(0);
+    run("long", "a", "id <= 3", "10y");
+    run("other", "b", "id > 6", "3y");
+    home.run("logs 2").says("expired");
+    run("long", "b", "id <= 3", "3y");
+    run("short", "a", "id IN (4, 5)", "3y");
+    rows("a").says("5 rows");
+    rows("b");
+    assert_eq!(home.run("archives --json").json().as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn rows_that_are_staged_in_a_former_dest_are_named_until_they_are_published() {
+    let mut archive = Setup::sqlite_folder().archive(DATED_ROWS);
+    archive.crash_at("publishing", "archive", BY_AGE);
+    let other = format!("file://{}", archive.home.path("other").display());
+    let former = std::mem::replace(&mut archive.urls[1], other);
+    archive.archive(BY_AGE).exits(0).says(&format!("are staged in {former}"));
+    let line = format!("archive --source {} --dest {former} --table t --yes {BY_AGE}", archive.urls[0]);
+    archive.home.run(&line).exits(0);
+    assert!(!archive.archive(BY_AGE).exits(0).err.contains("staged"));
+}

@@ -179,3 +179,39 @@ fn copies_do_not_make_a_volume_usual_for_deletes() {
     apply_unseen(&orders, &job("7d", PLAIN));
     assert!(text(&home.reaches(home.fire(), "paused")["progress"]["approval"]).ends_with("70d was changed to 7d"));
 }
+
+#[test]
+fn a_keep_archive_that_is_new_to_rows_kept_otherwise_waits() {
+    let (long, short) = ("keep_archive = '7y'", "keep_archive = '71d'");
+    let (elsewhere, narrow) = (format!("{short}\ndest_table = 'scratch'"), format!("{short}\nwhere = 'state = 1'"));
+    let cases: [(&[&str], bool, &str, &str); 7] = [
+        (&[long], true, short, "paused"),
+        (&[""], true, short, "paused"),
+        (&["", &elsewhere], false, short, "paused"),
+        (&["", &narrow], false, short, "paused"),
+        (&[], false, long, "succeeded"),
+        (&[long], true, "keep_archive = '6y'", "succeeded"),
+        (&["", long], false, long, "succeeded"),
+    ];
+    for (earlier, is_removed, keys, status) in cases {
+        let orders = Orders::new();
+        let (home, _daemon) = (&orders.home, orders.home.daemon());
+        for keys in earlier {
+            home.apply(&job("70d", ["", keys]));
+            home.run("run j --wait").exits(0);
+        }
+        if is_removed {
+            home.run("job rm j").exits(0);
+        }
+        home.apply(&job("70d", ["", keys]));
+        let run = home.fire();
+        home.reaches(run, status);
+        assert_eq!(orders.archive.count("orders"), 2 * A_DAY, "{earlier:?} {keys}");
+        if status == "paused" {
+            home.run(&format!("approve {run}")).exits(0);
+            home.reaches(run, "succeeded");
+            assert_eq!(orders.archive.count("orders"), A_DAY);
+            home.reaches(home.fire(), "succeeded");
+        }
+    }
+}

@@ -227,3 +227,21 @@ fn any_host_reads_the_rows_that_a_run_left_and_undoes_it_from_files() {
     scene.archive(DUE).exits(0).moved(ROWS);
     b.run(&format!("restore --run 3 {} --yes --json", scene.ends())).exits(0).moved(ROWS);
 }
+
+#[test]
+fn a_standby_that_one_host_met_is_missed_by_the_others() {
+    let (store, primary) = (store(), PrivateServer::start("postgres", &[], &[]));
+    let mut standby = PrivateServer::start("standby", &[&primary.server.port.to_string()], &[]);
+    let mut scene = scene_in(store.host("a"), Ends(Some([crate::support::Server::postgres()[0], primary.server])));
+    let followers = |count| scene.dest.count("pg_stat_replication WHERE replay_lsn IS NOT NULL") == count;
+    wait_until("the standby", || followers(1));
+    scene.archive("--where id=1").exits(0);
+    standby.kill();
+    wait_until("its end", || followers(0));
+    let first = std::mem::replace(&mut scene.home, store.host("b"));
+    scene.refuses(DUE, "which an earlier run met");
+    scene.archive("--where id=2 --ignore-replica 'gone:walreceiver at 127.0.0.1'").exits(0).moved(1);
+    scene.home = first;
+    scene.archive(DUE).exits(0);
+    is_archived(&scene);
+}

@@ -109,7 +109,10 @@ fn holds_and_minimum_ages_keep_every_row(ends: Ends) {
 
         archive.on_it("legal-hold place --reason 'case 7'").exits(0);
         archive.home.run(&erase).exits(1).says("case 7");
-        archive.take(&keep).says("case 7").says("30d live, archived until it is");
+        let taken = archive.take(&keep).says("case 7");
+        if matches!(archive.kind, Kind::Table) {
+            taken.says("30d live, archived until it is");
+        }
         match archive.kind {
             Kind::Table => archive.home.run(&format!(
                 "archive --purge --source {} --table {} --where 1=1 --yes",

@@ -23,6 +23,7 @@ mod archive;
 mod as_source;
 mod changed_tables;
 mod checking;
+mod copied;
 mod erasing;
 mod exporting;
 mod guarded;

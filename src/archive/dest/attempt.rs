@@ -57,8 +57,8 @@ impl Attempt {
         let home = &moving.work.store.home;
         let request = &moving.request;
         moving.is_cautious.store(!inspection.replicas.of_production.unmeasured.is_empty(), Ordering::Relaxed);
-        inspection.replicas.of_production.remember(home)?;
-        inspection.replicas.of_dest.remember(home)?;
+        inspection.replicas.of_production.remember(&moving.work.store).await?;
+        inspection.replicas.of_dest.remember(&moving.work.store).await?;
         mount::remember(home, request)?;
         let mut db = Db::connect(address, &self.reader).await?;
         if matches!(address, Address::Postgres(server) if !server.other_hosts.is_empty())

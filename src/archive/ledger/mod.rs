@@ -63,7 +63,7 @@ pub async fn publish(store: &Store, dest: Option<&Address>, is_own: impl Fn(&Led
                 )
         });
         store.impatient().add_to_ledger(&entries).await?;
-        match dest.filter(|dest| Some(dest.endpoint()) == dest_at) {
+        match dest.filter(|dest| Some(dest.location()) == dest_at) {
             Some(dest) => timeout(PUBLISH_DEADLINE, put_beside(dest, &entries)).await??,
             None if dest_at.is_some() => continue,
             None => {}

@@ -61,7 +61,8 @@ pub async fn find_replicas(home: &Home, primary: &mut Db, search: &Search<'_>) -
     {
         found.add_untracked(&unnamed, Role::Standby, Obstacle::Expected(setting));
     }
-    let memory = Memory { primary: name_of(primary.server()), node: primary.server().node.clone(), replicas };
+    let (name, node) = (name_of(primary.server()), primary.server().node.clone());
+    let memory = Memory { primary: name, node, replicas, is_shared: false };
     found.rosters.push(roster);
     Ok(Found { memory: Some(memory), ..found })
 }

@@ -1,12 +1,16 @@
-//! The replicas that this home's runs have met. One that is stopped no longer shows on its primary.
+//! The replicas that the runs of this home, or of its store's other hosts, have met. One that is stopped no longer shows
+//! on its primary.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Result;
+
 use crate::db::Server;
 use crate::model::{Moment, fingerprint};
-use crate::store::{Home, make_folder, replace_file};
+use crate::store::{Home, Store, replace_file};
 use crate::work::{Found, Memory, Remembered};
 
 /// How long runs that need not wait for a replica go on asking for it.
@@ -21,6 +25,52 @@ fn path(home: &Home, primary: &str) -> PathBuf {
 
 fn read(path: PathBuf) -> Option<Memory> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+fn all(home: &Home) -> impl Iterator<Item = Memory> {
+    fs::read_dir(home.root.join(FOLDER)).into_iter().flatten().flatten().filter_map(|file| read(file.path()))
+}
+
+fn write(home: &Home, memory: &Memory) -> Result<()> {
+    home.folder(FOLDER)?;
+    Ok(replace_file(&path(home, &memory.primary), &serde_json::to_vec(memory)?)?)
+}
+
+/// A store that is away, or that this login may only read, gets it before a later move.
+async fn write_and_share(store: &Store, memory: &Memory) -> Result<()> {
+    write(&store.home, &Memory { is_shared: false, ..memory.clone() })?;
+    let shared = Memory { is_shared: true, ..memory.clone() };
+    if store.is_shared()
+        && !store.is_read_only
+        && store.impatient().save_replica_memory(&memory.primary, &serde_json::to_string(&shared)?).await.is_ok()
+    {
+        write(&store.home, &shared)?;
+    }
+    Ok(())
+}
+
+/// Gives the home what a shared store's other hosts remember, and them what only this home does.
+pub async fn share_memories(store: &Store) -> Result<()> {
+    if !store.is_shared() {
+        return Ok(());
+    }
+    let mut unshared =
+        BTreeMap::from_iter(all(&store.home).filter(|own| !own.is_shared).map(|own| (own.primary.clone(), own)));
+    for (primary, body) in store.replica_memories().await? {
+        let mut theirs: Memory = serde_json::from_str(&body)?;
+        if let Some(own) = unshared.get_mut(&primary) {
+            theirs
+                .replicas
+                .retain(|one| own.replicas.iter().all(|known| (&known.name, known.port) != (&one.name, one.port)));
+            own.replicas.extend(theirs.replicas);
+        } else if fs::read(path(&store.home, &primary)).ok() != Some(body.into_bytes()) {
+            write(&store.home, &theirs)?;
+        }
+    }
+    for memory in unshared.values() {
+        write_and_share(store, memory).await?;
+    }
+    Ok(())
 }
 
 /// Its own name first. PostgreSQL's databases share their standbys, and each promotion starts a later timeline.
@@ -40,8 +90,7 @@ pub fn name_of(server: &Server) -> String {
 pub fn recall(home: &Home, server: &Server) -> Memory {
     let had_it = |memory: &Memory| memory.replicas.iter().any(|one| one.identity.as_ref() == Some(&server.identity));
     let own = names(server).into_iter().find_map(|name| read(path(home, &name)));
-    let files = || fs::read_dir(home.root.join(FOLDER)).into_iter().flatten().flatten();
-    own.or_else(|| files().filter_map(|file| read(file.path())).find(had_it)).unwrap_or_default()
+    own.or_else(|| all(home).find(had_it)).unwrap_or_default()
 }
 
 /// What stays in memory of one that was looked for in vain.
@@ -51,13 +100,12 @@ pub fn missed(replica: &Remembered) -> Option<Remembered> {
 }
 
 impl Found {
-    pub fn remember(&self, home: &Home) -> std::io::Result<()> {
-        let Some(memory) = &self.memory else { return Ok(()) };
-        let folder = home.root.join(FOLDER);
-        if memory.replicas.is_empty() && !folder.exists() {
-            return Ok(());
+    pub async fn remember(&self, store: &Store) -> Result<()> {
+        match &self.memory {
+            Some(memory) if !memory.replicas.is_empty() || store.home.root.join(FOLDER).exists() => {
+                write_and_share(store, memory).await
+            }
+            _ => Ok(()),
         }
-        make_folder(&folder)?;
-        replace_file(&path(home, &memory.primary), &serde_json::to_vec(memory)?)
     }
 }

@@ -20,6 +20,7 @@ pub use crowding::Crowding;
 pub use discovery::{find_replicas, flags_to_ignore};
 pub use gauges::{Throttle, lag_wait, strain};
 pub use lookout::Lookout;
+pub use memory::share_memories;
 pub use neighbours::{ANSWER_DEADLINE, is_loopback, neighbour, try_connecting};
 pub use other_primaries::OtherPrimaries;
 pub use own_writes::OwnWrites;

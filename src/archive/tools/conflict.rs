@@ -11,7 +11,7 @@ use crate::archive::dest::TableDest;
 use crate::archive::plan::legal_hold;
 use crate::archive::plan::{records, survey};
 use crate::archive::recovery::restored::watch_replicas;
-use crate::archive::throttle::OwnWrites;
+use crate::archive::throttle::{OwnWrites, share_memories};
 use crate::archive::{End, Family, Mover, Part, Replicas, Request, keys_by_table};
 use crate::db::engine::Blindness;
 use crate::db::{Db, Key, Lock, Row};
@@ -110,6 +110,7 @@ pub async fn resolve(work: Work, request: Request, key_id: &str, keep: Side, see
     let options = MoveOptions { limits: Limits::default(), ..request.options.clone() };
     let Replicas { dest, ignored_of_dest, .. } = request.replicas.clone();
     let replicas = Replicas { dest, ignored_of_dest, ..Replicas::default() };
+    share_memories(&work.store).await?;
     let (mut production, mut dest) = connect(&request, &work.label).await?;
     let mut mover = Mover::new(work, Request { replicas, options, ..request.clone() }, &Spent::default());
     let mut attempt = mover.prepare(&mut production, &mut dest).await?;

@@ -39,7 +39,7 @@ impl Feeder {
         let feeder = |job: &Job, step: &ArchiveStep, shard: Option<&String>| {
             let dest = step.dest.as_deref().and_then(address);
             let is_in_files = dest.as_ref().is_some_and(Address::is_files);
-            let is_the_dest = |own: &Address| Some(own.catalog()) == request.archive.as_ref().map(Address::catalog);
+            let is_the_dest = |own: &Address| Some(own.location()) == request.archive.as_ref().map(Address::location);
             let source = address(&step.source);
             let table = source.as_ref().and_then(|own| TableName::parse(&step.table, own.database()));
             let archive = || {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::file_records::{Records, records_test};
+use super::former_places::entries_due_at;
 use crate::archive::ledger::{self, new_entry, read_beside};
 use crate::db::TableName;
 use crate::files::{Storage, records_of};
@@ -49,8 +50,9 @@ fn sum_up(entries: &[LedgerEntry], now: Moment) -> BTreeMap<String, Expected> {
 
 /// By the archive's name for each table. A rule that removes old files takes old entries too, so the home's count as well.
 async fn expected_in(store: &Store, address: &Address) -> Result<BTreeMap<String, Expected>> {
-    let own = store.ledger().await?.into_iter().filter(|entry| entry.dest_at == Some(address.endpoint()));
-    let all = read_beside(address, &TableName::default()).await?.into_iter().chain(own);
+    let (own, beside) = (store.ledger().await?, read_beside(address, &TableName::default()).await?);
+    let own = entries_due_at(address, own, &beside);
+    let all = beside.into_iter().chain(own);
     let mut entries = Vec::from_iter(BTreeMap::from_iter(all.map(|entry| (entry.id.clone(), entry))).into_values());
     entries.sort_by_key(|entry| entry.at);
     Ok(sum_up(&entries, Moment::now()))
@@ -106,7 +108,7 @@ pub async fn compare_with_ledger(
         let (moved, maybe_moved) = tables.get(&name).map_or((0, 0), |own| (own.moved, own.maybe_moved));
         let loss = (moved + maybe_moved < expected.rows).then(|| {
             let [listed, known] = [moved + maybe_moved, expected.rows].map(count);
-            format!("{name} should have {known} rows by the ledger, and its manifests list {listed}: files have gone with their manifests")
+            format!("{name} should have {known} rows by the ledger, and its manifests list {listed}: files have gone with their manifests, or were not copied here")
         });
         if let Some(loss) = loss.as_ref().filter(|_| !step.new_baseline || store.is_read_only) {
             problems.push(format!("{loss}; if that is meant, --new-baseline accepts it"));

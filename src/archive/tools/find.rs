@@ -124,7 +124,7 @@ async fn search_files(
         let may_match =
             |row: &Row| numbers.iter().all(|(place, number)| number_in(row, *place).is_none_or(|own| own == *number));
         while let Some(found) = matches.next(Some(&mut judge), &may_match).await? {
-            let place = [address.endpoint(), member.archive_name.to_string()];
+            let place = [address.location(), member.archive_name.to_string()];
             sightings.extend(
                 found.iter().map(|own| sighting(&judge.db, Side::Dest, place.clone(), &layout, &own.rows[0].1)),
             );

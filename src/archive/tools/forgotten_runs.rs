@@ -4,31 +4,29 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::former_places::entries_due_at;
 use crate::db::{Db, Slot, TableName};
 use crate::model::{Address, LedgerAction, LedgerEntry, counted};
 use crate::store::Store;
 
 /// Tells of the rows that this home has archived to `name` since the last accepted check, and that the dest has no entry for.
 pub async fn forgotten_run(store: &Store, address: &Address, db: &mut Db, name: &TableName) -> Result<Option<String>> {
-    // A PostgreSQL server has the same names in each of its databases.
-    let is_in_dest = |entry: &LedgerEntry| {
-        entry.dest_at == Some(address.endpoint())
-            && (db.server().database.is_none() || entry.dest == Some(LedgerEntry::target(address)))
-    };
-    let mut own = store.ledger().await?;
-    own.retain(|entry| is_in_dest(entry) && entry.archive_table == Some(name.to_string()));
-    own.drain(..own.iter().rposition(|entry| entry.baseline.is_some()).unwrap_or(0));
+    let own = store.ledger().await?;
     // An entry is pending until it stands beside the archive, so that is asked last.
     let mut known = BTreeSet::from_iter(store.home.pending()?.into_iter().flat_map(|(_, all)| all).map(|own| own.id));
+    let mut beside: Vec<LedgerEntry> = Vec::new();
     if db.has_notes_beside(name).await? {
-        let beside: Vec<LedgerEntry> = db.notes_under(&Slot::in_ledger(name, None)).await?;
-        known.extend(beside.into_iter().map(|entry| entry.id));
+        beside = db.notes_under(&Slot::in_ledger(name, None)).await?;
     }
+    let (mut own, here) = (entries_due_at(address, own, &beside), Some(address.location()));
+    own.retain(|entry| entry.archive_table == Some(name.to_string()));
+    own.drain(..own.iter().rposition(|entry| entry.baseline.is_some() && entry.dest_at == here).unwrap_or(0));
+    known.extend(beside.into_iter().map(|entry| entry.id));
     own.retain(|entry| entry.action == LedgerAction::Archive && entry.rows > 0 && !known.contains(&entry.id));
     Ok(own.last().map(|last| {
         format!(
             "{name} has no record of {} that this home archived up to {}: its database was dropped or set back, or \
-             _stowdeck_movers was emptied",
+             copied before that, or _stowdeck_movers was emptied",
             counted(own.iter().map(|entry| entry.rows).sum(), "row"),
             last.at
         )

@@ -69,7 +69,7 @@ async fn describe(
 async fn other_archive(work: &Work, request: &Request) -> Result<Option<String>> {
     let root = TableName::parse(&request.table, request.production.database()).unwrap_or_default();
     let (run, here) =
-        (request.files.run.as_ref().map(|(_, run, _)| *run), request.archive.as_ref().map(Address::endpoint));
+        (request.files.run.as_ref().map(|(_, run, _)| *run), request.archive.as_ref().map(Address::location));
     let mut entries = work.store.ledger().await?;
     entries.retain(|own| {
         (own.run, own.action, &own.shard) == (run, LedgerAction::Archive, &work.shard) && own.table == root.to_string()

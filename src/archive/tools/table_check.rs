@@ -320,7 +320,7 @@ pub async fn verify_tables(
         db.forget_notes_on(name).await?;
     }
     losses.extend(forgotten_run(store, address, &mut db, &root).await?.map(|loss| (loss, root.clone())));
-    let note = format!("checks/{}.json", fingerprint(&format!("{} {base}", address.endpoint())));
+    let note = format!("checks/{}.json", fingerprint(&format!("{} {base}", address.location())));
     let readings: BTreeMap<String, Reading> = store.home.note(&note).ok().flatten().unwrap_or_default();
     if let Some(work) = work {
         let read = readings.values().map(|reading| reading.sums[1].sum.rows().unsigned_abs()).sum();

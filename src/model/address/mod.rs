@@ -233,9 +233,21 @@ impl Address {
         self.via().map_or_else(|| self.place(), |via| format!("{} {VIA} {via}", self.place()))
     }
 
-    /// Equal for two addresses at which a table's full name means one table.
-    pub fn catalog(&self) -> (String, Option<&str>) {
-        (self.endpoint(), if let Self::Postgres(server) = self { server.database.as_deref() } else { None })
+    /// Equal for two addresses at which a table's full name means one table. So it has a bucket's prefix, and
+    /// PostgreSQL's database.
+    pub fn location(&self) -> String {
+        match self {
+            Self::S3(ServerAddress { host, database: Some(prefix), .. }) => {
+                self.endpoint().replacen(host, &format!("{host}/{prefix}"), 1)
+            }
+            Self::Postgres(ServerAddress { database: Some(name), .. }) => format!("{}/{name}", self.endpoint()),
+            _ => self.endpoint(),
+        }
+    }
+
+    /// The database that a PostgreSQL connection is bound to.
+    pub fn postgres_database(&self) -> Option<&str> {
+        if let Self::Postgres(server) = self { server.database.as_deref() } else { None }
     }
 
     fn place(&self) -> String {

@@ -83,6 +83,14 @@ impl ArchiveStep {
         rule(self) == rule(other)
     }
 
+    /// Whether both expire rows of one archive by one rule, whatever their ages.
+    pub fn expires_alike(&self, other: &Self) -> bool {
+        let archive = |step: &Self| (step.dest.clone(), step.dest_table.clone(), step.options.dest_per);
+        let with_our_ages = Self { older_than: self.older_than, keep_archive: self.keep_archive, ..other.clone() };
+        self.keep_archive.is_some() == other.keep_archive.is_some()
+            && (self.keep_archive.is_none() || archive(self) == archive(other) && self.takes_same_rows(&with_our_ages))
+    }
+
     /// Without its database and its quotes.
     pub fn bare_table(&self) -> &str {
         self.table.rsplit('.').next().unwrap_or_default().trim_matches(['`', '"'])

@@ -9,7 +9,7 @@ GRANT {viewer} TO {operator}, {agent};
 GRANT EXECUTE ON FUNCTION take_turn TO {operator}, {agent};
 GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {operator}, {agent};
 GRANT INSERT ON audit, run_pieces TO {operator}, {agent};
-GRANT SELECT, INSERT, UPDATE ON runs, run_shards, hosts, ledger TO {operator}, {agent};
+GRANT SELECT, INSERT, UPDATE ON runs, run_shards, hosts, ledger, replica_memories TO {operator}, {agent};
 GRANT UPDATE (recent, usual_ms, next_at) ON jobs TO {operator}, {agent};
 GRANT SELECT, INSERT, UPDATE, DELETE ON exemptions, volumes, pins TO {operator}, {agent};
 GRANT DELETE ON holds TO {operator}, {agent};

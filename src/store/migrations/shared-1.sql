@@ -186,6 +186,9 @@ CREATE TABLE pins (
     given_up bigint NOT NULL DEFAULT 0
 );
 
+-- The replicas that runs have met, by their primary.
+CREATE TABLE replica_memories (name text PRIMARY KEY, body text NOT NULL);
+
 CREATE TABLE releases (
     published_at bigint PRIMARY KEY,
     body         text NOT NULL,

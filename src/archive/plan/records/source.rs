@@ -127,7 +127,7 @@ impl SourceNote {
             server: production.engine.ancestry().await?,
             endpoint: production.endpoint.clone(),
             started: production.server().started.clone(),
-            database: request.production.catalog().1.map(str::to_owned),
+            database: request.production.postgres_database().map(str::to_owned),
             home: is_remote(&request.production).then(|| home_name(home)),
             is_of_copy: request.direction == Direction::Copy,
             points_at: pointed_at(production, &table.name).await?,
