@@ -6,6 +6,7 @@ use std::fs::File;
 use anyhow::Result;
 
 use crate::archive::Plan;
+use crate::archive::tools::archive_in;
 use crate::db::TableName;
 use crate::model::{Job, Run, Status, Step, Trigger, invalid};
 use crate::resolve;
@@ -19,8 +20,23 @@ async fn tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableN
         let Some((source, table)) = step.connections().into_iter().next().zip(step.table()) else { continue };
         let address = store.bare_address(&source).await?;
         tables.extend(
-            address.and_then(|address| Some((address.endpoint(), TableName::parse(table, address.database())?))),
+            address.and_then(|address| Some((address.location(), TableName::parse(table, address.database())?))),
         );
+    }
+    Ok(tables)
+}
+
+/// The archives whose rows a step expires, each with its server.
+async fn expiring_tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableName)>> {
+    let mut tables = HashSet::new();
+    for step in resolve::steps_by_shard(store, step.clone()).await {
+        let Some(step) = step.as_archive().filter(|step| step.keep_archive.is_some()) else { continue };
+        if let Some(source) = store.bare_address(&step.source).await?
+            && let Some(dest) = store.bare_address(step.dest.as_deref().unwrap_or_default()).await?
+            && let Some(table) = TableName::parse(&step.table, source.database())
+        {
+            tables.insert((dest.location(), archive_in(&dest, step, &table)));
+        }
     }
     Ok(tables)
 }
@@ -36,6 +52,8 @@ async fn jobs_that_would_undo(store: &Store, restore: &Step) -> Result<Vec<Strin
                 && !tables_of(store, step).await?.is_disjoint(&targets)
             {
                 names.push(format!("{} ({direction})", stored.job.name));
+            } else if !expiring_tables_of(store, step).await?.is_disjoint(&targets) {
+                names.push(format!("{} (keep_archive)", stored.job.name));
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 
 use crate::archive::{Request, tools};
 use crate::model::{Address, Age, Refusal, Step};
@@ -31,13 +32,14 @@ pub(super) async fn by_archive(store: &Store, step: &Step) -> Result<Vec<Vec<Req
 
 /// Once for each archive, after all shards, since those that share one would keep each other out.
 pub(super) async fn age_out(work: &Work, job: &str, step: &Step, age: Age) -> Result<()> {
+    let address = |source: String| async move { resolve::address(&work.store, &source).await }.boxed();
     for sharers in by_archive(&work.store, step).await? {
         let sharers = &Vec::from_iter(sharers.into_iter().map(|own| own.resuming(&work.store.home, Some(job))));
         work.wait_while_paused().await;
         let Some(dest) = sharers[0].archive.as_ref().filter(|_| work.stop().is_none()) else { continue };
         let aged = match Holds::in_force(&work.store).await?.on_work_at(&work.store, &[resolve::server(dest)]).await? {
             Some(hold) => Err(Refusal(format!("it is {}", hold.as_reason())).into()),
-            None => tools::age_out(work, sharers, age).await,
+            None => tools::age_out(work, sharers, age, &address).await,
         };
         match aged {
             Err(error) if error.is::<Refusal>() => work.warn(format!("nothing expires: {error}")),

@@ -80,6 +80,45 @@ fn mariadb_rows_do_not_expire_before_a_job_has_moved_them_on() {
 }
 
 #[test]
+fn mariadb_onward_job_counts_for_a_child_by_another_address_and_through_a_further_archive() {
+    for (table, host, keys) in
+        [("line", "127.0.0.1", ""), ("t", "localhost", ""), ("t", "127.0.0.1", "keep_archive = '1y'")]
+    {
+        let archive = Archive::new(Ends::mariadb(), Kind::Table);
+        archive.take("");
+        let (next, cold) = (crate::support::Server::dest().database(""), archive.home.path("cold"));
+        let job = |name: &str, source: &str, dest: &str, keys: &str| {
+            let step = format!("kind = 'archive'\nsource = '{source}'\ndest = '{dest}'\ntable = '{table}'");
+            let rule = if table == "t" { "column = 'created'\nolder_than = '60d'" } else { "where = 't_id = 1'" };
+            archive.home.apply(&format!("[[job]]\nname = '{name}'\n[[job.step]]\n{step}\n{rule}\n{keys}"));
+        };
+        job("on", &archive.urls[1].replace("127.0.0.1", host), &next.url(), keys);
+        job("last", &next.url(), &format!("file://{}", cold.display()), "");
+        archive.take(&keep()).says("the job on is yet to move on");
+        assert_eq!(["t", "line"].map(|table| archive.dest.count(table)), [30, 60]);
+        archive.home.run("job rm on").exits(0);
+        archive.take(&keep()).says("expired");
+    }
+}
+
+#[test]
+fn mariadb_rows_that_come_back_to_an_archive_do_not_expire_while_they_are_exempt() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.source.execute("DROP TABLE line");
+    archive.take("");
+    let ends = format!("--source {} --dest file://{} --table t", archive.urls[1], archive.home.path("cold").display());
+    archive.home.run(&format!("archive {ends} --where 'id <= 10' --yes")).exits(0);
+    job(&archive, "warm", &[&format!("table = 't'\nkeep_archive = '{}'", oldest_age())]);
+    archive.home.run(&format!("restore {ends} --where 1=1 --dry-run")).exits(0).says("warm (keep_archive)");
+    let run = archive.home.run(&format!("restore {ends} --where 1=1 --exempt 30d --yes --json")).json()["id"].clone();
+    archive.home.run("run warm --wait").exits(0);
+    assert_eq!(archive.dest.count("t"), 30);
+    archive.home.run(&format!("exempt lift {run}")).exits(0);
+    archive.home.run("run warm --wait").exits(0);
+    assert_eq!(archive.dest.count("t"), 20);
+}
+
+#[test]
 fn mariadb_archive_that_is_rotated_or_moved_keeps_its_rules() {
     for is_moved in [false, true] {
         let archive = Archive::new(Ends::mariadb(), Kind::Table);

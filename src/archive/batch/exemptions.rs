@@ -37,6 +37,11 @@ pub fn bears_on(id: &str, server: &Server, shard: &Option<String>, table: &Table
     [&table.name].into_iter().chain(&table.ancestors).chain(&table.partitions).any(is_it)
 }
 
+/// The same, by the server's identity alone, since an archive often has its source's name.
+pub fn is_on_server(id: &str, server: &Server, table: &Table) -> bool {
+    bears_on(id.split(BEFORE_PLACE).next().unwrap_or_default(), server, &None, table)
+}
+
 /// Whether `layout` has exempt rows that `then`, a table of the same shape, no longer has.
 async fn has_taken_rows(moving: &Moving, production: &mut Db, layout: &Layout, then: &Table, id: &str) -> Result<bool> {
     let shape = |table: &Table| Vec::from_iter(table.columns.iter().map(|column| (column.name.clone(), column.kind)));

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 
+use super::claims_on_rows::{Claims, Resolver};
 use super::file_ages::DATE_FORM;
 use super::file_expiry::{ExpiryRule, expire_files, preview_file_expiry};
 use super::file_records::Records;
@@ -156,7 +157,7 @@ async fn check_keepers(work: &Work, requests: &[Request], dest: &Address, age: A
 }
 
 /// `requests` are those of a step's shards that share one archive.
-pub async fn age_out(work: &Work, requests: &[Request], age: Age) -> Result<()> {
+pub async fn age_out<'a>(work: &'a Work, requests: &[Request], age: Age, resolve: Resolver<'a>) -> Result<()> {
     let request = &requests[0];
     let (store, (dest, (column, _))) =
         (&work.store, request.archive.as_ref().zip(request.selection.age.as_ref()).context("it has no dated archive")?);
@@ -194,11 +195,12 @@ pub async fn age_out(work: &Work, requests: &[Request], age: Age) -> Result<()> 
         }
         warnings = seen.warnings;
     } else {
-        let mut db = connect(dest, &work.label).await?;
+        let (mut db, mut claims) = (connect(dest, &work.label).await?, Claims::new(store, &keepers.feeders, resolve));
         if request.options.dest_per.is_none() {
             let roots = Vec::from_iter(db.engine.describe(&name).await?);
             for table in &roots {
                 keepers.check_rows(&mut db, request, table, age).await?;
+                claims.check(&mut db, request, table, age).await?;
             }
             let doomed = Doomed::OlderThan(column, request.selection.column_format, age);
             let erasure = TableErasure { store, dest, doomed, minimum_ages: &request.minimum_ages, work: Some(work) };
@@ -216,6 +218,7 @@ pub async fn age_out(work: &Work, requests: &[Request], age: Age) -> Result<()> 
                 let Some(table) = db.engine.describe(&root).await? else { continue };
                 if is_past_age(&mut db, &table, (column, request.selection.column_format), age).await? {
                     keepers.check_rows(&mut db, request, &table, age).await?;
+                    claims.check(&mut db, request, &table, age).await?;
                     shapes.extend(shape_of(&mut db, &root).await?.map(|shape| shape.columns));
                 } else {
                     warnings.push(format!("{root} is kept, since its rows are not known to be that old by {column}"));

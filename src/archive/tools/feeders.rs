@@ -15,6 +15,13 @@ pub fn bare(name: &str) -> String {
     TableName::parse(name, Some("")).unwrap_or_default().table
 }
 
+/// What the step calls the archive of `source`, without any month.
+pub fn archive_in(dest: &Address, step: &ArchiveStep, source: &TableName) -> TableName {
+    let database = dest.named_database().unwrap_or(&source.database);
+    let named = step.dest_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
+    named.unwrap_or(TableName { database: database.to_owned(), table: source.table.clone() })
+}
+
 /// An archive step, or one shard's share of it.
 pub struct Feeder {
     pub job: String,
@@ -24,6 +31,8 @@ pub struct Feeder {
     pub table: Option<TableName>,
     /// That table is in the dest that was asked about.
     pub empties_dest: bool,
+    /// In whichever dest.
+    pub archive_name: Option<TableName>,
     /// Its archive, if that is in the dest that was asked about.
     pub archive: Option<TableName>,
 }
@@ -42,15 +51,11 @@ impl Feeder {
             let is_the_dest = |own: &Address| Some(own.location()) == request.archive.as_ref().map(Address::location);
             let source = address(&step.source);
             let table = source.as_ref().and_then(|own| TableName::parse(&step.table, own.database()));
-            let archive = || {
-                let (dest, source) = dest.filter(is_the_dest).zip(table.as_ref())?;
-                let database = dest.named_database().unwrap_or(&source.database);
-                let named = step.dest_table.as_ref().and_then(|name| TableName::parse(name, Some(database)));
-                Some(named.unwrap_or(TableName { database: database.to_owned(), table: source.table.clone() }))
-            };
+            let archive_name = dest.as_ref().zip(table.as_ref()).map(|(dest, table)| archive_in(dest, step, table));
             let shard = step.options.merge_as.as_ref().or(shard.filter(|_| is_in_files)).cloned();
-            let (archive, empties_dest) = (archive(), source.as_ref().is_some_and(is_the_dest));
-            Self { job: job.name.clone(), step: step.clone(), shard, table, empties_dest, archive }
+            let archive = archive_name.clone().filter(|_| dest.as_ref().is_some_and(is_the_dest));
+            let empties_dest = source.as_ref().is_some_and(is_the_dest);
+            Self { job: job.name.clone(), step: step.clone(), shard, table, empties_dest, archive_name, archive }
         };
         let mut feeders = Vec::new();
         for (job, whole) in jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step))) {

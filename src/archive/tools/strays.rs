@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::feeders::{Feeder, as_recorded};
+use super::feeders::as_recorded;
 use super::keepers::{Keepers, own_shard, refuse_for};
 use super::tables::shards;
 use crate::archive::Request;
@@ -76,36 +76,12 @@ impl Keepers {
         Ok(())
     }
 
-    /// Refuses if a row would expire that a job is to move on to an archive that keeps it for longer.
-    async fn check_onward_jobs(&self, db: &mut Db, request: &Request, table: &Table, age: Age) -> Result<()> {
-        let is_onward = |own: &&Feeder| {
-            own.empties_dest
-                && own.table.as_ref().is_some_and(|name| table.covers(name) || table.ancestors.contains(name))
-                && own.step.keep_archive.is_none_or(|kept| kept.roughly() > age.roughly())
-        };
-        for Feeder { job, step, .. } in self.feeders.iter().filter(is_onward) {
-            let Some((column, _)) = &request.selection.age else { break };
-            let (dialect, mut expiring) = (db.engine.dialect(), Filter::default());
-            let cutoff = records::cutoff_in(db, table, age).await?;
-            add_age(db, table, &mut expiring, column, request.selection.column_format, &cutoff).await?;
-            let taken = Expression::parse(step.filter.as_deref().unwrap_or("1 = 1"), dialect.syntax())?;
-            if db.has_over(&dialect.table(&table.name), &format!("{} AND ({})", expiring.sql, taken.text()), 0).await? {
-                refuse!(
-                    "{} has rows over {age} old that the job {job} is yet to move on, to be kept for longer",
-                    table.name
-                );
-            }
-        }
-        Ok(())
-    }
-
     /// Refuses if a row would expire that no known rule took, as one of another tool's.
     pub async fn check_rows(&self, db: &mut Db, request: &Request, table: &Table, age: Age) -> Result<()> {
         // Otherwise the names came with the rows, from an archive that shards share.
         if request.shard.is_some() {
             self.check_shards(request, shards(db, table).await?)?;
         }
-        self.check_onward_jobs(db, request, table, age).await?;
         let Some((conditions, (column, _))) = self.conditions(request).zip(request.selection.age.as_ref()) else {
             return Ok(());
         };
