@@ -12,6 +12,7 @@ use crate::store::Store;
 pub struct Reach {
     pub action: Direction,
     pub older_than: Option<String>,
+    pub keep_archive: Option<String>,
     /// On the server's clocks.
     pub cutoff: Option<String>,
     pub estimated_rows: u64,
@@ -38,6 +39,7 @@ impl Reach {
         let known = Self {
             action: step.direction(),
             older_than: step.older_than.map(|age| age.to_string()),
+            keep_archive: step.keep_archive.map(|age| age.to_string()),
             ..Self::default()
         };
         match resolve::plan(store, &Step::Archive(Box::new(step.clone()))).await {
@@ -60,10 +62,12 @@ impl Reach {
         let cutoff = self.cutoff.as_ref().map(|cutoff| format!(", before {cutoff}")).unwrap_or_default();
         let percent = 100.0 * self.estimated_rows as f64 / self.table_rows.max(1) as f64;
         let about = if self.estimate_is_upper_bound { "at most about" } else { "about" };
+        let expiry = self.keep_archive.as_ref().map(|age| format!("; delete archived rows older than {age}"));
+        let expiry = expiry.unwrap_or_default();
         match &self.error {
-            Some(error) => format!("{} rows{age}: no estimate: {error}", self.action),
+            Some(error) => format!("{} rows{age}: no estimate: {error}{expiry}", self.action),
             None => format!(
-                "{} rows{age}{cutoff}: {about} {}, {percent:.1}% of the table",
+                "{} rows{age}{cutoff}: {about} {}, {percent:.1}% of the table{expiry}",
                 self.action,
                 count(self.estimated_rows)
             ),

@@ -26,11 +26,15 @@ async fn tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableN
     Ok(tables)
 }
 
-/// The archives whose rows a step expires, each with its server.
-async fn expiring_tables_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableName)>> {
+fn expires(step: &Step) -> bool {
+    step.as_archive().is_some_and(|step| step.keep_archive.is_some())
+}
+
+/// The archives that a step fills, each with its server.
+async fn archives_of(store: &Store, step: &Step) -> Result<HashSet<(String, TableName)>> {
     let mut tables = HashSet::new();
     for step in resolve::steps_by_shard(store, step.clone()).await {
-        let Some(step) = step.as_archive().filter(|step| step.keep_archive.is_some()) else { continue };
+        let Some(step) = step.as_archive().filter(|step| !step.purge) else { continue };
         if let Some(source) = store.bare_address(&step.source).await?
             && let Some(dest) = store.bare_address(step.dest.as_deref().unwrap_or_default()).await?
             && let Some(table) = TableName::parse(&step.table, source.database())
@@ -52,7 +56,7 @@ async fn jobs_that_would_undo(store: &Store, restore: &Step) -> Result<Vec<Strin
                 && !tables_of(store, step).await?.is_disjoint(&targets)
             {
                 names.push(format!("{} ({direction})", stored.job.name));
-            } else if !expiring_tables_of(store, step).await?.is_disjoint(&targets) {
+            } else if expires(step) && !archives_of(store, step).await?.is_disjoint(&targets) {
                 names.push(format!("{} (keep_archive)", stored.job.name));
             }
         }
@@ -60,8 +64,25 @@ async fn jobs_that_would_undo(store: &Store, restore: &Step) -> Result<Vec<Strin
     Ok(names)
 }
 
-/// What a restore should be told beyond its plan.
+async fn job_that_expires(store: &Store, archive: &Step) -> Result<Option<String>> {
+    let targets = archives_of(store, archive).await?;
+    for stored in store.jobs().await? {
+        for step in stored.job.steps.iter().filter(|step| expires(step)) {
+            if !archives_of(store, step).await?.is_disjoint(&targets) {
+                return Ok(Some(stored.job.name));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// What a move should be told of the jobs, beyond its plan.
 pub async fn warnings(store: &Store, step: &Step) -> Result<Option<String>> {
+    if step.as_archive().is_some() && !expires(step) {
+        return Ok(job_that_expires(store, step).await?.map(|job| {
+            format!("the keep_archive of the job {job} may expire these rows too; to keep them, choose another dest or dest_table")
+        }));
+    }
     if !matches!(step, Step::Restore(restore) if restore.exempt.is_none()) {
         return Ok(None);
     }

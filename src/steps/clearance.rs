@@ -47,36 +47,46 @@ async fn precedents(work: &Work, job: &Job, own: &Archiving<'_>, history: &[Volu
     Ok(volumes)
 }
 
-/// Whether a `keep_archive` that has not run or been approved here meets rows that were archived to be kept otherwise.
-async fn cuts_lives(store: &Store, step: &ArchiveStep, history: &[Volume]) -> Result<bool> {
-    let is_cleared = history.iter().any(|volume| volume.due.is_some() && volume.rule.expires_alike(step));
-    let Some(age) = step.keep_archive.filter(|_| !is_cleared) else { return Ok(false) };
+/// How the step's `keep_archive` meets rows that were archived to be kept otherwise, and for which nobody has approved it.
+async fn overruled_rows(store: &Store, step: &ArchiveStep, history: &[Volume]) -> Result<Option<String>> {
+    let Some(age) = step.keep_archive else { return Ok(None) };
+    if store.settings().await?.surprise_factor == 0 {
+        return Ok(None);
+    }
+    let cleared = history.iter().find(|volume| volume.due.is_some() && volume.rule.expires_alike(step));
     for sharers in by_archive(store, &Step::Archive(Box::new(step.clone()))).await? {
+        if let Some(cleared) = cleared {
+            if let Ok(Some(run)) = tools::run_with_no_end_since(&sharers[0], cleared.at).await {
+                return Ok(Some(format!("{}, also of those that run {run} archived with no end", and_expired(age))));
+            }
         // A shard's dest that is down now would count as cleared once it is back.
-        if tools::has_rows_kept_otherwise(&sharers[0], age).await.unwrap_or(true) {
-            return Ok(true);
+        } else if tools::has_rows_kept_otherwise(&sharers[0], age).await.unwrap_or(true) {
+            return Ok(Some(format!("{}, which is new", and_expired(age))));
         }
     }
-    Ok(false)
+    Ok(None)
+}
+
+fn and_expired(age: Age) -> String {
+    format!("and delete the archived ones that are older than {age}")
+}
+
+fn taken(step: &ArchiveStep, plan: &Plan) -> String {
+    format!("it would {} {} rows of {}", plan.action, plan.rows_text(), step.table)
 }
 
 /// Every step is compared with its usual rows, and one whose rule has changed with the old rule as well.
 async fn surprise(store: &Store, step: &ArchiveStep, plan: &Plan, history: &[Volume]) -> Result<Option<String>> {
     let settings = store.settings().await?;
     let due = plan.estimated_rows;
-    let taken = format!("it would {} {} rows of {}", plan.action, plan.rows_text(), step.table);
-    let and_expired =
-        |age: Age| format!("{taken}, and delete the archived ones that are older than {age}, which is new");
-    if settings.surprise_factor > 0 && cuts_lives(store, step, history).await? {
-        return Ok(step.keep_archive.map(and_expired));
-    }
+    let taken = taken(step, plan);
     if let Some(old) = history.first().map(|last| &last.rule).filter(|old| !old.takes_same_rows(step)) {
         // Its ends may be gone, and a halved age shows without them.
         let then =
             resolve::plan(store, &Step::Archive(Box::new(old.clone()))).await.ok().map(|plan| plan.estimated_rows);
         if volume::is_far_more((old, then.unwrap_or(due)), (step, due), &settings) {
             if let Some(age) = step.keep_archive.filter(|age| Some(*age) != old.keep_archive) {
-                return Ok(Some(and_expired(age)));
+                return Ok(Some(format!("{taken}, {}, which is new", and_expired(age))));
             }
             let ages = old.older_than.zip(step.older_than).filter(|(old, new)| old != new);
             let change =
@@ -173,6 +183,9 @@ impl Clearance {
         };
         let mut history = store.volumes(&job.name, &own.subject).await?;
         plan.runs_out.iter().try_for_each(|detail| store.home.run(work.run).add_running_out(detail))?;
+        let earlier_try = history.extract_if(.., |volume| volume.run == Some(work.run)).next();
+        let precedents = precedents(work, job, &own, &history).await?;
+        let overruled = overruled_rows(store, own.step, &precedents).await?;
         // Nights with no partition due would crowd out the runs that the next one is compared with.
         let is_as_before = |last: &Volume| {
             let is_cleared = last.rule.expires_alike(own.step) && last.due.is_some();
@@ -181,14 +194,14 @@ impl Clearance {
         if own.step.whole_partitions
             && plan.estimated_rows == 0
             && plan.shards.is_empty()
+            && overruled.is_none()
             && history.first().is_some_and(is_as_before)
         {
             return Ok(Ok(Self::default()));
         }
-        let earlier_try = history.extract_if(.., |volume| volume.run == Some(work.run)).next();
+        let overruled = overruled.map(|rows| format!("{}, {rows}", taken(own.step, &plan)));
         if is_guarded
-            && let Some(surprise) =
-                surprise(store, own.step, &plan, &precedents(work, job, &own, &history).await?).await?
+            && let Some(surprise) = overruled.or(surprise(store, own.step, &plan, &precedents).await?)
             && let Some(end) = wait_for_approval(work, &surprise).await?
         {
             return Ok(Err(end));

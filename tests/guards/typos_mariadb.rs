@@ -181,6 +181,33 @@ fn copies_do_not_make_a_volume_usual_for_deletes() {
 }
 
 #[test]
+fn a_keep_archive_waits_after_a_run_by_hand_that_did_more_than_its_work() {
+    for (flags, status) in [
+        ("--where 'id < 5'", "paused"),
+        ("--column created --older-than 60d --keep-source", "paused"),
+        ("--column created --older-than 60d", "succeeded"),
+        ("--column created --older-than 60d --where 'state = 0' --keep-archive 7y", "succeeded"),
+    ] {
+        let orders = Orders::new();
+        let (home, _daemon) = (&orders.home, orders.home.daemon());
+        home.apply(&job("70d", ["", "keep_archive = '7y'"]));
+        home.reaches(home.fire(), "succeeded");
+        let by_hand = home.run(&format!("archive --source shop --dest history --table orders --yes {flags}")).exits(0);
+        assert_eq!(by_hand.err.contains("the keep_archive of the job j"), !flags.contains("--keep-archive"));
+        let run = home.fire();
+        let shown = home.reaches(run, status);
+        if status == "paused" {
+            assert!(text(&shown["progress"]["approval"]).contains("that run 2 archived with no end"));
+            home.run(&format!("approve {run}")).exits(0);
+            home.reaches(run, "succeeded");
+            home.reaches(home.fire(), "succeeded");
+        }
+        home.write("jobs.toml", job("70d", ["", "keep_archive = '1y'"]));
+        home.run("job apply jobs.toml --dry-run").exits(0).says("delete archived rows older than 1y");
+    }
+}
+
+#[test]
 fn a_keep_archive_that_is_new_to_rows_kept_otherwise_waits() {
     let (long, short) = ("keep_archive = '7y'", "keep_archive = '71d'");
     let (elsewhere, narrow) = (format!("{short}\ndest_table = 'scratch'"), format!("{short}\nwhere = 'state = 1'"));

@@ -119,6 +119,16 @@ fn mariadb_rows_that_come_back_to_an_archive_do_not_expire_while_they_are_exempt
 }
 
 #[test]
+fn mariadb_child_is_adopted_before_its_parent_has_an_archive() {
+    let archive = Archive::new(Ends::mariadb(), Kind::Table);
+    archive.home.run(&format!("archive {} --table line --where id=2 --yes", archive.ends())).exits(0);
+    [&archive.source, &archive.dest].iter().for_each(|side| side.execute("RENAME TABLE line TO item"));
+    archive.refuses(&archive.flags(""), "--adopt");
+    archive.take("--adopt");
+    assert_eq!(archive.dest.count("item"), 60);
+}
+
+#[test]
 fn mariadb_archive_that_is_rotated_or_moved_keeps_its_rules() {
     for is_moved in [false, true] {
         let archive = Archive::new(Ends::mariadb(), Kind::Table);

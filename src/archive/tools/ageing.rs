@@ -12,12 +12,12 @@ use super::keepers::Keepers;
 use super::table_erasure::{Doomed, TableErasure};
 use super::table_expiry::{drop_expired_tables, preview_table_expiry};
 use super::tables::{connect, family};
+use crate::archive::Request;
 use crate::archive::dest::storage;
 use crate::archive::plan::{ADOPT, ColumnNote, SourceNote, add_age, records, reused_name, shape_of, survey};
-use crate::archive::{Request, ledger};
 use crate::db::{Db, Filter, Index, Table, TableName};
 use crate::files::{Manifest, source_record};
-use crate::model::{Address, Age, ColumnFormat, LedgerAction, LedgerEntry, Moment, Refusal, counted, refuse};
+use crate::model::{Address, Age, ColumnFormat, Moment, Refusal, counted, refuse};
 use crate::work::{LogEvent, Work};
 
 /// An earlier run may have filed the table's rows by another column.
@@ -71,30 +71,6 @@ fn root_of(request: &Request) -> Result<TableName> {
 pub fn archive_of(request: &Request) -> Result<TableName> {
     let root = root_of(request)?;
     Ok(survey::archive_name(request, &root, &root))
-}
-
-/// Whether the archive has rows that came by no rule, or by one that goes by another column or keeps them at least twice as long.
-pub async fn has_rows_kept_otherwise(request: &Request, age: Age) -> Result<bool> {
-    let (dest, name) = (request.archive.as_ref().context("it has no archive")?, archive_of(request)?);
-    let has_rows = if dest.is_files() {
-        !Records::find(&storage(request)?, Some(&name.to_string())).await?.manifests.is_empty()
-    } else {
-        let mut db = connect(dest, "plan").await?;
-        match db.engine.describe(&name).await? {
-            Some(table) if request.options.dest_per.is_none() => db.has_rows(&table).await?,
-            _ => !db.period_tables(&name).await?.is_empty(),
-        }
-    };
-    let mut rules = if has_rows { ledger::read_beside(dest, &name).await? } else { return Ok(false) };
-    rules.retain(|own| {
-        [LedgerAction::Archive, LedgerAction::Copy].contains(&own.action) && own.archive_table == Some(name.to_string())
-    });
-    let column = request.selection.age.as_ref().map(|(column, _)| column.to_lowercase());
-    let is_alike = |own: &LedgerEntry| {
-        own.column.as_ref().map(|own| own.to_lowercase()) == column
-            && own.keep_archive.is_some_and(|kept| !age.is_half_of(kept))
-    };
-    Ok(rules.is_empty() || !rules.iter().all(is_alike))
 }
 
 /// The source's table, unless the archive is another's. A run that had no row to move may not have looked.

@@ -157,7 +157,7 @@ pub async fn preview_file_expiry(
             if dated.is_some_and(|date| date < expiry.cutoff)
                 && let Some(DateColumn { name, .. }) = &manifest.origin.date
             {
-                expiry.warn(format!("files of {root} expire by archive date, since no job used {name} as their rows' age; to use it, pass --column {name}"));
+                expiry.warn(format!("files of {root} expire by archive date, since no job used {name} as their rows' age, or their children can have several parents; to go by it, run `expire --column {name}`"));
             }
             continue;
         }

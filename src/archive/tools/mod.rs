@@ -19,6 +19,7 @@ mod former_names;
 mod former_places;
 mod holding;
 mod keepers;
+mod overruling;
 mod shortfall;
 mod side_table;
 mod strays;
@@ -29,7 +30,7 @@ pub mod tables;
 mod verify;
 
 pub use adoption::adopt;
-pub use ageing::{age_out, archive_of, has_rows_kept_otherwise};
+pub use ageing::{age_out, archive_of};
 pub use branches::{Branch, Tie, branches};
 pub use conflict::{ColumnPair, Comparison, Side};
 pub use export::{ExportFormat, Extract};
@@ -39,6 +40,7 @@ pub use file_expiry::{ExpiryRule, FileExpiry, expire_files, preview_file_expiry}
 pub use find::{MOST_ROWS, Sighting, find_rows};
 pub use former_places::{has_staged_rows, refuse_if_hold_is_left_behind};
 pub use holding::set_legal_hold;
+pub use overruling::{has_rows_kept_otherwise, run_with_no_end_since};
 pub use shortfall::report_shortfall;
 pub use side_table::{copy_to_side_table, plan_side_table};
 pub use table_check::verify_tables;

@@ -168,10 +168,12 @@ impl Dest for TableDest {
     }
 
     async fn adopt(&mut self, request: &Request, Inspection { members, records, .. }: &Inspection) -> Result<bool> {
-        let Some(root) = &members[0].archive else { return Ok(false) };
-        let db = &mut self.0.db;
-        if !db.has_notes_beside(&root.name).await? {
-            db.engine.change_schema(db.marker_table_ddl(&root.name)).await?;
+        if members.iter().all(|member| member.archive.is_none()) {
+            return Ok(false);
+        }
+        let (db, root) = (&mut self.0.db, &members[0].archive_name);
+        if !db.has_notes_beside(root).await? {
+            db.engine.change_schema(db.marker_table_ddl(root)).await?;
         }
         db.begin().await?;
         records::write(db, request, members, records).await?;
