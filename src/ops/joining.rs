@@ -196,6 +196,7 @@ impl Joining {
             }
             return Err(error);
         }
+        archive::share_memories(&shared).await?;
         if let Some(own) = &self.own {
             own.close().await;
         }

@@ -230,12 +230,20 @@ fn any_host_reads_the_rows_that_a_run_left_and_undoes_it_from_files() {
 
 #[test]
 fn a_standby_that_one_host_met_is_missed_by_the_others() {
+    [false, true].into_iter().for_each(standby_is_missed);
+}
+
+fn standby_is_missed(joins_later: bool) {
     let (store, primary) = (store(), PrivateServer::start("postgres", &[], &[]));
     let mut standby = PrivateServer::start("standby", &[&primary.server.port.to_string()], &[]);
-    let mut scene = scene_in(store.host("a"), Ends(Some([crate::support::Server::postgres()[0], primary.server])));
+    let home = if joins_later { Home::alone() } else { store.host("a") };
+    let mut scene = scene_in(home, Ends(Some([crate::support::Server::postgres()[0], primary.server])));
     let followers = |count| scene.dest.count("pg_stat_replication WHERE replay_lsn IS NOT NULL") == count;
     wait_until("the standby", || followers(1));
     scene.archive("--where id=1").exits(0);
+    if joins_later {
+        scene.home.run(&format!("join {} --name a", store.url("dba", store.server.entrance()))).exits(0);
+    }
     standby.kill();
     wait_until("its end", || followers(0));
     let first = std::mem::replace(&mut scene.home, store.host("b"));

@@ -116,6 +116,20 @@ fn postgres_last_partition_stays_so_that_a_restore_can_create_the_others() {
 }
 
 #[test]
+fn postgres_partition_of_another_owner_moves_row_by_row() {
+    let mut scene = divided("SELECT 1");
+    let owner = scene.source.database().name.clone();
+    scene.source.execute(&format!("CREATE USER {owner} PASSWORD '{PASSWORD}'"));
+    scene.urls[0] = scene.urls[0].replace("dba:", &format!("{owner}:"));
+    scene.source.execute(&format!(
+        "GRANT ALL ON SCHEMA {owner} TO {owner}; GRANT ALL ON ALL TABLES IN SCHEMA {owner} TO {owner}; ALTER TABLE t OWNER TO {owner}"
+    ));
+    let due = scene.source.count("old");
+    scene.archive(WHOLE).exits(0).says("must be owner").moved(due);
+    assert!(due > 0 && !scene.home.run("doctor").out.contains("aside"));
+}
+
+#[test]
 fn postgres_partition_with_row_security_of_its_own_is_refused_at_the_start() {
     let mut scene = divided("ALTER TABLE old ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
     let owner = scene.source.database().name.clone();

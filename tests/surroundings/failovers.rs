@@ -106,6 +106,35 @@ fn mariadb_replica_that_the_account_can_only_count_is_granted_or_given_up() {
 }
 
 #[test]
+fn mariadb_replica_that_the_account_could_not_enter_is_missed_too() {
+    for grants in ["PROCESS, REPLICA MONITOR", "PROCESS, REPLICA MONITOR, REPLICATION MASTER ADMIN"] {
+        let mut pair = Pair::start(&[]);
+        let mut back = Ends(Some([pair.primary.server, Server::dest()])).scene(THREE_ROWS);
+        let mut refused = Ends(Some([Server::source(), pair.primary.server])).scene(THREE_ROWS).with_dest("DO 0");
+        for (scene, side) in [(&mut back, 0), (&mut refused, 1)] {
+            let account = scene.limit_account(side, "SELECT, INSERT, DELETE, CREATE");
+            pair.primary.server.execute(&format!("GRANT {grants} ON *.* TO '{account}'@'%'"));
+            pair.catch_up();
+            pair.replica.server.execute(&format!("SET sql_log_bin = 0; DROP USER '{account}'@'%'"));
+        }
+        back.archive("--where id=1").exits(0);
+        refused.refuses(DUE, "a failover could lose rows");
+        pair.replica.kill();
+        let catalog = Database { server: pair.primary.server, name: "information_schema".to_owned() };
+        wait_until("the end of its thread", || {
+            pair.primary.server.execute("FLUSH LOGS");
+            catalog.count("processlist WHERE command = 'Binlog Dump'") == 0
+        });
+        refused.refuses(DUE, "which an earlier run met");
+        back.archive("--where id=2").exits(0);
+        let said = back.restore(ALL).exits(1).says("which an earlier run met").err;
+        let remedy = said.split_once("pass ").unwrap().1.split_once(", or put").unwrap().0;
+        back.restore(&format!("--where id=1 {remedy}")).exits(0).moved(1);
+        back.restore(ALL).exits(0).moved(1);
+    }
+}
+
+#[test]
 fn postgres_standby_that_an_earlier_run_met_is_missed_until_it_is_given_up() {
     let primary = PrivateServer::start("postgres", &[], &[]);
     let mut standby = standby_of(primary.server.port, &[]);

@@ -298,7 +298,7 @@ impl Attempt<'_, '_> {
                 ),
                 None if !work.takeover => refuse!(
                     "another home has set a partition of {} aside as {aside}. Run it again from there so that it finishes; \
-                     if that cannot be done, pass --takeover",
+                     if that cannot be done, or the source has failed over, pass --takeover",
                     self.table
                 ),
                 known => {
@@ -328,7 +328,7 @@ impl Attempt<'_, '_> {
             match patience.judge(&mut self.db, tried).await {
                 Ok(None) => {}
                 Ok(Some(())) => return Ok(Ok(())),
-                Err(error) if error.failure == Failure::Other => return Ok(Err(error)),
+                Err(error) if matches!(error.failure, Failure::Other | Failure::Denied) => return Ok(Err(error)),
                 Err(error) => return Err(error.into()),
             }
         }
@@ -401,7 +401,7 @@ impl Attempt<'_, '_> {
                     "the partition {} stays, with any rows that came late or were not moved",
                     partition.name
                 )),
-                Err(error) if error.failure == Failure::Other => {
+                Err(error) if matches!(error.failure, Failure::Other | Failure::Denied) => {
                     work.warn(format!("the partition {} stays: {error}", partition.name))
                 }
                 Err(error) => return Err(error.into()),

@@ -238,6 +238,9 @@ pub async fn find_both_sides(
     found.untracked.retain(|one| is_apart && !shares_log || one.role == Role::Subscriber);
     if let Some(refusal) = refusal(receiver, &found.untracked, request) {
         plan.add_check("failover", Verdict::Refuse(refusal));
+        if found.untracked.iter().any(|one| matches!(one.obstacle, Obstacle::Unseen | Obstacle::Closed(_))) {
+            found.remember_in(home)?;
+        }
     } else if let Some(misfit) = misfit_of_publications(receiver, found, tables, request).await? {
         plan.add_check("subscribers", Verdict::Refuse(misfit));
     }

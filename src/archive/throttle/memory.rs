@@ -59,9 +59,8 @@ pub async fn share_memories(store: &Store) -> Result<()> {
     for (primary, body) in store.replica_memories().await? {
         let mut theirs: Memory = serde_json::from_str(&body)?;
         if let Some(own) = unshared.get_mut(&primary) {
-            theirs
-                .replicas
-                .retain(|one| own.replicas.iter().all(|known| (&known.name, known.port) != (&one.name, one.port)));
+            let is_same = |old: &Remembered, new: &Remembered| (&old.name, old.port) == (&new.name, new.port);
+            pair_off(&mut Vec::from_iter(&own.replicas), &mut theirs.replicas, is_same);
             own.replicas.extend(theirs.replicas);
         } else if fs::read(path(&store.home, &primary)).ok() != Some(body.into_bytes()) {
             write(&store.home, &theirs)?;
@@ -93,6 +92,15 @@ pub fn recall(home: &Home, server: &Server) -> Memory {
     own.or_else(|| all(home).find(had_it)).unwrap_or_default()
 }
 
+/// Takes each of `present` out of `replicas` that `is_same` as one of those, and that one too.
+pub fn pair_off(
+    present: &mut Vec<&Remembered>,
+    replicas: &mut Vec<Remembered>,
+    is_same: impl Fn(&Remembered, &Remembered) -> bool,
+) {
+    present.retain(|new| replicas.iter().position(|old| is_same(old, new)).map(|own| replicas.remove(own)).is_none());
+}
+
 /// What stays in memory of one that was looked for in vain.
 pub fn missed(replica: &Remembered) -> Option<Remembered> {
     let since = replica.missed_since.unwrap_or_else(Moment::now);
@@ -100,6 +108,11 @@ pub fn missed(replica: &Remembered) -> Option<Remembered> {
 }
 
 impl Found {
+    /// For a move that is refused, since the next one may come while the replica is down.
+    pub fn remember_in(&self, home: &Home) -> Result<()> {
+        self.memory.as_ref().map_or(Ok(()), |memory| write(home, memory))
+    }
+
     pub async fn remember(&self, store: &Store) -> Result<()> {
         match &self.memory {
             Some(memory) if !memory.replicas.is_empty() || store.home.root.join(FOLDER).exists() => {

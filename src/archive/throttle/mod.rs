@@ -14,6 +14,7 @@ mod registered;
 mod reported;
 mod search;
 mod trail;
+mod unentered;
 mod visits;
 
 pub use crowding::Crowding;

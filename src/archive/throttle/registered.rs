@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::memory::{missed, name_of};
 use super::neighbours::{HostAndPort, neighbour};
 use super::search::Search;
+use super::unentered;
 use super::visits::{Met, visit};
 use crate::db::{Db, Follower, Registration, Role};
 use crate::model::Address;
@@ -95,12 +96,15 @@ pub async fn find(
 ) -> (Found, Vec<Remembered>) {
     let is_inherited = memory.primary != name_of(primary.server());
     memory.replicas.retain(|one| one.identity.as_ref() != Some(&primary.server().identity));
+    let mut earlier_unentered = Vec::from_iter(memory.replicas.extract_if(.., |one| one.port.is_none()));
+    // This server may be one of them.
+    earlier_unentered.retain(|_| !is_inherited);
     let place = |replica: &Remembered| (replica.name.clone(), replica.port.unwrap_or_default());
     let listed = BTreeSet::from_iter(followers.iter().flat_map(|one| one.addresses.clone()));
     let visits =
         visit(primary, search, listed.iter().cloned().chain(memory.replicas.iter().map(place)).collect()).await;
     let failure_at = |place: &HostAndPort| visits.failed.get(&neighbour(search.address, place)?.endpoint());
-    let (mut found, mut roll) = (Found::default(), Roll { search, followers });
+    let (mut found, mut roll) = (Found::default(), Roll { search, followers: followers.clone() });
     visits.direct.iter().for_each(|met| roll.strike_met(met));
     for met in &visits.standalone {
         let was_replica = memory.replicas.iter().any(|one| one.identity.as_ref() == Some(&met.identity));
@@ -145,8 +149,11 @@ pub async fn find(
     let is_remembered = |one: &Follower| {
         one.registration.is_some_and(|own| kept.iter().any(|replica| replica.id == own.server_id.to_string()))
     };
-    let unmet = visits.relayed.iter().filter(is_unmet).filter(|one| search.is_receiver && !is_remembered(one));
-    roll.followers.extend(unmet.cloned());
+    let unmet = Vec::from_iter(visits.relayed.iter().filter(is_unmet).filter(|one| !is_remembered(one)).cloned());
+    let present = Vec::from_iter(followers.iter().chain(&visits.relayed).map(|one| unentered::note(search, one)));
+    kept.extend(unentered::miss(search, earlier_unentered, &present, &mut found));
+    kept.extend(unentered::notes(search, &[&roll.followers[..], &unmet].concat(), &followers));
+    roll.followers.extend(unmet.into_iter().filter(|_| search.is_receiver));
     roll.strike_ignored();
     for follower in &roll.followers {
         let port = follower.registration.map(|own| own.port).filter(|_| follower.name != search.name_of_unnamed());

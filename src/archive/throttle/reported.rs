@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures_util::future::join_all;
 
-use super::memory::{missed, name_of};
+use super::memory::{missed, name_of, pair_off};
 use super::neighbours::{is_loopback, neighbour, try_connecting};
 use super::search::Search;
 use crate::db::{Db, Follower, Node, Relation, Role, Server};
@@ -58,15 +58,6 @@ async fn ask_standbys(primary: &mut Db, search: &Search<'_>, followers: &[Follow
     // One that its relay shows cannot also stand for one that is not seen.
     answers.named_without_slot -= maybe_cascaded.min(seen_cascaded);
     answers
-}
-
-/// Takes each of `present` out of `replicas` that `is_same` as one of those, and that one too.
-fn pair_off(
-    present: &mut Vec<&Remembered>,
-    replicas: &mut Vec<Remembered>,
-    is_same: impl Fn(&Remembered, &Remembered) -> bool,
-) {
-    present.retain(|new| replicas.iter().position(|old| is_same(old, new)).map(|own| replicas.remove(own)).is_none());
 }
 
 /// Those in `memory` that are neither `primary` now nor among its `present` standbys.
