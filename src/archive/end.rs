@@ -15,7 +15,7 @@ use crate::db::{
     TableName, has_loops, repeated, tally,
 };
 use crate::model::Address;
-use crate::work::BothSides;
+use crate::work::{BothSides, Standby};
 
 /// Well inside the time after which the server ends a silent session.
 pub const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -28,8 +28,8 @@ pub struct End {
     pub layouts: Vec<Layout>,
     /// On the archive's side, what its marker must still say.
     pub token: Option<String>,
-    /// The replicas that must have each copy too, and whether each is sent the stamps.
-    pub replicas: Vec<(Probe, bool)>,
+    /// The replicas that must have each copy too.
+    pub replicas: Vec<(Probe, Standby)>,
     /// So must these standbys, on which the server itself or else their relay reports.
     pub standbys: Vec<(Option<Probe>, Vec<Follower>)>,
     pub lookout: Lookout,
@@ -135,11 +135,15 @@ impl End {
     pub fn await_replicas(&mut self, request: &Request, replicas: &BothSides, options: &Options) {
         let found = if request.is_restore() { &replicas.of_production } else { &replicas.of_dest };
         let options = Options { deadline: options.deadline.min(REPLICA_DEADLINE), tag: None, ..options.clone() };
-        let named = request.receiving_replicas().iter().map(|address| (address, true));
-        let all = named.chain(replicas.standbys.iter().map(|one| (&one.address, one.gets_stamps)));
-        let probe =
-            |(address, gets_stamps)| (Probe::new(address, options.clone()), gets_stamps && !request.is_restore());
-        self.replicas = all.map(probe).collect();
+        let lacks_tables =
+            |address: &Address| replicas.standbys.iter().any(|one| one.address == *address && !one.left_out.is_empty());
+        let named = request.receiving_replicas().iter().filter(|address| !lacks_tables(address));
+        let named = named.map(|address| Standby { address: address.clone(), gets_stamps: true, left_out: Vec::new() });
+        let probe = |one: Standby| {
+            let gets_stamps = one.gets_stamps && !request.is_restore();
+            (Probe::new(&one.address, options.clone()), Standby { gets_stamps, ..one })
+        };
+        self.replicas = named.chain(replicas.standbys.iter().cloned()).map(probe).collect();
         self.lookout = Lookout::new(found, &options);
         let mut tracked = found.tracked.clone();
         tracked.sort_by_key(|one| one.relay.as_ref().map(Address::endpoint));

@@ -116,6 +116,8 @@ pub struct Standby {
     pub address: Address,
     /// A filter can leave out the table of markers, as one for names that start with an underscore does.
     pub gets_stamps: bool,
+    /// The ordinals of the move's tables that never reach it.
+    pub left_out: Vec<usize>,
 }
 
 /// Adds those of `earlier` that `own` lacks. Several can have one name.

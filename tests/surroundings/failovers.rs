@@ -106,6 +106,34 @@ fn mariadb_replica_that_the_account_can_only_count_is_granted_or_given_up() {
 }
 
 #[test]
+fn mariadb_replica_that_leaves_a_child_out_must_have_the_parents() {
+    let pair = Pair::start(&["--replicate-wild-ignore-table=%.line"]);
+    let family = format!(
+        "{THREE_ROWS}; CREATE TABLE line (id INT PRIMARY KEY, t INT, FOREIGN KEY (t) REFERENCES t (id)); INSERT INTO line SELECT id, id FROM t"
+    );
+    let there = Ends(Some([Server::source(), pair.primary.server])).scene(&family);
+    let back = Ends(Some([pair.primary.server, Server::dest()])).scene(&family);
+    pair.catch_up();
+    back.archive("--where id=1 --with-children").exits(0);
+    let named = format!("--dest-replica {}", pair.mirror(there.dest.database()).url());
+    for (scene, verb, flags) in [
+        (&there, "archive", "id=1 --with-children"),
+        (&there, "archive", &format!("id=2 --with-children {named}")),
+        (&back, "restore", "id=1"),
+    ] {
+        let mut run = scene.held_at("journaled", verb, &format!("--where {flags}"));
+        let emptied = if verb == "restore" { &scene.dest } else { &scene.source };
+        let rows = emptied.count("t");
+        pair.replica.server.execute("STOP SLAVE SQL_THREAD");
+        scene.home.release("journaled");
+        scene.waits_for(&mut run, "does not have the batch yet");
+        assert_eq!(emptied.count("t"), rows);
+        pair.replica.server.execute("START SLAVE");
+        run.finish().exits(0).says("line out").moved(2);
+    }
+}
+
+#[test]
 fn mariadb_replica_that_the_account_could_not_enter_is_missed_too() {
     for grants in ["PROCESS, REPLICA MONITOR", "PROCESS, REPLICA MONITOR, REPLICATION MASTER ADMIN"] {
         let mut pair = Pair::start(&[]);

@@ -14,7 +14,7 @@ use crate::archive::throttle::Probe;
 use crate::archive::{End, Part, keys_by_table, rows_under};
 use crate::db::{Counts, Db, DbResult, Failure, Follower, Key, Lag, Layout, Lock, Marker, tables_of};
 use crate::model::Wait;
-use crate::work::Waiter;
+use crate::work::{Standby, Waiter};
 
 /// A shorter wait is only the usual trip, and is not told.
 const USUAL_TRIP: Duration = Duration::from_millis(500);
@@ -139,7 +139,15 @@ async fn rest(
     Ok(())
 }
 
-async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], awaited: Awaited<'_>) -> Result<()> {
+/// For each table its keys, and none for those that a replica leaves out.
+fn without<'k>(keys: &[Vec<&'k Key>], left_out: &[usize]) -> Vec<Vec<&'k Key>> {
+    keys.iter()
+        .enumerate()
+        .map(|(table, keys)| if left_out.contains(&table) { Vec::new() } else { keys.clone() })
+        .collect()
+}
+
+async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, Standby)], awaited: Awaited<'_>) -> Result<()> {
     let (mut token, mut twins) = (None, Vec::new());
     match awaited {
         Awaited::Copies(_) => token = Some(stamp(to).await?),
@@ -155,10 +163,12 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], awa
         }
     }
     let is_written = !matches!(awaited, Awaited::Vacancies(_));
-    let needs_mark = is_written && !to.has_caught_up && replicas.iter().any(|(_, gets_stamps)| !gets_stamps);
+    let needs_mark = is_written && !to.has_caught_up && replicas.iter().any(|(_, one)| !one.gets_stamps);
     let mark = if needs_mark { to.db.engine.log_mark().await? } else { None };
     let started = Instant::now();
-    for (replica, gets_stamps) in replicas.iter_mut().filter(|(_, gets_stamps)| is_written || !gets_stamps) {
+    for (replica, Standby { gets_stamps, left_out, .. }) in
+        replicas.iter_mut().filter(|(_, one)| is_written || !one.gets_stamps)
+    {
         loop {
             let lacking = async {
                 let db = replica.db().await?;
@@ -169,11 +179,13 @@ async fn poll(moving: &Moving, to: &mut End, replicas: &mut [(Probe, bool)], awa
                     return Ok(Some("does not have the batch yet".to_owned()));
                 }
                 match awaited {
-                    Awaited::Vacancies(keys) => leftover(db, to, keys).await,
+                    Awaited::Vacancies(keys) => leftover(db, to, &without(keys, left_out)).await,
                     Awaited::Copies(parts) => {
-                        shortfall(moving, db, &to.layouts, token.as_ref().filter(|_| *gets_stamps), parts).await
+                        let parts =
+                            Vec::from_iter(parts.iter().copied().filter(|part| !left_out.contains(&part.table)));
+                        shortfall(moving, db, &to.layouts, token.as_ref().filter(|_| *gets_stamps), &parts).await
                     }
-                    Awaited::Restored(keys) => restored_shortfall(db, to, keys, &twins).await,
+                    Awaited::Restored(keys) => restored_shortfall(db, to, &without(keys, left_out), &twins).await,
                 }
             };
             let lacking = lacking.await.unwrap_or_else(|error| {

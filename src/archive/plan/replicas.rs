@@ -30,38 +30,44 @@ async fn gets_tables(primary: &mut Db, path: &[&Address], tables: &[TableName]) 
     Ok(Some(gets))
 }
 
-/// Those of the `found` and the `named` replicas of `primary` that could take over with the rows of `tables`.
+/// Those of the `found` and the `named` replicas of `primary` that could take over with the rows of any of `tables`.
+/// Those that are named as `receivers` are waited for in any case, and are listed only if they lack some tables.
 async fn standbys(
     primary: &mut Db,
     found: &Found,
-    named: &[&Address],
+    [named, receivers]: [&[&Address]; 2],
     tables: &[TableName],
     known: &KnownReplicas,
     plan: &mut Plan,
-) -> Vec<Standby> {
+) -> Result<Vec<Standby>> {
     let (mut standbys, asked) = (Vec::new(), [&[Marker::table_beside(&tables[0])], tables].concat());
     let reached = found.reached.iter().map(|replica| (&replica.address, &replica.relays[..], replica.is_standby));
-    for (address, relays, is_plain) in reached.chain(named.iter().map(|address| (*address, &[][..], false))) {
-        let gets = if is_plain && relays.is_empty() {
+    let named = named.iter().chain(receivers.iter().filter(|_| tables.len() > 1));
+    for (address, relays, is_plain) in reached.chain(named.map(|address| (*address, &[][..], false))) {
+        let mut gets = if is_plain && relays.is_empty() {
             vec![true; asked.len()]
         } else {
             let path = Vec::from_iter(relays.iter().chain([address]));
             gets_tables(primary, &path, &asked).await.ok().flatten().unwrap_or_default()
         };
-        let Some((gets_stamps, gets)) = gets.split_first() else {
+        for (table, gets) in asked.iter().zip(&mut gets) {
+            *gets &= primary.engine.logs_changes_in(&table.database).await?;
+        }
+        let Some((&gets_stamps, gets)) = gets.split_first() else {
             standbys.extend(known.standby_at(address));
             continue;
         };
-        match tables.iter().zip(gets).find(|(_, gets)| !**gets) {
-            None => standbys.push(Standby { address: address.clone(), gets_stamps: *gets_stamps }),
-            Some((lacked, _)) if gets.contains(&true) => plan
-                .warnings
-                .push(format!("the replica {} leaves {lacked} out, so it cannot take over", address.name())),
-            Some(_) => {}
+        let left_out = Vec::from_iter((0..tables.len()).filter(|ordinal| !gets[*ordinal]));
+        if left_out.len() == tables.len() || left_out.is_empty() && receivers.contains(&address) {
+            continue;
         }
+        plan.warnings.extend(left_out.iter().map(|ordinal| {
+            format!("the replica {} leaves {} out, and would take over without it", address.name(), tables[*ordinal])
+        }));
+        standbys.push(Standby { address: address.clone(), gets_stamps, left_out });
     }
     standbys.iter().cloned().for_each(|standby| known.add_standby(standby));
-    standbys
+    Ok(standbys)
 }
 
 /// With those that the run has found earlier.
@@ -244,6 +250,7 @@ pub async fn find_both_sides(
     } else if let Some(misfit) = misfit_of_publications(receiver, found, tables, request).await? {
         plan.add_check("subscribers", Verdict::Refuse(misfit));
     }
-    *awaited = standbys(receiver, found, &also_named, tables, known, plan).await;
+    let receivers = Vec::from_iter(request.receiving_replicas());
+    *awaited = standbys(receiver, found, [&also_named, &receivers], tables, known, plan).await?;
     Ok(both)
 }

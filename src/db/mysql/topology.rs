@@ -224,8 +224,11 @@ impl MySql {
     /// With any `binlog_do_db`, the other list is not looked at.
     pub(super) async fn is_in_binlog(&mut self, database: &str) -> DbResult<bool> {
         let status = self.binlog_status().await?;
-        let has_it = |filter: &str| status.text(filter).split(',').any(|own| own == database);
-        Ok(if status.text("binlog_do_db").is_empty() { !has_it("binlog_ignore_db") } else { has_it("binlog_do_db") })
+        Ok(match status.text("binlog_do_db") {
+            "" => status.text("binlog_ignore_db").split(',').all(|own| own != database),
+            // Case may not count there, and a replica is rather waited for in vain.
+            wanted => wanted.split(',').any(|own| own.eq_ignore_ascii_case(database)),
+        })
     }
 
     pub(super) async fn list_upstreams(&mut self, name: &TableName) -> DbResult<Vec<Upstream>> {

@@ -85,7 +85,7 @@ fn open_entry(moving: &Moving, owned: &[Vec<&Key>], rest: Entry) -> Result<u64> 
 
 pub async fn copy(moving: &Moving, to: &mut End, families: Vec<Family>) -> Result<Verified> {
     let restore = moving.request.is_restore();
-    if to.replicas.iter().any(|(_, gets_stamps)| !gets_stamps) {
+    if to.replicas.iter().any(|(_, standby)| !standby.gets_stamps) {
         let keys = keys_by_table(to.layouts.len(), families.iter().flat_map(|family| &family.parts));
         dest_replica::wait_for_vacancies(moving, to, &keys).await?;
     }
