@@ -238,6 +238,32 @@ fn postgres_subscriber_is_waited_for_if_it_takes_the_table() {
 }
 
 #[test]
+fn postgres_archive_is_not_widened_without_its_subscriber() {
+    let publisher = PrivateServer::start("postgres", &["--wal-level=logical"], &[]);
+    let subscriber = PrivateServer::start("postgres", &[], &[]);
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, v NUMERIC(10, 2))";
+    let scene =
+        Ends(Some([Server::postgres()[0], publisher.server])).scene(&format!("{table}; INSERT INTO t VALUES (1, 1)"));
+    scene.archive(ALL).exits(0).moved(1);
+    let mirror = Database { server: subscriber.server, ..scene.dest.database().clone() };
+    subscriber.server.execute(&format!("CREATE SCHEMA {}", mirror.name));
+    mirror.execute(table);
+    scene.dest.execute("CREATE PUBLICATION one FOR TABLE t");
+    subscriber.server.execute(&format!(
+        "CREATE SUBSCRIPTION copy CONNECTION 'host=127.0.0.1 port={} user=dba password={PASSWORD} dbname=postgres' PUBLICATION one",
+        publisher.server.port
+    ));
+    wait_until("the snapshot", || catalog(&subscriber).count("pg_subscription_rel WHERE srsubstate = 'r'") == 1);
+    let widen = "ALTER TABLE t ALTER v TYPE NUMERIC(12, 4)";
+    scene.source.execute(&format!("{widen}; INSERT INTO t VALUES (2, 1.2345)"));
+    scene.refuses(ALL, "under the publication one");
+    mirror.execute(widen);
+    scene.dest.execute(widen);
+    scene.archive(ALL).exits(0).moved(1);
+    wait_until("the copy", || mirror.count("t WHERE v = 1.2345") == 1);
+}
+
+#[test]
 fn postgres_standbys_of_one_name_are_told_apart() {
     let primary = PrivateServer::start("postgres", &[], &[]);
     let link = Proxy::to(primary.server.port);

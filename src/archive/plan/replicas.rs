@@ -81,15 +81,24 @@ async fn find(home: &Home, primary: &mut Db, search: &Search<'_>, known: &KnownR
 }
 
 /// A subscriber has only the tables that are published.
-async fn drop_idle_subscribers(primary: &mut Db, found: &mut Found, tables: &[TableName]) -> DbResult<()> {
+async fn drop_idle_subscribers(
+    primary: &mut Db,
+    found: &mut Found,
+    tables: &[TableName],
+    plan: &mut Plan,
+) -> DbResult<()> {
     let mut roles = found.tracked.iter().map(|one| one.follower.role).chain(found.untracked.iter().map(|one| one.role));
     if !roles.any(|role| role == Role::Subscriber) {
         return Ok(());
     }
+    let mut left_out = Vec::new();
     for table in tables {
-        if primary.engine.publication_of(table).await?.is_some() {
-            return Ok(());
-        }
+        left_out.extend(primary.engine.publication_of(table).await?.is_none().then_some(table));
+    }
+    if left_out.len() < tables.len() {
+        let warning = |table| format!("no publication has {table}, so a subscriber would take over without it");
+        plan.warnings.extend(left_out.into_iter().map(warning));
+        return Ok(());
     }
     found.has_idle_subscribers = true;
     found.tracked.retain(|one| one.follower.role != Role::Subscriber);
@@ -239,7 +248,7 @@ pub async fn find_both_sides(
             (db, dest_replicas, Vec::new())
         }
     };
-    drop_idle_subscribers(receiver, found, tables).await?;
+    drop_idle_subscribers(receiver, found, tables, plan).await?;
     found.rosters.retain(|_| is_apart);
     found.untracked.retain(|one| is_apart && !shares_log || one.role == Role::Subscriber);
     if let Some(refusal) = refusal(receiver, &found.untracked, request) {

@@ -137,14 +137,18 @@ pub async fn subscribers(subject: &mut Subject<'_>) -> Result<Verdict> {
     let mut changing = Vec::from_iter(archive.engine.describe(&marker).await?.is_none().then_some(&marker));
     let shaped = if subject.request.is_restore() { &[] } else { subject.members };
     for member in shaped {
-        let lacks_column =
-            |table: &Table| member.production.columns.iter().any(|column| table.column(&column.name).is_none());
-        changing.extend(member.archive.as_ref().is_none_or(lacks_column).then_some(&member.archive_name));
+        let name = &member.archive_name;
+        let changes = match &member.archive {
+            Some(table) if table.own_mark.is_none() => false,
+            Some(table) => !archive.engine.archive_ddl(&member.production, &[], name, Some(table)).await?.is_empty(),
+            None => true,
+        };
+        changing.extend(changes.then_some(name));
     }
     for name in changing {
         if let Some(publication) = archive.engine.publication_of(name).await? {
             return Ok(Verdict::Refuse(format!(
-                "{name} would be created or changed under the publication {publication}, and a subscriber that lacks it halts. \
+                "{name} would be created or changed under the publication {publication}, and a subscriber that lacks that halts, or rounds values. \
                  Run the DDL that --dry-run shows on each subscriber and then here, and then ALTER SUBSCRIPTION … REFRESH \
                  PUBLICATION on each, or they get none of the rows. Or archive to another database"
             )));
