@@ -1,5 +1,6 @@
 //! How many rows a job's step had due in each run, and what follows from that: a surprise, a backlog, an idle job.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,9 @@ pub struct Volume {
     /// When a run left shards unfinished: all of them, those that have waited longest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub turns: Vec<String>,
+    /// The ids of the earlier rules that its `keep_archive` may take the place of.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub overruled: BTreeSet<String>,
 }
 
 /// Whether `new` rows are far more than the `old` that a step's last rule would take now.

@@ -66,7 +66,9 @@ pub async fn approve_job(store: &Store, job: &Job, plans: &[Plan]) -> Result<()>
     for (archive, plan) in job.archives().into_iter().zip(plans) {
         let rule = archive.step.clone();
         let rows = plan.estimated_rows;
-        let volume = Volume { at: Moment::now(), rule, due: Some(rows), still_due: rows, ..Volume::default() };
+        let overruled = resolve::overruled_rules(store, &job.name, &rule).await?.into_keys().collect();
+        let volume =
+            Volume { at: Moment::now(), rule, due: Some(rows), still_due: rows, overruled, ..Volume::default() };
         store.record_volume(&job.name, &archive.subject, &volume).await?;
         store.audit("approve", &job.name, &format!("{} rows of {}", plan.rows_text(), plan.table)).await?;
     }

@@ -1,6 +1,7 @@
 //! Turns the names in a step into addresses, passwords, shards, holds and requests.
 
 mod connections;
+mod expiries;
 mod fitness;
 mod holds;
 mod passwords;
@@ -10,6 +11,7 @@ mod shards;
 mod store;
 
 pub use connections::{address, connection, server};
+pub use expiries::{by_archive, overruled_rules};
 pub use fitness::{account_note, is_local, unfitness};
 pub use holds::Holds;
 pub use passwords::{account_secret, connection_secret, save_password, saved_password};

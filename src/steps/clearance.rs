@@ -1,14 +1,13 @@
 //! Before a job's archive step starts: estimates its rows, and makes a surprising run wait for approval.
 //! Afterwards: records what it moved, and what is still due.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 
 use super::StepEnd;
-use super::ageing::by_archive;
-use crate::archive::{Plan, tools};
+use crate::archive::Plan;
 use crate::model::{
     Age, ArchiveStep, Archiving, Job, Moment, Status, Step, Trigger, Volume, Wait, count, counted, volume,
 };
@@ -24,6 +23,8 @@ pub struct Clearance {
     record: Option<(String, Volume)>,
     /// The shards that could not be estimated, each with the cause. In a guarded run they must not move.
     pub unknown_shards: HashMap<String, String>,
+    /// In a guarded run, the ids of the only rules that its `keep_archive` may overrule.
+    pub approved_rules: Option<BTreeSet<String>>,
 }
 
 /// What the step is compared with, newest first: its own `history`, and any that an edit of the job has hidden.
@@ -47,24 +48,10 @@ async fn precedents(work: &Work, job: &Job, own: &Archiving<'_>, history: &[Volu
     Ok(volumes)
 }
 
-/// How the step's `keep_archive` meets rows that were archived to be kept otherwise, and for which nobody has approved it.
-async fn overruled_rows(store: &Store, step: &ArchiveStep, history: &[Volume]) -> Result<Option<String>> {
-    let Some(age) = step.keep_archive else { return Ok(None) };
-    if store.settings().await?.surprise_factor == 0 {
-        return Ok(None);
-    }
-    let cleared = history.iter().find(|volume| volume.due.is_some() && volume.rule.expires_alike(step));
-    for sharers in by_archive(store, &Step::Archive(Box::new(step.clone()))).await? {
-        if let Some(cleared) = cleared {
-            if let Ok(Some(run)) = tools::run_with_no_end_since(&sharers[0], cleared.at).await {
-                return Ok(Some(format!("{}, also of those that run {run} archived with no end", and_expired(age))));
-            }
-        // A shard's dest that is down now would count as cleared once it is back.
-        } else if tools::has_rows_kept_otherwise(&sharers[0], age).await.unwrap_or(true) {
-            return Ok(Some(format!("{}, which is new", and_expired(age))));
-        }
-    }
-    Ok(None)
+/// The earlier rules that the step's `keep_archive` has been let overrule, unless it reaches other rows since.
+fn approved_rules(step: &ArchiveStep, precedents: &[Volume]) -> BTreeSet<String> {
+    let last = precedents.iter().find(|volume| volume.due.is_some());
+    last.filter(|last| last.rule.expires_alike(step)).map(|last| last.overruled.clone()).unwrap_or_default()
 }
 
 fn and_expired(age: Age) -> String {
@@ -185,7 +172,12 @@ impl Clearance {
         plan.runs_out.iter().try_for_each(|detail| store.home.run(work.run).add_running_out(detail))?;
         let earlier_try = history.extract_if(.., |volume| volume.run == Some(work.run)).next();
         let precedents = precedents(work, job, &own, &history).await?;
-        let overruled = overruled_rows(store, own.step, &precedents).await?;
+        let (mut approved, rules) =
+            (approved_rules(own.step, &precedents), resolve::overruled_rules(store, &job.name, own.step).await?);
+        let asks = is_guarded && store.settings().await?.surprise_factor > 0;
+        let overruled = rules.iter().find(|(id, _)| !approved.contains(*id)).map(|(_, rows)| rows.clone());
+        approved.extend(rules.into_keys());
+        let approved_rules = asks.then(|| approved.clone());
         // Nights with no partition due would crowd out the runs that the next one is compared with.
         let is_as_before = |last: &Volume| {
             let is_cleared = last.rule.expires_alike(own.step) && last.due.is_some();
@@ -197,9 +189,11 @@ impl Clearance {
             && overruled.is_none()
             && history.first().is_some_and(is_as_before)
         {
-            return Ok(Ok(Self::default()));
+            return Ok(Ok(Self { approved_rules, ..Self::default() }));
         }
-        let overruled = overruled.map(|rows| format!("{}, {rows}", taken(own.step, &plan)));
+        let overruled = overruled.zip(own.step.keep_archive).filter(|_| asks);
+        let overruled =
+            overruled.map(|(rows, age)| format!("{}, {}, also {rows}", taken(own.step, &plan), and_expired(age)));
         if is_guarded
             && let Some(surprise) = overruled.or(surprise(store, own.step, &plan, &precedents).await?)
             && let Some(end) = wait_for_approval(work, &surprise).await?
@@ -219,11 +213,12 @@ impl Clearance {
             still_due: plan.estimated_rows,
             status: Status::Running,
             turns: history.first().map(|last| last.turns.clone()).unwrap_or_default(),
+            overruled: approved,
         };
         store.record_volume(&job.name, &own.subject, &volume).await?;
         let unknown = plan.shards.into_iter().filter_map(|shard| Some((shard.shard, shard.error?)));
         let unknown_shards = if is_guarded { unknown.collect() } else { HashMap::new() };
-        Ok(Ok(Self { record: Some((own.subject, volume)), unknown_shards }))
+        Ok(Ok(Self { record: Some((own.subject, volume)), unknown_shards, approved_rules }))
     }
 
     /// The ordinals of `shards`, in the order of starting. Were it always their own order, a window that is too

@@ -53,6 +53,7 @@ async fn move_rows(work: &Work, job: &Job) -> Result<StepEnd> {
         Some(shares) => fleet::run(work, &job.name, step, shares, &clearance).await,
         None => async { carry_out(work, &job.name, resolve::request(&work.store, step).await?).await }.await,
     };
+    let approved = clearance.approved_rules.clone();
     clearance.conclude(work, job, ended.as_ref().map_or(Status::Failed, |end| end.status)).await;
     if let (Some(step), Ok(end)) = (step.as_archive(), &ended)
         && end.status == Status::Succeeded
@@ -61,7 +62,7 @@ async fn move_rows(work: &Work, job: &Job) -> Result<StepEnd> {
     }
     match (step.as_archive().and_then(|step| step.keep_archive), &ended) {
         (Some(age), Ok(end)) if end.status != Status::Failed => {
-            age_out(work, &job.name, step, age).await.context("keep_archive").and(ended)
+            age_out(work, &job.name, step, age, approved.as_ref()).await.context("keep_archive").and(ended)
         }
         _ => ended,
     }

@@ -208,6 +208,37 @@ fn a_keep_archive_waits_after_a_run_by_hand_that_did_more_than_its_work() {
 }
 
 #[test]
+fn a_keep_archive_waits_for_an_archive_that_its_connection_leads_to_and_for_a_removed_jobs_rows() {
+    for is_repointed in [true, false] {
+        let orders = Orders::new();
+        let (home, _daemon) = (&orders.home, orders.home.daemon());
+        let other = crate::support::Server::dest().database("");
+        home.apply(&job("70d", ["", "keep_archive = '71d'"]));
+        home.reaches(home.fire(), "succeeded");
+        orders.a_day_passes();
+        orders.a_day_passes();
+        let archive = if is_repointed { &other } else { &orders.archive };
+        if is_repointed {
+            let rule = "--table orders --column created --older-than 70d --yes";
+            home.run(&format!("archive --source shop --dest {} {rule}", other.url())).exits(0);
+            home.run(&format!("conn add history {} --replace", other.url())).exits(0);
+        } else {
+            home.apply(&job("70d", PLAIN).replace("name = 'j'", "name = 'endless'"));
+            home.run("run endless --wait").exits(0);
+            home.reaches(home.fire(), "succeeded");
+            home.run("job rm endless").exits(0);
+        }
+        let (rows, run) = (archive.count("orders"), home.fire());
+        assert!(text(&home.reaches(run, "paused")["progress"]["approval"]).contains("that run 2 archived with no end"));
+        home.run(&format!("kill {run}")).exits(0);
+        assert_eq!(archive.count("orders"), rows);
+        home.run("job approve j --yes").exits(0);
+        home.reaches(home.fire(), "succeeded");
+        assert!(archive.count("orders") < rows);
+    }
+}
+
+#[test]
 fn a_keep_archive_that_is_new_to_rows_kept_otherwise_waits() {
     let (long, short) = ("keep_archive = '7y'", "keep_archive = '71d'");
     let (elsewhere, narrow) = (format!("{short}\ndest_table = 'scratch'"), format!("{short}\nwhere = 'state = 1'"));

@@ -61,7 +61,7 @@ pub struct Keepers {
     /// Those among them that moved rows of an archive of this name, wherever that was, by their runs.
     pub(super) own_runs: BTreeMap<Option<i64>, LedgerEntry>,
     /// The source's children that came with the root under no `keep_archive`.
-    endless_children: BTreeSet<String>,
+    pub(super) endless_children: BTreeSet<String>,
     /// The first run in which each of this store's jobs took rows by each `where` and column.
     beginnings: BTreeMap<[Option<String>; 3], i64>,
     jobs: Vec<Job>,

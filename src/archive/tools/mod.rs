@@ -40,7 +40,7 @@ pub use file_expiry::{ExpiryRule, FileExpiry, expire_files, preview_file_expiry}
 pub use find::{MOST_ROWS, Sighting, find_rows};
 pub use former_places::{has_staged_rows, refuse_if_hold_is_left_behind};
 pub use holding::set_legal_hold;
-pub use overruling::{has_rows_kept_otherwise, run_with_no_end_since};
+pub use overruling::{Overruled, overruled_rules};
 pub use shortfall::report_shortfall;
 pub use side_table::{copy_to_side_table, plan_side_table};
 pub use table_check::verify_tables;

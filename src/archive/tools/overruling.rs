@@ -1,62 +1,77 @@
 //! Rows that a step's `keep_archive` would expire though they came by another rule, so that its run needs approval.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
+use serde_json::json;
 
 use super::ageing::archive_of;
-use super::feeders::as_recorded;
+use super::feeders::{Feeder, as_recorded};
 use super::file_records::Records;
-use super::tables::connect;
+use super::keepers::Keepers;
+use super::tables::{connect, family};
+use crate::archive::Request;
 use crate::archive::dest::storage;
-use crate::archive::{Request, ledger};
-use crate::model::{Age, LedgerAction, LedgerEntry, Moment};
+use crate::model::{Age, LedgerAction, LedgerEntry, fingerprint};
+use crate::store::Store;
 
-fn brings_rows(entry: &LedgerEntry) -> bool {
-    [LedgerAction::Archive, LedgerAction::Copy].contains(&entry.action)
-}
+/// Each rule by an id that outlasts a failover, with its rows in words.
+pub type Overruled = BTreeMap<String, String>;
 
-fn has_same_column(entry: &LedgerEntry, request: &Request) -> bool {
-    entry.column.as_ref().map(|own| own.to_lowercase())
-        == request.selection.age.as_ref().map(|(column, _)| column.to_lowercase())
-}
-
-/// Whether the archive has rows that came by no rule, or by one that goes by another column or keeps them at least twice as long.
-pub async fn has_rows_kept_otherwise(request: &Request, age: Age) -> Result<bool> {
+/// `None` while the archive has no rows.
+async fn keepers(store: &Store, request: &Request) -> Result<Option<Keepers>> {
     let (dest, name) = (request.archive.as_ref().context("it has no archive")?, archive_of(request)?);
-    let has_rows = if dest.is_files() {
-        !Records::find(&storage(request)?, Some(&name.to_string())).await?.manifests.is_empty()
-    } else {
-        let mut db = connect(dest, "plan").await?;
-        match db.engine.describe(&name).await? {
-            Some(table) if request.options.dest_per.is_none() => db.has_rows(&table).await?,
-            _ => !db.period_tables(&name).await?.is_empty(),
+    if dest.is_files() {
+        let is_empty = Records::find(&storage(request)?, Some(&name.to_string())).await?.manifests.is_empty();
+        return Ok(if is_empty { None } else { Some(Keepers::of(store, request, &name, None).await?) });
+    }
+    let (mut db, mut tables) = (connect(dest, "plan").await?, Vec::new());
+    match db.engine.describe(&name).await?.filter(|_| request.options.dest_per.is_none()) {
+        Some(table) if db.has_rows(&table).await? => {
+            tables.extend(family(&mut db, table).await?.into_iter().map(|(table, _)| table));
         }
-    };
-    let mut rules = if has_rows { ledger::read_beside(dest, &name).await? } else { return Ok(false) };
-    rules.retain(|own| brings_rows(own) && own.archive_table == Some(name.to_string()));
-    let is_alike =
-        |own: &LedgerEntry| has_same_column(own, request) && own.keep_archive.is_some_and(|kept| !age.is_half_of(kept));
-    Ok(rules.is_empty() || !rules.iter().all(is_alike))
+        None if !db.period_tables(&name).await?.is_empty() => {}
+        _ => return Ok(None),
+    }
+    Keepers::of(store, request, &name, Some((&mut db, &tables))).await.map(Some)
 }
 
-/// A run by hand that has given the archive rows with no end after `since`, and that did not merely do this step's work.
-pub async fn run_with_no_end_since(request: &Request, since: Moment) -> Result<Option<i64>> {
-    let (dest, name) = (request.archive.as_ref().context("it has no archive")?, archive_of(request)?);
-    let (entries, root) = (ledger::read_beside(dest, &name).await?, Some(name.to_string()));
-    let ours = as_recorded(request.selection.filter.as_ref());
-    let is_our_work = |own: &LedgerEntry| {
-        let is_known = |other: &LedgerEntry| other.archive_table == own.archive_table && other.keep_archive.is_some();
-        own.action == LedgerAction::Archive
-            && match own.parent {
-                Some(_) => entries.iter().any(is_known),
-                None => own.condition == ours && has_same_column(own, request),
-            }
+/// The rules that [`Keepers`] lets the request's job take the place of. Any other that keeps rows longer bars the expiry.
+pub async fn overruled_rules(store: &Store, request: &Request, age: Age) -> Result<Overruled> {
+    let Some(keepers) = keepers(store, request).await? else { return Ok(Overruled::new()) };
+    let (name, ours) = (&keepers.root, as_recorded(request.selection.filter.as_ref()));
+    let column = request.selection.age.as_ref().map(|(column, _)| column.to_lowercase());
+    let has_our_column = |entry: &LedgerEntry| entry.column.as_ref().map(|own| own.to_lowercase()) == column;
+    let is_in_force = keepers.rules.iter().any(|entry| entry.job == request.job && entry.keep_archive.is_some());
+    let is_overruled = |entry: &&LedgerEntry| match entry.keep_archive {
+        _ if ours.is_some() && entry.condition != ours => false,
+        Some(kept) => entry.job == request.job && (age.is_half_of(kept) || !has_our_column(entry)),
+        // A run by hand may only have done this step's work.
+        None if entry.job.is_none() => {
+            !(is_in_force && entry.action == LedgerAction::Archive && entry.condition == ours && has_our_column(entry))
+        }
+        None => !keepers.feeders.iter().any(|own: &Feeder| {
+            entry.job.as_ref() == Some(&own.job) && own.has_archive_of(entry) && own.step.keep_archive.is_none()
+        }),
     };
-    // Rows that this step's where does not cover never expire by it.
-    let is_covered = |own: &LedgerEntry| {
-        own.parent == root || own.archive_table == root && (ours.is_none() || own.condition == ours)
+    let described = |entry: &LedgerEntry| {
+        let kept = entry.keep_archive.map_or("with no end".to_owned(), |kept| format!("for {kept}"));
+        // A job that copies has a new entry with each run.
+        let of_job =
+            |job| fingerprint(&json!([job, entry.archive_table, entry.condition, entry.column, kept]).to_string());
+        (
+            entry.job.as_ref().map_or(entry.id.clone(), of_job),
+            format!("those that run {} archived {kept}", entry.run.unwrap_or(0)),
+        )
     };
-    let is_late = |own: &&LedgerEntry| {
-        own.at > since && own.job.is_none() && own.keep_archive.is_none() && brings_rows(own) && is_covered(own)
-    };
-    Ok(entries.iter().filter(is_late).find(|own| !is_our_work(own)).and_then(|own| own.run))
+    let mut overruled = Overruled::from_iter(keepers.rules.iter().filter(is_overruled).map(described));
+    let place = request.archive.as_ref().map(|dest| dest.location()).unwrap_or_default();
+    if keepers.rules.is_empty() {
+        overruled.insert(fingerprint(&format!("{place} {name}")), format!("those that {name} had before"));
+    }
+    for child in &keepers.endless_children {
+        let rows = format!("their children from {child}, which were archived with no end");
+        overruled.entry(fingerprint(&format!("{name} {child}"))).or_insert(rows);
+    }
+    Ok(overruled)
 }

@@ -8,7 +8,7 @@ use super::{Subject, Verdict};
 use crate::archive::plan::{Member, records, stray_reference};
 use crate::archive::{Request, bar_to_withdrawal};
 use crate::db::engine::Blindness;
-use crate::db::{Db, Failure, ForeignKey, Link, Marker, Reference, Table, TableName, TriggerEvent, has_loops};
+use crate::db::{Db, Failure, ForeignKey, Link, Marker, Reference, TableName, TriggerEvent, has_loops};
 use crate::model::Direction;
 
 pub async fn references(subject: &mut Subject<'_>) -> Result<Verdict> {
