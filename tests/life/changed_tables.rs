@@ -1,7 +1,7 @@
 //! Expiry, erasure and export where the archive's columns are no longer, or never were, just like the source's.
 
 use crate::archive::{Archive, KINDS, Kind, oldest_age};
-use crate::scene::Ends;
+use crate::scene::{Ends, Report};
 use crate::support::{PrivateServer, Server};
 
 fn a_filled_in_date_is_no_age(ends: Ends, kind: &str) {
@@ -274,4 +274,31 @@ fn mariadb_a_legal_hold_keeps_dropped_columns_and_conflicting_rows() {
     scene.home.run(&format!("legal-hold place --dest {} --table t --reason case", scene.urls[1])).exits(0);
     scene.home.run("conflict resolve 2 id=1 --keep source --yes").exits(1).says("legal hold");
     assert_eq!(scene.dest.rows("SELECT v FROM t"), ["1"]);
+}
+
+#[test]
+fn mariadb_filled_in_date_is_no_age_in_a_table_of_ones_own_or_a_further_archive() {
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, c DATE NOT NULL DEFAULT '1970-01-01')";
+    for is_own in [true, false] {
+        let scene = Ends::mariadb().scene(&format!("{table}; INSERT INTO t VALUES (1, CURDATE() - INTERVAL 1 YEAR)"));
+        let scene = if is_own { scene.with_dest(table) } else { scene };
+        scene.archive("--where id=1").exits(0);
+        scene.source.execute(
+            "ALTER TABLE t CHANGE c made DATE NOT NULL DEFAULT '1970-01-01'; INSERT INTO t VALUES (2, '2001-01-01')",
+        );
+        if is_own {
+            scene.refuses("--where id=2", "rename it there too");
+            scene.dest.execute("ALTER TABLE t ADD made DATE DEFAULT '1970-01-01'");
+        }
+        scene.archive("--where id=2").exits(0).moved(1);
+        let (dest, last) = (&scene.urls[1], if is_own { "t" } else { "cold" });
+        if !is_own {
+            let onward =
+                format!("archive --source {dest} --dest {dest} --table t --dest-table cold --where id>0 --yes");
+            scene.home.run(&onward).exits(0);
+        }
+        let purge = format!("archive --purge --source {dest} --table {last} --column made --older-than 7y --yes");
+        scene.home.run(&purge).exits(0);
+        assert_eq!(scene.dest.rows(&format!("SELECT id FROM {last}")), ["1"]);
+    }
 }

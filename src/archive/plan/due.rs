@@ -42,10 +42,8 @@ pub async fn add_age(
     }
     db.add_age(filter, column, format, cutoff);
     // A date that an archive filled in, for rows that were there before the column, is not their age.
-    if table.own_mark.is_some() {
-        for filled in records::fills(&records::shapes_of(db, &table.name).await?, &column.name) {
-            db.add_other_than(filter, column, filled);
-        }
+    for filled in records::fills(&records::shapes_of(db, &table.name).await?, &column.name) {
+        db.add_other_than(filter, column, filled);
     }
     Ok(())
 }

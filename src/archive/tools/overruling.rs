@@ -56,6 +56,8 @@ pub async fn overruled_rules(store: &Store, request: &Request, age: Age) -> Resu
     };
     let described = |entry: &LedgerEntry| {
         let kept = entry.keep_archive.map_or("with no end".to_owned(), |kept| format!("for {kept}"));
+        let other_column = entry.column.as_ref().filter(|_| !has_our_column(entry));
+        let kept = other_column.map_or(kept.clone(), |column| format!("{kept} by the date in {column}"));
         // A job that copies has a new entry with each run.
         let of_job =
             |job| fingerprint(&json!([job, entry.archive_table, entry.condition, entry.column, kept]).to_string());

@@ -201,7 +201,9 @@ pub async fn columns(subject: &mut Subject<'_>) -> Result<Verdict> {
                 )),
                 None => {
                     let remedy = db.engine.archive_ddl(from, &[], &to.name, Some(to)).await?.join("; ");
-                    return Ok(Verdict::Refuse(format!("the dest {} lacks the column {name}; run {remedy}", to.name)));
+                    let may_be_renamed = to.columns.iter().any(|old| from.column(&old.name).is_none() && old.kind == column.kind);
+                    let first = if may_be_renamed { "if it was renamed, rename it there too, and otherwise " } else { "" };
+                    return Ok(Verdict::Refuse(format!("the dest {} lacks the column {name}; {first}run {remedy}", to.name)));
                 }
                 Some(other)
                     if !column.kind.is_akin_to(other.kind) || restore && dialect.converts_otherwise(&column.declared, other) =>

@@ -61,6 +61,8 @@ pub struct Record {
     clients: Clients,
     /// The source's columns that the table lacked before this run.
     lacked: Vec<String>,
+    /// Where the source is an archive itself: the constants that it gave its older rows, which travel on as if they were values.
+    source_fills: Vec<(String, String)>,
 }
 
 impl Record {
@@ -302,7 +304,21 @@ pub async fn read(
         };
         let is_lacked = |name: &String| member.archive.as_ref().is_none_or(|table| table.column(name).is_none());
         let lacked = member.production.columns.iter().map(|column| column.name.clone()).filter(is_lacked).collect();
-        records.push(Record { seen, source, shape, owner, is_archive, may_be_fed: false, is_unborn, clients, lacked });
+        let as_archive = shape_of(production, &member.production.name).await?.filter(|_| !request.is_restore());
+        let gained = as_archive.into_iter().flat_map(|shape| shape.gained_columns);
+        let source_fills = gained.filter_map(|(name, filled)| Some((name, filled?))).collect();
+        records.push(Record {
+            seen,
+            source,
+            shape,
+            owner,
+            is_archive,
+            may_be_fed: false,
+            is_unborn,
+            clients,
+            lacked,
+            source_fills,
+        });
     }
     Ok(records)
 }
@@ -512,6 +528,11 @@ pub async fn write(archive: &mut Db, request: &Request, members: &[Member], reco
             clients: record.clients.clone(),
             ..next_shape(request, members, ordinal, record.shape.as_ref(), has_spares)
         };
+        for (name, filled) in &record.source_fills {
+            if !request.adopts || member.production.column(name).is_some_and(|column| column.is_date()) {
+                shape.gained_columns.entry(name.clone()).or_default().get_or_insert_with(|| filled.clone());
+            }
+        }
         let nullable = member
             .production
             .columns
